@@ -15,7 +15,7 @@ namespace {
 constexpr DType kType = DType::kBFloat16;
 constexpr std::size_t kPoolBytes = std::size_t{8} << 30;
 /// Weights of one shape are copied until they make up this much.
-constexpr std::int64_t kRotatedBytes = std::int64_t{512} << 20;
+constexpr double kRotatedBytes = 512 << 20;
 /// Gives values a variance of one.
 const float kUnitBound = std::sqrt(3.0F);
 
@@ -32,6 +32,8 @@ class LayerBench::Run {
       : bench_(bench),
         ops_(bench.device_.ops()),
         shape_(workload.shape),
+        format_(workload.weights),
+        cache_type_(workload.cache_type),
         spans_(workload.sequences) {
     lay_out_step();
     const AttentionShape& attention = shape_.attention;
@@ -114,23 +116,24 @@ class LayerBench::Run {
   }
 
   std::size_t token_bytes() const {
-    return size_of(kType) * shape_.attention.kv_heads * shape_.attention.head_dim;
+    return size_of(cache_type_) * shape_.attention.kv_heads * shape_.attention.head_dim;
   }
 
   LayerCache cache(int pass) const {
     const std::size_t plane = token_bytes() * page_count_ * shape_.attention.page_size;
     if (2 * plane > kPoolBytes) fail("the sequences need a cache of over {} bytes", kPoolBytes);
-    std::byte* keys = bench_.pool_.get() + pass % (kPoolBytes / (2 * plane)) * 2 * plane;
-    return {keys, keys + plane, kType, page_count_};
+    std::byte* keys = bench_.pool(cache_type_) + pass % (kPoolBytes / (2 * plane)) * 2 * plane;
+    return {keys, keys + plane, cache_type_, page_count_};
   }
 
   Measurement linear(const Matrix& input, const Matrix& output, int pass,
                      Activation activation = Activation::kNone) {
     const int rows = output.columns * (activation == Activation::kNone ? 1 : 2);
-    ops_.linear(context_, {input, &bench_.weight(rows, input.columns, activation, pass), output});
-    const double size = 1.0 * rows * input.columns;
-    return {.bytes = size * size_of(kType) + input.bytes() + output.bytes(),
-            .flops = 2 * size * input.rows};
+    const WeightKind kind = {output.type == kType ? format_ : "bf16", rows,
+                             static_cast<int>(input.columns), activation};
+    ops_.linear(context_, {input, &bench_.weight(kind, pass), output});
+    return {.bytes = kind.bytes() + input.bytes() + output.bytes(),
+            .flops = 2.0 * rows * input.columns * input.rows};
   }
 
   Measurement attention(int pass) {
@@ -165,6 +168,8 @@ class LayerBench::Run {
   LayerBench& bench_;
   Ops& ops_;
   LayerShape shape_;
+  std::string format_;
+  DType cache_type_;
   std::vector<SequenceSpan> spans_;
   std::vector<Buffer> buffers_;
   std::unique_ptr<Workspace> workspace_;
@@ -181,26 +186,23 @@ class LayerBench::Run {
   Buffer results_;
 };
 
-LayerBench::LayerBench(Device& device)
-    : device_(device), stream_(device.create_stream()), pool_(device.allocate(kPoolBytes)) {
-  fill_random(pool_.get(), kPoolBytes, kUnitBound);
+LayerBench::LayerBench(Device& device) : device_(device), stream_(device.create_stream()) {}
+
+double LayerBench::bandwidth_ceiling() { return measure_bandwidth(pool(kType), kPoolBytes); }
+
+std::byte* LayerBench::pool(DType type) {
+  Buffer& pool = pools_[type];
+  if (!pool) {
+    pool = device_.allocate(kPoolBytes);
+    (type == DType::kFloat8 ? fill_random_fp8 : fill_random)(pool.get(), kPoolBytes, kUnitBound);
+  }
+  return pool.get();
 }
 
-double LayerBench::bandwidth_ceiling() const { return measure_bandwidth(pool_.get(), kPoolBytes); }
-
-const Weight& LayerBench::weight(int rows, int columns, Activation activation, int pass) {
-  const std::int64_t copies = ceil_div(kRotatedBytes, size_of(kType) * rows * columns);
-  std::unique_ptr<Weight>& weight = weights_[{rows, columns, activation, pass % copies}];
-  if (!weight) {
-    const WeightPart half = {nullptr, kType, rows / 2};
-    weight = device_.ops().pack_weight(
-        *stream_, {.parts = {half, half},
-                   .columns = columns,
-                   .activation = activation,
-                   .type = kType,
-                   .random_bound = kUnitBound / std::sqrt(static_cast<float>(columns)),
-                   .random_seed = weights_.size()});
-  }
+const Weight& LayerBench::weight(const WeightKind& kind, int pass) {
+  const int copies = std::ceil(kRotatedBytes / kind.bytes());
+  std::unique_ptr<Weight>& weight = weights_[{kind, pass % copies}];
+  if (!weight) weight = device_.ops().pack_weight(*stream_, random_weight(kind, weights_.size()));
   return *weight;
 }
 

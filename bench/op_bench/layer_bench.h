@@ -3,10 +3,11 @@
 #include <cstdint>
 #include <map>
 #include <string>
-#include <tuple>
+#include <utility>
 #include <vector>
 
 #include "ops/ops.h"
+#include "random_weight.h"
 
 namespace sailfin::bench {
 
@@ -20,6 +21,9 @@ struct LayerShape {
 
 struct Workload {
   LayerShape shape;
+  /// As random_weight() names them. The head stays in bfloat16.
+  std::string weights = "bf16";
+  DType cache_type = DType::kBFloat16;
   /// Names of ops, to run in this order.
   std::vector<std::string> ops;
   /// Only `query_count` and `context_length` matter.
@@ -35,25 +39,26 @@ struct Measurement {
   double flops = 0;
 };
 
-/// Times ops of a bfloat16 layer in a graph, on random data. Each pass has other weights and
-/// another cache than the pass before, so nothing is found in L2.
+/// Times ops of a layer with bfloat16 activations in a graph, on random data. Each pass has other
+/// weights and another cache than the pass before, so nothing is found in L2.
 class LayerBench {
  public:
   explicit LayerBench(Device& device);
 
   Measurement measure(const Workload& workload);
-  double bandwidth_ceiling() const;
+  double bandwidth_ceiling();
 
  private:
   class Run;
 
-  const Weight& weight(int rows, int columns, Activation activation, int pass);
+  /// Random values that caches are cut from.
+  std::byte* pool(DType type);
+  const Weight& weight(const WeightKind& kind, int pass);
 
   Device& device_;
   std::unique_ptr<Stream> stream_;
-  /// Random values that caches are cut from.
-  Buffer pool_;
-  std::map<std::tuple<int, int, Activation, int>, std::unique_ptr<Weight>> weights_;
+  std::map<DType, Buffer> pools_;
+  std::map<std::pair<WeightKind, int>, std::unique_ptr<Weight>> weights_;
 };
 
 }  // namespace sailfin::bench

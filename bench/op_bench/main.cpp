@@ -4,10 +4,11 @@
 //   bandwidth
 //   ops=attention sequences=1x50000+127x200 tuning=decode_split=8
 //   ops=qkv,o,gate_up,down sequences=4x4096:4096 seconds=3
+//   ops=qkv,rope_cache,attention sequences=16x4096 weights=w4 cache=fp8
 //
 // Sequences are COUNTxCONTEXT, with :ROWS for a prefill. `tuning` is SAILFIN_CUDA_TUNING. The
 // shapes are Llama-3.1-8B's unless hidden, intermediate, vocab, query_heads, kv_heads, head_dim,
-// page_size or window is given.
+// page_size or window is given. random_weight.cpp lists the formats of `weights`.
 
 #include <cstdio>
 #include <cstdlib>
@@ -63,6 +64,11 @@ Workload parse_workload(const std::string& line) {
       workload.ops = split(value, ',');
     } else if (key == "sequences") {
       workload.sequences = parse_sequences(value);
+    } else if (key == "weights") {
+      workload.weights = value;
+    } else if (key == "cache") {
+      if (value != "fp8" && value != "bf16") fail("cache is '{}'; use bf16 or fp8", value);
+      workload.cache_type = value == "fp8" ? DType::kFloat8 : DType::kBFloat16;
     } else if (key == "seconds") {
       workload.seconds = std::stod(value);
     } else if (key == "tuning") {

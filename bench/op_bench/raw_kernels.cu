@@ -1,3 +1,4 @@
+#include <cuda_fp8.h>
 #include <cuda_runtime.h>
 
 #include <algorithm>
@@ -34,13 +35,27 @@ __global__ void __launch_bounds__(kThreads) stream_read(const uint4* source) {
   if (digest == 1) sink = digest;  // Keeps the loads from being optimized away.
 }
 
-__global__ void fill(std::uint32_t* pairs, std::size_t count, float bound) {
+template <typename Pair>
+__global__ void fill(Pair* pairs, std::size_t count, float bound) {
   const std::size_t index = std::size_t{blockIdx.x} * kThreads + threadIdx.x;
   if (index >= count) return;
   const std::uint64_t bits = random_bits(count, index);
   const float scale = bound * 0x1p-15F;
-  pairs[index] = cuda::pack<__nv_bfloat16>(static_cast<std::int16_t>(bits) * scale,
-                                           static_cast<std::int16_t>(bits >> 16) * scale);
+  const float2 values = {static_cast<std::int16_t>(bits) * scale,
+                         static_cast<std::int16_t>(bits >> 16) * scale};
+  if constexpr (sizeof(Pair) == 2) {
+    pairs[index] = __nv_cvt_float2_to_fp8x2(values, __NV_SATFINITE, __NV_E4M3);
+  } else {
+    pairs[index] = cuda::pack<__nv_bfloat16>(values.x, values.y);
+  }
+}
+
+template <typename Pair>
+void fill_pairs(void* memory, std::size_t bytes, float bound) {
+  const std::size_t count = bytes / sizeof(Pair);
+  fill<<<ceil_div(count, kThreads), kThreads>>>(static_cast<Pair*>(memory), count, bound);
+  check(cudaGetLastError());
+  check(cudaDeviceSynchronize());
 }
 
 }  // namespace
@@ -71,10 +86,11 @@ double measure_bandwidth(const void* memory, std::size_t bytes) {
 }
 
 void fill_random(void* memory, std::size_t bytes, float bound) {
-  const std::size_t count = bytes / sizeof(std::uint32_t);
-  fill<<<ceil_div(count, kThreads), kThreads>>>(static_cast<std::uint32_t*>(memory), count, bound);
-  check(cudaGetLastError());
-  check(cudaDeviceSynchronize());
+  fill_pairs<std::uint32_t>(memory, bytes, bound);
+}
+
+void fill_random_fp8(void* memory, std::size_t bytes, float bound) {
+  fill_pairs<std::uint16_t>(memory, bytes, bound);
 }
 
 }  // namespace sailfin::bench

@@ -10,5 +10,7 @@ double measure_bandwidth(const void* memory, std::size_t bytes);
 
 /// Fills GPU memory with bfloat16 values that are uniform in +-bound, and waits for it.
 void fill_random(void* memory, std::size_t bytes, float bound);
+/// The same in FP8.
+void fill_random_fp8(void* memory, std::size_t bytes, float bound);
 
 }  // namespace sailfin::bench

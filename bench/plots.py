@@ -10,9 +10,15 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from speed.results import FLOOR, OURS, Report, Result
-from speed.tables import describe_ceilings, markdown_table
+from speed.tables import describe_setting, markdown_table
 
-COLORS = {OURS: "#0b6fa4", "vLLM": "#e69f00", "PyTorch": "#999999", "cuDNN": "#999999"}
+COLORS = {
+    OURS: "#0b6fa4",
+    "vLLM": "#e69f00",
+    "Marlin": "#d55e00",
+    "Machete": "#cc79a7",
+    **dict.fromkeys(["PyTorch", "cuDNN", "cuBLAS"], "#999999"),
+}
 INCHES_PER_BAR = 0.2
 
 
@@ -27,6 +33,7 @@ PLOTS = [
     Plot("steps", "One step", ("D1", "D2", "D3", "D4")),
     Plot("serving", "Many requests", ("D5", "D6", "D9")),
     Plot("attention", "Attention", ("A1", "A2", "A3", "A5")),
+    Plot("quantized", "Quantization", ("A6", "Q1", "Q2", "Q3", "Q4", "Q5", "Q6", "Q7")),
 ]
 
 
@@ -54,7 +61,7 @@ def draw(title: str, results: list[Result]) -> Figure:
     axes.set_title(title)
     axes.spines[["top", "right"]].set_visible(False)
     swatches = [bars.patches[0] for bars in legend.values()]
-    figure.legend(swatches, list(legend), loc="outside lower center", ncols=4, frameon=False)
+    figure.legend(swatches, list(legend), loc="outside lower center", ncols=6, frameon=False)
     return figure
 
 
@@ -82,9 +89,7 @@ def main() -> None:
         parser.error(str(error))
     report.results.sort(key=lambda result: result.row)
     write_plots(report, arguments.folder)
-    facts = [report.device, *([describe_ceilings(report.ceilings)] if report.ceilings else [])]
-    facts += [f"{package} {version}" for package, version in report.versions.items()]
-    print(f"{'. '.join(facts)}.\n\n{markdown_table(report.results)}")
+    print(f"{describe_setting(report)}\n\n{markdown_table(report.results)}")
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ from speed.case import PEER_PACKAGES, Case
 from speed.floors import parse_step
 from speed.processes import BenchError
 from speed.results import Report
-from speed.rig import Rig, Settings
+from speed.rig import TORCH_PEER, Rig, Settings
 from speed.runner import Runner
 from speed.shape import Shape
 from speed.suites import all_cases, select
@@ -135,8 +135,9 @@ def run_rows(arguments: argparse.Namespace) -> int:
     with open_rig(arguments) as rig:
         report = open_report(arguments)
         runner = Runner(rig, report, arguments.json)
-        if "torch" in packages:
-            rig.prepare_torch()
+        needs_fp8_rate = not arguments.only_peers and any(case.needs_fp8_rate for case in cases)
+        if "torch" in packages or needs_fp8_rate:
+            rig.prepare_peer(TORCH_PEER)
         if not arguments.only_peers:
             runner.time_ours(cases)
         for package in packages:

@@ -29,6 +29,7 @@ MOST_PASSES = 128
 MOST_FLOPS_IN_A_GRAPH = 2e12
 COPIED_BYTES = 256 << 20
 STEP_SECONDS = 0.3
+FP8_PASSES = 3
 FEWEST_SAMPLES = 3
 
 
@@ -87,6 +88,22 @@ class Peer:
     def step(self, count: int, context: int, rows: int) -> float:
         run = self.make_step(count, context, rows)
         return self._time(self._capture(run), STEP_SECONDS)
+
+    def fp8_layer(self, rows: int, seconds: float) -> float:
+        """cuBLASLt on a layer's four GEMMs, with a scale for each tensor and fast accumulation."""
+        scale = torch.ones((), device=self.device)
+        operands = [
+            [self._random(count, width).to(torch.float8_e4m3fn) for count in (rows, height)]
+            for height, width in self.shape.layer_matrices().values()
+        ]
+
+        def run() -> None:
+            for inputs, weight in operands * FP8_PASSES:
+                torch._scaled_mm(
+                    inputs, weight.t(), scale, scale, out_dtype=torch.bfloat16, use_fast_accum=True
+                )
+
+        return self._time(self._capture(run), seconds) / FP8_PASSES
 
     def copy(self, size: int) -> float:
         """From pinned memory to the device, scaled to `size` bytes."""
@@ -189,12 +206,19 @@ class Peer:
         return statistics.median(samples)
 
 
-def main() -> None:
+def serve(make_peer: Callable[[str, Shape], Peer]) -> None:
     # Whatever a library prints must not be taken for an answer.
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     torch.set_grad_enabled(False)
-    peer = Peer(sys.argv[1], Shape(**json.loads(sys.argv[2])))
+    try:
+        peer = make_peer(sys.argv[1], Shape(**json.loads(sys.argv[2])))
+    except Exception as error:
+        # Ending here would have every further figure wait for the same imports.
+        traceback.print_exc()
+        for _ in sys.stdin:
+            print(json.dumps({"error": repr(error)}), file=answers, flush=True)
+        return
     for line in sys.stdin:
         arguments = json.loads(line)
         try:
@@ -208,4 +232,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    serve(Peer)

@@ -2,6 +2,7 @@
 
 from speed.case import CUDNN, Case, Timing
 from speed.floors import Sequences, attention_cost
+from speed.precision import BF16, FP8_CACHE, Precision
 from speed.results import MICROSECONDS, Target, Unit
 from speed.rig import Rig
 from speed.shape import Shape
@@ -19,6 +20,9 @@ PREFILLS = [Sequences(4, 4096, 4096), Sequences(1, 8192, 8192), Sequences(1, 327
 
 FIXED_SPLITS = (1, 4, 8, 16, 32, 64)
 BEST_SPLIT = "best fixed split"
+BF16_CACHE = "bf16 cache"
+# With so few bytes, the start and the end of a kernel weigh more.
+SMALL_CACHES = (Sequences(1, 32768), Sequences(128, 256))
 
 # How long each side is timed. A prefill slows down as the GPU meets its power limit.
 DECODE_SECONDS = 0.03
@@ -30,9 +34,11 @@ def describe(step: list[Sequences]) -> str:
     return f"{kind}, " + " and ".join(f"{group.count} × {group.context:,}" for group in step)
 
 
-def time_ours(rig: Rig, step: list[Sequences], seconds: float) -> Timing:
-    reply = rig.ops(["attention"], step, seconds)
-    return Timing(reply["seconds"], [attention_cost(rig.shape, step)])
+def time_ours(
+    rig: Rig, step: list[Sequences], seconds: float, precision: Precision = BF16
+) -> Timing:
+    reply = rig.ops(["attention"], step, seconds, precision=precision)
+    return Timing(reply["seconds"], [attention_cost(rig.shape, step, precision)])
 
 
 def cudnn_case(row: str, group: Sequences, unit: Unit, speed: float) -> Case:
@@ -61,6 +67,17 @@ def split_case(step: list[Sequences]) -> Case:
     return Case("A4", describe(step), MICROSECONDS, [Target(0.97, BEST_SPLIT)], ours)
 
 
+def fp8_cache_case(group: Sequences) -> Case:
+    return Case(
+        "A6",
+        f"{describe([group])}, FP8 cache",
+        MICROSECONDS,
+        [Target(1.35 if group in SMALL_CACHES else 1.6, BF16_CACHE)],
+        lambda rig: time_ours(rig, [group], DECODE_SECONDS, FP8_CACHE),
+        baselines={BF16_CACHE: lambda rig: time_ours(rig, [group], DECODE_SECONDS).seconds},
+    )
+
+
 def cases(shape: Shape) -> list[Case]:
     def bandwidth(step: list[Sequences]) -> Unit:
         return Unit("TB/s", attention_cost(shape, step).bytes / 1e12, is_rate=True)
@@ -82,4 +99,5 @@ def cases(shape: Shape) -> list[Case]:
         *(split_case([group]) for group in SHORT_DECODES + LONG_DECODES),
         split_case(RAGGED_DECODE),
         *(cudnn_case("A5", group, rate(group), 0.95) for group in PREFILLS),
+        *map(fp8_cache_case, LONG_DECODES),
     ]

@@ -10,9 +10,12 @@ from speed.rig import VLLM, Rig
 PYTORCH = "PyTorch"
 CUDNN = "cuDNN"
 COPY = "host-to-device copy"
+CUBLAS = "cuBLAS"
+MARLIN = "Marlin"
+MACHETE = "Machete"
 
 # The peers that each value of --peers brings.
-PEER_PACKAGES = {"torch": (CUDNN, COPY, PYTORCH), "vllm": (VLLM,)}
+PEER_PACKAGES = {"torch": (CUDNN, COPY, PYTORCH), "vllm": (VLLM, MARLIN, MACHETE)}
 
 
 @dataclass(frozen=True)
@@ -34,3 +37,6 @@ class Case:
     ours: Callable[[Rig], Timing]
     # Each gives seconds.
     peers: dict[str, Callable[[Rig], float]] = field(default_factory=dict)
+    # Peers that need no package, and so are timed right after ours in every run.
+    baselines: dict[str, Callable[[Rig], float]] = field(default_factory=dict)
+    needs_fp8_rate: bool = False

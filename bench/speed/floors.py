@@ -7,29 +7,39 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from speed.shape import BFLOAT16_BYTES, Shape
+from speed.precision import BF16, Precision
+from speed.shape import Shape
 
 
 @dataclass(frozen=True)
 class Cost:
     bytes: float = 0
     flops: float = 0
+    is_fp8: bool = False
 
     def times(self, count: float) -> "Cost":
-        return Cost(self.bytes * count, self.flops * count)
+        return Cost(self.bytes * count, self.flops * count, self.is_fp8)
 
 
 @dataclass(frozen=True)
 class Ceilings:
     bytes_per_second: float
     flops_per_second: float
+    # Measured only for the rows that need it.
+    fp8_flops_per_second: float | None = None
 
     def floor(self, costs: Iterable[Cost]) -> float:
         """In seconds. Each op is bound by one ceiling, and ops do not overlap."""
         return sum(
-            max(cost.bytes / self.bytes_per_second, cost.flops / self.flops_per_second)
-            for cost in costs
+            max(cost.bytes / self.bytes_per_second, cost.flops / self._rate(cost)) for cost in costs
         )
+
+    def _rate(self, cost: Cost) -> float:
+        if not cost.is_fp8:
+            return self.flops_per_second
+        if self.fp8_flops_per_second is None:
+            raise ValueError("the FP8 rate was not measured")
+        return self.fp8_flops_per_second
 
 
 @dataclass(frozen=True)
@@ -54,24 +64,29 @@ def parse_step(text: str) -> list[Sequences]:
     return step
 
 
-def gemm_cost(weights: int, rows: int) -> Cost:
-    return Cost(BFLOAT16_BYTES * weights, 2 * weights * rows)
+def gemm_cost(height: int, width: int, rows: int, precision: Precision = BF16) -> Cost:
+    flops = 2 * height * width * rows
+    return Cost(precision.weight_bytes(height, width), flops, precision.has_fp8_gemms)
 
 
-def attention_cost(shape: Shape, step: Iterable[Sequences]) -> Cost:
+def layer_gemm_costs(shape: Shape, rows: int, precision: Precision = BF16) -> list[Cost]:
+    return [gemm_cost(*size, rows, precision) for size in shape.layer_matrices().values()]
+
+
+def attention_cost(shape: Shape, step: Iterable[Sequences], precision: Precision = BF16) -> Cost:
     """Of one layer, with a causal mask."""
     tokens = pairs = 0.0
     for group in step:
         tokens += group.count * group.context
         pairs += group.count * group.rows * (group.context - (group.rows - 1) / 2)
-    return Cost(2 * BFLOAT16_BYTES * shape.kv_width * tokens, 4 * shape.query_width * pairs)
+    token_bytes = 2 * precision.cache_value_bytes * shape.kv_width
+    return Cost(token_bytes * tokens, 4 * shape.query_width * pairs)
 
 
-def step_costs(shape: Shape, step: list[Sequences]) -> list[Cost]:
+def step_costs(shape: Shape, step: list[Sequences], precision: Precision = BF16) -> list[Cost]:
     rows = sum(group.count * group.rows for group in step)
-    layer = [gemm_cost(height * width, rows) for height, width in shape.layer_matrices().values()]
-    layer.append(attention_cost(shape, step))
-    head = gemm_cost(shape.vocab * shape.hidden, sum(group.count for group in step))
+    layer = [*layer_gemm_costs(shape, rows, precision), attention_cost(shape, step, precision)]
+    head = gemm_cost(shape.vocab, shape.hidden, sum(group.count for group in step))
     return [*(cost.times(shape.layers) for cost in layer), head]
 
 
@@ -81,18 +96,26 @@ def lone_request_costs(shape: Shape, input_len: int, output_len: int) -> list[Co
     return [*prefill, *(cost.times(output_len - 1) for cost in decode)]
 
 
-def workload_costs(shape: Shape, lengths: Iterable[tuple[int, int]]) -> list[Cost]:
+def workload_costs(
+    shape: Shape, lengths: Iterable[tuple[int, int]], precision: Precision = BF16
+) -> list[Cost]:
     """For requests of these input and output lengths, batched so well that no weight is waited for.
 
     A reply's first token comes from the prefill, and its last is never fed back.
     """
-    layer_weights = sum(height * width for height, width in shape.layer_matrices().values())
-    flops = kv_bytes = 0.0
+    rows = tokens_read = 0
+    other_flops = 0.0
     for input_len, output_len in lengths:
         steps = output_len - 1
+        rows += input_len + steps
+        tokens_read += steps * input_len + steps * (steps + 1) // 2
         prefill = attention_cost(shape, [Sequences(1, input_len, input_len)])
-        flops += shape.layers * (gemm_cost(layer_weights, input_len + steps).flops + prefill.flops)
-        flops += gemm_cost(shape.vocab * shape.hidden, output_len).flops
-        tokens_read = steps * input_len + steps * (steps + 1) // 2
-        kv_bytes += shape.layers * attention_cost(shape, [Sequences(1, tokens_read)]).bytes
-    return [Cost(flops=flops), Cost(bytes=kv_bytes)]
+        head = gemm_cost(shape.vocab, shape.hidden, output_len)
+        other_flops += shape.layers * prefill.flops + head.flops
+    layer_flops = sum(cost.flops for cost in layer_gemm_costs(shape, rows))
+    reads = attention_cost(shape, [Sequences(1, tokens_read)], precision)
+    return [
+        Cost(flops=shape.layers * layer_flops, is_fp8=precision.has_fp8_gemms),
+        Cost(flops=other_flops),
+        Cost(bytes=shape.layers * reads.bytes),
+    ]

@@ -4,9 +4,11 @@ from typing import Any
 
 from speed.case import Case, Timing
 from speed.floors import lone_request_costs, workload_costs
+from speed.model import Model
 from speed.processes import BenchError, Command
 from speed.results import MILLISECONDS, OURS, Target, Unit
 from speed.rig import LOAD_LIMITS, VLLM, Rig
+from speed.shape import Shape
 
 CHAT_MEAN_OUTPUT = 194
 
@@ -19,9 +21,9 @@ def checked(record: Any, output_tokens: int) -> Any:
     return record
 
 
-def workload_timing(rig: Rig, record: Any) -> Timing:
+def workload_timing(model: Model, record: Any) -> Timing:
     lengths = zip(record["input_lens"], record["output_lens"], strict=True)
-    return Timing(record["duration"], workload_costs(rig.shape, lengths))
+    return Timing(record["duration"], workload_costs(model.shape, lengths, model.precision))
 
 
 def random_load(input_len: int, output_len: int, count: int) -> Command:
@@ -29,26 +31,37 @@ def random_load(input_len: int, output_len: int, count: int) -> Command:
     return [*lengths, "--num-prompts", count, "--num-warmups", 1]
 
 
-def offline_case(count: int) -> Case:
-    load: Command = ["--dataset-name", "chat", "--num-prompts", count, "--num-warmups", 16]
-    output_tokens = count * CHAT_MEAN_OUTPUT
-
+def offline_case(
+    row: str,
+    work: str,
+    unit: Unit,
+    targets: list[Target],
+    model: Model,
+    load: Command,
+    output_tokens: int,
+) -> Case:
     def ours(rig: Rig) -> Timing:
-        (record,) = rig.engine_bench("throughput", [*load, *LOAD_LIMITS, "--no-progress"])
-        return workload_timing(rig, checked(record, output_tokens))
+        (record,) = rig.engine_bench("throughput", [*load, *LOAD_LIMITS, "--no-progress"], model)
+        return workload_timing(model, checked(record, output_tokens))
 
     def vllm(rig: Rig) -> float:
         # With no stream, its HTTP process does about as little as in an offline run.
-        record = rig.serve_bench(VLLM, [*load, "--no-stream"])
+        record = rig.serve_bench(VLLM, [*load, "--no-stream"], model)
         return float(checked(record, output_tokens)["duration"])
 
-    return Case(
+    needs_fp8_rate = model.precision.has_fp8_gemms
+    return Case(row, work, unit, targets, ours, {VLLM: vllm}, needs_fp8_rate=needs_fp8_rate)
+
+
+def chat_case(shape: Shape, count: int) -> Case:
+    return offline_case(
         "D5",
         f"Offline, {count:,} chat requests",
         Unit("requests/s", count, is_rate=True),
         [Target(0.82), Target(1.15, VLLM)],
-        ours,
-        {VLLM: vllm},
+        Model(shape),
+        ["--dataset-name", "chat", "--num-prompts", count, "--num-warmups", 16],
+        count * CHAT_MEAN_OUTPUT,
     )
 
 
@@ -62,7 +75,7 @@ def served_case(input_len: int, output_len: int, count: int) -> Case:
         f"Served, {count} requests of {input_len}/{output_len}",
         Unit("requests/s", count, is_rate=True),
         [Target(0.86), Target(1.1, VLLM)],
-        lambda rig: workload_timing(rig, serve(rig, OURS)),
+        lambda rig: workload_timing(rig.model, serve(rig, OURS)),
         {VLLM: lambda rig: serve(rig, VLLM)["duration"]},
     )
 
@@ -81,15 +94,16 @@ def latency_case(input_len: int, output_len: int, rate: float, count: int) -> Ca
     return Case("D9", work, MILLISECONDS, [], ours, {VLLM: lambda rig: median_latency(rig, VLLM)})
 
 
-def cases(scale: float) -> list[Case]:
-    def scaled(count: int) -> int:
-        return max(round(count * scale), 1)
+def scaled(count: int, scale: float) -> int:
+    return max(round(count * scale), 1)
 
+
+def cases(shape: Shape, scale: float) -> list[Case]:
     return [
-        offline_case(scaled(3000)),
-        served_case(2000, 100, scaled(300)),
-        served_case(4000, 200, scaled(300)),
-        latency_case(4000, 200, 7.5, scaled(40)),
-        latency_case(2000, 100, 1.33, scaled(6)),
-        latency_case(128, 4, 22.51, scaled(50)),
+        chat_case(shape, scaled(3000, scale)),
+        served_case(2000, 100, scaled(300, scale)),
+        served_case(4000, 200, scaled(300, scale)),
+        latency_case(4000, 200, 7.5, scaled(40, scale)),
+        latency_case(2000, 100, 1.33, scaled(6, scale)),
+        latency_case(128, 4, 22.51, scaled(50, scale)),
     ]

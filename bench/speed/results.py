@@ -40,7 +40,7 @@ class Target:
 
     def __str__(self) -> str:
         if self.against == TIME_LIMIT:
-            return f"{self.value:g} s"
+            return f"{self.value:g} s" if self.value >= 1 else f"{self.value * 1e3:g} ms"
         return f"{self.value:.0%}" if self.against == FLOOR else f"{self.value:g} × {self.against}"
 
 
@@ -54,6 +54,8 @@ class Result:
     seconds: dict[str, float] = field(default_factory=dict)
     errors: dict[str, str] = field(default_factory=dict)
     note: str = ""
+    # Those of its floor, if they are not the report's.
+    ceilings: Ceilings | None = None
 
     @property
     def peers(self) -> list[str]:
@@ -84,6 +86,7 @@ class Result:
 class Report:
     device: str
     shape: dict[str, int]
+    # Those of the first run. A run that is merged in leaves them to the rows that it skips.
     ceilings: Ceilings | None = None
     versions: dict[str, str] = field(default_factory=dict)
     results: list[Result] = field(default_factory=list)
@@ -101,6 +104,8 @@ class Report:
         record = asdict(self)
         for fields, result in zip(record["results"], self.results, strict=True):
             fields["holds"] = result.holds
+            if not result.ceilings:
+                del fields["ceilings"]
         # By way of a rename, so that a killed run leaves a whole file.
         draft = path.with_name(path.name + ".new")
         draft.write_text(json.dumps(record, indent=1, ensure_ascii=False) + "\n", "utf-8")
@@ -119,5 +124,7 @@ class Report:
 
 def _read_result(fields: dict[str, Any]) -> Result:
     del fields["holds"]
+    if "ceilings" in fields:
+        fields["ceilings"] = Ceilings(**fields["ceilings"])
     targets = [Target(**target) for target in fields["targets"]]
     return Result(**{**fields, "unit": Unit(**fields["unit"]), "targets": targets})

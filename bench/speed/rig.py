@@ -8,7 +8,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from speed.floors import Ceilings, Sequences
+from speed.floors import Ceilings, Sequences, layer_gemm_costs
+from speed.model import Model
+from speed.precision import BF16, Precision
 from speed.processes import BenchError, Command, Process, Worker
 from speed.results import OURS
 from speed.server import HOST, Server
@@ -36,6 +38,10 @@ VLLM_ENVIRONMENT = {
     "NCCL_SOCKET_IFNAME": "lo",
 }
 RATE_SECONDS = 3
+RATE_ROWS = 8192
+# Scripts beside rows.py.
+TORCH_PEER = "torch_peer"
+KERNEL_PEER = "vllm_kernel_peer"
 
 Holder = TypeVar("Holder", bound=Process)
 
@@ -53,32 +59,47 @@ class Rig:
     def __init__(self, settings: Settings, scratch: Path, logs: Path) -> None:
         self.settings = settings
         self.shape = settings.shape
+        self.model = Model(settings.shape)
         self.scratch = scratch
         self._logs = logs
         self._log_counts: Counter[str] = Counter()
-        self._model = settings.shape.write_config(scratch / "model")
         self._holder: tuple[str, Process] | None = None
-        self._early_torch: Worker | None = None
-        self._start_seconds: dict[str, float] = {}
-        self._failed_starts: set[str] = set()
+        self._early_peers: dict[str, Worker] = {}
+        self._start_seconds: dict[tuple[str, Model], float] = {}
+        self._failed_starts: set[tuple[str, Model]] = set()
 
     def close(self) -> None:
         self._release()
-        if self._early_torch:
-            self._early_torch.close()
+        for worker in self._early_peers.values():
+            worker.close()
 
     def ceilings(self) -> Ceilings:
         bandwidth = self._op_bench().ask("bandwidth")["bytes_per_second"]
-        gemms = ["qkv", "o", "gate_up_plain", "down"]
-        reply = self.ops(gemms, [Sequences(1, 8192, 8192)], RATE_SECONDS, "cublas=1")
+        reply = self.layer_gemms([Sequences(1, RATE_ROWS, RATE_ROWS)], RATE_SECONDS, "cublas=1")
         return Ceilings(bandwidth, reply["flops"] / reply["seconds"])
 
+    def fp8_rate(self) -> float:
+        flops = sum(cost.flops for cost in layer_gemm_costs(self.shape, RATE_ROWS))
+        return flops / self.torch("fp8_layer", rows=RATE_ROWS, seconds=RATE_SECONDS)
+
+    def layer_gemms(
+        self, step: list[Sequences], seconds: float, tuning: str = "", precision: Precision = BF16
+    ) -> dict[str, float]:
+        """As `ops`, for a layer's four GEMMs with nothing fused into them."""
+        return self.ops(["qkv", "o", "gate_up_plain", "down"], step, seconds, tuning, precision)
+
     def ops(
-        self, names: list[str], step: list[Sequences], seconds: float, tuning: str = ""
+        self,
+        names: list[str],
+        step: list[Sequences],
+        seconds: float,
+        tuning: str = "",
+        precision: Precision = BF16,
     ) -> dict[str, float]:
         """Times one pass through the ops for that long. Gives its seconds, bytes and flops."""
         words = [f"ops={','.join(names)}", f"sequences={'+'.join(map(str, step))}"]
         words += [f"seconds={seconds}", *([f"tuning={tuning}"] if tuning else [])]
+        words += [f"weights={precision.weights}", f"cache={precision.cache}"]
         words += [f"{key}={size}" for key, size in asdict(self.shape).items() if key != "layers"]
         try:
             reply = self._op_bench().ask(" ".join(words))
@@ -87,37 +108,43 @@ class Rig:
             raise
         return {**reply, "seconds": reply["microseconds"] / 1e6}
 
-    def prepare_torch(self) -> None:
-        """Lets PyTorch's imports run beside other work. It touches no GPU until it is asked."""
-        self._early_torch = self._start_torch()
+    def prepare_peer(self, script: str) -> None:
+        """Lets a peer's imports run beside other work. It touches no GPU until it is asked."""
+        self._early_peers[script] = self._start_peer(script)
 
     def torch(self, work: str, **arguments: float) -> float:
         """The seconds that a method of torch_peer.Peer measures."""
-        worker = self._hold("torch", self._start_torch)
-        return float(worker.ask(json.dumps({"work": work, **arguments}))["seconds"])
+        return self._ask_peer(TORCH_PEER, work, arguments)
 
-    def engine_bench(self, command: str, flags: Command, model: Path | None = None) -> list[Any]:
-        """The records of `sailfin bench COMMAND`. Without a model, the weights are dummies."""
+    def vllm_kernel(self, work: str, **arguments: float) -> float:
+        """The seconds that a method of vllm_kernel_peer.KernelPeer measures."""
+        return self._ask_peer(KERNEL_PEER, work, arguments)
+
+    def engine_bench(self, command: str, flags: Command, model: Model | None = None) -> list[Any]:
+        """The records of `sailfin bench COMMAND`, with dummy weights."""
         self._release()
-        return self._bench(command, [*self._engine_flags(model), *flags])[0]
+        return self._bench(command, [*self._engine_flags(model or self.model), *flags])[0]
 
-    def engine_log(self, flags: Command, model: Path) -> str:
-        """What an engine logs when it loads the model and gives one token."""
+    def engine_log(self, flags: Command, folder: Path) -> str:
+        """What an engine logs when it loads that checkpoint and gives one token."""
         self._release()
         work: Command = ["--input-len", 1, "--output-len", 1]
-        return self._bench("one-batch", [*self._engine_flags(model), *work, *flags])[1]
+        return self._bench("one-batch", [folder, "--device", self.settings.device, *work, *flags])[
+            1
+        ]
 
-    def serve_bench(self, engine: str, flags: Command) -> Any:
+    def serve_bench(self, engine: str, flags: Command, model: Model | None = None) -> Any:
         """The record of `sailfin bench serve` against OURS or VLLM."""
-        address: Command = ["--host", HOST, "--port", self._server(engine).port]
-        prompts: Command = ["--vocab-size", self.shape.vocab, "--no-progress"]
+        model = model or self.model
+        address: Command = ["--host", HOST, "--port", self._server(engine, model).port]
+        prompts: Command = ["--vocab-size", model.shape.vocab, "--no-progress"]
         return self._bench("serve", [*address, *prompts, *flags])[0][0]
 
     def start_seconds(self, engine: str) -> float:
-        """From the start of that engine's first server to its first token."""
-        if engine not in self._start_seconds:
-            self._server(engine)
-        return self._start_seconds[engine]
+        """From the start of that engine's first server of the unquantized model to its token."""
+        if (engine, self.model) not in self._start_seconds:
+            self._server(engine, self.model)
+        return self._start_seconds[engine, self.model]
 
     def _hold(self, name: str, start: Callable[[], Holder]) -> Holder:
         if self._holder and self._holder[0] == name and self._holder[1].is_running:
@@ -139,8 +166,12 @@ class Rig:
     def _program(self, name: str) -> Path:
         return self.settings.programs / "bin" / name
 
-    def _engine_flags(self, model: Path | None) -> Command:
-        weights: Command = [model] if model else [self._model, "--load-format", "dummy"]
+    def _folder(self, model: Model) -> Path:
+        folder = self.scratch / model.name
+        return folder if folder.exists() else model.write_config(folder)
+
+    def _engine_flags(self, model: Model) -> Command:
+        weights: Command = [self._folder(model), "--load-format", "dummy", *model.flags]
         return [*weights, "--device", self.settings.device]
 
     def _op_bench(self) -> Worker:
@@ -149,41 +180,48 @@ class Rig:
             "op_bench", lambda: Worker(command, self._log("op_bench"), self.settings.timeout)
         )
 
-    def _start_torch(self) -> Worker:
-        if early := self._early_torch:
-            self._early_torch = None
-            return early
-        script = Path(__file__).parents[1] / "torch_peer.py"
-        command: Command = [sys.executable, script, self.settings.device]
-        command = [*command, json.dumps(asdict(self.shape))]
-        return Worker(command, self._log("torch"), self.settings.timeout)
+    def _ask_peer(self, script: str, work: str, arguments: dict[str, float]) -> float:
+        worker = self._hold(script, lambda: self._start_peer(script))
+        return float(worker.ask(json.dumps({"work": work, **arguments}))["seconds"])
 
-    def _server(self, engine: str) -> Server:
+    def _start_peer(self, script: str) -> Worker:
+        if script in self._early_peers:
+            return self._early_peers.pop(script)
+        path = Path(__file__).parents[1] / f"{script}.py"
+        command: Command = [sys.executable, path, self.settings.device]
+        command = [*command, json.dumps(asdict(self.shape))]
+        return Worker(command, self._log(script), self.settings.timeout)
+
+    def _server(self, engine: str, model: Model) -> Server:
         # A start can take minutes, and would fail again.
-        if engine in self._failed_starts:
+        if (engine, model) in self._failed_starts:
             raise BenchError(f"the server of {engine} did not start")
         try:
-            return self._hold(engine, lambda: self._start_server(engine))
+            return self._hold(f"{engine} {model.name}", lambda: self._start_server(engine, model))
         except BenchError:
-            self._failed_starts.add(engine)
+            self._failed_starts.add((engine, model))
             raise
 
-    def _start_server(self, engine: str) -> Server:
-        command: Command
-        if engine == OURS:
-            command = [self._program("sailfin"), "serve", *self._engine_flags(None), *LOAD_LIMITS]
-        else:
-            command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server"]
-            command = [*command, "--model", self._model, *VLLM_FLAGS, *LOAD_LIMITS]
-            command = [*command, *self.settings.vllm_flags]
-        environment = VLLM_ENVIRONMENT if engine == VLLM else {}
-        server = Server(command, self._log(engine.lower()), self.settings.timeout, environment)
+    def _start_server(self, engine: str, model: Model) -> Server:
+        server = self._launch_server(engine, model)
         try:
-            self._start_seconds.setdefault(engine, server.await_first_token(self._model))
+            seconds = server.await_first_token(self._folder(model))
         except BaseException:
             server.close()
             raise
+        self._start_seconds.setdefault((engine, model), seconds)
         return server
+
+    def _launch_server(self, engine: str, model: Model) -> Server:
+        command: Command
+        if engine == OURS:
+            command = [self._program("sailfin"), "serve", *self._engine_flags(model), *LOAD_LIMITS]
+        else:
+            command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server"]
+            command = [*command, "--model", self._folder(model), *model.flags]
+            command = [*command, *VLLM_FLAGS, *LOAD_LIMITS, *self.settings.vllm_flags]
+        environment = VLLM_ENVIRONMENT if engine == VLLM else {}
+        return Server(command, self._log(engine.lower()), self.settings.timeout, environment)
 
     def _bench(self, command: str, flags: Command) -> tuple[list[Any], str]:
         records = self.scratch / "records.jsonl"

@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from speed.case import Case
+from speed.floors import Ceilings
 from speed.processes import BenchError
 from speed.results import FLOOR, OURS, Report, Result
 from speed.rig import Rig
@@ -18,6 +20,7 @@ class Runner:
         self._report = report
         self._path = path
         self._started = time.monotonic()
+        self._ceilings: Ceilings | None = None
         self._ceilings_error = ""
         self.has_failures = False
 
@@ -25,32 +28,46 @@ class Runner:
         return self._report.entry(Result(case.row, case.work, case.unit, case.targets))
 
     def time_ours(self, cases: list[Case]) -> None:
-        try:
-            self._report.ceilings = self._rig.ceilings()
-            self._say(describe_ceilings(self._report.ceilings))
-        except (BenchError, OSError) as error:
-            self._ceilings_error = f"the ceilings were not measured: {error}"
-            self._say(f"There are no floors, because {self._ceilings_error}")
-            self.has_failures = True
+        self._measure_ceilings(any(case.needs_fp8_rate for case in cases))
         for case in cases:
             self._record(case, OURS, partial(self._time_our_case, case))
+            for name, measure in case.baselines.items():
+                self._record(case, name, partial(measure, self._rig))
 
     def time_peers(self, cases: list[Case], peers: tuple[str, ...]) -> None:
         for case in cases:
-            for peer in case.peers.keys() & peers:
+            for peer in filter(case.peers.__contains__, peers):
                 self._record(case, peer, partial(case.peers[peer], self._rig))
+
+    def _measure_ceilings(self, needs_fp8_rate: bool) -> None:
+        try:
+            self._ceilings = self._rig.ceilings()
+            if needs_fp8_rate:
+                self._ceilings = replace(self._ceilings, fp8_flops_per_second=self._rig.fp8_rate())
+        except (BenchError, OSError) as error:
+            self._ceilings_error = f"a ceiling was not measured: {error}"
+            self._say(f"Floors will be missing, because {self._ceilings_error}")
+            self.has_failures = True
+        if self._ceilings:
+            self._say(describe_ceilings(self._ceilings))
+            self._report.ceilings = self._report.ceilings or self._ceilings
 
     def _time_our_case(self, case: Case) -> float:
         timing = case.ours(self._rig)
         result = self.result_of(case)
         result.seconds.update(timing.references)
         result.note = timing.note
-        if timing.costs and self._ceilings_error:
-            result.seconds.pop(FLOOR, None)
+        if not timing.costs:
+            return timing.seconds
+        result.seconds.pop(FLOOR, None)
+        result.errors.pop(FLOOR, None)
+        result.ceilings = None
+        if not self._ceilings or (case.needs_fp8_rate and self._ceilings_error):
             result.errors[FLOOR] = self._ceilings_error
-        elif timing.costs and self._report.ceilings:
-            result.errors.pop(FLOOR, None)
-            result.seconds[FLOOR] = self._report.ceilings.floor(timing.costs)
+        else:
+            result.seconds[FLOOR] = self._ceilings.floor(timing.costs)
+            if self._ceilings != self._report.ceilings:
+                result.ceilings = self._ceilings
         return timing.seconds
 
     def _record(self, case: Case, side: str, measure: Callable[[], float]) -> None:

@@ -1,8 +1,6 @@
 """The model that the rows run."""
 
-import json
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 BFLOAT16_BYTES = 2
@@ -64,8 +62,3 @@ class Shape:
                 "original_max_position_embeddings": 8192,
             },
         }
-
-    def write_config(self, folder: Path) -> Path:
-        folder.mkdir(exist_ok=True)
-        (folder / "config.json").write_text(json.dumps(self.config()))
-        return folder

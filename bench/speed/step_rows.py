@@ -5,9 +5,12 @@ from typing import Any
 
 from speed.case import PYTORCH, Case, Timing
 from speed.floors import Sequences, step_costs
+from speed.model import Model
+from speed.precision import BF16
 from speed.processes import Command
 from speed.results import MILLISECONDS, OURS, Target, Unit
 from speed.rig import VLLM, Rig
+from speed.shape import Shape
 
 REPLY_TOKENS = 64
 PREFILL_REPEATS = 3
@@ -18,23 +21,28 @@ def lengths(input_len: int, output_len: int) -> Command:
     return ["--input-len", input_len, "--output-len", output_len]
 
 
-def lone_decode_case(row: str, context: int, share: float) -> Case:
+def lone_decode_case(
+    row: str, model: Model, context: int, target: Target, title: str = "Decode"
+) -> Case:
     """Served, because `bench one-batch` would prefill the long prompt three times."""
     step = Sequences(1, context)
 
     def served(rig: Rig, engine: str) -> float:
         # The median step has the context that the row names.
         request = lengths(context - REPLY_TOKENS // 2, REPLY_TOKENS)
-        record = rig.serve_bench(engine, [*request, "--num-prompts", 1, "--num-warmups", 0])
+        record = rig.serve_bench(engine, [*request, "--num-prompts", 1, "--num-warmups", 0], model)
         return float(record["median_itl_ms"]) / 1e3
 
+    costs = step_costs(model.shape, [step], model.precision)
+    baseline = {PYTORCH: lambda rig: rig.torch("step", **vars(step))}
     return Case(
         row,
-        f"Decode, batch 1, context {context:,}",
+        f"{title}, batch 1, context {context:,}",
         MILLISECONDS,
-        [Target(share)],
-        lambda rig: Timing(served(rig, OURS), step_costs(rig.shape, [step])),
-        {PYTORCH: lambda rig: rig.torch("step", **vars(step)), VLLM: lambda rig: served(rig, VLLM)},
+        [target],
+        lambda rig: Timing(served(rig, OURS), costs),
+        {**(baseline if model.precision == BF16 else {}), VLLM: lambda rig: served(rig, VLLM)},
+        needs_fp8_rate=model.precision.has_fp8_gemms,
     )
 
 
@@ -114,10 +122,11 @@ def host_wait_case(batch: int, input_len: int) -> Case:
     return Case("H1", work, MILLISECONDS, [Target(0.98, DEVICE_ALONE)], ours)
 
 
-def cases() -> list[Case]:
+def cases(shape: Shape) -> list[Case]:
+    model = Model(shape)
     return [
-        *(lone_decode_case("D1", context, 0.85) for context in (2048, 4096)),
-        *(lone_decode_case("D2", context, 0.87) for context in (32768, 50000)),
+        *(lone_decode_case("D1", model, context, Target(0.85)) for context in (2048, 4096)),
+        *(lone_decode_case("D2", model, context, Target(0.87)) for context in (32768, 50000)),
         batch_decode_case(128, 128, 128),
         prefill_case(128, 128),
         host_wait_case(1, 2016),

@@ -1,6 +1,6 @@
 """All the rows. A new family is a module with a function `cases`, and a line here."""
 
-from speed import attention_rows, load_rows, start_rows, step_rows
+from speed import attention_rows, load_rows, quantized_rows, start_rows, step_rows
 from speed.case import Case
 from speed.shape import Shape
 
@@ -8,8 +8,9 @@ from speed.shape import Shape
 def all_cases(shape: Shape, scale: float) -> list[Case]:
     cases = [
         *attention_rows.cases(shape),
-        *step_rows.cases(),
-        *load_rows.cases(scale),
+        *step_rows.cases(shape),
+        *load_rows.cases(shape, scale),
+        *quantized_rows.cases(shape, scale),
         *start_rows.cases(shape),
     ]
     return sorted(cases, key=lambda case: case.row)

@@ -3,14 +3,27 @@
 from collections.abc import Sequence
 
 from speed.floors import Ceilings
-from speed.results import FLOOR, OURS, Result
+from speed.results import FLOOR, OURS, Report, Result
 
 HEADINGS = ("Row", "Work", "Sailfin", "Floor", "Of floor", "Peers (our speed)", "Target", "Holds")
 
 
 def describe_ceilings(ceilings: Ceilings) -> str:
     bandwidth, rate = ceilings.bytes_per_second / 1e12, ceilings.flops_per_second / 1e12
-    return f"Ceilings: {bandwidth:.2f} TB/s and {rate:.0f} TFLOP/s"
+    text = f"Ceilings: {bandwidth:.2f} TB/s and {rate:.0f} TFLOP/s"
+    if fp8_rate := ceilings.fp8_flops_per_second:
+        text += f", or {fp8_rate / 1e12:,.0f} in FP8"
+    return text
+
+
+def describe_setting(report: Report) -> str:
+    """The card, the ceilings and the peers' versions."""
+    facts = [report.device, *([describe_ceilings(report.ceilings)] if report.ceilings else [])]
+    for ceilings in filter(None, dict.fromkeys(result.ceilings for result in report.results)):
+        rows = dict.fromkeys(each.row for each in report.results if each.ceilings == ceilings)
+        facts.append(f"{describe_ceilings(ceilings)}, for {', '.join(rows)}")
+    facts += [f"{package} {version}" for package, version in report.versions.items()]
+    return ". ".join(facts) + "."
 
 
 def figure(result: Result, side: str) -> str:

@@ -1,4 +1,5 @@
-"""Speaks op_bench's protocol without a GPU. Every op takes 10 µs, or 8 with a split of 16.
+"""Speaks op_bench's protocol without a GPU. Every op takes 10 µs, but 8 with a split of 16, 7 with
+an FP8 cache and 5 with 4-bit weights.
 
 FAULT in the environment, such as `hang:1x4096`, spoils the lines that contain that text.
 """
@@ -23,6 +24,7 @@ for line in sys.stdin:
     else:
         settings = dict(word.split("=", 1) for word in line.split())
         count = len(settings["ops"].split(","))
-        each = 8 if settings.get("tuning") == "decode_split=16" else 10
+        faster = {"tuning=decode_split=16": 8, "cache=fp8": 7, "weights=w4": 5}
+        each = min(faster.get(word, 10) for word in line.split())
         reply = {"microseconds": each * count, "bytes": 5e6 * count, "flops": 1e9 * count}
     print(json.dumps(reply), flush=True)

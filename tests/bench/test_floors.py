@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 import transformers
@@ -9,11 +11,15 @@ from speed.floors import (
     Cost,
     Sequences,
     attention_cost,
+    layer_gemm_costs,
     parse_step,
     step_costs,
     workload_costs,
 )
+from speed.precision import BF16, FP8, FP8_WITH_CACHE, W4A16
 from speed.shape import Shape
+from support import packers
+from support.quantized import BY_ROW, INT4
 
 H200 = Ceilings(4.55e12, 681e12)
 TINY = Shape(layers=2, hidden=48, intermediate=80, vocab=96, query_heads=4, kv_heads=2, head_dim=16)
@@ -21,6 +27,37 @@ TINY = Shape(layers=2, hidden=48, intermediate=80, vocab=96, query_heads=4, kv_h
 
 def test_each_op_is_bound_by_its_own_ceiling():
     assert Ceilings(10, 100).floor([Cost(20, 100), Cost(10, 500)]) == 2 + 5
+
+
+def test_only_fp8_products_get_the_fp8_rate():
+    costs = [Cost(flops=400, is_fp8=True).times(2), Cost(flops=300)]
+    assert Ceilings(10, 100, 200).floor(costs) == 4 + 3
+    with pytest.raises(ValueError, match="FP8 rate"):
+        Ceilings(10, 100).floor(costs)
+
+
+def test_an_fp8_step_has_a_16_bit_head_and_attention():
+    step = [Sequences(2, 9)]
+    *gemms, attention, head = step_costs(TINY, step, FP8)
+    assert all(cost.is_fp8 for cost in gemms)
+    assert [attention, head] == step_costs(TINY, step)[-2:]
+    assert step_costs(TINY, step, FP8_WITH_CACHE)[-2] == Cost(attention.bytes / 2, attention.flops)
+
+
+@pytest.mark.parametrize("precision", [W4A16, FP8])
+def test_weight_bytes_are_the_codes_and_scales_of_a_checkpoint(tmp_path, precision):
+    shape = Shape(1, hidden=256, intermediate=384, vocab=8, query_heads=2, kv_heads=1)
+    write_checkpoint(shape, tmp_path)
+    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
+    packer = packers.gptq(INT4) if precision == W4A16 else packers.fp8(BY_ROW, None)
+    stored = [
+        tensor.nbytes
+        for name, layer in model.named_modules()
+        if name.endswith("_proj")
+        for kind, tensor in packer(name, layer.weight.data.float())[0].items()
+        if "weight" in kind or "scale" in kind
+    ]
+    assert sum(cost.bytes for cost in layer_gemm_costs(shape, 1, precision)) == sum(stored)
 
 
 def test_the_default_shape_has_the_parameters_of_llama_8b():
@@ -57,14 +94,17 @@ def test_attention_counts_only_the_keys_that_a_row_may_see():
     assert cost == Cost(bytes=25 * 2 * 32 * 2, flops=pairs * 4 * 64)
 
 
-def test_a_workload_is_the_sum_of_its_steps():
+@pytest.mark.parametrize("precision", [BF16, FP8_WITH_CACHE])
+def test_a_workload_is_the_sum_of_its_steps(precision):
     lengths = [(5, 4), (9, 1)]
-    flops = kv_bytes = 0
+    expected = []
     for input_len, output_len in lengths:
-        flops += sum(cost.flops for cost in step_costs(TINY, [Sequences(1, input_len, input_len)]))
+        prefill = step_costs(TINY, [Sequences(1, input_len, input_len)], precision)
+        expected += [replace(cost, bytes=0) for cost in prefill]
         for context in range(input_len + 1, input_len + output_len):
-            step = [Sequences(1, context)]
-            attention = attention_cost(TINY, step).times(TINY.layers)
-            flops += sum(cost.flops for cost in step_costs(TINY, step)) - attention.flops
-            kv_bytes += attention.bytes
-    assert workload_costs(TINY, lengths) == [Cost(flops=flops), Cost(bytes=kv_bytes)]
+            *gemms, attention, head = step_costs(TINY, [Sequences(1, context)], precision)
+            expected += [replace(cost, bytes=0) for cost in (*gemms, head)]
+            expected.append(Cost(bytes=attention.bytes))
+    ceilings = Ceilings(3, 70, 110)
+    floor = ceilings.floor(workload_costs(TINY, lengths, precision))
+    assert floor == pytest.approx(ceilings.floor(expected), rel=1e-12)

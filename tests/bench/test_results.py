@@ -6,7 +6,7 @@ import plots
 from speed.floors import Ceilings
 from speed.results import FLOOR, OURS, SECONDS, TIME_LIMIT, Report, Result, Target, Unit
 from speed.step_rows import last_starters_step
-from speed.tables import markdown_table
+from speed.tables import describe_setting, markdown_table
 
 BOTH = [Target(0.8), Target(1.25, "vLLM")]
 
@@ -46,9 +46,20 @@ def test_the_table_shows_rates_and_does_not_hide_a_failed_peer():
 
 
 def test_a_report_survives_its_file(tmp_path):
-    report = Report("H200", {"layers": 2}, Ceilings(1, 2), {"vllm": "1"}, [served({OURS: 1})])
+    results = [served({OURS: 1}), served({OURS: 2}, ceilings=Ceilings(3, 4, 5))]
+    report = Report("H200", {"layers": 2}, Ceilings(1, 2), {"vllm": "1"}, results)
     report.save(tmp_path / "rows.json")
     assert Report.load(tmp_path / "rows.json") == report
+
+
+def test_rows_of_another_run_are_listed_with_their_ceilings():
+    later = Ceilings(4.5e12, 680e12, 1300e12)
+    results = [Result(row, "", SECONDS, [], ceilings=later) for row in ("Q1", "Q1", "Q7")]
+    report = Report("H200", {}, Ceilings(4.6e12, 675e12), {"vllm": "1"}, [served({}), *results])
+    assert describe_setting(report) == (
+        "H200. Ceilings: 4.60 TB/s and 675 TFLOP/s. "
+        "Ceilings: 4.50 TB/s and 680 TFLOP/s, or 1,300 in FP8, for Q1, Q7. vllm 1."
+    )
 
 
 def test_a_served_step_leaves_out_prefills_and_counts_merged_chunks():

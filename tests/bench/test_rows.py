@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,6 +14,8 @@ import pytest
 from support.programs import ROOT, program
 
 TINY = "layers=1,hidden=32,intermediate=32,vocab=256,query_heads=2,kv_heads=1,head_dim=16"
+# The wide head makes a step slow enough to reach the client alone.
+SLOW = f"--shape {TINY},vocab=1000000"
 
 # Serves what vLLM is asked to, with Sailfin.
 FAKE_VLLM = """
@@ -32,6 +36,8 @@ class Script:
         (folder / "bin/op_bench").write_text(f"#!{sys.executable}\n{source}")
         (folder / "bin/op_bench").chmod(0o755)
         self.install_vllm(FAKE_VLLM)
+        shutil.copy(Path(__file__).with_name("fake_vllm_ops.py"), folder / "vllm/_custom_ops.py")
+        (folder / "vllm/scalar_type.py").write_text("class scalar_types: uint4b8 = 0")
 
     def install_vllm(self, source):
         package = self.folder / "vllm/entrypoints/openai"
@@ -75,8 +81,7 @@ def test_model_rows_get_our_figure_the_floor_and_every_peer(script):
 
 
 def test_a_lone_request_is_timed_by_its_steps(script):
-    # The wide head makes a step slow enough to reach the client alone.
-    script.run(f"D1 --shape {TINY},vocab=1000000", [1])
+    script.run(f"D1 {SLOW}", [1])
     for result in script.results():
         assert set(result["seconds"]) == {"Sailfin", "floor", "vLLM", "PyTorch"}
         assert result["seconds"]["floor"] == pytest.approx(2 * 32e6 / 1e12, rel=0.01)
@@ -90,6 +95,74 @@ def test_attention_rows_are_judged_by_the_measured_ceilings_and_the_best_split(s
     assert by_row["A3"]["seconds"]["floor"] == pytest.approx((50000 + 127 * 200) * 64 / 1e12)
     assert by_row["A4"]["seconds"]["best fixed split"] == pytest.approx(8e-6)
     assert [by_row[row]["holds"] for row in ("A1", "A3", "A4")] == [None, False, False]
+
+
+def test_quantized_ops_are_judged_against_16_bits(script):
+    script.run("A6 Q1 Q2 Q3 --peers none", [1])
+    # The fake is 1.43 times as fast with an FP8 cache, and twice with 4-bit weights.
+    verdicts = [True, False, False, True, False, False, False, True, True, True, True]
+    assert [result["holds"] for result in script.results()] == verdicts
+    assert script.results()[0]["seconds"]["floor"] == pytest.approx(32768 * 32 / 1e12)
+
+
+def loaded_formats(log):
+    """The scheme of all four layers, and the cache's bytes for a token."""
+    tokens, size, unit = re.search(r"cache holds (\d+) \(([\d.]+) ([MG])iB", log).groups()
+    cache_bytes = float(size) * {"M": 2**20, "G": 2**30}[unit]
+    return re.search(r"layers in (\w+).*: 4\n", log)[1], round(cache_bytes / int(tokens))
+
+
+@pytest.mark.parametrize(
+    ("words", "our_logs", "formats"),
+    [
+        (f"Q4 Q5 Q6 {SLOW}", "sailfin-*", [("int4", 64), ("int4", 64), ("FP8", 64)]),
+        ("Q7 --scale 0.002", "bench-throughput-1*", [("FP8", 32)]),
+    ],
+)
+def test_quantized_models_load_in_their_formats_on_both_sides(script, words, our_logs, formats):
+    assert " in FP8" in script.run(f"{words} --logs {script.folder}/logs", [0, 1])
+    sides = [set(result["seconds"]) for result in script.results()]
+    assert sides == [{"Sailfin", "floor", "vLLM"}] * 3
+    for pattern in (our_logs, "vllm-*"):
+        logs = [path.read_text() for path in sorted(script.folder.glob(f"logs/{pattern}"))]
+        assert list(map(loaded_formats, logs)) == formats
+        assert ("Qwen2ForCausalLM in float16" in logs[0]) == ("Q4" in words)
+
+
+def test_a_failing_kernel_spares_the_other_sides(script):
+    with (script.folder / "vllm/_custom_ops.py").open("a") as module:
+        module.write("del marlin_gemm")
+    script.run("Q1", [2], "error:weights=w4")
+    for result in script.results():
+        assert set(result["seconds"]) == {"cuBLAS", "Machete"}
+        assert "marlin_gemm" in result["errors"]["Marlin"]
+
+
+def test_kernels_that_cannot_be_imported_are_tried_once(script):
+    (script.folder / "vllm/_custom_ops.py").write_text("raise ImportError('no driver')")
+    script.run(f"Q1 --logs {script.folder}/logs", [2])
+    assert all("no driver" in result["errors"]["Machete"] for result in script.results())
+    assert len(list(script.folder.glob("logs/vllm_kernel_peer*"))) == 1
+
+
+def test_without_an_fp8_rate_only_the_fp8_rows_lack_a_floor(script):
+    (script.folder / "torch.py").write_text("raise SystemExit('no PyTorch')")
+    script.run(f"Q5 Q6 --peers none {SLOW}", [2])
+    spared, fp8 = script.results()
+    assert set(spared["seconds"]) == {"Sailfin", "floor"} and list(fp8["seconds"]) == ["Sailfin"]
+    assert "no PyTorch" in fp8["errors"]["floor"]
+
+
+def test_merged_rows_leave_the_earlier_ones_and_their_ceilings(script):
+    script.run("A3 --peers none", [1])
+    earlier = json.loads(script.json.read_text())
+    earlier["ceilings"]["bytes_per_second"] = 2e12
+    script.json.write_text(json.dumps(earlier))
+    script.run("Q1 --merge", [1])
+    old, new, _ = script.results()
+    assert json.loads(script.json.read_text())["ceilings"] == earlier["ceilings"]
+    assert [old] == earlier["results"] and new["ceilings"]["bytes_per_second"] == 1e12
+    assert set(new["seconds"]) == {"Sailfin", "floor", "cuBLAS", "Marlin", "Machete"}
 
 
 def test_peers_join_an_earlier_run_of_the_same_model_only(script):

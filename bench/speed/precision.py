@@ -1,0 +1,77 @@
+"""How a model keeps its layers' weights and its KV cache. The embeddings and head have 16 bits."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from speed.shape import BFLOAT16_BYTES
+
+GROUP_SIZE = 128
+ROW_SCALE_BYTES = 4
+
+QUANTIZATION_CONFIGS: dict[str, dict[str, Any]] = {
+    "w4": {
+        "quant_method": "gptq",
+        "bits": 4,
+        "group_size": GROUP_SIZE,
+        "desc_act": False,
+        "sym": True,
+        # Without a list, vLLM looks for weight files, and so quantizes no dummy layer.
+        "modules_in_block_to_quantize": [
+            ["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"],
+            ["self_attn.o_proj"],
+            ["mlp.gate_proj", "mlp.up_proj"],
+            ["mlp.down_proj"],
+        ],
+    },
+    "fp8": {
+        "quant_method": "compressed-tensors",
+        "format": "float-quantized",
+        "quantization_status": "compressed",
+        "ignore": ["lm_head"],
+        "config_groups": {
+            "group_0": {
+                "targets": ["Linear"],
+                "weights": {"type": "float", "num_bits": 8, "strategy": "channel"},
+                "input_activations": {
+                    "type": "float",
+                    "num_bits": 8,
+                    "strategy": "token",
+                    "dynamic": True,
+                },
+            }
+        },
+    },
+}
+
+
+@dataclass(frozen=True)
+class Precision:
+    """The names are op_bench's."""
+
+    weights: Literal["bf16", "w4", "fp8"] = "bf16"
+    cache: Literal["bf16", "fp8"] = "bf16"
+
+    @property
+    def has_fp8_gemms(self) -> bool:
+        return self.weights == "fp8"
+
+    @property
+    def cache_value_bytes(self) -> int:
+        return 1 if self.cache == "fp8" else BFLOAT16_BYTES
+
+    def weight_bytes(self, rows: int, columns: int) -> float:
+        """With its scales."""
+        row_bytes = {
+            "bf16": BFLOAT16_BYTES * columns,
+            "w4": columns / 2 + BFLOAT16_BYTES * math.ceil(columns / GROUP_SIZE),
+            "fp8": columns + ROW_SCALE_BYTES,
+        }
+        return rows * row_bytes[self.weights]
+
+
+BF16 = Precision()
+W4A16 = Precision("w4")
+FP8 = Precision("fp8")
+FP8_CACHE = Precision(cache="fp8")
+FP8_WITH_CACHE = Precision("fp8", "fp8")

@@ -43,6 +43,7 @@ def test_scores_a_quantized_model_against_its_original(original, tmp_path, prese
     scheme = preset_name_to_scheme(preset, ["Linear"])
     if scheme.weights.group_size:
         scheme.weights.group_size = 64  # 128 does not divide the model's width.
+    scheme.input_activations = None  # A GPU would round them, and transformers here does not.
     compress(original, tmp_path, {"all": scheme}, ["lm_head"])
     for file in original.glob("token*"):
         shutil.copy(file, tmp_path / "quantized")

@@ -1,12 +1,14 @@
 """A tiny checkpoint in each quantized format, and the check that a server gives its logprobs."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from compressed_tensors.quantization import QuantizationScheme, preset_name_to_scheme
+from safetensors.torch import load_file
 
 from support import packers
 from support.checkpoints import VOCAB_SIZE, Recipe, heads
@@ -141,10 +143,25 @@ def serve(folder: Path, *flags: object) -> Server:
     return Server(folder, "--device", DEVICE, "--dtype", DTYPE, *limits, *flags)
 
 
-def round_input(layer: torch.nn.Module, inputs: tuple[torch.Tensor]) -> torch.Tensor:
+def round_input(
+    scale: torch.Tensor | None, layer: torch.nn.Module, inputs: tuple[torch.Tensor]
+) -> torch.Tensor:
+    """By the static scale if there is one, and else by one for each token."""
     (values,) = inputs
-    scales = values.float().abs().amax(-1, keepdim=True) / LARGEST_FP8
-    return ((values / scales).to(FP8).float() * scales).to(values.dtype)
+    if scale is None:
+        scale = values.float().abs().amax(-1, keepdim=True) / LARGEST_FP8
+    codes = (values.float() / scale).clamp(-LARGEST_FP8, LARGEST_FP8).to(FP8)
+    return (codes.float() * scale).to(values.dtype)
+
+
+def round_fp8_inputs(model: torch.nn.Module, folder: Path) -> None:
+    """Makes the layers that the folder keeps in FP8 round their inputs."""
+    for file in folder.glob("*.safetensors"):
+        tensors = load_file(file)
+        for name in [name for name, tensor in tensors.items() if tensor.dtype == FP8]:
+            module = name.removesuffix(".weight")
+            hook = functools.partial(round_input, tensors.get(f"{module}.input_scale"))
+            model.get_submodule(module).register_forward_pre_hook(hook)
 
 
 def assert_matches(
@@ -153,15 +170,15 @@ def assert_matches(
     *flags: object,
     reference_mode: contextlib.AbstractContextManager | None = None,
 ) -> str:
-    """Returns the server's log. A GPU may round the inputs of FP8 layers, so the error that it is
-    allowed comes from a 16-bit reference that does so too."""
+    """Returns the server's log. A GPU rounds the inputs of FP8 layers, so the error that it is
+    allowed comes from a 16-bit reference that does so too, in just those layers."""
     with serve(folder, *flags) as server:
         sequences, _ = complete(server, random_prompts(0, [3, 100], VOCAB_SIZE), 24)
     reference = Reference(dequantized, DTYPE)
-    if DEVICE != "cpu" and ("(dynamic)" in server.log or "(static)" in server.log):
-        for name, layer in reference.models[DTYPE].named_modules():
-            if name.endswith("_proj"):
-                layer.register_forward_pre_hook(round_input)
+    if DEVICE != "cpu":
+        # The layers that are quantized while loading are in FP8 only beside the dequantized ones.
+        for source in {folder, dequantized.with_name("quantized")}:
+            round_fp8_inputs(reference.models[DTYPE], source)
     with reference_mode or contextlib.nullcontext():
         reference.check(sequences)
     return server.log

@@ -62,16 +62,13 @@ class LayerBench::Run {
 
   /// Queues one op, and returns the least that it must move and compute.
   Measurement queue(const std::string& op, int pass) {
+    if (op == "add_norm") return add_norm();
     if (op == "qkv") return linear(normed_, qkv_, pass);
     if (op == "o") return linear(heads_, partial_, pass);
     if (op == "gate_up") return linear(normed_, gated_, pass, Activation::kSwiGlu);
     if (op == "gate_up_plain") return linear(normed_, gate_and_up_, pass);
     if (op == "down") return linear(gated_, partial_, pass);
     if (op == "head") return linear(normed_.slice(0, logits_.rows), logits_, pass);
-    if (op == "add_norm") {
-      ops_.add_norm(context_, {partial_, residual_, {scales_, 1e-5F}, normed_});
-      return {.bytes = 4.0 * residual_.bytes()};
-    }
     if (op == "rope_cache") {
       ops_.rope_cache(context_, {qkv_, shape_.attention, {}, {}, rotations_, step_, cache(pass)});
       return {.bytes = 2.0 * qkv_.bytes()};
@@ -126,12 +123,22 @@ class LayerBench::Run {
     return {keys, keys + plane, cache_type_, page_count_};
   }
 
+  /// Both products after a norm take the same form of input.
+  Measurement add_norm() {
+    const WeightKind qkv = {format_, static_cast<int>(qkv_.columns), shape_.hidden};
+    ops_.add_norm(context_,
+                  {partial_, residual_, {scales_, 1e-5F}, normed_, &bench_.weight(qkv, 0)});
+    has_run_norm_ = true;
+    return {.bytes = 4.0 * residual_.bytes()};
+  }
+
   Measurement linear(const Matrix& input, const Matrix& output, int pass,
                      Activation activation = Activation::kNone) {
     const int rows = output.columns * (activation == Activation::kNone ? 1 : 2);
     const WeightKind kind = {output.type == kType ? format_ : "bf16", rows,
                              static_cast<int>(input.columns), activation};
-    ops_.linear(context_, {input, &bench_.weight(kind, pass), output});
+    ops_.linear(context_, {input, &bench_.weight(kind, pass), output,
+                           has_run_norm_ && input.data == normed_.data});
     return {.bytes = kind.bytes() + input.bytes() + output.bytes(),
             .flops = 2.0 * rows * input.columns * input.rows};
   }
@@ -175,6 +182,7 @@ class LayerBench::Run {
   std::unique_ptr<Workspace> workspace_;
   Context context_;
   Step step_;
+  bool has_run_norm_ = false;
   int page_count_ = 0;
   const std::byte* plan_ = nullptr;
   const float* rotations_ = nullptr;

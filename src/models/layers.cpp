@@ -50,7 +50,8 @@ SelfAttention::SelfAttention(Loader& loader, const std::string& module, const Mo
 void SelfAttention::attend(const Pass& pass, const AttentionShape& shape, const std::byte* plan,
                            const LayerCache& cache) const {
   const Activations& x = pass.activations;
-  pass.ops.linear(pass.context, {.input = x.normed, .weight = qkv_proj_, .output = x.qkv});
+  pass.ops.linear(pass.context,
+                  {.input = x.normed, .weight = qkv_proj_, .output = x.qkv, .is_prepared = true});
   pass.ops.rope_cache(pass.context, {
                                         .qkv = x.qkv,
                                         .shape = shape,
@@ -81,7 +82,9 @@ GatedMlp::GatedMlp(Loader& loader, const std::string& module, const ModelConfig&
 
 void GatedMlp::run(const Pass& pass) const {
   const Activations& x = pass.activations;
-  pass.ops.linear(pass.context, {.input = x.normed, .weight = gate_up_proj_, .output = x.gated});
+  pass.ops.linear(
+      pass.context,
+      {.input = x.normed, .weight = gate_up_proj_, .output = x.gated, .is_prepared = true});
   pass.ops.linear(pass.context, {.input = x.gated, .weight = down_proj_, .output = x.partial});
 }
 

@@ -9,7 +9,7 @@
 #include "models/model.h"
 
 // The sublayers that families share. Members have the names that checkpoints use. Each reads
-// Activations::normed and writes Activations::partial.
+// Activations::normed, as it was prepared for its reader(), and writes Activations::partial.
 
 namespace sailfin {
 
@@ -31,6 +31,7 @@ class SelfAttention {
               const LayerCache& cache) const;
   void project(const Pass& pass) const;
 
+  const Weight* reader() const { return qkv_proj_; }
   const CacheScales& cache_scales() const { return cache_scales_; }
 
  private:
@@ -46,6 +47,8 @@ class GatedMlp {
   GatedMlp(Loader& loader, const std::string& module, const ModelConfig& config);
 
   void run(const Pass& pass) const;
+
+  const Weight* reader() const { return gate_up_proj_; }
 
  private:
   const Weight* gate_up_proj_;

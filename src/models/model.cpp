@@ -211,9 +211,12 @@ void Model::forward(const Context& context, const ForwardArgs& args) {
   Pass pass = {model.ops, context, args.step, model.buffers.tokens.first_rows(args.step.rows),
                model.rotations};
   const Activations& x = pass.activations;
-  const auto add_norm = [&](const Matrix& partial, const RmsNorm& norm) {
-    model.ops.add_norm(
-        context, {.partial = partial, .residual = x.residual, .norm = norm, .output = x.normed});
+  const auto add_norm = [&](const Matrix& partial, const RmsNorm& norm, const Weight* reader) {
+    model.ops.add_norm(context, {.partial = partial,
+                                 .residual = x.residual,
+                                 .norm = norm,
+                                 .output = x.normed,
+                                 .reader = reader});
   };
 
   model.ops.embed(context, {.tokens = args.step.tokens,
@@ -223,7 +226,7 @@ void Model::forward(const Context& context, const ForwardArgs& args) {
   for (std::size_t index = 0; index < model.layers.size(); ++index) {
     const DecoderLayer& layer = model.layers[index];
     const std::size_t shape = model.shapes.of_layer[index];
-    add_norm(index == 0 ? Matrix() : x.partial, layer.input_layernorm);
+    add_norm(index == 0 ? Matrix() : x.partial, layer.input_layernorm, layer.self_attn.reader());
     layer.self_attn.attend(pass, model.shapes.distinct[shape], args.plans[shape],
                            args.caches[index]);
     if (index + 1 == model.layers.size() && args.kept_rows) {
@@ -231,10 +234,10 @@ void Model::forward(const Context& context, const ForwardArgs& args) {
       pass.activations = keep_rows(pass, *args.kept_rows, model.buffers.chosen);
     }
     layer.self_attn.project(pass);
-    add_norm(x.partial, layer.post_attention_layernorm);
+    add_norm(x.partial, layer.post_attention_layernorm, layer.mlp.reader());
     layer.mlp.run(pass);
   }
-  add_norm(x.partial, model.norm);
+  add_norm(x.partial, model.norm, nullptr);
 }
 
 Matrix Model::logits(const Context& context, const std::int32_t* rows, std::int32_t count) {

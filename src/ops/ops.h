@@ -56,6 +56,9 @@ struct AddNormArgs {
   Matrix residual;
   RmsNorm norm;
   Matrix output;
+  /// If it is set, the output is for one product with this weight alone, which says `is_prepared`.
+  /// The back end may then leave it in the form that the weight takes.
+  const Weight* reader = nullptr;
 };
 
 /// output = activation(input * weight^T + bias), accumulated in float32.
@@ -64,6 +67,8 @@ struct LinearArgs {
   const Weight* weight = nullptr;
   /// May be float32 whatever the input's type, if the weight has no activation and no bias.
   Matrix output;
+  /// Whether the input is all that an op wrote with this weight as its `reader`.
+  bool is_prepared = false;
 };
 
 /// For each row of [queries | keys | values]: normalizes each query and key head if there is a

@@ -3,13 +3,12 @@
 #include <algorithm>
 
 #include "backends/cuda/attention/attention.h"
-#include "backends/cuda/gemm/cublas.h"
-#include "backends/cuda/gemm/hopper_gemm.h"
+#include "backends/cuda/gemm/linear.h"
 #include "backends/cuda/plans/attention_plan.h"
 #include "backends/cuda/rows/rows.h"
 #include "backends/cuda/runtime.h"
 #include "backends/cuda/sampling/sampling.h"
-#include "backends/cuda/weights/dense_weight.h"
+#include "backends/cuda/weights/packed_weight.h"
 #include "core/error.h"
 
 namespace sailfin::cuda {
@@ -22,8 +21,8 @@ Gpu as_tuned(Gpu gpu, const Tuning& tuning) {
 
 struct CudaWorkspace final : Workspace {
   CudaWorkspace(const Gpu& real_gpu, const WorkspaceNeeds& needs)
-      : gpu(as_tuned(real_gpu, tuning)), limits(needs.limits) {
-    // Sampling and cuBLASLt's epilogue never run at once, so they share their scratch memory.
+      : gpu(as_tuned(real_gpu, tuning)), limits(needs.limits), linear(gpu) {
+    // Sampling and products never run at once, so they share their scratch memory.
     const std::size_t products = std::size_t{2} * limits.rows * needs.widest_layer;
     const std::size_t logits = sizeof(float) * limits.sequences * needs.vocab_size;
     scratch_bytes = std::max(products, logits);
@@ -37,9 +36,6 @@ struct CudaWorkspace final : Workspace {
     // compute-sanitizer does not see cuBLASLt's stores, and would report the reads after them.
     stream.zero(scratch.get(), scratch_bytes);
     stream.zero(arrivals.get(), count * sizeof(int));
-    mail = allocate_device(std::size_t{kMaxSharedBytes} * gpu.multiprocessors);
-    meetings = allocate_device(sizeof(int) * kMeetingStride * gpu.multiprocessors);
-    stream.zero(meetings.get(), sizeof(int) * kMeetingStride * gpu.multiprocessors);
     stream.synchronize();
   }
 
@@ -52,13 +48,11 @@ struct CudaWorkspace final : Workspace {
   Tuning tuning = Tuning::from_environment();
   Gpu gpu;
   StepLimits limits;
-  Cublas cublas;
+  Linear linear;
   std::size_t scratch_bytes = 0;
   Buffer scratch;
   Buffer partials;
   Buffer arrivals;
-  Buffer mail;
-  Buffer meetings;
 };
 
 CudaWorkspace& workspace_of(const Context& context) {
@@ -90,8 +84,8 @@ class CudaOps final : public Ops {
   }
 
   std::unique_ptr<Weight> pack_weight(Stream& stream, const WeightSource& source) override {
-    if (source.quantized) fail("the GPU kernels take no quantized weights; use --device cpu");
-    return pack_dense_weight(static_cast<CudaStream&>(stream), uploader_, source);
+    return cuda::pack_weight(as_tuned(gpu_, Tuning::from_environment()),
+                             static_cast<CudaStream&>(stream), uploader_, source);
   }
 
   std::unique_ptr<Workspace> create_workspace(const WorkspaceNeeds& needs) override {
@@ -112,7 +106,7 @@ class CudaOps final : public Ops {
   }
 
   void embed(const Context& context, const EmbedArgs& args) override {
-    const auto& table = static_cast<const DenseWeight&>(*args.table);
+    const auto& table = static_cast<const PackedWeight&>(*args.table);
     launch_copy_rows(queue_of(context), table.matrix(), args.tokens, args.last_tokens, args.output);
   }
 
@@ -125,26 +119,9 @@ class CudaOps final : public Ops {
   }
 
   void linear(const Context& context, const LinearArgs& args) override {
-    if (args.input.rows == 0) return;
-    const auto& weight = static_cast<const DenseWeight&>(*args.weight);
-    if (args.output.type != DType::kFloat32) check_width(weight.outputs());
-    const Queue queue = queue_of(context);
-    const bool is_gated = weight.activation != Activation::kNone;
-    const GemmShape shape = {args.input.rows, weight.rows, weight.columns,
-                             is_gated || weight.bias() != nullptr};
     CudaWorkspace& workspace = workspace_of(context);
-    if (const auto plan = plan_gemm(queue.gpu, *queue.tuning, shape)) {
-      return launch_hopper_gemm(
-          queue, *plan, args,
-          {workspace.mail.get(), reinterpret_cast<int*>(workspace.meetings.get())});
-    }
-    Matrix product = args.output;
-    if (is_gated) {
-      product = {workspace.scratch.get(), args.output.type, args.output.rows, weight.rows};
-      workspace.check_room(product.rows, product.bytes());
-    }
-    workspace.cublas.multiply(queue.stream, args.input, weight.matrix(), product);
-    if (shape.has_epilogue) launch_epilogue_pass(queue, product, weight, args.output);
+    workspace.linear.run(queue_of(context), args,
+                         {workspace.scratch.get(), workspace.scratch_bytes});
   }
 
   void rope_cache(const Context& context, const RopeCacheArgs& args) override {

@@ -25,6 +25,7 @@ void check(cublasStatus_t status, const char* action) {
 cublasLtMatrixLayoutOpaque_t layout_of(const Matrix& matrix) {
   const cudaDataType type = matrix.type == DType::kFloat32   ? CUDA_R_32F
                             : matrix.type == DType::kFloat16 ? CUDA_R_16F
+                            : matrix.type == DType::kFloat8  ? CUDA_R_8F_E4M3
                                                              : CUDA_R_16BF;
   cublasLtMatrixLayoutOpaque_t layout;
   check(cublasLtMatrixLayoutInit(&layout, type, matrix.columns, matrix.rows, matrix.columns),
@@ -36,6 +37,23 @@ std::uint32_t alignment_of(const Matrix& matrix) {
   const std::uintptr_t bits =
       reinterpret_cast<std::uintptr_t>(matrix.data) | matrix.row_bytes() | kBestAlignment;
   return bits & -bits;
+}
+
+cublasLtMatmulDescOpaque_t operation_for(const Product& product) {
+  cublasLtMatmulDescOpaque_t operation;
+  check(cublasLtMatmulDescInit(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F), "describing a product");
+  const auto set = [&](cublasLtMatmulDescAttributes_t attribute, const auto& value) {
+    check(cublasLtMatmulDescSetAttribute(&operation, attribute, &value, sizeof(value)),
+          "describing a product");
+  };
+  set(CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
+  if (product.weight.type != DType::kFloat8) return operation;
+  set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, std::int8_t{1});
+  set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
+  set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
+  set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, product.weight_scales);
+  set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, product.token_scales);
+  return operation;
 }
 
 cublasLtMatmulPreferenceOpaque_t preference_for(std::uint32_t output_alignment) {
@@ -74,24 +92,20 @@ struct Cublas::State {
 
   Buffer workspace = allocate_device(kWorkspaceBytes);
   cublasLtHandle_t handle = nullptr;
-  cublasLtMatmulDescOpaque_t operation;
   /// At most one entry for each shape of weight and number of rows in a step.
   std::map<Problem, cublasLtMatmulAlgo_t> algorithms;
 };
 
 Cublas::Cublas() : state_(std::make_unique<State>()) {
-  const cublasOperation_t transpose = CUBLAS_OP_T;
-  check(cublasLtMatmulDescInit(&state_->operation, CUBLAS_COMPUTE_32F, CUDA_R_32F), "starting");
-  check(cublasLtMatmulDescSetAttribute(&state_->operation, CUBLASLT_MATMUL_DESC_TRANSA, &transpose,
-                                       sizeof(transpose)),
-        "starting");
   check(cublasLtCreate(&state_->handle), "starting");
 }
 
 Cublas::~Cublas() { cublasLtDestroy(state_->handle); }
 
-void Cublas::multiply(cudaStream_t stream, const Matrix& input, const Matrix& weight,
-                      const Matrix& output) {
+void Cublas::multiply(cudaStream_t stream, const Product& product, const Matrix& output) {
+  const Matrix& input = product.input;
+  const Matrix& weight = product.weight;
+  auto operation = operation_for(product);
   auto weight_layout = layout_of(weight);
   auto input_layout = layout_of(input);
   auto output_layout = layout_of(output);
@@ -102,8 +116,8 @@ void Cublas::multiply(cudaStream_t stream, const Matrix& input, const Matrix& we
     auto preference = preference_for(alignment_of(output));
     std::array<cublasLtMatmulHeuristicResult_t, 4> ranking = {};
     int found = 0;
-    check(cublasLtMatmulAlgoGetHeuristic(state_->handle, &state_->operation, &weight_layout,
-                                         &input_layout, &output_layout, &output_layout, &preference,
+    check(cublasLtMatmulAlgoGetHeuristic(state_->handle, &operation, &weight_layout, &input_layout,
+                                         &output_layout, &output_layout, &preference,
                                          ranking.size(), ranking.data(), &found),
           "choosing a kernel");
     if (found == 0) check(CUBLAS_STATUS_NOT_SUPPORTED, "choosing a kernel");
@@ -112,11 +126,11 @@ void Cublas::multiply(cudaStream_t stream, const Matrix& input, const Matrix& we
   }
   const float one = 1;
   const float zero = 0;
-  check(cublasLtMatmul(state_->handle, &state_->operation, &one, weight.data, &weight_layout,
-                       input.data, &input_layout, &zero, output.data, &output_layout, output.data,
-                       &output_layout, &known->second, state_->workspace.get(), kWorkspaceBytes,
-                       stream),
-        "multiplying");
+  check(
+      cublasLtMatmul(state_->handle, &operation, &one, weight.data, &weight_layout, input.data,
+                     &input_layout, &zero, output.data, &output_layout, output.data, &output_layout,
+                     &known->second, state_->workspace.get(), kWorkspaceBytes, stream),
+      "multiplying");
 }
 
 }  // namespace sailfin::cuda

@@ -4,8 +4,9 @@
 
 #include <memory>
 
+#include "backends/cuda/gemm/product.h"
 #include "backends/cuda/queue.h"
-#include "backends/cuda/weights/dense_weight.h"
+#include "backends/cuda/weights/packed_weight.h"
 #include "core/matrix.h"
 
 namespace sailfin::cuda {
@@ -16,9 +17,8 @@ class Cublas {
   Cublas();
   ~Cublas();
 
-  /// output = input * weight^T, summed in float32.
-  void multiply(cudaStream_t stream, const Matrix& input, const Matrix& weight,
-                const Matrix& output);
+  /// Leaves out the bias and the activation, and so takes a place for the sums.
+  void multiply(cudaStream_t stream, const Product& product, const Matrix& output);
 
  private:
   struct State;
@@ -26,7 +26,7 @@ class Cublas {
 };
 
 /// Applies the weight's bias and activation to a plain product. Without a gate it works in place.
-void launch_epilogue_pass(const Queue& queue, const Matrix& product, const DenseWeight& weight,
+void launch_epilogue_pass(const Queue& queue, const Matrix& product, const PackedWeight& weight,
                           const Matrix& output);
 
 }  // namespace sailfin::cuda

@@ -42,7 +42,7 @@ __global__ void __launch_bounds__(kThreads) epilogue_pass(const PassParams param
 
 }  // namespace
 
-void launch_epilogue_pass(const Queue& queue, const Matrix& product, const DenseWeight& weight,
+void launch_epilogue_pass(const Queue& queue, const Matrix& product, const PackedWeight& weight,
                           const Matrix& output) {
   const PassParams params = {static_cast<const uint4*>(product.data), weight.bias(),
                              static_cast<uint4*>(output.data),

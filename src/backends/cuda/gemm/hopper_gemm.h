@@ -1,9 +1,10 @@
 #pragma once
 
+#include <cuda.h>
+
+#include "backends/cuda/gemm/product.h"
 #include "backends/cuda/plans/gemm_plan.h"
 #include "backends/cuda/queue.h"
-#include "backends/cuda/weights/dense_weight.h"
-#include "ops/ops.h"
 
 namespace sailfin::cuda {
 
@@ -18,11 +19,44 @@ struct SplitScratch {
   int* arrivals = nullptr;
 };
 
+struct GemmParams {
+  /// Unless the operands are mixed.
+  CUtensorMap weight;
+  CUtensorMap input;
+  Product product;
+  GemmPlan plan;
+  SplitScratch scratch;
+  /// In tiles of a pair, in token tiles, in stages and in boxes.
+  int row_tiles;
+  int token_tiles;
+  int depth;
+  int boxes;
+  /// The rows of a box of the input, and the token at which the second block of a pair loads.
+  int input_rows;
+  int second_token;
+  // What the plan would otherwise work out for each stage.
+  int stage_bytes;
+  int input_offset;
+  int weight_box_bytes;
+};
+
+using GemmKernel = void (*)(GemmParams);
+
+// Each is null for a width that was not compiled.
+GemmKernel dense_kernel(DType type, int tile_tokens);
+GemmKernel fp8_kernel(DType type, int tile_tokens);
+GemmKernel mixed_kernel(DType type, int tile_tokens);
+
+/// Two warps load. For mixed operands they are part of a warpgroup, which has a warp to clear the
+/// output for atomic sums, and can pass its registers on.
+constexpr unsigned gemm_threads(Operands operands, int warpgroups) {
+  return 32 * (4 * warpgroups + (operands == Operands::kMixed ? 4 : 2));
+}
+
 /// Gpu::clusters for the current GPU.
 ClusterCounts count_gemm_clusters();
 
-/// Ops::linear, with the bias and the activation fused.
-void launch_hopper_gemm(const Queue& queue, const GemmPlan& plan, const LinearArgs& args,
+void launch_hopper_gemm(const Queue& queue, const GemmPlan& plan, const Product& product,
                         const SplitScratch& scratch);
 
 }  // namespace sailfin::cuda

@@ -1,26 +1,8 @@
 #pragma once
 
-#include <cuda.h>
-
-#include "backends/cuda/gemm/hopper_epilogue.cuh"
 #include "backends/cuda/gemm/hopper_gemm.h"
 
 namespace sailfin::cuda {
-
-struct GemmParams {
-  CUtensorMap weight;
-  CUtensorMap input;
-  GemmOutput output;
-  GemmPlan plan;
-  SplitScratch scratch;
-  /// In tiles of a pair, in token tiles, and in stages.
-  int row_tiles;
-  int token_tiles;
-  int depth;
-  /// The rows of a box of the input, and the token at which the second block of a pair loads.
-  int input_rows;
-  int second_token;
-};
 
 struct TileCorner {
   int row;
@@ -45,7 +27,12 @@ class BlockSchedule {
 
   /// Within the block's cluster.
   __device__ int rank_of(int split, int pair) const {
-    return (params_.plan.meets_in_memory ? 0 : split * params_.plan.pair) + pair;
+    return (params_.plan.meeting == Meeting::kInCluster ? split * params_.plan.pair : 0) + pair;
+  }
+
+  /// Only the last stage of all can be short.
+  __device__ int boxes_at(int depth) const {
+    return min(params_.plan.boxes, params_.boxes - depth * params_.plan.boxes);
   }
 
   __device__ TileCorner corner(int tile) const {

@@ -1,12 +1,66 @@
 #pragma once
 
+#include "backends/cuda/gemm/epilogue.cuh"
 #include "backends/cuda/gemm/hopper_schedule.cuh"
+#include "backends/cuda/ptx/dependent_launch.cuh"
 
 namespace sailfin::cuda {
 
+// Named barriers.
+inline constexpr int kSplitBarrier = 1;
+inline constexpr int kSliceBarrier = 2;
+inline constexpr int kFirstGroupBarrier = 3;
+
+/// For warps that have no sums: the two barriers of SplitSum count every thread of the cluster.
+__device__ __forceinline__ void stand_by_split(const GemmPlan& plan) {
+  if (plan.cluster_blocks() == plan.pair) return;
+  sync_cluster_relaxed();
+  sync_cluster_relaxed();
+}
+
+/// Waits for the other blocks of the split. That cannot deadlock: a team's blocks start one after
+/// the other, and later kernels only once all have.
+__device__ __forceinline__ void meet_split(const GemmParams& params,
+                                           const BlockSchedule& schedule) {
+  const std::int64_t first_block = blockIdx.x - schedule.split_index * params.plan.pair;
+  meet(params.scratch.arrivals + first_block * kMeetingStride, schedule.split_index,
+       params.plan.split);
+}
+
+/// Run by one warp of each block of an atomic split, while the others multiply.
+__device__ __forceinline__ void clear_tile(const GemmParams& params,
+                                           const BlockSchedule& schedule) {
+  const GemmPlan& plan = params.plan;
+  const GemmOutput& output = params.product.output;
+  const TileCorner corner = schedule.corner(schedule.first_tile);
+  const int lane = threadIdx.x % kWarpSize;
+  const int column = corner.row + lane * kVectorSize;
+  const int end_token = min(corner.token + plan.tile_tokens, output.tokens);
+  wait_for_predecessor();
+  if (column < min(corner.row + plan.tile_rows, output.rows)) {
+    for (int token = corner.token + schedule.split_index; token < end_token; token += plan.split) {
+      static_cast<uint4*>(output.data)[(token * output.width + column) / kVectorSize] = {};
+    }
+  }
+  __syncwarp();
+  if (lane == 0) meet_split(params, schedule);
+  __syncwarp();
+  arrive_named(kSplitBarrier, plan.groups() * kWarpgroupSize + kWarpSize);
+}
+
+template <typename T, int kSums>
+__device__ __forceinline__ void add_to_cleared_tile(const GemmPlan& plan,
+                                                    const BlockSchedule& schedule,
+                                                    const Epilogue<T>& epilogue,
+                                                    const float (&sums)[kSums]) {
+  sync_named(kSplitBarrier, plan.groups() * kWarpgroupSize + kWarpSize);
+#pragma unroll
+  for (int i = 0; i < kSums; i += 4) epilogue.add_octet(i / 4, &sums[i], schedule.split_index == 0);
+}
+
 /// Adds up a tile whose columns were split, in a fixed order. Block s of the split stores octets s,
 /// s + split, and so on. Their parts arrive in its ring, each thread's at a place of its own.
-template <typename T, int kRows, int kTokens>
+template <typename T, int kTokens>
 class SplitSum {
  public:
   using Sums = float[kTokens / 2];
@@ -20,7 +74,7 @@ class SplitSum {
         inbox_(ring + threadIdx.x * sizeof(float4)) {}
 
   __device__ __forceinline__ void finish(const Sums& sums) const {
-    if (plan_.meets_in_memory) {
+    if (plan_.meeting == Meeting::kInMemory) {
       exchange_through_memory(sums);
     } else {
       exchange_in_cluster(sums);
@@ -28,17 +82,13 @@ class SplitSum {
     for_own_octets([&](int octet, int offset) {
       float total[4] = {};
       for (int source = 0; source < plan_.split; ++source) {
-        add_to(total, received(offset + source * kOctetBytes));
+        add_to(total, received(offset + source * plan_.octet_bytes()));
       }
       epilogue_.store_octet(octet, total);
     });
   }
 
  private:
-  static constexpr int kOctetBytes = sizeof(float) * kRows * 8;
-  /// Above those of the warpgroups' epilogues.
-  static constexpr int kBarrier = 1 + kRows / kGroupRows;
-
   __device__ __forceinline__ void exchange_in_cluster(const Sums& sums) const {
     sync_cluster_relaxed();
     deal(sums, [&](int owner, int offset, const float* four) {
@@ -48,8 +98,6 @@ class SplitSum {
     sync_cluster();
   }
 
-  /// Waiting cannot deadlock: a team's blocks start one after the other, and later kernels only
-  /// once all have.
   __device__ __forceinline__ void exchange_through_memory(const Sums& sums) const {
     const int own = schedule_.split_index;
     const std::int64_t first_block = blockIdx.x - own * plan_.pair;
@@ -67,12 +115,10 @@ class SplitSum {
       }
     });
     sync_warpgroups();
-    if (threadIdx.x == 0) {
-      meet(params_.scratch.arrivals + first_block * kMeetingStride, own, plan_.split);
-    }
+    if (threadIdx.x == 0) meet_split(params_, schedule_);
     sync_warpgroups();
     for_own_octets([&](int, int offset) {
-      for (int source = 0; source < plan_.split; ++source, offset += kOctetBytes) {
+      for (int source = 0; source < plan_.split; ++source, offset += plan_.octet_bytes()) {
         if (source != own) copy_async(inbox_ + offset, mailbox(own) + offset, true);
       }
     });
@@ -84,13 +130,13 @@ class SplitSum {
   template <typename Send>
   __device__ __forceinline__ void deal(const Sums& sums, const Send& send) const {
     int owner = 0;
-    int offset = schedule_.split_index * kOctetBytes;
+    int offset = schedule_.split_index * plan_.octet_bytes();
 #pragma unroll
     for (int octet = 0; octet < kTokens / 8; ++octet) {
       if (epilogue_.has_octet(octet)) send(owner, offset, &sums[4 * octet]);
       if (++owner == plan_.split) {
         owner = 0;
-        offset += plan_.split * kOctetBytes;
+        offset += plan_.split * plan_.octet_bytes();
       }
     }
   }
@@ -100,15 +146,15 @@ class SplitSum {
   __device__ __forceinline__ void for_own_octets(const Visit& visit) const {
     for (int octet = schedule_.split_index; octet < kTokens / 8 && epilogue_.has_octet(octet);
          octet += plan_.split) {
-      visit(octet, (octet - schedule_.split_index) * kOctetBytes);
+      visit(octet, (octet - schedule_.split_index) * plan_.octet_bytes());
     }
   }
 
   __device__ float4& received(int offset) const {
     return *static_cast<float4*>(__cvta_shared_to_generic(inbox_ + offset));
   }
-  static __device__ void sync_warpgroups() {
-    sync_named(kBarrier, kRows / kGroupRows * kWarpgroupSize);
+  __device__ void sync_warpgroups() const {
+    sync_named(kSplitBarrier, plan_.groups() * kWarpgroupSize);
   }
 
   const GemmParams& params_;

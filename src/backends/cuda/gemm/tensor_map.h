@@ -6,7 +6,7 @@
 
 namespace sailfin::cuda {
 
-/// Lets TMA copy boxes of `box_rows` rows by kBoxColumns of a 16-bit matrix, swizzled for tensor
+/// Lets TMA copy boxes of `box_rows` rows by kBoxRowBytes of a matrix, swizzled for tensor
 /// cores. A box that reaches past the last row is much slower than one that does not.
 CUtensorMap map_boxes(const Matrix& matrix, int box_rows);
 

@@ -37,7 +37,13 @@ double slowest_of(std::initializer_list<double> times) {
   return std::sqrt(std::sqrt(std::sqrt(sum)));
 }
 
-double weight_bytes(const GemmShape& shape) { return 2.0 * shape.rows * shape.columns; }
+double weight_bytes(const GemmShape& shape) {
+  const double values = 1.0 * shape.rows * shape.columns;
+  if (shape.operands == Operands::kMixed) {
+    return values * shape.record_bytes / (kStripRows * kChunkColumns);
+  }
+  return is_fp8(shape.operands) ? values : 2 * values;
+}
 
 }  // namespace
 
@@ -46,15 +52,23 @@ double gemm_cost(const GemmShape& shape, const GemmPlan& plan) {
   const double boxes = waves * ceil_div(plan.depth(shape), plan.split) * plan.boxes;
   const double tokens = std::min<std::int64_t>(shape.tokens, plan.tile_tokens);
   const double rows = plan.groups() * kGroupRows;
-  const double box_bytes = (plan.tile_rows + tokens / plan.pair) * kBoxRowBytes;
-  const double box_flops = 2 * rows * plan.tile_tokens * kBoxColumns;
+  const double box_bytes = plan.weight_bytes(plan.tile_rows) + plan.input_bytes(tokens) / plan.pair;
+  // FP8 boxes have twice the columns at twice the rate.
+  const bool is_mixed = plan.operands == Operands::kMixed;
+  const double columns = is_mixed ? kChunkColumns : 64;
+  double box_time = 2 * rows * plan.tile_tokens * columns / kBlockFlops;
+  if (is_mixed) {
+    box_time =
+        std::max(box_time, plan.groups() * 0.085) * (1 + 0.4 / (plan.groups() * plan.slices));
+  }
   double cost = kLaunchTime + boxes * kBoxTime + waves * rows * tokens * kStoreTime +
-                slowest_of({boxes * box_bytes / kBlockBytes, boxes * box_flops / kBlockFlops,
+                slowest_of({boxes * box_bytes / kBlockBytes, boxes * box_time,
                             weight_bytes(shape) / kMemoryBytes});
   if (plan.split > 1) cost += rows * tokens * kReduceTime;
-  if (plan.meets_in_memory) cost += kMeetingTime;
+  if (plan.split > 1 && is_mixed && plan.meeting != Meeting::kAtomic) cost += 0.5;
+  if (plan.meeting == Meeting::kInMemory) cost += kMeetingTime;
   // Rows that pad a warpgroup draw power, which under load slows all else down.
-  cost += boxes * 2 * (rows - plan.tile_rows) * tokens * kBoxColumns / kBlockFlops;
+  cost += boxes * 2 * (rows - plan.tile_rows) * tokens * columns / kBlockFlops;
   if (plan.tile_rows < kGroupRows) cost += kShortTileTime;
   if (shape.rows % (std::int64_t{plan.tile_rows} * plan.pair) != 0) cost += kOverhangTime;
   return cost;

@@ -1,7 +1,6 @@
 #include "backends/cuda/plans/gemm_plan.h"
 
 #include <algorithm>
-#include <array>
 #include <limits>
 #include <vector>
 
@@ -10,7 +9,7 @@
 namespace sailfin::cuda {
 namespace {
 
-constexpr std::array kTileTokens = {16, 32, 64, 96, 128, 192, 256};
+constexpr int kWidestTile = 256;
 /// Up to here the wgmma kernel beats cuBLASLt. Beyond, it can do so only by its epilogue.
 constexpr int kSurelyFasterTokens = 192;
 /// In microseconds. At the power limit, cuBLASLt wins the large products that look like ties.
@@ -21,20 +20,27 @@ constexpr int kSmallestStageBytes = 23 * 1024;
 constexpr int kFewestPairedTokens = 16;
 
 /// The narrowest tile that covers the tokens in as few steps as one of `widest` does.
-int even_tile_tokens(std::int64_t tokens, int widest) {
-  return *std::ranges::lower_bound(kTileTokens, ceil_div(tokens, ceil_div(tokens, widest)));
+int even_tile_tokens(const GemmShape& shape, int widest) {
+  const std::int64_t least = ceil_div(shape.tokens, ceil_div(shape.tokens, widest));
+  if (shape.operands == Operands::kMixed && least <= 8) return 8;
+  static constexpr std::array kWidths = {16, 32, 64, 96, 128, 192, kWidestTile};
+  return *std::ranges::lower_bound(kWidths, least);
 }
 
-/// Fills in the ring and the grid. Returns false if the launch cannot run.
+/// Fills in the grid. Returns false if the launch cannot run.
 bool complete(const Gpu& gpu, const GemmShape& shape, GemmPlan& plan) {
   if (plan.cluster_blocks() > kMaxClusterBlocks || plan.split > plan.depth(shape)) return false;
+  if (plan.groups() * plan.slices > most_warpgroups(plan.operands, plan.tile_tokens)) return false;
   const int clusters =
       gpu.resident_clusters(plan.cluster_blocks()) * plan.cluster_blocks() / plan.team_blocks();
   const std::int64_t tiles = plan.tiles(shape);
-  const int stage_bytes = plan.boxes * plan.box_pair_bytes();
-  plan.stages = std::min((kMaxSharedBytes - plan.trailer_bytes()) / stage_bytes, kMaxStages);
-  if (clusters == 0 || plan.stages < 2) return false;
-  if (plan.split > 1 && (tiles > clusters || plan.inbox_bytes() > plan.ring_bytes())) return false;
+  if (clusters == 0 || plan.stages < 2 || plan.boxes % plan.slices != 0) return false;
+  if (plan.split * plan.slices > 1) {
+    const int slices_bytes = (plan.slices - 1) * plan.tile_tokens / 8 * plan.octet_bytes();
+    if (tiles > clusters || std::max(plan.inbox_bytes(), slices_bytes) > plan.ring_bytes()) {
+      return false;
+    }
+  }
   // Where memory is the limit, blocks with equal shares finish together.
   const std::int64_t busy = shape.tokens > plan.tile_tokens
                                 ? std::min<std::int64_t>(tiles, clusters)
@@ -43,55 +49,107 @@ bool complete(const Gpu& gpu, const GemmShape& shape, GemmPlan& plan) {
   return true;
 }
 
-}  // namespace
+/// Tries all launches that the tuning leaves open.
+class Search {
+ public:
+  Search(const Gpu& gpu, const Tuning& tuning, const GemmShape& shape)
+      : gpu_(gpu), tuning_(tuning), shape_(shape) {}
 
-std::optional<GemmPlan> plan_gemm(const Gpu& gpu, const Tuning& tuning, const GemmShape& shape) {
-  const auto tuned = [&](std::string_view name, int otherwise) {
-    return tuning.get(name, shape.rows, shape.columns, otherwise);
-  };
-  const auto choices = [&](std::string_view name, std::initializer_list<int> all) {
+  int tuned(std::string_view name, int otherwise) const {
+    return tuning_.get(name, shape_.rows, shape_.columns, otherwise);
+  }
+
+  /// The cheapest launch that costs less than `limit`.
+  std::optional<GemmPlan> run(double limit) {
+    least_ = limit;
+    std::vector<int> heights = {128, 112, 96, 80, 64, 48, 32, 16};
+    if (is_mixed()) heights.insert(heights.begin(), {256, 240, 224, 208, 192, 176, 160, 144});
+    heights = choices("gemm_rows", heights);
+    const auto slicings = is_mixed() ? choices("gemm_slices", {1, 2, 4}) : std::vector{1};
+    for (const int tokens : choices("gemm_tokens", {even_tile_tokens(shape_, kWidestTile / 2),
+                                                    even_tile_tokens(shape_, kWidestTile)})) {
+      for (const int rows : heights) {
+        for (const int slices : slicings) try_teams(tile(rows, tokens, slices));
+      }
+    }
+    if (best_) {
+      best_->band = tuned("gemm_band", 8);
+      best_->lead = tuned("gemm_lead", 8);
+    }
+    return best_;
+  }
+
+ private:
+  bool is_mixed() const { return shape_.operands == Operands::kMixed; }
+
+  std::vector<int> choices(std::string_view name, const std::vector<int>& all) const {
     const int forced = tuned(name, 0);
-    return forced > 0 ? std::vector{forced} : std::vector(all);
-  };
-  const bool is_hopeless = shape.tokens > kSurelyFasterTokens && !shape.has_epilogue;
-  if (!gpu.is_hopper || tuned("cublas", is_hopeless)) return std::nullopt;
+    return forced > 0 ? std::vector{forced} : all;
+  }
 
-  const auto widths = choices("gemm_tokens", {even_tile_tokens(shape.tokens, 128),
-                                              even_tile_tokens(shape.tokens, kTileTokens.back())});
-  const auto heights = choices("gemm_rows", {128, 112, 96, 80, 64, 48, 32, 16});
-  const auto splits = choices("gemm_split", {1, 2, 3, 4, 6, 8});
-  const auto pairs = choices("gemm_pair", {1, shape.tokens < kFewestPairedTokens ? 1 : 2});
-  const int forced_meeting = tuned("gemm_meet", -1);
-  const int forced_boxes = tuned("gemm_boxes", 0);
-  const bool may_lose = tuned("cublas", shape.tokens > kSurelyFasterTokens);
-  const double head_start = shape.tokens > kTileTokens.back() ? kCublasHeadStart : 0;
-  double least =
-      may_lose ? cublas_cost(gpu, shape) - head_start : std::numeric_limits<double>::infinity();
-  std::optional<GemmPlan> best;
-  const auto consider = [&](GemmPlan plan) {
-    plan.boxes = plan.box_pair_bytes() < kSmallestStageBytes ? 2 : 1;
-    if (forced_boxes > 0) plan.boxes = forced_boxes;
-    if (!complete(gpu, shape, plan)) return;
-    const double cost = gemm_cost(shape, plan);
-    if (cost >= least) return;
-    least = cost;
-    best = plan;
-    best->band = tuned("gemm_band", 8);
-    best->lead = tuned("gemm_lead", 8);
-  };
-  for (const int tokens : widths) {
-    for (const int rows : heights) {
-      for (const int split : splits) {
-        for (const int pair : pairs) {
-          GemmPlan plan = {.tile_rows = rows, .tile_tokens = tokens, .split = split, .pair = pair};
-          if (split == 1 || forced_meeting != 1) consider(plan);
-          plan.meets_in_memory = true;
-          if (split > 1 && forced_meeting != 0) consider(plan);
+  /// With its ring.
+  GemmPlan tile(int rows, int tokens, int slices) const {
+    GemmPlan plan = {.tile_rows = rows,
+                     .tile_tokens = tokens,
+                     .slices = slices,
+                     .operands = shape_.operands,
+                     .record_bytes = shape_.record_bytes,
+                     .boxes = slices};
+    if (plan.stage_bytes() < kSmallestStageBytes) plan.boxes *= 2;
+    if (forced_boxes_ > 0) plan.boxes = forced_boxes_;
+    plan.stages = std::min((room_ - plan.trailer_bytes()) / plan.stage_bytes(), kMaxStages);
+    return plan;
+  }
+
+  void try_teams(GemmPlan plan) {
+    for (const int split : splits_) {
+      for (const int pair : pairs_) {
+        for (const Meeting meeting : {Meeting::kInCluster, Meeting::kInMemory, Meeting::kAtomic}) {
+          if (split == 1 ? meeting != Meeting::kInCluster : !is_allowed(meeting)) continue;
+          plan.split = split;
+          plan.pair = pair;
+          plan.meeting = meeting;
+          if (!complete(gpu_, shape_, plan)) continue;
+          const double cost = gemm_cost(shape_, plan);
+          if (cost >= least_) continue;
+          least_ = cost;
+          best_ = plan;
         }
       }
     }
   }
-  return best;
+
+  bool is_allowed(Meeting meeting) const {
+    if (meeting == Meeting::kAtomic && !may_add_atomically_) return false;
+    return forced_meeting_ < 0 || forced_meeting_ == static_cast<int>(meeting);
+  }
+
+  const Gpu& gpu_;
+  const Tuning& tuning_;
+  const GemmShape& shape_;
+  const std::vector<int> splits_ = choices(
+      "gemm_split", is_mixed() ? std::vector{1, 2, 3, 4, 5, 6, 8} : std::vector{1, 2, 3, 4, 6, 8});
+  const std::vector<int> pairs_ =
+      choices("gemm_pair", {1, shape_.tokens < kFewestPairedTokens ? 1 : 2});
+  const int forced_meeting_ = tuned("gemm_meet", -1);
+  const int forced_boxes_ = tuned("gemm_boxes", 0);
+  const int room_ = std::min(tuned("gemm_kib", kMaxSharedBytes / 1024) * 1024, kMaxSharedBytes);
+  const bool may_add_atomically_ = is_mixed() && shape_.is_additive && tuned("atomic", 0) != 0;
+  double least_ = 0;
+  std::optional<GemmPlan> best_;
+};
+
+}  // namespace
+
+std::optional<GemmPlan> plan_gemm(const Gpu& gpu, const Tuning& tuning, const GemmShape& shape) {
+  if (!gpu.is_hopper) return std::nullopt;
+  constexpr double kNoLimit = std::numeric_limits<double>::infinity();
+  Search search(gpu, tuning, shape);
+  const bool is_large = shape.tokens > kSurelyFasterTokens;
+  if (!suits_cublas(shape)) return search.run(kNoLimit);
+  if (search.tuned("cublas", is_large && !shape.has_epilogue)) return std::nullopt;
+  if (!search.tuned("cublas", is_large)) return search.run(kNoLimit);
+  return search.run(cublas_cost(gpu, shape) - (shape.tokens > kWidestTile ? kCublasHeadStart : 0));
 }
 
 }  // namespace sailfin::cuda

@@ -1,19 +1,22 @@
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <optional>
 
 #include "backends/cuda/plans/gpu.h"
+#include "backends/cuda/plans/mixed_layout.h"
 #include "backends/cuda/plans/tuning.h"
 #include "core/math.h"
 
 namespace sailfin::cuda {
 
 /// Tensor copies move boxes that are as wide as the swizzle.
-inline constexpr int kBoxColumns = 64;
-inline constexpr int kBoxRowBytes = 2 * kBoxColumns;
+inline constexpr int kBoxRowBytes = 128;
+/// Eight rows of 128 bytes, in which vector v of row r lies at place v ^ r.
+inline constexpr int kSwizzleAtomBytes = 1024;
 /// The weight rows that one warp multiplies, and one warpgroup.
-inline constexpr int kWarpRows = 16;
+inline constexpr int kWarpRows = kStripRows;
 inline constexpr int kGroupRows = 64;
 inline constexpr int kMaxStages = 32;
 /// What a block may have on Hopper.
@@ -25,6 +28,27 @@ inline constexpr int kStagedRowBytes = kGroupRows * 2 + 16;
 SAILFIN_HOST_DEVICE constexpr bool is_staged(int tile_tokens) { return tile_tokens >= 64; }
 inline constexpr int kBarrierBytes = 2 * kMaxStages * 8;
 
+/// What a product multiplies.
+enum class Operands : std::uint8_t {
+  /// Both in 16 bits.
+  kDense,
+  /// Both in FP8, with a scale for each row of either.
+  kFp8,
+  /// The same, with a scale for each 8 rows by 128 columns of the weight.
+  kFp8Blocks,
+  /// A 16-bit input, and a weight in MixedLayout.
+  kMixed,
+};
+
+constexpr bool is_fp8(Operands operands) {
+  return operands == Operands::kFp8 || operands == Operands::kFp8Blocks;
+}
+
+/// Unpacking needs more warps to hide its latency, and narrow tiles leave registers for them.
+constexpr int most_warpgroups(Operands operands, int tile_tokens) {
+  return operands == Operands::kMixed && tile_tokens <= 64 ? 4 : 2;
+}
+
 /// [tokens][columns] times the transpose of [rows][columns].
 struct GemmShape {
   std::int64_t tokens = 0;
@@ -32,6 +56,28 @@ struct GemmShape {
   std::int64_t columns = 0;
   /// Whether a bias or an activation follows, which costs cuBLASLt a pass of its own.
   bool has_epilogue = false;
+  Operands operands = Operands::kDense;
+  /// As in MixedLayout.
+  int record_bytes = 0;
+  /// Whether parts of a sum can be added in the output: it has 16 bits, and no activation.
+  bool is_additive = false;
+
+  auto operator<=>(const GemmShape&) const = default;
+};
+
+/// Whether cuBLASLt can run the product.
+constexpr bool suits_cublas(const GemmShape& shape) {
+  return shape.operands == Operands::kDense ||
+         (shape.operands == Operands::kFp8 && !shape.has_epilogue && shape.is_additive);
+}
+
+/// How the blocks of a split add up.
+enum class Meeting : std::uint8_t {
+  kInCluster,
+  /// Through L2. That is slower, but large clusters cannot reach all multiprocessors.
+  kInMemory,
+  /// In the output, which rounds each part, in any order.
+  kAtomic,
 };
 
 /// A launch of the wgmma kernel.
@@ -43,9 +89,12 @@ struct GemmPlan {
   int split = 1;
   /// The blocks of a cluster, 1 or 2, that load the tokens together for adjacent rows.
   int pair = 1;
-  /// Whether a split adds up through L2 and not within a cluster. That is slower, but large
-  /// clusters cannot reach all multiprocessors.
-  bool meets_in_memory = false;
+  /// The sets of warpgroups that divide the boxes of a stage. Above 1, a block has one tile.
+  int slices = 1;
+  Meeting meeting = Meeting::kInCluster;
+  /// As in GemmShape.
+  Operands operands = Operands::kDense;
+  int record_bytes = 0;
   /// A stage is this many boxes deep.
   int boxes = 1;
   int stages = 0;
@@ -55,32 +104,45 @@ struct GemmPlan {
   /// The next kernel may start when this many stages are left to load.
   int lead = 0;
 
+  /// In one slice.
   constexpr int groups() const { return ceil_div(tile_rows, kGroupRows); }
   constexpr int team_blocks() const { return split * pair; }
-  constexpr int cluster_blocks() const { return meets_in_memory ? pair : team_blocks(); }
+  constexpr int cluster_blocks() const {
+    return meeting == Meeting::kInCluster ? team_blocks() : pair;
+  }
   /// Of a pair's rows.
   constexpr std::int64_t tiles(const GemmShape& shape) const {
     return ceil_div(shape.rows, tile_rows * pair) * ceil_div(shape.tokens, tile_tokens);
   }
+  constexpr int box_columns() const { return operands == Operands::kDense ? 64 : 128; }
   /// The stages that make up all the columns.
   constexpr int depth(const GemmShape& shape) const {
-    return ceil_div(shape.columns, boxes * kBoxColumns);
+    return ceil_div(shape.columns, std::int64_t{boxes} * box_columns());
   }
-  /// A box of the weight, then one of the input.
-  constexpr int box_pair_bytes() const { return (tile_rows + tile_tokens) * kBoxRowBytes; }
-  constexpr int ring_bytes() const { return stages * boxes * box_pair_bytes(); }
+  constexpr int weight_bytes(int rows) const {
+    return operands == Operands::kMixed ? rows / kStripRows * record_bytes : rows * kBoxRowBytes;
+  }
+  constexpr int input_bytes(int tokens) const {
+    return tokens * kBoxRowBytes * (operands == Operands::kMixed ? 2 : 1);
+  }
+  /// A stage holds its boxes of the weight, and from here on those of the input.
+  constexpr int input_offset() const {
+    return round_up(boxes * weight_bytes(tile_rows), kSwizzleAtomBytes);
+  }
+  constexpr int stage_bytes() const { return input_offset() + boxes * input_bytes(tile_tokens); }
+  constexpr int ring_bytes() const { return stages * stage_bytes(); }
   /// After the ring: its barriers, and either two staging buffers for each warpgroup or room for
-  /// the unused rows that wgmma reads beyond the last box.
+  /// the unused rows that a warpgroup reads beyond the last box.
   constexpr int trailer_bytes() const {
     return kBarrierBytes + (is_staged(tile_tokens)
                                 ? 2 * groups() * kStagedTokens * kStagedRowBytes
-                                : (groups() * kGroupRows - tile_rows) * kBoxRowBytes);
+                                : weight_bytes(groups() * kGroupRows - tile_rows));
   }
   constexpr int shared_bytes() const { return ring_bytes() + trailer_bytes(); }
+  /// A tile's sums for eight tokens.
+  constexpr int octet_bytes() const { return groups() * kGroupRows * 8 * 4; }
   /// What the blocks of a split send to one of them, which its ring must hold.
-  constexpr int inbox_bytes() const {
-    return round_up(tile_tokens / 8, split) * groups() * kGroupRows * 8 * 4;
-  }
+  constexpr int inbox_bytes() const { return round_up(tile_tokens / 8, split) * octet_bytes(); }
 };
 
 /// The launch that should be fastest, or none if cuBLASLt should be.

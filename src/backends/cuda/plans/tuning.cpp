@@ -13,10 +13,13 @@ namespace {
 constexpr auto kNames = std::to_array<std::string_view>({
     "portable",       // Only the kernels that Ampere has.
     "cublas",         // 1: cuBLASLt for every product; 0: for none.
+    "atomic",         // Allows Meeting::kAtomic.
     "gemm_rows",      // GemmPlan::tile_rows
     "gemm_tokens",    // GemmPlan::tile_tokens
     "gemm_split",     // GemmPlan::split
-    "gemm_meet",      // GemmPlan::meets_in_memory
+    "gemm_meet",      // GemmPlan::meeting
+    "gemm_slices",    // GemmPlan::slices
+    "gemm_kib",       // The shared memory that a block may take.
     "gemm_pair",      // GemmPlan::pair
     "gemm_boxes",     // GemmPlan::boxes
     "gemm_band",      // GemmPlan::band
@@ -45,7 +48,13 @@ Tuning::Tuning(std::string_view text) {
 }
 
 Tuning Tuning::from_environment() {
-  return Tuning(environment_variable("SAILFIN_CUDA_TUNING").value_or(""));
+  Tuning tuning(environment_variable("SAILFIN_CUDA_TUNING").value_or(""));
+  if (const auto atomic = environment_variable("VLLM_MARLIN_USE_ATOMIC_ADD")) {
+    if (atomic != "0" && atomic != "1")
+      fail("VLLM_MARLIN_USE_ATOMIC_ADD is '{}'; use 0 or 1", *atomic);
+    tuning.values_["atomic"] = atomic == "1";
+  }
+  return tuning;
 }
 
 int Tuning::get(std::string_view name, int otherwise) const {

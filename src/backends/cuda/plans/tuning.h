@@ -16,7 +16,7 @@ class Tuning {
   Tuning() = default;
   /// Throws Error for a malformed entry or an unknown name.
   explicit Tuning(std::string_view text);
-  /// From SAILFIN_CUDA_TUNING.
+  /// From SAILFIN_CUDA_TUNING, and VLLM_MARLIN_USE_ATOMIC_ADD, which is meant for users.
   static Tuning from_environment();
 
   int get(std::string_view name, int otherwise) const;

@@ -23,6 +23,24 @@ __device__ __forceinline__ uint4 load_shared(SharedAddress address) {
   return vector;
 }
 
+__device__ __forceinline__ std::uint32_t load_shared_word(SharedAddress address) {
+  std::uint32_t word;
+  asm volatile("ld.shared.u32 %0, [%1];" : "=r"(word) : "r"(address) : "memory");
+  return word;
+}
+
+/// bits & mask | set, in one instruction. The compiler takes two if both are constants.
+__device__ __forceinline__ std::uint32_t mask_and_set(std::uint32_t bits, std::uint32_t mask,
+                                                      std::uint32_t set) {
+  std::uint32_t result;
+  asm("lop3.b32 %0, %1, %2, %3, 0xEA;" : "=r"(result) : "r"(bits), "r"(mask), "r"(set));
+  return result;
+}
+
+__device__ __forceinline__ void prefetch_to_l1(const void* address) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+}
+
 /// Starts to copy 16 bytes past L1. Without `is_real`, nothing is read and zeros are written.
 __device__ __forceinline__ void copy_async(SharedAddress target, const void* source, bool is_real) {
   asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(target), "l"(source),
@@ -75,6 +93,18 @@ __device__ __forceinline__ void mma(float* sum, const std::uint32_t (&a)[4], std
     SAILFIN_MMA("bf16");
   }
 #undef SAILFIN_MMA
+}
+
+/// For the compiler alone: keeps it from moving uses of the sums across a wait or a fence.
+template <int kCount>
+__device__ __forceinline__ void pin_registers(float (&sums)[kCount]) {
+#pragma unroll
+  // NOLINTNEXTLINE(modernize-loop-convert): with iterators, nvcc may put the sums in local memory.
+  for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(sums[i])::"memory");
+}
+
+__device__ __forceinline__ void pin_registers(std::uint32_t (&four)[4]) {
+  asm volatile("" : "+r"(four[0]), "+r"(four[1]), "+r"(four[2]), "+r"(four[3])::"memory");
 }
 
 /// An L2 policy for data that is read once.

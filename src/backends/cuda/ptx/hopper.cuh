@@ -44,9 +44,14 @@ __device__ __forceinline__ void arrive(SharedAddress barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
-/// `barrier` is from in_block().
-__device__ __forceinline__ void arrive_in_cluster(SharedAddress barrier) {
-  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(barrier) : "memory");
+/// `barrier` may be from in_block(). It has no branch, which between two products would make the
+/// compiler wait for the first.
+__device__ __forceinline__ void arrive_in_cluster_if(bool condition, SharedAddress barrier) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %1, 0; @p mbarrier.arrive.shared::cluster.b64 _, [%0]; }" ::
+          "r"(barrier),
+      "r"(int{condition})
+      : "memory");
 }
 
 /// Arrives, and makes the phase wait for `bytes` of bulk copies too.
@@ -93,6 +98,16 @@ __device__ __forceinline__ void store_in_cluster(SharedAddress target, const flo
   asm volatile("st.shared::cluster.v4.f32 [%0], {%1, %2, %3, %4};" ::"r"(target), "f"(four[0]),
                "f"(four[1]), "f"(four[2]), "f"(four[3])
                : "memory");
+}
+
+/// Adds a pair of 16-bit values to one in global memory, without waiting for the result.
+template <typename T>
+__device__ __forceinline__ void add_pair(void* target, std::uint32_t pair) {
+  if constexpr (kIsHalf<T>) {
+    asm volatile("red.global.add.noftz.f16x2 [%0], %1;" ::"l"(target), "r"(pair) : "memory");
+  } else {
+    asm volatile("red.global.add.noftz.bf16x2 [%0], %1;" ::"l"(target), "r"(pair) : "memory");
+  }
 }
 
 /// Stores four 8 x 8 matrices. Lane 8 * i + r gives the address of row r of matrix i.

@@ -7,12 +7,13 @@
 
 #include <cstdint>
 
+#include "backends/cuda/plans/gemm_plan.h"
 #include "backends/cuda/ptx/hopper.cuh"
 
 namespace sailfin::cuda {
 
-/// Eight rows of 128 bytes, in which vector v of row r lies at place v ^ r.
-inline constexpr int kSwizzleAtomBytes = 1024;
+/// In place of a 16-bit type: E4M3 operands, of which a product sums 32 columns.
+struct Fp8;
 
 /// Describes an operand in swizzled shared memory. `stride` leads from an atom to that of the next
 /// eight rows, and `side_stride` to that of the next 128 bytes of the same rows.
@@ -41,13 +42,6 @@ __device__ __forceinline__ void commit_products() {
 template <int kPending>
 __device__ __forceinline__ void wait_for_products() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
-}
-
-/// For the compiler alone: keeps it from moving uses of the sums across a wait or a fence.
-template <int kCount>
-__device__ __forceinline__ void pin_registers(float (&sums)[kCount]) {
-#pragma unroll
-  for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
 }
 
 // Inline assembly has no loops, so the lists of registers are spelled out.
@@ -80,15 +74,15 @@ __device__ __forceinline__ void pin_registers(float (&sums)[kCount]) {
 
 #define SAILFIN_WGMMA(type, n, count, flag, operands, ...)                               \
   asm volatile("{ .reg .pred p; setp.ne.b32 p, " flag ", 0;"                             \
-               "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type           \
+               "wgmma.mma_async.sync.aligned.m64n" #n type                               \
                " {" SAILFIN_NAMES_##count "}, " operands "; }"                           \
                : SAILFIN_SUMS_##count(0) : "r"(int{accumulates}), __VA_ARGS__)
 
-#define SAILFIN_WGMMA_EITHER(...)       \
-  if constexpr (kIsHalf<T>) {           \
-    SAILFIN_WGMMA("f16", __VA_ARGS__);  \
-  } else {                              \
-    SAILFIN_WGMMA("bf16", __VA_ARGS__); \
+#define SAILFIN_WGMMA_EITHER(...)                    \
+  if constexpr (kIsHalf<T>) {                        \
+    SAILFIN_WGMMA("k16.f32.f16.f16", __VA_ARGS__);   \
+  } else {                                           \
+    SAILFIN_WGMMA("k16.f32.bf16.bf16", __VA_ARGS__); \
   }
 
 /// Both operands are in shared memory, with the 16 values that are summed side by side.
@@ -96,7 +90,12 @@ __device__ __forceinline__ void pin_registers(float (&sums)[kCount]) {
   template <typename T>                                                                    \
   __device__ __forceinline__ void wgmma(float (&sums)[count], std::uint64_t a,             \
                                         std::uint64_t b, bool accumulates) {               \
-    SAILFIN_WGMMA_EITHER(n, count, flag, a_and_b ", p, 1, 1, 0, 0", "l"(a), "l"(b))        \
+    if constexpr (std::is_same_v<T, Fp8>) {                                                \
+      SAILFIN_WGMMA("k32.f32.e4m3.e4m3", n, count, flag, a_and_b ", p, 1, 1", "l"(a),      \
+                    "l"(b));                                                               \
+    } else {                                                                               \
+      SAILFIN_WGMMA_EITHER(n, count, flag, a_and_b ", p, 1, 1, 0, 0", "l"(a), "l"(b))      \
+    }                                                                                      \
   }
 
 /// `a` is in registers. With kTransposed, the rows of b in shared memory are what is summed over.
@@ -115,8 +114,26 @@ SAILFIN_SHARED_PRODUCT(96, 48, "%48", "%49, %50")
 SAILFIN_SHARED_PRODUCT(128, 64, "%64", "%65, %66")
 SAILFIN_SHARED_PRODUCT(192, 96, "%96", "%97, %98")
 SAILFIN_SHARED_PRODUCT(256, 128, "%128", "%129, %130")
+SAILFIN_REGISTER_PRODUCT(8, 4, "%4", "{%5, %6, %7, %8}, %9", "%10")
+SAILFIN_REGISTER_PRODUCT(16, 8, "%8", "{%9, %10, %11, %12}, %13", "%14")
+SAILFIN_REGISTER_PRODUCT(32, 16, "%16", "{%17, %18, %19, %20}, %21", "%22")
 SAILFIN_REGISTER_PRODUCT(64, 32, "%32", "{%33, %34, %35, %36}, %37", "%38")
+SAILFIN_REGISTER_PRODUCT(96, 48, "%48", "{%49, %50, %51, %52}, %53", "%54")
 SAILFIN_REGISTER_PRODUCT(128, 64, "%64", "{%65, %66, %67, %68}, %69", "%70")
+SAILFIN_REGISTER_PRODUCT(192, 96, "%96", "{%97, %98, %99, %100}, %101", "%102")
+SAILFIN_REGISTER_PRODUCT(256, 128, "%128", "{%129, %130, %131, %132}, %133", "%134")
 // clang-format on
+
+/// Queues the products of one swizzled box of each operand, as a group.
+template <typename T, int kSums>
+__device__ __forceinline__ void issue_box(float (&sums)[kSums], std::uint64_t a, std::uint64_t b,
+                                          bool accumulates) {
+  begin_products();
+#pragma unroll
+  for (int bytes = 0; bytes < kBoxRowBytes; bytes += 32) {
+    wgmma<T>(sums, advance_operand(a, bytes), advance_operand(b, bytes), bytes > 0 || accumulates);
+  }
+  commit_products();
+}
 
 }  // namespace sailfin::cuda

@@ -1,8 +1,9 @@
 // residual += partial; output = rms_norm(residual). One block holds one row in registers.
+// For an FP8 product it rounds the output too.
 
 #include "backends/cuda/ptx/dependent_launch.cuh"
-#include "backends/cuda/ptx/element.cuh"
-#include "backends/cuda/rows/rows.h"
+#include "backends/cuda/rows/row_block.cuh"
+#include "backends/cuda/weights/packed_weight.h"
 
 namespace sailfin::cuda {
 namespace {
@@ -15,20 +16,12 @@ struct NormParams {
   const uint4* partial;
   uint4* residual;
   uint4* output;
+  Fp8Rows rounded;
   RmsNorm norm;
   int row_vectors;
 };
 
-__device__ __forceinline__ float sum_block(float value) {
-  __shared__ float warp_sums[kMaxThreads / kWarpSize];
-  const unsigned lane = threadIdx.x % kWarpSize;
-  value = sum_lanes(value);
-  if (lane == 0) warp_sums[threadIdx.x / kWarpSize] = value;
-  __syncthreads();
-  return sum_lanes(lane < blockDim.x / kWarpSize ? warp_sums[lane] : 0);
-}
-
-template <typename T, int kVectors>
+template <typename T, int kVectors, bool kRounds>
 __global__ void __launch_bounds__(kMaxThreads) add_norm(const NormParams params) {
   release_successor();
   const std::int64_t row_start = std::int64_t{blockIdx.x} * params.row_vectors;
@@ -67,27 +60,44 @@ __global__ void __launch_bounds__(kMaxThreads) add_norm(const NormParams params)
   });
   const float mean = sum_block(squares) / (params.row_vectors * kVectorSize);
   const float factor = rsqrtf(mean + params.norm.epsilon);
+  float largest = 0;
   for_each_vector([&](int i, int place) {
     if (!kLoadsEarly) load_scales(i, place);
     Floats values = unpack<T>(sums[i]);
     for (int j = 0; j < kVectorSize; ++j) values.at[j] *= factor * scales[i].at[j];
-    params.output[row_start + place] = pack<T>(values);
+    sums[i] = pack<T>(values);
+    if (kRounds) {
+      largest = largest_of(unpack<T>(sums[i]), largest);
+    } else {
+      params.output[row_start + place] = sums[i];
+    }
   });
+  if constexpr (kRounds) {
+    const RowQuantizer quantizer(params.rounded, largest);
+    for_each_vector([&](int i, int place) { quantizer.store(place, unpack<T>(sums[i])); });
+  }
 }
 
 }  // namespace
 
 void launch_add_norm(const Queue& queue, const AddNormArgs& args) {
+  const auto* reader = static_cast<const PackedWeight*>(args.reader);
+  const bool rounds = reader != nullptr && is_fp8(reader->operands);
   const NormParams params = {static_cast<const uint4*>(args.partial.data),
                              static_cast<uint4*>(args.residual.data),
-                             static_cast<uint4*>(args.output.data), args.norm,
+                             static_cast<uint4*>(args.output.data),
+                             rounds ? as_fp8_rows(args.output, reader->input_scale) : Fp8Rows(),
+                             args.norm,
                              static_cast<int>(args.output.columns / kVectorSize)};
   const bool is_narrow = params.row_vectors <= kNarrowVectors * kMaxThreads;
   const unsigned threads =
       is_narrow ? round_up(ceil_div(params.row_vectors, kNarrowVectors), kWarpSize) : kMaxThreads;
   with_element(args.output.type, [&]<typename T>() {
-    launch(queue, is_narrow ? add_norm<T, kNarrowVectors> : add_norm<T, kWideVectors>,
-           {static_cast<unsigned>(args.output.rows), threads}, params);
+    const auto narrow =
+        rounds ? add_norm<T, kNarrowVectors, true> : add_norm<T, kNarrowVectors, false>;
+    const auto wide = rounds ? add_norm<T, kWideVectors, true> : add_norm<T, kWideVectors, false>;
+    launch(queue, is_narrow ? narrow : wide, {static_cast<unsigned>(args.output.rows), threads},
+           params);
   });
 }
 

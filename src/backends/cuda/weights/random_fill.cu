@@ -1,6 +1,6 @@
 #include "backends/cuda/ptx/element.cuh"
 #include "backends/cuda/queue.h"
-#include "backends/cuda/weights/dense_weight.h"
+#include "backends/cuda/weights/packed_weight.h"
 #include "ops/sampling.h"
 
 namespace sailfin::cuda {

@@ -9,6 +9,15 @@ namespace {
 
 constexpr Gpu kH200 = {132, true, {0, 132, 66, 39, 30, 22, 17, 15, 15}};
 
+GemmShape four_bits(int tokens, int rows, int columns) {
+  return {.tokens = tokens,
+          .rows = rows,
+          .columns = columns,
+          .operands = Operands::kMixed,
+          .record_bytes = MixedLayout{.run_shift = 3}.record_bytes(),
+          .is_additive = true};
+}
+
 void expect_runnable(const Gpu& gpu, const GemmShape& shape, const GemmPlan& plan) {
   ASSERT_GT(plan.blocks, 0);
   EXPECT_LE(plan.shared_bytes(), kMaxSharedBytes);
@@ -19,7 +28,9 @@ void expect_runnable(const Gpu& gpu, const GemmShape& shape, const GemmPlan& pla
   EXPECT_GE(clusters, 1);
   EXPECT_LE(clusters, plan.tiles(shape));
   EXPECT_LE(plan.blocks, gpu.multiprocessors);
-  if (plan.split == 1) return;
+  EXPECT_LE(plan.groups() * plan.slices, most_warpgroups(plan.operands, plan.tile_tokens));
+  EXPECT_EQ(plan.boxes % plan.slices, 0);
+  if (plan.split * plan.slices == 1) return;
   EXPECT_EQ(clusters, plan.tiles(shape));
   EXPECT_LE(plan.split, plan.depth(shape));
   EXPECT_LE(plan.inbox_bytes(), plan.ring_bytes());
@@ -27,7 +38,7 @@ void expect_runnable(const Gpu& gpu, const GemmShape& shape, const GemmPlan& pla
 
 TEST(GemmPlanTest, EveryShapeGetsALaunchThatFitsItsBudget) {
   constexpr std::array kSizes = {8, 72, 576, 1536, 4096, 14344, 128256};
-  const Tuning tuning("cublas=0");
+  const Tuning tuning("cublas=0,atomic=1");
   for (const int budget : {1, 7, 116, 132}) {
     Gpu gpu = kH200;
     gpu.multiprocessors = budget;
@@ -36,8 +47,14 @@ TEST(GemmPlanTest, EveryShapeGetsALaunchThatFitsItsBudget) {
         for (const int columns : kSizes) {
           SCOPED_TRACE(::testing::Message()
                        << tokens << " by " << rows << " x " << columns << " on " << budget);
-          const GemmShape shape = {tokens, rows, columns};
-          expect_runnable(gpu, shape, plan_gemm(gpu, tuning, shape).value_or(GemmPlan()));
+          GemmShape largest_records = four_bits(tokens, rows, columns);
+          largest_records.record_bytes = MixedLayout{Coding::kInt8, true}.record_bytes();
+          for (const GemmShape& shape :
+               {GemmShape{tokens, rows, columns},
+                GemmShape{tokens, rows, columns, false, Operands::kFp8Blocks},
+                four_bits(tokens, rows, columns), largest_records}) {
+            expect_runnable(gpu, shape, plan_gemm(gpu, tuning, shape).value_or(GemmPlan()));
+          }
         }
       }
     }
@@ -50,6 +67,22 @@ TEST(GemmPlanTest, ANarrowWeightStillReachesMostMultiprocessors) {
       EXPECT_GE(plan_gemm(kH200, {}, shape).value_or(GemmPlan()).blocks, 90) << tokens;
     }
   }
+}
+
+TEST(GemmPlanTest, AtomicSumsNeedLeaveAndANarrowOutputWithoutAGate) {
+  const auto is_atomic = [](const char* tuning, const GemmShape& shape) {
+    return plan_gemm(kH200, Tuning(tuning), shape).value_or(GemmPlan()).meeting == Meeting::kAtomic;
+  };
+  for (const int tokens : {1, 8, 16, 64}) {
+    GemmShape down = four_bits(tokens, 1536, 8960);
+    EXPECT_TRUE(is_atomic("atomic=1", down)) << tokens;
+    EXPECT_FALSE(is_atomic("atomic=0", down));
+    EXPECT_FALSE(is_atomic("", down));
+    down.is_additive = false;
+    EXPECT_FALSE(is_atomic("atomic=1", down));
+  }
+  EXPECT_FALSE(is_atomic("atomic=1", four_bits(8192, 1536, 8960)));
+  EXPECT_FALSE(is_atomic("atomic=1", four_bits(1, 28672, 4096)));
 }
 
 TEST(GemmPlanTest, CublasKeepsOtherGpusAndLargePlainProducts) {

@@ -3,42 +3,11 @@
 // From a warp's sums to the output. The sums are transposed (wgmma.cuh): their 16 rows are
 // rows of the weight, and each four sums of a thread belong to one octet of tokens.
 
+#include "backends/cuda/gemm/product.h"
+#include "backends/cuda/gemm/sums.cuh"
 #include "backends/cuda/plans/gemm_plan.h"
-#include "backends/cuda/ptx/hopper.cuh"
-#include "backends/cuda/weights/dense_weight.h"
 
 namespace sailfin::cuda {
-
-enum class OutputKind { kPlain, kSwiGlu, kFloat32 };
-
-struct GemmOutput {
-  void* data;
-  const float* bias;
-  OutputKind kind;
-  int tokens;
-  /// Of the weight, and of the output.
-  int rows;
-  std::int64_t width;
-};
-
-inline GemmOutput describe_output(const DenseWeight& weight, const Matrix& output) {
-  const OutputKind kind = output.type == DType::kFloat32             ? OutputKind::kFloat32
-                          : weight.activation == Activation::kSwiGlu ? OutputKind::kSwiGlu
-                                                                     : OutputKind::kPlain;
-  return {output.data,
-          weight.bias(),
-          kind,
-          static_cast<int>(output.rows),
-          static_cast<int>(weight.rows),
-          output.columns};
-}
-
-__device__ __forceinline__ void add_to(float (&total)[4], const float4& part) {
-  total[0] += part.x;
-  total[1] += part.y;
-  total[2] += part.z;
-  total[3] += part.w;
-}
 
 template <typename T>
 class Epilogue {
@@ -70,19 +39,23 @@ class Epilogue {
       return;
     }
     if (warp_row_ >= end_row_) return;
-    const int token = first_token_ + 8 * octet + lane() / 4;
-    const auto store = [&](int first_column, std::uint32_t pair) {
-      pair = transpose_matrix(pair);
-      const int column = first_column + lane() % 4 * 2;
-      if (token >= output_.tokens || column >= output_.width) return;
-      *reinterpret_cast<std::uint32_t*>(element(token, column)) = pair;
+    const auto store = [](void* target, std::uint32_t pair) {
+      *static_cast<std::uint32_t*>(target) = pair;
     };
     if (output_.kind == OutputKind::kSwiGlu) {
-      store(warp_row_ / 2, gated_pair(four));
+      write(octet, warp_row_ / 2, gated_pair(four), store);
     } else {
-      store(warp_row_, low_pair(four));
-      store(warp_row_ + 8, high_pair(four));
+      write(octet, warp_row_, low_pair(four), store);
+      write(octet, warp_row_ + 8, high_pair(four), store);
     }
+  }
+
+  /// The same for a part of a plain output, which is added to what is there.
+  __device__ __forceinline__ void add_octet(int octet, const float* four, bool has_bias) const {
+    if (warp_row_ >= end_row_) return;
+    const auto add = [](void* target, std::uint32_t pair) { add_pair<T>(target, pair); };
+    write(octet, warp_row_, has_bias ? low_pair(four) : pack<T>(four[0], four[1]), add);
+    write(octet, warp_row_ + 8, has_bias ? high_pair(four) : pack<T>(four[2], four[3]), add);
   }
 
   /// kStagedTokens tokens from octet `octet` on, through `buffer`, in whole lines. The
@@ -124,6 +97,15 @@ class Epilogue {
   static __device__ int warp() { return threadIdx.x % kWarpgroupSize / kWarpSize; }
   __device__ T* element(int token, int column) const {
     return static_cast<T*>(output_.data) + token * output_.width + column;
+  }
+
+  template <typename Write>
+  __device__ __forceinline__ void write(int octet, int first_column, std::uint32_t pair,
+                                        const Write& write_pair) const {
+    pair = transpose_matrix(pair);
+    const int token = first_token_ + 8 * octet + lane() / 4;
+    const int column = first_column + lane() % 4 * 2;
+    if (token < output_.tokens && column < output_.width) write_pair(element(token, column), pair);
   }
 
   __device__ std::uint32_t low_pair(const float* four) const {

@@ -1,0 +1,112 @@
+// Products of FP8 weights and FP8 inputs. The scales of both apply to the sums.
+
+#include "backends/cuda/gemm/hopper_mainloop.cuh"
+
+namespace sailfin::cuda {
+namespace {
+
+/// A strip's scales, box by box. Each lane holds those of one box, so no box waits for a load.
+class ScaleWindow {
+ public:
+  __device__ ScaleWindow(const GemmParams& params, int warp_row, int first_box)
+      : scales_(reinterpret_cast<const float2*>(params.product.weight_scales) +
+                min(warp_row, params.product.output.rows - 1) / kStripRows * params.boxes),
+        last_box_(params.boxes - 1),
+        ahead_(first_box + threadIdx.x % kWarpSize),
+        next_(load()) {}
+
+  __device__ __forceinline__ float2 take() {
+    if (taken_ % kWarpSize == 0) {
+      current_ = next_;
+      ahead_ += kWarpSize;
+      next_ = load();
+    }
+    const int lane = taken_++;
+    return {__shfl_sync(kAllLanes, current_.x, lane), __shfl_sync(kAllLanes, current_.y, lane)};
+  }
+
+ private:
+  __device__ float2 load() const { return scales_[min(ahead_, last_box_)]; }
+
+  const float2* scales_;
+  int last_box_;
+  int ahead_;
+  float2 next_;
+  float2 current_ = {};
+  unsigned taken_ = 0;
+};
+
+/// Keeps the sums in units of the latest box's scales, which it returns. That needs no second set
+/// of sums, and while one warpgroup converts its own, the other has the tensor cores.
+template <int kSums>
+__device__ __forceinline__ float2 multiply_blocks(StageReader& reader, int warp_row,
+                                                  float (&sums)[kSums]) {
+  const BlockSchedule& schedule = reader.schedule;
+  ScaleWindow window(reader.params, warp_row, schedule.first_depth * reader.params.plan.boxes);
+  float2 unit = {};
+  float2 next = window.take();
+  float2 ratio = {};
+  for (int depth = schedule.first_depth; depth < schedule.end_depth; ++depth) {
+    std::uint64_t weight = describe_operand(
+        reader.weight() + reader.strip / 4 * kGroupRows * kBoxRowBytes, kSwizzleAtomBytes);
+    std::uint64_t input = describe_operand(reader.input(), kSwizzleAtomBytes);
+    reader.wait();
+#pragma unroll 1
+    for (int box = schedule.boxes_at(depth); box > 0; --box) {
+      scale_rows(sums, ratio);
+      pin_registers(sums);
+      issue_box<Fp8>(sums, weight, input, true);
+      unit = next;
+      next = window.take();
+      ratio = {__fdividef(unit.x, next.x), __fdividef(unit.y, next.y)};
+      weight = advance_operand(weight, reader.params.weight_box_bytes);
+      input = advance_operand(input, 2 * kSums * kBoxRowBytes);
+      wait_for_products<0>();
+      pin_registers(sums);
+    }
+    reader.release(reader.advance());
+  }
+  return unit;
+}
+
+template <typename T>
+struct Fp8Multiplier {
+  static constexpr Operands kOperands = Operands::kFp8;
+
+  template <int kSums>
+  static __device__ __forceinline__ void multiply(StageReader& reader, int warp_row,
+                                                  int first_token, float (&sums)[kSums]) {
+    const Product& product = reader.params.product;
+    const int lane = threadIdx.x % kWarpSize;
+    const float* token_scales = product.token_scales + first_token;
+    const int tokens = min(product.output.tokens - first_token, 2 * kSums);
+    wait_for_predecessor();
+    if (8 * lane < tokens) prefetch_to_l1(token_scales + 8 * lane);
+
+    clear_sums(sums);
+    float2 rows;
+    if (reader.params.plan.operands == Operands::kFp8Blocks) {
+      rows = multiply_blocks(reader, warp_row, sums);
+    } else {
+      rows = load_row_scales(product.weight_scales, warp_row, product.output.rows);
+      multiply_in_place<Fp8>(reader, sums);
+    }
+    const float2* pairs = reinterpret_cast<const float2*>(token_scales) + lane % 4;
+#pragma unroll
+    for (int i = 0; i < kSums; i += 4) {
+      const float2 pair = 2 * i < tokens - lane % 4 * 2 ? pairs[i] : float2();
+      sums[i] *= rows.x * pair.x;
+      sums[i + 1] *= rows.x * pair.y;
+      sums[i + 2] *= rows.y * pair.x;
+      sums[i + 3] *= rows.y * pair.y;
+    }
+  }
+};
+
+}  // namespace
+
+GemmKernel fp8_kernel(DType type, int tile_tokens) {
+  return find_kernel<Fp8Multiplier, 16, 32, 64, 96, 128, 192, 256>(type, tile_tokens);
+}
+
+}  // namespace sailfin::cuda

@@ -1,0 +1,57 @@
+#include "backends/cuda/gemm/hopper_gemm.h"
+
+#include <algorithm>
+
+#include "backends/cuda/check.h"
+#include "backends/cuda/gemm/tensor_map.h"
+
+namespace sailfin::cuda {
+
+ClusterCounts count_gemm_clusters() {
+  ClusterCounts counts = {};
+  const GemmKernel kernel = dense_kernel(DType::kBFloat16, 128);
+  for (unsigned blocks = 1; blocks < counts.size(); ++blocks) {
+    counts[blocks] = count_resident_clusters(
+        reinterpret_cast<const void*>(kernel),
+        {blocks, gemm_threads(Operands::kDense, 2), kMaxSharedBytes, blocks});
+  }
+  return counts;
+}
+
+void launch_hopper_gemm(const Queue& queue, const GemmPlan& plan, const Product& product,
+                        const SplitScratch& scratch) {
+  const bool is_mixed = plan.operands == Operands::kMixed;
+  const auto find = is_mixed ? mixed_kernel : (is_fp8(plan.operands) ? fp8_kernel : dense_kernel);
+  const GemmKernel kernel = find(product.type, plan.tile_tokens);
+  if (kernel == nullptr) check(cudaErrorInvalidConfiguration, "choosing a tile for a product");
+
+  const int tokens = product.input.rows;
+  const int rows = product.weight.rows;
+  const int columns = product.weight.columns;
+  // Boxes reach as little as they can past the last token. Those of a pair may overlap for that.
+  const int loaded = std::min(tokens, plan.tile_tokens);
+  const int input_rows = plan.pair == 1 ? loaded : round_up(ceil_div(loaded, 2), 8);
+  const GemmParams params = {
+      .weight = is_mixed ? CUtensorMap() : map_boxes(product.weight, plan.tile_rows),
+      .input = map_boxes(product.input, input_rows),
+      .product = product,
+      .plan = plan,
+      .scratch = scratch,
+      .row_tiles = ceil_div(rows, plan.tile_rows * plan.pair),
+      .token_tiles = ceil_div(tokens, plan.tile_tokens),
+      .depth = plan.depth({tokens, rows, columns}),
+      .boxes = ceil_div(columns, plan.box_columns()),
+      .input_rows = input_rows,
+      .second_token = round_up(loaded, 8) - input_rows,
+      .stage_bytes = plan.stage_bytes(),
+      .input_offset = plan.input_offset(),
+      .weight_box_bytes = plan.weight_bytes(plan.tile_rows)};
+  Grid grid;
+  grid.blocks = plan.blocks;
+  grid.threads = gemm_threads(plan.operands, plan.groups() * plan.slices);
+  grid.shared_bytes = plan.shared_bytes();
+  grid.cluster_blocks = plan.cluster_blocks();
+  launch(queue, kernel, grid, params);
+}
+
+}  // namespace sailfin::cuda

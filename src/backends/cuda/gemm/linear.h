@@ -1,0 +1,33 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include "backends/cuda/gemm/cublas.h"
+#include "backends/cuda/gemm/hopper_gemm.h"
+#include "backends/cuda/runtime.h"
+#include "ops/ops.h"
+
+namespace sailfin::cuda {
+
+/// Ops::linear for one stream: it picks a kernel, and gives it the input in the form that it takes.
+class Linear {
+ public:
+  explicit Linear(const Gpu& gpu);
+
+  /// Throws Error unless `scratch` holds the input, and the product before a gate, in 16 bits.
+  void run(const Queue& queue, const LinearArgs& args, std::span<std::byte> scratch);
+
+ private:
+  const std::optional<GemmPlan>& plan_for(const Queue& queue, const GemmShape& shape);
+
+  Cublas cublas_;
+  Buffer mail_;
+  Buffer meetings_;
+  /// By shape and number of multiprocessors. A search takes longer than a small product.
+  std::map<std::pair<GemmShape, int>, std::optional<GemmPlan>> plans_;
+};
+
+}  // namespace sailfin::cuda

@@ -1,0 +1,63 @@
+#pragma once
+
+// For kernels in which one block holds one row.
+
+#include <cuda_fp8.h>
+
+#include "backends/cuda/ptx/element.cuh"
+#include "backends/cuda/rows/rows.h"
+
+namespace sailfin::cuda {
+
+/// Combines values that are not negative. `kUse` tells apart the calls of one kernel.
+template <int kUse, typename CombineLanes>
+__device__ __forceinline__ float combine_block(float value, const CombineLanes& combine_lanes) {
+  __shared__ float warp_results[kWarpSize];
+  const unsigned lane = threadIdx.x % kWarpSize;
+  value = combine_lanes(value);
+  if (lane == 0) warp_results[threadIdx.x / kWarpSize] = value;
+  __syncthreads();
+  return combine_lanes(lane < blockDim.x / kWarpSize ? warp_results[lane] : 0);
+}
+
+__device__ __forceinline__ float sum_block(float value) {
+  return combine_block<0>(value, [](float own) { return sum_lanes(own); });
+}
+
+__device__ __forceinline__ float largest_of(const Floats& values, float earlier) {
+  for (const float value : values.at) earlier = fmaxf(earlier, fabsf(value));
+  return earlier;
+}
+
+/// Rounds the block's row to FP8.
+class RowQuantizer {
+ public:
+  /// For the whole block. `largest` is the greatest magnitude among this thread's values.
+  __device__ RowQuantizer(const Fp8Rows& rows, float largest)
+      : codes_(reinterpret_cast<uint2*>(static_cast<std::byte*>(rows.codes.data) +
+                                        blockIdx.x * rows.codes.columns)) {
+    constexpr float kLargestCode = 448;
+    constexpr float kSmallestRange = 0x1p-60F;
+    float scale = rows.fixed_scale;
+    if (scale == 0) {
+      largest = combine_block<1>(largest, [](float own) { return max_lanes(own); });
+      scale = fmaxf(largest, kSmallestRange) / kLargestCode;
+    }
+    if (threadIdx.x == 0) rows.scales[blockIdx.x] = scale;
+    factor_ = 1 / scale;
+  }
+
+  __device__ __forceinline__ void store(int vector, const Floats& values) const {
+    const auto pair = [&](int i) -> std::uint32_t {
+      return __nv_cvt_float2_to_fp8x2({values.at[i] * factor_, values.at[i + 1] * factor_},
+                                      __NV_SATFINITE, __NV_E4M3);
+    };
+    codes_[vector] = {pair(0) | pair(2) << 16, pair(4) | pair(6) << 16};
+  }
+
+ private:
+  uint2* codes_;
+  float factor_;
+};
+
+}  // namespace sailfin::cuda

@@ -1,0 +1,73 @@
+#include "backends/cuda/weights/packed_weight.h"
+
+#include "backends/cuda/weights/quantized_weight.h"
+#include "core/error.h"
+#include "ops/sampling.h"
+
+namespace sailfin::cuda {
+namespace {
+
+void pack_dense(CudaStream& stream, Uploader& uploader, const WeightSource& source,
+                PackedWeight& weight) {
+  const bool is_gated = weight.is_gated();
+  weight.values = allocate_device(weight.matrix().bytes());
+  const std::int64_t run = is_gated ? kGateRun * source.columns : 1;
+  std::vector<Upload> uploads;
+  std::int64_t first_row = 0;
+  for (const WeightPart& part : source.parts) {
+    const Upload upload = {.source = part.data,
+                           .source_type = part.type,
+                           .count = part.rows * source.columns,
+                           .target = weight.matrix().slice(first_row, 0).data,
+                           .target_type = source.type,
+                           .run = run,
+                           .pitch = is_gated ? 2 * run : run};
+    if (part.data != nullptr) {
+      uploads.push_back(upload);
+    } else {
+      launch_random_fill(stream.handle(), upload, source.random_bound,
+                         random_bits(source.random_seed, first_row));
+    }
+    first_row += is_gated ? kGateRun : part.rows;
+  }
+  // Products read weights before they wait for the kernel before them.
+  if (uploads.size() < source.parts.size()) stream.synchronize();
+  uploader.upload(uploads, stream);
+}
+
+void pack_bias(CudaStream& stream, const std::vector<float>& source, PackedWeight& weight) {
+  std::vector<float> bias(source.size());
+  for (std::int64_t row = 0; row < weight.rows; ++row) {
+    bias[row] = source[source_row(row, weight.rows, weight.is_gated())];
+  }
+  weight.biases = allocate_device(bias.size() * sizeof(float));
+  stream.copy(weight.biases.get(), bias.data(), bias.size() * sizeof(float));
+  stream.synchronize();
+}
+
+}  // namespace
+
+void check_width(std::int64_t width) {
+  constexpr int kVector = 8;
+  if (width % kVector == 0) return;
+  fail(
+      "a layer of the model is {} wide, and the GPU kernels need a multiple of {}; use --device "
+      "cpu",
+      width, kVector);
+}
+
+std::unique_ptr<Weight> pack_weight(const Gpu& gpu, CudaStream& stream, Uploader& uploader,
+                                    const WeightSource& source) {
+  auto weight = std::make_unique<PackedWeight>(source);
+  check_width(weight->columns);
+  if (weight->is_gated()) check_width(weight->outputs());
+  if (source.quantized) {
+    pack_quantized(gpu, stream, uploader, source, *weight);
+  } else {
+    pack_dense(stream, uploader, source, *weight);
+  }
+  if (!source.bias.empty()) pack_bias(stream, source.bias, *weight);
+  return weight;
+}
+
+}  // namespace sailfin::cuda

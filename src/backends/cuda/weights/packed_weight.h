@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "backends/cuda/plans/gemm_plan.h"
+#include "backends/cuda/runtime.h"
+#include "backends/cuda/weights/uploader.h"
+#include "core/matrix.h"
+#include "ops/weights.h"
+
+namespace sailfin::cuda {
+
+/// Gate and up alternate in runs of this many rows. A tensor-core fragment holds rows r and r + 8
+/// in one thread, so the activation needs no exchange between threads.
+inline constexpr int kGateRun = 8;
+
+/// The row of the source that is packed as `row` of `rows`.
+constexpr std::int64_t source_row(std::int64_t row, std::int64_t rows, bool is_gated) {
+  const std::int64_t run = row / kGateRun;
+  return is_gated ? run % 2 * (rows / 2) + run / 2 * kGateRun + row % kGateRun : row;
+}
+
+template <typename T>
+T* view_of(const Buffer& buffer) {
+  return reinterpret_cast<T*>(buffer.get());
+}
+
+/// All that follows the order of the rows is in the packed order.
+class PackedWeight final : public Weight {
+ public:
+  using Weight::Weight;
+
+  /// Unless the operands are mixed. It is row-major, so our kernels and cuBLASLt share one copy.
+  Matrix matrix() const {
+    return {values.get(), is_fp8(operands) ? DType::kFloat8 : type, rows, columns};
+  }
+  /// Or null.
+  const float* bias() const { return view_of<float>(biases); }
+  bool is_gated() const { return activation != Activation::kNone; }
+
+  Operands operands = Operands::kDense;
+  Buffer values;
+  Buffer biases;
+  /// Floats that the sums of a quantized weight are multiplied by: one for each row of whole
+  /// strips, or for kFp8Blocks [strip][block of columns][half of the strip].
+  Buffer scales;
+  /// For FP8: that of every token, or zero if each finds its own.
+  float input_scale = 0;
+  // For mixed operands.
+  MixedLayout layout;
+  /// As QuantizedWeight::permutation, or null.
+  Buffer permutation;
+};
+
+/// Throws Error unless rows of `width` values are whole 16-byte vectors.
+void check_width(std::int64_t width);
+
+std::unique_ptr<Weight> pack_weight(const Gpu& gpu, CudaStream& stream, Uploader& uploader,
+                                    const WeightSource& source);
+
+/// Fills the place of `upload` with values uniform in +-bound.
+void launch_random_fill(cudaStream_t stream, const Upload& upload, float bound, std::uint64_t seed);
+
+}  // namespace sailfin::cuda

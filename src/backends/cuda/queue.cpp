@@ -56,7 +56,7 @@ void launch_untyped(const Queue& queue, const void* kernel, const Grid& grid, co
   attributes[1].id = cudaLaunchAttributeClusterDimension;
   attributes[1].val.clusterDim = {grid.cluster_blocks, 1, 1};
   const unsigned hopper_attributes = grid.cluster_blocks > 1 ? 2 : 1;
-  const cudaLaunchConfig_t config = {.gridDim = grid.blocks,
+  const cudaLaunchConfig_t config = {.gridDim = dim3(grid.blocks, grid.layers),
                                      .blockDim = grid.threads,
                                      .dynamicSmemBytes = grid.shared_bytes,
                                      .stream = queue.stream,

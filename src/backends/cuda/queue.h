@@ -20,6 +20,8 @@ struct Grid {
   unsigned threads = 0;
   unsigned shared_bytes = 0;
   unsigned cluster_blocks = 1;
+  /// Of `blocks` each, along y.
+  unsigned layers = 1;
 };
 
 /// On Hopper the kernel may start before its predecessor ends. So every kernel must call

@@ -31,7 +31,7 @@ void launch_hopper_gemm(const Queue& queue, const GemmPlan& plan, const Product&
   // Boxes reach as little as they can past the last token. Those of a pair may overlap for that.
   const int loaded = std::min(tokens, plan.tile_tokens);
   const int input_rows = plan.pair == 1 ? loaded : round_up(ceil_div(loaded, 2), 8);
-  const GemmParams params = {
+  GemmParams params = {
       .weight = is_mixed ? CUtensorMap() : map_boxes(product.weight, plan.tile_rows),
       .input = map_boxes(product.input, input_rows),
       .product = product,
@@ -39,15 +39,19 @@ void launch_hopper_gemm(const Queue& queue, const GemmPlan& plan, const Product&
       .scratch = scratch,
       .row_tiles = ceil_div(rows, plan.tile_rows * plan.pair),
       .token_tiles = ceil_div(tokens, plan.tile_tokens),
-      .depth = plan.depth({tokens, rows, columns}),
       .boxes = ceil_div(columns, plan.box_columns()),
       .input_rows = input_rows,
       .second_token = round_up(loaded, 8) - input_rows,
       .stage_bytes = plan.stage_bytes(),
       .input_offset = plan.input_offset(),
-      .weight_box_bytes = plan.weight_bytes(plan.tile_rows)};
+      .weight_box_bytes = plan.weight_bytes(plan.tile_rows),
+      .inbox_offset = plan.has_own_inbox() ? plan.ring_bytes() + plan.trailer_bytes() : 0};
+  for (int index = 0; index <= plan.split; ++index) {
+    params.depths.at(index) = plan.depth({tokens, rows, columns}) * index / plan.split;
+  }
   Grid grid;
-  grid.blocks = plan.blocks;
+  grid.blocks = plan.team_blocks();
+  grid.layers = plan.blocks / plan.team_blocks();
   grid.threads = gemm_threads(plan.operands, plan.groups() * plan.slices);
   grid.shared_bytes = plan.shared_bytes();
   grid.cluster_blocks = plan.cluster_blocks();

@@ -26,11 +26,12 @@ struct GemmParams {
   Product product;
   GemmPlan plan;
   SplitScratch scratch;
-  /// In tiles of a pair, in token tiles, in stages and in boxes.
+  /// In tiles of a pair, in token tiles and in boxes.
   int row_tiles;
   int token_tiles;
-  int depth;
   int boxes;
+  /// The stage at which each block of a split starts, and the end of the last.
+  std::array<int, kMaxSplit + 1> depths;
   /// The rows of a box of the input, and the token at which the second block of a pair loads.
   int input_rows;
   int second_token;
@@ -38,6 +39,8 @@ struct GemmParams {
   int stage_bytes;
   int input_offset;
   int weight_box_bytes;
+  /// From the start of the ring, which is the inbox if this is zero.
+  int inbox_offset;
 };
 
 using GemmKernel = void (*)(GemmParams);

@@ -62,12 +62,12 @@ __device__ __forceinline__ void compute_tiles(const BlockSchedule& schedule,
 
     if (kIsMixed && plan.slices > 1) {
       Slices{plan.slices, plan.groups() * kWarpgroupSize, kSliceBarrier}.add_up(sums, memory.ring);
-      if (reader.slice > 0) return stand_by_split(plan);
+      if (reader.slice > 0) return wait_for_inboxes(params);
     }
     if (kIsMixed && plan.meeting == Meeting::kAtomic) {
       add_to_cleared_tile(plan, schedule, epilogue, sums);
     } else if (plan.split > 1) {
-      SplitSum<T, kTokens>(params, schedule, epilogue, memory.ring).finish(sums);
+      SplitSum<T, kTokens>(memory, schedule, epilogue).finish(sums);
     } else {
       store_tile(memory, epilogue, reader.strip / 4, turn, sums);
     }
@@ -91,11 +91,13 @@ __global__ void __launch_bounds__(gemm_threads(Multiplier::kOperands,
   if (static_cast<int>(threadIdx.x) < plan.stages) {
     init_barrier(memory.full(threadIdx.x), 2);
     init_barrier(memory.empty(threadIdx.x), compute_warps * plan.pair);
+    if (threadIdx.x == 0) init_barrier(memory.inbox_full(), 1);
     publish_barriers();
   }
   const BlockSchedule schedule(params);
   __syncthreads();
   if (plan.pair > 1) sync_cluster_relaxed();
+  if (params.inbox_offset > 0) arrive_at_cluster_barrier();
 
   // A block must outlive its partner's arrivals at its barriers.
   const auto outlive_partner = [&] {
@@ -117,7 +119,7 @@ __global__ void __launch_bounds__(gemm_threads(Multiplier::kOperands,
       clear_tile(params, schedule);
     }
     __syncwarp();
-    stand_by_split(plan);
+    wait_for_inboxes(params);
     outlive_partner();
   }
 }

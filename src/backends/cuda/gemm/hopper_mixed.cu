@@ -7,6 +7,9 @@
 namespace sailfin::cuda {
 namespace {
 
+template <int kTokens>
+constexpr bool kIsCrowded = most_warpgroups(Operands::kMixed, kTokens) == 4;
+
 template <typename T, int kSums, typename Unpacker>
 __device__ __forceinline__ void multiply_unpacked(StageReader& reader, Unpacker unpacker,
                                                   float (&sums)[kSums]) {
@@ -15,7 +18,7 @@ __device__ __forceinline__ void multiply_unpacked(StageReader& reader, Unpacker 
   // Short products need long batches to hide their latency, and long ones need the registers.
   constexpr int kBatchSteps = kTokens <= 32 ? 4 : 2;
   // Four warpgroups hide each other's pauses, and lack the registers to run on across boxes.
-  constexpr bool kDrains = most_warpgroups(Operands::kMixed, kTokens) == 4;
+  constexpr bool kDrains = kIsCrowded<kTokens>;
   const GemmParams& params = reader.params;
   const BlockSchedule& schedule = reader.schedule;
   std::uint32_t fragments[2][kBatchSteps][4];
@@ -81,8 +84,9 @@ struct MixedMultiplier {
     const Product& product = reader.params.product;
     const float2 scales = load_row_scales(product.weight_scales, warp_row, product.output.rows);
     clear_sums(sums);
-    with_unpacker<T>(product.layout,
-                     [&](const auto& unpacker) { multiply_unpacked<T>(reader, unpacker, sums); });
+    with_unpacker<T, !kIsCrowded<2 * kSums>>(product.layout, [&](const auto& unpacker) {
+      multiply_unpacked<T>(reader, unpacker, sums);
+    });
     scale_rows(sums, scales);
   }
 };

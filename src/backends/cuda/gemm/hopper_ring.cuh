@@ -14,6 +14,7 @@ struct GemmMemory {
   __device__ SharedAddress input(int stage) const { return weight(stage) + params.input_offset; }
   __device__ SharedAddress full(int stage) const { return trailer + stage * kBarrierSize; }
   __device__ SharedAddress empty(int stage) const { return full(kMaxStages + stage); }
+  __device__ SharedAddress inbox_full() const { return full(2 * kMaxStages); }
   __device__ SharedAddress staging(int group, int turn) const {
     return trailer + kBarrierBytes + (2 * group + turn) * kStagedTokens * kStagedRowBytes;
   }
@@ -89,7 +90,6 @@ __device__ __forceinline__ void load_inputs(const BlockSchedule& schedule,
                      (schedule.end_depth - schedule.first_depth);
   int until_release = max(stages - plan.lead, 0);
   prefetch_tensor_map(params.input);
-  if (plan.lead >= 1000) release_successor();
   wait_for_predecessor();
   for_empty_stages(schedule, memory, [&](TileCorner corner, int first, int boxes, int stage) {
     if (until_release-- == 0) release_successor();

@@ -9,21 +9,22 @@ struct TileCorner {
   int token;
 };
 
-/// Which tiles and columns a block takes.
+/// Which tiles and columns a block takes. A layer of the grid is a team.
 class BlockSchedule {
  public:
   __device__ explicit BlockSchedule(const GemmParams& params) : params_(params) {
     const GemmPlan& plan = params.plan;
-    const int team_blocks = plan.team_blocks();
-    const int rank = blockIdx.x % team_blocks;
-    pair_index = rank & (plan.pair - 1);
-    split_index = rank >> (plan.pair - 1);
-    first_tile = blockIdx.x / team_blocks;
-    tile_step = gridDim.x / team_blocks;
+    pair_index = blockIdx.x & (plan.pair - 1);
+    split_index = blockIdx.x >> (plan.pair - 1);
+    first_tile = blockIdx.y;
+    tile_step = gridDim.y;
     end_tile = params.row_tiles * params.token_tiles;
-    first_depth = params.depth * split_index / plan.split;
-    end_depth = params.depth * (split_index + 1) / plan.split;
+    first_depth = params.depths[split_index];
+    end_depth = params.depths[split_index + 1];
   }
+
+  /// The first block of this one's split, in the whole grid.
+  __device__ std::int64_t first_of_split() const { return blockIdx.y * gridDim.x + pair_index; }
 
   /// Within the block's cluster.
   __device__ int rank_of(int split, int pair) const {

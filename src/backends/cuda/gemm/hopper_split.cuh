@@ -1,8 +1,7 @@
 #pragma once
 
 #include "backends/cuda/gemm/epilogue.cuh"
-#include "backends/cuda/gemm/hopper_schedule.cuh"
-#include "backends/cuda/ptx/dependent_launch.cuh"
+#include "backends/cuda/gemm/hopper_ring.cuh"
 
 namespace sailfin::cuda {
 
@@ -11,19 +10,19 @@ inline constexpr int kSplitBarrier = 1;
 inline constexpr int kSliceBarrier = 2;
 inline constexpr int kFirstGroupBarrier = 3;
 
-/// For warps that have no sums: the two barriers of SplitSum count every thread of the cluster.
-__device__ __forceinline__ void stand_by_split(const GemmPlan& plan) {
-  if (plan.cluster_blocks() == plan.pair) return;
-  sync_cluster_relaxed();
-  sync_cluster_relaxed();
+/// Waits until the inboxes of a cluster are free. All its threads must call it, those without sums
+/// too. Blocks whose inbox is not their ring arrived when they started.
+__device__ __forceinline__ void wait_for_inboxes(const GemmParams& params) {
+  if (!params.plan.splits_in_cluster()) return;
+  if (params.inbox_offset == 0) arrive_at_cluster_barrier();
+  wait_at_cluster_barrier();
 }
 
 /// Waits for the other blocks of the split. That cannot deadlock: a team's blocks start one after
 /// the other, and later kernels only once all have.
 __device__ __forceinline__ void meet_split(const GemmParams& params,
                                            const BlockSchedule& schedule) {
-  const std::int64_t first_block = blockIdx.x - schedule.split_index * params.plan.pair;
-  meet(params.scratch.arrivals + first_block * kMeetingStride, schedule.split_index,
+  meet(params.scratch.arrivals + schedule.first_of_split() * kMeetingStride, schedule.split_index,
        params.plan.split);
 }
 
@@ -59,19 +58,20 @@ __device__ __forceinline__ void add_to_cleared_tile(const GemmPlan& plan,
 }
 
 /// Adds up a tile whose columns were split, in a fixed order. Block s of the split stores octets s,
-/// s + split, and so on. Their parts arrive in its ring, each thread's at a place of its own.
+/// s + split, and so on. Their parts arrive in its inbox, each thread's at a place of its own.
 template <typename T, int kTokens>
 class SplitSum {
  public:
   using Sums = float[kTokens / 2];
 
-  __device__ SplitSum(const GemmParams& params, const BlockSchedule& schedule,
-                      const Epilogue<T>& epilogue, SharedAddress ring)
-      : params_(params),
-        plan_(params.plan),
+  __device__ SplitSum(const GemmMemory& memory, const BlockSchedule& schedule,
+                      const Epilogue<T>& epilogue)
+      : params_(memory.params),
+        plan_(params_.plan),
         schedule_(schedule),
         epilogue_(epilogue),
-        inbox_(ring + threadIdx.x * sizeof(float4)) {}
+        inbox_(memory.ring + params_.inbox_offset + threadIdx.x * sizeof(float4)),
+        inbox_full_(memory.inbox_full()) {}
 
   __device__ __forceinline__ void finish(const Sums& sums) const {
     if (plan_.meeting == Meeting::kInMemory) {
@@ -90,19 +90,22 @@ class SplitSum {
 
  private:
   __device__ __forceinline__ void exchange_in_cluster(const Sums& sums) const {
-    sync_cluster_relaxed();
+    wait_for_inboxes(params_);
     deal(sums, [&](int owner, int offset, const float* four) {
-      store_in_cluster(in_block(inbox_ + offset, schedule_.rank_of(owner, schedule_.pair_index)),
-                       four);
+      const int rank = schedule_.rank_of(owner, schedule_.pair_index);
+      send_in_cluster(in_block(inbox_ + offset, rank), four, in_block(inbox_full_, rank));
     });
-    sync_cluster();
+    int bytes = 0;
+    for_own_octets([&](int, int) { bytes += plan_.split * plan_.octet_bytes(); });
+    if (threadIdx.x == 0) arrive_and_expect(inbox_full_, bytes);
+    wait_for_phase(inbox_full_, 0);
   }
 
   __device__ __forceinline__ void exchange_through_memory(const Sums& sums) const {
     const int own = schedule_.split_index;
-    const std::int64_t first_block = blockIdx.x - own * plan_.pair;
     const auto mailbox = [&](std::int64_t owner) {
-      return params_.scratch.mail + (first_block + owner * plan_.pair) * plan_.inbox_bytes() +
+      return params_.scratch.mail +
+             (schedule_.first_of_split() + owner * plan_.pair) * plan_.inbox_bytes() +
              threadIdx.x * sizeof(float4);
     };
     sync_warpgroups();
@@ -162,6 +165,7 @@ class SplitSum {
   const BlockSchedule& schedule_;
   const Epilogue<T>& epilogue_;
   SharedAddress inbox_;
+  SharedAddress inbox_full_;
 };
 
 }  // namespace sailfin::cuda

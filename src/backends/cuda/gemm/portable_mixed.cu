@@ -54,7 +54,7 @@ class BlockProduct {
     copy_weights(0);
     wait_for_predecessor();
     copy_inputs(0);
-    with_unpacker<T>(layout_, [&](const auto& unpacker) {
+    with_unpacker<T, false>(layout_, [&](const auto& unpacker) {
 #pragma unroll 1
       for (int chunk = 0; chunk < layout_.chunks; chunk += Tile::kSlices) {
         wait_for_copies<0>();

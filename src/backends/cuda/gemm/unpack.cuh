@@ -2,9 +2,9 @@
 
 // From the records of MixedLayout to tensor-core fragments, without conversion instructions.
 //
-// An integer becomes the low bits of a float whose last place is worth 1, and the zero point takes
-// that float's own value away again. A small float's bits move into a 16-bit one's, and the scale
-// makes up for the difference of their exponent biases. Only the scaling rounds.
+// A code's bits, in the right place, already are a tiny 16-bit float: an integer of up to 8 bits
+// is a subnormal one, and a small float differs only in its exponent's bias. The stored scale makes
+// up for that, and only the scaling rounds.
 
 #include <cstdint>
 #include <type_traits>
@@ -15,58 +15,75 @@
 
 namespace sailfin::cuda {
 
-/// What a stored scale was multiplied by.
+/// Codes of the rows r + 8 of a strip are used where they lie, this many bits up.
+constexpr int high_row_shift(Coding coding) { return coding == Coding::kInt4 ? 4 : 0; }
+
+/// What a stored scale, at most 1 before, was multiplied by.
 template <typename T>
-constexpr float scale_factor(Coding coding) {
+constexpr float stored_scale_factor(Coding coding) {
   if (coding == Coding::kE4M3) return kIsHalf<T> ? 0x1p8F : 0x1p120F;
   if (coding == Coding::kE2M1) return kIsHalf<T> ? 0x1p14F : 0x1p126F;
-  return 1;
+  return kIsHalf<T> ? 0x1p15F : 0x1p127F;
 }
 
-/// What was added to a stored zero point.
+/// What the sums lack after that, because no 16-bit scale can make up for all of a subnormal.
 template <typename T>
-constexpr float zero_point_offset(Coding coding) {
-  if (kIsHalf<T>) return 1024;
-  return coding == Coding::kInt4 ? 128 : -128;
+constexpr float sums_factor(Coding coding) {
+  if (!is_integer(coding)) return 1;
+  return kIsHalf<T> ? 0x1p9F : 0x1p6F;
 }
 
-/// Reads one lane's share of a record in shared memory. With kHasLongRuns, runs have at least four
-/// steps, which spares three loads of four.
-template <typename T, Coding kCoding, bool kHasLongRuns = false>
+constexpr std::uint32_t stored_zero_points(Coding coding, unsigned low, unsigned high) {
+  return low | high << (16 + high_row_shift(coding));
+}
+
+/// What an Unpacker may count on.
+enum class Runs : std::uint8_t {
+  kAny,
+  /// Of at least four steps, which spares three loads of four.
+  kLong,
+  /// And without zero points. The usual one is a power of two, so its product with the scale is
+  /// exact, and one instruction does.
+  kLongAndSymmetric,
+};
+
+/// Reads one lane's share of a record in shared memory.
+template <typename T, Coding kCoding, Runs kRuns = Runs::kAny>
 class Unpacker {
  public:
   /// For steps 0 to kChunkSteps - 1 in turn, in an unrolled loop.
   __device__ __forceinline__ void unpack(const MixedLayout& layout, SharedAddress record, int step,
                                          std::uint32_t (&fragment)[4]) {
-    if (step % kVectorSteps == 0) load_codes(record, step / kVectorSteps);
-    if (!kHasLongRuns || step % 4 == 0) load_scales(layout, record, step);
+    if (step % kFields == 0) load_codes(record, step / kFields);
+    if (kRuns == Runs::kAny || step % 4 == 0) load_scales(layout, record, step);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const int pair = step % kVectorSteps * 4 + i;
-      const auto own_half = [&](std::uint32_t both) {
-        return i % 2 == 0 ? both_low(both) : both_high(both);
+      const int pair = step % kFields * 4 + i;
+      const auto own = [&](const Pair& rows) {
+        return i % 2 == 0 ? Pair{rows.x, rows.x} : Pair{rows.y, rows.y};
       };
-      const Pair values = widen(codes_[pair / kFields], pair % kFields, own_half(zero_points_));
-      const Pair scaled = __hmul2(values, own_half(scales_));
-      fragment[i] = reinterpret_cast<const std::uint32_t&>(scaled);
+      Pair values = as_pair(extract(codes_[pair / kFields], pair % kFields));
+      if constexpr (kRuns == Runs::kLongAndSymmetric) {
+        values = __hfma2(values, own(scales_), own(offsets_));
+      } else {
+        if (is_integer(kCoding)) values = __hsub2(values, own(offsets_));
+        values = __hmul2(values, own(scales_));
+      }
+      fragment[i] = reinterpret_cast<const std::uint32_t&>(values);
     }
   }
 
  private:
   using Pair = std::conditional_t<kIsHalf<T>, __half2, __nv_bfloat162>;
   static constexpr int kBits = bits_of(kCoding);
+  /// In half a word. A 16-byte vector holds as many steps.
   static constexpr int kFields = 16 / kBits;
-  /// The steps whose codes make up a 16-byte vector.
-  static constexpr int kVectorSteps = kFields;
   static constexpr std::uint32_t kBothHalves = 0x1'0001;
-  /// 1024 in float16, and 128 in bfloat16.
-  static constexpr std::uint32_t kIntegerBase = (kIsHalf<T> ? 0x6400 : 0x4300) * kBothHalves;
+  static constexpr std::uint32_t kSigns = 0x8000 * kBothHalves;
+  static constexpr std::uint32_t kUsualZeroPoints =
+      stored_zero_points(kCoding, default_zero_point(kCoding), default_zero_point(kCoding));
 
   static __device__ Pair as_pair(std::uint32_t bits) { return reinterpret_cast<const Pair&>(bits); }
-  static __device__ Pair both_low(std::uint32_t bits) { return {as_pair(bits).x, as_pair(bits).x}; }
-  static __device__ Pair both_high(std::uint32_t bits) {
-    return {as_pair(bits).y, as_pair(bits).y};
-  }
 
   __device__ __forceinline__ void load_codes(SharedAddress record, int index) {
     const uint4 vector = load_shared(record + (index * kWarpSize + threadIdx.x % kWarpSize) * 16);
@@ -79,47 +96,47 @@ class Unpacker {
   __device__ __forceinline__ void load_scales(const MixedLayout& layout, SharedAddress record,
                                               int step) {
     const SharedAddress own = record + (threadIdx.x % kWarpSize & ~3) + layout.step_offsets[step];
-    scales_ = load_shared_word(own);
-    if (is_integer(kCoding) && layout.has_zero_points) {
-      zero_points_ = load_shared_word(own + kScalesBytes);
+    scales_ = as_pair(load_shared_word(own));
+    if constexpr (kRuns == Runs::kLongAndSymmetric) {
+      offsets_ = __hmul2(scales_, as_pair(kUsualZeroPoints | kSigns));
+    } else if (is_integer(kCoding) && layout.has_zero_points) {
+      offsets_ = as_pair(load_shared_word(own + kScalesBytes));
     }
   }
 
-  static __device__ __forceinline__ Pair widen(std::uint32_t word, int field, Pair zero_points) {
-    if constexpr (!is_integer(kCoding)) {
+  static __device__ __forceinline__ std::uint32_t extract(std::uint32_t word, int field) {
+    if constexpr (kCoding == Coding::kInt4) {
+      return word >> field / 2 * 8 & (0xF << field % 2 * 4) * kBothHalves;
+    } else if constexpr (kCoding == Coding::kInt8) {
+      return __byte_perm(word, 0, field == 0 ? 0x4240 : 0x4341);
+    } else {
       constexpr int kShift = (kIsHalf<T> ? 5 : 8) - (kCoding == Coding::kE4M3 ? 4 : 2);
       constexpr std::uint32_t kMagnitude = ((0x8000 - (0x1'0000 >> kBits)) >> kShift) * kBothHalves;
       const std::uint32_t top = word << (16 - kBits * (field + 1));
-      return as_pair(mask_and_set(top >> kShift, kMagnitude, top & 0x8000 * kBothHalves));
-    } else if constexpr (kBits == 4 || kIsHalf<T>) {
-      constexpr std::uint32_t kMask = ((1 << kBits) - 1) * kBothHalves;
-      return __hsub2(as_pair(mask_and_set(word >> kBits * field, kMask, kIntegerBase)),
-                     zero_points);
-    } else {
-      // bfloat16 has room for 7 bits. The eighth, inverted, turns a base of 128 into 256.
-      const std::uint32_t codes = word >> kBits * field;
-      const Pair rest = as_pair(mask_and_set(codes, 0x7F * kBothHalves, kIntegerBase));
-      const Pair base = as_pair(mask_and_set(~codes, 0x80 * kBothHalves, kIntegerBase));
-      return __hsub2(__hsub2(rest, base), zero_points);
+      return mask_and_set(top >> kShift, kMagnitude, top & kSigns);
     }
   }
 
-  static constexpr float kUsualZeroPoint =
-      default_zero_point(kCoding) + zero_point_offset<T>(kCoding);
-
   std::uint32_t codes_[4] = {};
-  std::uint32_t scales_ = 0;
-  std::uint32_t zero_points_ = pack<T>(kUsualZeroPoint, kUsualZeroPoint);
+  Pair scales_ = as_pair(0);
+  /// The zero points, or what they take away after scaling.
+  Pair offsets_ = as_pair(kUsualZeroPoints);
 };
 
 /// Calls `function` with the unpacker for `layout`. One kernel so serves all codings, and they
-/// share its epilogue, which is most of its code.
-template <typename T, typename Function>
+/// share its epilogue, which is most of its code. Wide tiles have time to spare, and no registers
+/// for another loop.
+template <typename T, bool kIsWide, typename Function>
 __device__ __forceinline__ void with_unpacker(const MixedLayout& layout, const Function& function) {
-  if (layout.coding == Coding::kInt4 && layout.run_shift >= 2) {
-    function(Unpacker<T, Coding::kInt4, true>());
-  } else if (layout.coding == Coding::kInt4) {
-    function(Unpacker<T, Coding::kInt4>());
+  if (layout.coding == Coding::kInt4) {
+    const bool is_long = layout.run_shift >= 2;
+    if (is_long && !layout.has_zero_points) {
+      function(Unpacker<T, Coding::kInt4, Runs::kLongAndSymmetric>());
+    } else if (is_long && !kIsWide) {
+      function(Unpacker<T, Coding::kInt4, Runs::kLong>());
+    } else {
+      function(Unpacker<T, Coding::kInt4>());
+    }
   } else if (layout.coding == Coding::kInt8) {
     function(Unpacker<T, Coding::kInt8>());
   } else if (layout.coding == Coding::kE4M3) {

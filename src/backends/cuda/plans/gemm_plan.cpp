@@ -29,7 +29,9 @@ int even_tile_tokens(const GemmShape& shape, int widest) {
 
 /// Fills in the grid. Returns false if the launch cannot run.
 bool complete(const Gpu& gpu, const GemmShape& shape, GemmPlan& plan) {
-  if (plan.cluster_blocks() > kMaxClusterBlocks || plan.split > plan.depth(shape)) return false;
+  if (plan.cluster_blocks() > kMaxClusterBlocks ||
+      plan.split > std::min(plan.depth(shape), kMaxSplit))
+    return false;
   if (plan.groups() * plan.slices > most_warpgroups(plan.operands, plan.tile_tokens)) return false;
   const int clusters =
       gpu.resident_clusters(plan.cluster_blocks()) * plan.cluster_blocks() / plan.team_blocks();
@@ -87,7 +89,6 @@ class Search {
     return forced > 0 ? std::vector{forced} : all;
   }
 
-  /// With its ring.
   GemmPlan tile(int rows, int tokens, int slices) const {
     GemmPlan plan = {.tile_rows = rows,
                      .tile_tokens = tokens,
@@ -97,7 +98,6 @@ class Search {
                      .boxes = slices};
     if (plan.stage_bytes() < kSmallestStageBytes) plan.boxes *= 2;
     if (forced_boxes_ > 0) plan.boxes = forced_boxes_;
-    plan.stages = std::min((room_ - plan.trailer_bytes()) / plan.stage_bytes(), kMaxStages);
     return plan;
   }
 
@@ -109,6 +109,8 @@ class Search {
           plan.split = split;
           plan.pair = pair;
           plan.meeting = meeting;
+          plan.stages = 0;
+          plan.stages = std::min((room_ - plan.shared_bytes()) / plan.stage_bytes(), kMaxStages);
           if (!complete(gpu_, shape_, plan)) continue;
           const double cost = gemm_cost(shape_, plan);
           if (cost >= least_) continue;

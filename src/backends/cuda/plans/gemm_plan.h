@@ -19,6 +19,7 @@ inline constexpr int kSwizzleAtomBytes = 1024;
 inline constexpr int kWarpRows = kStripRows;
 inline constexpr int kGroupRows = 64;
 inline constexpr int kMaxStages = 32;
+inline constexpr int kMaxSplit = 8;
 /// What a block may have on Hopper.
 inline constexpr int kMaxSharedBytes = 227 * 1024;
 
@@ -26,7 +27,8 @@ inline constexpr int kMaxSharedBytes = 227 * 1024;
 inline constexpr int kStagedTokens = 32;
 inline constexpr int kStagedRowBytes = kGroupRows * 2 + 16;
 SAILFIN_HOST_DEVICE constexpr bool is_staged(int tile_tokens) { return tile_tokens >= 64; }
-inline constexpr int kBarrierBytes = 2 * kMaxStages * 8;
+/// Two for each stage, and one for a split.
+inline constexpr int kBarrierBytes = 2 * (kMaxStages + 1) * 8;
 
 /// What a product multiplies.
 enum class Operands : std::uint8_t {
@@ -138,11 +140,19 @@ struct GemmPlan {
                                 ? 2 * groups() * kStagedTokens * kStagedRowBytes
                                 : weight_bytes(groups() * kGroupRows - tile_rows));
   }
-  constexpr int shared_bytes() const { return ring_bytes() + trailer_bytes(); }
   /// A tile's sums for eight tokens.
   constexpr int octet_bytes() const { return groups() * kGroupRows * 8 * 4; }
-  /// What the blocks of a split send to one of them, which its ring must hold.
+  /// What the blocks of a split send to one of them.
   constexpr int inbox_bytes() const { return round_up(tile_tokens / 8, split) * octet_bytes(); }
+  constexpr bool splits_in_cluster() const { return split > 1 && meeting == Meeting::kInCluster; }
+  /// A small inbox follows the trailer. Any other is the ring, so senders must wait until it is
+  /// free.
+  constexpr bool has_own_inbox() const {
+    return splits_in_cluster() && pair == 1 && inbox_bytes() <= 32 * 1024;
+  }
+  constexpr int shared_bytes() const {
+    return ring_bytes() + trailer_bytes() + (has_own_inbox() ? inbox_bytes() : 0);
+  }
 };
 
 /// The launch that should be fastest, or none if cuBLASLt should be.

@@ -78,14 +78,18 @@ __device__ __forceinline__ void arrive_named(int barrier, int threads) {
   asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
-/// For all threads of the cluster, with the ordering of memory that a barrier gives.
-__device__ __forceinline__ void sync_cluster() {
-  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+// The halves of a barrier for all threads of the cluster. It does not order memory.
+__device__ __forceinline__ void arrive_at_cluster_barrier() {
+  asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
 }
 
-/// The same, but cheaper, because it does not wait for earlier writes.
+__device__ __forceinline__ void wait_at_cluster_barrier() {
+  asm volatile("barrier.cluster.wait;" ::: "memory");
+}
+
 __device__ __forceinline__ void sync_cluster_relaxed() {
-  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+  arrive_at_cluster_barrier();
+  wait_at_cluster_barrier();
 }
 
 /// The same place in the shared memory of the cluster's block `rank`.
@@ -94,10 +98,14 @@ __device__ __forceinline__ SharedAddress in_block(SharedAddress address, int ran
   return address;
 }
 
-__device__ __forceinline__ void store_in_cluster(SharedAddress target, const float* four) {
-  asm volatile("st.shared::cluster.v4.f32 [%0], {%1, %2, %3, %4};" ::"r"(target), "f"(four[0]),
-               "f"(four[1]), "f"(four[2]), "f"(four[3])
-               : "memory");
+/// Counts as 16 bytes of a bulk copy at `barrier`, which is in the same block as `target`.
+__device__ __forceinline__ void send_in_cluster(SharedAddress target, const float* four,
+                                                SharedAddress barrier) {
+  asm volatile(
+      "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, "
+      "[%5];" ::"r"(target),
+      "f"(four[0]), "f"(four[1]), "f"(four[2]), "f"(four[3]), "r"(barrier)
+      : "memory");
 }
 
 /// Adds a pair of 16-bit values to one in global memory, without waiting for the result.

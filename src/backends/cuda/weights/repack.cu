@@ -70,6 +70,7 @@ __device__ float power_above(float value) {
 }
 
 /// A row's only scale stays in float32. Several are brought near 1, where 16 bits hold them best.
+template <typename T>
 __global__ void find_row_scales(const RepackParams params) {
   const RawWeight& raw = params.raw;
   if (warp_in_grid() >= params.layout.strips * kStripRows) return;
@@ -80,7 +81,8 @@ __global__ void find_row_scales(const RepackParams params) {
   }
   largest = max_lanes(largest);
   if (lane() > 0) return;
-  params.row_scales[warp_in_grid()] = raw.groups == 1 ? row.scale(0) : power_above(largest);
+  params.row_scales[warp_in_grid()] =
+      (raw.groups == 1 ? row.scale(0) : power_above(largest)) * sums_factor<T>(raw.coding);
 }
 
 /// A warp writes a record.
@@ -111,16 +113,17 @@ __global__ void repack_mixed(const RepackParams params) {
 
   for (int run = lane() % 4; run < layout.runs(); run += 4) {
     const int column = chunk * kChunkColumns + (run * kStepColumns << layout.run_shift);
-    const auto scale = [&](const RawRow& row, float whole) {
-      return whole == 0 ? 0 : row.scale(column) / whole * scale_factor<T>(layout.coding);
+    const auto scale = [&](const RawRow& row, int index, int shift) {
+      const float whole = params.row_scales[index] / sums_factor<T>(layout.coding);
+      const float factor = ldexpf(stored_scale_factor<T>(layout.coding), -shift);
+      return whole == 0 ? 0 : row.scale(column) / whole * factor;
     };
     std::uint32_t* own = words + layout.run_offset(run) / sizeof(std::uint32_t) + lane() / 4;
-    own[0] = pack<T>(scale(low, params.row_scales[low_row]),
-                     scale(high, params.row_scales[low_row + 8]));
+    own[0] =
+        pack<T>(scale(low, low_row, 0), scale(high, low_row + 8, high_row_shift(layout.coding)));
     if (!layout.has_zero_points) continue;
-    const float offset = zero_point_offset<T>(layout.coding);
     own[kScalesBytes / sizeof(std::uint32_t)] =
-        pack<T>(low.zero_point(column) + offset, high.zero_point(column) + offset);
+        stored_zero_points(layout.coding, low.zero_point(column), high.zero_point(column));
   }
 }
 
@@ -161,8 +164,8 @@ void launch_repack_mixed(cudaStream_t stream, const RawWeight& raw, const Packed
   const RepackParams params = {raw, weight.layout, weight.values.get(),
                                view_of<float>(weight.scales)};
   const std::int64_t strips = weight.layout.strips;
-  launch({stream}, find_row_scales, grid_of(strips * kStripRows), params);
   with_element(weight.type, [&]<typename T>() {
+    launch({stream}, find_row_scales<T>, grid_of(strips * kStripRows), params);
     launch({stream}, repack_mixed<T>, grid_of(strips * weight.layout.chunks), params);
   });
 }

@@ -1,36 +1,156 @@
+#include <algorithm>
+
 #include "backends/attention_runner.h"
-#include "sailfin/error.h"
 
 namespace sailfin::harness {
 namespace {
 
+constexpr AttentionShape kNarrow = {
+    .query_heads = 6, .kv_heads = 2, .head_dim = 64, .page_size = 16};
+constexpr AttentionShape kWide = {
+    .query_heads = 4, .kv_heads = 1, .head_dim = 128, .page_size = 64};
+constexpr Fp8Scales kOddScales = {.key = 0.013F, .value = 0.37F};
+
+const std::vector<Chunk> kMixedStep = {
+    {0, 299, 300}, {1, 0, 37}, {2, 0, 1}, {3, 380, 530}, {4, 1099, 1100}};
+
+std::vector<Chunk> decodes(const std::vector<int>& lengths) {
+  std::vector<Chunk> chunks;
+  chunks.reserve(lengths.size());
+  for (const int length : lengths) {
+    chunks.push_back({static_cast<int>(chunks.size()), length - 1, length});
+  }
+  return chunks;
+}
+
 class Fp8CacheTest : public OpTest {
  protected:
-  /// Writes a cache through rope_cache, and attends over it in a step of prefills and decodes.
-  void check(const AttentionShape& shape, const Fp8Scales& scales) {
-    try {
-      bench().ops().check_support(DType::kFloat8, shape);
-    } catch (const Error& error) {
-      if (bench().takes_any_shape()) throw;
-      GTEST_SKIP() << error.what();
-    }
-    PagedCache cache(bench(), random(), shape, {300, 37, 1, 530, 1100}, scales);
-    cache.fill();
-    const std::vector<Chunk> chunks = {
-        {0, 299, 300}, {1, 0, 37}, {2, 0, 1}, {3, 380, 530}, {4, 1099, 1100}};
-    AttentionRunner(bench(), random(), cache, {count_rows(chunks), 5}, {.query_bound = 1})
+  /// With a sequence for each chunk, which ends where that does.
+  PagedCache cache_for(const AttentionShape& shape, const std::vector<Chunk>& chunks,
+                       const Fp8Scales& scales) {
+    bench().ops().check_support(DType::kFloat8, shape);
+    std::vector<int> lengths(chunks.size());
+    std::ranges::transform(chunks, lengths.begin(), &Chunk::end);
+    return {bench(), random(), shape, lengths, scales};
+  }
+
+  void attend(const PagedCache& cache, const std::vector<Chunk>& chunks, float query_bound) {
+    const AttentionShape& shape = cache.shape();
+    SCOPED_TRACE(::testing::Message()
+                 << shape.query_heads << "/" << shape.kv_heads << " heads of " << shape.head_dim
+                 << ", pages of " << shape.page_size << ", window " << shape.window << ", "
+                 << chunks.size() << " sequences");
+    AttentionRunner(bench(), random(), cache, {count_rows(chunks), static_cast<int>(chunks.size())},
+                    {.query_bound = query_bound})
         .run_and_check(chunks);
+  }
+
+  /// Writes a cache through rope_cache, and attends over it.
+  void check(const AttentionShape& shape, const std::vector<Chunk>& chunks,
+             const Fp8Scales& scales = kOddScales, float query_bound = 1) {
+    PagedCache cache = cache_for(shape, chunks, scales);
+    cache.fill();
+    attend(cache, chunks, query_bound);
+  }
+
+  void check_both_widths(const std::vector<Chunk>& chunks, const Fp8Scales& scales = kOddScales,
+                         float query_bound = 1) {
+    for (const AttentionShape& shape : {kNarrow, kWide}) check(shape, chunks, scales, query_bound);
   }
 };
 
 TEST_P(Fp8CacheTest, AppliesTheScalesOfKeysAndValues) {
-  check({.query_heads = 4, .kv_heads = 1, .head_dim = 128, .page_size = 64},
-        {.key = 0x1p-6F, .value = 4});
+  check_both_widths(kMixedStep, {.key = 0x1p-6F, .value = 4});
+  check_both_widths(kMixedStep, {.key = 2, .value = 0x1p-8F});
+  check_both_widths(kMixedStep, kOddScales);
 }
 
-TEST_P(Fp8CacheTest, TakesNarrowHeadsAndAWindow) {
-  check({.query_heads = 6, .kv_heads = 2, .head_dim = 64, .page_size = 16, .window = 100},
-        {.key = 2, .value = 0x1p-8F});
+TEST_P(Fp8CacheTest, KeepsSubnormalCodes) {
+  check_both_widths(kMixedStep, {.key = 300, .value = 500});
+}
+
+TEST_P(Fp8CacheTest, RoundsAndClipsWhatItStores) {
+  constexpr Fp8Scales kScales = {.key = 0.004F, .value = 0.02F};
+  for (const AttentionShape& shape : {kNarrow, kWide}) {
+    PagedCache cache = cache_for(shape, kMixedStep, kScales);
+    const auto reach_past_the_largest_code = [&](HostMatrix& plane, float scale) {
+      plane =
+          random().matrix(plane.rows, plane.columns, bench().type(), 2 * kLargestFloat8 * scale);
+    };
+    for (const Chunk& chunk : kMixedStep) {
+      reach_past_the_largest_code(cache.keys(chunk.sequence), kScales.key);
+      reach_past_the_largest_code(cache.values(chunk.sequence), kScales.value);
+    }
+    cache.fill();
+    cache.round_to_codes();
+    ASSERT_FLOAT_EQ(std::ranges::max(cache.keys(0).values), kLargestFloat8 * kScales.key);
+    attend(cache, kMixedStep, 2);
+  }
+}
+
+TEST_P(Fp8CacheTest, DecodesAtTheEdgesOfPagesAndTiles) {
+  check_both_widths(decodes({1, 2, 15, 16, 17, 31, 32, 33, 63, 64, 65, 255, 256, 257, 513}));
+}
+
+TEST_P(Fp8CacheTest, DecodesLongAndCutSequences) {
+  check_both_widths(decodes({20'011}));
+  std::vector<int> lengths(450);
+  for (int& length : lengths) length = random().integer(1, 40);
+  lengths[23] = 6001;
+  check_both_widths(decodes(lengths));
+}
+
+TEST_P(Fp8CacheTest, PrefillsMoreTilesThanTheGpuHasBlocks) {
+  std::vector<Chunk> chunks = {{0, 2990, 3001}, {1, 0, 600}};
+  for (int sequence = 2; sequence < 300; ++sequence) {
+    const int end = random().integer(2, sequence % 8 == 0 ? 300 : 20);
+    chunks.push_back({sequence, end - 2, end});
+  }
+  check_both_widths(chunks);
+}
+
+TEST_P(Fp8CacheTest, SharesEachKvHeadAmongItsGroup) {
+  for (const int head_dim : {64, 128}) {
+    for (const int group : {1, 7, 16, 32}) {
+      check({2 * group, 2, head_dim, 16}, {{0, 289, 290}, {1, 51, 70}, {2, 4, 5}});
+    }
+  }
+}
+
+TEST_P(Fp8CacheTest, TakesEveryPageSize) {
+  for (AttentionShape shape : {kNarrow, kWide}) {
+    for (shape.page_size = 16; shape.page_size <= 256; shape.page_size *= 2) {
+      check(shape, kMixedStep);
+    }
+  }
+}
+
+TEST_P(Fp8CacheTest, SeesOnlyItsWindow) {
+  for (AttentionShape shape : {kNarrow, kWide}) {
+    for (const int window : {1, 37, 300}) {
+      shape.window = window;
+      check(shape, kMixedStep);
+    }
+  }
+}
+
+TEST_P(Fp8CacheTest, SurvivesScoresWhoseExponentialOverflows) {
+  check_both_widths(kMixedStep, kOddScales, 50);
+}
+
+TEST_P(Fp8CacheTest, AGraphFollowsANewPlan) {
+  if (!bench().device().is_asynchronous()) GTEST_SKIP() << "this device has no graphs";
+  const std::vector<Chunk> all = decodes({1, 4100, 30, 700});
+  PagedCache cache = cache_for(kWide, all, kOddScales);
+  cache.fill();
+  AttentionRunner runner(bench(), random(), cache, {.rows = 4, .sequences = 4}, {.query_bound = 1});
+  runner.run_and_check({all[0]});
+  const auto graph = bench().stream().capture([&] { runner.launch(); });
+  for (const std::vector<Chunk>& chunks : {{all[1]}, all}) {
+    runner.prepare(chunks);
+    bench().stream().replay(*graph);
+    runner.check();
+  }
 }
 
 SAILFIN_ON_ALL_BACKENDS(Fp8CacheTest);

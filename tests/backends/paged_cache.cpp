@@ -78,6 +78,18 @@ void PagedCache::fill() {
        .cache = planes_});
 }
 
+void PagedCache::round_to_codes() {
+  const auto round = [](HostMatrix& plane, float scale) {
+    for (float& value : plane.values) value *= 1 / scale;
+    round_to(DType::kFloat8, plane.values);
+    for (float& value : plane.values) value *= scale;
+  };
+  for (Sequence& sequence : sequences_) {
+    round(sequence.keys, planes_.key_scale);
+    round(sequence.values, planes_.value_scale);
+  }
+}
+
 Step PagedCache::allocate_step(int rows) const {
   return {.rows = rows,
           .tokens = bench_.upload(std::vector<std::int32_t>(rows, 0)),

@@ -16,7 +16,6 @@ struct Chunk {
   int end = 0;
 };
 
-/// Powers of two, so that the keys and values are exact in every type.
 struct Fp8Scales {
   float key = 1;
   float value = 1;
@@ -32,7 +31,8 @@ class PagedCache {
   const LayerCache& planes() const { return planes_; }
   std::int64_t qkv_width() const;
 
-  /// [length][kv_heads * head_dim], random at first.
+  /// [length][kv_heads * head_dim], random at first. In an FP8 cache those are codes times its
+  /// scales.
   HostMatrix& keys(int sequence) { return sequences_[sequence].keys; }
   HostMatrix& values(int sequence) { return sequences_[sequence].values; }
   const HostMatrix& keys(int sequence) const { return sequences_[sequence].keys; }
@@ -40,6 +40,9 @@ class PagedCache {
 
   /// Writes all keys and values to the device, through a rotation by zero.
   void fill();
+
+  /// Turns the keys and values into what an FP8 cache makes of them.
+  void round_to_codes();
 
   /// A step of this many rows, all of them padding.
   Step allocate_step(int rows) const;

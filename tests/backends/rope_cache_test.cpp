@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <optional>
 
 #include "backends/attention_runner.h"
 
@@ -10,6 +11,7 @@ namespace {
 // Large enough to show if it is left out.
 constexpr float kEpsilon = 0.05F;
 constexpr int kPaddingRows = 3;
+constexpr double kFloat8Step = 0x1p-3;
 const std::vector<int> kLengths = {70, 1, 32, 17};
 /// Two steps that write all the sequences.
 const std::vector<std::vector<Chunk>> kSteps = {{{2, 0, 31}, {0, 0, 21}},
@@ -43,21 +45,24 @@ std::vector<Expected> expected_head(std::span<const float> head, std::span<const
 class RopeCacheTest : public OpTest {
  protected:
   /// Queries are compared directly, and keys and values through attention.
-  void check(const AttentionShape& shape, bool has_norms) {
+  void check(const AttentionShape& shape, bool has_norms, std::optional<Fp8Scales> fp8 = {}) {
     SCOPED_TRACE(::testing::Message() << shape.query_heads << "/" << shape.kv_heads << " heads of "
                                       << shape.head_dim << ", pages of " << shape.page_size);
     choose_rotations(shape.head_dim);
     query_scale_ = random().matrix(1, has_norms ? shape.head_dim : 0, DType::kFloat32, 2).values;
     key_scale_ = random().matrix(1, has_norms ? shape.head_dim : 0, DType::kFloat32, 2).values;
-    PagedCache cache(bench(), random(), shape, kLengths);
+    PagedCache cache(bench(), random(), shape, kLengths, fp8);
     for (const std::vector<Chunk>& chunks : kSteps) check_step(cache, chunks);
+    if (fp8) cache.round_to_codes();
 
     std::vector<Chunk> everything;
     everything.reserve(kLengths.size());
     for (int i = 0; i < std::ssize(kLengths); ++i) everything.push_back({i, 0, kLengths[i]});
     const int rows = count_rows(everything);
     expect_written_slots(cache, rows);
-    const double key_error = 2 * unit_roundoff(bench().type()) + summation_error(shape.head_dim, 1);
+    // A key that lies near the middle of two codes may get either.
+    const double key_error =
+        fp8 ? kFloat8Step : 2 * unit_roundoff(bench().type()) + summation_error(shape.head_dim, 1);
     AttentionRunner(bench(), random(), cache, {rows, static_cast<int>(kLengths.size())},
                     {.query_bound = 3, .key_error = key_error})
         .run_and_check(everything);
@@ -153,6 +158,12 @@ TEST_P(RopeCacheTest, RotatesQueriesAndCachesKeysAndValues) {
 
 TEST_P(RopeCacheTest, NormalizesEachHeadFirst) {
   for (const AttentionShape& shape : kShapes) check(shape, /*has_norms=*/true);
+}
+
+TEST_P(RopeCacheTest, WritesAnFp8Cache) {
+  for (const AttentionShape& shape : kShapes) {
+    check(shape, /*has_norms=*/true, Fp8Scales{.key = 0.03F, .value = 0.007F});
+  }
 }
 
 TEST_P(RopeCacheTest, TakesAnyEvenHeadSize) {

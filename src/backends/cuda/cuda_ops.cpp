@@ -74,9 +74,6 @@ class CudaOps final : public Ops {
     if (type == DType::kFloat32) {
       fail("the GPU kernels do not take float32; use --dtype bfloat16 or float16, or --device cpu");
     }
-    if (type == DType::kFloat8) {
-      fail("the GPU kernels take no FP8 cache; use --kv-cache-dtype auto, or --device cpu");
-    }
     if (shape.head_dim != 64 && shape.head_dim != 128) {
       fail("the model's heads are {} wide, and the GPU kernels take 64 or 128; use --device cpu",
            shape.head_dim);

@@ -7,7 +7,12 @@
 //   [dims 0-63 of 8 tokens: 8 rows of 128 bytes] [dims 64-127 of them, if any]
 //
 // where 16-byte vector v of row r lies at place v ^ r.
+//
+// An FP8 head is one row. Its vector v has dims 8 v to 8 v + 7 in the even bytes, and the same dims
+// of the head's second half in the odd ones. So ldmatrix, transposing or not, gives a lane the
+// codes of two of its operands. A row of 64 bytes has vector v at place v ^ (r / 2).
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -16,26 +21,29 @@
 
 namespace sailfin::cuda {
 
-template <int kDim>
+template <int kDim, bool kIsFp8 = false>
 struct HeadLayout {
-  static_assert(kDim == 64 || kDim == 128, "a row is one or two swizzled lines");
+  static_assert(kDim == 64 || kDim == 128, "a head is one or two swizzled rows");
+  static constexpr bool kHoldsCodes = kIsFp8;
+  static constexpr int kTokenBytes = kIsFp8 ? kDim : kDim * 2;
+  static constexpr int kTokenVectors = kTokenBytes / 16;
+  static constexpr int kRowBytes = std::min(kTokenBytes, 128);
+  static constexpr int kRowVectors = kRowBytes / 16;
   static constexpr int kAtomTokens = 8;
-  static constexpr int kAtomBytes = 1024;
-  static constexpr int kTokenBytes = kDim * 2;
-  static constexpr int kTokenVectors = kDim / kVectorSize;
+  static constexpr int kAtomBytes = kAtomTokens * kRowBytes;
   /// From one 8 tokens to the next.
   static constexpr int kOctetBytes = kAtomTokens * kTokenBytes;
 
   /// Where a token's vector lies, in bytes.
   static __device__ __forceinline__ int offset(unsigned token, unsigned vector) {
     const unsigned row = token % kAtomTokens;
-    return token / kAtomTokens * kOctetBytes + vector / 8 * kAtomBytes + row * 128 +
-           (vector % 8 ^ row) * 16;
+    return token / kAtomTokens * kOctetBytes + vector / kRowVectors * kAtomBytes + row * kRowBytes +
+           (vector % kRowVectors ^ row / (kAtomTokens / kRowVectors)) * 16;
   }
 
   /// The token that owns the 16 bytes at `offset`.
   static __device__ __forceinline__ int token_at(unsigned offset) {
-    return offset / kOctetBytes * kAtomTokens + offset % kAtomBytes / 128;
+    return offset / kOctetBytes * kAtomTokens + offset % kAtomBytes / kRowBytes;
   }
 
   /// Where the tokens from `key` on lie in a plane. `key` is a multiple of 8.
@@ -50,14 +58,21 @@ __device__ __forceinline__ int page_index(const AttentionShape& shape, int key) 
   return key >> (__ffs(shape.page_size) - 1);
 }
 
-/// Calls `function.operator()<T, kDim>()`.
-template <typename Function>
-void with_head(DType type, int head_dim, const Function& function) {
-  with_element(type, [&]<typename T>() {
-    if (head_dim == 64) {
-      function.template operator()<T, 64>();
+/// Calls `function.operator()<T, kDim, kIsFp8>()` for an op's arguments.
+template <typename Args, typename Function>
+void with_head(const Args& args, const Function& function) {
+  const auto with_cache = [&]<typename T, int kDim>() {
+    if (args.cache.type == DType::kFloat8) {
+      function.template operator()<T, kDim, true>();
     } else {
-      function.template operator()<T, 128>();
+      function.template operator()<T, kDim, false>();
+    }
+  };
+  with_element(args.qkv.type, [&]<typename T>() {
+    if (args.shape.head_dim == 64) {
+      with_cache.template operator()<T, 64>();
+    } else {
+      with_cache.template operator()<T, 128>();
     }
   });
 }

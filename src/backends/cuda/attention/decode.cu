@@ -1,5 +1,5 @@
 // Attention for sequences of one row. A block walks its share of the plan (attention_plan.h). For
-// each unit, the query heads of one KV head are the rows of one tensor-core tile, so keys and
+// each unit, the query heads of one KV head are the columns of one product, so keys and
 // values are read once for all of them.
 //
 //   warp w:  tiles w, w + warps, ... through a ring of its own, with no block-wide barrier
@@ -7,8 +7,8 @@
 //   grid:    if the unit was cut, the last block to finish merges the pieces, in their order
 
 #include "backends/cuda/attention/attention.h"
+#include "backends/cuda/attention/decode_attention.cuh"
 #include "backends/cuda/attention/key_ring.cuh"
-#include "backends/cuda/attention/warp_attention.cuh"
 #include "backends/cuda/ptx/dependent_launch.cuh"
 
 namespace sailfin::cuda {
@@ -95,16 +95,16 @@ class PageWindow {
 };
 
 /// Leaves the warp's result at the start of its ring, in the form of a partial.
-template <typename T, int kDim>
+template <typename T, int kDim, bool kIsFp8, int kOctets>
 __device__ __forceinline__ void attend_warp(const AttentionArgs& args, const Piece& piece,
-                                            KeyRing<kDim>& ring) {
+                                            KeyRing<HeadLayout<kDim, kIsFp8>>& ring) {
+  using Layout = HeadLayout<kDim, kIsFp8>;
   PageWindow window(args.shape, piece);
-  const int lane = threadIdx.x % kWarpSize;
   const auto fetch = [&](int tile) {
     const int key = window.key(tile);
     if (key >= piece.end_key) return ring.skip();
     const int page = window.page(args.shape, piece, tile);
-    ring.fetch(args.cache, HeadLayout<kDim>::locate(args.shape, page, piece.kv_head, key),
+    ring.fetch(args.cache, Layout::locate(args.shape, page, piece.kv_head, key),
                piece.end_key - key);
   };
 
@@ -116,46 +116,28 @@ __device__ __forceinline__ void attend_warp(const AttentionArgs& args, const Pie
   }
   wait_for_predecessor();
 
-  WarpAttention<T, kDim> attention;
   const T* row = static_cast<const T*>(args.qkv.data) + piece.row * args.qkv.columns;
-  for (int half = 0; half < 2; ++half) {
-    const std::int64_t head = lane / 4 + 8 * half;
-    attention.load_query(half,
-                         head < piece.heads ? row + (piece.first_head + head) * kDim : nullptr);
-  }
+  DecodeAttention<T, kDim, kIsFp8, kOctets> attention(args.cache, row + piece.first_head * kDim,
+                                                      piece.heads);
 #pragma unroll 1
   while (started < ring.stages()) fetch(started++);
+  attention.lift_queries();
 
-  const VisibleKeys visible = {{piece.first_key, piece.first_key}, {piece.end_key, piece.end_key}};
   for (int tile = 0; window.key(tile) < piece.end_key; ++tile) {
     const int key = window.key(tile);
     const SharedAddress keys = ring.take(piece.end_key - key);
-    attention.template attend<1>(keys, keys + ring.kTileBytes, key,
-                                 key < piece.first_key || key + kKeyTile > piece.end_key, visible);
+    attention.attend(keys, keys + ring.kTileBytes, piece.first_key - key, piece.end_key - key);
     __syncwarp();
     fetch(tile + ring.stages());
   }
-
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    const float total = sum_lanes<4>(attention.softmax.total[half]);
-    const int head = lane / 4 + 8 * half;
-    if (head >= piece.heads) continue;
-    auto* pairs = static_cast<float2*>(ring.memory()) + head * kHeadFloats<kDim> / 2;
-#pragma unroll
-    for (int i = 0; i < kDim / 8; ++i) {
-      pairs[4 * i + lane % 4] = {attention.output[4 * i + 2 * half],
-                                 attention.output[4 * i + 2 * half + 1]};
-    }
-    if (lane % 4 == 0) pairs[kDim / 2] = {attention.softmax.largest[half], total};
-  }
+  attention.store(static_cast<float*>(ring.memory()), piece.heads);
 }
 
 /// Four output values of one head, with the head's largest score and sum of weights.
 template <int kDim>
 struct Quad {
   float4 values = {};
-  float largest = OnlineSoftmax<kDim>::kLowest;
+  float largest = kLowestScore;
   float total = 0;
 
   /// Takes in up to kBatch of `count` partials that lie `stride` floats apart. All the loads are
@@ -168,9 +150,13 @@ struct Quad {
     float next = largest;
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
-      const float* part = head + min(i, count - 1) * stride;
-      parts[i] = load(reinterpret_cast<const float4*>(part) + quad);
-      statistics[i] = load(reinterpret_cast<const float2*>(part + kDim));
+      parts[i] = {};
+      statistics[i] = {kLowestScore, 0};
+      if (i < count) {
+        parts[i] = load(reinterpret_cast<const float4*>(head) + quad);
+        statistics[i] = load(reinterpret_cast<const float2*>(head + kDim));
+      }
+      head += stride;
     }
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) next = fmaxf(next, statistics[i].x);
@@ -180,7 +166,7 @@ struct Quad {
     largest = next;
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
-      const float weight = i < count ? fast_exp2(statistics[i].x - next) : 0;
+      const float weight = fast_exp2(statistics[i].x - next);
       values = {values.x + parts[i].x * weight, values.y + parts[i].y * weight,
                 values.z + parts[i].z * weight, values.w + parts[i].w * weight};
       total += statistics[i].y * weight;
@@ -188,7 +174,7 @@ struct Quad {
   }
 };
 
-template <typename T, int kDim>
+template <typename T, int kDim, bool kIsFp8>
 __device__ __forceinline__ void merge_and_store(const DecodeParams& params, const Piece& piece,
                                                 const std::byte* rings) {
   constexpr int kHeadQuads = kDim / 4;
@@ -198,7 +184,7 @@ __device__ __forceinline__ void merge_and_store(const DecodeParams& params, cons
   const Matrix& output = params.args.output;
   const auto store = [&](int index, const Quad<kDim>& quad) {
     T* heads = static_cast<T*>(output.data) + piece.row * output.columns + piece.first_head * kDim;
-    const float factor = __fdividef(1, quad.total);
+    const float factor = CacheScaling<T, kIsFp8>::output_factor(params.args.cache, quad.total);
     reinterpret_cast<uint2*>(heads)[index] = {
         pack<T>(quad.values.x * factor, quad.values.y * factor),
         pack<T>(quad.values.z * factor, quad.values.w * factor)};
@@ -210,7 +196,7 @@ __device__ __forceinline__ void merge_and_store(const DecodeParams& params, cons
   for (int index = threadIdx.x; index < piece.heads * kHeadQuads; index += blockDim.x) {
     const int head = index / kHeadQuads * kHeadFloats<kDim>;
     Quad<kDim> quad;
-    const int ring_floats = KeyRing<kDim>::bytes(params.stages) / sizeof(float);
+    const int ring_floats = KeyRing<HeadLayout<kDim, kIsFp8>>::bytes(params.stages) / sizeof(float);
     for (int first = 0; first < warps; first += kWarpsAtOnce) {
       quad.template merge<kWarpsAtOnce>(
           // NOLINTNEXTLINE(bugprone-implicit-widening-of-multiplication-result): shared memory.
@@ -247,9 +233,10 @@ __device__ __forceinline__ void merge_and_store(const DecodeParams& params, cons
   }
 }
 
-template <typename T, int kDim>
+template <typename T, int kDim, bool kIsFp8, int kOctets>
 __global__ void __launch_bounds__(kMostDecodeWarps* kWarpSize, 1)
     decode(const __grid_constant__ DecodeParams params) {
+  using Ring = KeyRing<HeadLayout<kDim, kIsFp8>>;
   extern __shared__ __align__(128) std::byte rings[];
   const AttentionArgs& args = params.args;
   // The plan and the page lists come by a copy, which no kernel overtakes.
@@ -257,12 +244,12 @@ __global__ void __launch_bounds__(kMostDecodeWarps* kWarpSize, 1)
       reinterpret_cast<const DecodeShare*>(args.plan + sizeof(PlanHeader))[blockIdx.x];
   const int sequence_count = reinterpret_cast<const PlanHeader*>(args.plan)->decode_count;
   release_successor();
-  KeyRing<kDim> ring(rings + threadIdx.x / kWarpSize * KeyRing<kDim>::bytes(params.stages),
-                     params.stages, params.has_bulk_copies);
+  Ring ring(rings + threadIdx.x / kWarpSize * Ring::bytes(params.stages), params.stages,
+            params.has_bulk_copies);
   for (int unit = share.first_unit; unit <= share.last_unit; ++unit) {
     const Piece piece = piece_of(args, share, sequence_count, unit);
-    attend_warp<T, kDim>(args, piece, ring);
-    merge_and_store<T, kDim>(params, piece, rings);
+    attend_warp<T, kDim, kIsFp8, kOctets>(args, piece, ring);
+    merge_and_store<T, kDim, kIsFp8>(params, piece, rings);
     ring.reclaim();
   }
   if (blockIdx.x == 0) wait_for_predecessor();
@@ -273,12 +260,15 @@ __global__ void __launch_bounds__(kMostDecodeWarps* kWarpSize, 1)
 void launch_decode(const Queue& queue, const AttentionArgs& args, const DecodeScratch& scratch) {
   const DecodeGrid grid =
       AttentionPlanner(queue.gpu, *queue.tuning, args.shape).decode_grid(args.step.rows);
-  with_head(args.qkv.type, args.shape.head_dim, [&]<typename T, int kDim>() {
-    const int stages = KeyRing<kDim>::stages_for(grid.resident_warps);
+  with_head(args, [&]<typename T, int kDim, bool kIsFp8>() {
+    using Ring = KeyRing<HeadLayout<kDim, kIsFp8>>;
+    const int stages = Ring::stages_for(grid.resident_warps);
     const unsigned blocks = grid.blocks;
     const unsigned warps = grid.warps;
-    launch(queue, decode<T, kDim>,
-           {blocks, warps * kWarpSize, warps * KeyRing<kDim>::bytes(stages)},
+    const auto kernel = group_size(args.shape) <= kOctetHeads
+                            ? decode<T, kDim, kIsFp8, 1>
+                            : decode<T, kDim, kIsFp8, kDecodeHeads / kOctetHeads>;
+    launch(queue, kernel, {blocks, warps * kWarpSize, warps * Ring::bytes(stages)},
            DecodeParams{args, scratch, stages, queue.gpu.is_hopper});
   });
 }

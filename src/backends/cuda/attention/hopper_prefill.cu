@@ -6,164 +6,35 @@
 //                     a block are issued together with the output of the block before.
 //   warp 8, warp 9:   copy keys, and values, a page at a time. The cache is already swizzled.
 //   warps 10, 11:     gather the queries of the next tile, for warpgroup 0 and 1.
+//
+// With an FP8 cache, each of warps 8 to 11 does a quarter of all loading. It copies the codes of
+// the next block to a place of its own, and widens them from there into the stages.
 
 #include "backends/cuda/attention/attention.h"
 #include "backends/cuda/attention/cache_layout.cuh"
+#include "backends/cuda/attention/hopper_prefill_loaders.cuh"
 #include "backends/cuda/attention/prefill_work.cuh"
 #include "backends/cuda/ptx/dependent_launch.cuh"
 #include "backends/cuda/ptx/wgmma.cuh"
 
 namespace sailfin::cuda {
+namespace prefill {
 namespace {
 
-constexpr int kBlockKeys = 128;
-constexpr int kStages = 2;
-constexpr int kGroupQueries = kPrefillQueries / 2;
 constexpr int kComputeWarps = 8;
 constexpr int kThreads = 3 * kWarpgroupSize;
-constexpr int kComputeRegisters = 232;
-constexpr int kLoaderRegisters = 40;
 /// Named barriers 1 and 2: it is the turn of warpgroup 0 or 1.
 constexpr int kFirstTurnBarrier = 1;
 
-enum Plane { kKeys, kValues, kQueries };
-
-/// Every buffer is 128 rows in the cache's layout. The two stages of kQueries are the halves of
-/// one buffer, one for each warpgroup.
-template <int kDim>
-struct PrefillMemory {
-  static constexpr int kBufferBytes = kBlockKeys * HeadLayout<kDim>::kTokenBytes;
-  static constexpr int kBuffers = 2 * kStages + 2;
-  static constexpr int kWorkOffset = kBuffers * kBufferBytes + 3 * 2 * kStages * kBarrierSize;
-  static constexpr int kBytes = kWorkOffset + sizeof(PrefillWork) * 2 * 2;
-  static_assert(kBlockKeys == kPrefillQueries && kStages == 2, "the buffers are alike");
-
-  __device__ SharedAddress buffer(Plane plane, int stage) const {
-    return start + plane * kStages * kBufferBytes +
-           stage * (plane == kQueries ? kBufferBytes / 2 : kBufferBytes);
-  }
-  __device__ SharedAddress output() const { return start + (kBuffers - 1) * kBufferBytes; }
-  __device__ SharedAddress full(Plane plane, int stage) const {
-    return start + kBuffers * kBufferBytes + (plane * kStages + stage) * 2 * kBarrierSize;
-  }
-  __device__ SharedAddress empty(Plane plane, int stage) const {
-    return full(plane, stage) + kBarrierSize;
-  }
-  /// Comes with a warpgroup's queries, and lasts until those of the next round are taken.
-  __device__ PrefillWork& work(int group, int round) const {
-    return static_cast<PrefillWork*>(
-        __cvta_shared_to_generic(start + kWorkOffset))[2 * group + (round & 1)];
-  }
-
-  SharedAddress start;
-};
-
-__device__ __forceinline__ int first_block(const PrefillTile& tile) {
-  return tile.first_key & -kBlockKeys;
-}
-
-__device__ __forceinline__ int last_block(const PrefillTile& tile) {
-  return (tile.end_key - 1) & -kBlockKeys;
-}
-
-/// Unwritten values may be NaN, which a weight of zero would not remove. So the warp itself
-/// copies the last, partial 8 tokens of a sequence, and clears the rest of the block.
-template <int kDim>
-__device__ __forceinline__ void finish_values(SharedAddress buffer, const std::byte* last_octet,
-                                              int real_keys) {
-  using Layout = HeadLayout<kDim>;
-  const int first = real_keys / Layout::kAtomTokens * Layout::kOctetBytes;
-#pragma unroll 4
-  for (int offset = first + threadIdx.x % kWarpSize * 16; offset < kBlockKeys * Layout::kTokenBytes;
-       offset += kWarpSize * 16) {
-    copy_async(buffer + offset, last_octet + offset % Layout::kOctetBytes,
-               Layout::token_at(offset) < real_keys);
-  }
-  commit_copies();
-  wait_for_copies<0>();
-  fence_async_proxy();
-  __syncwarp();
-}
-
-template <int kDim>
-__device__ __forceinline__ void load_plane(const AttentionArgs& args,
-                                           const PrefillMemory<kDim>& memory, Plane plane) {
-  using Layout = HeadLayout<kDim>;
-  const auto* source =
-      static_cast<const std::byte*>(plane == kKeys ? args.cache.keys : args.cache.values);
-  const int lane = threadIdx.x % kWarpSize;
-  const int run = min(args.shape.page_size, kBlockKeys);
-  const PrefillSchedule schedule(args);
-  RingCursor ring;
-  wait_for_predecessor();
-  for (int round = 0; schedule.has_round(round); ++round) {
-    const PrefillWork work = schedule.work(round);
-    const auto locate = [&](int key) {
-      const int page = args.step.pages[work.tile.sequence.first_page + page_index(args.shape, key)];
-      return source + Layout::locate(args.shape, page, work.kv_head, key);
-    };
-    for (int key = last_block(work.tile); key >= first_block(work.tile); key -= kBlockKeys) {
-      const int real = min(work.tile.sequence.context_length - key, kBlockKeys);
-      const int copied = (real + (plane == kKeys ? 7 : 0)) & -8;
-      const int own = min(copied - lane * run, run);
-      const std::byte* page = own > 0 ? locate(key + lane * run) : nullptr;
-      const SharedAddress buffer = memory.buffer(plane, ring.stage);
-      const SharedAddress full = memory.full(plane, ring.stage);
-      wait_for_phase(memory.empty(plane, ring.stage), ring.parity ^ 1);
-      if (own > 0) {
-        bulk_copy(buffer + lane * run * Layout::kTokenBytes, page, own * Layout::kTokenBytes, full,
-                  evict_normal_policy());
-      }
-      __syncwarp();
-      if (plane == kValues && real < kBlockKeys) {
-        finish_values<kDim>(buffer, locate(key + ((real - 1) & -8)), real);
-      }
-      if (lane == 0) arrive_and_expect(full, copied * Layout::kTokenBytes);
-      ring.advance(kStages);
-    }
-  }
-}
-
-template <typename T, int kDim>
-__device__ __forceinline__ void load_queries(const AttentionArgs& args,
-                                             const PrefillMemory<kDim>& memory, int group) {
-  using Layout = HeadLayout<kDim>;
-  const int lane = threadIdx.x % kWarpSize;
-  const int vector = lane % Layout::kTokenVectors;
-  const PrefillSchedule schedule(args);
-  wait_for_predecessor();
-  for (int round = 0; schedule.has_round(round); ++round) {
-    const PrefillWork work = schedule.work(round);
-    wait_for_phase(memory.empty(kQueries, group), (round & 1) ^ 1);
-    if (lane == 0) memory.work(group, round) = work;
-#pragma unroll 1
-    for (int first = 0; first < kGroupQueries; first += kWarpSize) {
-      // Each lane finds one row, because that takes a division. Spare rows repeat the first.
-      const int query = group * kGroupQueries + first + lane;
-      const auto own_head = reinterpret_cast<std::uintptr_t>(
-          work.head_in<T, kDim>(args.qkv, work.has_query(query) ? query : 0));
-#pragma unroll 4
-      for (int step = 0; step < kWarpSize; step += kWarpSize / Layout::kTokenVectors) {
-        const int row = step + lane / Layout::kTokenVectors;
-        const auto* head = reinterpret_cast<const uint4*>(__shfl_sync(kAllLanes, own_head, row));
-        copy_async(memory.buffer(kQueries, group) + Layout::offset(first + row, vector),
-                   head + vector, true);
-      }
-    }
-    commit_copies();
-    wait_for_copies<0>();
-    arrive(memory.full(kQueries, group));
-  }
-}
-
 /// One warpgroup's work on one tile.
-template <typename T, int kDim>
+template <typename T, int kDim, bool kIsFp8>
 class TileAttention {
   using Layout = HeadLayout<kDim>;
 
  public:
-  __device__ TileAttention(const PrefillMemory<kDim>& memory, int warp, RingCursor& ring)
-      : memory_(memory), warp_(warp), ring_(ring) {}
+  __device__ TileAttention(const LayerCache& cache, const PrefillMemory<kDim>& memory, int warp,
+                           RingCursor& ring)
+      : memory_(memory), warp_(warp), ring_(ring), softmax_(cache) {}
 
   __device__ __forceinline__ void run(const AttentionArgs& args, int round) {
     take_queries(round);
@@ -204,7 +75,7 @@ class TileAttention {
     pin_registers(output_);
     release(kValues, ring_.stage);
     ring_.advance(kStages);
-    softmax_.normalize(output_);
+    softmax_.normalize(args.cache, output_);
     store_output(args, work);
   }
 
@@ -251,6 +122,8 @@ class TileAttention {
     }
     __syncwarp();
     release(kQueries, group());
+#pragma unroll
+    for (auto& step : queries_) CacheScaling<T, kIsFp8>::lift_queries(step);
   }
 
   /// This lane's row among the four matrices of the warp's 16 queries by dims 16 * step on.
@@ -317,26 +190,31 @@ class TileAttention {
   const PrefillMemory<kDim>& memory_;
   int warp_;
   RingCursor& ring_;
-  OnlineSoftmax<kDim> softmax_;
+  OnlineSoftmax<T, kDim, kIsFp8> softmax_;
   std::uint32_t queries_[kDim / 16][4];
   float scores_[kBlockKeys / 2];
   std::uint32_t weights_[kBlockKeys / 16][4];
   float output_[kDim / 2];
 };
 
-template <typename T, int kDim>
+template <typename T, int kDim, bool kIsFp8>
 __global__ void __launch_bounds__(kThreads, 1)
     hopper_prefill(const __grid_constant__ AttentionArgs args) {
+  constexpr int kLoaderRegisters = kIsFp8 ? 56 : 40;
+  constexpr int kComputeRegisters = kIsFp8 ? 224 : 232;
   extern __shared__ __align__(kSwizzleAtomBytes) std::byte prefill_shared[];
   const PrefillMemory<kDim> memory = {shared_address(prefill_shared)};
   if (threadIdx.x < kStages) {
     const int stage = threadIdx.x;
     for (const Plane plane : {kKeys, kValues}) {
-      init_barrier(memory.full(plane, stage), 1);
+      init_barrier(memory.full(plane, stage), kIsFp8 ? kLoaderWarps : 1);
       init_barrier(memory.empty(plane, stage), kComputeWarps);
     }
-    init_barrier(memory.full(kQueries, stage), kWarpSize);
+    init_barrier(memory.full(kQueries, stage), kIsFp8 ? kGroupQueries : kWarpSize);
     init_barrier(memory.empty(kQueries, stage), kComputeWarps / 2);
+    for (int loader = 0; kIsFp8 && loader < kLoaderWarps; ++loader) {
+      init_barrier(memory.codes_full(static_cast<Plane>(threadIdx.x), loader), 1);
+    }
     publish_barriers();
   }
   __syncthreads();
@@ -346,7 +224,9 @@ __global__ void __launch_bounds__(kThreads, 1)
   if (warp >= kComputeWarps) {
     shrink_registers<kLoaderRegisters>();
     const int loader = warp - kComputeWarps;
-    if (loader < kQueries) {
+    if constexpr (kIsFp8) {
+      CodeLoader<T, kDim>(args, memory, loader).run();
+    } else if (loader < kQueries) {
       load_plane(args, memory, static_cast<Plane>(loader));
     } else {
       load_queries<T>(args, memory, loader - kQueries);
@@ -358,7 +238,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     const PrefillSchedule schedule(args);
     RingCursor ring;
     for (int round = 0; schedule.has_round(round); ++round) {
-      TileAttention<T, kDim>(memory, warp, ring).run(args, round);
+      TileAttention<T, kDim, kIsFp8>(args.cache, memory, warp, ring).run(args, round);
     }
     // Takes the last turn that the second warpgroup passed, so that no barrier is left half full.
     if (!is_second) sync_named(kFirstTurnBarrier, 2 * kWarpgroupSize);
@@ -366,11 +246,15 @@ __global__ void __launch_bounds__(kThreads, 1)
 }
 
 }  // namespace
+}  // namespace prefill
 
 void launch_hopper_prefill(const Queue& queue, const AttentionArgs& args) {
   const unsigned blocks = queue.gpu.multiprocessors;
-  with_head(args.qkv.type, args.shape.head_dim, [&]<typename T, int kDim>() {
-    launch(queue, hopper_prefill<T, kDim>, {blocks, kThreads, PrefillMemory<kDim>::kBytes}, args);
+  with_head(args, [&]<typename T, int kDim, bool kIsFp8>() {
+    using Memory = prefill::PrefillMemory<kDim>;
+    constexpr unsigned kBytes = kIsFp8 ? Memory::kBytesWithCodes : Memory::kBytes;
+    launch(queue, prefill::hopper_prefill<T, kDim, kIsFp8>, {blocks, prefill::kThreads, kBytes},
+           args);
   });
 }
 

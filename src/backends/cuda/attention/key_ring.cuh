@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "backends/cuda/attention/warp_attention.cuh"
 #include "backends/cuda/ptx/hopper.cuh"
 
@@ -8,15 +10,18 @@ namespace sailfin::cuda {
 /// One warp's queue of key and value tiles in shared memory.
 ///
 /// On Hopper a whole tile comes by bulk copy, which can tell L2 to evict it first. Other GPUs, and
-/// a sequence's last, partial tile, use cp.async, which can fill unwritten slots with zeros.
-template <int kDim>
+/// the last, partial tile of a 16-bit cache, use cp.async, which can fill unwritten slots with
+/// zeros.
+template <typename Layout>
 class KeyRing {
  public:
-  static constexpr int kTileBytes = kKeyTile * HeadLayout<kDim>::kTokenBytes;
+  static constexpr int kTileBytes = kKeyTile * Layout::kTokenBytes;
   static constexpr int kBarriersBytes = 128;
 
   /// The stages that each of a multiprocessor's `warps` warps can have.
-  static constexpr int stages_for(int warps) { return 192 * 1024 / (2 * kTileBytes * warps); }
+  static constexpr int stages_for(int warps) {
+    return std::min(192 * 1024 / (2 * kTileBytes * warps), kBarriersBytes / kBarrierSize);
+  }
   static constexpr unsigned bytes(int stages) { return stages * 2 * kTileBytes + kBarriersBytes; }
 
   __device__ KeyRing(void* memory, int stages, bool has_bulk_copies)
@@ -51,8 +56,8 @@ class KeyRing {
       }
 #endif
     } else {
-      copy_key_tile<kDim>(keys, cache.keys, offset, real_keys);
-      copy_key_tile<kDim>(keys + kTileBytes, cache.values, offset, real_keys);
+      copy_key_tile<Layout>(keys, cache.keys, offset, real_keys);
+      copy_key_tile<Layout>(keys + kTileBytes, cache.values, offset, real_keys);
       commit_copies();
     }
     back_ = next(back_);
@@ -87,7 +92,9 @@ class KeyRing {
   }
 
  private:
-  __device__ bool is_bulk(int real_keys) const { return has_bulk_copies_ && real_keys >= kKeyTile; }
+  __device__ bool is_bulk(int real_keys) const {
+    return has_bulk_copies_ && (Layout::kHoldsCodes || real_keys >= kKeyTile);
+  }
   __device__ int next(int stage) const { return stage + 1 == stages_ ? 0 : stage + 1; }
   __device__ SharedAddress tile(int stage) const { return start_ + stage * 2 * kTileBytes; }
   __device__ SharedAddress barrier(int stage) const { return tile(stages_) + stage * kBarrierSize; }

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <cstdint>
 
+#include "backends/cuda/attention/fp8_cache.cuh"
 #include "backends/cuda/ptx/element.cuh"
 
 namespace sailfin::cuda {
@@ -34,15 +35,22 @@ __device__ __forceinline__ void mask_scores(float (&scores)[kCount], int first_k
   }
 }
 
+/// From a score to a power of two: log2(e) / sqrt(kDim).
 template <int kDim>
-struct OnlineSoftmax {
-  /// From a score to a power of two: log2(e) / sqrt(kDim).
-  static constexpr float kScale = kLog2E * (kDim == 64 ? 0.125F : 0.08838834764831845F);
-  /// Stands for "no key yet". It is finite, so that differences of it are not NaN.
-  static constexpr float kLowest = -1e30F;
+inline constexpr float kScoreScale = (kDim == 64 ? 0.125F : 0.08838834764831845F) * kLog2E;
+/// Stands for "no key yet". It is finite, so that differences of it are not NaN.
+inline constexpr float kLowestScore = -1e30F;
 
-  /// The largest score so far, times kScale.
-  float largest[2] = {kLowest, kLowest};
+template <typename T, int kDim, bool kIsFp8>
+struct OnlineSoftmax {
+  using Scaling = CacheScaling<T, kIsFp8>;
+
+  __device__ explicit OnlineSoftmax(const LayerCache& cache)
+      : scale(kScoreScale<kDim> * Scaling::score_factor(cache)) {}
+
+  float scale;
+  /// The largest score so far, times `scale`, less the bits by which weights are lifted.
+  float largest[2] = {kLowestScore, kLowestScore};
   /// The sum of this thread's weights, relative to `largest`.
   float total[2] = {0, 0};
   /// What earlier outputs must be multiplied by after the latest tile.
@@ -58,14 +66,15 @@ struct OnlineSoftmax {
     }
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const float next = fmaxf(largest[half], max_lanes<4>(tile_largest[half]) * kScale);
+      const float next =
+          fmaxf(largest[half], max_lanes<4>(tile_largest[half]) * scale - Scaling::kLiftBits);
       correction[half] = fast_exp2(largest[half] - next);
       largest[half] = next;
       total[half] *= correction[half];
     }
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      scores[i] = fast_exp2(fmaf(scores[i], kScale, -largest[half_of(i)]));
+      scores[i] = fast_exp2(fmaf(scores[i], scale, -largest[half_of(i)]));
       total[half_of(i)] += scores[i];
     }
   }
@@ -75,9 +84,10 @@ struct OnlineSoftmax {
     for (int i = 0; i < kDim / 2; ++i) output[i] *= correction[half_of(i)];
   }
 
-  __device__ __forceinline__ void normalize(float (&output)[kDim / 2]) {
-    for (int half = 0; half < 2; ++half)
-      correction[half] = __fdividef(1, sum_lanes<4>(total[half]));
+  __device__ __forceinline__ void normalize(const LayerCache& cache, float (&output)[kDim / 2]) {
+    for (int half = 0; half < 2; ++half) {
+      correction[half] = Scaling::output_factor(cache, sum_lanes<4>(total[half]));
+    }
     correct(output);
   }
 };

@@ -1,5 +1,6 @@
 // Flash attention over the paged cache on mma.sync, for GPUs without wgmma. Eight warps take 16
-// queries each, and share blocks of 64 keys through two stages of shared memory.
+// queries each, and share blocks of 64 keys through two stages of shared memory. FP8 codes land
+// behind the stages, and the warp that copied a tile widens it into its stage.
 
 #include "backends/cuda/attention/attention.h"
 #include "backends/cuda/attention/prefill_work.cuh"
@@ -14,38 +15,48 @@ constexpr int kTiles = 4;
 constexpr int kBlockKeys = kTiles * kKeyTile;
 static_assert(kWarps == 2 * kTiles, "each warp copies one tile of keys or of values");
 
+template <int kDim, bool kIsFp8 = false>
+constexpr int kPlaneBytes = kBlockKeys * HeadLayout<kDim, kIsFp8>::kTokenBytes;
 template <int kDim>
-constexpr int kPlaneBytes = kBlockKeys * HeadLayout<kDim>::kTokenBytes;
+constexpr int kStagesBytes = 4 * kPlaneBytes<kDim>;
 
-template <typename T, int kDim>
+template <typename T, int kDim, bool kIsFp8>
 __device__ __forceinline__ void attend_tile(const AttentionArgs& args, const PrefillWork& work,
                                             SharedAddress stages) {
+  using Layout = HeadLayout<kDim, kIsFp8>;
   const PrefillTile& tile = work.tile;
   const int warp = threadIdx.x / kWarpSize;
   const int lane = threadIdx.x % kWarpSize;
   const auto keys_at = [&](int first_key) {
     return stages + first_key / kBlockKeys % 2 * 2 * kPlaneBytes<kDim>;
   };
+  const auto own_tile = [&](int first_key) {
+    return keys_at(first_key) + warp * (kPlaneBytes<kDim> / kTiles);
+  };
+  const SharedAddress own_codes =
+      stages + kStagesBytes<kDim> + warp * (kPlaneBytes<kDim, true> / kTiles);
   const auto fetch = [&](int first_key) {
     const int key = first_key + warp % kTiles * kKeyTile;
     const int real = tile.end_key - key;
     const int page =
         real > 0 ? args.step.pages[tile.sequence.first_page + page_index(args.shape, key)] : 0;
-    copy_key_tile<kDim>(keys_at(first_key) + warp * (kPlaneBytes<kDim> / kTiles),
-                        warp < kTiles ? args.cache.keys : args.cache.values,
-                        HeadLayout<kDim>::locate(args.shape, page, work.kv_head, key), real);
+    copy_key_tile<Layout>(kIsFp8 ? own_codes : own_tile(first_key),
+                          warp < kTiles ? args.cache.keys : args.cache.values,
+                          Layout::locate(args.shape, page, work.kv_head, key), real);
     commit_copies();
   };
 
   const int start = tile.first_key & -kBlockKeys;
   fetch(start);
-  WarpAttention<T, kDim> attention;
+  WarpAttention<T, kDim, kIsFp8> attention(args.cache);
   const int own = 16 * warp + lane / 4;
   for (int half = 0; half < 2; ++half) {
     const int query = own + 8 * half;
     attention.load_query(half,
                          work.has_query(query) ? work.head_in<T, kDim>(args.qkv, query) : nullptr);
   }
+#pragma unroll
+  for (auto& step : attention.queries) CacheScaling<T, kIsFp8>::lift_queries(step);
   const VisibleKeys visible = work.visible_keys(args.shape.window, own);
   const int first_position = work.position(16 * warp);
   const int last_position = work.position(16 * warp + 15);
@@ -53,6 +64,10 @@ __device__ __forceinline__ void attend_tile(const AttentionArgs& args, const Pre
 
   for (int key = start; key < tile.end_key; key += kBlockKeys) {
     wait_for_copies<0>();
+    if constexpr (kIsFp8) {
+      __syncwarp();
+      TileCodes<kDim>(own_codes).template store_widened<T>(own_tile(key));
+    }
     __syncthreads();
     if (key + kBlockKeys < tile.end_key) fetch(key + kBlockKeys);
     if (key > last_position || !work.has_query(16 * warp)) continue;
@@ -62,7 +77,7 @@ __device__ __forceinline__ void attend_tile(const AttentionArgs& args, const Pre
   }
   __syncthreads();
 
-  attention.softmax.normalize(attention.output);
+  attention.softmax.normalize(args.cache, attention.output);
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const int query = own + 8 * half;
@@ -76,14 +91,14 @@ __device__ __forceinline__ void attend_tile(const AttentionArgs& args, const Pre
   }
 }
 
-template <typename T, int kDim>
+template <typename T, int kDim, bool kIsFp8>
 __global__ void __launch_bounds__(kWarps* kWarpSize)
     portable_prefill(const __grid_constant__ AttentionArgs args) {
   extern __shared__ __align__(128) std::byte stages[];
   wait_for_predecessor();
   const PrefillSchedule schedule(args);
   for (int round = 0; schedule.has_round(round); ++round) {
-    attend_tile<T, kDim>(args, schedule.work(round), shared_address(stages));
+    attend_tile<T, kDim, kIsFp8>(args, schedule.work(round), shared_address(stages));
   }
 }
 
@@ -91,9 +106,9 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
 
 void launch_portable_prefill(const Queue& queue, const AttentionArgs& args) {
   const unsigned blocks = queue.gpu.multiprocessors;
-  with_head(args.qkv.type, args.shape.head_dim, [&]<typename T, int kDim>() {
-    launch(queue, portable_prefill<T, kDim>, {blocks, kWarps * kWarpSize, 4 * kPlaneBytes<kDim>},
-           args);
+  with_head(args, [&]<typename T, int kDim, bool kIsFp8>() {
+    constexpr unsigned kBytes = kStagesBytes<kDim> + (kIsFp8 ? 2 * kPlaneBytes<kDim, true> : 0);
+    launch(queue, portable_prefill<T, kDim, kIsFp8>, {blocks, kWarps * kWarpSize, kBytes}, args);
   });
 }
 

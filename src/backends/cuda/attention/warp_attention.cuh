@@ -7,15 +7,17 @@
 
 namespace sailfin::cuda {
 
-/// One warp's attention of 16 queries, on mma.sync, over keys in shared memory.
-template <typename T, int kDim>
+/// One warp's attention of 16 queries, on mma.sync, over 16-bit keys in shared memory.
+template <typename T, int kDim, bool kIsFp8>
 struct WarpAttention {
   using Layout = HeadLayout<kDim>;
   static constexpr int kTileBytes = kKeyTile * Layout::kTokenBytes;
 
+  __device__ explicit WarpAttention(const LayerCache& cache) : softmax(cache) {}
+
   std::uint32_t queries[kDim / 16][4];
   float output[kDim / 2] = {};
-  OnlineSoftmax<kDim> softmax;
+  OnlineSoftmax<T, kDim, kIsFp8> softmax;
 
   /// The head of this thread's query in one half, or null if there is none.
   __device__ __forceinline__ void load_query(int half, const T* head) {
@@ -26,7 +28,7 @@ struct WarpAttention {
     }
   }
 
-  /// Takes in kTiles tiles of keys and values, laid out as in the cache.
+  /// Takes in kTiles tiles of keys and values, laid out as in a 16-bit cache.
   template <int kTiles>
   __device__ __forceinline__ void attend(SharedAddress keys, SharedAddress values, int first_key,
                                          bool needs_mask, const VisibleKeys& visible) {
@@ -64,10 +66,9 @@ struct WarpAttention {
 };
 
 /// One warp starts to copy a tile of a plane. Tokens from `real_tokens` on become zeros.
-template <int kDim>
+template <typename Layout>
 __device__ __forceinline__ void copy_key_tile(SharedAddress target, const void* plane,
                                               std::int64_t offset, int real_tokens) {
-  using Layout = HeadLayout<kDim>;
   const int own = threadIdx.x % kWarpSize * sizeof(uint4);
   const std::byte* source = static_cast<const std::byte*>(plane) + offset + own;
 #pragma unroll

@@ -96,6 +96,9 @@ void AttentionPlanner::write(std::span<const SequenceSpan> sequences, int rows,
     split_decode(decodes, bundles_, forced_split_, shares);
   } else {
     balance_decode(decodes, bundles_, shares);
+    // Few busy blocks run faster apart than side by side. In a larger grid, they could come to
+    // share multiprocessors.
+    if (std::ssize(shares) <= gpu_.multiprocessors) spread_shares(shares);
   }
 
   const std::size_t prefill_offset = sizeof(PlanHeader) + shares.size() * sizeof(DecodeShare) +

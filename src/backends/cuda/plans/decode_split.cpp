@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <utility>
 
 namespace sailfin::cuda {
 namespace {
@@ -21,6 +22,8 @@ int tile_count(const DecodeSequence& sequence) {
   return ceil_div(sequence.end_key, kKeyTile) - first_tile(sequence);
 }
 
+bool has_work(const DecodeShare& share) { return share.last_unit >= share.first_unit; }
+
 /// Appends pieces of units to shares, in order.
 class ShareWriter {
  public:
@@ -32,7 +35,7 @@ class ShareWriter {
   void add(const DecodeSequence& sequence, int unit, int begin, int end) {
     DecodeShare& share = shares_[current_];
     if (begin == 0) unit_start_ = current_;
-    if (share.last_unit < share.first_unit) {
+    if (!has_work(share)) {
       share.first_unit = unit;
       share.first_sequence = sequence;
       share.first_sequence.first_key =
@@ -44,7 +47,7 @@ class ShareWriter {
   }
 
   void next_share() {
-    if (shares_[current_].last_unit >= shares_[current_].first_unit) ++current_;
+    if (has_work(shares_[current_])) ++current_;
   }
 
  private:
@@ -144,6 +147,11 @@ void balance_decode(std::span<const DecodeSequence> sequences, int bundles,
   }
   give_each_piece_a_share(sequences, bundles, shares,
                           [high](int tiles) { return pieces_of_at_most(high, tiles); });
+}
+
+void spread_shares(std::span<DecodeShare> shares) {
+  const std::size_t busy = std::ranges::count_if(shares, has_work);
+  for (std::size_t i = busy; i-- > 0;) std::swap(shares[i], shares[i * shares.size() / busy]);
 }
 
 void split_decode(std::span<const DecodeSequence> sequences, int bundles, int split,

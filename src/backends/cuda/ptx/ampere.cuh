@@ -41,6 +41,12 @@ __device__ __forceinline__ void prefetch_to_l1(const void* address) {
   asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
 }
 
+__device__ __forceinline__ void store_shared(SharedAddress address, const uint4& vector) {
+  asm volatile("st.shared.v4.u32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(vector.x),
+               "r"(vector.y), "r"(vector.z), "r"(vector.w)
+               : "memory");
+}
+
 /// Starts to copy 16 bytes past L1. Without `is_real`, nothing is read and zeros are written.
 __device__ __forceinline__ void copy_async(SharedAddress target, const void* source, bool is_real) {
   asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(target), "l"(source),

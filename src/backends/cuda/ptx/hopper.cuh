@@ -54,6 +54,11 @@ __device__ __forceinline__ void arrive_in_cluster_if(bool condition, SharedAddre
       : "memory");
 }
 
+/// Makes the phase wait for this thread's earlier copy_async() too. It is no arrival.
+__device__ __forceinline__ void expect_copies(SharedAddress barrier) {
+  asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
+}
+
 /// Arrives, and makes the phase wait for `bytes` of bulk copies too.
 __device__ __forceinline__ void arrive_and_expect(SharedAddress barrier, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)

@@ -3,6 +3,7 @@
 
 #include "backends/cuda/attention/cache_layout.cuh"
 #include "backends/cuda/ptx/dependent_launch.cuh"
+#include "backends/cuda/ptx/fp8.cuh"
 #include "backends/cuda/rows/rows.h"
 
 namespace sailfin::cuda {
@@ -10,10 +11,19 @@ namespace {
 
 constexpr int kThreads = 128;
 
-template <typename T, int kDim>
+/// One vector of an FP8 head.
+__device__ __forceinline__ uint4 interleave_codes(const Floats& low, const Floats& high,
+                                                  float factor) {
+  const auto pair = [&](int i) { return float2{low.at[i] * factor, high.at[i] * factor}; };
+  return {pack_codes(pair(0), pair(1)), pack_codes(pair(2), pair(3)), pack_codes(pair(4), pair(5)),
+          pack_codes(pair(6), pair(7))};
+}
+
+template <typename T, int kDim, bool kIsFp8>
 __global__ void __launch_bounds__(kThreads) rope_cache(const RopeCacheArgs args) {
-  using Layout = HeadLayout<kDim>;
-  constexpr int kHeadThreads = Layout::kTokenVectors / 2;
+  using Layout = HeadLayout<kDim, kIsFp8>;
+  constexpr int kHeadVectors = kDim / kVectorSize;
+  constexpr int kHeadThreads = kHeadVectors / 2;
   release_successor();
   const AttentionShape& shape = args.shape;
   const int heads = shape.query_heads + 2 * shape.kv_heads;
@@ -31,9 +41,10 @@ __global__ void __launch_bounds__(kThreads) rope_cache(const RopeCacheArgs args)
   const float* angles = args.rotations + std::int64_t{args.step.positions[row]} * kDim;
   const Floats cosines = load_floats(angles + vector * kVectorSize);
   const Floats sines = load_floats(angles + kDim / 2 + vector * kVectorSize);
+  const float code_factor = 1 / (is_value ? args.cache.value_scale : args.cache.key_scale);
   wait_for_predecessor();
 
-  uint4* source = static_cast<uint4*>(args.qkv.data) + (row * heads + head) * Layout::kTokenVectors;
+  uint4* source = static_cast<uint4*>(args.qkv.data) + (row * heads + head) * kHeadVectors;
   uint4 low_vector = source[vector];
   uint4 high_vector = source[kHeadThreads + vector];
   Floats low = unpack<T>(low_vector);
@@ -45,7 +56,7 @@ __global__ void __launch_bounds__(kThreads) rope_cache(const RopeCacheArgs args)
     }
     squares = sum_lanes<kHeadThreads>(squares);
     const RmsNorm norm = is_query ? args.query_norm : args.key_norm;
-    if (norm.scale != nullptr) {
+    if (norm.scale != nullptr && !is_value) {
       const float factor = rsqrtf(squares / kDim + norm.epsilon);
       const Floats low_scales = load_floats(norm.scale + vector * kVectorSize);
       const Floats high_scales = load_floats(norm.scale + kDim / 2 + vector * kVectorSize);
@@ -73,8 +84,15 @@ __global__ void __launch_bounds__(kThreads) rope_cache(const RopeCacheArgs args)
     std::byte* page = static_cast<std::byte*>(is_value ? args.cache.values : args.cache.keys) +
                       Layout::locate(shape, page_index(shape, slot), kv_head, 0);
     const int token = slot & (shape.page_size - 1);
-    *reinterpret_cast<uint4*>(page + Layout::offset(token, vector)) = low_vector;
-    *reinterpret_cast<uint4*>(page + Layout::offset(token, kHeadThreads + vector)) = high_vector;
+    const auto place = [&](int index) -> uint4& {
+      return *reinterpret_cast<uint4*>(page + Layout::offset(token, index));
+    };
+    if constexpr (kIsFp8) {
+      place(vector) = interleave_codes(low, high, code_factor);
+    } else {
+      place(vector) = low_vector;
+      place(kHeadThreads + vector) = high_vector;
+    }
   }
 }
 
@@ -83,8 +101,8 @@ __global__ void __launch_bounds__(kThreads) rope_cache(const RopeCacheArgs args)
 void launch_rope_cache(const Queue& queue, const RopeCacheArgs& args) {
   const unsigned row_blocks =
       ceil_div(args.qkv.columns / (std::int64_t{2} * kVectorSize), kThreads);
-  with_head(args.qkv.type, args.shape.head_dim, [&]<typename T, int kDim>() {
-    launch(queue, rope_cache<T, kDim>, {args.step.rows * row_blocks, kThreads}, args);
+  with_head(args, [&]<typename T, int kDim, bool kIsFp8>() {
+    launch(queue, rope_cache<T, kDim, kIsFp8>, {args.step.rows * row_blocks, kThreads}, args);
   });
 }
 

@@ -84,11 +84,24 @@ TEST(DecodeSplitTest, CoversEveryKeyOfAnyBatchOnce) {
     std::vector<DecodeShare> shares(1 + random() % (2UL * kBlocks));
     balance_decode(sequences, kBundles, shares);
     ASSERT_NO_FATAL_FAILURE(expect_each_key_once(sequences, shares));
+    spread_shares(shares);
+    ASSERT_NO_FATAL_FAILURE(expect_each_key_once(sequences, shares));
 
     const int split = 1 + random() % 8;
     shares.resize(sequences.size() * kBundles * split);
     split_decode(sequences, kBundles, split, shares);
     ASSERT_NO_FATAL_FAILURE(expect_each_key_once(sequences, shares));
+  }
+}
+
+TEST(DecodeSplitTest, SpreadsFewPiecesOverTheWholeGrid) {
+  const std::vector<DecodeSequence> sequences = {{.end_key = 2048}};
+  std::vector<DecodeShare> shares(128);
+  balance_decode(sequences, kBundles, shares);
+  spread_shares(shares);
+  const std::vector<int> keys = Walk(sequences, shares).block_keys;
+  for (std::size_t block = 0; block < keys.size(); ++block) {
+    EXPECT_EQ(keys[block], block % 2 == 0 ? 256 : 0) << block;
   }
 }
 

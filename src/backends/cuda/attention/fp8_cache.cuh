@@ -1,0 +1,88 @@
+#pragma once
+
+// Attention multiplies widened codes as they are, in the model's type. Their unit and the cache's
+// scales go into the softmax's scale and the final division. Every code widens to a finite number,
+// so unwritten slots need no clearing.
+
+#include <cstdint>
+
+#include "backends/cuda/attention/cache_layout.cuh"
+#include "backends/cuda/plans/attention_plan.h"
+#include "backends/cuda/ptx/ampere.cuh"
+#include "backends/cuda/ptx/fp8.cuh"
+
+namespace sailfin::cuda {
+
+/// What makes up for the form of the cache. Without kIsFp8 it does nothing.
+template <typename T, bool kIsFp8>
+struct CacheScaling {
+  /// Products with codes in bfloat16 would underflow float32. So queries and weights are lifted by
+  /// this power of two.
+  static constexpr int kLiftBits = kIsFp8 && !kIsHalf<T> ? 96 : 0;
+  static constexpr float kLift = kLiftBits == 0 ? 1 : 0x1p96F;
+
+  template <int kCount>
+  static __device__ __forceinline__ void lift_queries(std::uint32_t (&pairs)[kCount]) {
+    if constexpr (kLiftBits > 0) {
+#pragma unroll
+      for (std::uint32_t& pair : pairs) {
+        asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(pair) : "r"(pack<T>(kLift, kLift)), "r"(0));
+      }
+    }
+  }
+
+  /// From a product of queries and keys to its true value.
+  static __device__ __forceinline__ float score_factor(const LayerCache& cache) {
+    return kIsFp8 ? kWidenedUnit<T> / kLift * cache.key_scale : 1;
+  }
+
+  /// From a sum of weighted values to the output, given the sum of the weights.
+  static __device__ __forceinline__ float output_factor(const LayerCache& cache, float total) {
+    return kIsFp8 ? __fdividef(kWidenedUnit<T>, total) * cache.value_scale : __fdividef(1, total);
+  }
+};
+
+/// A tile of codes in one warp's registers, on its way from and to shared memory.
+template <int kDim>
+class TileCodes {
+  using Codes = HeadLayout<kDim, true>;
+  using Wide = HeadLayout<kDim>;
+  static constexpr int kVectorsAtOnce = kWarpSize / Codes::kAtomTokens;
+  static constexpr int kPasses = Codes::kTokenVectors / kVectorsAtOnce;
+  static constexpr int kCount = kPasses * kKeyTile / Codes::kAtomTokens;
+
+ public:
+  __device__ __forceinline__ explicit TileCodes(SharedAddress source) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) vectors_[i] = load_shared(source + offset<Codes>(i, 0));
+  }
+
+  /// In the layout of a 16-bit cache.
+  template <typename T>
+  __device__ __forceinline__ void store_widened(SharedAddress target) const {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      const uint4& codes = vectors_[i];
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        store_shared(target + offset<Wide>(i, half),
+                     {widen_codes<T>(codes.x, half), widen_codes<T>(codes.y, half),
+                      widen_codes<T>(codes.z, half), widen_codes<T>(codes.w, half)});
+      }
+    }
+  }
+
+ private:
+  /// Of this lane's vector `i`. Neighbouring lanes take neighbouring tokens, and so share no bank.
+  template <typename Layout>
+  static __device__ __forceinline__ int offset(int i, int half) {
+    const unsigned lane = threadIdx.x % kWarpSize;
+    const unsigned vector = i % kPasses * kVectorsAtOnce + lane / Codes::kAtomTokens;
+    return Layout::offset(lane % Codes::kAtomTokens, half * Codes::kTokenVectors + vector) +
+           i / kPasses * Layout::kOctetBytes;
+  }
+
+  uint4 vectors_[kCount];
+};
+
+}  // namespace sailfin::cuda

@@ -1,0 +1,277 @@
+#pragma once
+
+// The shared memory of hopper_prefill.cu, and the warps that fill it.
+
+#include <cstddef>
+#include <cstdint>
+
+#include "backends/cuda/attention/cache_layout.cuh"
+#include "backends/cuda/attention/fp8_cache.cuh"
+#include "backends/cuda/attention/prefill_work.cuh"
+#include "backends/cuda/ptx/dependent_launch.cuh"
+#include "backends/cuda/ptx/hopper.cuh"
+
+namespace sailfin::cuda::prefill {
+
+inline constexpr int kBlockKeys = 128;
+inline constexpr int kStages = 2;
+inline constexpr int kGroupQueries = kPrefillQueries / 2;
+inline constexpr int kLoaderWarps = 4;
+
+enum Plane { kKeys, kValues, kQueries };
+
+/// Every buffer is 128 rows in the cache's layout. The two stages of kQueries are the halves of
+/// one buffer, one for each warpgroup.
+template <int kDim>
+struct PrefillMemory {
+  static constexpr int kBufferBytes = kBlockKeys * HeadLayout<kDim>::kTokenBytes;
+  static constexpr int kBuffers = 2 * kStages + 2;
+  static constexpr int kWorkOffset = kBuffers * kBufferBytes + 3 * 2 * kStages * kBarrierSize;
+  static constexpr int kBytes = kWorkOffset + sizeof(PrefillWork) * 2 * 2;
+  // Only an FP8 cache needs the rest.
+  static constexpr int kCodesBytes =
+      kBlockKeys / kLoaderWarps * HeadLayout<kDim, true>::kTokenBytes;
+  static constexpr int kCodesOffset = round_up(kBytes + 2 * kLoaderWarps * kBarrierSize, 128);
+  static constexpr int kBytesWithCodes = kCodesOffset + 2 * kLoaderWarps * kCodesBytes;
+  static_assert(kBlockKeys == kPrefillQueries && kStages == 2, "the buffers are alike");
+
+  __device__ SharedAddress buffer(Plane plane, int stage) const {
+    return start + plane * kStages * kBufferBytes +
+           stage * (plane == kQueries ? kBufferBytes / 2 : kBufferBytes);
+  }
+  __device__ SharedAddress output() const { return start + (kBuffers - 1) * kBufferBytes; }
+  __device__ SharedAddress full(Plane plane, int stage) const {
+    return start + kBuffers * kBufferBytes + (plane * kStages + stage) * 2 * kBarrierSize;
+  }
+  __device__ SharedAddress empty(Plane plane, int stage) const {
+    return full(plane, stage) + kBarrierSize;
+  }
+  /// Comes with a warpgroup's queries, and lasts until those of the next round are taken.
+  __device__ PrefillWork& work(int group, int round) const {
+    return static_cast<PrefillWork*>(
+        __cvta_shared_to_generic(start + kWorkOffset))[2 * group + (round & 1)];
+  }
+  __device__ SharedAddress codes(Plane plane, int loader) const {
+    return start + kCodesOffset + (2 * loader + plane) * kCodesBytes;
+  }
+  __device__ SharedAddress codes_full(Plane plane, int loader) const {
+    return start + kBytes + (2 * loader + plane) * kBarrierSize;
+  }
+
+  SharedAddress start;
+};
+
+__device__ __forceinline__ int first_block(const PrefillTile& tile) {
+  return tile.first_key & -kBlockKeys;
+}
+
+__device__ __forceinline__ int last_block(const PrefillTile& tile) {
+  return (tile.end_key - 1) & -kBlockKeys;
+}
+
+/// Unwritten values may be NaN, which a weight of zero would not remove. So the warp itself
+/// copies the last, partial 8 tokens of a sequence, and clears the rest of the block.
+template <int kDim>
+__device__ __forceinline__ void finish_values(SharedAddress buffer, const std::byte* last_octet,
+                                              int real_keys) {
+  using Layout = HeadLayout<kDim>;
+  const int first = real_keys / Layout::kAtomTokens * Layout::kOctetBytes;
+#pragma unroll 4
+  for (int offset = first + threadIdx.x % kWarpSize * 16; offset < kBlockKeys * Layout::kTokenBytes;
+       offset += kWarpSize * 16) {
+    copy_async(buffer + offset, last_octet + offset % Layout::kOctetBytes,
+               Layout::token_at(offset) < real_keys);
+  }
+  commit_copies();
+  wait_for_copies<0>();
+  fence_async_proxy();
+  __syncwarp();
+}
+
+template <int kDim>
+__device__ __forceinline__ void load_plane(const AttentionArgs& args,
+                                           const PrefillMemory<kDim>& memory, Plane plane) {
+  using Layout = HeadLayout<kDim>;
+  const auto* source =
+      static_cast<const std::byte*>(plane == kKeys ? args.cache.keys : args.cache.values);
+  const int lane = threadIdx.x % kWarpSize;
+  const int run = min(args.shape.page_size, kBlockKeys);
+  const PrefillSchedule schedule(args);
+  RingCursor ring;
+  wait_for_predecessor();
+  for (int round = 0; schedule.has_round(round); ++round) {
+    const PrefillWork work = schedule.work(round);
+    const auto locate = [&](int key) {
+      const int page = args.step.pages[work.tile.sequence.first_page + page_index(args.shape, key)];
+      return source + Layout::locate(args.shape, page, work.kv_head, key);
+    };
+    for (int key = last_block(work.tile); key >= first_block(work.tile); key -= kBlockKeys) {
+      const int real = min(work.tile.sequence.context_length - key, kBlockKeys);
+      const int copied = (real + (plane == kKeys ? 7 : 0)) & -8;
+      const int own = min(copied - lane * run, run);
+      const std::byte* page = own > 0 ? locate(key + lane * run) : nullptr;
+      const SharedAddress buffer = memory.buffer(plane, ring.stage);
+      const SharedAddress full = memory.full(plane, ring.stage);
+      wait_for_phase(memory.empty(plane, ring.stage), ring.parity ^ 1);
+      if (own > 0) {
+        bulk_copy(buffer + lane * run * Layout::kTokenBytes, page, own * Layout::kTokenBytes, full,
+                  evict_normal_policy());
+      }
+      __syncwarp();
+      if (plane == kValues && real < kBlockKeys) {
+        finish_values<kDim>(buffer, locate(key + ((real - 1) & -8)), real);
+      }
+      if (lane == 0) arrive_and_expect(full, copied * Layout::kTokenBytes);
+      ring.advance(kStages);
+    }
+  }
+}
+
+/// One warp starts to copy the tile's 32 queries from `first` on.
+template <typename T, int kDim>
+__device__ __forceinline__ void copy_queries(const AttentionArgs& args,
+                                             const PrefillMemory<kDim>& memory,
+                                             const PrefillWork& work, int first) {
+  using Layout = HeadLayout<kDim>;
+  const int lane = threadIdx.x % kWarpSize;
+  const int vector = lane % Layout::kTokenVectors;
+  // Each lane finds one row, because that takes a division. Spare rows repeat the first.
+  const auto own_head = reinterpret_cast<std::uintptr_t>(
+      work.head_in<T, kDim>(args.qkv, work.has_query(first + lane) ? first + lane : 0));
+#pragma unroll 2
+  for (int step = 0; step < kWarpSize; step += kWarpSize / Layout::kTokenVectors) {
+    const int row = step + lane / Layout::kTokenVectors;
+    const auto* head = reinterpret_cast<const uint4*>(__shfl_sync(kAllLanes, own_head, row));
+    copy_async(memory.buffer(kQueries, 0) + Layout::offset(first + row, vector), head + vector,
+               true);
+  }
+}
+
+template <typename T, int kDim>
+__device__ __forceinline__ void load_queries(const AttentionArgs& args,
+                                             const PrefillMemory<kDim>& memory, int group) {
+  const PrefillSchedule schedule(args);
+  wait_for_predecessor();
+  for (int round = 0; schedule.has_round(round); ++round) {
+    const PrefillWork work = schedule.work(round);
+    wait_for_phase(memory.empty(kQueries, group), (round & 1) ^ 1);
+    if (threadIdx.x % kWarpSize == 0) memory.work(group, round) = work;
+#pragma unroll 1
+    for (int first = 0; first < kGroupQueries; first += kWarpSize) {
+      copy_queries<T>(args, memory, work, group * kGroupQueries + first);
+    }
+    commit_copies();
+    wait_for_copies<0>();
+    arrive(memory.full(kQueries, group));
+  }
+}
+
+/// One warp's quarter of the queries, keys and values, for an FP8 cache.
+template <typename T, int kDim>
+class CodeLoader {
+  using Codes = HeadLayout<kDim, true>;
+  static constexpr int kOwnKeys = kBlockKeys / kLoaderWarps;
+  static constexpr int kOwnTiles = kOwnKeys / kKeyTile;
+  static constexpr int kTileBytes = kKeyTile * Codes::kTokenBytes;
+  static_assert(kPrefillQueries == kLoaderWarps * kWarpSize, "a warp copies 32 queries");
+
+ public:
+  __device__ CodeLoader(const AttentionArgs& args, const PrefillMemory<kDim>& memory, int loader)
+      : args_(args), memory_(memory), loader_(loader) {}
+
+  __device__ __forceinline__ void run() {
+    const PrefillSchedule schedule(args_);
+    wait_for_predecessor();
+    if (!schedule.has_round(0)) return;
+    PrefillWork work = schedule.work(0);
+    int key = last_block(work.tile);
+    look_up(work, key);
+    for (const Plane plane : {kKeys, kValues}) fetch(plane, work, key);
+    for (int round = 0; schedule.has_round(round); ++round) {
+      fetch_queries(work, round);
+      // The copies run one block ahead, so a round ends with those of the next.
+      for (bool is_last = false; !is_last;) {
+        is_last = key == first_block(work.tile);
+        const bool has_next = !is_last || schedule.has_round(round + 1);
+        if (is_last && has_next) work = schedule.work(round + 1);
+        key = is_last ? last_block(work.tile) : key - kBlockKeys;
+        look_up(work, key);
+#pragma unroll 1
+        for (int plane = kKeys; plane <= kValues; ++plane) {
+          widen(static_cast<Plane>(plane));
+          if (has_next) fetch(static_cast<Plane>(plane), work, key);
+        }
+        ring_.advance(kStages);
+      }
+    }
+  }
+
+ private:
+  static __device__ int lane() { return threadIdx.x % kWarpSize; }
+  __device__ int tile_key(int block, int tile) const {
+    return block + loader_ * kOwnKeys + tile * kKeyTile;
+  }
+
+  __device__ __forceinline__ void look_up(const PrefillWork& work, int block) {
+    const int key = min(tile_key(block, lane() % kOwnTiles), work.tile.end_key - 1);
+    page_ = args_.step.pages[work.tile.sequence.first_page + page_index(args_.shape, key)];
+  }
+
+  __device__ __forceinline__ void fetch(Plane plane, const PrefillWork& work, int block) const {
+    const auto* source =
+        static_cast<const std::byte*>(plane == kKeys ? args_.cache.keys : args_.cache.values);
+    const SharedAddress full = memory_.codes_full(plane, loader_);
+    int pages[kOwnTiles];
+#pragma unroll
+    for (int tile = 0; tile < kOwnTiles; ++tile) pages[tile] = __shfl_sync(kAllLanes, page_, tile);
+    if (elect_one()) {
+      int bytes = 0;
+#pragma unroll
+      for (int tile = 0; tile < kOwnTiles; ++tile) {
+        const int key = tile_key(block, tile);
+        if (key >= work.tile.end_key) break;
+        bulk_copy(memory_.codes(plane, loader_) + bytes,
+                  source + Codes::locate(args_.shape, pages[tile], work.kv_head, key), kTileBytes,
+                  full, evict_normal_policy());
+        bytes += kTileBytes;
+      }
+      arrive_and_expect(full, bytes);
+    }
+    __syncwarp();
+  }
+
+  __device__ __forceinline__ void fetch_queries(const PrefillWork& work, int round) const {
+    const int first = loader_ * kWarpSize;
+    const int group = first / kGroupQueries;
+    wait_for_phase(memory_.empty(kQueries, group), (round & 1) ^ 1);
+    if (first + lane() == group * kGroupQueries) memory_.work(group, round) = work;
+    copy_queries<T>(args_, memory_, work, first);
+    expect_copies(memory_.full(kQueries, group));
+    arrive(memory_.full(kQueries, group));
+  }
+
+  /// Tiles that were not copied are widened too, so that all values are finite.
+  __device__ __forceinline__ void widen(Plane plane) const {
+    static_assert(kStages == 2, "the stage is also the parity of the codes' barrier");
+    wait_for_phase(memory_.codes_full(plane, loader_), ring_.stage);
+#pragma unroll
+    for (int tile = 0; tile < kOwnTiles; ++tile) {
+      const TileCodes<kDim> codes(memory_.codes(plane, loader_) + tile * kTileBytes);
+      if (tile == 0) wait_for_phase(memory_.empty(plane, ring_.stage), ring_.parity ^ 1);
+      codes.template store_widened<T>(memory_.buffer(plane, ring_.stage) +
+                                      tile_key(0, tile) * HeadLayout<kDim>::kTokenBytes);
+    }
+    fence_async_proxy();
+    __syncwarp();
+    if (lane() == 0) arrive(memory_.full(plane, ring_.stage));
+  }
+
+  const AttentionArgs& args_;
+  const PrefillMemory<kDim>& memory_;
+  int loader_;
+  RingCursor ring_;
+  /// In lane i, that of the warp's tile i in the next block.
+  int page_ = 0;
+};
+
+}  // namespace sailfin::cuda::prefill

@@ -11,6 +11,7 @@
 
 #include "backends/cuda/plans/mixed_layout.h"
 #include "backends/cuda/ptx/ampere.cuh"
+#include "backends/cuda/ptx/fp8.cuh"
 #include "ops/quantization.h"
 
 namespace sailfin::cuda {
@@ -21,7 +22,7 @@ constexpr int high_row_shift(Coding coding) { return coding == Coding::kInt4 ? 4
 /// What a stored scale, at most 1 before, was multiplied by.
 template <typename T>
 constexpr float stored_scale_factor(Coding coding) {
-  if (coding == Coding::kE4M3) return kIsHalf<T> ? 0x1p8F : 0x1p120F;
+  if (coding == Coding::kE4M3) return kWidenedUnit<T>;
   if (coding == Coding::kE2M1) return kIsHalf<T> ? 0x1p14F : 0x1p126F;
   return kIsHalf<T> ? 0x1p15F : 0x1p127F;
 }
@@ -109,11 +110,13 @@ class Unpacker {
       return word >> field / 2 * 8 & (0xF << field % 2 * 4) * kBothHalves;
     } else if constexpr (kCoding == Coding::kInt8) {
       return __byte_perm(word, 0, field == 0 ? 0x4240 : 0x4341);
+    } else if constexpr (kCoding == Coding::kE4M3) {
+      return widen_codes<T>(word, field == 1);
     } else {
-      constexpr int kShift = (kIsHalf<T> ? 5 : 8) - (kCoding == Coding::kE4M3 ? 4 : 2);
-      constexpr std::uint32_t kMagnitude = ((0x8000 - (0x1'0000 >> kBits)) >> kShift) * kBothHalves;
-      const std::uint32_t top = word << (16 - kBits * (field + 1));
-      return mask_and_set(top >> kShift, kMagnitude, top & kSigns);
+      constexpr int kMoreExponentBits = kIsHalf<T> ? 3 : 6;
+      const std::uint32_t top = word << (12 - 4 * field);
+      return mask_and_set(top >> kMoreExponentBits, (0x7000 >> kMoreExponentBits) * kBothHalves,
+                          top & kSigns);
     }
   }
 

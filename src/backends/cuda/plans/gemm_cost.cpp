@@ -4,6 +4,7 @@
 #include "backends/cuda/plans/gemm_cost.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 namespace sailfin::cuda {
@@ -45,33 +46,76 @@ double weight_bytes(const GemmShape& shape) {
   return is_fp8(shape.operands) ? values : 2 * values;
 }
 
-}  // namespace
+/// What one block does.
+struct Share {
+  Share(const GemmShape& shape, const GemmPlan& plan)
+      : waves(ceil_div(plan.tiles(shape), plan.blocks / plan.team_blocks())),
+        stages(waves * ceil_div(plan.depth(shape), plan.split)),
+        boxes(stages * plan.boxes),
+        tokens(std::min<std::int64_t>(shape.tokens, plan.tile_tokens)),
+        rows(plan.groups() * kGroupRows),
+        bytes(boxes * (plan.weight_bytes(plan.tile_rows) + plan.input_bytes(tokens) / plan.pair)) {}
 
-double gemm_cost(const GemmShape& shape, const GemmPlan& plan) {
-  const double waves = ceil_div(plan.tiles(shape), plan.blocks / plan.team_blocks());
-  const double boxes = waves * ceil_div(plan.depth(shape), plan.split) * plan.boxes;
-  const double tokens = std::min<std::int64_t>(shape.tokens, plan.tile_tokens);
-  const double rows = plan.groups() * kGroupRows;
-  const double box_bytes = plan.weight_bytes(plan.tile_rows) + plan.input_bytes(tokens) / plan.pair;
-  // FP8 boxes have twice the columns at twice the rate.
-  const bool is_mixed = plan.operands == Operands::kMixed;
-  const double columns = is_mixed ? kChunkColumns : 64;
-  double box_time = 2 * rows * plan.tile_tokens * columns / kBlockFlops;
-  if (is_mixed) {
-    box_time =
-        std::max(box_time, plan.groups() * 0.085) * (1 + 0.4 / (plan.groups() * plan.slices));
-  }
+  double waves;
+  double stages;
+  double boxes;
+  // Of a tile.
+  double tokens;
+  double rows;
+  double bytes;
+};
+
+/// An FP8 box has twice the columns of a 16-bit one at twice the rate, so it costs the same.
+double in_place_cost(const GemmShape& shape, const GemmPlan& plan) {
+  constexpr double kColumns = GemmPlan().box_columns();
+  const auto [waves, stages, boxes, tokens, rows, bytes] = Share(shape, plan);
+  const double box_flops = 2 * rows * plan.tile_tokens * kColumns;
   double cost = kLaunchTime + boxes * kBoxTime + waves * rows * tokens * kStoreTime +
-                slowest_of({boxes * box_bytes / kBlockBytes, boxes * box_time,
+                slowest_of({bytes / kBlockBytes, boxes * box_flops / kBlockFlops,
                             weight_bytes(shape) / kMemoryBytes});
   if (plan.split > 1) cost += rows * tokens * kReduceTime;
-  if (plan.split > 1 && is_mixed && plan.meeting != Meeting::kAtomic) cost += 0.5;
-  if (plan.meeting == Meeting::kInMemory) cost += kMeetingTime;
+  if (plan.meeting == Meeting::kInMemory) cost += kMeetingTime * (is_fp8(plan.operands) ? 3 : 1);
   // Rows that pad a warpgroup draw power, which under load slows all else down.
-  cost += boxes * 2 * (rows - plan.tile_rows) * tokens * columns / kBlockFlops;
+  cost += boxes * 2 * (rows - plan.tile_rows) * tokens * kColumns / kBlockFlops;
   if (plan.tile_rows < kGroupRows) cost += kShortTileTime;
   if (shape.rows % (std::int64_t{plan.tile_rows} * plan.pair) != 0) cost += kOverhangTime;
   return cost;
+}
+
+/// Unpacking is the limit here, and not memory.
+double mixed_cost(const GemmShape& shape, const GemmPlan& plan) {
+  // For a warpgroup's box: unpacking it, each token, and the pauses that no other warpgroup fills.
+  constexpr double kUnpackTime = 0.03;
+  constexpr double kTokenTime = 0.00186;
+  constexpr double kLoneGroupTime = 0.035;
+  constexpr double kStepTime = 0.008;
+  constexpr double kMixedMemoryBytes = 5.9e6;
+  constexpr double kPairTime = 0.56;
+  constexpr double kLargeClusterTime = 0.94;
+  constexpr double kTwoStagesFactor = 1.07;
+  constexpr double kSumTime = 1.3e-4;
+  // By Meeting.
+  constexpr std::array kSplitTimes = {0.63, 4.6, 0.0};
+
+  const Share share(shape, plan);
+  const double box_time = kUnpackTime + kTokenTime * plan.tile_tokens +
+                          (plan.groups() * plan.slices == 1 ? kLoneGroupTime : 0);
+  double cost = slowest_of({share.bytes / kBlockBytes, share.boxes * plan.groups() * box_time,
+                            weight_bytes(shape) / kMixedMemoryBytes});
+  if (plan.stages == 2) cost *= kTwoStagesFactor;
+  cost += kLaunchTime + (share.boxes + share.stages) * kStepTime;
+  if (plan.split > 1) {
+    cost += kSplitTimes.at(static_cast<int>(plan.meeting)) + share.rows * share.tokens * kSumTime;
+  }
+  if (plan.pair > 1) cost += kPairTime;
+  if (plan.cluster_blocks() > 4) cost += kLargeClusterTime;
+  return cost;
+}
+
+}  // namespace
+
+double gemm_cost(const GemmShape& shape, const GemmPlan& plan) {
+  return plan.operands == Operands::kMixed ? mixed_cost(shape, plan) : in_place_cost(shape, plan);
 }
 
 double cublas_cost(const Gpu& gpu, const GemmShape& shape) {

@@ -1,6 +1,7 @@
 #include "backends/cuda/plans/gemm_plan.h"
 
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <vector>
 
@@ -12,6 +13,7 @@ namespace {
 constexpr int kWidestTile = 256;
 /// Up to here the wgmma kernel beats cuBLASLt. Beyond, it can do so only by its epilogue.
 constexpr int kSurelyFasterTokens = 192;
+constexpr int kSurelyFasterFp8Tokens = 384;
 /// In microseconds. At the power limit, cuBLASLt wins the large products that look like ties.
 constexpr double kCublasHeadStart = 20;
 /// A loader cannot issue smaller stages fast enough.
@@ -64,9 +66,10 @@ class Search {
   /// The cheapest launch that costs less than `limit`.
   std::optional<GemmPlan> run(double limit) {
     least_ = limit;
-    std::vector<int> heights = {128, 112, 96, 80, 64, 48, 32, 16};
-    if (is_mixed()) heights.insert(heights.begin(), {256, 240, 224, 208, 192, 176, 160, 144});
-    heights = choices("gemm_rows", heights);
+    // Copies of whole warpgroups' records are aligned, and so faster.
+    const auto heights =
+        choices("gemm_rows", is_mixed() ? std::vector{256, 192, 128, 64}
+                                        : std::vector{128, 112, 96, 80, 64, 48, 32, 16});
     const auto slicings = is_mixed() ? choices("gemm_slices", {1, 2, 4}) : std::vector{1};
     for (const int tokens : choices("gemm_tokens", {even_tile_tokens(shape_, kWidestTile / 2),
                                                     even_tile_tokens(shape_, kWidestTile)})) {
@@ -75,6 +78,7 @@ class Search {
       }
     }
     if (best_) {
+      if (is_mixed() && forced_boxes_ == 0) deepen(*best_);
       best_->band = tuned("gemm_band", 8);
       best_->lead = tuned("gemm_lead", 8);
     }
@@ -101,6 +105,24 @@ class Search {
     return plan;
   }
 
+  void fit_ring(GemmPlan& plan) const {
+    plan.stages = 0;
+    plan.stages = std::min((room_ - plan.shared_bytes()) / plan.stage_bytes(), kMaxStages);
+  }
+
+  /// With narrow tiles, a stage's barriers cost a warp a third as much as unpacking a box.
+  void deepen(GemmPlan& plan) const {
+    while (plan.tile_tokens <= 16 && plan.boxes < 4 * plan.slices) {
+      GemmPlan deeper = plan;
+      deeper.boxes *= 2;
+      fit_ring(deeper);
+      const int depth = deeper.depth(shape_);
+      if (depth < 2 * plan.split || depth % plan.split != 0 || !complete(gpu_, shape_, deeper))
+        return;
+      plan = deeper;
+    }
+  }
+
   void try_teams(GemmPlan plan) {
     for (const int split : splits_) {
       for (const int pair : pairs_) {
@@ -109,8 +131,7 @@ class Search {
           plan.split = split;
           plan.pair = pair;
           plan.meeting = meeting;
-          plan.stages = 0;
-          plan.stages = std::min((room_ - plan.shared_bytes()) / plan.stage_bytes(), kMaxStages);
+          fit_ring(plan);
           if (!complete(gpu_, shape_, plan)) continue;
           const double cost = gemm_cost(shape_, plan);
           if (cost >= least_) continue;
@@ -147,7 +168,8 @@ std::optional<GemmPlan> plan_gemm(const Gpu& gpu, const Tuning& tuning, const Ge
   if (!gpu.is_hopper) return std::nullopt;
   constexpr double kNoLimit = std::numeric_limits<double>::infinity();
   Search search(gpu, tuning, shape);
-  const bool is_large = shape.tokens > kSurelyFasterTokens;
+  const bool is_large =
+      shape.tokens > (is_fp8(shape.operands) ? kSurelyFasterFp8Tokens : kSurelyFasterTokens);
   if (!suits_cublas(shape)) return search.run(kNoLimit);
   if (search.tuned("cublas", is_large && !shape.has_epilogue)) return std::nullopt;
   if (!search.tuned("cublas", is_large)) return search.run(kNoLimit);

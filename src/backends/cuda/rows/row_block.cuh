@@ -2,9 +2,7 @@
 
 // For kernels in which one block holds one row.
 
-#include <cuda_fp8.h>
-
-#include "backends/cuda/ptx/element.cuh"
+#include "backends/cuda/ptx/fp8.cuh"
 #include "backends/cuda/rows/rows.h"
 
 namespace sailfin::cuda {
@@ -48,11 +46,10 @@ class RowQuantizer {
   }
 
   __device__ __forceinline__ void store(int vector, const Floats& values) const {
-    const auto pair = [&](int i) -> std::uint32_t {
-      return __nv_cvt_float2_to_fp8x2({values.at[i] * factor_, values.at[i + 1] * factor_},
-                                      __NV_SATFINITE, __NV_E4M3);
+    const auto pair = [&](int i) {
+      return float2{values.at[i] * factor_, values.at[i + 1] * factor_};
     };
-    codes_[vector] = {pair(0) | pair(2) << 16, pair(4) | pair(6) << 16};
+    codes_[vector] = {pack_codes(pair(0), pair(2)), pack_codes(pair(4), pair(6))};
   }
 
  private:

@@ -7,6 +7,7 @@
 
 #include "core/matrix.h"
 #include "ops/device.h"
+#include "ops/moe.h"
 #include "ops/sampling.h"
 #include "ops/step.h"
 #include "ops/weights.h"
@@ -27,6 +28,7 @@ struct WorkspaceNeeds {
   std::int64_t widest_layer = 0;
   /// Logits come in at most `limits.sequences` rows of this width.
   std::int64_t vocab_size = 0;
+  MoeNeeds moe;
 };
 
 /// Where and how an op runs.
@@ -138,7 +140,13 @@ class Ops {
   /// The source may go away once this returns. The weight is ready for work queued on `stream`.
   /// Throws Error for a form that the back end has no kernels for.
   virtual std::unique_ptr<Weight> pack_weight(Stream& stream, const WeightSource& source) = 0;
+  /// The same for one or more experts without biases. They agree in their shape, activation, coding,
+  /// group size and input scheme; their scales, zero points and permutations are their own.
+  virtual std::unique_ptr<ExpertWeights> pack_experts(Stream& stream,
+                                                      std::span<const WeightSource> sources) = 0;
   virtual std::unique_ptr<Workspace> create_workspace(const WorkspaceNeeds& needs) = 0;
+  /// The memory that create_workspace takes, but for small parts that do not grow with the limits.
+  virtual std::size_t workspace_bytes(const WorkspaceNeeds& needs) const = 0;
 
   /// The room that a plan needs for any step within `limits`, a multiple of 16.
   virtual std::size_t attention_plan_bytes(const AttentionShape& shape,
@@ -152,6 +160,8 @@ class Ops {
   virtual void embed(const Context& context, const EmbedArgs& args) = 0;
   virtual void add_norm(const Context& context, const AddNormArgs& args) = 0;
   virtual void linear(const Context& context, const LinearArgs& args) = 0;
+  /// Throws Error for more rows than the workspace was made for.
+  virtual void moe(const Context& context, const MoeArgs& args) = 0;
   virtual void rope_cache(const Context& context, const RopeCacheArgs& args) = 0;
   virtual void attention(const Context& context, const AttentionArgs& args) = 0;
   virtual void gather_rows(const Context& context, const GatherRowsArgs& args) = 0;

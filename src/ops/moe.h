@@ -1,0 +1,82 @@
+#pragma once
+
+#include <compare>
+#include <cstdint>
+
+#include "core/matrix.h"
+#include "ops/weights.h"
+
+namespace sailfin {
+
+/// The experts of the whole model, which routing chooses from.
+struct GlobalExpertCount {
+  std::int32_t value = 0;
+  auto operator<=>(const GlobalExpertCount&) const = default;
+};
+
+/// The experts whose weights are on this device.
+struct LocalExpertCount {
+  std::int32_t value = 0;
+  auto operator<=>(const LocalExpertCount&) const = default;
+};
+
+/// In an expert map: the expert is elsewhere.
+inline constexpr std::int32_t kAbsentExpert = -1;
+
+/// The same projection of each local expert. The sizes are those of one.
+class ExpertWeights {
+ public:
+  ExpertWeights(const WeightSource& first, LocalExpertCount count)
+      : count(count), rows(first.rows()), columns(first.columns) {}
+  virtual ~ExpertWeights() = default;
+
+  const LocalExpertCount count;
+  const std::int64_t rows;
+  const std::int64_t columns;
+};
+
+enum class Scoring : std::uint8_t { kSoftmax, kSigmoid };
+
+/// A token takes the `top_k` experts with the highest score plus bias, the lower index first among
+/// equals. Their weights are the scores without the bias, divided by their sum if it renormalizes,
+/// and times `scale`.
+struct Routing {
+  GlobalExpertCount experts;
+  std::int32_t top_k = 0;
+  Scoring scoring = Scoring::kSoftmax;
+  /// On the device, one for each expert, or null.
+  const float* selection_bias = nullptr;
+  bool renormalizes = false;
+  float scale = 1;
+};
+
+/// output = shared + the weighted sum of down(gate_up(input)) over a row's local experts.
+///
+/// A row with NaN among its inputs or logits may give NaN, and affects no other.
+struct MoeArgs {
+  Matrix input;
+  /// float32, [rows][routing.experts]
+  Matrix logits;
+  Routing routing;
+  /// On the device: each global expert's local index, or kAbsentExpert. Null means its own.
+  const std::int32_t* expert_map = nullptr;
+  /// As Step::cache_slots, or null. Padding rows reach no expert.
+  const std::int32_t* cache_slots = nullptr;
+  /// With Activation::kSwiGlu, and without.
+  const ExpertWeights* gate_up = nullptr;
+  const ExpertWeights* down = nullptr;
+  /// What the shared experts gave, if it has data. It may be the output's memory.
+  Matrix shared;
+  Matrix output;
+};
+
+/// The largest MoE layer that a workspace serves. Without experts it serves none.
+struct MoeNeeds {
+  GlobalExpertCount experts;
+  std::int32_t top_k = 0;
+  std::int64_t hidden = 0;
+  /// Of one expert.
+  std::int64_t intermediate = 0;
+};
+
+}  // namespace sailfin

@@ -69,8 +69,11 @@ struct LinearArgs {
   const Weight* weight = nullptr;
   /// May be float32 whatever the input's type, if the weight has no activation and no bias.
   Matrix output;
-  /// Whether the input is all that an op wrote with this weight as its `reader`.
+  /// Whether the input is all that add_norm wrote with this weight as its `reader`.
   bool is_prepared = false;
+  /// As in AddNormArgs. The product with that weight then names this one as its `writer`.
+  const Weight* reader = nullptr;
+  const Weight* writer = nullptr;
 };
 
 /// For each row of [queries | keys | values]: normalizes each query and key head if there is a
@@ -140,8 +143,8 @@ class Ops {
   /// The source may go away once this returns. The weight is ready for work queued on `stream`.
   /// Throws Error for a form that the back end has no kernels for.
   virtual std::unique_ptr<Weight> pack_weight(Stream& stream, const WeightSource& source) = 0;
-  /// The same for one or more experts without biases. They agree in their shape, activation, coding,
-  /// group size and input scheme; their scales, zero points and permutations are their own.
+  /// The same for one or more experts without biases. They agree in their shape, activation,
+  /// coding, group size and input scheme; their scales, zero points and permutations are their own.
   virtual std::unique_ptr<ExpertWeights> pack_experts(Stream& stream,
                                                       std::span<const WeightSource> sources) = 0;
   virtual std::unique_ptr<Workspace> create_workspace(const WorkspaceNeeds& needs) = 0;

@@ -155,6 +155,31 @@ TEST_P(QuantizedLinearTest, Fp8InGroupsThatRowsDoNotShare) {
   check_form({.coding = Coding::kE4M3, .group_size = 128, .input = InputScheme::kFp8Per128});
 }
 
+TEST_P(QuantizedLinearTest, AGateThatRoundsForItsReaderChangesNothing) {
+  form_ = {.coding = Coding::kE4M3, .input = InputScheme::kFp8Static};
+  const QuantizedLayer gate =
+      make_layer({.parts = {336, 336}, .columns = 2048, .activation = Activation::kSwiGlu});
+  const QuantizedLayer down = make_layer({.parts = {72}, .columns = 336});
+  const DType type = bench().activation_type();
+  const Context context = context_for(*gate.weight, 600);
+  for (const int rows : {1, 9, 33, 150, 600}) {
+    const Matrix input = bench().upload(make_input(rows, 2048), type);
+    const auto run = [&](const Weight* reader, const Weight* writer) {
+      const Matrix gated = bench().poisoned(rows, 336, type);
+      const Matrix output = bench().poisoned(rows, 72, type);
+      bench().ops().linear(
+          context,
+          {.input = input, .weight = gate.weight.get(), .output = gated, .reader = reader});
+      bench().ops().linear(
+          context,
+          {.input = gated, .weight = down.weight.get(), .output = output, .writer = writer});
+      return bench().download(output).values;
+    };
+    EXPECT_TRUE(run(down.weight.get(), gate.weight.get()) == run(nullptr, nullptr))
+        << rows << " rows";
+  }
+}
+
 TEST_P(QuantizedLinearTest, IsRightInEveryFormOfLaunch) {
   if (GetParam().device != "cuda") GTEST_SKIP() << "only Hopper has several";
   const auto check_launch = [&](const std::string& launch, const std::vector<int>& row_counts) {

@@ -4,6 +4,7 @@
 
 #include "backends/cuda/attention/attention.h"
 #include "backends/cuda/gemm/linear.h"
+#include "backends/cuda/moe/moe_layer.h"
 #include "backends/cuda/plans/attention_plan.h"
 #include "backends/cuda/rows/rows.h"
 #include "backends/cuda/runtime.h"
@@ -19,15 +20,20 @@ Gpu as_tuned(Gpu gpu, const Tuning& tuning) {
   return gpu;
 }
 
+/// Sampling and products never run at once, so they share their scratch memory.
+std::size_t scratch_bytes_for(const WorkspaceNeeds& needs) {
+  const std::size_t products = std::size_t{2} * needs.limits.rows * needs.widest_layer;
+  return std::max(products, sizeof(float) * needs.limits.sequences * needs.vocab_size);
+}
+
 struct CudaWorkspace final : Workspace {
   CudaWorkspace(const Gpu& real_gpu, const WorkspaceNeeds& needs)
-      : gpu(as_tuned(real_gpu, tuning)), limits(needs.limits), linear(gpu) {
-    // Sampling and products never run at once, so they share their scratch memory.
-    const std::size_t products = std::size_t{2} * limits.rows * needs.widest_layer;
-    const std::size_t logits = sizeof(float) * limits.sequences * needs.vocab_size;
-    scratch_bytes = std::max(products, logits);
-    scratch = allocate_device(scratch_bytes);
-
+      : gpu(as_tuned(real_gpu, tuning)),
+        limits(needs.limits),
+        linear(gpu),
+        moe(needs),
+        scratch_bytes(scratch_bytes_for(needs)),
+        scratch(allocate_device(scratch_bytes)) {
     const std::size_t count =
         AttentionPlanner(gpu, tuning, needs.attention).decode_partials(limits.rows);
     partials = allocate_device(count * decode_partial_floats(needs.attention) * sizeof(float));
@@ -49,7 +55,8 @@ struct CudaWorkspace final : Workspace {
   Gpu gpu;
   StepLimits limits;
   Linear linear;
-  std::size_t scratch_bytes = 0;
+  MoeLayer moe;
+  std::size_t scratch_bytes;
   Buffer scratch;
   Buffer partials;
   Buffer arrivals;
@@ -81,8 +88,16 @@ class CudaOps final : public Ops {
   }
 
   std::unique_ptr<Weight> pack_weight(Stream& stream, const WeightSource& source) override {
-    return cuda::pack_weight(as_tuned(gpu_, Tuning::from_environment()),
-                             static_cast<CudaStream&>(stream), uploader_, source);
+    return pack(stream, {&source, 1});
+  }
+
+  std::unique_ptr<ExpertWeights> pack_experts(Stream& stream,
+                                              std::span<const WeightSource> sources) override {
+    return std::make_unique<PackedExperts>(sources, pack(stream, sources));
+  }
+
+  std::size_t workspace_bytes(const WorkspaceNeeds& needs) const override {
+    return scratch_bytes_for(needs) + MoeLayer::bytes(needs);
   }
 
   std::unique_ptr<Workspace> create_workspace(const WorkspaceNeeds& needs) override {
@@ -121,6 +136,11 @@ class CudaOps final : public Ops {
                          {workspace.scratch.get(), workspace.scratch_bytes});
   }
 
+  void moe(const Context& context, const MoeArgs& args) override {
+    CudaWorkspace& workspace = workspace_of(context);
+    workspace.moe.run(queue_of(context), workspace.linear, args);
+  }
+
   void rope_cache(const Context& context, const RopeCacheArgs& args) override {
     launch_rope_cache(queue_of(context), args);
   }
@@ -154,6 +174,11 @@ class CudaOps final : public Ops {
   }
 
  private:
+  std::unique_ptr<PackedWeight> pack(Stream& stream, std::span<const WeightSource> sources) {
+    return pack_stack(as_tuned(gpu_, Tuning::from_environment()), static_cast<CudaStream&>(stream),
+                      uploader_, sources);
+  }
+
   Gpu gpu_;
   Uploader uploader_;
 };

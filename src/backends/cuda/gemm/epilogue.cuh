@@ -3,28 +3,32 @@
 // From a warp's sums to the output. The sums are transposed (wgmma.cuh): their 16 rows are
 // rows of the weight, and each four sums of a thread belong to one octet of tokens.
 
-#include "backends/cuda/gemm/product.h"
 #include "backends/cuda/gemm/sums.cuh"
-#include "backends/cuda/plans/gemm_plan.h"
+#include "backends/cuda/gemm/tile.cuh"
+#include "backends/cuda/ptx/fp8.cuh"
 
 namespace sailfin::cuda {
 
-template <typename T>
+/// Without kMayRound, GemmOutput::fixed_scales must be null.
+template <typename T, bool kMayRound = true>
 class Epilogue {
  public:
   /// For the warp whose sums start at `warp_row` of the weight, in a tile that ends at `end_row`.
-  __device__ Epilogue(const GemmOutput& output, int warp_row, int end_row, int first_token)
+  __device__ Epilogue(const GemmOutput& output, int warp_row, int end_row, const TileCorner& corner)
       : output_(output),
         warp_row_(warp_row),
         end_row_(min(end_row, output.rows)),
-        first_token_(first_token) {
+        first_token_(corner.token),
+        end_token_(corner.end_token) {
+    if (kMayRound && output.fixed_scales != nullptr)
+      fixed_scale_ = output.fixed_scales[corner.expert];
     if (output.bias == nullptr) return;
     const int row = warp_row + lane() / 4;
     if (row < end_row_) low_bias_ = output.bias[row];
     if (row + 8 < end_row_) high_bias_ = output.bias[row + 8];
   }
 
-  __device__ bool has_octet(int octet) const { return first_token_ + 8 * octet < output_.tokens; }
+  __device__ bool has_octet(int octet) const { return first_token_ + 8 * octet < end_token_; }
 
   /// Straight from registers, in runs of 16 or 32 bytes. The whole warp must call it.
   __device__ __forceinline__ void store_octet(int octet, const float* four) const {
@@ -33,14 +37,21 @@ class Epilogue {
       for (int i = 0; i < 4; ++i) {
         const int token = first_token_ + 8 * octet + lane() % 4 * 2 + i % 2;
         const int row = warp_row_ + lane() / 4 + i / 2 * 8;
-        if (token >= output_.tokens || row >= end_row_) continue;
+        if (token >= end_token_ || row >= end_row_) continue;
         static_cast<float*>(output_.data)[token * output_.width + row] = four[i];
       }
       return;
     }
     if (warp_row_ >= end_row_) return;
-    const auto store = [](void* target, std::uint32_t pair) {
-      *static_cast<std::uint32_t*>(target) = pair;
+    const auto store = [&](int token, int column, std::uint32_t pair) {
+      if (fixed_scale_ == 0) {
+        *reinterpret_cast<std::uint32_t*>(element(token, column)) = pair;
+      } else {
+        const float2 values = unpack<T>(pair);
+        const float factor = __fdividef(1, fixed_scale_);
+        store_codes<std::uint16_t>(token, column,
+                                   pack_codes({values.x * factor, values.y * factor}, float2()));
+      }
     };
     if (output_.kind == OutputKind::kSwiGlu) {
       write(octet, warp_row_ / 2, gated_pair(four), store);
@@ -53,7 +64,9 @@ class Epilogue {
   /// The same for a part of a plain output, which is added to what is there.
   __device__ __forceinline__ void add_octet(int octet, const float* four, bool has_bias) const {
     if (warp_row_ >= end_row_) return;
-    const auto add = [](void* target, std::uint32_t pair) { add_pair<T>(target, pair); };
+    const auto add = [&](int token, int column, std::uint32_t pair) {
+      add_pair<T>(element(token, column), pair);
+    };
     write(octet, warp_row_, has_bias ? low_pair(four) : pack<T>(four[0], four[1]), add);
     write(octet, warp_row_ + 8, has_bias ? high_pair(four) : pack<T>(four[2], four[3]), add);
   }
@@ -87,8 +100,12 @@ class Epilogue {
           (warp_row_ - kWarpRows * warp()) / kRowsPerColumn + index % kRowVectors * kVectorSize;
       const uint4 vector =
           load_shared(buffer + index / kRowVectors * kStagedRowBytes + index % kRowVectors * 16);
-      if (token >= output_.tokens || column * kRowsPerColumn >= end_row_) continue;
-      *reinterpret_cast<uint4*>(element(token, column)) = vector;
+      if (token >= end_token_ || column * kRowsPerColumn >= end_row_) continue;
+      if (kIsGated && fixed_scale_ != 0) {
+        store_codes(token, column, pack_codes(unpack<T>(vector), __fdividef(1, fixed_scale_)));
+      } else {
+        *reinterpret_cast<uint4*>(element(token, column)) = vector;
+      }
     }
   }
 
@@ -99,13 +116,20 @@ class Epilogue {
     return static_cast<T*>(output_.data) + token * output_.width + column;
   }
 
+  template <typename Codes>
+  __device__ __forceinline__ void store_codes(int token, int column, Codes codes) const {
+    *reinterpret_cast<Codes*>(static_cast<std::byte*>(output_.data) + token * output_.width +
+                              column) = codes;
+    if (column == 0) output_.token_scales[token] = fixed_scale_;
+  }
+
   template <typename Write>
   __device__ __forceinline__ void write(int octet, int first_column, std::uint32_t pair,
                                         const Write& write_pair) const {
     pair = transpose_matrix(pair);
     const int token = first_token_ + 8 * octet + lane() / 4;
     const int column = first_column + lane() % 4 * 2;
-    if (token < output_.tokens && column < output_.width) write_pair(element(token, column), pair);
+    if (token < end_token_ && column < output_.width) write_pair(token, column, pair);
   }
 
   __device__ std::uint32_t low_pair(const float* four) const {
@@ -123,6 +147,9 @@ class Epilogue {
   int warp_row_;
   int end_row_;
   int first_token_;
+  int end_token_;
+  /// Zero unless the output is rounded to FP8.
+  float fixed_scale_ = 0;
   float low_bias_ = 0;
   float high_bias_ = 0;
 };

@@ -8,8 +8,8 @@ struct DenseMultiplier {
   static constexpr Operands kOperands = Operands::kDense;
 
   template <int kSums>
-  static __device__ __forceinline__ void multiply(StageReader& reader, int /*warp_row*/,
-                                                  int /*first_token*/, float (&sums)[kSums]) {
+  static __device__ __forceinline__ void multiply(StageReader& reader, const TileCorner& /*corner*/,
+                                                  int /*warp_row*/, float (&sums)[kSums]) {
     multiply_in_place<T>(reader, sums);
   }
 };

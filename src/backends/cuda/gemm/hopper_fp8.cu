@@ -8,8 +8,9 @@ namespace {
 /// A strip's scales, box by box. Each lane holds those of one box, so no box waits for a load.
 class ScaleWindow {
  public:
-  __device__ ScaleWindow(const GemmParams& params, int warp_row, int first_box)
-      : scales_(reinterpret_cast<const float2*>(params.product.weight_scales) +
+  __device__ ScaleWindow(const GemmParams& params, const TileCorner& corner, int warp_row,
+                         int first_box)
+      : scales_(reinterpret_cast<const float2*>(scales_of(params.product, corner)) +
                 min(warp_row, params.product.output.rows - 1) / kStripRows * params.boxes),
         last_box_(params.boxes - 1),
         ahead_(first_box + threadIdx.x % kWarpSize),
@@ -39,10 +40,11 @@ class ScaleWindow {
 /// Keeps the sums in units of the latest box's scales, which it returns. That needs no second set
 /// of sums, and while one warpgroup converts its own, the other has the tensor cores.
 template <int kSums>
-__device__ __forceinline__ float2 multiply_blocks(StageReader& reader, int warp_row,
-                                                  float (&sums)[kSums]) {
+__device__ __forceinline__ float2 multiply_blocks(StageReader& reader, const TileCorner& corner,
+                                                  int warp_row, float (&sums)[kSums]) {
   const BlockSchedule& schedule = reader.schedule;
-  ScaleWindow window(reader.params, warp_row, schedule.first_depth * reader.params.plan.boxes);
+  ScaleWindow window(reader.params, corner, warp_row,
+                     schedule.first_depth * reader.params.plan.boxes);
   float2 unit = {};
   float2 next = window.take();
   float2 ratio = {};
@@ -74,27 +76,33 @@ struct Fp8Multiplier {
   static constexpr Operands kOperands = Operands::kFp8;
 
   template <int kSums>
-  static __device__ __forceinline__ void multiply(StageReader& reader, int warp_row,
-                                                  int first_token, float (&sums)[kSums]) {
+  static __device__ __forceinline__ void multiply(StageReader& reader, const TileCorner& corner,
+                                                  int warp_row, float (&sums)[kSums]) {
     const Product& product = reader.params.product;
     const int lane = threadIdx.x % kWarpSize;
-    const float* token_scales = product.token_scales + first_token;
-    const int tokens = min(product.output.tokens - first_token, 2 * kSums);
+    const float* token_scales = product.token_scales + corner.token;
+    const int tokens = corner.end_token - corner.token;
     wait_for_predecessor();
     if (8 * lane < tokens) prefetch_to_l1(token_scales + 8 * lane);
 
     clear_sums(sums);
     float2 rows;
     if (reader.params.plan.operands == Operands::kFp8Blocks) {
-      rows = multiply_blocks(reader, warp_row, sums);
+      rows = multiply_blocks(reader, corner, warp_row, sums);
     } else {
-      rows = load_row_scales(product.weight_scales, warp_row, product.output.rows);
+      rows = load_row_scales(scales_of(product, corner), warp_row, product.output.rows);
       multiply_in_place<Fp8>(reader, sums);
     }
-    const float2* pairs = reinterpret_cast<const float2*>(token_scales) + lane % 4;
+    float own[ceil_div(2 * kSums, kWarpSize)];
+#pragma unroll
+    for (int token = 0; token < 2 * kSums; token += kWarpSize) {
+      own[token / kWarpSize] = token_scales[min(token + lane, tokens - 1)];
+    }
 #pragma unroll
     for (int i = 0; i < kSums; i += 4) {
-      const float2 pair = 2 * i < tokens - lane % 4 * 2 ? pairs[i] : float2();
+      const int token = 2 * i + lane % 4 * 2;
+      const float2 pair = {__shfl_sync(kAllLanes, own[2 * i / kWarpSize], token),
+                           __shfl_sync(kAllLanes, own[2 * i / kWarpSize], token + 1)};
       sums[i] *= rows.x * pair.x;
       sums[i + 1] *= rows.x * pair.y;
       sums[i + 2] *= rows.y * pair.x;

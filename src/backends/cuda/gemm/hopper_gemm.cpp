@@ -25,15 +25,16 @@ void launch_hopper_gemm(const Queue& queue, const GemmPlan& plan, const Product&
   const GemmKernel kernel = find(product.type, plan.tile_tokens);
   if (kernel == nullptr) check(cudaErrorInvalidConfiguration, "choosing a tile for a product");
 
-  const int tokens = product.input.rows;
-  const int rows = product.weight.rows;
+  const int tokens = product.output.tokens;
+  const bool gathers = product.grouping.sources != nullptr;
+  const int rows = product.output.rows;
   const int columns = product.weight.columns;
   // Boxes reach as little as they can past the last token. Those of a pair may overlap for that.
   const int loaded = std::min(tokens, plan.tile_tokens);
   const int input_rows = plan.pair == 1 ? loaded : round_up(ceil_div(loaded, 2), 8);
   GemmParams params = {
       .weight = is_mixed ? CUtensorMap() : map_boxes(product.weight, plan.tile_rows),
-      .input = map_boxes(product.input, input_rows),
+      .input = gathers ? CUtensorMap() : map_boxes(product.input, input_rows),
       .product = product,
       .plan = plan,
       .scratch = scratch,

@@ -13,15 +13,16 @@
 // A Multiplier says what the operands are, and turns the ring's stages into one tile's sums:
 //
 //   static constexpr Operands kOperands;
-//   static void multiply(StageReader&, int warp_row, int first_token, float (&sums)[kTokens / 2]);
+//   static void multiply(StageReader&, const TileCorner&, int warp_row, float (&sums)[kTokens /
+//   2]);
 
 #include "backends/cuda/gemm/hopper_ring.cuh"
 #include "backends/cuda/gemm/hopper_split.cuh"
 
 namespace sailfin::cuda {
 
-template <typename T, int kSums>
-__device__ __forceinline__ void store_tile(const GemmMemory& memory, const Epilogue<T>& epilogue,
+template <typename Epilogue, int kSums>
+__device__ __forceinline__ void store_tile(const GemmMemory& memory, const Epilogue& epilogue,
                                            int group, int& turn, const float (&sums)[kSums]) {
   const OutputKind kind = memory.params.product.output.kind;
   if (!is_staged(2 * kSums) || kind == OutputKind::kFloat32) {
@@ -49,16 +50,16 @@ __device__ __forceinline__ void compute_tiles(const BlockSchedule& schedule,
   constexpr bool kIsMixed = Multiplier::kOperands == Operands::kMixed;
   const GemmParams& params = memory.params;
   const GemmPlan& plan = params.plan;
+  using Store = Epilogue<T, Multiplier::kOperands != Operands::kDense>;
   StageReader reader(schedule, memory, warp);
   int turn = 0;
   for (int tile = schedule.first_tile; tile < schedule.end_tile; tile += schedule.tile_step) {
     const TileCorner corner = schedule.corner(tile);
     const int warp_row = corner.row + reader.strip * kWarpRows;
-    const Epilogue<T> epilogue(params.product.output, warp_row, corner.row + plan.tile_rows,
-                               corner.token);
+    const Store epilogue(params.product.output, warp_row, corner.row + plan.tile_rows, corner);
     float sums[kTokens / 2];
     // The input arrives only after the loader's wait, so the stores below come after it too.
-    Multiplier::multiply(reader, warp_row, corner.token, sums);
+    Multiplier::multiply(reader, corner, warp_row, sums);
 
     if (kIsMixed && plan.slices > 1) {
       Slices{plan.slices, plan.groups() * kWarpgroupSize, kSliceBarrier}.add_up(sums, memory.ring);
@@ -67,7 +68,7 @@ __device__ __forceinline__ void compute_tiles(const BlockSchedule& schedule,
     if (kIsMixed && plan.meeting == Meeting::kAtomic) {
       add_to_cleared_tile(plan, schedule, epilogue, sums);
     } else if (plan.split > 1) {
-      SplitSum<T, kTokens>(memory, schedule, epilogue).finish(sums);
+      SplitSum<Store, kTokens>(memory, schedule, epilogue).finish(sums);
     } else {
       store_tile(memory, epilogue, reader.strip / 4, turn, sums);
     }
@@ -94,27 +95,33 @@ __global__ void __launch_bounds__(gemm_threads(Multiplier::kOperands,
     if (threadIdx.x == 0) init_barrier(memory.inbox_full(), 1);
     publish_barriers();
   }
-  const BlockSchedule schedule(params);
   __syncthreads();
   if (plan.pair > 1) sync_cluster_relaxed();
   if (params.inbox_offset > 0) arrive_at_cluster_barrier();
+  if (params.product.grouping.is_fresh) wait_for_predecessor();
+  const BlockSchedule schedule(params);
 
   // A block must outlive its partner's arrivals at its barriers.
   const auto outlive_partner = [&] {
     if (plan.pair > 1 && plan.cluster_blocks() == plan.pair) sync_cluster_relaxed();
   };
   constexpr bool kIsMixed = kOperands == Operands::kMixed;
+  constexpr bool kCanGather = can_gather(kOperands, kTokens);
   constexpr bool kIsCrowded = most_warpgroups(kOperands, kTokens) == 4;
   if (warp < compute_warps) {
-    if constexpr (kIsMixed) grow_registers<kIsCrowded ? 112 : 232>();
+    if constexpr (kIsMixed) grow_registers<kIsCrowded ? 104 : 224>();
     compute_tiles<T, kTokens, Multiplier>(schedule, memory, warp);
     outlive_partner();
   } else {
-    if constexpr (kIsMixed) shrink_registers<kIsCrowded ? 32 : 40>();
+    if constexpr (kIsMixed) shrink_registers<56>();
     if (warp == compute_warps) {
       if (elect_one()) load_weights<kOperands>(schedule, memory);
     } else if (warp == compute_warps + 1) {
-      if (elect_one()) load_inputs<kOperands, kTokens>(schedule, memory);
+      if (kCanGather && params.product.grouping.sources != nullptr) {
+        gather_inputs<kOperands, kTokens>(schedule, memory);
+      } else if (elect_one()) {
+        load_inputs<kOperands, kTokens>(schedule, memory);
+      }
     } else if (kIsMixed && warp == compute_warps + 2 && plan.meeting == Meeting::kAtomic) {
       clear_tile(params, schedule);
     }

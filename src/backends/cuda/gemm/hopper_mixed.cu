@@ -79,10 +79,11 @@ struct MixedMultiplier {
   static constexpr Operands kOperands = Operands::kMixed;
 
   template <int kSums>
-  static __device__ __forceinline__ void multiply(StageReader& reader, int warp_row,
-                                                  int /*first_token*/, float (&sums)[kSums]) {
+  static __device__ __forceinline__ void multiply(StageReader& reader, const TileCorner& corner,
+                                                  int warp_row, float (&sums)[kSums]) {
     const Product& product = reader.params.product;
-    const float2 scales = load_row_scales(product.weight_scales, warp_row, product.output.rows);
+    const float2 scales =
+        load_row_scales(scales_of(product, corner), warp_row, product.output.rows);
     clear_sums(sums);
     with_unpacker<T, !kIsCrowded<2 * kSums>>(product.layout, [&](const auto& unpacker) {
       multiply_unpacked<T>(reader, unpacker, sums);

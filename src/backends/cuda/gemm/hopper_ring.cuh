@@ -48,7 +48,7 @@ __device__ __forceinline__ void load_weights(const BlockSchedule& schedule,
   const GemmParams& params = memory.params;
   const MixedLayout& layout = params.product.layout;
   const std::uint64_t policy =
-      params.token_tiles == 1 ? evict_first_policy() : evict_normal_policy();
+      params.plan.reads_once ? evict_first_policy() : evict_normal_policy();
   for_empty_stages(schedule, memory, [&](TileCorner corner, int first, int boxes, int stage) {
     const SharedAddress full = memory.full(stage);
     SharedAddress target = memory.weight(stage);
@@ -56,7 +56,7 @@ __device__ __forceinline__ void load_weights(const BlockSchedule& schedule,
       const int strip = corner.row / kStripRows;
       const int bytes =
           min(params.weight_box_bytes, max(layout.strips - strip, 0) * params.plan.record_bytes);
-      const auto* source = static_cast<const std::byte*>(params.product.weight.data) +
+      const auto* source = weight_of(params.product, corner) +
                            (std::int64_t{first} * layout.strips + strip) * params.plan.record_bytes;
       arrive_and_expect(full, boxes * bytes);
       if (bytes == 0) return;
@@ -66,29 +66,38 @@ __device__ __forceinline__ void load_weights(const BlockSchedule& schedule,
         source += std::int64_t{layout.strips} * params.plan.record_bytes;
       }
     } else {
+      const int row = corner.expert * params.product.output.rows + corner.row;
       arrive_and_expect(full, boxes * params.weight_box_bytes);
 #pragma unroll 1
       for (int box = first; box < first + boxes; ++box, target += params.weight_box_bytes) {
-        load_box(target, params.weight, corner.row, box * kBoxColumns, full, policy);
+        load_box(target, params.weight, row, box * kBoxColumns, full, policy);
       }
     }
   });
+}
+
+/// A chunk of a mixed weight takes two swizzled boxes of the input.
+template <Operands kOperands>
+constexpr int kInputCopies = kOperands == Operands::kMixed ? 2 : 1;
+
+/// The stages after whose loads the next kernel may start.
+__device__ __forceinline__ int stages_until_release(const GemmPlan& plan,
+                                                    const BlockSchedule& schedule) {
+  const int tiles = ceil_div(schedule.end_tile - schedule.first_tile, schedule.tile_step);
+  return max(tiles * (schedule.end_depth - schedule.first_depth) - plan.lead, 0);
 }
 
 /// Run by another thread: a single one cannot issue fast enough.
 template <Operands kOperands, int kTokens>
 __device__ __forceinline__ void load_inputs(const BlockSchedule& schedule,
                                             const GemmMemory& memory) {
-  // A chunk of a mixed weight takes two copies of the input.
-  constexpr int kCopies = kOperands == Operands::kMixed ? 2 : 1;
+  constexpr int kCopies = kInputCopies<kOperands>;
   constexpr int kCopyColumns = is_fp8(kOperands) ? kBoxRowBytes : kBoxRowBytes / 2;
   const GemmParams& params = memory.params;
   const GemmPlan& plan = params.plan;
   const std::uint64_t policy = evict_normal_policy();
   const int own_token = schedule.pair_index * params.second_token;
-  const int stages = ceil_div(schedule.end_tile - schedule.first_tile, schedule.tile_step) *
-                     (schedule.end_depth - schedule.first_depth);
-  int until_release = max(stages - plan.lead, 0);
+  int until_release = stages_until_release(plan, schedule);
   prefetch_tensor_map(params.input);
   wait_for_predecessor();
   for_empty_stages(schedule, memory, [&](TileCorner corner, int first, int boxes, int stage) {
@@ -108,6 +117,71 @@ __device__ __forceinline__ void load_inputs(const BlockSchedule& schedule,
     }
   });
   release_successor();
+}
+
+/// The lanes that copy one row of a box.
+inline constexpr int kRowLanes = kBoxRowBytes / 16;
+
+/// Starts to copy up to kRows of `rows` rows into a swizzled box. Lane r knows the source of row r.
+template <int kRows>
+__device__ __forceinline__ void gather_rows(SharedAddress box, int rows, int own_source,
+                                            const uint4* column, unsigned row_vectors,
+                                            bool is_real) {
+  const int own_row = threadIdx.x % kWarpSize / kRowLanes;
+  const SharedAddress own = box + own_row * kBoxRowBytes + (threadIdx.x % kRowLanes ^ own_row) * 16;
+#pragma unroll
+  for (int first = 0; first < kRows; first += kWarpSize / kRowLanes) {
+    const std::uint64_t source =
+        __shfl_sync(kAllLanes, static_cast<unsigned>(own_source), first + own_row);
+    if (first >= rows - own_row) continue;
+    copy_async((own ^ first % 8 * 16) + first * kBoxRowBytes, column + source * row_vectors,
+               is_real);
+  }
+}
+
+/// In place of load_inputs, for a whole warp: tensor copies cannot gather.
+template <Operands kOperands, int kTokens>
+__device__ __forceinline__ void gather_inputs(const BlockSchedule& schedule,
+                                              const GemmMemory& memory) {
+  constexpr int kCopies = kInputCopies<kOperands>;
+  const Product& product = memory.params.product;
+  const int lane = threadIdx.x % kWarpSize;
+  const int row_vectors = product.input.columns / kVectorSize;
+  int until_release = stages_until_release(memory.params.plan, schedule);
+  int sources[ceil_div(kTokens, kWarpSize)];
+  wait_for_predecessor();
+  for_empty_stages(schedule, memory, [&](TileCorner corner, int first, int boxes, int stage) {
+    if (until_release-- == 0) release_successor();
+    const int tokens = corner.end_token - corner.token;
+    if (first == 0) {
+#pragma unroll
+      for (int row = 0; row < kTokens; row += kWarpSize) {
+        sources[row / kWarpSize] =
+            product.grouping.sources[corner.token + min(row + lane, tokens - 1)];
+      }
+    }
+    SharedAddress target = memory.input(stage);
+#pragma unroll 1
+    for (int copy = kCopies * first; copy < kCopies * (first + boxes); ++copy) {
+      const int vector = copy * kRowLanes + lane % kRowLanes;
+      const bool is_real = vector < row_vectors;
+      const uint4* column = static_cast<const uint4*>(product.input.data) + (is_real ? vector : 0);
+#pragma unroll
+      for (int first_row = 0; first_row < kTokens; first_row += kWarpSize) {
+        if (first_row >= tokens) break;
+        gather_rows<std::min(kTokens, kWarpSize)>(
+            target + first_row * kBoxRowBytes, tokens - first_row, sources[first_row / kWarpSize],
+            column, row_vectors, is_real);
+      }
+      target += kTokens * kBoxRowBytes;
+    }
+    expect_copies(memory.full(stage));
+    __syncwarp();
+    if (lane == 0) arrive(memory.full(stage));
+  });
+  release_successor();
+  commit_copies();
+  wait_for_copies<0>();
 }
 
 inline constexpr int kNoStage = -1;
@@ -131,6 +205,7 @@ class StageReader {
   __device__ SharedAddress input() const { return memory_.input(ring_.stage); }
   __device__ __forceinline__ void wait() const {
     wait_for_phase(memory_.full(ring_.stage), ring_.parity);
+    fence_async_proxy_if(params.product.grouping.sources != nullptr);
   }
 
   /// Returns the stage that it leaves, to be released when no product reads it any more.

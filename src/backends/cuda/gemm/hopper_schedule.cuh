@@ -1,24 +1,22 @@
 #pragma once
 
 #include "backends/cuda/gemm/hopper_gemm.h"
+#include "backends/cuda/gemm/tile.cuh"
 
 namespace sailfin::cuda {
-
-struct TileCorner {
-  int row;
-  int token;
-};
 
 /// Which tiles and columns a block takes. A layer of the grid is a team.
 class BlockSchedule {
  public:
   __device__ explicit BlockSchedule(const GemmParams& params) : params_(params) {
     const GemmPlan& plan = params.plan;
+    const Grouping& grouping = params.product.grouping;
+    token_tiles_ = grouping.segments == nullptr ? params.token_tiles : *grouping.segment_count;
     pair_index = blockIdx.x & (plan.pair - 1);
     split_index = blockIdx.x >> (plan.pair - 1);
     first_tile = blockIdx.y;
     tile_step = gridDim.y;
-    end_tile = params.row_tiles * params.token_tiles;
+    end_tile = params.row_tiles * token_tiles_;
     first_depth = params.depths[split_index];
     end_depth = params.depths[split_index + 1];
   }
@@ -40,14 +38,15 @@ class BlockSchedule {
     const GemmPlan& plan = params_.plan;
     int row_tile = tile;
     int token_tile = 0;
-    if (params_.token_tiles > 1) {
+    if (token_tiles_ > 1) {
       const int first_of_band = tile / (plan.band * params_.row_tiles) * plan.band;
       const int in_band = tile - first_of_band * params_.row_tiles;
-      const int band = min(plan.band, params_.token_tiles - first_of_band);
+      const int band = min(plan.band, token_tiles_ - first_of_band);
       row_tile = in_band / band;
       token_tile = first_of_band + in_band % band;
     }
-    return {(row_tile * plan.pair + pair_index) * plan.tile_rows, token_tile * plan.tile_tokens};
+    return corner_of(params_.product, (row_tile * plan.pair + pair_index) * plan.tile_rows,
+                     token_tile, plan.tile_tokens);
   }
 
   int pair_index;
@@ -60,6 +59,7 @@ class BlockSchedule {
 
  private:
   const GemmParams& params_;
+  int token_tiles_;
 };
 
 }  // namespace sailfin::cuda

@@ -34,10 +34,10 @@ __device__ __forceinline__ void clear_tile(const GemmParams& params,
   const TileCorner corner = schedule.corner(schedule.first_tile);
   const int lane = threadIdx.x % kWarpSize;
   const int column = corner.row + lane * kVectorSize;
-  const int end_token = min(corner.token + plan.tile_tokens, output.tokens);
   wait_for_predecessor();
   if (column < min(corner.row + plan.tile_rows, output.rows)) {
-    for (int token = corner.token + schedule.split_index; token < end_token; token += plan.split) {
+    for (int token = corner.token + schedule.split_index; token < corner.end_token;
+         token += plan.split) {
       static_cast<uint4*>(output.data)[(token * output.width + column) / kVectorSize] = {};
     }
   }
@@ -47,10 +47,10 @@ __device__ __forceinline__ void clear_tile(const GemmParams& params,
   arrive_named(kSplitBarrier, plan.groups() * kWarpgroupSize + kWarpSize);
 }
 
-template <typename T, int kSums>
+template <typename Epilogue, int kSums>
 __device__ __forceinline__ void add_to_cleared_tile(const GemmPlan& plan,
                                                     const BlockSchedule& schedule,
-                                                    const Epilogue<T>& epilogue,
+                                                    const Epilogue& epilogue,
                                                     const float (&sums)[kSums]) {
   sync_named(kSplitBarrier, plan.groups() * kWarpgroupSize + kWarpSize);
 #pragma unroll
@@ -59,13 +59,13 @@ __device__ __forceinline__ void add_to_cleared_tile(const GemmPlan& plan,
 
 /// Adds up a tile whose columns were split, in a fixed order. Block s of the split stores octets s,
 /// s + split, and so on. Their parts arrive in its inbox, each thread's at a place of its own.
-template <typename T, int kTokens>
+template <typename Epilogue, int kTokens>
 class SplitSum {
  public:
   using Sums = float[kTokens / 2];
 
   __device__ SplitSum(const GemmMemory& memory, const BlockSchedule& schedule,
-                      const Epilogue<T>& epilogue)
+                      const Epilogue& epilogue)
       : params_(memory.params),
         plan_(params_.plan),
         schedule_(schedule),
@@ -163,7 +163,7 @@ class SplitSum {
   const GemmParams& params_;
   const GemmPlan& plan_;
   const BlockSchedule& schedule_;
-  const Epilogue<T>& epilogue_;
+  const Epilogue& epilogue_;
   SharedAddress inbox_;
   SharedAddress inbox_full_;
 };

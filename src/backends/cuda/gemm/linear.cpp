@@ -1,5 +1,6 @@
 #include "backends/cuda/gemm/linear.h"
 
+#include "backends/cuda/gemm/portable_gemm.h"
 #include "backends/cuda/rows/rows.h"
 #include "core/error.h"
 
@@ -15,41 +16,15 @@ Matrix place_in(std::span<std::byte> scratch, DType type, std::int64_t rows, std
   return matrix;
 }
 
-GemmOutput describe_output(const PackedWeight& weight, const Matrix& output) {
-  const OutputKind kind = output.type == DType::kFloat32 ? OutputKind::kFloat32
-                          : weight.is_gated()            ? OutputKind::kSwiGlu
-                                                         : OutputKind::kPlain;
-  return {output.data,
-          weight.bias(),
-          kind,
-          static_cast<int>(output.rows),
-          static_cast<int>(weight.rows),
-          output.columns};
+const PackedWeight* packed(const Weight* weight) {
+  return static_cast<const PackedWeight*>(weight);
 }
 
-/// Queues what the input still needs.
-Product prepare(const Queue& queue, const LinearArgs& args, std::span<std::byte> scratch) {
-  const auto& weight = static_cast<const PackedWeight&>(*args.weight);
-  Product product = {.type = weight.type,
-                     .input = args.input,
-                     .weight = weight.matrix(),
-                     .weight_scales = view_of<float>(weight.scales),
-                     .layout = weight.layout,
-                     .output = describe_output(weight, args.output)};
-  const auto spare = [&] {
-    return place_in(scratch, args.input.type, args.input.rows, args.input.columns);
-  };
-  if (is_fp8(weight.operands)) {
-    const Fp8Rows rows = as_fp8_rows(args.is_prepared ? args.input : spare(), weight.input_scale);
-    if (!args.is_prepared) launch_quantize_rows(queue, args.input, rows);
-    product.input = rows.codes;
-    product.token_scales = rows.scales;
-  } else if (weight.permutation) {
-    product.input = spare();
-    launch_permute_columns(queue, args.input, view_of<std::int32_t>(weight.permutation),
-                           product.input);
-  }
-  return product;
+/// Whether the op before has done all that the input needs.
+bool is_ready(const LinearArgs& args) {
+  const PackedWeight& weight = *packed(args.weight);
+  if (args.writer != nullptr) return rounds_for(*packed(args.writer), weight);
+  return args.is_prepared && is_fp8(weight.operands);
 }
 
 }  // namespace
@@ -63,36 +38,47 @@ Linear::Linear(const Gpu& gpu) {
   stream.synchronize();
 }
 
-const std::optional<GemmPlan>& Linear::plan_for(const Queue& queue, const GemmShape& shape) {
+bool Linear::run_on_hopper(const Queue& queue, const Product& product, const GemmShape& shape) {
   const auto [entry, is_new] = plans_.try_emplace({shape, queue.gpu.multiprocessors});
-  if (is_new) entry->second = plan_gemm(queue.gpu, *queue.tuning, shape);
-  return entry->second;
+  std::optional<GemmPlan>& plan = entry->second;
+  if (is_new) plan = plan_gemm(queue.gpu, *queue.tuning, shape);
+  if (plan) {
+    launch_hopper_gemm(queue, *plan, product, {mail_.get(), view_of<int>(meetings_)});
+  } else if (queue.gpu.is_hopper && !suits_cublas(shape)) {
+    fail("no launch of a product fits SAILFIN_CUDA_TUNING; unset it");
+  }
+  return plan.has_value();
 }
 
 void Linear::run(const Queue& queue, const LinearArgs& args, std::span<std::byte> scratch) {
   if (args.input.rows == 0) return;
-  const auto& weight = static_cast<const PackedWeight&>(*args.weight);
+  const PackedWeight& weight = *packed(args.weight);
   if (args.output.type != DType::kFloat32) check_width(weight.outputs());
-  const Product product = prepare(queue, args, scratch);
-  const bool is_mixed = weight.operands == Operands::kMixed;
-  const bool has_epilogue = weight.is_gated() || weight.bias() != nullptr;
-  const GemmShape shape = {.tokens = args.input.rows,
-                           .rows = weight.rows,
-                           .columns = weight.columns,
-                           .has_epilogue = has_epilogue,
-                           .operands = weight.operands,
-                           .record_bytes = is_mixed ? weight.layout.record_bytes() : 0,
-                           .is_additive = product.output.kind == OutputKind::kPlain};
-  if (const std::optional<GemmPlan>& plan = plan_for(queue, shape)) {
-    return launch_hopper_gemm(queue, *plan, product, {mail_.get(), view_of<int>(meetings_)});
+  Matrix input = args.input;
+  if (weight.needs_prepared_input() && !is_ready(args)) {
+    input = place_in(scratch, input.type, input.rows, input.columns);
+    prepare_rows(queue, weight, {args.input, input.rows}, input);
   }
-  if (is_mixed && !queue.gpu.is_hopper) return launch_portable_gemm(queue, product);
-  if (!suits_cublas(shape)) fail("no launch of a product fits SAILFIN_CUDA_TUNING; unset it");
+  const Product product = describe_product(weight, input, args.output, packed(args.reader));
+  const GemmShape shape = shape_of(product);
+  if (run_on_hopper(queue, product, shape)) return;
+  if (weight.operands == Operands::kMixed) {
+    const int tile_tokens = portable_tile_tokens(queue.gpu, shape);
+    return launch_portable_gemm(queue, product, tile_tokens, ceil_div(input.rows, tile_tokens));
+  }
   const Matrix sums = weight.is_gated()
                           ? place_in(scratch, args.output.type, args.output.rows, weight.rows)
                           : args.output;
   cublas_.multiply(queue.stream, product, sums);
-  if (has_epilogue) launch_epilogue_pass(queue, sums, weight, args.output);
+  if (shape.has_epilogue) launch_epilogue_pass(queue, sums, weight, args.output);
+}
+
+void Linear::run_grouped(const Queue& queue, const Product& product, const GroupedShape& grouped) {
+  GemmShape shape = shape_of(product);
+  shape.tokens = grouped.tile_tokens;
+  shape.grouped = grouped;
+  if (run_on_hopper(queue, product, shape)) return;
+  launch_portable_gemm(queue, product, grouped.tile_tokens, grouped.most_segments);
 }
 
 }  // namespace sailfin::cuda

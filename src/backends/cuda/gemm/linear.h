@@ -12,16 +12,18 @@
 
 namespace sailfin::cuda {
 
-/// Ops::linear for one stream: it picks a kernel, and gives it the input in the form that it takes.
+/// The products of one stream: it picks a kernel, and gives it the input in the form that it takes.
 class Linear {
  public:
   explicit Linear(const Gpu& gpu);
 
   /// Throws Error unless `scratch` holds the input, and the product before a gate, in 16 bits.
   void run(const Queue& queue, const LinearArgs& args, std::span<std::byte> scratch);
+  void run_grouped(const Queue& queue, const Product& product, const GroupedShape& grouped);
 
  private:
-  const std::optional<GemmPlan>& plan_for(const Queue& queue, const GemmShape& shape);
+  /// Returns false if the product is left to another kernel.
+  bool run_on_hopper(const Queue& queue, const Product& product, const GemmShape& shape);
 
   Cublas cublas_;
   Buffer mail_;

@@ -4,6 +4,7 @@
 
 #include "backends/cuda/plans/mixed_layout.h"
 #include "backends/cuda/queue.h"
+#include "backends/cuda/weights/packed_weight.h"
 #include "core/matrix.h"
 
 namespace sailfin::cuda {
@@ -18,12 +19,38 @@ struct GemmOutput {
   /// Of the weight, and of the output.
   int rows;
   std::int64_t width;
+  /// If it is set, a gated output is rounded to FP8 with its expert's scale from here, which also
+  /// goes to `token_scales`.
+  const float* fixed_scales;
+  float* token_scales;
+};
+
+/// Adjacent rows of a grouped product's input and output that fill at most one tile.
+struct alignas(16) Segment {
+  int expert;
+  int first_token;
+  int end_token;
+};
+
+/// What makes a product grouped: each segment is multiplied by its own expert.
+struct Grouping {
+  /// On the device, and null for a plain product.
+  const Segment* segments;
+  const int* segment_count;
+  /// For each row of the output, that of the input, or null if they are the same.
+  const std::int32_t* sources;
+  /// Whether the kernel just before may have written all that.
+  bool is_fresh;
+  // From one expert to the next.
+  std::int64_t expert_bytes;
+  std::int64_t expert_scales;
 };
 
 /// Ops::linear as a kernel sees it, with the input in the form that the weight takes.
 struct Product {
   /// The model's.
   DType type;
+  Operands operands;
   Matrix input;
   /// For an FP8 input.
   const float* token_scales;
@@ -32,9 +59,17 @@ struct Product {
   const float* weight_scales;
   MixedLayout layout;
   GemmOutput output;
+  Grouping grouping;
 };
 
-/// For mixed operands on any GPU.
-void launch_portable_gemm(const Queue& queue, const Product& product);
+/// Whether a product with `weight` rounds its output to FP8 for one with `reader`. That takes a
+/// fixed scale, since one for each token needs whole rows.
+bool rounds_for(const PackedWeight& weight, const PackedWeight& reader);
+
+/// A plain product. `input` is what needs no more preparing, in the memory of a 16-bit matrix.
+Product describe_product(const PackedWeight& weight, const Matrix& input, const Matrix& output,
+                         const PackedWeight* reader);
+
+GemmShape shape_of(const Product& product);
 
 }  // namespace sailfin::cuda

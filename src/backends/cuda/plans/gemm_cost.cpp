@@ -39,7 +39,7 @@ double slowest_of(std::initializer_list<double> times) {
 }
 
 double weight_bytes(const GemmShape& shape) {
-  const double values = 1.0 * shape.rows * shape.columns;
+  const double values = 1.0 * shape.grouped.experts * shape.rows * shape.columns;
   if (shape.operands == Operands::kMixed) {
     return values * shape.record_bytes / (kStripRows * kChunkColumns);
   }

@@ -10,7 +10,6 @@
 namespace sailfin::cuda {
 namespace {
 
-constexpr int kWidestTile = 256;
 /// Up to here the wgmma kernel beats cuBLASLt. Beyond, it can do so only by its epilogue.
 constexpr int kSurelyFasterTokens = 192;
 constexpr int kSurelyFasterFp8Tokens = 384;
@@ -24,9 +23,9 @@ constexpr int kFewestPairedTokens = 16;
 /// The narrowest tile that covers the tokens in as few steps as one of `widest` does.
 int even_tile_tokens(const GemmShape& shape, int widest) {
   const std::int64_t least = ceil_div(shape.tokens, ceil_div(shape.tokens, widest));
-  if (shape.operands == Operands::kMixed && least <= 8) return 8;
-  static constexpr std::array kWidths = {16, 32, 64, 96, 128, 192, kWidestTile};
-  return *std::ranges::lower_bound(kWidths, least);
+  if (shape.is_grouped()) return shape.grouped.tile_tokens;
+  const int narrowest = kTileWidths[shape.operands == Operands::kMixed ? 0 : 1];
+  return std::max(*std::ranges::lower_bound(kTileWidths, least), narrowest);
 }
 
 /// Fills in the grid. Returns false if the launch cannot run.
@@ -37,7 +36,10 @@ bool complete(const Gpu& gpu, const GemmShape& shape, GemmPlan& plan) {
   if (plan.groups() * plan.slices > most_warpgroups(plan.operands, plan.tile_tokens)) return false;
   const int clusters =
       gpu.resident_clusters(plan.cluster_blocks()) * plan.cluster_blocks() / plan.team_blocks();
-  const std::int64_t tiles = plan.tiles(shape);
+  const std::int64_t tiles =
+      shape.is_grouped() ? plan.row_tiles(shape) * shape.grouped.most_segments : plan.tiles(shape);
+  if (shape.is_grouped() && (plan.split > 1 || (plan.pair > 1 && shape.grouped.gathers)))
+    return false;
   if (clusters == 0 || plan.stages < 2 || plan.boxes % plan.slices != 0) return false;
   if (plan.split * plan.slices > 1) {
     const int slices_bytes = (plan.slices - 1) * plan.tile_tokens / 8 * plan.octet_bytes();
@@ -46,7 +48,7 @@ bool complete(const Gpu& gpu, const GemmShape& shape, GemmPlan& plan) {
     }
   }
   // Where memory is the limit, blocks with equal shares finish together.
-  const std::int64_t busy = shape.tokens > plan.tile_tokens
+  const std::int64_t busy = shape.is_grouped() || shape.tokens > plan.tile_tokens
                                 ? std::min<std::int64_t>(tiles, clusters)
                                 : ceil_div(tiles, ceil_div(tiles, clusters));
   plan.blocks = busy * plan.team_blocks();
@@ -79,6 +81,9 @@ class Search {
     }
     if (best_) {
       if (is_mixed() && forced_boxes_ == 0) deepen(*best_);
+      best_->reads_once = shape_.is_grouped()
+                              ? 2 * shape_.grouped.segments < 3 * shape_.grouped.experts
+                              : shape_.tokens <= best_->tile_tokens;
       best_->band = tuned("gemm_band", 8);
       best_->lead = tuned("gemm_lead", 8);
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <compare>
 #include <cstdint>
 #include <optional>
@@ -20,6 +21,10 @@ inline constexpr int kWarpRows = kStripRows;
 inline constexpr int kGroupRows = 64;
 inline constexpr int kMaxStages = 32;
 inline constexpr int kMaxSplit = 8;
+/// In tokens. Only mixed operands have the narrowest.
+inline constexpr std::array kTileWidths = {8, 16, 32, 64, 96, 128, 192, 256};
+inline constexpr int kNarrowestTile = kTileWidths.front();
+inline constexpr int kWidestTile = kTileWidths.back();
 /// What a block may have on Hopper.
 inline constexpr int kMaxSharedBytes = 227 * 1024;
 
@@ -51,6 +56,25 @@ constexpr int most_warpgroups(Operands operands, int tile_tokens) {
   return operands == Operands::kMixed && tile_tokens <= 64 ? 4 : 2;
 }
 
+/// FP8 inputs are sorted as they are rounded, and a mixed kernel's loader has few registers.
+constexpr bool can_gather(Operands operands, int tile_tokens) {
+  return operands == Operands::kDense || (operands == Operands::kMixed && tile_tokens <= 128);
+}
+
+/// What the host knows of a grouped product, whose segments only the device sees.
+struct GroupedShape {
+  /// Zero for a plain product.
+  int tile_tokens = 0;
+  // The likely numbers of experts with tokens and of segments, and the largest possible.
+  std::int64_t experts = 1;
+  std::int64_t segments = 0;
+  std::int64_t most_segments = 0;
+  /// Whether the product gathers the rows of its input.
+  bool gathers = false;
+
+  auto operator<=>(const GroupedShape&) const = default;
+};
+
 /// [tokens][columns] times the transpose of [rows][columns].
 struct GemmShape {
   std::int64_t tokens = 0;
@@ -63,12 +87,16 @@ struct GemmShape {
   int record_bytes = 0;
   /// Whether parts of a sum can be added in the output: it has 16 bits, and no activation.
   bool is_additive = false;
+  /// If it is grouped, `tokens` and `rows` are those of one segment and one expert.
+  GroupedShape grouped;
 
+  constexpr bool is_grouped() const { return grouped.tile_tokens > 0; }
   auto operator<=>(const GemmShape&) const = default;
 };
 
 /// Whether cuBLASLt can run the product.
 constexpr bool suits_cublas(const GemmShape& shape) {
+  if (shape.is_grouped()) return false;
   return shape.operands == Operands::kDense ||
          (shape.operands == Operands::kFp8 && !shape.has_epilogue && shape.is_additive);
 }
@@ -105,6 +133,8 @@ struct GemmPlan {
   int band = 1;
   /// The next kernel may start when this many stages are left to load.
   int lead = 0;
+  /// Whether few tiles share a weight, so that L2 should not keep it.
+  bool reads_once = false;
 
   /// In one slice.
   constexpr int groups() const { return ceil_div(tile_rows, kGroupRows); }
@@ -113,8 +143,12 @@ struct GemmPlan {
     return meeting == Meeting::kInCluster ? team_blocks() : pair;
   }
   /// Of a pair's rows.
+  constexpr std::int64_t row_tiles(const GemmShape& shape) const {
+    return ceil_div(shape.rows, tile_rows * pair);
+  }
   constexpr std::int64_t tiles(const GemmShape& shape) const {
-    return ceil_div(shape.rows, tile_rows * pair) * ceil_div(shape.tokens, tile_tokens);
+    return row_tiles(shape) *
+           (shape.is_grouped() ? shape.grouped.segments : ceil_div(shape.tokens, tile_tokens));
   }
   constexpr int box_columns() const { return operands == Operands::kDense ? 64 : 128; }
   /// The stages that make up all the columns.

@@ -16,6 +16,12 @@ __device__ __forceinline__ std::uint32_t pack_codes(float2 low, float2 high) {
          std::uint32_t{__nv_cvt_float2_to_fp8x2(high, __NV_SATFINITE, __NV_E4M3)} << 16;
 }
 
+/// The same for a vector's values times `factor`.
+__device__ __forceinline__ uint2 pack_codes(const Floats& values, float factor) {
+  const auto pair = [&](int i) { return float2{values.at[i] * factor, values.at[i + 1] * factor}; };
+  return {pack_codes(pair(0), pair(2)), pack_codes(pair(4), pair(6))};
+}
+
 /// A widened code times this is its value.
 template <typename T>
 inline constexpr float kWidenedUnit = kIsHalf<T> ? 0x1p8F : 0x1p120F;

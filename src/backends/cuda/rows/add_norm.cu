@@ -3,7 +3,6 @@
 
 #include "backends/cuda/ptx/dependent_launch.cuh"
 #include "backends/cuda/rows/row_block.cuh"
-#include "backends/cuda/weights/packed_weight.h"
 
 namespace sailfin::cuda {
 namespace {
@@ -19,12 +18,15 @@ struct NormParams {
   Fp8Rows rounded;
   RmsNorm norm;
   int row_vectors;
+  int reverse;
 };
 
 template <typename T, int kVectors, bool kRounds>
 __global__ void __launch_bounds__(kMaxThreads) add_norm(const NormParams params) {
   release_successor();
-  const std::int64_t row_start = std::int64_t{blockIdx.x} * params.row_vectors;
+  const std::int64_t row = params.reverse ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
+  const float scale = kRounds ? fixed_scale(params.rounded, 0) : 0;
+  const std::int64_t row_start = row * params.row_vectors;
   const auto for_each_vector = [&](const auto& visit) {
 #pragma unroll
     for (int i = 0; i < kVectors; ++i) {
@@ -73,7 +75,7 @@ __global__ void __launch_bounds__(kMaxThreads) add_norm(const NormParams params)
     }
   });
   if constexpr (kRounds) {
-    const RowQuantizer quantizer(params.rounded, largest);
+    const RowQuantizer quantizer(params.rounded, row, scale, largest);
     for_each_vector([&](int i, int place) { quantizer.store(place, unpack<T>(sums[i])); });
   }
 }
@@ -86,9 +88,10 @@ void launch_add_norm(const Queue& queue, const AddNormArgs& args) {
   const NormParams params = {static_cast<const uint4*>(args.partial.data),
                              static_cast<uint4*>(args.residual.data),
                              static_cast<uint4*>(args.output.data),
-                             rounds ? as_fp8_rows(args.output, reader->input_scale) : Fp8Rows(),
+                             rounds ? as_fp8_rows(args.output, *reader) : Fp8Rows(),
                              args.norm,
-                             static_cast<int>(args.output.columns / kVectorSize)};
+                             static_cast<int>(args.output.columns / kVectorSize),
+                             queue.tuning->get("reverse", 0)};
   const bool is_narrow = params.row_vectors <= kNarrowVectors * kMaxThreads;
   const unsigned threads =
       is_narrow ? round_up(ceil_div(params.row_vectors, kNarrowVectors), kWarpSize) : kMaxThreads;

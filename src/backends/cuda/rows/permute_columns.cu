@@ -1,4 +1,4 @@
-// output[row][k] = input[row][order[k]]. A thread gathers one vector.
+// Puts the columns of an input in the order of its weight. A thread gathers one vector.
 
 #include "backends/cuda/ptx/dependent_launch.cuh"
 #include "backends/cuda/ptx/element.cuh"
@@ -10,8 +10,8 @@ namespace {
 constexpr int kThreads = 512;
 
 struct PermuteParams {
-  const std::uint16_t* input;
-  const int4* order;
+  RowList input;
+  const int4* orders;
   uint4* output;
   int row_vectors;
 };
@@ -19,28 +19,34 @@ struct PermuteParams {
 __global__ void __launch_bounds__(kThreads) permute_columns(const PermuteParams params) {
   release_successor();
   const unsigned row_blocks = ceil_div(params.row_vectors, kThreads);
-  const std::int64_t row_start = std::int64_t{blockIdx.x / row_blocks} * params.row_vectors;
+  const RowList& input = params.input;
+  const std::int64_t index = blockIdx.x / row_blocks;
   const std::int64_t vector = blockIdx.x % row_blocks * kThreads + threadIdx.x;
   if (vector >= params.row_vectors) return;
-  const int4 low = params.order[2 * vector];
-  const int4 high = params.order[2 * vector + 1];
+  if (input.experts != nullptr) wait_for_predecessor();
+  const std::int64_t expert = input.experts == nullptr ? 0 : input.experts[index];
+  const int4* order = params.orders + 2 * (expert * params.row_vectors + vector);
+  const int4 low = order[0];
+  const int4 high = order[1];
   wait_for_predecessor();
-  const std::uint16_t* row = params.input + row_start * kVectorSize;
+  const std::uint16_t* row =
+      static_cast<const std::uint16_t*>(input.matrix.data) +
+      (input.indices == nullptr ? index : input.indices[index]) * input.matrix.columns;
   const auto pair = [&](int first, int second) {
     return row[first] | std::uint32_t{row[second]} << 16;
   };
-  params.output[row_start + vector] = {pair(low.x, low.y), pair(low.z, low.w), pair(high.x, high.y),
-                                       pair(high.z, high.w)};
+  params.output[index * params.row_vectors + vector] = {pair(low.x, low.y), pair(low.z, low.w),
+                                                        pair(high.x, high.y), pair(high.z, high.w)};
 }
 
 }  // namespace
 
-void launch_permute_columns(const Queue& queue, const Matrix& input, const std::int32_t* order,
+void launch_permute_columns(const Queue& queue, const RowList& input, const std::int32_t* orders,
                             const Matrix& output) {
-  const PermuteParams params = {
-      static_cast<const std::uint16_t*>(input.data), reinterpret_cast<const int4*>(order),
-      static_cast<uint4*>(output.data), static_cast<int>(input.columns / kVectorSize)};
-  const unsigned blocks = input.rows * ceil_div(params.row_vectors, kThreads);
+  const PermuteParams params = {input, reinterpret_cast<const int4*>(orders),
+                                static_cast<uint4*>(output.data),
+                                static_cast<int>(output.columns / kVectorSize)};
+  const unsigned blocks = input.count * ceil_div(params.row_vectors, kThreads);
   launch(queue, permute_columns, {blocks, kThreads}, params);
 }
 

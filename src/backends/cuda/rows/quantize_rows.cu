@@ -12,17 +12,23 @@ constexpr int kMaxThreads = 512;
 constexpr int kHeldVectors = 4;
 
 struct QuantizeParams {
-  const uint4* input;
+  RowList input;
   Fp8Rows output;
   int row_vectors;
+  int reverse;
 };
 
 template <typename T>
 __global__ void __launch_bounds__(kMaxThreads) quantize_rows(const QuantizeParams params) {
   release_successor();
-  const uint4* row = params.input + std::int64_t{blockIdx.x} * params.row_vectors;
+  const RowList& input = params.input;
+  const int index = params.reverse ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
   const int first_unheld = kHeldVectors * blockDim.x + threadIdx.x;
   wait_for_predecessor();
+  const std::int64_t source = input.indices == nullptr ? index : input.indices[index];
+  const uint4* row = static_cast<const uint4*>(input.matrix.data) + source * params.row_vectors;
+  const float scale =
+      fixed_scale(params.output, input.experts == nullptr ? 0 : input.experts[index]);
   uint4 held[kHeldVectors];
 #pragma unroll
   for (int i = 0; i < kHeldVectors; ++i) {
@@ -36,7 +42,7 @@ __global__ void __launch_bounds__(kMaxThreads) quantize_rows(const QuantizeParam
 #pragma unroll
   for (const uint4& vector : held) largest = largest_of(unpack<T>(vector), largest);
 
-  const RowQuantizer quantizer(params.output, largest);
+  const RowQuantizer quantizer(params.output, index, scale, largest);
 #pragma unroll
   for (int i = 0; i < kHeldVectors; ++i) {
     const int place = i * blockDim.x + threadIdx.x;
@@ -49,13 +55,14 @@ __global__ void __launch_bounds__(kMaxThreads) quantize_rows(const QuantizeParam
 
 }  // namespace
 
-void launch_quantize_rows(const Queue& queue, const Matrix& input, const Fp8Rows& output) {
-  const QuantizeParams params = {static_cast<const uint4*>(input.data), output,
-                                 static_cast<int>(input.columns / kVectorSize)};
+void launch_quantize_rows(const Queue& queue, const RowList& input, const Fp8Rows& output) {
+  const QuantizeParams params = {input, output,
+                                 static_cast<int>(input.matrix.columns / kVectorSize),
+                                 queue.tuning->get("reverse", 0)};
   const unsigned threads =
       std::min(round_up(ceil_div(params.row_vectors, kHeldVectors), kWarpSize), kMaxThreads);
-  with_element(input.type, [&]<typename T>() {
-    launch(queue, quantize_rows<T>, {static_cast<unsigned>(input.rows), threads}, params);
+  with_element(input.matrix.type, [&]<typename T>() {
+    launch(queue, quantize_rows<T>, {static_cast<unsigned>(input.count), threads}, params);
   });
 }
 

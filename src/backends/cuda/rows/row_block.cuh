@@ -27,29 +27,31 @@ __device__ __forceinline__ float largest_of(const Floats& values, float earlier)
   return earlier;
 }
 
+/// The scale that the weight fixes for the expert's input, or zero.
+__device__ __forceinline__ float fixed_scale(const Fp8Rows& rows, int expert) {
+  return rows.fixed_scales == nullptr ? 0 : rows.fixed_scales[expert];
+}
+
 /// Rounds the block's row to FP8.
 class RowQuantizer {
  public:
-  /// For the whole block. `largest` is the greatest magnitude among this thread's values.
-  __device__ RowQuantizer(const Fp8Rows& rows, float largest)
+  /// For the whole block. A `scale` of zero asks for the one that fits the row, and `largest` is
+  /// the greatest magnitude among this thread's values.
+  __device__ RowQuantizer(const Fp8Rows& rows, std::int64_t row, float scale, float largest)
       : codes_(reinterpret_cast<uint2*>(static_cast<std::byte*>(rows.codes.data) +
-                                        blockIdx.x * rows.codes.columns)) {
+                                        row * rows.codes.columns)) {
     constexpr float kLargestCode = 448;
     constexpr float kSmallestRange = 0x1p-60F;
-    float scale = rows.fixed_scale;
     if (scale == 0) {
       largest = combine_block<1>(largest, [](float own) { return max_lanes(own); });
       scale = fmaxf(largest, kSmallestRange) / kLargestCode;
     }
-    if (threadIdx.x == 0) rows.scales[blockIdx.x] = scale;
+    if (threadIdx.x == 0) rows.scales[row] = scale;
     factor_ = 1 / scale;
   }
 
   __device__ __forceinline__ void store(int vector, const Floats& values) const {
-    const auto pair = [&](int i) {
-      return float2{values.at[i] * factor_, values.at[i + 1] * factor_};
-    };
-    codes_[vector] = {pack_codes(pair(0), pair(2)), pack_codes(pair(4), pair(6))};
+    codes_[vector] = pack_codes(values, factor_);
   }
 
  private:

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "backends/cuda/queue.h"
+#include "backends/cuda/weights/packed_weight.h"
 #include "ops/ops.h"
 
 namespace sailfin::cuda {
@@ -15,24 +16,43 @@ inline constexpr int kWidestNorm = 32768;
 struct Fp8Rows {
   Matrix codes;
   float* scales = nullptr;
-  /// That of all rows, or zero if each gets the one that fits its largest value.
-  float fixed_scale = 0;
+  /// As PackedWeight::input_scales.
+  const float* fixed_scales = nullptr;
 };
 
-/// In the memory of a 16-bit matrix of the same shape, whose width is a multiple of 16.
-inline Fp8Rows as_fp8_rows(const Matrix& memory, float fixed_scale) {
+/// For a product with `weight`, in the memory of a 16-bit matrix of the same shape.
+inline Fp8Rows as_fp8_rows(const Matrix& memory, const PackedWeight& weight) {
   const Matrix codes = {memory.data, DType::kFloat8, memory.rows, memory.columns};
-  return {codes, static_cast<float*>(codes.slice(codes.rows, 0).data), fixed_scale};
+  return {codes, static_cast<float*>(codes.slice(codes.rows, 0).data),
+          view_of<float>(weight.input_scales)};
 }
+
+/// Rows of a matrix, on their way to a product.
+struct RowList {
+  Matrix matrix;
+  std::int64_t count = 0;
+  /// Null means the first `count`.
+  const std::int32_t* indices = nullptr;
+  /// The expert that each row is for. Null means the first.
+  const std::int32_t* experts = nullptr;
+};
 
 /// output[i] = input[indices[i]]. A negative index stands for `indirect[~index]`.
 void launch_copy_rows(const Queue& queue, const Matrix& input, const std::int32_t* indices,
                       const std::int32_t* indirect, const Matrix& output);
 void launch_add_norm(const Queue& queue, const AddNormArgs& args);
-void launch_quantize_rows(const Queue& queue, const Matrix& input, const Fp8Rows& output);
-/// output[row][k] = input[row][order[k]]
-void launch_permute_columns(const Queue& queue, const Matrix& input, const std::int32_t* order,
+void launch_quantize_rows(const Queue& queue, const RowList& input, const Fp8Rows& output);
+/// output[row][k] = input[row][orders[expert][k]]
+void launch_permute_columns(const Queue& queue, const RowList& input, const std::int32_t* orders,
                             const Matrix& output);
 void launch_rope_cache(const Queue& queue, const RopeCacheArgs& args);
+
+/// For a weight that needs_prepared_input().
+inline void prepare_rows(const Queue& queue, const PackedWeight& weight, const RowList& input,
+                         const Matrix& output) {
+  if (is_fp8(weight.operands))
+    return launch_quantize_rows(queue, input, as_fp8_rows(output, weight));
+  launch_permute_columns(queue, input, view_of<std::int32_t>(weight.permutation), output);
+}
 
 }  // namespace sailfin::cuda

@@ -7,31 +7,37 @@
 namespace sailfin::cuda {
 namespace {
 
-void pack_dense(CudaStream& stream, Uploader& uploader, const WeightSource& source,
+void pack_dense(CudaStream& stream, Uploader& uploader, std::span<const WeightSource> sources,
                 PackedWeight& weight) {
   const bool is_gated = weight.is_gated();
   weight.values = allocate_device(weight.matrix().bytes());
-  const std::int64_t run = is_gated ? kGateRun * source.columns : 1;
+  const std::int64_t run = is_gated ? kGateRun * weight.columns : 1;
   std::vector<Upload> uploads;
-  std::int64_t first_row = 0;
-  for (const WeightPart& part : source.parts) {
-    const Upload upload = {.source = part.data,
-                           .source_type = part.type,
-                           .count = part.rows * source.columns,
-                           .target = weight.matrix().slice(first_row, 0).data,
-                           .target_type = source.type,
-                           .run = run,
-                           .pitch = is_gated ? 2 * run : run};
-    if (part.data != nullptr) {
-      uploads.push_back(upload);
-    } else {
-      launch_random_fill(stream.handle(), upload, source.random_bound,
-                         random_bits(source.random_seed, first_row));
+  bool has_random_parts = false;
+  for (std::int64_t expert = 0; expert < weight.experts; ++expert) {
+    const WeightSource& source = sources[expert];
+    std::int64_t first_row = 0;
+    for (const WeightPart& part : source.parts) {
+      const Upload upload = {
+          .source = part.data,
+          .source_type = part.type,
+          .count = part.rows * source.columns,
+          .target = weight.matrix().slice(expert * weight.rows + first_row, 0).data,
+          .target_type = source.type,
+          .run = run,
+          .pitch = is_gated ? 2 * run : run};
+      if (part.data != nullptr) {
+        uploads.push_back(upload);
+      } else {
+        launch_random_fill(stream.handle(), upload, source.random_bound,
+                           random_bits(source.random_seed, first_row));
+        has_random_parts = true;
+      }
+      first_row += is_gated ? kGateRun : part.rows;
     }
-    first_row += is_gated ? kGateRun : part.rows;
   }
   // Products read weights before they wait for the kernel before them.
-  if (uploads.size() < source.parts.size()) stream.synchronize();
+  if (has_random_parts) stream.synchronize();
   uploader.upload(uploads, stream);
 }
 
@@ -56,15 +62,17 @@ void check_width(std::int64_t width) {
       width, kVector);
 }
 
-std::unique_ptr<Weight> pack_weight(const Gpu& gpu, CudaStream& stream, Uploader& uploader,
-                                    const WeightSource& source) {
+std::unique_ptr<PackedWeight> pack_stack(const Gpu& gpu, CudaStream& stream, Uploader& uploader,
+                                         std::span<const WeightSource> sources) {
+  const WeightSource& source = sources.front();
   auto weight = std::make_unique<PackedWeight>(source);
+  weight->experts = std::ssize(sources);
   check_width(weight->columns);
   if (weight->is_gated()) check_width(weight->outputs());
   if (source.quantized) {
-    pack_quantized(gpu, stream, uploader, source, *weight);
+    pack_quantized(gpu, stream, uploader, sources, *weight);
   } else {
-    pack_dense(stream, uploader, source, *weight);
+    pack_dense(stream, uploader, sources, *weight);
   }
   if (!source.bias.empty()) pack_bias(stream, source.bias, *weight);
   return weight;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 
 #include "backends/cuda/plans/gemm_plan.h"
 #include "backends/cuda/runtime.h"
@@ -26,27 +27,39 @@ T* view_of(const Buffer& buffer) {
   return reinterpret_cast<T*>(buffer.get());
 }
 
-/// All that follows the order of the rows is in the packed order.
+/// One weight, or a stack of experts whose parts of each buffer follow each other. All that follows
+/// the order of the rows is in the packed order.
 class PackedWeight final : public Weight {
  public:
   using Weight::Weight;
 
   /// Unless the operands are mixed. It is row-major, so our kernels and cuBLASLt share one copy.
   Matrix matrix() const {
-    return {values.get(), is_fp8(operands) ? DType::kFloat8 : type, rows, columns};
+    return {values.get(), is_fp8(operands) ? DType::kFloat8 : type, experts * rows, columns};
   }
   /// Or null.
   const float* bias() const { return view_of<float>(biases); }
   bool is_gated() const { return activation != Activation::kNone; }
+  /// Whether its input must first be rounded or permuted.
+  bool needs_prepared_input() const { return is_fp8(operands) || permutation; }
+  std::int64_t expert_bytes() const {
+    return operands == Operands::kMixed ? layout.bytes() : rows * matrix().row_bytes();
+  }
+  std::int64_t expert_scales() const {
+    const std::int64_t strips = ceil_div(rows, kStripRows);
+    return strips *
+           (operands == Operands::kFp8Blocks ? 2 * ceil_div(columns, kChunkColumns) : kStripRows);
+  }
 
+  std::int64_t experts = 1;
   Operands operands = Operands::kDense;
   Buffer values;
   Buffer biases;
   /// Floats that the sums of a quantized weight are multiplied by: one for each row of whole
   /// strips, or for kFp8Blocks [strip][block of columns][half of the strip].
   Buffer scales;
-  /// For FP8: that of every token, or zero if each finds its own.
-  float input_scale = 0;
+  /// For FP8: a float for each expert, or null if each token finds its own.
+  Buffer input_scales;
   // For mixed operands.
   MixedLayout layout;
   /// As QuantizedWeight::permutation, or null.
@@ -56,8 +69,9 @@ class PackedWeight final : public Weight {
 /// Throws Error unless rows of `width` values are whole 16-byte vectors.
 void check_width(std::int64_t width);
 
-std::unique_ptr<Weight> pack_weight(const Gpu& gpu, CudaStream& stream, Uploader& uploader,
-                                    const WeightSource& source);
+/// Only a single source may have a bias.
+std::unique_ptr<PackedWeight> pack_stack(const Gpu& gpu, CudaStream& stream, Uploader& uploader,
+                                         std::span<const WeightSource> sources);
 
 /// Fills the place of `upload` with values uniform in +-bound.
 void launch_random_fill(cudaStream_t stream, const Upload& upload, float bound, std::uint64_t seed);

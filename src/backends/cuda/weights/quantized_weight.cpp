@@ -25,26 +25,32 @@ bool has_block_scales(const WeightSource& source) {
   return true;
 }
 
-Operands choose_operands(const Gpu& gpu, const WeightSource& source) {
-  const QuantizedWeight& weight = *source.quantized;
-  if (!gpu.is_hopper || weight.input_scheme == InputScheme::kNone || source.columns % 16 != 0 ||
-      !weight.permutation.empty()) {
-    return Operands::kMixed;
-  }
+Operands choose_operands(const Gpu& gpu, std::span<const WeightSource> sources) {
+  const auto suits_fp8 = [](const WeightSource& source) {
+    return source.quantized->input_scheme != InputScheme::kNone && source.columns % 16 == 0 &&
+           source.quantized->permutation.empty();
+  };
   // Powers of two move into the exponents of the codes.
-  if (weight.groups(source.columns) == 1 || weight.scale_type == ScaleType::kPowerOfTwo) {
-    return Operands::kFp8;
-  }
-  return has_block_scales(source) ? Operands::kFp8Blocks : Operands::kMixed;
+  const auto has_row_scales = [](const WeightSource& source) {
+    return source.quantized->groups(source.columns) == 1 ||
+           source.quantized->scale_type == ScaleType::kPowerOfTwo;
+  };
+  if (!gpu.is_hopper || !std::ranges::all_of(sources, suits_fp8)) return Operands::kMixed;
+  if (std::ranges::all_of(sources, has_row_scales)) return Operands::kFp8;
+  return std::ranges::all_of(sources, has_block_scales) ? Operands::kFp8Blocks : Operands::kMixed;
 }
 
-MixedLayout layout_of(const WeightSource& source) {
+MixedLayout layout_of(std::span<const WeightSource> sources) {
+  const WeightSource& source = sources.front();
+  const auto has_zero_points = [](const WeightSource& any) {
+    return !any.quantized->zero_points.empty();
+  };
   const QuantizedWeight& weight = *source.quantized;
   const unsigned run = weight.groups(source.columns) == 1
                            ? kChunkColumns
                            : std::gcd(weight.group_size, kChunkColumns);
   MixedLayout layout = {.coding = weight.coding,
-                        .has_zero_points = !weight.zero_points.empty(),
+                        .has_zero_points = std::ranges::any_of(sources, has_zero_points),
                         .run_shift = std::countr_zero(run / kStepColumns),
                         .strips = static_cast<int>(ceil_div(source.rows(), kStripRows)),
                         .chunks = static_cast<int>(ceil_div(source.columns, kChunkColumns))};
@@ -54,74 +60,119 @@ MixedLayout layout_of(const WeightSource& source) {
   return layout;
 }
 
-std::vector<float> block_scales_of(const RawWeight& raw, const std::vector<float>& scales) {
-  const std::int64_t halves = round_up(raw.rows, kStripRows) / kGateRun;
-  std::vector<float> result(halves * raw.groups, 1);
-  for (std::int64_t half = 0; half * kGateRun < raw.rows; ++half) {
-    const std::int64_t row = source_row(half * kGateRun, raw.rows, raw.is_gated);
-    for (int group = 0; group < raw.groups; ++group) {
-      result[(half / 2 * raw.groups + group) * 2 + half % 2] = scales[row * raw.groups + group];
+std::vector<float> block_scales_of(std::span<const WeightSource> sources,
+                                   const PackedWeight& weight) {
+  const std::int64_t groups = ceil_div(weight.columns, kChunkColumns);
+  std::vector<float> result(weight.experts * weight.expert_scales(), 1);
+  for (std::int64_t expert = 0; expert < weight.experts; ++expert) {
+    float* own = &result[expert * weight.expert_scales()];
+    for (std::int64_t half = 0; half < ceil_div(weight.rows, kGateRun); ++half) {
+      const std::int64_t row = source_row(half * kGateRun, weight.rows, weight.is_gated());
+      for (std::int64_t group = 0; group < groups; ++group) {
+        own[(half / 2 * groups + group) * 2 + half % 2] =
+            sources[expert].quantized->scales[row * groups + group];
+      }
     }
   }
   return result;
 }
 
-/// Collects copies of host memory, to send them together.
-class Shipment {
- public:
-  /// Returns null if there is nothing to copy.
-  template <typename T>
-  Buffer add(const T* values, std::size_t count) {
-    if (values == nullptr || count == 0) return nullptr;
-    const std::int64_t bytes = count * sizeof(T);
-    Buffer buffer = allocate_device(bytes);
-    uploads.push_back({values, DType::kFloat8, bytes, buffer.get(), DType::kFloat8});
-    return buffer;
+/// Empty if no source has one.
+std::vector<std::int32_t> permutations_of(std::span<const WeightSource> sources) {
+  const auto is_in_order = [](const WeightSource& source) {
+    return source.quantized->permutation.empty();
+  };
+  std::vector<std::int32_t> result;
+  if (std::ranges::all_of(sources, is_in_order)) return result;
+  for (const WeightSource& source : sources) {
+    for (std::int32_t column = 0; column < source.columns; ++column) {
+      result.push_back(is_in_order(source) ? column : source.quantized->permutation[column]);
+    }
   }
-  template <typename T>
-  Buffer add(const std::vector<T>& values) {
-    return add(values.data(), values.size());
+  return result;
+}
+
+std::vector<float> input_scales_of(std::span<const WeightSource> sources) {
+  std::vector<float> result;
+  for (const WeightSource& source : sources) {
+    if (source.quantized->input_scheme != InputScheme::kFp8Static) return {};
+    result.push_back(source.quantized->input_scale);
+  }
+  return result;
+}
+
+/// Returns null if there is nothing to copy.
+template <typename T>
+Buffer copy_to_device(CudaStream& stream, const std::vector<T>& values) {
+  if (values.empty()) return nullptr;
+  Buffer buffer = allocate_device(values.size() * sizeof(T));
+  stream.copy(buffer.get(), values.data(), values.size() * sizeof(T));
+  return buffer;
+}
+
+/// Room on the device for one array of each source, until it is repacked.
+template <typename T>
+class Staging {
+ public:
+  Staging(std::int64_t count, std::int64_t sources) : count_(count), sources_(sources) {}
+
+  /// Lists the copy of `values`, and returns where they will be. Null stays null.
+  const T* add(const T* values, std::int64_t source, std::vector<Upload>& uploads) {
+    if (values == nullptr) return nullptr;
+    const std::int64_t bytes = count_ * sizeof(T);
+    if (!memory_) memory_ = allocate_device(bytes * sources_);
+    T* target = view_of<T>(memory_) + source * count_;
+    uploads.push_back({values, DType::kFloat8, bytes, target, DType::kFloat8});
+    return target;
   }
 
-  std::vector<Upload> uploads;
+ private:
+  std::int64_t count_;
+  std::int64_t sources_;
+  Buffer memory_;
 };
 
 }  // namespace
 
 void pack_quantized(const Gpu& gpu, CudaStream& stream, Uploader& uploader,
-                    const WeightSource& source, PackedWeight& weight) {
-  const QuantizedWeight& quantized = *source.quantized;
-  weight.operands = choose_operands(gpu, source);
+                    std::span<const WeightSource> sources, PackedWeight& weight) {
+  weight.operands = choose_operands(gpu, sources);
   const bool is_mixed = weight.operands == Operands::kMixed;
-  if (is_mixed) weight.layout = layout_of(source);
-  if (quantized.input_scheme == InputScheme::kFp8Static) weight.input_scale = quantized.input_scale;
-  weight.values = allocate_device(is_mixed ? weight.layout.bytes() : weight.matrix().bytes());
+  if (is_mixed) weight.layout = layout_of(sources);
+  weight.values = allocate_device(weight.experts * weight.expert_bytes());
+  weight.scales = weight.operands == Operands::kFp8Blocks
+                      ? copy_to_device(stream, block_scales_of(sources, weight))
+                      : allocate_device(weight.experts * weight.expert_scales() * sizeof(float));
+  weight.permutation = copy_to_device(stream, permutations_of(sources));
+  if (!is_mixed) weight.input_scales = copy_to_device(stream, input_scales_of(sources));
 
-  Shipment shipment;
-  const Buffer codes =
-      shipment.add(quantized.codes.get(), weight.rows * quantized.row_bytes(weight.columns));
-  const Buffer scales = shipment.add(quantized.scales);
-  const Buffer zero_points = shipment.add(quantized.zero_points);
-  weight.permutation = shipment.add(quantized.permutation);
-  const RawWeight raw = {.coding = quantized.coding,
-                         .codes = view_of<std::uint8_t>(codes),
-                         .scales = view_of<float>(scales),
-                         .zero_points = view_of<std::uint8_t>(zero_points),
-                         .seed = source.random_seed,
-                         .rows = static_cast<int>(weight.rows),
-                         .columns = static_cast<int>(weight.columns),
-                         .group_size = static_cast<int>(quantized.group_size),
-                         .groups = static_cast<int>(quantized.groups(weight.columns)),
-                         .is_gated = weight.is_gated()};
-  std::vector<float> block_scales;
-  if (weight.operands == Operands::kFp8Blocks) {
-    block_scales = block_scales_of(raw, quantized.scales);
-    weight.scales = shipment.add(block_scales);
-  } else {
-    weight.scales = allocate_device(round_up(weight.rows, kStripRows) * sizeof(float));
+  const QuantizedWeight& first = *sources.front().quantized;
+  const std::int64_t groups = first.groups(weight.columns);
+  Staging<std::uint8_t> codes(weight.rows * first.row_bytes(weight.columns), weight.experts);
+  Staging<float> scales(weight.rows * groups, weight.experts);
+  Staging<std::uint8_t> zero_points(weight.rows * groups, weight.experts);
+  std::vector<Upload> uploads;
+  std::vector<RawWeight> raws;
+  for (std::int64_t expert = 0; expert < weight.experts; ++expert) {
+    const QuantizedWeight& own = *sources[expert].quantized;
+    raws.push_back(
+        {.coding = own.coding,
+         .codes = codes.add(own.codes.get(), expert, uploads),
+         .scales = scales.add(own.scales.data(), expert, uploads),
+         .zero_points = zero_points.add(own.zero_points.empty() ? nullptr : own.zero_points.data(),
+                                        expert, uploads),
+         .seed = sources[expert].random_seed,
+         .rows = static_cast<int>(weight.rows),
+         .columns = static_cast<int>(weight.columns),
+         .group_size = static_cast<int>(own.group_size),
+         .groups = static_cast<int>(groups),
+         .is_gated = weight.is_gated(),
+         .expert = expert});
   }
-  uploader.upload(shipment.uploads, stream);
-  (is_mixed ? launch_repack_mixed : launch_repack_fp8)(stream.handle(), raw, weight);
+  uploader.upload(uploads, stream);
+  for (const RawWeight& raw : raws) {
+    (is_mixed ? launch_repack_mixed : launch_repack_fp8)(stream.handle(), raw, weight);
+  }
   // The raw copy goes away, and products read weights before they wait for the kernel before them.
   stream.synchronize();
 }

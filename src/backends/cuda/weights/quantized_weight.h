@@ -6,7 +6,7 @@ namespace sailfin::cuda {
 
 /// Chooses the operands of `weight`, and fills in all that they need but the bias.
 void pack_quantized(const Gpu& gpu, CudaStream& stream, Uploader& uploader,
-                    const WeightSource& source, PackedWeight& weight);
+                    std::span<const WeightSource> sources, PackedWeight& weight);
 
 /// A QuantizedWeight on the device.
 struct RawWeight {
@@ -22,6 +22,8 @@ struct RawWeight {
   int group_size;
   int groups;
   bool is_gated;
+  /// Its place in the stack.
+  std::int64_t expert;
 };
 
 // Both write the values and the scales of rows, for which `weight` has room.

@@ -45,6 +45,7 @@ class RawRow {
     return column < columns_ ? raw_.scales[group(column)] : 0;
   }
   __device__ int zero_point(int column) const {
+    if (raw_.zero_points == nullptr) return default_zero_point(raw_.coding);
     return column < columns_ ? raw_.zero_points[group(column)] : 0;
   }
   __device__ float fp8_value(int column) const {
@@ -158,11 +159,16 @@ Grid grid_of(std::int64_t warps) {
   return {static_cast<unsigned>(ceil_div(warps, kWarps)), kThreads};
 }
 
+RepackParams params_of(const RawWeight& raw, const PackedWeight& weight) {
+  float* scales = view_of<float>(weight.scales) + raw.expert * weight.expert_scales();
+  return {raw, weight.layout, weight.values.get() + raw.expert * weight.expert_bytes(),
+          weight.operands == Operands::kFp8Blocks ? nullptr : scales};
+}
+
 }  // namespace
 
 void launch_repack_mixed(cudaStream_t stream, const RawWeight& raw, const PackedWeight& weight) {
-  const RepackParams params = {raw, weight.layout, weight.values.get(),
-                               view_of<float>(weight.scales)};
+  const RepackParams params = params_of(raw, weight);
   const std::int64_t strips = weight.layout.strips;
   with_element(weight.type, [&]<typename T>() {
     launch({stream}, find_row_scales<T>, grid_of(strips * kStripRows), params);
@@ -171,9 +177,7 @@ void launch_repack_mixed(cudaStream_t stream, const RawWeight& raw, const Packed
 }
 
 void launch_repack_fp8(cudaStream_t stream, const RawWeight& raw, const PackedWeight& weight) {
-  float* row_scales = weight.operands == Operands::kFp8 ? view_of<float>(weight.scales) : nullptr;
-  launch({stream}, repack_fp8, grid_of(round_up(raw.rows, kStripRows)),
-         RepackParams{raw, {}, weight.values.get(), row_scales});
+  launch({stream}, repack_fp8, grid_of(round_up(raw.rows, kStripRows)), params_of(raw, weight));
 }
 
 }  // namespace sailfin::cuda

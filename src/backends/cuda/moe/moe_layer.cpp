@@ -1,0 +1,136 @@
+#include "backends/cuda/moe/moe_layer.h"
+
+#include <limits>
+
+#include "backends/cuda/plans/moe_plan.h"
+#include "backends/cuda/rows/rows.h"
+#include "core/error.h"
+
+namespace sailfin::cuda {
+namespace {
+
+/// Up to here, a product gathers its tokens itself. Wider tiles need a pair's shared loads, and so
+/// a sorted copy.
+constexpr int kWidestGatheringTile = 128;
+
+void check_limits(const WorkspaceNeeds& needs) {
+  const MoeNeeds& moe = needs.moe;
+  if (moe.experts.value > kMostExperts || moe.top_k > kMostChoices) {
+    fail(
+        "the model takes {} of {} experts, and the GPU kernels take up to {} of {}; use --device "
+        "cpu",
+        moe.top_k, moe.experts.value, kMostChoices, kMostExperts);
+  }
+  const int most_rows = (std::numeric_limits<int>::max() / 2) / moe.top_k;
+  if (needs.limits.rows > most_rows) {
+    fail("the GPU kernels route up to {} tokens at once; lower --max-num-batched-tokens",
+         most_rows);
+  }
+}
+
+}  // namespace
+
+MoeLayer::MoeLayer(const WorkspaceNeeds& needs) : needs_(needs.moe), rows_(needs.limits.rows) {
+  if (needs_.experts.value == 0) return;
+  check_limits(needs);
+  memory_ = allocate_device(bytes(needs));
+  CudaStream stream;
+  stream.zero(memory_.get(), lay_out(needs, memory_.get()));
+  stream.synchronize();
+}
+
+std::size_t MoeLayer::bytes(const WorkspaceNeeds& needs) {
+  return needs.moe.experts.value == 0 ? 0 : MoeLayer().lay_out(needs, nullptr);
+}
+
+std::size_t MoeLayer::lay_out(const WorkspaceNeeds& needs, std::byte* start) {
+  constexpr std::size_t kAlignment = 256;
+  std::size_t size = 0;
+  const auto place = [&]<typename T>(T*& target, std::int64_t count) {
+    target = start == nullptr ? nullptr : reinterpret_cast<T*>(start + size);
+    size += round_up(count * sizeof(T), kAlignment);
+  };
+  const MoeNeeds& moe = needs.moe;
+  const std::int64_t choices = std::int64_t{needs.limits.rows} * moe.top_k;
+  place(routes_.weights, choices);
+  for (std::int32_t** list :
+       {&routes_.places, &routes_.chosen, &routes_.tokens, &routes_.experts}) {
+    place(*list, choices);
+  }
+  place(routes_.starts, kMostExperts + 1);
+  place(routes_.counts, kMostExperts + 1);
+  // The count shares a cache line with the first segments, which so cost no second trip.
+  place(routes_.segments, 1 + moe.experts.value + choices / kNarrowestTile);
+  if (start != nullptr) routes_.segment_count = &routes_.segments++->expert;
+  const std::int64_t rows = choices + kWidestTile;
+  place(hidden_, 2 * rows * moe.hidden);
+  place(gated_, 2 * rows * moe.intermediate);
+  place(prepared_, 2 * rows * moe.intermediate);
+  return size;
+}
+
+void MoeLayer::check_size(const MoeArgs& args) const {
+  if (args.input.rows > rows_) {
+    fail("a MoE layer got {} rows, and its workspace is for {}; raise --max-num-batched-tokens",
+         args.input.rows, rows_);
+  }
+  if (args.routing.experts > needs_.experts || args.routing.top_k > needs_.top_k ||
+      args.input.columns > needs_.hidden || args.down->columns > needs_.intermediate) {
+    fail("a MoE layer that takes {} of {} experts of {} x {} is larger than its workspace",
+         args.routing.top_k, args.routing.experts.value, args.input.columns, args.down->columns);
+  }
+}
+
+void MoeLayer::run(const Queue& queue, Linear& linear, const MoeArgs& args) const {
+  check_size(args);
+  if (args.input.rows == 0) return;
+  const PackedWeight& gate_up = *static_cast<const PackedExperts*>(args.gate_up)->stack;
+  const PackedWeight& down = *static_cast<const PackedExperts*>(args.down)->stack;
+  const MoeShape shape = {args.input.rows, args.routing.top_k, args.routing.experts,
+                          args.gate_up->count};
+  GroupedShape grouped =
+      plan_segments(queue.gpu, *queue.tuning, shape,
+                    gate_up.operands == Operands::kMixed && down.operands == Operands::kMixed);
+  launch_routing(queue, args, grouped.tile_tokens, routes_);
+
+  // With spare rows, because a copy that reaches past the end of a matrix is slow.
+  const std::int64_t places = shape.tokens * shape.top_k;
+  const auto sorted = [&](std::byte* memory, std::int64_t columns) {
+    return Matrix{memory, args.input.type, places + grouped.tile_tokens, columns};
+  };
+  const Matrix hidden = sorted(hidden_, args.input.columns);
+  const Matrix gated = sorted(gated_, down.columns);
+  const auto multiply = [&](const PackedWeight& weight, Product product, bool is_first) {
+    product.grouping = {.segments = routes_.segments,
+                        .segment_count = routes_.segment_count,
+                        .sources = grouped.gathers ? routes_.tokens : nullptr,
+                        .is_fresh = is_first,
+                        .expert_bytes = weight.expert_bytes(),
+                        .expert_scales = weight.expert_scales()};
+    linear.run_grouped(queue, product, grouped);
+  };
+
+  const bool is_narrow =
+      !queue.gpu.is_hopper ||
+      (can_gather(gate_up.operands, grouped.tile_tokens) &&
+       queue.tuning->get("moe_gather", grouped.tile_tokens <= kWidestGatheringTile));
+  grouped.gathers = is_narrow && !gate_up.needs_prepared_input();
+  if (gate_up.needs_prepared_input()) {
+    prepare_rows(queue, gate_up, {args.input, places, routes_.tokens, routes_.experts}, hidden);
+  } else if (!grouped.gathers) {
+    launch_copy_rows(queue, args.input, routes_.tokens, nullptr, hidden.slice(0, places));
+  }
+  multiply(gate_up, describe_product(gate_up, grouped.gathers ? args.input : hidden, gated, &down),
+           true);
+
+  grouped.gathers = false;
+  Matrix input = gated;
+  if (down.needs_prepared_input() && !rounds_for(gate_up, down)) {
+    input = sorted(prepared_, down.columns);
+    prepare_rows(queue, down, {gated, places, nullptr, routes_.experts}, input);
+  }
+  multiply(down, describe_product(down, input, hidden, nullptr), false);
+  launch_combine(queue, args, routes_, hidden);
+}
+
+}  // namespace sailfin::cuda

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+
+#include "backends/cuda/gemm/linear.h"
+#include "backends/cuda/moe/routing.h"
+#include "ops/ops.h"
+
+namespace sailfin::cuda {
+
+class PackedExperts final : public ExpertWeights {
+ public:
+  PackedExperts(std::span<const WeightSource> sources, std::unique_ptr<PackedWeight> stack)
+      : ExpertWeights(sources.front(), {static_cast<std::int32_t>(sources.size())}),
+        stack(std::move(stack)) {}
+
+  const std::unique_ptr<PackedWeight> stack;
+};
+
+/// Ops::moe for one stream, with its memory:
+///
+///   route -> gate and up, gathering their input -> down -> weighted sum
+///
+/// An input that must be rounded or permuted takes a pass before its product, which sorts it too.
+class MoeLayer {
+ public:
+  /// Throws Error if the kernels do not take such a layer.
+  explicit MoeLayer(const WorkspaceNeeds& needs);
+
+  static std::size_t bytes(const WorkspaceNeeds& needs);
+
+  void run(const Queue& queue, Linear& linear, const MoeArgs& args) const;
+
+ private:
+  MoeLayer() = default;
+  /// Places all from `start` on, which may be null. Returns the size of it all.
+  std::size_t lay_out(const WorkspaceNeeds& needs, std::byte* start);
+  void check_size(const MoeArgs& args) const;
+
+  MoeNeeds needs_;
+  std::int64_t rows_ = 0;
+  Buffer memory_;
+  Routes routes_ = {};
+  // A row for each place. The products' results follow the sorted input in the same memory.
+  std::byte* hidden_ = nullptr;
+  std::byte* gated_ = nullptr;
+  std::byte* prepared_ = nullptr;
+};
+
+}  // namespace sailfin::cuda

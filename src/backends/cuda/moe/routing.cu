@@ -1,0 +1,247 @@
+// Chooses experts, and sorts the choices by expert with a counting sort.
+//
+//   a warp:          scores one token at a time, and draws each choice a rank within its block
+//   a block:         reserves a range of ranks for each expert
+//   the last block:  turns the counts into starts and segments
+//
+// The only block of a small step then assigns the places itself. Otherwise a second kernel does.
+
+#include <algorithm>
+
+#include "backends/cuda/moe/routing.h"
+#include "backends/cuda/ptx/ampere.cuh"
+#include "backends/cuda/ptx/dependent_launch.cuh"
+#include "ops/step.h"
+
+namespace sailfin::cuda {
+namespace {
+
+constexpr int kMostWarps = 32;
+constexpr int kPlacingThreads = 256;
+
+struct RoutingParams {
+  MoeArgs args;
+  Routes routes;
+  int local_experts;
+  int tile_tokens;
+  /// Of each block.
+  int tokens;
+};
+
+struct Choice {
+  int expert;
+  float weight;
+};
+
+/// Orders as the floats do, above 0 for any. NaN counts as the lowest.
+__device__ __forceinline__ unsigned sorting_key(float value) {
+  constexpr unsigned kSign = 0x8000'0000;
+  const unsigned bits = __float_as_uint(value + 0.0F);
+  return isnan(value) ? 1 : (bits & kSign) != 0 ? ~bits : bits | kSign;
+}
+
+/// Lane l holds the scores of experts l, l + 32, and so on. Those past the last are zero.
+template <int kCount>
+__device__ __forceinline__ void find_scores(const Routing& routing, const float* logits,
+                                            float (&scores)[kCount]) {
+  float largest = -INFINITY;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    const int expert = i * kWarpSize + threadIdx.x % kWarpSize;
+    scores[i] = expert < routing.experts.value ? logits[expert] : -INFINITY;
+    largest = fmaxf(largest, scores[i]);
+  }
+  const bool is_softmax = routing.scoring == Scoring::kSoftmax;
+  if (is_softmax) largest = max_lanes(largest);
+  float total = 0;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    scores[i] = is_softmax ? expf(scores[i] - largest) : 1 / (1 + expf(-scores[i]));
+    total += scores[i];
+  }
+  if (!is_softmax) return;
+  const float factor = 1 / sum_lanes(total);
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) scores[i] *= factor;
+}
+
+/// Lane j gets the token's choice j.
+template <int kCount>
+__device__ __forceinline__ Choice choose(const Routing& routing, const float* logits) {
+  const int lane = threadIdx.x % kWarpSize;
+  float scores[kCount];
+  find_scores(routing, logits, scores);
+  unsigned keys[kCount];
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    const int expert = i * kWarpSize + lane;
+    const bool is_real = expert < routing.experts.value;
+    const bool has_bias = is_real && routing.selection_bias != nullptr;
+    keys[i] =
+        is_real ? sorting_key(scores[i] + (has_bias ? routing.selection_bias[expert] : 0)) : 0;
+  }
+  Choice choice = {};
+  float total = 0;
+  for (int round = 0; round < routing.top_k; ++round) {
+    unsigned key = keys[0];
+    Choice own = {lane, scores[0]};
+#pragma unroll
+    for (int i = 1; i < kCount; ++i) {
+      if (keys[i] > key) own = {i * kWarpSize + lane, scores[i]};
+      key = max(key, keys[i]);
+    }
+    const bool is_best = key == __reduce_max_sync(kAllLanes, key);
+    const int expert = __reduce_min_sync(kAllLanes, is_best ? own.expert : kMostExperts);
+    const float score = __shfl_sync(kAllLanes, own.weight, expert);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) keys[i] = i * kWarpSize + lane == expert ? 0 : keys[i];
+    if (lane == round) choice = {expert, score};
+    total += score;
+  }
+  constexpr float kSmallestTotal = 1e-30F;
+  choice.weight *= routing.scale / (routing.renormalizes ? fmaxf(total, kSmallestTotal) : 1);
+  return choice;
+}
+
+/// The sum over the lanes up to this one.
+__device__ __forceinline__ int2 running_sums(int2 values) {
+#pragma unroll
+  for (int step = 1; step < kWarpSize; step *= 2) {
+    const int2 lower = {__shfl_up_sync(kAllLanes, values.x, step),
+                        __shfl_up_sync(kAllLanes, values.y, step)};
+    if (threadIdx.x % kWarpSize >= step) values = {values.x + lower.x, values.y + lower.y};
+  }
+  return values;
+}
+
+/// For a whole block, whose thread e brings the count of expert e. An expert's segments are equally
+/// long, so that a step takes no longer than it must wherever loads are the limit.
+__device__ __forceinline__ void write_segments(const RoutingParams& params, int count,
+                                               int* starts) {
+  __shared__ int2 warp_totals[kMostWarps];
+  const int expert = threadIdx.x;
+  const int lane = threadIdx.x % kWarpSize;
+  const int segments = ceil_div(count, params.tile_tokens);
+  const int2 ends = running_sums({count, segments});
+  if (lane == kWarpSize - 1) warp_totals[threadIdx.x / kWarpSize] = ends;
+  __syncthreads();
+  const int2 earlier = lane < threadIdx.x / kWarpSize ? warp_totals[lane] : int2();
+  const int end = __reduce_add_sync(kAllLanes, earlier.x) + ends.x;
+  const int end_segment = __reduce_add_sync(kAllLanes, earlier.y) + ends.y;
+  if (expert >= params.local_experts) return;
+  starts[expert] = end - count;
+  if (expert + 1 == params.local_experts) {
+    starts[expert + 1] = end;
+    *params.routes.segment_count = end_segment;
+  }
+  const int length = segments <= 1 ? count : ceil_div(count, segments);
+  for (int i = 0; i < segments; ++i) {
+    const int first = end - count + i * length;
+    params.routes.segments[end_segment - segments + i] = {expert, first, min(first + length, end)};
+  }
+}
+
+/// `rank` counts among the expert's choices.
+__device__ __forceinline__ void assign_place(const RoutingParams& params, const int* starts,
+                                             int choice, int expert, int rank) {
+  const Routes& routes = params.routes;
+  const int place = expert == kAbsentExpert ? kNoPlace : starts[expert] + rank;
+  routes.places[choice] = place;
+  if (place != kNoPlace) {
+    routes.tokens[place] = choice / params.args.routing.top_k;
+    routes.experts[place] = expert;
+  }
+  if (choice >= starts[params.local_experts]) routes.tokens[choice] = routes.experts[choice] = 0;
+}
+
+template <int kCount>
+__global__ void __launch_bounds__(kMostWarps* kWarpSize)
+    route(const __grid_constant__ RoutingParams params) {
+  /// The block's choices of each expert, and then the first rank or place of them.
+  __shared__ int tally[kMostExperts + 1];
+  /// The expert and the rank of each of the block's choices.
+  extern __shared__ int2 ranked[];
+  const MoeArgs& args = params.args;
+  const Routes& routes = params.routes;
+  const int top_k = args.routing.top_k;
+  const int lane = threadIdx.x % kWarpSize;
+  const std::int64_t first_token = std::int64_t{blockIdx.x} * params.tokens;
+  const int tokens = min(args.input.rows - first_token, std::int64_t{params.tokens});
+  const int first_choice = first_token * top_k;
+  const bool has_expert = threadIdx.x < params.local_experts;
+  release_successor();
+  if (has_expert) tally[threadIdx.x] = 0;
+  __syncthreads();
+  wait_for_predecessor();
+
+  for (int own = threadIdx.x / kWarpSize; own < tokens; own += blockDim.x / kWarpSize) {
+    const std::int64_t token = first_token + own;
+    const bool is_padding = args.cache_slots != nullptr && args.cache_slots[token] == kNoCacheSlot;
+    const Choice choice = choose<kCount>(
+        args.routing, static_cast<const float*>(args.logits.data) + token * args.logits.columns);
+    if (lane >= top_k) continue;
+    int expert = args.expert_map == nullptr ? choice.expert : args.expert_map[choice.expert];
+    if (is_padding) expert = kAbsentExpert;
+    ranked[own * top_k + lane] = {expert,
+                                  expert == kAbsentExpert ? 0 : atomicAdd(&tally[expert], 1)};
+    routes.weights[token * top_k + lane] = choice.weight;
+  }
+  __syncthreads();
+
+  const int count = has_expert ? tally[threadIdx.x] : 0;
+  if (gridDim.x == 1) {
+    write_segments(params, count, tally);
+    __syncthreads();
+    for (int i = threadIdx.x; i < tokens * top_k; i += blockDim.x) {
+      assign_place(params, tally, i, ranked[i].x, ranked[i].y);
+    }
+    return;
+  }
+  if (count > 0) tally[threadIdx.x] = atomicAdd(&routes.counts[threadIdx.x], count);
+  __syncthreads();
+  for (int i = threadIdx.x; i < tokens * top_k; i += blockDim.x) {
+    const auto [expert, rank] = ranked[i];
+    routes.chosen[first_choice + i] = expert;
+    routes.places[first_choice + i] = expert == kAbsentExpert ? 0 : tally[expert] + rank;
+  }
+  int* finished = &routes.counts[kMostExperts];
+  if (!__syncthreads_or(threadIdx.x == 0 && count_arrival(finished) == gridDim.x - 1)) return;
+  if (threadIdx.x == 0) *finished = 0;
+  write_segments(params, has_expert ? atomicExch(&routes.counts[threadIdx.x], 0) : 0,
+                 routes.starts);
+}
+
+__global__ void assign_places(const __grid_constant__ RoutingParams params) {
+  const Routes& routes = params.routes;
+  const int choice = blockIdx.x * kPlacingThreads + threadIdx.x;
+  release_successor();
+  wait_for_predecessor();
+  if (choice >= params.args.input.rows * params.args.routing.top_k) return;
+  assign_place(params, routes.starts, choice, routes.chosen[choice], routes.places[choice]);
+}
+
+}  // namespace
+
+void launch_routing(const Queue& queue, const MoeArgs& args, int tile_tokens,
+                    const Routes& routes) {
+  // Up to here, one block is faster than a second kernel.
+  constexpr int kMostInOneBlock = 128;
+  const int rows = args.input.rows;
+  const int local_experts = args.gate_up->count.value;
+  const int tokens = rows <= kMostInOneBlock ? rows : kMostWarps;
+  const int warps = std::clamp(tokens, ceil_div(local_experts, kWarpSize), kMostWarps);
+  const RoutingParams params = {args, routes, local_experts, tile_tokens, tokens};
+  const Grid grid = {static_cast<unsigned>(ceil_div(rows, tokens)),
+                     static_cast<unsigned>(warps * kWarpSize),
+                     static_cast<unsigned>(sizeof(int2) * tokens * args.routing.top_k)};
+  const int experts = args.routing.experts.value;
+  const auto kernel = experts <= kWarpSize       ? route<1>
+                      : experts <= 4 * kWarpSize ? route<4>
+                                                 : route<kMostExperts / kWarpSize>;
+  launch(queue, kernel, grid, params);
+  if (grid.blocks == 1) return;
+  const unsigned blocks = ceil_div(rows * args.routing.top_k, kPlacingThreads);
+  launch(queue, assign_places, {blocks, kPlacingThreads}, params);
+}
+
+}  // namespace sailfin::cuda

@@ -1,0 +1,61 @@
+#include "backends/cuda/plans/moe_plan.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+namespace sailfin::cuda {
+namespace {
+
+/// Real routing is less even than chance, so tiles leave room for this many deviations.
+constexpr double kSpareDeviations = 2.5;
+/// Loading a tile's weights takes about as long as multiplying so many more tokens.
+constexpr int kTileOverhead = 40;
+
+/// The segments of an expert that has tokens, if their number is normally distributed.
+double mean_segments(double mean_tokens, int tile_tokens) {
+  double segments = 1;
+  for (double full = tile_tokens; full < 2 * mean_tokens + tile_tokens; full += tile_tokens) {
+    segments += std::erfc((full - mean_tokens) / std::sqrt(2 * mean_tokens)) / 2;
+  }
+  return segments;
+}
+
+int choose_tile_tokens(const Gpu& gpu, const MoeShape& shape, double mean, bool is_all_mixed) {
+  const double busiest = std::min<double>(mean + kSpareDeviations * std::sqrt(mean), shape.tokens);
+  if (!gpu.is_hopper) return busiest <= 16 ? 16 : (busiest <= 32 ? 32 : 64);
+  for (const int width : kTileWidths) {
+    if (width >= busiest && (width > kNarrowestTile || is_all_mixed)) return width;
+  }
+  return std::ranges::min({kWidestTile, 192, 128}, {}, [&](int width) {
+    return mean_segments(mean, width) * (width + kTileOverhead);
+  });
+}
+
+}  // namespace
+
+std::int64_t most_segments(const MoeShape& shape, int tile_tokens) {
+  const std::int64_t choices = shape.tokens * std::min(shape.top_k, shape.local_experts.value);
+  const std::int64_t experts = std::min<std::int64_t>(choices, shape.local_experts.value);
+  return std::min(experts + (choices - experts) / tile_tokens,
+                  experts * ceil_div(shape.tokens, tile_tokens));
+}
+
+GroupedShape plan_segments(const Gpu& gpu, const Tuning& tuning, const MoeShape& shape,
+                           bool is_all_mixed) {
+  const double chance = 1.0 * shape.top_k / shape.experts.value;
+  const double mean = shape.tokens * chance;
+  const int tile_tokens =
+      tuning.get("moe_tokens", choose_tile_tokens(gpu, shape, mean, is_all_mixed));
+  const double experts = shape.local_experts.value * (1 - std::pow(1 - chance, shape.tokens));
+  const std::int64_t most = most_segments(shape, tile_tokens);
+  const auto whole = [&](double count) {
+    return std::clamp<std::int64_t>(std::llround(count), 1, most);
+  };
+  return {.tile_tokens = tile_tokens,
+          .experts = whole(experts),
+          .segments = whole(experts * mean_segments(mean, tile_tokens)),
+          .most_segments = most};
+}
+
+}  // namespace sailfin::cuda

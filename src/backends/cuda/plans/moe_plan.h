@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+
+#include "backends/cuda/plans/gemm_plan.h"
+#include "ops/moe.h"
+
+namespace sailfin::cuda {
+
+struct MoeShape {
+  std::int64_t tokens = 0;
+  int top_k = 0;
+  GlobalExpertCount experts;
+  LocalExpertCount local_experts;
+};
+
+/// For any routing.
+std::int64_t most_segments(const MoeShape& shape, int tile_tokens);
+
+/// How both products of a layer divide their work. It is chosen for even routing, and is right for
+/// any.
+GroupedShape plan_segments(const Gpu& gpu, const Tuning& tuning, const MoeShape& shape,
+                           bool is_all_mixed);
+
+}  // namespace sailfin::cuda

@@ -120,8 +120,15 @@ class DeferredOps final : public Ops {
   std::unique_ptr<Weight> pack_weight(Stream& stream, const WeightSource& source) override {
     return cpu_.pack_weight(stream, source);
   }
+  std::unique_ptr<ExpertWeights> pack_experts(Stream& stream,
+                                              std::span<const WeightSource> sources) override {
+    return cpu_.pack_experts(stream, sources);
+  }
   std::unique_ptr<Workspace> create_workspace(const WorkspaceNeeds& needs) override {
     return cpu_.create_workspace(needs);
+  }
+  std::size_t workspace_bytes(const WorkspaceNeeds& needs) const override {
+    return cpu_.workspace_bytes(needs);
   }
   std::size_t attention_plan_bytes(const AttentionShape& shape,
                                    const StepLimits& limits) const override {
@@ -141,6 +148,9 @@ class DeferredOps final : public Ops {
   }
   void linear(const Context& context, const LinearArgs& args) override {
     defer(&Ops::linear, context, args);
+  }
+  void moe(const Context& context, const MoeArgs& args) override {
+    defer(&Ops::moe, context, args);
   }
   void rope_cache(const Context& context, const RopeCacheArgs& args) override {
     defer(&Ops::rope_cache, context, args);

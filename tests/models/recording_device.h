@@ -50,9 +50,18 @@ class RecordingDevice final : public Device, public Stream, public Ops {
     bytes_taken += source.rows() * source.columns * size_of(source.type);
     return std::make_unique<Weight>(source);
   }
+  std::unique_ptr<ExpertWeights> pack_experts(Stream&,
+                                              std::span<const WeightSource> sources) override {
+    note("pack_experts");
+    const WeightSource& first = sources.front();
+    bytes_taken += sources.size() * first.rows() * first.columns * size_of(first.type);
+    return std::make_unique<ExpertWeights>(
+        first, LocalExpertCount{static_cast<std::int32_t>(sources.size())});
+  }
   std::unique_ptr<Workspace> create_workspace(const WorkspaceNeeds&) override {
     return note("create_workspace");
   }
+  std::size_t workspace_bytes(const WorkspaceNeeds&) const override { return 0; }
   std::size_t attention_plan_bytes(const AttentionShape&, const StepLimits&) const override {
     return 0;
   }
@@ -63,6 +72,7 @@ class RecordingDevice final : public Device, public Stream, public Ops {
   void embed(const Context&, const EmbedArgs&) override { note("embed"); }
   void add_norm(const Context&, const AddNormArgs&) override { note("add_norm"); }
   void linear(const Context&, const LinearArgs&) override { note("linear"); }
+  void moe(const Context&, const MoeArgs&) override { note("moe"); }
   void rope_cache(const Context&, const RopeCacheArgs&) override { note("rope_cache"); }
   void attention(const Context&, const AttentionArgs& args) override {
     note("attention");

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "backends/cpu/host.h"
+#include "backends/cpu/moe.h"
 #include "backends/cpu/operations.h"
 #include "backends/cpu/packed_weight.h"
 #include "backends/cpu/quantized_panels.h"
@@ -36,9 +37,12 @@ class CpuStream final : public Stream {
   }
 };
 
-/// Scratch depends on the number of threads and hardly on the step, so it grows as it is needed.
 struct CpuWorkspace final : Workspace {
+  explicit CpuWorkspace(const WorkspaceNeeds& needs) : moe(needs) {}
+
+  /// It depends on the number of threads and hardly on the step, so it grows as it is needed.
   Scratch scratch;
+  MoeWorkspace moe;
 };
 
 Scratch& scratch_of(const Context& context) {
@@ -61,8 +65,19 @@ class CpuOps final : public Ops {
     }
     return std::make_unique<PackedWeight>(source, processor_.kernels, arena_, processor_.pool);
   }
-  std::unique_ptr<Workspace> create_workspace(const WorkspaceNeeds& /*needs*/) override {
-    return std::make_unique<CpuWorkspace>();
+  std::unique_ptr<ExpertWeights> pack_experts(Stream& stream,
+                                              std::span<const WeightSource> sources) override {
+    auto experts = std::make_unique<PackedExperts>(sources);
+    for (const WeightSource& source : sources) {
+      experts->weights.push_back(pack_weight(stream, source));
+    }
+    return experts;
+  }
+  std::unique_ptr<Workspace> create_workspace(const WorkspaceNeeds& needs) override {
+    return std::make_unique<CpuWorkspace>(needs);
+  }
+  std::size_t workspace_bytes(const WorkspaceNeeds& needs) const override {
+    return MoeWorkspace::bytes(needs);
   }
 
   std::size_t attention_plan_bytes(const AttentionShape& /*shape*/,
@@ -83,6 +98,10 @@ class CpuOps final : public Ops {
   }
   void linear(const Context& context, const LinearArgs& args) override {
     cpu::linear(processor_, scratch_of(context), args);
+  }
+  void moe(const Context& context, const MoeArgs& args) override {
+    auto& workspace = static_cast<CpuWorkspace&>(*context.workspace);
+    cpu::moe(processor_, workspace.scratch, workspace.moe, args);
   }
   void rope_cache(const Context& /*context*/, const RopeCacheArgs& args) override {
     cpu::rope_cache(processor_, args);

@@ -36,14 +36,11 @@ void round_scales(ScaleType type, std::span<float> scales) {
   for (float& scale : scales) scale = std::exp2(std::round(std::log2(scale)));
 }
 
-/// Hopper's FP8 tensor cores cut every term, and the sum after each 32 of them, to 13 bits below
-/// the leading bit of the largest. The terms' errors have random signs, and those of the sum do
-/// not.
+}  // namespace
+
 double fp8_summation_error(std::int64_t count, double largest_sum) {
   return 0x1p-13 * largest_sum * (2 * std::sqrt(count) + count / 64.0);
 }
-
-}  // namespace
 
 double typical_value(Coding coding) {
   constexpr std::array kRootMeanSquares = {4.6, 74.0, 100.0, 2.9};
@@ -79,30 +76,44 @@ WeightSource QuantizedTest::make_source(const QuantizedShape& shape) {
   return source;
 }
 
-QuantizedLayer QuantizedTest::make_layer(const QuantizedShape& shape) {
-  WeightSource source = make_source(shape);
+HostMatrix QuantizedTest::add_codes(WeightSource& source) {
   QuantizedWeight& weight = *source.quantized;
-  QuantizedLayer layer = {.shape = shape, .values = HostMatrix(source.rows(), shape.columns)};
+  HostMatrix values(source.rows(), source.columns);
   const int bits = bits_of(weight.coding);
-  const std::int64_t row_bytes = weight.row_bytes(shape.columns);
-  const auto storage = std::make_shared<std::vector<std::uint8_t>>(1 + source.rows() * row_bytes);
-  for (std::int64_t row = 0; row < source.rows(); ++row) {
-    for (int k = 0; k < shape.columns; ++k) {
+  const std::int64_t row_bytes = weight.row_bytes(values.columns);
+  const auto storage = std::make_shared<std::vector<std::uint8_t>>(1 + values.rows * row_bytes);
+  std::vector<double> decoded(1 << bits);
+  for (int code = 0; code < 1 << bits; ++code) decoded[code] = decode(weight.coding, code);
+  for (std::int64_t row = 0; row < values.rows; ++row) {
+    const std::int64_t first_group = row * weight.groups(values.columns);
+    for (int k = 0; k < values.columns; ++k) {
       int code = random().bits() >> (64 - bits);
       if (weight.coding == Coding::kE4M3 && (code & 0x7F) == 0x7F) --code;
       (*storage)[1 + row * row_bytes + k * bits / 8] |= code << (k * bits % 8);
-      const std::int64_t group = row * weight.groups(shape.columns) + k / weight.group_size;
+      const std::int64_t group = first_group + k / weight.group_size;
       const int middle = is_integer(weight.coding) ? 1 << (bits - 1) : 0;
       const int zero = form_.has_zero_points ? weight.zero_points[group] : middle;
-      layer.values.row(row)[form_.is_permuted ? weight.permutation[k] : k] =
-          (decode(weight.coding, code) - zero) * weight.scales[group];
+      values.row(row)[form_.is_permuted ? weight.permutation[k] : k] =
+          (decoded[code] - zero) * weight.scales[group];
     }
   }
   weight.codes = {storage, storage->data() + 1};
+  return values;
+}
+
+void spoil_codes(const WeightSource& source) {
+  const QuantizedWeight& weight = *source.quantized;
+  std::fill_n(const_cast<std::uint8_t*>(weight.codes.get()),
+              source.rows() * weight.row_bytes(source.columns), 0xFF);
+}
+
+QuantizedLayer QuantizedTest::make_layer(const QuantizedShape& shape) {
+  WeightSource source = make_source(shape);
+  QuantizedLayer layer = {.shape = shape, .values = add_codes(source)};
   if (shape.has_bias) layer.bias = random().matrix(1, source.rows(), bench().type()).values;
   source.bias = layer.bias;
   layer.weight = bench().ops().pack_weight(bench().stream(), source);
-  std::ranges::fill(*storage, 0xFF);
+  spoil_codes(source);
   return layer;
 }
 

@@ -42,11 +42,21 @@ struct QuantizedLayer {
 /// The root mean square of uniform codes.
 double typical_value(Coding coding);
 
+/// Hopper's FP8 tensor cores cut every term, and the sum after each 32 of them, to 13 bits below
+/// the leading bit of the largest. The terms' errors have random signs, and those of the sum do
+/// not.
+double fp8_summation_error(std::int64_t count, double largest_sum);
+
+/// Overwrites what QuantizedTest::add_codes made, which a packed weight must not need.
+void spoil_codes(const WeightSource& source);
+
 class QuantizedTest : public ProductTest {
  protected:
   /// All but the codes. The scales differ by a factor of up to four, and keep the results near 1.
   WeightSource make_source(const QuantizedShape& shape);
-  /// The codes are unaligned, and gone before the weight is used.
+  /// Gives the source random, unaligned codes. Returns its values as QuantizedLayer has them.
+  HostMatrix add_codes(WeightSource& source);
+  /// The codes are gone before the weight is used.
   QuantizedLayer make_layer(const QuantizedShape& shape);
   /// Under an FP8 scheme, values that its rounding leaves as they are, so that the tolerance need
   /// not grow: each run of 32 has the largest FP8 number times a power of two of its own.

@@ -3,7 +3,7 @@
 #include <limits>
 #include <numeric>
 
-#include "backends/quantized_layer.h"
+#include "backends/quantized_forms.h"
 
 namespace sailfin::harness {
 namespace {
@@ -93,66 +93,40 @@ class QuantizedLinearTest : public QuantizedTest {
   }
 };
 
-TEST_P(QuantizedLinearTest, Int4InGroupsOf128) { check_form({.group_size = 128}); }
+TEST_P(QuantizedLinearTest, Int4InGroupsOf128) { check_form(kInt4InGroupsOf128); }
 
 TEST_P(QuantizedLinearTest, Int4InGroupsOf32WithZeroPoints) {
-  check_form({.group_size = 32, .scale_type = ScaleType::kFloat16, .has_zero_points = true});
+  check_form(kInt4InGroupsOf32WithZeroPoints);
 }
 
-TEST_P(QuantizedLinearTest, Int4InActOrder) {
-  check_form({.group_size = 64, .has_zero_points = true, .is_permuted = true});
-}
+TEST_P(QuantizedLinearTest, Int4InActOrder) { check_form(kInt4InActOrder); }
 
-TEST_P(QuantizedLinearTest, Int4ByChannel) { check_form({.scale_type = ScaleType::kFloat32}); }
+TEST_P(QuantizedLinearTest, Int4ByChannel) { check_form(kInt4ByChannel); }
 
-TEST_P(QuantizedLinearTest, Int8ByChannel) { check_form({.coding = Coding::kInt8}); }
+TEST_P(QuantizedLinearTest, Int8ByChannel) { check_form(kInt8ByChannel); }
 
 TEST_P(QuantizedLinearTest, Int8InActOrderWithZeroPoints) {
-  check_form({.coding = Coding::kInt8,
-              .group_size = 128,
-              .scale_type = ScaleType::kBFloat16,
-              .has_zero_points = true,
-              .is_permuted = true});
+  check_form(kInt8InActOrderWithZeroPoints);
 }
 
-TEST_P(QuantizedLinearTest, Fp8WithUnroundedInputs) { check_form({.coding = Coding::kE4M3}); }
+TEST_P(QuantizedLinearTest, Fp8WithUnroundedInputs) { check_form(kFp8WithUnroundedInputs); }
 
 TEST_P(QuantizedLinearTest, Fp8ByTensorWithStaticInputs) {
-  check_form({.coding = Coding::kE4M3,
-              .block_rows = INT32_MAX,
-              .scale_type = ScaleType::kFloat32,
-              .input = InputScheme::kFp8Static});
+  check_form(kFp8ByTensorWithStaticInputs);
 }
 
-TEST_P(QuantizedLinearTest, Fp8ByChannelAndToken) {
-  check_form({.coding = Coding::kE4M3, .input = InputScheme::kFp8PerToken});
-}
+TEST_P(QuantizedLinearTest, Fp8ByChannelAndToken) { check_form(kFp8ByChannelAndToken); }
 
-TEST_P(QuantizedLinearTest, Fp8InBlocks) {
-  check_form({.coding = Coding::kE4M3,
-              .group_size = 128,
-              .block_rows = 128,
-              .scale_type = ScaleType::kFloat32,
-              .input = InputScheme::kFp8Per128});
-}
+TEST_P(QuantizedLinearTest, Fp8InBlocks) { check_form(kFp8InBlocks); }
 
-TEST_P(QuantizedLinearTest, Mxfp8) {
-  check_form({.coding = Coding::kE4M3,
-              .group_size = 32,
-              .scale_type = ScaleType::kPowerOfTwo,
-              .input = InputScheme::kFp8Per32});
-}
+TEST_P(QuantizedLinearTest, Mxfp8) { check_form(kMxfp8); }
 
-TEST_P(QuantizedLinearTest, Mxfp4) {
-  check_form({.coding = Coding::kE2M1, .group_size = 32, .scale_type = ScaleType::kPowerOfTwo});
-}
+TEST_P(QuantizedLinearTest, Mxfp4) { check_form(kMxfp4); }
 
-TEST_P(QuantizedLinearTest, Int4InGroupsOf48) {
-  check_form({.group_size = 48, .has_zero_points = true});
-}
+TEST_P(QuantizedLinearTest, Int4InGroupsOf48) { check_form(kInt4InGroupsOf48); }
 
 TEST_P(QuantizedLinearTest, Fp8InGroupsThatRowsDoNotShare) {
-  check_form({.coding = Coding::kE4M3, .group_size = 128, .input = InputScheme::kFp8Per128});
+  check_form(kFp8InGroupsThatRowsDoNotShare);
 }
 
 TEST_P(QuantizedLinearTest, IsRightInEveryFormOfLaunch) {

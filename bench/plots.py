@@ -34,6 +34,7 @@ PLOTS = [
     Plot("serving", "Many requests", ("D5", "D6", "D9")),
     Plot("attention", "Attention", ("A1", "A2", "A3", "A5")),
     Plot("quantized", "Quantization", ("A6", "Q1", "Q2", "Q3", "Q4", "Q5", "Q6", "Q7")),
+    Plot("experts", "Mixtures of experts", ("M1", "M2", "M3", "M4", "M5", "M6")),
 ]
 
 

@@ -30,6 +30,7 @@ MOST_FLOPS_IN_A_GRAPH = 2e12
 COPIED_BYTES = 256 << 20
 STEP_SECONDS = 0.3
 FP8_PASSES = 3
+GROUPED_PASSES = 6
 FEWEST_SAMPLES = 3
 
 
@@ -58,6 +59,12 @@ def rope_cache(
 def swiglu(gate_and_up: Tensor) -> Tensor:
     gate, up = gate_and_up.chunk(2, -1)
     return functional.silu(gate) * up
+
+
+def group_ends(tokens: int, experts: int, top_k: int) -> Tensor:
+    """Where each expert's rows end, once the tokens of a uniform routing are sorted by expert."""
+    choices = torch.rand(tokens, experts).topk(top_k).indices
+    return choices.flatten().bincount(minlength=experts).cumsum(0).int()
 
 
 class Peer:
@@ -104,6 +111,57 @@ class Peer:
                 )
 
         return self._time(self._capture(run), seconds) / FP8_PASSES
+
+    def grouped_gemms(
+        self,
+        tokens: int,
+        experts: int,
+        top_k: int,
+        hidden: int,
+        intermediate: int,
+        is_fp8: bool,
+        seconds: float,
+    ) -> float:
+        """An MoE layer's two GEMMs alone, on rows that are already sorted by expert.
+
+        Passes differ in their routing, and take turns with two copies of the weights.
+        """
+        sizes = [(2 * intermediate, hidden), (hidden, intermediate)]
+        copies = [
+            [self.make_grouped_gemm(tokens * top_k, experts, *size, is_fp8) for size in sizes]
+            for _ in range(2)
+        ]
+        routings = [
+            group_ends(tokens, experts, top_k).to(self.device) for _ in range(GROUPED_PASSES)
+        ]
+
+        def run() -> None:
+            for ends, gemms in zip(routings, itertools.cycle(copies)):
+                for gemm in gemms:
+                    gemm(ends)
+
+        return self._time(self._capture(run), seconds) / GROUPED_PASSES
+
+    def make_grouped_gemm(
+        self, rows: int, experts: int, height: int, width: int, is_fp8: bool
+    ) -> Callable[[Tensor], Tensor]:
+        """In FP8 it has a scale for each row of either side, as it must, and fast accumulation."""
+        dtype = torch.float8_e4m3fn if is_fp8 else torch.bfloat16
+        inputs = self._random(rows, width).to(dtype)
+        weights = self._random(experts, height, width).to(dtype).transpose(1, 2)
+        if not is_fp8:
+            return lambda ends: torch._grouped_mm(inputs, weights, ends)
+        input_scales = torch.ones(rows, device=self.device)
+        weight_scales = torch.ones(experts, height, device=self.device)
+        return lambda ends: torch._scaled_grouped_mm(
+            inputs,
+            weights,
+            input_scales,
+            weight_scales,
+            ends,
+            out_dtype=torch.bfloat16,
+            use_fast_accum=True,
+        )
 
     def copy(self, size: int) -> float:
         """From pinned memory to the device, scaled to `size` bytes."""

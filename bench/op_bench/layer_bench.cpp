@@ -8,6 +8,7 @@
 
 #include "core/error.h"
 #include "raw_kernels.h"
+#include "routed_batch.h"
 
 namespace sailfin::bench {
 namespace {
@@ -38,18 +39,28 @@ class LayerBench::Run {
     lay_out_step();
     const AttentionShape& attention = shape_.attention;
     const StepLimits limits = {step_.rows, static_cast<int>(spans_.size())};
-    workspace_ = ops_.create_workspace(
-        {limits, attention, std::int64_t{2} * shape_.intermediate, shape_.vocab});
+    const int qkv_width = (attention.query_heads + 2 * attention.kv_heads) * attention.head_dim;
+    const int mlp_width = has_experts() ? shape_.experts : 2 * shape_.intermediate;
+    WorkspaceNeeds needs = {limits, attention, std::max({shape_.hidden, qkv_width, mlp_width}),
+                            shape_.vocab};
+    if (has_experts()) {
+      needs.moe = {{shape_.experts}, shape_.top_k, shape_.hidden, shape_.intermediate};
+    }
+    workspace_ = ops_.create_workspace(needs);
     context_ = {bench.stream_.get(), workspace_.get()};
     std::vector<std::byte> plan(ops_.attention_plan_bytes(attention, limits));
     ops_.plan_attention(context_, attention, spans_, step_.rows, plan);
     plan_ = upload(plan);
 
     for (Matrix* matrix : {&normed_, &residual_, &partial_}) *matrix = random_rows(shape_.hidden);
-    qkv_ = random_rows((attention.query_heads + 2 * attention.kv_heads) * attention.head_dim);
+    qkv_ = random_rows(qkv_width);
     heads_ = random_rows(attention.query_heads * attention.head_dim);
-    gated_ = random_rows(shape_.intermediate);
-    gate_and_up_ = random_rows(2 * shape_.intermediate);
+    if (has_experts()) {
+      routed_input_ = random_rows(shape_.hidden);
+    } else {
+      gated_ = random_rows(shape_.intermediate);
+      gate_and_up_ = random_rows(2 * shape_.intermediate);
+    }
     logits_ = {nullptr, DType::kFloat32, limits.sequences, shape_.vocab};
     logits_.data = allocate(logits_.bytes());
     fill_random(logits_.data, logits_.bytes(), kUnitBound);
@@ -65,6 +76,10 @@ class LayerBench::Run {
     if (op == "add_norm") return add_norm();
     if (op == "qkv") return linear(normed_, qkv_, pass);
     if (op == "o") return linear(heads_, partial_, pass);
+    if (op == "moe" || op == "moe_only") return moe(pass, /*runs_router=*/op == "moe");
+    if (has_experts() && (op.starts_with("gate_up") || op == "down")) {
+      fail("a layer with experts has no op '{}'; use moe", op);
+    }
     if (op == "gate_up") return linear(normed_, gated_, pass, Activation::kSwiGlu);
     if (op == "gate_up_plain") return linear(normed_, gate_and_up_, pass);
     if (op == "down") return linear(gated_, partial_, pass);
@@ -83,6 +98,8 @@ class LayerBench::Run {
   }
 
  private:
+  bool has_experts() const { return shape_.experts > 0; }
+
   void lay_out_step() {
     const int page_size = shape_.attention.page_size;
     int longest = 0;
@@ -143,6 +160,37 @@ class LayerBench::Run {
             .flops = 2.0 * rows * input.columns * input.rows};
   }
 
+  /// Each pass has a router of its own, and so other routes. It must be queued once outside a
+  /// graph.
+  Measurement moe(int pass, bool runs_router) {
+    if (shape_.top_k < 1 || shape_.top_k > shape_.experts) {
+      fail("top_k={} needs at least as many experts=, and must be positive", shape_.top_k);
+    }
+    const WeightKind router = {"bf16", shape_.experts, shape_.hidden};
+    const WeightKind gate_up = {format_, 2 * shape_.intermediate, shape_.hidden,
+                                Activation::kSwiGlu};
+    const WeightKind down = {format_, shape_.hidden, shape_.intermediate};
+    const RoutedBatch& batch = routed_
+                                   .try_emplace(pass, bench_.device_, context_, routed_input_,
+                                                bench_.weight(router, pass), shape_.top_k)
+                                   .first->second;
+    if (runs_router) ops_.linear(context_, batch.router());
+    ops_.moe(context_,
+             {.input = routed_input_,
+              .logits = batch.router().output,
+              .routing = {.experts = {shape_.experts}, .top_k = shape_.top_k, .renormalizes = true},
+              .cache_slots = step_.cache_slots,
+              .gate_up = &bench_.experts(gate_up, shape_.experts, pass),
+              .down = &bench_.experts(down, shape_.experts, pass),
+              .output = partial_});
+    const double rows_per_token =
+        3.0 * shape_.intermediate * shape_.top_k + (runs_router ? shape_.experts : 0);
+    return {.bytes = batch.chosen_experts() * (gate_up.bytes() + down.bytes()) +
+                     (runs_router ? router.bytes() : 0) + 2.0 * partial_.bytes(),
+            .flops = 2 * rows_per_token * shape_.hidden * step_.rows,
+            .chosen_experts = 1.0 * batch.chosen_experts()};
+  }
+
   Measurement attention(int pass) {
     ops_.attention(context_, {qkv_, shape_.attention, step_, plan_, cache(pass), heads_});
     Measurement cost = {.bytes = 2.0 * heads_.bytes()};
@@ -188,6 +236,9 @@ class LayerBench::Run {
   const float* rotations_ = nullptr;
   const float* scales_ = nullptr;
   Matrix normed_, residual_, partial_, qkv_, heads_, gated_, gate_and_up_, logits_;
+  /// No op writes it, so that the routes stay as they were counted.
+  Matrix routed_input_;
+  std::map<int, RoutedBatch> routed_;
   const SampleRow* greedy_rows_ = nullptr;
   const SampleRow* nucleus_rows_ = nullptr;
   std::int32_t* last_token_ = nullptr;
@@ -214,24 +265,37 @@ const Weight& LayerBench::weight(const WeightKind& kind, int pass) {
   return *weight;
 }
 
+const ExpertWeights& LayerBench::experts(const WeightKind& kind, int count, int pass) {
+  // However large the layer, two passes in a row may choose the same few experts.
+  const int copies = std::max(2.0, std::ceil(kRotatedBytes / (count * kind.bytes())));
+  std::unique_ptr<ExpertWeights>& packed = experts_[{kind, count, pass % copies}];
+  if (packed) return *packed;
+  std::vector<WeightSource> sources(count, random_weight(kind, 0));
+  std::mt19937_64 seeds(experts_.size());
+  for (WeightSource& source : sources) source.random_seed = seeds();
+  packed = device_.ops().pack_experts(*stream_, sources);
+  return *packed;
+}
+
 Measurement LayerBench::measure(const Workload& workload) {
   Run run(*this, workload);
-  Measurement result;
-  for (const std::string& op : workload.ops) {
-    const Measurement cost = run.queue(op, 0);
-    result.bytes += cost.bytes;
-    result.flops += cost.flops;
-  }
-  // Enough passes to hide the graph's own launch, and few enough to take several samples.
-  const int passes =
-      std::clamp(std::min(8e9 / result.bytes, 2e12 / (result.flops + 1)), 3.0, 128.0);
-  const auto queue_passes = [&] {
-    for (int pass = 0; pass < passes; ++pass) {
-      for (const std::string& op : workload.ops) run.queue(op, pass);
+  const auto queue_passes = [&](int count) {
+    Measurement mean;
+    for (int pass = 0; pass < count; ++pass) {
+      for (const std::string& op : workload.ops) {
+        const Measurement cost = run.queue(op, pass);
+        mean.bytes += cost.bytes / count;
+        mean.flops += cost.flops / count;
+        mean.chosen_experts += cost.chosen_experts / count;
+      }
     }
+    return mean;
   };
-  queue_passes();
-  const std::unique_ptr<Graph> graph = stream_->capture(queue_passes);
+  const Measurement first = queue_passes(1);
+  // Enough passes to hide the graph's own launch, and few enough to take several samples.
+  const int passes = std::clamp(std::min(8e9 / first.bytes, 2e12 / (first.flops + 1)), 3.0, 128.0);
+  Measurement result = queue_passes(passes);
+  const std::unique_ptr<Graph> graph = stream_->capture([&] { queue_passes(passes); });
 
   // One replay is always queued behind the one that is timed, so the GPU never waits.
   const std::unique_ptr<Event> events[] = {device_.create_event(), device_.create_event()};

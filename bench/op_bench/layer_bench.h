@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -14,14 +15,17 @@ namespace sailfin::bench {
 /// The defaults are Llama-3.1-8B's.
 struct LayerShape {
   int hidden = 4096;
+  /// Of one expert, if there are any.
   int intermediate = 14336;
+  int experts = 0;
+  int top_k = 2;
   int vocab = 128256;
   AttentionShape attention = {.query_heads = 32, .kv_heads = 8, .head_dim = 128, .page_size = 64};
 };
 
 struct Workload {
   LayerShape shape;
-  /// As random_weight() names them. The head stays in bfloat16.
+  /// As random_weight() names them. The head and the router stay in bfloat16.
   std::string weights = "bf16";
   DType cache_type = DType::kBFloat16;
   /// Names of ops, to run in this order.
@@ -32,11 +36,13 @@ struct Workload {
   double seconds = 0.03;
 };
 
-/// For one pass through a workload's ops.
+/// The mean for one pass through a workload's ops.
 struct Measurement {
   double seconds = 0;
   double bytes = 0;
   double flops = 0;
+  /// Those that got a row, whose weights alone count as bytes.
+  double chosen_experts = 0;
 };
 
 /// Times ops of a layer with bfloat16 activations in a graph, on random data. Each pass has other
@@ -54,11 +60,14 @@ class LayerBench {
   /// Random values that caches are cut from.
   std::byte* pool(DType type);
   const Weight& weight(const WeightKind& kind, int pass);
+  /// `kind` is that of one of them.
+  const ExpertWeights& experts(const WeightKind& kind, int count, int pass);
 
   Device& device_;
   std::unique_ptr<Stream> stream_;
   std::map<DType, Buffer> pools_;
   std::map<std::pair<WeightKind, int>, std::unique_ptr<Weight>> weights_;
+  std::map<std::tuple<WeightKind, int, int>, std::unique_ptr<ExpertWeights>> experts_;
 };
 
 }  // namespace sailfin::bench

@@ -5,10 +5,14 @@
 //   ops=attention sequences=1x50000+127x200 tuning=decode_split=8
 //   ops=qkv,o,gate_up,down sequences=4x4096:4096 seconds=3
 //   ops=qkv,rope_cache,attention sequences=16x4096 weights=w4 cache=fp8
+//   ops=moe sequences=16x1 experts=128 top_k=8 hidden=2048 intermediate=768
 //
 // Sequences are COUNTxCONTEXT, with :ROWS for a prefill. `tuning` is SAILFIN_CUDA_TUNING. The
 // shapes are Llama-3.1-8B's unless hidden, intermediate, vocab, query_heads, kv_heads, head_dim,
 // page_size or window is given. random_weight.cpp lists the formats of `weights`.
+//
+// With `experts`, `intermediate` is that of one expert. `moe` is the router's product and Ops::moe,
+// and `moe_only` the latter alone.
 
 #include <cstdio>
 #include <cstdlib>
@@ -52,10 +56,11 @@ Workload parse_workload(const std::string& line) {
   Workload workload;
   AttentionShape& attention = workload.shape.attention;
   const std::map<std::string, int*> sizes = {
-      {"hidden", &workload.shape.hidden},  {"intermediate", &workload.shape.intermediate},
-      {"vocab", &workload.shape.vocab},    {"query_heads", &attention.query_heads},
-      {"kv_heads", &attention.kv_heads},   {"head_dim", &attention.head_dim},
-      {"page_size", &attention.page_size}, {"window", &attention.window}};
+      {"hidden", &workload.shape.hidden},   {"intermediate", &workload.shape.intermediate},
+      {"vocab", &workload.shape.vocab},     {"query_heads", &attention.query_heads},
+      {"kv_heads", &attention.kv_heads},    {"head_dim", &attention.head_dim},
+      {"page_size", &attention.page_size},  {"window", &attention.window},
+      {"experts", &workload.shape.experts}, {"top_k", &workload.shape.top_k}};
   unsetenv(kTuningVariable);
   for (const std::string& word : split(line, ' ')) {
     const std::string key = word.substr(0, word.find('='));
@@ -88,8 +93,9 @@ std::string answer(LayerBench& bench, const std::string& line) {
     return fmt::format(R"({{"bytes_per_second": {:.4e}}})", bench.bandwidth_ceiling());
   }
   const Measurement result = bench.measure(parse_workload(line));
-  return fmt::format(R"({{"microseconds": {:.3f}, "bytes": {:.0f}, "flops": {:.0f}}})",
-                     result.seconds * 1e6, result.bytes, result.flops);
+  return fmt::format(
+      R"({{"microseconds": {:.3f}, "bytes": {:.0f}, "flops": {:.0f}, "chosen_experts": {:.3f}}})",
+      result.seconds * 1e6, result.bytes, result.flops, result.chosen_experts);
 }
 
 void serve() {

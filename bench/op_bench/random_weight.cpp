@@ -25,8 +25,10 @@ const Format& format_named(const std::string& name) {
       {"w4", {Coding::kInt4, 128, 2}},
       {"w4_zeros", {Coding::kInt4, 128, 2.5, InputScheme::kNone, true}},
       {"w4_g32", {Coding::kInt4, 32, 2}},
+      {"w4_channel", {Coding::kInt4, 0, 2}},
       {"w8", {Coding::kInt8, 128, 2}},
       {"fp8", {Coding::kE4M3, 0, 4, InputScheme::kFp8PerToken}},
+      {"fp8_static", {Coding::kE4M3, 0, 0, InputScheme::kFp8Static}},
       {"fp8_block", {Coding::kE4M3, 128, 4.0 / 128, InputScheme::kFp8Per128}},
       {"fp8_weights", {Coding::kE4M3, 0, 4}},
       {"mxfp8", {Coding::kE4M3, 32, 1, InputScheme::kFp8Per32}},
@@ -47,8 +49,9 @@ double WeightKind::bytes() const {
 
 WeightSource random_weight(const WeightKind& kind, std::uint64_t seed) {
   const WeightPart half = {nullptr, DType::kBFloat16, kind.rows / 2};
+  const WeightPart whole = {nullptr, DType::kBFloat16, kind.rows};
   const float deviation = 1 / std::sqrt(static_cast<float>(kind.columns));
-  WeightSource source = {.parts = {half, half},
+  WeightSource source = {.parts = kind.rows % 2 == 0 ? std::vector{half, half} : std::vector{whole},
                          .columns = kind.columns,
                          .activation = kind.activation,
                          .type = half.type,
@@ -61,6 +64,8 @@ WeightSource random_weight(const WeightKind& kind, std::uint64_t seed) {
   weight.coding = form.coding;
   weight.group_size = form.group_size == 0 ? kind.columns : form.group_size;
   weight.input_scheme = form.input;
+  // Room for 28 deviations, which gated values need.
+  if (form.input == InputScheme::kFp8Static) weight.input_scale = 0x1p-4F;
   constexpr std::array kTypicalValues = {4.6F, 74.0F, 100.0F, 2.9F};
   float scale = deviation / kTypicalValues.at(static_cast<int>(form.coding));
   if (form.group_bytes == 1) scale = std::exp2(std::round(std::log2(scale)));

@@ -5,10 +5,10 @@ Only weights and the KV cache count as traffic: fusion or L2 can spare an engine
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from speed.precision import BF16, Precision
-from speed.shape import Shape
+from speed.shape import Experts, Shape
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,18 @@ def layer_gemm_costs(shape: Shape, rows: int, precision: Precision = BF16) -> li
     return [gemm_cost(*size, rows, precision) for size in shape.layer_matrices().values()]
 
 
+def moe_layer_costs(
+    shape: Shape, experts: Experts, rows: int, precision: Precision, chosen: float
+) -> list[Cost]:
+    """The router in 16 bits, and the two GEMMs of `chosen` experts, which alone are read."""
+    sizes = shape.layer_matrices()
+    costs = [
+        gemm_cost(*sizes[name], rows * experts.top_k, precision) for name in ("gate_up", "down")
+    ]
+    grouped = [replace(cost, bytes=cost.bytes * chosen) for cost in costs]
+    return [gemm_cost(experts.count, shape.hidden, rows), *grouped]
+
+
 def attention_cost(shape: Shape, step: Iterable[Sequences], precision: Precision = BF16) -> Cost:
     """Of one layer, with a causal mask."""
     tokens = pairs = 0.0
@@ -83,9 +95,14 @@ def attention_cost(shape: Shape, step: Iterable[Sequences], precision: Precision
     return Cost(token_bytes * tokens, 4 * shape.query_width * pairs)
 
 
-def step_costs(shape: Shape, step: list[Sequences], precision: Precision = BF16) -> list[Cost]:
+def step_costs(
+    shape: Shape, step: list[Sequences], precision: Precision = BF16, experts: Experts | None = None
+) -> list[Cost]:
     rows = sum(group.count * group.rows for group in step)
-    layer = [*layer_gemm_costs(shape, rows, precision), attention_cost(shape, step, precision)]
+    qkv, o, *mlp = layer_gemm_costs(shape, rows, precision)
+    if experts:
+        mlp = moe_layer_costs(shape, experts, rows, precision, experts.expected_chosen(rows))
+    layer = [qkv, o, *mlp, attention_cost(shape, step, precision)]
     head = gemm_cost(shape.vocab, shape.hidden, sum(group.count for group in step))
     return [*(cost.times(shape.layers) for cost in layer), head]
 

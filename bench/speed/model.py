@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from speed.precision import BF16, QUANTIZATION_CONFIGS, Precision
-from speed.shape import Shape
+from speed.shape import Experts, Shape
 
 QWEN2_1_5B = Shape(
     layers=28, hidden=1536, intermediate=8960, vocab=151936, query_heads=12, kv_heads=2
@@ -23,12 +23,41 @@ QWEN2_SETTINGS = {
     "use_sliding_window": False,
 }
 
+MIXTRAL_8X7B = Shape(vocab=32000)
+MIXTRAL_SETTINGS = {
+    "architectures": ["MixtralForCausalLM"],
+    "model_type": "mixtral",
+    "max_position_embeddings": 32768,
+    "rope_theta": 1000000.0,
+    "sliding_window": None,
+}
+
+QWEN3_30B_A3B = Shape(layers=48, hidden=2048, intermediate=768, vocab=151936, kv_heads=4)
+QWEN3_MOE_SETTINGS = {
+    "architectures": ["Qwen3MoeForCausalLM"],
+    "model_type": "qwen3_moe",
+    "rms_norm_eps": 1e-6,
+    "max_position_embeddings": 40960,
+    "rope_theta": 1000000.0,
+    "use_sliding_window": False,
+    "decoder_sparse_step": 1,
+    "mlp_only_layers": [],
+    "norm_topk_prob": True,
+}
+
+FAMILY_SETTINGS = {
+    "qwen2": QWEN2_SETTINGS,
+    "mixtral": MIXTRAL_SETTINGS,
+    "qwen3_moe": QWEN3_MOE_SETTINGS,
+}
+
 
 @dataclass(frozen=True)
 class Model:
     shape: Shape
     precision: Precision = BF16
-    family: Literal["llama", "qwen2"] = "llama"
+    family: Literal["llama", "qwen2", "mixtral", "qwen3_moe"] = "llama"
+    experts: Experts | None = None
 
     @property
     def name(self) -> str:
@@ -41,12 +70,28 @@ class Model:
 
     def config(self) -> dict[str, Any]:
         config = self.shape.config()
-        if self.family == "qwen2":
+        if self.family != "llama":
             del config["rope_scaling"]
-            config |= QWEN2_SETTINGS
+            config |= FAMILY_SETTINGS[self.family]
+        if self.experts:
+            config["num_experts_per_tok"] = self.experts.top_k
+            if self.family == "mixtral":
+                config["num_local_experts"] = self.experts.count
+            else:
+                config["num_experts"] = self.experts.count
+                config["moe_intermediate_size"] = self.shape.intermediate
         if self.precision.weights in QUANTIZATION_CONFIGS:
-            config["quantization_config"] = QUANTIZATION_CONFIGS[self.precision.weights]
+            config["quantization_config"] = self._quantization_config()
         return config
+
+    def _quantization_config(self) -> dict[str, Any]:
+        config = QUANTIZATION_CONFIGS[self.precision.weights]
+        if self.family != "mixtral" or "ignored_layers" not in config:
+            return config
+        routers = [
+            f"model.layers.{index}.block_sparse_moe.gate" for index in range(self.shape.layers)
+        ]
+        return {**config, "ignored_layers": config["ignored_layers"] + routers}
 
     def write_config(self, folder: Path) -> Path:
         folder.mkdir(exist_ok=True)

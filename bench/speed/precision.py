@@ -42,6 +42,11 @@ QUANTIZATION_CONFIGS: dict[str, dict[str, Any]] = {
             }
         },
     },
+    "fp8_static": {
+        "quant_method": "fp8",
+        "activation_scheme": "static",
+        "ignored_layers": ["lm_head"],
+    },
 }
 
 
@@ -49,12 +54,12 @@ QUANTIZATION_CONFIGS: dict[str, dict[str, Any]] = {
 class Precision:
     """The names are op_bench's."""
 
-    weights: Literal["bf16", "w4", "fp8"] = "bf16"
+    weights: Literal["bf16", "w4", "w4_channel", "fp8", "fp8_static"] = "bf16"
     cache: Literal["bf16", "fp8"] = "bf16"
 
     @property
     def has_fp8_gemms(self) -> bool:
-        return self.weights == "fp8"
+        return self.weights in ("fp8", "fp8_static")
 
     @property
     def cache_value_bytes(self) -> int:
@@ -65,13 +70,17 @@ class Precision:
         row_bytes = {
             "bf16": BFLOAT16_BYTES * columns,
             "w4": columns / 2 + BFLOAT16_BYTES * math.ceil(columns / GROUP_SIZE),
+            "w4_channel": columns / 2 + BFLOAT16_BYTES,
             "fp8": columns + ROW_SCALE_BYTES,
+            "fp8_static": columns,
         }
         return rows * row_bytes[self.weights]
 
 
 BF16 = Precision()
 W4A16 = Precision("w4")
+W4A16_BY_CHANNEL = Precision("w4_channel")
 FP8 = Precision("fp8")
+FP8_STATIC = Precision("fp8_static")
 FP8_CACHE = Precision(cache="fp8")
 FP8_WITH_CACHE = Precision("fp8", "fp8")

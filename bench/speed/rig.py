@@ -88,6 +88,17 @@ class Rig:
         """As `ops`, for a layer's four GEMMs with nothing fused into them."""
         return self.ops(["qkv", "o", "gate_up_plain", "down"], step, seconds, tuning, precision)
 
+    def moe_layer(self, model: Model, tokens: int, seconds: float) -> dict[str, float]:
+        """As `ops`, from the router to the weighted sum. Also gives the mean of chosen_experts."""
+        assert model.experts
+        sizes = {
+            **asdict(model.shape),
+            "experts": model.experts.count,
+            "top_k": model.experts.top_k,
+        }
+        step = [Sequences(1, tokens, tokens)]
+        return self.ops(["moe"], step, seconds, precision=model.precision, sizes=sizes)
+
     def ops(
         self,
         names: list[str],
@@ -95,12 +106,14 @@ class Rig:
         seconds: float,
         tuning: str = "",
         precision: Precision = BF16,
+        sizes: dict[str, int] | None = None,
     ) -> dict[str, float]:
         """Times one pass through the ops for that long. Gives its seconds, bytes and flops."""
         words = [f"ops={','.join(names)}", f"sequences={'+'.join(map(str, step))}"]
         words += [f"seconds={seconds}", *([f"tuning={tuning}"] if tuning else [])]
         words += [f"weights={precision.weights}", f"cache={precision.cache}"]
-        words += [f"{key}={size}" for key, size in asdict(self.shape).items() if key != "layers"]
+        sizes = sizes or asdict(self.shape)
+        words += [f"{key}={size}" for key, size in sizes.items() if key != "layers"]
         try:
             reply = self._op_bench().ask(" ".join(words))
         except BenchError:

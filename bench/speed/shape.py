@@ -7,6 +7,18 @@ BFLOAT16_BYTES = 2
 
 
 @dataclass(frozen=True)
+class Experts:
+    """They take the place of a Shape's MLP, and each is as large as that."""
+
+    count: int
+    top_k: int
+
+    def expected_chosen(self, tokens: int) -> float:
+        """How many get a token, if routing is uniform."""
+        return self.count * (1 - (1 - self.top_k / self.count) ** tokens)
+
+
+@dataclass(frozen=True)
 class Shape:
     """A Llama in bfloat16. The defaults are Llama-3.1-8B's, and the names are op_bench's."""
 

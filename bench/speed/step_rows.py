@@ -33,15 +33,16 @@ def lone_decode_case(
         record = rig.serve_bench(engine, [*request, "--num-prompts", 1, "--num-warmups", 0], model)
         return float(record["median_itl_ms"]) / 1e3
 
-    costs = step_costs(model.shape, [step], model.precision)
+    costs = step_costs(model.shape, [step], model.precision, model.experts)
     baseline = {PYTORCH: lambda rig: rig.torch("step", **vars(step))}
+    has_baseline = model.precision == BF16 and not model.experts
     return Case(
         row,
         f"{title}, batch 1, context {context:,}",
         MILLISECONDS,
         [target],
         lambda rig: Timing(served(rig, OURS), costs),
-        {**(baseline if model.precision == BF16 else {}), VLLM: lambda rig: served(rig, VLLM)},
+        {**(baseline if has_baseline else {}), VLLM: lambda rig: served(rig, VLLM)},
         needs_fp8_rate=model.precision.has_fp8_gemms,
     )
 

@@ -1,5 +1,5 @@
 """Speaks op_bench's protocol without a GPU. Every op takes 10 µs, but 8 with a split of 16, 7 with
-an FP8 cache and 5 with 4-bit weights.
+an FP8 cache and 5 with 4-bit weights in groups. A layer of experts chooses half of them.
 
 FAULT in the environment, such as `hang:1x4096`, spoils the lines that contain that text.
 """
@@ -27,4 +27,5 @@ for line in sys.stdin:
         faster = {"tuning=decode_split=16": 8, "cache=fp8": 7, "weights=w4": 5}
         each = min(faster.get(word, 10) for word in line.split())
         reply = {"microseconds": each * count, "bytes": 5e6 * count, "flops": 1e9 * count}
+        reply["chosen_experts"] = int(settings.get("experts", 0)) / 2
     print(json.dumps(reply), flush=True)

@@ -12,12 +12,14 @@ from speed.floors import (
     Sequences,
     attention_cost,
     layer_gemm_costs,
+    moe_layer_costs,
     parse_step,
     step_costs,
     workload_costs,
 )
+from speed.moe_rows import models
 from speed.precision import BF16, FP8, FP8_WITH_CACHE, W4A16
-from speed.shape import Shape
+from speed.shape import Experts, Shape
 from support import packers
 from support.quantized import BY_ROW, INT4
 
@@ -34,6 +36,30 @@ def test_only_fp8_products_get_the_fp8_rate():
     assert Ceilings(10, 100, 200).floor(costs) == 4 + 3
     with pytest.raises(ValueError, match="FP8 rate"):
         Ceilings(10, 100).floor(costs)
+
+
+def test_experts_are_read_if_chosen_and_multiply_top_k_rows_for_each_token():
+    router, *grouped = moe_layer_costs(TINY, Experts(8, 2), 5, FP8, chosen=3)
+    assert router == Cost(2 * 8 * 48, 2 * 5 * 8 * 48)
+    assert grouped == [
+        Cost(3 * 160 * (48 + 4), 2 * 10 * 160 * 48, True),
+        Cost(3 * 48 * (80 + 4), 2 * 10 * 48 * 80, True),
+    ]
+    assert [Experts(8, 2).expected_chosen(tokens) for tokens in (1, 2, 1000)] == [2, 3.5, 8]
+
+
+@pytest.mark.parametrize(("index", "billions"), [(0, 46.7), (1, 30.5)])
+def test_a_step_that_reaches_every_expert_reads_the_published_model(index, billions):
+    model = models(Shape())[index]
+    with torch.device("meta"):
+        config = transformers.AutoConfig.for_model(**model.config())
+        theirs = transformers.AutoModelForCausalLM.from_config(config)
+    assert theirs.num_parameters() / 1e9 == pytest.approx(billions, abs=0.05)
+    step = [Sequences(1, 1000, 1000)]
+    read = sum(cost.bytes for cost in step_costs(model.shape, step, BF16, model.experts))
+    cache = model.shape.layers * attention_cost(model.shape, step).bytes
+    weights = theirs.num_parameters(exclude_embeddings=True)
+    assert read - cache == pytest.approx(2 * weights, rel=1e-4)
 
 
 def test_an_fp8_step_has_a_16_bit_head_and_attention():

@@ -129,6 +129,33 @@ def test_quantized_models_load_in_their_formats_on_both_sides(script, words, our
         assert ("Qwen2ForCausalLM in float16" in logs[0]) == ("Q4" in words)
 
 
+def test_expert_layers_are_judged_by_the_chosen_experts_and_by_our_other_calls(script):
+    script.run("M2 M4 M5", [1])
+    few, _, grouped, channelwise, huge, _ = script.results()
+    assert set(few["seconds"]) == {"Sailfin", "floor", "PyTorch"}
+    assert few["seconds"]["floor"] == pytest.approx(2 * (128 * 32 + 64 * 3 * 32 * 32) / 1e12)
+    for result, seconds in [(grouped, 5e-6), (channelwise, 10e-6)]:
+        assert result["seconds"]["Sailfin"] == pytest.approx(seconds)
+        assert result["seconds"]["bf16 layer"] == pytest.approx(10e-6) and not result["holds"]
+    assert huge["seconds"]["calls of 8,192"] == pytest.approx(16 * 10e-6) and huge["holds"]
+
+
+def test_fp8_expert_layers_get_the_fp8_rate(script):
+    script.run("M1 M3 --peers none", [0, 1])
+    rate = json.loads(script.json.read_text())["ceilings"]["fp8_flops_per_second"]
+    floors = [result["seconds"]["floor"] for result in script.results()[:3]]
+    flops = [2 * 3 * 32 * 32 * 2 * tokens for tokens in (16, 128, 8192)]
+    assert floors == pytest.approx([each / rate for each in flops], rel=0.01)
+
+
+def test_both_models_with_experts_are_served(script):
+    script.run(f"M6 {SLOW} --logs {script.folder}/logs", [0, 1])
+    assert [set(each["seconds"]) for each in script.results()] == [{"Sailfin", "floor", "vLLM"}] * 2
+    mixtral, qwen3 = (path.read_text() for path in sorted(script.folder.glob("logs/sailfin-*")))
+    assert "MixtralForCausalLM" in mixtral and "layers in FP8" in mixtral
+    assert "Qwen3MoeForCausalLM in bfloat16" in qwen3
+
+
 def test_a_failing_kernel_spares_the_other_sides(script):
     with (script.folder / "vllm/_custom_ops.py").open("a") as module:
         module.write("del marlin_gemm")

@@ -35,6 +35,19 @@ def test_the_baseline_does_all_the_work_of_a_llama(monkeypatch):
     assert peer.make_step(32, 9, 9)().tolist() == expected.tolist()
 
 
+def test_a_routing_gives_each_token_to_different_experts():
+    assert torch_peer.group_ends(5, 3, 3).tolist() == [5, 10, 15]
+    ends = torch_peer.group_ends(2, 128, 8)
+    assert len(ends) == 128 and ends[-1] == 16 and ends.diff().max() <= 2
+
+
+@pytest.mark.parametrize("is_fp8", [False, True])
+def test_grouped_gemms_pass_pytorchs_checks_of_layouts_and_scales(is_fp8):
+    gemm = torch_peer.Peer("meta", TINY).make_grouped_gemm(10, 4, 96, 32, is_fp8)
+    result = gemm(torch_peer.group_ends(5, 4, 2).to("meta"))
+    assert (result.shape, result.dtype) == ((10, 96), torch.bfloat16)
+
+
 def test_timing_takes_the_median_after_the_warm_up(monkeypatch):
     clock = [0.0]
     durations = iter([50, 1, 2, 9, 2, 3, 30])

@@ -54,7 +54,7 @@ class DummySource final : public TensorSource {
         .activation = request.activation,
         .type = request.type,
         // A product keeps its input's variance, so that no depth overflows float16.
-        .random_bound = std::sqrt(3 / static_cast<float>(request.columns)),
+        .random_bound = request.dummy_gain * std::sqrt(3 / static_cast<float>(request.columns)),
         .random_seed = std::hash<std::string>()(request.modules.front().name),
     };
     for (const Module& module : request.modules) {

@@ -16,13 +16,18 @@ class FileSource final : public TensorSource {
       : reader_(folder), format_(std::move(format)) {}
 
   std::optional<Scheme> scheme_of(const WeightRequest& request) const override {
-    if (!format_ || request.role == WeightRole::kEmbedding) return std::nullopt;
+    if (!format_ || request.role == WeightRole::kEmbedding || is_stacked(request))
+      return std::nullopt;
     return shared_scheme(request, [&](const std::string& module) { return stored_scheme(module); });
   }
 
   WeightSource read_weight(const WeightRequest& request) override {
     WeightSource source = {
         .columns = request.columns, .activation = request.activation, .type = request.type};
+    if (is_stacked(request)) {
+      source.parts = read_stacked(request);
+      return source;
+    }
     if (const auto scheme = scheme_of(request)) {
       source.quantized = read_quantized(reader_, *format_, request, *scheme);
     }
@@ -76,6 +81,26 @@ class FileSource final : public TensorSource {
     const StoredTensor& tensor =
         reader_.take_floats(module.name + ".weight", {{module.rows, columns}});
     return {.data = tensor.bytes.data(), .type = *float_type_of(tensor), .rows = module.rows};
+  }
+
+  bool is_stacked(const WeightRequest& request) const {
+    return request.stacked && reader_.find(request.stacked->tensor) != nullptr;
+  }
+
+  std::vector<WeightPart> read_stacked(const WeightRequest& request) {
+    const auto& [name, index, experts] = *request.stacked;
+    const StoredTensor& tensor =
+        reader_.take_floats(name, {{experts, request.rows(), request.columns}});
+    const DType type = *float_type_of(tensor);
+    std::vector<WeightPart> parts;
+    std::int64_t row = index * request.rows();
+    for (const Module& module : request.modules) {
+      parts.push_back({.data = &tensor.bytes[row * request.columns * size_of(type)],
+                       .type = type,
+                       .rows = module.rows});
+      row += module.rows;
+    }
+    return parts;
   }
 
   TensorReader reader_;

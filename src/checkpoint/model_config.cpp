@@ -1,5 +1,6 @@
 #include "checkpoint/model_config.h"
 
+#include <algorithm>
 #include <array>
 #include <string_view>
 
@@ -14,8 +15,9 @@ constexpr std::int32_t kMostWidth = 1 << 20;
 constexpr std::int32_t kMostHeads = 1 << 10;
 constexpr std::int32_t kMostHeadWidth = 1 << 10;
 constexpr std::int32_t kMostLayers = 1 << 12;
+constexpr std::int32_t kMostExperts = 1 << 10;
+constexpr std::int32_t kMostExpertWidth = 1 << 17;
 
-constexpr double kDefaultNormEpsilon = 1e-6;
 constexpr std::int32_t kDefaultWindow = 4096;
 
 /// Settings that change the result wherever they are understood.
@@ -82,7 +84,28 @@ std::int32_t read_head_dim(const Config& config, const FamilyDefaults& defaults,
   return head_dim;
 }
 
+/// transformers takes either key for either family, and version 5 always writes the first.
+std::optional<std::int32_t> read_expert_count(const Config& config) {
+  constexpr std::string_view kKey = "num_local_experts";
+  constexpr std::string_view kOtherKey = "num_experts";
+  const auto count = config.count(kKey, kMostExperts);
+  const auto other = config.count(kOtherKey, kMostExperts);
+  if (!count || (other && config.is_overridden(kOtherKey))) return other;
+  if (other && other != count && !config.is_overridden(kKey)) {
+    config.refuse(kOtherKey, fmt::format("{} is {}, and the two mean the same", kKey, *count));
+  }
+  return count;
+}
+
 }  // namespace
+
+bool ModelConfig::has_experts() const {
+  return std::ranges::any_of(layers, &LayerConfig::has_experts);
+}
+
+std::int64_t ModelConfig::mlp_width() const {
+  return std::ranges::all_of(layers, &LayerConfig::has_experts) ? 0 : intermediate_size;
+}
 
 ModelConfig read_shared_settings(const Config& config, const FamilyDefaults& defaults) {
   refuse_unsupported_settings(config);
@@ -96,11 +119,28 @@ ModelConfig read_shared_settings(const Config& config, const FamilyDefaults& def
   model.head_dim = read_head_dim(config, defaults, model);
   model.layers.resize(config.required_count("num_hidden_layers", kMostLayers));
   model.may_drop_layers = config.is_overridden("num_hidden_layers");
-  model.norm_epsilon = config.positive_number("rms_norm_eps").value_or(kDefaultNormEpsilon);
+  model.norm_epsilon = config.positive_number("rms_norm_eps").value_or(defaults.norm_epsilon);
   model.rope = read_rope_config(
-      config, config.count("max_position_embeddings").value_or(defaults.max_position_embeddings));
+      config, config.count("max_position_embeddings").value_or(defaults.max_position_embeddings),
+      defaults.rope_base);
   model.has_tied_embeddings = config.flag("tie_word_embeddings").value_or(false);
   return model;
+}
+
+Routing read_routing(const Config& config, Routing defaults) {
+  constexpr std::string_view kTopK = "num_experts_per_tok";
+  Routing routing = defaults;
+  routing.experts.value = read_expert_count(config).value_or(defaults.experts.value);
+  routing.top_k = config.count(kTopK).value_or(defaults.top_k);
+  if (routing.top_k > routing.experts.value) {
+    config.refuse(kTopK, fmt::format("a token cannot take {} of {} experts", routing.top_k,
+                                     routing.experts.value));
+  }
+  return routing;
+}
+
+std::int32_t read_expert_width(const Config& config, std::string_view key) {
+  return config.required_count(key, kMostExpertWidth);
 }
 
 std::int32_t read_window(const Config& config) {

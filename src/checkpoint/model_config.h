@@ -3,11 +3,13 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "checkpoint/config.h"
 #include "checkpoint/rope_config.h"
 #include "core/dtype.h"
+#include "ops/moe.h"
 
 namespace sailfin {
 
@@ -15,6 +17,24 @@ namespace sailfin {
 struct LayerConfig {
   /// As AttentionShape::window.
   std::int32_t window = 0;
+  /// Whether a mixture of experts takes the place of the MLP.
+  bool has_experts = false;
+};
+
+/// What a family's checkpoints call a layer's mixture of experts, and each expert's projections.
+struct MoeNames {
+  std::string_view block = "mlp";
+  std::string_view gate = "gate_proj";
+  std::string_view up = "up_proj";
+  std::string_view down = "down_proj";
+};
+
+/// What all layers with experts have in common.
+struct MoeConfig {
+  Routing routing;
+  /// Of one expert.
+  std::int32_t intermediate_size = 0;
+  MoeNames names;
 };
 
 /// A decoder-only transformer, in terms that belong to no family. See describe_model().
@@ -33,6 +53,7 @@ struct ModelConfig {
   std::vector<LayerConfig> layers;
   /// Whether the user set the number of layers, so that the checkpoint may hold further ones.
   bool may_drop_layers = false;
+  MoeConfig moe;
 
   float norm_epsilon = 0;
   RopeConfig rope;
@@ -46,6 +67,9 @@ struct ModelConfig {
   std::int32_t max_length() const { return rope.max_length; }
   std::int64_t query_width() const { return std::int64_t{query_heads} * head_dim; }
   std::int64_t kv_width() const { return std::int64_t{kv_heads} * head_dim; }
+  bool has_experts() const;
+  /// `intermediate_size`, or zero if no layer has a plain MLP.
+  std::int64_t mlp_width() const;
 };
 
 /// What a family assumes where its config.json is silent.
@@ -55,10 +79,20 @@ struct FamilyDefaults {
   std::optional<std::int32_t> kv_heads;
   /// Unset means hidden_size / num_attention_heads.
   std::optional<std::int32_t> head_dim;
+  double norm_epsilon = 1e-6;
+  double rope_base = 10'000;
 };
 
-/// Reads the settings that all families spell alike. Biases, q/k norms and windows stay off.
+/// Reads the settings that all families spell alike. Biases, q/k norms, windows and experts
+/// stay off.
 ModelConfig read_shared_settings(const Config& config, const FamilyDefaults& defaults);
+
+/// Reads the number of experts, and how many of them a token takes, in place of those of
+/// `defaults`.
+Routing read_routing(const Config& config, Routing defaults);
+
+/// The intermediate size of one expert, which families keep under different keys.
+std::int32_t read_expert_width(const Config& config, std::string_view key);
 
 /// `sliding_window`: 4096 if the key is absent, and zero if it is null.
 std::int32_t read_window(const Config& config);

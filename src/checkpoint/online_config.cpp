@@ -25,8 +25,9 @@ OnlineFormat read_online_format(const Config& settings, std::string_view key) {
 NamePattern pattern_of(const std::string& entry) {
   if (entry.starts_with("re:")) return regex_anywhere(entry.substr(3));
   if (entry.find_first_of("*?") == std::string::npos) return name_or_parent(entry);
+  // "*.gate.*" is written for a router, though there is no module within one.
   return [whole = glob(entry), parent = glob(entry + ".*")](const std::string& module) {
-    return whole(module) || parent(module);
+    return whole(module) || whole(module + ".") || parent(module);
   };
 }
 

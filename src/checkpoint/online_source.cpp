@@ -17,6 +17,10 @@ bool has_values(const WeightSource& source) {
                           : source.parts.front().data != nullptr;
 }
 
+bool may_convert(const WeightRequest& request) {
+  return request.role == WeightRole::kLayer || request.role == WeightRole::kExpert;
+}
+
 class OnlineSource final : public TensorSource {
  public:
   OnlineSource(std::unique_ptr<TensorSource> source, OnlineConfig config)
@@ -31,7 +35,7 @@ class OnlineSource final : public TensorSource {
     note_patterns(request);
     WeightSource weight = source_->read_weight(request);
     const std::optional<OnlineFormat> format = format_for(request);
-    if (request.role == WeightRole::kLayer) ++(format ? converted_[format->name] : kept_);
+    if (may_convert(request)) (format ? converted_[format->name] : kept_).insert(request.name);
     if (!format || source_->scheme_of(request) == format->scheme) return weight;
     weight.quantized = has_values(weight) ? quantize_to_fp8(weight, format->scheme)
                                           : random_quantized_weight(weight, format->scheme);
@@ -42,13 +46,17 @@ class OnlineSource final : public TensorSource {
   void finish() override {
     source_->finish();
     std::string counts;
-    for (const auto& [name, count] : converted_) counts += fmt::format("{} to {}, ", count, name);
-    log_info("Layers quantized while loading: {}{} left as in the checkpoint", counts, kept_);
+    for (const auto& [format, layers] : converted_) {
+      counts += fmt::format("{} to {}, ", layers.size(), format);
+    }
+    log_info("Layers quantized while loading: {}{} left as in the checkpoint", counts,
+             kept_.size());
     for (const OnlineConfig::Rule& rule : config_.rules) {
       if (matched_.contains(&rule)) continue;
       log_warning(
           "--online-quant-config: '{}' matches no layer; their names end in self_attn.qkv_proj, "
-          "self_attn.o_proj, mlp.gate_up_proj and mlp.down_proj",
+          "self_attn.o_proj, mlp.gate_up_proj, mlp.down_proj, mlp.experts and "
+          "block_sparse_moe.experts",
           rule.pattern);
     }
   }
@@ -67,7 +75,7 @@ class OnlineSource final : public TensorSource {
 
  private:
   std::optional<OnlineFormat> format_for(const WeightRequest& request) const {
-    if (request.role != WeightRole::kLayer) return std::nullopt;
+    if (!may_convert(request)) return std::nullopt;
     const std::optional<Scheme> stored = source_->scheme_of(request);
     if (stored && is_integer(stored->coding)) return std::nullopt;
     for (const OnlineConfig::Rule& rule : config_.rules) {
@@ -76,13 +84,13 @@ class OnlineSource final : public TensorSource {
     return config_.format;
   }
 
-  /// To exclude the embeddings or the head is needless but no mistake, even where they are one.
+  /// To exclude a router, the embeddings or the head is needless but no mistake, even where the
+  /// last two are one.
   void note_patterns(const WeightRequest& request) {
     for (const OnlineConfig::Rule& rule : config_.rules) {
-      const bool matches =
-          request.role == WeightRole::kLayer
-              ? rule.matches(request.name)
-              : !rule.format && (rule.matches(request.name) || rule.matches("lm_head"));
+      const bool matches = may_convert(request) ? rule.matches(request.name)
+                                                : !rule.format && (rule.matches(request.name) ||
+                                                                   rule.matches("lm_head"));
       if (matches) matched_.insert(&rule);
     }
   }
@@ -90,8 +98,9 @@ class OnlineSource final : public TensorSource {
   std::unique_ptr<TensorSource> source_;
   OnlineConfig config_;
   std::set<const OnlineConfig::Rule*> matched_;
-  std::map<std::string_view, int> converted_;
-  int kept_ = 0;
+  // By name, so that the experts of a layer count once.
+  std::map<std::string_view, std::set<std::string>> converted_;
+  std::set<std::string> kept_;
 };
 
 }  // namespace

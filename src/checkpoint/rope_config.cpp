@@ -11,7 +11,6 @@
 namespace sailfin {
 namespace {
 
-constexpr double kDefaultBase = 10'000;
 constexpr std::string_view kOriginalLength = "original_max_position_embeddings";
 
 void refuse_other_keys(const Config& rope, std::string_view type,
@@ -33,7 +32,7 @@ void refuse_partial_rotation(const Config& config) {
   }
 }
 
-double read_base(const Config& config, const std::optional<Config>& rope) {
+double read_base(const Config& config, const std::optional<Config>& rope, double default_base) {
   // The third place serves a transformers 5 file to which someone added `rope_scaling`.
   for (const auto& place : {rope, std::optional(config), config.section("rope_parameters")}) {
     if (!place || !place->has("rope_theta")) continue;
@@ -41,7 +40,7 @@ double read_base(const Config& config, const std::optional<Config>& rope) {
     if (base <= 1) place->refuse("rope_theta", "it must be above 1");
     return base;
   }
-  return kDefaultBase;
+  return default_base;
 }
 
 std::int32_t stretched(std::int32_t length, double factor) {
@@ -92,10 +91,12 @@ YarnRope read_yarn(const Config& rope, std::int32_t original_length, std::int32_
 
 }  // namespace
 
-RopeConfig read_rope_config(const Config& config, std::int32_t max_position_embeddings) {
+RopeConfig read_rope_config(const Config& config, std::int32_t max_position_embeddings,
+                            double default_base) {
   const std::optional<Config> rope =
       config.section(config.is_set("rope_scaling") ? "rope_scaling" : "rope_parameters");
-  RopeConfig result = {.base = read_base(config, rope), .max_length = max_position_embeddings};
+  RopeConfig result = {.base = read_base(config, rope, default_base),
+                       .max_length = max_position_embeddings};
   refuse_partial_rotation(config);
   if (!rope) return result;
   refuse_partial_rotation(*rope);

@@ -38,6 +38,7 @@ struct RopeConfig {
 };
 
 /// Reads transformers 4's `rope_theta` and `rope_scaling`, or transformers 5's `rope_parameters`.
-RopeConfig read_rope_config(const Config& config, std::int32_t max_position_embeddings);
+RopeConfig read_rope_config(const Config& config, std::int32_t max_position_embeddings,
+                            double default_base);
 
 }  // namespace sailfin

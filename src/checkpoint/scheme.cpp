@@ -40,6 +40,10 @@ QuantizedWeight Scheme::empty_weight(std::int64_t columns) const {
           .input_scheme = input};
 }
 
+std::string described(const std::optional<Scheme>& scheme) {
+  return scheme ? scheme->description() : "not quantized";
+}
+
 Scheme dynamic_fp8(std::int64_t block_rows, std::int64_t group_size) {
   InputScheme input = InputScheme::kFp8PerToken;
   if (group_size == kFp8Block) input = InputScheme::kFp8Per128;

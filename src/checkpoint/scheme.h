@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "ops/weights.h"
@@ -35,6 +36,9 @@ struct Scheme {
   /// With all that follows from the scheme, and neither codes nor scales.
   QuantizedWeight empty_weight(std::int64_t columns) const;
 };
+
+/// Scheme::description(), or "not quantized".
+std::string described(const std::optional<Scheme>& scheme);
 
 /// FP8 weights whose inputs get their scales at run time, one for each of the weight's groups.
 Scheme dynamic_fp8(std::int64_t block_rows = 1, std::int64_t group_size = 0);

@@ -71,8 +71,8 @@ const StoredTensor& TensorReader::take(const std::string& name,
     refuse(name, fmt::format("has the shape {}, but config.json calls for {}",
                              shown({tensor->shape}), shown(shapes)));
   }
-  unread_.erase(name);
-  prefetch(tensor->bytes);
+  // A stack of experts is taken once for each of them.
+  if (unread_.erase(name) > 0) prefetch(tensor->bytes);
   return *tensor;
 }
 

@@ -33,23 +33,39 @@ struct Module {
 
 enum class WeightRole : std::uint8_t {
   kLayer,
+  /// One expert's projection.
+  kExpert,
+  /// Chooses experts. Quantized only if the checkpoint has it so.
+  kRouter,
   /// Quantized only if the checkpoint has it so.
   kHead,
   /// Never quantized, even if it is the head too.
   kEmbedding,
 };
 
+/// An expert's place in a tensor of [experts][rows][columns], as transformers 5 can save them.
+struct StackedExpert {
+  std::string tensor;
+  std::int64_t index = 0;
+  std::int64_t experts = 0;
+};
+
 /// Modules that take the same input, and become one weight.
 struct WeightRequest {
-  /// What other engines call the whole, such as "model.layers.0.self_attn.qkv_proj".
+  /// What other engines call the whole, such as "model.layers.0.self_attn.qkv_proj". All
+  /// experts of a layer have one name.
   std::string name;
   std::vector<Module> modules;
+  /// Takes the place of the modules if the files have its tensor, which is never quantized.
+  std::optional<StackedExpert> stacked;
   WeightRole role = WeightRole::kLayer;
   std::int64_t columns = 0;
   bool has_bias = false;
   Activation activation = Activation::kNone;
   /// The type to keep the values in.
   DType type = DType::kFloat32;
+  /// Dummy values are this many times as large as those that keep an input's variance.
+  float dummy_gain = 1;
 
   std::int64_t rows() const;
 };

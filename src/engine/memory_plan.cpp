@@ -16,6 +16,8 @@ constexpr double kGibibyte = 1 << 30;
 
 /// For what comes after the cache: graphs, and kernels that the driver loads at their first use.
 constexpr double kGpuReserve = 512 * kMebibyte;
+/// For what no estimate counts: the driver's rounding, and the fixed part of the workspace.
+constexpr std::size_t kGpuUncounted = std::size_t{256} << 20;
 constexpr double kCpuCacheBytes = 4 * kGibibyte;
 /// The host keeps books on every page. Only a tiny model on a large GPU could have more tokens.
 constexpr int kMostUsefulTokens = 1 << 24;
@@ -66,6 +68,29 @@ const char* way_to_more_cache(const Settings& settings, const MemoryUse& use) {
                                         : "raise --gpu-memory-utilization or free GPU memory";
 }
 
+const char* way_to_more_memory(const Settings& settings, DeviceKind device) {
+  if (settings.page_count) return "lower --num-gpu-blocks-override";
+  if (settings.is_length_fixed) return "lower --max-model-len";
+  return way_to_more_cache(settings, {.device = device});
+}
+
+bool has_room_for_cache(const Settings& settings, double page_bytes, const MemoryUse& use) {
+  if (settings.page_count) return *settings.page_count * page_bytes <= use.after.available;
+  const int least_tokens = settings.is_length_fixed ? settings.max_length : 1;
+  return pages_that_fit(settings, page_bytes, use) * settings.page_size >= least_tokens;
+}
+
+/// The largest number up to `most` for which `holds`, or zero. It holds for all smaller ones.
+int largest_where(int most, const std::function<bool(int)>& holds) {
+  std::int64_t good = 0;
+  std::int64_t bad = std::int64_t{most} + 1;
+  while (good + 1 < bad) {
+    const std::int64_t next = std::min((good + bad) / 2, std::max<std::int64_t>(2 * good, 1));
+    (holds(static_cast<int>(next)) ? good : bad) = next;
+  }
+  return static_cast<int>(good);
+}
+
 }  // namespace
 
 void check_model_fits(std::size_t model_bytes, const MemoryStatus& memory) {
@@ -74,6 +99,24 @@ void check_model_fits(std::size_t model_bytes, const MemoryStatus& memory) {
       "the model's weights and activations need {}, but only {} of {} is free; free some memory, "
       "lower --max-num-batched-tokens and --max-num-seqs, or take a smaller model",
       show_bytes(model_bytes), show_bytes(memory.available), show_bytes(memory.total));
+}
+
+void check_steps_fit(const Settings& settings, std::size_t bytes_per_token, DeviceKind device,
+                     const MemoryStatus& memory, const MemoryNeed& need) {
+  const double page_bytes = static_cast<double>(bytes_per_token) * settings.page_size;
+  const int most_rows = largest_where(settings.limits.rows, [&](int rows) {
+    const std::size_t bytes = need({rows, std::min(rows, settings.limits.sequences)}) +
+                              (device == DeviceKind::kCpu ? 0 : kGpuUncounted);
+    if (bytes > memory.available) return false;
+    const MemoryStatus after = {.total = memory.total, .available = memory.available - bytes};
+    return has_room_for_cache(settings, page_bytes, {device, memory, after});
+  });
+  if (most_rows == 0 || most_rows == settings.limits.rows) return;
+  fail(
+      "steps of {} tokens do not fit beside the weights and the KV cache, with {} of {} free; "
+      "lower --max-num-batched-tokens to {} or less, or {}",
+      settings.limits.rows, show_bytes(memory.available), show_bytes(memory.total), most_rows,
+      way_to_more_memory(settings, device));
 }
 
 CachePlan plan_cache(const Settings& settings, std::size_t bytes_per_token, const MemoryUse& use) {

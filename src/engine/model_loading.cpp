@@ -60,16 +60,21 @@ std::unique_ptr<TensorSource> open_weights(const EngineOptions& options,
   return create_online_source(std::move(tensors), std::move(*online));
 }
 
+ModelOptions model_options(Device& device, Stream& stream, const Settings& settings) {
+  return {.device = &device,
+          .stream = &stream,
+          .type = settings.type,
+          .has_fp8_cache = settings.has_fp8_cache,
+          .limits = settings.limits,
+          .page_size = settings.page_size,
+          .max_length = settings.max_length};
+}
+
 std::unique_ptr<Model> load_model(Device& device, Stream& stream, const ModelConfig& config,
                                   TensorSource& tensors, const Settings& settings) {
-  const ModelOptions options{.device = &device,
-                             .stream = &stream,
-                             .type = settings.type,
-                             .has_fp8_cache = settings.has_fp8_cache,
-                             .limits = settings.limits,
-                             .page_size = settings.page_size,
-                             .max_length = settings.max_length};
-  check_model_fits(model_bytes(config, tensors, options), device.memory());
+  const ModelOptions options = model_options(device, stream, settings);
+  check_model_fits(weight_bytes(config, tensors, options) + step_bytes(config, options),
+                   device.memory());
   return std::make_unique<Model>(config, tensors, options);
 }
 

@@ -17,6 +17,8 @@ void check_quantization(const EngineOptions& options);
 std::unique_ptr<TensorSource> open_weights(const EngineOptions& options,
                                            const std::filesystem::path& folder, const Config& file);
 
+ModelOptions model_options(Device& device, Stream& stream, const Settings& settings);
+
 /// Throws Error before it reads any weight if they cannot fit.
 std::unique_ptr<Model> load_model(Device& device, Stream& stream, const ModelConfig& config,
                                   TensorSource& tensors, const Settings& settings);

@@ -16,6 +16,24 @@ int count_rows(std::span<const Chunk> chunks) {
   return rows;
 }
 
+/// Throws Error before it reads any weight if the runner's steps cannot fit beside them.
+std::unique_ptr<Model> load_with_room(Device& device, Stream& stream, const ModelConfig& config,
+                                      TensorSource& tensors, const Settings& settings) {
+  const ModelOptions options = model_options(device, stream, settings);
+  const std::vector<AttentionShape> shapes = attention_shapes(config, options);
+  const std::size_t weights = weight_bytes(config, tensors, options);
+  const auto need = [&](const StepLimits& limits) {
+    Settings trial = settings;
+    trial.limits = limits;
+    return weights + step_bytes(config, model_options(device, stream, trial)) +
+           Sampler::bytes(trial, config.vocab_size) +
+           StepPacker(device.ops(), {}, shapes, trial).capacity();
+  };
+  check_steps_fit(settings, cache_bytes_per_token(config, settings.cache_type()), device.kind(),
+                  device.memory(), need);
+  return load_model(device, stream, config, tensors, settings);
+}
+
 }  // namespace
 
 Runner::Runner(Device& device, const ModelConfig& config, TensorSource& tensors,
@@ -24,7 +42,7 @@ Runner::Runner(Device& device, const ModelConfig& config, TensorSource& tensors,
       limits_(settings.limits),
       memory_at_start_(device.memory()),
       stream_(device.create_stream()),
-      model_(load_model(device, *stream_, config, tensors, settings)),
+      model_(load_with_room(device, *stream_, config, tensors, settings)),
       workspace_(device.ops().create_workspace(model_->workspace_needs())),
       context_{.stream = stream_.get(), .workspace = workspace_.get()},
       sampler_(device, context_, settings, config.vocab_size),

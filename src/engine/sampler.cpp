@@ -15,6 +15,11 @@ Sampler::Sampler(Device& device, const Context& context, const Settings& setting
   context.stream->zero(state_.last_tokens, sizeof(std::int32_t) * settings.limits.sequences);
 }
 
+std::size_t Sampler::bytes(const Settings& settings, int vocab_size) {
+  return (sizeof(std::int32_t) + sizeof(std::uint32_t) * vocab_size) * settings.limits.sequences +
+         sizeof(TokenId) * settings.max_length;
+}
+
 void Sampler::rebuild_counts(const History& history) {
   const std::int32_t* tokens = history.on_device;
   if (tokens == nullptr) {

@@ -13,6 +13,9 @@ class Sampler {
  public:
   Sampler(Device& device, const Context& context, const Settings& settings, int vocab_size);
 
+  /// The device memory that one takes.
+  static std::size_t bytes(const Settings& settings, int vocab_size);
+
   const std::int32_t* last_tokens() const { return state_.last_tokens; }
 
   /// Gives a slot the penalty counts of the sequence that has just taken it.

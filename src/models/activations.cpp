@@ -11,8 +11,9 @@ constexpr std::size_t kAlignment = 256;
 }  // namespace
 
 Activations Activations::first_rows(std::int64_t count) const {
-  return {residual.slice(0, count), normed.slice(0, count),   partial.slice(0, count),
-          qkv.slice(0, count),      attended.slice(0, count), gated.slice(0, count)};
+  return {residual.slice(0, count),     normed.slice(0, count),   partial.slice(0, count),
+          qkv.slice(0, count),          attended.slice(0, count), gated.slice(0, count),
+          router_logits.slice(0, count)};
 }
 
 ActivationBuffers::ActivationBuffers(const ModelConfig& config, const ModelOptions& options)
@@ -40,7 +41,8 @@ std::size_t ActivationBuffers::lay_out(const ModelConfig& config, const ModelOpt
       .partial = place(type, rows, config.hidden_size),
       .qkv = place(type, rows, config.query_width() + 2 * config.kv_width()),
       .attended = place(type, rows, config.query_width()),
-      .gated = place(type, rows, config.intermediate_size),
+      .gated = place(type, rows, config.mlp_width()),
+      .router_logits = place(DType::kFloat32, rows, config.moe.routing.experts.value),
   };
   chosen = place(type, sequences, config.hidden_size);
   logits = place(DType::kFloat32, sequences, config.vocab_size);

@@ -18,6 +18,8 @@ struct Activations {
   Matrix qkv;
   Matrix attended;
   Matrix gated;
+  /// float32, with a column for each expert.
+  Matrix router_logits;
 
   Activations first_rows(std::int64_t count) const;
 };

@@ -36,6 +36,12 @@ WeightRequest down_request(const std::string& module, const ModelConfig& config)
           .has_bias = config.has_mlp_bias};
 }
 
+FeedForward load_feed_forward(Loader& loader, const std::string& module, const ModelConfig& config,
+                              const LayerConfig& layer) {
+  if (!layer.has_experts) return GatedMlp(loader, module + ".mlp", config);
+  return MoeLayer(loader, module, config, ExpertMap::all_local(config.moe.routing.experts));
+}
+
 }  // namespace
 
 SelfAttention::SelfAttention(Loader& loader, const std::string& module, const ModelConfig& config)
@@ -88,18 +94,27 @@ void GatedMlp::run(const Pass& pass) const {
   pass.ops.linear(pass.context, {.input = x.gated, .weight = down_proj_, .output = x.partial});
 }
 
-DecoderLayer::DecoderLayer(Loader& loader, const std::string& module, const ModelConfig& config)
+DecoderLayer::DecoderLayer(Loader& loader, const std::string& module, const ModelConfig& config,
+                           const LayerConfig& layer)
     : input_layernorm(
           loader.norm(module + ".input_layernorm", config.hidden_size, config.norm_epsilon)),
       self_attn(loader, module + ".self_attn", config),
       post_attention_layernorm(loader.norm(module + ".post_attention_layernorm", config.hidden_size,
                                            config.norm_epsilon)),
-      mlp(loader, module + ".mlp", config) {}
+      mlp(load_feed_forward(loader, module, config, layer)) {}
 
-std::vector<WeightRequest> DecoderLayer::weights(const std::string& module,
-                                                 const ModelConfig& config) {
-  return {qkv_request(module + ".self_attn", config), output_request(module + ".self_attn", config),
-          gate_up_request(module + ".mlp", config), down_request(module + ".mlp", config)};
+std::vector<WeightRequest> DecoderLayer::weights(const TensorSource& tensors,
+                                                 const std::string& module,
+                                                 const ModelConfig& config,
+                                                 const LayerConfig& layer) {
+  std::vector<WeightRequest> requests =
+      layer.has_experts ? MoeLayer::weights(tensors, module, config,
+                                            ExpertMap::all_local(config.moe.routing.experts))
+                        : std::vector{gate_up_request(module + ".mlp", config),
+                                      down_request(module + ".mlp", config)};
+  requests.push_back(qkv_request(module + ".self_attn", config));
+  requests.push_back(output_request(module + ".self_attn", config));
+  return requests;
 }
 
 }  // namespace sailfin

@@ -2,25 +2,18 @@
 
 #include <cstddef>
 #include <string>
+#include <variant>
 #include <vector>
 
-#include "models/activations.h"
 #include "models/loader.h"
 #include "models/model.h"
+#include "models/moe_layer.h"
+#include "models/pass.h"
 
 // The sublayers that families share. Members have the names that checkpoints use. Each reads
 // Activations::normed, as it was prepared for its reader(), and writes Activations::partial.
 
 namespace sailfin {
-
-/// What all layers of one forward pass have in common.
-struct Pass {
-  Ops& ops;
-  const Context& context;
-  const Step& step;
-  Activations activations;
-  const float* rotations = nullptr;
-};
 
 class SelfAttention {
  public:
@@ -55,16 +48,20 @@ class GatedMlp {
   const Weight* down_proj_;
 };
 
+using FeedForward = std::variant<GatedMlp, MoeLayer>;
+
 struct DecoderLayer {
-  DecoderLayer(Loader& loader, const std::string& module, const ModelConfig& config);
+  DecoderLayer(Loader& loader, const std::string& module, const ModelConfig& config,
+               const LayerConfig& layer);
 
   /// Those that the constructor loads.
-  static std::vector<WeightRequest> weights(const std::string& module, const ModelConfig& config);
+  static std::vector<WeightRequest> weights(const TensorSource& tensors, const std::string& module,
+                                            const ModelConfig& config, const LayerConfig& layer);
 
   RmsNorm input_layernorm;
   SelfAttention self_attn;
   RmsNorm post_attention_layernorm;
-  GatedMlp mlp;
+  FeedForward mlp;
 };
 
 }  // namespace sailfin

@@ -1,5 +1,7 @@
 #include "models/loader.h"
 
+#include "core/error.h"
+
 namespace sailfin {
 
 const Weight* Loader::weight(WeightRequest request) {
@@ -7,6 +9,24 @@ const Weight* Loader::weight(WeightRequest request) {
   const WeightSource source = tensors_.read_weight(request);
   Ops& ops = options_.device->ops();
   return parameters_.weights.emplace_back(ops.pack_weight(*options_.stream, source)).get();
+}
+
+const ExpertWeights* Loader::experts(std::span<const WeightRequest> requests) {
+  const std::optional<Scheme> scheme = tensors_.scheme_of(requests.front());
+  std::vector<WeightSource> sources;
+  for (WeightRequest request : requests) {
+    if (const auto other = tensors_.scheme_of(request); other != scheme) {
+      fail(
+          "the tensors of {} are {} and those of {} are {}, but a layer's experts run as one "
+          "product; quantize them alike",
+          requests.front().modules.front().name, described(scheme), request.modules.front().name,
+          described(other));
+    }
+    request.type = options_.type;
+    sources.push_back(tensors_.read_weight(request));
+  }
+  Ops& ops = options_.device->ops();
+  return parameters_.experts.emplace_back(ops.pack_experts(*options_.stream, sources)).get();
 }
 
 RmsNorm Loader::norm(const std::string& module, std::int64_t size, float epsilon) {
@@ -18,11 +38,10 @@ CacheScales Loader::cache_scales(const std::string& module) {
                                     options_.has_fp8_cache ? DType::kFloat8 : options_.type);
 }
 
-const float* Loader::upload(std::span<const float> values) {
-  const Buffer& buffer =
-      parameters_.vectors.emplace_back(options_.device->allocate(values.size_bytes()));
-  options_.stream->copy(buffer.get(), values.data(), values.size_bytes());
-  return reinterpret_cast<const float*>(buffer.get());
+const std::byte* Loader::upload_bytes(std::span<const std::byte> bytes) {
+  const Buffer& buffer = parameters_.vectors.emplace_back(options_.device->allocate(bytes.size()));
+  options_.stream->copy(buffer.get(), bytes.data(), bytes.size());
+  return buffer.get();
 }
 
 }  // namespace sailfin

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -13,6 +14,7 @@ namespace sailfin {
 /// Owns what layers point to on the device.
 struct Parameters {
   std::vector<std::unique_ptr<Weight>> weights;
+  std::vector<std::unique_ptr<ExpertWeights>> experts;
   std::vector<Buffer> vectors;
 };
 
@@ -24,11 +26,21 @@ class Loader {
 
   /// Sets the request's type.
   const Weight* weight(WeightRequest request);
+  /// The same for one projection of each local expert. Throws Error unless they share a scheme.
+  const ExpertWeights* experts(std::span<const WeightRequest> requests);
   RmsNorm norm(const std::string& module, std::int64_t size, float epsilon);
   CacheScales cache_scales(const std::string& module);
-  const float* upload(std::span<const float> values);
+
+  template <typename T>
+  const T* upload(const std::vector<T>& values) {
+    return reinterpret_cast<const T*>(upload_bytes(std::as_bytes(std::span(values))));
+  }
+
+  const TensorSource& tensors() const { return tensors_; }
 
  private:
+  const std::byte* upload_bytes(std::span<const std::byte> bytes);
+
   TensorSource& tensors_;
   const ModelOptions& options_;
   Parameters& parameters_;

@@ -1,9 +1,11 @@
 #include "models/model.h"
 
 #include <algorithm>
-#include <iterator>
+#include <cmath>
+#include <functional>
 #include <map>
 #include <string>
+#include <variant>
 
 #include "core/error.h"
 #include "core/log.h"
@@ -52,15 +54,24 @@ struct TokenTables {
   const Weight* lm_head = nullptr;
 };
 
+/// Under random weights, attention soon gives all tokens of a sequence one state, and so the same
+/// experts. Embeddings that outweigh what the layers add keep the tokens apart.
+float dummy_embedding_gain(const ModelConfig& config) {
+  if (!config.has_experts() || config.has_tied_embeddings) return 1;
+  return std::sqrt(static_cast<float>(config.layers.size()) * config.hidden_size);
+}
+
 /// The embeddings, and then the head if it is another weight. As in transformers, a tied pair may
 /// be saved under either name or both, and two different weights stay apart whatever the config
 /// says.
 std::vector<WeightRequest> table_requests(const ModelConfig& config, const TensorSource& tensors) {
   const auto table = [&](const char* module, WeightRole role) {
-    return WeightRequest{.name = module,
-                         .modules = {{module, config.vocab_size}},
-                         .role = role,
-                         .columns = config.hidden_size};
+    return WeightRequest{
+        .name = module,
+        .modules = {{module, config.vocab_size}},
+        .role = role,
+        .columns = config.hidden_size,
+        .dummy_gain = role == WeightRole::kEmbedding ? dummy_embedding_gain(config) : 1};
   };
   if (!config.has_tied_embeddings || tensors.differ(kEmbeddings, kHead)) {
     return {table(kEmbeddings, WeightRole::kEmbedding), table(kHead, WeightRole::kHead)};
@@ -82,21 +93,45 @@ TokenTables load_tables(Loader& loader, TensorSource& tensors, const ModelConfig
   return {embeddings, loader.weight(requests.back())};
 }
 
-std::vector<WeightRequest> all_requests(const ModelConfig& config, const TensorSource& tensors) {
-  std::vector<WeightRequest> requests = table_requests(config, tensors);
+void for_each_request(const ModelConfig& config, const TensorSource& tensors,
+                      const std::function<void(const WeightRequest&)>& visit) {
+  std::ranges::for_each(table_requests(config, tensors), visit);
   for (std::size_t layer = 0; layer < config.layers.size(); ++layer) {
-    std::ranges::move(DecoderLayer::weights(layer_module(layer), config),
-                      std::back_inserter(requests));
+    std::ranges::for_each(
+        DecoderLayer::weights(tensors, layer_module(layer), config, config.layers[layer]), visit);
   }
-  return requests;
 }
 
 void log_schemes(const ModelConfig& config, const TensorSource& tensors) {
   std::map<std::string, int> counts;
-  for (const WeightRequest& request : all_requests(config, tensors)) {
-    if (const auto scheme = tensors.scheme_of(request)) ++counts[scheme->description()];
+  for_each_request(config, tensors, [&](const WeightRequest& request) {
+    const char* kind = request.role == WeightRole::kExpert ? "Experts' layers" : "Linear layers";
+    if (const auto scheme = tensors.scheme_of(request)) {
+      ++counts[fmt::format("{} in {}", kind, scheme->description())];
+    }
+  });
+  for (const auto& [layers, count] : counts) log_info("{}: {}", layers, count);
+}
+
+WorkspaceNeeds needs_of(const ModelConfig& config, const StepLimits& limits, AttentionShape shape) {
+  // A window only takes work away.
+  shape.window = 0;
+  const Routing& routing = config.moe.routing;
+  WorkspaceNeeds needs = {
+      .limits = limits,
+      .attention = shape,
+      .widest_layer = std::max<std::int64_t>({config.query_width() + 2 * config.kv_width(),
+                                              2 * config.mlp_width(), config.hidden_size,
+                                              routing.experts.value}),
+      .vocab_size = config.vocab_size,
+  };
+  if (config.has_experts()) {
+    needs.moe = {.experts = routing.experts,
+                 .top_k = routing.top_k,
+                 .hidden = config.hidden_size,
+                 .intermediate = config.moe.intermediate_size};
   }
-  for (const auto& [scheme, count] : counts) log_info("Linear layers in {}: {}", scheme, count);
+  return needs;
 }
 
 /// Moves rows to the front of what the rest of a layer reads, by way of buffers that are free.
@@ -116,16 +151,27 @@ std::size_t cache_bytes_per_token(const ModelConfig& config, DType type) {
   return 2 * config.layers.size() * config.kv_width() * size_of(type);
 }
 
-std::size_t model_bytes(const ModelConfig& config, const TensorSource& tensors,
-                        const ModelOptions& options) {
+std::vector<AttentionShape> attention_shapes(const ModelConfig& config,
+                                             const ModelOptions& options) {
+  return supported_shapes(config, options).distinct;
+}
+
+std::size_t weight_bytes(const ModelConfig& config, const TensorSource& tensors,
+                         const ModelOptions& options) {
   const std::size_t rotations = sizeof(float) * options.max_length * config.head_dim;
-  std::size_t total = rotations + ActivationBuffers::bytes(config, options);
-  for (const WeightRequest& request : all_requests(config, tensors)) {
+  std::size_t total = rotations;
+  for_each_request(config, tensors, [&](const WeightRequest& request) {
     const std::optional<Scheme> scheme = tensors.scheme_of(request);
     total += scheme ? scheme->bytes(request.rows(), request.columns)
                     : request.rows() * request.columns * size_of(options.type);
-  }
+  });
   return total;
+}
+
+std::size_t step_bytes(const ModelConfig& config, const ModelOptions& options) {
+  const WorkspaceNeeds needs =
+      needs_of(config, options.limits, attention_shapes(config, options).front());
+  return ActivationBuffers::bytes(config, options) + options.device->ops().workspace_bytes(needs);
 }
 
 struct Model::Parts {
@@ -154,7 +200,7 @@ Model::Model(const ModelConfig& config, TensorSource& tensors, const ModelOption
   Loader loader(tensors, options, model.parameters);
   model.tables = load_tables(loader, tensors, config);
   for (std::size_t layer = 0; layer < config.layers.size(); ++layer) {
-    model.layers.emplace_back(loader, layer_module(layer), config);
+    model.layers.emplace_back(loader, layer_module(layer), config, config.layers[layer]);
   }
   model.norm = loader.norm("model.norm", config.hidden_size, config.norm_epsilon);
 
@@ -176,18 +222,7 @@ const std::vector<AttentionShape>& Model::attention_shapes() const {
 }
 
 WorkspaceNeeds Model::workspace_needs() const {
-  const ModelConfig& config = parts_->config;
-  AttentionShape attention = attention_shapes().front();
-  // A window only takes work away.
-  attention.window = 0;
-  return {
-      .limits = parts_->limits,
-      .attention = attention,
-      .widest_layer =
-          std::max({config.query_width() + 2 * config.kv_width(),
-                    2 * std::int64_t{config.intermediate_size}, std::int64_t{config.hidden_size}}),
-      .vocab_size = config.vocab_size,
-  };
+  return needs_of(parts_->config, parts_->limits, attention_shapes().front());
 }
 
 const CacheScales& Model::cache_scales(std::size_t layer) const {
@@ -208,8 +243,12 @@ void Model::forward(const Context& context, const ForwardArgs& args) {
     fail("a step brings {} plans and {} caches, but the model needs {} and {}", args.plans.size(),
          args.caches.size(), model.shapes.distinct.size(), model.layers.size());
   }
-  Pass pass = {model.ops, context, args.step, model.buffers.tokens.first_rows(args.step.rows),
-               model.rotations};
+  Pass pass = {.ops = model.ops,
+               .context = context,
+               .step = args.step,
+               .activations = model.buffers.tokens.first_rows(args.step.rows),
+               .cache_slots = args.step.cache_slots,
+               .rotations = model.rotations};
   const Activations& x = pass.activations;
   const auto add_norm = [&](const Matrix& partial, const RmsNorm& norm, const Weight* reader) {
     model.ops.add_norm(context, {.partial = partial,
@@ -232,10 +271,14 @@ void Model::forward(const Context& context, const ForwardArgs& args) {
     if (index + 1 == model.layers.size() && args.kept_rows) {
       if (args.kept_rows->empty()) return;
       pass.activations = keep_rows(pass, *args.kept_rows, model.buffers.chosen);
+      pass.cache_slots = nullptr;
     }
     layer.self_attn.project(pass);
-    add_norm(x.partial, layer.post_attention_layernorm, layer.mlp.reader());
-    layer.mlp.run(pass);
+    const auto feed_forward = [&](const auto& mlp) {
+      add_norm(x.partial, layer.post_attention_layernorm, mlp.reader());
+      mlp.run(pass);
+    };
+    std::visit(feed_forward, layer.mlp);
   }
   add_norm(x.partial, model.norm, nullptr);
 }

@@ -43,9 +43,15 @@ struct ModelOptions {
 /// The keys and values of one token in all layers.
 std::size_t cache_bytes_per_token(const ModelConfig& config, DType type);
 
-/// The device memory that a Model takes, give or take the back end's padding.
-std::size_t model_bytes(const ModelConfig& config, const TensorSource& tensors,
-                        const ModelOptions& options);
+/// As Model::attention_shapes(). Throws Error if the back end does not support them.
+std::vector<AttentionShape> attention_shapes(const ModelConfig& config,
+                                             const ModelOptions& options);
+
+// Together they are the device memory that a Model and its workspace take, give or take the back
+// end's padding. Only the second depends on the limits.
+std::size_t weight_bytes(const ModelConfig& config, const TensorSource& tensors,
+                         const ModelOptions& options);
+std::size_t step_bytes(const ModelConfig& config, const ModelOptions& options);
 
 /// What a forward pass reads and writes. The spans are on the host, and point to the device.
 struct ForwardArgs {

@@ -19,8 +19,10 @@ struct Family {
 constexpr auto kFamilies = std::to_array<Family>({
     {"LlamaForCausalLM", "llama", describe_llama},
     {"MistralForCausalLM", "mistral", describe_mistral},
+    {"MixtralForCausalLM", "mixtral", describe_mixtral},
     {"Qwen2ForCausalLM", "qwen2", describe_qwen2},
     {"Qwen3ForCausalLM", "qwen3", describe_qwen3},
+    {"Qwen3MoeForCausalLM", "qwen3_moe", describe_qwen3_moe},
 });
 
 const Family* find_family(std::string_view Family::* field, std::string_view name) {

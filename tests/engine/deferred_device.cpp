@@ -150,6 +150,7 @@ class DeferredOps final : public Ops {
     defer(&Ops::linear, context, args);
   }
   void moe(const Context& context, const MoeArgs& args) override {
+    if (const auto& hook = timeline_.probe.before_moe) timeline_.push([=] { hook(args); });
     defer(&Ops::moe, context, args);
   }
   void rope_cache(const Context& context, const RopeCacheArgs& args) override {

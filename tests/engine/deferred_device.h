@@ -12,6 +12,8 @@ namespace sailfin {
 struct DeviceProbe {
   /// Called on the step thread just before sampling runs. It may throw or spoil the logits.
   std::function<void(const SampleArgs&)> before_sample;
+  /// The same before each mixture of experts, unless it is empty.
+  std::function<void(const MoeArgs&)> before_moe;
 
   std::atomic<int> steps = 0;
   std::atomic<int> most_steps_in_flight = 0;

@@ -1,5 +1,6 @@
 #include "engine/memory_plan.h"
 
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <string>
@@ -8,6 +9,8 @@
 
 namespace sailfin {
 namespace {
+
+using ::testing::HasSubstr;
 
 constexpr std::size_t kGiB = std::size_t{1} << 30;
 /// As in Llama 3.1 8B.
@@ -80,6 +83,45 @@ TEST(MemoryPlan, CacheSlotsOfATinyModelStayWithin32Bits) {
   EXPECT_LT(plan_cache(settings, 4, gpu(80)).page_count, (1U << 31) / kPageSize);
   settings.page_count = (1U << 31) / kPageSize;
   EXPECT_THROW(plan_cache(settings, 4, gpu(80)), Error);
+}
+
+/// What check_steps_fit says of 16 GiB of weights and 1 MiB for each row, or nothing.
+std::string verdict_on(int rows, Settings settings, DeviceKind device = DeviceKind::kCuda) {
+  settings.limits = {.rows = rows, .sequences = 512};
+  try {
+    check_steps_fit(settings, kTokenBytes, device, gpu(80).before, [](const StepLimits& limits) {
+      EXPECT_LE(limits.sequences, limits.rows);
+      EXPECT_LE(limits.rows, 2 * 64 * 1024);
+      return 16 * kGiB + limits.rows * (kGiB / 1024);
+    });
+    return "";
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+void expect_most_rows(int most, const Settings& settings, DeviceKind device = DeviceKind::kCuda) {
+  const auto advice = HasSubstr("--max-num-batched-tokens to " + std::to_string(most) + " ");
+  EXPECT_EQ(verdict_on(most, settings, device), "");
+  EXPECT_THAT(verdict_on(most + 1, settings, device), advice);
+  EXPECT_THAT(verdict_on(INT32_MAX, settings, device), advice);
+}
+
+TEST(MemoryPlan, AStepTooLargeIsRefusedWithTheLargestThatLeavesACache) {
+  // In MiB, and so in rows.
+  constexpr int kMargins = 512 + 256;
+  constexpr int kPage = 8;
+  constexpr int kContext = 16 * 1024;
+  expect_most_rows((60 - 16) * 1024 - kMargins - kPage, settings_for(131072, false));
+  expect_most_rows((60 - 16) * 1024 - kMargins - kContext, settings_for(131072, true));
+  expect_most_rows((80 - 16) * 1024 - kContext, settings_for(131072, true), DeviceKind::kCpu);
+  Settings overridden = settings_for(4096, true);
+  overridden.page_count = 100;
+  expect_most_rows((80 - 16) * 1024 - 256 - 100 * kPage, overridden);
+}
+
+TEST(MemoryPlan, StepsAreNotBlamedIfNoneIsSmallEnough) {
+  EXPECT_EQ(verdict_on(8192, settings_for(4096, false, 0.1)), "");
 }
 
 }  // namespace

@@ -58,9 +58,11 @@ void expect_same(const std::vector<TokenLogprobs>& actual, const std::vector<Tok
   }
 }
 
-void expect_replies_as_if_alone(Pipeline& pipeline, const std::vector<Request>& requests) {
-  const auto alone =
-      start_tiny_model({.max_num_seqs = 1, .enable_prefix_caching = false}, create_cpu_device());
+void expect_replies_as_if_alone(Pipeline& pipeline, const std::vector<Request>& requests,
+                                const char* overrides = "") {
+  const auto alone = start_tiny_model(
+      {.hf_overrides = overrides, .max_num_seqs = 1, .enable_prefix_caching = false},
+      create_cpu_device());
   const Replies::Joined actual = Replies(pipeline, requests).wait();
   for (const auto& [key, due] : Replies(*alone, requests).wait()) {
     SCOPED_TRACE(testing::Message() << "request " << key.first << ", choice " << key.second);
@@ -81,6 +83,15 @@ TEST(RunAhead, GraphsAndSharedPrefixesChangeNoReply) {
   expect_replies_as_if_alone(*pipeline, mixed_requests());
   EXPECT_GT(probe.replays, 0);
   EXPECT_EQ(probe.most_steps_in_flight, 2);
+}
+
+TEST(RunAhead, PaddingAndKeptRowsChangeNoReplyOfExperts) {
+  constexpr const char* kMixtral = R"({"architectures": ["MixtralForCausalLM"]})";
+  DeviceProbe probe;
+  const auto pipeline = start_tiny_model({.hf_overrides = kMixtral, .max_num_seqs = 21},
+                                         create_deferred_device(probe));
+  expect_replies_as_if_alone(*pipeline, mixed_requests(), kMixtral);
+  EXPECT_GT(probe.replays, 0);
 }
 
 TEST(RunAhead, ChunksAndPreemptionChangeNoReply) {

@@ -7,9 +7,12 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "models/moe_layer.h"
 #include "models/recording_device.h"
 #include "sailfin/error.h"
 
@@ -22,6 +25,11 @@ class ModelTest : public ::testing::Test {
  protected:
   Model load() { return {config, *open_tensor_source({}, LoadFormat::kDummy), options}; }
 
+  std::size_t estimate() const {
+    return weight_bytes(config, *open_tensor_source({}, LoadFormat::kDummy), options) +
+           step_bytes(config, options);
+  }
+
   void forward(Model& model, std::int32_t rows,
                std::optional<std::span<const std::int32_t>> kept_rows = {}) {
     const std::vector<LayerCache> caches(config.layers.size());
@@ -30,12 +38,15 @@ class ModelTest : public ::testing::Test {
     for (const std::byte& plan : plans) pointers.push_back(&plan);
     pointers.resize(model.attention_shapes().size());
     device.calls.clear();
-    model.forward(
-        {}, {.step = {.rows = rows}, .plans = pointers, .caches = caches, .kept_rows = kept_rows});
+    model.forward({}, {.step = {.rows = rows, .cache_slots = cache_slots.data()},
+                       .plans = pointers,
+                       .caches = caches,
+                       .kept_rows = kept_rows});
   }
 
   RecordingDevice device;
   std::array<std::byte, 4> plans{};
+  std::array<std::int32_t, 16> cache_slots{};
   ModelConfig config = {
       .vocab_size = 101,
       .hidden_size = 24,
@@ -117,9 +128,57 @@ TEST_F(ModelTest, TiedEmbeddingsAreOneWeight) {
 
 TEST_F(ModelTest, EstimatesAllItsMemoryButTheNorms) {
   const Model model = load();
-  EXPECT_EQ(device.bytes_taken,
-            model_bytes(config, *open_tensor_source({}, LoadFormat::kDummy), options) +
-                sizeof(float) * 3 * 24);
+  EXPECT_EQ(device.bytes_taken, estimate() + sizeof(float) * 3 * 24);
+}
+
+class MoeModelTest : public ModelTest {
+ protected:
+  MoeModelTest() {
+    config.layers = {{.has_experts = true}};
+    config.moe = {.routing = {.experts = {6}, .top_k = 2}, .intermediate_size = 32};
+  }
+};
+
+TEST_F(MoeModelTest, TheRouterAndTheExpertsBothReadAnUnpreparedInput) {
+  Model model = load();
+  forward(model, 5);
+  EXPECT_THAT(device.calls, ElementsAre("embed", "add_norm", "linear", "rope_cache", "attention",
+                                        "linear", "add_norm", "linear", "moe", "add_norm"));
+  EXPECT_EQ(device.add_norms[1].reader, nullptr);
+  EXPECT_EQ(device.moes[0].logits.bytes(), sizeof(float) * 5 * 6);
+}
+
+TEST_F(MoeModelTest, KeptRowsAreNeverTakenForPadding) {
+  config.layers.push_back({.has_experts = true});
+  Model model = load();
+  forward(model, 5, std::array<std::int32_t, 2>{1, 4});
+  EXPECT_EQ(device.moes[0].cache_slots, cache_slots.data());
+  EXPECT_EQ(device.moes[1].cache_slots, nullptr);
+  EXPECT_EQ(device.moes[1].logits.rows, 2);
+}
+
+TEST_F(MoeModelTest, EstimatesItsWorkspaceToo) {
+  const Model model = load();
+  const std::size_t norms_and_map = sizeof(float) * 3 * 24 + sizeof(std::int32_t) * 6;
+  const std::size_t workspace = device.workspace_bytes(model.workspace_needs());
+  EXPECT_EQ(workspace, 16 * 2 * 32);
+  EXPECT_EQ(device.bytes_taken + workspace, estimate() + norms_and_map);
+}
+
+TEST_F(MoeModelTest, LoadsOnlyLocalExpertsInTheirLocalOrder) {
+  const auto tensors = open_tensor_source({}, LoadFormat::kDummy);
+  Parameters parameters;
+  Loader loader(*tensors, options, parameters);
+  const MoeLayer whole(loader, "layer", config, ExpertMap::all_local({6}));
+  const std::vector<std::uint64_t> all = std::exchange(device.expert_seeds, {});
+  EXPECT_EQ(std::set(all.begin(), all.end()).size(), 2 * 6);
+
+  constexpr std::int32_t kAway = kAbsentExpert;
+  const MoeLayer part(loader, "layer", config, {{kAway, 1, kAway, kAway, 0, kAway}, {2}});
+  EXPECT_THAT(device.expert_seeds, ElementsAre(all[4], all[1], all[6 + 4], all[6 + 1]));
+  part.run({.ops = device, .context = {}, .step = {}});
+  EXPECT_EQ(device.moes[0].routing.experts, GlobalExpertCount{6});
+  EXPECT_EQ(device.moes[0].down->count, LocalExpertCount{2});
 }
 
 }  // namespace

@@ -14,6 +14,9 @@ class RecordingDevice final : public Device, public Stream, public Ops {
  public:
   std::vector<std::string> calls;
   std::vector<AttentionArgs> attentions;
+  std::vector<AddNormArgs> add_norms;
+  std::vector<MoeArgs> moes;
+  std::vector<std::uint64_t> expert_seeds;
   std::size_t bytes_taken = 0;
 
   DeviceKind kind() const override { return DeviceKind::kCpu; }
@@ -53,6 +56,7 @@ class RecordingDevice final : public Device, public Stream, public Ops {
   std::unique_ptr<ExpertWeights> pack_experts(Stream&,
                                               std::span<const WeightSource> sources) override {
     note("pack_experts");
+    for (const WeightSource& source : sources) expert_seeds.push_back(source.random_seed);
     const WeightSource& first = sources.front();
     bytes_taken += sources.size() * first.rows() * first.columns * size_of(first.type);
     return std::make_unique<ExpertWeights>(
@@ -61,7 +65,9 @@ class RecordingDevice final : public Device, public Stream, public Ops {
   std::unique_ptr<Workspace> create_workspace(const WorkspaceNeeds&) override {
     return note("create_workspace");
   }
-  std::size_t workspace_bytes(const WorkspaceNeeds&) const override { return 0; }
+  std::size_t workspace_bytes(const WorkspaceNeeds& needs) const override {
+    return needs.limits.rows * needs.moe.top_k * needs.moe.intermediate;
+  }
   std::size_t attention_plan_bytes(const AttentionShape&, const StepLimits&) const override {
     return 0;
   }
@@ -70,9 +76,15 @@ class RecordingDevice final : public Device, public Stream, public Ops {
     note("plan_attention");
   }
   void embed(const Context&, const EmbedArgs&) override { note("embed"); }
-  void add_norm(const Context&, const AddNormArgs&) override { note("add_norm"); }
+  void add_norm(const Context&, const AddNormArgs& args) override {
+    note("add_norm");
+    add_norms.push_back(args);
+  }
   void linear(const Context&, const LinearArgs&) override { note("linear"); }
-  void moe(const Context&, const MoeArgs&) override { note("moe"); }
+  void moe(const Context&, const MoeArgs& args) override {
+    note("moe");
+    moes.push_back(args);
+  }
   void rope_cache(const Context&, const RopeCacheArgs&) override { note("rope_cache"); }
   void attention(const Context&, const AttentionArgs& args) override {
     note("attention");

@@ -10,10 +10,6 @@
 namespace sailfin {
 namespace {
 
-std::string described(const std::optional<Scheme>& scheme) {
-  return scheme ? scheme->description() : "not quantized";
-}
-
 template <typename T>
 void append(std::vector<T>& values, const std::vector<T>& more) {
   values.insert(values.end(), more.begin(), more.end());

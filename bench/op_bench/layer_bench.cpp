@@ -154,8 +154,14 @@ class LayerBench::Run {
     const int rows = output.columns * (activation == Activation::kNone ? 1 : 2);
     const WeightKind kind = {output.type == kType ? format_ : "bf16", rows,
                              static_cast<int>(input.columns), activation};
-    ops_.linear(context_, {input, &bench_.weight(kind, pass), output,
-                           has_run_norm_ && input.data == normed_.data});
+    LinearArgs args = {input, &bench_.weight(kind, pass), output,
+                       has_run_norm_ && input.data == normed_.data};
+    if (activation != Activation::kNone) {
+      args.reader = &bench_.weight({format_, shape_.hidden, shape_.intermediate}, pass);
+      gate_ = args.weight;
+    }
+    if (input.data == gated_.data) args.writer = gate_;
+    ops_.linear(context_, args);
     return {.bytes = kind.bytes() + input.bytes() + output.bytes(),
             .flops = 2.0 * rows * input.columns * input.rows};
   }
@@ -230,7 +236,9 @@ class LayerBench::Run {
   std::unique_ptr<Workspace> workspace_;
   Context context_;
   Step step_;
+  // What has written `normed_` and `gated_`, and so decides their form.
   bool has_run_norm_ = false;
+  const Weight* gate_ = nullptr;
   int page_count_ = 0;
   const std::byte* plan_ = nullptr;
   const float* rotations_ = nullptr;

@@ -88,10 +88,14 @@ GatedMlp::GatedMlp(Loader& loader, const std::string& module, const ModelConfig&
 
 void GatedMlp::run(const Pass& pass) const {
   const Activations& x = pass.activations;
+  pass.ops.linear(pass.context, {.input = x.normed,
+                                 .weight = gate_up_proj_,
+                                 .output = x.gated,
+                                 .is_prepared = true,
+                                 .reader = down_proj_});
   pass.ops.linear(
       pass.context,
-      {.input = x.normed, .weight = gate_up_proj_, .output = x.gated, .is_prepared = true});
-  pass.ops.linear(pass.context, {.input = x.gated, .weight = down_proj_, .output = x.partial});
+      {.input = x.gated, .weight = down_proj_, .output = x.partial, .writer = gate_up_proj_});
 }
 
 DecoderLayer::DecoderLayer(Loader& loader, const std::string& module, const ModelConfig& config,

@@ -8,9 +8,10 @@ struct DenseMultiplier {
   static constexpr Operands kOperands = Operands::kDense;
 
   template <int kSums>
-  static __device__ __forceinline__ void multiply(StageReader& reader, const TileCorner& /*corner*/,
+  static __device__ __forceinline__ void multiply(StageReader& reader, const TileCorner& corner,
                                                   int /*warp_row*/, float (&sums)[kSums]) {
-    multiply_in_place<T>(reader, sums);
+    if (2 * kSums == kWidestTile) clear_sums(sums);
+    multiply_in_place<T>(reader, corner, sums);
   }
 };
 

@@ -81,7 +81,7 @@ struct Fp8Multiplier {
     const Product& product = reader.params.product;
     const int lane = threadIdx.x % kWarpSize;
     const float* token_scales = product.token_scales + corner.token;
-    const int tokens = corner.end_token - corner.token;
+    const int tokens = corner.tokens();
     wait_for_predecessor();
     if (8 * lane < tokens) prefetch_to_l1(token_scales + 8 * lane);
 
@@ -91,7 +91,7 @@ struct Fp8Multiplier {
       rows = multiply_blocks(reader, corner, warp_row, sums);
     } else {
       rows = load_row_scales(scales_of(product, corner), warp_row, product.output.rows);
-      multiply_in_place<Fp8>(reader, sums);
+      multiply_in_place<Fp8>(reader, corner, sums);
     }
     float own[ceil_div(2 * kSums, kWarpSize)];
 #pragma unroll

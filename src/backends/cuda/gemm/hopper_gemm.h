@@ -23,6 +23,8 @@ struct GemmParams {
   /// Unless the operands are mixed.
   CUtensorMap weight;
   CUtensorMap input;
+  /// With boxes for a stub, if `has_stub_boxes`.
+  CUtensorMap stub_input;
   Product product;
   GemmPlan plan;
   SplitScratch scratch;
@@ -35,6 +37,7 @@ struct GemmParams {
   /// The rows of a box of the input, and the token at which the second block of a pair loads.
   int input_rows;
   int second_token;
+  bool has_stub_boxes;
   // What the plan would otherwise work out for each stage.
   int stage_bytes;
   int input_offset;
@@ -50,10 +53,14 @@ GemmKernel dense_kernel(DType type, int tile_tokens);
 GemmKernel fp8_kernel(DType type, int tile_tokens);
 GemmKernel mixed_kernel(DType type, int tile_tokens);
 
-/// Two warps load. For mixed operands they are part of a warpgroup, which has a warp to clear the
-/// output for atomic sums, and can pass its registers on.
-constexpr unsigned gemm_threads(Operands operands, int warpgroups) {
-  return 32 * (4 * warpgroups + (operands == Operands::kMixed ? 4 : 2));
+/// Two warps load. Where registers are short they are part of a warpgroup, which can pass its own
+/// on. A third warp of it clears the output for atomic sums.
+constexpr bool has_loader_group(Operands operands, int tile_tokens) {
+  return operands == Operands::kMixed || (is_fp8(operands) && tile_tokens == kWidestTile);
+}
+
+constexpr unsigned gemm_threads(Operands operands, int tile_tokens, int warpgroups) {
+  return 32 * (4 * warpgroups + (has_loader_group(operands, tile_tokens) ? 4 : 2));
 }
 
 /// Gpu::clusters for the current GPU.

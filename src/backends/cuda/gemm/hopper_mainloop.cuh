@@ -33,6 +33,7 @@ __device__ __forceinline__ void store_tile(const GemmMemory& memory, const Epilo
   const auto store_all = [&](auto is_gated) {
 #pragma unroll
     for (int octet = 0; octet < kSums / 4; octet += kStagedTokens / 8, turn ^= 1) {
+      if (!epilogue.has_octet(octet)) break;
       epilogue.template store_staged<decltype(is_gated)::value>(
           octet, &sums[4 * octet], memory.staging(group, turn), kFirstGroupBarrier + group);
     }
@@ -53,8 +54,7 @@ __device__ __forceinline__ void compute_tiles(const BlockSchedule& schedule,
   using Store = Epilogue<T, Multiplier::kOperands != Operands::kDense>;
   StageReader reader(schedule, memory, warp);
   int turn = 0;
-  for (int tile = schedule.first_tile; tile < schedule.end_tile; tile += schedule.tile_step) {
-    const TileCorner corner = schedule.corner(tile);
+  schedule.for_each_tile<kTokens == kWidestTile>([&](const TileCorner& corner) {
     const int warp_row = corner.row + reader.strip * kWarpRows;
     const Store epilogue(params.product.output, warp_row, corner.row + plan.tile_rows, corner);
     float sums[kTokens / 2];
@@ -72,11 +72,11 @@ __device__ __forceinline__ void compute_tiles(const BlockSchedule& schedule,
     } else {
       store_tile(memory, epilogue, reader.strip / 4, turn, sums);
     }
-  }
+  });
 }
 
 template <typename T, int kTokens, typename Multiplier>
-__global__ void __launch_bounds__(gemm_threads(Multiplier::kOperands,
+__global__ void __launch_bounds__(gemm_threads(Multiplier::kOperands, kTokens,
                                                most_warpgroups(Multiplier::kOperands, kTokens)),
                                   1) hopper_gemm(const __grid_constant__ GemmParams params) {
   constexpr Operands kOperands = Multiplier::kOperands;
@@ -109,16 +109,16 @@ __global__ void __launch_bounds__(gemm_threads(Multiplier::kOperands,
   constexpr bool kCanGather = can_gather(kOperands, kTokens);
   constexpr bool kIsCrowded = most_warpgroups(kOperands, kTokens) == 4;
   if (warp < compute_warps) {
-    if constexpr (kIsMixed) grow_registers<kIsCrowded ? 104 : 224>();
+    if constexpr (has_loader_group(kOperands, kTokens)) grow_registers<kIsCrowded ? 104 : 232>();
     compute_tiles<T, kTokens, Multiplier>(schedule, memory, warp);
     outlive_partner();
   } else {
-    if constexpr (kIsMixed) shrink_registers<56>();
+    if constexpr (has_loader_group(kOperands, kTokens)) shrink_registers<kIsCrowded ? 56 : 40>();
     if (warp == compute_warps) {
-      if (elect_one()) load_weights<kOperands>(schedule, memory);
+      if (elect_one()) load_weights<kOperands, kTokens>(schedule, memory);
     } else if (warp == compute_warps + 1) {
       if (kCanGather && params.product.grouping.sources != nullptr) {
-        gather_inputs<kOperands, kTokens>(schedule, memory);
+        if constexpr (kCanGather) gather_inputs<kOperands, kTokens>(schedule, memory);
       } else if (elect_one()) {
         load_inputs<kOperands, kTokens>(schedule, memory);
       }

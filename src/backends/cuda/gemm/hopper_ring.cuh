@@ -25,23 +25,22 @@ struct GemmMemory {
 };
 
 /// Calls fill(corner, first box, boxes, stage) for each of the block's stages, once it is empty.
-template <typename Fill>
+template <int kTokens, typename Fill>
 __device__ __forceinline__ void for_empty_stages(const BlockSchedule& schedule,
                                                  const GemmMemory& memory, const Fill& fill) {
   const GemmPlan& plan = memory.params.plan;
   RingCursor ring;
-  for (int tile = schedule.first_tile; tile < schedule.end_tile; tile += schedule.tile_step) {
-    const TileCorner corner = schedule.corner(tile);
+  schedule.for_each_tile<kTokens == kWidestTile>([&](const TileCorner& corner) {
     for (int depth = schedule.first_depth; depth < schedule.end_depth; ++depth) {
       wait_for_phase(memory.empty(ring.stage), ring.parity ^ 1);
       fill(corner, depth * plan.boxes, schedule.boxes_at(depth), ring.stage);
       ring.advance(plan.stages);
     }
-  }
+  });
 }
 
 /// Run by one thread. Weights do not depend on the previous kernel, so it does not wait for that.
-template <Operands kOperands>
+template <Operands kOperands, int kTokens>
 __device__ __forceinline__ void load_weights(const BlockSchedule& schedule,
                                              const GemmMemory& memory) {
   constexpr int kBoxColumns = GemmPlan{.operands = kOperands}.box_columns();
@@ -49,31 +48,33 @@ __device__ __forceinline__ void load_weights(const BlockSchedule& schedule,
   const MixedLayout& layout = params.product.layout;
   const std::uint64_t policy =
       params.plan.reads_once ? evict_first_policy() : evict_normal_policy();
-  for_empty_stages(schedule, memory, [&](TileCorner corner, int first, int boxes, int stage) {
-    const SharedAddress full = memory.full(stage);
-    SharedAddress target = memory.weight(stage);
-    if constexpr (kOperands == Operands::kMixed) {
-      const int strip = corner.row / kStripRows;
-      const int bytes =
-          min(params.weight_box_bytes, max(layout.strips - strip, 0) * params.plan.record_bytes);
-      const auto* source = weight_of(params.product, corner) +
-                           (std::int64_t{first} * layout.strips + strip) * params.plan.record_bytes;
-      arrive_and_expect(full, boxes * bytes);
-      if (bytes == 0) return;
+  for_empty_stages<kTokens>(
+      schedule, memory, [&](TileCorner corner, int first, int boxes, int stage) {
+        const SharedAddress full = memory.full(stage);
+        SharedAddress target = memory.weight(stage);
+        if constexpr (kOperands == Operands::kMixed) {
+          const int strip = corner.row / kStripRows;
+          const int bytes = min(params.weight_box_bytes,
+                                max(layout.strips - strip, 0) * params.plan.record_bytes);
+          const auto* source =
+              weight_of(params.product, corner) +
+              (std::int64_t{first} * layout.strips + strip) * params.plan.record_bytes;
+          arrive_and_expect(full, boxes * bytes);
+          if (bytes == 0) return;
 #pragma unroll 1
-      for (int box = 0; box < boxes; ++box, target += params.weight_box_bytes) {
-        bulk_copy(target, source, bytes, full, policy);
-        source += std::int64_t{layout.strips} * params.plan.record_bytes;
-      }
-    } else {
-      const int row = corner.expert * params.product.output.rows + corner.row;
-      arrive_and_expect(full, boxes * params.weight_box_bytes);
+          for (int box = 0; box < boxes; ++box, target += params.weight_box_bytes) {
+            bulk_copy(target, source, bytes, full, policy);
+            source += std::int64_t{layout.strips} * params.plan.record_bytes;
+          }
+        } else {
+          const int row = corner.expert * params.product.output.rows + corner.row;
+          arrive_and_expect(full, boxes * params.weight_box_bytes);
 #pragma unroll 1
-      for (int box = first; box < first + boxes; ++box, target += params.weight_box_bytes) {
-        load_box(target, params.weight, row, box * kBoxColumns, full, policy);
-      }
-    }
-  });
+          for (int box = first; box < first + boxes; ++box, target += params.weight_box_bytes) {
+            load_box(target, params.weight, row, box * kBoxColumns, full, policy);
+          }
+        }
+      });
 }
 
 /// A chunk of a mixed weight takes two swizzled boxes of the input.
@@ -83,7 +84,7 @@ constexpr int kInputCopies = kOperands == Operands::kMixed ? 2 : 1;
 /// The stages after whose loads the next kernel may start.
 __device__ __forceinline__ int stages_until_release(const GemmPlan& plan,
                                                     const BlockSchedule& schedule) {
-  const int tiles = ceil_div(schedule.end_tile - schedule.first_tile, schedule.tile_step);
+  const int tiles = ceil_div(schedule.tiles() - static_cast<int>(blockIdx.y), gridDim.y);
   return max(tiles * (schedule.end_depth - schedule.first_depth) - plan.lead, 0);
 }
 
@@ -96,26 +97,32 @@ __device__ __forceinline__ void load_inputs(const BlockSchedule& schedule,
   const GemmParams& params = memory.params;
   const GemmPlan& plan = params.plan;
   const std::uint64_t policy = evict_normal_policy();
-  const int own_token = schedule.pair_index * params.second_token;
   int until_release = stages_until_release(plan, schedule);
   prefetch_tensor_map(params.input);
   wait_for_predecessor();
-  for_empty_stages(schedule, memory, [&](TileCorner corner, int first, int boxes, int stage) {
-    if (until_release-- == 0) release_successor();
-    const SharedAddress full = memory.full(stage);
-    arrive_and_expect(full, kCopies * boxes * plan.pair * params.input_rows * kBoxRowBytes);
-    SharedAddress target = memory.input(stage) + own_token * kBoxRowBytes;
+  for_empty_stages<kTokens>(
+      schedule, memory, [&](TileCorner corner, int first, int boxes, int stage) {
+        if (until_release-- == 0) release_successor();
+        const SharedAddress full = memory.full(stage);
+        const bool is_stub =
+            kTokens == kWidestTile && params.has_stub_boxes && corner.tokens() <= kStubTokens;
+        const CUtensorMap& input = is_stub ? params.stub_input : params.input;
+        const int own_token =
+            schedule.pair_index * (is_stub ? kStubTokens / 2 : params.second_token);
+        const int rows = is_stub ? kStubTokens : plan.pair * params.input_rows;
+        arrive_and_expect(full, kCopies * boxes * rows * kBoxRowBytes);
+        SharedAddress target = memory.input(stage) + own_token * kBoxRowBytes;
 #pragma unroll 1
-    for (int copy = kCopies * first; copy < kCopies * (first + boxes); ++copy) {
-      if (plan.pair == 1) {
-        load_box(target, params.input, corner.token, copy * kCopyColumns, full, policy);
-      } else {
-        multicast_box(target, params.input, corner.token + own_token, copy * kCopyColumns, full,
-                      0b11 << schedule.rank_of(schedule.split_index, 0));
-      }
-      target += kTokens * kBoxRowBytes;
-    }
-  });
+        for (int copy = kCopies * first; copy < kCopies * (first + boxes); ++copy) {
+          if (plan.pair == 1) {
+            load_box(target, input, corner.token, copy * kCopyColumns, full, policy);
+          } else {
+            multicast_box(target, input, corner.token + own_token, copy * kCopyColumns, full,
+                          0b11 << schedule.rank_of(schedule.split_index, 0));
+          }
+          target += kTokens * kBoxRowBytes;
+        }
+      });
   release_successor();
 }
 
@@ -148,37 +155,27 @@ __device__ __forceinline__ void gather_inputs(const BlockSchedule& schedule,
   const int lane = threadIdx.x % kWarpSize;
   const int row_vectors = product.input.columns / kVectorSize;
   int until_release = stages_until_release(memory.params.plan, schedule);
-  int sources[ceil_div(kTokens, kWarpSize)];
+  int source = 0;
   wait_for_predecessor();
-  for_empty_stages(schedule, memory, [&](TileCorner corner, int first, int boxes, int stage) {
-    if (until_release-- == 0) release_successor();
-    const int tokens = corner.end_token - corner.token;
-    if (first == 0) {
-#pragma unroll
-      for (int row = 0; row < kTokens; row += kWarpSize) {
-        sources[row / kWarpSize] =
-            product.grouping.sources[corner.token + min(row + lane, tokens - 1)];
-      }
-    }
-    SharedAddress target = memory.input(stage);
+  for_empty_stages<kTokens>(
+      schedule, memory, [&](TileCorner corner, int first, int boxes, int stage) {
+        if (until_release-- == 0) release_successor();
+        if (first == 0)
+          source = product.grouping.sources[corner.token + min(lane, corner.tokens() - 1)];
+        SharedAddress target = memory.input(stage);
 #pragma unroll 1
-    for (int copy = kCopies * first; copy < kCopies * (first + boxes); ++copy) {
-      const int vector = copy * kRowLanes + lane % kRowLanes;
-      const bool is_real = vector < row_vectors;
-      const uint4* column = static_cast<const uint4*>(product.input.data) + (is_real ? vector : 0);
-#pragma unroll
-      for (int first_row = 0; first_row < kTokens; first_row += kWarpSize) {
-        if (first_row >= tokens) break;
-        gather_rows<std::min(kTokens, kWarpSize)>(
-            target + first_row * kBoxRowBytes, tokens - first_row, sources[first_row / kWarpSize],
-            column, row_vectors, is_real);
-      }
-      target += kTokens * kBoxRowBytes;
-    }
-    expect_copies(memory.full(stage));
-    __syncwarp();
-    if (lane == 0) arrive(memory.full(stage));
-  });
+        for (int copy = kCopies * first; copy < kCopies * (first + boxes); ++copy) {
+          const int vector = copy * kRowLanes + lane % kRowLanes;
+          const bool is_real = vector < row_vectors;
+          const uint4* column =
+              static_cast<const uint4*>(product.input.data) + (is_real ? vector : 0);
+          gather_rows<kTokens>(target, corner.tokens(), source, column, row_vectors, is_real);
+          target += kTokens * kBoxRowBytes;
+        }
+        expect_copies(memory.full(stage));
+        __syncwarp();
+        if (lane == 0) arrive(memory.full(stage));
+      });
   release_successor();
   commit_copies();
   wait_for_copies<0>();
@@ -235,9 +232,9 @@ class StageReader {
   RingCursor ring_;
 };
 
-/// One tile's sums over the block's columns, for operands that tensor cores take as they are.
-template <typename Operand, int kSums>
-__device__ __forceinline__ void multiply_in_place(StageReader& reader, float (&sums)[kSums]) {
+/// The sums of a tile's first 2 * kSums tokens over the block's columns.
+template <typename Operand, int kTileTokens, int kSums>
+__device__ __forceinline__ void multiply_first(StageReader& reader, float (&sums)[kSums]) {
   const BlockSchedule& schedule = reader.schedule;
   int previous = 0;
   for (int depth = schedule.first_depth; depth < schedule.end_depth; ++depth) {
@@ -254,13 +251,32 @@ __device__ __forceinline__ void multiply_in_place(StageReader& reader, float (&s
       wait_for_products<1>();
       if (box == 0 && !is_first) reader.release(previous);
       weight = advance_operand(weight, reader.params.weight_box_bytes);
-      input = advance_operand(input, 2 * kSums * kBoxRowBytes);
+      input = advance_operand(input, kTileTokens * kBoxRowBytes);
     } while (++box < boxes);
     previous = reader.advance();
   }
   wait_for_products<0>();
   pin_registers(sums);
   reader.release(previous);
+}
+
+/// For operands that tensor cores take as they are. Sums past the last token may stay as they were.
+template <typename Operand, int kSums>
+__device__ __forceinline__ void multiply_in_place(StageReader& reader, const TileCorner& corner,
+                                                  float (&sums)[kSums]) {
+  constexpr int kTokens = 2 * kSums;
+  if constexpr (kTokens == kWidestTile) {
+    // All lanes agree, but the compiler must know it.
+    const int tokens = __shfl_sync(kAllLanes, corner.tokens(), 0);
+    if (tokens <= kStubTokens) {
+      return multiply_first<Operand, kTokens>(reader,
+                                              reinterpret_cast<float(&)[kStubTokens / 2]>(sums));
+    }
+    if (tokens <= kTokens / 2) {
+      return multiply_first<Operand, kTokens>(reader, reinterpret_cast<float(&)[kSums / 2]>(sums));
+    }
+  }
+  multiply_first<Operand, kTokens>(reader, sums);
 }
 
 }  // namespace sailfin::cuda

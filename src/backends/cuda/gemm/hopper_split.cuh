@@ -31,7 +31,7 @@ __device__ __forceinline__ void clear_tile(const GemmParams& params,
                                            const BlockSchedule& schedule) {
   const GemmPlan& plan = params.plan;
   const GemmOutput& output = params.product.output;
-  const TileCorner corner = schedule.corner(schedule.first_tile);
+  const TileCorner corner = schedule.corner(blockIdx.y);
   const int lane = threadIdx.x % kWarpSize;
   const int column = corner.row + lane * kVectorSize;
   wait_for_predecessor();

@@ -75,7 +75,7 @@ void Linear::run(const Queue& queue, const LinearArgs& args, std::span<std::byte
 
 void Linear::run_grouped(const Queue& queue, const Product& product, const GroupedShape& grouped) {
   GemmShape shape = shape_of(product);
-  shape.tokens = grouped.tile_tokens;
+  shape.tokens = grouped.longest;
   shape.grouped = grouped;
   if (run_on_hopper(queue, product, shape)) return;
   launch_portable_gemm(queue, product, grouped.tile_tokens, grouped.most_segments);

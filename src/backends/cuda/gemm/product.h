@@ -32,11 +32,20 @@ struct alignas(16) Segment {
   int end_token;
 };
 
+/// On the device.
+struct SegmentList {
+  const int* count;
+  const Segment* segments;
+};
+
 /// What makes a product grouped: each segment is multiplied by its own expert.
 struct Grouping {
-  /// On the device, and null for a plain product.
-  const Segment* segments;
-  const int* segment_count;
+  /// Null for a plain product.
+  SegmentList list;
+  /// Null unless tiles are the widest: the segments of up to kStubTokens, which `list` then lacks.
+  SegmentList stubs;
+  /// The most tokens in a segment.
+  int longest;
   /// For each row of the output, that of the input, or null if they are the same.
   const std::int32_t* sources;
   /// Whether the kernel just before may have written all that.

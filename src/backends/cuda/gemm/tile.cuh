@@ -13,13 +13,15 @@ struct TileCorner {
   int token;
   int end_token;
   int expert;
+
+  __device__ int tokens() const { return end_token - token; }
 };
 
 /// Token tile number `index` of a product, which for a grouped one is a segment.
 __device__ __forceinline__ TileCorner corner_of(const Product& product, int row, int index,
                                                 int tile_tokens) {
-  if (product.grouping.segments != nullptr) {
-    const Segment segment = product.grouping.segments[index];
+  if (product.grouping.list.segments != nullptr) {
+    const Segment segment = product.grouping.list.segments[index];
     return {row, segment.first_token, segment.end_token, segment.expert};
   }
   const int token = index * tile_tokens;

@@ -9,10 +9,6 @@
 namespace sailfin::cuda {
 namespace {
 
-/// Up to here, a product gathers its tokens itself. Wider tiles need a pair's shared loads, and so
-/// a sorted copy.
-constexpr int kWidestGatheringTile = 128;
-
 void check_limits(const WorkspaceNeeds& needs) {
   const MoeNeeds& moe = needs.moe;
   if (moe.experts.value > kMostExperts || moe.top_k > kMostChoices) {
@@ -59,9 +55,8 @@ std::size_t MoeLayer::lay_out(const WorkspaceNeeds& needs, std::byte* start) {
   }
   place(routes_.starts, kMostExperts + 1);
   place(routes_.counts, kMostExperts + 1);
-  // The count shares a cache line with the first segments, which so cost no second trip.
   place(routes_.segments, 1 + moe.experts.value + choices / kNarrowestTile);
-  if (start != nullptr) routes_.segment_count = &routes_.segments++->expert;
+  place(routes_.stubs, 1 + moe.experts.value);
   const std::int64_t rows = choices + kWidestTile;
   place(hidden_, 2 * rows * moe.hidden);
   place(gated_, 2 * rows * moe.intermediate);
@@ -101,19 +96,20 @@ void MoeLayer::run(const Queue& queue, Linear& linear, const MoeArgs& args) cons
   const Matrix hidden = sorted(hidden_, args.input.columns);
   const Matrix gated = sorted(gated_, down.columns);
   const auto multiply = [&](const PackedWeight& weight, Product product, bool is_first) {
-    product.grouping = {.segments = routes_.segments,
-                        .segment_count = routes_.segment_count,
-                        .sources = grouped.gathers ? routes_.tokens : nullptr,
-                        .is_fresh = is_first,
-                        .expert_bytes = weight.expert_bytes(),
-                        .expert_scales = weight.expert_scales()};
+    product.grouping = {
+        .list = as_list(routes_.segments),
+        .stubs = grouped.tile_tokens == kWidestTile ? as_list(routes_.stubs) : SegmentList(),
+        .longest = grouped.longest,
+        .sources = grouped.gathers ? routes_.tokens : nullptr,
+        .is_fresh = is_first && !is_fp8(weight.operands),
+        .expert_bytes = weight.expert_bytes(),
+        .expert_scales = weight.expert_scales()};
     linear.run_grouped(queue, product, grouped);
   };
 
   const bool is_narrow =
-      !queue.gpu.is_hopper ||
-      (can_gather(gate_up.operands, grouped.tile_tokens) &&
-       queue.tuning->get("moe_gather", grouped.tile_tokens <= kWidestGatheringTile));
+      !queue.gpu.is_hopper || (can_gather(gate_up.operands, grouped.tile_tokens) &&
+                               queue.tuning->get("moe_gather", 1) != 0);
   grouped.gathers = is_narrow && !gate_up.needs_prepared_input();
   if (gate_up.needs_prepared_input()) {
     prepare_rows(queue, gate_up, {args.input, places, routes_.tokens, routes_.experts}, hidden);

@@ -103,42 +103,52 @@ __device__ __forceinline__ Choice choose(const Routing& routing, const float* lo
   return choice;
 }
 
-/// The sum over the lanes up to this one.
-__device__ __forceinline__ int2 running_sums(int2 values) {
+/// For a whole block: the sum over the threads up to this one.
+template <int kCount>
+__device__ __forceinline__ void take_running_sums(int (&values)[kCount]) {
+  __shared__ int warp_totals[kCount][kMostWarps];
+  const unsigned lane = threadIdx.x % kWarpSize;
 #pragma unroll
-  for (int step = 1; step < kWarpSize; step *= 2) {
-    const int2 lower = {__shfl_up_sync(kAllLanes, values.x, step),
-                        __shfl_up_sync(kAllLanes, values.y, step)};
-    if (threadIdx.x % kWarpSize >= step) values = {values.x + lower.x, values.y + lower.y};
+  for (int i = 0; i < kCount; ++i) {
+#pragma unroll
+    for (int step = 1; step < kWarpSize; step *= 2) {
+      const int lower = __shfl_up_sync(kAllLanes, values[i], step);
+      if (lane >= step) values[i] += lower;
+    }
+    if (lane == kWarpSize - 1) warp_totals[i][threadIdx.x / kWarpSize] = values[i];
   }
-  return values;
+  __syncthreads();
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    values[i] +=
+        __reduce_add_sync(kAllLanes, lane < threadIdx.x / kWarpSize ? warp_totals[i][lane] : 0);
+  }
 }
 
-/// For a whole block, whose thread e brings the count of expert e. An expert's segments are equally
-/// long, so that a step takes no longer than it must wherever loads are the limit.
+/// For a whole block, whose thread e brings the count of expert e.
 __device__ __forceinline__ void write_segments(const RoutingParams& params, int count,
                                                int* starts) {
-  __shared__ int2 warp_totals[kMostWarps];
+  const Routes& routes = params.routes;
   const int expert = threadIdx.x;
-  const int lane = threadIdx.x % kWarpSize;
-  const int segments = ceil_div(count, params.tile_tokens);
-  const int2 ends = running_sums({count, segments});
-  if (lane == kWarpSize - 1) warp_totals[threadIdx.x / kWarpSize] = ends;
-  __syncthreads();
-  const int2 earlier = lane < threadIdx.x / kWarpSize ? warp_totals[lane] : int2();
-  const int end = __reduce_add_sync(kAllLanes, earlier.x) + ends.x;
-  const int end_segment = __reduce_add_sync(kAllLanes, earlier.y) + ends.y;
+  const int rest = count % params.tile_tokens;
+  const int stubs = params.tile_tokens == kWidestTile && rest > 0 && rest <= kStubTokens ? 1 : 0;
+  const int segments = ceil_div(count, params.tile_tokens) - stubs;
+  int ends[] = {count, segments, stubs};
+  take_running_sums(ends);
+  const auto [end, last_segment, last_stub] = ends;
   if (expert >= params.local_experts) return;
   starts[expert] = end - count;
   if (expert + 1 == params.local_experts) {
     starts[expert + 1] = end;
-    *params.routes.segment_count = end_segment;
+    *routes.segments = {last_segment};
+    *routes.stubs = {last_stub};
   }
-  const int length = segments <= 1 ? count : ceil_div(count, segments);
   for (int i = 0; i < segments; ++i) {
-    const int first = end - count + i * length;
-    params.routes.segments[end_segment - segments + i] = {expert, first, min(first + length, end)};
+    const int first = end - count + i * params.tile_tokens;
+    routes.segments[1 + last_segment - segments + i] = {expert, first,
+                                                        min(first + params.tile_tokens, end)};
   }
+  if (stubs > 0) routes.stubs[last_stub] = {expert, end - rest, end};
 }
 
 /// `rank` counts among the expert's choices.
@@ -155,7 +165,7 @@ __device__ __forceinline__ void assign_place(const RoutingParams& params, const 
 }
 
 template <int kCount>
-__global__ void __launch_bounds__(kMostWarps* kWarpSize)
+__global__ void __launch_bounds__(kMostWarps* kWarpSize, 1)
     route(const __grid_constant__ RoutingParams params) {
   /// The block's choices of each expert, and then the first rank or place of them.
   __shared__ int tally[kMostExperts + 1];

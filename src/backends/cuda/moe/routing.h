@@ -27,13 +27,17 @@ struct Routes {
   std::int32_t* tokens;
   std::int32_t* experts;
 
-  int* segment_count;
+  // As in Grouping. The first entry of each holds the number of the others, as its `expert`, so
+  // that the first of them come in the same cache line.
   Segment* segments;
+  Segment* stubs;
   /// kMostExperts + 1: each expert's first place, and the end.
   int* starts;
   /// As many, all zero between launches: the choices of each expert, and the blocks that are done.
   int* counts;
 };
+
+inline SegmentList as_list(const Segment* counted) { return {&counted->expert, counted + 1}; }
 
 /// Fills in `routes`, with segments of at most `tile_tokens` places.
 void launch_routing(const Queue& queue, const MoeArgs& args, int tile_tokens, const Routes& routes);

@@ -25,6 +25,8 @@ inline constexpr int kMaxSplit = 8;
 inline constexpr std::array kTileWidths = {8, 16, 32, 64, 96, 128, 192, 256};
 inline constexpr int kNarrowestTile = kTileWidths.front();
 inline constexpr int kWidestTile = kTileWidths.back();
+/// The widest tile does less work for up to this many tokens, unless its operands are mixed.
+inline constexpr int kStubTokens = 64;
 /// What a block may have on Hopper.
 inline constexpr int kMaxSharedBytes = 227 * 1024;
 
@@ -56,9 +58,9 @@ constexpr int most_warpgroups(Operands operands, int tile_tokens) {
   return operands == Operands::kMixed && tile_tokens <= 64 ? 4 : 2;
 }
 
-/// FP8 inputs are sorted as they are rounded, and a mixed kernel's loader has few registers.
+/// Wider tiles are faster with a sorted copy. FP8 inputs are sorted as they are rounded.
 constexpr bool can_gather(Operands operands, int tile_tokens) {
-  return operands == Operands::kDense || (operands == Operands::kMixed && tile_tokens <= 128);
+  return !is_fp8(operands) && tile_tokens <= (operands == Operands::kMixed ? 16 : 32);
 }
 
 /// What the host knows of a grouped product, whose segments only the device sees.
@@ -69,6 +71,8 @@ struct GroupedShape {
   std::int64_t experts = 1;
   std::int64_t segments = 0;
   std::int64_t most_segments = 0;
+  /// The most tokens in a segment.
+  int longest = 0;
   /// Whether the product gathers the rows of its input.
   bool gathers = false;
 

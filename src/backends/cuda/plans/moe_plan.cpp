@@ -9,8 +9,6 @@ namespace {
 
 /// Real routing is less even than chance, so tiles leave room for this many deviations.
 constexpr double kSpareDeviations = 2.5;
-/// Loading a tile's weights takes about as long as multiplying so many more tokens.
-constexpr int kTileOverhead = 40;
 
 /// The segments of an expert that has tokens, if their number is normally distributed.
 double mean_segments(double mean_tokens, int tile_tokens) {
@@ -27,9 +25,7 @@ int choose_tile_tokens(const Gpu& gpu, const MoeShape& shape, double mean, bool 
   for (const int width : kTileWidths) {
     if (width >= busiest && (width > kNarrowestTile || is_all_mixed)) return width;
   }
-  return std::ranges::min({kWidestTile, 192, 128}, {}, [&](int width) {
-    return mean_segments(mean, width) * (width + kTileOverhead);
-  });
+  return kWidestTile;
 }
 
 }  // namespace
@@ -55,7 +51,8 @@ GroupedShape plan_segments(const Gpu& gpu, const Tuning& tuning, const MoeShape&
   return {.tile_tokens = tile_tokens,
           .experts = whole(experts),
           .segments = whole(experts * mean_segments(mean, tile_tokens)),
-          .most_segments = most};
+          .most_segments = most,
+          .longest = static_cast<int>(std::min<std::int64_t>(shape.tokens, tile_tokens))};
 }
 
 }  // namespace sailfin::cuda

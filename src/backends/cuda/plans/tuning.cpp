@@ -26,7 +26,6 @@ constexpr auto kNames = std::to_array<std::string_view>({
     "gemm_lead",      // GemmPlan::lead
     "moe_tokens",     // GroupedShape::tile_tokens
     "moe_gather",     // GroupedShape::gathers
-    "reverse",        // Row order.
     "decode_split",   // Cuts every sequence into this many pieces.
     "decode_blocks",  // DecodeGrid::blocks
     "decode_warps",   // DecodeGrid::warps

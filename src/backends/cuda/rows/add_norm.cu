@@ -18,13 +18,12 @@ struct NormParams {
   Fp8Rows rounded;
   RmsNorm norm;
   int row_vectors;
-  int reverse;
 };
 
 template <typename T, int kVectors, bool kRounds>
 __global__ void __launch_bounds__(kMaxThreads) add_norm(const NormParams params) {
   release_successor();
-  const std::int64_t row = params.reverse ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
+  const std::int64_t row = blockIdx.x;
   const float scale = kRounds ? fixed_scale(params.rounded, 0) : 0;
   const std::int64_t row_start = row * params.row_vectors;
   const auto for_each_vector = [&](const auto& visit) {
@@ -90,8 +89,7 @@ void launch_add_norm(const Queue& queue, const AddNormArgs& args) {
                              static_cast<uint4*>(args.output.data),
                              rounds ? as_fp8_rows(args.output, *reader) : Fp8Rows(),
                              args.norm,
-                             static_cast<int>(args.output.columns / kVectorSize),
-                             queue.tuning->get("reverse", 0)};
+                             static_cast<int>(args.output.columns / kVectorSize)};
   const bool is_narrow = params.row_vectors <= kNarrowVectors * kMaxThreads;
   const unsigned threads =
       is_narrow ? round_up(ceil_div(params.row_vectors, kNarrowVectors), kWarpSize) : kMaxThreads;

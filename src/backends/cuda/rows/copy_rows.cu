@@ -4,7 +4,8 @@
 namespace sailfin::cuda {
 namespace {
 
-constexpr int kThreads = 256;
+constexpr int kThreads = 128;
+constexpr int kVectorsAtOnce = 4;
 
 struct CopyParams {
   const uint4* input;
@@ -21,7 +22,17 @@ __global__ void copy_rows(const CopyParams params) {
   if (index < 0) index = params.indirect[~index];
   const uint4* source = params.input + index * params.row_vectors;
   uint4* target = params.output + blockIdx.x * params.row_vectors;
-  for (int i = threadIdx.x; i < params.row_vectors; i += kThreads) target[i] = source[i];
+  for (int first = threadIdx.x; first < params.row_vectors; first += kVectorsAtOnce * blockDim.x) {
+    uint4 vectors[kVectorsAtOnce];
+#pragma unroll
+    for (int i = 0; i < kVectorsAtOnce; ++i) {
+      if (first + i * blockDim.x < params.row_vectors) vectors[i] = source[first + i * blockDim.x];
+    }
+#pragma unroll
+    for (int i = 0; i < kVectorsAtOnce; ++i) {
+      if (first + i * blockDim.x < params.row_vectors) target[first + i * blockDim.x] = vectors[i];
+    }
+  }
 }
 
 }  // namespace

@@ -15,16 +15,17 @@ struct QuantizeParams {
   RowList input;
   Fp8Rows output;
   int row_vectors;
-  int reverse;
 };
 
 template <typename T>
 __global__ void __launch_bounds__(kMaxThreads) quantize_rows(const QuantizeParams params) {
-  release_successor();
   const RowList& input = params.input;
-  const int index = params.reverse ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
+  if (input.indices == nullptr) release_successor();
+  const int index = blockIdx.x;
   const int first_unheld = kHeldVectors * blockDim.x + threadIdx.x;
   wait_for_predecessor();
+  // Only now, so that a grouped product can read its routes as soon as it starts.
+  release_successor();
   const std::int64_t source = input.indices == nullptr ? index : input.indices[index];
   const uint4* row = static_cast<const uint4*>(input.matrix.data) + source * params.row_vectors;
   const float scale =
@@ -57,8 +58,7 @@ __global__ void __launch_bounds__(kMaxThreads) quantize_rows(const QuantizeParam
 
 void launch_quantize_rows(const Queue& queue, const RowList& input, const Fp8Rows& output) {
   const QuantizeParams params = {input, output,
-                                 static_cast<int>(input.matrix.columns / kVectorSize),
-                                 queue.tuning->get("reverse", 0)};
+                                 static_cast<int>(input.matrix.columns / kVectorSize)};
   const unsigned threads =
       std::min(round_up(ceil_div(params.row_vectors, kHeldVectors), kWarpSize), kMaxThreads);
   with_element(input.matrix.type, [&]<typename T>() {

@@ -199,6 +199,12 @@ TEST_P(LinearTest, GivesFloat32LogitsForAnyVocabulary) {
   check({.parts = {3}, .columns = 4096, .gives_float32 = true}, kSomeRowCounts);
 }
 
+TEST_P(LinearTest, GivesARoutersLogits) {
+  check({.parts = {8}, .columns = 8192, .gives_float32 = true}, {1, 2, 64, 65});
+  check({.parts = {8}, .columns = 8200, .gives_float32 = true}, {1});
+  check({.parts = {128}, .columns = 200, .gives_float32 = true}, {1, 4, 5});
+}
+
 TEST_P(LinearTest, ConvertsEachPartToTheTypeThatIsKept) {
   check({.parts = {40, 16, 24},
          .columns = 328,

@@ -1,6 +1,7 @@
 #include "backends/cuda/gemm/linear.h"
 
 #include "backends/cuda/gemm/portable_gemm.h"
+#include "backends/cuda/gemm/thin_gemm.h"
 #include "backends/cuda/rows/rows.h"
 #include "core/error.h"
 
@@ -60,6 +61,7 @@ void Linear::run(const Queue& queue, const LinearArgs& args, std::span<std::byte
     prepare_rows(queue, weight, {args.input, input.rows}, input);
   }
   const Product product = describe_product(weight, input, args.output, packed(args.reader));
+  if (is_thin(product)) return launch_thin_gemm(queue, product);
   const GemmShape shape = shape_of(product);
   if (run_on_hopper(queue, product, shape)) return;
   if (weight.operands == Operands::kMixed) {

@@ -87,7 +87,7 @@ double mixed_cost(const GemmShape& shape, const GemmPlan& plan) {
   // For a warpgroup's box: unpacking it, each token, and the pauses that no other warpgroup fills.
   constexpr double kUnpackTime = 0.03;
   constexpr double kTokenTime = 0.00186;
-  constexpr double kLoneGroupTime = 0.035;
+  constexpr double kLoneGroupTime = 0.04;
   constexpr double kStepTime = 0.008;
   constexpr double kMixedMemoryBytes = 5.9e6;
   constexpr double kPairTime = 0.56;
@@ -99,7 +99,7 @@ double mixed_cost(const GemmShape& shape, const GemmPlan& plan) {
 
   const Share share(shape, plan);
   const double box_time = kUnpackTime + kTokenTime * plan.tile_tokens +
-                          (plan.groups() * plan.slices == 1 ? kLoneGroupTime : 0);
+                          kLoneGroupTime / std::pow(plan.groups() * plan.slices, 2);
   double cost = slowest_of({share.bytes / kBlockBytes, share.boxes * plan.groups() * box_time,
                             weight_bytes(shape) / kMixedMemoryBytes});
   if (plan.stages == 2) cost *= kTwoStagesFactor;

@@ -19,6 +19,7 @@ constexpr double kCublasHeadStart = 20;
 constexpr int kSmallestStageBytes = 23 * 1024;
 /// With fewer tokens, a pair saves less than its synchronization costs.
 constexpr int kFewestPairedTokens = 16;
+constexpr int kWidestBand = 8;
 
 /// The narrowest tile that covers the tokens in as few steps as one of `widest` does.
 int even_tile_tokens(const GemmShape& shape, int widest) {
@@ -81,11 +82,13 @@ class Search {
     }
     if (best_) {
       if (is_mixed() && forced_boxes_ == 0) deepen(*best_);
-      best_->reads_once = shape_.is_grouped()
-                              ? 2 * shape_.grouped.segments < 3 * shape_.grouped.experts
-                              : shape_.tokens <= best_->tile_tokens;
-      best_->band = tuned("gemm_band", 8);
-      best_->lead = tuned("gemm_lead", 8);
+      // A band that spans experts would keep more weights in L2, and share none of them.
+      const double token_tiles = shape_.is_grouped()
+                                     ? 1.0 * shape_.grouped.segments / shape_.grouped.experts
+                                     : ceil_div(shape_.tokens, best_->tile_tokens);
+      best_->reads_once = token_tiles < 1.5;
+      best_->band = tuned("gemm_band", std::clamp<int>(token_tiles, 1, kWidestBand));
+      best_->lead = tuned("gemm_lead", shape_.is_grouped() ? 32 : 8);
     }
     return best_;
   }

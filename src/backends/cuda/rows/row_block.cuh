@@ -7,7 +7,7 @@
 
 namespace sailfin::cuda {
 
-/// Combines values that are not negative. `kUse` tells apart the calls of one kernel.
+/// Zero must leave the combination as it is. `kUse` tells apart the calls of one kernel.
 template <int kUse, typename CombineLanes>
 __device__ __forceinline__ float combine_block(float value, const CombineLanes& combine_lanes) {
   __shared__ float warp_results[kWarpSize];

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 import torch
 import transformers
 
+from support.experts import moe_blocks, rule_out_near_ties, vary_experts
+
 VOCAB_SIZE = 1003
 MAX_LENGTH = 512
 # Attention scores get a deviation of about 3, so that a few keys take most of the weight.
@@ -31,10 +33,17 @@ class Recipe:
     saved_type: str = "bfloat16"
     is_sharded: bool = False
     has_old_spelling: bool = False
+    has_stacked_experts: bool = False
+    # Only float32 can be compared then.
+    has_random_routing: bool = False
 
 
 def heads(query, kv, width):
     return {"num_attention_heads": query, "num_key_value_heads": kv, "head_dim": width}
+
+
+def experts(count, top_k):
+    return {"num_experts": count, "num_experts_per_tok": top_k}
 
 
 def rope(kind, base, **scaling):
@@ -103,6 +112,26 @@ RECIPES = {
         saved_type="float32",
         is_sharded=True,
     ),
+    "mixtral": Recipe(
+        "mixtral",
+        {**heads(4, 2, 64), **rope("default", 5e5), **experts(8, 2), "sliding_window": 70},
+        is_sharded=True,
+        has_old_spelling=True,
+    ),
+    "qwen3_moe": Recipe(
+        "qwen3_moe",
+        {
+            **heads(4, 2, 128),
+            **rope("default", 1e6),
+            **experts(12, 4),
+            "num_hidden_layers": 3,
+            "moe_intermediate_size": 72,
+            "mlp_only_layers": [1],
+            "norm_topk_prob": False,
+            "attention_bias": True,
+        },
+        has_old_spelling=True,
+    ),
 }
 
 
@@ -114,8 +143,16 @@ def write_checkpoint(recipe, folder):
     generator = torch.Generator().manual_seed(0)
     for name, parameter in model.named_parameters():
         parameter.data = scaled(name, torch.randn(parameter.shape, generator=generator))
+    if moe_blocks(model):
+        vary_experts(model)
+        if not recipe.has_random_routing:
+            rule_out_near_ties(model, generator)
     model.to(getattr(torch, recipe.saved_type))
-    model.save_pretrained(folder, max_shard_size="600KB" if recipe.is_sharded else "1GB")
+    model.save_pretrained(
+        folder,
+        max_shard_size="600KB" if recipe.is_sharded else "1GB",
+        save_original_format=not recipe.has_stacked_experts,
+    )
     assert (folder / "model.safetensors.index.json").exists() == recipe.is_sharded
     if recipe.has_old_spelling:
         write_config(folder, in_old_spelling(read_config(folder)))
@@ -132,7 +169,7 @@ def scaled(name, noise):
         return gain * (1 + noise / 4)
     if module in ("embed_tokens", "lm_head"):
         gain = LOGIT_DEVIATION
-    return gain * noise / noise.shape[1] ** 0.5
+    return gain * noise / noise.shape[-1] ** 0.5
 
 
 def in_old_spelling(config):
@@ -140,6 +177,8 @@ def in_old_spelling(config):
     config = dict(config)
     config["torch_dtype"] = config.pop("dtype")
     config.pop("layer_types", None)
+    if config["model_type"] == "qwen3_moe" and "num_local_experts" in config:
+        config["num_experts"] = config.pop("num_local_experts")
     scaling = dict(config.pop("rope_parameters"))
     config["rope_theta"] = scaling.pop("rope_theta")
     scaling["type"] = scaling.pop("rope_type")

@@ -25,6 +25,7 @@ from torch import Tensor, nn
 from transformers.integrations.finegrained_fp8 import Fp8Quantize
 
 from support.checkpoints import edit_config
+from support.experts import expert_index, separate_experts, stored_name
 from support.packages import package_file
 
 Tensors = dict[str, Tensor]
@@ -35,6 +36,7 @@ Packer = Callable[[str, Tensor], tuple[Tensors, Tensor]]
 FP8 = torch.float8_e4m3fn
 LARGEST_FP8 = 448
 STATIC_INPUT_SCALE = 64 / LARGEST_FP8
+LAYERS = ("_proj", ".w1", ".w2", ".w3")
 AUTO_GPTQ = "auto-gptq==0.7.1"
 # Its source package needs CUDA even to be downloaded.
 ANY_WHEEL = ("--python-version=3.11", "--platform=manylinux2014_x86_64")
@@ -70,11 +72,13 @@ def save(base: Path, folder: Path, tensors: Tensors, settings: Settings | None =
     return folder
 
 
-def pack_layers(base: Path, folder: Path, packer: Packer, settings: Settings) -> None:
-    """Writes the folders `quantized` and `dequantized`."""
+def pack_layers(
+    base: Path, folder: Path, packer: Packer, settings: Settings, layers: tuple[str, ...] = LAYERS
+) -> None:
+    """Writes the folders `quantized` and `dequantized`. `layers` are the ends of modules' names."""
     stored = load_file(base / "model.safetensors")
     meant = dict(stored)
-    for name in [name for name in stored if name.endswith("_proj.weight")]:
+    for name in [name for name in stored if name.removesuffix(".weight").endswith(layers)]:
         module = name.removesuffix(".weight")
         tensors, meant[name] = packer(module, stored.pop(name).float())
         stored |= {f"{module}.{suffix}": tensor for suffix, tensor in tensors.items()}
@@ -105,9 +109,9 @@ def round_to_integers(
     return layer, scales, zeros
 
 
-def column_groups(columns: int, size: int, has_act_order: bool = False) -> Tensor:
-    """Layers of one width get one order, as those with one input do from GPTQ."""
-    shuffled = torch.randperm(columns, generator=torch.Generator().manual_seed(columns))
+def column_groups(columns: int, size: int, has_act_order: bool = False, expert: int = 0) -> Tensor:
+    """Layers of one width and expert get one order, as those with one input do from GPTQ."""
+    shuffled = torch.randperm(columns, generator=torch.Generator().manual_seed(columns + expert))
     order = shuffled if has_act_order else torch.arange(columns)
     return (order // (columns if size == -1 else size)).int()
 
@@ -118,7 +122,7 @@ def gptq(settings: Settings) -> Packer:
 
     def pack(module: str, weight: Tensor) -> tuple[Tensors, Tensor]:
         rows, columns = weight.shape
-        groups = column_groups(columns, size, settings["desc_act"])
+        groups = column_groups(columns, size, settings["desc_act"], expert_index(module))
         layer, scales, zeros = round_to_integers(weight, groups, bits, settings["sym"])
         if settings.get("checkpoint_format") == "gptq_v2":
             member = "gptqmodel/nn_modules/qlinear/__init__.py"
@@ -165,6 +169,10 @@ def spread_largest(weight: Tensor, block: tuple[int, int]) -> tuple[Tensor, Call
     return largest, lambda grid: grid.kron(torch.ones(block))[:rows, :columns]
 
 
+def static_input_scale(module: str) -> float:
+    return STATIC_INPUT_SCALE * (1 + expert_index(module) % 4 / 3)
+
+
 def fp8(
     block: tuple[int | None, int | None], shape: tuple[int, ...] | None, is_static: bool = False
 ) -> Packer:
@@ -177,7 +185,7 @@ def fp8(
         codes = (weight / spread(scales)).to(FP8)
         tensors = {"weight": codes, "weight_scale": scales if shape is None else scales.view(shape)}
         if is_static:
-            tensors["input_scale"] = torch.tensor(STATIC_INPUT_SCALE)
+            tensors["input_scale"] = torch.tensor(static_input_scale(module))
         return tensors, codes.float() * spread(scales)
 
     return pack
@@ -219,20 +227,21 @@ def extremes(weight: Tensor, args: ct.QuantizationArgs) -> tuple[Tensor, Tensor]
 def compress(base: Path, folder: Path, groups: Settings, ignore: list[str]) -> None:
     """As pack_layers, by compressed-tensors, which writes the config too."""
     model = transformers.AutoModelForCausalLM.from_pretrained(base)
+    separate_experts(model)
     ct.apply_quantization_config(model, ct.QuantizationConfig(config_groups=groups, ignore=ignore))
     layers = {
-        name: layer
+        stored_name(model, name): layer
         for name, layer in model.named_modules()
         if hasattr(layer, "quantization_scheme")
     }
-    for layer in layers.values():
+    for name, layer in layers.items():
         args = layer.quantization_scheme.weights
         scales, zeros = calculate_qparams(*extremes(layer.weight.data, args), args)
         layer.weight_scale.data = scales.view(layer.weight_scale.shape)
         if hasattr(layer, "weight_zero_point"):
             layer.weight_zero_point.data = zeros.view(layer.weight_scale.shape)
         if hasattr(layer, "input_scale"):
-            layer.input_scale.data.fill_(STATIC_INPUT_SCALE)
+            layer.input_scale.data.fill_(static_input_scale(name))
     compressor = ModelCompressor.from_pretrained_model(model)
     compressor.compress_model(model)
 

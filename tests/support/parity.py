@@ -85,8 +85,10 @@ class Reference:
 
     def __init__(self, folder, dtype, device="cpu"):
         self.dtype = dtype
+        load = transformers.AutoModelForCausalLM.from_pretrained
         self.models = {
-            name: transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=name).to(device)
+            # Only the eager experts are linear layers, as WideProducts needs them.
+            name: load(folder, dtype=name, experts_implementation="eager").to(device)
             for name in {"float32", dtype}
         }
 

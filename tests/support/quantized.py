@@ -11,7 +11,8 @@ from compressed_tensors.quantization import QuantizationScheme, preset_name_to_s
 from safetensors.torch import load_file
 
 from support import packers
-from support.checkpoints import VOCAB_SIZE, Recipe, heads
+from support.checkpoints import VOCAB_SIZE, Recipe, experts, heads
+from support.experts import MIXTRAL_NAMES, separate_experts, stored_name
 from support.packers import FP8, LARGEST_FP8, Packer, Settings, Tensors
 from support.parity import Reference, complete, random_prompts
 from support.server import DEVICE, Server
@@ -22,6 +23,14 @@ BASES = {
     "whole": Recipe("qwen2", {**SHAPE, "intermediate_size": 384}),
     # The last group or block of 128 is short.
     "ragged": Recipe("qwen2", {**SHAPE, "intermediate_size": 352}),
+}
+MIXTRAL = {**SHAPE, **experts(4, 2)}
+QWEN3_MOE = {**SHAPE, **experts(8, 3), "norm_topk_prob": True}
+MOE_BASES = {
+    "mixtral-whole": Recipe("mixtral", {**MIXTRAL, "intermediate_size": 384}),
+    "mixtral-ragged": Recipe("mixtral", {**MIXTRAL, "intermediate_size": 352}),
+    "qwen3_moe-whole": Recipe("qwen3_moe", {**QWEN3_MOE, "moe_intermediate_size": 128}),
+    "qwen3_moe-ragged": Recipe("qwen3_moe", {**QWEN3_MOE, "moe_intermediate_size": 160}),
 }
 
 
@@ -57,6 +66,8 @@ def gptq(settings: Settings, scheme: str, base: str = "whole") -> Case:
 
 
 def by_module(default: Packer, **others: Packer) -> Packer:
+    others |= {MIXTRAL_NAMES[name]: others[name] for name in others.keys() & MIXTRAL_NAMES}
+
     def pack(module: str, weight: torch.Tensor) -> tuple[Tensors, torch.Tensor]:
         return others.get(module.rpartition(".")[2], default)(module, weight)
 
@@ -95,7 +106,10 @@ CASES = {
             down_proj=packers.gptq({**INT4, "bits": 8, "group_size": 32}),
             o_proj=packers.unquantized,
         ),
-        {**INT4, "dynamic": {r"+:.*\.down": {"bits": 8, "group_size": 32}, r"-:.*\.o_proj": {}}},
+        {
+            **INT4,
+            "dynamic": {r"+:.*\.(down|w2)": {"bits": 8, "group_size": 32}, r"-:.*\.o_proj": {}},
+        },
         "int8 in groups of 32: 2",
     ),
     "awq": packed(
@@ -128,7 +142,9 @@ CASES = {
         by_module(packers.fp8(BY_TENSOR, (), is_static=True), down_proj=packers.fp8(BY_ROW, (-1,))),
         quark(
             quark_layer("fp8_e4m3", "per_tensor", is_dynamic=False),
-            layer_quant_config={"*down_proj": quark_layer("fp8_e4m3", "per_channel", True)},
+            layer_quant_config=dict.fromkeys(
+                ["*down_proj", "*w2"], quark_layer("fp8_e4m3", "per_channel", True)
+            ),
         ),
         "FP8 (dynamic): 2",
     ),
@@ -156,12 +172,14 @@ def round_input(
 
 def round_fp8_inputs(model: torch.nn.Module, folder: Path) -> None:
     """Makes the layers that the folder keeps in FP8 round their inputs."""
+    separate_experts(model)
+    modules = {stored_name(model, name): module for name, module in model.named_modules()}
     for file in folder.glob("*.safetensors"):
         tensors = load_file(file)
         for name in [name for name, tensor in tensors.items() if tensor.dtype == FP8]:
             module = name.removesuffix(".weight")
             hook = functools.partial(round_input, tensors.get(f"{module}.input_scale"))
-            model.get_submodule(module).register_forward_pre_hook(hook)
+            modules[module].register_forward_pre_hook(hook)
 
 
 def assert_matches(

@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 
 from support.checkpoints import write_checkpoint
-from support.quantized import BASES, CASES
+from support.quantized import BASES, CASES, MOE_BASES
 
 
 @pytest.fixture(scope="session")
 def base(tmp_path_factory: pytest.TempPathFactory) -> Callable[[str], Path]:
     return functools.cache(
-        lambda name: write_checkpoint(BASES[name], tmp_path_factory.mktemp(name))
+        lambda name: write_checkpoint((BASES | MOE_BASES)[name], tmp_path_factory.mktemp(name))
     )
 
 

@@ -66,7 +66,7 @@ class RecordingDevice final : public Device, public Stream, public Ops {
     return note("create_workspace");
   }
   std::size_t workspace_bytes(const WorkspaceNeeds& needs) const override {
-    return needs.limits.rows * needs.moe.top_k * needs.moe.intermediate;
+    return needs.moe.intermediate * needs.moe.top_k * needs.limits.rows;
   }
   std::size_t attention_plan_bytes(const AttentionShape&, const StepLimits&) const override {
     return 0;

@@ -75,7 +75,7 @@ class QuantizedLinearTest : public QuantizedTest {
       const QuantizedLayer layer = make_layer({.parts = {40}, .columns = columns});
       const HostMatrix first = make_input(1, columns);
       HostMatrix input(3, columns);
-      for (int row = 0; row < input.rows; ++row) {
+      for (std::int64_t row = 0; row < input.rows; ++row) {
         std::rotate_copy(first.row(0), first.row(0) + 32 * row, first.row(1), input.row(row));
       }
       const float scale = std::sqrt(mean_square(first.values));

@@ -63,7 +63,7 @@ TEST(GemmPlanTest, EveryShapeGetsALaunchThatFitsItsBudget) {
 
 TEST(GemmPlanTest, ANarrowWeightStillReachesMostMultiprocessors) {
   for (const int tokens : {1, 16, 64, 128}) {
-    for (const GemmShape shape : {GemmShape{tokens, 4096, 14336}, GemmShape{tokens, 1536, 8960}}) {
+    for (const GemmShape& shape : {GemmShape{tokens, 4096, 14336}, GemmShape{tokens, 1536, 8960}}) {
       EXPECT_GE(plan_gemm(kH200, {}, shape).value_or(GemmPlan()).blocks, 90) << tokens;
     }
   }

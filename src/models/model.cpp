@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <string>
+#include <utility>
 #include <variant>
 
 #include "core/error.h"
@@ -250,12 +251,14 @@ void Model::forward(const Context& context, const ForwardArgs& args) {
                .cache_slots = args.step.cache_slots,
                .rotations = model.rotations};
   const Activations& x = pass.activations;
+  bool follows_moe = false;
   const auto add_norm = [&](const Matrix& partial, const RmsNorm& norm, const Weight* reader) {
     model.ops.add_norm(context, {.partial = partial,
                                  .residual = x.residual,
                                  .norm = norm,
                                  .output = x.normed,
-                                 .reader = reader});
+                                 .reader = reader,
+                                 .follows_moe = std::exchange(follows_moe, false)});
   };
 
   model.ops.embed(context, {.tokens = args.step.tokens,
@@ -279,6 +282,7 @@ void Model::forward(const Context& context, const ForwardArgs& args) {
       mlp.run(pass);
     };
     std::visit(feed_forward, layer.mlp);
+    follows_moe = std::holds_alternative<MoeLayer>(layer.mlp);
   }
   add_norm(x.partial, model.norm, nullptr);
 }

@@ -93,6 +93,7 @@ void MoeLayer::run(const Pass& pass) const {
                                  .gate_up = gate_up_proj_,
                                  .down = down_proj_,
                                  .output = x.partial,
+                                 .is_for_norm = true,
                              });
 }
 

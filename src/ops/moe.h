@@ -68,6 +68,9 @@ struct MoeArgs {
   /// What the shared experts gave, if it has data. It may be the output's memory.
   Matrix shared;
   Matrix output;
+  /// Whether the output is only the partial of the next op, an add_norm that says `follows_moe`.
+  /// The back end may then leave the sum to that.
+  bool is_for_norm = false;
 };
 
 /// The largest MoE layer that a workspace serves. Without experts it serves none.

@@ -61,6 +61,8 @@ struct AddNormArgs {
   /// If it is set, the output is for one product with this weight alone, which says `is_prepared`.
   /// The back end may then leave it in the form that the weight takes.
   const Weight* reader = nullptr;
+  /// See MoeArgs::is_for_norm.
+  bool follows_moe = false;
 };
 
 /// output = activation(input * weight^T + bias), accumulated in float32.

@@ -161,6 +161,40 @@ TEST_P(MoeTest, AddsTheSharedExpertsUnscaled) {
   check_sizes(layer, routing, Shared::kInOutput);
 }
 
+TEST_P(MoeTest, LeavingTheSumToTheNormChangesNothing) {
+  const HostRouting routing = {.options = {.experts = {12}, .top_k = 10}};
+  const DType type = bench().activation_type();
+  for (const int hidden : {144, 8192, 8200}) {
+    const MoeLayer layer = make_experts({.experts = {12}, .hidden = hidden, .intermediate = 8});
+    const MoeBatch batch = make_batch(layer, routing, {.rows = 5});
+    const MoeMemory memory = make_memory(needs_of(layer, routing.options, 5));
+    const HostMatrix residual = random().matrix(5, hidden, type);
+    const RmsNorm norm = {bench().upload(std::vector<float>(hidden, 1)), 0};
+    const auto run = [&](bool is_left) {
+      MoeArgs args = load(memory, layer, routing, batch, Shared::kInOutput);
+      args.is_for_norm = is_left;
+      bench().ops().moe(memory.context, args);
+      const Matrix normed = bench().poisoned(5, hidden, type);
+      bench().ops().add_norm(memory.context, {.partial = args.output,
+                                              .residual = bench().upload(residual, type),
+                                              .norm = norm,
+                                              .output = normed,
+                                              .follows_moe = is_left});
+      return bench().download(normed).values;
+    };
+    EXPECT_TRUE(run(true) == run(false)) << hidden;
+  }
+}
+
+TEST_P(MoeTest, TakesEveryRemainderOfAWideTile) {
+  const MoeLayer layer = make_experts({.experts = {2}, .hidden = 144, .intermediate = 80});
+  const HostRouting routing = {.options = {.experts = {2}, .top_k = 2}};
+  for (const int rows : {256, 257, 288, 289, 320, 321, 384, 385, 513, 544, 545, 576, 577}) {
+    SCOPED_TRACE(::testing::Message() << rows << " rows");
+    check_call(layer, routing, make_batch(layer, routing, {.rows = rows, .tokens = 7}));
+  }
+}
+
 TEST_P(MoeTest, NanStaysInItsRow) {
   for (const std::optional<Form>& form : {std::optional<Form>(), {kFp8ByChannelAndToken}}) {
     MoeShape shape = kSmall;

@@ -145,6 +145,8 @@ TEST_F(MoeModelTest, TheRouterAndTheExpertsBothReadAnUnpreparedInput) {
   EXPECT_THAT(device.calls, ElementsAre("embed", "add_norm", "linear", "rope_cache", "attention",
                                         "linear", "add_norm", "linear", "moe", "add_norm"));
   EXPECT_EQ(device.add_norms[1].reader, nullptr);
+  EXPECT_FALSE(device.add_norms[1].follows_moe);
+  EXPECT_EQ(device.add_norms[2].follows_moe, device.moes[0].is_for_norm);
   EXPECT_EQ(device.moes[0].logits.bytes(), sizeof(float) * 5 * 6);
 }
 

@@ -58,6 +58,7 @@ struct CudaWorkspace final : Workspace {
   MoeLayer moe;
   std::size_t scratch_bytes;
   Buffer scratch;
+  Buffer leaders = allocate_device(kLeadersBytes);
   Buffer partials;
   Buffer arrivals;
 };
@@ -127,7 +128,8 @@ class CudaOps final : public Ops {
       fail("the model is {} wide, and the GPU kernels take up to {}; use --device cpu",
            args.output.columns, kWidestNorm);
     }
-    launch_add_norm(queue_of(context), args);
+    launch_add_norm(queue_of(context), args,
+                    args.follows_moe ? workspace_of(context).moe.left_for_norm() : Combination());
   }
 
   void linear(const Context& context, const LinearArgs& args) override {
@@ -170,7 +172,9 @@ class CudaOps final : public Ops {
   void sample(const Context& context, const SampleArgs& args) override {
     const CudaWorkspace& workspace = workspace_of(context);
     workspace.check_room(0, args.logits.bytes());
-    launch_sample(queue_of(context), args, reinterpret_cast<float*>(workspace.scratch.get()));
+    launch_sample(
+        queue_of(context), args,
+        {view_of<float>(workspace.scratch), view_of<unsigned long long>(workspace.leaders)});
   }
 
  private:

@@ -43,7 +43,8 @@ cublasLtMatmulDescOpaque_t operation_for(const Product& product) {
   cublasLtMatmulDescOpaque_t operation;
   check(cublasLtMatmulDescInit(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F), "describing a product");
   const auto set = [&](cublasLtMatmulDescAttributes_t attribute, const auto& value) {
-    check(cublasLtMatmulDescSetAttribute(&operation, attribute, &value, sizeof(value)),
+    check(cublasLtMatmulDescSetAttribute(&operation, attribute, static_cast<const void*>(&value),
+                                         sizeof(value)),
           "describing a product");
   };
   set(CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);

@@ -10,7 +10,7 @@ struct DenseMultiplier {
   template <int kSums>
   static __device__ __forceinline__ void multiply(StageReader& reader, const TileCorner& corner,
                                                   int /*warp_row*/, float (&sums)[kSums]) {
-    if (2 * kSums == kWidestTile) clear_sums(sums);
+    if (2 * kSums >= kWidestTile) clear_sums(sums);
     multiply_in_place<T>(reader, corner, sums);
   }
 };
@@ -18,7 +18,8 @@ struct DenseMultiplier {
 }  // namespace
 
 GemmKernel dense_kernel(DType type, int tile_tokens) {
-  return find_kernel<DenseMultiplier, 16, 32, 64, 96, 128, 192, 256>(type, tile_tokens);
+  return find_kernel<DenseMultiplier, 16, 32, 64, 96, 128, 192, 256, kStretchedTile>(type,
+                                                                                     tile_tokens);
 }
 
 }  // namespace sailfin::cuda

@@ -11,7 +11,8 @@ class ScaleWindow {
   __device__ ScaleWindow(const GemmParams& params, const TileCorner& corner, int warp_row,
                          int first_box)
       : scales_(reinterpret_cast<const float2*>(scales_of(params.product, corner)) +
-                min(warp_row, params.product.output.rows - 1) / kStripRows * params.boxes),
+                min(warp_row, params.product.output.rows - 1) / kStripRows *
+                    std::int64_t{params.boxes}),
         last_box_(params.boxes - 1),
         ahead_(first_box + threadIdx.x % kWarpSize),
         next_(load()) {}
@@ -83,7 +84,7 @@ struct Fp8Multiplier {
     const float* token_scales = product.token_scales + corner.token;
     const int tokens = corner.tokens();
     wait_for_predecessor();
-    if (8 * lane < tokens) prefetch_to_l1(token_scales + 8 * lane);
+    if (8 * lane < tokens) prefetch_to_l1(token_scales + std::int64_t{8} * lane);
 
     clear_sums(sums);
     float2 rows;
@@ -114,7 +115,8 @@ struct Fp8Multiplier {
 }  // namespace
 
 GemmKernel fp8_kernel(DType type, int tile_tokens) {
-  return find_kernel<Fp8Multiplier, 16, 32, 64, 96, 128, 192, 256>(type, tile_tokens);
+  return find_kernel<Fp8Multiplier, 16, 32, 64, 96, 128, 192, 256, kStretchedTile>(type,
+                                                                                   tile_tokens);
 }
 
 }  // namespace sailfin::cuda

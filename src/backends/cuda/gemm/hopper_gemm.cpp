@@ -13,7 +13,7 @@ ClusterCounts count_gemm_clusters() {
   for (unsigned blocks = 1; blocks < counts.size(); ++blocks) {
     counts[blocks] = count_resident_clusters(
         reinterpret_cast<const void*>(kernel),
-        {blocks, gemm_threads(Operands::kDense, 128, 2), kMaxSharedBytes, blocks});
+        {blocks, gemm_threads(Operands::kDense, 128, 2, false), kMaxSharedBytes, blocks});
   }
   return counts;
 }
@@ -32,13 +32,10 @@ void launch_hopper_gemm(const Queue& queue, const GemmPlan& plan, const Product&
   // Boxes reach as little as they can past the last token. Those of a pair may overlap for that.
   const int loaded =
       std::min(product.grouping.longest > 0 ? product.grouping.longest : tokens, plan.tile_tokens);
-  const bool has_stub_boxes = product.grouping.stubs.count != nullptr && !is_mixed;
   const int input_rows = plan.pair == 1 ? loaded : round_up(ceil_div(loaded, 2), 8);
   GemmParams params = {
       .weight = is_mixed ? CUtensorMap() : map_boxes(product.weight, plan.tile_rows),
       .input = gathers ? CUtensorMap() : map_boxes(product.input, input_rows),
-      .stub_input =
-          has_stub_boxes ? map_boxes(product.input, kStubTokens / plan.pair) : CUtensorMap(),
       .product = product,
       .plan = plan,
       .scratch = scratch,
@@ -47,7 +44,6 @@ void launch_hopper_gemm(const Queue& queue, const GemmPlan& plan, const Product&
       .boxes = ceil_div(columns, plan.box_columns()),
       .input_rows = input_rows,
       .second_token = round_up(loaded, 8) - input_rows,
-      .has_stub_boxes = has_stub_boxes,
       .stage_bytes = plan.stage_bytes(),
       .input_offset = plan.input_offset(),
       .weight_box_bytes = plan.weight_bytes(plan.tile_rows),
@@ -58,7 +54,8 @@ void launch_hopper_gemm(const Queue& queue, const GemmPlan& plan, const Product&
   Grid grid;
   grid.blocks = plan.team_blocks();
   grid.layers = plan.blocks / plan.team_blocks();
-  grid.threads = gemm_threads(plan.operands, plan.tile_tokens, plan.groups() * plan.slices);
+  grid.threads =
+      gemm_threads(plan.operands, plan.tile_tokens, plan.groups() * plan.slices, gathers);
   grid.shared_bytes = plan.shared_bytes();
   grid.cluster_blocks = plan.cluster_blocks();
   launch(queue, kernel, grid, params);

@@ -2,6 +2,9 @@
 
 #include <cuda.h>
 
+#include <algorithm>
+#include <array>
+
 #include "backends/cuda/gemm/product.h"
 #include "backends/cuda/plans/gemm_plan.h"
 #include "backends/cuda/queue.h"
@@ -23,8 +26,6 @@ struct GemmParams {
   /// Unless the operands are mixed.
   CUtensorMap weight;
   CUtensorMap input;
-  /// With boxes for a stub, if `has_stub_boxes`.
-  CUtensorMap stub_input;
   Product product;
   GemmPlan plan;
   SplitScratch scratch;
@@ -37,7 +38,6 @@ struct GemmParams {
   /// The rows of a box of the input, and the token at which the second block of a pair loads.
   int input_rows;
   int second_token;
-  bool has_stub_boxes;
   // What the plan would otherwise work out for each stage.
   int stage_bytes;
   int input_offset;
@@ -56,11 +56,18 @@ GemmKernel mixed_kernel(DType type, int tile_tokens);
 /// Two warps load. Where registers are short they are part of a warpgroup, which can pass its own
 /// on. A third warp of it clears the output for atomic sums.
 constexpr bool has_loader_group(Operands operands, int tile_tokens) {
-  return operands == Operands::kMixed || (is_fp8(operands) && tile_tokens == kWidestTile);
+  return operands == Operands::kMixed ||
+         tile_tokens >= (is_fp8(operands) ? kWidestTile : kStretchedTile);
 }
 
-constexpr unsigned gemm_threads(Operands operands, int tile_tokens, int warpgroups) {
-  return 32 * (4 * warpgroups + (has_loader_group(operands, tile_tokens) ? 4 : 2));
+/// In place of the warp that loads the input.
+constexpr int gathering_warps(int tile_tokens) { return std::min(ceil_div(tile_tokens, 32), 3); }
+
+constexpr unsigned gemm_threads(Operands operands, int tile_tokens, int warpgroups, bool gathers) {
+  const int loaders = has_loader_group(operands, tile_tokens)
+                          ? 4
+                          : 1 + (gathers ? gathering_warps(tile_tokens) : 1);
+  return 32 * (4 * warpgroups + loaders);
 }
 
 /// Gpu::clusters for the current GPU.

@@ -16,7 +16,7 @@
 //   static void multiply(StageReader&, const TileCorner&, int warp_row, float (&sums)[kTokens /
 //   2]);
 
-#include "backends/cuda/gemm/hopper_ring.cuh"
+#include "backends/cuda/gemm/hopper_gather.cuh"
 #include "backends/cuda/gemm/hopper_split.cuh"
 
 namespace sailfin::cuda {
@@ -54,7 +54,7 @@ __device__ __forceinline__ void compute_tiles(const BlockSchedule& schedule,
   using Store = Epilogue<T, Multiplier::kOperands != Operands::kDense>;
   StageReader reader(schedule, memory, warp);
   int turn = 0;
-  schedule.for_each_tile<kTokens == kWidestTile>([&](const TileCorner& corner) {
+  schedule.for_each_tile([&](const TileCorner& corner) {
     const int warp_row = corner.row + reader.strip * kWarpRows;
     const Store epilogue(params.product.output, warp_row, corner.row + plan.tile_rows, corner);
     float sums[kTokens / 2];
@@ -77,7 +77,8 @@ __device__ __forceinline__ void compute_tiles(const BlockSchedule& schedule,
 
 template <typename T, int kTokens, typename Multiplier>
 __global__ void __launch_bounds__(gemm_threads(Multiplier::kOperands, kTokens,
-                                               most_warpgroups(Multiplier::kOperands, kTokens)),
+                                               most_warpgroups(Multiplier::kOperands, kTokens),
+                                               true),
                                   1) hopper_gemm(const __grid_constant__ GemmParams params) {
   constexpr Operands kOperands = Multiplier::kOperands;
   extern __shared__ __align__(kSwizzleAtomBytes) std::byte gemm_shared[];
@@ -86,11 +87,14 @@ __global__ void __launch_bounds__(gemm_threads(Multiplier::kOperands, kTokens,
   const SharedAddress start = shared_address(gemm_shared);
   const GemmMemory memory = {params, start, start + plan.stages * params.stage_bytes};
   const int warp = uniform_warp_index();
+  constexpr bool kCanGather = can_gather(kOperands, kTokens);
+  const bool gathers = kCanGather && params.product.grouping.sources != nullptr;
+  const int input_warps = gathers ? gathering_warps(kTokens) : 1;
   if (kOperands != Operands::kMixed && warp == compute_warps && elect_one()) {
     prefetch_tensor_map(params.weight);
   }
   if (static_cast<int>(threadIdx.x) < plan.stages) {
-    init_barrier(memory.full(threadIdx.x), 2);
+    init_barrier(memory.full(threadIdx.x), 1 + input_warps);
     init_barrier(memory.empty(threadIdx.x), compute_warps * plan.pair);
     if (threadIdx.x == 0) init_barrier(memory.inbox_full(), 1);
     publish_barriers();
@@ -106,7 +110,6 @@ __global__ void __launch_bounds__(gemm_threads(Multiplier::kOperands, kTokens,
     if (plan.pair > 1 && plan.cluster_blocks() == plan.pair) sync_cluster_relaxed();
   };
   constexpr bool kIsMixed = kOperands == Operands::kMixed;
-  constexpr bool kCanGather = can_gather(kOperands, kTokens);
   constexpr bool kIsCrowded = most_warpgroups(kOperands, kTokens) == 4;
   if (warp < compute_warps) {
     if constexpr (has_loader_group(kOperands, kTokens)) grow_registers<kIsCrowded ? 104 : 232>();
@@ -115,10 +118,11 @@ __global__ void __launch_bounds__(gemm_threads(Multiplier::kOperands, kTokens,
   } else {
     if constexpr (has_loader_group(kOperands, kTokens)) shrink_registers<kIsCrowded ? 56 : 40>();
     if (warp == compute_warps) {
-      if (elect_one()) load_weights<kOperands, kTokens>(schedule, memory);
-    } else if (warp == compute_warps + 1) {
-      if (kCanGather && params.product.grouping.sources != nullptr) {
-        if constexpr (kCanGather) gather_inputs<kOperands, kTokens>(schedule, memory);
+      if (elect_one()) load_weights<kOperands>(schedule, memory);
+    } else if (warp <= compute_warps + input_warps) {
+      if (gathers) {
+        if constexpr (kCanGather)
+          gather_inputs<kOperands, kTokens>(schedule, memory, warp - compute_warps - 1);
       } else if (elect_one()) {
         load_inputs<kOperands, kTokens>(schedule, memory);
       }

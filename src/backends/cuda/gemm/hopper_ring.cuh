@@ -25,12 +25,12 @@ struct GemmMemory {
 };
 
 /// Calls fill(corner, first box, boxes, stage) for each of the block's stages, once it is empty.
-template <int kTokens, typename Fill>
+template <typename Fill>
 __device__ __forceinline__ void for_empty_stages(const BlockSchedule& schedule,
                                                  const GemmMemory& memory, const Fill& fill) {
   const GemmPlan& plan = memory.params.plan;
   RingCursor ring;
-  schedule.for_each_tile<kTokens == kWidestTile>([&](const TileCorner& corner) {
+  schedule.for_each_tile([&](const TileCorner& corner) {
     for (int depth = schedule.first_depth; depth < schedule.end_depth; ++depth) {
       wait_for_phase(memory.empty(ring.stage), ring.parity ^ 1);
       fill(corner, depth * plan.boxes, schedule.boxes_at(depth), ring.stage);
@@ -40,7 +40,7 @@ __device__ __forceinline__ void for_empty_stages(const BlockSchedule& schedule,
 }
 
 /// Run by one thread. Weights do not depend on the previous kernel, so it does not wait for that.
-template <Operands kOperands, int kTokens>
+template <Operands kOperands>
 __device__ __forceinline__ void load_weights(const BlockSchedule& schedule,
                                              const GemmMemory& memory) {
   constexpr int kBoxColumns = GemmPlan{.operands = kOperands}.box_columns();
@@ -48,33 +48,31 @@ __device__ __forceinline__ void load_weights(const BlockSchedule& schedule,
   const MixedLayout& layout = params.product.layout;
   const std::uint64_t policy =
       params.plan.reads_once ? evict_first_policy() : evict_normal_policy();
-  for_empty_stages<kTokens>(
-      schedule, memory, [&](TileCorner corner, int first, int boxes, int stage) {
-        const SharedAddress full = memory.full(stage);
-        SharedAddress target = memory.weight(stage);
-        if constexpr (kOperands == Operands::kMixed) {
-          const int strip = corner.row / kStripRows;
-          const int bytes = min(params.weight_box_bytes,
-                                max(layout.strips - strip, 0) * params.plan.record_bytes);
-          const auto* source =
-              weight_of(params.product, corner) +
-              (std::int64_t{first} * layout.strips + strip) * params.plan.record_bytes;
-          arrive_and_expect(full, boxes * bytes);
-          if (bytes == 0) return;
+  for_empty_stages(schedule, memory, [&](TileCorner corner, int first, int boxes, int stage) {
+    const SharedAddress full = memory.full(stage);
+    SharedAddress target = memory.weight(stage);
+    if constexpr (kOperands == Operands::kMixed) {
+      const int strip = corner.row / kStripRows;
+      const int bytes =
+          min(params.weight_box_bytes, max(layout.strips - strip, 0) * params.plan.record_bytes);
+      const auto* source = weight_of(params.product, corner) +
+                           (std::int64_t{first} * layout.strips + strip) * params.plan.record_bytes;
+      arrive_and_expect(full, boxes * bytes);
+      if (bytes == 0) return;
 #pragma unroll 1
-          for (int box = 0; box < boxes; ++box, target += params.weight_box_bytes) {
-            bulk_copy(target, source, bytes, full, policy);
-            source += std::int64_t{layout.strips} * params.plan.record_bytes;
-          }
-        } else {
-          const int row = corner.expert * params.product.output.rows + corner.row;
-          arrive_and_expect(full, boxes * params.weight_box_bytes);
+      for (int box = 0; box < boxes; ++box, target += params.weight_box_bytes) {
+        bulk_copy(target, source, bytes, full, policy);
+        source += std::int64_t{layout.strips} * params.plan.record_bytes;
+      }
+    } else {
+      const int row = corner.expert * params.product.output.rows + corner.row;
+      arrive_and_expect(full, boxes * params.weight_box_bytes);
 #pragma unroll 1
-          for (int box = first; box < first + boxes; ++box, target += params.weight_box_bytes) {
-            load_box(target, params.weight, row, box * kBoxColumns, full, policy);
-          }
-        }
-      });
+      for (int box = first; box < first + boxes; ++box, target += params.weight_box_bytes) {
+        load_box(target, params.weight, row, box * kBoxColumns, full, policy);
+      }
+    }
+  });
 }
 
 /// A chunk of a mixed weight takes two swizzled boxes of the input.
@@ -98,87 +96,26 @@ __device__ __forceinline__ void load_inputs(const BlockSchedule& schedule,
   const GemmPlan& plan = params.plan;
   const std::uint64_t policy = evict_normal_policy();
   int until_release = stages_until_release(plan, schedule);
+  const int own_token = schedule.pair_index * params.second_token;
   prefetch_tensor_map(params.input);
   wait_for_predecessor();
-  for_empty_stages<kTokens>(
-      schedule, memory, [&](TileCorner corner, int first, int boxes, int stage) {
-        if (until_release-- == 0) release_successor();
-        const SharedAddress full = memory.full(stage);
-        const bool is_stub =
-            kTokens == kWidestTile && params.has_stub_boxes && corner.tokens() <= kStubTokens;
-        const CUtensorMap& input = is_stub ? params.stub_input : params.input;
-        const int own_token =
-            schedule.pair_index * (is_stub ? kStubTokens / 2 : params.second_token);
-        const int rows = is_stub ? kStubTokens : plan.pair * params.input_rows;
-        arrive_and_expect(full, kCopies * boxes * rows * kBoxRowBytes);
-        SharedAddress target = memory.input(stage) + own_token * kBoxRowBytes;
+  for_empty_stages(schedule, memory, [&](TileCorner corner, int first, int boxes, int stage) {
+    if (until_release-- == 0) release_successor();
+    const SharedAddress full = memory.full(stage);
+    arrive_and_expect(full, kCopies * boxes * plan.pair * params.input_rows * kBoxRowBytes);
+    SharedAddress target = memory.input(stage) + own_token * kBoxRowBytes;
 #pragma unroll 1
-        for (int copy = kCopies * first; copy < kCopies * (first + boxes); ++copy) {
-          if (plan.pair == 1) {
-            load_box(target, input, corner.token, copy * kCopyColumns, full, policy);
-          } else {
-            multicast_box(target, input, corner.token + own_token, copy * kCopyColumns, full,
-                          0b11 << schedule.rank_of(schedule.split_index, 0));
-          }
-          target += kTokens * kBoxRowBytes;
-        }
-      });
+    for (int copy = kCopies * first; copy < kCopies * (first + boxes); ++copy) {
+      if (plan.pair == 1) {
+        load_box(target, params.input, corner.token, copy * kCopyColumns, full, policy);
+      } else {
+        multicast_box(target, params.input, corner.token + own_token, copy * kCopyColumns, full,
+                      0b11 << schedule.rank_of(schedule.split_index, 0));
+      }
+      target += kTokens * kBoxRowBytes;
+    }
+  });
   release_successor();
-}
-
-/// The lanes that copy one row of a box.
-inline constexpr int kRowLanes = kBoxRowBytes / 16;
-
-/// Starts to copy up to kRows of `rows` rows into a swizzled box. Lane r knows the source of row r.
-template <int kRows>
-__device__ __forceinline__ void gather_rows(SharedAddress box, int rows, int own_source,
-                                            const uint4* column, unsigned row_vectors,
-                                            bool is_real) {
-  const int own_row = threadIdx.x % kWarpSize / kRowLanes;
-  const SharedAddress own = box + own_row * kBoxRowBytes + (threadIdx.x % kRowLanes ^ own_row) * 16;
-#pragma unroll
-  for (int first = 0; first < kRows; first += kWarpSize / kRowLanes) {
-    const std::uint64_t source =
-        __shfl_sync(kAllLanes, static_cast<unsigned>(own_source), first + own_row);
-    if (first >= rows - own_row) continue;
-    copy_async((own ^ first % 8 * 16) + first * kBoxRowBytes, column + source * row_vectors,
-               is_real);
-  }
-}
-
-/// In place of load_inputs, for a whole warp: tensor copies cannot gather.
-template <Operands kOperands, int kTokens>
-__device__ __forceinline__ void gather_inputs(const BlockSchedule& schedule,
-                                              const GemmMemory& memory) {
-  constexpr int kCopies = kInputCopies<kOperands>;
-  const Product& product = memory.params.product;
-  const int lane = threadIdx.x % kWarpSize;
-  const int row_vectors = product.input.columns / kVectorSize;
-  int until_release = stages_until_release(memory.params.plan, schedule);
-  int source = 0;
-  wait_for_predecessor();
-  for_empty_stages<kTokens>(
-      schedule, memory, [&](TileCorner corner, int first, int boxes, int stage) {
-        if (until_release-- == 0) release_successor();
-        if (first == 0)
-          source = product.grouping.sources[corner.token + min(lane, corner.tokens() - 1)];
-        SharedAddress target = memory.input(stage);
-#pragma unroll 1
-        for (int copy = kCopies * first; copy < kCopies * (first + boxes); ++copy) {
-          const int vector = copy * kRowLanes + lane % kRowLanes;
-          const bool is_real = vector < row_vectors;
-          const uint4* column =
-              static_cast<const uint4*>(product.input.data) + (is_real ? vector : 0);
-          gather_rows<kTokens>(target, corner.tokens(), source, column, row_vectors, is_real);
-          target += kTokens * kBoxRowBytes;
-        }
-        expect_copies(memory.full(stage));
-        __syncwarp();
-        if (lane == 0) arrive(memory.full(stage));
-      });
-  release_successor();
-  commit_copies();
-  wait_for_copies<0>();
 }
 
 inline constexpr int kNoStage = -1;
@@ -265,15 +202,13 @@ template <typename Operand, int kSums>
 __device__ __forceinline__ void multiply_in_place(StageReader& reader, const TileCorner& corner,
                                                   float (&sums)[kSums]) {
   constexpr int kTokens = 2 * kSums;
-  if constexpr (kTokens == kWidestTile) {
+  if constexpr (kTokens >= kWidestTile) {
     // All lanes agree, but the compiler must know it.
     const int tokens = __shfl_sync(kAllLanes, corner.tokens(), 0);
-    if (tokens <= kStubTokens) {
-      return multiply_first<Operand, kTokens>(reader,
-                                              reinterpret_cast<float(&)[kStubTokens / 2]>(sums));
-    }
-    if (tokens <= kTokens / 2) {
-      return multiply_first<Operand, kTokens>(reader, reinterpret_cast<float(&)[kSums / 2]>(sums));
+    if (tokens <= 64) return multiply_first<Operand, kTokens>(reader, sums_of<64>(sums));
+    if (tokens <= 128) return multiply_first<Operand, kTokens>(reader, sums_of<128>(sums));
+    if (kTokens > kWidestTile && tokens <= kWidestTile) {
+      return multiply_first<Operand, kTokens>(reader, sums_of<kWidestTile>(sums));
     }
   }
   multiply_first<Operand, kTokens>(reader, sums);

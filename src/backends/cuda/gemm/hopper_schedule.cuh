@@ -11,7 +11,7 @@ class BlockSchedule {
   __device__ explicit BlockSchedule(const GemmParams& params) : params_(params) {
     const GemmPlan& plan = params.plan;
     const Grouping& grouping = params.product.grouping;
-    token_tiles_ = grouping.list.count == nullptr ? params.token_tiles : *grouping.list.count;
+    token_tiles_ = grouping.segment_count == nullptr ? params.token_tiles : *grouping.segment_count;
     pair_index = blockIdx.x & (plan.pair - 1);
     split_index = blockIdx.x >> (plan.pair - 1);
     first_depth = params.depths[split_index];
@@ -31,7 +31,7 @@ class BlockSchedule {
     return min(params_.plan.boxes, params_.boxes - depth * params_.plan.boxes);
   }
 
-  /// Stubs not counted.
+  /// Of all teams.
   __device__ int tiles() const { return params_.row_tiles * token_tiles_; }
 
   __device__ TileCorner corner(int tile) const {
@@ -48,29 +48,9 @@ class BlockSchedule {
     return corner_of(params_.product, first_row(row_tile), token_tile, plan.tile_tokens);
   }
 
-  /// Calls visit(corner). Stubs are dealt on their own, so that all teams get as many. A team takes
-  /// one when it comes to that expert, whose weights the others are just bringing into L2.
-  template <bool kMayHaveStubs, typename Visit>
+  template <typename Visit>
   __device__ __forceinline__ void for_each_tile(const Visit& visit) const {
-    const SegmentList& stubs = params_.product.grouping.stubs;
-    int tile = blockIdx.y;
-    int stub = gridDim.y - 1 - blockIdx.y;
-    while (true) {
-      const bool has_tile = tile < tiles();
-      TileCorner next = has_tile ? corner(tile) : TileCorner();
-      bool is_stub = false;
-      if (kMayHaveStubs && stubs.count != nullptr && stub < *stubs.count * params_.row_tiles) {
-        const Segment segment = stubs.segments[stub / params_.row_tiles];
-        is_stub = !has_tile || segment.expert <= next.expert;
-        if (is_stub)
-          next = {first_row(stub % params_.row_tiles), segment.first_token, segment.end_token,
-                  segment.expert};
-      }
-      if (!has_tile && !is_stub) return;
-      tile += is_stub ? 0 : gridDim.y;
-      stub += is_stub ? gridDim.y : 0;
-      visit(next);
-    }
+    for (int tile = blockIdx.y; tile < tiles(); tile += gridDim.y) visit(corner(tile));
   }
 
   int pair_index;

@@ -213,9 +213,9 @@ __global__ void __launch_bounds__(Tile::kThreads, Tile::kSlices == 1 ? 3 : 2)
     portable_gemm(const __grid_constant__ Product product) {
   extern __shared__ __align__(128) std::byte gemm_stages[];
   const Grouping& grouping = product.grouping;
-  if (grouping.list.segments != nullptr) {
+  if (grouping.segments != nullptr) {
     wait_for_predecessor();
-    if (blockIdx.x >= *grouping.list.count) return;
+    if (blockIdx.x >= *grouping.segment_count) return;
   }
   const TileCorner corner =
       corner_of(product, blockIdx.y * Tile::kStrips * kStripRows, blockIdx.x, Tile::kTokens);

@@ -32,18 +32,11 @@ struct alignas(16) Segment {
   int end_token;
 };
 
-/// On the device.
-struct SegmentList {
-  const int* count;
-  const Segment* segments;
-};
-
 /// What makes a product grouped: each segment is multiplied by its own expert.
 struct Grouping {
-  /// Null for a plain product.
-  SegmentList list;
-  /// Null unless tiles are the widest: the segments of up to kStubTokens, which `list` then lacks.
-  SegmentList stubs;
+  /// On the device, and null for a plain product.
+  const Segment* segments;
+  const int* segment_count;
   /// The most tokens in a segment.
   int longest;
   /// For each row of the output, that of the input, or null if they are the same.

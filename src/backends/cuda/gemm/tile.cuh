@@ -20,8 +20,8 @@ struct TileCorner {
 /// Token tile number `index` of a product, which for a grouped one is a segment.
 __device__ __forceinline__ TileCorner corner_of(const Product& product, int row, int index,
                                                 int tile_tokens) {
-  if (product.grouping.list.segments != nullptr) {
-    const Segment segment = product.grouping.list.segments[index];
+  if (product.grouping.segments != nullptr) {
+    const Segment segment = product.grouping.segments[index];
     return {row, segment.first_token, segment.end_token, segment.expert};
   }
   const int token = index * tile_tokens;

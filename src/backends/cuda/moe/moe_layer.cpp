@@ -56,8 +56,7 @@ std::size_t MoeLayer::lay_out(const WorkspaceNeeds& needs, std::byte* start) {
   place(routes_.starts, kMostExperts + 1);
   place(routes_.counts, kMostExperts + 1);
   place(routes_.segments, 1 + moe.experts.value + choices / kNarrowestTile);
-  place(routes_.stubs, 1 + moe.experts.value);
-  const std::int64_t rows = choices + kWidestTile;
+  const std::int64_t rows = choices + kStretchedTile;
   place(hidden_, 2 * rows * moe.hidden);
   place(gated_, 2 * rows * moe.intermediate);
   place(prepared_, 2 * rows * moe.intermediate);
@@ -76,16 +75,15 @@ void MoeLayer::check_size(const MoeArgs& args) const {
   }
 }
 
-void MoeLayer::run(const Queue& queue, Linear& linear, const MoeArgs& args) const {
+void MoeLayer::run(const Queue& queue, Linear& linear, const MoeArgs& args) {
   check_size(args);
   if (args.input.rows == 0) return;
   const PackedWeight& gate_up = *static_cast<const PackedExperts*>(args.gate_up)->stack;
   const PackedWeight& down = *static_cast<const PackedExperts*>(args.down)->stack;
-  const MoeShape shape = {args.input.rows, args.routing.top_k, args.routing.experts,
-                          args.gate_up->count};
-  GroupedShape grouped =
-      plan_segments(queue.gpu, *queue.tuning, shape,
-                    gate_up.operands == Operands::kMixed && down.operands == Operands::kMixed);
+  const MoeShape shape = {
+      args.input.rows, args.routing.top_k, args.routing.experts, args.gate_up->count,
+      int{gate_up.operands == Operands::kMixed} + int{down.operands == Operands::kMixed}};
+  GroupedShape grouped = plan_segments(queue.gpu, *queue.tuning, shape);
   launch_routing(queue, args, grouped.tile_tokens, routes_);
 
   // With spare rows, because a copy that reaches past the end of a matrix is slow.
@@ -96,14 +94,13 @@ void MoeLayer::run(const Queue& queue, Linear& linear, const MoeArgs& args) cons
   const Matrix hidden = sorted(hidden_, args.input.columns);
   const Matrix gated = sorted(gated_, down.columns);
   const auto multiply = [&](const PackedWeight& weight, Product product, bool is_first) {
-    product.grouping = {
-        .list = as_list(routes_.segments),
-        .stubs = grouped.tile_tokens == kWidestTile ? as_list(routes_.stubs) : SegmentList(),
-        .longest = grouped.longest,
-        .sources = grouped.gathers ? routes_.tokens : nullptr,
-        .is_fresh = is_first && !is_fp8(weight.operands),
-        .expert_bytes = weight.expert_bytes(),
-        .expert_scales = weight.expert_scales()};
+    product.grouping = {.segments = routes_.segments + 1,
+                        .segment_count = &routes_.segments->expert,
+                        .longest = grouped.longest,
+                        .sources = grouped.gathers ? routes_.tokens : nullptr,
+                        .is_fresh = is_first && !is_fp8(weight.operands),
+                        .expert_bytes = weight.expert_bytes(),
+                        .expert_scales = weight.expert_scales()};
     linear.run_grouped(queue, product, grouped);
   };
 
@@ -126,7 +123,13 @@ void MoeLayer::run(const Queue& queue, Linear& linear, const MoeArgs& args) cons
     prepare_rows(queue, down, {gated, places, nullptr, routes_.experts}, input);
   }
   multiply(down, describe_product(down, input, hidden, nullptr), false);
-  launch_combine(queue, args, routes_, hidden);
+
+  const Combination parts = {routes_.weights, routes_.places,
+                             hidden_,         args.shared.data,
+                             shape.top_k,     static_cast<int>(hidden.row_bytes() / sizeof(uint4))};
+  const bool is_left = args.is_for_norm && hidden.columns <= kWidestCombiningNorm;
+  left_for_norm_ = is_left ? parts : Combination();
+  if (!is_left) launch_combine(queue, parts, args.output);
 }
 
 }  // namespace sailfin::cuda

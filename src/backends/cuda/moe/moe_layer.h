@@ -31,7 +31,10 @@ class MoeLayer {
 
   static std::size_t bytes(const WorkspaceNeeds& needs);
 
-  void run(const Queue& queue, Linear& linear, const MoeArgs& args) const;
+  void run(const Queue& queue, Linear& linear, const MoeArgs& args);
+
+  /// What the latest run left for add_norm to add up, if anything.
+  const Combination& left_for_norm() const { return left_for_norm_; }
 
  private:
   MoeLayer() = default;
@@ -43,6 +46,7 @@ class MoeLayer {
   std::int64_t rows_ = 0;
   Buffer memory_;
   Routes routes_ = {};
+  Combination left_for_norm_;
   // A row for each place. The products' results follow the sorted input in the same memory.
   std::byte* hidden_ = nullptr;
   std::byte* gated_ = nullptr;

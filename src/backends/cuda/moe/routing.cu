@@ -130,25 +130,23 @@ __device__ __forceinline__ void write_segments(const RoutingParams& params, int 
                                                int* starts) {
   const Routes& routes = params.routes;
   const int expert = threadIdx.x;
-  const int rest = count % params.tile_tokens;
-  const int stubs = params.tile_tokens == kWidestTile && rest > 0 && rest <= kStubTokens ? 1 : 0;
-  const int segments = ceil_div(count, params.tile_tokens) - stubs;
-  int ends[] = {count, segments, stubs};
+  const int segments = ceil_div(count, params.tile_tokens);
+  int ends[] = {count, segments};
   take_running_sums(ends);
-  const auto [end, last_segment, last_stub] = ends;
+  const auto [end, last_segment] = ends;
   if (expert >= params.local_experts) return;
   starts[expert] = end - count;
   if (expert + 1 == params.local_experts) {
     starts[expert + 1] = end;
     *routes.segments = {last_segment};
-    *routes.stubs = {last_stub};
   }
-  for (int i = 0; i < segments; ++i) {
-    const int first = end - count + i * params.tile_tokens;
-    routes.segments[1 + last_segment - segments + i] = {expert, first,
-                                                        min(first + params.tile_tokens, end)};
+  // A tile is stretched only while the rest would not fit otherwise.
+  const int usual = min(params.tile_tokens, kWidestTile);
+  for (int left = segments, first = end - count; left > 0; --left) {
+    const int length = end - first > left * usual ? params.tile_tokens : usual;
+    routes.segments[1 + last_segment - left] = {expert, first, min(first + length, end)};
+    first += length;
   }
-  if (stubs > 0) routes.stubs[last_stub] = {expert, end - rest, end};
 }
 
 /// `rank` counts among the expert's choices.
@@ -181,6 +179,10 @@ __global__ void __launch_bounds__(kMostWarps* kWarpSize, 1)
   const bool has_expert = threadIdx.x < params.local_experts;
   release_successor();
   if (has_expert) tally[threadIdx.x] = 0;
+  __shared__ std::int32_t expert_map[kMostExperts];
+  for (int expert = threadIdx.x; expert < args.routing.experts.value; expert += blockDim.x) {
+    expert_map[expert] = args.expert_map == nullptr ? expert : args.expert_map[expert];
+  }
   __syncthreads();
   wait_for_predecessor();
 
@@ -190,8 +192,7 @@ __global__ void __launch_bounds__(kMostWarps* kWarpSize, 1)
     const Choice choice = choose<kCount>(
         args.routing, static_cast<const float*>(args.logits.data) + token * args.logits.columns);
     if (lane >= top_k) continue;
-    int expert = args.expert_map == nullptr ? choice.expert : args.expert_map[choice.expert];
-    if (is_padding) expert = kAbsentExpert;
+    const int expert = is_padding ? kAbsentExpert : expert_map[choice.expert];
     ranked[own * top_k + lane] = {expert,
                                   expert == kAbsentExpert ? 0 : atomicAdd(&tally[expert], 1)};
     routes.weights[token * top_k + lane] = choice.weight;

@@ -3,15 +3,13 @@
 #include <cstdint>
 
 #include "backends/cuda/gemm/product.h"
+#include "backends/cuda/moe/combination.h"
 #include "ops/moe.h"
 
 namespace sailfin::cuda {
 
 inline constexpr int kMostExperts = 512;
 inline constexpr int kMostChoices = 32;
-
-/// The place of a choice whose expert is absent, or whose row is padding.
-inline constexpr std::int32_t kNoPlace = -1;
 
 /// A step's tokens, sorted by local expert. A choice is one of a token's `top_k`, and its place is
 /// its row in the grouped products. The order among one expert's places may vary, and changes no
@@ -27,24 +25,15 @@ struct Routes {
   std::int32_t* tokens;
   std::int32_t* experts;
 
-  // As in Grouping. The first entry of each holds the number of the others, as its `expert`, so
-  // that the first of them come in the same cache line.
+  /// The first holds the number of the others, as its `expert`, so that they share a cache line.
   Segment* segments;
-  Segment* stubs;
   /// kMostExperts + 1: each expert's first place, and the end.
   int* starts;
   /// As many, all zero between launches: the choices of each expert, and the blocks that are done.
   int* counts;
 };
 
-inline SegmentList as_list(const Segment* counted) { return {&counted->expert, counted + 1}; }
-
 /// Fills in `routes`, with segments of at most `tile_tokens` places.
 void launch_routing(const Queue& queue, const MoeArgs& args, int tile_tokens, const Routes& routes);
-
-/// output = shared + the weighted sum of each token's rows of `results`. It reads the routes
-/// before it waits, so the kernel before it must not have written them.
-void launch_combine(const Queue& queue, const MoeArgs& args, const Routes& routes,
-                    const Matrix& results);
 
 }  // namespace sailfin::cuda

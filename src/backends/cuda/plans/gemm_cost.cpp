@@ -54,7 +54,8 @@ struct Share {
         boxes(stages * plan.boxes),
         tokens(std::min<std::int64_t>(shape.tokens, plan.tile_tokens)),
         rows(plan.groups() * kGroupRows),
-        bytes(boxes * (plan.weight_bytes(plan.tile_rows) + plan.input_bytes(tokens) / plan.pair)) {}
+        bytes(boxes *
+              (plan.weight_bytes(plan.tile_rows) + 1.0 * plan.input_bytes(tokens) / plan.pair)) {}
 
   double waves;
   double stages;

@@ -23,8 +23,8 @@ constexpr int kWidestBand = 8;
 
 /// The narrowest tile that covers the tokens in as few steps as one of `widest` does.
 int even_tile_tokens(const GemmShape& shape, int widest) {
-  const std::int64_t least = ceil_div(shape.tokens, ceil_div(shape.tokens, widest));
   if (shape.is_grouped()) return shape.grouped.tile_tokens;
+  const std::int64_t least = ceil_div(shape.tokens, ceil_div(shape.tokens, widest));
   const int narrowest = kTileWidths[shape.operands == Operands::kMixed ? 0 : 1];
   return std::max(*std::ranges::lower_bound(kTileWidths, least), narrowest);
 }
@@ -34,6 +34,7 @@ bool complete(const Gpu& gpu, const GemmShape& shape, GemmPlan& plan) {
   if (plan.cluster_blocks() > kMaxClusterBlocks ||
       plan.split > std::min(plan.depth(shape), kMaxSplit))
     return false;
+  if (plan.tile_tokens > kWidestTile && plan.pair == 1) return false;
   if (plan.groups() * plan.slices > most_warpgroups(plan.operands, plan.tile_tokens)) return false;
   const int clusters =
       gpu.resident_clusters(plan.cluster_blocks()) * plan.cluster_blocks() / plan.team_blocks();

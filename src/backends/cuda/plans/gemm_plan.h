@@ -25,8 +25,9 @@ inline constexpr int kMaxSplit = 8;
 inline constexpr std::array kTileWidths = {8, 16, 32, 64, 96, 128, 192, 256};
 inline constexpr int kNarrowestTile = kTileWidths.front();
 inline constexpr int kWidestTile = kTileWidths.back();
-/// The widest tile does less work for up to this many tokens, unless its operands are mixed.
-inline constexpr int kStubTokens = 64;
+/// For grouped products that are not mixed. It takes in a few more tokens than the widest, which
+/// would otherwise load the expert's weights once more. Only a pair can load it.
+inline constexpr int kStretchedTile = kWidestTile + 32;
 /// What a block may have on Hopper.
 inline constexpr int kMaxSharedBytes = 227 * 1024;
 
@@ -60,7 +61,7 @@ constexpr int most_warpgroups(Operands operands, int tile_tokens) {
 
 /// Wider tiles are faster with a sorted copy. FP8 inputs are sorted as they are rounded.
 constexpr bool can_gather(Operands operands, int tile_tokens) {
-  return !is_fp8(operands) && tile_tokens <= (operands == Operands::kMixed ? 16 : 32);
+  return !is_fp8(operands) && tile_tokens <= (operands == Operands::kMixed ? 16 : 128);
 }
 
 /// What the host knows of a grouped product, whose segments only the device sees.

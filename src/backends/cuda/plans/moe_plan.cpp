@@ -19,13 +19,13 @@ double mean_segments(double mean_tokens, int tile_tokens) {
   return segments;
 }
 
-int choose_tile_tokens(const Gpu& gpu, const MoeShape& shape, double mean, bool is_all_mixed) {
+int choose_tile_tokens(const Gpu& gpu, const MoeShape& shape, double mean) {
   const double busiest = std::min<double>(mean + kSpareDeviations * std::sqrt(mean), shape.tokens);
   if (!gpu.is_hopper) return busiest <= 16 ? 16 : (busiest <= 32 ? 32 : 64);
   for (const int width : kTileWidths) {
-    if (width >= busiest && (width > kNarrowestTile || is_all_mixed)) return width;
+    if (width >= busiest && (width > kNarrowestTile || shape.mixed_products == 2)) return width;
   }
-  return kWidestTile;
+  return shape.mixed_products == 0 && gpu.multiprocessors > 1 ? kStretchedTile : kWidestTile;
 }
 
 }  // namespace
@@ -37,12 +37,10 @@ std::int64_t most_segments(const MoeShape& shape, int tile_tokens) {
                   experts * ceil_div(shape.tokens, tile_tokens));
 }
 
-GroupedShape plan_segments(const Gpu& gpu, const Tuning& tuning, const MoeShape& shape,
-                           bool is_all_mixed) {
+GroupedShape plan_segments(const Gpu& gpu, const Tuning& tuning, const MoeShape& shape) {
   const double chance = 1.0 * shape.top_k / shape.experts.value;
   const double mean = shape.tokens * chance;
-  const int tile_tokens =
-      tuning.get("moe_tokens", choose_tile_tokens(gpu, shape, mean, is_all_mixed));
+  const int tile_tokens = tuning.get("moe_tokens", choose_tile_tokens(gpu, shape, mean));
   const double experts = shape.local_experts.value * (1 - std::pow(1 - chance, shape.tokens));
   const std::int64_t most = most_segments(shape, tile_tokens);
   const auto whole = [&](double count) {

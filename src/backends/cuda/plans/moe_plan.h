@@ -12,6 +12,8 @@ struct MoeShape {
   int top_k = 0;
   GlobalExpertCount experts;
   LocalExpertCount local_experts;
+  /// Of the two products.
+  int mixed_products = 0;
 };
 
 /// For any routing.
@@ -19,7 +21,6 @@ std::int64_t most_segments(const MoeShape& shape, int tile_tokens);
 
 /// How both products of a layer divide their work. It is chosen for even routing, and is right for
 /// any.
-GroupedShape plan_segments(const Gpu& gpu, const Tuning& tuning, const MoeShape& shape,
-                           bool is_all_mixed);
+GroupedShape plan_segments(const Gpu& gpu, const Tuning& tuning, const MoeShape& shape);
 
 }  // namespace sailfin::cuda

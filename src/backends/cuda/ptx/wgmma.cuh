@@ -5,6 +5,7 @@
 //   sums[4 j], sums[4 j + 1]       row l / 4,      columns 8 j + 2 (l % 4) and the next
 //   sums[4 j + 2], sums[4 j + 3]   row l / 4 + 8,  the same columns
 
+#include <algorithm>
 #include <cstdint>
 
 #include "backends/cuda/plans/gemm_plan.h"
@@ -124,6 +125,13 @@ SAILFIN_REGISTER_PRODUCT(192, 96, "%96", "{%97, %98, %99, %100}, %101", "%102")
 SAILFIN_REGISTER_PRODUCT(256, 128, "%128", "{%129, %130, %131, %132}, %133", "%134")
 // clang-format on
 
+/// The sums of kColumns columns, from column kFirst on.
+template <int kColumns, int kFirst = 0, int kSums>
+__device__ __forceinline__ auto& sums_of(float (&sums)[kSums]) {
+  static_assert(kFirst + kColumns <= 2 * kSums, "a thread has a sum for every other column");
+  return reinterpret_cast<float(&)[kColumns / 2]>(sums[kFirst / 2]);
+}
+
 /// Queues the products of one swizzled box of each operand, as a group.
 template <typename T, int kSums>
 __device__ __forceinline__ void issue_box(float (&sums)[kSums], std::uint64_t a, std::uint64_t b,
@@ -131,7 +139,13 @@ __device__ __forceinline__ void issue_box(float (&sums)[kSums], std::uint64_t a,
   begin_products();
 #pragma unroll
   for (int bytes = 0; bytes < kBoxRowBytes; bytes += 32) {
-    wgmma<T>(sums, advance_operand(a, bytes), advance_operand(b, bytes), bytes > 0 || accumulates);
+    constexpr int kWidth = std::min(2 * kSums, kWidestTile);
+    wgmma<T>(sums_of<kWidth>(sums), advance_operand(a, bytes), advance_operand(b, bytes),
+             bytes > 0 || accumulates);
+    if constexpr (2 * kSums > kWidth) {
+      wgmma<T>(sums_of<2 * kSums - kWidth, kWidth>(sums), advance_operand(a, bytes),
+               advance_operand(b, bytes + kWidth * kBoxRowBytes), bytes > 0 || accumulates);
+    }
   }
   commit_products();
 }

@@ -1,6 +1,7 @@
 // residual += partial; output = rms_norm(residual). One block holds one row in registers.
-// For an FP8 product it rounds the output too.
+// It can add up the experts of a MoE layer first, and round its output for an FP8 product.
 
+#include "backends/cuda/moe/combination.cuh"
 #include "backends/cuda/ptx/dependent_launch.cuh"
 #include "backends/cuda/rows/row_block.cuh"
 
@@ -10,6 +11,8 @@ namespace {
 constexpr int kMaxThreads = 512;
 constexpr int kNarrowVectors = 2;
 constexpr int kWideVectors = kWidestNorm / kVectorSize / kMaxThreads;
+static_assert(kWidestCombiningNorm == kNarrowVectors * kMaxThreads * kVectorSize,
+              "only narrow rows leave registers for it");
 
 struct NormParams {
   const uint4* partial;
@@ -18,10 +21,11 @@ struct NormParams {
   Fp8Rows rounded;
   RmsNorm norm;
   int row_vectors;
+  Combination parts;
 };
 
-template <typename T, int kVectors, bool kRounds>
-__global__ void __launch_bounds__(kMaxThreads) add_norm(const NormParams params) {
+template <typename T, int kVectors, bool kRounds, bool kCombines>
+__global__ void __launch_bounds__(kMaxThreads) add_norm(const __grid_constant__ NormParams params) {
   release_successor();
   const std::int64_t row = blockIdx.x;
   const float scale = kRounds ? fixed_scale(params.rounded, 0) : 0;
@@ -40,14 +44,16 @@ __global__ void __launch_bounds__(kMaxThreads) add_norm(const NormParams params)
     scales[i] = load_floats(params.norm.scale + std::int64_t{place} * kVectorSize);
   };
   if (kLoadsEarly) for_each_vector(load_scales);
+  const Combiner combiner(params.parts, row);
   wait_for_predecessor();
 
   uint4 sums[kVectors];
   uint4 partials[kVectors];
   for_each_vector([&](int i, int place) {
     sums[i] = params.residual[row_start + place];
-    if (params.partial != nullptr) partials[i] = params.partial[row_start + place];
+    if (!kCombines && params.partial != nullptr) partials[i] = params.partial[row_start + place];
   });
+  if constexpr (kCombines) combiner.sum<T>(threadIdx.x, blockDim.x, partials);
   float squares = 0;
   for_each_vector([&](int i, int place) {
     if (params.partial != nullptr) {
@@ -79,9 +85,16 @@ __global__ void __launch_bounds__(kMaxThreads) add_norm(const NormParams params)
   }
 }
 
+template <typename T, bool kRounds>
+auto find_kernel(bool is_narrow, const Combination& parts) {
+  if (parts.top_k > 0) return add_norm<T, kNarrowVectors, kRounds, true>;
+  return is_narrow ? add_norm<T, kNarrowVectors, kRounds, false>
+                   : add_norm<T, kWideVectors, kRounds, false>;
+}
+
 }  // namespace
 
-void launch_add_norm(const Queue& queue, const AddNormArgs& args) {
+void launch_add_norm(const Queue& queue, const AddNormArgs& args, const Combination& parts) {
   const auto* reader = static_cast<const PackedWeight*>(args.reader);
   const bool rounds = reader != nullptr && is_fp8(reader->operands);
   const NormParams params = {static_cast<const uint4*>(args.partial.data),
@@ -89,16 +102,15 @@ void launch_add_norm(const Queue& queue, const AddNormArgs& args) {
                              static_cast<uint4*>(args.output.data),
                              rounds ? as_fp8_rows(args.output, *reader) : Fp8Rows(),
                              args.norm,
-                             static_cast<int>(args.output.columns / kVectorSize)};
+                             static_cast<int>(args.output.columns / kVectorSize),
+                             parts};
   const bool is_narrow = params.row_vectors <= kNarrowVectors * kMaxThreads;
   const unsigned threads =
       is_narrow ? round_up(ceil_div(params.row_vectors, kNarrowVectors), kWarpSize) : kMaxThreads;
   with_element(args.output.type, [&]<typename T>() {
-    const auto narrow =
-        rounds ? add_norm<T, kNarrowVectors, true> : add_norm<T, kNarrowVectors, false>;
-    const auto wide = rounds ? add_norm<T, kWideVectors, true> : add_norm<T, kWideVectors, false>;
-    launch(queue, is_narrow ? narrow : wide, {static_cast<unsigned>(args.output.rows), threads},
-           params);
+    const auto kernel =
+        rounds ? find_kernel<T, true>(is_narrow, parts) : find_kernel<T, false>(is_narrow, parts);
+    launch(queue, kernel, {static_cast<unsigned>(args.output.rows), threads}, params);
   });
 }
 

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "backends/cuda/moe/combination.h"
 #include "backends/cuda/queue.h"
 #include "backends/cuda/weights/packed_weight.h"
 #include "ops/ops.h"
@@ -11,6 +12,7 @@
 namespace sailfin::cuda {
 
 inline constexpr int kWidestNorm = 32768;
+inline constexpr int kWidestCombiningNorm = 8192;
 
 /// The input of an FP8 product: each value is its code times its row's scale.
 struct Fp8Rows {
@@ -40,7 +42,8 @@ struct RowList {
 /// output[i] = input[indices[i]]. A negative index stands for `indirect[~index]`.
 void launch_copy_rows(const Queue& queue, const Matrix& input, const std::int32_t* indices,
                       const std::int32_t* indirect, const Matrix& output);
-void launch_add_norm(const Queue& queue, const AddNormArgs& args);
+/// Unless `parts` is empty, its sum takes the place of the partial.
+void launch_add_norm(const Queue& queue, const AddNormArgs& args, const Combination& parts);
 void launch_quantize_rows(const Queue& queue, const RowList& input, const Fp8Rows& output);
 /// output[row][k] = input[row][orders[expert][k]]
 void launch_permute_columns(const Queue& queue, const RowList& input, const std::int32_t* orders,

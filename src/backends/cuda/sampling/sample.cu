@@ -19,7 +19,8 @@ static_assert(1 << kDigitBits == kSamplerThreads, "one thread for each bin");
 
 struct SampleParams {
   SampleArgs args;
-  float* scratch;
+  /// Without `leaders`, no kernel has found them.
+  SampleScratch scratch;
 };
 
 __device__ __forceinline__ Ranked own_best(const LogitRow& row) {
@@ -126,8 +127,10 @@ class Candidates {
   std::uint32_t farthest_ = kFarthest;
 };
 
-__device__ __forceinline__ int choose(const LogitRow& row, const SampleRow& settings) {
-  const Ranked best = best_in_block(own_best(row));
+__device__ __forceinline__ int choose(const LogitRow& row, const SampleRow& settings,
+                                      const Ranked* leaders) {
+  const Ranked best = best_in_block(
+      leaders == nullptr ? own_best(row) : leaders[blockIdx.x * kLeaders + threadIdx.x % kLeaders]);
   if (!isfinite(value_of(best))) return kNoToken;
   if (settings.temperature == 0) return token_of(best);
   Candidates candidates(row, value_of(best), settings);
@@ -180,6 +183,21 @@ __device__ __forceinline__ void report_logprobs(const LogitRow& row, int chosen,
   }
 }
 
+__global__ void __launch_bounds__(kSamplerThreads) find_leaders(const SampleParams params) {
+  release_successor();
+  const Matrix& logits = params.args.logits;
+  const int length = ceil_div(logits.columns, kLeaders);
+  const int first = blockIdx.x * length;
+  const LogitRow part = {
+      static_cast<const float*>(logits.data) + blockIdx.y * logits.columns + first,
+      min(length, static_cast<int>(logits.columns) - first)};
+  wait_for_predecessor();
+  Ranked best = 0;
+  part.for_each([&](int token, float logit) { best = max(best, rank(logit, first + token)); });
+  best = best_in_block(best);
+  if (threadIdx.x == 0) params.scratch.leaders[blockIdx.y * kLeaders + blockIdx.x] = best;
+}
+
 __global__ void __launch_bounds__(kSamplerThreads) sample(const SampleParams params) {
   const SampleArgs& args = params.args;
   wait_for_predecessor();
@@ -192,11 +210,12 @@ __global__ void __launch_bounds__(kSamplerThreads) sample(const SampleParams par
     std::uint32_t* counts = args.state.token_counts + settings.slot * size;
     LogitRow source = row;
     if (settings.has_penalties() || settings.bias_count > 0) {
-      float* adjusted = params.scratch + blockIdx.x * size;
+      float* adjusted = params.scratch.adjusted + blockIdx.x * size;
       adjust(row, settings, args.biases, counts, adjusted);
       source.logits = adjusted;
     }
-    token = choose(source, settings);
+    token =
+        choose(source, settings, source.logits == row.logits ? params.scratch.leaders : nullptr);
     if (threadIdx.x == 0) {
       args.state.last_tokens[settings.slot] = max(token, 0);
       if (token != kNoToken && settings.has_penalties()) ++counts[token];
@@ -211,9 +230,16 @@ __global__ void __launch_bounds__(kSamplerThreads) sample(const SampleParams par
 
 }  // namespace
 
-void launch_sample(const Queue& queue, const SampleArgs& args, float* scratch) {
-  launch(queue, sample, {static_cast<unsigned>(args.logits.rows), kSamplerThreads},
-         SampleParams{args, scratch});
+void launch_sample(const Queue& queue, const SampleArgs& args, const SampleScratch& scratch) {
+  const unsigned rows = args.logits.rows;
+  SampleParams params = {args, scratch};
+  if (rows > 0 && rows <= kMostSharedRows) {
+    launch(queue, find_leaders, {.blocks = kLeaders, .threads = kSamplerThreads, .layers = rows},
+           params);
+  } else {
+    params.scratch.leaders = nullptr;
+  }
+  launch(queue, sample, {rows, kSamplerThreads}, params);
 }
 
 }  // namespace sailfin::cuda

@@ -83,12 +83,14 @@ class Search {
     }
     if (best_) {
       if (is_mixed() && forced_boxes_ == 0) deepen(*best_);
-      // A band that spans experts would keep more weights in L2, and share none of them.
+      // Bands do not start where experts do, so they pay only for experts with many segments.
       const double token_tiles = shape_.is_grouped()
                                      ? 1.0 * shape_.grouped.segments / shape_.grouped.experts
                                      : ceil_div(shape_.tokens, best_->tile_tokens);
       best_->reads_once = token_tiles < 1.5;
-      best_->band = tuned("gemm_band", std::clamp<int>(token_tiles, 1, kWidestBand));
+      best_->band = tuned("gemm_band", shape_.is_grouped() && token_tiles < 3
+                                           ? 1
+                                           : std::min<int>(token_tiles, kWidestBand));
       best_->lead = tuned("gemm_lead", shape_.is_grouped() ? 32 : 8);
     }
     return best_;

@@ -9,15 +9,17 @@
 namespace sailfin::cuda {
 namespace {
 
-void check_limits(const WorkspaceNeeds& needs) {
-  const MoeNeeds& moe = needs.moe;
+void check_routing(const MoeNeeds& moe) {
   if (moe.experts.value > kMostExperts || moe.top_k > kMostChoices) {
     fail(
         "the model takes {} of {} experts, and the GPU kernels take up to {} of {}; use --device "
         "cpu",
         moe.top_k, moe.experts.value, kMostChoices, kMostExperts);
   }
-  const int most_rows = (std::numeric_limits<int>::max() / 2) / moe.top_k;
+}
+
+void check_rows(const WorkspaceNeeds& needs) {
+  const int most_rows = (std::numeric_limits<int>::max() / 2) / needs.moe.top_k;
   if (needs.limits.rows > most_rows) {
     fail("the GPU kernels route up to {} tokens at once; lower --max-num-batched-tokens",
          most_rows);
@@ -28,7 +30,7 @@ void check_limits(const WorkspaceNeeds& needs) {
 
 MoeLayer::MoeLayer(const WorkspaceNeeds& needs) : needs_(needs.moe), rows_(needs.limits.rows) {
   if (needs_.experts.value == 0) return;
-  check_limits(needs);
+  check_rows(needs);
   memory_ = allocate_device(bytes(needs));
   CudaStream stream;
   stream.zero(memory_.get(), lay_out(needs, memory_.get()));
@@ -36,6 +38,8 @@ MoeLayer::MoeLayer(const WorkspaceNeeds& needs) : needs_(needs.moe), rows_(needs
 }
 
 std::size_t MoeLayer::bytes(const WorkspaceNeeds& needs) {
+  // The memory plan asks before any weight is read.
+  check_routing(needs.moe);
   return needs.moe.experts.value == 0 ? 0 : MoeLayer().lay_out(needs, nullptr);
 }
 
@@ -83,7 +87,7 @@ void MoeLayer::run(const Queue& queue, Linear& linear, const MoeArgs& args) {
   const MoeShape shape = {
       args.input.rows, args.routing.top_k, args.routing.experts, args.gate_up->count,
       int{gate_up.operands == Operands::kMixed} + int{down.operands == Operands::kMixed}};
-  GroupedShape grouped = plan_segments(queue.gpu, *queue.tuning, shape);
+  GroupedShape grouped = plan_segments(queue.gpu, shape);
   launch_routing(queue, args, grouped.tile_tokens, routes_);
 
   // With spare rows, because a copy that reaches past the end of a matrix is slow.

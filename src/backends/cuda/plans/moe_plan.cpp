@@ -37,10 +37,10 @@ std::int64_t most_segments(const MoeShape& shape, int tile_tokens) {
                   experts * ceil_div(shape.tokens, tile_tokens));
 }
 
-GroupedShape plan_segments(const Gpu& gpu, const Tuning& tuning, const MoeShape& shape) {
+GroupedShape plan_segments(const Gpu& gpu, const MoeShape& shape) {
   const double chance = 1.0 * shape.top_k / shape.experts.value;
   const double mean = shape.tokens * chance;
-  const int tile_tokens = tuning.get("moe_tokens", choose_tile_tokens(gpu, shape, mean));
+  const int tile_tokens = choose_tile_tokens(gpu, shape, mean);
   const double experts = shape.local_experts.value * (1 - std::pow(1 - chance, shape.tokens));
   const std::int64_t most = most_segments(shape, tile_tokens);
   const auto whole = [&](double count) {

@@ -21,6 +21,6 @@ std::int64_t most_segments(const MoeShape& shape, int tile_tokens);
 
 /// How both products of a layer divide their work. It is chosen for even routing, and is right for
 /// any.
-GroupedShape plan_segments(const Gpu& gpu, const Tuning& tuning, const MoeShape& shape);
+GroupedShape plan_segments(const Gpu& gpu, const MoeShape& shape);
 
 }  // namespace sailfin::cuda

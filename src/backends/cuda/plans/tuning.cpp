@@ -24,7 +24,6 @@ constexpr auto kNames = std::to_array<std::string_view>({
     "gemm_boxes",     // GemmPlan::boxes
     "gemm_band",      // GemmPlan::band
     "gemm_lead",      // GemmPlan::lead
-    "moe_tokens",     // GroupedShape::tile_tokens
     "moe_gather",     // GroupedShape::gathers
     "decode_split",   // Cuts every sequence into this many pieces.
     "decode_blocks",  // DecodeGrid::blocks

@@ -33,7 +33,7 @@ TEST(MoePlanTest, NoRoutingHasMoreSegmentsThanThePlanAllows) {
   for (const int tokens : {1, 2, 9, 100, 700}) {
     for (const int local : {1, 5, 64}) {
       const MoeShape shape = {tokens, 4, {64}, {local}};
-      const GroupedShape grouped = plan_segments(kH200, {}, shape);
+      const GroupedShape grouped = plan_segments(kH200, shape);
       EXPECT_LE(grouped.segments, grouped.most_segments);
       for (const int favoured : {4, 5, 17, 64}) {
         EXPECT_LE(count_segments(shape, grouped.tile_tokens, favoured), grouped.most_segments)
@@ -45,8 +45,8 @@ TEST(MoePlanTest, NoRoutingHasMoreSegmentsThanThePlanAllows) {
 }
 
 TEST(MoePlanTest, TheGlobalCountSetsTheWidthAndTheLocalOneTheWork) {
-  const GroupedShape whole = plan_segments(kH200, {}, {512, 8, {128}, {128}});
-  const GroupedShape quarter = plan_segments(kH200, {}, {512, 8, {128}, {32}});
+  const GroupedShape whole = plan_segments(kH200, {512, 8, {128}, {128}});
+  const GroupedShape quarter = plan_segments(kH200, {512, 8, {128}, {32}});
   EXPECT_EQ(whole.tile_tokens, 64);
   EXPECT_EQ(quarter.tile_tokens, 64);
   EXPECT_EQ(whole.segments, 128);
@@ -61,7 +61,7 @@ TEST(MoePlanTest, EveryStepGetsALaunchThatNeverSplitsOrWaitsForAnAbsentBlock) {
                          .operands = operands,
                          .record_bytes = MixedLayout().record_bytes()};
       shape.grouped =
-          plan_segments(kH200, {}, {tokens, 8, {128}, {128}, operands == Operands::kMixed ? 2 : 0});
+          plan_segments(kH200, {tokens, 8, {128}, {128}, operands == Operands::kMixed ? 2 : 0});
       shape.grouped.gathers = can_gather(operands, shape.grouped.tile_tokens);
       shape.tokens = shape.grouped.longest;
       const GemmPlan plan = plan_gemm(kH200, {}, shape).value_or(GemmPlan());

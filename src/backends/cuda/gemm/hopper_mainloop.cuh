@@ -10,11 +10,12 @@
 // loads half the tokens for both. The blocks of a split take a range of columns each, and add up
 // at the end (hopper_split.cuh).
 //
+// A grouped product takes its token tiles from a list on the device, each with its own expert.
+//
 // A Multiplier says what the operands are, and turns the ring's stages into one tile's sums:
 //
 //   static constexpr Operands kOperands;
-//   static void multiply(StageReader&, const TileCorner&, int warp_row, float (&sums)[kTokens /
-//   2]);
+//   static void multiply(StageReader&, const TileCorner&, int warp_row, float (&sums)[kSums]);
 
 #include "backends/cuda/gemm/hopper_gather.cuh"
 #include "backends/cuda/gemm/hopper_split.cuh"

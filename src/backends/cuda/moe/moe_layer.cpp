@@ -98,6 +98,7 @@ void MoeLayer::run(const Queue& queue, Linear& linear, const MoeArgs& args) {
   const Matrix hidden = sorted(hidden_, args.input.columns);
   const Matrix gated = sorted(gated_, down.columns);
   const auto multiply = [&](const PackedWeight& weight, Product product, bool is_first) {
+    // The pass that rounds an input lets the next kernel start only once the routes are there.
     product.grouping = {.segments = routes_.segments + 1,
                         .segment_count = &routes_.segments->expert,
                         .longest = grouped.longest,

@@ -48,12 +48,14 @@ cublasLtMatmulDescOpaque_t operation_for(const Product& product) {
           "describing a product");
   };
   set(CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
+#if SAILFIN_CUBLAS_SCALES_ROWS
   if (product.weight.type != DType::kFloat8) return operation;
   set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, std::int8_t{1});
   set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
   set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
   set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, product.weight_scales);
   set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, product.token_scales);
+#endif
   return operation;
 }
 

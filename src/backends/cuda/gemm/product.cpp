@@ -41,13 +41,16 @@ Product describe_product(const PackedWeight& weight, const Matrix& input, const 
 
 GemmShape shape_of(const Product& product) {
   const GemmOutput& output = product.output;
-  return {.tokens = output.tokens,
-          .rows = output.rows,
-          .columns = product.weight.columns,
-          .has_epilogue = output.kind == OutputKind::kSwiGlu || output.bias != nullptr,
-          .operands = product.operands,
-          .record_bytes = product.operands == Operands::kMixed ? product.layout.record_bytes() : 0,
-          .is_additive = output.kind == OutputKind::kPlain};
+  constexpr bool kCublasScalesRows = SAILFIN_CUBLAS_SCALES_ROWS;
+  const bool needs_scaling = is_fp8(product.operands) && !kCublasScalesRows;
+  return {
+      .tokens = output.tokens,
+      .rows = output.rows,
+      .columns = product.weight.columns,
+      .has_epilogue = output.kind == OutputKind::kSwiGlu || output.bias != nullptr || needs_scaling,
+      .operands = product.operands,
+      .record_bytes = product.operands == Operands::kMixed ? product.layout.record_bytes() : 0,
+      .is_additive = output.kind == OutputKind::kPlain};
 }
 
 }  // namespace sailfin::cuda

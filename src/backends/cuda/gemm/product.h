@@ -7,6 +7,9 @@
 #include "backends/cuda/weights/packed_weight.h"
 #include "core/matrix.h"
 
+/// Whether cuBLASLt takes a scale for each row of an FP8 operand.
+#define SAILFIN_CUBLAS_SCALES_ROWS (CUDART_VERSION >= 12090)
+
 namespace sailfin::cuda {
 
 enum class OutputKind { kPlain, kSwiGlu, kFloat32 };

@@ -22,7 +22,7 @@ std::filesystem::path cuda_module_path() {
 
 }  // namespace
 
-std::unique_ptr<Device> open_cuda_device() {
+std::unique_ptr<Device> open_cuda_device(const DevicePlace& place) {
   // Asked first, because loading the module maps half a gigabyte of cuBLASLt.
   if (dlopen(kCudaDriver, RTLD_LAZY) == nullptr) fail("no NVIDIA driver is installed");
   const std::filesystem::path path = cuda_module_path();
@@ -34,7 +34,7 @@ std::unique_ptr<Device> open_cuda_device() {
   void* library = dlopen(path.c_str(), RTLD_NOW);
   void* entry = library != nullptr ? dlsym(library, kCudaEntryPoint) : nullptr;
   if (entry == nullptr) fail("the CUDA back end did not load: {}", dlerror());
-  return std::unique_ptr<Device>(reinterpret_cast<Device* (*)()>(entry)());
+  return std::unique_ptr<Device>(reinterpret_cast<Device* (*)(const DevicePlace*)>(entry)(&place));
 }
 
 std::unique_ptr<Device> open_device(std::string_view name) {

@@ -20,6 +20,12 @@ std::int64_t WeightRequest::rows() const {
   return total;
 }
 
+std::int64_t WeightRequest::kept_rows() const {
+  std::int64_t total = 0;
+  for (const Module& module : modules) total += module.kept().count;
+  return total;
+}
+
 std::unique_ptr<TensorSource> open_tensor_source(const std::filesystem::path& folder,
                                                  LoadFormat load_format,
                                                  std::shared_ptr<const Format> format) {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "checkpoint/scheme.h"
+#include "core/range.h"
 #include "ops/weights.h"
 
 namespace sailfin {
@@ -29,6 +30,10 @@ struct Module {
   /// Without ".weight" or ".bias".
   std::string name;
   std::int64_t rows = 0;
+  /// The rows to keep, if not all.
+  std::optional<Range> share;
+
+  Range kept() const { return share.value_or(Range{0, rows}); }
 };
 
 enum class WeightRole : std::uint8_t {
@@ -60,6 +65,8 @@ struct WeightRequest {
   std::optional<StackedExpert> stacked;
   WeightRole role = WeightRole::kLayer;
   std::int64_t columns = 0;
+  /// The inputs to keep, if not all. The bias goes with the share that starts at zero.
+  std::optional<Range> column_share;
   bool has_bias = false;
   Activation activation = Activation::kNone;
   /// The type to keep the values in.
@@ -68,6 +75,8 @@ struct WeightRequest {
   float dummy_gain = 1;
 
   std::int64_t rows() const;
+  std::int64_t kept_rows() const;
+  Range kept_columns() const { return column_share.value_or(Range{0, columns}); }
 };
 
 /// As in LayerCache.

@@ -73,6 +73,26 @@ struct MoeArgs {
   bool is_for_norm = false;
 };
 
+/// Stands for a rank among a row's destinations. Many ranks share bits, which only sends a row
+/// to one that has no work for it.
+SAILFIN_HOST_DEVICE constexpr std::int32_t destination_bit(int rank) {
+  constexpr int kBitsBelowSign = 31;
+  return std::int32_t{1} << (rank % kBitsBelowSign);
+}
+
+/// Finds the ranks that each row must go to, by the very experts that Ops::moe would choose.
+struct AddressArgs {
+  /// As in MoeArgs.
+  Matrix logits;
+  Routing routing;
+  const std::int32_t* cache_slots = nullptr;
+  /// On the device: for each global expert, the destination bits of the ranks that hold any of it.
+  const std::int32_t* holders = nullptr;
+  /// For each row, the union of its experts' holders, or kNoCacheSlot for padding, which goes
+  /// nowhere. So they can serve as MoeArgs::cache_slots.
+  std::int32_t* destinations = nullptr;
+};
+
 /// The largest MoE layer that a workspace serves. Without experts it serves none.
 struct MoeNeeds {
   GlobalExpertCount experts;
@@ -80,6 +100,8 @@ struct MoeNeeds {
   std::int64_t hidden = 0;
   /// Of one expert.
   std::int64_t intermediate = 0;
+  /// It takes the rows of this many steps at once.
+  std::int32_t lanes = 1;
 };
 
 }  // namespace sailfin

@@ -48,6 +48,8 @@ struct EmbedArgs {
   const std::int32_t* last_tokens = nullptr;
   /// May be the weight of a linear layer too.
   const Weight* table = nullptr;
+  /// The token of the table's first row. Tokens that it lacks give zeros.
+  std::int32_t first_token = 0;
   Matrix output;
 };
 
@@ -167,6 +169,7 @@ class Ops {
   virtual void linear(const Context& context, const LinearArgs& args) = 0;
   /// Throws Error for more rows than the workspace was made for.
   virtual void moe(const Context& context, const MoeArgs& args) = 0;
+  virtual void address(const Context& context, const AddressArgs& args) = 0;
   virtual void rope_cache(const Context& context, const RopeCacheArgs& args) = 0;
   virtual void attention(const Context& context, const AttentionArgs& args) = 0;
   virtual void gather_rows(const Context& context, const GatherRowsArgs& args) = 0;

@@ -9,6 +9,7 @@
 
 #include "backends/cpu/cpu_device.h"
 #include "core/error.h"
+#include "ops/mesh.h"
 
 namespace sailfin {
 namespace {
@@ -92,6 +93,8 @@ class DeferredStream final : public Stream {
     probe.most_steps_in_flight =
         std::max(probe.most_steps_in_flight.load(), ++timeline_.steps_in_flight);
   }
+  /// All streams share one timeline.
+  void wait(Event& /*event*/) override {}
   void synchronize() override { timeline_.run_until(timeline_.end()); }
 
   std::unique_ptr<Graph> capture(const std::function<void()>& work) override {
@@ -153,6 +156,9 @@ class DeferredOps final : public Ops {
     if (const auto& hook = timeline_.probe.before_moe) timeline_.push([=] { hook(args); });
     defer(&Ops::moe, context, args);
   }
+  void address(const Context& context, const AddressArgs& args) override {
+    defer(&Ops::address, context, args);
+  }
   void rope_cache(const Context& context, const RopeCacheArgs& args) override {
     defer(&Ops::rope_cache, context, args);
   }
@@ -210,6 +216,11 @@ class DeferredDevice final : public Device {
 
   std::unique_ptr<Stream> create_stream() override {
     return std::make_unique<DeferredStream>(timeline_);
+  }
+  std::unique_ptr<Stream> create_side_stream() override { return create_stream(); }
+  std::vector<std::unique_ptr<Mesh>> connect(std::span<Device* const> /*local*/,
+                                             const MeshOptions& /*options*/) override {
+    fail("a deferred device serves one rank");
   }
   std::unique_ptr<Event> create_event() override {
     return std::make_unique<DeferredEvent>(timeline_);

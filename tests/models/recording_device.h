@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "ops/ops.h"
+#include "ops/mesh.h"
 
 namespace sailfin {
 
@@ -34,6 +34,12 @@ class RecordingDevice final : public Device, public Stream, public Ops {
   }
   Buffer allocate_host(std::size_t bytes) override { return allocate(bytes); }
   std::unique_ptr<Stream> create_stream() override { return note("create_stream"); }
+  std::unique_ptr<Stream> create_side_stream() override { return note("create_side_stream"); }
+  std::vector<std::unique_ptr<Mesh>> connect(std::span<Device* const>,
+                                             const MeshOptions&) override {
+    note("connect");
+    return {};
+  }
   std::unique_ptr<Event> create_event() override { return note("create_event"); }
   Ops& ops() override { return *this; }
 
@@ -43,6 +49,7 @@ class RecordingDevice final : public Device, public Stream, public Ops {
     std::memset(target, 0, bytes);
   }
   void record(Event&) override { note("record"); }
+  void wait(Event&) override { note("wait"); }
   void synchronize() override { note("synchronize"); }
   std::unique_ptr<Graph> capture(const std::function<void()>&) override { return note("capture"); }
   void replay(Graph&) override { note("replay"); }
@@ -85,6 +92,7 @@ class RecordingDevice final : public Device, public Stream, public Ops {
     note("moe");
     moes.push_back(args);
   }
+  void address(const Context&, const AddressArgs&) override { note("address"); }
   void rope_cache(const Context&, const RopeCacheArgs&) override { note("rope_cache"); }
   void attention(const Context&, const AttentionArgs& args) override {
     note("attention");

@@ -9,6 +9,7 @@
 #include "backends/cpu/packed_weight.h"
 #include "backends/cpu/quantized_panels.h"
 #include "core/error.h"
+#include "ops/mesh.h"
 
 namespace sailfin::cpu {
 namespace {
@@ -27,6 +28,7 @@ class CpuStream final : public Stream {
     if (bytes > 0) std::memset(target, 0, bytes);
   }
   void record(Event& /*event*/) override {}
+  void wait(Event& event) override { event.wait(); }
   void synchronize() override {}
 
   std::unique_ptr<Graph> capture(const std::function<void()>& /*work*/) override {
@@ -103,6 +105,9 @@ class CpuOps final : public Ops {
     auto& workspace = static_cast<CpuWorkspace&>(*context.workspace);
     cpu::moe(processor_, workspace.scratch, workspace.moe, args);
   }
+  void address(const Context& /*context*/, const AddressArgs& /*args*/) override {
+    fail("the CPU serves one rank");
+  }
   void rope_cache(const Context& /*context*/, const RopeCacheArgs& args) override {
     cpu::rope_cache(processor_, args);
   }
@@ -142,6 +147,11 @@ class CpuDevice final : public Device {
   Buffer allocate_host(std::size_t bytes) override { return allocate_buffer(bytes); }
 
   std::unique_ptr<Stream> create_stream() override { return std::make_unique<CpuStream>(); }
+  std::unique_ptr<Stream> create_side_stream() override { return create_stream(); }
+  std::vector<std::unique_ptr<Mesh>> connect(std::span<Device* const> /*local*/,
+                                             const MeshOptions& /*options*/) override {
+    fail("the CPU serves one rank");
+  }
   std::unique_ptr<Event> create_event() override { return std::make_unique<CpuEvent>(); }
 
   Ops& ops() override { return ops_; }
@@ -157,6 +167,8 @@ class CpuDevice final : public Device {
 
 namespace sailfin {
 
-std::unique_ptr<Device> create_cpu_device() { return std::make_unique<cpu::CpuDevice>(); }
+std::unique_ptr<Device> create_cpu_device(const DevicePlace& /*place*/) {
+  return std::make_unique<cpu::CpuDevice>();
+}
 
 }  // namespace sailfin

@@ -6,6 +6,6 @@
 
 namespace sailfin {
 
-std::unique_ptr<Device> create_cpu_device();
+std::unique_ptr<Device> create_cpu_device(const DevicePlace& place = {});
 
 }  // namespace sailfin

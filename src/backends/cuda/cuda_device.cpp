@@ -3,6 +3,7 @@
 #include "backends/cuda/gemm/hopper_gemm.h"
 #include "backends/cuda/runtime.h"
 #include "core/error.h"
+#include "ops/mesh.h"
 
 namespace sailfin::cuda {
 namespace {
@@ -41,6 +42,11 @@ class CudaDevice final : public Device {
   Buffer allocate(std::size_t bytes) override { return allocate_device(bytes); }
   Buffer allocate_host(std::size_t bytes) override { return allocate_pinned(bytes); }
   std::unique_ptr<Stream> create_stream() override { return std::make_unique<CudaStream>(); }
+  std::unique_ptr<Stream> create_side_stream() override { return create_stream(); }
+  std::vector<std::unique_ptr<Mesh>> connect(std::span<Device* const> /*local*/,
+                                             const MeshOptions& /*options*/) override {
+    fail("the GPU serves one rank");
+  }
   std::unique_ptr<Event> create_event() override { return std::make_unique<CudaEvent>(); }
   Ops& ops() override { return *ops_; }
 
@@ -54,6 +60,7 @@ class CudaDevice final : public Device {
 }  // namespace sailfin::cuda
 
 /// The module's only symbol. The caller owns the result. Throws Error.
-extern "C" [[gnu::visibility("default")]] sailfin::Device* sailfin_create_cuda_device() {
-  return new sailfin::cuda::CudaDevice(0);
+extern "C" [[gnu::visibility("default")]] sailfin::Device* sailfin_create_cuda_device(
+    const sailfin::DevicePlace* place) {
+  return new sailfin::cuda::CudaDevice(place->index);
 }

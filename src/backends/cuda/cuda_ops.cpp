@@ -143,6 +143,10 @@ class CudaOps final : public Ops {
     workspace.moe.run(queue_of(context), workspace.linear, args);
   }
 
+  void address(const Context& /*context*/, const AddressArgs& /*args*/) override {
+    fail("the GPU serves one rank");
+  }
+
   void rope_cache(const Context& context, const RopeCacheArgs& args) override {
     launch_rope_cache(queue_of(context), args);
   }

@@ -74,6 +74,10 @@ void CudaStream::record(Event& event) {
   check(cudaEventRecord(static_cast<CudaEvent&>(event).handle(), stream_), "recording an event");
 }
 
+void CudaStream::wait(Event& event) {
+  check(cudaStreamWaitEvent(stream_, static_cast<CudaEvent&>(event).handle()), "joining streams");
+}
+
 void CudaStream::synchronize() { check(cudaStreamSynchronize(stream_), "running queued work"); }
 
 std::unique_ptr<Graph> CudaStream::capture(const std::function<void()>& work) {

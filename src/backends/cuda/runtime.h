@@ -37,6 +37,7 @@ class CudaStream final : public Stream {
   void copy(void* target, const void* source, std::size_t bytes) override;
   void zero(void* target, std::size_t bytes) override;
   void record(Event& event) override;
+  void wait(Event& event) override;
   void synchronize() override;
   std::unique_ptr<Graph> capture(const std::function<void()>& work) override;
   void replay(Graph& graph) override;

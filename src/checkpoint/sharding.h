@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+
+#include "checkpoint/tensor_source.h"
+#include "core/range.h"
+
+namespace sailfin {
+
+/// Part `index` of `total` rows or columns. The parts are nearly equal, and are cut where kernels
+/// and groups of scales suffer least. `total` must be at least `parts`.
+Range share_of(std::int64_t total, int parts, int index);
+
+/// Keeps `share` of an MLP's intermediate width. If `down` has act-order, the share is of its
+/// sorted columns, and gate and up keep the rows that feed those.
+void divide_gated_pair(WeightRequest& gate_up, WeightRequest& down, const Range& share);
+
+}  // namespace sailfin

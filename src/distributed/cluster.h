@@ -1,0 +1,66 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "ops/mesh.h"
+
+namespace sailfin {
+
+struct ClusterOptions {
+  int hosts = 1;
+  /// Host 0 leads: it listens, and the others connect to it.
+  int host = 0;
+  std::string leader_address;
+  int leader_port = 0;
+  /// What all hosts must have in common, by the name that an error gives it.
+  std::vector<std::pair<std::string, std::string>> terms;
+
+  /// How long hosts wait for each other to start.
+  std::chrono::milliseconds start_patience = std::chrono::minutes(10);
+  /// A host that is silent for this long has failed. Heartbeats come ten times as often.
+  std::chrono::milliseconds silence_limit = std::chrono::seconds(10);
+};
+
+/// They are called on the cluster's thread, so they must not block.
+struct ClusterHandlers {
+  /// In the order in which that host sent them.
+  std::function<void(int host, std::string message)> on_message;
+  /// At most one of these is called, once: a host has died, hung or failed, or the leader has
+  /// left in good order.
+  std::function<void(const std::string& reason)> on_failure;
+  std::function<void()> on_dismissal;
+};
+
+/// The connections between the leader and each other host. Any thread may use it.
+class Cluster final : public Rendezvous {
+ public:
+  /// Returns when all hosts have joined. Throws Error on all that came, naming the difference, if
+  /// their terms differ.
+  Cluster(const ClusterOptions& options, ClusterHandlers handlers);
+  /// Unless it has failed, the leader dismisses the others. To them, any other host that leaves
+  /// has failed. No handler is called afterwards.
+  ~Cluster() override;
+  Cluster(const Cluster&) = delete;
+  Cluster& operator=(const Cluster&) = delete;
+
+  /// From the leader to any host, or from any host to the leader. It never blocks, and after a
+  /// failure it does nothing.
+  void send(int host, std::string message);
+  /// Has `on_failure` called on every host, this one too.
+  void fail(const std::string& reason);
+
+  void set(const std::string& key, const std::string& value) override;
+  std::string get(const std::string& key) override;
+  std::string own_address() const override;
+
+ private:
+  class Network;
+  std::unique_ptr<Network> network_;
+};
+
+}  // namespace sailfin

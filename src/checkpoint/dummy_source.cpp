@@ -80,6 +80,7 @@ class DummySource final : public TensorSource {
     return {};
   }
 
+  std::string fingerprint() const override { return "dummy"; }
   bool holds(const std::string& /*module*/) const override { return false; }
   bool differ(const std::string& /*module*/, const std::string& /*other*/) const override {
     return false;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "checkpoint/cache_scales.h"
+#include "checkpoint/fingerprint.h"
 #include "checkpoint/formats/format.h"
 #include "checkpoint/tensor_reader.h"
 
@@ -52,6 +53,8 @@ class FileSource final : public TensorSource {
   CacheScales read_cache_scales(const std::string& module, DType cache_type) override {
     return take_cache_scales(reader_, module, cache_type);
   }
+
+  std::string fingerprint() const override { return fingerprint_of(reader_.tensors()); }
 
   bool holds(const std::string& module) const override {
     return reader_.first_within(module).has_value();

@@ -67,6 +67,7 @@ class OnlineSource final : public TensorSource {
   CacheScales read_cache_scales(const std::string& module, DType cache_type) override {
     return source_->read_cache_scales(module, cache_type);
   }
+  std::string fingerprint() const override { return source_->fingerprint(); }
   bool holds(const std::string& module) const override { return source_->holds(module); }
   bool differ(const std::string& module, const std::string& other) const override {
     return source_->differ(module, other);

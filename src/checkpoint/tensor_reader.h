@@ -25,6 +25,7 @@ class TensorReader {
  public:
   explicit TensorReader(const std::filesystem::path& folder);
 
+  const StoredTensors& tensors() const { return files_.tensors(); }
   /// Null if there is none.
   const StoredTensor* find(const std::string& name) const;
   /// The first tensor whose name starts with `module` and a dot.

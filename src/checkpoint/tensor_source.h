@@ -67,6 +67,11 @@ struct WeightRequest {
   std::int64_t columns = 0;
   /// The inputs to keep, if not all. The bias goes with the share that starts at zero.
   std::optional<Range> column_share;
+  /// Names the module that takes the result. If that has act-order, the rows come in the order of
+  /// its sorted columns, and the modules' shares are of that order.
+  std::optional<std::string> sorted_for;
+  /// Whether the input comes from such a weight. `column_share` is then of the sorted columns.
+  bool has_sorted_input = false;
   bool has_bias = false;
   Activation activation = Activation::kNone;
   /// The type to keep the values in.
@@ -100,6 +105,9 @@ class TensorSource {
   /// For the attention `module`. Ones, if the files have none or the cache is not FP8.
   virtual CacheScales read_cache_scales(const std::string& module, DType cache_type) = 0;
 
+  /// A short hash that hosts compare to know that they have the same weights. It is cheap, and
+  /// counts as reading no tensor.
+  virtual std::string fingerprint() const = 0;
   /// Whether the files hold a weight for `module`.
   virtual bool holds(const std::string& module) const = 0;
   /// Whether the files hold weights for both modules, and they are not the same.

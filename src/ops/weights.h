@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -17,6 +18,8 @@ struct WeightPart {
   const void* data = nullptr;
   DType type = DType::kFloat32;
   std::int64_t rows = 0;
+  /// Holds the data if it is a copy.
+  std::shared_ptr<const std::byte[]> owner;
 };
 
 /// What follows the product in Ops::linear.
@@ -63,6 +66,10 @@ enum class InputScheme : std::uint8_t {
   kFp8Per32,
 };
 
+inline constexpr std::int64_t kSmallestGroup = 16;
+/// In QuantizedWeight::permutation: the column of codes only fills its group, and multiplies zero.
+inline constexpr std::int32_t kPaddingColumn = -1;
+
 /// The whole stack of a weight's parts in compressed form:
 ///
 ///     weight[row][permutation[k]] = (value of code[row][k] - zero_points[row][g]) * scales[row][g]
@@ -74,7 +81,7 @@ struct QuantizedWeight {
   /// [rows][row_bytes()], on the host, perhaps unaligned, the low nibble first. None is a NaN.
   /// Null asks the back end for random codes, uniform over all that are not NaN.
   std::shared_ptr<const std::uint8_t[]> codes;
-  /// All columns, or else a multiple of 16. The last group may be short.
+  /// All columns of codes, or else a multiple of kSmallestGroup. The last group may be short.
   std::int64_t group_size = 0;
   /// [rows][groups()], all finite.
   std::vector<float> scales;
@@ -83,14 +90,21 @@ struct QuantizedWeight {
   /// [rows][groups()], for integers alone. Empty means half of the range: 8 or 128.
   std::vector<std::uint8_t> zero_points;
   /// For each column of the codes, the column of the input that it multiplies. Empty means its own.
+  /// With kPaddingColumn in it, it is longer than the input is wide.
   std::vector<std::int32_t> permutation;
   /// kNone unless the coding is kE4M3.
   InputScheme input_scheme = InputScheme::kNone;
   float input_scale = 0;
 
-  std::int64_t groups(std::int64_t columns) const { return ceil_div(columns, group_size); }
+  // Each takes the width of the input.
+  std::int64_t code_columns(std::int64_t columns) const {
+    return permutation.empty() ? columns : std::ssize(permutation);
+  }
+  std::int64_t groups(std::int64_t columns) const {
+    return ceil_div(code_columns(columns), group_size);
+  }
   std::int64_t row_bytes(std::int64_t columns) const {
-    return ceil_div(columns * bits_of(coding), 8);
+    return ceil_div(code_columns(columns) * bits_of(coding), 8);
   }
 };
 
@@ -114,6 +128,9 @@ struct WeightSource {
     for (const WeightPart& part : parts) total += part.rows;
     return total;
   }
+  std::int64_t code_columns() const {
+    return quantized ? quantized->code_columns(columns) : columns;
+  }
 };
 
 /// A weight on a device, in a layout that only its back end knows.
@@ -122,6 +139,7 @@ class Weight {
   explicit Weight(const WeightSource& source)
       : rows(source.rows()),
         columns(source.columns),
+        code_columns(source.code_columns()),
         type(source.type),
         activation(source.activation) {}
   virtual ~Weight() = default;
@@ -130,7 +148,10 @@ class Weight {
   std::int64_t outputs() const { return activation == Activation::kNone ? rows : rows / 2; }
 
   const std::int64_t rows;
+  /// The width of the input.
   const std::int64_t columns;
+  /// The same with padding: the number of terms in each sum.
+  const std::int64_t code_columns;
   const DType type;
   const Activation activation;
 };

@@ -26,7 +26,8 @@ struct ClusterOptions {
   std::chrono::milliseconds silence_limit = std::chrono::seconds(10);
 };
 
-/// They are called on the cluster's thread, so they must not block.
+/// They are called on the cluster's thread, so they must not block, and possibly before its
+/// constructor has returned. One that throws fails the cluster.
 struct ClusterHandlers {
   /// In the order in which that host sent them.
   std::function<void(int host, std::string message)> on_message;

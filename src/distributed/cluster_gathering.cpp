@@ -1,0 +1,275 @@
+#include "distributed/cluster_gathering.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+#include <vector>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "distributed/cluster_address.h"
+#include "distributed/cluster_hello.h"
+
+namespace sailfin {
+namespace {
+
+namespace asio = boost::asio;
+using asio::ip::tcp;
+using boost::system::error_code;
+
+constexpr std::chrono::milliseconds kRetryDelay(100);
+constexpr int kMaxPort = 65535;
+
+double seconds(std::chrono::duration<double> duration) { return duration.count(); }
+
+/// What the leader and the followers have in common.
+class Party : public Gathering {
+ protected:
+  Party(asio::io_context& io, ClusterOptions options, Handlers handlers)
+      : io_(io), options_(std::move(options)), handlers_(std::move(handlers)) {}
+
+  virtual void on_frame(Link& link, FrameKind kind, std::string payload) = 0;
+  virtual void on_loss(Link& link, const std::string& cause) = 0;
+
+  std::shared_ptr<Link> make_link(tcp::socket socket) {
+    return std::make_shared<Link>(std::move(socket), options_.silence_limit,
+                                  Link::Handlers{std::bind_front(&Party::on_frame, this),
+                                                 std::bind_front(&Party::on_loss, this)});
+  }
+
+  /// Replaces what the timer was set to do.
+  void after(asio::steady_timer& timer, std::chrono::milliseconds delay,
+             std::function<void()> action) {
+    timer.expires_after(delay);
+    timer.async_wait([this, action = std::move(action)](const error_code& error) {
+      if (!error && !stopped_) action();
+    });
+  }
+
+  void stop() override {
+    stopped_ = true;
+    deadline_.cancel();
+    retry_.cancel();
+  }
+
+  void give_up(const std::string& reason) {
+    if (started_) return;
+    stop();
+    handlers_.on_refusal(reason);
+  }
+
+  void start(Links links) {
+    started_ = true;
+    deadline_.cancel();
+    handlers_.on_start(std::move(links));
+  }
+
+  asio::io_context& io_;
+  const ClusterOptions options_;
+  const Handlers handlers_;
+  asio::steady_timer deadline_{io_};
+  asio::steady_timer retry_{io_};
+  bool started_ = false;
+  bool stopped_ = false;
+};
+
+/// It goes on listening after the start, to tell a host too many why it has no place.
+class Leader final : public Party {
+ public:
+  Leader(asio::io_context& io, const ClusterOptions& options, Handlers handlers)
+      : Party(io, options, std::move(handlers)) {
+    listen_as_leader(acceptor_, options_.leader_address, options_.leader_port);
+    log_info("Waiting for the other hosts at {}, port {}", options_.leader_address,
+             options_.leader_port);
+    accept();
+    after(deadline_, options_.start_patience, [this] { lose_patience(); });
+  }
+
+  void stop() override {
+    Party::stop();
+    acceptor_.close();
+    for (const auto& stranger : std::exchange(strangers_, {})) stranger->close();
+  }
+
+ private:
+  void accept() {
+    acceptor_.async_accept([this](const error_code& error, tcp::socket socket) {
+      if (stopped_) return;
+      // Out of file descriptors, accepting again at once would spin.
+      if (error) return after(retry_, kRetryDelay, [this] { accept(); });
+      const std::shared_ptr<Link> link = make_link(std::move(socket));
+      strangers_.insert(link);
+      link->start();
+      accept();
+    });
+  }
+
+  int host_of(const Link& link) const {
+    return std::ranges::find(members_, &link, [](const auto& m) { return m.second.get(); })->first;
+  }
+
+  void on_frame(Link& link, FrameKind kind, std::string payload) override {
+    if (strangers_.erase(link.shared_from_this()) == 0) {
+      if (started_) handlers_.on_frame(host_of(link), kind, std::move(payload));
+      return;
+    }
+    const auto hello = kind == FrameKind::kHello ? Hello::unpack(payload) : std::nullopt;
+    if (!hello) return link.close();
+    ++arrivals_;
+    const std::string objection = refusal_.empty() ? objection_to(*hello) : refusal_;
+    if (objection.empty()) return admit(link, hello->host);
+    turn_away(link, objection);
+    if (started_) return log_warning("Turned a host away: {}", objection);
+    refuse_all(objection);
+  }
+
+  void on_loss(Link& link, const std::string& cause) override {
+    if (strangers_.erase(link.shared_from_this()) > 0) return;
+    if (started_) return handlers_.on_loss(host_of(link), cause);
+    refuse_all(fmt::format("host {} was lost before the start: {}", host_of(link), cause));
+  }
+
+  std::string objection_to(const Hello& hello) const {
+    const std::string differences = hello.differences_from(Hello::of(options_));
+    if (!differences.empty()) {
+      return fmt::format("the hosts differ: {}; give all the same version, model and settings",
+                         differences);
+    }
+    if (hello.host < 1 || hello.host >= options_.hosts || members_.contains(hello.host)) {
+      return fmt::format("--node-rank {} is not free; give each host its own, from 0 to {}",
+                         hello.host, options_.hosts - 1);
+    }
+    return {};
+  }
+
+  void admit(Link& link, int host) {
+    link.trust();
+    link.send(FrameKind::kHeartbeat);
+    members_[host] = link.shared_from_this();
+    if (std::ssize(members_) + 1 < options_.hosts) return;
+    for (const auto& [number, member] : members_) member->send(FrameKind::kStart);
+    start(members_);
+  }
+
+  static void turn_away(Link& link, const std::string& reason) {
+    link.send(FrameKind::kFailure, reason);
+    link.finish();
+  }
+
+  /// Hosts that are a little late get the reason too, or they would call in vain for minutes.
+  void refuse_all(const std::string& reason) {
+    for (const auto& [host, member] : std::exchange(members_, {})) turn_away(*member, reason);
+    if (refusal_.empty()) after(deadline_, options_.silence_limit, [this] { give_up(refusal_); });
+    refusal_ = reason;
+    if (arrivals_ + 1 >= options_.hosts) give_up(refusal_);
+  }
+
+  void lose_patience() {
+    if (started_) return;
+    std::vector<int> missing;
+    for (int host = 1; host < options_.hosts; ++host) {
+      if (!members_.contains(host)) missing.push_back(host);
+    }
+    const std::string reason = fmt::format(
+        "no host with --node-rank {} joined within {:g} s; start all {} (--nnodes) with "
+        "--master-addr {} --master-port {}",
+        fmt::join(missing, " or "), seconds(options_.start_patience), options_.hosts,
+        options_.leader_address, options_.leader_port);
+    for (const auto& [host, member] : members_) turn_away(*member, reason);
+    give_up(reason);
+  }
+
+  tcp::acceptor acceptor_{io_};
+  std::set<std::shared_ptr<Link>> strangers_;
+  Links members_;
+  int arrivals_ = 0;
+  std::string refusal_;
+};
+
+class Follower final : public Party {
+ public:
+  Follower(asio::io_context& io, const ClusterOptions& options, Handlers handlers)
+      : Party(io, options, std::move(handlers)) {
+    log_info("Joining host 0 at {}, port {}", options_.leader_address, options_.leader_port);
+    after(deadline_, options_.start_patience, [this] {
+      // A leader that has answered knows better who is missing, and has its own deadline.
+      if (link_ && link_->is_trusted()) return;
+      fail_to_reach(fmt::format(" within {:g} s", seconds(options_.start_patience)));
+    });
+    dial();
+  }
+
+  void stop() override {
+    Party::stop();
+    if (link_ && !started_) link_->close();
+  }
+
+ private:
+  // The name is resolved each time: an orchestrator may publish it only when the leader runs.
+  void dial() {
+    const std::vector<tcp::endpoint> endpoints =
+        resolve_leader(io_.get_executor(), options_.leader_address, options_.leader_port);
+    if (endpoints.empty()) return dial_later("the name does not resolve");
+    link_ = make_link(tcp::socket(io_));
+    link_->dial(endpoints[attempts_++ % endpoints.size()], Hello::of(options_).pack());
+  }
+
+  void dial_later(const std::string& obstacle) {
+    if (obstacles_.insert(obstacle).second) log_info("Still waiting for host 0: {}", obstacle);
+    obstacle_ = obstacle;
+    after(retry_, kRetryDelay, [this] { dial(); });
+  }
+
+  void on_frame(Link& link, FrameKind kind, std::string payload) override {
+    if (started_) return handlers_.on_frame(0, kind, std::move(payload));
+    link.trust();
+    if (kind == FrameKind::kFailure) give_up(payload);
+    if (kind == FrameKind::kStart) start({{0, link_}});
+  }
+
+  void on_loss(Link& link, const std::string& cause) override {
+    if (started_) return handlers_.on_loss(0, cause);
+    if (link.is_trusted()) return give_up("host 0 was lost before the start: " + cause);
+    if (!link.is_foreign()) return dial_later(cause);
+    obstacle_ = cause;
+    fail_to_reach("");
+  }
+
+  void fail_to_reach(const std::string& when) {
+    give_up(
+        fmt::format("cannot reach host 0 at {}, port {}{}: {}; check --master-addr and "
+                    "--master-port, and that one host has --node-rank 0",
+                    options_.leader_address, options_.leader_port, when, obstacle_));
+  }
+
+  std::shared_ptr<Link> link_;
+  std::size_t attempts_ = 0;
+  std::string obstacle_ = "it does not answer";
+  /// Each is logged once.
+  std::set<std::string> obstacles_;
+};
+
+}  // namespace
+
+std::unique_ptr<Gathering> Gathering::begin(asio::io_context& io, const ClusterOptions& options,
+                                            Handlers handlers) {
+  if (options.hosts < 2) fail("a cluster needs --nnodes of 2 or more, not {}", options.hosts);
+  if (options.host < 0 || options.host >= options.hosts) {
+    fail("--node-rank must be from 0 to {} with --nnodes {}, not {}", options.hosts - 1,
+         options.hosts, options.host);
+  }
+  if (options.leader_address.empty()) {
+    fail("--nnodes {} needs --master-addr, the address of the host with --node-rank 0",
+         options.hosts);
+  }
+  if (options.leader_port < 1 || options.leader_port > kMaxPort) {
+    fail("--master-port must be from 1 to {}, not {}", kMaxPort, options.leader_port);
+  }
+  ClusterOptions plain = options;
+  std::erase_if(plain.leader_address, [](char c) { return c == '[' || c == ']'; });
+  if (options.host == 0) return std::make_unique<Leader>(io, plain, std::move(handlers));
+  return std::make_unique<Follower>(io, plain, std::move(handlers));
+}
+
+}  // namespace sailfin

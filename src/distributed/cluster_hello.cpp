@@ -1,0 +1,87 @@
+#include "distributed/cluster_hello.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <charconv>
+
+namespace sailfin {
+namespace {
+
+// A string travels as "<length>:<bytes>".
+std::optional<std::string> take_string(std::string_view& bytes) {
+  std::size_t size = 0;
+  const auto [end, error] = std::from_chars(bytes.data(), bytes.data() + bytes.size(), size);
+  bytes.remove_prefix(end - bytes.data());
+  if (error != std::errc() || !bytes.starts_with(':') || size >= bytes.size()) return std::nullopt;
+  std::string text(bytes.substr(1, size));
+  bytes.remove_prefix(1 + size);
+  return text;
+}
+
+std::optional<std::string> value_of(const NamedValues& values, const std::string& name) {
+  const auto found = std::ranges::find(values, name, &NamedValues::value_type::first);
+  if (found == values.end()) return std::nullopt;
+  return found->second;
+}
+
+}  // namespace
+
+std::string pack_values(const NamedValues& values) {
+  std::string bytes;
+  for (const auto& [name, value] : values) {
+    bytes += fmt::format("{}:{}{}:{}", name.size(), name, value.size(), value);
+  }
+  return bytes;
+}
+
+std::optional<NamedValues> unpack_values(std::string_view bytes) {
+  NamedValues values;
+  while (!bytes.empty()) {
+    std::optional<std::string> name = take_string(bytes);
+    std::optional<std::string> value = take_string(bytes);
+    if (!name || !value) return std::nullopt;
+    values.emplace_back(std::move(*name), std::move(*value));
+  }
+  return values;
+}
+
+Hello Hello::of(const ClusterOptions& options) {
+  Hello hello{.host = options.host, .terms = {{"--nnodes", std::to_string(options.hosts)}}};
+  hello.terms.insert(hello.terms.end(), options.terms.begin(), options.terms.end());
+  return hello;
+}
+
+std::optional<Hello> Hello::unpack(std::string_view bytes) {
+  const std::optional<NamedValues> values = unpack_values(bytes);
+  if (!values || values->empty()) return std::nullopt;
+  Hello hello{.terms = {values->begin() + 1, values->end()}};
+  const std::string& host = values->front().second;
+  if (std::from_chars(host.data(), host.data() + host.size(), hello.host).ec != std::errc()) {
+    return std::nullopt;
+  }
+  return hello;
+}
+
+std::string Hello::pack() const {
+  return pack_values({{"--node-rank", std::to_string(host)}}) + pack_values(terms);
+}
+
+std::string Hello::differences_from(const Hello& leader) const {
+  std::string differences;
+  const auto compare = [&](const std::string& name) {
+    const std::optional<std::string> expected = value_of(leader.terms, name);
+    const std::optional<std::string> own = value_of(terms, name);
+    if (own == expected) return;
+    differences +=
+        fmt::format("{}{} is {} on host 0, but {} on host {}", differences.empty() ? "" : "; ",
+                    name, expected.value_or("not set"), own.value_or("not set"), host);
+  };
+  for (const auto& [name, value] : leader.terms) compare(name);
+  for (const auto& [name, value] : terms) {
+    if (!value_of(leader.terms, name)) compare(name);
+  }
+  return differences;
+}
+
+}  // namespace sailfin

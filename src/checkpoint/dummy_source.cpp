@@ -7,6 +7,7 @@
 #include <random>
 #include <utility>
 
+#include "checkpoint/column_cut.h"
 #include "checkpoint/formats/format.h"
 #include "ops/quantization.h"
 #include "ops/sampling.h"
@@ -37,6 +38,17 @@ float random_scale(const WeightSource& source, const Scheme& scheme) {
   return scale;
 }
 
+/// Each share has a seed of its own, and the first has that of the whole.
+std::uint64_t seed_of(const WeightRequest& request) {
+  std::uint64_t seed = std::hash<std::string>()(request.modules.front().name);
+  const auto mix = [&](const Range& share) {
+    if (share.first != 0) seed = random_bits(seed, share.first);
+  };
+  for (const Module& module : request.modules) mix(module.kept());
+  mix(request.kept_columns());
+  return seed;
+}
+
 class DummySource final : public TensorSource {
  public:
   explicit DummySource(std::shared_ptr<const Format> format) : format_(std::move(format)) {}
@@ -50,20 +62,20 @@ class DummySource final : public TensorSource {
 
   WeightSource read_weight(const WeightRequest& request) override {
     WeightSource source = {
-        .columns = request.columns,
+        .columns = request.kept_columns().count,
         .activation = request.activation,
         .type = request.type,
         // A product keeps its input's variance, so that no depth overflows float16.
         .random_bound = request.dummy_gain * std::sqrt(3 / static_cast<float>(request.columns)),
-        .random_seed = std::hash<std::string>()(request.modules.front().name),
+        .random_seed = seed_of(request),
     };
     for (const Module& module : request.modules) {
-      source.parts.push_back({.type = request.type, .rows = module.rows});
+      source.parts.push_back({.type = request.type, .rows = module.kept().count});
     }
     if (const auto scheme = scheme_of(request)) {
-      source.quantized = random_quantized_weight(source, *scheme);
+      source.quantized = random_quantized_weight(request, source, *scheme);
     }
-    if (!request.has_bias) return source;
+    if (!request.keeps_bias()) return source;
     source.bias.resize(source.rows());
     for (std::size_t row = 0; row < source.bias.size(); ++row) {
       const auto bits = static_cast<std::int32_t>(random_bits(~source.random_seed, row));
@@ -71,6 +83,8 @@ class DummySource final : public TensorSource {
     }
     return source;
   }
+
+  std::vector<std::int32_t> row_order(const WeightRequest& /*request*/) override { return {}; }
 
   std::vector<float> read_norm(const std::string& /*module*/, std::int64_t size) override {
     return std::vector<float>(size, 1);
@@ -98,11 +112,13 @@ std::unique_ptr<TensorSource> create_dummy_source(std::shared_ptr<const Format> 
   return std::make_unique<DummySource>(std::move(format));
 }
 
-QuantizedWeight random_quantized_weight(const WeightSource& source, const Scheme& scheme) {
+QuantizedWeight random_quantized_weight(const WeightRequest& request, const WeightSource& source,
+                                        const Scheme& scheme) {
   // Inputs of unit variance stay far from the largest FP8 number.
   constexpr float kInputScale = 1.F / 16;
-  QuantizedWeight weight = scheme.empty_weight(source.columns);
-  weight.scales.assign(source.rows() * weight.groups(source.columns), random_scale(source, scheme));
+  QuantizedWeight weight = scheme.empty_weight(request.columns);
+  weight.scales.assign(source.rows() * weight.groups(request.columns),
+                       random_scale(source, scheme));
   weight.scale_type = narrowest_scale_type({weight.scales.data(), 1}, source.type);
   if (is_integer(scheme.coding)) {
     // Integers are not centred on their zero point. Random signs keep that from adding up.
@@ -116,13 +132,15 @@ QuantizedWeight random_quantized_weight(const WeightSource& source, const Scheme
   if (scheme.has_zero_points) {
     weight.zero_points.assign(weight.scales.size(), default_zero_point(scheme.coding) - 1);
   }
-  if (scheme.has_act_order) {
-    weight.permutation.resize(source.columns);
-    std::iota(weight.permutation.begin(), weight.permutation.end(), 0);
-    std::ranges::shuffle(weight.permutation, std::mt19937_64(source.random_seed));
-  }
   if (scheme.input == InputScheme::kFp8Static) weight.input_scale = kInputScale;
-  return weight;
+  std::vector<std::int32_t> order;
+  if (scheme.has_act_order && !request.has_sorted_input) {
+    order.resize(request.columns);
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::shuffle(order, std::mt19937_64(source.random_seed));
+  }
+  return keep_columns(std::move(weight), source.rows(), request.columns,
+                      {request.kept_columns(), order});
 }
 
 }  // namespace sailfin

@@ -10,7 +10,9 @@ namespace sailfin {
 /// would quantize are quantized; it may be null.
 std::unique_ptr<TensorSource> create_dummy_source(std::shared_ptr<const Format> format);
 
-/// For a source with random values: scales that give random codes the same variance.
-QuantizedWeight random_quantized_weight(const WeightSource& source, const Scheme& scheme);
+/// For the request's source, which has random values: scales that give random codes the same
+/// variance.
+QuantizedWeight random_quantized_weight(const WeightRequest& request, const WeightSource& source,
+                                        const Scheme& scheme);
 
 }  // namespace sailfin

@@ -6,6 +6,7 @@
 #include "checkpoint/cache_scales.h"
 #include "checkpoint/fingerprint.h"
 #include "checkpoint/formats/format.h"
+#include "checkpoint/row_cut.h"
 #include "checkpoint/tensor_reader.h"
 
 namespace sailfin {
@@ -23,27 +24,40 @@ class FileSource final : public TensorSource {
   }
 
   WeightSource read_weight(const WeightRequest& request) override {
-    WeightSource source = {
-        .columns = request.columns, .activation = request.activation, .type = request.type};
+    WeightSource source = {.columns = request.kept_columns().count,
+                           .activation = request.activation,
+                           .type = request.type};
+    const std::vector<std::int32_t> order = row_order(request);
     if (is_stacked(request)) {
-      source.parts = read_stacked(request);
+      source.parts = read_stacked(request, order);
       return source;
     }
     if (const auto scheme = scheme_of(request)) {
-      source.quantized = read_quantized(reader_, *format_, request, *scheme);
+      source.quantized = read_quantized(reader_, *format_, request, *scheme, order);
     }
     for (const Module& module : request.modules) {
-      source.parts.push_back(source.quantized ? WeightPart{.rows = module.rows}
-                                              : read_plain(module, request.columns));
+      const KeptRows rows = {module.kept(), order};
+      source.parts.push_back(source.quantized ? WeightPart{.rows = rows.size()}
+                                              : read_plain(request, module, rows));
       if (request.has_bias) {
         const std::vector<float> bias = reader_.read_floats(module.name + ".bias", {{module.rows}});
-        source.bias.insert(source.bias.end(), bias.begin(), bias.end());
+        for (std::int64_t i = 0; request.keeps_bias() && i < rows.size(); ++i) {
+          source.bias.push_back(bias[rows[i]]);
+        }
       } else if (source.quantized) {
         // Some versions of AutoGPTQ give every layer one.
         reader_.skip_if_zero(module.name + ".bias");
       }
     }
     return source;
+  }
+
+  std::vector<std::int32_t> row_order(const WeightRequest& request) override {
+    if (!format_ || !request.sorted_for || !holds(*request.sorted_for)) return {};
+    const std::optional<Scheme> scheme = stored_scheme(*request.sorted_for);
+    if (!scheme) return {};
+    return format_->column_order(reader_, *request.sorted_for, request.modules.front().rows,
+                                 *scheme);
   }
 
   std::vector<float> read_norm(const std::string& module, std::int64_t size) override {
@@ -80,27 +94,30 @@ class FileSource final : public TensorSource {
     return format_->scheme_of(module);
   }
 
-  WeightPart read_plain(const Module& module, std::int64_t columns) {
-    const StoredTensor& tensor =
-        reader_.take_floats(module.name + ".weight", {{module.rows, columns}});
-    return {.data = tensor.bytes.data(), .type = *float_type_of(tensor), .rows = module.rows};
+  WeightPart read_plain(const WeightRequest& request, const Module& module, const KeptRows& rows) {
+    const StoredTensor& tensor = reader_.take_floats(
+        module.name + ".weight", {{module.rows, request.columns}}, rows.extent());
+    return keep_of_plain({tensor.bytes.data(), *float_type_of(tensor)}, request.columns, rows,
+                         request.kept_columns());
   }
 
   bool is_stacked(const WeightRequest& request) const {
     return request.stacked && reader_.find(request.stacked->tensor) != nullptr;
   }
 
-  std::vector<WeightPart> read_stacked(const WeightRequest& request) {
+  std::vector<WeightPart> read_stacked(const WeightRequest& request,
+                                       std::span<const std::int32_t> order) {
     const auto& [name, index, experts] = *request.stacked;
-    const StoredTensor& tensor =
-        reader_.take_floats(name, {{experts, request.rows(), request.columns}});
-    const DType type = *float_type_of(tensor);
     std::vector<WeightPart> parts;
     std::int64_t row = index * request.rows();
     for (const Module& module : request.modules) {
-      parts.push_back({.data = &tensor.bytes[row * request.columns * size_of(type)],
-                       .type = type,
-                       .rows = module.rows});
+      const KeptRows rows = {module.kept(), order};
+      const StoredTensor& tensor =
+          reader_.take_floats(name, {{experts, request.rows(), request.columns}},
+                              Range{row + rows.extent().first, rows.extent().count});
+      const DType type = *float_type_of(tensor);
+      parts.push_back(keep_of_plain({&tensor.bytes[row * request.columns * size_of(type)], type},
+                                    request.columns, rows, request.kept_columns()));
       row += module.rows;
     }
     return parts;

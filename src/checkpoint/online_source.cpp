@@ -4,8 +4,11 @@
 #include <set>
 #include <utility>
 
+#include "checkpoint/column_cut.h"
 #include "checkpoint/dummy_source.h"
 #include "checkpoint/quantize.h"
+#include "checkpoint/row_cut.h"
+#include "checkpoint/sharding.h"
 #include "core/error.h"
 #include "core/log.h"
 
@@ -21,6 +24,19 @@ bool may_convert(const WeightRequest& request) {
   return request.role == WeightRole::kLayer || request.role == WeightRole::kExpert;
 }
 
+/// Widens the request's share to all values that have a say in its scales, so that those are the
+/// same for any number of ranks.
+WeightRequest with_whole_blocks(WeightRequest request, const Scheme& scheme, bool needs_all_rows) {
+  if (needs_all_rows) request.sorted_for.reset();
+  for (Module& module : request.modules) {
+    module.share =
+        widened(module.kept(), needs_all_rows ? module.rows : scheme.block_rows, module.rows);
+  }
+  request.column_share = widened(request.kept_columns(),
+                                 scheme.empty_weight(request.columns).group_size, request.columns);
+  return request;
+}
+
 class OnlineSource final : public TensorSource {
  public:
   OnlineSource(std::unique_ptr<TensorSource> source, OnlineConfig config)
@@ -33,14 +49,11 @@ class OnlineSource final : public TensorSource {
 
   WeightSource read_weight(const WeightRequest& request) override {
     note_patterns(request);
-    WeightSource weight = source_->read_weight(request);
     const std::optional<OnlineFormat> format = format_for(request);
     if (may_convert(request)) (format ? converted_[format->name] : kept_).insert(request.name);
-    if (!format || source_->scheme_of(request) == format->scheme) return weight;
-    weight.quantized = has_values(weight) ? quantize_to_fp8(weight, format->scheme)
-                                          : random_quantized_weight(weight, format->scheme);
-    if (!weight.quantized) fail("the tensors of {} hold a value that is not finite", request.name);
-    return weight;
+    if (!format || source_->scheme_of(request) == format->scheme)
+      return source_->read_weight(request);
+    return read_converted(request, format->scheme);
   }
 
   void finish() override {
@@ -61,6 +74,9 @@ class OnlineSource final : public TensorSource {
     }
   }
 
+  std::vector<std::int32_t> row_order(const WeightRequest& request) override {
+    return source_->row_order(request);
+  }
   std::vector<float> read_norm(const std::string& module, std::int64_t size) override {
     return source_->read_norm(module, size);
   }
@@ -75,6 +91,35 @@ class OnlineSource final : public TensorSource {
   bool skip(const std::string& module) override { return source_->skip(module); }
 
  private:
+  WeightSource read_converted(const WeightRequest& request, const Scheme& scheme) {
+    // A block spans rows as the files have them, so such rows are sorted only afterwards.
+    std::vector<std::int32_t> order;
+    if (scheme.block_rows > 1) order = source_->row_order(request);
+    const WeightRequest blocks = with_whole_blocks(request, scheme, !order.empty());
+    WeightSource weight = source_->read_weight(blocks);
+    if (!has_values(weight)) {
+      weight = source_->read_weight(request);
+      weight.quantized = random_quantized_weight(request, weight, scheme);
+      return weight;
+    }
+    weight.quantized = quantize_to_fp8(weight, scheme);
+    if (!weight.quantized) fail("the tensors of {} hold a value that is not finite", request.name);
+
+    std::vector<KeptRows> rows;
+    for (std::size_t i = 0; i < request.modules.size(); ++i) {
+      rows.push_back({counted_within(request.modules[i].kept(), blocks.modules[i].kept()), order});
+      // Lets go of a copy of the values.
+      weight.parts[i] = {.rows = weight.parts[i].rows};
+    }
+    keep_rows(weight, rows);
+    const Range share = counted_within(request.kept_columns(), blocks.kept_columns());
+    weight.quantized =
+        keep_columns(std::move(*weight.quantized), weight.rows(), weight.columns, {share});
+    weight.columns = share.count;
+    if (!request.keeps_bias()) weight.bias.clear();
+    return weight;
+  }
+
   std::optional<OnlineFormat> format_for(const WeightRequest& request) const {
     if (!may_convert(request)) return std::nullopt;
     const std::optional<Scheme> stored = source_->scheme_of(request);

@@ -1,6 +1,7 @@
 #include "checkpoint/sharding.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/error.h"
 
@@ -40,6 +41,25 @@ void divide_gated_pair(WeightRequest& gate_up, WeightRequest& down, const Range&
   gate_up.sorted_for = down.modules.front().name;
   down.column_share = share;
   down.has_sorted_input = true;
+}
+
+Range widened(const Range& range, std::int64_t unit, std::int64_t total) {
+  const std::int64_t first = range.first / unit * unit;
+  return {first, std::min(round_up(range.end(), unit), total) - first};
+}
+
+std::size_t kept_bytes(const WeightRequest& request, const Scheme& scheme) {
+  const Range share = request.kept_columns();
+  std::int64_t columns = share.count;
+  Scheme cut = scheme;
+  if (scheme.group_size != 0 && share.count < request.columns) {
+    cut.group_size = std::max(std::gcd(scheme.group_size, share.first), kSmallestGroup);
+    if (scheme.has_act_order && !request.has_sorted_input) {
+      cut.group_size = kSmallestGroup;
+      columns += ceil_div(request.columns, scheme.group_size) * kSmallestGroup / 2;
+    }
+  }
+  return cut.bytes(request.kept_rows(), columns);
 }
 
 }  // namespace sailfin

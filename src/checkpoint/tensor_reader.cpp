@@ -27,6 +27,12 @@ std::string shown(const std::vector<Shape>& shapes) {
   return text;
 }
 
+std::span<const std::byte> bytes_of_rows(const StoredTensor& tensor, const Range& rows) {
+  std::size_t row_bytes = tensor.bytes.size();
+  for (std::size_t i = 0; i + 1 < tensor.shape.size(); ++i) row_bytes /= tensor.shape[i];
+  return tensor.bytes.subspan(rows.first * row_bytes, rows.count * row_bytes);
+}
+
 }  // namespace
 
 std::optional<DType> float_type_of(const StoredTensor& tensor) {
@@ -56,7 +62,8 @@ std::optional<std::string> TensorReader::first_within(const std::string& module)
 
 const StoredTensor& TensorReader::take(const std::string& name,
                                        std::initializer_list<std::string_view> types,
-                                       const std::vector<Shape>& shapes) {
+                                       const std::vector<Shape>& shapes,
+                                       std::optional<Range> wanted) {
   const StoredTensor* tensor = find(name);
   if (tensor == nullptr) {
     fail(
@@ -71,14 +78,15 @@ const StoredTensor& TensorReader::take(const std::string& name,
     refuse(name, fmt::format("has the shape {}, but config.json calls for {}",
                              shown({tensor->shape}), shown(shapes)));
   }
-  // A stack of experts is taken once for each of them.
-  if (unread_.erase(name) > 0) prefetch(tensor->bytes);
+  unread_.erase(name);
+  prefetch(wanted ? bytes_of_rows(*tensor, *wanted) : tensor->bytes);
   return *tensor;
 }
 
 const StoredTensor& TensorReader::take_floats(const std::string& name,
-                                              const std::vector<Shape>& shapes) {
-  return take(name, {"BF16", "F16", "F32"}, shapes);
+                                              const std::vector<Shape>& shapes,
+                                              std::optional<Range> wanted) {
+  return take(name, {"BF16", "F16", "F32"}, shapes, wanted);
 }
 
 std::vector<float> TensorReader::read_floats(const std::string& name,

@@ -11,6 +11,7 @@
 
 #include "checkpoint/weight_files.h"
 #include "core/dtype.h"
+#include "core/range.h"
 
 namespace sailfin {
 
@@ -31,10 +32,12 @@ class TensorReader {
   /// The first tensor whose name starts with `module` and a dot.
   std::optional<std::string> first_within(const std::string& module) const;
 
-  /// The tensor must have one of the types, as safetensors spells them, and one of the shapes.
+  /// The tensor must have one of the types, as safetensors spells them, and one of the shapes. The
+  /// disk is asked for its `wanted` rows, counted through all dimensions but the last, or for all.
   const StoredTensor& take(const std::string& name, std::initializer_list<std::string_view> types,
-                           const std::vector<Shape>& shapes);
-  const StoredTensor& take_floats(const std::string& name, const std::vector<Shape>& shapes);
+                           const std::vector<Shape>& shapes, std::optional<Range> wanted = {});
+  const StoredTensor& take_floats(const std::string& name, const std::vector<Shape>& shapes,
+                                  std::optional<Range> wanted = {});
   std::vector<float> read_floats(const std::string& name, const std::vector<Shape>& shapes);
 
   void skip(const std::string& name) { unread_.erase(name); }

@@ -82,6 +82,7 @@ struct WeightRequest {
   std::int64_t rows() const;
   std::int64_t kept_rows() const;
   Range kept_columns() const { return column_share.value_or(Range{0, columns}); }
+  bool keeps_bias() const { return has_bias && kept_columns().first == 0; }
 };
 
 /// As in LayerCache.
@@ -98,8 +99,10 @@ class TensorSource {
 
   /// How read_weight will have it quantized, if at all. It reads no values.
   virtual std::optional<Scheme> scheme_of(const WeightRequest& request) const = 0;
-  /// The result points into this object.
+  /// Gives the share that the request keeps. The result may point into this object.
   virtual WeightSource read_weight(const WeightRequest& request) = 0;
+  /// The order that WeightRequest::sorted_for gives each module's rows. Empty means their own.
+  virtual std::vector<std::int32_t> row_order(const WeightRequest& request) = 0;
   /// Reads the scale of the norm `module`.
   virtual std::vector<float> read_norm(const std::string& module, std::int64_t size) = 0;
   /// For the attention `module`. Ones, if the files have none or the cache is not FP8.

@@ -24,7 +24,7 @@ class Workspace {
 struct WorkspaceNeeds {
   StepLimits limits;
   AttentionShape attention;
-  /// The most rows and columns of any weight that multiplies a whole step.
+  /// The most rows and Weight::code_columns of any weight that multiplies a whole step.
   std::int64_t widest_layer = 0;
   /// Logits come in at most `limits.sequences` rows of this width.
   std::int64_t vocab_size = 0;
@@ -148,7 +148,8 @@ class Ops {
   /// Throws Error for a form that the back end has no kernels for.
   virtual std::unique_ptr<Weight> pack_weight(Stream& stream, const WeightSource& source) = 0;
   /// The same for one or more experts without biases. They agree in their shape, activation,
-  /// coding, group size and input scheme; their scales, zero points and permutations are their own.
+  /// coding, group size, padding and input scheme; their scales, zero points and permutations are
+  /// their own. Only a down projection may be padded, by at most kMostRunPadding columns.
   virtual std::unique_ptr<ExpertWeights> pack_experts(Stream& stream,
                                                       std::span<const WeightSource> sources) = 0;
   virtual std::unique_ptr<Workspace> create_workspace(const WorkspaceNeeds& needs) = 0;

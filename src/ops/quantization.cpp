@@ -72,13 +72,15 @@ void dequantize_row(const QuantizedWeight& weight, std::int64_t row, std::span<f
   const std::uint8_t* codes = &weight.codes[row * weight.row_bytes(columns)];
   const bool has_nibbles = bits_of(weight.coding) == 4;
   std::int64_t group = row * weight.groups(columns);
-  for (std::int64_t first = 0; first < columns; first += weight.group_size, ++group) {
+  const std::int64_t code_columns = weight.code_columns(columns);
+  for (std::int64_t first = 0; first < code_columns; first += weight.group_size, ++group) {
     const float scale = weight.scales[group];
     const float zero =
         weight.zero_points.empty() ? default_zero_point(weight.coding) : weight.zero_points[group];
-    for (std::int64_t k = first; k < std::min(first + weight.group_size, columns); ++k) {
+    for (std::int64_t k = first; k < std::min(first + weight.group_size, code_columns); ++k) {
       const int code = has_nibbles ? codes[k / 2] >> (k % 2 * 4) & 0xF : codes[k];
-      values[weight.permutation.empty() ? k : weight.permutation[k]] = (table[code] - zero) * scale;
+      const std::int64_t column = weight.permutation.empty() ? k : weight.permutation[k];
+      if (column != kPaddingColumn) values[column] = (table[code] - zero) * scale;
     }
   }
 }

@@ -69,6 +69,8 @@ enum class InputScheme : std::uint8_t {
 inline constexpr std::int64_t kSmallestGroup = 16;
 /// In QuantizedWeight::permutation: the column of codes only fills its group, and multiplies zero.
 inline constexpr std::int32_t kPaddingColumn = -1;
+/// The most padding of a plain run of columns, which may cut a group at either end.
+inline constexpr std::int64_t kMostRunPadding = 2 * kSmallestGroup;
 
 /// The whole stack of a weight's parts in compressed form:
 ///

@@ -35,7 +35,7 @@ Grid choose_grid(const Processor& processor, std::int64_t rows, const PanelWeigh
   grid.groups = std::min(panels, round_up(ceil_div(panels, kBlockPanels), sharers));
 
   const std::int64_t most_depth = kBlockTiles * tile_rows * kBlockDepth / grid.band_rows;
-  grid.depth = round_up(even_part(weight.columns, most_depth), kRunLength);
+  grid.depth = round_up(even_part(weight.code_columns, most_depth), kRunLength);
   return grid;
 }
 

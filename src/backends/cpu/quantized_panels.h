@@ -39,7 +39,7 @@ class QuantizedPanels final : public PanelWeight {
  private:
   std::int64_t column_bytes() const { return width() * bits_of(coding) / 8; }
   /// Nibbles are packed two columns at a time.
-  std::int64_t code_bytes() const { return round_up(columns, 2) * column_bytes(); }
+  std::int64_t code_bytes() const { return round_up(code_columns, 2) * column_bytes(); }
   void pack_codes(const WeightSource& source, const Kernels& kernels, std::int64_t panel);
   void pack_groups(const QuantizedWeight& source, std::int64_t panel);
 

@@ -10,6 +10,7 @@
 
 #include "checkpoint/formats/integers.h"
 #include "checkpoint/formats/scales.h"
+#include "checkpoint/sharding.h"
 #include "core/error.h"
 #include "core/parallel.h"
 
@@ -44,28 +45,40 @@ void transpose_nibbles(Lines& lines) {
   swap_squares<1, 0x0F0F'0F0F>(lines);
 }
 
+/// The words of a line that hold the kept rows. AWQ has no act-order, so those are a run.
+Range kept_octets(const Part& part) {
+  const Range rows = widened(part.kept_rows.run, kFields, part.rows);
+  return {rows.first / kFields, rows.count / kFields};
+}
+
 /// Goes by way of a tile that stays in the first-level cache.
 void read_codes(TensorReader& reader, const Part& part) {
   constexpr std::int64_t kTileWords = 32;
   constexpr std::size_t kWord = sizeof(std::uint32_t);
   const std::string name = part.module + ".qweight";
-  const std::int64_t words = whole_words(part, name);
-  const std::int64_t octets = part.rows / kFields;
-  const StoredTensor& tensor = reader.take(name, {"I32"}, {{part.columns, octets}});
-  for_ranges_in_parallel(octets, kLineWords, [&](std::int64_t first, std::int64_t end) {
+  const Range words = kept_words(part, name);
+  const Range rows = part.kept_rows.run;
+  const Range octets = kept_octets(part);
+  const std::int64_t line_words = part.rows / kFields;
+  const StoredTensor& tensor =
+      reader.take(name, {"I32"}, {{part.columns, line_words}}, part.kept_columns);
+  for_ranges_in_parallel(octets.count, kLineWords, [&](std::int64_t first, std::int64_t end) {
     std::array<Lines, kTileWords> tile = {};
-    for (std::int64_t first_word = 0; first_word < words; first_word += kTileWords) {
-      const std::int64_t count = std::min(kTileWords, words - first_word);
+    for (std::int64_t first_word = 0; first_word < words.count; first_word += kTileWords) {
+      const std::int64_t count = std::min(kTileWords, words.count - first_word);
       for (std::int64_t i = 0; i < count * kFields; ++i) {
+        const std::int64_t column = (words.first + first_word) * kFields + i;
         std::memcpy(tile[i / kFields][i % kFields].data(),
-                    &tensor.bytes[((first_word * kFields + i) * octets + first) * kWord],
+                    &tensor.bytes[(column * line_words + octets.first + first) * kWord],
                     (end - first) * kWord);
       }
       std::for_each_n(tile.begin(), count, transpose_nibbles);
       for (std::int64_t octet = first; octet < end; ++octet) {
         for (int field = 0; field < kFields; ++field) {
-          const std::int64_t row = octet * kFields + kRowOfField[field];
-          std::uint8_t* target = &part.codes[(row * words + first_word) * kWord];
+          const std::int64_t row = (octets.first + octet) * kFields + kRowOfField[field];
+          if (!rows.contains(row)) continue;
+          std::uint8_t* target =
+              &part.codes[((row - rows.first) * words.count + first_word) * kWord];
           for (std::int64_t i = 0; i < count; ++i) {
             std::memcpy(target + i * kWord, &tile[i][field][octet - first], kWord);
           }
@@ -76,16 +89,20 @@ void read_codes(TensorReader& reader, const Part& part) {
 }
 
 std::vector<std::uint8_t> read_zero_points(TensorReader& reader, const Part& part) {
-  const std::int64_t groups = part.groups();
-  const std::int64_t octets = part.rows / kFields;
-  const StoredTensor& tensor = reader.take(part.module + ".qzeros", {"I32"}, {{groups, octets}});
-  std::vector<std::uint8_t> zeros(part.rows * groups);
-  for (std::int64_t octet = 0; octet < octets; ++octet) {
-    for (std::int64_t group = 0; group < groups; ++group) {
-      const std::uint32_t word = word_at(tensor, group * octets + octet);
+  const Range groups = part.kept_groups();
+  const Range rows = part.kept_rows.run;
+  const Range octets = kept_octets(part);
+  const std::int64_t line_words = part.rows / kFields;
+  const StoredTensor& tensor =
+      reader.take(part.module + ".qzeros", {"I32"}, {{part.stored_groups(), line_words}}, groups);
+  std::vector<std::uint8_t> zeros(rows.count * groups.count);
+  for (std::int64_t octet = octets.first; octet < octets.end(); ++octet) {
+    for (std::int64_t group = 0; group < groups.count; ++group) {
+      const std::uint32_t word = word_at(tensor, (groups.first + group) * line_words + octet);
       for (int field = 0; field < kFields; ++field) {
         const std::int64_t row = octet * kFields + kRowOfField[field];
-        zeros[row * groups + group] = field_of(word, field, Coding::kInt4);
+        if (!rows.contains(row)) continue;
+        zeros[(row - rows.first) * groups.count + group] = field_of(word, field, Coding::kInt4);
       }
     }
   }

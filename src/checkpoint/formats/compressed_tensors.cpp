@@ -98,27 +98,31 @@ NamePattern pattern_of(const std::string& entry) {
 void read_codes(TensorReader& reader, const Part& part) {
   constexpr std::int64_t kBandRows = 64;
   const std::int64_t words = ceil_div(part.columns, fields_per_word(part.scheme.coding));
+  const KeptRows& rows = part.kept_rows;
+  const Range bytes = part.kept_bytes();
   const StoredTensor& tensor =
-      reader.take(part.module + ".weight_packed", {"I32"}, {{part.rows, words}});
-  for_ranges_in_parallel(part.rows, kBandRows, [&](std::int64_t first, std::int64_t end) {
+      reader.take(part.module + ".weight_packed", {"I32"}, {{part.rows, words}}, rows.extent());
+  for_ranges_in_parallel(rows.size(), kBandRows, [&](std::int64_t first, std::int64_t end) {
     for (std::int64_t row = first; row < end; ++row) {
-      std::memcpy(&part.codes[row * part.row_bytes()],
-                  &tensor.bytes[row * words * sizeof(std::uint32_t)], part.row_bytes());
+      std::memcpy(&part.codes[row * bytes.count],
+                  &tensor.bytes[rows[row] * words * sizeof(std::uint32_t) + bytes.first],
+                  bytes.count);
     }
   });
 }
 
 std::vector<std::uint8_t> read_zero_points(TensorReader& reader, const Part& part) {
   const int fields = fields_per_word(part.scheme.coding);
-  const std::int64_t groups = part.groups();
+  const std::int64_t stored_groups = part.stored_groups();
+  const Range groups = part.kept_groups();
   const StoredTensor& tensor = reader.take(part.module + ".weight_zero_point", {"I32"},
-                                           {{ceil_div(part.rows, fields), groups}});
-  std::vector<std::uint8_t> zeros(part.rows * groups);
-  for (std::int64_t row = 0; row < part.rows; ++row) {
-    const std::int64_t first_word = row / fields * groups;
-    const int field = row % fields;
-    for (std::int64_t group = 0; group < groups; ++group) {
-      zeros[row * groups + group] =
+                                           {{ceil_div(part.rows, fields), stored_groups}});
+  std::vector<std::uint8_t> zeros(part.kept_rows.size() * groups.count);
+  for (std::int64_t row = 0; row < part.kept_rows.size(); ++row) {
+    const std::int64_t first_word = part.kept_rows[row] / fields * stored_groups + groups.first;
+    const int field = part.kept_rows[row] % fields;
+    for (std::int64_t group = 0; group < groups.count; ++group) {
+      zeros[row * groups.count + group] =
           field_of(word_at(tensor, first_word + group), field, part.scheme.coding);
     }
   }
@@ -129,7 +133,6 @@ void read_integer_part(TensorReader& reader, Part& part) {
   read_codes(reader, part);
   part.weight.scales = read_scales(reader, part.module + ".weight_scale", part);
   if (part.scheme.has_zero_points) part.weight.zero_points = read_zero_points(reader, part);
-  sort_by_group(reader, part.module + ".weight_g_idx", part);
   // It only repeats what the model's config says.
   reader.skip(part.module + ".weight_shape");
 }
@@ -180,6 +183,13 @@ class CompressedTensors final : public Format {
     // Old versions saved these for symmetric schemes too.
     reader.skip_if_zero(part.module + ".weight_zero_point");
     reader.skip_if_zero(part.module + ".input_zero_point");
+  }
+
+  std::vector<std::int32_t> column_order(TensorReader& reader, const std::string& module,
+                                         std::int64_t columns,
+                                         const Scheme& scheme) const override {
+    if (!is_integer(scheme.coding)) return {};
+    return read_column_order(reader, module + ".weight_g_idx", columns, scheme);
   }
 
  private:

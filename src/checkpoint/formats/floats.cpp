@@ -27,15 +27,20 @@ void read_codes(TensorReader& reader, const Part& part) {
   constexpr std::int64_t kChunkBytes = 1 << 18;
   const std::string name = part.module + ".weight";
   const bool is_fp8 = part.scheme.coding == Coding::kE4M3;
+  const KeptRows& rows = part.kept_rows;
+  const Range bytes = part.kept_bytes();
+  const std::int64_t stored_bytes = part.weight.row_bytes(part.columns);
   const StoredTensor& tensor =
-      reader.take(name, {is_fp8 ? "F8_E4M3" : "U8"}, {{part.rows, part.row_bytes()}});
+      reader.take(name, {is_fp8 ? "F8_E4M3" : "U8"}, {{part.rows, stored_bytes}}, rows.extent());
   std::atomic<bool> found_nan = false;
-  for_ranges_in_parallel(std::ssize(part.codes), kChunkBytes,
-                         [&](std::int64_t first, std::int64_t end) {
-                           std::memcpy(&part.codes[first], &tensor.bytes[first], end - first);
-                           if (is_fp8 && has_nan(part.codes.subspan(first, end - first)))
-                             found_nan = true;
-                         });
+  const auto read_band = [&](std::int64_t first, std::int64_t end) {
+    for (std::int64_t row = first; row < end; ++row) {
+      const std::span codes = part.codes.subspan(row * bytes.count, bytes.count);
+      std::memcpy(codes.data(), &tensor.bytes[rows[row] * stored_bytes + bytes.first], bytes.count);
+      if (is_fp8 && has_nan(codes)) found_nan = true;
+    }
+  };
+  for_ranges_in_parallel(rows.size(), ceil_div(kChunkBytes, bytes.count), read_band);
   if (found_nan) reader.refuse(name, "holds a NaN; quantize the model again");
 }
 

@@ -45,19 +45,27 @@ void read_codes(TensorReader& reader, const Part& part) {
   constexpr std::int64_t kSide = 64;
   constexpr std::size_t kWord = sizeof(std::uint32_t);
   const std::string name = part.module + ".qweight";
-  const std::int64_t words = whole_words(part, name);
-  const StoredTensor& tensor = reader.take(name, {"I32"}, {{words, part.rows}});
-  for_ranges_in_parallel(part.rows, kSide, [&](std::int64_t first_row, std::int64_t end_row) {
+  const Range words = kept_words(part, name);
+  const KeptRows& rows = part.kept_rows;
+  const StoredTensor& tensor = reader.take(
+      name, {"I32"}, {{part.columns / fields_per_word(part.scheme.coding), part.rows}}, words);
+  for_ranges_in_parallel(rows.size(), kSide, [&](std::int64_t first_row, std::int64_t end_row) {
     std::array<std::array<std::uint32_t, kSide>, kSide> tile;
-    for (std::int64_t first_word = 0; first_word < words; first_word += kSide) {
-      const std::int64_t count = std::min(kSide, words - first_word);
+    for (std::int64_t first_word = 0; first_word < words.count; first_word += kSide) {
+      const std::int64_t count = std::min(kSide, words.count - first_word);
       for (std::int64_t i = 0; i < count; ++i) {
-        std::memcpy(tile[i].data(),
-                    &tensor.bytes[((first_word + i) * part.rows + first_row) * kWord],
-                    (end_row - first_row) * kWord);
+        const std::int64_t line = (words.first + first_word + i) * part.rows;
+        if (rows.order.empty()) {
+          std::memcpy(tile[i].data(), &tensor.bytes[(line + rows[first_row]) * kWord],
+                      (end_row - first_row) * kWord);
+          continue;
+        }
+        for (std::int64_t row = first_row; row < end_row; ++row) {
+          tile[i][row - first_row] = word_at(tensor, line + rows[row]);
+        }
       }
       for (std::int64_t row = first_row; row < end_row; ++row) {
-        std::uint8_t* target = &part.codes[(row * words + first_word) * kWord];
+        std::uint8_t* target = &part.codes[(row * words.count + first_word) * kWord];
         for (std::int64_t i = 0; i < count; ++i) {
           std::memcpy(target + i * kWord, &tile[i][row - first_row], kWord);
         }
@@ -108,7 +116,12 @@ class Gptq final : public Format {
     read_codes(reader, part);
     part.weight.scales = read_transposed_scales(reader, part.module + ".scales", part);
     read_zero_points(reader, part);
-    sort_by_group(reader, part.module + ".g_idx", part);
+  }
+
+  std::vector<std::int32_t> column_order(TensorReader& reader, const std::string& module,
+                                         std::int64_t columns,
+                                         const Scheme& scheme) const override {
+    return read_column_order(reader, module + ".g_idx", columns, scheme);
   }
 
  private:
@@ -129,16 +142,17 @@ class Gptq final : public Format {
     const std::string name = part.module + ".qzeros";
     const Coding coding = part.scheme.coding;
     const int fields = fields_per_word(coding);
-    const std::int64_t groups = part.groups();
+    const Range groups = part.kept_groups();
     const std::int64_t words = ceil_div(part.rows, fields);
-    const StoredTensor& tensor = reader.take(name, {"I32"}, {{groups, words}});
-    std::vector<std::uint8_t> zeros(part.rows * groups);
-    for (std::int64_t row = 0; row < part.rows; ++row) {
-      const std::int64_t word = row / fields;
-      const int field = row % fields;
-      for (std::int64_t group = 0; group < groups; ++group) {
+    const StoredTensor& tensor =
+        reader.take(name, {"I32"}, {{part.stored_groups(), words}}, groups);
+    std::vector<std::uint8_t> zeros(part.kept_rows.size() * groups.count);
+    for (std::int64_t row = 0; row < part.kept_rows.size(); ++row) {
+      const std::int64_t word = groups.first * words + part.kept_rows[row] / fields;
+      const int field = part.kept_rows[row] % fields;
+      for (std::int64_t group = 0; group < groups.count; ++group) {
         const std::uint8_t stored = field_of(word_at(tensor, group * words + word), field, coding);
-        zeros[row * groups + group] = field_of(stored + (is_version_1_ ? 1 : 0), 0, coding);
+        zeros[row * groups.count + group] = field_of(stored + (is_version_1_ ? 1 : 0), 0, coding);
       }
     }
     if (part.scheme.has_zero_points) {

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "checkpoint/formats/format.h"
 
@@ -17,8 +18,9 @@ std::int64_t read_group_size(const Config& settings, std::string_view key);
 
 constexpr int fields_per_word(Coding coding) { return 32 / bits_of(coding); }
 
-/// The words in a row of the part. Throws Error, naming the tensor, if the last is not full.
-std::int64_t whole_words(const Part& part, const std::string& name);
+/// The words that the part keeps of a row. Throws Error, naming the tensor, if a row's last word is
+/// not full.
+Range kept_words(const Part& part, const std::string& name);
 
 inline std::uint32_t word_at(const StoredTensor& tensor, std::int64_t index) {
   std::uint32_t word = 0;
@@ -30,8 +32,9 @@ constexpr std::uint8_t field_of(std::uint32_t word, int field, Coding coding) {
   return word >> (field * bits_of(coding)) & ((1 << bits_of(coding)) - 1);
 }
 
-/// Reads each column's group from the tensor `name`. If the groups are scattered, it sorts the
-/// part's codes by them and sets its permutation. Without act-order the tensor may be missing.
-void sort_by_group(TensorReader& reader, const std::string& name, Part& part);
+/// Format::column_order, from the tensor that has each column's group. Without act-order the tensor
+/// may be missing.
+std::vector<std::int32_t> read_column_order(TensorReader& reader, const std::string& name,
+                                            std::int64_t columns, const Scheme& scheme);
 
 }  // namespace sailfin

@@ -5,7 +5,7 @@
 
 #include "checkpoint/formats/format.h"
 
-// Reads scales, and refuses those that are not finite.
+// Reads the scales that a part keeps, and refuses those that are not finite.
 
 namespace sailfin {
 

@@ -106,7 +106,8 @@ inline void copy_to_tiles(const LinearBlock& block, const Slice& slice) {
       continue;
     }
     for (std::int64_t k = 0; k < slice.columns; ++k) {
-      tile[tile_index(rows, row_in_tile, k)] = source[permutation[slice.first_column + k]];
+      const std::int32_t column = permutation[slice.first_column + k];
+      tile[tile_index(rows, row_in_tile, k)] = column == kPaddingColumn ? 0 : source[column];
     }
   }
 }
@@ -160,7 +161,7 @@ PanelSource<T> panel_source(const LinearBlock& block, const Slice& slice, std::i
 template <typename T>
 void multiply_panel(const LinearBlock& block, const Slice& slice, std::int64_t panel) {
   const bool is_first = slice.first_column == 0;
-  const bool is_last = slice.first_column + slice.columns == block.input.columns;
+  const bool is_last = slice.first_column + slice.columns == block.weight->code_columns;
   for (std::int64_t row = 0, tile = 0; row < block.input.rows; row += slice.tile_rows, ++tile) {
     const int rows = std::min<std::int64_t>(slice.tile_rows, block.input.rows - row);
     // Sums that need not wait for another slice all use one place, which stays in the cache.
@@ -203,7 +204,7 @@ void multiply_quantized_panel(const LinearBlock& block, const Slice& slice, std:
                     PanelSource<float>{values, reinterpret_cast<const std::byte*>(values), 0});
     }
   }
-  if (slice.first_column + slice.columns == block.input.columns) {
+  if (slice.first_column + slice.columns == block.weight->code_columns) {
     write_outputs(*block.weight, panel, panel_sums, block.output);
   }
 }
@@ -227,7 +228,7 @@ void multiply_strands(const LinearBlock& block) {
       sources[strand] = Source(*block.weight, panels[strand]);
     }
     multiply_rows<kRows>({.tile = block.tiles,
-                          .end = block.input.columns,
+                          .end = block.weight->code_columns,
                           .first_sums = block.sums,
                           .second_sums = block.sums + kLanes,
                           .sums_stride = kPanelWidth},
@@ -242,10 +243,11 @@ void multiply_strands(const LinearBlock& block) {
 template <typename Source, auto kMultiplyPanel>
 void multiply_block_with(const LinearBlock& block) {
   const int tile_rows = even_part(block.input.rows, kTileRows);
-  for (std::int64_t column = 0; column < block.input.columns; column += block.depth) {
-    const Slice slice = {column, std::min(block.depth, block.input.columns - column), tile_rows};
+  for (std::int64_t column = 0; column < block.weight->code_columns; column += block.depth) {
+    const Slice slice = {column, std::min(block.depth, block.weight->code_columns - column),
+                         tile_rows};
     copy_to_tiles(block, slice);
-    if (block.input.rows <= kMostStrandRows && slice.columns == block.input.columns) {
+    if (block.input.rows <= kMostStrandRows && slice.columns == block.weight->code_columns) {
       return multiply_strands<Source>(block);
     }
     for (std::int64_t panel = block.first_panel; panel < block.end_panel; ++panel) {

@@ -57,7 +57,7 @@ void Linear::run(const Queue& queue, const LinearArgs& args, std::span<std::byte
   if (args.output.type != DType::kFloat32) check_width(weight.outputs());
   Matrix input = args.input;
   if (weight.needs_prepared_input() && !is_ready(args)) {
-    input = place_in(scratch, input.type, input.rows, input.columns);
+    input = place_in(scratch, input.type, input.rows, weight.code_columns);
     prepare_rows(queue, weight, {args.input, input.rows}, input);
   }
   const Product product = describe_product(weight, input, args.output, packed(args.reader));

@@ -17,7 +17,8 @@ class Linear {
  public:
   explicit Linear(const Gpu& gpu);
 
-  /// Throws Error unless `scratch` holds the input, and the product before a gate, in 16 bits.
+  /// Throws Error unless `scratch` holds the padded input, and the product before a gate, in 16
+  /// bits.
   void run(const Queue& queue, const LinearArgs& args, std::span<std::byte> scratch);
   void run_grouped(const Queue& queue, const Product& product, const GroupedShape& grouped);
 

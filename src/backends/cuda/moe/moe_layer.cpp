@@ -63,7 +63,7 @@ std::size_t MoeLayer::lay_out(const WorkspaceNeeds& needs, std::byte* start) {
   const std::int64_t rows = choices + kStretchedTile;
   place(hidden_, 2 * rows * moe.hidden);
   place(gated_, 2 * rows * moe.intermediate);
-  place(prepared_, 2 * rows * moe.intermediate);
+  place(prepared_, 2 * rows * (moe.intermediate + kMostRunPadding));
   return size;
 }
 
@@ -72,8 +72,10 @@ void MoeLayer::check_size(const MoeArgs& args) const {
     fail("a MoE layer got {} rows, and its workspace is for {}; raise --max-num-batched-tokens",
          args.input.rows, rows_);
   }
+  const PackedWeight& down = *static_cast<const PackedExperts*>(args.down)->stack;
   if (args.routing.experts > needs_.experts || args.routing.top_k > needs_.top_k ||
-      args.input.columns > needs_.hidden || args.down->columns > needs_.intermediate) {
+      args.input.columns > needs_.hidden || down.columns > needs_.intermediate ||
+      down.code_columns > needs_.intermediate + kMostRunPadding) {
     fail("a MoE layer that takes {} of {} experts of {} x {} is larger than its workspace",
          args.routing.top_k, args.routing.experts.value, args.input.columns, args.down->columns);
   }
@@ -124,7 +126,7 @@ void MoeLayer::run(const Queue& queue, Linear& linear, const MoeArgs& args) {
   grouped.gathers = false;
   Matrix input = gated;
   if (down.needs_prepared_input() && !rounds_for(gate_up, down)) {
-    input = sorted(prepared_, down.columns);
+    input = sorted(prepared_, down.code_columns);
     prepare_rows(queue, down, {gated, places, nullptr, routes_.experts}, input);
   }
   multiply(down, describe_product(down, input, hidden, nullptr), false);

@@ -32,9 +32,10 @@ __global__ void __launch_bounds__(kThreads) permute_columns(const PermuteParams 
   const std::uint16_t* row =
       static_cast<const std::uint16_t*>(input.matrix.data) +
       (input.indices == nullptr ? index : input.indices[index]) * input.matrix.columns;
-  const auto pair = [&](int first, int second) {
-    return row[first] | std::uint32_t{row[second]} << 16;
+  const auto value = [&](int column) -> std::uint32_t {
+    return column == kPaddingColumn ? 0 : row[column];
   };
+  const auto pair = [&](int first, int second) { return value(first) | value(second) << 16; };
   params.output[index * params.row_vectors + vector] = {pair(low.x, low.y), pair(low.z, low.w),
                                                         pair(high.x, high.y), pair(high.z, high.w)};
 }

@@ -45,7 +45,7 @@ void launch_copy_rows(const Queue& queue, const Matrix& input, const std::int32_
 /// Unless `parts` is empty, its sum takes the place of the partial.
 void launch_add_norm(const Queue& queue, const AddNormArgs& args, const Combination& parts);
 void launch_quantize_rows(const Queue& queue, const RowList& input, const Fp8Rows& output);
-/// output[row][k] = input[row][orders[expert][k]]
+/// output[row][k] = input[row][orders[expert][k]], or zero for kPaddingColumn.
 void launch_permute_columns(const Queue& queue, const RowList& input, const std::int32_t* orders,
                             const Matrix& output);
 void launch_rope_cache(const Queue& queue, const RopeCacheArgs& args);

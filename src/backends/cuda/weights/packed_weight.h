@@ -35,7 +35,7 @@ class PackedWeight final : public Weight {
 
   /// Unless the operands are mixed. It is row-major, so our kernels and cuBLASLt share one copy.
   Matrix matrix() const {
-    return {values.get(), is_fp8(operands) ? DType::kFloat8 : type, experts * rows, columns};
+    return {values.get(), is_fp8(operands) ? DType::kFloat8 : type, experts * rows, code_columns};
   }
   /// Or null.
   const float* bias() const { return view_of<float>(biases); }

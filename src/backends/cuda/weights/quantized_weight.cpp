@@ -53,7 +53,7 @@ MixedLayout layout_of(std::span<const WeightSource> sources) {
                         .has_zero_points = std::ranges::any_of(sources, has_zero_points),
                         .run_shift = std::countr_zero(run / kStepColumns),
                         .strips = static_cast<int>(ceil_div(source.rows(), kStripRows)),
-                        .chunks = static_cast<int>(ceil_div(source.columns, kChunkColumns))};
+                        .chunks = static_cast<int>(ceil_div(source.code_columns(), kChunkColumns))};
   for (int step = 0; step < kChunkSteps; ++step) {
     layout.step_offsets[step] = layout.run_offset(step >> layout.run_shift);
   }
@@ -85,7 +85,7 @@ std::vector<std::int32_t> permutations_of(std::span<const WeightSource> sources)
   std::vector<std::int32_t> result;
   if (std::ranges::all_of(sources, is_in_order)) return result;
   for (const WeightSource& source : sources) {
-    for (std::int32_t column = 0; column < source.columns; ++column) {
+    for (std::int32_t column = 0; column < source.code_columns(); ++column) {
       result.push_back(is_in_order(source) ? column : source.quantized->permutation[column]);
     }
   }
@@ -163,7 +163,7 @@ void pack_quantized(const Gpu& gpu, CudaStream& stream, Uploader& uploader,
                                         expert, uploads),
          .seed = sources[expert].random_seed,
          .rows = static_cast<int>(weight.rows),
-         .columns = static_cast<int>(weight.columns),
+         .columns = static_cast<int>(weight.code_columns),
          .group_size = static_cast<int>(own.group_size),
          .groups = static_cast<int>(groups),
          .is_gated = weight.is_gated(),

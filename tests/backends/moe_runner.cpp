@@ -50,8 +50,9 @@ MoeLayer MoeRunner::make_experts(const MoeShape& shape) {
                                         .columns = shape.hidden,
                                         .activation = Activation::kSwiGlu},
                                        is_quantized, expert.gate_up, storage.emplace_back()));
-    downs.push_back(make_projection({.parts = {shape.hidden}, .columns = shape.intermediate},
-                                    is_quantized, expert.down, storage.emplace_back()));
+    downs.push_back(make_projection(
+        {.parts = {shape.hidden}, .columns = shape.intermediate, .padding = shape.down_padding},
+        is_quantized, expert.down, storage.emplace_back()));
     if (form_.input != InputScheme::kFp8Static) continue;
     const InputScales scales =
         shape.input_scales.empty()

@@ -27,6 +27,8 @@ struct MoeShape {
   std::optional<Form> form;
   /// Empty means random ones, which clip nothing of a batch from make_batch.
   std::vector<InputScales> input_scales;
+  /// As QuantizedShape::padding.
+  int down_padding = 0;
 };
 
 struct MoeLayer {

@@ -239,6 +239,19 @@ TEST_P(MoeTest, EachExpertHasItsOwnActOrder) {
   }
 }
 
+TEST_P(MoeTest, PaddingColumnsAddNothing) {
+  for (const Form& form : kFormsThatTakePadding) {
+    for (const int width : {8, 136}) {
+      check_sizes(make_experts({.experts = {8},
+                                .hidden = 64,
+                                .intermediate = width,
+                                .form = form,
+                                .down_padding = 24}),
+                  kTopTwo);
+    }
+  }
+}
+
 TEST_P(MoeTest, DummyExpertsDifferBySeed) {
   const auto pack = [&](const std::vector<WeightPart>& parts, Activation activation) {
     std::vector<WeightSource> sources(2, {.parts = parts,

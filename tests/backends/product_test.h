@@ -23,7 +23,7 @@ class ProductTest : public OpTest {
  protected:
   Context context_for(const Weight& weight, int rows) {
     return bench().context({.limits = {rows, rows},
-                            .widest_layer = std::max(weight.rows, weight.columns),
+                            .widest_layer = std::max(weight.rows, weight.code_columns),
                             .vocab_size = weight.rows});
   }
 

@@ -2,6 +2,7 @@
 
 // The forms of weight that every product is tested in.
 
+#include <array>
 #include <cstdint>
 
 #include "backends/quantized_layer.h"
@@ -41,5 +42,19 @@ inline constexpr Form kMxfp4 = {
 inline constexpr Form kInt4InGroupsOf48 = {.group_size = 48, .has_zero_points = true};
 inline constexpr Form kFp8InGroupsThatRowsDoNotShare = {
     .coding = Coding::kE4M3, .group_size = 128, .input = InputScheme::kFp8Per128};
+
+/// What the share of a rank may look like.
+inline constexpr std::array kFormsThatTakePadding = {
+    Form{.group_size = 16, .has_zero_points = true, .is_permuted = true},
+    Form{.coding = Coding::kInt8, .group_size = 16, .is_permuted = true},
+    Form{.coding = Coding::kE4M3,
+         .group_size = 16,
+         .block_rows = 128,
+         .scale_type = ScaleType::kFloat32,
+         .is_permuted = true},
+    Form{.coding = Coding::kE2M1,
+         .group_size = 16,
+         .scale_type = ScaleType::kPowerOfTwo,
+         .is_permuted = true}};
 
 }  // namespace sailfin::harness

@@ -52,10 +52,14 @@ WeightSource QuantizedTest::make_source(const QuantizedShape& shape) {
       .columns = shape.columns, .activation = shape.activation, .type = bench().type()};
   QuantizedWeight weight = {
       .coding = form_.coding,
-      .group_size = std::min(form_.group_size > 0 ? form_.group_size : INT32_MAX, shape.columns),
+      .group_size = std::min(form_.group_size > 0 ? form_.group_size : INT32_MAX,
+                             shape.columns + shape.padding),
       .scale_type = form_.scale_type.value_or(scale_type_of(bench().type())),
       .input_scheme = form_.input,
       .input_scale = form_.input == InputScheme::kFp8Static ? kStaticInputScale : 0};
+  if (form_.is_permuted) weight.permutation = random().permutation(shape.columns + shape.padding);
+  std::ranges::replace_if(
+      weight.permutation, [&](int column) { return column >= shape.columns; }, kPaddingColumn);
   const float typical = 1 / std::sqrt(shape.columns) / typical_value(form_.coding);
   std::vector<float> scales(weight.groups(shape.columns));
   for (const int rows : shape.parts) {
@@ -71,7 +75,6 @@ WeightSource QuantizedTest::make_source(const QuantizedShape& shape) {
   for (std::size_t i = 0; form_.has_zero_points && i < weight.scales.size(); ++i) {
     weight.zero_points.push_back(random().integer(0, (1 << bits_of(form_.coding)) - 1));
   }
-  if (form_.is_permuted) weight.permutation = random().permutation(shape.columns);
   source.quantized = std::move(weight);
   return source;
 }
@@ -86,15 +89,16 @@ HostMatrix QuantizedTest::add_codes(WeightSource& source) {
   for (int code = 0; code < 1 << bits; ++code) decoded[code] = decode(weight.coding, code);
   for (std::int64_t row = 0; row < values.rows; ++row) {
     const std::int64_t first_group = row * weight.groups(values.columns);
-    for (int k = 0; k < values.columns; ++k) {
+    for (int k = 0; k < source.code_columns(); ++k) {
       int code = random().bits() >> (64 - bits);
       if (weight.coding == Coding::kE4M3 && (code & 0x7F) == 0x7F) --code;
       (*storage)[1 + row * row_bytes + k * bits / 8] |= code << (k * bits % 8);
       const std::int64_t group = first_group + k / weight.group_size;
       const int middle = is_integer(weight.coding) ? 1 << (bits - 1) : 0;
       const int zero = form_.has_zero_points ? weight.zero_points[group] : middle;
-      values.row(row)[form_.is_permuted ? weight.permutation[k] : k] =
-          (decoded[code] - zero) * weight.scales[group];
+      const int column = form_.is_permuted ? weight.permutation[k] : k;
+      if (column == kPaddingColumn) continue;
+      values.row(row)[column] = (decoded[code] - zero) * weight.scales[group];
     }
   }
   weight.codes = {storage, storage->data() + 1};

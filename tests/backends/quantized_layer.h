@@ -29,6 +29,8 @@ struct QuantizedShape {
   bool has_bias = false;
   Activation activation = Activation::kNone;
   bool gives_float32 = false;
+  /// Columns of codes that multiply no input, scattered among the others. For a permuted form.
+  int padding = 0;
 };
 
 struct QuantizedLayer {

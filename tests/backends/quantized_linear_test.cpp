@@ -129,6 +129,28 @@ TEST_P(QuantizedLinearTest, Fp8InGroupsThatRowsDoNotShare) {
   check_form(kFp8InGroupsThatRowsDoNotShare);
 }
 
+TEST_P(QuantizedLinearTest, PaddingColumnsAddNothing) {
+  for (const Form& form : kFormsThatTakePadding) {
+    form_ = form;
+    check({.parts = {72}, .columns = 8, .padding = 24}, kSomeRowCounts);
+    check({.parts = {72}, .columns = 128, .has_bias = true, .padding = 48}, kEveryRowCount);
+    check({.parts = {24}, .columns = 4096, .padding = 1648}, {1, 3, 17, 150});
+    if (bench().takes_any_shape()) check({.parts = {33}, .columns = 37, .padding = 27}, {1, 9});
+  }
+}
+
+TEST_P(QuantizedLinearTest, GroupsThatAShareHasCut) {
+  for (Form form : {kInt4InGroupsOf128, kFp8InBlocks, kMxfp8, kMxfp4}) {
+    for (const int group_size : {16, 64, 96}) {
+      form.group_size = group_size;
+      form_ = form;
+      for (const int columns : {8, 16, 200, 208}) {
+        check({.parts = {72}, .columns = columns}, {1, 9, 150});
+      }
+    }
+  }
+}
+
 TEST_P(QuantizedLinearTest, AGateThatRoundsForItsReaderChangesNothing) {
   form_ = {.coding = Coding::kE4M3, .input = InputScheme::kFp8Static};
   const QuantizedLayer gate =

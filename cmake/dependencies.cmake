@@ -12,6 +12,14 @@ pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(PROMETHEUS REQUIRED IMPORTED_TARGET prometheus-cpp-core)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 
+# Gloo's own CMake package would add the libraries of transports that are not used.
+find_path(GLOO_INCLUDE_DIR gloo/alltoallv.h)
+find_library(GLOO_LIBRARY gloo)
+if(NOT GLOO_INCLUDE_DIR OR NOT GLOO_LIBRARY)
+  set(GLOO_LIBRARY OFF)
+  message(STATUS "No Gloo was found: CPUs will not serve a model across hosts")
+endif()
+
 if(SAILFIN_TESTS)
   find_package(GTest REQUIRED)
   enable_testing()

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: scripts/bundle.sh DIR [PROGRAM...]
 #
-# Copies built programs (all, unless some are named) to DIR/bin, and the CUDA module and the
+# Copies built programs (all, unless some are named) to DIR/bin, and the modules and the
 # libraries they need to DIR/lib, so that they run on a newer distribution. That system supplies
 # the C and C++ runtimes, libcurl, OpenSSL and CUDA. SAILFIN_BUILD_DIR=DIR points the tests at it.
 set -euo pipefail

@@ -10,8 +10,8 @@ if grep -qsx VERSION_CODENAME=bookworm /etc/os-release; then boost=libboost1.81-
 case ${1:-} in
   build)
     wanted=(ca-certificates ccache cmake g++ make ninja-build pkgconf "$boost" libcli11-dev
-      libcurl4-openssl-dev libfmt-dev libgmock-dev libgtest-dev libhwy-dev libpcre2-dev
-      libspdlog-dev libssl-dev libutf8proc-dev nlohmann-json3-dev prometheus-cpp-dev)
+      libcurl4-openssl-dev libfmt-dev libgloo-dev libgmock-dev libgtest-dev libhwy-dev
+      libpcre2-dev libspdlog-dev libssl-dev libutf8proc-dev nlohmann-json3-dev prometheus-cpp-dev)
     ;;
   pip) wanted=(python3-pip) ;;
   test) wanted=(clang-format-19 clang-tidy-19 patchelf python3-venv) ;;

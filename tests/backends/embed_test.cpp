@@ -5,8 +5,9 @@ namespace {
 
 class EmbedTest : public OpTest {
  protected:
-  /// Some rows name a slot's last token, and the first two name the ends of the table.
-  void check(int vocab_size, int width, int rows) {
+  /// Some rows name a slot's last token, and the first name the ends of the table. It holds the
+  /// tokens from `first_token`, and as many again follow them.
+  void check(int vocab_size, int width, int rows, int first_token = 0) {
     SCOPED_TRACE(::testing::Message() << rows << " rows of " << vocab_size << " x " << width);
     const HostMatrix table = random().matrix(vocab_size, width, bench().type());
     const std::vector<std::byte> bytes = encode(table.values, bench().type());
@@ -14,10 +15,13 @@ class EmbedTest : public OpTest {
         bench().stream(), {.parts = {{bytes.data(), bench().type(), vocab_size}},
                            .columns = width,
                            .type = bench().type()});
-    const std::vector<std::int32_t> last_tokens = random().permutation(vocab_size);
-    std::vector<std::int32_t> tokens = {vocab_size - 1, 0, ~0};
+    const int end = first_token + vocab_size;
+    const int all_tokens = end + first_token;
+    const std::vector<std::int32_t> last_tokens = random().permutation(all_tokens);
+    std::vector<std::int32_t> tokens = {end - 1, first_token, ~0};
+    if (first_token > 0) tokens.insert(tokens.end(), {first_token - 1, end});
     while (std::ssize(tokens) < rows) {
-      const int index = random().integer(0, vocab_size - 1);
+      const int index = random().integer(0, all_tokens - 1);
       tokens.push_back(random().chance(0.3) ? ~index : index);
     }
     tokens.resize(rows);
@@ -26,13 +30,17 @@ class EmbedTest : public OpTest {
     bench().ops().embed(bench().context(), {.tokens = bench().upload(tokens),
                                             .last_tokens = bench().upload(last_tokens),
                                             .table = weight.get(),
+                                            .first_token = first_token,
                                             .output = output});
 
     const HostMatrix actual = bench().download(output);
     Comparison comparison;
     for (int row = 0; row < rows; ++row) {
-      const float* expected = table.row(tokens[row] < 0 ? last_tokens[~tokens[row]] : tokens[row]);
-      for (int i = 0; i < width; ++i) comparison.check(actual, row, i, {expected[i]});
+      const int token = tokens[row] < 0 ? last_tokens[~tokens[row]] : tokens[row];
+      const bool is_held = token >= first_token && token < end;
+      for (int i = 0; i < width; ++i) {
+        comparison.check(actual, row, i, {is_held ? table.row(token - first_token)[i] : 0});
+      }
     }
   }
 };
@@ -42,6 +50,11 @@ TEST_P(EmbedTest, CopiesRowsByIdOrByASlotsLastToken) {
   check(77, 64, 1);
   check(1003, 576, 300);
   check(130, 4104, 17);
+}
+
+TEST_P(EmbedTest, AShareOfTheTableGivesZerosForOtherTokens) {
+  check(77, 64, 200, 50);
+  check(1, 4104, 9, 1);
 }
 
 TEST_P(EmbedTest, TakesOddWidths) {

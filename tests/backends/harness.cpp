@@ -31,7 +31,7 @@ std::unique_ptr<Device> open_backend(const std::string& name) {
   if (name.starts_with("cuda")) return open_cuda_device();
   if (name == "cpu_avx2") return open_lesser_cpu(HWY_AVX2);
   if (name == "cpu_portable") return open_lesser_cpu(HWY_EMU128);
-  return open_device(name);
+  return open_device("cpu");
 }
 
 /// Opens each device once, and closes it before the process starts to exit.

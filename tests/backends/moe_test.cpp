@@ -139,6 +139,43 @@ TEST_P(MoeTest, AnAbsentExpertAddsExactlyZero) {
   }
 }
 
+/// Such a row was never sent to this rank, so its memory holds anything.
+TEST_P(MoeTest, ARowWithoutALocalExpertGivesZerosEvenForNan) {
+  const HostRouting routing = {.options = {.experts = {4}, .top_k = 2, .renormalizes = true},
+                               .expert_map = {kAbsentExpert, 1, kAbsentExpert, 0}};
+  for (const std::optional<Form>& form : {std::optional<Form>(), {kFp8ByChannelAndToken}}) {
+    const MoeLayer layer =
+        make_experts({.experts = {2}, .hidden = 144, .intermediate = 80, .form = form});
+    for (const int rows : {9, 500}) {
+      MoeBatch batch = make_batch(layer, routing, {.rows = rows, .tokens = 9});
+      std::ranges::copy(std::vector<float>{2, 0, 1, -1}, batch.logits.row(0));
+      std::fill_n(batch.inputs.row(0), 144, NAN);
+      const MoeMemory memory = make_memory(needs_of(layer, routing.options, rows));
+      const MoeArgs args = load(memory, layer, routing, batch, Shared::kNone);
+      bench().ops().moe(memory.context, args);
+      compare_output(args, layer, routing, batch, Shared::kNone);
+      const HostMatrix output = bench().download(args.output);
+      for (int row = 0; row < rows; ++row) {
+        if (batch.rows[row] != 0) continue;
+        ASSERT_EQ(std::count(output.row(row), output.row(row + 1), 0.F), 144) << row;
+      }
+    }
+  }
+}
+
+TEST_P(MoeTest, TheWorkspaceTakesTheRowsOfAllLanes) {
+  const MoeLayer layer = make_experts(kSmall);
+  const MoeBatch batch = make_batch(layer, kTopTwo, {.rows = 600, .tokens = 29});
+  const MoeArgs args = load(make_memory(needs_of(layer, kTopTwo.options, 600)), layer, kTopTwo,
+                            batch, Shared::kNone);
+  WorkspaceNeeds needs = needs_of(layer, kTopTwo.options, 200);
+  needs.moe.lanes = 2;
+  EXPECT_THROW(bench().ops().moe(bench().context(needs), args), Error);
+  needs.moe.lanes = 3;
+  bench().ops().moe(bench().context(needs), args);
+  compare_output(args, layer, kTopTwo, batch, Shared::kNone);
+}
+
 TEST_P(MoeTest, PaddingRowsReachNoExpert) {
   const MoeLayer layer = make_experts(kSmall);
   for (const int rows : {8, 400}) {

@@ -181,6 +181,7 @@ void plan_attention(std::span<const SequenceSpan> sequences, std::span<std::byte
 }
 
 void attention(const Processor& processor, Scratch& scratch, const AttentionArgs& args) {
+  if (args.qkv.rows == 0) return;
   Attention(processor, args).run(scratch);
 }
 

@@ -1,43 +1,19 @@
 #include "backends/cpu/cpu_device.h"
 
-#include <cstring>
+#include <algorithm>
 #include <mutex>
 
+#include "backends/cpu/collectives/cpu_mesh.h"
 #include "backends/cpu/host.h"
 #include "backends/cpu/moe.h"
 #include "backends/cpu/operations.h"
 #include "backends/cpu/packed_weight.h"
 #include "backends/cpu/quantized_panels.h"
+#include "backends/cpu/streams.h"
 #include "core/error.h"
-#include "ops/mesh.h"
 
 namespace sailfin::cpu {
 namespace {
-
-class CpuEvent final : public Event {
- public:
-  void wait() override {}
-};
-
-class CpuStream final : public Stream {
- public:
-  void copy(void* target, const void* source, std::size_t bytes) override {
-    if (bytes > 0) std::memcpy(target, source, bytes);
-  }
-  void zero(void* target, std::size_t bytes) override {
-    if (bytes > 0) std::memset(target, 0, bytes);
-  }
-  void record(Event& /*event*/) override {}
-  void wait(Event& event) override { event.wait(); }
-  void synchronize() override {}
-
-  std::unique_ptr<Graph> capture(const std::function<void()>& /*work*/) override {
-    fail("the CPU runs each op at once, and has no graphs to capture");
-  }
-  void replay(Graph& /*graph*/) override {
-    fail("the CPU runs each op at once, and has no graphs to replay");
-  }
-};
 
 struct CpuWorkspace final : Workspace {
   explicit CpuWorkspace(const WorkspaceNeeds& needs) : moe(needs) {}
@@ -105,8 +81,8 @@ class CpuOps final : public Ops {
     auto& workspace = static_cast<CpuWorkspace&>(*context.workspace);
     cpu::moe(processor_, workspace.scratch, workspace.moe, args);
   }
-  void address(const Context& /*context*/, const AddressArgs& /*args*/) override {
-    fail("the CPU serves one rank");
+  void address(const Context& context, const AddressArgs& args) override {
+    cpu::address(processor_, scratch_of(context), args);
   }
   void rope_cache(const Context& /*context*/, const RopeCacheArgs& args) override {
     cpu::rope_cache(processor_, args);
@@ -132,6 +108,10 @@ class CpuOps final : public Ops {
 
 class CpuDevice final : public Device {
  public:
+  // A pool of one thread never spins, so ranks that outnumber the cores waste none of them.
+  explicit CpuDevice(const DevicePlace& place)
+      : pool_(std::max(1, default_thread_count() / place.sharers)) {}
+
   DeviceKind kind() const override { return DeviceKind::kCpu; }
   std::string description() const override {
     const int threads = pool_.threads();
@@ -146,18 +126,18 @@ class CpuDevice final : public Device {
   Buffer allocate(std::size_t bytes) override { return allocate_buffer(bytes); }
   Buffer allocate_host(std::size_t bytes) override { return allocate_buffer(bytes); }
 
-  std::unique_ptr<Stream> create_stream() override { return std::make_unique<CpuStream>(); }
-  std::unique_ptr<Stream> create_side_stream() override { return create_stream(); }
-  std::vector<std::unique_ptr<Mesh>> connect(std::span<Device* const> /*local*/,
-                                             const MeshOptions& /*options*/) override {
-    fail("the CPU serves one rank");
+  std::unique_ptr<Stream> create_stream() override { return cpu::create_stream(pool_); }
+  std::unique_ptr<Stream> create_side_stream() override { return cpu::create_side_stream(); }
+  std::unique_ptr<Event> create_event() override { return cpu::create_event(); }
+  std::vector<std::unique_ptr<Mesh>> connect(std::span<Device* const> local,
+                                             const MeshOptions& options) override {
+    return connect_ranks(kernels_, std::ssize(local), options);
   }
-  std::unique_ptr<Event> create_event() override { return std::make_unique<CpuEvent>(); }
 
   Ops& ops() override { return ops_; }
 
  private:
-  ThreadPool pool_{default_thread_count()};
+  ThreadPool pool_;
   const Kernels& kernels_ = best_kernels();
   CpuOps ops_{{kernels_, pool_}};
 };
@@ -167,8 +147,8 @@ class CpuDevice final : public Device {
 
 namespace sailfin {
 
-std::unique_ptr<Device> create_cpu_device(const DevicePlace& /*place*/) {
-  return std::make_unique<cpu::CpuDevice>();
+std::unique_ptr<Device> create_cpu_device(const DevicePlace& place) {
+  return std::make_unique<cpu::CpuDevice>(place);
 }
 
 }  // namespace sailfin

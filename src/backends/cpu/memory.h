@@ -2,6 +2,7 @@
 
 #include <cstddef>
 
+#include "core/math.h"
 #include "ops/device.h"
 
 namespace sailfin::cpu {
@@ -30,6 +31,9 @@ class Scratch {
  public:
   /// The content is undefined, and earlier results of this call become invalid.
   float* floats(std::size_t count);
+  std::byte* bytes(std::size_t count) {
+    return reinterpret_cast<std::byte*>(floats(ceil_div(count, sizeof(float))));
+  }
 
  private:
   Buffer buffer_;

@@ -11,7 +11,7 @@ namespace sailfin::cpu {
 namespace {
 
 std::int64_t rows_served(const WorkspaceNeeds& needs) {
-  return needs.moe.experts.value > 0 ? needs.limits.rows : 0;
+  return needs.moe.experts.value > 0 ? std::int64_t{needs.moe.lanes} * needs.limits.rows : 0;
 }
 
 void check_size(const MoeWorkspace& workspace, const MoeArgs& args) {
@@ -24,9 +24,6 @@ void check_size(const MoeWorkspace& workspace, const MoeArgs& args) {
   check(args.routing.top_k, workspace.needs.top_k, "experts for each row");
   check(args.input.columns, workspace.needs.hidden, "columns");
   check(args.down->columns, workspace.needs.intermediate, "intermediate columns");
-  if (args.routing.top_k < 1 || args.routing.top_k > args.routing.experts.value) {
-    fail("a row cannot take {} of {} experts", args.routing.top_k, args.routing.experts.value);
-  }
 }
 
 void score(const Kernels& kernels, Scoring scoring, std::span<const float> logits, float* scores) {
@@ -42,48 +39,74 @@ std::int32_t local_index(const MoeArgs& args, std::int32_t expert) {
   return args.expert_map != nullptr ? args.expert_map[expert] : expert;
 }
 
-/// `scratch` holds two floats for each expert.
-void route_row(const Kernels& kernels, const MoeArgs& args, std::int32_t row, float* scratch,
-               std::span<ExpertChoice> choices) {
-  if (args.cache_slots != nullptr && args.cache_slots[row] == kNoCacheSlot) {
-    std::ranges::fill(choices, ExpertChoice{});
-    return;
-  }
-  const Routing& routing = args.routing;
+/// Calls `take(expert, score)` for a row's experts, the best first. `scratch` holds two floats for
+/// each expert.
+template <typename Take>
+void choose_experts(const Kernels& kernels, const Routing& routing, const float* logits,
+                    float* scratch, const Take& take) {
   const std::span scores(scratch, routing.experts.value);
   const std::span keys(scratch + scores.size(), scores.size());
-  score(kernels, routing.scoring, {row_of(args.logits, row), scores.size()}, scores.data());
+  score(kernels, routing.scoring, {logits, scores.size()}, scores.data());
   // Every key starts above that of an expert that is taken, so none is taken twice.
   constexpr float kLowest = std::numeric_limits<float>::lowest();
   for (std::size_t i = 0; i < keys.size(); ++i) {
     const float key = scores[i] + (routing.selection_bias ? routing.selection_bias[i] : 0);
     keys[i] = key > kLowest ? key : kLowest;
   }
-  float sum = 0;
-  for (ExpertChoice& choice : choices) {
+  for (int taken = 0; taken < routing.top_k; ++taken) {
     const auto best = static_cast<std::int32_t>(std::ranges::max_element(keys) - keys.begin());
     keys[best] = -std::numeric_limits<float>::infinity();
-    choice = {row, local_index(args, best) == kAbsentExpert ? kAbsentExpert : best, scores[best]};
-    sum += scores[best];
+    take(best, scores[best]);
   }
+}
+
+/// Calls `visit(row, scratch)` for each row, with the scratch that choose_experts needs.
+template <typename Visit>
+void for_routed_rows(ThreadPool& pool, Scratch& scratch, const Routing& routing, std::int64_t rows,
+                     const Visit& visit) {
+  constexpr std::int64_t kRowsPerTask = 16;
+  if (routing.top_k < 1 || routing.top_k > routing.experts.value) {
+    fail("a row cannot take {} of {} experts", routing.top_k, routing.experts.value);
+  }
+  const std::int64_t thread_floats = round_up(std::int64_t{2} * routing.experts.value, kMaxLanes);
+  float* const memory = scratch.floats(thread_floats * pool.threads());
+  pool.run(ceil_div(rows, kRowsPerTask), [&](std::int64_t task, int thread) {
+    const std::int64_t end = std::min((task + 1) * kRowsPerTask, rows);
+    for (std::int64_t row = task * kRowsPerTask; row < end; ++row) {
+      visit(row, memory + thread * thread_floats);
+    }
+  });
+}
+
+bool is_padding(const std::int32_t* cache_slots, std::int64_t row) {
+  return cache_slots != nullptr && cache_slots[row] == kNoCacheSlot;
+}
+
+void route_row(const Kernels& kernels, const MoeArgs& args, std::int32_t row, float* scratch,
+               std::span<ExpertChoice> choices) {
+  if (is_padding(args.cache_slots, row)) {
+    std::ranges::fill(choices, ExpertChoice{});
+    return;
+  }
+  const Routing& routing = args.routing;
+  auto next = choices.begin();
+  float sum = 0;
+  const auto take = [&](std::int32_t expert, float weight) {
+    *next++ = {row, local_index(args, expert) == kAbsentExpert ? kAbsentExpert : expert, weight};
+    sum += weight;
+  };
+  choose_experts(kernels, routing, row_of(args.logits, row), scratch, take);
   const float factor = routing.renormalizes ? routing.scale / sum : routing.scale;
   for (ExpertChoice& choice : choices) choice.weight *= factor;
 }
 
 void route(const Processor& processor, Scratch& scratch, const MoeArgs& args,
            std::span<ExpertChoice> choices) {
-  constexpr std::int64_t kRowsPerTask = 16;
   const std::int64_t top_k = args.routing.top_k;
-  const std::int64_t thread_floats =
-      round_up(std::int64_t{2} * args.routing.experts.value, kMaxLanes);
-  float* const memory = scratch.floats(thread_floats * processor.pool.threads());
-  processor.pool.run(ceil_div(args.input.rows, kRowsPerTask), [&](std::int64_t task, int thread) {
-    const std::int64_t end = std::min((task + 1) * kRowsPerTask, args.input.rows);
-    for (std::int64_t row = task * kRowsPerTask; row < end; ++row) {
-      route_row(processor.kernels, args, row, memory + thread * thread_floats,
-                choices.subspan(row * top_k, top_k));
-    }
-  });
+  const auto visit = [&](std::int64_t row, float* memory) {
+    route_row(processor.kernels, args, row, memory, choices.subspan(row * top_k, top_k));
+  };
+  for_routed_rows(processor.pool, scratch, args.routing, args.input.rows, visit);
 }
 
 /// Leaves out the absent experts. Returns where each expert's choices end in `sorted`.
@@ -163,6 +186,19 @@ void moe(const Processor& processor, Scratch& scratch, MoeWorkspace& workspace,
                std::span(workspace.sorted).subspan(begin, end - begin));
     begin = end;
   }
+}
+
+void address(const Processor& processor, Scratch& scratch, const AddressArgs& args) {
+  const auto visit = [&](std::int64_t row, float* memory) {
+    std::int32_t destinations = kNoCacheSlot;
+    if (!is_padding(args.cache_slots, row)) {
+      destinations = 0;
+      choose_experts(processor.kernels, args.routing, row_of(args.logits, row), memory,
+                     [&](std::int32_t expert, float) { destinations |= args.holders[expert]; });
+    }
+    args.destinations[row] = destinations;
+  };
+  for_routed_rows(processor.pool, scratch, args.routing, args.logits.rows, visit);
 }
 
 }  // namespace sailfin::cpu

@@ -46,5 +46,6 @@ struct MoeWorkspace {
 
 void moe(const Processor& processor, Scratch& scratch, MoeWorkspace& workspace,
          const MoeArgs& args);
+void address(const Processor& processor, Scratch& scratch, const AddressArgs& args);
 
 }  // namespace sailfin::cpu

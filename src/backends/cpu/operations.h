@@ -9,6 +9,7 @@
 #include "backends/cpu/memory.h"
 #include "backends/cpu/thread_pool.h"
 #include "core/math.h"
+#include "core/range.h"
 #include "ops/ops.h"
 
 // The ops of the CPU back end, as Ops describes them. Each divides its work among threads.
@@ -39,13 +40,20 @@ inline float* row_of(const Matrix& matrix, std::int64_t row) {
 
 /// Calls `visit(row)` for each row, on several threads if there is enough to do.
 template <typename Visit>
-void for_each_row(ThreadPool& pool, const Matrix& matrix, const Visit& visit) {
+void for_rows(ThreadPool& pool, Range rows, std::int64_t width, const Visit& visit) {
   constexpr std::int64_t kValuesPerTask = 16384;
-  const std::int64_t rows_per_task = ceil_div(kValuesPerTask, matrix.columns);
-  pool.run(ceil_div(matrix.rows, rows_per_task), [&](std::int64_t task, int /*thread*/) {
-    const std::int64_t end = std::min((task + 1) * rows_per_task, matrix.rows);
-    for (std::int64_t row = task * rows_per_task; row < end; ++row) visit(row);
+  if (rows.count == 0) return;
+  const std::int64_t rows_per_task = ceil_div(kValuesPerTask, width);
+  pool.run(ceil_div(rows.count, rows_per_task), [&](std::int64_t task, int /*thread*/) {
+    const std::int64_t first = rows.first + task * rows_per_task;
+    const std::int64_t end = std::min(first + rows_per_task, rows.end());
+    for (std::int64_t row = first; row < end; ++row) visit(row);
   });
+}
+
+template <typename Visit>
+void for_each_row(ThreadPool& pool, const Matrix& matrix, const Visit& visit) {
+  for_rows(pool, {0, matrix.rows}, matrix.columns, visit);
 }
 
 }  // namespace sailfin::cpu

@@ -10,7 +10,12 @@ void embed(const Processor& processor, const EmbedArgs& args) {
   const auto& table = static_cast<const PackedWeight&>(*args.table);
   for_each_row(processor.pool, args.output, [&](std::int64_t row) {
     const std::int32_t token = args.tokens[row];
-    table.read_row(token >= 0 ? token : args.last_tokens[~token], row_of(args.output, row));
+    const std::int32_t index = (token >= 0 ? token : args.last_tokens[~token]) - args.first_token;
+    if (index >= 0 && index < table.rows) {
+      table.read_row(index, row_of(args.output, row));
+    } else {
+      std::fill_n(row_of(args.output, row), args.output.columns, 0);
+    }
   });
 }
 

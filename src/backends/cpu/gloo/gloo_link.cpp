@@ -1,0 +1,147 @@
+// The Gloo module. It is loaded on demand, because Gloo needs the libraries of InfiniBand and
+// Redis.
+
+#include <gloo/allgatherv.h>
+#include <gloo/alltoallv.h>
+#include <gloo/broadcast.h>
+#include <gloo/rendezvous/context.h>
+#include <gloo/rendezvous/store.h>
+#include <gloo/transport/tcp/device.h>
+
+#include <csignal>
+#include <exception>
+#include <utility>
+#include <vector>
+
+#include "backends/cpu/collectives/link.h"
+#include "backends/cpu/gloo/cancellable_transport.h"
+#include "core/error.h"
+
+namespace sailfin::cpu {
+namespace {
+
+class RendezvousStore final : public gloo::rendezvous::Store {
+ public:
+  RendezvousStore(Rendezvous& rendezvous, std::string prefix)
+      : rendezvous_(rendezvous), prefix_(std::move(prefix)) {}
+
+  void set(const std::string& key, const std::vector<char>& data) override {
+    rendezvous_.set(prefix_ + key, {data.begin(), data.end()});
+  }
+  std::vector<char> get(const std::string& key) override {
+    const std::string value = rendezvous_.get(prefix_ + key);
+    return {value.begin(), value.end()};
+  }
+  using Store::wait;
+  void wait(const std::vector<std::string>& keys) override {
+    for (const std::string& key : keys) get(key);
+  }
+
+ private:
+  Rendezvous& rendezvous_;
+  std::string prefix_;
+};
+
+class GlooContext final : public gloo::rendezvous::Context {
+ public:
+  using Context::Context;
+
+  /// Once it is connected.
+  void make_cancellable(std::shared_ptr<Cancellation> cancellation) {
+    transportContext_ = cancellable_transport(transportContext_, std::move(cancellation));
+  }
+};
+
+/// Gloo writes to its sockets without MSG_NOSIGNAL, so a lost peer would end the process.
+void ignore_broken_pipes() {
+  struct sigaction action = {};
+  sigaction(SIGPIPE, nullptr, &action);
+  if (action.sa_handler == SIG_DFL) std::signal(SIGPIPE, SIG_IGN);
+}
+
+/// Gloo takes memory as writable, and refuses a null pointer even for no bytes.
+char* bytes_at(const void* data) {
+  static char nothing = 0;
+  return data != nullptr ? static_cast<char*>(const_cast<void*>(data)) : &nothing;
+}
+
+class GlooLink final : public Link {
+ public:
+  explicit GlooLink(const LinkOptions& options)
+      : context_(std::make_shared<GlooContext>(options.rank, options.size)) {
+    ignore_broken_pipes();
+    // It runs only during a call, so connections outlast any idleness.
+    context_->setTimeout(options.patience);
+    try {
+      device_ = gloo::transport::tcp::CreateDevice(options.address.c_str());
+    } catch (const std::exception& error) {
+      fail("Gloo cannot listen on {}: {}", options.address, error.what());
+    }
+  }
+
+  void connect(Rendezvous& rendezvous, const std::string& name) override {
+    RendezvousStore store(rendezvous, name);
+    try {
+      context_->connectFullMesh(store, device_);
+    } catch (const Error&) {
+      throw;
+    } catch (const std::exception& error) {
+      fail("Gloo cannot connect the hosts, which must reach each other on all TCP ports: {}",
+           error.what());
+    }
+    context_->make_cancellable(cancellation_);
+  }
+
+  void all_gather(void* data, Sizes sizes) override {
+    guard([&] {
+      gloo::AllgathervOptions options(context_);
+      options.setOutput(bytes_at(data), {sizes.begin(), sizes.end()});
+      gloo::allgatherv(options);
+    });
+  }
+
+  void all_to_all(const void* sent, Sizes sent_sizes, void* received,
+                  Sizes received_sizes) override {
+    guard([&] {
+      gloo::AlltoallvOptions options(context_);
+      options.setInput(bytes_at(sent), {sent_sizes.begin(), sent_sizes.end()});
+      options.setOutput(bytes_at(received), {received_sizes.begin(), received_sizes.end()});
+      gloo::alltoallv(options);
+    });
+  }
+
+  void broadcast(void* data, std::size_t bytes) override {
+    guard([&] {
+      gloo::BroadcastOptions options(context_);
+      options.setOutput(bytes_at(data), bytes);
+      options.setRoot(0);
+      gloo::broadcast(options);
+    });
+  }
+
+  void cancel() override { cancellation_->cancel(); }
+
+ private:
+  template <typename Collective>
+  void guard(const Collective& collective) {
+    try {
+      collective();
+    } catch (const std::exception& error) {
+      // This tells the ranks that wait for this one.
+      context_->closeConnections();
+      fail("a rank was late for a collective between hosts, or is gone: {}", error.what());
+    }
+  }
+
+  std::shared_ptr<gloo::transport::Device> device_;
+  std::shared_ptr<GlooContext> context_;
+  std::shared_ptr<Cancellation> cancellation_ = std::make_shared<Cancellation>();
+};
+
+}  // namespace
+}  // namespace sailfin::cpu
+
+extern "C" __attribute__((visibility("default"))) sailfin::cpu::Link* sailfin_create_gloo_link(
+    const sailfin::cpu::LinkOptions* options) {
+  return new sailfin::cpu::GlooLink(*options);
+}

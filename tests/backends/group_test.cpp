@@ -239,7 +239,7 @@ TEST_P(GroupTest, NoRowsIsNoWork) {
 }
 
 TEST_P(GroupTest, OutlastsAnIdlenessLongerThanItsPatience) {
-  if (GetParam().device == "cpu" && GetParam().type != DType::kFloat32) GTEST_SKIP();
+  if (GetParam().type == DType::kFloat16) GTEST_SKIP() << "the type makes no difference";
   MeshOptions options = options_for({1, 2});
   options.patience = milliseconds(500);
   TestMesh mesh = connect(options);

@@ -61,6 +61,8 @@ class TestMesh {
   std::vector<std::string> try_run(const Work& work);
   /// Throws Error if any rank does.
   void run(const Work& work);
+  /// Destroys the meshes from this rank on, as the end of their host's process would.
+  void disconnect_from(int rank) { meshes_.resize(rank); }
 
   const MeshOptions options;
 

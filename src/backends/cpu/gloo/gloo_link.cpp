@@ -8,6 +8,7 @@
 #include <gloo/rendezvous/store.h>
 #include <gloo/transport/tcp/device.h>
 
+#include <algorithm>
 #include <csignal>
 #include <exception>
 #include <utility>
@@ -46,8 +47,23 @@ class GlooContext final : public gloo::rendezvous::Context {
  public:
   using Context::Context;
 
-  /// Once it is connected.
-  void make_cancellable(std::shared_ptr<Cancellation> cancellation) {
+  void connect(const std::shared_ptr<gloo::rendezvous::Store>& store,
+               std::shared_ptr<gloo::transport::Device>& device, std::chrono::milliseconds patience,
+               std::shared_ptr<Cancellation> cancellation) {
+    // Gloo allows five times this for connecting, which is how long a firewall goes unnoticed.
+    constexpr std::chrono::milliseconds kConnectTimeout = std::chrono::seconds(6);
+    setTimeout(std::min(patience, kConnectTimeout));
+    // Newer versions take the store by a pointer.
+    [&](auto& self) {
+      if constexpr (requires { self.connectFullMesh(store, device); }) {
+        self.connectFullMesh(store, device);
+      } else {
+        self.connectFullMesh(*store, device);
+      }
+    }(*this);
+    // It runs only during a call, so connections outlast any idleness.
+    setTimeout(patience);
+    transportContext_->setTimeout(patience);
     transportContext_ = cancellable_transport(transportContext_, std::move(cancellation));
   }
 };
@@ -68,10 +84,9 @@ char* bytes_at(const void* data) {
 class GlooLink final : public Link {
  public:
   explicit GlooLink(const LinkOptions& options)
-      : context_(std::make_shared<GlooContext>(options.rank, options.size)) {
+      : patience_(options.patience),
+        context_(std::make_shared<GlooContext>(options.rank, options.size)) {
     ignore_broken_pipes();
-    // It runs only during a call, so connections outlast any idleness.
-    context_->setTimeout(options.patience);
     try {
       device_ = gloo::transport::tcp::CreateDevice(options.address.c_str());
     } catch (const std::exception& error) {
@@ -80,16 +95,18 @@ class GlooLink final : public Link {
   }
 
   void connect(Rendezvous& rendezvous, const std::string& name) override {
-    RendezvousStore store(rendezvous, name);
+    const auto store = std::make_shared<RendezvousStore>(rendezvous, name);
+    // A host that is slow to start must not count against the time for connecting.
+    store->set(fmt::format("ready{}", context_->rank), {'1'});
+    for (int rank = 0; rank < context_->size; ++rank) store->get(fmt::format("ready{}", rank));
     try {
-      context_->connectFullMesh(store, device_);
+      context_->connect(store, device_, patience_, cancellation_);
     } catch (const Error&) {
       throw;
     } catch (const std::exception& error) {
       fail("Gloo cannot connect the hosts, which must reach each other on all TCP ports: {}",
            error.what());
     }
-    context_->make_cancellable(cancellation_);
   }
 
   void all_gather(void* data, Sizes sizes) override {
@@ -133,6 +150,7 @@ class GlooLink final : public Link {
     }
   }
 
+  std::chrono::milliseconds patience_;
   std::shared_ptr<gloo::transport::Device> device_;
   std::shared_ptr<GlooContext> context_;
   std::shared_ptr<Cancellation> cancellation_ = std::make_shared<Cancellation>();

@@ -43,9 +43,34 @@ struct EngineOptions {
   bool enforce_eager = false;
   /// Seeds the requests that bring no seed of their own.
   std::int64_t seed = 0;
+
+  // See docs/parallelism.md. An Engine is always the first host; the others run `sailfin serve`.
+  int tensor_parallel_size = 1;
+  int data_parallel_size = 1;
+  bool enable_expert_parallel = false;
+  bool enable_dp_attention = false;
+  /// Such as "0,1". Empty takes the first GPUs.
+  std::string devices;
+  std::string enable_tbo = "off";
+  /// Empty goes by the environment.
+  std::string all_reduce_quantization;
+  int nnodes = 1;
+  std::int64_t node_rank = 0;
+  std::string master_addr;
+  std::int64_t master_port = 29501;
+  std::string dist_init_addr;
+  /// In seconds.
+  double watchdog_timeout = 300;
 };
 
-/// What an Engine settled on at its start.
+/// What one rank holds.
+struct RankInfo {
+  std::int64_t weight_bytes = 0;
+  /// In each layer that has experts, whether whole or in part.
+  int local_experts = 0;
+};
+
+/// What an Engine settled on at its start. With several schedulers, each has these limits.
 struct EngineInfo {
   std::string device;
   std::string dtype;
@@ -56,6 +81,7 @@ struct EngineInfo {
   int block_size = 0;
   std::int64_t kv_cache_tokens = 0;
   bool has_tokenizer = false;
+  std::vector<RankInfo> ranks;
 };
 
 /// The load after the latest step.
@@ -67,6 +93,10 @@ struct EngineStats {
   std::int64_t preemptions = 0;
   /// An upper bound on how long a GPU has stood idle because the next step came late.
   double host_wait_seconds = 0;
+  /// The steps so far that ran as two halves.
+  std::int64_t tbo_split_steps = 0;
+  /// For each rank, the choices so far that it was given to serve.
+  std::vector<std::int64_t> requests_by_rank;
 };
 
 /// The arguments of the model's chat template. JSON is passed as text.

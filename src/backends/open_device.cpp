@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <filesystem>
 
 #include "backends/cpu/cpu_device.h"
@@ -20,11 +21,22 @@ std::filesystem::path cuda_module_path() {
          kCudaModule;
 }
 
+bool has_cuda_driver() { return dlopen(kCudaDriver, RTLD_LAZY) != nullptr; }
+
+std::vector<PlacedDevice> open_cpu_devices(std::size_t count) {
+  std::vector<PlacedDevice> devices(count);
+  for (auto& [device, place] : devices) {
+    place.sharers = static_cast<int>(count);
+    device = create_cpu_device(place);
+  }
+  return devices;
+}
+
 }  // namespace
 
 std::unique_ptr<Device> open_cuda_device(const DevicePlace& place) {
   // Asked first, because loading the module maps half a gigabyte of cuBLASLt.
-  if (dlopen(kCudaDriver, RTLD_LAZY) == nullptr) fail("no NVIDIA driver is installed");
+  if (!has_cuda_driver()) fail("no NVIDIA driver is installed");
   const std::filesystem::path path = cuda_module_path();
   if (!std::filesystem::exists(path)) {
     fail("this build has no CUDA back end ({} is missing); run `make build` with a CUDA toolkit",
@@ -37,15 +49,29 @@ std::unique_ptr<Device> open_cuda_device(const DevicePlace& place) {
   return std::unique_ptr<Device>(reinterpret_cast<Device* (*)(const DevicePlace*)>(entry)(&place));
 }
 
-std::unique_ptr<Device> open_device(std::string_view name) {
-  if (name == "cpu") return create_cpu_device();
+std::vector<PlacedDevice> open_devices(std::string_view name, std::span<const int> indices,
+                                       bool chose_indices) {
+  if (name == "cpu") return open_cpu_devices(indices.size());
   if (name != "auto" && name != "cuda") fail("--device is '{}'; use auto, cuda or cpu", name);
+  std::vector<PlacedDevice> devices;
   try {
-    return open_cuda_device();
+    for (const int index : indices) {
+      const DevicePlace place = {index, static_cast<int>(std::ranges::count(indices, index))};
+      devices.push_back({open_cuda_device(place), place});
+    }
+    return devices;
   } catch (const Error& error) {
-    if (name == "cuda") fail("--device cuda: {}. Use --device cpu to run without", error.what());
+    if (!devices.empty()) {
+      fail(
+          "{}. This host has {} ranks: lower --tensor-parallel-size or --data-parallel-size, or "
+          "place them with --devices",
+          error.what(), indices.size());
+    }
+    if (name == "cuda" || (chose_indices && has_cuda_driver())) {
+      fail("--device cuda: {}. Use --device cpu to run without", error.what());
+    }
     log_info("Using the CPU, because {}", error.what());
-    return create_cpu_device();
+    return open_cpu_devices(indices.size());
   }
 }
 

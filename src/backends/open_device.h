@@ -1,7 +1,9 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string_view>
+#include <vector>
 
 #include "ops/device.h"
 
@@ -10,7 +12,15 @@ namespace sailfin {
 /// Loads the CUDA module and opens a GPU. Throws Error with the reason.
 std::unique_ptr<Device> open_cuda_device(const DevicePlace& place = {});
 
-/// `name` is "cpu", "cuda", or "auto", which falls back to the CPU and logs why.
-std::unique_ptr<Device> open_device(std::string_view name);
+struct PlacedDevice {
+  std::unique_ptr<Device> device;
+  DevicePlace place;
+};
+
+/// A device for each rank, on the GPUs with these indices or else all on the CPU. `name` is "cpu",
+/// "cuda", or "auto", which takes the CPU and logs why if the first GPU does not open. If the user
+/// `chose_indices`, it does so only on a machine without a driver.
+std::vector<PlacedDevice> open_devices(std::string_view name, std::span<const int> indices,
+                                       bool chose_indices);
 
 }  // namespace sailfin

@@ -154,6 +154,8 @@ double Config::required_positive_number(std::string_view key) const {
   return *number(key);
 }
 
+std::string Config::dump() const { return object_->dump(); }
+
 void Config::refuse(std::string_view key, std::string_view reason) const {
   const auto entry = object_->find(key);
   fail("{}: {}{} is {}, but {}", source_of(key), path_, key,

@@ -47,6 +47,9 @@ class Config {
   std::int32_t required_count(std::string_view key, std::int32_t most) const;
   double required_positive_number(std::string_view key) const;
 
+  /// The whole object as JSON.
+  std::string dump() const;
+
   /// Throws "SOURCE: KEY is VALUE, but REASON".
   [[noreturn]] void refuse(std::string_view key, std::string_view reason) const;
 

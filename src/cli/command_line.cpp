@@ -7,8 +7,8 @@
 #include <map>
 #include <utility>
 
-#include "cli/version.h"
 #include "core/error.h"
+#include "core/version.h"
 
 namespace sailfin {
 namespace {
@@ -18,8 +18,8 @@ constexpr int kHelpColumn = 42;
 std::string help_of(const Flag& flag) {
   std::string help = flag.help;
   for (const std::string& alias : flag.aliases) {
-    help += alias.starts_with('!') ? fmt::format(" Off with --{}.", alias.substr(1))
-                                   : fmt::format(" Also --{}.", alias);
+    help += fmt::format(" {} {}.", alias.starts_with('!') ? "Off with" : "Also",
+                        spelling_of_alias(alias));
   }
   return help;
 }

@@ -1,6 +1,47 @@
 #include "cli/engine_flags.h"
 
+#include <algorithm>
+#include <iterator>
+
 namespace sailfin {
+namespace {
+
+std::vector<Flag> parallel_flags(EngineOptions& options) {
+  std::vector<Flag> flags = {
+      {"tensor-parallel-size",
+       &options.tensor_parallel_size,
+       "The ranks that divide the model's weights.",
+       {"tp", "tp-size", "-tp"}},
+      {"data-parallel-size",
+       &options.data_parallel_size,
+       "Replicas of those ranks, behind one port.",
+       {"dp", "dp-size", "-dp"}},
+      {"enable-expert-parallel", &options.enable_expert_parallel,
+       "Keep each expert whole, on one of all the ranks."},
+      {"enable-dp-attention", &options.enable_dp_attention,
+       "Give each rank its own requests and cache, and divide only the experts."},
+      {"devices", &options.devices, "The GPU of each of this host's ranks, as in 0,1 or 0,0."},
+      {.name = "enable-tbo",
+       .target = &options.enable_tbo,
+       .help = "The steps to split so that one half computes while the other communicates: "
+               "prefill, which the bare flag means, all, or off.",
+       .aliases = {"enable-two-batch-overlap", "enable-dbo"},
+       .bare_value = "prefill"},
+      {"all-reduce-quantization", &options.all_reduce_quantization,
+       "none, fp, fp8, int6 or int4. The default is AITER_QUICK_REDUCE_QUANTIZATION, or none."},
+      {"nnodes", &options.nnodes, "The hosts that the ranks are spread over."},
+      {"node-rank", &options.node_rank, "This host's number. Host 0 takes the requests."},
+      {"master-addr", &options.master_addr, "The address at which the other hosts reach host 0."},
+      {"master-port", &options.master_port, "The port at which they do."},
+      {"dist-init-addr", &options.dist_init_addr, "Both of those, as HOST:PORT."},
+      {"watchdog-timeout", &options.watchdog_timeout,
+       "The seconds after which a step that has not ended fails the engine."},
+  };
+  for (Flag& flag : flags) flag.generation = 1;
+  return flags;
+}
+
+}  // namespace
 
 std::vector<Flag> with_model_flags(EngineOptions& options, const std::vector<Flag>& own) {
   std::vector<Flag> flags = {
@@ -60,6 +101,7 @@ std::vector<Flag> with_engine_flags(EngineOptions& options, const std::vector<Fl
        {"random-seed"}},
       trust_remote_code_flag(),
   };
+  std::ranges::move(parallel_flags(options), std::back_inserter(flags));
   flags.insert(flags.end(), own.begin(), own.end());
   return with_model_flags(options, flags);
 }

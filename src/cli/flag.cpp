@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <filesystem>
 #include <limits>
 #include <map>
 #include <set>
@@ -24,39 +25,51 @@ double multiplier_of(std::string_view suffix, bool has_fraction) {
   return suffix.empty() ? 1 : 0;
 }
 
-bool takes_value(std::string_view name, const std::vector<Flag>& flags) {
-  return std::ranges::any_of(flags, [&](const Flag& flag) {
-    return flag.name == name && !std::holds_alternative<bool*>(flag.target);
-  });
-}
+/// The flag that a spelling means, and what the parser calls it.
+struct Meaning {
+  const Flag* flag = nullptr;
+  std::string name;
+};
 
-/// From each spelling of a flag to the one that the parser knows.
-using Spellings = std::map<std::string, std::string>;
+/// By spelling, with its dashes.
+using Spellings = std::map<std::string, Meaning>;
 
 Spellings spellings_of(const std::vector<Flag>& flags) {
   Spellings spellings;
   for (const Flag& flag : flags) {
-    const std::string opposite = "no-" + flag.name;
-    spellings[flag.name] = flag.name;
-    if (std::holds_alternative<bool*>(flag.target)) spellings[opposite] = opposite;
+    const Meaning plain = {&flag, "--" + flag.name};
+    const Meaning opposite = {&flag, "--no-" + flag.name};
+    spellings[plain.name] = plain;
+    if (std::holds_alternative<bool*>(flag.target)) spellings[opposite.name] = opposite;
     for (const std::string& alias : flag.aliases) {
-      const bool is_opposite = alias.starts_with('!');
-      spellings[alias.substr(is_opposite ? 1 : 0)] = is_opposite ? opposite : flag.name;
+      spellings[spelling_of_alias(alias)] = alias.starts_with('!') ? opposite : plain;
     }
   }
   return spellings;
 }
 
 /// The rule of Python's argparse, which other engines' scripts rely on.
-std::optional<std::string> full_name(std::string name, const Spellings& spellings) {
-  std::ranges::replace(name, '_', '-');
-  if (spellings.contains(name)) return spellings.at(name);
-  std::set<std::string> meanings;
-  for (const auto& [spelling, meaning] : spellings) {
-    if (spelling.starts_with(name)) meanings.insert(meaning);
+const Meaning* meaning_of(std::string spelling, const Spellings& spellings) {
+  std::ranges::replace(spelling, '_', '-');
+  if (spellings.contains(spelling)) return &spellings.at(spelling);
+  if (!spelling.starts_with("--")) return nullptr;
+  const Meaning* found = nullptr;
+  std::set<std::string> names;
+  for (const auto& [known, meaning] : spellings) {
+    if (!known.starts_with(spelling)) continue;
+    if (found != nullptr && found->flag->generation < meaning.flag->generation) continue;
+    if (found != nullptr && found->flag->generation > meaning.flag->generation) names.clear();
+    found = &meaning;
+    names.insert(meaning.name);
   }
-  if (meanings.size() > 1) fail("--{} could be --{}", name, fmt::join(meanings, " or --"));
-  return meanings.empty() ? std::nullopt : std::optional(*meanings.begin());
+  if (names.size() > 1) fail("{} could be {}", spelling, fmt::join(names, " or "));
+  return found;
+}
+
+/// As in `--enable-tbo all`. A model's name has other letters, or is a folder.
+bool is_value_of_bare_flag(const std::string& argument) {
+  const auto is_letter = [](char letter) { return letter >= 'a' && letter <= 'z'; };
+  return std::ranges::all_of(argument, is_letter) && !std::filesystem::is_directory(argument);
 }
 
 }  // namespace
@@ -80,19 +93,29 @@ std::optional<int> parse_limit(std::string_view text, std::string_view flag) {
   return parse_count(text, flag);
 }
 
+std::string spelling_of_alias(const std::string& alias) {
+  if (alias.starts_with('-')) return alias;
+  return "--" + alias.substr(alias.starts_with('!') ? 1 : 0);
+}
+
 std::vector<std::string> with_full_names(std::vector<std::string> arguments,
                                          const std::vector<Flag>& flags) {
-  constexpr std::string_view kDashes = "--";
   const Spellings spellings = spellings_of(flags);
-  for (std::size_t i = 0; i < arguments.size() && arguments[i] != kDashes; ++i) {
+  for (std::size_t i = 0; i < arguments.size() && arguments[i] != "--"; ++i) {
     std::string& argument = arguments[i];
-    if (!argument.starts_with(kDashes)) continue;
     const std::size_t end = std::min(argument.find('='), argument.size());
-    const std::size_t length = end - kDashes.size();
-    const auto name = full_name(argument.substr(kDashes.size(), length), spellings);
-    if (!name) continue;
-    if (end == argument.size() && takes_value(*name, flags)) ++i;
-    argument.replace(kDashes.size(), length, *name);
+    const bool has_value = end < argument.size();
+    const Meaning* meaning = meaning_of(argument.substr(0, end), spellings);
+    if (meaning == nullptr) continue;
+    argument.replace(0, end, meaning->name);
+    const Flag& flag = *meaning->flag;
+    if (has_value || std::holds_alternative<bool*>(flag.target)) continue;
+    if (flag.bare_value.empty() ||
+        (i + 1 < arguments.size() && is_value_of_bare_flag(arguments[i + 1]))) {
+      ++i;
+    } else {
+      argument += "=" + flag.bare_value;
+    }
   }
   return arguments;
 }

@@ -19,10 +19,16 @@ struct Flag {
                std::vector<std::string>*>
       target;
   std::string help;
-  /// What other engines call it. After a `!`, an alias stands for `--no-NAME`.
+  /// What other engines call it. After a `!`, an alias stands for `--no-NAME`. One that
+  /// starts with a dash is spelled with that dash alone.
   std::vector<std::string> aliases;
   /// Whether the value may also stand alone, without the flag.
   bool is_positional = false;
+  /// If it is not empty, the value that the flag has when it is given none.
+  std::string bare_value;
+  /// A short form that fits several flags goes to the lowest generation, so that a new flag never
+  /// takes one from a released flag.
+  int generation = 0;
 };
 
 /// A positive integer, with vLLM's suffixes: 32k is 32000, 1.5k is 1500 and 32K is 32768.
@@ -32,8 +38,12 @@ int parse_count(std::string_view text, std::string_view flag);
 /// A count, or nothing for `auto` and -1.
 std::optional<int> parse_limit(std::string_view text, std::string_view flag);
 
-/// Spells each flag as `flags` do, whether it has `_` for `-`, is an alias, or is cut short. Values
-/// and unknown flags stay as they are. Throws Error for a short form that fits several flags.
+/// One of Flag::aliases, as it is typed.
+std::string spelling_of_alias(const std::string& alias);
+
+/// Spells each flag as `flags` do, whether it has `_` for `-`, is an alias, or is cut short. A bare
+/// flag gains its value. Values and unknown flags stay as they are. Throws Error for a short form
+/// that fits several flags.
 std::vector<std::string> with_full_names(std::vector<std::string> arguments,
                                          const std::vector<Flag>& flags);
 

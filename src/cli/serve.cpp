@@ -8,9 +8,11 @@
 
 #include "cli/command.h"
 #include "cli/engine_flags.h"
-#include "cli/version.h"
+#include "cli/failure_watch.h"
 #include "core/environment.h"
 #include "core/error.h"
+#include "core/version.h"
+#include "engine/follower.h"
 #include "server/access.h"
 #include "server/api.h"
 #include "server/http_server.h"
@@ -69,6 +71,10 @@ int serve(const ServeOptions& options) {
   AccessRules rules = access_rules_of(options);
   chat_style_of(options, nullptr);  // A wrong name should show before a long download.
   exit_on_signals();
+  if (options.engine.node_rank > 0) {
+    follow_leader(options.engine, exit_for_failure);
+    return EXIT_SUCCESS;
+  }
   HttpServer server(options.host, static_cast<int>(options.port));
   Engine engine(options.engine);
   const ApiOptions api = {.model = options.engine.model,
@@ -77,6 +83,7 @@ int serve(const ServeOptions& options) {
                                        : options.served_model_names,
                           .version = kVersion,
                           .style = chat_style_of(options, &engine)};
+  const std::jthread failure_watch = start_failure_watch(engine);
   std::jthread load_log;
   if (options.logs_stats) load_log = start_load_log(engine, *api.metrics, kLoadLogPeriod);
   server.run(with_access_rules(make_api(engine, api), std::move(rules)));

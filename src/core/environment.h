@@ -13,4 +13,8 @@ inline std::optional<std::string> environment_variable(const char* name) {
   return value;
 }
 
+// Both throw Error for a value of another kind.
+std::optional<bool> environment_flag(const char* name);
+std::optional<int> environment_count(const char* name);
+
 }  // namespace sailfin

@@ -12,6 +12,8 @@ enum class LogLevel { kInfo, kWarning, kError };
 /// Writes one line to standard error.
 void write_log(LogLevel level, std::string_view message);
 
+void log_only_errors_on_this_thread();
+
 template <typename... Args>
 void log_info(fmt::format_string<Args...> format, Args&&... args) {
   write_log(LogLevel::kInfo, fmt::format(format, std::forward<Args>(args)...));

@@ -2,8 +2,7 @@
 
 #include <utility>
 
-#include "backends/open_device.h"
-#include "checkpoint/hub/model_folder.h"
+#include "core/error.h"
 #include "engine/pipeline.h"
 #include "engine/validation.h"
 
@@ -14,16 +13,13 @@ struct Engine::Parts : Pipeline {
 };
 
 Engine::Engine(const EngineOptions& options) {
-  check_options(options);
-  // A device that was named can be wrong, which should show before a long download. "auto" cannot,
-  // and what it logs would only bury an error about the model.
-  std::unique_ptr<Device> device = options.device == "auto" ? nullptr : open_device(options.device);
-  const std::filesystem::path folder = find_model_folder(
-      {.model = options.model,
-       .revision = options.revision,
-       .needs_weights = parse_load_format(options.load_format) != LoadFormat::kDummy});
-  if (!device) device = open_device(options.device);
-  parts_ = std::make_unique<Parts>(options, folder, std::move(device));
+  if (options.node_rank > 0) {
+    fail(
+        "--node-rank is {}, but only the first host takes requests; run `sailfin serve` on this "
+        "one",
+        options.node_rank);
+  }
+  parts_ = std::make_unique<Parts>(options, gather_supplies(options));
 }
 
 Engine::~Engine() = default;

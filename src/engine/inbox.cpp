@@ -9,21 +9,19 @@ namespace sailfin {
 void Inbox::add(const Choices& choices) {
   const std::lock_guard lock(mutex_);
   if (closing_reason_) throw Error(*closing_reason_);
-  mail_.arrived.insert(mail_.arrived.end(), choices.begin(), choices.end());
-  has_mail_.notify_one();
+  sort_into(&Mail::arrived, choices);
 }
 
 void Inbox::cancel(const Choices& choices) {
   const std::lock_guard lock(mutex_);
   if (closing_reason_) return;
-  mail_.cancelled.insert(mail_.cancelled.end(), choices.begin(), choices.end());
-  has_mail_.notify_one();
+  sort_into(&Mail::cancelled, choices);
 }
 
 void Inbox::close(const std::string& reason) {
   const std::lock_guard lock(mutex_);
   if (!closing_reason_) closing_reason_ = reason;
-  has_mail_.notify_one();
+  for (Box& box : boxes_) box.has_mail.notify_one();
 }
 
 std::optional<std::string> Inbox::closing_reason() const {
@@ -31,17 +29,27 @@ std::optional<std::string> Inbox::closing_reason() const {
   return closing_reason_;
 }
 
-Inbox::Mail Inbox::take() {
+Inbox::Mail Inbox::take(int replica) {
   const std::lock_guard lock(mutex_);
-  mail_.is_last = closing_reason_.has_value();
-  return std::exchange(mail_, {});
+  Mail& mail = boxes_[replica].mail;
+  mail.is_last = closing_reason_.has_value();
+  return std::exchange(mail, {});
 }
 
-void Inbox::wait() {
+void Inbox::wait(int replica) {
   std::unique_lock lock(mutex_);
-  has_mail_.wait(lock, [this] {
-    return closing_reason_ || !mail_.arrived.empty() || !mail_.cancelled.empty();
+  Box& box = boxes_[replica];
+  box.has_mail.wait(lock, [&] {
+    return closing_reason_ || !box.mail.arrived.empty() || !box.mail.cancelled.empty();
   });
+}
+
+void Inbox::sort_into(Choices Mail::* list, const Choices& choices) {
+  for (const std::shared_ptr<Choice>& choice : choices) {
+    Box& box = boxes_[choice->lane / lanes_];
+    if ((box.mail.*list).empty()) box.has_mail.notify_one();
+    (box.mail.*list).push_back(choice);
+  }
 }
 
 }  // namespace sailfin

@@ -4,12 +4,13 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "engine/choice.h"
 
 namespace sailfin {
 
-/// How other threads reach the step loop. Submissions share it, as they may outlive the engine.
+/// How other threads reach the step loops. Submissions share it, as they may outlive the engine.
 class Inbox {
  public:
   struct Mail {
@@ -19,21 +20,30 @@ class Inbox {
     bool is_last = false;
   };
 
-  /// They reach the step loop together. Throws Error once the inbox is closed.
+  Inbox(int replicas, int lanes_in_replica) : lanes_(lanes_in_replica), boxes_(replicas) {}
+
+  /// Those of one replica reach its loop together. Throws Error once the inbox is closed.
   void add(const Choices& choices);
   void cancel(const Choices& choices);
   /// The first reason stands.
   void close(const std::string& reason);
   std::optional<std::string> closing_reason() const;
 
-  Mail take();
+  Mail take(int replica);
   /// Sleeps until there is something to take.
-  void wait();
+  void wait(int replica);
 
  private:
+  struct Box {
+    Mail mail;
+    std::condition_variable has_mail;
+  };
+
+  void sort_into(Choices Mail::* list, const Choices& choices);
+
+  int lanes_;
   mutable std::mutex mutex_;
-  std::condition_variable has_mail_;
-  Mail mail_;
+  std::vector<Box> boxes_;
   std::optional<std::string> closing_reason_;
 };
 

@@ -10,8 +10,10 @@ KvCache::KvCache(Device& device, const Model& model, const Settings& settings, i
   constexpr std::size_t kPlaneAlignment = 256;
   const ModelConfig& config = model.config();
   const DType type = settings.cache_type();
-  const std::size_t plane_bytes = round_up(
-      size_of(type) * config.kv_width() * settings.page_size * page_count, kPlaneAlignment);
+  const AttentionShape& shape = model.attention_shapes().front();
+  const std::size_t plane_bytes =
+      round_up(size_of(type) * shape.kv_heads * shape.head_dim * settings.page_size * page_count,
+               kPlaneAlignment);
   memory_ = device.allocate(2 * plane_bytes * config.layers.size());
   for (std::size_t layer = 0; layer < config.layers.size(); ++layer) {
     std::byte* const keys = memory_.get() + 2 * plane_bytes * layer;

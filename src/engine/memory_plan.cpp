@@ -5,7 +5,6 @@
 #include <limits>
 
 #include "core/error.h"
-#include "core/log.h"
 #include "core/math.h"
 
 namespace sailfin {
@@ -97,7 +96,8 @@ void check_model_fits(std::size_t model_bytes, const MemoryStatus& memory) {
   if (model_bytes <= memory.available) return;
   fail(
       "the model's weights and activations need {}, but only {} of {} is free; free some memory, "
-      "lower --max-num-batched-tokens and --max-num-seqs, or take a smaller model",
+      "lower --max-num-batched-tokens and --max-num-seqs, divide the model with "
+      "--tensor-parallel-size, or take a smaller one",
       show_bytes(model_bytes), show_bytes(memory.available), show_bytes(memory.total));
 }
 
@@ -133,8 +133,6 @@ CachePlan plan_cache(const Settings& settings, std::size_t bytes_per_token, cons
     fail("--max-model-len is {}, but the KV cache holds only {} tokens ({}); lower it, or {}",
          settings.max_length, tokens, show_bytes(pages * page_bytes), advice);
   }
-  log_warning("The context is cut from the model's {} tokens to the {} that the KV cache holds",
-              settings.max_length, tokens);
   return {.page_count = pages, .max_length = tokens};
 }
 

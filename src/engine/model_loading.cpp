@@ -8,9 +8,9 @@
 #include <utility>
 
 #include "checkpoint/formats/format.h"
+#include "checkpoint/hub/model_folder.h"
 #include "checkpoint/online_source.h"
 #include "core/error.h"
-#include "engine/memory_plan.h"
 
 namespace sailfin {
 namespace {
@@ -49,9 +49,31 @@ void check_quantization(const EngineOptions& options) {
   parse_online_config(options.online_quant_config);
 }
 
-std::unique_ptr<TensorSource> open_weights(const EngineOptions& options,
-                                           const std::filesystem::path& folder,
-                                           const Config& file) {
+Supplies gather_supplies(const EngineOptions& options) {
+  check_options(options);
+  Supplies supplies;
+  const auto open = [&] {
+    supplies.devices =
+        open_devices(options.device, device_indices(options), !options.devices.empty());
+  };
+  // A device that was named can be wrong, which should show before a long download. "auto" for one
+  // rank cannot, and what it logs would only bury an error about the model.
+  if (options.device != "auto" || device_indices(options) != std::vector{0}) open();
+  supplies.folder = find_model_folder(
+      {.model = options.model,
+       .revision = options.revision,
+       .needs_weights = parse_load_format(options.load_format) != LoadFormat::kDummy});
+  if (supplies.devices.empty()) open();
+  return supplies;
+}
+
+ModelSource::ModelSource(EngineOptions options, std::filesystem::path folder)
+    : options(std::move(options)),
+      folder(std::move(folder)),
+      file(read_config(this->folder, this->options.hf_overrides)),
+      config(describe_model(file)) {}
+
+std::unique_ptr<TensorSource> ModelSource::open_weights() const {
   std::shared_ptr<const Format> format = read_format(folder, file);
   std::optional<OnlineConfig> online = online_config_of(options, format.get());
   std::unique_ptr<TensorSource> tensors =
@@ -60,22 +82,17 @@ std::unique_ptr<TensorSource> open_weights(const EngineOptions& options,
   return create_online_source(std::move(tensors), std::move(*online));
 }
 
-ModelOptions model_options(Device& device, Stream& stream, const Settings& settings) {
+ModelOptions model_options(Device& device, Stream* stream, const Settings& settings,
+                           const Partition& partition) {
   return {.device = &device,
-          .stream = &stream,
+          .stream = stream,
           .type = settings.type,
           .has_fp8_cache = settings.has_fp8_cache,
           .limits = settings.limits,
           .page_size = settings.page_size,
-          .max_length = settings.max_length};
-}
-
-std::unique_ptr<Model> load_model(Device& device, Stream& stream, const ModelConfig& config,
-                                  TensorSource& tensors, const Settings& settings) {
-  const ModelOptions options = model_options(device, stream, settings);
-  check_model_fits(weight_bytes(config, tensors, options) + step_bytes(config, options),
-                   device.memory());
-  return std::make_unique<Model>(config, tensors, options);
+          .max_length = settings.max_length,
+          .partition = partition,
+          .overlaps = settings.overlaps()};
 }
 
 }  // namespace sailfin

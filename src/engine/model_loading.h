@@ -2,7 +2,9 @@
 
 #include <filesystem>
 #include <memory>
+#include <vector>
 
+#include "backends/open_device.h"
 #include "engine/settings.h"
 #include "models/model.h"
 #include "sailfin/engine.h"
@@ -12,15 +14,32 @@ namespace sailfin {
 /// Throws Error for values of --quantization and --online-quant-config that suit no checkpoint.
 void check_quantization(const EngineOptions& options);
 
-/// The folder's weights, as the checked options want them quantized. `file` is its config.json.
-/// Throws Error.
-std::unique_ptr<TensorSource> open_weights(const EngineOptions& options,
-                                           const std::filesystem::path& folder, const Config& file);
+/// What a host needs before it can load a model.
+struct Supplies {
+  std::filesystem::path folder;
+  /// One for each of its ranks.
+  std::vector<PlacedDevice> devices;
+};
 
-ModelOptions model_options(Device& device, Stream& stream, const Settings& settings);
+/// Checks the options, opens the devices and downloads the model if need be. Throws Error.
+Supplies gather_supplies(const EngineOptions& options);
 
-/// Throws Error before it reads any weight if they cannot fit.
-std::unique_ptr<Model> load_model(Device& device, Stream& stream, const ModelConfig& config,
-                                  TensorSource& tensors, const Settings& settings);
+/// A model's folder, as checked options want it read.
+struct ModelSource {
+  /// Throws Error.
+  ModelSource(EngineOptions options, std::filesystem::path folder);
+
+  /// For one rank. Throws Error.
+  std::unique_ptr<TensorSource> open_weights() const;
+
+  EngineOptions options;
+  std::filesystem::path folder;
+  /// Its config.json.
+  Config file;
+  ModelConfig config;
+};
+
+ModelOptions model_options(Device& device, Stream* stream, const Settings& settings,
+                           const Partition& partition);
 
 }  // namespace sailfin

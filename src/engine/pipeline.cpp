@@ -1,5 +1,6 @@
 #include "engine/pipeline.h"
 
+#include <algorithm>
 #include <chrono>
 #include <future>
 #include <utility>
@@ -31,52 +32,44 @@ class SubmittedChoices final : public Submission {
 
 }  // namespace
 
-Pipeline::Pipeline(const EngineOptions& options, const std::filesystem::path& folder,
-                   std::unique_ptr<Device> device)
-    : device_(std::move(device)), seed_(options.seed) {
+Pipeline::Pipeline(const EngineOptions& options, Supplies supplies)
+    : model_(options, supplies.folder),
+      defaults_(read_generation_config(model_.folder, model_.file, model_.config.vocab_size)),
+      settings_(settle(options, model_.config, *supplies.devices.front().device)),
+      inbox_(std::make_shared<Inbox>(settings_.layout.replicas, settings_.layout.lanes)) {
   const auto start = std::chrono::steady_clock::now();
-  const LoadFormat format = parse_load_format(options.load_format);
-  const Config file = read_config(folder, options.hf_overrides);
-  const ModelConfig config = describe_model(file);
-  defaults_ = read_generation_config(folder, file, config.vocab_size);
-  const Settings settings = settle(options, config, *device_);
-
-  auto text = std::async(std::launch::async, [&] { return ModelText(folder, format); });
-  device_->attach_thread();
-  std::unique_ptr<TensorSource> tensors = open_weights(options, folder, file);
-  runner_.emplace(*device_, config, *tensors, settings);
-  closing_files_ =
-      std::async(std::launch::async, [tensors = std::move(tensors)]() mutable { tensors.reset(); });
-  text_ = text.get();
-
-  const CachePlan& cache = runner_->cache_plan();
-  info_ = {.device = device_->description(),
-           .dtype = std::string(name_of(settings.type)),
-           .vocab_size = config.vocab_size,
-           .max_model_len = cache.max_length,
-           .max_num_seqs = settings.max_num_seqs,
-           .max_num_batched_tokens = settings.limits.rows,
-           .block_size = settings.page_size,
-           .kv_cache_tokens = std::int64_t{cache.page_count} * settings.page_size,
-           .has_tokenizer = text_->tokenizer() != nullptr};
+  const Layout& layout = settings_.layout;
+  if (layout.ranks() > 1) log_info("The ranks are {}", layout.description());
+  auto text = std::async(std::launch::async, [&] {
+    return ModelText(model_.folder, parse_load_format(options.load_format));
+  });
+  const std::string device = supplies.devices.front().device->description();
+  host_.emplace(model_, settings_, std::move(supplies.devices),
+                [this](const std::string& reason) { inbox_->close(failure_message(reason)); });
+  try {
+    text_ = text.get();
+  } catch (const Error& error) {
+    host_->fail(error.what());
+    throw;
+  }
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  log_info("Loaded {} in {} on {} in {:.2f} s", model_.config.architecture, name_of(settings_.type),
+           device, elapsed.count());
+  describe(device);
   add_tokenizer_eos();
 
+  const int page_count = host_->cache_plan().page_count;
+  router_.emplace(layout.all_lanes(), settings_.page_size,
+                  options.enable_prefix_caching ? page_count : 0);
   outputs_.emplace(text_->tokenizer(), *inbox_);
-  loop_.emplace(SchedulerOptions{.max_sequences = settings.limits.sequences,
-                                 .max_rows = settings.limits.rows,
-                                 .page_count = cache.page_count,
-                                 .page_size = settings.page_size,
-                                 .caches_prefixes = options.enable_prefix_caching},
-                settings.steps_in_flight, *runner_, *inbox_, *outputs_);
-
-  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-  log_info("Loaded {} in {} on {} in {:.2f} s", config.architecture, info_.dtype, info_.device,
-           elapsed.count());
-  log_info(
-      "The context is {} tokens, and the KV cache holds {} ({})", info_.max_model_len,
-      info_.kv_cache_tokens,
-      show_bytes(info_.kv_cache_tokens * cache_bytes_per_token(config, settings.cache_type())));
-  if (!info_.has_tokenizer) log_warning("There is no tokenizer.json, so only token ids are served");
+  const SchedulerOptions scheduling = {.max_sequences = settings_.limits.sequences,
+                                       .max_rows = settings_.limits.rows,
+                                       .page_count = page_count,
+                                       .page_size = settings_.page_size,
+                                       .caches_prefixes = options.enable_prefix_caching};
+  for (int replica = 0; replica < layout.replicas; ++replica) {
+    loops_.emplace_back(replica, settings_, scheduling, *host_, *inbox_, *outputs_);
+  }
 }
 
 std::unique_ptr<Submission> Pipeline::submit(std::vector<Request> requests,
@@ -92,14 +85,58 @@ std::unique_ptr<Submission> Pipeline::submit(std::vector<Request> requests,
     accepted.back()->on_output = callback;
   }
 
+  const std::vector<int> lanes = route(accepted);
   Choices choices;
   for (const auto& request : accepted) {
     const std::uint64_t seed = request->seed ? *request->seed : next_seed();
     for (int index = 0; index < request->choices; ++index) {
-      choices.push_back(std::make_shared<Choice>(request, index, random_bits(seed, index)));
+      choices.push_back(std::make_shared<Choice>(request, index, random_bits(seed, index),
+                                                 lanes[request->index]));
     }
   }
   return std::make_unique<SubmittedChoices>(inbox_, std::move(choices));
+}
+
+EngineStats Pipeline::stats() const {
+  EngineStats total;
+  for (const StepLoop& loop : loops_) {
+    const EngineStats stats = loop.stats();
+    total.running += stats.running;
+    total.waiting += stats.waiting;
+    total.kv_cache_usage += stats.kv_cache_usage / loops_.size();
+    total.preemptions += stats.preemptions;
+    total.host_wait_seconds = std::max(total.host_wait_seconds, stats.host_wait_seconds);
+    total.tbo_split_steps += stats.tbo_split_steps;
+  }
+  const std::lock_guard lock(router_mutex_);
+  for (const std::int64_t count : router_->routed()) {
+    total.requests_by_rank.insert(total.requests_by_rank.end(), settings_.layout.width, count);
+  }
+  return total;
+}
+
+void Pipeline::describe(const std::string& device) {
+  const CachePlan& cache = host_->cache_plan();
+  info_ = {.device = device,
+           .dtype = std::string(name_of(settings_.type)),
+           .vocab_size = model_.config.vocab_size,
+           .max_model_len = cache.max_length,
+           .max_num_seqs = settings_.max_num_seqs,
+           .max_num_batched_tokens = settings_.limits.rows,
+           .block_size = settings_.page_size,
+           .kv_cache_tokens = std::int64_t{cache.page_count} * settings_.page_size,
+           .has_tokenizer = text_->tokenizer() != nullptr,
+           .ranks = host_->ranks()};
+  if (cache.max_length < settings_.max_length) {
+    log_warning("The context is cut from the model's {} tokens to the {} that the KV cache holds",
+                settings_.max_length, cache.max_length);
+  }
+  const std::size_t token_bytes = cache_bytes_per_token(
+      model_.config, settings_.layout.partition_of(0), settings_.cache_type());
+  log_info("The context is {} tokens, and the KV cache holds {} ({}{})", info_.max_model_len,
+           info_.kv_cache_tokens, show_bytes(info_.kv_cache_tokens * token_bytes),
+           info_.ranks.size() > 1 ? " on each rank" : "");
+  if (!info_.has_tokenizer) log_warning("There is no tokenizer.json, so only token ids are served");
 }
 
 /// Some chat models name the end of a turn only in the tokenizer's files.
@@ -110,6 +147,18 @@ void Pipeline::add_tokenizer_eos() {
   }
 }
 
-std::uint64_t Pipeline::next_seed() { return random_bits(seed_, seeds_given_++); }
+std::uint64_t Pipeline::next_seed() { return random_bits(model_.options.seed, seeds_given_++); }
+
+std::vector<int> Pipeline::route(const std::vector<std::shared_ptr<AcceptedRequest>>& requests) {
+  std::vector<std::int64_t> ended;
+  for (const StepLoop& loop : loops_) loop.count_ended(ended);
+  std::vector<int> lanes;
+  lanes.reserve(requests.size());
+  const std::lock_guard lock(router_mutex_);
+  for (const auto& request : requests) {
+    lanes.push_back(router_->route(request->prompt, request->choices, ended));
+  }
+  return lanes;
+}
 
 }  // namespace sailfin

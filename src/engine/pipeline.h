@@ -2,9 +2,9 @@
 
 #include <atomic>
 #include <cstdint>
-#include <filesystem>
-#include <future>
+#include <deque>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -13,44 +13,48 @@
 #include "engine/inbox.h"
 #include "engine/model_text.h"
 #include "engine/output_thread.h"
-#include "engine/runner.h"
+#include "engine/router.h"
 #include "engine/step_loop.h"
 #include "sailfin/engine.h"
 
 namespace sailfin {
 
-/// An Engine once it has a folder and a device: validation, inbox, step loop, output thread.
+/// An Engine once it has a folder and devices: validation, router, inbox, step loops, output
+/// thread.
 class Pipeline {
  public:
   /// Takes options that have been checked. Throws Error.
-  Pipeline(const EngineOptions& options, const std::filesystem::path& folder,
-           std::unique_ptr<Device> device);
+  Pipeline(const EngineOptions& options, Supplies supplies);
 
   // As in Engine.
   std::unique_ptr<Submission> submit(std::vector<Request> requests, OutputCallback on_output);
   const EngineInfo& info() const { return info_; }
-  EngineStats stats() const { return loop_->stats(); }
+  EngineStats stats() const;
   std::optional<std::string> failure() const { return inbox_->closing_reason(); }
 
   const ModelText& text() const { return *text_; }
 
  private:
+  void describe(const std::string& device);
   void add_tokenizer_eos();
   std::uint64_t next_seed();
+  /// The lane of each.
+  std::vector<int> route(const std::vector<std::shared_ptr<AcceptedRequest>>& requests);
 
   // Each may use those above it, and so is destroyed before them.
-  std::unique_ptr<Device> device_;
-  std::optional<Runner> runner_;
-  /// Unmapping a large checkpoint takes a good part of the time that reading it did.
-  std::future<void> closing_files_;
-  std::optional<ModelText> text_;
-  std::shared_ptr<Inbox> inbox_ = std::make_shared<Inbox>();
+  ModelSource model_;
   GenerationConfig defaults_;
+  Settings settings_;
+  std::shared_ptr<Inbox> inbox_;
+  std::optional<Host> host_;
+  std::optional<ModelText> text_;
   EngineInfo info_;
-  std::uint64_t seed_;
   std::atomic<std::uint64_t> seeds_given_ = 0;
+  mutable std::mutex router_mutex_;
+  std::optional<Router> router_;
   std::optional<OutputThread> outputs_;
-  std::optional<StepLoop> loop_;
+  /// One for each replica.
+  std::deque<StepLoop> loops_;
 };
 
 }  // namespace sailfin

@@ -8,78 +8,73 @@
 #include "engine/model_loading.h"
 
 namespace sailfin {
-namespace {
-
-int count_rows(std::span<const Chunk> chunks) {
-  int rows = 0;
-  for (const Chunk& chunk : chunks) rows += chunk.count;
-  return rows;
-}
-
-/// Throws Error before it reads any weight if the runner's steps cannot fit beside them.
-std::unique_ptr<Model> load_with_room(Device& device, Stream& stream, const ModelConfig& config,
-                                      TensorSource& tensors, const Settings& settings) {
-  const ModelOptions options = model_options(device, stream, settings);
-  const std::vector<AttentionShape> shapes = attention_shapes(config, options);
-  const std::size_t weights = weight_bytes(config, tensors, options);
-  const auto need = [&](const StepLimits& limits) {
-    Settings trial = settings;
-    trial.limits = limits;
-    return weights + step_bytes(config, model_options(device, stream, trial)) +
-           Sampler::bytes(trial, config.vocab_size) +
-           StepPacker(device.ops(), {}, shapes, trial).capacity();
-  };
-  check_steps_fit(settings, cache_bytes_per_token(config, settings.cache_type()), device.kind(),
-                  device.memory(), need);
-  return load_model(device, stream, config, tensors, settings);
-}
-
-}  // namespace
 
 Runner::Runner(Device& device, const ModelConfig& config, TensorSource& tensors,
-               const Settings& settings)
+               const Settings& settings, const Partition& partition)
     : device_(device),
-      limits_(settings.limits),
-      memory_at_start_(device.memory()),
+      settings_(settings),
+      partition_(partition),
       stream_(device.create_stream()),
-      model_(load_with_room(device, *stream_, config, tensors, settings)),
-      workspace_(device.ops().create_workspace(model_->workspace_needs())),
+      model_(config, tensors, model_options(device, stream_.get(), settings, partition)),
+      workspace_(device.ops().create_workspace(model_.workspace_needs())),
       context_{.stream = stream_.get(), .workspace = workspace_.get()},
       sampler_(device, context_, settings, config.vocab_size),
-      packer_(device.ops(), context_, model_->attention_shapes(), settings),
+      packer_(device.ops(), context_, model_.attention_shapes(), settings),
       step_buffer_(device.allocate(packer_.capacity())),
-      flights_(create_flights(settings.steps_in_flight)),
-      cache_plan_(plan_cache(
-          settings, cache_bytes_per_token(config, settings.cache_type()),
-          {.device = device.kind(), .before = memory_at_start_, .after = device.memory()})),
-      cache_(device, *model_, settings, cache_plan_.page_count) {
-  if (settings.uses_graphs) capture_graphs();
+      flights_(create_flights(settings.steps_in_flight)) {
   stream_->synchronize();
 }
 
-Runner::~Runner() {
-  // Steps in flight still use the buffers.
-  try {
-    device_.attach_thread();
-    stream_->synchronize();
-  } catch (const std::exception& error) {
-    log_warning("The device did not finish its last steps: {}", error.what());
-  }
+// Steps in flight still use the buffers.
+Runner::~Runner() { drain(); }
+
+std::size_t Runner::step_memory(Device& device, const ModelConfig& config, const Settings& settings,
+                                const Partition& partition) {
+  const ModelOptions options = model_options(device, nullptr, settings, partition);
+  const StepPacker packer(device.ops(), {}, attention_shapes(config, options), settings);
+  return step_bytes(config, options) + Sampler::bytes(settings, config.vocab_size) +
+         packer.capacity();
 }
 
-void Runner::launch(std::span<const Chunk> chunks) {
+void Runner::join(Mesh& mesh) {
+  mesh_ = &mesh;
+  model_.join({mesh.within_lane(), mesh.across_lanes()});
+}
+
+void Runner::allocate_cache(int page_count) {
+  cache_.emplace(device_, model_, settings_, page_count);
+}
+
+void Runner::capture_graphs() {
+  if (!settings_.uses_graphs) return;
+  for (const int rows : graph_buckets(settings_.limits.sequences)) {
+    const PackedStep& packed = upload({.shape = graph_shape(rows, settings_)}, flights_.front());
+    DecodeGraph& decode = graphs_[rows];
+    const auto run = [&] {
+      forward(packed);
+      decode.logits = model_.logits(context_, nullptr, rows);
+    };
+    // A first launch may load kernels and pick algorithms, which a capture does not allow.
+    run();
+    decode.graph = stream_->capture(run);
+    stream_->synchronize();  // The next bucket's upload reads the same host memory.
+  }
+  if (mesh_ != nullptr) mesh_->check();
+}
+
+void Runner::launch(const StepOrder& order) {
   Flight& flight = flights_[launched_++ % flights_.size()];
-  const DecodeGraph* decode = graph_for(chunks);
-  const PackedStep& packed =
-      upload(chunks, decode != nullptr ? decode->rows : count_rows(chunks), flight);
-  for (const History& history : packed.histories) sampler_.rebuild_counts(history);
-  if (decode != nullptr) {
-    stream_->replay(*decode->graph);
-    sampler_.sample(packed, 0, decode->logits.slice(0, packed.sample_count), flight.first_result());
+  const PackedStep& packed = upload(order, flight);
+  if (samples()) {
+    for (const PackedHistory& history : packed.histories) sampler_.rebuild_counts(history);
+  }
+  if (order.shape.uses_graph) {
+    replay(graphs_.at(order.shape.rows(partition_.lane())), packed, flight.first_result());
   } else {
     run_eagerly(packed, flight.first_result());
   }
-  flight.result_count = packed.sample_count;
+  if (packed.sample_count > 0) share_tokens();
+  flight.result_count = samples() ? packed.sample_count : 0;
   stream_->record(*flight.done);
 
   // If the step before has ended, the device ran dry at some time since it was last seen at work.
@@ -96,69 +91,73 @@ std::span<const SampleResult> Runner::finish() {
   const bool was_busy = !flight.done->is_done();
   flight.done->wait();
   if (was_busy) last_seen_busy_ = Clock::now();
+  if (mesh_ != nullptr) mesh_->check();
   return {flight.first_result(), static_cast<std::size_t>(flight.result_count)};
+}
+
+void Runner::drain() noexcept {
+  try {
+    device_.attach_thread();
+    stream_->synchronize();
+  } catch (const std::exception& error) {
+    log_warning("The device did not finish its last steps: {}", error.what());
+  }
 }
 
 std::vector<Runner::Flight> Runner::create_flights(int count) const {
   std::vector<Flight> flights(count);
   for (Flight& flight : flights) {
     flight.inputs = device_.allocate_host(packer_.capacity());
-    flight.results = device_.allocate_host(sizeof(SampleResult) * limits_.rows);
+    flight.results = device_.allocate_host(sizeof(SampleResult) * settings_.limits.rows);
     flight.done = device_.create_event();
   }
   return flights;
 }
 
-void Runner::capture_graphs() {
-  for (const int rows : graph_buckets(limits_.sequences)) {
-    stream_->synchronize();  // The previous bucket's upload reads the same host memory.
-    const PackedStep& packed = upload({}, rows, flights_.front());
-    DecodeGraph& decode = graphs_.emplace_back(DecodeGraph{.rows = rows});
-    const auto run = [&] {
-      forward(packed);
-      decode.logits = model_->logits(context_, nullptr, rows);
-    };
-    // A first launch may load kernels and pick algorithms, which a capture does not allow.
-    run();
-    decode.graph = stream_->capture(run);
-  }
-}
-
-const Runner::DecodeGraph* Runner::graph_for(std::span<const Chunk> chunks) const {
-  const auto is_decode = [](const Chunk& chunk) { return chunk.count == 1 && chunk.samples; };
-  if (graphs_.empty() || !std::ranges::all_of(chunks, is_decode)) return nullptr;
-  return &*std::ranges::lower_bound(graphs_, std::ssize(chunks), {}, &DecodeGraph::rows);
-}
-
-const PackedStep& Runner::upload(std::span<const Chunk> chunks, int rows, const Flight& flight) {
-  const PackedStep& packed = packer_.pack(chunks, rows, flight.inputs.get(), step_buffer_.get());
+const PackedStep& Runner::upload(const StepOrder& order, const Flight& flight) {
+  const PackedStep& packed =
+      packer_.pack(order, partition_.lane(), flight.inputs.get(), step_buffer_.get());
   stream_->copy(step_buffer_.get(), flight.inputs.get(), packed.bytes);
   return packed;
 }
 
-void Runner::forward(const PackedStep& packed,
-                     std::optional<std::span<const std::int32_t>> kept_rows) {
-  model_->forward(context_, {.step = packed.step,
-                             .plans = packed.plans,
-                             .caches = cache_.layers(),
-                             .last_tokens = sampler_.last_tokens(),
-                             .kept_rows = kept_rows});
+void Runner::forward(const PackedStep& packed) {
+  model_.forward(context_, {.parts = packed.parts,
+                            .caches = cache_->layers(),
+                            .last_tokens = sampler_.last_tokens(),
+                            .kept_rows = packed.logit_rows});
+}
+
+void Runner::replay(const DecodeGraph& decode, const PackedStep& packed, SampleResult* results) {
+  if (mesh_ == nullptr) {
+    stream_->replay(*decode.graph);
+  } else {
+    mesh_->replay(*stream_, *decode.graph);
+  }
+  if (samples() && packed.sample_count > 0) {
+    sampler_.sample(packed, 0, decode.logits.slice(0, packed.sample_count), results);
+  }
 }
 
 void Runner::run_eagerly(const PackedStep& packed, SampleResult* results) {
-  // Scoring a prompt can want more rows of logits than there is room for.
-  const bool fits = packed.sample_count <= limits_.sequences;
-  if (fits && packed.sample_count < packed.step.rows) {
-    forward(packed, std::span(packed.logit_rows, packed.sample_count));
-  } else {
-    forward(packed);
+  forward(packed);
+  int rows = 0;
+  for (const StepPart& part : packed.parts) rows += part.step.rows;
+  const int most = settings_.limits.sequences;
+  const bool are_first =
+      !packed.parts.front().shape.kept.empty() || (packed.sample_count == rows && rows <= most);
+  for (int first = 0; first < packed.sample_count; first += most) {
+    const Matrix logits = model_.logits(context_, are_first ? nullptr : packed.logit_rows + first,
+                                        std::min(packed.sample_count - first, most));
+    if (samples()) sampler_.sample(packed, first, logits, results);
   }
-  for (int first = 0; first < packed.sample_count; first += limits_.sequences) {
-    const int count = std::min(packed.sample_count - first, limits_.sequences);
-    const Matrix logits =
-        model_->logits(context_, fits ? nullptr : packed.logit_rows + first, count);
-    sampler_.sample(packed, first, logits, results);
-  }
+}
+
+/// Unless it runs ahead, the host names every token of the next step.
+void Runner::share_tokens() {
+  if (partition_.width == 1 || flights_.size() == 1) return;
+  const auto slots = static_cast<std::size_t>(settings_.limits.sequences);
+  mesh_->within_lane()->broadcast(context_, {sampler_.last_tokens(), slots});
 }
 
 }  // namespace sailfin

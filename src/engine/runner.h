@@ -2,37 +2,47 @@
 
 #include <chrono>
 #include <cstddef>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
 #include <vector>
 
 #include "engine/kv_cache.h"
-#include "engine/memory_plan.h"
 #include "engine/sampler.h"
 #include "engine/settings.h"
 #include "engine/step_packer.h"
 #include "models/model.h"
-#include "scheduler/sequence.h"
+#include "ops/mesh.h"
 
 namespace sailfin {
 
-/// Runs steps on one device, and owns all that lies on it. Nothing is allocated after the start.
+/// Runs one rank's steps, and owns all that lies on its device. Nothing is allocated after the
+/// start. One thread at a time may use it, once it is attached to the device.
 class Runner {
  public:
-  /// Loads the model, sizes the cache and captures the graphs. `device` must outlive the runner.
-  Runner(Device& device, const ModelConfig& config, TensorSource& tensors,
-         const Settings& settings);
+  /// Loads the model. `device` must outlive the runner.
+  Runner(Device& device, const ModelConfig& config, TensorSource& tensors, const Settings& settings,
+         const Partition& partition);
   ~Runner();
 
-  const CachePlan& cache_plan() const { return cache_plan_; }
-  /// For the thread that will launch steps.
-  void attach_thread() { device_.attach_thread(); }
+  /// The device memory that one takes beside the weights and the cache.
+  static std::size_t step_memory(Device& device, const ModelConfig& config,
+                                 const Settings& settings, const Partition& partition);
+
+  // The rest of the start, in this order. All ranks end each call before any makes the next.
+  /// For a partition of several ranks. The mesh must outlive the runner's steps.
+  void join(Mesh& mesh);
+  void allocate_cache(int page_count);
+  void capture_graphs();
 
   /// Queues a step. Fewer than Settings::steps_in_flight may be unfinished.
-  void launch(std::span<const Chunk> chunks);
-  /// Waits for the oldest step. Its results, as PackedStep::sample_rows, hold until next launch().
+  void launch(const StepOrder& order);
+  /// Waits for the oldest step. Its results, as StepOrder::sample_rows, hold until next launch().
+  /// Only the first rank of a lane has any.
   std::span<const SampleResult> finish();
+  /// Waits for all queued work, whatever becomes of it.
+  void drain() noexcept;
 
   /// At most how long the device has waited between two steps because the second came late.
   std::chrono::duration<double> host_wait() const { return host_wait_; }
@@ -52,24 +62,26 @@ class Runner {
 
   /// A decode step from the embedding to the logits.
   struct DecodeGraph {
-    int rows = 0;
     std::unique_ptr<Graph> graph;
     Matrix logits;
   };
 
+  /// The others of its lane take its tokens, as their own arithmetic might choose other ones.
+  bool samples() const { return partition_.place() == 0; }
+
   std::vector<Flight> create_flights(int count) const;
-  void capture_graphs();
-  const DecodeGraph* graph_for(std::span<const Chunk> chunks) const;
-  const PackedStep& upload(std::span<const Chunk> chunks, int rows, const Flight& flight);
-  void forward(const PackedStep& packed,
-               std::optional<std::span<const std::int32_t>> kept_rows = {});
+  const PackedStep& upload(const StepOrder& order, const Flight& flight);
+  void forward(const PackedStep& packed);
+  void replay(const DecodeGraph& decode, const PackedStep& packed, SampleResult* results);
   void run_eagerly(const PackedStep& packed, SampleResult* results);
+  void share_tokens();
 
   Device& device_;
-  StepLimits limits_;
-  MemoryStatus memory_at_start_;
+  Settings settings_;
+  Partition partition_;
+  Mesh* mesh_ = nullptr;
   std::unique_ptr<Stream> stream_;
-  std::unique_ptr<Model> model_;
+  Model model_;
   std::unique_ptr<Workspace> workspace_;
   Context context_;
   Sampler sampler_;
@@ -77,11 +89,9 @@ class Runner {
   /// One is enough: the stream puts each upload after the step before it.
   Buffer step_buffer_;
   std::vector<Flight> flights_;
-  // The cache gets the memory that the members above leave.
-  CachePlan cache_plan_;
-  KvCache cache_;
-  /// Smallest first.
-  std::vector<DecodeGraph> graphs_;
+  std::optional<KvCache> cache_;
+  /// By their rows.
+  std::map<int, DecodeGraph> graphs_;
 
   std::size_t launched_ = 0;
   std::size_t finished_ = 0;

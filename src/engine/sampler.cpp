@@ -20,7 +20,7 @@ std::size_t Sampler::bytes(const Settings& settings, int vocab_size) {
          sizeof(TokenId) * settings.max_length;
 }
 
-void Sampler::rebuild_counts(const History& history) {
+void Sampler::rebuild_counts(const PackedHistory& history) {
   const std::int32_t* tokens = history.on_device;
   if (tokens == nullptr) {
     // Rare: prefix hits let many long prompts start in one step. This copy may wait for the stream.

@@ -16,10 +16,10 @@ class Sampler {
   /// The device memory that one takes.
   static std::size_t bytes(const Settings& settings, int vocab_size);
 
-  const std::int32_t* last_tokens() const { return state_.last_tokens; }
+  std::int32_t* last_tokens() const { return state_.last_tokens; }
 
   /// Gives a slot the penalty counts of the sequence that has just taken it.
-  void rebuild_counts(const History& history);
+  void rebuild_counts(const PackedHistory& history);
   /// `logits` are those of the step's sample rows from `first` on. `results` is for all of them.
   void sample(const PackedStep& packed, int first, const Matrix& logits, SampleResult* results);
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
-#include "backends/open_device.h"
-#include "checkpoint/hub/model_folder.h"
+#include "engine/memory_plan.h"
 #include "engine/model_loading.h"
 
 namespace sailfin {
@@ -19,16 +19,11 @@ const std::int32_t* integers_of(const Buffer& buffer) {
 }  // namespace
 
 Scorer::Scorer(EngineOptions options) {
-  check_options(options);
-  const LoadFormat format = parse_load_format(options.load_format);
-  const std::filesystem::path folder =
-      find_model_folder({.model = options.model,
-                         .revision = options.revision,
-                         .needs_weights = format != LoadFormat::kDummy});
-  const Config file = read_config(folder, options.hf_overrides);
-  const ModelConfig config = describe_model(file);
-  text_.emplace(folder, format);
-  device_ = open_device(options.device);
+  Supplies supplies = gather_supplies(options);
+  const ModelSource source(options, supplies.folder);
+  const ModelConfig& config = source.config;
+  text_.emplace(source.folder, parse_load_format(options.load_format));
+  device_ = std::move(supplies.devices.front().device);
   device_->attach_thread();
   stream_ = device_->create_stream();
 
@@ -37,7 +32,11 @@ Scorer::Scorer(EngineOptions options) {
   options.max_num_batched_tokens = options.max_model_len;
   options.max_num_seqs = kMostRows;
   settings_ = settle(options, config, *device_);
-  model_ = load_model(*device_, *stream_, config, *open_weights(options, folder, file), settings_);
+  const ModelOptions loading = model_options(*device_, stream_.get(), settings_, {});
+  const std::unique_ptr<TensorSource> tensors = source.open_weights();
+  check_model_fits(weight_bytes(config, *tensors, loading) + step_bytes(config, loading),
+                   device_->memory());
+  model_ = std::make_unique<Model>(config, *tensors, loading);
   workspace_ = device_->ops().create_workspace(model_->workspace_needs());
   context_ = {.stream = stream_.get(), .workspace = workspace_.get()};
   cache_.emplace(*device_, *model_, settings_, ceil_div(window(), settings_.page_size));
@@ -68,7 +67,8 @@ void Scorer::read(std::span<const TokenId> tokens) {
                      .positions = integers_of(indices_),
                      .cache_slots = integers_of(indices_),
                      .pages = integers_of(indices_)};
-  model_->forward(context_, {.step = step, .plans = plans, .caches = cache_->layers()});
+  const StepPart part = {.shape = {.rows = {rows}}, .step = step, .plans = plans};
+  model_->forward(context_, {.parts = {&part, 1}, .caches = cache_->layers()});
   stream_->synchronize();
 }
 

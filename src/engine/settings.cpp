@@ -7,6 +7,7 @@
 #include "checkpoint/tensor_source.h"
 #include "core/environment.h"
 #include "core/error.h"
+#include "core/log.h"
 #include "engine/model_loading.h"
 
 namespace sailfin {
@@ -14,6 +15,7 @@ namespace {
 
 constexpr int kSmallestPage = 16;
 constexpr int kLargestPage = 256;
+constexpr double kLongestPatience = 1e6;
 
 /// For tests: takes a GPU's path through the scheduler on a CPU, where it gains nothing.
 constexpr const char* kForceRunAhead = "SAILFIN_FORCE_RUN_AHEAD";
@@ -52,6 +54,22 @@ void check_positive(std::string_view flag, std::optional<int> value) {
   if (value && *value < 1) fail("{} must be at least 1, not {}", flag, *value);
 }
 
+/// Says which of the options have nothing to work on.
+void drop_needless_communication(Settings& settings) {
+  if (settings.overlaps() && settings.layout.ranks_in_replica() == 1) {
+    log_info("--enable-tbo changes nothing: no ranks communicate");
+    settings.overlap = {};
+  }
+  if (settings.overlap.min_prefill_rows > settings.limits.rows) {
+    log_warning(
+        "ATOM_TBO_PREFILL_MIN_TOKENS is above --max-num-batched-tokens, so no prefill is split");
+  }
+  if (settings.compression.codec != Codec::kOff && settings.layout.width == 1) {
+    log_info("Quantizing all-reduces changes nothing: this layout has none");
+    settings.compression = {};
+  }
+}
+
 }  // namespace
 
 void check_options(const EngineOptions& options) {
@@ -73,6 +91,13 @@ void check_options(const EngineOptions& options) {
     fail("--gpu-memory-utilization must be above 0 and at most 1, not {}",
          options.gpu_memory_utilization);
   }
+  if (!(options.watchdog_timeout > 0 && options.watchdog_timeout <= kLongestPatience)) {
+    fail("--watchdog-timeout must be above 0 and at most {} seconds, not {}", kLongestPatience,
+         options.watchdog_timeout);
+  }
+  check_layout_options(options);
+  overlap_of(options, 0);
+  compression_of(options);
 }
 
 Settings settle(const EngineOptions& options, const ModelConfig& model, const Device& device) {
@@ -87,17 +112,25 @@ Settings settle(const EngineOptions& options, const ModelConfig& model, const De
   const int sequences = options.max_num_seqs.value_or(defaults.sequences);
   const int rows = options.max_num_batched_tokens.value_or(std::max(defaults.rows, sequences));
   const bool runs_ahead = device.is_asynchronous() || environment_variable(kForceRunAhead) == "1";
-  return {.type = parse_dtype(options.dtype).value_or(default_dtype(model, is_cpu)),
-          .has_fp8_cache = is_fp8_cache(options.kv_cache_dtype),
-          .max_num_seqs = sequences,
-          .limits = {.rows = rows, .sequences = std::min(sequences, rows)},
-          .page_size = options.block_size.value_or(defaults.page_size),
-          .max_length = options.max_model_len.value_or(model.max_length()),
-          .is_length_fixed = options.max_model_len.has_value(),
-          .page_count = options.num_gpu_blocks_override,
-          .memory_utilization = options.gpu_memory_utilization,
-          .steps_in_flight = runs_ahead ? 2 : 1,
-          .uses_graphs = device.is_asynchronous() && !options.enforce_eager};
+  Settings settings = {.device = device.kind(),
+                       .type = parse_dtype(options.dtype).value_or(default_dtype(model, is_cpu)),
+                       .has_fp8_cache = is_fp8_cache(options.kv_cache_dtype),
+                       .max_num_seqs = sequences,
+                       .limits = {.rows = rows, .sequences = std::min(sequences, rows)},
+                       .page_size = options.block_size.value_or(defaults.page_size),
+                       .max_length = options.max_model_len.value_or(model.max_length()),
+                       .is_length_fixed = options.max_model_len.has_value(),
+                       .page_count = options.num_gpu_blocks_override,
+                       .memory_utilization = options.gpu_memory_utilization,
+                       .steps_in_flight = runs_ahead ? 2 : 1,
+                       .uses_graphs = device.is_asynchronous() && !options.enforce_eager,
+                       .layout = lay_out(options, model),
+                       .overlap = overlap_of(options, rows),
+                       .compression = compression_of(options),
+                       .patience = std::chrono::ceil<std::chrono::milliseconds>(
+                           std::chrono::duration<double>(options.watchdog_timeout))};
+  drop_needless_communication(settings);
+  return settings;
 }
 
 }  // namespace sailfin

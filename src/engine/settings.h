@@ -1,9 +1,12 @@
 #pragma once
 
+#include <chrono>
 #include <optional>
 
 #include "checkpoint/model_config.h"
 #include "core/dtype.h"
+#include "engine/communication.h"
+#include "engine/layout.h"
 #include "ops/device.h"
 #include "ops/step.h"
 #include "sailfin/engine.h"
@@ -12,6 +15,7 @@ namespace sailfin {
 
 /// EngineOptions, with everything settled that does not depend on the memory left for the cache.
 struct Settings {
+  DeviceKind device = DeviceKind::kCpu;
   DType type = DType::kFloat32;
   bool has_fp8_cache = false;
   int max_num_seqs = 0;
@@ -26,7 +30,13 @@ struct Settings {
   /// One, or two if the host runs a step ahead.
   int steps_in_flight = 1;
   bool uses_graphs = false;
+  Layout layout;
+  Overlap overlap;
+  Compression compression;
+  /// How long a step may take.
+  std::chrono::milliseconds patience = {};
 
+  bool overlaps() const { return overlap.steps != Overlap::Steps::kNone; }
   DType cache_type() const { return has_fp8_cache ? DType::kFloat8 : type; }
 };
 

@@ -2,9 +2,8 @@
 
 #include <algorithm>
 #include <exception>
+#include <iterator>
 #include <utility>
-
-#include "core/log.h"
 
 namespace sailfin {
 namespace {
@@ -19,14 +18,20 @@ bool ends_reply(const AcceptedRequest& request, TokenId token) {
 
 }  // namespace
 
-StepLoop::StepLoop(const SchedulerOptions& options, int steps_in_flight, Runner& runner,
-                   Inbox& inbox, OutputThread& outputs)
-    : runner_(runner),
+StepLoop::StepLoop(int replica, const Settings& settings, const SchedulerOptions& options,
+                   Host& host, Inbox& inbox, OutputThread& outputs)
+    : replica_(replica),
+      settings_(settings),
+      host_(host),
       inbox_(inbox),
       outputs_(outputs),
-      scheduler_(options),
-      steps_(steps_in_flight),
-      thread_([this] { run(); }) {}
+      arrived_(settings.layout.lanes),
+      steps_(settings.steps_in_flight, LaneChunks(settings.layout.lanes)),
+      ended_(settings.layout.lanes) {
+  schedulers_.reserve(settings.layout.lanes);
+  for (int lane = 0; lane < settings.layout.lanes; ++lane) schedulers_.emplace_back(options);
+  thread_ = std::thread([this] { run(); });
+}
 
 StepLoop::~StepLoop() {
   inbox_.close("the engine was shut down");
@@ -38,13 +43,18 @@ EngineStats StepLoop::stats() const {
   return stats_;
 }
 
+void StepLoop::count_ended(std::vector<std::int64_t>& counts) const {
+  const std::lock_guard lock(stats_mutex_);
+  counts.insert(counts.end(), ended_.begin(), ended_.end());
+}
+
 void StepLoop::run() {
   try {
-    runner_.attach_thread();
     serve();
   } catch (const std::exception& error) {
-    log_error("The engine has failed: {}", error.what());
-    inbox_.close(fmt::format("the engine has failed: {}", error.what()));
+    host_.fail(error.what());
+    // Another thread may have failed first, and not have closed it yet.
+    inbox_.close(failure_message(error.what()));
   }
   fail_unfinished();
 }
@@ -54,50 +64,58 @@ void StepLoop::serve() {
     const bool has_launched = launch_step();
     const std::size_t in_flight = launched_ - retired_;
     if (in_flight == 0) {
-      inbox_.wait();
+      inbox_.wait(replica_);
     } else if (in_flight == steps_.size() || !has_launched) {
       retire_step();
     }
   }
+  // Ranks that were stopped in the middle of a step would take each other for dead.
+  while (retired_ < launched_) retire_step();
 }
 
 bool StepLoop::read_mail() {
-  Inbox::Mail mail = inbox_.take();
+  Inbox::Mail mail = inbox_.take(replica_);
   Report report;
   for (std::shared_ptr<Choice>& choice : mail.arrived) {
+    ++arrived_[choice->lane % arrived_.size()];
     if (choice->needs_model()) {
-      scheduler_.add(std::move(choice));
+      scheduler_of(*choice).add(choice);
     } else {
       report.updates.push_back({.choice = std::move(choice), .finish = FinishReason::kLength});
     }
   }
-  for (const auto& choice : mail.cancelled) scheduler_.finish(*choice);
+  for (const auto& choice : mail.cancelled) scheduler_of(*choice).finish(*choice);
   outputs_.post(std::move(report));
   return !mail.is_last;
 }
 
 bool StepLoop::launch_step() {
-  std::vector<Chunk>& step = steps_[launched_ % steps_.size()];
-  scheduler_.schedule(step);
+  LaneChunks& step = steps_[launched_ % steps_.size()];
+  for (std::size_t lane = 0; lane < step.size(); ++lane) schedulers_[lane].schedule(step[lane]);
   publish_stats();
-  if (step.empty()) return false;
-  runner_.launch(step);
+  if (std::ranges::all_of(step, &std::vector<Chunk>::empty)) return false;
+  std::vector<StepOrder> orders = order_step(step, settings_);
+  if (orders.front().shape.parts.size() > 1) ++split_steps_;
+  host_.launch(replica_, std::move(orders));
   ++launched_;
   return true;
 }
 
 void StepLoop::retire_step() {
-  std::vector<Chunk>& step = steps_[retired_++ % steps_.size()];
-  std::span<const SampleResult> results = runner_.finish();
+  LaneChunks& step = steps_[retired_++ % steps_.size()];
+  const std::vector<RankResult> ranks = host_.finish(replica_);
+  host_wait_seconds_ = ranks.front().host_wait_seconds;
   Report report;
-  report.updates.reserve(step.size());
-  for (const Chunk& chunk : step) {
-    const std::size_t count = chunk.scored_count + (chunk.samples ? 1 : 0);
-    // A choice that ended after this step was launched has no use for it.
-    if (!chunk.sequence->is_finished()) retire_chunk(chunk, results.first(count), report);
-    results = results.subspan(count);
+  for (std::size_t lane = 0; lane < step.size(); ++lane) {
+    std::span<const SampleResult> results = ranks[lane * settings_.layout.width].samples;
+    for (const Chunk& chunk : step[lane]) {
+      const std::size_t count = chunk.scored_count + (chunk.samples ? 1 : 0);
+      // A choice that ended after this step was launched has no use for it.
+      if (!chunk.sequence->is_finished()) retire_chunk(chunk, results.first(count), report);
+      results = results.subspan(count);
+    }
+    step[lane].clear();
   }
-  step.clear();
   // First, so that whoever gets an Output sees the load as it is after it.
   publish_stats();
   outputs_.post(std::move(report));
@@ -105,8 +123,9 @@ void StepLoop::retire_step() {
 
 void StepLoop::retire_chunk(const Chunk& chunk, std::span<const SampleResult> results,
                             Report& report) {
+  Scheduler& scheduler = scheduler_of(*chunk.sequence);
   if (results.empty()) {
-    scheduler_.retire(chunk, std::nullopt);
+    scheduler.retire(chunk, std::nullopt);
     return;
   }
   Update& update =
@@ -119,7 +138,7 @@ void StepLoop::retire_chunk(const Chunk& chunk, std::span<const SampleResult> re
   if (std::ranges::any_of(results, is_broken)) {
     update.finish = FinishReason::kError;
     report.error = kBrokenLogits;
-    scheduler_.finish(choice);
+    scheduler.finish(choice);
     return;
   }
 
@@ -127,10 +146,10 @@ void StepLoop::retire_chunk(const Chunk& chunk, std::span<const SampleResult> re
   const std::span scores = wants_all_scores ? results : results.first(chunk.scored_count);
   report.scores.insert(report.scores.end(), scores.begin(), scores.end());
   if (chunk.samples) update.token = results.back().chosen.token;
-  scheduler_.retire(chunk, update.token);
+  scheduler.retire(chunk, update.token);
   if (update.token && ends_reply(*choice.request, *update.token)) {
     update.finish = FinishReason::kStop;
-    scheduler_.finish(choice);
+    scheduler.finish(choice);
   } else if (choice.is_finished()) {
     update.finish = FinishReason::kLength;
   }
@@ -138,14 +157,17 @@ void StepLoop::retire_chunk(const Chunk& chunk, std::span<const SampleResult> re
 
 void StepLoop::fail_unfinished() {
   read_mail();
-  std::vector<std::shared_ptr<Sequence>> sequences = scheduler_.sequences();
-  for (const std::vector<Chunk>& step : steps_) {
-    for (const Chunk& chunk : step) sequences.push_back(chunk.sequence);
+  std::vector<std::shared_ptr<Sequence>> sequences;
+  for (std::size_t lane = 0; lane < schedulers_.size(); ++lane) {
+    std::ranges::move(schedulers_[lane].sequences(), std::back_inserter(sequences));
+    for (const LaneChunks& step : steps_) {
+      for (const Chunk& chunk : step[lane]) sequences.push_back(chunk.sequence);
+    }
   }
   Report report{.error = *inbox_.closing_reason()};
   for (const std::shared_ptr<Sequence>& sequence : sequences) {
     if (sequence->is_finished()) continue;
-    scheduler_.finish(*sequence);
+    scheduler_of(*sequence).finish(*sequence);
     report.updates.push_back(
         {.choice = std::static_pointer_cast<Choice>(sequence), .finish = FinishReason::kError});
   }
@@ -154,14 +176,22 @@ void StepLoop::fail_unfinished() {
 }
 
 void StepLoop::publish_stats() {
-  const PagePool& pool = scheduler_.pool();
-  const double held_pages = pool.page_count() - pool.available_pages();
   const std::lock_guard lock(stats_mutex_);
-  stats_ = {.running = scheduler_.running(),
-            .waiting = scheduler_.waiting(),
-            .kv_cache_usage = held_pages / pool.page_count(),
-            .preemptions = scheduler_.preemptions(),
-            .host_wait_seconds = runner_.host_wait().count()};
+  stats_ = {.host_wait_seconds = host_wait_seconds_, .tbo_split_steps = split_steps_};
+  for (std::size_t lane = 0; lane < schedulers_.size(); ++lane) {
+    const Scheduler& scheduler = schedulers_[lane];
+    const PagePool& pool = scheduler.pool();
+    const double held_pages = pool.page_count() - pool.available_pages();
+    stats_.running += scheduler.running();
+    stats_.waiting += scheduler.waiting();
+    stats_.kv_cache_usage += held_pages / pool.page_count() / schedulers_.size();
+    stats_.preemptions += scheduler.preemptions();
+    ended_[lane] = arrived_[lane] - scheduler.running() - scheduler.waiting();
+  }
+}
+
+Scheduler& StepLoop::scheduler_of(const Sequence& sequence) {
+  return schedulers_[static_cast<const Choice&>(sequence).lane % schedulers_.size()];
 }
 
 }  // namespace sailfin

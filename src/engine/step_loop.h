@@ -1,32 +1,46 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <mutex>
 #include <span>
+#include <string>
 #include <thread>
 #include <vector>
 
+#include "engine/host.h"
 #include "engine/inbox.h"
 #include "engine/output_thread.h"
-#include "engine/runner.h"
 #include "sailfin/engine.h"
 #include "scheduler/scheduler.h"
 
 namespace sailfin {
 
-/// The thread that schedules, launches and retires steps. With two in flight, it prepares each
-/// step while the device runs the one before, so the device never waits for it.
+/// What requests are told once ranks have failed.
+inline std::string failure_message(const std::string& reason) {
+  return "the engine has failed: " + reason;
+}
+
+/// The thread that schedules, launches and retires the steps of one replica, for all its lanes.
+/// With two in flight, it prepares each step while the devices run the one before, so they never
+/// wait for it.
 class StepLoop {
  public:
   /// The references must outlive the loop.
-  StepLoop(const SchedulerOptions& options, int steps_in_flight, Runner& runner, Inbox& inbox,
-           OutputThread& outputs);
+  StepLoop(int replica, const Settings& settings, const SchedulerOptions& options, Host& host,
+           Inbox& inbox, OutputThread& outputs);
   /// Closes the inbox, and ends the unfinished choices with an error.
   ~StepLoop();
 
+  /// The use of the cache is the mean over the lanes.
   EngineStats stats() const;
+  /// Appends for each lane how many of its choices have ended.
+  void count_ended(std::vector<std::int64_t>& counts) const;
 
  private:
+  /// The chunks of each lane.
+  using LaneChunks = std::vector<std::vector<Chunk>>;
+
   void run();
   void serve();
   /// False once the inbox is closed.
@@ -37,18 +51,26 @@ class StepLoop {
   void retire_chunk(const Chunk& chunk, std::span<const SampleResult> results, Report& report);
   void fail_unfinished();
   void publish_stats();
+  Scheduler& scheduler_of(const Sequence& sequence);
 
-  Runner& runner_;
+  int replica_;
+  Settings settings_;
+  Host& host_;
   Inbox& inbox_;
   OutputThread& outputs_;
-  Scheduler scheduler_;
+  std::vector<Scheduler> schedulers_;
+  /// The choices that each lane has had.
+  std::vector<std::int64_t> arrived_;
   /// A ring of the steps in flight.
-  std::vector<std::vector<Chunk>> steps_;
+  std::vector<LaneChunks> steps_;
   std::size_t launched_ = 0;
   std::size_t retired_ = 0;
+  std::int64_t split_steps_ = 0;
+  double host_wait_seconds_ = 0;
 
   mutable std::mutex stats_mutex_;
   EngineStats stats_;
+  std::vector<std::int64_t> ended_;
   std::thread thread_;
 };
 

@@ -1,5 +1,7 @@
 #include "models/activations.h"
 
+#include <numeric>
+
 #include "core/math.h"
 
 namespace sailfin {
@@ -10,10 +12,22 @@ constexpr std::size_t kAlignment = 256;
 
 }  // namespace
 
-Activations Activations::first_rows(std::int64_t count) const {
-  return {residual.slice(0, count),     normed.slice(0, count),   partial.slice(0, count),
-          qkv.slice(0, count),          attended.slice(0, count), gated.slice(0, count),
-          router_logits.slice(0, count)};
+Activations Activations::slice(std::int64_t first_row, std::int64_t count) const {
+  const auto of = [&](const Matrix& matrix) { return matrix.slice(first_row, count); };
+  return {of(residual), of(normed), of(partial), of(qkv), of(attended), of(gated)};
+}
+
+PooledTokens PooledTokens::slice(std::int64_t first_row, std::span<const std::int32_t> rows,
+                                 int lane) const {
+  const auto rows_before = [&](std::size_t end) {
+    return std::accumulate(rows.begin(), rows.begin() + end, std::int64_t{0});
+  };
+  const std::int64_t count = rows_before(rows.size());
+  return {.hidden = hidden.slice(first_row, count),
+          .logits = logits.slice(first_row, count),
+          .partials = partials.slice(first_row, count),
+          .tokens = {rows, rows.size() > 1 ? tokens.destinations + first_row : nullptr},
+          .own = {rows_before(lane), rows[lane]}};
 }
 
 ActivationBuffers::ActivationBuffers(const ModelConfig& config, const ModelOptions& options)
@@ -35,17 +49,30 @@ std::size_t ActivationBuffers::lay_out(const ModelConfig& config, const ModelOpt
   };
   const DType type = options.device->activation_type(options.type);
   const auto [rows, sequences] = options.limits;
+  const Partition& partition = options.partition;
+  const Shard shard(config, partition);
+  const std::int64_t query_width = shard.query_heads.count * config.head_dim;
   tokens = {
       .residual = place(type, rows, config.hidden_size),
       .normed = place(type, rows, config.hidden_size),
       .partial = place(type, rows, config.hidden_size),
-      .qkv = place(type, rows, config.query_width() + 2 * config.kv_width()),
-      .attended = place(type, rows, config.query_width()),
-      .gated = place(type, rows, config.mlp_width()),
-      .router_logits = place(DType::kFloat32, rows, config.moe.routing.experts.value),
+      .qkv = place(type, rows, query_width + 2 * shard.kv_heads.count * config.head_dim),
+      .attended = place(type, rows, query_width),
+      .gated = place(type, rows, shard.mlp.count),
   };
+  const std::int64_t pooled_rows = std::int64_t{rows} * partition.lanes;
+  const bool is_pooled = partition.lanes > 1;
+  pooled = {
+      .hidden = place(type, pooled_rows, is_pooled ? config.hidden_size : 0),
+      .logits = place(DType::kFloat32, pooled_rows, config.moe.routing.experts.value),
+      .partials = place(type, pooled_rows, is_pooled ? config.hidden_size : 0),
+  };
+  static_assert(sizeof(float) == sizeof(std::int32_t), "destinations take the room of floats");
+  pooled.tokens.destinations =
+      static_cast<std::int32_t*>(place(DType::kFloat32, pooled_rows, is_pooled ? 1 : 0).data);
   chosen = place(type, sequences, config.hidden_size);
-  logits = place(DType::kFloat32, sequences, config.vocab_size);
+  logit_share = place(DType::kFloat32, partition.width > 1 ? sequences : 0, shard.vocabulary.count);
+  logits = place(DType::kFloat32, partition.place() == 0 ? sequences : 0, config.vocab_size);
   return size;
 }
 

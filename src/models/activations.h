@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "core/matrix.h"
 #include "models/model.h"
@@ -18,10 +19,24 @@ struct Activations {
   Matrix qkv;
   Matrix attended;
   Matrix gated;
-  /// float32, with a column for each expert.
-  Matrix router_logits;
 
-  Activations first_rows(std::int64_t count) const;
+  Activations slice(std::int64_t first_row, std::int64_t count) const;
+};
+
+/// What a layer with experts works on: the tokens of all lanes, end to end. With one lane, it has
+/// only the logits.
+struct PooledTokens {
+  Matrix hidden;
+  /// float32, with a column for each expert.
+  Matrix logits;
+  Matrix partials;
+  SharedTokens tokens;
+  /// The rows of this rank's lane.
+  Range own;
+
+  /// The same memory from `first_row` on, with `rows` for each lane.
+  PooledTokens slice(std::int64_t first_row, std::span<const std::int32_t> rows, int lane) const;
+  Matrix own_rows(const Matrix& matrix) const { return matrix.slice(own.first, own.count); }
 };
 
 /// The memory of a model's activations and logits, for the largest step.
@@ -33,8 +48,12 @@ class ActivationBuffers {
   static std::size_t bytes(const ModelConfig& config, const ModelOptions& options);
 
   Activations tokens;
+  PooledTokens pooled;
   /// The rows of `tokens.normed` whose logits are wanted.
   Matrix chosen;
+  /// This rank's columns of the logits, if others have the rest.
+  Matrix logit_share;
+  /// Only the first rank of a lane has rows.
   Matrix logits;
 
  private:

@@ -10,21 +10,22 @@
 #include "models/moe_layer.h"
 #include "models/pass.h"
 
-// The sublayers that families share. Members have the names that checkpoints use. Each reads
-// Activations::normed, as it was prepared for its reader(), and writes Activations::partial.
+// The sublayers that families share. Members have the names that checkpoints use. Each reads its
+// input(), and writes this rank's part of its output to Activations::partial.
 
 namespace sailfin {
 
 class SelfAttention {
  public:
-  SelfAttention(Loader& loader, const std::string& module, const ModelConfig& config);
+  SelfAttention(Loader& loader, const std::string& module, const ModelConfig& config,
+                const Shard& shard);
 
   /// Up to Activations::attended. No later op of a layer lets one row see another.
   void attend(const Pass& pass, const AttentionShape& shape, const std::byte* plan,
               const LayerCache& cache) const;
   void project(const Pass& pass) const;
 
-  const Weight* reader() const { return qkv_proj_; }
+  SublayerInput input() const { return {qkv_proj_}; }
   const CacheScales& cache_scales() const { return cache_scales_; }
 
  private:
@@ -37,26 +38,31 @@ class SelfAttention {
 
 class GatedMlp {
  public:
-  GatedMlp(Loader& loader, const std::string& module, const ModelConfig& config);
+  GatedMlp(Loader& loader, const std::string& module, const ModelConfig& config,
+           const Shard& shard);
 
-  void run(const Pass& pass) const;
-
-  const Weight* reader() const { return gate_up_proj_; }
+  // As in MoeLayer.
+  void add_stages(std::vector<Stage>& stages) const;
+  SublayerInput input() const { return {gate_up_proj_}; }
+  bool leaves_sum_to_norm() const { return false; }
 
  private:
-  const Weight* gate_up_proj_;
-  const Weight* down_proj_;
+  void run(const Pass& pass) const;
+
+  const Weight* gate_up_proj_ = nullptr;
+  const Weight* down_proj_ = nullptr;
 };
 
 using FeedForward = std::variant<GatedMlp, MoeLayer>;
 
 struct DecoderLayer {
   DecoderLayer(Loader& loader, const std::string& module, const ModelConfig& config,
-               const LayerConfig& layer);
+               const LayerConfig& layer, const Shard& shard);
 
   /// Those that the constructor loads.
   static std::vector<WeightRequest> weights(const TensorSource& tensors, const std::string& module,
-                                            const ModelConfig& config, const LayerConfig& layer);
+                                            const ModelConfig& config, const LayerConfig& layer,
+                                            const Shard& shard);
 
   RmsNorm input_layernorm;
   SelfAttention self_attn;

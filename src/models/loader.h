@@ -36,7 +36,11 @@ class Loader {
     return reinterpret_cast<const T*>(upload_bytes(std::as_bytes(std::span(values))));
   }
 
+  /// As TensorSource::skip.
+  void skip(const std::string& module) { tensors_.skip(module); }
+
   const TensorSource& tensors() const { return tensors_; }
+  const ModelOptions& options() const { return options_; }
 
  private:
   const std::byte* upload_bytes(std::span<const std::byte> bytes);

@@ -3,14 +3,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <optional>
-#include <span>
 #include <vector>
 
 #include "checkpoint/config.h"
 #include "checkpoint/model_config.h"
 #include "checkpoint/tensor_source.h"
-#include "ops/ops.h"
+#include "models/forward.h"
+#include "models/partition.h"
 
 // From a folder to a model:
 //
@@ -38,11 +37,17 @@ struct ModelOptions {
   std::int32_t page_size = 0;
   /// Every position is below this.
   std::int32_t max_length = 0;
+  Partition partition;
+  /// Whether steps may come in halves.
+  bool overlaps = false;
 };
 
-/// The keys and values of one token in all layers.
-std::size_t cache_bytes_per_token(const ModelConfig& config, DType type);
+/// The keys and values that one rank has of one token in all layers.
+std::size_t cache_bytes_per_token(const ModelConfig& config, const Partition& partition,
+                                  DType type);
 
+AttentionShape attention_shape(const ModelConfig& config, const LayerConfig& layer,
+                               const ModelOptions& options);
 /// As Model::attention_shapes(). Throws Error if the back end does not support them.
 std::vector<AttentionShape> attention_shapes(const ModelConfig& config,
                                              const ModelOptions& options);
@@ -53,21 +58,7 @@ std::size_t weight_bytes(const ModelConfig& config, const TensorSource& tensors,
                          const ModelOptions& options);
 std::size_t step_bytes(const ModelConfig& config, const ModelOptions& options);
 
-/// What a forward pass reads and writes. The spans are on the host, and point to the device.
-struct ForwardArgs {
-  Step step;
-  /// One for each of Model::attention_shapes(), as AttentionArgs::plan.
-  std::span<const std::byte* const> plans;
-  /// One for each layer.
-  std::span<const LayerCache> caches;
-  /// As SamplerState::last_tokens.
-  const std::int32_t* last_tokens = nullptr;
-  /// On the device: the only rows whose logits will be wanted, at most `limits.sequences`. They
-  /// become the first rows of the result, and the others skip most of the last layer.
-  std::optional<std::span<const std::int32_t>> kept_rows;
-};
-
-/// A model's weights and activation buffers on a device.
+/// One rank's share of a model's weights, and its activation buffers, on a device.
 ///
 /// forward() and logits() only queue ops. They neither allocate nor wait, so a graph can capture
 /// them. Calls share the buffers, and so must all go to one stream.
@@ -87,12 +78,17 @@ class Model {
   /// For that layer's LayerCache.
   const CacheScales& cache_scales(std::size_t layer) const;
 
+  /// Comes before the first step, if the partition has several ranks. The groups must outlast the
+  /// last. From then on all ranks call forward() together, and those of a lane logits() too.
+  void join(const Groups& groups);
+
   /// Runs all layers and the final norm on at most `limits.rows` rows, and fills the cache.
   void forward(const Context& context, const ForwardArgs& args);
 
   /// The float32 logits of `count` rows of the latest forward pass, at most `limits.sequences`.
   /// `rows` is on the device; null means the first `count` rows, and saves the gather.
-  /// It may be called several times for one pass. Every call writes the same buffer.
+  /// It may be called several times for one pass. Every call writes the same buffer. Only the
+  /// first rank of a lane gets any.
   Matrix logits(const Context& context, const std::int32_t* rows, std::int32_t count);
 
  private:

@@ -8,6 +8,8 @@
 #include <string_view>
 #include <utility>
 
+#include "checkpoint/sharding.h"
+
 namespace sailfin {
 namespace {
 
@@ -16,10 +18,12 @@ struct MoeRequests {
   /// By local index.
   std::vector<WeightRequest> gate_up;
   std::vector<WeightRequest> down;
+  /// The modules of the experts that are elsewhere.
+  std::vector<std::string> absent;
 };
 
 MoeRequests requests_for(const TensorSource& tensors, const std::string& layer,
-                         const ModelConfig& config, const ExpertMap& map) {
+                         const ModelConfig& config, const Shard& shard) {
   const auto& [routing, width, names] = config.moe;
   const std::int32_t experts = routing.experts.value;
   const std::string block = fmt::format("{}.{}", layer, names.block);
@@ -30,71 +34,131 @@ MoeRequests requests_for(const TensorSource& tensors, const std::string& layer,
                                      .modules = {{stored + ".gate", experts}},
                                      .role = WeightRole::kRouter,
                                      .columns = config.hidden_size}};
-  requests.gate_up.resize(map.local_count.value);
-  requests.down.resize(map.local_count.value);
   for (std::int32_t expert = 0; expert < experts; ++expert) {
-    const std::int32_t local = map.local_of_global[expert];
-    if (local == kAbsentExpert) continue;
     const auto module = [&](std::string_view projection, std::int64_t rows) {
       return Module{fmt::format("{}.experts.{}.{}", stored, expert, projection), rows};
     };
-    requests.gate_up[local] = {
+    WeightRequest gate_up = {
         .name = block + ".experts",
         .modules = {module(names.gate, width), module(names.up, width)},
         .stacked = StackedExpert{stored + ".experts.gate_up_proj", expert, experts},
         .role = WeightRole::kExpert,
         .columns = config.hidden_size,
         .activation = Activation::kSwiGlu};
-    requests.down[local] = {
-        .name = block + ".experts",
-        .modules = {module(names.down, config.hidden_size)},
-        .stacked = StackedExpert{stored + ".experts.down_proj", expert, experts},
-        .role = WeightRole::kExpert,
-        .columns = width};
+    WeightRequest down = {.name = block + ".experts",
+                          .modules = {module(names.down, config.hidden_size)},
+                          .stacked = StackedExpert{stored + ".experts.down_proj", expert, experts},
+                          .role = WeightRole::kExpert,
+                          .columns = width};
+    if (!shard.experts.contains(expert)) {
+      requests.absent.push_back(fmt::format("{}.experts.{}", stored, expert));
+      continue;
+    }
+    if (shard.expert_mlp.count < width) divide_gated_pair(gate_up, down, shard.expert_mlp);
+    requests.gate_up.push_back(std::move(gate_up));
+    requests.down.push_back(std::move(down));
   }
   return requests;
 }
 
-}  // namespace
-
-ExpertMap ExpertMap::all_local(GlobalExpertCount experts) {
-  ExpertMap map = {std::vector<std::int32_t>(experts.value), {experts.value}};
-  std::iota(map.local_of_global.begin(), map.local_of_global.end(), 0);
+/// As MoeArgs::expert_map.
+std::vector<std::int32_t> expert_map_of(GlobalExpertCount experts, const Range& local) {
+  std::vector<std::int32_t> map(experts.value, kAbsentExpert);
+  std::iota(map.begin() + local.first, map.begin() + local.end(), 0);
   return map;
 }
 
+/// Tokens travel only among the ranks that have the same place in their lanes. The sum within a
+/// lane then adds the experts of the other places.
+std::vector<std::int32_t> holders_of(const ModelConfig& config, Partition partition) {
+  std::vector<std::int32_t> holders(config.moe.routing.experts.value);
+  for (partition.rank = partition.place(); partition.rank < partition.ranks();
+       partition.rank += partition.width) {
+    const Range experts = Shard(config, partition).experts;
+    for (std::int64_t expert = experts.first; expert < experts.end(); ++expert) {
+      holders[expert] |= destination_bit(partition.lane());
+    }
+  }
+  return holders;
+}
+
+}  // namespace
+
 MoeLayer::MoeLayer(Loader& loader, const std::string& layer, const ModelConfig& config,
-                   const ExpertMap& map)
-    : routing_(config.moe.routing), expert_map_(loader.upload(map.local_of_global)) {
-  const MoeRequests requests = requests_for(loader.tensors(), layer, config, map);
+                   const Shard& shard)
+    : partition_(shard.partition),
+      routing_(config.moe.routing),
+      expert_map_(loader.upload(expert_map_of(routing_.experts, shard.experts))) {
+  if (partition_.lanes > 1) holders_ = loader.upload(holders_of(config, partition_));
+  const MoeRequests requests = requests_for(loader.tensors(), layer, config, shard);
   gate_ = loader.weight(requests.router);
   gate_up_proj_ = loader.experts(requests.gate_up);
   down_proj_ = loader.experts(requests.down);
+  for (const std::string& module : requests.absent) loader.skip(module);
 }
 
 std::vector<WeightRequest> MoeLayer::weights(const TensorSource& tensors, const std::string& layer,
-                                             const ModelConfig& config, const ExpertMap& map) {
-  MoeRequests requests = requests_for(tensors, layer, config, map);
+                                             const ModelConfig& config, const Shard& shard) {
+  MoeRequests requests = requests_for(tensors, layer, config, shard);
   std::vector<WeightRequest> all = {std::move(requests.router)};
   std::ranges::move(requests.gate_up, std::back_inserter(all));
   std::ranges::move(requests.down, std::back_inserter(all));
   return all;
 }
 
-void MoeLayer::run(const Pass& pass) const {
-  const Activations& x = pass.activations;
-  pass.ops.linear(pass.context, {.input = x.normed, .weight = gate_, .output = x.router_logits});
+void MoeLayer::add_stages(std::vector<Stage>& stages) const {
+  if (partition_.lanes > 1) {
+    stages.emplace_back([this](Pass& pass) { dispatch(pass); });
+    stages.emplace_back([this](Pass& pass) { combine(pass); });
+    return;
+  }
+  stages.emplace_back([this](const Pass& pass) {
+    const Activations& x = pass.activations;
+    route(pass, x.normed);
+    run_experts(pass, x.normed, pass.cache_slots, x.partial);
+  });
+}
+
+void MoeLayer::route(const Pass& pass, const Matrix& input) const {
+  const Matrix logits = pass.pooled.own_rows(pass.pooled.logits);
+  pass.ops.linear(pass.context, {.input = input, .weight = gate_, .output = logits});
+}
+
+void MoeLayer::run_experts(const Pass& pass, const Matrix& input, const std::int32_t* cache_slots,
+                           const Matrix& output) const {
   pass.ops.moe(pass.context, {
-                                 .input = x.normed,
-                                 .logits = x.router_logits,
+                                 .input = input,
+                                 .logits = pass.pooled.logits,
                                  .routing = routing_,
                                  .expert_map = expert_map_,
-                                 .cache_slots = pass.cache_slots,
+                                 .cache_slots = cache_slots,
                                  .gate_up = gate_up_proj_,
                                  .down = down_proj_,
-                                 .output = x.partial,
-                                 .is_for_norm = true,
+                                 .output = output,
+                                 .is_for_norm = leaves_sum_to_norm(),
                              });
+}
+
+void MoeLayer::dispatch(Pass& pass) const {
+  const PooledTokens& pooled = pass.pooled;
+  route(pass, pooled.own_rows(pooled.hidden));
+  pass.ops.address(pass.context, {.logits = pooled.own_rows(pooled.logits),
+                                  .routing = routing_,
+                                  .cache_slots = pass.cache_slots,
+                                  .holders = holders_,
+                                  .destinations = pooled.tokens.destinations + pooled.own.first});
+  pass.communicate([&](const Context& context) {
+    pass.groups.across_lanes->dispatch(context, {pooled.tokens, pooled.hidden, pooled.logits});
+  });
+}
+
+void MoeLayer::combine(Pass& pass) const {
+  const PooledTokens& pooled = pass.pooled;
+  run_experts(pass, pooled.hidden, pooled.tokens.destinations, pooled.partials);
+  pass.communicate([&](const Context& context) {
+    pass.groups.across_lanes->combine(context,
+                                      {pooled.tokens, pooled.partials, pass.activations.partial});
+  });
 }
 
 }  // namespace sailfin

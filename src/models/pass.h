@@ -1,21 +1,62 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
 
 #include "models/activations.h"
-#include "ops/ops.h"
+#include "models/forward.h"
 
 namespace sailfin {
 
-/// What all layers of one forward pass have in common.
+/// The way by which one half of a step leaves its collectives to a side stream.
+struct Detour {
+  Context side;
+  std::unique_ptr<Event> computed;
+  std::unique_ptr<Event> communicated;
+};
+
+/// One part of a step on its way through the layers. It holds all the state that crosses them.
 struct Pass {
+  /// The last call of a stage, on every rank, whatever its rows.
+  void communicate(const std::function<void(const Context&)>& collective);
+
   Ops& ops;
   const Context& context;
-  const Step& step;
+  Groups groups;
+  const ForwardArgs& args;
+  const StepPart& part;
+  /// Null unless the step is split.
+  const Detour* detour = nullptr;
+
   Activations activations;
+  PooledTokens pooled;
   /// As Step::cache_slots for the rows of `activations`, or null if none of them is padding.
   const std::int32_t* cache_slots = nullptr;
+  /// Among ForwardArgs::kept_rows.
+  std::int32_t first_kept = 0;
   const float* rotations = nullptr;
+
+  std::size_t next_stage = 0;
+  bool is_communicating = false;
 };
+
+/// How a sublayer wants the output of the norm before it.
+struct SublayerInput {
+  /// As AddNormArgs::reader.
+  const Weight* reader = nullptr;
+  /// In its lane's rows of PooledTokens::hidden, and not in Activations::normed.
+  bool is_pooled = false;
+};
+
+/// A piece of a model that has at most one collective, at its end.
+using Stage = std::function<void(Pass&)>;
+
+/// Queues all stages for each pass. Passes take turns at their collectives, and the first always
+/// leads, so the second finds the first's keys and values in the cache.
+void run_stages(std::span<const Stage> stages, std::span<Pass> passes);
 
 }  // namespace sailfin

@@ -20,8 +20,9 @@ struct SequenceSpan {
 /// The cache slot of a padding row, which belongs to no sequence and writes nothing.
 inline constexpr std::int32_t kNoCacheSlot = -1;
 
-/// In a step without a prefill, all but this many of a sequence's last keys were written by earlier
-/// steps. One is its own. The other can end a shared page, which another sequence fills just then.
+/// In a step with no prefill in or just before it, all but this many of a sequence's last keys were
+/// written by earlier steps. One is its own. The other can end a shared page, which another
+/// sequence fills just then.
 inline constexpr std::int32_t kFreshDecodeKeys = 2;
 
 /// A flat, ragged batch. The pointers are on the device, and each step begins with a copy to them.
@@ -33,6 +34,8 @@ struct Step {
   /// Whether any sequence has one row, and whether any has more.
   bool has_decode = false;
   bool has_prefill = false;
+  /// Whether it is the second half of a step whose first half has a prefill.
+  bool follows_prefill = false;
 
   // One entry for each row.
   /// A token id, or ~slot for the token that was last sampled for that sequence slot.

@@ -161,6 +161,12 @@ Response health(const Call& call) {
 Response server_info(const Call& call) {
   const EngineInfo& info = call.model.engine.info();
   const EngineStats stats = call.model.engine.stats();
+  Json ranks = Json::array();
+  for (std::size_t rank = 0; rank < info.ranks.size(); ++rank) {
+    ranks.push_back({{"weight_bytes", info.ranks[rank].weight_bytes},
+                     {"local_experts", info.ranks[rank].local_experts},
+                     {"requests", stats.requests_by_rank.at(rank)}});
+  }
   return respond_json({{"model", call.model.name()},
                        {"device", info.device},
                        {"dtype", info.dtype},
@@ -173,7 +179,9 @@ Response server_info(const Call& call) {
                        {"running", stats.running},
                        {"waiting", stats.waiting},
                        {"kv_cache_usage", stats.kv_cache_usage},
-                       {"preemptions", stats.preemptions}});
+                       {"preemptions", stats.preemptions},
+                       {"ranks", ranks},
+                       {"tbo_split_steps", stats.tbo_split_steps}});
 }
 
 Response model_info(const Call& call) {

@@ -49,7 +49,9 @@ std::unique_ptr<Pipeline> start_tiny_model(EngineOptions options, std::unique_pt
       << fmt::format(kConfig, kTinyVocabulary, kTinyContext, kTinyEos);
   options.load_format = "dummy";
   options.num_gpu_blocks_override = options.num_gpu_blocks_override.value_or(256);
-  auto pipeline = std::make_unique<Pipeline>(options, folder, std::move(device));
+  Supplies supplies = {.folder = folder};
+  supplies.devices.push_back({std::move(device)});
+  auto pipeline = std::make_unique<Pipeline>(options, std::move(supplies));
   std::filesystem::remove_all(folder);
   return pipeline;
 }

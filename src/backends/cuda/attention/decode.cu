@@ -58,7 +58,9 @@ __device__ __forceinline__ Piece piece_of(const AttentionArgs& args, const Decod
           .heads = min(group - in_group, kDecodeHeads),
           .first_key = sequence.first_key,
           .end_key = is_last ? share.end_key : sequence.end_key,
-          .settled_end = args.step.has_prefill ? 0 : sequence.end_key - kFreshDecodeKeys,
+          .settled_end = args.step.has_prefill || args.step.follows_prefill
+                             ? 0
+                             : sequence.end_key - kFreshDecodeKeys,
           .place = is_first ? share.first_piece : (is_last ? share.last_piece : DecodePiece())};
 }
 

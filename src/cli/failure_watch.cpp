@@ -1,0 +1,44 @@
+#include "cli/failure_watch.h"
+
+#include <chrono>
+#include <condition_variable>
+#include <cstdio>
+#include <cstdlib>
+#include <mutex>
+#include <optional>
+#include <stop_token>
+
+#include "core/log.h"
+
+namespace sailfin {
+namespace {
+
+constexpr std::chrono::milliseconds kPeriod(500);
+/// For clients to get their errors, and probes a failed /health.
+constexpr std::chrono::seconds kGrace(2);
+
+}  // namespace
+
+void exit_for_failure(const std::string& reason) {
+  std::fprintf(stderr, "sailfin: error: %s\n", reason.c_str());
+  std::_Exit(EXIT_FAILURE);
+}
+
+std::jthread start_failure_watch(const Engine& engine) {
+  return std::jthread([&engine](const std::stop_token& stop) {
+    std::mutex mutex;
+    std::condition_variable_any wake;
+    std::unique_lock lock(mutex);
+    const auto sleep = [&](auto time) { wake.wait_for(lock, stop, time, [] { return false; }); };
+    while (!stop.stop_requested()) {
+      sleep(kPeriod);
+      const std::optional<std::string> failure = engine.failure();
+      if (!failure) continue;
+      log_error("Exiting in {} s, because {}", kGrace.count(), *failure);
+      sleep(kGrace);
+      exit_for_failure(*failure);
+    }
+  });
+}
+
+}  // namespace sailfin

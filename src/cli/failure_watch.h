@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <thread>
+
+#include "sailfin/engine.h"
+
+namespace sailfin {
+
+/// Ends the process at once, as a rank that hangs cannot be joined.
+[[noreturn]] void exit_for_failure(const std::string& reason);
+
+/// Ends the process soon after the engine fails, so that whatever runs it can start another.
+/// The engine must outlive the thread.
+std::jthread start_failure_watch(const Engine& engine);
+
+}  // namespace sailfin

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "ops/compression.h"
+#include "sailfin/engine.h"
+
+namespace sailfin {
+
+/// Which steps are split in two, so that one half computes while the other communicates.
+struct Overlap {
+  enum class Steps : std::uint8_t { kNone, kPrefill, kAll };
+
+  Steps steps = Steps::kNone;
+  /// A step with a prefill is split if some lane has this many rows.
+  int min_prefill_rows = 0;
+};
+
+std::string_view name_of(Overlap::Steps steps);
+std::string_view name_of(Codec codec);
+
+// Both read the environment too, and throw Error.
+Overlap overlap_of(const EngineOptions& options, int most_rows);
+Compression compression_of(const EngineOptions& options);
+
+}  // namespace sailfin

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "sailfin/engine.h"
+
+namespace sailfin {
+
+/// Lends this host's ranks to the engine of the first host, until that shuts down. Throws Error.
+///
+/// A rank that hangs can keep that from ever returning, so a failure after the start is first
+/// given to `on_failure`.
+void follow_leader(const EngineOptions& options,
+                   const std::function<void(const std::string& reason)>& on_failure);
+
+}  // namespace sailfin

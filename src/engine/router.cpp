@@ -1,0 +1,78 @@
+#include "engine/router.h"
+
+#include <algorithm>
+#include <limits>
+#include <tuple>
+
+#include "ops/sampling.h"
+
+namespace sailfin {
+namespace {
+
+/// A prompt that is all cached outweighs this many more sequences in a lane, plus this share of the
+/// lightest load. A prefix that all prompts share thus spreads once one lane has filled a little.
+constexpr double kHitSequences = 4;
+constexpr double kHitShareOfLoad = 0.25;
+
+constexpr int kEntriesPerPage = 2;
+
+}  // namespace
+
+Router::Router(int lanes, int page_size, int page_count)
+    : page_size_(page_size),
+      page_count_(lanes > 1 ? page_count : 0),
+      routed_(lanes),
+      serials_(lanes),
+      tables_(lanes, std::vector<Entry>(static_cast<std::size_t>(kEntriesPerPage) * page_count_)) {}
+
+int Router::route(std::span<const TokenId> prompt, int sequences,
+                  std::span<const std::int64_t> ended) {
+  const int lanes = static_cast<int>(routed_.size());
+  const auto load_of = [&](int lane) { return static_cast<double>(routed_[lane] - ended[lane]); };
+  double lightest = std::numeric_limits<double>::infinity();
+  for (int lane = 0; lane < lanes; ++lane) lightest = std::min(lightest, load_of(lane));
+  const double worth_of_page = (kHitSequences + kHitShareOfLoad * lightest) * page_size_ /
+                               static_cast<double>(prompt.size());
+
+  const std::vector<std::uint64_t> prefixes = prefixes_of(prompt);
+  // Among equals the lane that has had the least comes first, so that all caches are used.
+  std::vector<std::tuple<double, std::int64_t, int>> costs;
+  costs.reserve(lanes);
+  for (int lane = 0; lane < lanes; ++lane) {
+    costs.emplace_back(load_of(lane) - worth_of_page * cached_pages(lane, prefixes), routed_[lane],
+                       lane);
+  }
+  const int best = std::get<int>(std::ranges::min(costs));
+
+  routed_[best] += sequences;
+  serials_[best] += static_cast<std::int64_t>(prefixes.size() - cached_pages(best, prefixes));
+  for (const std::uint64_t prefix : prefixes) entry_for(best, prefix) = {prefix, serials_[best]};
+  return best;
+}
+
+std::vector<std::uint64_t> Router::prefixes_of(std::span<const TokenId> prompt) const {
+  std::vector<std::uint64_t> prefixes;
+  std::uint64_t hash = 0;
+  for (; page_count_ > 0 && prompt.size() >= page_size_; prompt = prompt.subspan(page_size_)) {
+    for (const TokenId token : prompt.first(page_size_)) hash = random_bits(hash, token);
+    prefixes.push_back(hash);
+  }
+  return prefixes;
+}
+
+Router::Entry& Router::entry_for(int lane, std::uint64_t prefix) {
+  return tables_[lane][prefix % tables_[lane].size()];
+}
+
+/// A page whose entry was dropped is still there if a later one of its prompt is.
+std::size_t Router::cached_pages(int lane, std::span<const std::uint64_t> prefixes) {
+  for (std::size_t pages = prefixes.size(); pages > 0; --pages) {
+    const Entry& entry = entry_for(lane, prefixes[pages - 1]);
+    if (entry.prefix == prefixes[pages - 1] && serials_[lane] - entry.serial < page_count_) {
+      return pages;
+    }
+  }
+  return 0;
+}
+
+}  // namespace sailfin

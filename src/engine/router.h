@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "sailfin/request.h"
+
+namespace sailfin {
+
+/// Chooses a lane for each request, by load and by what the lanes have probably cached.
+///
+/// It remembers where it sent each page of a prompt, in a table that forgets as a cache does. A
+/// wrong guess costs time, and never changes a result.
+class Router {
+ public:
+  /// With no `page_count`, which is that of one lane, it goes by load alone.
+  Router(int lanes, int page_size, int page_count);
+
+  /// `ended` is how many of the sequences that each lane got have ended.
+  int route(std::span<const TokenId> prompt, int sequences, std::span<const std::int64_t> ended);
+
+  /// How many sequences each lane has got.
+  const std::vector<std::int64_t>& routed() const { return routed_; }
+
+ private:
+  /// Page `prefix` was the `serial`th that went to some lane.
+  struct Entry {
+    std::uint64_t prefix = 0;
+    std::int64_t serial = 0;
+  };
+
+  std::vector<std::uint64_t> prefixes_of(std::span<const TokenId> prompt) const;
+  Entry& entry_for(int lane, std::uint64_t prefix);
+  std::size_t cached_pages(int lane, std::span<const std::uint64_t> prefixes);
+
+  std::size_t page_size_;
+  int page_count_;
+  std::vector<std::int64_t> routed_;
+  /// The new pages that each lane has got.
+  std::vector<std::int64_t> serials_;
+  /// For each lane a hash table, in which a collision drops the older entry.
+  std::vector<std::vector<Entry>> tables_;
+};
+
+}  // namespace sailfin

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "ops/group.h"
+
+namespace sailfin {
+
+/// The size of a step, or of a half of it, in each lane. All ranks have the same.
+struct PartShape {
+  std::vector<std::int32_t> rows;
+  /// How many of them are among ForwardArgs::kept_rows. Empty if the step drops no rows.
+  std::vector<std::int32_t> kept;
+};
+
+/// A step, or a half of it, in this rank's lane.
+struct StepPart {
+  PartShape shape;
+  Step step;
+  /// One for each of Model::attention_shapes(), as AttentionArgs::plan.
+  std::vector<const std::byte*> plans;
+};
+
+/// What a forward pass reads and writes. The spans are on the host, and point to the device.
+struct ForwardArgs {
+  /// One, or two halves of adjacent rows, which needs ModelOptions::overlaps. One half computes
+  /// while the other communicates.
+  std::span<const StepPart> parts;
+  /// One for each layer.
+  std::span<const LayerCache> caches;
+  /// As SamplerState::last_tokens.
+  const std::int32_t* last_tokens = nullptr;
+  /// On the device, rising: the only rows whose logits will be wanted, at most `limits.sequences`.
+  /// They become the first rows of the result, and the others skip most of the last layer.
+  const std::int32_t* kept_rows = nullptr;
+};
+
+/// As in Mesh.
+struct Groups {
+  Group* within_lane = nullptr;
+  Group* across_lanes = nullptr;
+};
+
+}  // namespace sailfin

@@ -1,0 +1,70 @@
+#include "models/partition.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "checkpoint/sharding.h"
+
+namespace sailfin {
+namespace {
+
+Range heads_of(std::int64_t heads, const Partition& partition) {
+  return {heads * partition.place() / partition.width,
+          std::max<std::int64_t>(heads / partition.width, 1)};
+}
+
+/// The first ranks take one more each if the experts do not divide evenly.
+Range whole_experts_of(std::int64_t experts, const Partition& partition) {
+  const std::int64_t each = experts / partition.ranks();
+  const std::int64_t spare = experts % partition.ranks();
+  return {partition.rank * each + std::min<std::int64_t>(partition.rank, spare),
+          each + (partition.rank < spare ? 1 : 0)};
+}
+
+}  // namespace
+
+Shard::Shard(const ModelConfig& config, const Partition& partition)
+    : partition(partition),
+      query_heads(heads_of(config.query_heads, partition)),
+      kv_heads(heads_of(config.kv_heads, partition)),
+      vocabulary(share_of(config.vocab_size, partition.width, partition.place())) {
+  if (config.mlp_width() > 0) {
+    mlp = share_of(config.mlp_width(), partition.width, partition.place());
+  }
+  if (!config.has_experts()) return;
+  experts = {0, config.moe.routing.experts.value};
+  expert_mlp = {0, config.moe.intermediate_size};
+  if (partition.is_expert_parallel) {
+    experts = whole_experts_of(experts.count, partition);
+  } else {
+    expert_mlp = share_of(expert_mlp.count, partition.ranks(), partition.rank);
+  }
+}
+
+std::optional<std::string> obstacle(const ModelConfig& config, const Partition& partition) {
+  const int width = partition.width;
+  if (config.query_heads % width != 0) {
+    return fmt::format("the model's {} attention heads do not divide among {} ranks",
+                       config.query_heads, width);
+  }
+  if (config.kv_heads % width != 0 && width % config.kv_heads != 0) {
+    return fmt::format("the model's {} KV heads can be neither divided among {} ranks nor repeated",
+                       config.kv_heads, width);
+  }
+  if (config.vocab_size < width || (config.mlp_width() > 0 && config.mlp_width() < width)) {
+    return fmt::format("the model's MLP or vocabulary is too small for {} ranks", width);
+  }
+  if (!config.has_experts()) return std::nullopt;
+  const std::int32_t experts = config.moe.routing.experts.value;
+  if (partition.is_expert_parallel && experts < partition.ranks()) {
+    return fmt::format("the model's {} experts are too few for {} ranks", experts,
+                       partition.ranks());
+  }
+  if (!partition.is_expert_parallel && config.moe.intermediate_size < partition.ranks()) {
+    return fmt::format("the model's experts are too narrow for {} ranks", partition.ranks());
+  }
+  return std::nullopt;
+}
+
+}  // namespace sailfin

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "checkpoint/model_config.h"
+#include "core/range.h"
+
+namespace sailfin {
+
+/// One rank's place among those that run a model together, as in MeshOptions.
+struct Partition {
+  int lanes = 1;
+  int width = 1;
+  /// Whether each expert is whole on one rank. Otherwise all ranks have a share of each.
+  bool is_expert_parallel = false;
+  int rank = 0;
+
+  int ranks() const { return lanes * width; }
+  int lane() const { return rank / width; }
+  int place() const { return rank % width; }
+};
+
+/// What one rank holds of a model. The ranks of a lane divide all but the experts, which all
+/// ranks divide.
+struct Shard {
+  /// The partition must have no obstacle().
+  Shard(const ModelConfig& config, const Partition& partition);
+
+  Partition partition;
+  Range query_heads;
+  /// Several ranks have the same one if there are more ranks than heads.
+  Range kv_heads;
+  /// Of a plain MLP's intermediate width.
+  Range mlp;
+  Range vocabulary;
+  Range experts;
+  /// Of one expert's intermediate width.
+  Range expert_mlp;
+};
+
+/// Why the model cannot be divided so, if it cannot.
+std::optional<std::string> obstacle(const ModelConfig& config, const Partition& partition);
+
+}  // namespace sailfin

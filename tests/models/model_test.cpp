@@ -12,7 +12,6 @@
 #include <utility>
 #include <vector>
 
-#include "models/moe_layer.h"
 #include "models/recording_device.h"
 #include "sailfin/error.h"
 
@@ -30,18 +29,25 @@ class ModelTest : public ::testing::Test {
            step_bytes(config, options);
   }
 
-  void forward(Model& model, std::int32_t rows,
-               std::optional<std::span<const std::int32_t>> kept_rows = {}) {
+  StepPart part_of(const Model& model, std::int32_t rows, std::optional<std::int32_t> kept = {}) {
+    const std::size_t lanes = options.partition.lanes;
+    StepPart part = {.shape = {.rows = std::vector(lanes, rows)},
+                     .step = {.rows = rows, .cache_slots = cache_slots.data()}};
+    if (kept) part.shape.kept.assign(lanes, *kept);
+    for (std::size_t i = 0; i < model.attention_shapes().size(); ++i)
+      part.plans.push_back(&plans[i]);
+    return part;
+  }
+
+  void forward(Model& model, const std::vector<StepPart>& parts) {
     const std::vector<LayerCache> caches(config.layers.size());
-    std::vector<const std::byte*> pointers;
-    pointers.reserve(plans.size());
-    for (const std::byte& plan : plans) pointers.push_back(&plan);
-    pointers.resize(model.attention_shapes().size());
     device.calls.clear();
-    model.forward({}, {.step = {.rows = rows, .cache_slots = cache_slots.data()},
-                       .plans = pointers,
-                       .caches = caches,
-                       .kept_rows = kept_rows});
+    model.forward({.stream = &device},
+                  {.parts = parts, .caches = caches, .kept_rows = cache_slots.data()});
+  }
+
+  void forward(Model& model, std::int32_t rows, std::optional<std::int32_t> kept = {}) {
+    forward(model, {part_of(model, rows, kept)});
   }
 
   RecordingDevice device;
@@ -76,7 +82,7 @@ TEST_F(ModelTest, ForwardQueuesEightOpsForEachLayerAndNeitherAllocatesNorWaits) 
 
 TEST_F(ModelTest, IfNoRowIsKeptTheLastLayerEndsAtItsAttention) {
   Model model = load();
-  forward(model, 5, std::span<const std::int32_t>());
+  forward(model, 5, 0);
   EXPECT_THAT(device.calls, ElementsAre("embed", "add_norm", "linear", "rope_cache", "attention"));
 }
 
@@ -94,7 +100,7 @@ TEST_F(ModelTest, LogitsGatherOnlyWhenRowsAreChosen) {
 TEST_F(ModelTest, RefusesStepsBeyondItsLimits) {
   Model model = load();
   EXPECT_THROW(forward(model, 17), Error);
-  EXPECT_THROW(forward(model, 8, std::array<std::int32_t, 5>()), Error);
+  EXPECT_THROW(forward(model, 8, 5), Error);
   EXPECT_THROW(model.logits({}, nullptr, 5), Error);
 }
 
@@ -153,7 +159,7 @@ TEST_F(MoeModelTest, TheRouterAndTheExpertsBothReadAnUnpreparedInput) {
 TEST_F(MoeModelTest, KeptRowsAreNeverTakenForPadding) {
   config.layers.push_back({.has_experts = true});
   Model model = load();
-  forward(model, 5, std::array<std::int32_t, 2>{1, 4});
+  forward(model, 5, 2);
   EXPECT_EQ(device.moes[0].cache_slots, cache_slots.data());
   EXPECT_EQ(device.moes[1].cache_slots, nullptr);
   EXPECT_EQ(device.moes[1].logits.rows, 2);
@@ -167,20 +173,40 @@ TEST_F(MoeModelTest, EstimatesItsWorkspaceToo) {
   EXPECT_EQ(device.bytes_taken + workspace, estimate() + norms_and_map);
 }
 
-TEST_F(MoeModelTest, LoadsOnlyLocalExpertsInTheirLocalOrder) {
-  const auto tensors = open_tensor_source({}, LoadFormat::kDummy);
-  Parameters parameters;
-  Loader loader(*tensors, options, parameters);
-  const MoeLayer whole(loader, "layer", config, ExpertMap::all_local({6}));
+TEST_F(MoeModelTest, LoadsOnlyLocalExpertsAndRoutesAmongAll) {
+  load();
   const std::vector<std::uint64_t> all = std::exchange(device.expert_seeds, {});
   EXPECT_EQ(std::set(all.begin(), all.end()).size(), 2 * 6);
 
-  constexpr std::int32_t kAway = kAbsentExpert;
-  const MoeLayer part(loader, "layer", config, {{kAway, 1, kAway, kAway, 0, kAway}, {2}});
-  EXPECT_THAT(device.expert_seeds, ElementsAre(all[4], all[1], all[6 + 4], all[6 + 1]));
-  part.run({.ops = device, .context = {}, .step = {}});
+  options.partition = {.width = 4, .is_expert_parallel = true, .rank = 1};
+  Model model = load();
+  EXPECT_THAT(device.expert_seeds, ElementsAre(all[2], all[3], all[6 + 2], all[6 + 3]));
+  RecordingGroup group(device);
+  model.join({.within_lane = &group});
+  forward(model, 5);
   EXPECT_EQ(device.moes[0].routing.experts, GlobalExpertCount{6});
   EXPECT_EQ(device.moes[0].down->count, LocalExpertCount{2});
+  EXPECT_FALSE(device.moes[0].is_for_norm) << "the sum over the ranks comes first";
+}
+
+TEST_F(MoeModelTest, EachHalfComputesWhileTheOtherCommunicates) {
+  options.partition = {.lanes = 2};
+  options.overlaps = true;
+  Model model = load();
+  RecordingGroup group(device);
+  model.join({.across_lanes = &group});
+  forward(model, {part_of(model, 3), part_of(model, 2)});
+  std::erase_if(device.calls, [](const std::string& call) {
+    return !std::set<std::string>{"attention", "dispatch", "moe", "combine", "wait", "side wait"}
+                .contains(call);
+  });
+  EXPECT_THAT(device.calls,
+              ElementsAre("attention", "side wait", "dispatch", "attention", "side wait",
+                          "dispatch", "wait", "moe", "side wait", "combine", "wait", "moe",
+                          "side wait", "combine", "wait", "wait"));
+  const Matrix& first = device.moes[0].input;
+  EXPECT_EQ(first.rows, 2 * 3);
+  EXPECT_EQ(device.moes[1].input.data, first.slice(first.rows, 0).data);
 }
 
 }  // namespace

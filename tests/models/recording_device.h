@@ -9,6 +9,27 @@
 
 namespace sailfin {
 
+/// Lists its waits, and does nothing else.
+class RecordingSideStream final : public Stream {
+ public:
+  explicit RecordingSideStream(std::vector<std::string>& calls) : calls_(calls) {}
+
+  void copy(void*, const void*, std::size_t) override {}
+  void zero(void*, std::size_t) override {}
+  void record(Event&) override {}
+  void wait(Event&) override { calls_.emplace_back("side wait"); }
+  void synchronize() override {}
+  std::unique_ptr<Graph> capture(const std::function<void()>&) override { return nullptr; }
+  void replay(Graph&) override {}
+
+ private:
+  std::vector<std::string>& calls_;
+};
+
+struct IdleEvent final : Event {
+  void wait() override {}
+};
+
 /// A device, with its stream and ops, that computes nothing and lists what it was asked to do.
 class RecordingDevice final : public Device, public Stream, public Ops {
  public:
@@ -34,13 +55,15 @@ class RecordingDevice final : public Device, public Stream, public Ops {
   }
   Buffer allocate_host(std::size_t bytes) override { return allocate(bytes); }
   std::unique_ptr<Stream> create_stream() override { return note("create_stream"); }
-  std::unique_ptr<Stream> create_side_stream() override { return note("create_side_stream"); }
+  std::unique_ptr<Stream> create_side_stream() override {
+    return std::make_unique<RecordingSideStream>(calls);
+  }
   std::vector<std::unique_ptr<Mesh>> connect(std::span<Device* const>,
                                              const MeshOptions&) override {
     note("connect");
     return {};
   }
-  std::unique_ptr<Event> create_event() override { return note("create_event"); }
+  std::unique_ptr<Event> create_event() override { return std::make_unique<IdleEvent>(); }
   Ops& ops() override { return *this; }
 
   void copy(void*, const void*, std::size_t) override { note("copy"); }
@@ -107,6 +130,27 @@ class RecordingDevice final : public Device, public Stream, public Ops {
     calls.emplace_back(call);
     return nullptr;
   }
+};
+
+/// Adds its collectives to a device's list.
+class RecordingGroup final : public Group {
+ public:
+  explicit RecordingGroup(RecordingDevice& device) : Group(0, 2), calls_(device.calls) {}
+
+  void add_norm(const Context&, const AddNormArgs&, bool) override {
+    calls_.emplace_back("reduce");
+  }
+  void dispatch(const Context&, const DispatchArgs&) override { calls_.emplace_back("dispatch"); }
+  void combine(const Context&, const CombineArgs&) override { calls_.emplace_back("combine"); }
+  void join_columns(const Context&, const JoinColumnsArgs&) override {
+    calls_.emplace_back("join");
+  }
+  void broadcast(const Context&, std::span<std::int32_t>) override {
+    calls_.emplace_back("broadcast");
+  }
+
+ private:
+  std::vector<std::string>& calls_;
 };
 
 }  // namespace sailfin

@@ -53,6 +53,7 @@ WorkspaceNeeds needs_of(const ModelConfig& config, const ModelOptions& options) 
           {(shard.query_heads.count + 2 * shard.kv_heads.count) * config.head_dim,
            2 * shard.mlp.count, config.hidden_size, routing.experts.value}),
       .vocab_size = config.vocab_size,
+      .max_length = options.max_length,
   };
   if (config.has_experts()) {
     needs.moe = {.experts = routing.experts,
@@ -209,13 +210,15 @@ void Model::forward(const Context& context, const ForwardArgs& args) {
   const Parts& model = *parts_;
   model.check_step(args);
   const int lane = model.options.partition.lane();
+  Context shared = context;
+  shared.is_contended = args.parts.size() > 1;
   std::vector<Pass> passes;
   std::int64_t first_row = 0;
   std::int64_t first_pooled = 0;
   std::int32_t first_kept = 0;
   for (const StepPart& part : args.parts) {
     passes.push_back({.ops = model.options.device->ops(),
-                      .context = context,
+                      .context = shared,
                       .groups = model.groups,
                       .args = args,
                       .part = part,

@@ -65,12 +65,14 @@ struct MoeArgs {
   /// With Activation::kSwiGlu, and without.
   const ExpertWeights* gate_up = nullptr;
   const ExpertWeights* down = nullptr;
-  /// What the shared experts gave, if it has data. It may be the output's memory.
+  /// What the shared experts gave, if it has data. It may be the output's memory. It is for as
+  /// many rows as it has, from `first_shared_row` on.
   Matrix shared;
   Matrix output;
   /// Whether the output is only the partial of the next op, an add_norm that says `follows_moe`.
   /// The back end may then leave the sum to that.
   bool is_for_norm = false;
+  std::int64_t first_shared_row = 0;
 };
 
 /// Stands for a rank among a row's destinations. Many ranks share bits, which only sends a row

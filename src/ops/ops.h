@@ -23,12 +23,15 @@ class Workspace {
 /// All that a workspace must be large enough for.
 struct WorkspaceNeeds {
   StepLimits limits;
+  /// Sparse if any layer is.
   AttentionShape attention;
   /// The most rows and Weight::code_columns of any weight that multiplies a whole step.
   std::int64_t widest_layer = 0;
   /// Logits come in at most `limits.sequences` rows of this width.
   std::int64_t vocab_size = 0;
   MoeNeeds moe;
+  /// No context is longer.
+  std::int32_t max_length = 0;
 };
 
 /// Where and how an op runs.
@@ -37,6 +40,9 @@ struct Context {
   Workspace* workspace = nullptr;
   /// The most multiprocessors that a persistent kernel may occupy. Zero means all.
   int sm_budget = 0;
+  /// Whether a side stream may hold some multiprocessors for a while, so that work should not be
+  /// dealt to them ahead.
+  bool is_contended = false;
 };
 
 // Unless they say otherwise, the matrices below have Device::activation_type(), and all pointers
@@ -82,22 +88,50 @@ struct LinearArgs {
 
 /// For each row of [queries | keys | values]: normalizes each query and key head if there is a
 /// norm, rotates them, leaves the queries in place, and writes the keys and values to the cache.
+///
+/// If the cache has index keys, a row goes on with [index queries | index key], which are treated
+/// as the queries and keys are.
 struct RopeCacheArgs {
   Matrix qkv;
   AttentionShape shape;
   /// Without a scale, no norm.
   RmsNorm query_norm;
   RmsNorm key_norm;
-  /// [positions][head_dim]: the cosines of a position's head_dim / 2 angles, then their sines.
-  /// Angle i turns the pair of elements i and i + head_dim / 2.
+  /// [positions][width]: the cosines of a position's width / 2 angles, then their sines.
+  /// Angle i turns the pair of elements i and i + width / 2.
   const float* rotations = nullptr;
   Step step;
   LayerCache cache;
+  /// That width, if it is not head_dim. The rest of a head stays as it is.
+  std::int32_t rotary_dim = 0;
+  RmsNorm index_query_norm;
+  RmsNorm index_key_norm;
+};
+
+/// In a selection: the row has no further block.
+inline constexpr std::int32_t kNoBlock = -1;
+
+/// Chooses blocks for each row and KV head, among those that start at or before the row's position.
+/// A block's score is the largest product of that head's index query with one of its index keys up
+/// to that position. The blocks that the shape always takes come first, and then the highest
+/// scores, the lower block among equals. Any scores, NaN too, give valid blocks.
+struct SelectBlocksArgs {
+  /// As RopeCacheArgs left it.
+  Matrix qkv;
+  AttentionShape shape;
+  Step step;
+  /// As in AttentionArgs.
+  const std::byte* plan = nullptr;
+  LayerCache cache;
+  /// [rows][kv_heads][sparse.blocks]: the blocks in rising order, and then kNoBlock. Padding rows
+  /// may hold anything.
+  std::int32_t* selection = nullptr;
 };
 
 /// Causal softmax attention of the queries in `qkv` over the cache, scaled by head_dim^-0.5.
 /// Query head h uses KV head h / (query_heads / kv_heads). Padding rows of the output are left.
 struct AttentionArgs {
+  /// Its rows may go on with index heads.
   Matrix qkv;
   AttentionShape shape;
   Step step;
@@ -106,6 +140,9 @@ struct AttentionArgs {
   LayerCache cache;
   /// [rows][query_heads * head_dim]
   Matrix output;
+  /// For a sparse shape: the only blocks that are read, as Ops::select_blocks wrote them for this
+  /// step, in this layer or an earlier one.
+  const std::int32_t* selection = nullptr;
 };
 
 /// output[i] = input[rows[i]]
@@ -172,6 +209,7 @@ class Ops {
   virtual void moe(const Context& context, const MoeArgs& args) = 0;
   virtual void address(const Context& context, const AddressArgs& args) = 0;
   virtual void rope_cache(const Context& context, const RopeCacheArgs& args) = 0;
+  virtual void select_blocks(const Context& context, const SelectBlocksArgs& args) = 0;
   virtual void attention(const Context& context, const AttentionArgs& args) = 0;
   virtual void gather_rows(const Context& context, const GatherRowsArgs& args) = 0;
   virtual void count_tokens(const Context& context, const CountTokensArgs& args) = 0;

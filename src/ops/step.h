@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "core/dtype.h"
+#include "core/math.h"
 
 namespace sailfin {
 
@@ -48,6 +49,21 @@ struct Step {
   const std::int32_t* pages = nullptr;
 };
 
+/// Attention over a few blocks of keys, which an indexer chooses for each row and KV head. It has a
+/// query head for each KV head, and one key head for them all, each as wide as attention's.
+struct SparseShape {
+  /// The blocks that a row reads at most. Zero means dense attention.
+  std::int32_t blocks = 0;
+  /// In tokens. A power of two, whatever the size of a page.
+  std::int32_t block_size = 0;
+  // Of those blocks, so many are always the sequence's first, and the row's own and those before
+  // it.
+  std::int32_t first_blocks = 0;
+  std::int32_t local_blocks = 0;
+
+  bool operator==(const SparseShape&) const = default;
+};
+
 struct AttentionShape {
   std::int32_t query_heads = 0;
   std::int32_t kv_heads = 0;
@@ -56,7 +72,10 @@ struct AttentionShape {
   std::int32_t page_size = 0;
   /// A query at position t sees keys t - window + 1 to t. Zero means all of them.
   std::int32_t window = 0;
+  /// It never goes with a window.
+  SparseShape sparse;
 
+  SAILFIN_HOST_DEVICE bool is_sparse() const { return sparse.blocks > 0; }
   bool operator==(const AttentionShape&) const = default;
 };
 
@@ -71,6 +90,9 @@ struct LayerCache {
   /// A kFloat8 cache holds keys and values divided by these. Other types ignore them.
   float key_scale = 1;
   float value_scale = 1;
+  /// For a layer with an indexer: a plane of one head, always in the model's type.
+  void* index_keys = nullptr;
+  DType index_type = DType::kFloat32;
 };
 
 /// The largest step that an engine will run. Workspaces are sized from it once.

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -25,8 +26,18 @@ struct WeightPart {
 /// What follows the product in Ops::linear.
 enum class Activation : std::uint8_t {
   kNone,
-  /// silu(gate) * up. The weight has two parts of equal size, gate and then up.
+  /// As Gating says. The weight has two parts of equal size, gate and then up.
   kSwiGlu,
+};
+
+/// g * sigmoid(alpha * g) * (u + up_offset), where g = min(gate, limit) and u is up, held within
+/// +-limit. The defaults give silu(gate) * up.
+struct Gating {
+  float alpha = 1;
+  float limit = std::numeric_limits<float>::infinity();
+  float up_offset = 0;
+
+  bool operator==(const Gating&) const = default;
 };
 
 /// What the bits of a quantized value mean.
@@ -120,6 +131,7 @@ struct WeightSource {
   /// One value for each row of the stack, or none.
   std::vector<float> bias;
   Activation activation = Activation::kNone;
+  Gating gating;
   /// The model's type, which unquantized values are kept in.
   DType type = DType::kFloat32;
   float random_bound = 0;
@@ -143,7 +155,8 @@ class Weight {
         columns(source.columns),
         code_columns(source.code_columns()),
         type(source.type),
-        activation(source.activation) {}
+        activation(source.activation),
+        gating(source.gating) {}
   virtual ~Weight() = default;
 
   /// The width of Ops::linear's result.
@@ -156,6 +169,7 @@ class Weight {
   const std::int64_t code_columns;
   const DType type;
   const Activation activation;
+  const Gating gating;
 };
 
 /// y = x * rsqrt(mean(x^2) + epsilon) * scale, computed in float32.

@@ -162,6 +162,9 @@ class DeferredOps final : public Ops {
   void rope_cache(const Context& context, const RopeCacheArgs& args) override {
     defer(&Ops::rope_cache, context, args);
   }
+  void select_blocks(const Context& context, const SelectBlocksArgs& args) override {
+    defer(&Ops::select_blocks, context, args);
+  }
   void attention(const Context& context, const AttentionArgs& args) override {
     defer(&Ops::attention, context, args);
   }

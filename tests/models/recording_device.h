@@ -117,6 +117,7 @@ class RecordingDevice final : public Device, public Stream, public Ops {
   }
   void address(const Context&, const AddressArgs&) override { note("address"); }
   void rope_cache(const Context&, const RopeCacheArgs&) override { note("rope_cache"); }
+  void select_blocks(const Context&, const SelectBlocksArgs&) override { note("select_blocks"); }
   void attention(const Context&, const AttentionArgs& args) override {
     note("attention");
     attentions.push_back(args);

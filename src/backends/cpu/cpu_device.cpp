@@ -87,6 +87,9 @@ class CpuOps final : public Ops {
   void rope_cache(const Context& /*context*/, const RopeCacheArgs& args) override {
     cpu::rope_cache(processor_, args);
   }
+  void select_blocks(const Context& /*context*/, const SelectBlocksArgs& /*args*/) override {
+    fail("attention on the CPU is dense");
+  }
   void attention(const Context& context, const AttentionArgs& args) override {
     cpu::attention(processor_, scratch_of(context), args);
   }

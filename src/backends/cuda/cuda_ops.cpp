@@ -151,6 +151,10 @@ class CudaOps final : public Ops {
     launch_rope_cache(queue_of(context), args);
   }
 
+  void select_blocks(const Context& /*context*/, const SelectBlocksArgs& /*args*/) override {
+    fail("attention on the GPU is dense");
+  }
+
   void attention(const Context& context, const AttentionArgs& args) override {
     const Queue queue = queue_of(context);
     const CudaWorkspace& workspace = workspace_of(context);

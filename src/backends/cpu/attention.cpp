@@ -2,32 +2,22 @@
 // tile takes its keys segment by segment and merges the partial results in order. One thread
 // does all that, unless the tiles are too few: then each segment is a task, and merging follows.
 // The arithmetic is the same either way, so neither the batch nor chunking changes a result.
+//
+// Under a selection each row has keys of its own. A tile then stays within one row, and takes only
+// the parts of segments that lie in that row's blocks.
 
 #include <algorithm>
 #include <cstdint>
-#include <cstring>
 #include <span>
 #include <vector>
 
 #include "backends/cpu/operations.h"
-#include "core/error.h"
 
 namespace sailfin::cpu {
 namespace {
 
 // With this many tiles for each thread, whole tiles keep all of them busy.
 constexpr std::size_t kEnoughTilesPerThread = 4;
-
-/// The sequences follow it in a plan.
-struct alignas(16) PlanHeader {
-  std::size_t sequences = 0;
-};
-
-std::span<const SequenceSpan> read_plan(const std::byte* plan) {
-  PlanHeader header;
-  std::memcpy(&header, plan, sizeof(header));
-  return {reinterpret_cast<const SequenceSpan*>(plan + sizeof(header)), header.sequences};
-}
 
 /// Which queries make up a tile.
 struct TilePlace {
@@ -63,10 +53,13 @@ class Attention {
     std::vector<TilePlace> tiles;
     for (const SequenceSpan& sequence : read_plan(args_.plan)) {
       const int queries = sequence.query_count * group_;
-      const int rows = even_part(queries, kernels_.tile_rows);
+      const int sharers = args_.selection != nullptr ? group_ : queries;
+      const int rows = even_part(sharers, kernels_.tile_rows);
       for (int kv_head = 0; kv_head < args_.shape.kv_heads; ++kv_head) {
-        for (int first = (queries - 1) / rows * rows; first >= 0; first -= rows) {
-          tiles.push_back({&sequence, kv_head, first, std::min(rows, queries - first)});
+        for (int start = queries - sharers; start >= 0; start -= sharers) {
+          for (int first = (sharers - 1) / rows * rows; first >= 0; first -= rows) {
+            tiles.push_back({&sequence, kv_head, start + first, std::min(rows, sharers - first)});
+          }
         }
       }
     }
@@ -80,29 +73,29 @@ class Attention {
       float* const totals = slots + kSlotsPerThread * thread * slot_floats_;
       float* const partials = totals + slot_floats_;
       const QueryTile tile = load_tile(tiles[index], partials + slot_floats_);
-      const KeyRange keys = segments_of(tiles[index]);
-      kernels_.attend_segment(tile, keys.begin, totals);
-      for (int key = keys.begin + kSegmentKeys; key < keys.end; key += kSegmentKeys) {
-        kernels_.attend_segment(tile, key, partials);
-        kernels_.merge_partials(partials, tile.rows, head_dim_, totals);
-      }
+      bool is_first = true;
+      for_each_segment(tiles[index], [&](KeyRange keys) {
+        kernels_.attend_segment(tile, keys, is_first ? totals : partials);
+        if (!is_first) kernels_.merge_partials(partials, tile.rows, head_dim_, totals);
+        is_first = false;
+      });
       write_output(tiles[index], totals);
     });
   }
 
   void run_segments(std::span<const TilePlace> tiles, Scratch& scratch) const {
+    std::vector<KeyRange> segments;
     std::vector<std::int64_t> first_tasks = {0};
     for (const TilePlace& place : tiles) {
-      const KeyRange keys = segments_of(place);
-      first_tasks.push_back(first_tasks.back() + ceil_div(keys.end - keys.begin, kSegmentKeys));
+      for_each_segment(place, [&](KeyRange keys) { segments.push_back(keys); });
+      first_tasks.push_back(std::ssize(segments));
     }
     const std::int64_t tasks = first_tasks.back();
     float* const slots = scratch.floats((tasks + pool_.threads()) * slot_floats_);
     pool_.run(tasks, [&](std::int64_t task, int thread) {
       const auto index = std::ranges::upper_bound(first_tasks, task) - first_tasks.begin() - 1;
-      const int key = segments_of(tiles[index]).begin + (task - first_tasks[index]) * kSegmentKeys;
       const QueryTile tile = load_tile(tiles[index], slots + (tasks + thread) * slot_floats_);
-      kernels_.attend_segment(tile, key, slots + task * slot_floats_);
+      kernels_.attend_segment(tile, segments[task], slots + task * slot_floats_);
     });
     for (std::size_t index = 0; index < tiles.size(); ++index) {
       float* const totals = slots + first_tasks[index] * slot_floats_;
@@ -121,10 +114,37 @@ class Attention {
     return {window > 0 ? std::max(end - window, 0) : 0, end};
   }
 
-  /// From the start of the tile's first segment to its last key.
-  KeyRange segments_of(const TilePlace& place) const {
-    return {visible_keys(place, 0).begin / kSegmentKeys * kSegmentKeys,
-            visible_keys(place, place.rows - 1).end};
+  /// Calls `visit(keys)`, in order, for each run of the tile's keys that lies within one segment.
+  template <typename Visit>
+  void for_each_segment(const TilePlace& place, const Visit& visit) const {
+    const auto cut = [&](int begin, int end) {
+      while (begin < end) {
+        const int next = (begin / kSegmentKeys + 1) * kSegmentKeys;
+        visit(KeyRange{begin, std::min(next, end)});
+        begin = next;
+      }
+    };
+    const int end = visible_keys(place, place.rows - 1).end;
+    if (args_.selection == nullptr) return cut(visible_keys(place, 0).begin, end);
+
+    // Adjacent blocks make one run, so selecting every block gives dense attention to the bit.
+    const int block_size = args_.shape.sparse.block_size;
+    KeyRange run;
+    for (const std::int32_t block : selection_of(place)) {
+      if (block == kNoBlock) break;
+      if (block * block_size != run.end) {
+        cut(run.begin, run.end);
+        run.begin = block * block_size;
+      }
+      run.end = std::min((block + 1) * block_size, end);
+    }
+    cut(run.begin, run.end);
+  }
+
+  std::span<const std::int32_t> selection_of(const TilePlace& place) const {
+    const std::int64_t row = place.sequence->first_row + place.first_query / group_;
+    const std::size_t blocks = args_.shape.sparse.blocks;
+    return {args_.selection + (row * args_.shape.kv_heads + place.kv_head) * blocks, blocks};
   }
 
   /// The head in the queries or the output that a row of the tile stands for.
@@ -166,19 +186,6 @@ class Attention {
 };
 
 }  // namespace
-
-std::size_t attention_plan_bytes(const StepLimits& limits) {
-  return sizeof(PlanHeader) + limits.sequences * sizeof(SequenceSpan);
-}
-
-void plan_attention(std::span<const SequenceSpan> sequences, std::span<std::byte> plan) {
-  const PlanHeader header = {sequences.size()};
-  if (plan.size() < sizeof(header) + sequences.size_bytes()) {
-    fail("an attention plan of {} bytes cannot hold {} sequences", plan.size(), sequences.size());
-  }
-  std::memcpy(plan.data(), &header, sizeof(header));
-  std::ranges::copy(std::as_bytes(sequences), plan.data() + sizeof(header));
-}
 
 void attention(const Processor& processor, Scratch& scratch, const AttentionArgs& args) {
   if (args.qkv.rows == 0) return;

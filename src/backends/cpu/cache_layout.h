@@ -39,4 +39,17 @@ class CacheLayout {
   int head_dim_;
 };
 
+/// Index keys lie as the keys of a cache with one KV head do. These two describe that cache.
+inline AttentionShape index_shape(const AttentionShape& shape) {
+  return {.query_heads = shape.kv_heads,
+          .kv_heads = 1,
+          .head_dim = shape.head_dim,
+          .page_size = shape.page_size};
+}
+
+/// It has no values, so a kernel that prefetches them gets the keys again.
+inline LayerCache index_cache(const LayerCache& cache) {
+  return {.keys = cache.index_keys, .values = cache.index_keys, .type = cache.index_type};
+}
+
 }  // namespace sailfin::cpu

@@ -1,6 +1,7 @@
 #include "backends/cpu/cpu_device.h"
 
 #include <algorithm>
+#include <bit>
 #include <mutex>
 
 #include "backends/cpu/collectives/cpu_mesh.h"
@@ -27,6 +28,16 @@ Scratch& scratch_of(const Context& context) {
   return static_cast<CpuWorkspace&>(*context.workspace).scratch;
 }
 
+void check_sparse(const SparseShape& sparse) {
+  if (!std::has_single_bit<std::uint32_t>(sparse.block_size)) {
+    fail("sparse attention has blocks of {} tokens, but needs a power of two", sparse.block_size);
+  }
+  if (sparse.first_blocks + sparse.local_blocks > sparse.blocks) {
+    fail("sparse attention takes {} blocks, too few for {} first and {} local ones", sparse.blocks,
+         sparse.first_blocks, sparse.local_blocks);
+  }
+}
+
 class CpuOps final : public Ops {
  public:
   explicit CpuOps(const Processor& processor) : processor_(processor) {}
@@ -35,6 +46,7 @@ class CpuOps final : public Ops {
     if (shape.head_dim % 2 != 0) {
       fail("head_dim is {}, but rotary embeddings need an even one", shape.head_dim);
     }
+    if (shape.is_sparse()) check_sparse(shape.sparse);
   }
   std::unique_ptr<Weight> pack_weight(Stream& /*stream*/, const WeightSource& source) override {
     const std::lock_guard lock(arena_mutex_);
@@ -87,8 +99,8 @@ class CpuOps final : public Ops {
   void rope_cache(const Context& /*context*/, const RopeCacheArgs& args) override {
     cpu::rope_cache(processor_, args);
   }
-  void select_blocks(const Context& /*context*/, const SelectBlocksArgs& /*args*/) override {
-    fail("attention on the CPU is dense");
+  void select_blocks(const Context& context, const SelectBlocksArgs& args) override {
+    cpu::select_blocks(processor_, scratch_of(context), args);
   }
   void attention(const Context& context, const AttentionArgs& args) override {
     cpu::attention(processor_, scratch_of(context), args);

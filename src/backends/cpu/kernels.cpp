@@ -27,6 +27,7 @@ const Kernels* kernels() {
       .multiply_block = multiply_block,
       .attend_segment = attend_segment,
       .merge_partials = merge_partials,
+      .score_blocks = score_blocks,
       .add = add,
       .scale = scale,
       .normalize = normalize,

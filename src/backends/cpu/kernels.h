@@ -70,6 +70,13 @@ struct QueryTile {
   std::array<KeyRange, kMaxTileRows> visible;
 };
 
+/// For each row of a tile, a score for each of the sequence's blocks of keys.
+struct BlockScores {
+  float* values = nullptr;
+  std::int64_t stride = 0;
+  int block_size = 0;
+};
+
 /// One query's attention over some of its keys is a row of floats, the "partial result": the
 /// values weighted by exp(score - largest), padding, the largest score, and the weights' sum.
 struct PartialLayout {
@@ -99,17 +106,20 @@ struct Kernels {
 
   void (*multiply_block)(const LinearBlock& block);
 
-  /// Writes each row's partial result for the segment that starts at `first_key`.
-  void (*attend_segment)(const QueryTile& tile, int first_key, float* partials);
+  /// Writes each row's partial result for those of `keys` that it sees. They lie in one segment.
+  void (*attend_segment)(const QueryTile& tile, KeyRange keys, float* partials);
   /// Folds each row's partial result into that row of `totals`.
   void (*merge_partials)(const float* partials, int rows, int head_dim, float* totals);
+  /// Raises each block's score to the largest product of the row with one of those keys in it.
+  /// No score becomes NaN.
+  void (*score_blocks)(const QueryTile& tile, KeyRange keys, const BlockScores& scores);
 
   void (*add)(const float* addend, std::int64_t count, float* sum);
   void (*scale)(const float* input, std::int64_t count, float factor, float* output);
   /// The output may be the input.
   void (*normalize)(const float* input, std::int64_t count, const RmsNorm& norm, float* output);
-  /// `rotation` is one position's cosines and sines.
-  void (*rotate)(const float* rotation, int head_dim, float* head);
+  /// `rotation` is one position's cosines and sines, for the first `width` elements of the head.
+  void (*rotate)(const float* rotation, int width, float* head);
 
   /// NaN if any value is.
   float (*largest)(std::span<const float> values);

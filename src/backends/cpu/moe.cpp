@@ -125,12 +125,14 @@ std::vector<std::int64_t> sort_by_expert(std::span<const ExpertChoice> choices,
 }
 
 void start_sum(const Processor& processor, const MoeArgs& args) {
-  if (args.shared.data == args.output.data) return;
+  const std::int64_t shared_rows = args.shared.data != nullptr ? args.shared.rows : 0;
   for_each_row(processor.pool, args.output, [&](std::int64_t row) {
-    if (args.shared.data == nullptr) {
-      std::fill_n(row_of(args.output, row), args.output.columns, 0);
-    } else {
-      std::copy_n(row_of(args.shared, row), args.output.columns, row_of(args.output, row));
+    float* const sum = row_of(args.output, row);
+    const std::int64_t shared_row = row - args.first_shared_row;
+    if (shared_row < 0 || shared_row >= shared_rows) {
+      std::fill_n(sum, args.output.columns, 0);
+    } else if (const float* shared = row_of(args.shared, shared_row); shared != sum) {
+      std::copy_n(shared, args.output.columns, sum);
     }
   });
 }

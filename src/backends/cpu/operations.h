@@ -29,6 +29,8 @@ void rope_cache(const Processor& processor, const RopeCacheArgs& args);
 
 std::size_t attention_plan_bytes(const StepLimits& limits);
 void plan_attention(std::span<const SequenceSpan> sequences, std::span<std::byte> plan);
+std::span<const SequenceSpan> read_plan(const std::byte* plan);
+void select_blocks(const Processor& processor, Scratch& scratch, const SelectBlocksArgs& args);
 void attention(const Processor& processor, Scratch& scratch, const AttentionArgs& args);
 
 void count_tokens(const CountTokensArgs& args);

@@ -20,16 +20,31 @@ void scatter(const float* source, int count, DType type, std::int64_t stride, Bi
 }
 
 template <typename Bits>
-void write_slot(const RopeCacheArgs& args, int lanes, const float* keys, std::int64_t slot) {
-  const CacheLayout layout(args.shape);
-  const std::int64_t head_dim = args.shape.head_dim;
-  const float* values = keys + args.shape.kv_heads * head_dim;
+void write_keys_of(const AttentionShape& shape, const LayerCache& cache, int lanes,
+                   const float* keys, std::int64_t slot) {
+  const CacheLayout layout(shape);
   const std::int64_t lane = slot % lanes;
-  for (int head = 0; head < args.shape.kv_heads; ++head) {
-    Bits* group = static_cast<Bits*>(args.cache.keys) + layout.offset_of(slot - lane, head);
-    scatter(keys + head * head_dim, head_dim, args.cache.type, lanes, group + lane);
-    Bits* value = static_cast<Bits*>(args.cache.values) + layout.offset_of(slot, head);
-    convert(values + head * head_dim, DType::kFloat32, value, args.cache.type, head_dim);
+  for (int head = 0; head < shape.kv_heads; ++head, keys += shape.head_dim) {
+    Bits* group = static_cast<Bits*>(cache.keys) + layout.offset_of(slot - lane, head);
+    scatter(keys, shape.head_dim, cache.type, lanes, group + lane);
+  }
+}
+
+void write_keys(const AttentionShape& shape, const LayerCache& cache, int lanes, const float* keys,
+                std::int64_t slot) {
+  const auto write = cache.type == DType::kFloat8    ? write_keys_of<std::uint8_t>
+                     : cache.type == DType::kFloat32 ? write_keys_of<std::uint32_t>
+                                                     : write_keys_of<std::uint16_t>;
+  write(shape, cache, lanes, keys, slot);
+}
+
+void write_values(const AttentionShape& shape, const LayerCache& cache, const float* values,
+                  std::int64_t slot) {
+  const CacheLayout layout(shape);
+  for (int head = 0; head < shape.kv_heads; ++head, values += shape.head_dim) {
+    const std::size_t offset = layout.offset_of(slot, head) * size_of(cache.type);
+    convert(values, DType::kFloat32, static_cast<std::byte*>(cache.values) + offset, cache.type,
+            shape.head_dim);
   }
 }
 
@@ -40,28 +55,36 @@ void rope_cache(const Processor& processor, const RopeCacheArgs& args) {
   const AttentionShape& shape = args.shape;
   const std::int64_t head_dim = shape.head_dim;
   const std::int64_t kv_width = shape.kv_heads * head_dim;
-  const bool is_fp8 = args.cache.type == DType::kFloat8;
-  const auto write = is_fp8                               ? write_slot<std::uint8_t>
-                     : args.cache.type == DType::kFloat32 ? write_slot<std::uint32_t>
-                                                          : write_slot<std::uint16_t>;
+  const int rotary_dim = args.rotary_dim > 0 ? args.rotary_dim : shape.head_dim;
 
   for_each_row(processor.pool, args.qkv.slice(0, args.step.rows), [&](std::int64_t row) {
     const std::int32_t slot = args.step.cache_slots[row];
     if (slot == kNoCacheSlot) return;
-    float* const heads = row_of(args.qkv, row);
-    const float* rotation = args.rotations + args.step.positions[row] * head_dim;
-    for (int index = 0; index < shape.query_heads + shape.kv_heads; ++index) {
-      float* head = heads + index * head_dim;
-      const RmsNorm& norm = index < shape.query_heads ? args.query_norm : args.key_norm;
-      if (norm.scale != nullptr) kernels.normalize(head, head_dim, norm, head);
-      kernels.rotate(rotation, shape.head_dim, head);
-    }
-    float* const keys = heads + shape.query_heads * head_dim;
-    if (is_fp8) {
+    const float* rotation = args.rotations + std::int64_t{args.step.positions[row]} * rotary_dim;
+    const auto turn = [&](float* head, int count, const RmsNorm& norm) {
+      for (; count > 0; --count, head += head_dim) {
+        if (norm.scale != nullptr) kernels.normalize(head, head_dim, norm, head);
+        kernels.rotate(rotation, rotary_dim, head);
+      }
+    };
+    float* const queries = row_of(args.qkv, row);
+    float* const keys = queries + shape.query_heads * head_dim;
+    float* const values = keys + kv_width;
+    turn(queries, shape.query_heads, args.query_norm);
+    turn(keys, shape.kv_heads, args.key_norm);
+    if (args.cache.type == DType::kFloat8) {
       kernels.scale(keys, kv_width, 1 / args.cache.key_scale, keys);
-      kernels.scale(keys + kv_width, kv_width, 1 / args.cache.value_scale, keys + kv_width);
+      kernels.scale(values, kv_width, 1 / args.cache.value_scale, values);
     }
-    write(args, kernels.lanes, keys, slot);
+    write_keys(shape, args.cache, kernels.lanes, keys, slot);
+    write_values(shape, args.cache, values, slot);
+
+    if (args.cache.index_keys == nullptr) return;
+    float* const index_queries = values + kv_width;
+    float* const index_key = index_queries + kv_width;
+    turn(index_queries, shape.kv_heads, args.index_query_norm);
+    turn(index_key, 1, args.index_key_norm);
+    write_keys(index_shape(shape), index_cache(args.cache), kernels.lanes, index_key, slot);
   });
 }
 

@@ -5,6 +5,8 @@
 //     partial = weights * values         lanes are elements of the head
 //
 // Unwritten slots may hold NaN. Their scores are replaced, and their values are never summed.
+//
+// The indexer of sparse attention takes the first step alone, and keeps each block's best score.
 
 #if defined(SAILFIN_CPU_ATTENTION_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef SAILFIN_CPU_ATTENTION_INL_H
@@ -30,11 +32,23 @@ static_assert(sizeof(float) * 2 * kLanes <= kReadSlack, "ValueSource loads past 
 /// One sequence's part of one KV head, from the start of a segment.
 template <typename T>
 struct Segment {
+  Segment(const QueryTile& tile, KeyRange keys)
+      : tile(&tile),
+        layout(tile.shape),
+        first_key(keys.begin / kSegmentKeys * kSegmentKeys),
+        used{keys.begin - first_key, keys.end - first_key} {}
+
   const QueryTile* tile;
   CacheLayout layout;
   int first_key;
   /// The keys that any row sees, counted from `first_key`.
   KeyRange used;
+
+  /// The same for one row. It may end before it begins.
+  HWY_INLINE KeyRange used_by(int row) const {
+    return {std::max(tile->visible[row].begin - first_key, used.begin),
+            std::min(tile->visible[row].end - first_key, used.end)};
+  }
 
   /// Past the keys in use there may be no page, so the last group stands in.
   HWY_INLINE const T* keys(int key) const {
@@ -103,21 +117,23 @@ void score_keys(const Segment<T>& segment, float* scores) {
   }
 }
 
+/// Lanes whose `keys` are outside the range get minus infinity.
+HWY_INLINE Vector hide_outside(KeyRange range, Vector keys, Vector scores) {
+  const auto is_inside = hn::And(hn::Ge(keys, splat(range.begin)), hn::Lt(keys, splat(range.end)));
+  return hn::IfThenElse(is_inside, scores, splat(-std::numeric_limits<float>::infinity()));
+}
+
 /// Turns one row of the tile of scores into weights, and notes their scale in `partial`.
-inline void weigh_keys(const QueryTile& tile, int row, int first_key, KeyRange used, float* scores,
-                       float* partial) {
+inline void weigh_keys(const QueryTile& tile, int row, KeyRange visible, KeyRange used,
+                       float* scores, float* partial) {
   const int rows = tile.rows;
   const int begin = used.begin / kLanes * kLanes;
-  const Vector first_visible = splat(tile.visible[row].begin - first_key);
-  const Vector end_visible = splat(tile.visible[row].end - first_key);
-  const Vector hidden = splat(-std::numeric_limits<float>::infinity());
   // Finite, so that a row which sees nothing here gets weights of zero rather than NaN.
   Vector peak = splat(std::numeric_limits<float>::lowest());
   Vector keys = hn::Iota(Floats(), begin);
   for (int key = begin; key < used.end; key += kLanes, keys = hn::Add(keys, splat(kLanes))) {
     float* place = scores + tile_index(rows, row, key);
-    const auto is_visible = hn::And(hn::Ge(keys, first_visible), hn::Lt(keys, end_visible));
-    const Vector score = hn::IfThenElse(is_visible, load(place), hidden);
+    const Vector score = hide_outside(visible, keys, load(place));
     store(score, place);
     peak = hn::Max(peak, score);
   }
@@ -139,17 +155,16 @@ inline void weigh_keys(const QueryTile& tile, int row, int first_key, KeyRange u
 }
 
 template <typename T>
-void attend_segment_of(const QueryTile& tile, int first_key, float* partials) {
-  const KeyRange used = {std::max(tile.visible[0].begin - first_key, 0),
-                         std::min(tile.visible[tile.rows - 1].end - first_key, kSegmentKeys)};
-  const Segment<T> segment = {&tile, CacheLayout(tile.shape), first_key, used};
+void attend_segment_of(const QueryTile& tile, KeyRange keys, float* partials) {
+  const Segment<T> segment(tile, keys);
+  const KeyRange used = segment.used;
   const int head_dim = tile.shape.head_dim;
   const std::int64_t stride = PartialLayout(head_dim).stride;
   alignas(kCacheLine) float scores[kTileRows * kSegmentKeys];
 
   score_keys(segment, scores);
   for (int row = 0; row < tile.rows; ++row) {
-    weigh_keys(tile, row, first_key, used, scores, partials + row * stride);
+    weigh_keys(tile, row, segment.used_by(row), used, scores, partials + row * stride);
   }
   for (int element = 0; element < head_dim; element += 2 * kLanes) {
     multiply_tile({.tile = scores,
@@ -163,13 +178,43 @@ void attend_segment_of(const QueryTile& tile, int first_key, float* partials) {
   }
 }
 
-inline void attend_segment(const QueryTile& tile, int first_key, float* partials) {
+inline void attend_segment(const QueryTile& tile, KeyRange keys, float* partials) {
   const DType type = tile.cache.type;
   const auto attend = type == DType::kFloat32   ? attend_segment_of<float>
                       : type == DType::kFloat8  ? attend_segment_of<Float8>
                       : type == DType::kFloat16 ? attend_segment_of<hwy::float16_t>
                                                 : attend_segment_of<hwy::bfloat16_t>;
-  attend(tile, first_key, partials);
+  attend(tile, keys, partials);
+}
+
+template <typename T>
+void score_blocks_of(const QueryTile& tile, KeyRange keys, const BlockScores& blocks) {
+  const Segment<T> segment(tile, keys);
+  alignas(kCacheLine) float scores[kTileRows * kSegmentKeys];
+  score_keys(segment, scores);
+  for (int row = 0; row < tile.rows; ++row) {
+    const KeyRange visible = segment.used_by(row);
+    int block = (segment.first_key + visible.begin) / blocks.block_size;
+    for (int begin = visible.begin; begin < visible.end; ++block) {
+      const int end = std::min((block + 1) * blocks.block_size - segment.first_key, visible.end);
+      Vector peak = splat(-std::numeric_limits<float>::infinity());
+      for (int key = begin / kLanes * kLanes; key < end; key += kLanes) {
+        const Vector score = load(scores + tile_index(tile.rows, row, key));
+        peak = hn::Max(peak, hide_outside({begin, end}, hn::Iota(Floats(), key), score));
+      }
+      float& best = blocks.values[row * blocks.stride + block];
+      best = std::max(best, max_of(peak));  // In this order it passes over NaN.
+      begin = end;
+    }
+  }
+}
+
+inline void score_blocks(const QueryTile& tile, KeyRange keys, const BlockScores& blocks) {
+  const DType type = tile.cache.type;
+  const auto score = type == DType::kFloat32   ? score_blocks_of<float>
+                     : type == DType::kFloat16 ? score_blocks_of<hwy::float16_t>
+                                               : score_blocks_of<hwy::bfloat16_t>;
+  score(tile, keys, blocks);
 }
 
 inline void merge_partials(const float* partials, int rows, int head_dim, float* totals) {

@@ -112,10 +112,22 @@ inline void copy_to_tiles(const LinearBlock& block, const Slice& slice) {
   }
 }
 
-HWY_INLINE Vector silu(Vector x) {
-  const Vector decay = exp_of_nonpositive(hn::Neg(hn::Abs(x)));
-  const Vector numerator = hn::IfThenElse(hn::Lt(x, splat(0)), hn::Mul(x, decay), x);
-  return hn::Div(numerator, hn::Add(splat(1), decay));
+/// Unlike Highway's Min and Max, these keep NaN on every processor.
+HWY_INLINE Vector at_most(Vector x, Vector limit) {
+  return hn::IfThenElse(hn::Gt(x, limit), limit, x);
+}
+HWY_INLINE Vector at_least(Vector x, Vector limit) {
+  return hn::IfThenElse(hn::Lt(x, limit), limit, x);
+}
+
+HWY_INLINE Vector apply_gating(const Gating& gating, Vector gate, Vector up) {
+  gate = at_most(gate, splat(gating.limit));
+  up = at_least(at_most(up, splat(gating.limit)), splat(-gating.limit));
+  const Vector logit = hn::Mul(gate, splat(gating.alpha));
+  const Vector decay = exp_of_nonpositive(hn::Neg(hn::Abs(logit)));
+  const Vector numerator = hn::IfThenElse(hn::Lt(logit, splat(0)), hn::Mul(gate, decay), gate);
+  return hn::Mul(hn::Div(numerator, hn::Add(splat(1), decay)),
+                 hn::Add(up, splat(gating.up_offset)));
 }
 
 inline void write_outputs(const PanelWeight& weight, std::int64_t panel, const float* sums,
@@ -130,7 +142,7 @@ inline void write_outputs(const PanelWeight& weight, std::int64_t panel, const f
     const Vector first = hn::Add(load(sums), first_bias);
     const Vector second = hn::Add(load(sums + kLanes), second_bias);
     if (weight.activation == Activation::kSwiGlu) {
-      store_up_to(hn::Mul(silu(first), second), target, room);
+      store_up_to(apply_gating(weight.gating, first, second), target, room);
     } else {
       store_up_to(first, target, room);
       store_up_to(second, target + kLanes, room - kLanes);

@@ -47,8 +47,8 @@ inline void normalize(const float* input, std::int64_t count, const RmsNorm& nor
   }
 }
 
-inline void rotate(const float* rotation, int head_dim, float* head) {
-  const int half = head_dim / 2;
+inline void rotate(const float* rotation, int width, float* head) {
+  const int half = width / 2;
   for (int i = 0; i < half; i += kLanes) {
     const int left = half - i;
     const Vector cosine = load_up_to(rotation + i, left);

@@ -138,7 +138,7 @@ TEST_P(GroupCompressionTest, EachCodecLosesWhatItsStepsDo) {
 TEST_P(GroupCompressionTest, IntegersFollowThePublishedExample) {
   if (spans_hosts()) GTEST_SKIP() << "nothing is compressed between hosts";
   TestMesh mesh = connect_with(2, {.codec = Codec::kInt4, .min_bytes = 0});
-  std::vector partials(2, HostMatrix(1, 2 * kBlock));
+  std::vector partials(2, HostMatrix(1, std::int64_t{2} * kBlock));
   std::vector<float> expected = partials[0].values;
   std::ranges::copy(std::vector{4.F, 1.1875F, -3.96875F}, partials[1].row(0));
   std::ranges::copy(std::vector{4.F, 1.F, -3.5F}, expected.begin());

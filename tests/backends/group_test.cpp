@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <future>
 #include <numeric>
 #include <thread>
 
@@ -283,7 +282,7 @@ TEST_P(GroupTest, AbortEndsAllWaitsOfAHost) {
   const SumCall call = make_sum(mesh, 2, 576);
   const auto done = make_events(mesh);
   const auto start = steady_clock::now();
-  const auto aborter = std::async(std::launch::async, [&] {
+  const std::jthread aborter([&] {
     std::this_thread::sleep_for(milliseconds(100));
     mesh[0].mesh->abort();
   });
@@ -308,7 +307,7 @@ TEST_P(GroupTest, AbortEndsRanksThatAreBusy) {
     TestMesh mesh = connect(options_for({1, 2}));
     const SumCall call = upload_sum(mesh, std::vector(2, HostMatrix(320, 4104)), 0);
     const auto start = steady_clock::now();
-    const auto aborter = std::async(std::launch::async, [&] {
+    const std::jthread aborter([&] {
       std::this_thread::sleep_for(milliseconds(20 + 3 * attempt));
       for (int rank = 0; rank < mesh.size(); ++rank) mesh[rank].mesh->abort();
     });

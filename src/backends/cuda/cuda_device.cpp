@@ -1,8 +1,14 @@
+#include <atomic>
+#include <cstdlib>
+
 #include "backends/cuda/check.h"
+#include "backends/cuda/collectives/connect.h"
 #include "backends/cuda/cuda_ops.h"
 #include "backends/cuda/gemm/hopper_gemm.h"
 #include "backends/cuda/runtime.h"
+#include "core/environment.h"
 #include "core/error.h"
+#include "core/log.h"
 #include "ops/mesh.h"
 
 namespace sailfin::cuda {
@@ -11,20 +17,46 @@ namespace {
 constexpr int kAmpere = 8;
 constexpr int kHopper = 9;
 
+/// Streams take turns in 8 queues of the hardware unless this says otherwise. A collective that
+/// waits at the head of one would hold up a peer's behind it.
+void ask_for_queues(const DevicePlace& place) {
+  constexpr const char* kVariable = "CUDA_DEVICE_MAX_CONNECTIONS";
+  static std::atomic<bool> has_started = false;
+  const bool is_late = has_started.exchange(true);
+  if (place.sharers == 1 || environment_variable(kVariable)) return;
+  setenv(kVariable, "32", 1);
+  if (is_late) {
+    log_warning("CUDA started before ranks shared a GPU; if they hang, set {}=32", kVariable);
+  }
+}
+
+void check_index(int index) {
+  int count = 0;
+  check(cudaGetDeviceCount(&count), "looking for a GPU");
+  if (index >= 0 && index < count) return;
+  fail(
+      "there is no GPU {}: this process sees {}, counted from 0; place the ranks with --devices, "
+      "where they may share a GPU, or check CUDA_VISIBLE_DEVICES",
+      index, count);
+}
+
 class CudaDevice final : public Device {
  public:
-  explicit CudaDevice(int index) : index_(index) {
+  explicit CudaDevice(const DevicePlace& place) : index_(place.index) {
+    ask_for_queues(place);
+    check_index(index_);
     cudaDeviceProp properties = {};
-    check(cudaGetDeviceProperties(&properties, index), "looking for a GPU");
+    check(cudaGetDeviceProperties(&properties, index_), "looking for a GPU");
     name_ = properties.name;
     if (properties.major < kAmpere) {
       fail("the {} has compute capability {}.{}, and the kernels need 8.0 (Ampere) or later", name_,
            properties.major, properties.minor);
     }
-    check(cudaSetDevice(index), "opening the GPU");
+    check(cudaSetDevice(index_), "opening the GPU");
     Gpu gpu = {properties.multiProcessorCount, properties.major == kHopper};
     if (gpu.is_hopper) gpu.clusters = count_gemm_clusters();
-    ops_ = create_cuda_ops(gpu);
+    gpu_ = gpu.shared_by(place.sharers);
+    ops_ = create_cuda_ops(gpu_);
   }
 
   DeviceKind kind() const override { return DeviceKind::kCuda; }
@@ -42,10 +74,17 @@ class CudaDevice final : public Device {
   Buffer allocate(std::size_t bytes) override { return allocate_device(bytes); }
   Buffer allocate_host(std::size_t bytes) override { return allocate_pinned(bytes); }
   std::unique_ptr<Stream> create_stream() override { return std::make_unique<CudaStream>(); }
-  std::unique_ptr<Stream> create_side_stream() override { return create_stream(); }
-  std::vector<std::unique_ptr<Mesh>> connect(std::span<Device* const> /*local*/,
-                                             const MeshOptions& /*options*/) override {
-    fail("the GPU serves one rank");
+  std::unique_ptr<Stream> create_side_stream() override {
+    return std::make_unique<CudaStream>(true);
+  }
+  std::vector<std::unique_ptr<Mesh>> connect(std::span<Device* const> local,
+                                             const MeshOptions& options) override {
+    std::vector<Seat> seats;
+    for (const Device* device : local) {
+      const auto& own = static_cast<const CudaDevice&>(*device);
+      seats.push_back({own.index_, own.gpu_});
+    }
+    return connect_ranks(seats, options);
   }
   std::unique_ptr<Event> create_event() override { return std::make_unique<CudaEvent>(); }
   Ops& ops() override { return *ops_; }
@@ -53,6 +92,7 @@ class CudaDevice final : public Device {
  private:
   int index_;
   std::string name_;
+  Gpu gpu_;
   std::unique_ptr<Ops> ops_;
 };
 
@@ -62,5 +102,5 @@ class CudaDevice final : public Device {
 /// The module's only symbol. The caller owns the result. Throws Error.
 extern "C" [[gnu::visibility("default")]] sailfin::Device* sailfin_create_cuda_device(
     const sailfin::DevicePlace* place) {
-  return new sailfin::cuda::CudaDevice(place->index);
+  return new sailfin::cuda::CudaDevice(*place);
 }

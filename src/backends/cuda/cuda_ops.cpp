@@ -20,6 +20,14 @@ Gpu as_tuned(Gpu gpu, const Tuning& tuning) {
   return gpu;
 }
 
+Tuning tuning_for(const Gpu& gpu) {
+  Tuning tuning = Tuning::from_environment();
+  // Blocks that meet in memory wait for blocks that have yet to start. Those of several ranks could
+  // fill the card. A cluster starts as a whole.
+  if (gpu.sharers > 1) tuning.set("gemm_meet", static_cast<int>(Meeting::kInCluster));
+  return tuning;
+}
+
 /// Sampling and products never run at once, so they share their scratch memory.
 std::size_t scratch_bytes_for(const WorkspaceNeeds& needs) {
   const std::size_t products = std::size_t{2} * needs.limits.rows * needs.widest_layer;
@@ -28,7 +36,8 @@ std::size_t scratch_bytes_for(const WorkspaceNeeds& needs) {
 
 struct CudaWorkspace final : Workspace {
   CudaWorkspace(const Gpu& real_gpu, const WorkspaceNeeds& needs)
-      : gpu(as_tuned(real_gpu, tuning)),
+      : tuning(tuning_for(real_gpu)),
+        gpu(as_tuned(real_gpu, tuning)),
         limits(needs.limits),
         linear(gpu),
         moe(needs),
@@ -51,7 +60,7 @@ struct CudaWorkspace final : Workspace {
          rows, bytes, scratch_bytes, limits.rows);
   }
 
-  Tuning tuning = Tuning::from_environment();
+  Tuning tuning;
   Gpu gpu;
   StepLimits limits;
   Linear linear;
@@ -120,14 +129,11 @@ class CudaOps final : public Ops {
 
   void embed(const Context& context, const EmbedArgs& args) override {
     const auto& table = static_cast<const PackedWeight&>(*args.table);
-    launch_copy_rows(queue_of(context), table.matrix(), args.tokens, args.last_tokens, args.output);
+    launch_copy_rows(queue_of(context), {table.matrix(), args.output.rows, args.tokens},
+                     args.output, {args.last_tokens, args.first_token});
   }
 
   void add_norm(const Context& context, const AddNormArgs& args) override {
-    if (args.output.columns > kWidestNorm) {
-      fail("the model is {} wide, and the GPU kernels take up to {}; use --device cpu",
-           args.output.columns, kWidestNorm);
-    }
     launch_add_norm(queue_of(context), args,
                     args.follows_moe ? workspace_of(context).moe.left_for_norm() : Combination());
   }
@@ -143,8 +149,8 @@ class CudaOps final : public Ops {
     workspace.moe.run(queue_of(context), workspace.linear, args);
   }
 
-  void address(const Context& /*context*/, const AddressArgs& /*args*/) override {
-    fail("the GPU serves one rank");
+  void address(const Context& context, const AddressArgs& args) override {
+    launch_address(queue_of(context), args);
   }
 
   void rope_cache(const Context& context, const RopeCacheArgs& args) override {
@@ -170,7 +176,7 @@ class CudaOps final : public Ops {
   }
 
   void gather_rows(const Context& context, const GatherRowsArgs& args) override {
-    launch_copy_rows(queue_of(context), args.input, args.rows, nullptr, args.output);
+    launch_copy_rows(queue_of(context), {args.input, args.output.rows, args.rows}, args.output);
   }
 
   void count_tokens(const Context& context, const CountTokensArgs& args) override {

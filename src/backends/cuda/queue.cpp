@@ -6,18 +6,29 @@
 #include <utility>
 
 #include "backends/cuda/check.h"
+#include "backends/cuda/load_gate.h"
 
 namespace sailfin::cuda {
 namespace {
 
-/// A kernel's attributes belong to the process, so all threads share one record of them.
-void allow_shared_memory(const void* kernel, unsigned bytes) {
-  static std::mutex mutex;
-  static std::map<std::pair<int, const void*>, unsigned> allowed;
+/// The shared memory that each loaded kernel may have, by GPU. A kernel's attributes belong to the
+/// process, so all threads share one record of them.
+std::map<std::pair<int, const void*>, unsigned> allowed_bytes;
+std::mutex allowed_mutex;
+
+}  // namespace
+
+void load_kernel(const void* kernel, const Grid& grid) {
   int device = 0;
   check(cudaGetDevice(&device), "asking for the current GPU");
-  const std::lock_guard lock(mutex);
-  const auto [entry, is_new] = allowed.try_emplace({device, kernel}, 0);
+  {
+    const std::lock_guard lock(allowed_mutex);
+    const auto entry = allowed_bytes.find({device, kernel});
+    if (entry != allowed_bytes.end() && grid.shared_bytes <= entry->second) return;
+  }
+  const LoadPermit permit;
+  const std::lock_guard lock(allowed_mutex);
+  const auto [entry, is_new] = allowed_bytes.try_emplace({device, kernel}, 0);
   if (is_new) {
     // Kernels that want different divisions of L1 and shared memory cannot overlap on one
     // multiprocessor.
@@ -25,16 +36,15 @@ void allow_shared_memory(const void* kernel, unsigned bytes) {
                                cudaSharedmemCarveoutMaxShared),
           "loading a kernel");
   }
-  if (bytes <= entry->second) return;
-  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes),
-        "reserving shared memory");
-  entry->second = bytes;
+  if (grid.shared_bytes <= entry->second) return;
+  check(
+      cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, grid.shared_bytes),
+      "reserving shared memory");
+  entry->second = grid.shared_bytes;
 }
 
-}  // namespace
-
 int count_resident_clusters(const void* kernel, const Grid& grid) {
-  allow_shared_memory(kernel, grid.shared_bytes);
+  load_kernel(kernel, grid);
   cudaLaunchAttribute cluster = {.id = cudaLaunchAttributeClusterDimension};
   cluster.val.clusterDim = {grid.cluster_blocks, 1, 1};
   const cudaLaunchConfig_t config = {.gridDim = grid.blocks,
@@ -49,7 +59,7 @@ int count_resident_clusters(const void* kernel, const Grid& grid) {
 
 void launch_untyped(const Queue& queue, const void* kernel, const Grid& grid, const void* params) {
   if (grid.blocks == 0) return;
-  allow_shared_memory(kernel, grid.shared_bytes);
+  load_kernel(kernel, grid);
   std::array<cudaLaunchAttribute, 2> attributes = {};
   attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
   attributes[0].val.programmaticStreamSerializationAllowed = 1;
@@ -57,7 +67,7 @@ void launch_untyped(const Queue& queue, const void* kernel, const Grid& grid, co
   attributes[1].val.clusterDim = {grid.cluster_blocks, 1, 1};
   const unsigned hopper_attributes = grid.cluster_blocks > 1 ? 2 : 1;
   const cudaLaunchConfig_t config = {.gridDim = dim3(grid.blocks, grid.layers),
-                                     .blockDim = grid.threads,
+                                     .blockDim = dim3(grid.threads, grid.teams),
                                      .dynamicSmemBytes = grid.shared_bytes,
                                      .stream = queue.stream,
                                      .attrs = attributes.data(),

@@ -22,12 +22,17 @@ struct Grid {
   unsigned cluster_blocks = 1;
   /// Of `blocks` each, along y.
   unsigned layers = 1;
+  /// Of `threads` each, along a block's y.
+  unsigned teams = 1;
 };
 
 /// On Hopper the kernel may start before its predecessor ends. So every kernel must call
 /// wait_for_predecessor() before it writes anything or reads what any kernel wrote, and at least
 /// one of its threads must do so even if there is no work: that keeps the chain of waits whole.
 void launch_untyped(const Queue& queue, const void* kernel, const Grid& grid, const void* params);
+
+/// Does what the first launch would, so that launching needs no LoadPermit.
+void load_kernel(const void* kernel, const Grid& grid);
 
 /// How many clusters of such a grid the GPU runs at once.
 int count_resident_clusters(const void* kernel, const Grid& grid);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cuda/check.h"
+#include "backends/cuda/load_gate.h"
 #include "core/error.h"
 
 namespace sailfin::cuda {
@@ -15,14 +16,31 @@ class CudaGraph final : public Graph {
   explicit CudaGraph(cudaGraphExec_t executable) : executable(executable) {}
   CudaGraph(const CudaGraph&) = delete;
   CudaGraph& operator=(const CudaGraph&) = delete;
-  ~CudaGraph() override { cudaGraphExecDestroy(executable); }
+  ~CudaGraph() override {
+    const LoadPermit permit;
+    cudaGraphExecDestroy(executable);
+  }
 
   cudaGraphExec_t executable;
 };
 
+template <cudaError_t (*kFree)(void*)>
+void release(void* memory) {
+  const LoadPermit permit;
+  kFree(memory);
+}
+
 }  // namespace
 
+OnGpu::OnGpu(int index) {
+  check(cudaGetDevice(&earlier_), "asking for the current GPU");
+  check(cudaSetDevice(index), "opening the GPU");
+}
+
+OnGpu::~OnGpu() { cudaSetDevice(earlier_); }
+
 Buffer allocate_device(std::size_t bytes) {
+  const LoadPermit permit;
   void* memory = nullptr;
   const cudaError_t status = cudaMalloc(&memory, std::max<std::size_t>(bytes, 1));
   if (status == cudaErrorMemoryAllocation) {
@@ -36,14 +54,15 @@ Buffer allocate_device(std::size_t bytes) {
         bytes / kGibibyte, available / kGibibyte, total / kGibibyte);
   }
   check(status, "allocating memory");
-  return {static_cast<std::byte*>(memory), cudaFree};
+  return {static_cast<std::byte*>(memory), release<cudaFree>};
 }
 
 Buffer allocate_pinned(std::size_t bytes) {
+  const LoadPermit permit;
   void* memory = nullptr;
   check(cudaHostAlloc(&memory, std::max<std::size_t>(bytes, 1), cudaHostAllocPortable),
         "pinning host memory");
-  return {static_cast<std::byte*>(memory), cudaFreeHost};
+  return {static_cast<std::byte*>(memory), release<cudaFreeHost>};
 }
 
 CudaEvent::CudaEvent() {
@@ -56,8 +75,12 @@ void CudaEvent::wait() { check(cudaEventSynchronize(event_), "running queued wor
 
 bool CudaEvent::is_done() const { return cudaEventQuery(event_) != cudaErrorNotReady; }
 
-CudaStream::CudaStream() {
-  check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "creating a stream");
+CudaStream::CudaStream(bool is_urgent) {
+  const LoadPermit permit;
+  int priority = 0;
+  if (is_urgent) check(cudaDeviceGetStreamPriorityRange(nullptr, &priority), "creating a stream");
+  check(cudaStreamCreateWithPriority(&stream_, cudaStreamNonBlocking, priority),
+        "creating a stream");
 }
 
 CudaStream::~CudaStream() { cudaStreamDestroy(stream_); }
@@ -80,6 +103,12 @@ void CudaStream::wait(Event& event) {
 
 void CudaStream::synchronize() { check(cudaStreamSynchronize(stream_), "running queued work"); }
 
+bool CudaStream::is_capturing() const {
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  check(cudaStreamIsCapturing(stream_, &status), "asking about a stream");
+  return status != cudaStreamCaptureStatusNone;
+}
+
 std::unique_ptr<Graph> CudaStream::capture(const std::function<void()>& work) {
   check(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeThreadLocal), "capturing a graph");
   cudaGraph_t graph = nullptr;
@@ -90,8 +119,10 @@ std::unique_ptr<Graph> CudaStream::capture(const std::function<void()>& work) {
     throw;
   }
   check(cudaStreamEndCapture(stream_, &graph), "capturing a graph");
+  const LoadPermit permit;
   cudaGraphExec_t executable = nullptr;
-  const cudaError_t status = cudaGraphInstantiate(&executable, graph, 0);
+  const cudaError_t status =
+      cudaGraphInstantiate(&executable, graph, cudaGraphInstantiateFlagUseNodePriority);
   cudaGraphDestroy(graph);
   check(status, "building a graph");
   auto result = std::make_unique<CudaGraph>(executable);

@@ -8,6 +8,18 @@
 
 namespace sailfin::cuda {
 
+/// Makes a GPU the calling thread's, for a scope.
+class OnGpu {
+ public:
+  explicit OnGpu(int index);
+  OnGpu(const OnGpu&) = delete;
+  OnGpu& operator=(const OnGpu&) = delete;
+  ~OnGpu();
+
+ private:
+  int earlier_ = 0;
+};
+
 // Both are on the calling thread's GPU, and throw Error when memory runs out.
 Buffer allocate_device(std::size_t bytes);
 Buffer allocate_pinned(std::size_t bytes);
@@ -29,7 +41,8 @@ class CudaEvent final : public Event {
 
 class CudaStream final : public Stream {
  public:
-  CudaStream();
+  /// The work of an urgent stream takes free multiprocessors first, in a graph too.
+  explicit CudaStream(bool is_urgent = false);
   CudaStream(const CudaStream&) = delete;
   CudaStream& operator=(const CudaStream&) = delete;
   ~CudaStream() override;
@@ -43,6 +56,7 @@ class CudaStream final : public Stream {
   void replay(Graph& graph) override;
 
   cudaStream_t handle() const { return stream_; }
+  bool is_capturing() const;
 
  private:
   cudaStream_t stream_ = nullptr;

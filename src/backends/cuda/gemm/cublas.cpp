@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <optional>
 #include <tuple>
 
+#include "backends/cuda/load_gate.h"
 #include "core/error.h"
 
 namespace sailfin::cuda {
@@ -100,10 +102,14 @@ struct Cublas::State {
 };
 
 Cublas::Cublas() : state_(std::make_unique<State>()) {
+  const LoadPermit permit;
   check(cublasLtCreate(&state_->handle), "starting");
 }
 
-Cublas::~Cublas() { cublasLtDestroy(state_->handle); }
+Cublas::~Cublas() {
+  const LoadPermit permit;
+  cublasLtDestroy(state_->handle);
+}
 
 void Cublas::multiply(cudaStream_t stream, const Product& product, const Matrix& output) {
   const Matrix& input = product.input;
@@ -115,7 +121,10 @@ void Cublas::multiply(cudaStream_t stream, const Product& product, const Matrix&
   const State::Problem problem = {input.rows,  weight.rows, weight.columns,
                                   weight.type, output.type, alignment_of(output)};
   auto known = state_->algorithms.find(problem);
+  // Both choosing a kernel and its first launch can load it.
+  std::optional<LoadPermit> permit;
   if (known == state_->algorithms.end()) {
+    permit.emplace();
     auto preference = preference_for(alignment_of(output));
     std::array<cublasLtMatmulHeuristicResult_t, 4> ranking = {};
     int found = 0;

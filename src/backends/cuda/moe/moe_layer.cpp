@@ -1,5 +1,6 @@
 #include "backends/cuda/moe/moe_layer.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "backends/cuda/plans/moe_plan.h"
@@ -19,16 +20,24 @@ void check_routing(const MoeNeeds& moe) {
 }
 
 void check_rows(const WorkspaceNeeds& needs) {
-  const int most_rows = (std::numeric_limits<int>::max() / 2) / needs.moe.top_k;
+  const int most_rows = (std::numeric_limits<int>::max() / 2) / needs.moe.top_k / needs.moe.lanes;
   if (needs.limits.rows > most_rows) {
     fail("the GPU kernels route up to {} tokens at once; lower --max-num-batched-tokens",
          most_rows);
   }
 }
 
+/// Twice the places that even routing would take, and all of a small step's.
+std::int64_t likely_places(const MoeShape& shape) {
+  constexpr std::int64_t kSpare = 128;
+  const std::int64_t places = shape.tokens * shape.top_k;
+  return std::min(places, kSpare + 2 * places * shape.local_experts.value / shape.experts.value);
+}
+
 }  // namespace
 
-MoeLayer::MoeLayer(const WorkspaceNeeds& needs) : needs_(needs.moe), rows_(needs.limits.rows) {
+MoeLayer::MoeLayer(const WorkspaceNeeds& needs)
+    : needs_(needs.moe), rows_(std::int64_t{needs.limits.rows} * needs.moe.lanes) {
   if (needs_.experts.value == 0) return;
   check_rows(needs);
   memory_ = allocate_device(bytes(needs));
@@ -51,7 +60,7 @@ std::size_t MoeLayer::lay_out(const WorkspaceNeeds& needs, std::byte* start) {
     size += round_up(count * sizeof(T), kAlignment);
   };
   const MoeNeeds& moe = needs.moe;
-  const std::int64_t choices = std::int64_t{needs.limits.rows} * moe.top_k;
+  const std::int64_t choices = std::int64_t{needs.limits.rows} * moe.lanes * moe.top_k;
   place(routes_.weights, choices);
   for (std::int32_t** list :
        {&routes_.places, &routes_.chosen, &routes_.tokens, &routes_.experts}) {
@@ -99,6 +108,14 @@ void MoeLayer::run(const Queue& queue, Linear& linear, const MoeArgs& args) {
   };
   const Matrix hidden = sorted(hidden_, args.input.columns);
   const Matrix gated = sorted(gated_, down.columns);
+  const auto rows_of = [&](const Matrix& matrix, const std::int32_t* indices) {
+    RowList rows = {matrix, places, indices, routes_.experts};
+    if (shape.local_experts.value < shape.experts.value) {
+      rows.used = &routes_.segments->first_token;
+      rows.likely_used = likely_places(shape);
+    }
+    return rows;
+  };
   const auto multiply = [&](const PackedWeight& weight, Product product, bool is_first) {
     // The pass that rounds an input lets the next kernel start only once the routes are there.
     product.grouping = {.segments = routes_.segments + 1,
@@ -116,9 +133,9 @@ void MoeLayer::run(const Queue& queue, Linear& linear, const MoeArgs& args) {
                                queue.tuning->get("moe_gather", 1) != 0);
   grouped.gathers = is_narrow && !gate_up.needs_prepared_input();
   if (gate_up.needs_prepared_input()) {
-    prepare_rows(queue, gate_up, {args.input, places, routes_.tokens, routes_.experts}, hidden);
+    prepare_rows(queue, gate_up, rows_of(args.input, routes_.tokens), hidden);
   } else if (!grouped.gathers) {
-    launch_copy_rows(queue, args.input, routes_.tokens, nullptr, hidden.slice(0, places));
+    launch_copy_rows(queue, rows_of(args.input, routes_.tokens), hidden);
   }
   multiply(gate_up, describe_product(gate_up, grouped.gathers ? args.input : hidden, gated, &down),
            true);
@@ -127,7 +144,7 @@ void MoeLayer::run(const Queue& queue, Linear& linear, const MoeArgs& args) {
   Matrix input = gated;
   if (down.needs_prepared_input() && !rounds_for(gate_up, down)) {
     input = sorted(prepared_, down.code_columns);
-    prepare_rows(queue, down, {gated, places, nullptr, routes_.experts}, input);
+    prepare_rows(queue, down, rows_of(gated, nullptr), input);
   }
   multiply(down, describe_product(down, input, hidden, nullptr), false);
 

@@ -8,7 +8,7 @@
 
 #include <algorithm>
 
-#include "backends/cuda/moe/routing.h"
+#include "backends/cuda/moe/choice.cuh"
 #include "backends/cuda/ptx/ampere.cuh"
 #include "backends/cuda/ptx/dependent_launch.cuh"
 #include "ops/step.h"
@@ -27,81 +27,6 @@ struct RoutingParams {
   /// Of each block.
   int tokens;
 };
-
-struct Choice {
-  int expert;
-  float weight;
-};
-
-/// Orders as the floats do, above 0 for any. NaN counts as the lowest.
-__device__ __forceinline__ unsigned sorting_key(float value) {
-  constexpr unsigned kSign = 0x8000'0000;
-  const unsigned bits = __float_as_uint(value + 0.0F);
-  return isnan(value) ? 1 : (bits & kSign) != 0 ? ~bits : bits | kSign;
-}
-
-/// Lane l holds the scores of experts l, l + 32, and so on. Those past the last are zero.
-template <int kCount>
-__device__ __forceinline__ void find_scores(const Routing& routing, const float* logits,
-                                            float (&scores)[kCount]) {
-  float largest = -INFINITY;
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) {
-    const int expert = i * kWarpSize + threadIdx.x % kWarpSize;
-    scores[i] = expert < routing.experts.value ? logits[expert] : -INFINITY;
-    largest = fmaxf(largest, scores[i]);
-  }
-  const bool is_softmax = routing.scoring == Scoring::kSoftmax;
-  if (is_softmax) largest = max_lanes(largest);
-  float total = 0;
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) {
-    scores[i] = is_softmax ? expf(scores[i] - largest) : 1 / (1 + expf(-scores[i]));
-    total += scores[i];
-  }
-  if (!is_softmax) return;
-  const float factor = 1 / sum_lanes(total);
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) scores[i] *= factor;
-}
-
-/// Lane j gets the token's choice j.
-template <int kCount>
-__device__ __forceinline__ Choice choose(const Routing& routing, const float* logits) {
-  const int lane = threadIdx.x % kWarpSize;
-  float scores[kCount];
-  find_scores(routing, logits, scores);
-  unsigned keys[kCount];
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) {
-    const int expert = i * kWarpSize + lane;
-    const bool is_real = expert < routing.experts.value;
-    const bool has_bias = is_real && routing.selection_bias != nullptr;
-    keys[i] =
-        is_real ? sorting_key(scores[i] + (has_bias ? routing.selection_bias[expert] : 0)) : 0;
-  }
-  Choice choice = {};
-  float total = 0;
-  for (int round = 0; round < routing.top_k; ++round) {
-    unsigned key = keys[0];
-    Choice own = {lane, scores[0]};
-#pragma unroll
-    for (int i = 1; i < kCount; ++i) {
-      if (keys[i] > key) own = {i * kWarpSize + lane, scores[i]};
-      key = max(key, keys[i]);
-    }
-    const bool is_best = key == __reduce_max_sync(kAllLanes, key);
-    const int expert = __reduce_min_sync(kAllLanes, is_best ? own.expert : kMostExperts);
-    const float score = __shfl_sync(kAllLanes, own.weight, expert);
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) keys[i] = i * kWarpSize + lane == expert ? 0 : keys[i];
-    if (lane == round) choice = {expert, score};
-    total += score;
-  }
-  constexpr float kSmallestTotal = 1e-30F;
-  choice.weight *= routing.scale / (routing.renormalizes ? fmaxf(total, kSmallestTotal) : 1);
-  return choice;
-}
 
 /// For a whole block: the sum over the threads up to this one.
 template <int kCount>
@@ -138,7 +63,7 @@ __device__ __forceinline__ void write_segments(const RoutingParams& params, int 
   starts[expert] = end - count;
   if (expert + 1 == params.local_experts) {
     starts[expert + 1] = end;
-    *routes.segments = {last_segment};
+    *routes.segments = {last_segment, end};
   }
   // A tile is stretched only while the rest would not fit otherwise.
   const int usual = min(params.tile_tokens, kWidestTile);
@@ -245,11 +170,8 @@ void launch_routing(const Queue& queue, const MoeArgs& args, int tile_tokens,
   const Grid grid = {static_cast<unsigned>(ceil_div(rows, tokens)),
                      static_cast<unsigned>(warps * kWarpSize),
                      static_cast<unsigned>(sizeof(int2) * tokens * args.routing.top_k)};
-  const int experts = args.routing.experts.value;
-  const auto kernel = experts <= kWarpSize       ? route<1>
-                      : experts <= 4 * kWarpSize ? route<4>
-                                                 : route<kMostExperts / kWarpSize>;
-  launch(queue, kernel, grid, params);
+  with_scores_per_lane(args.routing,
+                       [&]<int kCount>() { launch(queue, route<kCount>, grid, params); });
   if (grid.blocks == 1) return;
   const unsigned blocks = ceil_div(rows * args.routing.top_k, kPlacingThreads);
   launch(queue, assign_places, {blocks, kPlacingThreads}, params);

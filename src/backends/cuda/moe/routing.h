@@ -26,6 +26,7 @@ struct Routes {
   std::int32_t* experts;
 
   /// The first holds the number of the others, as its `expert`, so that they share a cache line.
+  /// Its `first_token` is the number of places that were taken.
   Segment* segments;
   /// kMostExperts + 1: each expert's first place, and the end.
   int* starts;
@@ -35,5 +36,6 @@ struct Routes {
 
 /// Fills in `routes`, with segments of at most `tile_tokens` places.
 void launch_routing(const Queue& queue, const MoeArgs& args, int tile_tokens, const Routes& routes);
+void launch_address(const Queue& queue, const AddressArgs& args);
 
 }  // namespace sailfin::cuda

@@ -18,6 +18,14 @@ struct Gpu {
   /// How many clusters run at once if each block fills a multiprocessor. A cluster cannot span two
   /// of the chip's sections, whose sizes differ from card to card.
   ClusterCounts clusters = {};
+  /// The ranks that divide the card. The counts above are of one share.
+  int sharers = 1;
+
+  Gpu shared_by(int ranks) const {
+    Gpu share = {std::max(multiprocessors / ranks, 1), is_hopper, clusters, ranks};
+    for (int& count : share.clusters) count = std::min(count, std::max(count / ranks, 1));
+    return share;
+  }
 
   int resident_clusters(int blocks) const {
     return std::min(clusters.at(blocks), multiprocessors / blocks);

@@ -19,6 +19,7 @@ class Tuning {
   /// From SAILFIN_CUDA_TUNING, and VLLM_MARLIN_USE_ATOMIC_ADD, which is meant for users.
   static Tuning from_environment();
 
+  void set(const std::string& name, int value) { values_[name] = value; }
   int get(std::string_view name, int otherwise) const;
   int get(std::string_view name, std::int64_t rows, std::int64_t columns, int otherwise) const;
 

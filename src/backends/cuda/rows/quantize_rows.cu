@@ -18,14 +18,9 @@ struct QuantizeParams {
 };
 
 template <typename T>
-__global__ void __launch_bounds__(kMaxThreads) quantize_rows(const QuantizeParams params) {
+__device__ __forceinline__ void quantize_row(const QuantizeParams& params, int index) {
   const RowList& input = params.input;
-  if (input.indices == nullptr) release_successor();
-  const int index = blockIdx.x;
   const int first_unheld = kHeldVectors * blockDim.x + threadIdx.x;
-  wait_for_predecessor();
-  // Only now, so that a grouped product can read its routes as soon as it starts.
-  release_successor();
   const std::int64_t source = input.indices == nullptr ? index : input.indices[index];
   const uint4* row = static_cast<const uint4*>(input.matrix.data) + source * params.row_vectors;
   const float scale =
@@ -54,6 +49,24 @@ __global__ void __launch_bounds__(kMaxThreads) quantize_rows(const QuantizeParam
   }
 }
 
+template <typename T, bool kTakesTurns>
+__global__ void __launch_bounds__(kMaxThreads)
+    quantize_rows(const __grid_constant__ QuantizeParams params) {
+  if (params.input.indices == nullptr) release_successor();
+  wait_for_predecessor();
+  // Only now, so that a grouped product can read its routes as soon as it starts.
+  release_successor();
+  if constexpr (kTakesTurns) {
+    const int count = used_rows(params.input);
+    for (int index = blockIdx.x; index < count; index += gridDim.x) {
+      quantize_row<T>(params, index);
+      __syncthreads();
+    }
+  } else {
+    quantize_row<T>(params, blockIdx.x);
+  }
+}
+
 }  // namespace
 
 void launch_quantize_rows(const Queue& queue, const RowList& input, const Fp8Rows& output) {
@@ -62,7 +75,8 @@ void launch_quantize_rows(const Queue& queue, const RowList& input, const Fp8Row
   const unsigned threads =
       std::min(round_up(ceil_div(params.row_vectors, kHeldVectors), kWarpSize), kMaxThreads);
   with_element(input.matrix.type, [&]<typename T>() {
-    launch(queue, quantize_rows<T>, {static_cast<unsigned>(input.count), threads}, params);
+    launch(queue, input.used == nullptr ? quantize_rows<T, false> : quantize_rows<T, true>,
+           {input.blocks(), threads}, params);
   });
 }
 

@@ -14,6 +14,9 @@ namespace sailfin::cuda {
 inline constexpr int kWidestNorm = 32768;
 inline constexpr int kWidestCombiningNorm = 8192;
 
+/// Throws Error beyond kWidestNorm.
+void check_norm_width(std::int64_t width);
+
 /// The input of an FP8 product: each value is its code times its row's scale.
 struct Fp8Rows {
   Matrix codes;
@@ -37,12 +40,26 @@ struct RowList {
   const std::int32_t* indices = nullptr;
   /// The expert that each row is for. Null means the first.
   const std::int32_t* experts = nullptr;
+  /// On the device: how many of the `count` are needed. Null means all.
+  const std::int32_t* used = nullptr;
+  /// A guess at that.
+  std::int64_t likely_used = 0;
+
+  /// For a kernel whose blocks take turns at the rows that are used.
+  unsigned blocks() const { return used == nullptr ? count : likely_used; }
 };
 
-/// output[i] = input[indices[i]]. A negative index stands for `indirect[~index]`.
-void launch_copy_rows(const Queue& queue, const Matrix& input, const std::int32_t* indices,
-                      const std::int32_t* indirect, const Matrix& output);
-/// Unless `parts` is empty, its sum takes the place of the partial.
+/// As in EmbedArgs.
+struct TokenLookup {
+  const std::int32_t* last_tokens = nullptr;
+  std::int32_t first_token = 0;
+};
+
+/// output[i] = input.matrix[input.indices[i]], or zeros if it has no such row.
+void launch_copy_rows(const Queue& queue, const RowList& input, const Matrix& output,
+                      const TokenLookup& lookup = {});
+/// Unless `parts` is empty, its sum takes the place of the partial. Throws Error beyond
+/// kWidestNorm.
 void launch_add_norm(const Queue& queue, const AddNormArgs& args, const Combination& parts);
 void launch_quantize_rows(const Queue& queue, const RowList& input, const Fp8Rows& output);
 /// output[row][k] = input[row][orders[expert][k]], or zero for kPaddingColumn.

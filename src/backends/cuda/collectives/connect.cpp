@@ -1,0 +1,131 @@
+#include "backends/cuda/collectives/connect.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/log.h"
+
+namespace sailfin::cuda {
+namespace {
+
+/// What a host's ranks of a mesh share.
+struct Host {
+  Host(const MeshOptions& options, int ranks)
+      : alarm(std::make_shared<Alarm>(options.patience)),
+        window(std::make_shared<LaunchWindow>(alarm, ranks)) {}
+
+  std::shared_ptr<Alarm> alarm;
+  /// For all of them.
+  std::shared_ptr<LaunchWindow> window;
+  bool uses_peers = false;
+  bool uses_nccl = false;
+};
+
+struct Groups {
+  std::unique_ptr<CudaGroup> within_lane;
+  std::unique_ptr<CudaGroup> across_lanes;
+};
+
+class CudaMesh final : public Mesh {
+ public:
+  CudaMesh(Host host, Groups groups) : host_(std::move(host)), groups_(std::move(groups)) {}
+
+  Group* within_lane() override { return groups_.within_lane.get(); }
+  Group* across_lanes() override { return groups_.across_lanes.get(); }
+
+  std::string transport() const override {
+    if (!host_.uses_nccl) return "peer memory";
+    return host_.uses_peers ? "peer memory and NCCL" : "NCCL";
+  }
+
+  void replay(Stream& stream, Graph& graph) override {
+    host_.window->run([&] { stream.replay(graph); });
+    for (CudaGroup* group : {groups_.within_lane.get(), groups_.across_lanes.get()}) {
+      if (group != nullptr) group->watch(static_cast<CudaStream&>(stream));
+    }
+  }
+
+  void abort() override { host_.alarm->raise("the collectives were aborted"); }
+  void check() const override { host_.alarm->check(); }
+
+ private:
+  Host host_;
+  Groups groups_;
+};
+
+class Connector {
+ public:
+  Connector(std::span<const Seat> seats, const MeshOptions& options)
+      : seats_(seats), options_(options), host_(options, seats.size()), groups_(seats.size()) {}
+
+  /// All hosts take the groups in the same order, so none waits for another in a circle.
+  std::vector<std::unique_ptr<Mesh>> run() {
+    const int width = options_.width;
+    for (int lane = 0; width > 1 && lane < options_.lanes; ++lane)
+      connect(true, lane * width, 1, width);
+    for (int place = 0; options_.lanes > 1 && place < width; ++place)
+      connect(false, place, width, options_.lanes);
+    if (has_lane_on_nccl_ && options_.compression.codec != Codec::kOff) {
+      log_warning("All-reduces over NCCL are not compressed; that takes peer memory");
+    }
+    std::vector<std::unique_ptr<Mesh>> meshes;
+    meshes.reserve(groups_.size());
+    for (Groups& groups : groups_)
+      meshes.push_back(std::make_unique<CudaMesh>(host_, std::move(groups)));
+    return meshes;
+  }
+
+ private:
+  /// The group of the mesh's ranks `first`, `first + stride` and so on.
+  void connect(bool is_lane, int first, int stride, int size) {
+    GroupPlan plan = {.options = options_,
+                      .name = fmt::format("{}-{}", is_lane ? "lane" : "place", first),
+                      .size = size,
+                      .is_lane = is_lane,
+                      .alarm = host_.alarm};
+    std::vector<int> members;
+    for (int rank = 0; rank < size; ++rank) {
+      const int local = first + rank * stride - options_.first_local_rank;
+      if (local < 0 || local >= std::ssize(seats_)) continue;
+      if (members.empty()) plan.first_rank = rank;
+      members.push_back(local);
+      plan.seats.push_back(seats_[local]);
+    }
+    if (members.empty()) return;
+
+    plan.window = std::make_shared<LaunchWindow>(host_.alarm, members.size());
+    // Otherwise two hosts could each launch for another place, and then wait to load a kernel.
+    const bool spans_hosts = std::ssize(seats_) < options_.ranks();
+    if (!is_lane && spans_hosts) plan.window = host_.window;
+
+    GroupEnds ends = connect_peers(plan);
+    (ends.empty() ? host_.uses_nccl : host_.uses_peers) = true;
+    if (ends.empty()) {
+      ends = connect_nccl(plan);
+      has_lane_on_nccl_ = has_lane_on_nccl_ || is_lane;
+    }
+    for (std::size_t seat = 0; seat < members.size(); ++seat) {
+      Groups& groups = groups_[members[seat]];
+      (is_lane ? groups.within_lane : groups.across_lanes) = std::move(ends[seat]);
+    }
+  }
+
+  std::span<const Seat> seats_;
+  const MeshOptions& options_;
+  Host host_;
+  std::vector<Groups> groups_;
+  bool has_lane_on_nccl_ = false;
+};
+
+}  // namespace
+
+std::vector<std::unique_ptr<Mesh>> connect_ranks(std::span<const Seat> seats,
+                                                 const MeshOptions& options) {
+  if (std::ssize(seats) < options.ranks() && options.rendezvous == nullptr) {
+    fail("this host has {} of a mesh's {} ranks, and no way to reach the rest", seats.size(),
+         options.ranks());
+  }
+  return Connector(seats, options).run();
+}
+
+}  // namespace sailfin::cuda

@@ -26,7 +26,8 @@ struct Staging {
   std::size_t end;
 };
 
-/// Group::add_norm for at least one row, and no more than the staging takes. The codec is used whatever the size.
+/// Group::add_norm for at least one row, and no more than the staging takes. The codec is used
+/// whatever the size.
 void launch_all_reduce(const PeerLauncher& launcher, const Staging& staging,
                        const AddNormArgs& args, const Compression& compression);
 

@@ -55,12 +55,11 @@ class PeerGroup final : public CudaGroup {
 
   void queue_add_norm(const Context& context, const AddNormArgs& args, bool is_exact) override {
     const Matrix& output = args.output;
-  if (output.rows > staging_.rows || output.columns > staging_.columns) {
-    fail("an all-reduce got {} rows of {}, and its mesh is for {} of {}", output.rows,
-         output.columns, staging_.rows, staging_.columns);
-  }
-    const bool compresses =
-        !is_exact && compression_.applies_to(output.rows, output.columns);
+    if (output.rows > staging_.rows || output.columns > staging_.columns) {
+      fail("an all-reduce got {} rows of {}, and its mesh is for {} of {}", output.rows,
+           output.columns, staging_.rows, staging_.columns);
+    }
+    const bool compresses = !is_exact && compression_.applies_to(output.rows, output.columns);
     launch_all_reduce(Launcher(*this, context), staging_, args,
                       compresses ? compression_ : Compression());
   }
@@ -112,7 +111,8 @@ GroupEnds connect_peers(const GroupPlan& plan) {
     }
   }
   // Only the ranks of a lane add up their partials.
-  const Staging staging = plan.is_lane ? Staging(plan.size, plan.most_blocks(), plan.options.limits.rows, plan.options.hidden)
+  const Staging staging = plan.is_lane ? Staging(plan.size, plan.most_blocks(),
+                                                 plan.options.limits.rows, plan.options.hidden)
                                        : Staging(plan.size, 0, 0, 0);
   std::vector<Buffer> memories;
   for (const Seat& seat : plan.seats) {

@@ -43,5 +43,7 @@ sailfin_component(server server sailfin_engine sailfin_reply Boost::headers Open
 sailfin_component(bench cli/bench sailfin_server CURL::libcurl)
 sailfin_component(cli cli sailfin_bench CLI11::CLI11)
 
+include(cmake/benchmarks.cmake)
+
 add_executable(sailfin src/cli/main.cpp)
 target_link_libraries(sailfin PRIVATE sailfin_cli)

@@ -55,8 +55,3 @@ if(NOT SAILFIN_HOPPER_ONLY)
   set_source_files_properties(${portable_sources} PROPERTIES COMPILE_OPTIONS
     "-gencode=arch=compute_80,code=sm_80;-gencode=arch=compute_80,code=compute_80")
 endif()
-
-file(GLOB op_bench_sources CONFIGURE_DEPENDS bench/op_bench/*.cpp bench/op_bench/*.cu)
-add_executable(op_bench ${op_bench_sources})
-target_compile_options(op_bench PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${SAILFIN_NVCC_FLAGS}>")
-target_link_libraries(op_bench PRIVATE sailfin_backends CUDA::cudart_static)

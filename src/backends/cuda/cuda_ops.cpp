@@ -80,7 +80,8 @@ Queue queue_of(const Context& context) {
   const CudaWorkspace& workspace = workspace_of(context);
   Gpu gpu = workspace.gpu;
   if (context.sm_budget > 0) gpu.multiprocessors = std::min(gpu.multiprocessors, context.sm_budget);
-  return {static_cast<CudaStream*>(context.stream)->handle(), gpu, &workspace.tuning};
+  return {static_cast<CudaStream*>(context.stream)->handle(), gpu, &workspace.tuning,
+          context.is_contended};
 }
 
 class CudaOps final : public Ops {

@@ -13,6 +13,8 @@ struct Queue {
   /// With only the multiprocessors of the context's budget.
   Gpu gpu;
   const Tuning* tuning = nullptr;
+  /// As in Context.
+  bool is_contended = false;
 };
 
 struct Grid {

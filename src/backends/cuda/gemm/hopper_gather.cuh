@@ -56,7 +56,7 @@ __device__ __forceinline__ void gather_inputs(const BlockSchedule& schedule,
     __syncwarp();
     if (lane == 0) arrive(memory.full(stage));
   };
-  for_empty_stages(schedule, memory, fill);
+  for_empty_stages<Walker::kWarp>(schedule, memory, fill);
   release_successor();
   commit_copies();
   wait_for_copies<0>();

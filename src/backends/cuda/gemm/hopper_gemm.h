@@ -14,12 +14,14 @@ namespace sailfin::cuda {
 /// Gives each counter a cache line of its own.
 inline constexpr int kMeetingStride = 32;
 
-/// Where the blocks of a split meet if they are no cluster.
+/// Where blocks meet that are no cluster.
 struct SplitScratch {
   /// kMaxSharedBytes for each multiprocessor.
   std::byte* mail = nullptr;
   /// kMeetingStride for each multiprocessor, zero at first.
   int* arrivals = nullptr;
+  /// For GemmPlan::claims_tiles. Zero between launches.
+  unsigned* claims = nullptr;
 };
 
 struct GemmParams {

@@ -55,7 +55,7 @@ __device__ __forceinline__ void compute_tiles(const BlockSchedule& schedule,
   using Store = Epilogue<T, Multiplier::kOperands != Operands::kDense>;
   StageReader reader(schedule, memory, warp);
   int turn = 0;
-  schedule.for_each_tile([&](const TileCorner& corner) {
+  schedule.for_each_tile<Walker::kWarp>([&](const TileCorner& corner) {
     const int warp_row = corner.row + reader.strip * kWarpRows;
     const Store epilogue(params.product.output, warp_row, corner.row + plan.tile_rows, corner);
     float sums[kTokens / 2];
@@ -87,6 +87,7 @@ __global__ void __launch_bounds__(gemm_threads(Multiplier::kOperands, kTokens,
   const int compute_warps = 4 * plan.groups() * plan.slices;
   const SharedAddress start = shared_address(gemm_shared);
   const GemmMemory memory = {params, start, start + plan.stages * params.stage_bytes};
+  const TileClaims claims = {can_claim_tiles(kTokens) && plan.claims_tiles, memory.claims()};
   const int warp = uniform_warp_index();
   constexpr bool kCanGather = can_gather(kOperands, kTokens);
   const bool gathers = kCanGather && params.product.grouping.sources != nullptr;
@@ -97,14 +98,16 @@ __global__ void __launch_bounds__(gemm_threads(Multiplier::kOperands, kTokens,
   if (static_cast<int>(threadIdx.x) < plan.stages) {
     init_barrier(memory.full(threadIdx.x), 1 + input_warps);
     init_barrier(memory.empty(threadIdx.x), compute_warps * plan.pair);
-    if (threadIdx.x == 0) init_barrier(memory.inbox_full(), 1);
+    if (threadIdx.x == 0 && claims.are_used) claims.clear();
+    if (threadIdx.x == 0 && !claims.are_used) init_barrier(memory.inbox_full(), 1);
     publish_barriers();
   }
   __syncthreads();
   if (plan.pair > 1) sync_cluster_relaxed();
   if (params.inbox_offset > 0) arrive_at_cluster_barrier();
-  if (params.product.grouping.is_fresh) wait_for_predecessor();
-  const BlockSchedule schedule(params);
+  // The product before this one may still be using the counter of claims.
+  if (params.product.grouping.is_fresh || claims.are_used) wait_for_predecessor();
+  const BlockSchedule schedule(params, claims);
 
   // A block must outlive its partner's arrivals at its barriers.
   const auto outlive_partner = [&] {

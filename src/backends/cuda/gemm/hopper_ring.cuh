@@ -15,6 +15,7 @@ struct GemmMemory {
   __device__ SharedAddress full(int stage) const { return trailer + stage * kBarrierSize; }
   __device__ SharedAddress empty(int stage) const { return full(kMaxStages + stage); }
   __device__ SharedAddress inbox_full() const { return full(2 * kMaxStages); }
+  __device__ SharedAddress claims() const { return inbox_full(); }
   __device__ SharedAddress staging(int group, int turn) const {
     return trailer + kBarrierBytes + (2 * group + turn) * kStagedTokens * kStagedRowBytes;
   }
@@ -25,12 +26,12 @@ struct GemmMemory {
 };
 
 /// Calls fill(corner, first box, boxes, stage) for each of the block's stages, once it is empty.
-template <typename Fill>
+template <Walker kWalker, typename Fill>
 __device__ __forceinline__ void for_empty_stages(const BlockSchedule& schedule,
                                                  const GemmMemory& memory, const Fill& fill) {
   const GemmPlan& plan = memory.params.plan;
   RingCursor ring;
-  schedule.for_each_tile([&](const TileCorner& corner) {
+  schedule.for_each_tile<kWalker>([&](const TileCorner& corner) {
     for (int depth = schedule.first_depth; depth < schedule.end_depth; ++depth) {
       wait_for_phase(memory.empty(ring.stage), ring.parity ^ 1);
       fill(corner, depth * plan.boxes, schedule.boxes_at(depth), ring.stage);
@@ -48,40 +49,43 @@ __device__ __forceinline__ void load_weights(const BlockSchedule& schedule,
   const MixedLayout& layout = params.product.layout;
   const std::uint64_t policy =
       params.plan.reads_once ? evict_first_policy() : evict_normal_policy();
-  for_empty_stages(schedule, memory, [&](TileCorner corner, int first, int boxes, int stage) {
-    const SharedAddress full = memory.full(stage);
-    SharedAddress target = memory.weight(stage);
-    if constexpr (kOperands == Operands::kMixed) {
-      const int strip = corner.row / kStripRows;
-      const int bytes =
-          min(params.weight_box_bytes, max(layout.strips - strip, 0) * params.plan.record_bytes);
-      const auto* source = weight_of(params.product, corner) +
-                           (std::int64_t{first} * layout.strips + strip) * params.plan.record_bytes;
-      arrive_and_expect(full, boxes * bytes);
-      if (bytes == 0) return;
+  for_empty_stages<Walker::kWeightLoader>(
+      schedule, memory, [&](TileCorner corner, int first, int boxes, int stage) {
+        const SharedAddress full = memory.full(stage);
+        SharedAddress target = memory.weight(stage);
+        if constexpr (kOperands == Operands::kMixed) {
+          const int strip = corner.row / kStripRows;
+          const int bytes = min(params.weight_box_bytes,
+                                max(layout.strips - strip, 0) * params.plan.record_bytes);
+          const auto* source =
+              weight_of(params.product, corner) +
+              (std::int64_t{first} * layout.strips + strip) * params.plan.record_bytes;
+          arrive_and_expect(full, boxes * bytes);
+          if (bytes == 0) return;
 #pragma unroll 1
-      for (int box = 0; box < boxes; ++box, target += params.weight_box_bytes) {
-        bulk_copy(target, source, bytes, full, policy);
-        source += std::int64_t{layout.strips} * params.plan.record_bytes;
-      }
-    } else {
-      const int row = corner.expert * params.product.output.rows + corner.row;
-      arrive_and_expect(full, boxes * params.weight_box_bytes);
+          for (int box = 0; box < boxes; ++box, target += params.weight_box_bytes) {
+            bulk_copy(target, source, bytes, full, policy);
+            source += std::int64_t{layout.strips} * params.plan.record_bytes;
+          }
+        } else {
+          const int row = corner.expert * params.product.output.rows + corner.row;
+          arrive_and_expect(full, boxes * params.weight_box_bytes);
 #pragma unroll 1
-      for (int box = first; box < first + boxes; ++box, target += params.weight_box_bytes) {
-        load_box(target, params.weight, row, box * kBoxColumns, full, policy);
-      }
-    }
-  });
+          for (int box = first; box < first + boxes; ++box, target += params.weight_box_bytes) {
+            load_box(target, params.weight, row, box * kBoxColumns, full, policy);
+          }
+        }
+      });
 }
 
 /// A chunk of a mixed weight takes two swizzled boxes of the input.
 template <Operands kOperands>
 constexpr int kInputCopies = kOperands == Operands::kMixed ? 2 : 1;
 
-/// The stages after whose loads the next kernel may start.
+/// The stages after whose loads the next kernel may start. Negative means all.
 __device__ __forceinline__ int stages_until_release(const GemmPlan& plan,
                                                     const BlockSchedule& schedule) {
+  if (schedule.claims.are_used) return -1;
   const int tiles = ceil_div(schedule.tiles() - static_cast<int>(blockIdx.y), gridDim.y);
   return max(tiles * (schedule.end_depth - schedule.first_depth) - plan.lead, 0);
 }
@@ -99,22 +103,23 @@ __device__ __forceinline__ void load_inputs(const BlockSchedule& schedule,
   const int own_token = schedule.pair_index * params.second_token;
   prefetch_tensor_map(params.input);
   wait_for_predecessor();
-  for_empty_stages(schedule, memory, [&](TileCorner corner, int first, int boxes, int stage) {
-    if (until_release-- == 0) release_successor();
-    const SharedAddress full = memory.full(stage);
-    arrive_and_expect(full, kCopies * boxes * plan.pair * params.input_rows * kBoxRowBytes);
-    SharedAddress target = memory.input(stage) + own_token * kBoxRowBytes;
+  for_empty_stages<Walker::kThread>(
+      schedule, memory, [&](TileCorner corner, int first, int boxes, int stage) {
+        if (until_release-- == 0) release_successor();
+        const SharedAddress full = memory.full(stage);
+        arrive_and_expect(full, kCopies * boxes * plan.pair * params.input_rows * kBoxRowBytes);
+        SharedAddress target = memory.input(stage) + own_token * kBoxRowBytes;
 #pragma unroll 1
-    for (int copy = kCopies * first; copy < kCopies * (first + boxes); ++copy) {
-      if (plan.pair == 1) {
-        load_box(target, params.input, corner.token, copy * kCopyColumns, full, policy);
-      } else {
-        multicast_box(target, params.input, corner.token + own_token, copy * kCopyColumns, full,
-                      0b11 << schedule.rank_of(schedule.split_index, 0));
-      }
-      target += kTokens * kBoxRowBytes;
-    }
-  });
+        for (int copy = kCopies * first; copy < kCopies * (first + boxes); ++copy) {
+          if (plan.pair == 1) {
+            load_box(target, params.input, corner.token, copy * kCopyColumns, full, policy);
+          } else {
+            multicast_box(target, params.input, corner.token + own_token, copy * kCopyColumns, full,
+                          0b11 << schedule.rank_of(schedule.split_index, 0));
+          }
+          target += kTokens * kBoxRowBytes;
+        }
+      });
   release_successor();
 }
 

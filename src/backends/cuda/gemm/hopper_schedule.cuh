@@ -1,14 +1,17 @@
 #pragma once
 
+#include "backends/cuda/gemm/hopper_claims.cuh"
 #include "backends/cuda/gemm/hopper_gemm.h"
 #include "backends/cuda/gemm/tile.cuh"
 
 namespace sailfin::cuda {
 
-/// Which tiles and columns a block takes. A layer of the grid is a team, and teams take turns.
+/// Which tiles and columns a block takes. A layer of the grid is a team, and teams take turns
+/// unless they have `claims`.
 class BlockSchedule {
  public:
-  __device__ explicit BlockSchedule(const GemmParams& params) : params_(params) {
+  __device__ BlockSchedule(const GemmParams& params, const TileClaims& claims)
+      : claims(claims), params_(params) {
     const GemmPlan& plan = params.plan;
     const Grouping& grouping = params.product.grouping;
     token_tiles_ = grouping.segment_count == nullptr ? params.token_tiles : *grouping.segment_count;
@@ -48,11 +51,22 @@ class BlockSchedule {
     return corner_of(params_.product, first_row(row_tile), token_tile, plan.tile_tokens);
   }
 
-  template <typename Visit>
+  template <Walker kWalker, typename Visit>
   __device__ __forceinline__ void for_each_tile(const Visit& visit) const {
-    for (int tile = blockIdx.y; tile < tiles(); tile += gridDim.y) visit(corner(tile));
+    for (int round = 0;; ++round) {
+      int tile = blockIdx.y + round * gridDim.y;
+      if (claims.are_used) {
+        if (kWalker == Walker::kWeightLoader && pair_index == 0) {
+          claims.claim(round, params_.scratch.claims, tiles(), params_.plan.pair);
+        }
+        tile = claims.await<kWalker>(round);
+      }
+      if (tile >= tiles()) return;
+      visit(corner(tile));
+    }
   }
 
+  const TileClaims claims;
   int pair_index;
   int split_index;
   int first_depth;

@@ -31,7 +31,7 @@ bool is_ready(const LinearArgs& args) {
 }  // namespace
 
 Linear::Linear(const Gpu& gpu) {
-  const std::size_t meetings_bytes = sizeof(int) * kMeetingStride * gpu.multiprocessors;
+  const std::size_t meetings_bytes = sizeof(int) * kMeetingStride * (1 + gpu.multiprocessors);
   mail_ = allocate_device(std::size_t{kMaxSharedBytes} * gpu.multiprocessors);
   meetings_ = allocate_device(meetings_bytes);
   CudaStream stream;
@@ -39,12 +39,16 @@ Linear::Linear(const Gpu& gpu) {
   stream.synchronize();
 }
 
-bool Linear::run_on_hopper(const Queue& queue, const Product& product, const GemmShape& shape) {
+bool Linear::run_on_hopper(const Queue& queue, const Product& product, GemmShape shape) {
+  shape.is_contended = queue.is_contended;
   const auto [entry, is_new] = plans_.try_emplace({shape, queue.gpu.multiprocessors});
   std::optional<GemmPlan>& plan = entry->second;
   if (is_new) plan = plan_gemm(queue.gpu, *queue.tuning, shape);
   if (plan) {
-    launch_hopper_gemm(queue, *plan, product, {mail_.get(), view_of<int>(meetings_)});
+    launch_hopper_gemm(queue, *plan, product,
+                       {.mail = mail_.get(),
+                        .arrivals = view_of<int>(meetings_) + kMeetingStride,
+                        .claims = view_of<unsigned>(meetings_)});
   } else if (queue.gpu.is_hopper && !suits_cublas(shape)) {
     fail("no launch of a product fits SAILFIN_CUDA_TUNING; unset it");
   }

@@ -24,7 +24,7 @@ class Linear {
 
  private:
   /// Returns false if the product is left to another kernel.
-  bool run_on_hopper(const Queue& queue, const Product& product, const GemmShape& shape);
+  bool run_on_hopper(const Queue& queue, const Product& product, GemmShape shape);
 
   Cublas cublas_;
   Buffer mail_;

@@ -92,6 +92,7 @@ class Search {
                                            ? 1
                                            : std::min<int>(token_tiles, kWidestBand));
       best_->lead = tuned("gemm_lead", shape_.is_grouped() ? 32 : 8);
+      best_->claims_tiles = may_claim(*best_) && tuned("gemm_claims", shape_.is_contended) != 0;
     }
     return best_;
   }
@@ -153,6 +154,12 @@ class Search {
     }
   }
 
+  /// A tile that fills the ring keeps the loader within two tiles of the slowest warp.
+  bool may_claim(const GemmPlan& plan) const {
+    return can_claim_tiles(plan.tile_tokens) && plan.split * plan.slices == 1 &&
+           plan.depth(shape_) >= plan.stages && plan.tiles(shape_) * plan.pair > plan.blocks;
+  }
+
   bool is_allowed(Meeting meeting) const {
     if (meeting == Meeting::kAtomic && !may_add_atomically_) return false;
     return forced_meeting_ < 0 || forced_meeting_ == static_cast<int>(meeting);
@@ -179,7 +186,9 @@ std::optional<GemmPlan> plan_gemm(const Gpu& gpu, const Tuning& tuning, const Ge
   if (!gpu.is_hopper) return std::nullopt;
   constexpr double kNoLimit = std::numeric_limits<double>::infinity();
   Search search(gpu, tuning, shape);
+  // cuBLASLt deals its tiles ahead, and so would wait for the multiprocessors that are held.
   const bool is_large =
+      !shape.is_contended &&
       shape.tokens > (is_fp8(shape.operands) ? kSurelyFasterFp8Tokens : kSurelyFasterTokens);
   if (!suits_cublas(shape)) return search.run(kNoLimit);
   if (search.tuned("cublas", is_large && !shape.has_epilogue)) return std::nullopt;

@@ -35,7 +35,7 @@ inline constexpr int kMaxSharedBytes = 227 * 1024;
 inline constexpr int kStagedTokens = 32;
 inline constexpr int kStagedRowBytes = kGroupRows * 2 + 16;
 SAILFIN_HOST_DEVICE constexpr bool is_staged(int tile_tokens) { return tile_tokens >= 64; }
-/// Two for each stage, and one for a split.
+/// Two for each stage, and then either one for a split or the tiles that were claimed.
 inline constexpr int kBarrierBytes = 2 * (kMaxStages + 1) * 8;
 
 /// What a product multiplies.
@@ -58,6 +58,9 @@ constexpr bool is_fp8(Operands operands) {
 constexpr int most_warpgroups(Operands operands, int tile_tokens) {
   return operands == Operands::kMixed && tile_tokens <= 64 ? 4 : 2;
 }
+
+/// Products with narrower tiles end too soon to gain by it.
+SAILFIN_HOST_DEVICE constexpr bool can_claim_tiles(int tile_tokens) { return tile_tokens >= 128; }
 
 /// Wider tiles are faster with a sorted copy. FP8 inputs are sorted as they are rounded.
 constexpr bool can_gather(Operands operands, int tile_tokens) {
@@ -94,6 +97,8 @@ struct GemmShape {
   bool is_additive = false;
   /// If it is grouped, `tokens` and `rows` are those of one segment and one expert.
   GroupedShape grouped;
+  /// As in Context.
+  bool is_contended = false;
 
   constexpr bool is_grouped() const { return grouped.tile_tokens > 0; }
   auto operator<=>(const GemmShape&) const = default;
@@ -140,6 +145,9 @@ struct GemmPlan {
   int lead = 0;
   /// Whether few tiles share a weight, so that L2 should not keep it.
   bool reads_once = false;
+  /// Whether teams claim their tiles from a counter as they go, so that one that starts late holds
+  /// up nobody. Otherwise they take turns.
+  bool claims_tiles = false;
 
   /// In one slice.
   constexpr int groups() const { return ceil_div(tile_rows, kGroupRows); }

@@ -24,6 +24,7 @@ constexpr auto kNames = std::to_array<std::string_view>({
     "gemm_boxes",     // GemmPlan::boxes
     "gemm_band",      // GemmPlan::band
     "gemm_lead",      // GemmPlan::lead
+    "gemm_claims",    // GemmPlan::claims_tiles
     "moe_gather",     // GroupedShape::gathers
     "decode_split",   // Cuts every sequence into this many pieces.
     "decode_blocks",  // DecodeGrid::blocks

@@ -109,6 +109,21 @@ __device__ __forceinline__ SharedAddress in_block(SharedAddress address, int ran
   return address;
 }
 
+/// For a word that threads of the cluster poll with peek_word(). `target` is from in_block().
+__device__ __forceinline__ void post_word(SharedAddress target, std::uint32_t word) {
+  asm volatile("st.relaxed.cluster.shared::cluster.u32 [%0], %1;" ::"r"(target), "r"(word)
+               : "memory");
+}
+
+__device__ __forceinline__ std::uint32_t peek_word(SharedAddress address) {
+  std::uint32_t word;
+  asm volatile("ld.relaxed.cluster.shared::cta.u32 %0, [%1];"
+               : "=r"(word)
+               : "r"(address)
+               : "memory");
+  return word;
+}
+
 /// Counts as 16 bytes of a bulk copy at `barrier`, which is in the same block as `target`.
 __device__ __forceinline__ void send_in_cluster(SharedAddress target, const float* four,
                                                 SharedAddress barrier) {

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <span>
+
+namespace sailfin::bench {
+
+/// Holds 16 whole multiprocessors for `seconds`, or until they have copied `bytes` within
+/// `scratch`, as a collective's traffic passes through the GPU's memory too.
+void occupy_link(cudaStream_t stream, std::span<std::byte> scratch, std::size_t bytes,
+                 double seconds);
+
+}  // namespace sailfin::bench

@@ -1,0 +1,63 @@
+#include "simulated_mesh.h"
+
+#include "link_kernel.h"
+
+namespace sailfin::bench {
+namespace {
+
+/// Several times the size of L2.
+constexpr std::size_t kScratchBytes = std::size_t{512} << 20;
+
+}  // namespace
+
+/// Always the first rank, in steps in which all lanes have the same rows.
+class SimulatedMesh::SimulatedGroup final : public Group {
+ public:
+  SimulatedGroup(SimulatedMesh& mesh, int size) : Group(0, size), mesh_(mesh) {}
+
+  void add_norm(const Context& context, const AddNormArgs& args, bool /*is_exact*/) override {
+    mesh_.ops_.add_norm(mesh_.timeline_.computing(), args);
+    transfer(context, "link: all-reduce", 2 * args.output.bytes() * (size - 1) / size);
+  }
+
+  void dispatch(const Context& context, const DispatchArgs& args) override {
+    const std::int64_t rows = args.tokens.rows.front();
+    const Matrix destinations = {args.tokens.destinations, DType::kFloat32, args.hidden.rows, 1};
+    for (int lane = 1; mesh_.link.fills_other_lanes && lane < size; ++lane) {
+      for (const Matrix& matrix : {args.hidden, args.logits, destinations}) {
+        const Matrix target = matrix.slice(lane * rows, rows);
+        context.stream->copy(target.data, matrix.data, target.bytes());
+      }
+    }
+    transfer(context, "link: dispatch", args.hidden.row_bytes() * rows * (size - 1));
+  }
+
+  void combine(const Context& context, const CombineArgs& args) override {
+    transfer(context, "link: combine", args.output.bytes() * (size - 1));
+  }
+
+  // Neither overlaps with anything, and a prefill has few rows of logits.
+  void join_columns(const Context& /*context*/, const JoinColumnsArgs& /*args*/) override {}
+  void broadcast(const Context& /*context*/, std::span<std::int32_t> /*values*/) override {}
+
+ private:
+  void transfer(const Context& context, const char* name, std::size_t bytes) {
+    SimulatedLink& link = mesh_.link;
+    link.bytes += bytes;
+    if (link.seconds_per_byte == 0) return;
+    mesh_.timeline_.add(context, name, [&] {
+      occupy_link(handle_of(context), {mesh_.scratch_.get(), kScratchBytes}, bytes,
+                  link.seconds_per_byte * bytes);
+    });
+  }
+
+  SimulatedMesh& mesh_;
+};
+
+SimulatedMesh::SimulatedMesh(Device& device, Timeline& timeline, const Partition& partition)
+    : ops_(device.ops()), timeline_(timeline), scratch_(device.allocate(kScratchBytes)) {
+  if (partition.width > 1) within_lane_ = std::make_unique<SimulatedGroup>(*this, partition.width);
+  if (partition.lanes > 1) across_lanes_ = std::make_unique<SimulatedGroup>(*this, partition.lanes);
+}
+
+}  // namespace sailfin::bench

@@ -1,0 +1,149 @@
+#include "timeline.h"
+
+#include <fmt/format.h>
+
+#include "backends/cuda/runtime.h"
+#include "ops/mesh.h"
+
+namespace sailfin::bench {
+namespace {
+
+class TimedDevice final : public Device, public Ops {
+ public:
+  TimedDevice(Device& device, Timeline& timeline)
+      : device_(device), ops_(device.ops()), timeline_(timeline) {}
+
+  DeviceKind kind() const override { return device_.kind(); }
+  std::string description() const override { return device_.description(); }
+  bool is_asynchronous() const override { return device_.is_asynchronous(); }
+  MemoryStatus memory() const override { return device_.memory(); }
+  DType activation_type(DType type) const override { return device_.activation_type(type); }
+  void attach_thread() override { device_.attach_thread(); }
+  Buffer allocate(std::size_t bytes) override { return device_.allocate(bytes); }
+  Buffer allocate_host(std::size_t bytes) override { return device_.allocate_host(bytes); }
+  std::unique_ptr<Stream> create_stream() override { return device_.create_stream(); }
+  std::unique_ptr<Stream> create_side_stream() override { return device_.create_side_stream(); }
+  std::unique_ptr<Event> create_event() override { return device_.create_event(); }
+  std::vector<std::unique_ptr<Mesh>> connect(std::span<Device* const> local,
+                                             const MeshOptions& options) override {
+    return device_.connect(local, options);
+  }
+  Ops& ops() override { return *this; }
+
+  void check_support(DType type, const AttentionShape& shape) const override {
+    ops_.check_support(type, shape);
+  }
+  std::unique_ptr<Weight> pack_weight(Stream& stream, const WeightSource& source) override {
+    return ops_.pack_weight(stream, source);
+  }
+  std::unique_ptr<ExpertWeights> pack_experts(Stream& stream,
+                                              std::span<const WeightSource> sources) override {
+    return ops_.pack_experts(stream, sources);
+  }
+  std::unique_ptr<Workspace> create_workspace(const WorkspaceNeeds& needs) override {
+    return ops_.create_workspace(needs);
+  }
+  std::size_t workspace_bytes(const WorkspaceNeeds& needs) const override {
+    return ops_.workspace_bytes(needs);
+  }
+  std::size_t attention_plan_bytes(const AttentionShape& shape,
+                                   const StepLimits& limits) const override {
+    return ops_.attention_plan_bytes(shape, limits);
+  }
+  void plan_attention(const Context& context, const AttentionShape& shape,
+                      std::span<const SequenceSpan> sequences, std::int32_t rows,
+                      std::span<std::byte> plan) override {
+    ops_.plan_attention(context, shape, sequences, rows, plan);
+  }
+
+  void embed(const Context& context, const EmbedArgs& args) override {
+    timeline_.add(context, "embed", [&] { ops_.embed(context, args); });
+  }
+  void add_norm(const Context& context, const AddNormArgs& args) override {
+    timeline_.add(context, "add_norm", [&] { ops_.add_norm(context, args); });
+  }
+  void linear(const Context& context, const LinearArgs& args) override {
+    timeline_.add(context, "linear", [&] { ops_.linear(context, args); });
+  }
+  void moe(const Context& context, const MoeArgs& args) override {
+    timeline_.add(context, "moe", [&] { ops_.moe(context, args); });
+  }
+  void address(const Context& context, const AddressArgs& args) override {
+    timeline_.add(context, "address", [&] { ops_.address(context, args); });
+  }
+  void rope_cache(const Context& context, const RopeCacheArgs& args) override {
+    timeline_.add(context, "rope_cache", [&] { ops_.rope_cache(context, args); });
+  }
+  void select_blocks(const Context& context, const SelectBlocksArgs& args) override {
+    timeline_.add(context, "select_blocks", [&] { ops_.select_blocks(context, args); });
+  }
+  void attention(const Context& context, const AttentionArgs& args) override {
+    timeline_.add(context, "attention", [&] { ops_.attention(context, args); });
+  }
+  void gather_rows(const Context& context, const GatherRowsArgs& args) override {
+    timeline_.add(context, "gather_rows", [&] { ops_.gather_rows(context, args); });
+  }
+  void count_tokens(const Context& context, const CountTokensArgs& args) override {
+    timeline_.add(context, "count_tokens", [&] { ops_.count_tokens(context, args); });
+  }
+  void sample(const Context& context, const SampleArgs& args) override {
+    timeline_.add(context, "sample", [&] { ops_.sample(context, args); });
+  }
+
+ private:
+  Device& device_;
+  Ops& ops_;
+  Timeline& timeline_;
+};
+
+cudaEvent_t mark(const Context& context) {
+  cudaEvent_t event = nullptr;
+  cudaEventCreate(&event);
+  cudaEventRecord(event, handle_of(context));
+  return event;
+}
+
+float microseconds_between(cudaEvent_t first, cudaEvent_t second) {
+  float milliseconds = 0;
+  cudaEventElapsedTime(&milliseconds, first, second);
+  return 1000 * milliseconds;
+}
+
+}  // namespace
+
+cudaStream_t handle_of(const Context& context) {
+  return static_cast<const cuda::CudaStream*>(context.stream)->handle();
+}
+
+void Timeline::add(const Context& context, const char* name, const std::function<void()>& work) {
+  if (context.workspace != nullptr) computing_ = context;
+  if (!is_recording_) return work();
+  cudaEvent_t start = mark(context);
+  work();
+  spans_.push_back({name, start, mark(context)});
+}
+
+std::string Timeline::record(const std::function<void()>& step) {
+  is_recording_ = true;
+  step();
+  is_recording_ = false;
+  std::vector<std::string> entries;
+  entries.reserve(spans_.size());
+  for (const Span& span : spans_) {
+    entries.push_back(fmt::format(R"(["{}", {:.0f}, {:.0f}])", span.name,
+                                  microseconds_between(spans_.front().start, span.start),
+                                  microseconds_between(spans_.front().start, span.end)));
+  }
+  for (const Span& span : spans_) {
+    cudaEventDestroy(span.start);
+    cudaEventDestroy(span.end);
+  }
+  spans_.clear();
+  return fmt::format("[{}]", fmt::join(entries, ", "));
+}
+
+std::unique_ptr<Device> with_timeline(Device& device, Timeline& timeline) {
+  return std::make_unique<TimedDevice>(device, timeline);
+}
+
+}  // namespace sailfin::bench

@@ -7,7 +7,7 @@ import struct
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from speed.model import Model
+from speed.model import Model, write_config
 from speed.shape import BFLOAT16_BYTES, Shape
 
 Tensors = dict[str, tuple[int, ...]]
@@ -67,7 +67,7 @@ def write_shard(path: Path, tensors: Tensors, pattern: memoryview) -> None:
 
 
 def write_checkpoint(shape: Shape, folder: Path) -> None:
-    Model(shape).write_config(folder)
+    write_config(Model(shape), folder)
     shards = {f"model-{index}.safetensors": shard for index, shard in enumerate(shards_of(shape))}
     files = {name: file for file, shard in shards.items() for name in shard}
     index = {"metadata": {"total_size": checkpoint_bytes(shape)}, "weight_map": files}

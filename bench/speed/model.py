@@ -3,9 +3,10 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from speed.precision import BF16, QUANTIZATION_CONFIGS, Precision
+from speed.processes import Command
 from speed.shape import Experts, Shape
 
 QWEN2_1_5B = Shape(
@@ -52,6 +53,23 @@ FAMILY_SETTINGS = {
 }
 
 
+class Servable(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def flags(self) -> Command:
+        """What its config cannot say."""
+
+    def config(self) -> dict[str, Any]: ...
+
+
+def write_config(model: Servable, folder: Path) -> Path:
+    folder.mkdir(exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(model.config()))
+    return folder
+
+
 @dataclass(frozen=True)
 class Model:
     shape: Shape
@@ -64,8 +82,7 @@ class Model:
         return f"{self.family}-{self.precision.weights}-{self.precision.cache}"
 
     @property
-    def flags(self) -> list[str]:
-        """What its config cannot say."""
+    def flags(self) -> Command:
         return ["--kv-cache-dtype", "fp8"] if self.precision.cache == "fp8" else []
 
     def config(self) -> dict[str, Any]:
@@ -92,8 +109,3 @@ class Model:
             f"model.layers.{index}.block_sparse_moe.gate" for index in range(self.shape.layers)
         ]
         return {**config, "ignored_layers": config["ignored_layers"] + routers}
-
-    def write_config(self, folder: Path) -> Path:
-        folder.mkdir(exist_ok=True)
-        (folder / "config.json").write_text(json.dumps(self.config()))
-        return folder

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from speed.floors import Ceilings, Sequences, layer_gemm_costs
-from speed.model import Model
+from speed.model import Model, Servable, write_config
 from speed.precision import BF16, Precision
 from speed.processes import BenchError, Command, Process, Worker
 from speed.results import OURS
@@ -67,6 +67,7 @@ class Rig:
         self._early_peers: dict[str, Worker] = {}
         self._start_seconds: dict[tuple[str, Model], float] = {}
         self._failed_starts: set[tuple[str, Model]] = set()
+        self._link_runs: dict[tuple[Servable, tuple[str, ...]], dict[str, float]] = {}
 
     def close(self) -> None:
         self._release()
@@ -133,10 +134,22 @@ class Rig:
         """The seconds that a method of vllm_kernel_peer.KernelPeer measures."""
         return self._ask_peer(KERNEL_PEER, work, arguments)
 
-    def engine_bench(self, command: str, flags: Command, model: Model | None = None) -> list[Any]:
+    def engine_bench(
+        self, command: str, flags: Command, model: Servable | None = None
+    ) -> list[Any]:
         """The records of `sailfin bench COMMAND`, with dummy weights."""
         self._release()
         return self._bench(command, [*self._engine_flags(model or self.model), *flags])[0]
+
+    def link_bench(self, model: Servable, flags: tuple[str, ...]) -> dict[str, float]:
+        """What link_bench prints. Several rows read one run, and its log keeps the timeline."""
+        if (model, flags) not in self._link_runs:
+            self._release()
+            words = [self._program("link_bench"), "prefill", *self._engine_flags(model), *flags]
+            with Process(words, self._log("link_bench"), self.settings.timeout) as process:
+                process.finish()
+            self._link_runs[model, flags] = json.loads(process.output().splitlines()[-1])
+        return self._link_runs[model, flags]
 
     def engine_log(self, flags: Command, folder: Path) -> str:
         """What an engine logs when it loads that checkpoint and gives one token."""
@@ -179,11 +192,11 @@ class Rig:
     def _program(self, name: str) -> Path:
         return self.settings.programs / "bin" / name
 
-    def _folder(self, model: Model) -> Path:
+    def _folder(self, model: Servable) -> Path:
         folder = self.scratch / model.name
-        return folder if folder.exists() else model.write_config(folder)
+        return folder if folder.exists() else write_config(model, folder)
 
-    def _engine_flags(self, model: Model) -> Command:
+    def _engine_flags(self, model: Servable) -> Command:
         weights: Command = [self._folder(model), "--load-format", "dummy", *model.flags]
         return [*weights, "--device", self.settings.device]
 

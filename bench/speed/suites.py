@@ -1,6 +1,14 @@
 """All the rows. A new family is a module with a function `cases`, and a line here."""
 
-from speed import attention_rows, load_rows, moe_rows, quantized_rows, start_rows, step_rows
+from speed import (
+    attention_rows,
+    load_rows,
+    moe_rows,
+    overlap_rows,
+    quantized_rows,
+    start_rows,
+    step_rows,
+)
 from speed.case import Case
 from speed.shape import Shape
 
@@ -12,6 +20,7 @@ def all_cases(shape: Shape, scale: float) -> list[Case]:
         *load_rows.cases(shape, scale),
         *quantized_rows.cases(shape, scale),
         *moe_rows.cases(shape),
+        *overlap_rows.cases(shape),
         *start_rows.cases(shape),
     ]
     return sorted(cases, key=lambda case: case.row)

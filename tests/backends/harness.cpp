@@ -109,7 +109,10 @@ Context TestBench::context(WorkspaceNeeds needs) {
   if (needs.widest_layer == 0) needs.widest_layer = kSmall;
   if (needs.vocab_size == 0) needs.vocab_size = kSmall;
   workspaces_.push_back(ops().create_workspace(needs));
-  return {.stream = stream_.get(), .workspace = workspaces_.back().get()};
+  return {.stream = stream_.get(),
+          .workspace = workspaces_.back().get(),
+          .sm_budget = is_contended_ ? 4 : 0,
+          .is_contended = is_contended_};
 }
 
 std::byte* TestBench::allocate(std::size_t bytes, std::size_t row_bytes) {

@@ -43,6 +43,8 @@ class TestBench {
 
   /// With a new workspace. Fields of `needs` that are left at zero get a small model's values.
   Context context(WorkspaceNeeds needs = {});
+  /// Later contexts are contended, and so small that a block of a kernel takes many tiles.
+  void contend() { is_contended_ = true; }
 
   Matrix poisoned(std::int64_t rows, std::int64_t columns, DType type);
   Matrix upload(const HostMatrix& values, DType type);
@@ -85,6 +87,7 @@ class TestBench {
 
   Device& device_;
   DType type_;
+  bool is_contended_ = false;
   std::unique_ptr<Stream> stream_;
   std::vector<Allocation> allocations_;
   std::vector<std::unique_ptr<Workspace>> workspaces_;

@@ -178,6 +178,16 @@ TEST_P(LinearTest, IsRightInEveryFormOfLaunch) {
   }
 }
 
+TEST_P(LinearTest, IsRightWhenBlocksClaimTheirTiles) {
+  if (GetParam().device != "cuda") GTEST_SKIP() << "only on Hopper do they";
+  bench().contend();
+  for (const char* form : {"gemm_pair=1", "gemm_pair=2"}) {
+    tune(form);
+    check({.parts = {1096}, .columns = 1032, .has_bias = true}, {128, 700, 1300});
+    check({.parts = {520, 520}, .columns = 1024, .activation = Activation::kSwiGlu}, {180, 1300});
+  }
+}
+
 TEST_P(LinearTest, StacksPartsAndAddsTheBias) {
   check({.parts = {136, 24, 24}, .columns = 200, .has_bias = true}, kEveryRowCount);
 }

@@ -176,6 +176,16 @@ TEST_P(QuantizedLinearTest, AGateThatRoundsForItsReaderChangesNothing) {
   }
 }
 
+TEST_P(QuantizedLinearTest, IsRightWhenBlocksClaimTheirTiles) {
+  if (GetParam().device != "cuda") GTEST_SKIP() << "only on Hopper do they";
+  bench().contend();
+  for (const Form& form : {Form{.group_size = 128},
+                           Form{.coding = Coding::kE4M3, .input = InputScheme::kFp8PerToken}}) {
+    form_ = form;
+    check({.parts = {520, 520}, .columns = 2048, .activation = Activation::kSwiGlu}, {128, 700});
+  }
+}
+
 TEST_P(QuantizedLinearTest, IsRightInEveryFormOfLaunch) {
   if (GetParam().device != "cuda") GTEST_SKIP() << "only Hopper has several";
   const auto check_launch = [&](const std::string& launch, const std::vector<int>& row_counts) {

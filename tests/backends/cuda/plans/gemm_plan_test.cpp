@@ -36,6 +36,16 @@ void expect_runnable(const Gpu& gpu, const GemmShape& shape, const GemmPlan& pla
   EXPECT_LE(plan.inbox_bytes(), plan.ring_bytes());
 }
 
+TEST(GemmPlanTest, BesideACollectiveLongProductsClaimTheirTiles) {
+  GemmShape shape = {.tokens = 4096, .rows = 6144, .columns = 4096};
+  EXPECT_FALSE(plan_gemm(kH200, Tuning("cublas=0"), shape).value_or(GemmPlan()).claims_tiles);
+  shape.is_contended = true;
+  EXPECT_TRUE(plan_gemm(kH200, Tuning(""), shape).value_or(GemmPlan()).claims_tiles);
+  shape.columns = 64;
+  EXPECT_FALSE(plan_gemm(kH200, Tuning(""), shape).value_or(GemmPlan()).claims_tiles)
+      << "the loader would run too many tiles ahead";
+}
+
 TEST(GemmPlanTest, EveryShapeGetsALaunchThatFitsItsBudget) {
   constexpr std::array kSizes = {8, 72, 576, 1536, 4096, 14344, 128256};
   const Tuning tuning("cublas=0,atomic=1");

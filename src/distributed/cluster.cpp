@@ -191,6 +191,7 @@ class Cluster::Network {
 Cluster::Cluster(const ClusterOptions& options, ClusterHandlers handlers)
     : network_(std::make_unique<Network>(options, std::move(handlers))) {}
 
+// NOLINTNEXTLINE(bugprone-exception-escape): posting fails only without memory.
 Cluster::~Cluster() { network_->leave(); }
 
 void Cluster::send(int host, std::string message) { network_->send(host, std::move(message)); }

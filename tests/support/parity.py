@@ -39,15 +39,14 @@ def token_id(name):
     return int(name.removeprefix("token_id:"))
 
 
-def complete(server, prompts, new_tokens, echo=True):
+def complete(server, prompts, new_tokens, echo=True, **sampling):
     """Samples all the prompts in one request. Returns a Scored for each, and the usage."""
     reply = server.post(
         "/v1/completions",
         prompt=prompts,
         max_tokens=new_tokens,
         ignore_eos=True,
-        temperature=1,
-        seed=1,
+        **{"temperature": 1, "seed": 1, **sampling},
         echo=echo,
         logprobs=ALTERNATIVES,
         return_tokens_as_token_ids=True,

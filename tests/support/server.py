@@ -44,21 +44,12 @@ class Server:
         self.env = {**os.environ, **(env or {})}
 
     def __enter__(self):
-        self._folder = tempfile.TemporaryDirectory(prefix="sailfin-server-")
-        self._log_path = Path(self._folder.name) / "log"
-        with self._log_path.open("wb") as log:
-            self.process = subprocess.Popen(self.command, env=self.env, stdout=log, stderr=log)
+        self._launch()
         try:
-            self.url = self._wait_until_ready()
+            self._connect()
         except BaseException:
             self._stop()
             raise
-        self.http = httpx.Client(
-            base_url=self.url,
-            timeout=REQUEST_TIMEOUT,
-            limits=httpx.Limits(max_connections=None),
-            trust_env=False,
-        )
         return self
 
     def __exit__(self, error_type, error, traceback):
@@ -102,13 +93,31 @@ class Server:
             assert time.monotonic() < deadline, f"wanted {wanted}, but the server has {info}"
             time.sleep(POLL_INTERVAL)
 
-    def _wait_until_ready(self):
+    def _launch(self):
+        self._folder = tempfile.TemporaryDirectory(prefix="sailfin-server-")
+        self._log_path = Path(self._folder.name) / "log"
+        with self._log_path.open("wb") as log:
+            self.process = subprocess.Popen(self.command, env=self.env, stdout=log, stderr=log)
+
+    def _connect(self):
+        self.url = self._wait_for_line(READY_LINE)[1]
+        self.http = httpx.Client(
+            base_url=self.url,
+            timeout=REQUEST_TIMEOUT,
+            transport=self._transport(),
+            trust_env=False,
+        )
+
+    def _transport(self, **settings):
+        return httpx.HTTPTransport(limits=httpx.Limits(max_connections=None), **settings)
+
+    def _wait_for_line(self, pattern):
         deadline = time.monotonic() + START_TIMEOUT
-        while not (ready := READY_LINE.search(self.log)):
+        while not (ready := pattern.search(self.log)):
             assert self.process.poll() is None, f"the server did not start:\n{self.log}"
             assert time.monotonic() < deadline, f"the server is still not ready:\n{self.log}"
             time.sleep(POLL_INTERVAL)
-        return ready[1]
+        return ready
 
     def _stop(self):
         self.process.terminate()

@@ -1,0 +1,151 @@
+"""When a host dies, hangs or is cut off, clients get errors and every other host ends."""
+
+import contextlib
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+
+from support.hosts import EXIT_LIMIT, make_hosts, serving
+from support.namespaces import ADDRESSES, CABLE, two_namespaces
+from support.parallel import Layout
+from support.server import DEVICE, POLL_INTERVAL
+
+TP = Layout(tp=2)
+DP_ATTENTION = Layout(tp=2, dp_attention=True, ep=True, overlap="all")
+REPLICAS = Layout(dp=2)
+# Far more than can be served before the fault.
+ENDLESS = {"prompt": [[token] for token in range(512)], "max_tokens": 500, "ignore_eos": True}
+
+on_cpu = pytest.mark.skipif(DEVICE != "cpu", reason="on one GPU, NCCL is kept to loopback")
+
+
+@contextlib.contextmanager
+def busy(leader):
+    """Gives the future of a reply that is being generated."""
+    with ThreadPoolExecutor(1) as client:
+        reply = client.submit(leader.http.post, "/v1/completions", json=ENDLESS, timeout=60)
+        while leader.info()["running"] == 0:
+            assert not reply.done(), reply.result().text
+            time.sleep(POLL_INTERVAL)
+        yield reply
+
+
+def assert_leader_fails(leader, reply, since):
+    response = reply.result(EXIT_LIMIT)
+    assert response.status_code >= 500
+    assert response.json()["error"]["message"]
+    assert leader.http.get("/health").status_code == 503
+    assert leader.exit_status(since) > 0
+
+
+@contextlib.contextmanager
+def serving_in_namespaces(folder, layout):
+    hosts = make_hosts(folder, layout, address=ADDRESSES[0])
+    with two_namespaces() as namespaces:
+        for host, namespace in zip(hosts, namespaces, strict=True):
+            host.move_to(namespace)
+        with serving(hosts):
+            yield hosts, namespaces
+
+
+def kill_the_follower(leader, follower):
+    with busy(leader) as reply:
+        follower.process.kill()
+        assert_leader_fails(leader, reply, time.monotonic())
+
+
+def kill_the_leader(leader, follower):
+    with busy(leader) as reply:
+        leader.process.kill()
+        assert follower.exit_status() > 0
+        assert isinstance(reply.exception(), httpx.TransportError)
+
+
+@pytest.mark.parametrize(
+    ("layout", "kill"),
+    [
+        pytest.param(TP, kill_the_follower, marks=pytest.mark.essential, id="tp-follower"),
+        pytest.param(REPLICAS, kill_the_follower, id="replicas-follower"),
+        pytest.param(DP_ATTENTION, kill_the_leader, id="dp_attention-leader"),
+    ],
+)
+def test_a_killed_host(model, layout, kill):
+    with serving(make_hosts(model("mixtral"), layout)) as hosts:
+        kill(*hosts)
+
+
+@on_cpu
+@pytest.mark.parametrize(
+    ("layout", "kill"),
+    [(DP_ATTENTION, kill_the_follower), (TP, kill_the_leader)],
+    ids=["follower", "leader"],
+)
+def test_a_killed_host_in_a_namespace(model, layout, kill):
+    with serving_in_namespaces(model("mixtral"), layout) as (hosts, _):
+        kill(*hosts)
+
+
+@on_cpu
+def test_an_idle_cluster_names_the_host_that_it_lost(model):
+    with serving(make_hosts(model("llama2"), Layout(tp=3), count=3)) as (leader, first, second):
+        second.process.kill()
+        since = time.monotonic()
+        for host in (first, leader):
+            assert host.exit_status(since) > 0
+            assert "host 2" in host.log
+
+
+def test_a_follower_that_is_told_to_stop_ends_the_leader(model):
+    with serving(make_hosts(model("mixtral"), TP)) as (leader, follower), busy(leader) as reply:
+        follower.process.terminate()
+        assert_leader_fails(leader, reply, time.monotonic())
+        assert follower.process.poll() is not None
+
+
+def test_a_busy_leader_stops_in_good_order(model):
+    with serving(make_hosts(model("mixtral"), DP_ATTENTION)) as hosts, busy(hosts[0]):
+        hosts[0].process.terminate()
+        assert [host.exit_status() for host in hosts] == [0, 0]
+
+
+def test_a_stopped_host(model):
+    """One cluster loses its follower and another its leader, at once, as each takes long."""
+    with (
+        serving(make_hosts(model("mixtral"), TP)) as (leader, stopped_follower),
+        serving(make_hosts(model("mixtral"), DP_ATTENTION)) as (stopped_leader, follower),
+        busy(leader) as reply,
+        busy(stopped_leader),
+    ):
+        for host in (stopped_follower, stopped_leader):
+            host.process.send_signal(signal.SIGSTOP)
+        since = time.monotonic()
+        assert_leader_fails(leader, reply, since)
+        assert follower.exit_status(since) > 0
+
+        for host in (stopped_follower, stopped_leader):
+            host.process.send_signal(signal.SIGCONT)
+        assert stopped_follower.exit_status() > 0
+        assert stopped_leader.exit_status() > 0
+
+
+def test_the_watchdog_ends_a_step_that_hangs(model):
+    """Well before heartbeats are missed, which a rank that hangs alone would go on sending."""
+    hosts = make_hosts(model("mixtral"), TP, "--watchdog-timeout", 3)
+    with serving(hosts) as (leader, follower), busy(leader) as reply:
+        follower.process.send_signal(signal.SIGSTOP)
+        since = time.monotonic()
+        assert_leader_fails(leader, reply, since)
+        assert 3 <= reply.result().elapsed.total_seconds() < 8
+
+
+@on_cpu
+def test_a_cut_cable(model):
+    with serving_in_namespaces(model("mixtral"), DP_ATTENTION) as ((leader, follower), namespaces):
+        with busy(leader) as reply:
+            namespaces[1].ip(f"link set {CABLE} down")
+            since = time.monotonic()
+            assert_leader_fails(leader, reply, since)
+        assert follower.exit_status(since) > 0

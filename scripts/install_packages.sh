@@ -14,7 +14,7 @@ case ${1:-} in
       libpcre2-dev libspdlog-dev libssl-dev libutf8proc-dev nlohmann-json3-dev prometheus-cpp-dev)
     ;;
   pip) wanted=(python3-pip) ;;
-  test) wanted=(clang-format-19 clang-tidy-19 patchelf python3-venv) ;;
+  test) wanted=(clang-format-19 clang-tidy-19 iproute2 patchelf python3-venv) ;;
   *)
     echo "usage: scripts/install_packages.sh build|pip|test" >&2
     exit 2

@@ -18,7 +18,7 @@ from support.loading import refusal
         ("mixtral", "--tp 2 --devices 0,0,0", ["--devices"]),
         ("mixtral", "--tp 2 --devices 0,x", ["--devices"]),
         ("mixtral", "--tp 2 --enable-tbo sometimes", ["prefill", "all"]),
-        ("mixtral", "--tp 2 --all-reduce-quantization int5", ["int5", "int6"]),
+        ("mixtral", "--tp 2 --all-reduce-quantization int5", ["int5", "INT6"]),
         ("mixtral", "--tp 2 --watchdog-timeout -1", ["--watchdog-timeout"]),
         ("mixtral", "--tp 4 --nnodes 3 --node-rank 0 --master-addr 127.0.0.1", ["--nnodes"]),
         ("mixtral", "--tp 2 --nnodes 2 --node-rank 2 --master-addr 127.0.0.1", ["--node-rank"]),
@@ -43,6 +43,7 @@ def test_bad_flags(model, name, flags, reasons):
     ],
 )
 def test_bad_variables(model, monkeypatch, variable, value):
+    monkeypatch.setenv("AITER_QUICK_REDUCE_QUANTIZATION", "INT4")
     monkeypatch.setenv(variable, value)
     message = refusal(model("mixtral"), "--tp", "2", "--enable-tbo")
     assert variable in message

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 namespace sailfin::harness {
 namespace {
@@ -24,16 +23,17 @@ struct Softmax {
   double score_error = 0;
 };
 
-/// `keys` is the first of `count` keys, which lie `stride` apart.
+/// `keys` is the key of position zero, and the next lie `stride` apart.
 Softmax softmax_of_scores(std::span<const float> query, const float* keys, std::int64_t stride,
-                          int count, double key_error) {
+                          std::span<const int> positions, double key_error) {
   const double scale = 1 / std::sqrt(query.size());
   Softmax softmax;
-  for (int key = 0; key < count; ++key, keys += stride) {
+  for (const int position : positions) {
+    const float* key = keys + position * stride;
     double sum = 0;
     double squares = 0;
     for (std::size_t i = 0; i < query.size(); ++i) {
-      const double term = double{query[i]} * keys[i];
+      const double term = double{query[i]} * key[i];
       sum += term;
       squares += term * term;
     }
@@ -58,50 +58,50 @@ AttentionRunner::AttentionRunner(TestBench& bench, Random& random, const PagedCa
       random_(random),
       cache_(cache),
       options_(options),
-      context_(bench.context(
-          {.limits = limits, .attention = cache.shape(), .widest_layer = cache.qkv_width()})),
-      plan_(bench.ops().attention_plan_bytes(cache.shape(), limits)),
-      device_plan_(bench.poisoned<std::byte>(plan_.size())) {
-  EXPECT_EQ(plan_.size() % 16, 0U);
-  const AttentionShape& shape = cache.shape();
-  const DType type = bench.activation_type();
-  args_ = {.qkv = bench.poisoned(limits.rows, cache.qkv_width(), type),
-           .shape = shape,
-           .step = cache.allocate_step(limits.rows),
-           .plan = device_plan_,
-           .cache = cache.planes(),
-           .output =
-               bench.poisoned(limits.rows, std::int64_t{shape.query_heads} * shape.head_dim, type)};
+      step_(bench, cache, limits,
+            options.lacks_indexer ? cache.first_index_column() : cache.qkv_width()),
+      output_(bench.poisoned(limits.rows,
+                             std::int64_t{cache.shape().query_heads} * cache.shape().head_dim,
+                             bench.activation_type())) {
+  if (cache.shape().is_sparse()) {
+    selection_ = bench.poisoned<std::int32_t>(cache.selection_size(limits.rows));
+  }
+}
+
+void AttentionRunner::select(Selection selection) {
+  selection.resize(cache_.selection_size(output_.rows), kWildBlock);
+  bench_.overwrite(selection_, selection);
 }
 
 void AttentionRunner::prepare(const std::vector<Chunk>& chunks) {
   chunks_ = chunks;
-  const std::vector<SequenceSpan> spans = cache_.load_step(chunks, args_.step);
-  bench_.ops().plan_attention(context_, args_.shape, spans, args_.step.rows, plan_);
-  bench_.overwrite(device_plan_, plan_);
+  queries_ =
+      random_.matrix(count_rows(chunks), output_.columns, output_.type, options_.query_bound);
+  step_.load(chunks, queries_, 0);
 
-  // Keys and values come from the cache alone, so all else is NaN.
-  const HostMatrix queries = random_.matrix(count_rows(chunks), args_.output.columns,
-                                            args_.qkv.type, options_.query_bound);
-  qkv_ = HostMatrix(args_.qkv.rows, args_.qkv.columns);
-  std::ranges::fill(qkv_.values, std::numeric_limits<float>::quiet_NaN());
-  for (std::int64_t row = 0; row < queries.rows; ++row) {
-    std::copy_n(queries.row(row), queries.columns, qkv_.row(row));
-  }
-  bench_.overwrite(args_.qkv, qkv_);
-
-  bench_.poison(args_.output.data, args_.output.bytes());
-  const Matrix padding = args_.output.slice(queries.rows, args_.output.rows - queries.rows);
+  bench_.poison(output_.data, output_.bytes());
+  const Matrix padding = output_.slice(queries_.rows, output_.rows - queries_.rows);
   HostMatrix ones(padding.rows, padding.columns);
   std::ranges::fill(ones.values, 1);
   bench_.overwrite(padding, ones);
 }
 
-void AttentionRunner::launch() { bench_.ops().attention(context_, args_); }
+void AttentionRunner::launch() {
+  LayerCache planes = cache_.planes();
+  if (options_.lacks_indexer) planes.index_keys = nullptr;
+  bench_.ops().attention(step_.context(), {.qkv = step_.qkv(),
+                                           .shape = cache_.shape(),
+                                           .step = step_.step(),
+                                           .plan = step_.plan(),
+                                           .cache = planes,
+                                           .output = output_,
+                                           .selection = selection_});
+}
 
 void AttentionRunner::check() {
-  const AttentionShape& shape = args_.shape;
-  const HostMatrix output = bench_.download(args_.output);
+  const AttentionShape& shape = cache_.shape();
+  const HostMatrix output = bench_.download(output_);
+  const Selection selection = bench_.download(selection_, cache_.selection_size(output_.rows));
   const std::span<const float> values = output.values;
   const std::span padding = values.subspan(count_rows(chunks_) * output.columns);
   EXPECT_EQ(std::ranges::count(padding, 1), std::ssize(padding)) << "a padding row was written";
@@ -109,7 +109,10 @@ void AttentionRunner::check() {
 
   double work = 0;
   for (const auto& [sequence, begin, end] : chunks_) {
-    work += 1.0 * (end - begin) * (end - first_visible(shape, begin)) * output.columns;
+    const int keys = shape.is_sparse()
+                         ? std::min(end, shape.sparse.blocks * shape.sparse.block_size)
+                         : end - first_visible(shape, begin);
+    work += 1.0 * (end - begin) * keys * output.columns;
   }
   Comparison comparison;
   int row = 0;
@@ -119,7 +122,8 @@ void AttentionRunner::check() {
       const int sure_head = is_edge ? random_.integer(0, shape.query_heads - 1) : -1;
       for (int head = 0; head < shape.query_heads; ++head) {
         if (head != sure_head && !random_.chance(kReferenceBudget / work)) continue;
-        const std::vector<Expected> expected = expected_head(row, sequence, position, head);
+        const std::vector<Expected> expected =
+            expected_head(row, sequence, head, keys_read(selection, row, position, head));
         for (int i = 0; i < shape.head_dim; ++i) {
           comparison.check(output, row, head * shape.head_dim + i, expected[i]);
         }
@@ -134,22 +138,36 @@ void AttentionRunner::run_and_check(const std::vector<Chunk>& chunks) {
   check();
 }
 
-std::vector<Expected> AttentionRunner::expected_head(int row, int sequence, int position,
-                                                     int head) const {
-  const AttentionShape& shape = args_.shape;
+std::vector<int> AttentionRunner::keys_read(const Selection& selection, int row, int position,
+                                            int head) const {
+  const AttentionShape& shape = cache_.shape();
+  const std::size_t kv_head = head / (shape.query_heads / shape.kv_heads);
+  const std::span blocks = std::span(selection).subspan(
+      cache_.selection_size(row) + kv_head * shape.sparse.blocks, shape.sparse.blocks);
+  std::vector<int> keys;
+  for (int key = first_visible(shape, position); key <= position; ++key) {
+    if (!shape.is_sparse() || std::ranges::count(blocks, key / shape.sparse.block_size) > 0) {
+      keys.push_back(key);
+    }
+  }
+  return keys;
+}
+
+std::vector<Expected> AttentionRunner::expected_head(int row, int sequence, int head,
+                                                     std::span<const int> positions) const {
+  const AttentionShape& shape = cache_.shape();
   const std::int64_t head_dim = shape.head_dim;
   const std::int64_t offset = head / (shape.query_heads / shape.kv_heads) * head_dim;
-  const int first = first_visible(shape, position);
-  const int count = position + 1 - first;
+  const int count = std::ssize(positions);
   const HostMatrix& keys = cache_.keys(sequence);
   const Softmax softmax =
-      softmax_of_scores(std::span(qkv_.row(row) + head * head_dim, head_dim),
-                        keys.row(first) + offset, keys.columns, count, options_.key_error);
+      softmax_of_scores(std::span(queries_.row(row) + head * head_dim, head_dim),
+                        keys.row(0) + offset, keys.columns, positions, options_.key_error);
 
   std::vector<double> sums(head_dim);
   std::vector<double> squares(head_dim);
   for (int key = 0; key < count; ++key) {
-    const float* value = cache_.values(sequence).row(first + key) + offset;
+    const float* value = cache_.values(sequence).row(positions[key]) + offset;
     for (int i = 0; i < head_dim; ++i) {
       const double term = softmax.weights[key] * value[i];
       sums[i] += term;
@@ -157,7 +175,7 @@ std::vector<Expected> AttentionRunner::expected_head(int row, int sequence, int 
     }
   }
   // A back end may round the weights to the activations' type, and sum them before or after.
-  const DType type = args_.output.type;
+  const DType type = output_.type;
   const double weight_error = unit_roundoff(type) + softmax.score_error + summation_error(count, 1);
   std::vector<Expected> expected(head_dim);
   for (int i = 0; i < head_dim; ++i) {

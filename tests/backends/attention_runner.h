@@ -1,9 +1,10 @@
 #pragma once
 
-#include <cstddef>
+#include <cstdint>
 #include <vector>
 
-#include "backends/paged_cache.h"
+#include "backends/planned_step.h"
+#include "backends/sparse_test.h"
 
 namespace sailfin::harness {
 
@@ -12,6 +13,8 @@ struct AttentionOptions {
   float query_bound = 6;
   /// The relative error of the keys in the cache.
   double key_error = 0;
+  /// For a sparse shape: whether the layer has neither index heads nor index keys.
+  bool lacks_indexer = false;
 };
 
 /// Runs steps of a fixed number of rows, all at the same addresses and on one workspace.
@@ -19,6 +22,11 @@ class AttentionRunner {
  public:
   AttentionRunner(TestBench& bench, Random& random, const PagedCache& cache, StepLimits limits,
                   AttentionOptions options = {});
+
+  /// For a sparse shape: the blocks of the next step's rows. Padding rows get wild ones.
+  void select(Selection selection);
+  /// Where they are on the device, for an indexer to write instead.
+  std::int32_t* selection() const { return selection_; }
 
   /// Plans a step with new random queries, and poisons the output.
   void prepare(const std::vector<Chunk>& chunks);
@@ -30,18 +38,20 @@ class AttentionRunner {
   void run_and_check(const std::vector<Chunk>& chunks);
 
  private:
-  std::vector<Expected> expected_head(int row, int sequence, int position, int head) const;
+  /// The positions that a head of the row reads.
+  std::vector<int> keys_read(const Selection& selection, int row, int position, int head) const;
+  std::vector<Expected> expected_head(int row, int sequence, int head,
+                                      std::span<const int> positions) const;
 
   TestBench& bench_;
   Random& random_;
   const PagedCache& cache_;
   AttentionOptions options_;
-  Context context_;
-  std::vector<std::byte> plan_;
-  std::byte* device_plan_;
-  AttentionArgs args_;
+  PlannedStep step_;
+  Matrix output_;
+  std::int32_t* selection_ = nullptr;
   std::vector<Chunk> chunks_;
-  HostMatrix qkv_;
+  HostMatrix queries_;
 };
 
 }  // namespace sailfin::harness

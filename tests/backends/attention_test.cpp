@@ -43,7 +43,7 @@ const std::vector<Work> kMixedStep = {{1, 300}, {37, 37}, {1, 1}, {2, 530}, {1, 
 struct Variation {
   int padding_rows = 0;
   AttentionOptions options;
-  /// Gives each key a value of 1 in one element, so that under equal scores the output counts them.
+  /// See PagedCache::mark_positions.
   bool counts_keys = false;
 };
 
@@ -57,8 +57,7 @@ class AttentionTest : public OpTest {
                  << work[0].length);
     PagedCache cache(bench(), random(), shape, lengths_of(work));
     const int sequences = work.size();
-    for (int i = 0; variation.counts_keys && i < sequences; ++i)
-      mark_positions(cache.values(i), shape);
+    if (variation.counts_keys) cache.mark_positions();
     cache.fill();
     const std::vector<Chunk> chunks = chunks_of(work);
     const int padding = variation.padding_rows;
@@ -76,15 +75,6 @@ class AttentionTest : public OpTest {
     std::vector<int> lengths(count);
     for (int& length : lengths) length = random().integer(1, longest);
     return lengths;
-  }
-
- private:
-  static void mark_positions(HostMatrix& values, const AttentionShape& shape) {
-    for (std::int64_t position = 0; position < values.rows; ++position) {
-      for (std::int64_t i = 0; i < values.columns; ++i) {
-        values.row(position)[i] = (position - i) % shape.head_dim == 0 ? 1 : 0;
-      }
-    }
   }
 };
 

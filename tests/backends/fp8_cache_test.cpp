@@ -14,15 +14,6 @@ constexpr Fp8Scales kOddScales = {.key = 0.013F, .value = 0.37F};
 const std::vector<Chunk> kMixedStep = {
     {0, 299, 300}, {1, 0, 37}, {2, 0, 1}, {3, 380, 530}, {4, 1099, 1100}};
 
-std::vector<Chunk> decodes(const std::vector<int>& lengths) {
-  std::vector<Chunk> chunks;
-  chunks.reserve(lengths.size());
-  for (const int length : lengths) {
-    chunks.push_back({static_cast<int>(chunks.size()), length - 1, length});
-  }
-  return chunks;
-}
-
 class Fp8CacheTest : public OpTest {
  protected:
   /// With a sequence for each chunk, which ends where that does.
@@ -89,15 +80,15 @@ TEST_P(Fp8CacheTest, RoundsAndClipsWhatItStores) {
 }
 
 TEST_P(Fp8CacheTest, DecodesAtTheEdgesOfPagesAndTiles) {
-  check_both_widths(decodes({1, 2, 15, 16, 17, 31, 32, 33, 63, 64, 65, 255, 256, 257, 513}));
+  check_both_widths(decode_chunks({1, 2, 15, 16, 17, 31, 32, 33, 63, 64, 65, 255, 256, 257, 513}));
 }
 
 TEST_P(Fp8CacheTest, DecodesLongAndCutSequences) {
-  check_both_widths(decodes({20'011}));
+  check_both_widths(decode_chunks({20'011}));
   std::vector<int> lengths(450);
   for (int& length : lengths) length = random().integer(1, 40);
   lengths[23] = 6001;
-  check_both_widths(decodes(lengths));
+  check_both_widths(decode_chunks(lengths));
 }
 
 TEST_P(Fp8CacheTest, PrefillsMoreTilesThanTheGpuHasBlocks) {
@@ -140,7 +131,7 @@ TEST_P(Fp8CacheTest, SurvivesScoresWhoseExponentialOverflows) {
 
 TEST_P(Fp8CacheTest, AGraphFollowsANewPlan) {
   if (!bench().device().is_asynchronous()) GTEST_SKIP() << "this device has no graphs";
-  const std::vector<Chunk> all = decodes({1, 4100, 30, 700});
+  const std::vector<Chunk> all = decode_chunks({1, 4100, 30, 700});
   PagedCache cache = cache_for(kWide, all, kOddScales);
   cache.fill();
   AttentionRunner runner(bench(), random(), cache, {.rows = 4, .sequences = 4}, {.query_bound = 1});

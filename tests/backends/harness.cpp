@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <map>
 
+#include "backends/cpu/cpu_device.h"
 #include "backends/open_device.h"
 #include "core/environment.h"
 #include "core/error.h"
@@ -19,9 +20,9 @@ constexpr std::size_t kGuardRows = 2;
 
 /// The CPU back end as it runs on a processor whose best instruction set is `target`.
 std::unique_ptr<Device> open_lesser_cpu(std::int64_t target) {
-  const std::string best = open_device("cpu")->description();
+  const std::string best = create_cpu_device()->description();
   hwy::DisableTargets(target - 1);  // Better targets have lower bits.
-  std::unique_ptr<Device> device = open_device("cpu");
+  std::unique_ptr<Device> device = create_cpu_device();
   hwy::DisableTargets(0);
   if (device->description() == best) fail("the plain cpu tests already run {}", best);
   return device;
@@ -31,7 +32,7 @@ std::unique_ptr<Device> open_backend(const std::string& name) {
   if (name.starts_with("cuda")) return open_cuda_device();
   if (name == "cpu_avx2") return open_lesser_cpu(HWY_AVX2);
   if (name == "cpu_portable") return open_lesser_cpu(HWY_EMU128);
-  return open_device("cpu");
+  return create_cpu_device();
 }
 
 /// Opens each device once, and closes it before the process starts to exit.
@@ -108,6 +109,7 @@ Context TestBench::context(WorkspaceNeeds needs) {
   }
   if (needs.widest_layer == 0) needs.widest_layer = kSmall;
   if (needs.vocab_size == 0) needs.vocab_size = kSmall;
+  if (needs.max_length == 0) needs.max_length = kSmall;
   workspaces_.push_back(ops().create_workspace(needs));
   return {.stream = stream_.get(),
           .workspace = workspaces_.back().get(),

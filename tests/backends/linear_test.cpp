@@ -20,6 +20,7 @@ struct LayerShape {
   int columns = 0;
   bool has_bias = false;
   Activation activation = Activation::kNone;
+  Gating gating;
   bool gives_float32 = false;
   /// One for each part, if they differ from the type that is kept.
   std::vector<DType> source_types;
@@ -52,8 +53,9 @@ Expected expected_product(const Layer& layer, const float* input, std::int64_t r
 Expected expected_output(const Layer& layer, const float* input, std::int64_t column, DType type) {
   const Expected gate = expected_product(layer, input, column, type);
   if (layer.shape.activation == Activation::kNone) return gate;
-  return expected_gating(
-      gate, expected_product(layer, input, column + layer.weight->outputs(), type), type);
+  return expected_gating(layer.shape.gating, gate,
+                         expected_product(layer, input, column + layer.weight->outputs(), type),
+                         type);
 }
 
 class LinearTest : public ProductTest {
@@ -61,8 +63,10 @@ class LinearTest : public ProductTest {
   /// The sources are unaligned, and gone before the weight is used.
   Layer make_layer(const LayerShape& shape) {
     Layer layer = {.shape = shape};
-    WeightSource source = {
-        .columns = shape.columns, .activation = shape.activation, .type = bench().type()};
+    WeightSource source = {.columns = shape.columns,
+                           .activation = shape.activation,
+                           .gating = shape.gating,
+                           .type = bench().type()};
     const float bound = shape.gain * 3 / std::sqrt(static_cast<float>(shape.columns));
     std::vector<std::vector<std::byte>> storage;
     for (std::size_t i = 0; i < shape.parts.size(); ++i) {
@@ -201,6 +205,52 @@ TEST_P(LinearTest, GatesWithSwiGlu) {
 TEST_P(LinearTest, SwiGluSurvivesGatesWhoseExponentialOverflows) {
   check({.parts = {64, 64}, .columns = 64, .activation = Activation::kSwiGlu, .gain = 50},
         kSomeRowCounts);
+}
+
+TEST_P(LinearTest, ClampsTheGateAndTheUpValue) {
+  LayerShape shape = {.parts = {168, 168},
+                      .columns = 104,
+                      .activation = Activation::kSwiGlu,
+                      .gating = kTightGating};
+  check(shape, kEveryRowCount);
+  shape.columns = 4104;
+  shape.has_bias = true;
+  check(shape, {1, 9, 65});
+  shape.columns = 64;
+  shape.gating = kRealGating;
+  shape.gain = 50;
+  check(shape, kSomeRowCounts);
+}
+
+TEST_P(LinearTest, AClampedGateGivesKnownValuesAndKeepsNan) {
+  // Each gate is the input's first column, and each up value its second. The bias spoils the first
+  // gate and the second up value.
+  constexpr int kWidth = 8;
+  constexpr int kRows = 2 * kWidth;
+  HostMatrix values(kRows, kWidth);
+  for (int row = 0; row < kRows; ++row) values.row(row)[row / kWidth] = 1;
+  std::vector<float> bias(kRows);
+  bias[0] = bias[kWidth + 1] = std::numeric_limits<float>::quiet_NaN();
+  const auto weight = bench().ops().pack_weight(
+      bench().stream(), {.parts = {{values.row(0), DType::kFloat32, kWidth},
+                                   {values.row(kWidth), DType::kFloat32, kWidth}},
+                         .columns = kWidth,
+                         .bias = bias,
+                         .activation = Activation::kSwiGlu,
+                         .gating = kRealGating,
+                         .type = bench().type()});
+  const DType type = bench().activation_type();
+  for (const int rows : {2, 700}) {
+    HostMatrix input(rows, kWidth);
+    std::ranges::copy(std::vector<float>{1, 2}, input.row(0));
+    std::ranges::copy(std::vector<float>{10, -9}, input.row(1));
+    const HostMatrix output = multiply(context_for(*weight, rows), *weight, input, type);
+    for (int row = 0; const double expected : {2.537387, -41.999719}) {
+      EXPECT_TRUE(std::isnan(output.row(row)[0]));
+      EXPECT_TRUE(std::isnan(output.row(row)[1]));
+      EXPECT_NEAR(output.row(row++)[2], expected, 4 * rounding_error(type, expected) + 1e-6);
+    }
+  }
 }
 
 TEST_P(LinearTest, GivesFloat32LogitsForAnyVocabulary) {

@@ -58,17 +58,18 @@ Estimate multiply(const std::vector<Estimate>& input, const float* weights,
   return product;
 }
 
-Estimate gate(const Estimate& gate, const Estimate& up, DType type) {
+Estimate gate(const Gating& gating, const Estimate& gate, const Estimate& up, DType type) {
   // In the exponential, the sum, the quotient and the product.
   constexpr int kRoundings = 4;
-  const double sigmoid = 1 / (1 + std::exp(-gate.value));
-  const double silu = gate.value * sigmoid;
-  // The slope changes by at most half of the change in its argument.
-  const double slope =
-      std::abs(sigmoid + silu * (1 - sigmoid)) + kDeviations * std::sqrt(gate.variance) / 2;
-  Estimate gated = {silu * up.value,
-                    square(slope) * gate.variance * (square(up.value) + up.variance) +
-                        square(silu) * up.variance};
+  const double first = gate_factor(gating, gate.value);
+  const double second = up_factor(gating, up.value);
+  // Clamping makes no error larger. The slope changes by at most half of the change in `logit`.
+  const double logit = gating.alpha * std::min<double>(gate.value, gating.limit);
+  const double sigmoid = 1 / (1 + std::exp(-logit));
+  const double slope = std::abs(sigmoid + logit * sigmoid * (1 - sigmoid)) +
+                       kDeviations * gating.alpha * std::sqrt(gate.variance) / 2;
+  Estimate gated = {first * second, square(slope) * gate.variance * (square(second) + up.variance) +
+                                        square(first) * up.variance};
   for (int i = 0; i < kRoundings; ++i) gated.allow_rounding(type);
   return gated;
 }
@@ -91,7 +92,7 @@ void add_expert(const HostExpert& expert, const Precision& precision,
   std::vector<Estimate> gated(intermediate);
   for (std::int64_t i = 0; i < intermediate; ++i) {
     gated[i] =
-        gate(multiply(input, expert.gate_up.row(i), precision),
+        gate(expert.gating, multiply(input, expert.gate_up.row(i), precision),
              multiply(input, expert.gate_up.row(intermediate + i), precision), precision.type);
   }
   if (precision.has_fp8_inputs) allow_fp8_rounding(gated, expert.gated_scale);

@@ -17,6 +17,7 @@ struct HostExpert {
   HostMatrix down;
   /// The static input scale of `down`, or zero.
   float gated_scale = 0;
+  Gating gating;
 };
 
 /// Routing with its tables on the host. Empty ones stand for null.

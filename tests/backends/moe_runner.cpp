@@ -25,7 +25,10 @@ WeightSource MoeRunner::make_projection(const QuantizedShape& shape, bool is_qua
     return source;
   }
   const DType type = bench().type();
-  WeightSource source = {.columns = shape.columns, .activation = shape.activation, .type = type};
+  WeightSource source = {.columns = shape.columns,
+                         .activation = shape.activation,
+                         .gating = shape.gating,
+                         .type = type};
   const int rows = std::accumulate(shape.parts.begin(), shape.parts.end(), 0);
   values = random().matrix(rows, shape.columns, type, 2 / std::sqrt(shape.columns));
   bytes = encode(values.values, type);
@@ -46,9 +49,11 @@ MoeLayer MoeRunner::make_experts(const MoeShape& shape) {
   std::vector<std::vector<std::byte>> storage;
   for (int i = 0; i < count; ++i) {
     HostExpert& expert = layer.experts[i];
+    expert.gating = shape.gating;
     gate_ups.push_back(make_projection({.parts = {shape.intermediate, shape.intermediate},
                                         .columns = shape.hidden,
-                                        .activation = Activation::kSwiGlu},
+                                        .activation = Activation::kSwiGlu,
+                                        .gating = shape.gating},
                                        is_quantized, expert.gate_up, storage.emplace_back()));
     downs.push_back(make_projection(
         {.parts = {shape.hidden}, .columns = shape.intermediate, .padding = shape.down_padding},
@@ -149,8 +154,12 @@ MoeArgs MoeRunner::load(const MoeMemory& memory, const MoeLayer& layer, const Ho
   upload_rows(args.logits, batch.logits, batch.rows);
   bench().poison(args.output.data, with_spare_rows(args.output).bytes());
   if (shared != Shared::kNone) {
-    args.shared = shared == Shared::kInOutput ? args.output : memory.shared.slice(0, rows);
-    upload_rows(args.shared, batch.shared, batch.rows);
+    // The rows outside the range get values too, which must not be added.
+    const Matrix all = shared == Shared::kInOutput ? args.output : memory.shared.slice(0, rows);
+    upload_rows(all, batch.shared, batch.rows);
+    const Range range = batch.shared_rows.value_or(Range{0, rows});
+    args.shared = all.slice(range.first, range.count);
+    args.first_shared_row = range.first;
   }
   if (!routing.selection_bias.empty()) {
     bench().overwrite(memory.selection_bias, routing.selection_bias);
@@ -193,12 +202,16 @@ std::vector<std::vector<Expected>> MoeRunner::expected_tokens(const MoeLayer& la
 void MoeRunner::compare_output(const MoeArgs& args, const MoeLayer& layer,
                                const HostRouting& routing, const MoeBatch& batch, Shared shared) {
   const auto expected = expected_tokens(layer, routing, batch, shared);
+  const auto unshared =
+      batch.shared_rows ? expected_tokens(layer, routing, batch, Shared::kNone) : expected;
+  const Range range = batch.shared_rows.value_or(Range{0, args.output.rows});
   const HostMatrix output = bench().download(with_spare_rows(args.output));
   EXPECT_EQ(count_finite(std::span(output.row(args.output.rows), kSpareRows * output.columns)), 0)
       << "rows after the last were written";
   Comparison comparison;
   for (std::int64_t row = 0; row < args.output.rows; ++row) {
-    const std::vector<Expected>& token = expected[batch.rows[row]];
+    const std::vector<Expected>& token =
+        (range.contains(row) ? expected : unshared)[batch.rows[row]];
     for (std::int64_t i = 0; i < std::ssize(token); ++i) comparison.check(output, row, i, token[i]);
   }
 }

@@ -9,6 +9,7 @@
 
 #include "backends/moe_reference.h"
 #include "backends/quantized_layer.h"
+#include "core/range.h"
 
 namespace sailfin::harness {
 
@@ -29,6 +30,7 @@ struct MoeShape {
   std::vector<InputScales> input_scales;
   /// As QuantizedShape::padding.
   int down_padding = 0;
+  Gating gating;
 };
 
 struct MoeLayer {
@@ -52,6 +54,8 @@ struct MoeBatch {
 
   /// The token in each row of the call.
   std::vector<std::int32_t> rows;
+  /// The rows that the shared experts' output is for. Unset means all.
+  std::optional<Range> shared_rows;
 };
 
 struct BatchShape {

@@ -198,12 +198,38 @@ TEST_P(MoeTest, AddsTheSharedExpertsUnscaled) {
   check_sizes(layer, routing, Shared::kInOutput);
 }
 
+TEST_P(MoeTest, AddsTheSharedExpertsToTheirRowsAlone) {
+  const MoeLayer layer = make_experts(kSmall);
+  for (const int rows : {5, 700}) {
+    MoeBatch batch = make_batch(layer, kTopTwo, {.rows = rows, .tokens = 5});
+    batch.is_padding = {false, true, false, false, false};
+    for (const Range range : {Range{0, 2}, {1, rows - 3}, {rows - 1, 1}, {2, 0}}) {
+      SCOPED_TRACE(fmt::format("{} of {} rows, from {} on", range.count, rows, range.first));
+      batch.shared_rows = range;
+      check_call(layer, kTopTwo, batch, Shared::kApart);
+      check_call(layer, kTopTwo, batch, Shared::kInOutput);
+    }
+  }
+}
+
+TEST_P(MoeTest, ClampsTheGateAndTheUpValue) {
+  for (const std::optional<Form>& form :
+       {std::optional<Form>(), {kMxfp8}, {kFp8ByChannelAndToken}, {kInt4InGroupsOf128}}) {
+    check_sizes(make_experts({.experts = {8},
+                              .hidden = 256,
+                              .intermediate = 128,
+                              .form = form,
+                              .gating = kTightGating}),
+                kTopTwo);
+  }
+}
+
 TEST_P(MoeTest, LeavingTheSumToTheNormChangesNothing) {
   const HostRouting routing = {.options = {.experts = {12}, .top_k = 10}};
   const DType type = bench().activation_type();
   for (const int hidden : {144, 8192, 8200}) {
     const MoeLayer layer = make_experts({.experts = {12}, .hidden = hidden, .intermediate = 8});
-    const MoeBatch batch = make_batch(layer, routing, {.rows = 5});
+    MoeBatch batch = make_batch(layer, routing, {.rows = 5});
     const MoeMemory memory = make_memory(needs_of(layer, routing.options, 5));
     const HostMatrix residual = random().matrix(5, hidden, type);
     const RmsNorm norm = {bench().upload(std::vector<float>(hidden, 1)), 0};
@@ -220,6 +246,8 @@ TEST_P(MoeTest, LeavingTheSumToTheNormChangesNothing) {
       return bench().download(normed).values;
     };
     EXPECT_TRUE(run(true) == run(false)) << hidden;
+    batch.shared_rows = Range{1, 3};
+    EXPECT_TRUE(run(true) == run(false)) << hidden << ", with some rows shared";
   }
 }
 

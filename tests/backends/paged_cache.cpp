@@ -26,7 +26,8 @@ PagedCache::PagedCache(TestBench& bench, Random& random, const AttentionShape& s
   int used_pages = 0;
   for (const int length : lengths) {
     sequences_.push_back(
-        {used_pages, random_plane(length, scales.key), random_plane(length, scales.value)});
+        {used_pages, random_plane(length, scales.key), random_plane(length, scales.value),
+         random.matrix(length, shape.is_sparse() ? shape.head_dim : 0, bench.type())});
     used_pages += ceil_div(length, shape.page_size);
   }
   pages_ = random.permutation(used_pages + kUnusedPages);
@@ -37,12 +38,41 @@ PagedCache::PagedCache(TestBench& bench, Random& random, const AttentionShape& s
              .page_count = std::ssize(pages_),
              .key_scale = scales.key,
              .value_scale = scales.value};
+  if (shape.is_sparse()) {
+    planes_.index_keys = bench.poisoned(slots, shape.head_dim, bench.type()).data;
+    planes_.index_type = bench.type();
+  }
   pages_.resize(used_pages);
   device_pages_ = bench.upload(pages_);
 }
 
-std::int64_t PagedCache::qkv_width() const {
+int PagedCache::longest() const {
+  std::int64_t longest = 0;
+  for (const Sequence& sequence : sequences_) longest = std::max(longest, sequence.keys.rows);
+  return longest;
+}
+
+std::int64_t PagedCache::first_index_column() const {
   return std::int64_t{shape_.query_heads + 2 * shape_.kv_heads} * shape_.head_dim;
+}
+
+std::int64_t PagedCache::qkv_width() const {
+  const std::int64_t index_heads = shape_.is_sparse() ? shape_.kv_heads + 1 : 0;
+  return first_index_column() + index_heads * shape_.head_dim;
+}
+
+std::size_t PagedCache::selection_size(int rows) const {
+  return std::int64_t{rows} * shape_.kv_heads * shape_.sparse.blocks;
+}
+
+void PagedCache::mark_positions() {
+  for (Sequence& sequence : sequences_) {
+    for (std::int64_t position = 0; position < sequence.values.rows; ++position) {
+      for (std::int64_t i = 0; i < sequence.values.columns; ++i) {
+        sequence.values.row(position)[i] = (position - i) % shape_.head_dim == 0 ? 1 : 0;
+      }
+    }
+  }
 }
 
 void PagedCache::fill() {
@@ -61,12 +91,14 @@ void PagedCache::fill() {
   AttentionShape shape = shape_;
   shape.query_heads = shape.kv_heads;
   const std::int64_t width = keys(0).columns;
-  HostMatrix qkv(step.rows, 3 * width);
+  HostMatrix qkv(step.rows, shape.is_sparse() ? 4 * width + shape.head_dim : 3 * width);
   std::int64_t row = 0;
   for (const Sequence& sequence : sequences_) {
     for (std::int64_t position = 0; position < sequence.keys.rows; ++position, ++row) {
       std::copy_n(sequence.keys.row(position), width, qkv.row(row) + width);
       std::copy_n(sequence.values.row(position), width, qkv.row(row) + 2 * width);
+      if (!shape.is_sparse()) continue;
+      std::copy_n(sequence.index_keys.row(position), shape.head_dim, qkv.row(row) + 4 * width);
     }
   }
   bench_.ops().rope_cache(
@@ -124,6 +156,15 @@ int count_rows(std::span<const Chunk> chunks) {
   int rows = 0;
   for (const Chunk& chunk : chunks) rows += chunk.end - chunk.begin;
   return rows;
+}
+
+std::vector<Chunk> decode_chunks(const std::vector<int>& lengths) {
+  std::vector<Chunk> chunks;
+  chunks.reserve(lengths.size());
+  for (const int length : lengths) {
+    chunks.push_back({static_cast<int>(chunks.size()), length - 1, length});
+  }
+  return chunks;
 }
 
 }  // namespace sailfin::harness

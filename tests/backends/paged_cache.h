@@ -21,7 +21,8 @@ struct Fp8Scales {
   float value = 1;
 };
 
-/// Sequences on shuffled pages of a cache that starts as NaN, and what they should hold.
+/// Sequences on shuffled pages of a cache that starts as NaN, and what they should hold. A sparse
+/// shape has index keys too.
 class PagedCache {
  public:
   PagedCache(TestBench& bench, Random& random, const AttentionShape& shape,
@@ -29,7 +30,11 @@ class PagedCache {
 
   const AttentionShape& shape() const { return shape_; }
   const LayerCache& planes() const { return planes_; }
+  int longest() const;
+  /// In qkv, where the index heads start, or would.
+  std::int64_t first_index_column() const;
   std::int64_t qkv_width() const;
+  std::size_t selection_size(int rows) const;
 
   /// [length][kv_heads * head_dim], random at first. In an FP8 cache those are codes times its
   /// scales.
@@ -37,6 +42,12 @@ class PagedCache {
   HostMatrix& values(int sequence) { return sequences_[sequence].values; }
   const HostMatrix& keys(int sequence) const { return sequences_[sequence].keys; }
   const HostMatrix& values(int sequence) const { return sequences_[sequence].values; }
+  /// [length][head_dim], likewise.
+  HostMatrix& index_keys(int sequence) { return sequences_[sequence].index_keys; }
+  const HostMatrix& index_keys(int sequence) const { return sequences_[sequence].index_keys; }
+
+  /// Gives each key a value of 1 in one element, so that under equal scores the output counts them.
+  void mark_positions();
 
   /// Writes all keys and values to the device, through a rotation by zero.
   void fill();
@@ -54,6 +65,7 @@ class PagedCache {
     std::int32_t first_page;
     HostMatrix keys;
     HostMatrix values;
+    HostMatrix index_keys;
   };
 
   TestBench& bench_;
@@ -65,5 +77,7 @@ class PagedCache {
 };
 
 int count_rows(std::span<const Chunk> chunks);
+/// The last position of a sequence of each length.
+std::vector<Chunk> decode_chunks(const std::vector<int>& lengths);
 
 }  // namespace sailfin::harness

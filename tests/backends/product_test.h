@@ -9,14 +9,31 @@
 
 namespace sailfin::harness {
 
-inline Expected expected_gating(const Expected& gate, const Expected& up, DType type) {
+/// MiniMax-M3's.
+inline constexpr Gating kRealGating = {.alpha = 1.702F, .limit = 7, .up_offset = 1};
+/// Its limit is one that the results of random layers often pass.
+inline constexpr Gating kTightGating = {.alpha = 1.702F, .limit = 0.75F, .up_offset = 1};
+
+/// The two factors of a gated value.
+inline double gate_factor(const Gating& gating, double gate) {
+  gate = std::min<double>(gate, gating.limit);
+  return gate / (1 + std::exp(-gating.alpha * gate));
+}
+inline double up_factor(const Gating& gating, double up) {
+  return std::clamp<double>(up, -gating.limit, gating.limit) + gating.up_offset;
+}
+
+inline Expected expected_gating(const Gating& gating, const Expected& gate, const Expected& up,
+                                DType type) {
+  // Whatever alpha is.
   constexpr double kSteepestSlope = 1.1;
   // In the exponential, the sum, the quotient and the product.
   constexpr double kRoundings = 4;
-  const double silu = gate.value / (1 + std::exp(-gate.value));
-  const double value = silu * up.value;
-  return {value, kSteepestSlope * gate.tolerance * (std::abs(up.value) + up.tolerance) +
-                     std::abs(silu) * up.tolerance + kRoundings * rounding_error(type, value)};
+  const double first = gate_factor(gating, gate.value);
+  const double second = up_factor(gating, up.value);
+  const double value = first * second;
+  return {value, kSteepestSlope * gate.tolerance * (std::abs(second) + up.tolerance) +
+                     std::abs(first) * up.tolerance + kRoundings * rounding_error(type, value)};
 }
 
 class ProductTest : public OpTest {

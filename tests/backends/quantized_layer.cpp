@@ -48,8 +48,10 @@ double typical_value(Coding coding) {
 }
 
 WeightSource QuantizedTest::make_source(const QuantizedShape& shape) {
-  WeightSource source = {
-      .columns = shape.columns, .activation = shape.activation, .type = bench().type()};
+  WeightSource source = {.columns = shape.columns,
+                         .activation = shape.activation,
+                         .gating = shape.gating,
+                         .type = bench().type()};
   QuantizedWeight weight = {
       .coding = form_.coding,
       .group_size = std::min(form_.group_size > 0 ? form_.group_size : INT32_MAX,
@@ -181,7 +183,8 @@ Expected QuantizedTest::expected_output(const QuantizedLayer& layer, const float
                                         std::int64_t column) {
   const Expected gate = expected_product(layer, input, column);
   if (layer.shape.activation == Activation::kNone) return gate;
-  return expected_gating(gate, expected_product(layer, input, column + layer.weight->outputs()),
+  return expected_gating(layer.shape.gating, gate,
+                         expected_product(layer, input, column + layer.weight->outputs()),
                          output_type(layer.shape));
 }
 

@@ -28,6 +28,7 @@ struct QuantizedShape {
   int columns = 0;
   bool has_bias = false;
   Activation activation = Activation::kNone;
+  Gating gating;
   bool gives_float32 = false;
   /// Columns of codes that multiply no input, scattered among the others. For a permuted form.
   int padding = 0;

@@ -129,6 +129,20 @@ TEST_P(QuantizedLinearTest, Fp8InGroupsThatRowsDoNotShare) {
   check_form(kFp8InGroupsThatRowsDoNotShare);
 }
 
+TEST_P(QuantizedLinearTest, ClampsTheGateAndTheUpValue) {
+  for (const Form& form :
+       {kInt4InGroupsOf128, kFp8ByChannelAndToken, kFp8InBlocks, kMxfp8, kMxfp4}) {
+    form_ = form;
+    for (const int columns : {256, 2048}) {
+      check({.parts = {168, 168},
+             .columns = columns,
+             .activation = Activation::kSwiGlu,
+             .gating = kTightGating},
+            {1, 9, 150, 600});
+    }
+  }
+}
+
 TEST_P(QuantizedLinearTest, PaddingColumnsAddNothing) {
   for (const Form& form : kFormsThatTakePadding) {
     form_ = form;

@@ -3,6 +3,7 @@
 // From a warp's sums to the output. The sums are transposed (wgmma.cuh): their 16 rows are
 // rows of the weight, and each four sums of a thread belong to one octet of tokens.
 
+#include "backends/cuda/gemm/gating.cuh"
 #include "backends/cuda/gemm/sums.cuh"
 #include "backends/cuda/gemm/tile.cuh"
 #include "backends/cuda/ptx/fp8.cuh"
@@ -139,8 +140,8 @@ class Epilogue {
     return pack<T>(four[2] + high_bias_, four[3] + high_bias_);
   }
   __device__ std::uint32_t gated_pair(const float* four) const {
-    return pack<T>(swiglu(four[0] + low_bias_, four[2] + high_bias_),
-                   swiglu(four[1] + low_bias_, four[3] + high_bias_));
+    return pack<T>(swiglu(output_.gating, four[0] + low_bias_, four[2] + high_bias_),
+                   swiglu(output_.gating, four[1] + low_bias_, four[3] + high_bias_));
   }
 
   const GemmOutput& output_;

@@ -1,4 +1,5 @@
 #include "backends/cuda/gemm/cublas.h"
+#include "backends/cuda/gemm/gating.cuh"
 #include "backends/cuda/ptx/dependent_launch.cuh"
 #include "backends/cuda/ptx/element.cuh"
 #include "core/math.h"
@@ -14,6 +15,7 @@ struct PassParams {
   const float* bias;
   uint4* output;
   int row_vectors;
+  Gating gating;
 };
 
 template <typename T, bool kIsGated>
@@ -35,7 +37,7 @@ __global__ void __launch_bounds__(kThreads) epilogue_pass(const PassParams param
   }
   if constexpr (kIsGated) {
     for (int i = 0; i < kVectorSize; ++i)
-      values[0].at[i] = swiglu(values[0].at[i], values[1].at[i]);
+      values[0].at[i] = swiglu(params.gating, values[0].at[i], values[1].at[i]);
   }
   params.output[place] = pack<T>(values[0]);
 }
@@ -46,7 +48,7 @@ void launch_epilogue_pass(const Queue& queue, const Matrix& product, const Packe
                           const Matrix& output) {
   const PassParams params = {static_cast<const uint4*>(product.data), weight.bias(),
                              static_cast<uint4*>(output.data),
-                             static_cast<int>(output.columns / kVectorSize)};
+                             static_cast<int>(output.columns / kVectorSize), weight.gating};
   const unsigned blocks = output.rows * ceil_div(params.row_vectors, kThreads);
   const bool is_gated = weight.activation == Activation::kSwiGlu;
   with_element(output.type, [&]<typename T>() {

@@ -25,7 +25,8 @@ Product describe_product(const PackedWeight& weight, const Matrix& input, const 
                                 .kind = kind,
                                 .tokens = static_cast<int>(output.rows),
                                 .rows = static_cast<int>(weight.rows),
-                                .width = output.columns}};
+                                .width = output.columns,
+                                .gating = weight.gating}};
   if (is_fp8(weight.operands)) {
     const Fp8Rows rows = as_fp8_rows(input, weight);
     product.input = rows.codes;

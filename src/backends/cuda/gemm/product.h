@@ -26,6 +26,7 @@ struct GemmOutput {
   /// goes to `token_scales`.
   const float* fixed_scales;
   float* token_scales;
+  Gating gating;
 };
 
 /// Adjacent rows of a grouped product's input and output that fill at most one tile.

@@ -28,7 +28,7 @@ class Combiner {
     };
     Floats sums[kVectors];
 #pragma unroll
-    for (int i = 0; i < kVectors; ++i) sums[i] = unpack<T>(load(parts_.shared, token_, i));
+    for (int i = 0; i < kVectors; ++i) sums[i] = unpack<T>(load(parts_.shared, shared_row(), i));
     for (int done = 0; done < parts_.top_k; done += kChoicesAtOnce) {
       uint4 results[kChoicesAtOnce][kVectors];
 #pragma unroll
@@ -52,6 +52,11 @@ class Combiner {
   }
 
  private:
+  __device__ int shared_row() const {
+    const int row = static_cast<int>(token_) - parts_.first_shared;
+    return row >= 0 && row < parts_.shared_tokens ? row : kNoPlace;
+  }
+
   const Combination& parts_;
   std::int64_t token_;
   std::int32_t place_ = kNoPlace;

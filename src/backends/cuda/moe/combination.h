@@ -17,8 +17,10 @@ struct Combination {
   const std::int32_t* places = nullptr;
   /// A row for each place.
   const void* results = nullptr;
-  /// A row for each token, or null.
+  /// A row for each of `shared_tokens` tokens from `first_shared` on, or null.
   const void* shared = nullptr;
+  int first_shared = 0;
+  int shared_tokens = 0;
   /// Zero if there is nothing to add up.
   int top_k = 0;
   int row_vectors = 0;

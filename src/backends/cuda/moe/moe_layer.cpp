@@ -148,9 +148,14 @@ void MoeLayer::run(const Queue& queue, Linear& linear, const MoeArgs& args) {
   }
   multiply(down, describe_product(down, input, hidden, nullptr), false);
 
-  const Combination parts = {routes_.weights, routes_.places,
-                             hidden_,         args.shared.data,
-                             shape.top_k,     static_cast<int>(hidden.row_bytes() / sizeof(uint4))};
+  const Combination parts = {.weights = routes_.weights,
+                             .places = routes_.places,
+                             .results = hidden_,
+                             .shared = args.shared.data,
+                             .first_shared = static_cast<int>(args.first_shared_row),
+                             .shared_tokens = static_cast<int>(args.shared.rows),
+                             .top_k = shape.top_k,
+                             .row_vectors = static_cast<int>(hidden.row_bytes() / sizeof(uint4))};
   const bool is_left = args.is_for_norm && hidden.columns <= kWidestCombiningNorm;
   left_for_norm_ = is_left ? parts : Combination();
   if (!is_left) launch_combine(queue, parts, args.output);

@@ -101,8 +101,17 @@ __device__ __forceinline__ float fast_exp2(float x) {
 
 inline constexpr float kLog2E = 1.4426950408889634F;
 
-__device__ __forceinline__ float swiglu(float gate, float up) {
-  return __fdividef(gate, 1 + fast_exp2(-kLog2E * gate)) * up;
+// fminf and fmaxf would give the other operand.
+__device__ __forceinline__ float min_keeping_nan(float a, float b) {
+  float result;
+  asm("min.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
+  return result;
+}
+
+__device__ __forceinline__ float max_keeping_nan(float a, float b) {
+  float result;
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
+  return result;
 }
 
 }  // namespace sailfin::cuda

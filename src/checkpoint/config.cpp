@@ -48,6 +48,11 @@ bool Config::is_set(std::string_view key) const {
   return value != nullptr && !value->empty() && *value != false;
 }
 
+std::string_view Config::spelling(std::string_view key, std::string_view other) const {
+  if (is_overridden(key) != is_overridden(other)) return is_overridden(key) ? key : other;
+  return has(key) || !has(other) ? key : other;
+}
+
 std::vector<std::string> Config::keys() const {
   std::vector<std::string> names;
   for (const auto& [key, value] : object_->items()) {
@@ -154,6 +159,10 @@ double Config::required_positive_number(std::string_view key) const {
   return *number(key);
 }
 
+void Config::expect_text(std::string_view key, std::string_view only) const {
+  if (has(key) && text(key) != only) refuse(key, fmt::format("only \"{}\" is supported", only));
+}
+
 std::string Config::dump() const { return object_->dump(); }
 
 void Config::refuse(std::string_view key, std::string_view reason) const {
@@ -174,6 +183,7 @@ std::string Config::source_of(std::string_view key) const {
 Config read_config(const std::filesystem::path& folder, std::string_view overrides) {
   const std::filesystem::path path = folder / "config.json";
   Json object = read_json_object(path);
+  lift_sections(object, path.string());
   std::vector<std::string> overridden = apply_overrides(overrides, object);
   return {std::move(object), path.string(), std::move(overridden)};
 }

@@ -25,6 +25,9 @@ class Config {
   bool is_overridden(std::string_view key) const;
   /// Whether the value is anything but null, false or empty.
   bool is_set(std::string_view key) const;
+  /// Of two keys for one setting, that which counts: the one that the user gave, or else the
+  /// first if it is there.
+  std::string_view spelling(std::string_view key, std::string_view other) const;
   /// The keys whose values are not null.
   std::vector<std::string> keys() const;
 
@@ -46,6 +49,8 @@ class Config {
 
   std::int32_t required_count(std::string_view key, std::int32_t most) const;
   double required_positive_number(std::string_view key) const;
+  /// Refuses any value but `only`.
+  void expect_text(std::string_view key, std::string_view only) const;
 
   /// The whole object as JSON.
   std::string dump() const;
@@ -65,7 +70,8 @@ class Config {
 };
 
 /// Reads the folder's config.json. `overrides` is empty or a JSON object, whose keys replace
-/// those of the file.
+/// those of the file. In both, the keys of `text_config` and `sparse_attention_config` count as
+/// keys of the top level.
 Config read_config(const std::filesystem::path& folder, std::string_view overrides);
 
 }  // namespace sailfin

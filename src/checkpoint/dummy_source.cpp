@@ -64,6 +64,7 @@ class DummySource final : public TensorSource {
     WeightSource source = {
         .columns = request.kept_columns().count,
         .activation = request.activation,
+        .gating = request.gating,
         .type = request.type,
         // A product keeps its input's variance, so that no depth overflows float16.
         .random_bound = request.dummy_gain * std::sqrt(3 / static_cast<float>(request.columns)),
@@ -86,8 +87,9 @@ class DummySource final : public TensorSource {
 
   std::vector<std::int32_t> row_order(const WeightRequest& /*request*/) override { return {}; }
 
-  std::vector<float> read_norm(const std::string& /*module*/, std::int64_t size) override {
-    return std::vector<float>(size, 1);
+  std::vector<float> read_vector(const std::string& /*tensor*/, std::int64_t size,
+                                 float dummy_value) override {
+    return std::vector<float>(size, dummy_value);
   }
 
   CacheScales read_cache_scales(const std::string& /*module*/, DType /*cache_type*/) override {

@@ -26,6 +26,7 @@ class FileSource final : public TensorSource {
   WeightSource read_weight(const WeightRequest& request) override {
     WeightSource source = {.columns = request.kept_columns().count,
                            .activation = request.activation,
+                           .gating = request.gating,
                            .type = request.type};
     const std::vector<std::int32_t> order = row_order(request);
     if (is_stacked(request)) {
@@ -60,8 +61,9 @@ class FileSource final : public TensorSource {
                                  *scheme);
   }
 
-  std::vector<float> read_norm(const std::string& module, std::int64_t size) override {
-    return reader_.read_floats(module + ".weight", {{size}});
+  std::vector<float> read_vector(const std::string& tensor, std::int64_t size,
+                                 float /*dummy_value*/) override {
+    return reader_.read_floats(tensor, {{size}});
   }
 
   CacheScales read_cache_scales(const std::string& module, DType cache_type) override {
@@ -108,13 +110,14 @@ class FileSource final : public TensorSource {
   std::vector<WeightPart> read_stacked(const WeightRequest& request,
                                        std::span<const std::int32_t> order) {
     const auto& [name, index, experts] = *request.stacked;
+    Shape shape = {request.rows(), request.columns};
+    if (experts > 0) shape.insert(shape.begin(), experts);
     std::vector<WeightPart> parts;
     std::int64_t row = index * request.rows();
     for (const Module& module : request.modules) {
       const KeptRows rows = {module.kept(), order};
       const StoredTensor& tensor =
-          reader_.take_floats(name, {{experts, request.rows(), request.columns}},
-                              Range{row + rows.extent().first, rows.extent().count});
+          reader_.take_floats(name, {shape}, Range{row + rows.extent().first, rows.extent().count});
       const DType type = *float_type_of(tensor);
       parts.push_back(keep_of_plain({&tensor.bytes[row * request.columns * size_of(type)], type},
                                     request.columns, rows, request.kept_columns()));

@@ -34,7 +34,7 @@ constexpr std::array kUnsupportedSettings = {
     "rope_interleaved",
 };
 
-void refuse_unsupported_settings(const Config& config) {
+void refuse_unsupported_settings(const Config& config, const FamilyDefaults& defaults) {
   for (const char* key : kUnsupportedSettings) {
     if (config.is_set(key)) {
       config.refuse(key, fmt::format("it is not supported; to serve the model without it, pass "
@@ -42,8 +42,10 @@ void refuse_unsupported_settings(const Config& config) {
                                      key));
     }
   }
-  if (const auto name = config.text("hidden_act"); name && name != "silu" && name != "swish") {
-    config.refuse("hidden_act", "only \"silu\" is supported");
+  if (const auto name = config.text("hidden_act");
+      name && name != "silu" && name != defaults.activation) {
+    config.refuse("hidden_act",
+                  fmt::format(R"(only "silu" is supported, or "{}")", defaults.activation));
   }
   if (config.flag("is_causal") == false) {
     config.refuse("is_causal", "only causal attention is supported");
@@ -97,10 +99,26 @@ std::optional<std::int32_t> read_expert_count(const Config& config) {
   return count;
 }
 
+template <typename T>
+std::vector<T> for_each_layer(std::vector<T> list, const Config& config, std::string_view key,
+                              const ModelConfig& model) {
+  const std::size_t layers = model.layers.size();
+  if (model.may_drop_layers ? list.size() < layers : list.size() != layers) {
+    config.refuse(key, fmt::format("it must have one entry for each of {} layers, not {}", layers,
+                                   list.size()));
+  }
+  list.resize(layers);
+  return list;
+}
+
 }  // namespace
 
 bool ModelConfig::has_experts() const {
   return std::ranges::any_of(layers, &LayerConfig::has_experts);
+}
+
+std::int64_t ModelConfig::indexers() const {
+  return std::ranges::count_if(layers, &LayerConfig::has_indexer);
 }
 
 std::int64_t ModelConfig::mlp_width() const {
@@ -108,7 +126,7 @@ std::int64_t ModelConfig::mlp_width() const {
 }
 
 ModelConfig read_shared_settings(const Config& config, const FamilyDefaults& defaults) {
-  refuse_unsupported_settings(config);
+  refuse_unsupported_settings(config, defaults);
   ModelConfig model;
   model.saved_type = read_saved_type(config);
   model.vocab_size = config.required_count("vocab_size", kMostTokens);
@@ -123,6 +141,7 @@ ModelConfig read_shared_settings(const Config& config, const FamilyDefaults& def
   model.rope = read_rope_config(
       config, config.count("max_position_embeddings").value_or(defaults.max_position_embeddings),
       defaults.rope_base);
+  model.rope.width = read_rope_width(config, model.head_dim, defaults.may_rotate_partly);
   model.has_tied_embeddings = config.flag("tie_word_embeddings").value_or(false);
   return model;
 }
@@ -143,6 +162,32 @@ std::int32_t read_expert_width(const Config& config, std::string_view key) {
   return config.required_count(key, kMostExpertWidth);
 }
 
+std::int32_t read_mlp_width(const Config& config, std::string_view key, std::int32_t fallback) {
+  return config.count(key, kMostWidth).value_or(fallback);
+}
+
+std::vector<bool> read_layer_switches(const Config& config, std::string_view key,
+                                      const ModelConfig& model) {
+  const auto list = for_each_layer(config.integers(key).value_or(std::vector<std::int64_t>()),
+                                   config, key, model);
+  return {list.begin(), list.end()};
+}
+
+std::vector<bool> read_layer_kinds(const Config& config, std::string_view key,
+                                   const std::array<std::string_view, 2>& kinds,
+                                   const ModelConfig& model) {
+  std::vector<bool> switches;
+  for (const std::string& kind :
+       for_each_layer(config.texts(key).value_or(std::vector<std::string>()), config, key, model)) {
+    if (kind != kinds[0] && kind != kinds[1]) {
+      config.refuse(key, fmt::format(R"(layer {} is neither "{}" nor "{}")", switches.size(),
+                                     kinds[0], kinds[1]));
+    }
+    switches.push_back(kind == kinds[1]);
+  }
+  return switches;
+}
+
 std::int32_t read_window(const Config& config) {
   if (!config.mentions("sliding_window")) return kDefaultWindow;
   return config.count("sliding_window").value_or(0);
@@ -150,21 +195,14 @@ std::int32_t read_window(const Config& config) {
 
 void set_windows(const Config& config, std::int32_t window, std::int64_t first_layer,
                  ModelConfig& model) {
-  const std::int64_t layers = std::ssize(model.layers);
-  const auto types = config.texts("layer_types");
-  if (types &&
-      (model.may_drop_layers ? std::ssize(*types) < layers : std::ssize(*types) != layers)) {
-    config.refuse("layer_types", fmt::format("it must have one entry for each of {} layers, not {}",
-                                             layers, types->size()));
-  }
-  for (std::int64_t layer = 0; layer < layers; ++layer) {
-    const bool slides = types ? (*types)[layer] == "sliding_attention" : layer >= first_layer;
-    if (types && !slides && (*types)[layer] != "full_attention") {
-      config.refuse("layer_types", fmt::format("layer {} is neither \"full_attention\" nor "
-                                               "\"sliding_attention\"",
-                                               layer));
-    }
-    if (types && slides && window == 0) {
+  const bool has_list = config.has("layer_types");
+  const std::vector<bool> listed =
+      has_list
+          ? read_layer_kinds(config, "layer_types", {"full_attention", "sliding_attention"}, model)
+          : std::vector<bool>();
+  for (std::int64_t layer = 0; layer < std::ssize(model.layers); ++layer) {
+    const bool slides = has_list ? listed[layer] : layer >= first_layer;
+    if (has_list && slides && window == 0) {
       config.refuse("layer_types", "the model has no sliding_window in use");
     }
     model.layers[layer].window = slides ? window : 0;

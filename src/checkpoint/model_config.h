@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -10,8 +11,18 @@
 #include "checkpoint/rope_config.h"
 #include "core/dtype.h"
 #include "ops/moe.h"
+#include "ops/step.h"
 
 namespace sailfin {
+
+/// The keys that a layer attends to.
+enum class KeyChoice : std::uint8_t {
+  kAll,
+  /// The blocks that its own indexer selects.
+  kSelected,
+  /// The blocks of the last layer that selected any.
+  kReused,
+};
 
 /// What may differ from one layer to the next.
 struct LayerConfig {
@@ -19,6 +30,9 @@ struct LayerConfig {
   std::int32_t window = 0;
   /// Whether a mixture of experts takes the place of the MLP.
   bool has_experts = false;
+  KeyChoice keys = KeyChoice::kAll;
+
+  bool has_indexer() const { return keys == KeyChoice::kSelected; }
 };
 
 /// What a family's checkpoints call a layer's mixture of experts, and each expert's projections.
@@ -35,6 +49,10 @@ struct MoeConfig {
   /// Of one expert.
   std::int32_t intermediate_size = 0;
   MoeNames names;
+  /// Whether each layer has a Routing::selection_bias.
+  bool has_selection_bias = false;
+  /// The intermediate size of an expert that all tokens take, or zero.
+  std::int32_t shared_size = 0;
 };
 
 /// A decoder-only transformer, in terms that belong to no family. See describe_model().
@@ -54,8 +72,17 @@ struct ModelConfig {
   /// Whether the user set the number of layers, so that the checkpoint may hold further ones.
   bool may_drop_layers = false;
   MoeConfig moe;
+  /// For the layers that do not attend to all keys.
+  SparseShape sparse;
+  /// Whether the checkpoint may hold an indexer for a layer that has none.
+  bool may_drop_indexers = false;
+  /// What a checkpoint may hold beside the text model.
+  std::vector<std::string> unused_modules;
 
   float norm_epsilon = 0;
+  /// A norm's scale is its weight plus this.
+  float norm_offset = 0;
+  Gating gating;
   RopeConfig rope;
   bool has_tied_embeddings = false;
   bool has_qkv_bias = false;
@@ -67,7 +94,9 @@ struct ModelConfig {
   std::int32_t max_length() const { return rope.max_length; }
   std::int64_t query_width() const { return std::int64_t{query_heads} * head_dim; }
   std::int64_t kv_width() const { return std::int64_t{kv_heads} * head_dim; }
+  std::int32_t rotary_dim() const { return rope.width == 0 ? head_dim : rope.width; }
   bool has_experts() const;
+  std::int64_t indexers() const;
   /// `intermediate_size`, or zero if no layer has a plain MLP.
   std::int64_t mlp_width() const;
 };
@@ -81,6 +110,9 @@ struct FamilyDefaults {
   std::optional<std::int32_t> head_dim;
   double norm_epsilon = 1e-6;
   double rope_base = 10'000;
+  bool may_rotate_partly = false;
+  /// A `hidden_act` that the family takes beside "silu".
+  std::string_view activation = "swish";
 };
 
 /// Reads the settings that all families spell alike. Biases, q/k norms, windows and experts
@@ -93,6 +125,18 @@ Routing read_routing(const Config& config, Routing defaults);
 
 /// The intermediate size of one expert, which families keep under different keys.
 std::int32_t read_expert_width(const Config& config, std::string_view key);
+
+/// The same for an MLP that is no routed expert.
+std::int32_t read_mlp_width(const Config& config, std::string_view key, std::int32_t fallback);
+
+// Each reads a list with an entry for each layer, or more if the model may drop layers.
+/// The entries are integers, and all but zero are true.
+std::vector<bool> read_layer_switches(const Config& config, std::string_view key,
+                                      const ModelConfig& model);
+/// The entries are among `kinds`, and the second is true.
+std::vector<bool> read_layer_kinds(const Config& config, std::string_view key,
+                                   const std::array<std::string_view, 2>& kinds,
+                                   const ModelConfig& model);
 
 /// `sliding_window`: 4096 if the key is absent, and zero if it is null.
 std::int32_t read_window(const Config& config);

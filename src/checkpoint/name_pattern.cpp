@@ -4,11 +4,13 @@
 #include <fnmatch.h>
 #include <pcre2.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <memory>
 #include <utility>
 
+#include "checkpoint/text_names.h"
 #include "core/error.h"
 
 namespace sailfin {
@@ -23,6 +25,12 @@ PCRE2_SPTR units_of(const std::string& text) { return reinterpret_cast<PCRE2_SPT
        message.data());
 }
 
+NamePattern under_any_prefix(NamePattern matches) {
+  return [matches = std::move(matches)](const std::string& module) {
+    return std::ranges::any_of(with_text_prefixes(module), matches);
+  };
+}
+
 NamePattern regex(const std::string& expression, std::uint32_t options) {
   int error = 0;
   PCRE2_SIZE offset = 0;
@@ -30,7 +38,8 @@ NamePattern regex(const std::string& expression, std::uint32_t options) {
       pcre2_compile(units_of(expression), expression.size(), options, &error, &offset, nullptr),
       pcre2_code_free);
   if (!code) refuse(expression, error);
-  return [code, expression = std::string(expression)](const std::string& module) {
+  const NamePattern matches = [code,
+                               expression = std::string(expression)](const std::string& module) {
     pcre2_match_data* match = pcre2_match_data_create(1, nullptr);
     const int result =
         pcre2_match(code.get(), units_of(module), module.size(), 0, 0, match, nullptr);
@@ -38,24 +47,27 @@ NamePattern regex(const std::string& expression, std::uint32_t options) {
     if (result < 0 && result != PCRE2_ERROR_NOMATCH) refuse(expression, result);
     return result >= 0;
   };
+  // One that lists what a name must not start with would otherwise match everything.
+  return mentions_text_prefix(expression) ? under_any_prefix(matches) : matches;
 }
 
 }  // namespace
 
 NamePattern exact_name(std::string name) {
-  return [name = std::move(name)](const std::string& module) { return module == name; };
+  return under_any_prefix(
+      [name = std::move(name)](const std::string& module) { return module == name; });
 }
 
 NamePattern name_or_parent(std::string name) {
-  return [prefix = std::move(name) + "."](const std::string& module) {
+  return under_any_prefix([prefix = std::move(name) + "."](const std::string& module) {
     return (module + ".").starts_with(prefix);
-  };
+  });
 }
 
 NamePattern glob(std::string pattern) {
-  return [pattern = std::move(pattern)](const std::string& module) {
+  return under_any_prefix([pattern = std::move(pattern)](const std::string& module) {
     return fnmatch(pattern.c_str(), module.c_str(), FNM_NOESCAPE) == 0;
-  };
+  });
 }
 
 NamePattern regex_at_start(const std::string& expression) {

@@ -5,7 +5,7 @@
 
 namespace sailfin {
 
-/// Chooses modules by their names.
+/// Chooses modules by their names, with or without the prefixes of text_names.h.
 using NamePattern = std::function<bool(const std::string& module)>;
 
 NamePattern exact_name(std::string name);

@@ -26,7 +26,7 @@ struct OnlineConfig {
     std::optional<OnlineFormat> format;
   };
 
-  /// The first that matches WeightRequest::name counts.
+  /// The first that matches a layer counts.
   std::vector<Rule> rules;
   /// For the layers that none matches.
   std::optional<OnlineFormat> format;

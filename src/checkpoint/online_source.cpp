@@ -1,5 +1,6 @@
 #include "checkpoint/online_source.h"
 
+#include <algorithm>
 #include <map>
 #include <set>
 #include <utility>
@@ -22,6 +23,15 @@ bool has_values(const WeightSource& source) {
 
 bool may_convert(const WeightRequest& request) {
   return request.role == WeightRole::kLayer || request.role == WeightRole::kExpert;
+}
+
+/// An exclusion may also name any module or tensor of the files that is part of the layer.
+bool applies(const OnlineConfig::Rule& rule, const WeightRequest& request) {
+  const auto names_part = [&](const Module& module) {
+    return rule.matches(module.name) || rule.matches(module.name + ".weight");
+  };
+  return rule.matches(request.name) ||
+         (!rule.format && std::ranges::any_of(request.modules, names_part));
 }
 
 /// Widens the request's share to all values that have a say in its scales, so that those are the
@@ -68,8 +78,8 @@ class OnlineSource final : public TensorSource {
       if (matched_.contains(&rule)) continue;
       log_warning(
           "--online-quant-config: '{}' matches no layer; their names end in self_attn.qkv_proj, "
-          "self_attn.o_proj, mlp.gate_up_proj, mlp.down_proj, mlp.experts and "
-          "block_sparse_moe.experts",
+          "self_attn.o_proj, mlp.gate_up_proj, mlp.down_proj, mlp.experts, "
+          "block_sparse_moe.experts, shared_experts.gate_up_proj and shared_experts.down_proj",
           rule.pattern);
     }
   }
@@ -77,8 +87,9 @@ class OnlineSource final : public TensorSource {
   std::vector<std::int32_t> row_order(const WeightRequest& request) override {
     return source_->row_order(request);
   }
-  std::vector<float> read_norm(const std::string& module, std::int64_t size) override {
-    return source_->read_norm(module, size);
+  std::vector<float> read_vector(const std::string& tensor, std::int64_t size,
+                                 float dummy_value) override {
+    return source_->read_vector(tensor, size, dummy_value);
   }
   CacheScales read_cache_scales(const std::string& module, DType cache_type) override {
     return source_->read_cache_scales(module, cache_type);
@@ -88,7 +99,10 @@ class OnlineSource final : public TensorSource {
   bool differ(const std::string& module, const std::string& other) const override {
     return source_->differ(module, other);
   }
-  bool skip(const std::string& module) override { return source_->skip(module); }
+  bool skip(const std::string& module) override {
+    note_exclusions(module);
+    return source_->skip(module);
+  }
 
  private:
   WeightSource read_converted(const WeightRequest& request, const Scheme& scheme) {
@@ -125,19 +139,22 @@ class OnlineSource final : public TensorSource {
     const std::optional<Scheme> stored = source_->scheme_of(request);
     if (stored && is_integer(stored->coding)) return std::nullopt;
     for (const OnlineConfig::Rule& rule : config_.rules) {
-      if (rule.matches(request.name)) return rule.format;
+      if (applies(rule, request)) return rule.format;
     }
     return config_.format;
   }
 
-  /// To exclude a router, the embeddings or the head is needless but no mistake, even where the
-  /// last two are one.
+  /// To exclude a router, the embeddings, the head or a module that is skipped is needless but no
+  /// mistake.
   void note_patterns(const WeightRequest& request) {
     for (const OnlineConfig::Rule& rule : config_.rules) {
-      const bool matches = may_convert(request) ? rule.matches(request.name)
-                                                : !rule.format && (rule.matches(request.name) ||
-                                                                   rule.matches("lm_head"));
-      if (matches) matched_.insert(&rule);
+      if ((may_convert(request) || !rule.format) && applies(rule, request)) matched_.insert(&rule);
+    }
+  }
+
+  void note_exclusions(const std::string& module) {
+    for (const OnlineConfig::Rule& rule : config_.rules) {
+      if (!rule.format && rule.matches(module)) matched_.insert(&rule);
     }
   }
 

@@ -26,29 +26,52 @@ constexpr auto kRivalries = std::to_array<Rivalry>({
     {"max_window_layers", "layer_types"},
 });
 
-/// At the top level the base outlives a new scaling, and gives way to a new base.
-void lift_rope_base(Json& config) {
+constexpr const char* kSparseSection = "sparse_attention_config";
+
+/// At the top level a setting outlives a new scaling, and gives way to a new value.
+void lift_rope_setting(Json& config, const char* name) {
   for (const char* key : {"rope_parameters", "rope_scaling"}) {
     const auto rope = config.find(key);
-    if (rope == config.end() || !rope->contains("rope_theta")) continue;
-    Json base = std::move(rope->at("rope_theta"));
-    rope->erase("rope_theta");
-    if (!base.is_null()) config["rope_theta"] = std::move(base);
+    if (rope == config.end() || !rope->contains(name)) continue;
+    Json value = std::move(rope->at(name));
+    rope->erase(name);
+    if (!value.is_null()) config[name] = std::move(value);
+  }
+}
+
+void lift_section(Json& config, const char* name, std::string_view source) {
+  if (!config.contains(name) || config[name].is_null()) return;
+  const Json section = std::move(config[name]);
+  if (!section.is_object()) fail("{}: {} must be an object", source, name);
+  config.erase(name);
+  for (const auto& [key, value] : section.items()) {
+    if (key == "architectures" || key == "model_type") continue;
+    if (!value.is_null() || !config.contains(key)) config[key] = value;
   }
 }
 
 }  // namespace
 
+void lift_sections(Json& config, std::string_view source) {
+  lift_section(config, "text_config", source);
+  lift_section(config, kSparseSection, source);
+}
+
 std::vector<std::string> apply_overrides(std::string_view overrides, Json& config) {
   if (overrides.empty()) return {};
-  const Json changes = parse_json(overrides, "--hf-overrides");
+  Json changes = parse_json(overrides, "--hf-overrides");
   if (!changes.is_object()) {
     fail(R"(--hf-overrides must be a JSON object, such as '{{"rope_theta": 1000000}}')");
   }
+  lift_sections(changes, "--hf-overrides");
+  // Only a null is left under this name, and the file's keys are no longer there to go with it.
+  if (changes.contains(kSparseSection)) changes["use_sparse_attention"] = false;
 
-  if (changes.contains("rope_theta") || changes.contains("rope_parameters") ||
-      changes.contains("rope_scaling")) {
-    lift_rope_base(config);
+  for (const char* setting : {"rope_theta", "partial_rotary_factor"}) {
+    if (changes.contains(setting) || changes.contains("rope_parameters") ||
+        changes.contains("rope_scaling")) {
+      lift_rope_setting(config, setting);
+    }
   }
   for (const Rivalry& rivalry : kRivalries) {
     if (changes.contains(rivalry.key)) config.erase(std::string(rivalry.rival));

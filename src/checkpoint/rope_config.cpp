@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "core/error.h"
+#include "core/log.h"
 
 namespace sailfin {
 namespace {
@@ -26,10 +27,8 @@ void refuse_other_keys(const Config& rope, std::string_view type,
   }
 }
 
-void refuse_partial_rotation(const Config& config) {
-  if (config.number("partial_rotary_factor").value_or(1) != 1) {
-    config.refuse("partial_rotary_factor", "only 1 is supported");
-  }
+std::optional<Config> rope_section(const Config& config) {
+  return config.section(config.is_set("rope_scaling") ? "rope_scaling" : "rope_parameters");
 }
 
 double read_base(const Config& config, const std::optional<Config>& rope, double default_base) {
@@ -93,13 +92,10 @@ YarnRope read_yarn(const Config& rope, std::int32_t original_length, std::int32_
 
 RopeConfig read_rope_config(const Config& config, std::int32_t max_position_embeddings,
                             double default_base) {
-  const std::optional<Config> rope =
-      config.section(config.is_set("rope_scaling") ? "rope_scaling" : "rope_parameters");
+  const std::optional<Config> rope = rope_section(config);
   RopeConfig result = {.base = read_base(config, rope, default_base),
                        .max_length = max_position_embeddings};
-  refuse_partial_rotation(config);
   if (!rope) return result;
-  refuse_partial_rotation(*rope);
 
   const char* type_key = rope->has("rope_type") ? "rope_type" : "type";
   const std::string type = rope->text(type_key).value_or("default");
@@ -123,6 +119,26 @@ RopeConfig read_rope_config(const Config& config, std::int32_t max_position_embe
     rope->refuse(type_key, "the supported types are default, linear, llama3 and yarn");
   }
   return result;
+}
+
+std::int32_t read_rope_width(const Config& config, std::int32_t head_dim, bool may_be_partial) {
+  constexpr std::string_view kKey = "partial_rotary_factor";
+  std::int32_t width = head_dim;
+  for (const auto& place : {std::optional(config), rope_section(config)}) {
+    if (!place || !place->has(kKey)) continue;
+    const double factor = *place->number(kKey);
+    if (!may_be_partial && factor != 1) place->refuse(kKey, "only 1 is supported");
+    width = static_cast<std::int32_t>(std::clamp(factor, 0.0, 1.0) * head_dim);
+    if (factor > 1 || width == 0 || width % 2 != 0) {
+      place->refuse(kKey,
+                    fmt::format("it must choose an even number of a head's {} values", head_dim));
+    }
+  }
+  if (may_be_partial && config.integer("rotary_dim").value_or(width) != width) {
+    log_warning("rotary_dim changes nothing: as in transformers, {} turns {} values of a head",
+                kKey, width);
+  }
+  return width == head_dim ? 0 : width;
 }
 
 }  // namespace sailfin

@@ -35,10 +35,16 @@ struct RopeConfig {
   std::variant<PlainRope, LinearRope, Llama3Rope, YarnRope> scaling;
   /// The longest context under this scaling.
   std::int32_t max_length = 0;
+  /// How many of a head's first values turn. Zero means all.
+  std::int32_t width = 0;
 };
 
 /// Reads transformers 4's `rope_theta` and `rope_scaling`, or transformers 5's `rope_parameters`.
 RopeConfig read_rope_config(const Config& config, std::int32_t max_position_embeddings,
                             double default_base);
+
+/// RopeConfig::width, from `partial_rotary_factor`. It must be 1 unless the family
+/// `may_be_partial`.
+std::int32_t read_rope_width(const Config& config, std::int32_t head_dim, bool may_be_partial);
 
 }  // namespace sailfin

@@ -48,9 +48,10 @@ enum class WeightRole : std::uint8_t {
   kEmbedding,
 };
 
-/// An expert's place in a tensor of [experts][rows][columns], as transformers 5 can save them.
-struct StackedExpert {
+/// A tensor of [rows][columns] that holds several modules, as transformers 5 can save them.
+struct StackedTensor {
   std::string tensor;
+  /// Unless there are no experts, it is [experts][rows][columns], and the modules are this one's.
   std::int64_t index = 0;
   std::int64_t experts = 0;
 };
@@ -62,7 +63,7 @@ struct WeightRequest {
   std::string name;
   std::vector<Module> modules;
   /// Takes the place of the modules if the files have its tensor, which is never quantized.
-  std::optional<StackedExpert> stacked;
+  std::optional<StackedTensor> stacked;
   WeightRole role = WeightRole::kLayer;
   std::int64_t columns = 0;
   /// The inputs to keep, if not all. The bias goes with the share that starts at zero.
@@ -74,6 +75,7 @@ struct WeightRequest {
   bool has_sorted_input = false;
   bool has_bias = false;
   Activation activation = Activation::kNone;
+  Gating gating;
   /// The type to keep the values in.
   DType type = DType::kFloat32;
   /// Dummy values are this many times as large as those that keep an input's variance.
@@ -103,8 +105,9 @@ class TensorSource {
   virtual WeightSource read_weight(const WeightRequest& request) = 0;
   /// The order that WeightRequest::sorted_for gives each module's rows. Empty means their own.
   virtual std::vector<std::int32_t> row_order(const WeightRequest& request) = 0;
-  /// Reads the scale of the norm `module`.
-  virtual std::vector<float> read_norm(const std::string& module, std::int64_t size) = 0;
+  /// Dummy weights give `dummy_value` for all of it.
+  virtual std::vector<float> read_vector(const std::string& tensor, std::int64_t size,
+                                         float dummy_value) = 0;
   /// For the attention `module`. Ones, if the files have none or the cache is not FP8.
   virtual CacheScales read_cache_scales(const std::string& module, DType cache_type) = 0;
 

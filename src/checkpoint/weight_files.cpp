@@ -7,6 +7,7 @@
 #include <string>
 #include <utility>
 
+#include "checkpoint/text_names.h"
 #include "core/error.h"
 #include "core/json.h"
 
@@ -56,6 +57,18 @@ WeightFiles::WeightFiles(const fs::path& folder) {
         "--load-format dummy for random weights",
         folder.string(), kSingleFile, kIndexFile);
   }
+  drop_text_prefixes();
+}
+
+void WeightFiles::drop_text_prefixes() {
+  StoredTensors renamed;
+  for (auto& [name, tensor] : tensors_) {
+    const auto [entry, is_new] = renamed.emplace(without_text_prefix(name), std::move(tensor));
+    if (is_new) continue;
+    fail("tensor {} is also in {} under another prefix; keep one of the two", name,
+         entry->second.file.string());
+  }
+  tensors_ = std::move(renamed);
 }
 
 void WeightFiles::add_file(const fs::path& path) {

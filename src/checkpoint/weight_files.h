@@ -9,7 +9,7 @@
 namespace sailfin {
 
 /// All tensors of a model's folder: those of model.safetensors, or else those of the shards that
-/// model.safetensors.index.json names.
+/// model.safetensors.index.json names. They go by their names without_text_prefix().
 class WeightFiles {
  public:
   /// Throws Error if a file is missing or damaged, or if the index and the shards disagree.
@@ -20,6 +20,7 @@ class WeightFiles {
  private:
   void add_file(const std::filesystem::path& path);
   void add_shards(const std::filesystem::path& index);
+  void drop_text_prefixes();
 
   std::vector<MappedFile> mappings_;
   StoredTensors tensors_;

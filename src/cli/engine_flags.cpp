@@ -3,8 +3,13 @@
 #include <algorithm>
 #include <iterator>
 
+#include "core/environment.h"
+#include "core/log.h"
+
 namespace sailfin {
 namespace {
+
+bool trusts_remote_code = false;
 
 std::vector<Flag> parallel_flags(EngineOptions& options) {
   std::vector<Flag> flags = {
@@ -107,8 +112,17 @@ std::vector<Flag> with_engine_flags(EngineOptions& options, const std::vector<Fl
 }
 
 Flag trust_remote_code_flag() {
-  static bool unused = false;
-  return {"trust-remote-code", &unused, "Has no effect: Sailfin never runs a model's code."};
+  return {"trust-remote-code", &trusts_remote_code,
+          "Has no effect: Sailfin never runs a model's code."};
+}
+
+void log_needless_settings() {
+  if (trusts_remote_code) {
+    log_info("--trust-remote-code changes nothing: no code from a checkpoint ever runs");
+  }
+  if (environment_variable("ATOM_FORCE_ATTN_TRITON")) {
+    log_info("ATOM_FORCE_ATTN_TRITON changes nothing: Sailfin has its own attention kernels");
+  }
 }
 
 }  // namespace sailfin

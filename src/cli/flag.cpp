@@ -29,6 +29,7 @@ double multiplier_of(std::string_view suffix, bool has_fraction) {
 struct Meaning {
   const Flag* flag = nullptr;
   std::string name;
+  int generation = 0;
 };
 
 /// By spelling, with its dashes.
@@ -37,12 +38,14 @@ using Spellings = std::map<std::string, Meaning>;
 Spellings spellings_of(const std::vector<Flag>& flags) {
   Spellings spellings;
   for (const Flag& flag : flags) {
-    const Meaning plain = {&flag, "--" + flag.name};
-    const Meaning opposite = {&flag, "--no-" + flag.name};
+    const Meaning plain = {&flag, "--" + flag.name, flag.generation};
+    const Meaning opposite = {&flag, "--no-" + flag.name, flag.generation};
     spellings[plain.name] = plain;
     if (std::holds_alternative<bool*>(flag.target)) spellings[opposite.name] = opposite;
     for (const std::string& alias : flag.aliases) {
-      spellings[spelling_of_alias(alias)] = alias.starts_with('!') ? opposite : plain;
+      Meaning meaning = alias.starts_with('!') ? opposite : plain;
+      meaning.generation = std::max(flag.generation, flag.alias_generation);
+      spellings[spelling_of_alias(alias)] = meaning;
     }
   }
   return spellings;
@@ -57,8 +60,8 @@ const Meaning* meaning_of(std::string spelling, const Spellings& spellings) {
   std::set<std::string> names;
   for (const auto& [known, meaning] : spellings) {
     if (!known.starts_with(spelling)) continue;
-    if (found != nullptr && found->flag->generation < meaning.flag->generation) continue;
-    if (found != nullptr && found->flag->generation > meaning.flag->generation) names.clear();
+    if (found != nullptr && found->generation < meaning.generation) continue;
+    if (found != nullptr && found->generation > meaning.generation) names.clear();
     found = &meaning;
     names.insert(meaning.name);
   }

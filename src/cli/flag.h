@@ -29,6 +29,8 @@ struct Flag {
   /// A short form that fits several flags goes to the lowest generation, so that a new flag never
   /// takes one from a released flag.
   int generation = 0;
+  /// That of the aliases, if they came later than the flag.
+  int alias_generation = 0;
 };
 
 /// A positive integer, with vLLM's suffixes: 32k is 32000, 1.5k is 1500 and 32K is 32768.

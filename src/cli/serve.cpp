@@ -70,6 +70,7 @@ int serve(const ServeOptions& options) {
   }
   AccessRules rules = access_rules_of(options);
   chat_style_of(options, nullptr);  // A wrong name should show before a long download.
+  log_needless_settings();
   exit_on_signals();
   if (options.engine.node_rank > 0) {
     follow_leader(options.engine, exit_for_failure);
@@ -96,7 +97,11 @@ Command serve_command() {
   const auto options = std::make_shared<ServeOptions>();
   const std::vector<Flag> flags = {
       {"host", &options->host, "The address to listen on. 0.0.0.0 lets other machines in."},
-      {"port", &options->port, "The port to listen on. 0 picks a free one, which the log gives."},
+      {.name = "port",
+       .target = &options->port,
+       .help = "The port to listen on. 0 picks a free one, which the log gives.",
+       .aliases = {"server-port"},
+       .alias_generation = 1},
       {"served-model-name", &options->served_model_names,
        "The names that requests may use, in place of the model's own."},
       {"api-key", &options->api_keys,

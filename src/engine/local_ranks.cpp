@@ -134,7 +134,7 @@ MemoryStatus LocalRanks::memory_of(const Sharers& sharers) {
 std::size_t LocalRanks::cache_bytes_per_token(const Sharers& sharers) const {
   return sharers.size() * sailfin::cache_bytes_per_token(model_.config,
                                                          partition_of(*sharers.front()),
-                                                         settings_.cache_type());
+                                                         settings_.cache_type(), settings_.type);
 }
 
 /// Throws Error before any weight is read if the steps cannot fit beside them.

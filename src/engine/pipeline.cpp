@@ -132,7 +132,7 @@ void Pipeline::describe(const std::string& device) {
                 settings_.max_length, cache.max_length);
   }
   const std::size_t token_bytes = cache_bytes_per_token(
-      model_.config, settings_.layout.partition_of(0), settings_.cache_type());
+      model_.config, settings_.layout.partition_of(0), settings_.cache_type(), settings_.type);
   log_info("The context is {} tokens, and the KV cache holds {} ({}{})", info_.max_model_len,
            info_.kv_cache_tokens, show_bytes(info_.kv_cache_tokens * token_bytes),
            info_.ranks.size() > 1 ? " on each rank" : "");

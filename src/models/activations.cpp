@@ -9,12 +9,14 @@ namespace {
 
 // That of a Buffer.
 constexpr std::size_t kAlignment = 256;
+/// In values: a second half starts where kernels can load narrowed rows from.
+constexpr std::int64_t kRowAlignment = 8;
 
 }  // namespace
 
 Activations Activations::slice(std::int64_t first_row, std::int64_t count) const {
   const auto of = [&](const Matrix& matrix) { return matrix.slice(first_row, count); };
-  return {of(residual), of(normed), of(partial), of(qkv), of(attended), of(gated)};
+  return {of(residual), of(normed), of(partial), of(attended), of(qkv), of(gated), of(selection)};
 }
 
 PooledTokens PooledTokens::slice(std::int64_t first_row, std::span<const std::int32_t> rows,
@@ -51,14 +53,15 @@ std::size_t ActivationBuffers::lay_out(const ModelConfig& config, const ModelOpt
   const auto [rows, sequences] = options.limits;
   const Partition& partition = options.partition;
   const Shard shard(config, partition);
-  const std::int64_t query_width = shard.query_heads.count * config.head_dim;
+  static_assert(sizeof(float) == sizeof(std::int32_t), "integers take the room of floats");
   tokens = {
       .residual = place(type, rows, config.hidden_size),
       .normed = place(type, rows, config.hidden_size),
       .partial = place(type, rows, config.hidden_size),
-      .qkv = place(type, rows, query_width + 2 * shard.kv_heads.count * config.head_dim),
-      .attended = place(type, rows, query_width),
-      .gated = place(type, rows, shard.mlp.count),
+      .attended = place(type, rows, shard.query_heads.count * config.head_dim),
+      .qkv = place(type, rows, shard.qkv_heads(config.indexers() > 0) * config.head_dim),
+      .gated = place(type, rows, round_up(shard.widest_mlp(), kRowAlignment)),
+      .selection = place(DType::kFloat32, rows, shard.kv_heads.count * config.sparse.blocks),
   };
   const std::int64_t pooled_rows = std::int64_t{rows} * partition.lanes;
   const bool is_pooled = partition.lanes > 1;
@@ -67,7 +70,6 @@ std::size_t ActivationBuffers::lay_out(const ModelConfig& config, const ModelOpt
       .logits = place(DType::kFloat32, pooled_rows, config.moe.routing.experts.value),
       .partials = place(type, pooled_rows, is_pooled ? config.hidden_size : 0),
   };
-  static_assert(sizeof(float) == sizeof(std::int32_t), "destinations take the room of floats");
   pooled.tokens.destinations =
       static_cast<std::int32_t*>(place(DType::kFloat32, pooled_rows, is_pooled ? 1 : 0).data);
   chosen = place(type, sequences, config.hidden_size);

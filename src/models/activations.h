@@ -16,12 +16,20 @@ struct Activations {
   Matrix normed;
   /// A sublayer's output, until it joins the residual.
   Matrix partial;
-  Matrix qkv;
   Matrix attended;
+  // These two are as wide as any layer needs them. See narrowed().
+  Matrix qkv;
   Matrix gated;
+  /// As SelectBlocksArgs::selection, of the last layer that selected.
+  Matrix selection;
 
   Activations slice(std::int64_t first_row, std::int64_t count) const;
 };
+
+/// Shorter rows at the start of the same memory.
+inline Matrix narrowed(const Matrix& matrix, std::int64_t columns) {
+  return {matrix.data, matrix.type, matrix.rows, columns};
+}
 
 /// What a layer with experts works on: the tokens of all lanes, end to end. With one lane, it has
 /// only the logits.

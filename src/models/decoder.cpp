@@ -22,7 +22,7 @@ Decoder::Decoder(Loader& loader, const ModelConfig& config, const Shard& shard,
   for (std::size_t index = 0; index < config.layers.size(); ++index) {
     layers_.emplace_back(loader, layer_module(index), config, config.layers[index], shard);
   }
-  norm_ = loader.norm("model.norm", config.hidden_size, config.norm_epsilon);
+  norm_ = loader.norm("model.norm", config.hidden_size, config);
 
   add_embedding();
   for (std::size_t index = 0; index < layers_.size(); ++index) {

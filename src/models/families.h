@@ -7,6 +7,7 @@ namespace sailfin {
 
 // Each reads config.json as transformers' class for the family does, with the same defaults.
 ModelConfig describe_llama(const Config& config);
+ModelConfig describe_minimax_m3(const Config& config);
 ModelConfig describe_mistral(const Config& config);
 ModelConfig describe_mixtral(const Config& config);
 ModelConfig describe_qwen2(const Config& config);

@@ -5,6 +5,7 @@
 #include <variant>
 #include <vector>
 
+#include "models/gated_mlp.h"
 #include "models/loader.h"
 #include "models/model.h"
 #include "models/moe_layer.h"
@@ -18,7 +19,7 @@ namespace sailfin {
 class SelfAttention {
  public:
   SelfAttention(Loader& loader, const std::string& module, const ModelConfig& config,
-                const Shard& shard);
+                const LayerConfig& layer, const Shard& shard);
 
   /// Up to Activations::attended. No later op of a layer lets one row see another.
   void attend(const Pass& pass, const AttentionShape& shape, const std::byte* plan,
@@ -29,28 +30,17 @@ class SelfAttention {
   const CacheScales& cache_scales() const { return cache_scales_; }
 
  private:
+  /// With the indexer's projections, if the layer has one.
   const Weight* qkv_proj_;
   const Weight* o_proj_;
   CacheScales cache_scales_;
   RmsNorm q_norm_;
   RmsNorm k_norm_;
-};
-
-class GatedMlp {
- public:
-  GatedMlp(Loader& loader, const std::string& module, const ModelConfig& config,
-           const Shard& shard);
-
-  // As in MoeLayer.
-  void add_stages(std::vector<Stage>& stages) const;
-  SublayerInput input() const { return {gate_up_proj_}; }
-  bool leaves_sum_to_norm() const { return false; }
-
- private:
-  void run(const Pass& pass) const;
-
-  const Weight* gate_up_proj_ = nullptr;
-  const Weight* down_proj_ = nullptr;
+  RmsNorm index_q_norm_;
+  RmsNorm index_k_norm_;
+  /// As RopeCacheArgs::rotary_dim.
+  std::int32_t rotary_dim_;
+  bool has_indexer_;
 };
 
 using FeedForward = std::variant<GatedMlp, MoeLayer>;

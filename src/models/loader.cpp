@@ -29,8 +29,14 @@ const ExpertWeights* Loader::experts(std::span<const WeightRequest> requests) {
   return parameters_.experts.emplace_back(ops.pack_experts(*options_.stream, sources)).get();
 }
 
-RmsNorm Loader::norm(const std::string& module, std::int64_t size, float epsilon) {
-  return {.scale = upload(tensors_.read_norm(module, size)), .epsilon = epsilon};
+RmsNorm Loader::norm(const std::string& module, std::int64_t size, const ModelConfig& config) {
+  std::vector<float> scale = tensors_.read_vector(module + ".weight", size, 1 - config.norm_offset);
+  for (float& value : scale) value += config.norm_offset;
+  return {.scale = upload(scale), .epsilon = config.norm_epsilon};
+}
+
+const float* Loader::bias(const std::string& tensor, std::int64_t size) {
+  return upload(tensors_.read_vector(tensor, size, 0));
 }
 
 CacheScales Loader::cache_scales(const std::string& module) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <functional>
+#include <future>
 #include <map>
 #include <numeric>
 #include <string>
@@ -42,16 +43,25 @@ void log_schemes(const ModelConfig& config, const TensorSource& tensors) {
   for (const auto& [layers, count] : counts) log_info("{}: {}", layers, count);
 }
 
+void log_sparse_layers(const ModelConfig& config) {
+  if (config.indexers() == 0) return;
+  log_info("Layers that attend to {} blocks of {} tokens: {} select them, and {} reuse a selection",
+           config.sparse.blocks, config.sparse.block_size, config.indexers(),
+           std::ranges::count(config.layers, KeyChoice::kReused, &LayerConfig::keys));
+}
+
 WorkspaceNeeds needs_of(const ModelConfig& config, const ModelOptions& options) {
   const Shard shard(config, options.partition);
   const Routing& routing = config.moe.routing;
+  const bool has_indexer = config.indexers() > 0;
   WorkspaceNeeds needs = {
       .limits = options.limits,
       // A window only takes work away.
-      .attention = attention_shape(config, {.window = 0}, options),
-      .widest_layer = std::max<std::int64_t>(
-          {(shard.query_heads.count + 2 * shard.kv_heads.count) * config.head_dim,
-           2 * shard.mlp.count, config.hidden_size, routing.experts.value}),
+      .attention = attention_shape(
+          config, {.keys = has_indexer ? KeyChoice::kSelected : KeyChoice::kAll}, options),
+      .widest_layer = std::max<std::int64_t>({shard.qkv_heads(has_indexer) * config.head_dim,
+                                              2 * shard.widest_mlp(), config.hidden_size,
+                                              routing.experts.value}),
       .vocab_size = config.vocab_size,
       .max_length = options.max_length,
   };
@@ -75,10 +85,10 @@ bool wants_logits(const StepPart& part) {
 
 }  // namespace
 
-std::size_t cache_bytes_per_token(const ModelConfig& config, const Partition& partition,
-                                  DType type) {
-  return 2 * config.layers.size() * Shard(config, partition).kv_heads.count * config.head_dim *
-         size_of(type);
+std::size_t cache_bytes_per_token(const ModelConfig& config, const Partition& partition, DType type,
+                                  DType index_type) {
+  const std::size_t heads = 2 * config.layers.size() * Shard(config, partition).kv_heads.count;
+  return (heads * size_of(type) + config.indexers() * size_of(index_type)) * config.head_dim;
 }
 
 AttentionShape attention_shape(const ModelConfig& config, const LayerConfig& layer,
@@ -91,6 +101,7 @@ AttentionShape attention_shape(const ModelConfig& config, const LayerConfig& lay
       .page_size = options.page_size,
       // A window that no context outgrows needs no plan of its own.
       .window = layer.window < options.max_length ? layer.window : 0,
+      .sparse = layer.keys == KeyChoice::kAll ? SparseShape() : config.sparse,
   };
 }
 
@@ -120,7 +131,7 @@ std::size_t weight_bytes(const ModelConfig& config, const TensorSource& tensors,
 }
 
 std::size_t step_bytes(const ModelConfig& config, const ModelOptions& options) {
-  const std::size_t rotations = sizeof(float) * options.max_length * config.head_dim;
+  const std::size_t rotations = sizeof(float) * options.max_length * config.rotary_dim();
   return rotations + ActivationBuffers::bytes(config, options) +
          options.device->ops().workspace_bytes(needs_of(config, options));
 }
@@ -146,16 +157,22 @@ struct Model::Parts {
 Model::Model(const ModelConfig& config, TensorSource& tensors, const ModelOptions& options)
     : parts_(std::make_unique<Parts>(Parts{.config = config, .options = options})) {
   Parts& model = *parts_;
+  // A million positions take a while, in which the weights can load.
+  auto rotations = std::async(std::launch::async, [&] {
+    return rope_table(config.rope, config.rotary_dim(), options.max_length);
+  });
   Loader loader(tensors, options, model.parameters);
   model.decoder = std::make_unique<Decoder>(loader, config, Shard(config, options.partition),
                                             model.shapes, model.buffers);
 
   std::size_t dropped = config.layers.size();
   while (config.may_drop_layers && tensors.skip(Decoder::layer_module(dropped))) ++dropped;
+  for (const std::string& module : config.unused_modules) tensors.skip(module);
   tensors.finish();
   log_schemes(config, tensors);
+  log_sparse_layers(config);
 
-  model.rotations = loader.upload(rope_table(config.rope, config.head_dim, options.max_length));
+  model.rotations = loader.upload(rotations.get());
   options.stream->synchronize();
   if (!options.overlaps) return;
   model.side_stream = options.device->create_side_stream();

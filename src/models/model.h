@@ -42,9 +42,9 @@ struct ModelOptions {
   bool overlaps = false;
 };
 
-/// The keys and values that one rank has of one token in all layers.
-std::size_t cache_bytes_per_token(const ModelConfig& config, const Partition& partition,
-                                  DType type);
+/// The keys, values and index keys that one rank has of one token in all layers.
+std::size_t cache_bytes_per_token(const ModelConfig& config, const Partition& partition, DType type,
+                                  DType index_type);
 
 AttentionShape attention_shape(const ModelConfig& config, const LayerConfig& layer,
                                const ModelOptions& options);
@@ -72,7 +72,7 @@ class Model {
   Model& operator=(const Model&) = delete;
 
   const ModelConfig& config() const;
-  /// The distinct shapes among the layers, which differ in their windows alone.
+  /// The distinct shapes among the layers, which differ only in the keys that they read.
   const std::vector<AttentionShape>& attention_shapes() const;
   WorkspaceNeeds workspace_needs() const;
   /// For that layer's LayerCache.

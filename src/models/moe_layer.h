@@ -1,15 +1,18 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "models/gated_mlp.h"
 #include "models/loader.h"
 #include "models/pass.h"
 
 namespace sailfin {
 
-/// A router and its experts, in the place of an MLP. `layer` is the decoder layer's module.
+/// A router, its experts and perhaps a shared one, in the place of an MLP. `layer` is the decoder
+/// layer's module.
 class MoeLayer {
  public:
   MoeLayer(Loader& loader, const std::string& layer, const ModelConfig& config, const Shard& shard);
@@ -27,7 +30,8 @@ class MoeLayer {
   bool leaves_sum_to_norm() const { return partition_.ranks() == 1; }
 
  private:
-  void route(const Pass& pass, const Matrix& input) const;
+  /// The work on this lane's own tokens.
+  void share_and_route(const Pass& pass, const Matrix& input) const;
   void run_experts(const Pass& pass, const Matrix& input, const std::int32_t* cache_slots,
                    const Matrix& output) const;
   void dispatch(Pass& pass) const;
@@ -41,6 +45,7 @@ class MoeLayer {
   const Weight* gate_ = nullptr;
   const ExpertWeights* gate_up_proj_ = nullptr;
   const ExpertWeights* down_proj_ = nullptr;
+  std::optional<GatedMlp> shared_experts_;
 };
 
 }  // namespace sailfin

@@ -33,6 +33,9 @@ Shard::Shard(const ModelConfig& config, const Partition& partition)
     mlp = share_of(config.mlp_width(), partition.width, partition.place());
   }
   if (!config.has_experts()) return;
+  if (config.moe.shared_size > 0) {
+    shared_mlp = share_of(config.moe.shared_size, partition.width, partition.place());
+  }
   experts = {0, config.moe.routing.experts.value};
   expert_mlp = {0, config.moe.intermediate_size};
   if (partition.is_expert_parallel) {
@@ -52,7 +55,9 @@ std::optional<std::string> obstacle(const ModelConfig& config, const Partition& 
     return fmt::format("the model's {} KV heads can be neither divided among {} ranks nor repeated",
                        config.kv_heads, width);
   }
-  if (config.vocab_size < width || (config.mlp_width() > 0 && config.mlp_width() < width)) {
+  const auto is_too_small = [&](std::int64_t size) { return size > 0 && size < width; };
+  if (is_too_small(config.vocab_size) || is_too_small(config.mlp_width()) ||
+      is_too_small(config.moe.shared_size)) {
     return fmt::format("the model's MLP or vocabulary is too small for {} ranks", width);
   }
   if (!config.has_experts()) return std::nullopt;

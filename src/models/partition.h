@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -28,6 +29,12 @@ struct Shard {
   /// The partition must have no obstacle().
   Shard(const ModelConfig& config, const Partition& partition);
 
+  /// Of a row of [queries | keys | values], and of the index heads after them if there are any.
+  std::int64_t qkv_heads(bool has_indexer) const {
+    return query_heads.count + 2 * kv_heads.count + (has_indexer ? kv_heads.count + 1 : 0);
+  }
+  std::int64_t widest_mlp() const { return std::max(mlp.count, shared_mlp.count); }
+
   Partition partition;
   Range query_heads;
   /// Several ranks have the same one if there are more ranks than heads.
@@ -38,6 +45,8 @@ struct Shard {
   Range experts;
   /// Of one expert's intermediate width.
   Range expert_mlp;
+  /// Of the shared expert's, which is divided as a plain MLP is.
+  Range shared_mlp;
 };
 
 /// Why the model cannot be divided so, if it cannot.

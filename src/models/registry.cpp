@@ -23,6 +23,9 @@ constexpr auto kFamilies = std::to_array<Family>({
     {"Qwen2ForCausalLM", "qwen2", describe_qwen2},
     {"Qwen3ForCausalLM", "qwen3", describe_qwen3},
     {"Qwen3MoeForCausalLM", "qwen3_moe", describe_qwen3_moe},
+    {"MiniMaxM3SparseForConditionalGeneration", "minimax_m3_vl", describe_minimax_m3},
+    {"MiniMaxM3VLForCausalLM", "minimax_m3_vl_text", describe_minimax_m3},
+    {"MiniMaxM3SparseForCausalLM", "minimax_m3_vl_text", describe_minimax_m3},
 });
 
 const Family* find_family(std::string_view Family::* field, std::string_view name) {
@@ -34,6 +37,7 @@ const Family* find_family(std::string_view Family::* field, std::string_view nam
                                  std::string_view Family::* field) {
   std::string names;
   for (const Family& family : kFamilies) {
+    if (find_family(field, family.*field) != &family) continue;
     names += fmt::format("{}{}", names.empty() ? "" : ", ", family.*field);
   }
   config.refuse(key, "the supported ones are " + names);
@@ -50,7 +54,7 @@ const Family& family_of(const Config& config) {
     const Family* family = find_family(&Family::architecture, name);
     if (family == nullptr) continue;
     // transformers would go by the one, and vLLM by the other.
-    if (by_type != nullptr && by_type != family) {
+    if (by_type != nullptr && by_type->describe != family->describe) {
       config.refuse("model_type", fmt::format("architectures names {}; choose between them by "
                                               "giving one of the two keys in --hf-overrides",
                                               name));

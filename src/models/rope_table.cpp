@@ -5,15 +5,18 @@
 #include <numbers>
 #include <variant>
 
+#include "core/parallel.h"
+
 namespace sailfin {
 namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
+constexpr std::int64_t kBandPositions = 8192;
 
-/// One of a head's head_dim / 2 rotations, before scaling.
+/// One of a head's width / 2 rotations, before scaling.
 struct Rotation {
   std::int32_t index = 0;
-  std::int32_t head_dim = 0;
+  std::int32_t width = 0;
   double base = 0;
   /// Radians for each position.
   double frequency = 0;
@@ -42,7 +45,7 @@ double scale(const Llama3Rope& rope, const Rotation& rotation) {
 /// The same idea, with a ramp that is linear in the index.
 double scale(const YarnRope& rope, const Rotation& rotation) {
   const auto index_making = [&](double turns) {
-    return rotation.head_dim * std::log(rope.original_length / (turns * kTurn)) /
+    return rotation.width * std::log(rope.original_length / (turns * kTurn)) /
            (2 * std::log(rotation.base));
   };
   double low = index_making(rope.beta_fast);
@@ -52,7 +55,7 @@ double scale(const YarnRope& rope, const Rotation& rotation) {
     high = std::ceil(high);
   }
   low = std::max(low, 0.0);
-  high = std::min(high, rotation.head_dim - 1.0);
+  high = std::min(high, rotation.width - 1.0);
   const double band = high == low ? 0.001 : high - low;
   return slowed(rotation.frequency, rope.factor, (rotation.index - low) / band);
 }
@@ -60,12 +63,12 @@ double scale(const YarnRope& rope, const Rotation& rotation) {
 }  // namespace
 
 // Frequencies and angles are rounded to float32, as they were when the models were trained.
-std::vector<float> rope_table(const RopeConfig& rope, std::int32_t head_dim, std::int32_t length) {
-  const std::int32_t half = head_dim / 2;
+std::vector<float> rope_table(const RopeConfig& rope, std::int32_t width, std::int32_t length) {
+  const std::int32_t half = width / 2;
   std::vector<float> frequencies(half);
   for (std::int32_t i = 0; i < half; ++i) {
     const float exponent = static_cast<float>(i) / static_cast<float>(half);
-    const Rotation rotation = {i, head_dim, rope.base,
+    const Rotation rotation = {i, width, rope.base,
                                1 / std::pow(static_cast<float>(rope.base), exponent)};
     frequencies[i] =
         std::visit([&](const auto& how) { return scale(how, rotation); }, rope.scaling);
@@ -73,15 +76,18 @@ std::vector<float> rope_table(const RopeConfig& rope, std::int32_t head_dim, std
 
   const auto* yarn = std::get_if<YarnRope>(&rope.scaling);
   const float gain = yarn == nullptr ? 1 : yarn->attention_factor;
-  std::vector<float> table(static_cast<std::size_t>(length) * head_dim);
-  for (std::int64_t position = 0; position < length; ++position) {
-    float* const row = table.data() + position * head_dim;
-    for (std::int32_t i = 0; i < half; ++i) {
-      const float angle = static_cast<float>(position) * frequencies[i];
-      row[i] = std::cos(angle) * gain;
-      row[half + i] = std::sin(angle) * gain;
+  std::vector<float> table(static_cast<std::size_t>(length) * width);
+  const auto fill = [&](std::int64_t first, std::int64_t end) {
+    for (std::int64_t position = first; position < end; ++position) {
+      float* const row = table.data() + position * width;
+      for (std::int32_t i = 0; i < half; ++i) {
+        const float angle = static_cast<float>(position) * frequencies[i];
+        row[i] = std::cos(angle) * gain;
+        row[half + i] = std::sin(angle) * gain;
+      }
     }
-  }
+  };
+  for_ranges_in_parallel(length, kBandPositions, fill);
   return table;
 }
 

@@ -8,6 +8,6 @@
 namespace sailfin {
 
 /// RopeCacheArgs::rotations for the positions below `length`.
-std::vector<float> rope_table(const RopeConfig& rope, std::int32_t head_dim, std::int32_t length);
+std::vector<float> rope_table(const RopeConfig& rope, std::int32_t width, std::int32_t length);
 
 }  // namespace sailfin

@@ -50,8 +50,10 @@ std::string part_text(const Field& part) {
   if (name == "text" || name == "input_text" || name == "output_text") return part["text"].string();
   if (name == "refusal") return part["refusal"].string();
   constexpr int kMaxQuotedCharacters = 40;
-  reject(type.path, "{} is '{:.{}}', but only text parts are supported", type.path, name,
-         kMaxQuotedCharacters);
+  reject(type.path,
+         "{} is '{:.{}}', but only text parts are supported: no model is served with images, video "
+         "or audio",
+         type.path, name, kMaxQuotedCharacters);
 }
 
 Value content_text(const Field& content) {

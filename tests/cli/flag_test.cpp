@@ -55,5 +55,14 @@ TEST(WithFullNames, TakesAliasesAndShortFormsThatFitOneFlag) {
               testing::ThrowsMessage<Error>(testing::StrEq("--c could be --cache or --model-len")));
 }
 
+TEST(WithFullNames, ALaterAliasTakesNoShortFormFromAnotherFlag) {
+  std::string text;
+  const std::vector<Flag> flags = {
+      {.name = "port", .target = &text, .aliases = {"server-port"}, .alias_generation = 1},
+      {"served-model-name", &text}};
+  EXPECT_THAT(with_full_names({"--serve=a", "--server=1", "--server_port=2"}, flags),
+              testing::ElementsAre("--served-model-name=a", "--port=1", "--port=2"));
+}
+
 }  // namespace
 }  // namespace sailfin

@@ -16,10 +16,16 @@ namespace {
 
 constexpr int kLayers = 48;
 constexpr int kTokens = 512;
-constexpr const char* kDeepModel = R"({
+constexpr const char* kDeepQwen = R"({
   "architectures": ["Qwen3MoeForCausalLM"], "num_hidden_layers": 48, "hidden_size": 256,
   "vocab_size": 512, "max_position_embeddings": 1024, "use_sliding_window": false,
   "num_experts": 32, "num_experts_per_tok": 4, "moe_intermediate_size": 16, "norm_topk_prob": true
+})";
+// Its gate has a mean, which every layer adds to all tokens alike.
+constexpr const char* kDeepMiniMax = R"({
+  "architectures": ["MiniMaxM3VLForCausalLM"], "num_hidden_layers": 48, "hidden_size": 256,
+  "vocab_size": 512, "max_position_embeddings": 1024, "head_dim": 16,
+  "num_experts": 32, "num_experts_per_tok": 4, "shared_intermediate_size": 64
 })";
 
 /// The rows of each expert.
@@ -35,13 +41,13 @@ std::vector<int> count_choices(const MoeArgs& args) {
   return counts;
 }
 
-TEST(DummyWeights, OnePromptSpreadsOverTheExpertsOfEveryLayer) {
+void expect_even_routing(const char* overrides) {
   std::vector<std::vector<int>> layers;
   DeviceProbe probe;
   probe.before_moe = [&](const MoeArgs& args) {
     if (args.logits.rows == kTokens) layers.push_back(count_choices(args));
   };
-  const auto pipeline = start_tiny_model({.hf_overrides = kDeepModel, .enforce_eager = true},
+  const auto pipeline = start_tiny_model({.hf_overrides = overrides, .enforce_eager = true},
                                          create_deferred_device(probe));
   Request request = {.prompt = std::vector<TokenId>(kTokens), .sampling = {.max_tokens = 1}};
   std::iota(request.prompt.begin(), request.prompt.end(), 0);
@@ -54,6 +60,10 @@ TEST(DummyWeights, OnePromptSpreadsOverTheExpertsOfEveryLayer) {
     EXPECT_LT(std::ranges::max(counts), kFairShare * 2);
   }
 }
+
+TEST(DummyWeights, OnePromptSpreadsOverTheExpertsOfEveryLayer) { expect_even_routing(kDeepQwen); }
+
+TEST(DummyWeights, SoItDoesBesideASharedExpert) { expect_even_routing(kDeepMiniMax); }
 
 }  // namespace
 }  // namespace sailfin

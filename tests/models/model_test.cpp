@@ -209,5 +209,54 @@ TEST_F(MoeModelTest, EachHalfComputesWhileTheOtherCommunicates) {
   EXPECT_EQ(device.moes[1].input.data, first.slice(first.rows, 0).data);
 }
 
+class SparseModelTest : public MoeModelTest {
+ protected:
+  SparseModelTest() {
+    config.layers = {{},
+                     {.has_experts = true, .keys = KeyChoice::kSelected},
+                     {.has_experts = true, .keys = KeyChoice::kReused}};
+    config.sparse = {.blocks = 3, .block_size = 16, .local_blocks = 1};
+    config.moe.shared_size = 48;
+  }
+};
+
+TEST_F(SparseModelTest, EachHalfReusesItsOwnSelection) {
+  options.partition = {.lanes = 2, .rank = 1};
+  options.overlaps = true;
+  Model model = load();
+  RecordingGroup group(device);
+  model.join({.across_lanes = &group});
+  forward(model, {part_of(model, 3), part_of(model, 2)});
+  ASSERT_EQ(device.selections.size(), 2);
+  const std::int32_t* first = device.selections[0].selection;
+  const std::int32_t* second = device.selections[1].selection;
+  EXPECT_EQ(second - first, 3 * config.kv_heads * config.sparse.blocks);
+  std::vector<const std::int32_t*> read;
+  read.reserve(device.attentions.size());
+  for (const AttentionArgs& args : device.attentions) read.push_back(args.selection);
+  EXPECT_THAT(read, ElementsAre(nullptr, first, nullptr, second, first, second));
+  EXPECT_EQ(device.moes[1].first_shared_row, 2);
+  EXPECT_EQ(device.moes[1].shared.rows, 2);
+}
+
+TEST_F(SparseModelTest, OnlyALayerThatSelectsPaysForAnIndexer) {
+  Model model = load();
+  forward(model, 5);
+  std::vector<std::int64_t> heads;
+  heads.reserve(device.attentions.size());
+  for (const AttentionArgs& args : device.attentions) heads.push_back(args.qkv.columns / 8);
+  EXPECT_THAT(heads, ElementsAre(4 + 2 + 2, 4 + 2 + 2 + 2 + 1, 4 + 2 + 2));
+  EXPECT_EQ(cache_bytes_per_token(config, {}, DType::kFloat8, DType::kBFloat16),
+            3 * (2 + 2) * 8 + 8 * 2);
+  EXPECT_EQ(model.workspace_needs().attention.sparse, config.sparse);
+}
+
+TEST_F(SparseModelTest, EstimatesTheIndexerAndTheSharedExpert) {
+  const Model model = load();
+  const std::size_t norms_and_maps = sizeof(float) * (7 * 24 + 2 * 8) + sizeof(std::int32_t) * 12;
+  EXPECT_EQ(device.bytes_taken + device.workspace_bytes(model.workspace_needs()),
+            estimate() + norms_and_maps);
+}
+
 }  // namespace
 }  // namespace sailfin

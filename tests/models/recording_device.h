@@ -35,6 +35,7 @@ class RecordingDevice final : public Device, public Stream, public Ops {
  public:
   std::vector<std::string> calls;
   std::vector<AttentionArgs> attentions;
+  std::vector<SelectBlocksArgs> selections;
   std::vector<AddNormArgs> add_norms;
   std::vector<MoeArgs> moes;
   std::vector<std::uint64_t> expert_seeds;
@@ -117,7 +118,10 @@ class RecordingDevice final : public Device, public Stream, public Ops {
   }
   void address(const Context&, const AddressArgs&) override { note("address"); }
   void rope_cache(const Context&, const RopeCacheArgs&) override { note("rope_cache"); }
-  void select_blocks(const Context&, const SelectBlocksArgs&) override { note("select_blocks"); }
+  void select_blocks(const Context&, const SelectBlocksArgs& args) override {
+    note("select_blocks");
+    selections.push_back(args);
+  }
   void attention(const Context&, const AttentionArgs& args) override {
     note("attention");
     attentions.push_back(args);

@@ -17,9 +17,6 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
-from compressed_tensors import quantization as ct
-from compressed_tensors.compressors import BaseCompressor, ModelCompressor
-from compressed_tensors.quantization.utils import calculate_qparams
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from transformers.integrations.finegrained_fp8 import Fp8Quantize
@@ -211,7 +208,7 @@ def quark_mxfp4(module: str, weight: Tensor) -> tuple[Tensors, Tensor]:
     return tensors, values * spread(exponents.exp2())
 
 
-def extremes(weight: Tensor, args: ct.QuantizationArgs) -> tuple[Tensor, Tensor]:
+def extremes(weight: Tensor, args: Any) -> tuple[Tensor, Tensor]:
     """The least and the greatest value under each scale, as llm-compressor observes them."""
     rows, columns = weight.shape
     block = {
@@ -226,6 +223,11 @@ def extremes(weight: Tensor, args: ct.QuantizationArgs) -> tuple[Tensor, Tensor]
 
 def compress(base: Path, folder: Path, groups: Settings, ignore: list[str]) -> None:
     """As pack_layers, by compressed-tensors, which writes the config too."""
+    # The other packers also serve on a machine without it.
+    from compressed_tensors import quantization as ct
+    from compressed_tensors.compressors import BaseCompressor, ModelCompressor
+    from compressed_tensors.quantization.utils import calculate_qparams
+
     model = transformers.AutoModelForCausalLM.from_pretrained(base)
     separate_experts(model)
     ct.apply_quantization_config(model, ct.QuantizationConfig(config_groups=groups, ignore=ignore))

@@ -82,9 +82,9 @@ class WideProducts(torch.overrides.TorchFunctionMode):
 class Reference:
     """transformers' model of a folder, in float32 and in `dtype`."""
 
-    def __init__(self, folder, dtype, device="cpu"):
+    def __init__(self, folder, dtype, device="cpu", kind=transformers.AutoModelForCausalLM):
         self.dtype = dtype
-        load = transformers.AutoModelForCausalLM.from_pretrained
+        load = kind.from_pretrained
         self.models = {
             # Only the eager experts are linear layers, as WideProducts needs them.
             name: load(folder, dtype=name, experts_implementation="eager").to(device)

@@ -13,8 +13,9 @@ from safetensors.torch import load_file
 from support import packers
 from support.checkpoints import VOCAB_SIZE, Recipe, experts, heads
 from support.experts import MIXTRAL_NAMES, separate_experts, stored_name
-from support.packers import FP8, LARGEST_FP8, Packer, Settings, Tensors
+from support.packers import FP8, Packer, Settings, Tensors
 from support.parity import Reference, complete, random_prompts
+from support.rounding import round_input
 from support.server import DEVICE, Server
 
 DTYPE = "float32" if DEVICE == "cpu" else "bfloat16"
@@ -157,17 +158,6 @@ CASES = {
 def serve(folder: Path, *flags: object) -> Server:
     limits = ("--max-model-len", 256, "--max-num-seqs", 2, "--num-gpu-blocks-override", 32)
     return Server(folder, "--device", DEVICE, "--dtype", DTYPE, *limits, *flags)
-
-
-def round_input(
-    scale: torch.Tensor | None, layer: torch.nn.Module, inputs: tuple[torch.Tensor]
-) -> torch.Tensor:
-    """By the static scale if there is one, and else by one for each token."""
-    (values,) = inputs
-    if scale is None:
-        scale = values.float().abs().amax(-1, keepdim=True) / LARGEST_FP8
-    codes = (values.float() / scale).clamp(-LARGEST_FP8, LARGEST_FP8).to(FP8)
-    return (codes.float() * scale).to(values.dtype)
 
 
 def round_fp8_inputs(model: torch.nn.Module, folder: Path) -> None:

@@ -1,33 +1,16 @@
 """An FP8 cache, against transformers with keys and values that are rounded likewise."""
 
-import itertools
-
 import pytest
 import torch
 
 from support.checkpoints import edit_tensors
 from support.loading import refusal
-from support.packers import FP8, LARGEST_FP8
 from support.quantized import assert_matches
+from support.rounding import RoundedCache
 
 # For each layer's keys and values. With 5 small values are subnormal, and 0.004 clips large keys.
 SCALES = [(0.03, 5.0), (0.004, 0.011)]
 FP8_CACHE = ("--kv-cache-dtype", "fp8")
-
-
-class RoundedCache(torch.overrides.TorchFunctionMode):
-    def __init__(self, scales):
-        super().__init__()
-        self.layers = itertools.cycle(scales)
-
-    def __torch_function__(self, function, types, args=(), kwargs=None):
-        if function is torch.nn.functional.scaled_dot_product_attention:
-            queries, *planes = args
-            for index, scale in enumerate(next(self.layers)):
-                codes = (planes[index].float() / scale).clamp(-LARGEST_FP8, LARGEST_FP8).to(FP8)
-                planes[index] = (codes.float() * scale).to(queries.dtype)
-            args = (queries, *planes)
-        return function(*args, **(kwargs or {}))
 
 
 def add_scales(folder, names, shape=()):

@@ -1,5 +1,7 @@
 #include "models/layers.h"
 
+#include <fmt/core.h>
+
 namespace sailfin {
 
 namespace {
@@ -40,13 +42,19 @@ WeightRequest output_request(const std::string& module, const ModelConfig& confi
           .has_bias = config.has_output_bias};
 }
 
-MlpPlace mlp_place(const std::string& layer, const ModelConfig& config, const Shard& shard) {
-  return {layer + ".mlp", layer + ".mlp", config.intermediate_size, shard.mlp};
+MlpPlace mlp_place(const TensorSource& tensors, const std::string& layer, const ModelConfig& config,
+                   const Shard& shard) {
+  const std::string name = layer + ".mlp";
+  // transformers may save a plain MLP under the name of the other layers' experts.
+  const std::string other = fmt::format("{}.{}", layer, config.moe.names.block);
+  return {name, !tensors.holds(name) && tensors.holds(other) ? other : name,
+          config.intermediate_size, shard.mlp};
 }
 
 FeedForward load_feed_forward(Loader& loader, const std::string& module, const ModelConfig& config,
                               const LayerConfig& layer, const Shard& shard) {
-  if (!layer.has_experts) return GatedMlp(loader, mlp_place(module, config, shard), config);
+  if (!layer.has_experts)
+    return GatedMlp(loader, mlp_place(loader.tensors(), module, config, shard), config);
   return MoeLayer(loader, module, config, shard);
 }
 
@@ -126,7 +134,7 @@ std::vector<WeightRequest> DecoderLayer::weights(const TensorSource& tensors,
                                                  const LayerConfig& layer, const Shard& shard) {
   std::vector<WeightRequest> requests =
       layer.has_experts ? MoeLayer::weights(tensors, module, config, shard)
-                        : GatedMlp::weights(mlp_place(module, config, shard), config);
+                        : GatedMlp::weights(mlp_place(tensors, module, config, shard), config);
   requests.push_back(qkv_request(tensors, module + ".self_attn", config, layer, shard));
   requests.push_back(output_request(module + ".self_attn", config, shard));
   return requests;

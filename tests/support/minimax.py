@@ -7,7 +7,7 @@ import random
 import torch
 import transformers
 
-from support.checkpoints import VOCAB_SIZE, read_config, scaled, write_config
+from support.checkpoints import VOCAB_SIZE, edit_tensors, read_config, scaled, write_config
 from support.experts import moe_blocks, rule_out_near_ties, vary_experts
 from support.parity import Reference
 from support.server import DEVICE
@@ -146,8 +146,18 @@ def with_vision(text):
     return model.to(torch.bfloat16)
 
 
+def rename_tensors(folder, old, new):
+    def rename(tensors):
+        for name in list(tensors):
+            tensors[name.replace(old, new)] = tensors.pop(name)
+
+    edit_tensors(folder / "model.safetensors", rename)
+
+
 def write_released(folder, has_near_ties=False):
+    """transformers writes the released names, but for those of the plain MLP."""
     with_vision(text_model(has_near_ties)).save_pretrained(folder)
+    rename_tensors(folder, "layers.0.block_sparse_moe", "layers.0.mlp")
     write_config(folder, RELEASED_CONFIG)
     return folder
 

@@ -162,6 +162,7 @@ def fp8_blocks(module: str, weight: Tensor) -> tuple[Tensors, Tensor]:
 def spread_largest(weight: Tensor, block: tuple[int, int]) -> tuple[Tensor, Callable]:
     """Each block's largest magnitude, and a function that spreads such a grid over the weight."""
     largest = nn.functional.max_pool2d(weight.abs()[None], block, ceil_mode=True)[0]
+    largest[largest == 0] = 1  # Zeros can have any scale but zero.
     rows, columns = weight.shape
     return largest, lambda grid: grid.kron(torch.ones(block))[:rows, :columns]
 

@@ -6,7 +6,6 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from support.checkpoints import edit_tensors
 from support.minimax import (
     BLOCK,
     BLOCKS,
@@ -14,6 +13,7 @@ from support.minimax import (
     MAX_LENGTH,
     prompts_of,
     reference_of,
+    rename_tensors,
     text_model,
     with_vision,
 )
@@ -112,23 +112,24 @@ def test_index_sharing(released, settings, pattern):
         reference_of(released).check(sequences[-1:])
 
 
-@pytest.mark.parametrize("layout", ["text only", "in memory", "inner prefix"])
-def test_other_layouts_of_the_files(released, tmp_path, layout):
-    def to_inner_prefix(tensors):
-        for name in list(tensors):
-            inner = name.replace("language_model.model.", "model.language_model.")
-            tensors[inner.removeprefix("language_model.")] = tensors.pop(name)
+LAYOUTS = {
+    "as saved": "language_model.model.layers.0.block_sparse_moe.up_proj.weight",
+    "in memory": "model.language_model.layers.1.mlp.experts.gate_up_proj",
+    "text only": "model.layers.1.self_attn.indexer.k_proj.weight",
+    "inner prefix": "model.language_model.layers.1.block_sparse_moe.experts.0.w1.weight",
+}
 
-    file = tmp_path / "model.safetensors"
+
+@pytest.mark.parametrize(("layout", "tensor"), LAYOUTS.items(), ids=LAYOUTS)
+def test_other_layouts_of_the_files(released, tmp_path, layout, tensor):
     if layout == "text only":
         text_model().save_pretrained(tmp_path)
-        expected = "model.layers.1.self_attn.indexer.k_proj.weight"
-    elif layout == "in memory":
-        with_vision(text_model()).save_pretrained(tmp_path, save_original_format=False)
-        expected = "model.language_model.layers.1.mlp.experts.gate_up_proj"
-    else:
+    elif layout == "inner prefix":
         shutil.copytree(released, tmp_path, dirs_exist_ok=True)
-        edit_tensors(file, to_inner_prefix)
-        expected = "model.language_model.layers.1.block_sparse_moe.experts.0.w1.weight"
-    assert expected in load_file(file)
+        rename_tensors(tmp_path, "language_model.model.", "model.language_model.")
+    else:
+        with_vision(text_model()).save_pretrained(
+            tmp_path, save_original_format=layout == "as saved"
+        )
+    assert tensor in load_file(tmp_path / "model.safetensors")
     reference_of(released).check(sample(tmp_path))

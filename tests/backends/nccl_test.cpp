@@ -57,7 +57,8 @@ class FolderRendezvous final : public Rendezvous {
 HostMatrix pattern(int rows, int columns, int first_owner, int owners = 1) {
   HostMatrix matrix(rows, columns);
   for (int owner = first_owner; owner < first_owner + owners; ++owner) {
-    for (std::size_t i = 0; i < matrix.values.size(); ++i) matrix.values[i] += (i + 5 * owner) % 23;
+    for (std::size_t i = 0; i < matrix.values.size(); ++i)
+      matrix.values[i] += (i + std::size_t{5} * owner) % 23;
   }
   return matrix;
 }
@@ -266,7 +267,7 @@ TEST_P(NcclTest, AbortEndsAWait) {
     if (rank.index == 1) return;
     const AddNormArgs sum = make_sum(*rank.bench, 2);
     const auto start = steady_clock::now();
-    const auto aborter = std::async(std::launch::async, [&] {
+    const std::jthread aborter([&] {
       std::this_thread::sleep_for(milliseconds(300));
       rank.mesh->abort();
     });

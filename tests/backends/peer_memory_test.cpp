@@ -52,7 +52,7 @@ std::unique_ptr<Weight> make_square_weight(TestBench& bench, int width, bool is_
 class OverlappedModel {
  public:
   static constexpr int kWidth = 1024;
-  static constexpr int kMostRows = 320;
+  static constexpr std::int64_t kMostRows = 320;
 
   OverlappedModel(TestRank& rank, int lanes)
       : rank_(rank),
@@ -269,7 +269,7 @@ TEST_P(PeerMemoryTest, AbortEndsAKernelThatWaits) {
   TestMesh mesh = connect(options_for({1, 2}));
   const SumCall call = upload_sum(mesh, random_partials(mesh, 320, 4096));
   const auto start = steady_clock::now();
-  const auto aborter = std::async(std::launch::async, [&] {
+  const std::jthread aborter([&] {
     std::this_thread::sleep_for(milliseconds(300));
     mesh[1].mesh->abort();
   });

@@ -49,11 +49,11 @@ __global__ void __launch_bounds__(most_threads(kVectors), 1)
   Channel channel(link);
   const std::int64_t row = blockIdx.x * blockDim.y + threadIdx.y;
   const bool has_row = row < params.row_count;
-  const std::size_t first_slot = (2 * blockIdx.x + channel.parity()) * link.size;
+  const std::size_t first_slot = (std::size_t{2} * blockIdx.x + channel.parity()) * link.size;
   const auto slot = [&](int receiver, int sender) {
     return reinterpret_cast<uint4*>(params.memory_of(receiver) + params.staging.slots +
                                     (first_slot + sender) * params.staging.slot_bytes) +
-           threadIdx.y * rows.row_vectors;
+           std::size_t{threadIdx.y} * rows.row_vectors;
   };
 
   uint4 partials[kVectors];

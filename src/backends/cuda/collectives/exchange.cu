@@ -159,7 +159,7 @@ struct JoinParams {
 
 template <typename Unit>
 __device__ __forceinline__ void copy_columns(const JoinParams& params, void* output) {
-  constexpr int kFloats = sizeof(Unit) / sizeof(float);
+  constexpr int kFloats = sizeof(Unit) / size_of(DType::kFloat32);
   const int width = params.width / kFloats;
   for_each_piece<Unit>(params.rows, width, [&](std::int64_t row, auto& piece) {
     piece.load(params.input, row * width);

@@ -112,7 +112,8 @@ class RowNorm {
     scales_[i] = load_floats(rows_.norm.scale + std::int64_t{place} * kVectorSize);
   }
 
-  const NormRows& rows_;
+  /// A copy for the compiler's sake: with a reference, kernels take 7 more registers.
+  const NormRows rows_;
   bool rounds_;
   float fixed_scale_;
   Floats scales_[kVectors];

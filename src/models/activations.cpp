@@ -34,7 +34,13 @@ PooledTokens PooledTokens::slice(std::int64_t first_row, std::span<const std::in
 
 ActivationBuffers::ActivationBuffers(const ModelConfig& config, const ModelOptions& options)
     : memory_(options.device->allocate(bytes(config, options))) {
-  options.stream->zero(memory_.get(), lay_out(config, options, memory_.get()));
+  const std::size_t size = lay_out(config, options, memory_.get());
+  if (options.device->is_asynchronous()) {
+    options.stream->zero(memory_.get(), size);
+  } else {
+    // A CPU commits only the pages that are touched, and few steps are the largest.
+    options.stream->zero(tokens.attended.data, tokens.attended.bytes());
+  }
 }
 
 std::size_t ActivationBuffers::bytes(const ModelConfig& config, const ModelOptions& options) {

@@ -50,7 +50,7 @@ struct PooledTokens {
 /// The memory of a model's activations and logits, for the largest step.
 class ActivationBuffers {
  public:
-  /// Zeroes the memory: attention leaves padding rows unwritten, and they must be finite.
+  /// Attention leaves padding rows unwritten, and they must be finite, so they start as zeros.
   ActivationBuffers(const ModelConfig& config, const ModelOptions& options);
 
   static std::size_t bytes(const ModelConfig& config, const ModelOptions& options);

@@ -15,7 +15,8 @@ constexpr const char* kHead = "lm_head";
 /// experts. Embeddings that outweigh what the layers add keep the tokens apart.
 float dummy_embedding_gain(const ModelConfig& config) {
   if (!config.has_experts() || config.has_tied_embeddings) return 1;
-  return std::sqrt(static_cast<float>(config.layers.size()) * config.hidden_size);
+  const float experts_gain = config.moe.routing.scale + (config.moe.shared_size > 0 ? 1 : 0);
+  return experts_gain * std::sqrt(static_cast<float>(config.layers.size()) * config.hidden_size);
 }
 
 }  // namespace

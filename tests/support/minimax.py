@@ -3,11 +3,19 @@
 import copy
 import functools
 import random
+import shutil
 
 import torch
 import transformers
 
-from support.checkpoints import VOCAB_SIZE, edit_tensors, read_config, scaled, write_config
+from support.checkpoints import (
+    VOCAB_SIZE,
+    edit_config,
+    edit_tensors,
+    read_config,
+    scaled,
+    write_config,
+)
 from support.experts import moe_blocks, rule_out_near_ties, vary_experts
 from support.parity import Reference
 from support.server import DEVICE
@@ -160,6 +168,14 @@ def write_released(folder, has_near_ties=False):
     rename_tensors(folder, "layers.0.block_sparse_moe", "layers.0.mlp")
     write_config(folder, RELEASED_CONFIG)
     return folder
+
+
+def edited(folder, target, sparse=None, **text):
+    """A copy with other settings in its file."""
+    shutil.copytree(folder, target)
+    section = {"sparse_attention_config": TEXT_CONFIG["sparse_attention_config"] | (sparse or {})}
+    edit_config(target, {"text_config": TEXT_CONFIG | section | text})
+    return target
 
 
 def prompts_of(seed, lengths, start=()):

@@ -3,26 +3,15 @@
 import copy
 import json
 import math
-import shutil
 
 import pytest
 
-from support.checkpoints import edit_config, edit_tensors, write_config
+from support.checkpoints import write_config
 from support.loading import refusal
-from support.minimax import BLOCK, RELEASED_CONFIG, TEXT_CONFIG, reference_of, text_model
+from support.minimax import BLOCK, RELEASED_CONFIG, edited, reference_of, text_model
 from support.minimax_serving import overrides, sample, serve
 from support.parity import complete, random_prompts
 from support.server import DEVICE, Server
-
-SPARSE = TEXT_CONFIG["sparse_attention_config"]
-
-
-def edited(folder, target, sparse=None, **text):
-    """A copy with other settings in its file."""
-    shutil.copytree(folder, target)
-    section = {"sparse_attention_config": SPARSE | (sparse or {})}
-    edit_config(target, {"text_config": TEXT_CONFIG | section | text})
-    return target
 
 
 @pytest.fixture(scope="module")
@@ -55,15 +44,8 @@ def test_overrides_reach_every_spelling(request, changed, files, settings):
     reference_of(changed).check(sample(request.getfixturevalue(files), *overrides(**settings)))
 
 
-def test_fewer_layers_shorten_the_lists(released, tmp_path):
-    def drop_layers(tensors):
-        for name in [name for name in tensors if ".layers.2." in name or ".layers.3." in name]:
-            del tensors[name]
-
-    sparse = {"sparse_attention_freq": [0, 1]}
-    meant = edited(released, tmp_path / "two", sparse, num_hidden_layers=2, moe_layer_freq=[0, 1])
-    edit_tensors(meant / "model.safetensors", drop_layers)
-    reference_of(meant).check(sample(released, *overrides(num_hidden_layers=2)))
+def test_fewer_layers_shorten_the_lists(released, two_layers):
+    reference_of(two_layers).check(sample(released, *overrides(num_hidden_layers=2)))
 
 
 def test_the_text_config_names_the_end_of_a_reply(released, tmp_path):
@@ -109,7 +91,7 @@ def test_a_setting_is_refused_by_name(released, settings, reason):
 
 def test_an_indexer_that_the_file_does_not_ask_for_is_refused(released, tmp_path):
     folder = edited(released, tmp_path / "dense", {"sparse_attention_freq": [0, 1, 1, 0]})
-    assert "layers.3.self_attn.index_k_norm.weight in" in refusal(folder, "--max-model-len", 64)
+    assert "layers.3.self_attn.index_k_norm.weight in" in refusal(folder, "--max-model-len", "64")
 
 
 def test_the_whole_models_layers_with_dummy_weights(tmp_path):

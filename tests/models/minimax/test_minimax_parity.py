@@ -89,10 +89,11 @@ def test_prefix_hits(released):
     reference_of(released).check(sequences)
 
 
-def test_an_fp8_cache_leaves_the_index_keys_exact(released):
-    sequences = sample(released, "--kv-cache-dtype", "fp8")
+def test_an_fp8_cache(two_layers):
+    """Two programs round a few keys differently, and every further layer multiplies those."""
+    sequences = sample(two_layers, "--kv-cache-dtype", "fp8")
     with RoundedCache([(1, 1)]):
-        reference_of(released).check(sequences)
+        reference_of(two_layers).check(sequences)
 
 
 @pytest.mark.parametrize(

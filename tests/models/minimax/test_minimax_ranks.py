@@ -10,8 +10,8 @@ import tokenizers
 import torch
 
 from support import packers
-from support.checkpoints import VOCAB_SIZE, edit_config
-from support.minimax import DTYPE, EXPERTS, MAX_LENGTH, prompts_of, reference_of
+from support.checkpoints import VOCAB_SIZE
+from support.minimax import EXPERTS, MAX_LENGTH, prompts_of, reference_of
 from support.minimax_serving import NEW_TOKENS, complete_batch, overrides, ranks, sample, serve
 from support.parity import FLOAT32_TOLERANCE, complete
 from support.rounding import RoundedCache, round_input
@@ -82,7 +82,7 @@ class RoundedInputs(torch.overrides.TorchFunctionMode):
             EXPERTS,
             VOCAB_SIZE,
         )
-        if is_layer and args[0].dtype == torch.bfloat16:
+        if DEVICE != "cpu" and is_layer and args[0].dtype == torch.bfloat16:
             args = (round_input(None, None, args[:1]), *args[1:])
         return function(*args, **(kwargs or {}))
 
@@ -143,7 +143,6 @@ def free_port():
 def test_the_launch_line(mxfp8, tmp_path):
     folder = shutil.copytree(mxfp8 / "quantized", tmp_path / "MiniMax-M3-MXFP8")
     add_tokenizer(folder)
-    edit_config(folder, {"torch_dtype": DTYPE})
     by_rows = in_text_layers(packers.fp8((1, None), None), lambda module: ".experts." not in module)
     packers.pack_layers(mxfp8 / "dequantized", tmp_path, by_rows, {})
 
@@ -162,7 +161,7 @@ def test_the_launch_line(mxfp8, tmp_path):
     assert [rank["requests"] for rank in info["ranks"]] == [1, 1, 1, 1]
     assert info["tbo_split_steps"] > 0
     with RoundedCache([(1, 1)]), RoundedInputs():
-        reference_of(tmp_path / "dequantized", sharing="FSS").check(sequences)
+        reference_of(tmp_path / "dequantized", "bfloat16", sharing="FSS").check(sequences)
 
     # Each layer has two products for attention, and two for its MLP or shared expert.
     for line in (

@@ -23,6 +23,19 @@ TEST_P(MoeShareTest, TakesAllTokensAtTheFewLocalExpertsOrNone) {
   }
 }
 
+TEST_P(MoeShareTest, IsRightWhenBlocksClaimTheirTiles) {
+  if (GetParam().device != "cuda") GTEST_SKIP() << "only on Hopper do they";
+  bench().contend();
+  const HostRouting routing = {.options = {.experts = {4}, .top_k = 2}};
+  for (const std::optional<Form>& form : {std::optional<Form>(), {kFp8ByChannelAndToken}}) {
+    const MoeLayer layer =
+        make_experts({.experts = {4}, .hidden = 1024, .intermediate = 1024, .form = form});
+    for (const int rows : {200, 1500}) {
+      check_call(layer, routing, make_batch(layer, routing, {.rows = rows, .tokens = 7}));
+    }
+  }
+}
+
 SAILFIN_ON_ALL_BACKENDS(MoeShareTest);
 
 }  // namespace

@@ -32,9 +32,10 @@ class Script:
         self.json = folder / "rows.json"
         (folder / "bin").mkdir()
         (folder / "bin/sailfin").symlink_to(program("sailfin"))
-        source = Path(__file__).with_name("fake_op_bench.py").read_text()
-        (folder / "bin/op_bench").write_text(f"#!{sys.executable}\n{source}")
-        (folder / "bin/op_bench").chmod(0o755)
+        for name in ("op_bench", "link_bench"):
+            source = Path(__file__).with_name(f"fake_{name}.py").read_text()
+            (folder / "bin" / name).write_text(f"#!{sys.executable}\n{source}")
+            (folder / "bin" / name).chmod(0o755)
         self.install_vllm(FAKE_VLLM)
         shutil.copy(Path(__file__).with_name("fake_vllm_ops.py"), folder / "vllm/_custom_ops.py")
         (folder / "vllm/scalar_type.py").write_text("class scalar_types: uint4b8 = 0")
@@ -154,6 +155,21 @@ def test_both_models_with_experts_are_served(script):
     mixtral, qwen3 = (path.read_text() for path in sorted(script.folder.glob("logs/sailfin-*")))
     assert "MixtralForCausalLM" in mixtral and "layers in FP8" in mixtral
     assert "Qwen3MoeForCausalLM in bfloat16" in qwen3
+
+
+def test_minimax_is_served_and_projected_to_its_whole_depth(script):
+    script.run("S1 --peers none", [0, 1])
+    (result,) = script.results()
+    assert set(result["seconds"]) == {"Sailfin", "floor"}
+    assert result["note"].startswith("60 layers project to")
+
+
+def test_overlap_is_judged_by_the_share_of_the_link_that_it_hides(script):
+    script.run("P --peers none", [1])
+    results = script.results()
+    assert [result["holds"] for result in results] == [True, False, True, True, True, True]
+    assert [result["note"][:3] for result in results[:3]] == ["85%", "75%", "85%"]
+    assert all("simulated" in result["work"] for result in results)
 
 
 def test_a_failing_kernel_spares_the_other_sides(script):

@@ -7,8 +7,8 @@
 
 namespace sailfin::bench {
 
-/// Holds 16 whole multiprocessors for `seconds`, or until they have copied `bytes` within
-/// `scratch`, as a collective's traffic passes through the GPU's memory too.
+/// Holds 16 whole multiprocessors for `seconds`, and until they have copied `bytes` within
+/// `scratch`.
 void occupy_link(cudaStream_t stream, std::span<std::byte> scratch, std::size_t bytes,
                  double seconds);
 

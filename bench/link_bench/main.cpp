@@ -31,6 +31,7 @@ struct Options {
   EngineOptions engine;
   int input_len = 2048;
   double link_share = 0.2;
+  bool moves_bytes = false;
   double seconds = 2;
 };
 
@@ -105,6 +106,7 @@ int measure(Options options) {
   const Partition partition = settings.layout.partition_of(0);
 
   SimulatedMesh mesh(*device, timeline, partition);
+  mesh.moves_bytes = options.moves_bytes;
   Runner runner(*device, model.config, *model.open_weights(), settings, partition);
   if (partition.ranks() > 1) runner.join(mesh);
   const int page_count = 2 * ceil_div(settings.limits.rows, settings.page_size);
@@ -146,6 +148,7 @@ int main(int argc, char** argv) {
     const std::vector<Flag> flags = {
         {"input-len", &options.input_len, "The tokens in each prompt."},
         {"link-share", &options.link_share, "The share of a whole step that the link takes."},
+        {"link-traffic", &options.moves_bytes, "Pass the link's bytes through memory too."},
         {"seconds", &options.seconds, "How long each kind of step is run."},
     };
     const std::vector<Command> commands = {{.name = "prefill",

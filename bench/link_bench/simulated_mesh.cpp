@@ -46,8 +46,8 @@ class SimulatedMesh::SimulatedGroup final : public Group {
     link.bytes += bytes;
     if (link.seconds_per_byte == 0) return;
     mesh_.timeline_.add(context, name, [&] {
-      occupy_link(handle_of(context), {mesh_.scratch_.get(), kScratchBytes}, bytes,
-                  link.seconds_per_byte * bytes);
+      occupy_link(handle_of(context), {mesh_.scratch_.get(), kScratchBytes},
+                  mesh_.moves_bytes ? bytes : 0, link.seconds_per_byte * bytes);
     });
   }
 

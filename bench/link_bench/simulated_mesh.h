@@ -36,6 +36,8 @@ class SimulatedMesh final : public Mesh {
   void check() const override {}
 
   SimulatedLink link;
+  /// Whether collectives also read and write as many bytes of the GPU's memory as they receive.
+  bool moves_bytes = false;
 
  private:
   class SimulatedGroup;

@@ -68,9 +68,9 @@ def overlap_cases(simulation: Simulation) -> list[Case]:
     def hidden(rig: Rig) -> Timing:
         times = simulation.run(rig)
         whole, free, split = times["whole_linked"], times["whole_free"], times["split_linked"]
-        references = {WHOLE: whole, FREE: free, ENOUGH: whole - HIDDEN_SHARE * (whole - free)}
-        share, rate = (whole - split) / (whole - free), times["bytes_per_second"] / 1e9
-        note = f"{share:.0%} of what a simulated link of {rate:.0f} GB/s adds is hidden"
+        link, rate = times["link"], times["bytes_per_second"] / 1e9
+        references = {WHOLE: whole, FREE: free, ENOUGH: free + (1 - HIDDEN_SHARE) * link}
+        note = f"{1 - (split - free) / link:.0%} of a simulated link of {rate:.0f} GB/s is hidden"
         return Timing(split, references=references, note=note)
 
     def lost(rig: Rig) -> Timing:

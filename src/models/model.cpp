@@ -9,6 +9,7 @@
 #include <string>
 #include <utility>
 
+#include "checkpoint/sharding.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "models/decoder.h"
@@ -59,9 +60,10 @@ WorkspaceNeeds needs_of(const ModelConfig& config, const ModelOptions& options) 
       // A window only takes work away.
       .attention = attention_shape(
           config, {.keys = has_indexer ? KeyChoice::kSelected : KeyChoice::kAll}, options),
-      .widest_layer = std::max<std::int64_t>({shard.qkv_heads(has_indexer) * config.head_dim,
-                                              2 * shard.widest_mlp(), config.hidden_size,
-                                              routing.experts.value}),
+      // With act-order, padding can make a share of o_proj as wide as the whole.
+      .widest_layer = std::max<std::int64_t>(
+          {shard.qkv_heads(has_indexer) * config.head_dim, 2 * shard.widest_mlp(),
+           config.hidden_size, round_up(config.query_width(), 16), routing.experts.value}),
       .vocab_size = config.vocab_size,
       .max_length = options.max_length,
   };
@@ -123,9 +125,8 @@ std::size_t weight_bytes(const ModelConfig& config, const TensorSource& tensors,
   std::size_t total = 0;
   for_each_request(config, tensors, options.partition, [&](const WeightRequest& request) {
     const std::optional<Scheme> scheme = tensors.scheme_of(request);
-    const std::int64_t rows = request.kept_rows();
-    const std::int64_t columns = request.kept_columns().count;
-    total += scheme ? scheme->bytes(rows, columns) : rows * columns * size_of(options.type);
+    total += scheme ? kept_bytes(request, *scheme)
+                    : request.kept_rows() * request.kept_columns().count * size_of(options.type);
   });
   return total;
 }

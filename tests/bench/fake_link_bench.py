@@ -3,7 +3,8 @@
 import json
 import sys
 
-times = {"whole_free": 0.08, "split_free": 0.081, "whole_linked": 0.1, "bytes_per_second": 1e11}
+times = {"whole_free": 0.08, "split_free": 0.081, "whole_linked": 0.1}
+times |= {"link": 0.02, "bytes_per_second": 1e11}
 times["split_linked"] = 0.085 if "--enable-expert-parallel" in sys.argv else 0.083
 print("a line of the log")
 print(json.dumps(times))

@@ -10,7 +10,8 @@ include(cmake/dependencies.cmake)
 include(cmake/components.cmake)
 
 # Each component may use those above it, and never those below.
-sailfin_component(core core fmt::fmt spdlog::spdlog nlohmann_json::nlohmann_json Threads::Threads)
+sailfin_component(core core fmt::fmt spdlog::spdlog nlohmann_json::nlohmann_json Threads::Threads
+                  ${CMAKE_DL_LIBS})
 sailfin_component(ops ops sailfin_core)
 sailfin_component(cpu backends/cpu sailfin_ops PkgConfig::HIGHWAY ${CMAKE_DL_LIBS})
 file(GLOB collective_sources CONFIGURE_DEPENDS src/backends/cpu/collectives/*.cpp)

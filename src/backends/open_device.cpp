@@ -8,6 +8,7 @@
 #include "backends/cpu/cpu_device.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "core/module.h"
 
 namespace sailfin {
 namespace {
@@ -15,11 +16,6 @@ namespace {
 constexpr const char* kCudaModule = "libsailfin_cuda.so";
 constexpr const char* kCudaEntryPoint = "sailfin_create_cuda_device";
 constexpr const char* kCudaDriver = "libcuda.so.1";
-
-std::filesystem::path cuda_module_path() {
-  return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib" /
-         kCudaModule;
-}
 
 bool has_cuda_driver() { return dlopen(kCudaDriver, RTLD_LAZY) != nullptr; }
 
@@ -37,15 +33,12 @@ std::vector<PlacedDevice> open_cpu_devices(std::size_t count) {
 std::unique_ptr<Device> open_cuda_device(const DevicePlace& place) {
   // Asked first, because loading the module maps half a gigabyte of cuBLASLt.
   if (!has_cuda_driver()) fail("no NVIDIA driver is installed");
-  const std::filesystem::path path = cuda_module_path();
+  const std::filesystem::path path = module_path(kCudaModule);
   if (!std::filesystem::exists(path)) {
     fail("this build has no CUDA back end ({} is missing); run `make build` with a CUDA toolkit",
          path.string());
   }
-  // Never closed: buffers and exceptions hold code of the module.
-  void* library = dlopen(path.c_str(), RTLD_NOW);
-  void* entry = library != nullptr ? dlsym(library, kCudaEntryPoint) : nullptr;
-  if (entry == nullptr) fail("the CUDA back end did not load: {}", dlerror());
+  void* entry = load_entry_point(path, kCudaEntryPoint, "the CUDA back end");
   return std::unique_ptr<Device>(reinterpret_cast<Device* (*)(const DevicePlace*)>(entry)(&place));
 }
 
@@ -53,15 +46,20 @@ std::vector<PlacedDevice> open_devices(std::string_view name, std::span<const in
                                        bool chose_indices) {
   if (name == "cpu") return open_cpu_devices(indices.size());
   if (name != "auto" && name != "cuda") fail("--device is '{}'; use auto, cuda or cpu", name);
-  std::vector<PlacedDevice> devices;
+  std::vector<PlacedDevice> devices(indices.size());
+  std::vector<PlacedDevice*> order;
+  for (std::size_t rank = 0; rank < indices.size(); ++rank) {
+    devices[rank].place = {indices[rank],
+                           static_cast<int>(std::ranges::count(indices, indices[rank]))};
+    order.push_back(&devices[rank]);
+  }
+  // A shared GPU needs a setting that CUDA reads only at its start.
+  std::ranges::stable_partition(order, [](const auto* each) { return each->place.sharers > 1; });
   try {
-    for (const int index : indices) {
-      const DevicePlace place = {index, static_cast<int>(std::ranges::count(indices, index))};
-      devices.push_back({open_cuda_device(place), place});
-    }
+    for (PlacedDevice* each : order) each->device = open_cuda_device(each->place);
     return devices;
   } catch (const Error& error) {
-    if (!devices.empty()) {
+    if (order.front()->device) {
       fail(
           "{}. This host has {} ranks: lower --tensor-parallel-size or --data-parallel-size, or "
           "place them with --devices",

@@ -28,7 +28,8 @@ TEST_P(ZeroRowsTest, EveryOpDoesNothing) {
   const Matrix logits = bench().poisoned(0, 4, DType::kFloat32);
   auto* const integers = bench().poisoned<std::int32_t>(0);
   auto* const floats = bench().poisoned<float>(0);
-  const Step step = {0, false, false, integers, integers, integers, integers};
+  const Step step = {
+      .tokens = integers, .positions = integers, .cache_slots = integers, .pages = integers};
   const std::size_t page_bytes = size_of(bench().type()) * shape.page_size * shape.head_dim;
   const LayerCache cache = {bench().poisoned<std::byte>(page_bytes),
                             bench().poisoned<std::byte>(page_bytes), bench().type(), 1};

@@ -1,8 +1,7 @@
 // Puts the columns of an input in the order of its weight. A thread gathers one vector.
 
 #include "backends/cuda/ptx/dependent_launch.cuh"
-#include "backends/cuda/ptx/element.cuh"
-#include "backends/cuda/rows/rows.h"
+#include "backends/cuda/rows/row_block.cuh"
 
 namespace sailfin::cuda {
 namespace {
@@ -16,14 +15,9 @@ struct PermuteParams {
   int row_vectors;
 };
 
-__global__ void __launch_bounds__(kThreads) permute_columns(const PermuteParams params) {
-  release_successor();
-  const unsigned row_blocks = ceil_div(params.row_vectors, kThreads);
+__device__ __forceinline__ void permute_vector(const PermuteParams& params, std::int64_t index,
+                                               std::int64_t vector) {
   const RowList& input = params.input;
-  const std::int64_t index = blockIdx.x / row_blocks;
-  const std::int64_t vector = blockIdx.x % row_blocks * kThreads + threadIdx.x;
-  if (vector >= params.row_vectors) return;
-  if (input.experts != nullptr) wait_for_predecessor();
   const std::int64_t expert = input.experts == nullptr ? 0 : input.experts[index];
   const int4* order = params.orders + 2 * (expert * params.row_vectors + vector);
   const int4 low = order[0];
@@ -40,6 +34,16 @@ __global__ void __launch_bounds__(kThreads) permute_columns(const PermuteParams 
                                                         pair(high.x, high.y), pair(high.z, high.w)};
 }
 
+__global__ void __launch_bounds__(kThreads)
+    permute_columns(const __grid_constant__ PermuteParams params) {
+  release_successor();
+  const std::int64_t vector = blockIdx.y * kThreads + threadIdx.x;
+  if (vector >= params.row_vectors) return;
+  if (params.input.experts != nullptr) wait_for_predecessor();
+  const int count = used_rows(params.input);
+  for (int row = blockIdx.x; row < count; row += gridDim.x) permute_vector(params, row, vector);
+}
+
 }  // namespace
 
 void launch_permute_columns(const Queue& queue, const RowList& input, const std::int32_t* orders,
@@ -47,8 +51,9 @@ void launch_permute_columns(const Queue& queue, const RowList& input, const std:
   const PermuteParams params = {input, reinterpret_cast<const int4*>(orders),
                                 static_cast<uint4*>(output.data),
                                 static_cast<int>(output.columns / kVectorSize)};
-  const unsigned blocks = input.count * ceil_div(params.row_vectors, kThreads);
-  launch(queue, permute_columns, {blocks, kThreads}, params);
+  const unsigned row_blocks = ceil_div(params.row_vectors, kThreads);
+  launch(queue, permute_columns,
+         {.blocks = input.blocks(), .threads = kThreads, .layers = row_blocks}, params);
 }
 
 }  // namespace sailfin::cuda

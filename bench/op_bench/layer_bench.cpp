@@ -24,6 +24,16 @@ double now() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
+/// Summed over the rows, each of which takes its own block.
+double count_read_keys(const SparseShape& sparse, const SequenceSpan& span) {
+  double keys = 0;
+  for (int at = span.context_length - span.query_count; at < span.context_length; ++at) {
+    const int dropped = sparse.blocks > 0 ? at / sparse.block_size + 1 - sparse.blocks : 0;
+    keys += at + 1 - std::max(dropped, 0) * sparse.block_size;
+  }
+  return keys;
+}
+
 }  // namespace
 
 /// The buffers and the step of one workload.
@@ -39,15 +49,20 @@ class LayerBench::Run {
     lay_out_step();
     const AttentionShape& attention = shape_.attention;
     const StepLimits limits = {step_.rows, static_cast<int>(spans_.size())};
-    const int qkv_width = (attention.query_heads + 2 * attention.kv_heads) * attention.head_dim;
+    ops_.check_support(kType, attention);
+    const int index_heads = attention.is_sparse() ? attention.kv_heads + 1 : 0;
+    const int qkv_width =
+        (attention.query_heads + 2 * attention.kv_heads + index_heads) * attention.head_dim;
     const int mlp_width = has_experts() ? shape_.experts : 2 * shape_.intermediate;
     WorkspaceNeeds needs = {limits, attention, std::max({shape_.hidden, qkv_width, mlp_width}),
                             shape_.vocab};
     if (has_experts()) {
       needs.moe = {{shape_.experts}, shape_.top_k, shape_.hidden, shape_.intermediate};
     }
+    needs.max_length = std::ranges::max(spans_, {}, &SequenceSpan::context_length).context_length;
     workspace_ = ops_.create_workspace(needs);
     context_ = {bench.stream_.get(), workspace_.get()};
+    context_.is_contended = workload.is_contended;
     std::vector<std::byte> plan(ops_.attention_plan_bytes(attention, limits));
     ops_.plan_attention(context_, attention, spans_, step_.rows, plan);
     plan_ = upload(plan);
@@ -69,6 +84,11 @@ class LayerBench::Run {
     greedy_rows_ = upload(std::vector<SampleRow>(spans_.size()));
     nucleus_rows_ = upload(std::vector(spans_.size(), SampleRow{.temperature = 1, .top_p = 0.9F}));
     last_token_ = upload(std::vector<std::int32_t>(1));
+    if (attention.is_sparse()) {
+      selection_ = upload(std::vector<std::int32_t>(std::size_t{1} * step_.rows *
+                                                    attention.kv_heads * attention.sparse.blocks));
+      select(0);
+    }
   }
 
   /// Queues one op, and returns the least that it must move and compute.
@@ -84,8 +104,12 @@ class LayerBench::Run {
     if (op == "gate_up_plain") return linear(normed_, gate_and_up_, pass);
     if (op == "down") return linear(gated_, partial_, pass);
     if (op == "head") return linear(normed_.slice(0, logits_.rows), logits_, pass);
+    if (op == "select") return select(pass);
     if (op == "rope_cache") {
-      ops_.rope_cache(context_, {qkv_, shape_.attention, {}, {}, rotations_, step_, cache(pass)});
+      // Sparse attention comes with MiniMax-M3's partial rotation.
+      const int rotary_dim = shape_.attention.is_sparse() ? shape_.attention.head_dim / 2 : 0;
+      ops_.rope_cache(context_,
+                      {qkv_, shape_.attention, {}, {}, rotations_, step_, cache(pass), rotary_dim});
       return {.bytes = 2.0 * qkv_.bytes()};
     }
     if (op == "attention") return attention(pass);
@@ -133,11 +157,21 @@ class LayerBench::Run {
     return size_of(cache_type_) * shape_.attention.kv_heads * shape_.attention.head_dim;
   }
 
+  std::size_t index_token_bytes() const { return size_of(kType) * shape_.attention.head_dim; }
+
   LayerCache cache(int pass) const {
     const std::size_t plane = token_bytes() * page_count_ * shape_.attention.page_size;
     if (2 * plane > kPoolBytes) fail("the sequences need a cache of over {} bytes", kPoolBytes);
     std::byte* keys = bench_.pool(cache_type_) + pass % (kPoolBytes / (2 * plane)) * 2 * plane;
-    return {keys, keys + plane, cache_type_, page_count_};
+    LayerCache cache = {keys, keys + plane, cache_type_, page_count_};
+    if (shape_.attention.is_sparse()) {
+      const std::size_t index_plane =
+          index_token_bytes() * page_count_ * shape_.attention.page_size;
+      cache.index_keys =
+          bench_.pool(kType) + kPoolBytes - (pass % (kPoolBytes / index_plane) + 1) * index_plane;
+      cache.index_type = kType;
+    }
+    return cache;
   }
 
   /// Both products after a norm take the same form of input.
@@ -197,13 +231,26 @@ class LayerBench::Run {
             .chosen_experts = 1.0 * batch.chosen_experts()};
   }
 
+  Measurement select(int pass) {
+    const AttentionShape& shape = shape_.attention;
+    if (!shape.is_sparse()) fail("the op 'select' needs sparse_blocks=");
+    ops_.select_blocks(context_, {qkv_, shape, step_, plan_, cache(pass), selection_});
+    Measurement cost;
+    for (const SequenceSpan& span : spans_) {
+      cost.bytes += 1.0 * span.context_length * index_token_bytes();
+      cost.flops += 2 * count_read_keys({}, span) * shape.kv_heads * shape.head_dim;
+    }
+    return cost;
+  }
+
   Measurement attention(int pass) {
-    ops_.attention(context_, {qkv_, shape_.attention, step_, plan_, cache(pass), heads_});
+    ops_.attention(context_,
+                   {qkv_, shape_.attention, step_, plan_, cache(pass), heads_, selection_});
     Measurement cost = {.bytes = 2.0 * heads_.bytes()};
     for (const SequenceSpan& span : spans_) {
-      const double mean_keys = span.context_length - (span.query_count - 1) / 2.0;
-      cost.bytes += 2.0 * span.context_length * token_bytes();
-      cost.flops += 4 * mean_keys * span.query_count * heads_.columns;
+      const double keys = count_read_keys(shape_.attention.sparse, span);
+      cost.bytes += 2 * std::min<double>(keys, span.context_length) * token_bytes();
+      cost.flops += 4 * keys * heads_.columns;
     }
     return cost;
   }
@@ -241,6 +288,7 @@ class LayerBench::Run {
   const Weight* gate_ = nullptr;
   int page_count_ = 0;
   const std::byte* plan_ = nullptr;
+  std::int32_t* selection_ = nullptr;
   const float* rotations_ = nullptr;
   const float* scales_ = nullptr;
   Matrix normed_, residual_, partial_, qkv_, heads_, gated_, gate_and_up_, logits_;

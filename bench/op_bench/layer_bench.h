@@ -20,7 +20,11 @@ struct LayerShape {
   int experts = 0;
   int top_k = 2;
   int vocab = 128256;
-  AttentionShape attention = {.query_heads = 32, .kv_heads = 8, .head_dim = 128, .page_size = 64};
+  AttentionShape attention = {.query_heads = 32,
+                              .kv_heads = 8,
+                              .head_dim = 128,
+                              .page_size = 64,
+                              .sparse = {.block_size = 128, .local_blocks = 1}};
 };
 
 struct Workload {
@@ -32,6 +36,7 @@ struct Workload {
   std::vector<std::string> ops;
   /// Only `query_count` and `context_length` matter.
   std::vector<SequenceSpan> sequences;
+  bool is_contended = false;
   /// How long to go on timing, after a warm-up of a third of that.
   double seconds = 0.03;
 };

@@ -13,6 +13,9 @@
 //
 // With `experts`, `intermediate` is that of one expert. `moe` is the router's product and Ops::moe,
 // and `moe_only` the latter alone.
+//
+// With `sparse_blocks`, attention reads so many blocks of `sparse_block_size` keys, which `select`
+// chooses. `contended=1` is Context::is_contended.
 
 #include <cstdio>
 #include <cstdlib>
@@ -55,12 +58,18 @@ std::vector<SequenceSpan> parse_sequences(const std::string& text) {
 Workload parse_workload(const std::string& line) {
   Workload workload;
   AttentionShape& attention = workload.shape.attention;
-  const std::map<std::string, int*> sizes = {
-      {"hidden", &workload.shape.hidden},   {"intermediate", &workload.shape.intermediate},
-      {"vocab", &workload.shape.vocab},     {"query_heads", &attention.query_heads},
-      {"kv_heads", &attention.kv_heads},    {"head_dim", &attention.head_dim},
-      {"page_size", &attention.page_size},  {"window", &attention.window},
-      {"experts", &workload.shape.experts}, {"top_k", &workload.shape.top_k}};
+  const std::map<std::string, int*> sizes = {{"hidden", &workload.shape.hidden},
+                                             {"intermediate", &workload.shape.intermediate},
+                                             {"vocab", &workload.shape.vocab},
+                                             {"query_heads", &attention.query_heads},
+                                             {"kv_heads", &attention.kv_heads},
+                                             {"head_dim", &attention.head_dim},
+                                             {"page_size", &attention.page_size},
+                                             {"window", &attention.window},
+                                             {"experts", &workload.shape.experts},
+                                             {"top_k", &workload.shape.top_k},
+                                             {"sparse_blocks", &attention.sparse.blocks},
+                                             {"sparse_block_size", &attention.sparse.block_size}};
   unsetenv(kTuningVariable);
   for (const std::string& word : split(line, ' ')) {
     const std::string key = word.substr(0, word.find('='));
@@ -74,6 +83,8 @@ Workload parse_workload(const std::string& line) {
     } else if (key == "cache") {
       if (value != "fp8" && value != "bf16") fail("cache is '{}'; use bf16 or fp8", value);
       workload.cache_type = value == "fp8" ? DType::kFloat8 : DType::kBFloat16;
+    } else if (key == "contended") {
+      workload.is_contended = value == "1";
     } else if (key == "seconds") {
       workload.seconds = std::stod(value);
     } else if (key == "tuning") {

@@ -6,6 +6,7 @@ from speed import (
     moe_rows,
     overlap_rows,
     quantized_rows,
+    sparse_rows,
     start_rows,
     step_rows,
 )
@@ -21,6 +22,7 @@ def all_cases(shape: Shape, scale: float) -> list[Case]:
         *quantized_rows.cases(shape, scale),
         *moe_rows.cases(shape),
         *overlap_rows.cases(shape),
+        *sparse_rows.cases(shape),
         *start_rows.cases(shape),
     ]
     return sorted(cases, key=lambda case: case.row)

@@ -199,6 +199,24 @@ TEST_P(SparseAttentionTest, CountsEverySelectedKeyOnce) {
   check_both_widths(decode_chunks({2600}), counting, kRealSparsity);
 }
 
+TEST_P(SparseAttentionTest, WorksInSlicesOfAnySize) {
+  if (bench().takes_any_shape()) GTEST_SKIP() << "only a GPU has slices";
+  for (const char* tuning : {"sparse_units=1", "sparse_units=25,sparse_item=3,sparse_merge=5",
+                             "sparse_units=150,sparse_item=256,sparse_merge=999"}) {
+    SCOPED_TRACE(tuning);
+    tune(tuning);
+    check_both_widths(kMixedStep, {.padding_rows = 2, .discord = 1});
+    check({9, 3, 64, 32, 0, kFewBlocks}, kMixedStep, {.discord = 1});
+  }
+}
+
+TEST_P(SparseAttentionTest, ServesLongStepsAndContexts) {
+  if (bench().takes_any_shape()) GTEST_SKIP() << "too slow on a CPU";
+  check({16, 1, 128, 128, 0, kFewBlocks}, {{0, 300, 1000}}, {.discord = 1});
+  check({2, 1, 64, 64, 0, {37, 16, 1, 1}}, {{0, 139'980, 140'000}, {1, 2999, 3000}},
+        {.discord = 1});
+}
+
 TEST_P(SparseAttentionTest, FollowsTheIndexerFromStepToStep) {
   check_after_indexer(kMixedStep, {{0}, {0, 1, 2, 3, 4, 5}, {4, 2}, {5}}, /*replays=*/false);
 }

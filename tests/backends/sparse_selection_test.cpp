@@ -80,6 +80,21 @@ TEST_P(SparseSelectionTest, ChoosesAmongHundredsOfBlocks) {
   check({1, 1, 64, 64, 0, kRealSparsity}, decode_chunks({33'001}));
 }
 
+TEST_P(SparseSelectionTest, ChoosesDozensOfBlocks) {
+  for (const int blocks : {32, 33, 70})
+    check({1, 1, 64, 64, 0, {blocks, 16, 1, 2}}, {{0, 1990, 2000}});
+}
+
+TEST_P(SparseSelectionTest, ScoresAFewRowsAtATime) {
+  if (bench().takes_any_shape()) GTEST_SKIP() << "only a GPU has slices";
+  for (const char* tuning : {"sparse_scored=1", "sparse_scored=41,sparse_units=25"}) {
+    SCOPED_TRACE(tuning);
+    tune(tuning);
+    check_both_widths(kMixedStep, {.padding_rows = 2});
+    check({11, 11, 64, 32, 0, kFewBlocks}, kMixedStep);
+  }
+}
+
 TEST_P(SparseSelectionTest, PrefillsWholePrompts) {
   check_both_widths({{0, 0, 2}, {1, 0, 129}, {2, 0, 700}});
 }

@@ -9,6 +9,7 @@
 #include "backends/cuda/rows/rows.h"
 #include "backends/cuda/runtime.h"
 #include "backends/cuda/sampling/sampling.h"
+#include "backends/cuda/sparse/sparse.h"
 #include "backends/cuda/weights/packed_weight.h"
 #include "core/error.h"
 
@@ -28,10 +29,11 @@ Tuning tuning_for(const Gpu& gpu) {
   return tuning;
 }
 
-/// Sampling and products never run at once, so they share their scratch memory.
+/// Sampling, products and sparse attention never run at once, so they share their scratch memory.
 std::size_t scratch_bytes_for(const WorkspaceNeeds& needs) {
   const std::size_t products = std::size_t{2} * needs.limits.rows * needs.widest_layer;
-  return std::max(products, sizeof(float) * needs.limits.sequences * needs.vocab_size);
+  return std::max({products, sizeof(float) * needs.limits.sequences * needs.vocab_size,
+                   sparse_scratch_bytes(needs)});
 }
 
 struct CudaWorkspace final : Workspace {
@@ -39,6 +41,7 @@ struct CudaWorkspace final : Workspace {
       : tuning(tuning_for(real_gpu)),
         gpu(as_tuned(real_gpu, tuning)),
         limits(needs.limits),
+        max_length(needs.max_length),
         linear(gpu),
         moe(needs),
         scratch_bytes(scratch_bytes_for(needs)),
@@ -60,9 +63,12 @@ struct CudaWorkspace final : Workspace {
          rows, bytes, scratch_bytes, limits.rows);
   }
 
+  SparseScratch sparse_scratch() const { return {{scratch.get(), scratch_bytes}, max_length}; }
+
   Tuning tuning;
   Gpu gpu;
   StepLimits limits;
+  int max_length;
   Linear linear;
   MoeLayer moe;
   std::size_t scratch_bytes;
@@ -96,6 +102,7 @@ class CudaOps final : public Ops {
       fail("the model's heads are {} wide, and the GPU kernels take 64 or 128; use --device cpu",
            shape.head_dim);
     }
+    if (shape.is_sparse()) check_sparse_support(shape);
   }
 
   std::unique_ptr<Weight> pack_weight(Stream& stream, const WeightSource& source) override {
@@ -125,6 +132,7 @@ class CudaOps final : public Ops {
                       std::span<const SequenceSpan> sequences, std::int32_t rows,
                       std::span<std::byte> plan) override {
     const Queue queue = queue_of(context);
+    if (shape.is_sparse()) check_lengths(sequences, workspace_of(context).sparse_scratch());
     AttentionPlanner(queue.gpu, *queue.tuning, shape).write(sequences, rows, plan);
   }
 
@@ -155,17 +163,24 @@ class CudaOps final : public Ops {
   }
 
   void rope_cache(const Context& context, const RopeCacheArgs& args) override {
+    if (args.rotary_dim % kRotaryMultiple != 0) {
+      fail(
+          "RoPE turns {} elements of a head, and the GPU kernels take multiples of {}; use "
+          "--device cpu",
+          args.rotary_dim, kRotaryMultiple);
+    }
     launch_rope_cache(queue_of(context), args);
   }
 
-  void select_blocks(const Context& /*context*/, const SelectBlocksArgs& /*args*/) override {
-    fail("attention on the GPU is dense");
+  void select_blocks(const Context& context, const SelectBlocksArgs& args) override {
+    launch_select_blocks(queue_of(context), args, workspace_of(context).sparse_scratch());
   }
 
   void attention(const Context& context, const AttentionArgs& args) override {
     const Queue queue = queue_of(context);
     const CudaWorkspace& workspace = workspace_of(context);
     workspace.check_room(args.step.rows, 0);
+    if (args.shape.is_sparse()) launch_sparse_prefill(queue, args, workspace.sparse_scratch());
     if (args.step.has_prefill) {
       (queue.gpu.is_hopper ? launch_hopper_prefill : launch_portable_prefill)(queue, args);
     }

@@ -52,6 +52,12 @@ struct HeadLayout {
     const std::int64_t head = std::int64_t{page} * shape.kv_heads + kv_head;
     return (head * shape.page_size + (key & (shape.page_size - 1))) * kTokenBytes;
   }
+
+  /// The same in a plane of index keys, which has one head.
+  static __device__ __forceinline__ std::int64_t locate_index(const AttentionShape& shape, int page,
+                                                              int key) {
+    return (std::int64_t{page} * shape.page_size + (key & (shape.page_size - 1))) * kTokenBytes;
+  }
 };
 
 __device__ __forceinline__ int page_index(const AttentionShape& shape, int key) {

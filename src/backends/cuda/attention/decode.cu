@@ -5,6 +5,8 @@
 //   warp w:  tiles w, w + warps, ... through a ring of its own, with no block-wide barrier
 //   block:   merges its warps in shared memory
 //   grid:    if the unit was cut, the last block to finish merges the pieces, in their order
+//
+// With a selection, a unit's keys are those of its blocks, end to end.
 
 #include "backends/cuda/attention/attention.h"
 #include "backends/cuda/attention/decode_attention.cuh"
@@ -28,6 +30,8 @@ struct DecodeParams {
 struct Piece {
   int row;
   const std::int32_t* pages;
+  /// Null if attention is dense.
+  const std::int32_t* blocks;
   int kv_head;
   int first_head;
   int heads;
@@ -64,6 +68,16 @@ __device__ __forceinline__ Piece piece_of(const AttentionArgs& args, const Decod
           .place = is_first ? share.first_piece : (is_last ? share.last_piece : DecodePiece())};
 }
 
+/// The plan counts whole blocks, but the last one that was chosen may be the row's own.
+__device__ __forceinline__ void follow_selection(const AttentionArgs& args, Piece& piece) {
+  const SparseShape& sparse = args.shape.sparse;
+  const std::int64_t unit = piece.row * args.shape.kv_heads + piece.kv_head;
+  piece.blocks = args.selection + unit * sparse.blocks;
+  const int dropped = max(piece.blocks[sparse.blocks - 1] - (sparse.blocks - 1), 0);
+  piece.end_key =
+      min(piece.end_key, args.step.positions[piece.row] + 1 - dropped * sparse.block_size);
+}
+
 /// Each lane knows the page of one of the warp's next 32 tiles, so copies wait for no look-up.
 class PageWindow {
  public:
@@ -76,19 +90,29 @@ class PageWindow {
     return first_key_ + tile * (blockDim.x / kWarpSize) * kKeyTile;
   }
 
-  /// Must be called for tiles 0, 1, 2 and so on.
-  __device__ int page(const AttentionShape& shape, const Piece& piece, int tile) {
+  /// Where that tile lies in a plane. Must be called for tiles 0, 1, 2 and so on.
+  template <typename Layout>
+  __device__ std::int64_t locate(const AttentionShape& shape, const Piece& piece, int tile) {
     if (tile % kWarpSize == 0) {
       current_ = next_;
       next_ = look_up(shape, piece, tile + kWarpSize);
     }
-    return __shfl_sync(kAllLanes, current_, tile % kWarpSize);
+    const int found = __shfl_sync(kAllLanes, current_, tile % kWarpSize);
+    const bool is_slot = piece.blocks != nullptr;
+    return Layout::locate(shape, is_slot ? page_index(shape, found) : found, piece.kv_head,
+                          is_slot ? found : key(tile));
   }
 
  private:
+  /// With a selection it gives the cache slot, since a block need not start where a page does.
   __device__ int look_up(const AttentionShape& shape, const Piece& piece, int first_tile) const {
     const int own_key = key(first_tile + threadIdx.x % kWarpSize);
-    return own_key < piece.end_key ? piece.pages[page_index(shape, own_key)] : 0;
+    if (own_key >= piece.end_key) return 0;
+    if (piece.blocks == nullptr) return piece.pages[page_index(shape, own_key)];
+    const int size = shape.sparse.block_size;
+    const int position = piece.blocks[own_key >> (__ffs(size) - 1)] * size + (own_key & (size - 1));
+    return piece.pages[page_index(shape, position)] * shape.page_size +
+           (position & (shape.page_size - 1));
   }
 
   int first_key_;
@@ -105,9 +129,7 @@ __device__ __forceinline__ void attend_warp(const AttentionArgs& args, const Pie
   const auto fetch = [&](int tile) {
     const int key = window.key(tile);
     if (key >= piece.end_key) return ring.skip();
-    const int page = window.page(args.shape, piece, tile);
-    ring.fetch(args.cache, Layout::locate(args.shape, page, piece.kv_head, key),
-               piece.end_key - key);
+    ring.fetch(args.cache, window.locate<Layout>(args.shape, piece, tile), piece.end_key - key);
   };
 
   // Old keys can travel while the kernels before this one still run.
@@ -249,7 +271,11 @@ __global__ void __launch_bounds__(kMostDecodeWarps* kWarpSize, 1)
   Ring ring(rings + threadIdx.x / kWarpSize * Ring::bytes(params.stages), params.stages,
             params.has_bulk_copies);
   for (int unit = share.first_unit; unit <= share.last_unit; ++unit) {
-    const Piece piece = piece_of(args, share, sequence_count, unit);
+    Piece piece = piece_of(args, share, sequence_count, unit);
+    if (args.selection != nullptr) {
+      wait_for_predecessor();
+      follow_selection(args, piece);
+    }
     attend_warp<T, kDim, kIsFp8, kOctets>(args, piece, ring);
     merge_and_store<T, kDim, kIsFp8>(params, piece, rings);
     ring.reclaim();

@@ -42,7 +42,7 @@ struct CacheScaling {
   }
 };
 
-/// A tile of codes in one warp's registers, on its way from and to shared memory.
+/// A tile of codes in one warp's registers, on its way to shared memory.
 template <int kDim>
 class TileCodes {
   using Codes = HeadLayout<kDim, true>;
@@ -55,6 +55,13 @@ class TileCodes {
   __device__ __forceinline__ explicit TileCodes(SharedAddress source) {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) vectors_[i] = load_shared(source + offset<Codes>(i, 0));
+  }
+
+  __device__ __forceinline__ explicit TileCodes(const std::byte* source) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      vectors_[i] = *reinterpret_cast<const uint4*>(source + offset<Codes>(i, 0));
+    }
   }
 
   /// In the layout of a 16-bit cache.

@@ -249,7 +249,9 @@ __global__ void __launch_bounds__(kThreads, 1)
 }  // namespace prefill
 
 void launch_hopper_prefill(const Queue& queue, const AttentionArgs& args) {
-  const unsigned blocks = queue.gpu.multiprocessors;
+  // With many small shares, the GPU itself deals them to the multiprocessors that are free.
+  constexpr int kContendedWaves = 8;
+  const unsigned blocks = queue.gpu.multiprocessors * (queue.is_contended ? kContendedWaves : 1);
   with_head(args, [&]<typename T, int kDim, bool kIsFp8>() {
     using Memory = prefill::PrefillMemory<kDim>;
     constexpr unsigned kBytes = kIsFp8 ? Memory::kBytesWithCodes : Memory::kBytes;

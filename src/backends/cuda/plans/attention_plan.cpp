@@ -12,6 +12,19 @@ namespace {
 
 constexpr int kMostResidentBlocks = 3;
 
+/// How many keys a row reads at most, given that there are `length`.
+int read_keys(const AttentionShape& shape, int length) {
+  return shape.is_sparse() ? std::min(length, selected_keys(shape.sparse)) : length;
+}
+
+/// The rows of a prefill that read all the keys that they can see. The count may be negative.
+SequenceSpan dense_part(const AttentionShape& shape, SequenceSpan sequence) {
+  const int beyond = sequence.context_length - read_keys(shape, sequence.context_length);
+  sequence.query_count -= beyond;
+  sequence.context_length -= beyond;
+  return sequence;
+}
+
 void add_prefill_tiles(const AttentionShape& shape, const SequenceSpan& sequence,
                        std::vector<PrefillTile>& tiles) {
   const int group = group_size(shape);
@@ -48,7 +61,9 @@ AttentionPlanner::AttentionPlanner(const Gpu& gpu, const Tuning& tuning,
       bundles_(shape.kv_heads * bundles_per_kv_head(shape)),
       forced_split_(tuning.get("decode_split", 0)),
       forced_blocks_(tuning.get("decode_blocks", 0)),
-      forced_warps_(tuning.get("decode_warps", 0)) {}
+      forced_warps_(tuning.get("decode_warps", 0)) {
+  if (shape.is_sparse()) sparse_.emplace(tuning, shape);
+}
 
 DecodeGrid AttentionPlanner::decode_grid(int rows) const {
   const int units = rows * bundles_;
@@ -69,7 +84,8 @@ int AttentionPlanner::most_decode_blocks(int rows) const {
 std::size_t AttentionPlanner::plan_bytes(const StepLimits& limits) const {
   const std::size_t whole_tiles = std::int64_t{limits.rows} * group_size(shape_) / kPrefillQueries;
   return sizeof(PlanHeader) + most_decode_blocks(limits.rows) * sizeof(DecodeShare) +
-         (whole_tiles + limits.sequences) * sizeof(PrefillTile);
+         (whole_tiles + limits.sequences) * sizeof(PrefillTile) +
+         (sparse_ ? sparse_->plan_bytes(limits) : 0);
 }
 
 void AttentionPlanner::write(std::span<const SequenceSpan> sequences, int rows,
@@ -80,12 +96,12 @@ void AttentionPlanner::write(std::span<const SequenceSpan> sequences, int rows,
   std::vector<PrefillTile> tiles;
   for (const SequenceSpan& sequence : sequences) {
     if (sequence.query_count > 1) {
-      add_prefill_tiles(shape_, sequence, tiles);
+      add_prefill_tiles(shape_, dense_part(shape_, sequence), tiles);
       continue;
     }
     decodes.push_back({sequence.first_row, sequence.first_page,
                        first_visible_key(shape_.window, sequence.context_length - 1),
-                       sequence.context_length});
+                       read_keys(shape_, sequence.context_length)});
   }
   // Longest first, so that the blocks finish together.
   std::ranges::stable_sort(tiles, std::greater(),
@@ -103,14 +119,18 @@ void AttentionPlanner::write(std::span<const SequenceSpan> sequences, int rows,
 
   const std::size_t prefill_offset = sizeof(PlanHeader) + shares.size() * sizeof(DecodeShare) +
                                      decodes.size() * sizeof(DecodeSequence);
-  if (prefill_offset + tiles.size() * sizeof(PrefillTile) > plan.size()) {
+  const std::size_t sparse_offset = prefill_offset + tiles.size() * sizeof(PrefillTile);
+  const std::vector<std::byte> sparse =
+      sparse_ ? sparse_->plan(sequences) : std::vector<std::byte>();
+  if (sparse_offset + sparse.size() > plan.size()) {
     fail("a step of {} rows in {} sequences exceeds the limits of its attention plan", rows,
          sequences.size());
   }
   const PlanHeader header = {static_cast<int>(decodes.size()), static_cast<int>(tiles.size()),
-                             static_cast<int>(prefill_offset)};
+                             static_cast<int>(prefill_offset), static_cast<int>(sparse_offset)};
   std::memcpy(plan.data(), &header, sizeof(header));
   append(append(append(plan.data() + sizeof(header), shares), decodes), tiles);
+  append(plan.data() + sparse_offset, sparse);
 }
 
 }  // namespace sailfin::cuda

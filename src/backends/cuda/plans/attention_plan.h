@@ -4,12 +4,16 @@
 // fixed grids walk it, so one graph serves any lengths:
 //
 //   PlanHeader | DecodeShare, one for each block | DecodeSequence... | PrefillTile...
+//
+// For a sparse shape, the lists of sparse_plan.h follow.
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "backends/cuda/plans/gpu.h"
+#include "backends/cuda/plans/sparse_plan.h"
 #include "backends/cuda/plans/tuning.h"
 #include "core/math.h"
 #include "ops/step.h"
@@ -29,8 +33,9 @@ inline constexpr int kPrefillQueries = 128;
 struct alignas(16) PlanHeader {
   std::int32_t decode_count = 0;
   std::int32_t prefill_tile_count = 0;
-  /// In bytes from the start of the plan.
+  // In bytes from the start of the plan.
   std::int32_t prefill_offset = 0;
+  std::int32_t sparse_offset = 0;
 };
 
 /// A sequence with one row, which sees keys `first_key` up to `end_key`.
@@ -119,6 +124,7 @@ class AttentionPlanner {
   int forced_split_;
   int forced_blocks_;
   int forced_warps_;
+  std::optional<SparsePlanner> sparse_;
 };
 
 }  // namespace sailfin::cuda

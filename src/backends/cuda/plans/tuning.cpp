@@ -29,6 +29,10 @@ constexpr auto kNames = std::to_array<std::string_view>({
     "decode_split",   // Cuts every sequence into this many pieces.
     "decode_blocks",  // DecodeGrid::blocks
     "decode_warps",   // DecodeGrid::warps
+    "sparse_units",   // The most units of a Slice.
+    "sparse_item",    // SparsePlanner::item_tokens
+    "sparse_merge",   // SparsePlanner::merged_heads
+    "sparse_scored",  // SparsePlanner::scored_rows
 });
 
 }  // namespace

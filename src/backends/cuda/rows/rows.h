@@ -65,6 +65,8 @@ void launch_quantize_rows(const Queue& queue, const RowList& input, const Fp8Row
 /// output[row][k] = input[row][orders[expert][k]], or zero for kPaddingColumn.
 void launch_permute_columns(const Queue& queue, const RowList& input, const std::int32_t* orders,
                             const Matrix& output);
+/// The part of a head that turns is two runs of whole vectors.
+inline constexpr int kRotaryMultiple = 16;
 void launch_rope_cache(const Queue& queue, const RopeCacheArgs& args);
 
 /// For a weight that needs_prepared_input().

@@ -55,13 +55,17 @@ struct JoinColumnsArgs {
 /// ranks of the host to make theirs. Its stream may be a side stream, but the calls of one group
 /// never run at once. It uses no workspace, and no more multiprocessors than the context's budget.
 /// Once it has run, no other rank still reads or writes this one's memory. No rows is no work.
+///
+/// All ranks give the same budget. In a mesh that spans hosts, all ranks of a host make their calls
+/// across lanes together.
 class Group {
  public:
   Group(int rank, int size) : rank(rank), size(size) {}
   virtual ~Group() = default;
 
   /// Ops::add_norm, with the sum of all ranks' partials, which may be overwritten. All ranks get
-  /// the same bits. Unless it `is_exact`, a large sum follows MeshOptions::compression.
+  /// the same bits. Unless it `is_exact`, a large sum follows MeshOptions::compression. Only the
+  /// ranks of a lane call it, and never with `follows_moe`.
   virtual void add_norm(const Context& context, const AddNormArgs& args, bool is_exact) = 0;
 
   // An all-to-all, which is an all-gather and a reduce-scatter if each row is bound for all ranks.

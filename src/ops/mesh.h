@@ -47,7 +47,7 @@ struct MeshOptions {
 };
 
 /// One rank's place among those that step together. It must not outlive its device, and goes only
-/// when no rank has work queued.
+/// when no rank has work queued and its graphs are gone.
 class Mesh {
  public:
   virtual ~Mesh() = default;

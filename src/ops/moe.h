@@ -65,8 +65,8 @@ struct MoeArgs {
   /// With Activation::kSwiGlu, and without.
   const ExpertWeights* gate_up = nullptr;
   const ExpertWeights* down = nullptr;
-  /// What the shared experts gave, if it has data. It may be the output's memory. It is for as
-  /// many rows as it has, from `first_shared_row` on.
+  /// What the shared experts gave, if it has data, for as many rows as it has from
+  /// `first_shared_row` on. It may be the memory of those rows of the output.
   Matrix shared;
   Matrix output;
   /// Whether the output is only the partial of the next op, an add_norm that says `follows_moe`.

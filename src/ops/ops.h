@@ -185,8 +185,8 @@ class Ops {
   /// Throws Error for a form that the back end has no kernels for.
   virtual std::unique_ptr<Weight> pack_weight(Stream& stream, const WeightSource& source) = 0;
   /// The same for one or more experts without biases. They agree in their shape, activation,
-  /// coding, group size, padding and input scheme; their scales, zero points and permutations are
-  /// their own. Only a down projection may be padded, by at most kMostRunPadding columns.
+  /// gating, coding, group size, padding and input scheme; their scales, zero points and
+  /// permutations are their own. Only a down projection is padded, by at most kMostRunPadding.
   virtual std::unique_ptr<ExpertWeights> pack_experts(Stream& stream,
                                                       std::span<const WeightSource> sources) = 0;
   virtual std::unique_ptr<Workspace> create_workspace(const WorkspaceNeeds& needs) = 0;

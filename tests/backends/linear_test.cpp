@@ -185,7 +185,7 @@ TEST_P(LinearTest, IsRightInEveryFormOfLaunch) {
 TEST_P(LinearTest, IsRightWhenBlocksClaimTheirTiles) {
   if (GetParam().device != "cuda") GTEST_SKIP() << "only on Hopper do they";
   bench().contend();
-  for (const char* form : {"gemm_pair=1", "gemm_pair=2"}) {
+  for (const char* form : {"cublas=0,gemm_pair=1", "cublas=0,gemm_pair=2"}) {
     tune(form);
     check({.parts = {1096}, .columns = 1032, .has_bias = true}, {128, 700, 1300});
     check({.parts = {520, 520}, .columns = 1024, .activation = Activation::kSwiGlu}, {180, 1300});

@@ -193,6 +193,7 @@ TEST_P(QuantizedLinearTest, AGateThatRoundsForItsReaderChangesNothing) {
 TEST_P(QuantizedLinearTest, IsRightWhenBlocksClaimTheirTiles) {
   if (GetParam().device != "cuda") GTEST_SKIP() << "only on Hopper do they";
   bench().contend();
+  tune("cublas=0");
   for (const Form& form : {Form{.group_size = 128},
                            Form{.coding = Coding::kE4M3, .input = InputScheme::kFp8PerToken}}) {
     form_ = form;

@@ -186,9 +186,7 @@ std::optional<GemmPlan> plan_gemm(const Gpu& gpu, const Tuning& tuning, const Ge
   if (!gpu.is_hopper) return std::nullopt;
   constexpr double kNoLimit = std::numeric_limits<double>::infinity();
   Search search(gpu, tuning, shape);
-  // cuBLASLt deals its tiles ahead, and so would wait for the multiprocessors that are held.
   const bool is_large =
-      !shape.is_contended &&
       shape.tokens > (is_fp8(shape.operands) ? kSurelyFasterFp8Tokens : kSurelyFasterTokens);
   if (!suits_cublas(shape)) return search.run(kNoLimit);
   if (search.tuned("cublas", is_large && !shape.has_epilogue)) return std::nullopt;

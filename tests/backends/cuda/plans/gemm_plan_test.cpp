@@ -40,9 +40,9 @@ TEST(GemmPlanTest, BesideACollectiveLongProductsClaimTheirTiles) {
   GemmShape shape = {.tokens = 4096, .rows = 6144, .columns = 4096};
   EXPECT_FALSE(plan_gemm(kH200, Tuning("cublas=0"), shape).value_or(GemmPlan()).claims_tiles);
   shape.is_contended = true;
-  EXPECT_TRUE(plan_gemm(kH200, Tuning(""), shape).value_or(GemmPlan()).claims_tiles);
+  EXPECT_TRUE(plan_gemm(kH200, Tuning("cublas=0"), shape).value_or(GemmPlan()).claims_tiles);
   shape.columns = 64;
-  EXPECT_FALSE(plan_gemm(kH200, Tuning(""), shape).value_or(GemmPlan()).claims_tiles)
+  EXPECT_FALSE(plan_gemm(kH200, Tuning("cublas=0"), shape).value_or(GemmPlan()).claims_tiles)
       << "the loader would run too many tiles ahead";
 }
 

@@ -1,5 +1,6 @@
 """Compares the logprobs that a server gave with those of transformers."""
 
+import contextlib
 import random
 from dataclasses import dataclass
 
@@ -91,15 +92,18 @@ class Reference:
             for name in {"float32", dtype}
         }
 
-    def check(self, sequences):
-        """Checks prefill and decode apart, so that neither can hide behind the other."""
+    def check(self, sequences, narrow_mode=None):
+        """Checks prefill and decode apart, so that neither can hide behind the other.
+
+        `narrow_mode` is for the 16-bit model alone, and sees its products before they are widened.
+        """
         served = [value for s in sequences for row in s.logprobs for value in row.values()]
         exact = self._logprobs("float32", sequences)
         errors = (torch.tensor(served) - exact).abs()
         if self.dtype == "float32":
             limits = torch.full_like(exact, FLOAT32_TOLERANCE)
         else:
-            with WideProducts():
+            with WideProducts(), narrow_mode or contextlib.nullcontext():
                 limits = ALLOWED_ERROR_RATIO * (self._logprobs(self.dtype, sequences) - exact).abs()
 
         decoded = torch.tensor([flag for sequence in sequences for flag in sequence.decoded()])

@@ -82,7 +82,7 @@ class RoundedInputs(torch.overrides.TorchFunctionMode):
             EXPERTS,
             VOCAB_SIZE,
         )
-        if DEVICE != "cpu" and is_layer and args[0].dtype == torch.bfloat16:
+        if DEVICE != "cpu" and is_layer:
             args = (round_input(None, None, args[:1]), *args[1:])
         return function(*args, **(kwargs or {}))
 
@@ -106,8 +106,7 @@ def mxfp8(released, tmp_path_factory):
 
 def test_mxfp8(mxfp8):
     sequences = sample(mxfp8 / "quantized")
-    with RoundedInputs():
-        reference_of(mxfp8 / "dequantized").check(sequences)
+    reference_of(mxfp8 / "dequantized").check(sequences, RoundedInputs())
 
 
 @pytest.mark.parametrize(
@@ -160,8 +159,9 @@ def test_the_launch_line(mxfp8, tmp_path):
             assert "with images, video or audio" in refusal.json()["error"]["message"]
     assert [rank["requests"] for rank in info["ranks"]] == [1, 1, 1, 1]
     assert info["tbo_split_steps"] > 0
-    with RoundedCache([(1, 1)]), RoundedInputs():
-        reference_of(tmp_path / "dequantized", "bfloat16", sharing="FSS").check(sequences)
+    with RoundedCache([(1, 1)]):
+        reference = reference_of(tmp_path / "dequantized", "bfloat16", sharing="FSS")
+        reference.check(sequences, RoundedInputs())
 
     # Each layer has two products for attention, and two for its MLP or shared expert.
     for line in (

@@ -170,6 +170,8 @@ struct SampleArgs {
   SamplerState state;
   /// One for each row, in memory from Device::allocate_host.
   SampleResult* results = nullptr;
+  /// Rows of ceil(vocabulary / 32) words. Bit t % 32 of word t / 32 allows token t.
+  const std::uint32_t* masks = nullptr;
 };
 
 /// The computations of a back end. Each is as large as a fusion, so that a model names neither

@@ -17,7 +17,7 @@ struct LogitBias {
 
 /// How to turn one row of logits into a token. In this order:
 ///
-///  1. Add the biases.
+///  1. Add the biases, and ban the tokens that the mask leaves out.
 ///  2. Penalize: a token of the prompt or the output has its logit divided by repetition_penalty
 ///     if positive, else multiplied; then one that was generated c > 0 times loses
 ///     frequency_penalty * c + presence_penalty.
@@ -47,6 +47,8 @@ struct SampleRow {
   std::int32_t bias_count = 0;
   /// From draw_key().
   std::uint64_t key = 0;
+  /// Its row of SampleArgs::masks, unless it is negative.
+  std::int32_t mask = -1;
 
   SAILFIN_HOST_DEVICE bool has_penalties() const {
     return repetition_penalty != 1 || presence_penalty != 0 || frequency_penalty != 0;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -61,6 +62,11 @@ struct EngineOptions {
   std::string dist_init_addr;
   /// In seconds.
   double watchdog_timeout = 300;
+
+  /// A Jinja file or its text. Empty takes the model's own.
+  std::string chat_template;
+  /// A JSON object of template variables, which a Conversation's own override; or empty.
+  std::string default_chat_template_kwargs;
 };
 
 /// What one rank holds.
@@ -82,6 +88,8 @@ struct EngineInfo {
   std::int64_t kv_cache_tokens = 0;
   bool has_tokenizer = false;
   std::vector<RankInfo> ranks;
+  /// The text of `eos_token` and its like, and of `chat_template`, where the model has them.
+  std::map<std::string, std::string> tokenizer_config;
 };
 
 /// The load after the latest step.
@@ -138,6 +146,9 @@ class Engine {
 
   /// A token's bytes in the middle of a text. Empty if the tokenizer lacks it or there is none.
   std::string token_bytes(TokenId token) const;
+
+  /// Later requests find nothing that earlier ones have cached. Those go on undisturbed.
+  void reset_prefix_cache();
 
   const EngineInfo& info() const;
   EngineStats stats() const;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <optional>
 #include <string>
 #include <vector>
@@ -47,6 +48,8 @@ struct Output {
   std::optional<TokenId> stop_token;
   /// With kError: what went wrong.
   std::string error;
+  /// When the choice first left the queue. The clock's epoch if it never did.
+  std::chrono::steady_clock::time_point scheduled_at;
 };
 
 }  // namespace sailfin

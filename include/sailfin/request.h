@@ -44,6 +44,10 @@ struct SamplingParams {
 struct Request {
   std::vector<TokenId> prompt;
   SamplingParams sampling;
+  /// A lower one leaves the queue sooner and is preempted later.
+  std::int64_t priority = 0;
+  /// Only requests with the same one share the prefix cache.
+  std::string cache_salt;
 };
 
 }  // namespace sailfin

@@ -99,9 +99,11 @@ SglangRequest read_sglang_request(const Fields& fields, const Engine& engine) {
   SglangRequest result = {.requests = read_completion_request(Fields(completion), engine).requests};
   result.reply = read_reply_options(fields, result.requests);
   const bool has_length = Fields(completion).find("max_tokens") != nullptr;
-  for (auto& [prompt, sampling] : result.requests) {
+  for (Request& request : result.requests) {
+    SamplingParams& sampling = request.sampling;
     // A length of null, unlike a missing one, asks for the rest of the context.
-    const bool has_room = engine.info().max_model_len - std::ssize(prompt) > kDefaultNewTokens;
+    const bool has_room =
+        engine.info().max_model_len - std::ssize(request.prompt) > kDefaultNewTokens;
     if (!has_length) sampling.max_tokens.reset();
     if (!completion.contains("max_tokens") && has_room) sampling.max_tokens = kDefaultNewTokens;
     if (result.reply.logprobs) sampling.logprobs = fields.integer("top_logprobs_num").value_or(0);

@@ -43,6 +43,28 @@ void SampleBatch::add(const std::vector<float>& logits, SampleRow row,
   first_counts_.push_back(std::move(counts));
 }
 
+std::int32_t SampleBatch::add_mask(const std::vector<std::int32_t>& allowed) {
+  allowed_.push_back(allowed);
+  return static_cast<std::int32_t>(allowed_.size()) - 1;
+}
+
+const std::uint32_t* SampleBatch::upload_masks() {
+  if (allowed_.empty()) return nullptr;
+  const std::size_t words = (vocab_size_ + 31) / 32;
+  std::vector<std::uint32_t> masks(allowed_.size() * words);
+  for (std::size_t i = 0; i < allowed_.size(); ++i) {
+    for (const std::int32_t token : allowed_[i]) masks[i * words + token / 32] |= 1U << token % 32;
+  }
+  return bench_.upload(masks);
+}
+
+std::vector<float> SampleBatch::masked(std::span<const float> logits, const SampleRow& row) const {
+  if (row.mask < 0) return {logits.begin(), logits.end()};
+  std::vector<float> kept(logits.size(), -INFINITY);
+  for (const std::int32_t token : allowed_[row.mask]) kept[token] = logits[token];
+  return kept;
+}
+
 void SampleBatch::upload() {
   // Slots run against the rows, and the first belongs to none.
   const int rows = rows_.size();
@@ -58,7 +80,8 @@ void SampleBatch::upload() {
            .rows = bench_.upload(rows_),
            .biases = bench_.upload(biases_),
            .state = {bench_.upload(last_tokens_), bench_.upload(counts_)},
-           .results = reinterpret_cast<SampleResult*>(results_.get())};
+           .results = reinterpret_cast<SampleResult*>(results_.get()),
+           .masks = upload_masks()};
 }
 
 std::span<std::uint32_t> SampleBatch::counts_of(const SampleRow& row) {
@@ -100,7 +123,7 @@ void SampleBatch::check_row(int index) {
     ASSERT_EQ(token, row.scored_token);
   } else {
     const std::vector<std::int32_t> acceptable =
-        acceptable_tokens(adjust_logits(logits, row, biases_, counts_of(row)), row);
+        acceptable_tokens(adjust_logits(masked(logits, row), row, biases_, counts_of(row)), row);
     ASSERT_EQ(std::ranges::count(acceptable, token), 1)
         << "got " << token << ", not " << ::testing::PrintToString(acceptable);
     last_tokens_[row.slot] = token == kNoToken ? 0 : token;

@@ -17,6 +17,9 @@ class SampleBatch {
   void add(const std::vector<float>& logits, SampleRow row,
            const std::vector<LogitBias>& biases = {}, std::vector<std::uint32_t> counts = {});
 
+  /// Gives the value for SampleRow::mask that allows only these tokens.
+  std::int32_t add_mask(const std::vector<std::int32_t>& allowed);
+
   /// Gives the tokens. The state carries over to the next run.
   std::vector<std::int32_t> run();
   /// Also compares the tokens, the log-probabilities and the new state with the reference.
@@ -25,6 +28,8 @@ class SampleBatch {
  private:
   void upload();
   std::span<std::uint32_t> counts_of(const SampleRow& row);
+  const std::uint32_t* upload_masks();
+  std::vector<float> masked(std::span<const float> logits, const SampleRow& row) const;
   /// Also updates the state that is expected.
   void check_row(int index);
 
@@ -33,6 +38,7 @@ class SampleBatch {
   HostMatrix logits_;
   std::vector<SampleRow> rows_;
   std::vector<LogitBias> biases_;
+  std::vector<std::vector<std::int32_t>> allowed_;
   std::vector<std::vector<std::uint32_t>> first_counts_;
   std::vector<std::uint32_t> counts_;
   std::vector<std::int32_t> last_tokens_;

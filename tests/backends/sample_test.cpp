@@ -170,6 +170,49 @@ TEST_P(SampleTest, BiasesRaiseLowerAndBanButLeaveTheLogprobs) {
   batch.run_and_check();
 }
 
+TEST_P(SampleTest, MasksBanTokensOfTheirOwnRowsButLeaveTheLogprobs) {
+  for (const int vocab_size : {1, 32, 33, kVocabSize, 50'257}) {
+    SampleBatch all(bench(), vocab_size);
+    for (SampleRow mode : kEachMode) {
+      // A GPU takes another path for few rows.
+      SampleBatch few(bench(), vocab_size);
+      mode.top_logprobs = 2;
+      for (const double share : {0.0, 0.01, 0.9}) {
+        const std::vector<float> logits = random_logits(vocab_size);
+        const auto best = std::ranges::max_element(logits) - logits.begin();
+        std::vector<std::int32_t> allowed = {vocab_size - 1};
+        for (int token = 0; token < vocab_size; ++token) {
+          if (token != best && random().chance(share)) allowed.push_back(token);
+        }
+        for (SampleBatch* batch : {&all, &few}) {
+          SampleRow row = with_new_key(mode);
+          if (share > 0.5) batch->add(logits, row);
+          row.mask = batch->add_mask(allowed);
+          batch->add(logits, row);
+        }
+      }
+      few.run_and_check();
+    }
+    all.run_and_check();
+  }
+}
+
+TEST_P(SampleTest, NoBiasOrPenaltyLiftsAMask) {
+  SampleBatch batch(bench(), kVocabSize);
+  const std::int32_t pair = batch.add_mask({31, 32});
+  const std::int32_t nothing = batch.add_mask({});
+  for (SampleRow row : kEachMode) {
+    row.mask = pair;
+    row.frequency_penalty = -2;
+    batch.add(random_logits(kVocabSize), with_new_key(row), {{30, 100}, {32, 50}},
+              random_counts(kVocabSize));
+    batch.add(random_logits(kVocabSize), {.temperature = row.temperature, .mask = nothing});
+  }
+  const std::vector<std::int32_t> tokens = batch.run_and_check();
+  EXPECT_EQ(tokens[0], 32);
+  EXPECT_EQ(tokens[1], kNoToken);
+}
+
 TEST_P(SampleTest, PenaltiesFollowTheBiasesAndCountEachNewToken) {
   constexpr int kFewTokens = 41;
   const std::vector<SampleRow> penalties = {

@@ -103,12 +103,13 @@ class RowSampler {
   std::uint32_t* counts() const { return args_.state.token_counts + row_.slot * raw_.size(); }
 
   Logits adjust() const {
-    if (row_.bias_count == 0 && !row_.has_penalties()) return raw_;
+    if (row_.bias_count == 0 && row_.mask < 0 && !row_.has_penalties()) return raw_;
     std::ranges::copy(raw_, adjusted_);
     for (int i = 0; i < row_.bias_count; ++i) {
       const LogitBias& entry = args_.biases[row_.first_bias + i];
       adjusted_[entry.token] += entry.bias;
     }
+    if (row_.mask >= 0) apply_mask();
     if (row_.has_penalties()) {
       const std::uint32_t* seen = counts();
       for (std::size_t token = 0; token < raw_.size(); ++token) {
@@ -116,6 +117,14 @@ class RowSampler {
       }
     }
     return {adjusted_, raw_.size()};
+  }
+
+  void apply_mask() const {
+    constexpr std::size_t kBits = 32;
+    const std::uint32_t* words = args_.masks + row_.mask * ceil_div(raw_.size(), kBits);
+    for (std::size_t token = 0; token < raw_.size(); ++token) {
+      if ((words[token / kBits] >> token % kBits & 1) == 0) adjusted_[token] = -kInfinity;
+    }
   }
 
   std::int32_t choose(Logits logits) const {

@@ -141,17 +141,36 @@ __device__ __forceinline__ int choose(const LogitRow& row, const SampleRow& sett
   return candidates.draw(settings.key);
 }
 
-/// Writes the row with its biases and penalties to `adjusted`.
+/// A row of SampleArgs::masks, or none.
+class Mask {
+ public:
+  __device__ Mask(const SampleArgs& args, int index)
+      : words_(index < 0 ? nullptr : args.masks + index * ceil_div(args.logits.columns, kBits)) {}
+
+  __device__ bool exists() const { return words_ != nullptr; }
+  __device__ float apply(unsigned token, float logit) const {
+    return !exists() || (__ldg(words_ + token / kBits) >> token % kBits & 1) != 0 ? logit
+                                                                                  : -INFINITY;
+  }
+
+ private:
+  static constexpr unsigned kBits = 32;
+  const std::uint32_t* words_;
+};
+
+/// Writes the row with its biases, mask and penalties to `adjusted`.
 __device__ __forceinline__ void adjust(const LogitRow& row, const SampleRow& settings,
-                                       const LogitBias* biases, const std::uint32_t* counts,
+                                       const SampleArgs& args, const std::uint32_t* counts,
                                        float* adjusted) {
+  const Mask mask(args, settings.mask);
   const auto penalized = [&](int token, float logit) {
+    logit = mask.apply(token, logit);
     return settings.has_penalties() ? penalize(logit, counts[token], settings) : logit;
   };
   row.for_each([&](int token, float logit) { adjusted[token] = penalized(token, logit); });
   __syncthreads();
   for (int i = threadIdx.x; i < settings.bias_count; i += kSamplerThreads) {
-    const auto [token, bias] = biases[settings.first_bias + i];
+    const auto [token, bias] = args.biases[settings.first_bias + i];
     adjusted[token] = penalized(token, row.logits[token] + bias);
   }
   __syncthreads();
@@ -192,8 +211,13 @@ __global__ void __launch_bounds__(kSamplerThreads) find_leaders(const SamplePara
       static_cast<const float*>(logits.data) + blockIdx.y * logits.columns + first,
       min(length, static_cast<int>(logits.columns) - first)};
   wait_for_predecessor();
+  // A step without masks need not wait for its row's settings.
+  const Mask mask(params.args,
+                  params.args.masks == nullptr ? -1 : params.args.rows[blockIdx.y].mask);
   Ranked best = 0;
-  part.for_each([&](int token, float logit) { best = max(best, rank(logit, first + token)); });
+  part.for_each([&](int token, float logit) {
+    best = max(best, rank(mask.apply(first + token, logit), first + token));
+  });
   best = best_in_block(best);
   if (threadIdx.x == 0) params.scratch.leaders[blockIdx.y * kLeaders + blockIdx.x] = best;
 }
@@ -209,9 +233,12 @@ __global__ void __launch_bounds__(kSamplerThreads) sample(const SampleParams par
   if (token < 0) {
     std::uint32_t* counts = args.state.token_counts + settings.slot * size;
     LogitRow source = row;
-    if (settings.has_penalties() || settings.bias_count > 0) {
+    // The leaders have seen the mask, and a greedy row reads nothing else.
+    const bool leaders_suffice = params.scratch.leaders != nullptr && settings.temperature == 0;
+    if (settings.has_penalties() || settings.bias_count > 0 ||
+        (settings.mask >= 0 && !leaders_suffice)) {
       float* adjusted = params.scratch.adjusted + blockIdx.x * size;
-      adjust(row, settings, args.biases, counts, adjusted);
+      adjust(row, settings, args, counts, adjusted);
       source.logits = adjusted;
     }
     token =

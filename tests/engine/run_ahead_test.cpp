@@ -25,7 +25,8 @@ std::vector<Request> mixed_requests() {
   };
   std::vector<Request> requests(48);
   for (std::size_t i = 0; i < requests.size(); ++i) {
-    auto& [prompt, sampling] = requests[i];
+    std::vector<TokenId>& prompt = requests[i].prompt;
+    SamplingParams& sampling = requests[i].sampling;
     const std::size_t length = draw(1, 60);
     if (i % 3 > 0) prompt = requests[i - 1].prompt;
     while (prompt.size() < length) prompt.push_back(draw(0, kTinyVocabulary - 1));

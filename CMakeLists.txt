@@ -42,7 +42,7 @@ sailfin_component(engine engine sailfin_distributed sailfin_backends sailfin_hub
 sailfin_component(server server sailfin_engine sailfin_reply Boost::headers OpenSSL::Crypto
                   PkgConfig::PROMETHEUS)
 sailfin_component(bench cli/bench sailfin_server CURL::libcurl)
-sailfin_component(cli cli sailfin_bench CLI11::CLI11)
+sailfin_component(cli cli sailfin_bench CLI11::CLI11 PkgConfig::YAML)
 
 include(cmake/benchmarks.cmake)
 

@@ -11,7 +11,8 @@ case ${1:-} in
   build)
     wanted=(ca-certificates ccache cmake g++ make ninja-build pkgconf "$boost" libcli11-dev
       libcurl4-openssl-dev libfmt-dev libgloo-dev libgmock-dev libgtest-dev libhwy-dev
-      libpcre2-dev libspdlog-dev libssl-dev libutf8proc-dev nlohmann-json3-dev prometheus-cpp-dev)
+      libpcre2-dev libspdlog-dev libssl-dev libutf8proc-dev libyaml-cpp-dev nlohmann-json3-dev
+      prometheus-cpp-dev)
     ;;
   pip) wanted=(python3-pip) ;;
   test) wanted=(clang-format-19 clang-tidy-19 iproute2 patchelf python3-venv) ;;

@@ -31,6 +31,10 @@ struct EngineOptions {
   std::string load_format = "auto";
   /// A JSON object that is merged into config.json.
   std::string hf_overrides;
+  /// "auto" takes the defaults of sampling from generation_config.json, and "vllm" does not.
+  std::string generation_config = "auto";
+  /// A JSON object of such defaults, which win.
+  std::string override_generation_config;
 
   // Unset limits are chosen for the model and the device.
   std::optional<int> max_model_len;

@@ -1,11 +1,13 @@
 #include "checkpoint/generation_config.h"
 
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <array>
 #include <string_view>
 
+#include "core/error.h"
 #include "core/log.h"
 
 namespace sailfin {
@@ -48,16 +50,35 @@ GenerationConfig read_sampling_defaults(const Config& file) {
   return result;
 }
 
+void override_sampling_defaults(GenerationConfig& defaults, const std::string& text) {
+  constexpr const char* kFlag = "--override-generation-config";
+  constexpr auto kKeys = std::to_array<std::string_view>(
+      {"temperature", "top_p", "top_k", "min_p", "repetition_penalty"});
+  const Json object = parse_json(text, kFlag);
+  if (!object.is_object()) fail("{} must be a JSON object", kFlag);
+  for (const auto& item : object.items()) {
+    if (std::ranges::count(kKeys, item.key()) > 0) continue;
+    fail("{} cannot set {}, only {}", kFlag, item.key(), fmt::join(kKeys, ", "));
+  }
+  const GenerationConfig given = read_sampling_defaults(Config(object, kFlag));
+  if (given.temperature) defaults.temperature = given.temperature;
+  if (given.top_p) defaults.top_p = given.top_p;
+  if (given.top_k) defaults.top_k = given.top_k;
+  if (given.min_p) defaults.min_p = given.min_p;
+  if (given.repetition_penalty) defaults.repetition_penalty = given.repetition_penalty;
+}
+
 }  // namespace
 
 GenerationConfig read_generation_config(const std::filesystem::path& folder, const Config& config,
-                                        std::int32_t vocab_size) {
+                                        std::int32_t vocab_size, const SamplingSources& sources) {
   const std::filesystem::path path = folder / "generation_config.json";
   // A dangling link is a damaged model, not one without the file.
   const bool is_present = exists(symlink_status(path));
   const Config file(is_present ? read_json_object(path) : Json::object(), path.string());
 
-  GenerationConfig result = read_sampling_defaults(file);
+  GenerationConfig result = sources.has_file ? read_sampling_defaults(file) : GenerationConfig();
+  if (!sources.overrides.empty()) override_sampling_defaults(result, sources.overrides);
   const bool takes_file = file.has(kEosKey) && !config.is_overridden(kEosKey);
   result.eos_tokens = read_eos_tokens(takes_file ? file : config, vocab_size);
   for (const char* key : kUnusedSettings) {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "checkpoint/config.h"
@@ -23,8 +24,16 @@ struct GenerationConfig {
   std::optional<double> repetition_penalty;
 };
 
+/// Where the defaults of sampling come from.
+struct SamplingSources {
+  bool has_file = true;
+  /// A JSON object whose values win, or empty.
+  std::string overrides;
+};
+
 /// Reads the folder's generation_config.json, which need not exist. `config` is its config.json.
 GenerationConfig read_generation_config(const std::filesystem::path& folder, const Config& config,
-                                        std::int32_t vocab_size);
+                                        std::int32_t vocab_size,
+                                        const SamplingSources& sources = {});
 
 }  // namespace sailfin

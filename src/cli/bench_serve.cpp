@@ -23,6 +23,9 @@
 namespace sailfin {
 namespace {
 
+constexpr std::int64_t kOwnPort = 8000;
+constexpr std::int64_t kSglangPort = 30000;
+
 struct BenchServeOptions {
   bench::WorkloadOptions workload;
   std::int64_t seed = 0;
@@ -65,20 +68,26 @@ std::string endpoint_of(const BenchServeOptions& options) {
   return options.endpoint;
 }
 
-std::string base_url_of(const BenchServeOptions& options) {
+std::vector<std::string> base_urls_of(const BenchServeOptions& options) {
   if (std::string_view url = options.base_url; !url.empty()) {
     // OpenAI's clients count /v1 as part of the base.
     for (const std::string_view suffix : {"/", "/v1"}) {
       if (url.ends_with(suffix)) url.remove_suffix(suffix.size());
     }
-    return std::string(url);
+    return {std::string(url)};
   }
-  const auto port = options.port.value_or(options.backend.starts_with("sglang") ? 30000 : 8000);
+  const auto port = options.port.value_or(kOwnPort);
   if (port < 1 || !std::in_range<std::uint16_t>(port)) {
     fail("--port must be from 1 to 65535, not {}", port);
   }
   const bool is_ipv6 = options.host.find(':') != std::string::npos;
-  return fmt::format("http://{}:{}", is_ipv6 ? '[' + options.host + ']' : options.host, port);
+  const auto url_at = [&](std::int64_t number) {
+    return fmt::format("http://{}:{}", is_ipv6 ? '[' + options.host + ']' : options.host, number);
+  };
+  // SGLang's published lines name no port, whichever program they start as the server.
+  if (!options.port && options.backend.starts_with("sglang"))
+    return {url_at(kSglangPort), url_at(port)};
+  return {url_at(port)};
 }
 
 std::vector<std::string> headers_of(const BenchServeOptions& options) {
@@ -132,7 +141,7 @@ const std::string& first_given(const std::string& preferred, const std::string& 
 
 int bench_serve(const BenchServeOptions& options) {
   const std::string endpoint = endpoint_of(options);
-  bench::RemoteServer server(base_url_of(options), headers_of(options));
+  bench::RemoteServer server(base_urls_of(options), headers_of(options));
   const bench::Workload workload(options.workload, options.seed);
   const std::vector<bench::ResultFile> files = result_files_of(options);
   raise_file_limit();
@@ -171,7 +180,7 @@ Command bench_serve_command() {
       {"backend", &options->backend, "openai for completions, or openai-chat."},
       {"base-url", &options->base_url, "The server, in place of --host and --port."},
       {"host", &options->host, "The server's address."},
-      {"port", &options->port, "Its port: 8000, or 30000 with --backend sglang."},
+      {"port", &options->port, "Its port: 8000. With --backend sglang, 30000 is tried first."},
       {"endpoint", &options->endpoint, "The route, in place of the one that --backend implies."},
       {"header", &options->headers, "KEY=VALUE pairs to send as HTTP headers."},
       {"ready-check-timeout-sec", &options->ready_check_timeout,

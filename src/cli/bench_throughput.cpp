@@ -16,7 +16,8 @@ namespace {
 
 struct ThroughputOptions {
   EngineOptions engine;
-  bench::WorkloadOptions workload{.num_warmups = 16};
+  bench::WorkloadOptions workload{.dataset = {.name = std::string(bench::kAutoDataset)},
+                                  .num_warmups = 16};
   std::string backend = "engine";
   bool skip_warmup = false;
   std::string result_filename;
@@ -44,6 +45,7 @@ int bench_throughput(ThroughputOptions options) {
   const bench::Workload workload(options.workload, options.engine.seed);
   const bench::ResultFile file(options.result_filename, "result-filename", /*appends=*/true);
 
+  check_peer_settings(options.engine);
   Engine engine(options.engine);
   const auto tokenize = [&](std::string_view text, bool add_special_tokens) {
     return engine.tokenize(text, add_special_tokens);
@@ -52,11 +54,11 @@ int bench_throughput(ThroughputOptions options) {
     return bench::make_engine_target(engine,
                                      to_engine_requests(requests, options.workload.body, engine));
   };
-  const bench::Subject subject{
-      .backend = options.backend,
-      .model_id = options.engine.model,
-      .model = {engine.info().vocab_size, engine.info().max_model_len, tokenize},
-      .make_target = make_target};
+  const bench::Subject subject{.backend = options.backend,
+                               .model_id = options.engine.model,
+                               .model = {engine.info().vocab_size, engine.info().max_model_len,
+                                         tokenize, engine.info().has_tokenizer},
+                               .make_target = make_target};
   return workload.run(subject, "Offline Throughput Benchmark Result", {file});
 }
 

@@ -5,8 +5,11 @@
 
 #include <algorithm>
 #include <map>
+#include <type_traits>
 #include <utility>
 
+#include "cli/config_file.h"
+#include "cli/json_flags.h"
 #include "core/error.h"
 #include "core/version.h"
 
@@ -22,6 +25,27 @@ std::string help_of(const Flag& flag) {
                         spelling_of_alias(alias));
   }
   return help;
+}
+
+/// What `--help` ends with. Neighbours with the same help share it.
+std::string foreign_help(const std::vector<Flag>& flags) {
+  std::string text;
+  for (const auto& [treatment, heading] : {std::pair(Foreign::Treatment::kConverted, "Converted"),
+                                           std::pair(Foreign::Treatment::kIgnored, "Ignored"),
+                                           std::pair(Foreign::Treatment::kRefused, "Refused")}) {
+    std::string rows;
+    const std::string* last_help = nullptr;
+    for (const Flag& flag : flags) {
+      if (flag.foreign() == nullptr || flag.foreign()->treatment != treatment) continue;
+      if (last_help == nullptr || *last_help != flag.help)
+        rows += fmt::format("\n  {}\n   ", flag.help);
+      last_help = &flag.help;
+      rows += " --" + flag.name;
+      for (const std::string& alias : flag.aliases) rows += " " + spelling_of_alias(alias);
+    }
+    if (!rows.empty()) text += fmt::format("{} flags of other engines:{}\n\n", heading, rows);
+  }
+  return text.substr(0, text.find_last_not_of('\n') + 1);
 }
 
 // One overload of add_option for each kind of target.
@@ -80,6 +104,20 @@ bool is_named_by(const std::vector<std::string>& arguments, const Command& comma
   return std::ranges::mismatch(words, arguments).in1 == words.end();
 }
 
+/// Refusals come first, so that their error is all that is printed. Then come Sailfin's own flags,
+/// whose values the converted ones build on.
+void convert(const std::vector<Flag>& flags, const FlagValues& values) {
+  using enum Foreign::Treatment;
+  using Stage = std::optional<Foreign::Treatment>;
+  for (const Stage stage : {Stage(kRefused), Stage(), Stage(kConverted), Stage(kIgnored)}) {
+    for (const Flag& flag : flags) {
+      const Stage own = flag.foreign() != nullptr ? Stage(flag.foreign()->treatment) : Stage();
+      if (own == stage && flag.convert && values.contains(flag.name))
+        flag.convert(values.at(flag.name));
+    }
+  }
+}
+
 class Parser {
  public:
   explicit Parser(const std::vector<Command>& commands) {
@@ -94,31 +132,92 @@ class Parser {
     }
   }
 
-  const Command* parse(std::vector<std::string> arguments) {
+  const Command* parse(std::vector<std::string> arguments) try {
     for (const auto& [app, command] : commands_) {
-      if (is_named_by(arguments, *command)) arguments = with_full_names(arguments, command->flags);
+      if (!is_named_by(arguments, *command)) continue;
+      parse_command(*app, *command, std::move(arguments));
+      return command;
     }
-    std::ranges::reverse(arguments);  // CLI11 takes them from the back.
-    try {
-      root_.parse(arguments);
-    } catch (const CLI::Success& request_for_text) {
-      root_.exit(request_for_text);
-      return nullptr;
-    } catch (const CLI::ParseError& error) {
-      fail("{} (see `{} --help`)", error.what(), words_so_far());
-    }
+    parse_words(std::move(arguments));
     for (const auto& [app, command] : commands_) {
       if (app->parsed()) return command;
     }
     fail("a command is required (see `{} --help`)", words_so_far());
+  } catch (const CLI::Success& request_for_text) {
+    root_.exit(request_for_text);
+    return nullptr;
+  } catch (const CLI::ParseError& error) {
+    fail("{} (see `{} --help`)", typo().value_or(error.what()), words_so_far());
   }
 
  private:
   void add_command(CLI::App& app, const Command& command) {
     commands_[&app] = &command;
     for (const Flag& flag : command.flags) {
-      std::visit([&](auto* target) { add_option(app, flag, *target); }, flag.target);
+      const auto add = [&](auto target) {
+        if constexpr (std::is_pointer_v<decltype(target)>) add_option(app, flag, *target);
+      };
+      std::visit(add, flag.target);
     }
+    app.footer(foreign_help(command.flags));
+  }
+
+  void parse_words(std::vector<std::string> arguments) {
+    std::ranges::reverse(arguments);  // CLI11 takes them from the back.
+    root_.parse(arguments);
+  }
+
+  /// Sets the targets, and returns the last value of every flag that was given.
+  FlagValues parse_flags(const CLI::App& app, const Command& command,
+                         std::vector<std::string> arguments) {
+    FlagValues values = take_foreign_flags(arguments, command.flags);
+    parse_words(std::move(arguments));
+    for (const Flag& flag : command.flags) {
+      if (flag.foreign() != nullptr) continue;
+      const std::vector<std::string>& given = app.get_option("--" + flag.name)->results();
+      if (!given.empty()) values[flag.name] = given.back();
+    }
+    return values;
+  }
+
+  void parse_command(CLI::App& app, const Command& command, std::vector<std::string> arguments) {
+    const std::vector<Flag>& flags = command.flags;
+    arguments = with_full_names(with_dotted_keys_joined(arguments), flags);
+    const bool has_config = std::ranges::any_of(arguments, [&](const std::string& argument) {
+      const Flag* flag = flag_named_by(argument, flags);
+      return flag != nullptr && flag->name == kConfigFlag;
+    });
+    if (has_config) add_config(app, command, arguments);
+    convert(flags, parse_flags(app, command, std::move(arguments)));
+  }
+
+  /// Adds those of the config file's flags that the command line does not give.
+  void add_config(CLI::App& app, const Command& command, std::vector<std::string>& arguments) {
+    const std::vector<CLI::Option*> required =
+        app.get_options([](CLI::Option* option) { return option->get_required(); });
+    for (CLI::Option* option : required) option->required(false);
+    const FlagValues given = parse_flags(app, command, arguments);
+    if (given.contains(kConfigFlag)) {
+      for (const auto& [flag, words] : read_config_file(given.at(kConfigFlag), command.flags)) {
+        if (given.contains(flag->name) || given.contains(flag->stands_for)) continue;
+        arguments.insert(std::ranges::find(arguments, "--"), words.begin(), words.end());
+      }
+    }
+    for (CLI::Option* option : required) option->required(option->count() == 0);
+  }
+
+  /// Says what an unknown flag was probably meant to be.
+  std::optional<std::string> typo() const {
+    for (const auto& [app, command] : commands_) {
+      for (const std::string& word : app->remaining()) {
+        if (!word.starts_with("--")) continue;
+        if (const auto nearest = nearest_spelling(word, command->flags)) {
+          return fmt::format("{} is not a flag; did you mean {}?", word.substr(0, word.find('=')),
+                             *nearest);
+        }
+      }
+    }
+    return std::nullopt;
   }
 
   /// The program and the commands that were recognized, such as "sailfin bench".
@@ -132,7 +231,7 @@ class Parser {
   }
 
   CLI::App root_{"Sailfin serves large language models.", "sailfin"};
-  std::map<const CLI::App*, const Command*> commands_;
+  std::map<CLI::App*, const Command*> commands_;
 };
 
 }  // namespace

@@ -3,13 +3,19 @@
 #include <algorithm>
 #include <iterator>
 
+#include "cli/config_file.h"
+#include "cli/converted_flags.h"
+#include "cli/foreign_flags.h"
 #include "core/environment.h"
+#include "core/error.h"
 #include "core/log.h"
 
 namespace sailfin {
 namespace {
 
 bool trusts_remote_code = false;
+/// The parser reads the file.
+std::string config_path;
 
 std::vector<Flag> parallel_flags(EngineOptions& options) {
   std::vector<Flag> flags = {
@@ -20,7 +26,7 @@ std::vector<Flag> parallel_flags(EngineOptions& options) {
       {"data-parallel-size",
        &options.data_parallel_size,
        "Replicas of those ranks, behind one port.",
-       {"dp", "dp-size", "-dp"}},
+       {"-dp"}},
       {"enable-expert-parallel", &options.enable_expert_parallel,
        "Keep each expert whole, on one of all the ranks."},
       {"enable-dp-attention", &options.enable_dp_attention,
@@ -38,7 +44,10 @@ std::vector<Flag> parallel_flags(EngineOptions& options) {
       {"node-rank", &options.node_rank, "This host's number. Host 0 takes the requests."},
       {"master-addr", &options.master_addr, "The address at which the other hosts reach host 0."},
       {"master-port", &options.master_port, "The port at which they do."},
-      {"dist-init-addr", &options.dist_init_addr, "Both of those, as HOST:PORT."},
+      {"dist-init-addr",
+       &options.dist_init_addr,
+       "Both of those, as HOST:PORT.",
+       {"nccl-init-addr"}},
       {"watchdog-timeout", &options.watchdog_timeout,
        "The seconds after which a step that has not ended fails the engine."},
   };
@@ -70,6 +79,7 @@ std::vector<Flag> with_model_flags(EngineOptions& options, const std::vector<Fla
        {"json-model-override-args"}},
   };
   flags.insert(flags.end(), own.begin(), own.end());
+  accept_foreign_values(flags, options);
   return flags;
 }
 
@@ -105,9 +115,24 @@ std::vector<Flag> with_engine_flags(EngineOptions& options, const std::vector<Fl
        "Seeds the requests that bring no seed of their own.",
        {"random-seed"}},
       trust_remote_code_flag(),
+      {.name = "generation-config",
+       .target = &options.generation_config,
+       .help = "auto takes the defaults of sampling from the model's generation_config.json, and "
+               "vllm does not.",
+       .generation = 1},
+      {.name = "override-generation-config",
+       .target = &options.override_generation_config,
+       .help = "A JSON object of such defaults, which win.",
+       .generation = 1},
+      {.name = kConfigFlag,
+       .target = &config_path,
+       .help = "A YAML file of flags. The command line wins.",
+       .generation = 1},
   };
   std::ranges::move(parallel_flags(options), std::back_inserter(flags));
-  flags.insert(flags.end(), own.begin(), own.end());
+  for (const auto& group : {own, converted_engine_flags(options), foreign_engine_flags()}) {
+    flags.insert(flags.end(), group.begin(), group.end());
+  }
   return with_model_flags(options, flags);
 }
 
@@ -116,13 +141,31 @@ Flag trust_remote_code_flag() {
           "Has no effect: Sailfin never runs a model's code."};
 }
 
-void log_needless_settings() {
+void check_peer_settings(const EngineOptions& options) {
+  if (environment_flag("VLLM_BATCH_INVARIANT").value_or(false) && options.device != "cpu") {
+    fail(
+        "VLLM_BATCH_INVARIANT holds only with --device cpu: a GPU's rounding depends on the batch; "
+        "unset it");
+  }
+  for (const char* name : {"VLLM_USE_MODELSCOPE", "SGLANG_USE_MODELSCOPE"}) {
+    if (!environment_flag(name).value_or(false)) continue;
+    fail("{} is not supported; unset it, and name a folder or set HF_ENDPOINT", name);
+  }
   if (trusts_remote_code) {
     log_info("--trust-remote-code changes nothing: no code from a checkpoint ever runs");
   }
-  if (environment_variable("ATOM_FORCE_ATTN_TRITON")) {
-    log_info("ATOM_FORCE_ATTN_TRITON changes nothing: Sailfin has its own attention kernels");
-  }
+  const auto log_if_set = [](std::initializer_list<const char*> names, std::string_view reason) {
+    for (const char* name : names) {
+      if (environment_variable(name)) log_info("{} changes nothing: {}", name, reason);
+    }
+  };
+  log_if_set({"ATOM_FORCE_ATTN_TRITON", "VLLM_ATTENTION_BACKEND"},
+             "Sailfin has its own attention kernels");
+  log_if_set({"VLLM_LOGGING_LEVEL"}, "Sailfin has one level of logging");
+  log_if_set({"VLLM_ALLOW_LONG_MAX_MODEL_LEN", "SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN"},
+             "a longer context needs --hf-overrides");
+  log_if_set({"VLLM_TORCH_PROFILER_DIR", "SGLANG_TORCH_PROFILER_DIR", "ATOM_TORCH_PROFILER_DIR"},
+             "Sailfin has no profiler to start");
 }
 
 }  // namespace sailfin

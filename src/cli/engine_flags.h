@@ -16,7 +16,8 @@ std::vector<Flag> with_engine_flags(EngineOptions& options, const std::vector<Fl
 /// Scripts for other engines pass it, and it cannot change a result here.
 Flag trust_remote_code_flag();
 
-/// Says so of that flag, and of the variables like it, if they are set.
-void log_needless_settings();
+/// Says so of that flag, and of the environment variables like it, if they are set. Throws Error
+/// for a variable that asks for what Sailfin lacks.
+void check_peer_settings(const EngineOptions& options);
 
 }  // namespace sailfin

@@ -8,7 +8,9 @@
 #include <filesystem>
 #include <limits>
 #include <map>
+#include <numeric>
 #include <set>
+#include <utility>
 
 #include "core/error.h"
 
@@ -30,6 +32,9 @@ struct Meaning {
   const Flag* flag = nullptr;
   std::string name;
   int generation = 0;
+
+  /// A short form goes to the lowest.
+  std::pair<int, bool> rank() const { return {generation, flag->foreign() != nullptr}; }
 };
 
 /// By spelling, with its dashes.
@@ -41,7 +46,7 @@ Spellings spellings_of(const std::vector<Flag>& flags) {
     const Meaning plain = {&flag, "--" + flag.name, flag.generation};
     const Meaning opposite = {&flag, "--no-" + flag.name, flag.generation};
     spellings[plain.name] = plain;
-    if (std::holds_alternative<bool*>(flag.target)) spellings[opposite.name] = opposite;
+    if (flag.is_switch()) spellings[opposite.name] = opposite;
     for (const std::string& alias : flag.aliases) {
       Meaning meaning = alias.starts_with('!') ? opposite : plain;
       meaning.generation = std::max(flag.generation, flag.alias_generation);
@@ -60,8 +65,8 @@ const Meaning* meaning_of(std::string spelling, const Spellings& spellings) {
   std::set<std::string> names;
   for (const auto& [known, meaning] : spellings) {
     if (!known.starts_with(spelling)) continue;
-    if (found != nullptr && found->generation < meaning.generation) continue;
-    if (found != nullptr && found->generation > meaning.generation) names.clear();
+    if (found != nullptr && found->rank() < meaning.rank()) continue;
+    if (found != nullptr && found->rank() > meaning.rank()) names.clear();
     found = &meaning;
     names.insert(meaning.name);
   }
@@ -75,7 +80,26 @@ bool is_value_of_bare_flag(const std::string& argument) {
   return std::ranges::all_of(argument, is_letter) && !std::filesystem::is_directory(argument);
 }
 
+/// Levenshtein's distance.
+std::size_t edits_between(std::string_view from, std::string_view to) {
+  std::vector<std::size_t> row(to.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : from) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t i = 1; i < row.size(); ++i) {
+      const std::size_t replaced = diagonal + (letter == to[i - 1] ? 0 : 1);
+      diagonal = std::exchange(row[i], std::min({replaced, row[i] + 1, row[i - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
 }  // namespace
+
+bool Flag::is_switch() const {
+  return foreign() != nullptr ? foreign()->takes == Foreign::Takes::kNothing
+                              : std::holds_alternative<bool*>(target);
+}
 
 int parse_count(std::string_view text, std::string_view flag) {
   constexpr int kLargest = std::numeric_limits<int>::max();
@@ -112,7 +136,7 @@ std::vector<std::string> with_full_names(std::vector<std::string> arguments,
     if (meaning == nullptr) continue;
     argument.replace(0, end, meaning->name);
     const Flag& flag = *meaning->flag;
-    if (has_value || std::holds_alternative<bool*>(flag.target)) continue;
+    if (has_value || flag.is_switch()) continue;
     if (flag.bare_value.empty() ||
         (i + 1 < arguments.size() && is_value_of_bare_flag(arguments[i + 1]))) {
       ++i;
@@ -121,6 +145,60 @@ std::vector<std::string> with_full_names(std::vector<std::string> arguments,
     }
   }
   return arguments;
+}
+
+const Flag* flag_named_by(std::string_view argument, const std::vector<Flag>& flags) {
+  if (!argument.starts_with("--")) return nullptr;
+  const std::string_view name = argument.substr(2, argument.find('=') - 2);
+  const auto found = std::ranges::find_if(flags, [&](const Flag& flag) {
+    return name == flag.name || (flag.is_switch() && name == "no-" + flag.name);
+  });
+  return found == flags.end() ? nullptr : &*found;
+}
+
+FlagValues take_foreign_flags(std::vector<std::string>& arguments, const std::vector<Flag>& flags) {
+  FlagValues values;
+  std::vector<std::string> rest;
+  auto next = arguments.begin();
+  while (next != arguments.end() && *next != "--") {
+    const std::string& argument = *next++;
+    const Flag* flag = flag_named_by(argument, flags);
+    const std::size_t equals = argument.find('=');
+    const bool awaits_value = flag != nullptr && !flag->is_switch() && equals == std::string::npos;
+    if (flag == nullptr || flag->foreign() == nullptr) {
+      rest.push_back(argument);
+      if (awaits_value && next != arguments.end()) rest.push_back(*next++);
+    } else if (awaits_value) {
+      if (next == arguments.end() || next->starts_with("--")) fail("{} needs a value", argument);
+      values[flag->name] = *next++;
+      if (flag->foreign()->takes != Foreign::Takes::kValues) continue;
+      next = std::find_if(next, arguments.end(),
+                          [](const std::string& word) { return word.starts_with('-'); });
+    } else if (equals != std::string::npos) {
+      values[flag->name] = argument.substr(equals + 1);
+    } else {
+      values[flag->name] = argument == "--" + flag->name ? "true" : "false";
+    }
+  }
+  rest.insert(rest.end(), next, arguments.end());
+  arguments = std::move(rest);
+  return values;
+}
+
+std::optional<std::string> nearest_spelling(std::string_view argument,
+                                            const std::vector<Flag>& flags) {
+  constexpr std::size_t kLettersPerEdit = 3;
+  std::string typed(argument.substr(0, argument.find('=')));
+  std::ranges::replace(typed, '_', '-');
+  std::size_t fewest = typed.size() / kLettersPerEdit + 1;
+  std::optional<std::string> nearest;
+  for (const auto& [known, meaning] : spellings_of(flags)) {
+    if (const std::size_t edits = edits_between(typed, known); edits < fewest) {
+      fewest = edits;
+      nearest = known;
+    }
+  }
+  return nearest;
 }
 
 }  // namespace sailfin

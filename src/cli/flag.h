@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -9,6 +11,16 @@
 
 namespace sailfin {
 
+/// The target of another engine's flag, which has no variable here.
+struct Foreign {
+  enum class Treatment { kRefused, kConverted, kIgnored };
+  enum class Takes { kNothing, kValue, kValues };
+
+  Treatment treatment;
+  /// A switch takes nothing, and its value is "true", or "false" in its `--no-` form.
+  Takes takes;
+};
+
 /// One row of a command's table of flags. What the target holds before parsing is the default.
 struct Flag {
   /// Without the dashes. A bool also gets `--no-NAME`.
@@ -16,7 +28,7 @@ struct Flag {
   /// An int is a count, and an optional one a limit that can be `auto`.
   std::variant<std::string*, bool*, double*, std::int64_t*, std::optional<double>*,
                std::optional<std::int64_t>*, int*, std::optional<int>*, std::vector<int>*,
-               std::vector<std::string>*>
+               std::vector<std::string>*, Foreign>
       target;
   std::string help;
   /// What other engines call it. After a `!`, an alias stands for `--no-NAME`. One that
@@ -31,7 +43,17 @@ struct Flag {
   int generation = 0;
   /// That of the aliases, if they came later than the flag.
   int alias_generation = 0;
+  /// Runs with the flag's last value if it was given, once every target is set.
+  std::function<void(const std::string& value)> convert;
+  /// The flag that `convert` sets, so that the command line can win over a config file.
+  std::string stands_for;
+
+  const Foreign* foreign() const { return std::get_if<Foreign>(&target); }
+  bool is_switch() const;
 };
+
+/// Values by the name of their flag.
+using FlagValues = std::map<std::string, std::string>;
 
 /// A positive integer, with vLLM's suffixes: 32k is 32000, 1.5k is 1500 and 32K is 32768.
 /// Throws Error, naming `flag`.
@@ -48,5 +70,15 @@ std::string spelling_of_alias(const std::string& alias);
 /// that fits several flags.
 std::vector<std::string> with_full_names(std::vector<std::string> arguments,
                                          const std::vector<Flag>& flags);
+
+/// The flag of an argument that has its full name, or null.
+const Flag* flag_named_by(std::string_view argument, const std::vector<Flag>& flags);
+
+/// Removes the foreign flags from arguments with full names. Throws Error if one lacks its value.
+FlagValues take_foreign_flags(std::vector<std::string>& arguments, const std::vector<Flag>& flags);
+
+/// The spelling that an unknown flag is probably a typo of.
+std::optional<std::string> nearest_spelling(std::string_view argument,
+                                            const std::vector<Flag>& flags);
 
 }  // namespace sailfin

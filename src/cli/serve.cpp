@@ -3,12 +3,14 @@
 #include <csignal>
 #include <cstdint>
 #include <cstdlib>
+#include <iterator>
 #include <memory>
 #include <utility>
 
 #include "cli/command.h"
 #include "cli/engine_flags.h"
 #include "cli/failure_watch.h"
+#include "cli/foreign_flags.h"
 #include "core/environment.h"
 #include "core/error.h"
 #include "core/version.h"
@@ -27,6 +29,7 @@ struct ServeOptions {
   EngineOptions engine;
   std::string host = "127.0.0.1";
   std::int64_t port = 8000;
+  std::optional<std::int64_t> server_port;
   std::vector<std::string> served_model_names;
   std::vector<std::string> api_keys;
   std::vector<std::string> allowed_origins;
@@ -70,7 +73,7 @@ int serve(const ServeOptions& options) {
   }
   AccessRules rules = access_rules_of(options);
   chat_style_of(options, nullptr);  // A wrong name should show before a long download.
-  log_needless_settings();
+  check_peer_settings(options.engine);
   exit_on_signals();
   if (options.engine.node_rank > 0) {
     follow_leader(options.engine, exit_for_failure);
@@ -95,13 +98,18 @@ int serve(const ServeOptions& options) {
 
 Command serve_command() {
   const auto options = std::make_shared<ServeOptions>();
-  const std::vector<Flag> flags = {
+  std::vector<Flag> flags = {
       {"host", &options->host, "The address to listen on. 0.0.0.0 lets other machines in."},
-      {.name = "port",
-       .target = &options->port,
-       .help = "The port to listen on. 0 picks a free one, which the log gives.",
-       .aliases = {"server-port"},
-       .alias_generation = 1},
+      {"port", &options->port, "The port to listen on. 0 picks a free one, which the log gives."},
+      {.name = "server-port",
+       .target = &options->server_port,
+       .help = "The same, and it wins: beside it, ATOM's --port is an internal one.",
+       .generation = 1,
+       .convert =
+           [options](const std::string& /*value*/) {
+             options->port = options->server_port.value_or(options->port);
+           },
+       .stands_for = "port"},
       {"served-model-name", &options->served_model_names,
        "The names that requests may use, in place of the model's own."},
       {"api-key", &options->api_keys,
@@ -118,6 +126,7 @@ Command serve_command() {
        "Log the throughput and the load every 10 s.",
        {"!disable-log-stats"}},
   };
+  std::ranges::move(foreign_server_flags(), std::back_inserter(flags));
   return {.name = "serve",
           .summary = "Serve a model over an OpenAI-compatible HTTP API.",
           .flags = with_engine_flags(options->engine, flags),

@@ -1,19 +1,23 @@
 #include "cli/workload_flags.h"
 
+#include "cli/foreign_flags.h"
+
 namespace sailfin {
 namespace {
 
 std::vector<Flag> dataset_flags(bench::DatasetOptions& options) {
   auto& [name, num_prompts, random, sharegpt, shared_prefix] = options;
-  return {
-      {"dataset-name", &name, "random, chat, sharegpt or generated-shared-prefix."},
+  std::vector<Flag> flags = {
+      {"dataset-name", &name,
+       "random, chat, sharegpt or generated-shared-prefix. auto is sharegpt, or random with a "
+       "--random-* flag or no tokenizer."},
       {"num-prompts", &num_prompts, "The number of requests."},
       {"random-input-len", &random.input_len, "Tokens in a prompt.", {"input-len"}},
       {"random-output-len", &random.output_len, "Tokens in a reply.", {"output-len"}},
       {"random-range-ratio", &random.range_ratio,
        "A length L is drawn from ratio * L to L, as in SGLang."},
       {"random-prefix-len", &random.prefix_len, "Further tokens that all prompts begin with."},
-      {"dataset-path", &sharegpt.path, "The ShareGPT file."},
+      {"dataset-path", &sharegpt.path, "The ShareGPT file, which is otherwise downloaded."},
       {"sharegpt-output-len", &sharegpt.output_len, "Tokens in a reply, in place of the file's."},
       {"sharegpt-context-len", &sharegpt.context_len,
        "Drops longer conversations. auto is the model's limit."},
@@ -23,6 +27,13 @@ std::vector<Flag> dataset_flags(bench::DatasetOptions& options) {
       {"gsp-question-len", &shared_prefix.question_len, "Tokens after the prefix."},
       {"gsp-output-len", &shared_prefix.output_len, "Tokens in a reply."},
   };
+  for (Flag& flag : flags) {
+    if (!flag.name.starts_with("random-")) continue;
+    flag.convert = [&options](const std::string& /*value*/) {
+      if (options.name == bench::kAutoDataset) options.name = "random";
+    };
+  }
+  return flags;
 }
 
 std::vector<Flag> body_flags(bench::BodyOptions& options) {
@@ -68,8 +79,8 @@ std::vector<Flag> run_flags(bench::WorkloadOptions& options) {
 }  // namespace
 
 std::vector<Flag> with_workload_flags(bench::WorkloadOptions& options, std::vector<Flag> own) {
-  for (const auto& group :
-       {dataset_flags(options.dataset), body_flags(options.body), run_flags(options)}) {
+  for (const auto& group : {dataset_flags(options.dataset), body_flags(options.body),
+                            run_flags(options), foreign_workload_flags()}) {
     own.insert(own.end(), group.begin(), group.end());
   }
   return own;

@@ -77,6 +77,10 @@ void check_options(const EngineOptions& options) {
   is_fp8_cache(options.kv_cache_dtype);
   check_quantization(options);
   parse_load_format(options.load_format);
+  if (options.generation_config != "auto" && options.generation_config != "vllm") {
+    fail("--generation-config is '{}'; use auto or vllm, or --override-generation-config",
+         options.generation_config);
+  }
   check_positive("--max-model-len", options.max_model_len);
   check_positive("--max-num-seqs", options.max_num_seqs);
   check_positive("--max-num-batched-tokens", options.max_num_batched_tokens);

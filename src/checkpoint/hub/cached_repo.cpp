@@ -14,10 +14,11 @@ namespace {
 namespace fs = std::filesystem;
 
 std::string folder_name(std::string name) {
-  if (const std::size_t slash = name.find('/'); slash != std::string::npos) {
+  if (!is_dataset_name(name)) name.insert(0, "models/");
+  for (std::size_t slash = name.find('/'); slash != std::string::npos; slash = name.find('/')) {
     name.replace(slash, 1, "--");
   }
-  return "models--" + name;
+  return name;
 }
 
 /// Where to build what is then renamed into place. Not a process id: containers share those.

@@ -6,7 +6,7 @@
 
 namespace sailfin::hub {
 
-/// One model's part of huggingface_hub's cache:
+/// One repo's part of huggingface_hub's cache. A data set's begins with `datasets` instead.
 ///
 ///   models--OWNER--NAME/blobs/HASH              a file's content
 ///                       blobs/HASH.incomplete   its start, while it downloads

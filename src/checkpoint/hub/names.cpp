@@ -33,6 +33,10 @@ bool is_repo_name(std::string_view text) {
   return is_name_part(text.substr(0, slash)) && is_name_part(text.substr(slash + 1));
 }
 
+bool is_dataset_name(std::string_view text) {
+  return text.starts_with(kDatasetPrefix) && std::ranges::count(text, '/') == 2;
+}
+
 bool is_inner_path(std::string_view text) {
   const auto is_control = [](unsigned char c) { return std::iscntrl(c) != 0; };
   if (text.empty() || std::ranges::any_of(text, is_control)) return false;

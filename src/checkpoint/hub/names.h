@@ -8,6 +8,11 @@ namespace sailfin::hub {
 /// NAME or OWNER/NAME, by the hub's rules.
 bool is_repo_name(std::string_view text);
 
+/// Begins the name of a data set's repo, as in the hub's URLs: datasets/OWNER/NAME.
+inline constexpr std::string_view kDatasetPrefix = "datasets/";
+
+bool is_dataset_name(std::string_view text);
+
 /// A relative path that stays inside whichever folder it is joined to.
 bool is_inner_path(std::string_view text);
 

@@ -68,7 +68,8 @@ RemoteRepo::RemoteRepo(const Settings& settings, std::string name)
 
 Listing RemoteRepo::list(const std::string& revision) {
   const std::string url =
-      fmt::format("{}/api/models/{}/revision/{}", settings_.endpoint, name_, url_segment(revision));
+      fmt::format("{}/api/{}{}/revision/{}", settings_.endpoint,
+                  is_dataset_name(name_) ? "" : "models/", name_, url_segment(revision));
   const auto not_a_listing = [&] {
     return HubError(url + " is not a model's file list; check HF_ENDPOINT and any proxy");
   };

@@ -24,8 +24,8 @@ struct RemoteFile {
   std::int64_t size = 0;
 };
 
-/// One model on the hub. Each call is one attempt, and throws HubError with the fix if it fails.
-/// For one thread at a time.
+/// One model or data set on the hub. Each call is one attempt, and throws HubError with the fix if
+/// it fails. For one thread at a time.
 class RemoteRepo {
  public:
   using Sink = std::function<void(std::int64_t offset, std::string_view bytes)>;

@@ -123,12 +123,10 @@ void warn_of_unused_flags(const DatasetOptions& options) {
 
 void check(const DatasetOptions& options) {
   const std::string& name = options.name;
-  if (!is_random(name) && name != kShareGpt && name != kSharedPrefix && name != kChat) {
-    fail("--dataset-name must be random, {}, {} or {}, not '{}'", kChat, kShareGpt, kSharedPrefix,
-         name);
-  }
-  if (name == kShareGpt && options.sharegpt.path.empty()) {
-    fail("--dataset-name sharegpt needs --dataset-path; --dataset-name chat needs no file");
+  if (!is_random(name) && name != kShareGpt && name != kSharedPrefix && name != kChat &&
+      name != kAutoDataset) {
+    fail("--dataset-name must be auto, random, {}, {} or {}, not '{}'", kChat, kShareGpt,
+         kSharedPrefix, name);
   }
   if (const double ratio = options.random.range_ratio; !(ratio >= 0 && ratio <= 1)) {
     fail("--random-range-ratio must be from 0 to 1, not {}", ratio);
@@ -137,7 +135,22 @@ void check(const DatasetOptions& options) {
       length < 0 || !std::in_range<int>(length)) {
     fail("--random-prefix-len must be 0 or a count, not {}", length);
   }
+}
+
+DatasetOptions settle(DatasetOptions options, const ModelTraits& model) {
+  if (options.name == kAutoDataset) options.name = model.has_tokenizer ? kShareGpt : "random";
   warn_of_unused_flags(options);
+  if (options.name != kShareGpt || !options.sharegpt.path.empty()) return options;
+  try {
+    options.sharegpt.path = download_sharegpt();
+  } catch (const Error& error) {
+    log_warning(
+        "Using generated chat-like lengths, as with --dataset-name chat, because ShareGPT cannot "
+        "be downloaded: {}",
+        error.what());
+    options.name = kChat;
+  }
+  return options;
 }
 
 std::vector<BenchRequest> make_requests(const DatasetOptions& options, const ModelTraits& model,

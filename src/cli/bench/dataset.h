@@ -47,6 +47,9 @@ struct SharedPrefixOptions {
   bool operator==(const SharedPrefixOptions&) const = default;
 };
 
+/// ShareGPT, or random tokens for a model that has no tokenizer.
+inline constexpr std::string_view kAutoDataset = "auto";
+
 /// Each field is a flag (docs/flags.md).
 struct DatasetOptions {
   std::string name = "random";
@@ -62,10 +65,15 @@ struct ModelTraits {
   std::optional<int> max_model_len;
   /// Only data sets of text call this.
   std::function<std::vector<TokenId>(std::string_view text, bool add_special_tokens)> tokenize;
+  bool has_tokenizer = true;
 };
 
-/// Throws Error for options that make no sense, and warns of those that belong to another data set.
+/// Throws Error for options that make no sense.
 void check(const DatasetOptions& options);
+
+/// The data set that will really run, with its file at hand. Warns if that is not the one asked
+/// for, and of options that belong to another.
+DatasetOptions settle(DatasetOptions options, const ModelTraits& model);
 
 /// The lengths of generated data sets depend on the options and the seed alone, not on the model.
 std::vector<BenchRequest> make_requests(const DatasetOptions& options, const ModelTraits& model,

@@ -113,15 +113,30 @@ std::vector<ModelCard> read_cards(const std::string& text) {
 
 }  // namespace
 
-RemoteServer::RemoteServer(std::string base_url, const std::vector<std::string>& headers)
-    : base_url_(std::move(base_url)), client_(headers) {}
+RemoteServer::RemoteServer(std::vector<std::string> base_urls,
+                           const std::vector<std::string>& headers)
+    : base_urls_(std::move(base_urls)), base_url_(base_urls_.front()), client_(headers) {}
+
+HttpOutcome RemoteServer::fetch_models(std::string& reply) {
+  HttpOutcome first;
+  for (const std::string& url : base_urls_) {
+    HttpOutcome outcome = client_.fetch(url + "/v1/models", std::nullopt, reply);
+    if (outcome.status != 0) {
+      if (url != base_url_) log_info("Nothing answers at {}, so using {}", base_url_, url);
+      base_url_ = url;
+      return outcome;
+    }
+    if (url == base_urls_.front()) first = std::move(outcome);
+  }
+  return first;
+}
 
 ModelCard RemoteServer::find_model(const std::string& model, double patience) {
   const Clock::time_point start = Clock::now();
   std::string reply;
   HttpOutcome outcome;
   while (true) {
-    outcome = client_.fetch(base_url_ + "/v1/models", std::nullopt, reply);
+    outcome = fetch_models(reply);
     if (outcome.status != 0 && outcome.status != kUnavailable) break;
     if (!(seconds(Clock::now() - start) < patience)) {
       fail("{}; start the server, or wait for it with --ready-check-timeout-sec", outcome.error);

@@ -21,7 +21,8 @@ struct ModelCard {
 /// An OpenAI-compatible server. Methods throw Error.
 class RemoteServer {
  public:
-  RemoteServer(std::string base_url, const std::vector<std::string>& headers);
+  /// The server is at the first of `base_urls` that answers.
+  RemoteServer(std::vector<std::string> base_urls, const std::vector<std::string>& headers);
 
   /// Tries for `patience` seconds to reach the server, and returns the card of `model`, or the
   /// first if `model` is empty. A server that lists no models will do if `model` is given.
@@ -34,6 +35,10 @@ class RemoteServer {
                                           const BodyOptions& options);
 
  private:
+  /// Asks each address for its models until one answers. If none does, gives the first one's error.
+  HttpOutcome fetch_models(std::string& reply);
+
+  std::vector<std::string> base_urls_;
   std::string base_url_;
   HttpClient client_;
 };

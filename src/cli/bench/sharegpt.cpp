@@ -6,6 +6,7 @@
 #include <limits>
 #include <utility>
 
+#include "checkpoint/hub/dataset_file.h"
 #include "core/error.h"
 #include "core/files.h"
 #include "core/json.h"
@@ -42,6 +43,11 @@ std::vector<Exchange> read_exchanges(const std::string& path) {
 }
 
 }  // namespace
+
+std::string download_sharegpt() {
+  return find_dataset_file("anon8231489123/ShareGPT_Vicuna_unfiltered",
+                           "ShareGPT_V3_unfiltered_cleaned_split.json");
+}
 
 std::vector<BenchRequest> sample_sharegpt(const ShareGptOptions& options, int count,
                                           const ModelTraits& model, std::mt19937_64& random) {

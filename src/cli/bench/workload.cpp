@@ -53,13 +53,14 @@ Workload::Workload(WorkloadOptions options, std::int64_t seed)
 
 int Workload::run(const Subject& subject, std::string_view title,
                   const std::vector<ResultFile>& files) const {
-  std::vector<BenchRequest> requests = make_requests(options_.dataset, subject.model, seed_);
+  const DatasetOptions dataset = settle(options_.dataset, subject.model);
+  std::vector<BenchRequest> requests = make_requests(dataset, subject.model, seed_);
   check_fit(requests, subject.model.max_model_len);
   warm_up(subject, requests);
   const LoadResult result =
       run_load(*subject.make_target(std::move(requests)), options_.load, seed_);
 
-  Json record = settings(subject);
+  Json record = settings(subject, dataset);
   record.update(report_.summarize(result));
   print_lengths("Input", result.records, &RequestRecord::input_len);
   print_lengths("Output", result.records, &RequestRecord::output_len);
@@ -85,14 +86,14 @@ void Workload::warm_up(const Subject& subject, const std::vector<BenchRequest>& 
   if (subject.after_warm_up) subject.after_warm_up();
 }
 
-Json Workload::settings(const Subject& subject) const {
+Json Workload::settings(const Subject& subject, const DatasetOptions& dataset) const {
   const LoadOptions& load = options_.load;
   // JSON has no infinity. vLLM writes it like this.
   const auto number = [](double value) { return std::isinf(value) ? Json("inf") : Json(value); };
   Json record = {{"label", options_.label},
                  {"backend", subject.backend},
                  {"model_id", subject.model_id},
-                 {"dataset_name", options_.dataset.name},
+                 {"dataset_name", dataset.name},
                  {"seed", seed_},
                  {"request_rate", number(load.request_rate)},
                  {"burstiness", number(load.burstiness)},

@@ -48,7 +48,7 @@ class Workload {
 
  private:
   void warm_up(const Subject& subject, const std::vector<BenchRequest>& requests) const;
-  Json settings(const Subject& subject) const;
+  Json settings(const Subject& subject, const DatasetOptions& dataset) const;
 
   WorkloadOptions options_;
   std::int64_t seed_;

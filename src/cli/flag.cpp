@@ -48,9 +48,7 @@ Spellings spellings_of(const std::vector<Flag>& flags) {
     spellings[plain.name] = plain;
     if (flag.is_switch()) spellings[opposite.name] = opposite;
     for (const std::string& alias : flag.aliases) {
-      Meaning meaning = alias.starts_with('!') ? opposite : plain;
-      meaning.generation = std::max(flag.generation, flag.alias_generation);
-      spellings[spelling_of_alias(alias)] = meaning;
+      spellings[spelling_of_alias(alias)] = alias.starts_with('!') ? opposite : plain;
     }
   }
   return spellings;

@@ -41,8 +41,6 @@ struct Flag {
   /// A short form that fits several flags goes to the lowest generation, so that a new flag never
   /// takes one from a released flag.
   int generation = 0;
-  /// That of the aliases, if they came later than the flag.
-  int alias_generation = 0;
   /// Runs with the flag's last value if it was given, once every target is set.
   std::function<void(const std::string& value)> convert;
   /// The flag that `convert` sets, so that the command line can win over a config file.

@@ -55,10 +55,10 @@ TEST(WithFullNames, TakesAliasesAndShortFormsThatFitOneFlag) {
               testing::ThrowsMessage<Error>(testing::StrEq("--c could be --cache or --model-len")));
 }
 
-TEST(WithFullNames, ALaterAliasTakesNoShortFormFromAnotherFlag) {
+TEST(WithFullNames, ALaterFlagTakesNoShortFormFromAnotherFlag) {
   std::string text;
   const std::vector<Flag> flags = {
-      {.name = "port", .target = &text, .aliases = {"server-port"}, .alias_generation = 1},
+      {.name = "port", .target = &text, .aliases = {"server-port"}, .generation = 1},
       {"served-model-name", &text}};
   EXPECT_THAT(with_full_names({"--serve=a", "--server=1", "--server_port=2"}, flags),
               testing::ElementsAre("--served-model-name=a", "--port=1", "--port=2"));

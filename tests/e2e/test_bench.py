@@ -90,7 +90,8 @@ def test_offline_and_served_runs_do_the_same_work(model, tmp_path):
     ],
 )
 def test_throughput_refuses_what_the_server_would(model, tmp_path, flags, cause):
-    result, records = bench("throughput", tmp_path, model, *TINY, *SMALL_CACHE, *flags, status=1)
+    flags = [*SMALL_CACHE, "--dataset-name", "random", *flags]
+    result, records = bench("throughput", tmp_path, model, *TINY, *flags, status=1)
     assert cause in result.stderr.splitlines()[-1] and records == []
 
 

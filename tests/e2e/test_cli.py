@@ -1,24 +1,21 @@
 """The program's flags, errors and signals."""
 
+import json
 import re
+import runpy
+import shutil
 import signal
 import socket
+from pathlib import Path
 
 import httpx
 import pytest
 
-from support.programs import ROOT
+from support.programs import ROOT, program
 from support.server import DEVICE, Server, sailfin
 
 TINY = ["--device", DEVICE, "--load_format", "dummy", "--hf_overrides", '{"num_hidden_layers": 1}']
 SMALL_CACHE = ["--num-gpu-blocks-override", 128]
-SHARED_SECTIONS = {
-    "serve": ["Model flags", "Engine flags"],
-    "eval perplexity": ["Model flags"],
-    "bench one-batch": ["Model flags", "Engine flags"],
-    "bench throughput": ["Model flags", "Engine flags", "Workload flags"],
-    "bench serve": ["Workload flags"],
-}
 
 
 def error_line(result):
@@ -34,21 +31,10 @@ def test_version_is_the_projects():
     assert (result.returncode, result.stdout) == (0, f"sailfin {version[1]}\n")
 
 
-@pytest.mark.parametrize("command", SHARED_SECTIONS)
-def test_flags_page_matches_the_help(command):
-    page = (ROOT / "docs" / "flags.md").read_text()
-    documented = {}
-    for heading in (*SHARED_SECTIONS[command], f"sailfin {command}"):
-        section = page.split(f"## {heading}\n")[1].split("\n## ")[0]
-        for name, default, meaning in re.findall(
-            r"^\| `(--[\w-]+)`.*?\|(.*)\|(.*)\|$", section, re.M
-        ):
-            documented[name] = (default.strip(" `"), meaning.strip().replace("`", ""))
-
-    options = sailfin(*command.split(), "--help").stdout.split("Options:\n")[1]
-    rows = re.findall(r"^  (--[\w-]+)[^=\n]*?(?:=(\S+)\s+| {2,}|\n +)(\S.*)$", options, re.M)
-    assert len(rows) == len(re.findall(r"^  --", options, re.M))
-    assert documented == {name: (default, meaning) for name, default, meaning in rows}
+def test_flags_page_is_current():
+    script = runpy.run_path(str(ROOT / "scripts" / "flag_tables.py"))
+    page = script["current_page"](program("sailfin"))
+    assert page == script["PAGE"].read_text(), "run scripts/flag_tables.py"
 
 
 @pytest.mark.parametrize(
@@ -71,6 +57,15 @@ def test_flags_page_matches_the_help(command):
         ("bench one-batch a --result-filename /", "--result-filename"),
         ("bench throughput a --backend runtime", "--backend"),
         ("serve a --max-num 4", "--max-num-batched-tokens or --max-num-seqs"),
+        ("serve a --max-modle-len 4", "did you mean --max-model-len?"),
+        ("serve a --swap-space 4 --pp-size 2", "--pipeline-parallel-size is not supported as '2'"),
+        ("serve a --enable-lora", "no LoRA"),
+        ("serve a --speculative-config.method mtp", "no speculative decoding"),
+        ("serve a --tokenizer b", "--tokenizer must be the model"),
+        ("serve a --tp 4 --ep-size 2", "--ep-size"),
+        ("serve a --attention-backend", "--attention-backend needs a value"),
+        ("serve a --config none.yaml", "none.yaml"),
+        ("serve a --port 0 --generation-config ./folder", "--generation-config"),
     ],
 )
 def test_bad_arguments_get_one_clear_line(arguments, cause, tmp_path):
@@ -97,3 +92,38 @@ def test_signal_ends_the_server_with_0_though_clients_are_connected(model, stop)
             with pytest.raises(httpx.TransportError):
                 response.read()
         assert server.process.wait(30) == 0
+
+
+@pytest.mark.parametrize("name", ["VLLM_USE_MODELSCOPE", "VLLM_BATCH_INVARIANT"])
+def test_variable_that_asks_for_a_missing_feature_stops_the_start(name):
+    assert name in error_line(sailfin("serve", "./no_such_folder/", "--port", 0, env={name: "1"}))
+
+
+def test_sglangs_script_starts_with_a_line_for_each_needless_flag(model):
+    script = f"""--model-path {model} --tokenizer-path {model}/ --page-size 1 --dtype float
+        --mem-fraction-static 0.8 --max-total-tokens 1024 --context-length 512 --pp-size 1
+        --cuda-graph-bs 1 2 4 --enable-metrics --tool-call-parser qwen25 --load_dummy
+        --reasoning-parser deepseek-r1 --kv_cache_dtype bf16 --device {DEVICE}"""
+    dtype = "float32" if DEVICE == "cpu" else "float16"
+    flags = script.replace("dtype float", "dtype " + ("float" if DEVICE == "cpu" else "half"))
+    with Server(*flags.split(), "--json-model-override-args.num_hidden_layers", 1) as server:
+        info = server.info()
+        assert (info["kv_cache_tokens"], info["max_model_len"], info["dtype"]) == (1024, 512, dtype)
+        needless = re.findall(r"(\S+) changes nothing", server.log)
+        assert sorted(needless) == ["--cuda-graph-bs", "--enable-metrics"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "is_greedy"),
+    [
+        ("", True),
+        ("--generation-config vllm", False),
+        ("--sampling-defaults openai --override-generation-config.temperature 0", True),
+    ],
+)
+def test_defaults_of_sampling_come_from_where_the_flags_say(model, tmp_path, flags, is_greedy):
+    shutil.copy(Path(model) / "config.json", tmp_path)
+    (tmp_path / "generation_config.json").write_text(json.dumps({"top_k": 1}))
+    with Server(tmp_path, *TINY, *SMALL_CACHE, *flags.split()) as server:
+        reply = server.post("/v1/completions", prompt=[7], n=4, seed=1, return_token_ids=True)
+    assert (len({tuple(choice["token_ids"]) for choice in reply["choices"]}) == 1) == is_greedy

@@ -50,7 +50,8 @@ class Fault:
 
 
 class MockHub:
-    def __init__(self, certificate=None):
+    def __init__(self, certificate=None, repo=REPO):
+        self.repo = repo
         self.commits = {}
         self.refs = {}
         self.seen = []
@@ -110,9 +111,11 @@ class _Handler(BaseHTTPRequestHandler):
         path = urlsplit(self.path).path
         headers = self.headers["Authorization"], self.headers["Range"]
         self.hub.seen.append(Seen(self.command, path, self.server.is_store, *headers))
+        repo = self.hub.repo
+        listed = repo if repo.startswith("datasets/") else f"models/{repo}"
         for pattern, route in [
-            (f"/api/models/{REPO}/revision/([^/]+)", self.list_files),
-            (f"/{REPO}/resolve/([^/]+)/(.+)", self.resolve),
+            (f"/api/{listed}/revision/([^/]+)", self.list_files),
+            (f"/{repo}/resolve/([^/]+)/(.+)", self.resolve),
             ("/content/([^/]+)/(.+)", self.send_content),
         ]:
             if match := re.fullmatch(pattern, path):
@@ -127,7 +130,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def list_files(self, commit):
         siblings = [{"rfilename": name} for name in self.hub.commits[commit]]
-        body = json.dumps({"id": REPO, "sha": commit, "siblings": siblings}).encode()
+        body = json.dumps({"id": self.hub.repo, "sha": commit, "siblings": siblings}).encode()
         self.reply(200, {}, body, self.next_fault("list"))
 
     def resolve(self, commit, name):

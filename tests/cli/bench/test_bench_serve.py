@@ -167,7 +167,6 @@ def test_output_file_gains_a_line_and_result_file_is_replaced(bench, tmp_path):
     [
         "--backend tgi",
         "--dataset-name sonnet",
-        "--dataset-name sharegpt",
         "--num-prompts 0",
         "--num-warmups -1",
         "--random-range-ratio 1.5",

@@ -66,6 +66,19 @@ TEST(Faults, ADeviceErrorEndsAllRequestsAndRefusesMore) {
   EXPECT_THROW(Replies(*pipeline, {request_for(1)}), Error);
 }
 
+TEST(Faults, ARankThatHangsEndsAllRequestsWhileItStillHangs) {
+  std::promise<void> release;
+  DeviceProbe probe;
+  probe.before_sample = [released = release.get_future().share()](const SampleArgs& /*args*/) {
+    released.wait();
+  };
+  const auto pipeline = start_tiny_model({.watchdog_timeout = 0.2}, create_deferred_device(probe));
+  const Output reply = Replies(*pipeline, {request_for(4)}).wait().at({0, 0});
+  EXPECT_NE(reply.error.find("raise --watchdog-timeout"), std::string::npos) << reply.error;
+  EXPECT_EQ(pipeline->failure(), reply.error);
+  release.set_value();
+}
+
 TEST(Faults, ShutdownEndsRequestsAndSubmissionsMayOutliveIt) {
   DeviceProbe probe;
   auto pipeline = start_tiny_model({}, create_deferred_device(probe));

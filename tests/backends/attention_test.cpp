@@ -108,6 +108,11 @@ TEST_P(AttentionTest, PrefillsAfterACachedPrefix) {
   check(kNarrow, {{600, 777}});
 }
 
+TEST_P(AttentionTest, PrefillsBesideACollective) {
+  bench().contend();
+  check_both_widths({{300, 300}, {2, 40}});
+}
+
 TEST_P(AttentionTest, SharesEachKvHeadAmongItsGroup) {
   for (const int head_dim : {64, 128}) {
     for (const int group : {1, 3, 4, 7, 16, 32}) {

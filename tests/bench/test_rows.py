@@ -164,6 +164,15 @@ def test_minimax_is_served_and_projected_to_its_whole_depth(script):
     assert result["note"].startswith("60 layers project to")
 
 
+def test_sparse_attention_is_judged_with_its_indexer_against_dense_attention(script):
+    script.run("S2 --peers none", [1])
+    results = script.results()
+    assert len(results) == 3
+    for result in results:
+        assert result["seconds"]["Sailfin"] == pytest.approx(20e-6)
+        assert result["seconds"]["our dense attention"] == pytest.approx(10e-6)
+
+
 def test_overlap_is_judged_by_the_share_of_the_link_that_it_hides(script):
     script.run("P --peers none", [1])
     results = script.results()

@@ -15,6 +15,8 @@ constexpr std::size_t kScoreBytes = std::size_t{512} << 20;
 /// A choice keeps its row in 15 bits.
 constexpr int kMostSliceUnits = 1 << 15;
 constexpr int kItemQueries = 2048;
+constexpr int kMergedHeads = 16;
+constexpr int kInterleavedPartials = 8;
 constexpr int kElementBytes = 2;
 constexpr std::size_t kAlignment = 256;
 
@@ -25,7 +27,8 @@ std::size_t partials_per_unit(const AttentionShape& shape) {
 int slice_units(const Tuning& tuning, const AttentionShape& shape) {
   const std::size_t unit_bytes = partials_per_unit(shape) * shape.head_dim * kElementBytes;
   const int fitting = std::bit_floor(kSliceBytes / unit_bytes);
-  return std::clamp(tuning.get("sparse_units", fitting), 1, kMostSliceUnits);
+  const int numbered = (1 << (32 - kKeyCountBits)) / partials_per_unit(shape);
+  return std::clamp(tuning.get("sparse_units", fitting), 1, std::min(numbered, kMostSliceUnits));
 }
 
 }  // namespace
@@ -38,11 +41,11 @@ void check_sparse_support(const AttentionShape& shape) {
         "--device cpu",
         sparse.block_size, kKeyTile, kLargestSparseBlock);
   }
-  if (sparse.blocks > kMostSparseBlocks || shape.kv_heads > kScoredQueries) {
+  if (sparse.blocks > kMostSparseBlocks || shape.query_heads > kScoredQueries) {
     fail(
         "sparse attention chooses {} blocks for each of {} heads, and the GPU kernels take up to "
         "{} and {}; use --device cpu",
-        sparse.blocks, shape.kv_heads, kMostSparseBlocks, kScoredQueries);
+        sparse.blocks, shape.query_heads, kMostSparseBlocks, kScoredQueries);
   }
 }
 
@@ -55,10 +58,9 @@ Slices::Slices(int rows, int heads, int units)
 SparsePlanner::SparsePlanner(const Tuning& tuning, const AttentionShape& shape)
     : shape_(shape),
       slice_units_(slice_units(tuning, shape)),
-      item_tokens_(
-          std::clamp(tuning.get("sparse_item", kItemQueries / group_size(shape)), 1, kItemThreads)),
-      merged_heads_(std::max(
-          tuning.get("sparse_merge", item_tokens_ * group_size(shape) / shape.sparse.blocks), 1)),
+      item_tokens_(std::clamp(tuning.get("sparse_item", kItemQueries / group_size(shape)), 1,
+                              kMostItemQueries / group_size(shape))),
+      merged_heads_(std::max(tuning.get("sparse_merge", kMergedHeads), 1)),
       forced_scored_rows_(tuning.get("sparse_scored", 0)) {}
 
 std::size_t SparsePlanner::plan_bytes(const StepLimits& limits) const {
@@ -131,8 +133,8 @@ PrefillScratchLayout SparsePlanner::prefill_scratch(int rows) const {
     return start;
   };
   const std::size_t units = std::size_t{1} * rows * shape_.kv_heads;
-  const std::size_t partials =
-      std::min<std::size_t>(units, slice_units_) * partials_per_unit(shape_);
+  const std::size_t partials = round_up(
+      std::min<std::size_t>(units, slice_units_) * partials_per_unit(shape_), kInterleavedPartials);
   // The last launch only merges.
   layout.counters = take((slices(rows).count() + 1) * sizeof(SliceCounters));
   layout.is_sparse_row = take(rows);

@@ -23,8 +23,10 @@ inline constexpr int kLargestSparseBlock = 128;
 inline constexpr int kMostSparseBlocks = 1024;
 /// The (token, index head) pairs that a thread block scores at once.
 inline constexpr int kScoredQueries = 256;
-/// The threads of a block that attends. Each fetches one token of an item.
-inline constexpr int kItemThreads = 256;
+/// The (token, query head) pairs of a BlockItem.
+inline constexpr int kMostItemQueries = 2048;
+/// A query keeps the number of its partial above a count of so many bits.
+inline constexpr int kKeyCountBits = 8;
 
 struct alignas(16) SparseHeader {
   std::int32_t run_count = 0;

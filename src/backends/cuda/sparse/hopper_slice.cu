@@ -24,16 +24,16 @@ __device__ __forceinline__ void fetch_queries(const ItemWork<T, kDim, kIsFp8>& w
                                               SharedAddress buffer) {
   using Layout = HeadLayout<kDim>;
   const unsigned lane = threadIdx.x % kWarpSize;
-  // A lane serves the same row of both halves, so that its places differ by constants.
+  // Eight lanes share a row, so that a lane's places differ by constants.
   const SharedAddress target = buffer + Layout::offset(lane / 8, lane % 8);
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     const int index = first + 4 * i + lane / 8;
-    const uint4* head = reinterpret_cast<const uint4*>(work.head_of(work.query(index))) + lane % 8;
+    const uint4* head = work.head_of(index) + lane % 8;
 #pragma unroll
     for (int part = 0; part < kDim / 64; ++part) {
       copy_async((target ^ Layout::offset(i % 2 * 4, 0)) + Layout::offset(i / 2 * 8, 8 * part),
-                 head + 8 * part, index < work.query_count());
+                 head + std::ptrdiff_t{8} * part, index < work.query_count());
     }
   }
   commit_copies();
@@ -78,12 +78,12 @@ __device__ __forceinline__ void attend_item(const ItemWork<T, kDim, kIsFp8>& wor
     commit_products();
     const int own = first + lane / 4;
     const VisibleKeys visible = work.visible_keys(own);
-    const int end_key = work.item.first_key + kLargestSparseBlock;
-    const bool needs_mask = __any_sync(kAllLanes, min(visible.end[0], visible.end[1]) < end_key);
+    const bool needs_mask =
+        __any_sync(kAllLanes, min(visible.end[0], visible.end[1]) < kLargestSparseBlock);
     wait_for_products<0>();
     pin_registers(scores);
 
-    if (needs_mask) mask_scores(scores, work.item.first_key, visible);
+    if (needs_mask) mask_scores(scores, 0, visible);
     OnlineSoftmax<T, kDim, kIsFp8> softmax(work.params.args.cache);
     softmax.weigh(scores);
     std::uint32_t weights[kLargestSparseBlock / 16][4];

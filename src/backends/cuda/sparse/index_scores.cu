@@ -4,8 +4,8 @@
 // Prefill is bound by arithmetic. A thread block takes 256 queries, 32 in each warp's registers,
 // and a share of their keys, which it streams through shared memory.
 //
-// Decode is bound by reading the keys. All sequences' blocks lie end to end, and each warp reads an
-// equal share straight into registers, as the 16-row operand.
+// Decode is bound by reading the keys. All sequences' blocks lie end to end, and each warp streams
+// an equal share through stages of its own. Both give a row the same scores.
 
 #include <algorithm>
 
@@ -31,7 +31,9 @@ static_assert(kScoredQueries == 32 * kWarps, "a warp has two operands of 16 quer
 static_assert(kStageKeys % kLargestSparseBlock == 0, "shares end where blocks do");
 
 template <int kDim>
-constexpr int kStageBytes = kStageKeys * HeadLayout<kDim>::kTokenBytes;
+constexpr int kTileBytes = kKeyTile * HeadLayout<kDim>::kTokenBytes;
+template <int kDim>
+constexpr int kStageBytes = kWarps * kTileBytes<kDim>;
 
 template <typename T, int kDim>
 __device__ __forceinline__ const T* index_query(const SelectBlocksArgs& args, int row, int head) {
@@ -39,12 +41,17 @@ __device__ __forceinline__ const T* index_query(const SelectBlocksArgs& args, in
   return static_cast<const T*>(args.qkv.data) + row * args.qkv.columns + (first_head + head) * kDim;
 }
 
-/// Where the tile that starts at `key` lies in the plane of index keys.
+/// One warp starts to copy the tile at `key`, unless that is `end` or later, as a group of copies.
 template <int kDim>
-__device__ __forceinline__ std::int64_t locate_tile(const SelectBlocksArgs& args, int first_page,
-                                                    int key) {
-  const int page = args.step.pages[first_page + page_index(args.shape, key)];
-  return HeadLayout<kDim>::locate_index(args.shape, page, key);
+__device__ __forceinline__ void fetch_tile(const SelectBlocksArgs& args, const RowRun& run, int key,
+                                           int end, SharedAddress target) {
+  using Layout = HeadLayout<kDim>;
+  if (key < end) {
+    const int page = args.step.pages[run.first_page + page_index(args.shape, key)];
+    copy_key_tile<Layout>(target, args.cache.index_keys,
+                          Layout::locate_index(args.shape, page, key), kKeyTile);
+  }
+  commit_copies();
 }
 
 /// One warp's 32 queries of a run. Query q is head q % kv_heads of row q / kv_heads.
@@ -53,9 +60,9 @@ class WarpScores {
   using Layout = HeadLayout<kDim>;
 
  public:
-  __device__ __forceinline__ WarpScores(const ScoreParams& params, const RowRun& run) {
+  __device__ __forceinline__ WarpScores(const ScoreParams& params, const RowRun& run, int first)
+      : params_(params) {
     const int heads = params.args.shape.kv_heads;
-    const int first = threadIdx.x / kWarpSize * 32;
     spare_ = run.rows * heads - first - lane() / 4;
     first_position_ = run.first_position + first / heads;
     scores_ = params.scores + std::int64_t{params.stride} *
@@ -74,7 +81,8 @@ class WarpScores {
     }
   }
 
-  __device__ __forceinline__ void take_tile(SharedAddress keys, int first_key) {
+  /// Tiles come in order, from the start of a block up to `end_key`.
+  __device__ __forceinline__ void take_tile(SharedAddress keys, int first_key, int end_key) {
     float sums[2][8] = {};
 #pragma unroll
     for (int step = 0; step < kDim / 16; ++step) {
@@ -96,9 +104,16 @@ class WarpScores {
       float& largest = largest_[i / 8 * 2 + half_of(i)];
       largest = fmaxf(largest, sums[i / 8][i % 8]);
     }
+    const int size = params_.args.shape.sparse.block_size;
+    if (((first_key + kKeyTile) & (size - 1)) == 0 || first_key + kKeyTile >= end_key) {
+      end_block(first_key >> (__ffs(size) - 1));
+    }
   }
 
-  __device__ __forceinline__ void end_block(int block, int stride) {
+ private:
+  static __device__ int lane() { return threadIdx.x % kWarpSize; }
+
+  __device__ __forceinline__ void end_block(int block) {
     // Each lane of a quad stores for one of its four queries.
     const int stored = lane() % 4;
     float score = 0;
@@ -108,12 +123,10 @@ class WarpScores {
       if (own == stored) score = largest;
       largest_[own] = -INFINITY;
     }
-    if (8 * stored < spare_) scores_[8 * stored * stride + block] = score;
+    if (8 * stored < spare_) scores_[8 * stored * params_.stride + block] = score;
   }
 
- private:
-  static __device__ int lane() { return threadIdx.x % kWarpSize; }
-
+  const ScoreParams& params_;
   std::uint32_t queries_[2][kDim / 16][4];
   // For this thread's queries, which lie 8 apart.
   int positions_[4];
@@ -128,7 +141,6 @@ class WarpScores {
 template <typename T, int kDim>
 __device__ __forceinline__ void score_run(const ScoreParams& params, const RowRun& run,
                                           SharedAddress stages) {
-  constexpr int kTileBytes = kStageBytes<kDim> / kWarps;
   const SelectBlocksArgs& args = params.args;
   const int warp = threadIdx.x / kWarpSize;
   const int length = run.first_position + run.rows;
@@ -141,18 +153,13 @@ __device__ __forceinline__ void score_run(const ScoreParams& params, const RowRu
     return stages + key / kStageKeys % kStages * kStageBytes<kDim>;
   };
   const auto fetch = [&](int first_key) {
-    const int key = first_key + warp * kKeyTile;
-    if (key < end) {
-      copy_key_tile<HeadLayout<kDim>>(stage_at(key) + warp * kTileBytes, args.cache.index_keys,
-                                      locate_tile<kDim>(args, run.first_page, key), kKeyTile);
-    }
-    commit_copies();
+    fetch_tile<kDim>(args, run, first_key + warp * kKeyTile, end,
+                     stage_at(first_key) + warp * kTileBytes<kDim>);
   };
 #pragma unroll 1
   for (int stage = 0; stage < kStages - 1; ++stage) fetch(start + stage * kStageKeys);
-  WarpScores<T, kDim> scores(params, run);
+  WarpScores<T, kDim> scores(params, run, 32 * warp);
   const bool has_queries = 32 * warp < run.rows * args.shape.kv_heads;
-  const int block_bits = __ffs(args.shape.sparse.block_size) - 1;
   for (int first = start; first < end; first += kStageKeys) {
     wait_for_copies<kStages - 2>();
     __syncthreads();
@@ -160,11 +167,9 @@ __device__ __forceinline__ void score_run(const ScoreParams& params, const RowRu
     if (!has_queries) continue;
     SharedAddress tile = stage_at(first);
 #pragma unroll 1
-    for (int key = first; key < min(first + kStageKeys, end); key += kKeyTile, tile += kTileBytes) {
-      scores.take_tile(tile, key);
-      if ((key + kKeyTile) >> block_bits > key >> block_bits || key + kKeyTile >= end) {
-        scores.end_block(key >> block_bits, params.stride);
-      }
+    for (int key = first; key < min(first + kStageKeys, end); key += kKeyTile) {
+      scores.take_tile(tile, key, end);
+      tile += kTileBytes<kDim>;
     }
   }
   __syncthreads();
@@ -191,69 +196,25 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   }
 }
 
-/// Scores one block for up to 8 heads. A product sums over dims in any order, so a lane takes whole
-/// vectors of both the keys and the queries.
+/// One warp scores the keys from `start` up to `end` for 32 heads of a run of one row.
 template <typename T, int kDim>
-__device__ __forceinline__ void score_block(const ScoreParams& params, const ScoredDecode& sequence,
-                                            int block, int first_head) {
-  using Layout = HeadLayout<kDim>;
-  constexpr int kVectors = Layout::kTokenVectors / 4;
-  constexpr int kTilesAtOnce = 2;
-  const SelectBlocksArgs& args = params.args;
-  const int lane = threadIdx.x % kWarpSize;
-  const int heads = args.shape.kv_heads;
-  const auto* head = reinterpret_cast<const uint4*>(
-      index_query<T, kDim>(args, sequence.row, min(first_head + lane / 4, heads - 1)));
-  uint4 queries[kVectors];
-#pragma unroll
-  for (int i = 0; i < kVectors; ++i) queries[i] = head[4 * i + lane % 4];
-
-  const int start = block * args.shape.sparse.block_size;
-  const int end = min(start + args.shape.sparse.block_size, sequence.context_length);
-  float largest[2] = {-INFINITY, -INFINITY};
+__device__ __forceinline__ void score_keys(const ScoreParams& params, const RowRun& run,
+                                           int first_head, int start, int end,
+                                           SharedAddress stages) {
+  const auto stage_at = [&](unsigned key) {
+    return stages + key / kKeyTile % kStages * kTileBytes<kDim>;
+  };
+  const auto fetch = [&](int key) { fetch_tile<kDim>(params.args, run, key, end, stage_at(key)); };
 #pragma unroll 1
-  for (int first = start; first < end; first += kTilesAtOnce * kKeyTile) {
-    uint4 keys[kTilesAtOnce][2][kVectors];
-#pragma unroll
-    for (int tile = 0; tile < kTilesAtOnce; ++tile) {
-      const int key = first + tile * kKeyTile;
-      const std::byte* source =
-          static_cast<const std::byte*>(args.cache.index_keys) +
-          locate_tile<kDim>(args, sequence.first_page, key < end ? key : first);
-#pragma unroll
-      for (int i = 0; i < 2 * kVectors; ++i) {
-        keys[tile][i / kVectors][i % kVectors] = __ldcs(reinterpret_cast<const uint4*>(
-            source + Layout::offset(i / kVectors * 8 + lane / 4, i % kVectors * 4 + lane % 4)));
-      }
-    }
-#pragma unroll
-    for (int tile = 0; tile < kTilesAtOnce; ++tile) {
-      float sums[4] = {};
-#pragma unroll
-      for (int i = 0; i < kVectors; ++i) {
-        const uint4& low = keys[tile][0][i];
-        const uint4& high = keys[tile][1][i];
-        mma<T>(sums, {low.x, high.x, low.y, high.y}, queries[i].x, queries[i].y);
-        mma<T>(sums, {low.z, high.z, low.w, high.w}, queries[i].z, queries[i].w);
-      }
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const bool is_visible = first + tile * kKeyTile + i / 2 * 8 + lane / 4 < end;
-        largest[i % 2] = fmaxf(largest[i % 2], is_visible ? sums[i] : -INFINITY);
-      }
-    }
-  }
-#pragma unroll
-  for (int column = 0; column < 2; ++column) {
-#pragma unroll
-    for (int step = 4; step < kWarpSize; step *= 2) {
-      largest[column] = fmaxf(largest[column], __shfl_xor_sync(kAllLanes, largest[column], step));
-    }
-    const int own = first_head + 2 * lane + column;
-    if (lane < 4 && own < heads) {
-      const std::int64_t unit = (sequence.row - params.first_row) * heads + own;
-      params.scores[unit * params.stride + block] = largest[column];
-    }
+  for (int stage = 0; stage < kStages; ++stage) fetch(start + stage * kKeyTile);
+  WarpScores<T, kDim> scores(params, run, first_head);
+#pragma unroll 1
+  for (int key = start; key < end; key += kKeyTile) {
+    wait_for_copies<kStages - 1>();
+    __syncwarp();
+    scores.take_tile(stage_at(key), key, end);
+    __syncwarp();
+    fetch(key + kStages * kKeyTile);
   }
 }
 
@@ -280,12 +241,21 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
                          [&](const ScoredDecode& decode) { return decode.end_block > first; });
   release_successor();
   wait_for_predecessor();
-  for (int block = first; block < end; ++block) {
-    if (block == decodes[index].end_block) ++index;
+  extern __shared__ __align__(128) std::byte key_stages[];
+  const SharedAddress stages =
+      shared_address(key_stages) + threadIdx.x / kWarpSize * kStages * kTileBytes<kDim>;
+  const int size = params.args.shape.sparse.block_size;
+  for (int block = first; block < end; ++index) {
     const ScoredDecode sequence = decodes[index];
-    for (int head = 0; head < params.args.shape.kv_heads; head += 8) {
-      score_block<T, kDim>(params, sequence, block - blocks_before(index), head);
+    const int origin = blocks_before(index);
+    const int end_key =
+        min((min(end, sequence.end_block) - origin) * size, sequence.context_length);
+    for (int head = 0; head < params.args.shape.kv_heads; head += 32) {
+      score_keys<T, kDim>(params,
+                          {sequence.row, 1, sequence.context_length - 1, sequence.first_page}, head,
+                          (block - origin) * size, end_key, stages);
     }
+    block = sequence.end_block;
   }
 }
 
@@ -308,7 +278,7 @@ void launch_prefill_scores(const Queue& queue, const ScoreParams& params) {
 void launch_decode_scores(const Queue& queue, const ScoreParams& params) {
   const unsigned blocks = kResidentBlocks * queue.gpu.multiprocessors;
   with_head(params.args, [&]<typename T, int kDim, bool>() {
-    launch(queue, decode_scores<T, kDim>, {blocks, kThreads}, params);
+    launch(queue, decode_scores<T, kDim>, {blocks, kThreads, kStages * kStageBytes<kDim>}, params);
   });
 }
 

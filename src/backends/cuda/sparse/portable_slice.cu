@@ -15,14 +15,14 @@ __device__ __forceinline__ void attend_item(const ItemWork<T, kDim, kIsFp8>& wor
     const int own = first + threadIdx.x % kWarpSize / 4;
     WarpAttention<T, kDim, kIsFp8> attention(work.params.args.cache);
     for (int half = 0; half < 2; ++half) {
-      attention.load_query(half, work.head_of(work.query(own + 8 * half)));
+      attention.load_query(half, reinterpret_cast<const T*>(work.head_of(own + 8 * half)));
     }
 #pragma unroll
     for (auto& step : attention.queries) CacheScaling<T, kIsFp8>::lift_queries(step);
     const VisibleKeys visible = work.visible_keys(own);
 #pragma unroll 1
-    for (int key = work.item.first_key; key < work.item.end_key; key += kTiles * kKeyTile) {
-      const int offset = (key - work.item.first_key) * HeadLayout<kDim>::kTokenBytes;
+    for (int key = 0; key < work.item.end_key - work.item.first_key; key += kTiles * kKeyTile) {
+      const int offset = key * HeadLayout<kDim>::kTokenBytes;
       attention.template attend<kTiles>(
           shared_address(work.memory.keys) + offset, shared_address(work.memory.values) + offset,
           key, key + kTiles * kKeyTile > min(visible.end[0], visible.end[1]), visible);

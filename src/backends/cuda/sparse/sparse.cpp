@@ -72,8 +72,7 @@ void launch_sparse_prefill(const Queue& queue, const AttentionArgs& args,
   SliceParams params = {.args = args,
                         .is_sparse_row = lists.is_sparse_row,
                         .choices = lists.choices,
-                        .merged_heads = planner.merged_heads(),
-                        .group_inverse = (1U << 31) / group_size(args.shape) + 1};
+                        .merged_heads = planner.merged_heads()};
   for (int index = 0; index <= slices.count(); ++index) {
     const Slice slice = index < slices.count() ? slices.at(index) : Slice();
     params.counters = lists.counters + index;

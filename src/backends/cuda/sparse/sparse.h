@@ -77,8 +77,6 @@ struct SliceParams {
   Partials written;
   Partials merged;
   int merged_heads;
-  /// 2^31 / group + 1
-  unsigned group_inverse;
 };
 
 void launch_hopper_slice(const Queue& queue, const SliceParams& params);

@@ -23,17 +23,18 @@ struct Candidates {
   int count;
   SparseShape shape;
 
-  /// Of the blocks `first`, `first + step` and so on.
-  __device__ __forceinline__ void load(int first, int step, Merit (&merits)[kBatch]) const {
+  /// This lane's among the blocks from `first` on.
+  __device__ __forceinline__ void load(int first, Merit (&merits)[kBatch]) const {
+    const int own = first + threadIdx.x % kWarpSize;
     float loaded[kBatch];
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) loaded[i] = scores[min(max(first + i * step, 0), count - 1)];
+    for (int i = 0; i < kBatch; ++i) loaded[i] = scores[min(own + i * kWarpSize, count - 1)];
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) merits[i] = merit(first + i * step, loaded[i]);
+    for (int i = 0; i < kBatch; ++i) merits[i] = merit(own + i * kWarpSize, loaded[i]);
   }
 
   __device__ __forceinline__ Merit merit(int block, float score) const {
-    if (block < 0 || block >= count) return 0;
+    if (block >= count) return 0;
     // NaN becomes the lowest score, and -0 becomes 0.
     const int bits = __float_as_int(fmaxf(score, -INFINITY) + 0.0F);
     const bool is_forced = block < shape.first_blocks || block >= count - shape.local_blocks;
@@ -42,19 +43,35 @@ struct Candidates {
   }
 };
 
+/// A merit that `rank` blocks reach, and few more: that in place `rank` among each lane's best.
+__device__ __forceinline__ Merit find_floor(const Candidates& candidates, int rank, Merit ceiling) {
+  Merit best = 0;
+  for (int first = 0; first < candidates.count; first += kBatch * kWarpSize) {
+    Merit merits[kBatch];
+    candidates.load(first, merits);
+#pragma unroll
+    for (const Merit merit : merits) best = merit <= ceiling ? max(best, merit) : best;
+  }
+  int place = 1;
+#pragma unroll
+  for (int lane = 0; lane < kWarpSize; ++lane) place += __shfl_sync(kAllLanes, best, lane) > best;
+  const unsigned holders = __ballot_sync(kAllLanes, place == rank);
+  return holders == 0 ? 0 : __shfl_sync(kAllLanes, best, __ffs(holders) - 1);
+}
+
 /// The merit in place `rank`, from 1 to 32, among those up to `ceiling`. Lane i keeps the one in
-/// place i + 1 so far. Late blocks come first, since they tend to score higher and few others then
-/// get in.
+/// place i + 1 so far.
 __device__ __forceinline__ Merit find_merit(const Candidates& candidates, int rank, Merit ceiling) {
   const int lane = threadIdx.x % kWarpSize;
+  const Merit lowest = find_floor(candidates, rank, ceiling);
   Merit kept = 0;
   Merit least = 0;
-  for (int last = candidates.count - 1; last >= 0; last -= kBatch * kWarpSize) {
+  for (int first = 0; first < candidates.count; first += kBatch * kWarpSize) {
     Merit merits[kBatch];
-    candidates.load(last - lane, -kWarpSize, merits);
+    candidates.load(first, merits);
 #pragma unroll
     for (Merit merit : merits) {
-      if (merit > ceiling) merit = 0;
+      if (merit < lowest || merit > ceiling) merit = 0;
       while (const unsigned waiting = __ballot_sync(kAllLanes, merit > least)) {
         const int source = __ffs(waiting) - 1;
         const Merit newcomer = __shfl_sync(kAllLanes, merit, source);
@@ -95,7 +112,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
   }
   for (int first = 0; first < count; first += kBatch * kWarpSize) {
     Merit merits[kBatch];
-    candidates.load(first + lane, kWarpSize, merits);
+    candidates.load(first, merits);
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
       const unsigned taken = __ballot_sync(kAllLanes, merits[i] > ceiling);

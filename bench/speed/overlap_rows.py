@@ -67,7 +67,8 @@ class Simulation:
 def overlap_cases(simulation: Simulation) -> list[Case]:
     def hidden(rig: Rig) -> Timing:
         times = simulation.run(rig)
-        whole, free, split = times["whole_linked"], times["whole_free"], times["split_linked"]
+        whole, split = times["whole_linked"], times["split_linked"]
+        free = min(times["whole_free"], times["split_free"])
         link, rate = times["link"], times["bytes_per_second"] / 1e9
         references = {WHOLE: whole, FREE: free, ENOUGH: free + (1 - HIDDEN_SHARE) * link}
         note = f"{1 - (split - free) / link:.0%} of a simulated link of {rate:.0f} GB/s is hidden"
@@ -91,6 +92,7 @@ def cases(shape: Shape) -> list[Case]:
     length = LENGTH if is_default else TINY_LENGTH
     mixtral = moe_rows.models(shape)[0]
     lanes = "--enable-dp-attention"
+    # In all but the first, the experts take as many tokens as in S1.
     simulations = [
         Simulation("MiniMax-M3, DP attention", m3, (lanes,), length),
         Simulation(
@@ -99,7 +101,7 @@ def cases(shape: Shape) -> list[Case]:
             (lanes, "--enable-expert-parallel"),
             length // 4,
         ),
-        Simulation("Mixtral FP8, TP", mixtral, (), length // 4),
+        Simulation("Mixtral FP8, TP", mixtral, (), length),
     ]
     return [
         prefill_case(m3, length),

@@ -19,8 +19,9 @@ SHARED_SECTIONS = {
 }
 TREATMENTS = ("Converted", "Ignored", "Refused")
 OPTION = re.compile(r"^  (--[\w-]+)[^=\n]*?(?:=(\S+)\s+| {2,}|\n +)(\S.*)$", re.M)
+# What is marked already, a flag, a variable, a key or a file.
 CODE = re.compile(
-    r"(?<![\w-])(--?[a-zA-Z](?:[\w*-]*[\w*])?|[A-Z]+(?:[_=:][A-Z]+)+|[a-z]+\d?_\w+(?:\.json)?)"
+    r"`[^`]*`|(?<![\w-])(?:--[a-z][\w*-]*|[A-Z]+(?:[_=:][A-Z]+)+|\w+\.json|[a-z]+_\w+)"
 )
 
 
@@ -29,7 +30,7 @@ def row(*cells: str) -> str:
 
 
 def marked(text: str) -> str:
-    return CODE.sub(r"`\1`", text)
+    return CODE.sub(lambda code: f"`{code[0].strip('`')}`", text)
 
 
 def own_rows(help_text: str) -> list[str]:
@@ -43,7 +44,9 @@ def own_rows(help_text: str) -> list[str]:
 def foreign_rows(help_text: str, treatment: str) -> list[str]:
     section = help_text.partition(f"{treatment} flags of other engines:\n")[2].split("\n\n")[0]
     pairs = re.findall(r"^  (\S.*)\n    (.*)$", section, re.M)
-    return [row(marked(names).replace(" ", ", "), marked(text)) for text, names in pairs]
+    return [
+        row(", ".join(f"`{name}`" for name in names.split()), marked(text)) for text, names in pairs
+    ]
 
 
 def tables(program: Path) -> dict[str, list[str]]:

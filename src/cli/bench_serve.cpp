@@ -177,10 +177,10 @@ int bench_serve(const BenchServeOptions& options) {
 Command bench_serve_command() {
   const auto options = std::make_shared<BenchServeOptions>();
   const std::vector<Flag> flags = {
-      {"backend", &options->backend, "openai for completions, or openai-chat."},
+      {"backend", &options->backend, "`openai` for completions, or `openai-chat`."},
       {"base-url", &options->base_url, "The server, in place of --host and --port."},
       {"host", &options->host, "The server's address."},
-      {"port", &options->port, "Its port: 8000. With --backend sglang, 30000 is tried first."},
+      {"port", &options->port, "Its port: 8000. With `--backend sglang`, 30000 is tried first."},
       {"endpoint", &options->endpoint, "The route, in place of the one that --backend implies."},
       {"header", &options->headers, "KEY=VALUE pairs to send as HTTP headers."},
       {"ready-check-timeout-sec", &options->ready_check_timeout,

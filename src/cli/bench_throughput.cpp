@@ -67,8 +67,8 @@ int bench_throughput(ThroughputOptions options) {
 Command bench_throughput_command() {
   const auto options = std::make_shared<ThroughputOptions>();
   const std::vector<Flag> flags = {
-      {"backend", &options->backend, "Only engine."},
-      {"skip-warmup", &options->skip_warmup, "The same as --num-warmups 0."},
+      {"backend", &options->backend, "Only `engine`."},
+      {"skip-warmup", &options->skip_warmup, "The same as `--num-warmups 0`."},
       {"result-filename", &options->result_filename, "A file that gains a line of JSON."},
   };
   return {

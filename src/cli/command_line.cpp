@@ -41,6 +41,8 @@ std::string foreign_help(const std::vector<Flag>& flags) {
         rows += fmt::format("\n  {}\n   ", flag.help);
       last_help = &flag.help;
       rows += " --" + flag.name;
+      if (const auto& accepted = flag.foreign()->accepted; !accepted.empty())
+        rows += fmt::format("={}", fmt::join(accepted, ","));
       for (const std::string& alias : flag.aliases) rows += " " + spelling_of_alias(alias);
     }
     if (!rows.empty()) text += fmt::format("{} flags of other engines:{}\n\n", heading, rows);

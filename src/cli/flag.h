@@ -19,6 +19,8 @@ struct Foreign {
   Treatment treatment;
   /// A switch takes nothing, and its value is "true", or "false" in its `--no-` form.
   Takes takes;
+  /// The values of a refused flag that ask for nothing.
+  std::vector<std::string> accepted;
 };
 
 /// One row of a command's table of flags. What the target holds before parsing is the default.

@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include <algorithm>
+#include <cctype>
 #include <initializer_list>
 #include <sstream>
 #include <string_view>
@@ -36,44 +37,42 @@ std::vector<std::string> split(std::string_view text, char separator) {
   return parts;
 }
 
-void refuse_unless_neutral(Flag& flag, const std::string& reason,
-                           std::vector<std::string> neutral) {
-  if (flag.is_switch()) {
-    neutral = {"false"};
-  } else if (!neutral.empty()) {
-    flag.help += fmt::format(" Accepted: {}.", fmt::join(neutral, ", "));
-  }
-  flag.convert = [name = flag.name, is_switch = flag.is_switch(), reason,
-                  neutral](const std::string& value) {
-    const auto is_given = [&](const std::string& known) {
-      return strcasecmp(known.c_str(), value.c_str()) == 0;
-    };
-    if (std::ranges::any_of(neutral, is_given)) return;
-    const bool has_choice = !is_switch && !neutral.empty();
-    fail("--{} is not supported{}: {}; leave it out{}", name,
-         has_choice ? " as '" + value + "'" : "", reason,
-         has_choice ? fmt::format(", or give {}", fmt::join(neutral, " or ")) : "");
+void refuse_unless_accepted(const std::string& name, const Foreign& foreign, const char* reason,
+                            const std::string& value) {
+  const auto is_given = [&](const std::string& known) {
+    return strcasecmp(known.c_str(), value.c_str()) == 0;
   };
+  if (foreign.takes == Takes::kNothing ? is_given("false")
+                                       : std::ranges::any_of(foreign.accepted, is_given))
+    return;
+  if (foreign.accepted.empty()) fail("--{} is not supported: {}; leave it out", name, reason);
+  fail("--{} is not supported as '{}': {}; leave it out, or give {}", name, value, reason,
+       fmt::join(foreign.accepted, " or "));
 }
 
 Flag flag_of(const Group& group, const std::string& entry) {
   const std::size_t equals = entry.find('=');
-  const std::string values = equals == std::string::npos ? "" : entry.substr(equals + 1);
-  Takes takes = values == "..." ? Takes::kValues : Takes::kValue;
-  if (equals == std::string::npos) takes = Takes::kNothing;
+  Foreign foreign = {group.treatment, Takes::kNothing};
+  if (entry.ends_with("=...")) {
+    foreign.takes = Takes::kValues;
+  } else if (equals != std::string::npos) {
+    foreign.takes = Takes::kValue;
+    foreign.accepted = split(entry.substr(equals + 1), ',');
+  }
   const std::vector<std::string> names = split(entry.substr(0, equals), '|');
   Flag flag = {.name = names.front(),
-               .target = Foreign{group.treatment, takes},
+               .target = foreign,
                .help = fmt::format("{}.", group.reason),
                .aliases = {names.begin() + 1, names.end()},
                .generation = 1};
-  if (group.treatment == kRefused) {
-    refuse_unless_neutral(flag, group.reason, split(takes == Takes::kValues ? "" : values, ','));
-  } else {
-    flag.convert = [name = flag.name, reason = group.reason](const std::string& /*value*/) {
+  flag.help.front() = static_cast<char>(std::toupper(flag.help.front()));
+  flag.convert = [name = flag.name, foreign, reason = group.reason](const std::string& value) {
+    if (foreign.treatment == kIgnored) {
       log_info("--{} changes nothing: {}", name, reason);
-    };
-  }
+    } else {
+      refuse_unless_accepted(name, foreign, reason, value);
+    }
+  };
   return flag;
 }
 
@@ -124,7 +123,7 @@ std::vector<Flag> foreign_engine_flags() {
        "mm-attention-backend= language-model-only"},
       {kIgnored, "Sailfin has one level of logging, and no profiler to start",
        "log-level= show-time-cost decode-log-interval= torch-profiler-dir= profiler-config="},
-      {kIgnored, "It only tunes a feature that is off",
+      {kIgnored, "it only tunes a feature that is off",
        "max-loras= max-lora-rank= max-cpu-loras= max-loras-per-batch= lora-backend= "
        "num-speculative-tokens= speculative-num-steps= speculative-eagle-topk= "
        "speculative-num-draft-tokens="},
@@ -155,13 +154,13 @@ std::vector<Flag> foreign_engine_flags() {
        "kv-cache-memory-bytes="},
       {kRefused, "Sailfin computes as the model's config says",
        "disable-sliding-window enable-fp32-lm-head"},
-      {kRefused, "A GPU's rounding depends on the batch", "enable-deterministic-inference"},
+      {kRefused, "a GPU's rounding depends on the batch", "enable-deterministic-inference"},
   });
 }
 
 std::vector<Flag> foreign_server_flags() {
   return flags_of({
-      {kIgnored, "That is always on",
+      {kIgnored, "that is always on",
        "enable-metrics enable-cache-report enable-prompt-tokens-details enable-request-id-headers "
        "enable-tokenizer-info-endpoint"},
       {kIgnored, "Sailfin logs no requests",
@@ -173,7 +172,7 @@ std::vector<Flag> foreign_server_flags() {
        "timeout-keep-alive="},
       {kIgnored, "Sailfin serves by priority, lowest first, and then by arrival",
        "scheduling-policy="},
-      {kIgnored, "Structured output always goes through XGrammar",
+      {kIgnored, "structured output always goes through XGrammar",
        "guided-decoding-backend= grammar-backend="},
       {kRefused, "Sailfin serves the lowest priority first", "enable-priority-scheduling"},
       {kRefused, "Sailfin has no settings for structured output",
@@ -185,11 +184,11 @@ std::vector<Flag> foreign_server_flags() {
       {kRefused, "Sailfin runs no plug-ins",
        "middleware= tool-parser-plugin= reasoning-parser-plugin= logits-processors=... "
        "enable-custom-logit-processor tool-server="},
-      {kRefused, "That is left to each request",
+      {kRefused, "that is left to each request",
        "allow-auto-truncate return-tokens-as-token-ids enable-force-include-usage stream-output "
        "response-role=assistant chat-template-content-format=auto,string "
        "preferred-sampling-params="},
-      {kRefused, "That is left to a proxy",
+      {kRefused, "Sailfin's HTTP server lacks that setting",
        "root-path= uds= ssl-ca-certs= ssl-cert-reqs=0 allow-credentials allowed-methods= "
        "allowed-headers= shutdown-timeout=0"},
       {kRefused, "Sailfin has no tracing or gRPC", "otlp-traces-endpoint= enable-trace grpc-mode"},
@@ -198,7 +197,7 @@ std::vector<Flag> foreign_server_flags() {
 
 std::vector<Flag> foreign_workload_flags() {
   return flags_of({
-      {kRefused, "Sailfin's benchmarks do not have that",
+      {kRefused, "Sailfin's benchmarks lack that feature",
        "profile apply-chat-template lora-name=... pd-separated return-logprob prompt-suffix= "
        "ramp-up-strategy="},
   });

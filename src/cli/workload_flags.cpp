@@ -9,18 +9,18 @@ std::vector<Flag> dataset_flags(bench::DatasetOptions& options) {
   auto& [name, num_prompts, random, sharegpt, shared_prefix] = options;
   std::vector<Flag> flags = {
       {"dataset-name", &name,
-       "random, chat, sharegpt or generated-shared-prefix. auto is sharegpt, or random with a "
-       "--random-* flag or no tokenizer."},
+       "`random`, `chat`, `sharegpt` or `generated-shared-prefix`. `auto` is `sharegpt`, or "
+       "`random` with a --random-* flag or no tokenizer."},
       {"num-prompts", &num_prompts, "The number of requests."},
       {"random-input-len", &random.input_len, "Tokens in a prompt.", {"input-len"}},
       {"random-output-len", &random.output_len, "Tokens in a reply.", {"output-len"}},
       {"random-range-ratio", &random.range_ratio,
-       "A length L is drawn from ratio * L to L, as in SGLang."},
+       "A length L is drawn from `ratio * L` to L, as in SGLang."},
       {"random-prefix-len", &random.prefix_len, "Further tokens that all prompts begin with."},
       {"dataset-path", &sharegpt.path, "The ShareGPT file, which is otherwise downloaded."},
       {"sharegpt-output-len", &sharegpt.output_len, "Tokens in a reply, in place of the file's."},
       {"sharegpt-context-len", &sharegpt.context_len,
-       "Drops longer conversations. auto is the model's limit."},
+       "Drops longer conversations. `auto` is the model's limit."},
       {"gsp-num-groups", &shared_prefix.num_groups, "The number of shared prefixes."},
       {"gsp-prompts-per-group", &shared_prefix.prompts_per_group, "Requests with each prefix."},
       {"gsp-system-prompt-len", &shared_prefix.system_prompt_len, "Tokens in a prefix."},
@@ -59,14 +59,14 @@ std::vector<Flag> run_flags(bench::WorkloadOptions& options) {
   bench::LoadOptions& load = options.load;
   bench::ReportOptions& report = options.report;
   return {
-      {"request-rate", &load.request_rate, "Requests a second. inf sends all at once."},
-      {"burstiness", &load.burstiness, "1 is Poisson; less is burstier, and inf is even."},
-      {"max-concurrency", &load.max_concurrency, "The most open requests. auto is no limit."},
+      {"request-rate", &load.request_rate, "Requests a second. `inf` sends all at once."},
+      {"burstiness", &load.burstiness, "1 is Poisson; less is burstier, and `inf` is even."},
+      {"max-concurrency", &load.max_concurrency, "The most open requests. `auto` is no limit."},
       {"num-warmups", &options.num_warmups, "Untimed requests to send first.", {"warmup-requests"}},
       {"progress", &load.shows_progress, "Show a progress bar.", {"!disable-tqdm"}},
       {"percentile-metrics", &report.percentile_metrics, "The latencies in the table."},
-      {"metric-percentiles", &report.metric_percentiles, "Their percentiles, such as 90,99."},
-      {"goodput", &report.goodput, "Limits in ms for a good request, such as ttft:200 tpot:20."},
+      {"metric-percentiles", &report.metric_percentiles, "Their percentiles, such as `90,99`."},
+      {"goodput", &report.goodput, "Limits in ms for a good request, such as `ttft:200 tpot:20`."},
       {"save-detailed",
        &report.save_detailed,
        "Record each request's times, text and error.",

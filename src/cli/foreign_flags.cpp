@@ -92,7 +92,7 @@ std::vector<Flag> foreign_engine_flags() {
        "attention-backend= attention-config= prefill-attention-backend= decode-attention-backend= "
        "sampling-backend= moe-backend= moe-runner-backend= fp8-gemm-backend= "
        "triton-attention-num-kv-splits= triton-attention-reduce-in-fp32 disable-cascade-attn "
-       "disable-shared-experts-fusion enable-flashinfer-autotune "
+       "disable-shared-experts-fusion enable-flashinfer enable-flashinfer-autotune "
        "enable-flashinfer-allreduce-fusion model-impl="},
       {kIgnored, "Sailfin compiles nothing, and picks the sizes of its graphs",
        "compilation-config|-cc= optimization-level|-O= level= enable-torch-compile "
@@ -101,25 +101,27 @@ std::vector<Flag> foreign_engine_flags() {
        "max-seq-len-to-capture= disable-cuda-graph-padding enable-piecewise-cuda-graph "
        "disable-piecewise-cuda-graph"},
       {kIgnored, "Sailfin has one scheduler, which chunks prefills and runs ahead of a GPU",
-       "enable-chunked-prefill enable-mixed-chunk async-scheduling disable-overlap-schedule "
-       "num-scheduler-steps= num-continuous-decode-steps= schedule-policy= "
-       "schedule-conservativeness= scheduler-delay-factor= scheduler-recv-interval= "
-       "long-prefill-token-threshold= max-num-partial-prefills= stream-interval= sleep-on-idle"},
+       "enable-chunked-prefill enable-mixed-chunk async-scheduling disable-async-output-proc "
+       "disable-overlap-schedule num-scheduler-steps= num-continuous-decode-steps= "
+       "schedule-policy= schedule-conservativeness= scheduler-delay-factor= "
+       "scheduler-recv-interval= long-prefill-token-threshold= max-num-partial-prefills= "
+       "stream-interval= sleep-on-idle"},
       {kIgnored, "Sailfin keeps one cache on the device, and recomputes what it drops",
        "swap-space= preemption-mode= use-v2-block-manager prefix-caching-hash-algo= "
        "radix-eviction-policy= disable-chunked-prefix-cache disable-hybrid-kv-cache-manager"},
       {kIgnored, "Sailfin starts its own ranks, and picks their collectives",
-       "distributed-executor-backend= data-parallel-backend= data-parallel-rpc-port= "
-       "disable-custom-all-reduce all2all-backend= moe-a2a-backend= deepep-mode= enable-nccl-nvls "
-       "enable-symm-mem enable-p2p-check enable-dp-lm-head moe-dense-tp-size= nccl-port= "
-       "dist-timeout= load-balance-method= dbo-decode-token-threshold= "
-       "dbo-prefill-token-threshold="},
+       "distributed-executor-backend= worker-use-ray data-parallel-backend= "
+       "data-parallel-rpc-port= disable-custom-all-reduce all2all-backend= moe-a2a-backend= "
+       "enable-deepep-moe deepep-mode= enable-nccl-nvls enable-symm-mem enable-p2p-check "
+       "enable-dp-lm-head moe-dense-tp-size= nccl-port= dist-timeout= load-balance-method= "
+       "dbo-decode-token-threshold= dbo-prefill-token-threshold="},
       {kIgnored, "Sailfin has its own loader and tokenizer",
        "max-parallel-loading-workers= model-loader-extra-config= safetensors-load-strategy= "
        "weight-loader-disable-mmap use-tqdm-on-load tokenizer-worker-num= tokenizer-pool-size= "
        "skip-tokenizer-init"},
       {kIgnored, "Sailfin serves text alone",
-       "limit-mm-per-prompt= mm-processor-kwargs= mm-processor-cache-gb= mm-encoder-tp-mode= "
+       "limit-mm-per-prompt= mm-processor-kwargs= mm-processor-cache-gb= mm-processor-cache-type= "
+       "disable-mm-preprocessor-cache allowed-local-media-path= mm-encoder-tp-mode= "
        "mm-attention-backend= language-model-only"},
       {kIgnored, "Sailfin has one level of logging, and no profiler to start",
        "log-level= show-time-cost decode-log-interval= torch-profiler-dir= profiler-config="},
@@ -161,8 +163,8 @@ std::vector<Flag> foreign_engine_flags() {
 std::vector<Flag> foreign_server_flags() {
   return flags_of({
       {kIgnored, "that is always on",
-       "enable-metrics enable-cache-report enable-prompt-tokens-details enable-request-id-headers "
-       "enable-tokenizer-info-endpoint"},
+       "enable-reasoning enable-metrics enable-cache-report enable-prompt-tokens-details "
+       "enable-request-id-headers enable-tokenizer-info-endpoint"},
       {kIgnored, "Sailfin logs no requests",
        "disable-log-requests enable-log-requests enable-log-outputs log-requests "
        "log-requests-level= max-log-len= log-level-http= uvicorn-log-level= "

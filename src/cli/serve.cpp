@@ -119,8 +119,14 @@ Command serve_command() {
       {"tool-call-parser", &options->tool_call_parser,
        "`auto`, `none`, `hermes`, `llama3_json`, `mistral` or `minimax_m3`."},
       {"enable-auto-tool-choice", &options->reads_tool_calls, "Let the model call tools."},
-      {"reasoning-parser", &options->reasoning_parser,
-       "`auto`, `none`, `qwen3`, `deepseek_r1` or `minimax_m3`."},
+      {.name = "reasoning-parser",
+       .target = &options->reasoning_parser,
+       .help = "`auto`, `none`, `qwen3`, `deepseek_r1` or `minimax_m3`.",
+       .convert =
+           [options](const std::string& name) {
+             // SGLang's name for models whose template opens the tag, which is noticed here anyway.
+             if (name == "qwen3-thinking") options->reasoning_parser = "qwen3";
+           }},
       {"log-stats",
        &options->logs_stats,
        "Log the throughput and the load every 10 s.",

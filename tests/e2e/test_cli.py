@@ -100,13 +100,12 @@ def test_variable_that_asks_for_a_missing_feature_stops_the_start(name):
 
 
 def test_sglangs_script_starts_with_a_line_for_each_needless_flag(model):
-    script = f"""--model-path {model} --tokenizer-path {model}/ --page-size 1 --dtype float
+    spelled, dtype = ("float", "float32") if DEVICE == "cpu" else ("half", "float16")
+    script = f"""--model-path {model} --tokenizer-path {model}/ --page-size 1 --dtype {spelled}
         --mem-fraction-static 0.8 --max-total-tokens 1024 --context-length 512 --pp-size 1
         --cuda-graph-bs 1 2 4 --enable-metrics --tool-call-parser qwen25 --load_dummy
-        --reasoning-parser deepseek-r1 --kv_cache_dtype bf16 --device {DEVICE}"""
-    dtype = "float32" if DEVICE == "cpu" else "float16"
-    flags = script.replace("dtype float", "dtype " + ("float" if DEVICE == "cpu" else "half"))
-    with Server(*flags.split(), "--json-model-override-args.num_hidden_layers", 1) as server:
+        --reasoning-parser qwen3-thinking --kv_cache_dtype bf16 --device {DEVICE}"""
+    with Server(*script.split(), "--json-model-override-args.num_hidden_layers", 1) as server:
         info = server.info()
         assert (info["kv_cache_tokens"], info["max_model_len"], info["dtype"]) == (1024, 512, dtype)
         needless = re.findall(r"(\S+) changes nothing", server.log)
@@ -127,3 +126,15 @@ def test_defaults_of_sampling_come_from_where_the_flags_say(model, tmp_path, fla
     with Server(tmp_path, *TINY, *SMALL_CACHE, *flags.split()) as server:
         reply = server.post("/v1/completions", prompt=[7], n=4, seed=1, return_token_ids=True)
     assert (len({tuple(choice["token_ids"]) for choice in reply["choices"]}) == 1) == is_greedy
+
+
+def test_atoms_internal_port_is_left_alone_beside_its_server_port(model):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        internal = taken.getsockname()[1]
+        with Server(model, *TINY, *SMALL_CACHE, "--server-port", 0, "--port", internal) as server:
+            assert server.http.base_url.port != internal
+
+
+def test_download_dir_is_the_cache(tmp_path):
+    arguments = ["serve", "owner/name", "--port", 0, "--download-dir", tmp_path]
+    assert str(tmp_path) in error_line(sailfin(*arguments, env={"HF_HUB_OFFLINE": "1"}))

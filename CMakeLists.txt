@@ -39,8 +39,9 @@ sailfin_component(scheduler scheduler sailfin_core)
 sailfin_component(distributed distributed sailfin_ops Boost::headers)
 sailfin_component(engine engine sailfin_distributed sailfin_backends sailfin_hub sailfin_models sailfin_tokenizer
                   sailfin_template sailfin_scheduler)
-sailfin_component(server server sailfin_engine sailfin_reply Boost::headers OpenSSL::Crypto
+sailfin_component(server server sailfin_engine sailfin_reply Boost::headers OpenSSL::SSL
                   PkgConfig::PROMETHEUS)
+include(cmake/openapi.cmake)
 sailfin_component(bench cli/bench sailfin_server CURL::libcurl)
 sailfin_component(cli cli sailfin_bench CLI11::CLI11 PkgConfig::YAML)
 

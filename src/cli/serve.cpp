@@ -33,6 +33,8 @@ struct ServeOptions {
   std::vector<std::string> served_model_names;
   std::vector<std::string> api_keys;
   std::vector<std::string> allowed_origins;
+  std::string certificate_file;
+  std::string key_file;
   std::string tool_call_parser = "auto";
   std::string reasoning_parser = "auto";
   bool reads_tool_calls = true;
@@ -51,6 +53,13 @@ AccessRules access_rules_of(const ServeOptions& options) {
     std::erase_if(origin, [](char letter) { return letter == '"' || letter == ' '; });
   }
   return rules;
+}
+
+std::optional<TlsContext> tls_of(const ServeOptions& options) {
+  if (!options.certificate_file.empty())
+    return TlsContext(options.certificate_file, options.key_file);
+  if (!options.key_file.empty()) fail("--ssl-keyfile needs --ssl-certfile");
+  return std::nullopt;
 }
 
 ChatStyle chat_style_of(const ServeOptions& options, const Engine* engine) {
@@ -79,7 +88,7 @@ int serve(const ServeOptions& options) {
     follow_leader(options.engine, exit_for_failure);
     return EXIT_SUCCESS;
   }
-  HttpServer server(options.host, static_cast<int>(options.port));
+  HttpServer server(options.host, static_cast<int>(options.port), tls_of(options));
   Engine engine(options.engine);
   const ApiOptions api = {.model = options.engine.model,
                           .names = options.served_model_names.empty()
@@ -116,6 +125,22 @@ Command serve_command() {
        "Keys, of which a request needs one. The default is VLLM_API_KEY."},
       {"allowed-origins", &options->allowed_origins,
        "The web origins whose pages may call the server. The default is all."},
+      {.name = "ssl-certfile",
+       .target = &options->certificate_file,
+       .help = "A PEM certificate chain, with which the server speaks HTTPS.",
+       .generation = 1},
+      {.name = "ssl-keyfile",
+       .target = &options->key_file,
+       .help = "Its PEM key, unless that is in the same file.",
+       .generation = 1},
+      {.name = "chat-template",
+       .target = &options->engine.chat_template,
+       .help = "A Jinja file, or its text, in place of the model's chat template.",
+       .generation = 1},
+      {.name = "default-chat-template-kwargs",
+       .target = &options->engine.default_chat_template_kwargs,
+       .help = "A JSON object of template variables, which a request's own override.",
+       .generation = 1},
       {"tool-call-parser", &options->tool_call_parser,
        "`auto`, `none`, `hermes`, `llama3_json`, `mistral` or `minimax_m3`."},
       {"enable-auto-tool-choice", &options->reads_tool_calls, "Let the model call tools."},

@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "ops/sampling.h"
@@ -24,6 +25,9 @@ struct AcceptedRequest {
   int max_tokens = 0;
   int min_tokens = 0;
   std::optional<std::uint64_t> seed;
+  std::int64_t priority = 0;
+  /// Its salt, and how often the prefix cache had been reset when it came.
+  std::string cache_scope;
 
   /// All but the slot, the biases and the key.
   SampleRow sampling;

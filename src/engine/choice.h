@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <utility>
@@ -15,7 +16,8 @@ namespace sailfin {
 struct Choice : Sequence {
   Choice(std::shared_ptr<const AcceptedRequest> accepted, int choice_index,
          std::uint64_t choice_seed, int choice_lane)
-      : Sequence(accepted->prompt, accepted->max_tokens, accepted->prompt_logprobs.has_value()),
+      : Sequence(accepted->prompt, accepted->max_tokens, accepted->prompt_logprobs.has_value(),
+                 {.priority = accepted->priority, .cache_scope = accepted->cache_scope}),
         request(std::move(accepted)),
         index(choice_index),
         seed(choice_seed),
@@ -29,6 +31,8 @@ struct Choice : Sequence {
 
   /// Set by any thread once no further Output is wanted: the last has gone, or the caller left.
   std::atomic<bool> is_closed = false;
+  /// Set once, before its first step.
+  std::chrono::steady_clock::time_point scheduled_at;
   /// Belongs to the output thread.
   std::unique_ptr<OutputBuilder> builder;
 };

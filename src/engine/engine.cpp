@@ -19,6 +19,7 @@ Engine::Engine(const EngineOptions& options) {
         "one",
         options.node_rank);
   }
+  read_template_overrides(options);  // A mistake should show before a long download.
   parts_ = std::make_unique<Parts>(options, gather_supplies(options));
 }
 
@@ -47,6 +48,8 @@ std::string Engine::token_bytes(TokenId token) const {
   const Tokenizer* tokenizer = parts_->text().tokenizer();
   return tokenizer != nullptr ? std::string(tokenizer->token_bytes(token)) : std::string();
 }
+
+void Engine::reset_prefix_cache() { parts_->reset_prefix_cache(); }
 
 const EngineInfo& Engine::info() const { return parts_->info(); }
 

@@ -5,7 +5,8 @@
 
 namespace sailfin {
 
-ModelText::ModelText(const std::filesystem::path& folder, LoadFormat format) {
+ModelText::ModelText(const std::filesystem::path& folder, LoadFormat format,
+                     const TemplateOverrides& overrides) {
   if (!std::filesystem::exists(folder / "tokenizer.json")) {
     if (format != LoadFormat::kDummy && std::filesystem::exists(folder / "tokenizer_config.json")) {
       fail("{} has no tokenizer.json; download it, or save the tokenizer with transformers",
@@ -15,7 +16,8 @@ ModelText::ModelText(const std::filesystem::path& folder, LoadFormat format) {
   }
   tokenizer_ = std::make_unique<Tokenizer>(folder);
   try {
-    chat_template_ = ChatTemplate::load(folder);
+    config_ = read_tokenizer_config(folder, overrides);
+    chat_template_ = ChatTemplate::load(folder, overrides);
   } catch (const Error& error) {
     // Completions need no template.
     why_no_template_ = fmt::format("the model's chat template is unusable: {}", error.what());
@@ -30,7 +32,9 @@ const Tokenizer& ModelText::tokenizer_for(const std::string& field) const {
 
 const ChatTemplate& ModelText::chat_template() const {
   tokenizer_for("messages");
-  if (!chat_template_) reject("messages", "{}; send a prompt, not messages", why_no_template_);
+  if (!chat_template_)
+    reject("messages", "{}; send a prompt, not messages, or start with --chat-template",
+           why_no_template_);
   return *chat_template_;
 }
 

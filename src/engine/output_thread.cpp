@@ -93,6 +93,7 @@ void OutputThread::send(const Update& update, Output output) {
   output.request = choice.request->index;
   output.choice = choice.index;
   output.cached_tokens = update.cached_tokens;
+  output.scheduled_at = choice.scheduled_at;
   if (output.finish_reason != FinishReason::kNone) {
     choice.is_closed = true;
     choice.builder.reset();

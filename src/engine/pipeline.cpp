@@ -43,7 +43,8 @@ Pipeline::Pipeline(const EngineOptions& options, Supplies supplies)
   const Layout& layout = settings_.layout;
   if (layout.ranks() > 1) log_info("The ranks are {}", layout.description());
   auto text = std::async(std::launch::async, [&] {
-    return ModelText(model_.folder, parse_load_format(options.load_format));
+    return ModelText(model_.folder, parse_load_format(options.load_format),
+                     read_template_overrides(options));
   });
   const std::string device = supplies.devices.front().device->description();
   host_.emplace(model_, settings_, std::move(supplies.devices),
@@ -85,6 +86,7 @@ std::unique_ptr<Submission> Pipeline::submit(std::vector<Request> requests,
         std::make_shared<AcceptedRequest>(accept_request(std::move(request), defaults_, info_)));
     accepted.back()->index = static_cast<int>(accepted.size()) - 1;
     accepted.back()->on_output = callback;
+    accepted.back()->cache_scope += fmt::format("/{}", cache_resets_.load());
   }
 
   const std::vector<int> lanes = route(accepted);
@@ -128,7 +130,8 @@ void Pipeline::describe(const std::string& device) {
            .block_size = settings_.page_size,
            .kv_cache_tokens = std::int64_t{cache.page_count} * settings_.page_size,
            .has_tokenizer = text_->tokenizer() != nullptr,
-           .ranks = host_->ranks()};
+           .ranks = host_->ranks(),
+           .tokenizer_config = text_->config()};
   if (cache.max_length < settings_.max_length) {
     log_warning("The context is cut from the model's {} tokens to the {} that the KV cache holds",
                 settings_.max_length, cache.max_length);
@@ -158,7 +161,7 @@ std::vector<int> Pipeline::route(const std::vector<std::shared_ptr<AcceptedReque
   lanes.reserve(requests.size());
   const std::lock_guard lock(router_mutex_);
   for (const auto& request : requests) {
-    lanes.push_back(router_->route(request->prompt, request->choices, ended));
+    lanes.push_back(router_->route(request->prompt, request->choices, ended, request->cache_scope));
   }
   return lanes;
 }

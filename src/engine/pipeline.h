@@ -28,6 +28,7 @@ class Pipeline {
 
   // As in Engine.
   std::unique_ptr<Submission> submit(std::vector<Request> requests, OutputCallback on_output);
+  void reset_prefix_cache() { ++cache_resets_; }
   const EngineInfo& info() const { return info_; }
   EngineStats stats() const;
   std::optional<std::string> failure() const { return inbox_->closing_reason(); }
@@ -50,6 +51,9 @@ class Pipeline {
   std::optional<ModelText> text_;
   EngineInfo info_;
   std::atomic<std::uint64_t> seeds_given_ = 0;
+  /// A part of each request's cache scope. So a reset reaches every scheduler and the router at
+  /// once, and the pages of earlier scopes, which nothing can find, are the next to be evicted.
+  std::atomic<std::uint64_t> cache_resets_ = 0;
   mutable std::mutex router_mutex_;
   std::optional<Router> router_;
   std::optional<OutputThread> outputs_;

@@ -1,6 +1,7 @@
 #include "engine/router.h"
 
 #include <algorithm>
+#include <functional>
 #include <limits>
 #include <tuple>
 
@@ -26,7 +27,7 @@ Router::Router(int lanes, int page_size, int page_count)
       tables_(lanes, std::vector<Entry>(static_cast<std::size_t>(kEntriesPerPage) * page_count_)) {}
 
 int Router::route(std::span<const TokenId> prompt, int sequences,
-                  std::span<const std::int64_t> ended) {
+                  std::span<const std::int64_t> ended, std::string_view cache_scope) {
   const int lanes = static_cast<int>(routed_.size());
   const auto load_of = [&](int lane) { return static_cast<double>(routed_[lane] - ended[lane]); };
   double lightest = std::numeric_limits<double>::infinity();
@@ -34,7 +35,7 @@ int Router::route(std::span<const TokenId> prompt, int sequences,
   const double worth_of_page = (kHitSequences + kHitShareOfLoad * lightest) * page_size_ /
                                static_cast<double>(prompt.size());
 
-  const std::vector<std::uint64_t> prefixes = prefixes_of(prompt);
+  const std::vector<std::uint64_t> prefixes = prefixes_of(prompt, cache_scope);
   // Among equals the lane that has had the least comes first, so that all caches are used.
   std::vector<std::tuple<double, std::int64_t, int>> costs;
   costs.reserve(lanes);
@@ -50,9 +51,10 @@ int Router::route(std::span<const TokenId> prompt, int sequences,
   return best;
 }
 
-std::vector<std::uint64_t> Router::prefixes_of(std::span<const TokenId> prompt) const {
+std::vector<std::uint64_t> Router::prefixes_of(std::span<const TokenId> prompt,
+                                               std::string_view cache_scope) const {
   std::vector<std::uint64_t> prefixes;
-  std::uint64_t hash = 0;
+  std::uint64_t hash = std::hash<std::string_view>()(cache_scope);
   for (; page_count_ > 0 && prompt.size() >= page_size_; prompt = prompt.subspan(page_size_)) {
     for (const TokenId token : prompt.first(page_size_)) hash = random_bits(hash, token);
     prefixes.push_back(hash);

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "sailfin/request.h"
@@ -19,7 +20,8 @@ class Router {
   Router(int lanes, int page_size, int page_count);
 
   /// `ended` is how many of the sequences that each lane got have ended.
-  int route(std::span<const TokenId> prompt, int sequences, std::span<const std::int64_t> ended);
+  int route(std::span<const TokenId> prompt, int sequences, std::span<const std::int64_t> ended,
+            std::string_view cache_scope = {});
 
   /// How many sequences each lane has got.
   const std::vector<std::int64_t>& routed() const { return routed_; }
@@ -31,7 +33,8 @@ class Router {
     std::int64_t serial = 0;
   };
 
-  std::vector<std::uint64_t> prefixes_of(std::span<const TokenId> prompt) const;
+  std::vector<std::uint64_t> prefixes_of(std::span<const TokenId> prompt,
+                                         std::string_view cache_scope) const;
   Entry& entry_for(int lane, std::uint64_t prefix);
   std::size_t cached_pages(int lane, std::span<const std::uint64_t> prefixes);
 

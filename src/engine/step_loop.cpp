@@ -1,6 +1,7 @@
 #include "engine/step_loop.h"
 
 #include <algorithm>
+#include <chrono>
 #include <exception>
 #include <iterator>
 #include <utility>
@@ -14,6 +15,14 @@ constexpr const char* kBrokenLogits =
 bool ends_reply(const AcceptedRequest& request, TokenId token) {
   return std::ranges::binary_search(request.eos_tokens, token) ||
          std::ranges::binary_search(request.stop_tokens, token);
+}
+
+void stamp_newcomers(const std::vector<Chunk>& chunks) {
+  using Clock = std::chrono::steady_clock;
+  for (const Chunk& chunk : chunks) {
+    Clock::time_point& time = static_cast<Choice&>(*chunk.sequence).scheduled_at;
+    if (time == Clock::time_point()) time = Clock::now();
+  }
 }
 
 }  // namespace
@@ -92,6 +101,7 @@ bool StepLoop::read_mail() {
 bool StepLoop::launch_step() {
   LaneChunks& step = steps_[launched_ % steps_.size()];
   for (std::size_t lane = 0; lane < step.size(); ++lane) schedulers_[lane].schedule(step[lane]);
+  std::ranges::for_each(step, stamp_newcomers);
   publish_stats();
   if (std::ranges::all_of(step, &std::vector<Chunk>::empty)) return false;
   std::vector<StepOrder> orders = order_step(step, settings_);

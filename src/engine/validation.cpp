@@ -160,6 +160,8 @@ AcceptedRequest accept_request(Request request, const GenerationConfig& defaults
   accepted.min_tokens =
       in_range<std::int64_t>("min_tokens", params.min_tokens, 0, accepted.max_tokens);
   accepted.prompt = std::move(request.prompt);
+  accepted.priority = request.priority;
+  accepted.cache_scope = std::move(request.cache_salt);
   accepted.choices = in_range<std::int64_t>("n", params.n, 1, kMaxChoices);
   if (params.seed && *params.seed != kUnsetSeed) accepted.seed = *params.seed;
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "sailfin/request.h"
@@ -29,6 +30,7 @@ class PagePool {
   void share(PageId page);
   void release(PageId page);
 
+  PrefixId root_of(std::string_view scope) { return index_.root_of(scope); }
   /// The page that holds `tokens` after `parent`.
   std::optional<PrefixIndex::Match> find(PrefixId parent, std::span<const TokenId> tokens) const {
     return index_.find(parent, tokens);

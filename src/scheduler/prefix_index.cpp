@@ -4,6 +4,7 @@
 #include <bit>
 #include <functional>
 #include <string_view>
+#include <utility>
 
 namespace sailfin {
 
@@ -12,6 +13,15 @@ PrefixIndex::PrefixIndex(int page_count, int page_size)
       entries_(page_count),
       buckets_(std::bit_ceil(entries_.size()), kEndOfChain),
       tokens_(std::make_unique_for_overwrite<TokenId[]>(entries_.size() * page_size_)) {}
+
+PrefixId PrefixIndex::root_of(std::string_view scope) {
+  if (const auto known = roots_.find(scope); known != roots_.end()) return known->second;
+  const auto older = older_roots_.find(scope);
+  const PrefixId root = older != older_roots_.end() ? older->second : ++last_prefix_;
+  if (roots_.size() == entries_.size()) older_roots_ = std::exchange(roots_, {});
+  roots_.emplace(scope, root);
+  return root;
+}
 
 std::optional<PrefixIndex::Match> PrefixIndex::find(PrefixId parent,
                                                     std::span<const TokenId> tokens) const {

@@ -2,9 +2,13 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "sailfin/request.h"
@@ -19,7 +23,7 @@ using PrefixId = std::uint64_t;
 inline constexpr PrefixId kEmptyPrefix = 0;
 
 /// Finds a full page by the prefix before it and the tokens in it. Both are compared exactly: a
-/// collision of hashes never gives one request another's cache. Allocates only at its start.
+/// collision of hashes never gives one request another's cache. A page needs no allocation.
 class PrefixIndex {
  public:
   struct Match {
@@ -29,6 +33,10 @@ class PrefixIndex {
 
   PrefixIndex(int page_count, int page_size);
 
+  /// The parent of every first page in `scope`, which no other scope has. A scope gets a new one,
+  /// and so loses its pages, only if it goes unused while more others are used than there are
+  /// pages.
+  PrefixId root_of(std::string_view scope);
   std::optional<Match> find(PrefixId parent, std::span<const TokenId> tokens) const;
   bool contains(PageId page) const { return entries_[page].prefix != kEmptyPrefix; }
 
@@ -53,6 +61,9 @@ class PrefixIndex {
   std::vector<PageId> buckets_;
   std::unique_ptr<TokenId[]> tokens_;
   PrefixId last_prefix_ = kEmptyPrefix;
+  /// Two generations of scopes, which bounds their number.
+  std::map<std::string, PrefixId, std::less<>> roots_;
+  std::map<std::string, PrefixId, std::less<>> older_roots_;
 };
 
 }  // namespace sailfin

@@ -17,7 +17,9 @@ Scheduler::Scheduler(const SchedulerOptions& options)
 
 void Scheduler::add(std::shared_ptr<Sequence> sequence) {
   Sequence& added = *sequence;
-  added.place_ = waiting_.insert(waiting_.end(), std::move(sequence));
+  Sequence::Queue& queue = waiting_[added.priority()];
+  added.place_ = queue.insert(queue.end(), std::move(sequence));
+  ++waiting_count_;
   added.state_ = State::kWaiting;
 }
 
@@ -26,7 +28,8 @@ void Scheduler::finish(Sequence& sequence) {
     release(sequence);
     running_.erase(sequence.place_);
   } else if (sequence.state_ == State::kWaiting) {
-    waiting_.erase(sequence.place_);
+    Sequence::Queue dropped;
+    leave_queue(sequence, dropped);
   }
   sequence.state_ = State::kFinished;
   sequence.tokens_ = std::vector<TokenId>();
@@ -36,14 +39,12 @@ void Scheduler::finish(Sequence& sequence) {
 void Scheduler::schedule(std::vector<Chunk>& step) {
   step.clear();
   dismiss_fully_scheduled();
+  grow_running();
   Budget budget{.rows = options_.max_rows};
   // A sequence is admitted only into rows that the others left over, so only the youngest can be
   // short of the end of its prompt, and a long prompt never takes the row of a decoding one.
-  for (const auto& sequence : running_) {
-    if (budget.rows == 0 || !grow(*sequence)) break;
-    step.push_back(take_chunk(sequence, budget));
-  }
-  while (budget.rows > 0 && !waiting_.empty() && admit(*waiting_.front(), budget)) {
+  for (const auto& sequence : running_) step.push_back(take_chunk(sequence, budget));
+  while (budget.rows > 0 && !waiting_.empty() && admit(*waiting_.begin()->second.front(), budget)) {
     step.push_back(take_chunk(running_.back(), budget));
   }
 }
@@ -61,7 +62,7 @@ void Scheduler::retire(const Chunk& chunk, std::optional<TokenId> sampled) {
 
 std::vector<std::shared_ptr<Sequence>> Scheduler::sequences() const {
   std::vector<std::shared_ptr<Sequence>> all(running_.begin(), running_.end());
-  all.insert(all.end(), waiting_.begin(), waiting_.end());
+  for (const auto& [priority, queue] : waiting_) all.insert(all.end(), queue.begin(), queue.end());
   return all;
 }
 
@@ -75,17 +76,26 @@ void Scheduler::dismiss_fully_scheduled() {
   });
 }
 
-/// Finds room for the next position. Victims are younger, so none is in the step yet. False if the
-/// sequence itself had to go.
-bool Scheduler::grow(Sequence& sequence) {
-  if (std::ssize(sequence.pages_) == pages_needed_now(sequence)) return true;
-  while (pool_.available_pages() == 0) {
-    Sequence& youngest = *running_.back();
-    preempt(youngest);
-    if (&youngest == &sequence) return false;
+/// Finds room for each one's next position. It comes before any chunk is taken, because a victim
+/// may be older than the sequence that needs its pages.
+void Scheduler::grow_running() {
+  for (auto next = running_.begin(); next != running_.end();) {
+    Sequence& sequence = **next;
+    if (std::ssize(sequence.pages_) == pages_needed_now(sequence)) {
+      ++next;
+    } else if (pool_.available_pages() > 0) {
+      sequence.pages_.push_back(pool_.allocate());
+    } else {
+      Sequence& victim = choose_victim();
+      if (&victim == &sequence) ++next;
+      preempt(victim);
+    }
   }
-  sequence.pages_.push_back(pool_.allocate());
-  return true;
+}
+
+/// The youngest of the least urgent.
+Sequence& Scheduler::choose_victim() const {
+  return **std::ranges::max_element(running_.rbegin(), running_.rend(), {}, &Sequence::priority);
 }
 
 /// Takes the pages for the whole prompt at once: two half-computed prompts could starve each other.
@@ -114,7 +124,7 @@ bool Scheduler::admit(Sequence& sequence, const Budget& budget) {
   free_slots_.pop_back();
   sequence.has_sampled_in_slot_ = false;
   sequence.state_ = State::kRunning;
-  running_.splice(running_.end(), waiting_, sequence.place_);
+  leave_queue(sequence, running_);
   return true;
 }
 
@@ -123,7 +133,7 @@ PrefixId Scheduler::find_cached_pages(const Sequence& sequence) {
   const bool is_scoring = sequence.first_unscored_ < sequence.prompt_length() - 1;
   const int usable = is_scoring ? sequence.first_unscored_ : sequence.known_length() - 1;
   hits_.clear();
-  PrefixId prefix = kEmptyPrefix;
+  PrefixId prefix = pool_.root_of(sequence.standing_.cache_scope);
   for (int index = 0; index < usable / options_.page_size; ++index) {
     const auto match = pool_.find(prefix, tokens_in_page(sequence, index));
     if (!match) break;
@@ -160,8 +170,17 @@ void Scheduler::preempt(Sequence& sequence) {
   release(sequence);
   sequence.state_ = State::kWaiting;
   sequence.was_preempted_ = true;
-  waiting_.splice(waiting_.begin(), running_, sequence.place_);
+  Sequence::Queue& queue = waiting_[sequence.priority()];
+  queue.splice(queue.begin(), running_, sequence.place_);
+  ++waiting_count_;
   ++preemptions_;
+}
+
+void Scheduler::leave_queue(Sequence& sequence, Sequence::Queue& target) {
+  const auto queue = waiting_.find(sequence.priority());
+  target.splice(target.end(), queue->second, sequence.place_);
+  if (queue->second.empty()) waiting_.erase(queue);
+  --waiting_count_;
 }
 
 /// Even a later sequence of the same step may share these pages, because each layer writes the

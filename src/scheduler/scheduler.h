@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -20,7 +21,8 @@ struct SchedulerOptions {
   bool caches_prefixes = true;
 };
 
-/// Decides what each step computes: first come, first served, and the youngest is preempted.
+/// Decides what each step computes. The most urgent is admitted first and preempted last; among
+/// equals, the oldest is.
 ///
 /// A step may be scheduled before the earlier ones have been retired, but every step must run, and
 /// in order. That is what lets a page or a slot go to its next owner while a step in flight still
@@ -41,7 +43,7 @@ class Scheduler {
   void retire(const Chunk& chunk, std::optional<TokenId> sampled);
 
   int running() const { return static_cast<int>(running_.size()); }
-  int waiting() const { return static_cast<int>(waiting_.size()); }
+  int waiting() const { return waiting_count_; }
   std::int64_t preemptions() const { return preemptions_; }
   const PagePool& pool() const { return pool_; }
   /// All that are running or waiting.
@@ -59,11 +61,14 @@ class Scheduler {
   };
 
   void dismiss_fully_scheduled();
-  bool grow(Sequence& sequence);
+  void grow_running();
+  Sequence& choose_victim() const;
   bool admit(Sequence& sequence, const Budget& budget);
   PrefixId find_cached_pages(const Sequence& sequence);
   Chunk take_chunk(const std::shared_ptr<Sequence>& owner, Budget& budget);
   void preempt(Sequence& sequence);
+  /// Moves it from the queue to the end of `target`.
+  void leave_queue(Sequence& sequence, Sequence::Queue& target);
   void publish(Sequence& sequence);
   void release(Sequence& sequence);
 
@@ -74,9 +79,11 @@ class Scheduler {
   SchedulerOptions options_;
   PagePool pool_;
   std::vector<int> free_slots_;
-  /// Both oldest first.
+  /// In the order of admission.
   Sequence::Queue running_;
-  Sequence::Queue waiting_;
+  /// By priority, each oldest first. None is empty.
+  std::map<std::int64_t, Sequence::Queue> waiting_;
+  int waiting_count_ = 0;
   /// What find_cached_pages() found.
   std::vector<PageId> hits_;
   std::int64_t preemptions_ = 0;

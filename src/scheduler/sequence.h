@@ -1,8 +1,10 @@
 #pragma once
 
+#include <cstdint>
 #include <list>
 #include <memory>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "sailfin/request.h"
@@ -10,18 +12,29 @@
 
 namespace sailfin {
 
+/// How a sequence stands to the others.
+struct Standing {
+  /// Lower is more urgent.
+  std::int64_t priority = 0;
+  /// Only sequences of one scope share pages.
+  std::string_view cache_scope;
+};
+
 /// One continuation of one prompt. Only the Scheduler changes it.
 ///
 /// Position p holds token p. Computing it writes its keys and values, and predicts token p + 1.
 class Sequence {
  public:
-  /// `prompt` must outlive the sequence. It ends after `max_tokens` more, if not before.
-  Sequence(std::span<const TokenId> prompt, int max_tokens, bool scores_prompt)
+  /// `prompt` and the scope must outlive the sequence. It ends after `max_tokens` more at most.
+  Sequence(std::span<const TokenId> prompt, int max_tokens, bool scores_prompt,
+           Standing standing = {})
       : prompt_(prompt),
+        standing_(standing),
         max_length_(prompt_length() + max_tokens),
         first_unscored_(scores_prompt ? 0 : prompt_length() - 1) {}
 
   int prompt_length() const { return static_cast<int>(prompt_.size()); }
+  std::int64_t priority() const { return standing_.priority; }
   /// Whether it has a token to sample or to score at all.
   bool needs_model() const { return first_unscored_ < max_length_ - 1; }
   bool is_finished() const { return state_ == State::kFinished; }
@@ -56,6 +69,7 @@ class Sequence {
   int final_positions() const { return max_length_ - 1; }
 
   std::span<const TokenId> prompt_;
+  Standing standing_;
   int max_length_;
   State state_ = State::kNew;
   Queue::iterator place_;

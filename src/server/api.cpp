@@ -1,10 +1,12 @@
 #include "server/api.h"
 
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <array>
 #include <ctime>
+#include <limits>
 #include <utility>
 
 #include "core/error.h"
@@ -14,6 +16,8 @@
 #include "server/generation.h"
 #include "server/generation_request.h"
 #include "server/json_text.h"
+#include "server/openapi.h"
+#include "server/probe_writer.h"
 #include "server/prompts.h"
 #include "server/reply_writer.h"
 #include "server/sglang_writer.h"
@@ -28,6 +32,8 @@ struct ServedModel {
   Engine& engine;
   ApiOptions options;
   std::time_t created;
+  /// Never shown: probes would distort the users' latencies.
+  std::shared_ptr<Metrics> probe_metrics = std::make_shared<Metrics>("probes");
 
   const std::string& name() const { return options.names.front(); }
   bool has_name(std::string_view name) const { return std::ranges::count(options.names, name) > 0; }
@@ -37,7 +43,7 @@ struct Call {
   const ServedModel& model;
   const HttpRequest& request;
   RequestMeter::Clock::time_point arrival;
-  /// Empty for a GET.
+  /// Empty for a route that takes no body.
   const Fields& fields;
   const Wake& wake;
 };
@@ -84,6 +90,11 @@ Response complete(const Call& call) {
   return generate(call, read_completion_request(call.fields, call.model.engine));
 }
 
+/// SageMaker's one route for everything.
+Response invoke(const Call& call) {
+  return call.fields.find("messages") != nullptr ? chat(call) : complete(call);
+}
+
 Response generate_for_sglang(const Call& call) try {
   SglangRequest request = read_sglang_request(call.fields, call.model.engine);
   return start(call, std::move(request.requests),
@@ -110,6 +121,10 @@ Response detokenize(const Call& call) {
   const std::vector<TokenId> tokens = to_token_ids(call.fields.required("tokens"), "tokens");
   return respond_json(
       {{"prompt", call.model.engine.detokenize(tokens, /*skip_special_tokens=*/false)}});
+}
+
+Response tokenizer_info(const Call& call) {
+  return respond_json(call.model.engine.info().tokenizer_config);
 }
 
 Json card_of(const ServedModel& model, std::string_view name) {
@@ -158,6 +173,30 @@ Response health(const Call& call) {
                          : ResponsePart{.content_type = "text/plain"});
 }
 
+Response health_generate(const Call& call) {
+  std::vector<Request> probe = {{.prompt = {0},
+                                 .sampling = {.seed = 0, .max_tokens = 1},
+                                 .priority = std::numeric_limits<std::int64_t>::min()}};
+  RequestMeter meter(call.model.probe_metrics, call.arrival, probe);
+  return start_generation(
+      call.model.engine, std::move(probe), [] { return std::make_unique<ProbeWriter>(); },
+      std::move(meter), call.wake);
+}
+
+Response load(const Call& call) {
+  const EngineStats stats = call.model.engine.stats();
+  return respond_json({{"server_load", stats.running + stats.waiting}});
+}
+
+Response reset_prefix_cache(const Call& call) {
+  call.model.engine.reset_prefix_cache();
+  return respond_json({{"success", true}});
+}
+
+Response openapi(const Call& /*call*/) {
+  return respond({.body = std::string(openapi_document())});
+}
+
 Response server_info(const Call& call) {
   const EngineInfo& info = call.model.engine.info();
   const EngineStats stats = call.model.engine.stats();
@@ -193,18 +232,27 @@ struct Route {
   std::string_view method;
   std::string_view path;
   Response (*handler)(const Call&);
+  bool takes_body = method == "POST";
 };
 
 constexpr auto kRoutes = std::to_array<Route>({
     {"POST", "/v1/chat/completions", chat},
     {"POST", "/v1/completions", complete},
+    {"POST", "/invocations", invoke},
     {"POST", "/generate", generate_for_sglang},
     {"POST", "/tokenize", tokenize},
     {"POST", "/detokenize", detokenize},
+    {"GET", "/tokenizer_info", tokenizer_info},
+    {"POST", "/reset_prefix_cache", reset_prefix_cache, /*takes_body=*/false},
+    {"POST", "/flush_cache", reset_prefix_cache, /*takes_body=*/false},
+    {"GET", "/flush_cache", reset_prefix_cache},
     {"GET", "/v1/models", list_models},
     {"GET", kModelPrefix, show_model},
     {"GET", "/health", health},
     {"GET", "/ping", health},
+    {"GET", "/health_generate", health_generate},
+    {"GET", "/load", load},
+    {"GET", "/openapi.json", openapi},
     {"GET", "/metrics", metrics},
     {"GET", "/version", version},
     {"GET", "/server_info", server_info},
@@ -213,10 +261,18 @@ constexpr auto kRoutes = std::to_array<Route>({
     {"GET", "/get_model_info", model_info},
 });
 
-Response wrong_method(const Route& route) {
+Response no_route(const HttpRequest& request, std::string_view path) {
+  std::vector<std::string_view> methods;
+  for (const Route& route : kRoutes) {
+    if (route.path == path) methods.push_back(route.method);
+  }
+  if (methods.empty()) {
+    return respond(error_response(HttpStatus::kNotFound,
+                                  fmt::format("there is no route {:.200}", request.path)));
+  }
   ResponsePart error = error_response(HttpStatus::kMethodNotAllowed,
-                                      fmt::format("{} takes {}", route.path, route.method));
-  error.headers.emplace_back("Allow", route.method);
+                                      fmt::format("{} takes {}", path, fmt::join(methods, " or ")));
+  error.headers.emplace_back("Allow", fmt::to_string(fmt::join(methods, ", ")));
   return respond(std::move(error));
 }
 
@@ -224,15 +280,12 @@ Response dispatch(const ServedModel& model, const HttpRequest& request, const Wa
   const auto arrival = RequestMeter::Clock::now();
   const std::string_view path =
       request.path.starts_with(kModelPrefix) ? kModelPrefix : request.path;
-  const auto* route = std::ranges::find(kRoutes, path, &Route::path);
-  if (route == kRoutes.end()) {
-    return respond(error_response(HttpStatus::kNotFound,
-                                  fmt::format("there is no route {:.200}", request.path)));
-  }
   const std::string method = request.method == "HEAD" ? "GET" : request.method;
-  if (method != route->method) return wrong_method(*route);
+  const auto* route = std::ranges::find_if(
+      kRoutes, [&](const Route& known) { return known.path == path && known.method == method; });
+  if (route == kRoutes.end()) return no_route(request, path);
 
-  const Json body = method == "POST" ? parse_body(request.body) : Json::object();
+  const Json body = route->takes_body ? parse_body(request.body) : Json::object();
   const Fields fields(body);
   const std::string name = fields.text("model").value_or("");
   if (!name.empty() && !model.has_name(name)) return unknown_model(model, name);

@@ -7,6 +7,7 @@
 
 #include "core/error.h"
 #include "server/prompts.h"
+#include "server/standing.h"
 
 namespace sailfin {
 namespace {
@@ -47,6 +48,7 @@ SamplingParams read_sampling(const Fields& fields) {
   params.stop = read_stop_strings(fields);
   params.stop_token_ids = fields.token_ids("stop_token_ids");
   params.include_stop_str_in_output = fields.boolean("include_stop_str_in_output").value_or(false);
+  params.include_stop_str_in_output |= fields.boolean("no_stop_trim").value_or(false);
   params.skip_special_tokens = fields.boolean("skip_special_tokens").value_or(true);
   return params;
 }
@@ -86,6 +88,16 @@ std::optional<std::int64_t> read_chat_logprobs(const Fields& fields) {
   if (fields.boolean("logprobs").value_or(false)) return alternatives;
   if (alternatives != 0) reject("top_logprobs", "top_logprobs needs logprobs to be true");
   return std::nullopt;
+}
+
+/// An echo may want the prompt's scores too, so the engine lists enough for both.
+void read_prompt_logprobs(const Fields& fields, SamplingParams& params, ReplyOptions& reply) {
+  reply.echo_alternatives = params.prompt_logprobs.value_or(0);
+  reply.prompt_alternatives = fields.integer("prompt_logprobs");
+  if (reply.prompt_alternatives.value_or(0) < 0) {
+    reject("prompt_logprobs", "prompt_logprobs must be at least 0: it cannot list all tokens");
+  }
+  params.prompt_logprobs = std::max(params.prompt_logprobs, reply.prompt_alternatives);
 }
 
 /// Before any prompt is tokenized or copied.
@@ -159,6 +171,7 @@ GenerationRequest read_completion_request(const Fields& fields, const Engine& en
   if (echo) params.prompt_logprobs = params.logprobs;
 
   GenerationRequest generation{.reply = read_reply_options(fields, params)};
+  read_prompt_logprobs(fields, params, generation.reply);
   check_prompt_count(count_prompts(fields), params);
   for (Prompt& prompt : read_prompts(fields, engine)) {
     if (keep_the_end(prompt.tokens, fields, params, engine)) prompt.text.reset();
@@ -166,6 +179,7 @@ GenerationRequest read_completion_request(const Fields& fields, const Engine& en
     generation.reply.prompts.push_back(echo ? echo_of(prompt, engine)
                                             : ReplyPrompt{.tokens = std::move(prompt.tokens)});
   }
+  read_standing(fields, Urgency::kLowerFirst, generation.requests);
   return generation;
 }
 
@@ -177,6 +191,7 @@ GenerationRequest read_chat_request(const Fields& fields, const Engine& engine,
   params.logprobs = read_chat_logprobs(fields);
 
   GenerationRequest generation{.reply = read_reply_options(fields, params)};
+  read_prompt_logprobs(fields, params, generation.reply);
   ChatPrompt prompt = read_chat_prompt(fields, engine);
   keep_the_end(prompt.tokens, fields, params, engine);
   generation.reply.is_chat = true;
@@ -188,6 +203,7 @@ GenerationRequest read_chat_request(const Fields& fields, const Engine& engine,
   generation.reply.prompts.push_back(
       {.tokens = prompt.tokens, .echo_text = echo ? std::move(prompt.text_so_far) : ""});
   generation.requests.push_back({.prompt = std::move(prompt.tokens), .sampling = params});
+  read_standing(fields, Urgency::kLowerFirst, generation.requests);
   return generation;
 }
 
@@ -203,7 +219,7 @@ RequestError in_client_terms(const RequestError& error, const Fields& fields, bo
 
   std::string name = field;
   if (field == "max_tokens") name = length_field(fields);
-  if (field.ends_with("logprobs")) name = is_chat ? "top_logprobs" : "logprobs";
+  if (is_chat && field == "logprobs") name = "top_logprobs";
   return renamed(error, name);
 }
 

@@ -14,7 +14,6 @@
 #include <boost/asio/use_awaitable.hpp>
 #include <boost/asio/write.hpp>
 #include <boost/beast/http/parser.hpp>
-#include <boost/beast/http/read.hpp>
 #include <boost/beast/http/string_body.hpp>
 
 #include "core/log.h"
@@ -35,6 +34,7 @@ constexpr std::size_t kMaxHeaderKiB = 64;
 constexpr std::size_t kReadBytes = 16 << 10;
 constexpr std::size_t kMaxPipelinedBytes = 1 << 20;
 constexpr std::chrono::seconds kLingerTime(5);
+constexpr std::chrono::seconds kHandshakeTime(10);
 constexpr unsigned kHttp11 = 11;
 constexpr std::string_view kContinue = "HTTP/1.1 100 Continue\r\n\r\n";
 
@@ -49,7 +49,7 @@ std::optional<ResponsePart> refusal_for(const error_code& error) {
                           fmt::format("the request headers are larger than {} KiB", kMaxHeaderKiB));
   }
   const bool is_from_parser = error.category() == error_code(http::error::bad_method).category();
-  if (!is_from_parser || error == http::error::end_of_stream) return std::nullopt;
+  if (!is_from_parser) return std::nullopt;
   return error_response(HttpStatus::kBadRequest, "the request is not HTTP/1: " + error.message());
 }
 
@@ -172,7 +172,13 @@ HttpConnection::Task<void> HttpConnection::serve() {
   socket_.set_option(tcp::no_delay(true));
   socket_.set_option(tcp::socket::keep_alive(true));
   input_.reserve(kReadBytes);
+  if (service_.tls != nullptr) {
+    asio::steady_timer deadline(socket_.get_executor(), kHandshakeTime);
+    co_await (shake_hands() || deadline.async_wait(use_awaitable));
+    if (!tls_) co_return;
+  }
   for (bool is_usable = true; is_usable;) is_usable = co_await serve_request();
+  say_goodbye();
 }
 
 HttpConnection::Task<bool> HttpConnection::serve_request() {
@@ -202,15 +208,19 @@ HttpConnection::Task<error_code> HttpConnection::read_request(Incoming& incoming
   auto& parser = incoming.parser;
   parser.header_limit(kMaxHeaderKiB << 10);
   parser.body_limit(kMaxBodyMiB << 20);
-  error_code error;
-  auto token = asio::redirect_error(use_awaitable, error);
-  co_await http::async_read_header(socket_, input_, parser, token);
-  if (error || parser.is_done()) co_return error;
-  if (boost::beast::iequals(parser.get()[http::field::expect], "100-continue")) {
-    co_await asio::async_write(socket_, asio::buffer(kContinue), use_awaitable);
+  while (!parser.is_done()) {
+    const bool had_header = parser.is_header_done();
+    error_code error = http::error::need_more;
+    if (input_.size() > 0) input_.consume(parser.put(input_.data(), error));
+    if (error == http::error::need_more) error = co_await receive();
+    if (error == asio::error::eof && parser.got_some()) co_return http::error::partial_message;
+    if (error) co_return error;
+    const bool is_body_next = !had_header && parser.is_header_done() && !parser.is_done();
+    if (is_body_next && boost::beast::iequals(parser.get()[http::field::expect], "100-continue")) {
+      co_await send(kContinue);
+    }
   }
-  co_await http::async_read(socket_, input_, parser, token);
-  co_return error;
+  co_return error_code();
 }
 
 HttpConnection::Task<std::unique_ptr<HttpResponse>> HttpConnection::handle(
@@ -236,7 +246,7 @@ HttpConnection::Task<bool> HttpConnection::write_response(HttpResponse& response
         continue;
       }
       const std::string bytes = framing.encode(*part);
-      co_await asio::async_write(socket_, asio::buffer(bytes), use_awaitable);
+      co_await send(bytes);
       if (part->is_last) co_return true;
     }
   } catch (const std::exception&) {
@@ -247,7 +257,8 @@ HttpConnection::Task<bool> HttpConnection::write_response(HttpResponse& response
 
 HttpConnection::Task<void> HttpConnection::refuse(ResponsePart error) {
   const std::string bytes = Framing().encode(error);
-  co_await asio::async_write(socket_, asio::buffer(bytes), use_awaitable);
+  co_await send(bytes);
+  say_goodbye();
   // Closing with unread input resets the connection, and the client would never see the reason.
   socket_.shutdown(tcp::socket::shutdown_send);
   asio::steady_timer deadline(socket_.get_executor(), kLingerTime);
@@ -257,19 +268,72 @@ HttpConnection::Task<void> HttpConnection::refuse(ResponsePart error) {
 /// Keeps what arrives meanwhile, which is the start of the next request.
 HttpConnection::Task<void> HttpConnection::wait_for_hang_up() {
   error_code error;
-  auto token = asio::redirect_error(use_awaitable, error);
   while (input_.size() < kMaxPipelinedBytes) {
-    const std::size_t count = co_await socket_.async_read_some(input_.prepare(kReadBytes), token);
-    input_.commit(count);
+    error = co_await receive();
     if (error) co_return;
   }
-  co_await socket_.async_wait(tcp::socket::wait_error, token);
+  co_await socket_.async_wait(tcp::socket::wait_error, asio::redirect_error(use_awaitable, error));
 }
 
 HttpConnection::Task<void> HttpConnection::discard_input() {
   error_code error;
   auto token = asio::redirect_error(use_awaitable, error);
   while (!error) co_await socket_.async_read_some(input_.prepare(kReadBytes), token);
+}
+
+/// Sets `tls_` if it succeeds.
+HttpConnection::Task<void> HttpConnection::shake_hands() {
+  socket_.non_blocking(true);
+  TlsSession session(*service_.tls, socket_.native_handle());
+  const std::optional<std::size_t> done = co_await complete([&] { return session.shake_hands(); });
+  if (done) tls_ = std::move(session);
+}
+
+HttpConnection::Task<error_code> HttpConnection::receive() {
+  const asio::mutable_buffer room = input_.prepare(kReadBytes);
+  error_code error;
+  if (!tls_) {
+    const std::size_t count =
+        co_await socket_.async_read_some(room, asio::redirect_error(use_awaitable, error));
+    input_.commit(count);
+    co_return error;
+  }
+  const std::span bytes(static_cast<char*>(room.data()), room.size());
+  const std::optional<std::size_t> count = co_await complete([&] { return tls_->read(bytes); });
+  input_.commit(count.value_or(0));
+  if (!count) error = asio::error::connection_reset;
+  co_return error;
+}
+
+HttpConnection::Task<void> HttpConnection::send(std::string_view bytes) {
+  if (!tls_) {
+    co_await asio::async_write(socket_, asio::buffer(bytes), use_awaitable);
+  } else if (!bytes.empty()) {
+    const std::optional<std::size_t> count = co_await complete([&] { return tls_->write(bytes); });
+    if (!count) throw boost::system::system_error(asio::error::broken_pipe);
+  }
+}
+
+void HttpConnection::say_goodbye() {
+  if (tls_ && socket_.is_open()) tls_->say_goodbye();
+}
+
+HttpConnection::Task<std::optional<std::size_t>> HttpConnection::complete(
+    std::function<TlsResult()> attempt) {
+  using State = TlsResult::State;
+  // OpenSSL would never yield to other connections for as long as this client keeps sending.
+  co_await asio::post(socket_.get_executor(), use_awaitable);
+  error_code error;
+  // Once the socket is closed, its number may be another's.
+  while (!error && socket_.is_open()) {
+    const TlsResult result = attempt();
+    if (result.state == State::kDone) co_return result.bytes;
+    if (result.state == State::kClosed) break;
+    const auto event =
+        result.state == State::kWaitToRead ? tcp::socket::wait_read : tcp::socket::wait_write;
+    co_await socket_.async_wait(event, asio::redirect_error(use_awaitable, error));
+  }
+  co_return std::nullopt;
 }
 
 }  // namespace sailfin

@@ -4,7 +4,9 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include <boost/asio/awaitable.hpp>
@@ -13,12 +15,15 @@
 #include <boost/beast/core/flat_buffer.hpp>
 
 #include "server/http.h"
+#include "server/tls.h"
 
 namespace sailfin {
 
 struct HttpService {
   HttpHandler handler;
   boost::asio::any_io_executor workers;
+  /// Null for plain HTTP.
+  const TlsContext* tls = nullptr;
 };
 
 /// Serves one client's requests in turn, on the strand of its socket.
@@ -47,7 +52,18 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   Task<void> wait_for_hang_up();
   Task<void> discard_input();
 
+  // Only these touch the TLS session.
+  Task<void> shake_hands();
+  /// Adds some bytes to `input_`.
+  Task<boost::system::error_code> receive();
+  /// Throws if the client has gone.
+  Task<void> send(std::string_view bytes);
+  void say_goodbye();
+  /// Repeats `attempt` until it is done, and gives its bytes; nothing if the connection has ended.
+  Task<std::optional<std::size_t>> complete(std::function<TlsResult()> attempt);
+
   boost::asio::ip::tcp::socket socket_;
+  std::optional<TlsSession> tls_;
   const HttpService& service_;
   boost::beast::flat_buffer input_;
   /// Never expires: cancelling it is how a Wake resumes write_response.

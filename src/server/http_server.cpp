@@ -44,15 +44,15 @@ tcp::endpoint resolve(asio::io_context& io, const std::string& host, int port) {
   return results.begin()->endpoint();
 }
 
-std::string url_of(const tcp::endpoint& endpoint) {
+std::string address_of(const tcp::endpoint& endpoint) {
   const std::string host = endpoint.address().to_string();
-  if (endpoint.address().is_v6()) return fmt::format("http://[{}]:{}", host, endpoint.port());
-  return fmt::format("http://{}:{}", host, endpoint.port());
+  if (endpoint.address().is_v6()) return fmt::format("[{}]:{}", host, endpoint.port());
+  return fmt::format("{}:{}", host, endpoint.port());
 }
 
 void check_listening(const error_code& error, const tcp::endpoint& endpoint) {
   if (!error) return;
-  fail("cannot listen on {}: {}; choose another --port or --host", url_of(endpoint),
+  fail("cannot listen on {}: {}; choose another --port or --host", address_of(endpoint),
        error.message());
 }
 
@@ -61,7 +61,8 @@ void check_listening(const error_code& error, const tcp::endpoint& endpoint) {
 /// Accepts connections and keeps track of them. Its members are used on `strand_` alone.
 class HttpServer::Listener {
  public:
-  Listener(const std::string& host, int port) {
+  Listener(const std::string& host, int port, std::optional<TlsContext> tls)
+      : tls_(std::move(tls)) {
     const tcp::endpoint endpoint = resolve(io_, host, port);
     error_code error;
     std::ignore = acceptor_.open(endpoint.protocol(), error);
@@ -81,13 +82,14 @@ class HttpServer::Listener {
     signals.async_wait([this](const error_code& /*error*/, int /*signal*/) { stop(); });
     const unsigned cores = std::thread::hardware_concurrency();
     asio::thread_pool workers(std::clamp(cores, kMinThreads, kMaxWorkers));
-    const HttpService service{.handler = handler, .workers = workers.get_executor()};
+    const HttpService service{
+        .handler = handler, .workers = workers.get_executor(), .tls = tls_ ? &*tls_ : nullptr};
     accept(service);
 
     std::vector<std::jthread> threads(
         std::clamp(cores / kCoresPerIoThread, kMinThreads, kMaxIoThreads));
     for (std::jthread& thread : threads) thread = std::jthread([this] { io_.run(); });
-    log_info("Ready at {}", url_of(endpoint));
+    log_info("Ready at {}://{}", tls_ ? "https" : "http", address_of(endpoint));
   }
 
  private:
@@ -122,6 +124,7 @@ class HttpServer::Listener {
     for (const auto& connection : connections_) connection->close();
   }
 
+  std::optional<TlsContext> tls_;
   asio::io_context io_;
   asio::strand<asio::io_context::executor_type> strand_ = asio::make_strand(io_);
   tcp::acceptor acceptor_{strand_};
@@ -129,8 +132,8 @@ class HttpServer::Listener {
   std::unordered_set<std::shared_ptr<HttpConnection>> connections_;
 };
 
-HttpServer::HttpServer(const std::string& host, int port)
-    : listener_(std::make_unique<Listener>(host, port)) {
+HttpServer::HttpServer(const std::string& host, int port, std::optional<TlsContext> tls)
+    : listener_(std::make_unique<Listener>(host, port, std::move(tls))) {
   raise_file_limit();
 }
 

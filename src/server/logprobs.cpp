@@ -78,6 +78,21 @@ Json chat_logprobs(std::span<const TokenLogprobs> positions, bool as_ids) {
   return {{"content", std::move(content)}};
 }
 
+Json prompt_logprobs(std::span<const TokenLogprobs> positions, std::size_t alternatives) {
+  Json::array_t list = {nullptr};
+  for (const TokenLogprobs& position : positions) {
+    Json& tokens = list.emplace_back();
+    const auto add = [&](const Logprob& entry, const Json& rank) {
+      tokens[std::to_string(entry.token)] = {{"logprob", finite_logprob(entry)},
+                                             {"rank", rank},
+                                             {"decoded_token", label_of(entry, /*as_ids=*/false)}};
+    };
+    add(position.chosen, nullptr);
+    for (std::size_t i = 0; i < alternatives; ++i) add(position.top.at(i), i + 1);
+  }
+  return list;
+}
+
 Json CompletionLogprobs::next(const Logprob* unscored, std::span<const TokenLogprobs> positions) {
   Json::array_t offsets;
   Json::array_t scores;

@@ -17,6 +17,9 @@ float finite_logprob(const Logprob& entry);
 /// The `logprobs` object of a chat choice.
 Json chat_logprobs(std::span<const TokenLogprobs> positions, bool as_ids);
 
+/// vLLM's `prompt_logprobs`: null for the first token, then each position's tokens by id.
+Json prompt_logprobs(std::span<const TokenLogprobs> positions, std::size_t alternatives);
+
 /// Builds the `logprobs` objects of one completion choice, whose text offsets run on over chunks.
 class CompletionLogprobs {
  public:

@@ -39,6 +39,12 @@ std::string Metrics::page(const Engine& engine) const {
   gauge("num_requests_waiting", "Requests in the queue.", stats.waiting);
   gauge("kv_cache_usage_perc", "The share of the KV cache in use.", stats.kv_cache_usage);
   gauge("gpu_cache_usage_perc", "The older name of kv_cache_usage_perc.", stats.kv_cache_usage);
+  const auto for_sglang = [&](const char* name, const char* help, double value) {
+    prometheus::BuildGauge().Name(name).Help(help).Register(now).Add(labels_).Set(value);
+  };
+  for_sglang("sglang:num_running_reqs", "Requests in the batch.", stats.running);
+  for_sglang("sglang:num_queue_reqs", "Requests in the queue.", stats.waiting);
+  for_sglang("sglang:token_usage", "The share of the KV cache in use.", stats.kv_cache_usage);
   gauge("cache_config_info", "The size of the KV cache.", 1,
         {{"block_size", std::to_string(info.block_size)},
          {"num_gpu_blocks", std::to_string(info.kv_cache_tokens / info.block_size)}});

@@ -37,6 +37,12 @@ class Metrics {
       times("inter_token_latency_seconds", "Each gap between tokens.");
   prometheus::Histogram& token_time =
       times("request_time_per_output_token_seconds", "A request's mean gap.");
+  prometheus::Histogram& queue_time =
+      times("request_queue_time_seconds", "From entering the queue to first leaving it.");
+  prometheus::Histogram& prefill_time =
+      times("request_prefill_time_seconds", "From leaving the queue to the first token.");
+  prometheus::Histogram& inference_time =
+      times("request_inference_time_seconds", "From leaving the queue to the last token.");
   prometheus::Histogram& decode_time =
       times("request_decode_time_seconds", "From the first token to the last.");
   prometheus::Histogram& latency =
@@ -45,6 +51,8 @@ class Metrics {
       lengths("request_prompt_tokens", "The length of a prompt.");
   prometheus::Histogram& reply_length =
       lengths("request_generation_tokens", "The length of a reply.");
+  prometheus::Histogram& longest_reply =
+      lengths("request_max_num_generation_tokens", "The length of a prompt's longest reply.");
 
  private:
   prometheus::Counter& counter(const char* name, const char* help);

@@ -1,6 +1,10 @@
 #include "server/prompts.h"
 
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <array>
 
 #include "core/error.h"
 #include "server/json_text.h"
@@ -15,6 +19,19 @@ Prompt read_prompt(const Json& value, bool add_special_tokens, const Engine& eng
   return {.tokens = engine.tokenize(text, add_special_tokens), .text = text};
 }
 
+/// As in vLLM, it also sets the switch of templates that know no degrees.
+void add_reasoning_effort(const Fields& fields, Json& variables) {
+  constexpr auto kEfforts =
+      std::to_array<std::string_view>({"none", "minimal", "low", "medium", "high", "xhigh", "max"});
+  const std::optional<std::string> effort = fields.text("reasoning_effort");
+  if (!effort) return;
+  if (std::ranges::count(kEfforts, *effort) == 0) {
+    reject("reasoning_effort", "reasoning_effort must be one of {}", fmt::join(kEfforts, ", "));
+  }
+  variables["reasoning_effort"] = *effort;
+  if (!variables.contains("enable_thinking")) variables["enable_thinking"] = *effort != "none";
+}
+
 Conversation read_conversation(const Fields& fields) {
   const Json& messages = fields.required("messages");
   if (!messages.is_array() || messages.empty()) {
@@ -25,6 +42,8 @@ Conversation read_conversation(const Fields& fields) {
   if (const Json* tools = fields.find("tools"); tools != nullptr && *tools != Json::array()) {
     variables["tools"] = *tools;
   }
+  if (const Json* documents = fields.find("documents")) variables["documents"] = *documents;
+  add_reasoning_effort(fields, variables);
   const bool continues = fields.boolean("continue_final_message").value_or(false);
   const bool opens_turn = fields.boolean("add_generation_prompt").value_or(!continues);
   if (continues && opens_turn) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -37,6 +38,9 @@ struct ReplyOptions {
   bool continuous_usage = false;
   bool logprobs = false;
   bool echo_logprobs = false;
+  std::int64_t echo_alternatives = 0;
+  /// The field `prompt_logprobs`.
+  std::optional<std::int64_t> prompt_alternatives;
   bool return_token_ids = false;
   bool return_tokens_as_token_ids = false;
 };

@@ -78,7 +78,7 @@ void ReplyWriter::add(Output output, std::string& events) {
   Output& unsent = choice.unsent;
   unsent.text += output.text;
   move_to_end(output.tokens, unsent.tokens);
-  move_to_end(output.prompt_logprobs, unsent.logprobs);
+  add_prompt_scores(std::move(output.prompt_logprobs), choice);
   move_to_end(output.logprobs, unsent.logprobs);
   unsent.finish_reason = output.finish_reason;
   unsent.stop_string = std::move(output.stop_string);
@@ -86,9 +86,16 @@ void ReplyWriter::add(Output output, std::string& events) {
   if (options_.stream) append_chunk(index, events);
 }
 
+void ReplyWriter::add_prompt_scores(std::vector<TokenLogprobs> scores, Choice& choice) const {
+  if (options_.prompt_alternatives && !scores.empty()) choice.prompt_scores = scores;
+  if (!options_.echo_logprobs) return;
+  for (TokenLogprobs& position : scores) position.top.resize(options_.echo_alternatives);
+  move_to_end(scores, choice.unsent.logprobs);
+}
+
 void ReplyWriter::append_chunk(std::size_t index, std::string& events) {
   fmt::format_to(std::back_inserter(events), "data: {}{}]", opening_, to_text(take_choice(index)));
-  if (!std::exchange(has_sent_chunk_, true)) events += chat_prompt_ids();
+  if (!std::exchange(has_sent_chunk_, true)) events += chat_prompt_members(choices_[index]);
   if (options_.continuous_usage) {
     const Choice& choice = choices_[index];
     const std::int64_t prompt_tokens = std::ssize(prompt_of(index).tokens);
@@ -104,7 +111,8 @@ std::string ReplyWriter::whole_body() {
     if (index > 0) body += ',';
     body += to_text(take_choice(index));
   }
-  body += fmt::format("]{},\"usage\":{}}}", chat_prompt_ids(), to_text(total_usage()));
+  body += fmt::format("]{},\"usage\":{}}}", chat_prompt_members(choices_.front()),
+                      to_text(total_usage()));
   return body;
 }
 
@@ -116,7 +124,7 @@ Json ReplyWriter::take_choice(std::size_t index) {
   const std::string echo = is_first ? prompt.echo_text : "";
 
   // Growing this object would copy its members.
-  constexpr std::size_t kMostMembers = 7;
+  constexpr std::size_t kMostMembers = 8;
   Json::object_t json;
   json.reserve(kMostMembers);
   json["index"] = index;
@@ -135,6 +143,10 @@ Json ReplyWriter::take_choice(std::size_t index) {
     json["token_ids"] = unsent.tokens;
     if (is_first && !options_.is_chat) json["prompt_token_ids"] = prompt.tokens;
   }
+  if (is_first && !options_.is_chat && options_.prompt_alternatives) {
+    json["prompt_logprobs"] =
+        prompt_logprobs(std::exchange(choice.prompt_scores, {}), *options_.prompt_alternatives);
+  }
   return json;
 }
 
@@ -147,9 +159,17 @@ Json ReplyWriter::logprobs_of(std::size_t index, const Output& unsent, bool is_f
   return choices_[index].logprobs.next(shows_prompt ? &first_token : nullptr, unsent.logprobs);
 }
 
-std::string ReplyWriter::chat_prompt_ids() const {
-  if (!options_.is_chat || !options_.return_token_ids) return {};
-  return ",\"prompt_token_ids\":" + to_text(options_.prompts.front().tokens);
+std::string ReplyWriter::chat_prompt_members(const Choice& choice) const {
+  std::string members;
+  if (!options_.is_chat) return members;
+  if (options_.return_token_ids) {
+    members += ",\"prompt_token_ids\":" + to_text(options_.prompts.front().tokens);
+  }
+  if (options_.prompt_alternatives) {
+    members += ",\"prompt_logprobs\":" +
+               to_text(prompt_logprobs(choice.prompt_scores, *options_.prompt_alternatives));
+  }
+  return members;
 }
 
 Json ReplyWriter::total_usage() const {

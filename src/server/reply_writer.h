@@ -24,6 +24,8 @@ class ReplyWriter final : public OutputWriter {
     MessageWriter message;
     /// What has come and has not been sent. Its logprobs begin with the prompt's.
     Output unsent;
+    /// For the field `prompt_logprobs`, until they are sent.
+    std::vector<TokenLogprobs> prompt_scores;
     std::int64_t token_count = 0;
     int cached_tokens = 0;
     bool has_begun = false;
@@ -34,12 +36,13 @@ class ReplyWriter final : public OutputWriter {
   std::string whole_body() override;
   void append_after_run(std::string& events) override;
 
+  void add_prompt_scores(std::vector<TokenLogprobs> scores, Choice& choice) const;
   void append_chunk(std::size_t index, std::string& events);
   /// The JSON of what is unsent of a choice, which then counts as sent.
   Json take_choice(std::size_t index);
   Json logprobs_of(std::size_t index, const Output& unsent, bool is_first);
-  /// The member that a chat reply has beside its choices, with its comma; or nothing.
-  std::string chat_prompt_ids() const;
+  /// What a chat reply says of its prompt beside its choices, each member after a comma.
+  std::string chat_prompt_members(const Choice& choice) const;
   Json total_usage() const;
   const ReplyPrompt& prompt_of(std::size_t index) const;
 

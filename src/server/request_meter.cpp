@@ -1,5 +1,6 @@
 #include "server/request_meter.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "server/metrics.h"
@@ -18,7 +19,8 @@ RequestMeter::RequestMeter(std::shared_ptr<Metrics> metrics, Clock::time_point a
     : metrics_(std::move(metrics)),
       arrival_(arrival),
       choices_per_prompt_(requests.front().sampling.n) {
-  for (const Request& request : requests) prompt_lengths_.push_back(std::ssize(request.prompt));
+  for (const Request& request : requests)
+    prompts_.push_back({.length = std::ssize(request.prompt)});
 }
 
 void RequestMeter::observe(const Output& output) {
@@ -34,7 +36,7 @@ void RequestMeter::observe(const Output& output) {
   } else {
     progress.first = now;
     metrics_->first_token.Observe(seconds(now - arrival_));
-    metrics_->prompt_tokens.Increment(prompt_lengths_[output.request]);
+    metrics_->prompt_tokens.Increment(prompts_[output.request].length);
     metrics_->cached_tokens.Increment(output.cached_tokens);
   }
   progress.last = now;
@@ -51,12 +53,22 @@ void RequestMeter::count_end(const Output& output, const Progress& progress) {
   metrics.latency.Observe(seconds(progress.last - arrival_));
   metrics.decode_time.Observe(decoding);
   if (progress.tokens > 1) metrics.token_time.Observe(decoding / (progress.tokens - 1));
-  metrics.prompt_length.Observe(prompt_lengths_[output.request]);
+  const Clock::time_point scheduled = std::max(output.scheduled_at, submission_);
+  metrics.queue_time.Observe(seconds(scheduled - submission_));
+  metrics.prefill_time.Observe(seconds(progress.first - scheduled));
+  metrics.inference_time.Observe(seconds(progress.last - scheduled));
+
+  PromptProgress& prompt = prompts_[output.request];
+  metrics.prompt_length.Observe(prompt.length);
   metrics.reply_length.Observe(progress.tokens);
+  prompt.longest_reply = std::max(prompt.longest_reply, progress.tokens);
+  if (++prompt.finished_choices == choices_per_prompt_) {
+    metrics.longest_reply.Observe(prompt.longest_reply);
+  }
 }
 
 void RequestMeter::abort_the_rest() {
-  metrics_->aborted.Increment(std::ssize(prompt_lengths_) * choices_per_prompt_ - finished_);
+  metrics_->aborted.Increment(std::ssize(prompts_) * choices_per_prompt_ - finished_);
 }
 
 }  // namespace sailfin

@@ -31,11 +31,19 @@ class RequestMeter {
     bool has_begun = false;
   };
 
+  struct PromptProgress {
+    std::int64_t length = 0;
+    std::int64_t finished_choices = 0;
+    std::int64_t longest_reply = 0;
+  };
+
   void count_end(const Output& output, const Progress& progress);
 
   std::shared_ptr<Metrics> metrics_;
   Clock::time_point arrival_;
-  std::vector<std::int64_t> prompt_lengths_;
+  /// The meter is made just before its requests are submitted.
+  Clock::time_point submission_ = Clock::now();
+  std::vector<PromptProgress> prompts_;
   std::int64_t choices_per_prompt_;
   /// Grows with the Outputs, because the number of choices is unchecked at first.
   std::vector<Progress> progress_;

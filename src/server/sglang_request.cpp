@@ -11,6 +11,7 @@
 #include "core/error.h"
 #include "server/generation_request.h"
 #include "server/prompts.h"
+#include "server/standing.h"
 
 namespace sailfin {
 namespace {
@@ -109,6 +110,7 @@ SglangRequest read_sglang_request(const Fields& fields, const Engine& engine) {
     if (result.reply.logprobs) sampling.logprobs = fields.integer("top_logprobs_num").value_or(0);
     if (result.reply.first_scored) sampling.prompt_logprobs = sampling.logprobs;
   }
+  read_standing(fields, Urgency::kHigherFirst, result.requests);
   return result;
 }
 

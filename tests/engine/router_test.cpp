@@ -44,6 +44,14 @@ TEST(Router, AConversationReturnsToItsLaneUntilThatHasForgottenIt) {
   EXPECT_EQ(route(0, 6), 1);
 }
 
+TEST(Router, APromptOfAnotherScopeIsNew) {
+  Router router(2, kPageSize, 50);
+  const std::vector<std::int64_t> none(2);
+  EXPECT_EQ(router.route(prompt_from(0, 3), 1, none, "first"), 0);
+  EXPECT_EQ(router.route(prompt_from(0, 3), 1, none, "first"), 0);
+  EXPECT_EQ(router.route(prompt_from(0, 3), 1, none, "second"), 1);
+}
+
 TEST(Router, APrefixThatAllShareStillSpreads) {
   Router router(4, kPageSize, 100);
   for (int i = 0; i < 100; ++i) router.route(prompt_from(0, 8), 1, std::vector<std::int64_t>(4));

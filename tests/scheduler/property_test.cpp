@@ -4,10 +4,12 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <deque>
 #include <random>
 #include <set>
+#include <string_view>
 #include <vector>
 
 #include "ops/step.h"
@@ -20,6 +22,7 @@ constexpr int kVocabulary = 3;
 constexpr int kRequests = 60;
 constexpr int kSeeds = 400;
 constexpr int kMostSteps = 100'000;
+constexpr std::array<std::string_view, 2> kScopes = {"", "salted"};
 
 /// Like a key or a value, it depends on the token and on all before it.
 using State = std::uint64_t;
@@ -27,25 +30,28 @@ using State = std::uint64_t;
 State advance(State before, TokenId token) { return (before + token + 1) * 0x9E37'79B9'7F4A'7C15; }
 TokenId predict(State state) { return static_cast<TokenId>((state >> 32) % kVocabulary); }
 
-/// A request, and its reply as a model without pages, steps or neighbours gives it.
+/// A request, and its reply as a model without pages, steps or neighbours gives it. Each scope
+/// starts from a state of its own, so that a page from another scope shows.
 struct Case {
-  Case(std::vector<TokenId> tokens, int max_tokens) : prompt(std::move(tokens)), text(prompt) {
+  Case(std::vector<TokenId> tokens, int max_tokens, int scope_index)
+      : scope(scope_index), prompt(std::move(tokens)), text(prompt) {
     for (const TokenId token : prompt) push_state(token);
     for (int i = 0; i < max_tokens; ++i) push_state(text.emplace_back(predict(states.back())));
   }
   void push_state(TokenId token) {
-    states.push_back(advance(states.empty() ? 0 : states.back(), token));
+    states.push_back(advance(states.empty() ? State(scope) * kVocabulary : states.back(), token));
   }
 
+  int scope;
   std::vector<TokenId> prompt;
   std::vector<TokenId> text;
   std::vector<State> states;
 };
 
 struct Tracked : Sequence {
-  Tracked(const Case& request, bool scores)
+  Tracked(const Case& request, bool scores, int urgency)
       : Sequence(request.prompt, static_cast<int>(request.text.size() - request.prompt.size()),
-                 scores),
+                 scores, {.priority = urgency, .cache_scope = kScopes.at(request.scope)}),
         truth(request),
         scores_wanted(scores ? prompt_length() - 1 : 0),
         received(prompt_length()) {}
@@ -77,6 +83,7 @@ class Simulation {
                  .page_size = 1 << draw(1, 3),
                  .caches_prefixes = draw(0, 3) > 0},
         depth_(draw(1, 3)),
+        priorities_(draw(1, 4)),
         scheduler_(options_),
         cache_(static_cast<std::size_t>(options_.page_count) * options_.page_size),
         last_tokens_(options_.max_sequences),
@@ -122,8 +129,9 @@ class Simulation {
     while (prompt.size() < length) prompt.push_back(draw(0, kVocabulary - 1));
     prompt.resize(length);
     const int max_tokens = draw(0, context - static_cast<int>(length));
-    auto sequence =
-        std::make_shared<Tracked>(cases_.emplace_back(prompt, max_tokens), draw(0, 3) == 0);
+    const Case& request = cases_.emplace_back(prompt, max_tokens, draw(0, 3) == 0 ? 1 : 0);
+    const bool scores = draw(0, 3) == 0;
+    auto sequence = std::make_shared<Tracked>(request, scores, draw(1, priorities_));
     if (!sequence->needs_model()) return;
     tracked_.push_back(sequence);
     scheduler_.add(sequence);
@@ -134,9 +142,30 @@ class Simulation {
     scheduler_.finish(sequence);
   }
 
+  std::set<const Sequence*> running() const {
+    std::set<const Sequence*> found;
+    for (const auto& sequence : tracked_) {
+      if (!sequence->pages().empty()) found.insert(sequence.get());
+    }
+    return found;
+  }
+
+  void expect_no_overtaking(const std::set<const Sequence*>& running_before) const {
+    const auto all = scheduler_.sequences();
+    ASSERT_EQ(std::ssize(all), scheduler_.running() + scheduler_.waiting());
+    for (const Sequence* admitted : running()) {
+      if (running_before.contains(admitted)) continue;
+      for (const auto& other : all) {
+        EXPECT_FALSE(other->pages().empty() && other->priority() < admitted->priority());
+      }
+    }
+  }
+
   bool launch() {
+    const std::set<const Sequence*> before = running();
     std::vector<Chunk> step;
     scheduler_.schedule(step);
+    expect_no_overtaking(before);
     if (step.empty()) return false;
     EXPECT_EQ(std::ssize(step), scheduler_.running()) << "a running sequence was left out";
     int rows = 0;
@@ -169,7 +198,8 @@ class Simulation {
   void write_cache(const Launched& launched) {
     int position = launched.chunk.start;
     for (const TokenId input : launched.inputs) {
-      const State before = position == 0 ? 0 : cached(launched, position - 1);
+      const State before = position == 0 ? State(launched.tracked().truth.scope) * kVocabulary
+                                         : cached(launched, position - 1);
       cached(launched, position++) = advance(before, input < 0 ? last_tokens_.at(~input) : input);
     }
   }
@@ -243,6 +273,7 @@ class Simulation {
   std::mt19937 random_;
   SchedulerOptions options_;
   int depth_;
+  int priorities_;
   std::deque<Case> cases_;
   std::vector<std::shared_ptr<Tracked>> tracked_;
   Scheduler scheduler_;

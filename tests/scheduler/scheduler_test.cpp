@@ -4,6 +4,7 @@
 
 #include <deque>
 #include <numeric>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -27,10 +28,10 @@ class Bench {
 
   /// The prompt counts up from `first_token`.
   std::shared_ptr<Sequence> add(TokenId first_token, int length, int max_tokens,
-                                bool scores_prompt = false) {
+                                bool scores_prompt = false, Standing standing = {}) {
     std::vector<TokenId>& prompt = prompts_.emplace_back(length);
     std::iota(prompt.begin(), prompt.end(), first_token);
-    auto sequence = std::make_shared<Sequence>(prompt, max_tokens, scores_prompt);
+    auto sequence = std::make_shared<Sequence>(prompt, max_tokens, scores_prompt, standing);
     scheduler.add(sequence);
     return sequence;
   }
@@ -143,6 +144,41 @@ TEST(Scheduler, PreemptsTheYoungestAndWaitsForItsStepBeforeItReturns) {
   EXPECT_EQ(again.at(0).end(), 9);
   EXPECT_TRUE(again.at(0).is_first_sample_in_slot);
   EXPECT_EQ(younger->cached_tokens(), 0);
+}
+
+TEST(Scheduler, AdmitsTheMostUrgentFirstAndEqualsInOrder) {
+  Bench bench(16, /*max_rows=*/64, /*max_sequences=*/1);
+  std::vector<std::shared_ptr<Sequence>> added;
+  for (const int priority : {5, 0, -3, 0, 7}) {
+    added.push_back(bench.add(0, 3, 1, /*scores_prompt=*/false, {.priority = priority}));
+  }
+  bench.scheduler.finish(*added[0]);
+  for (const int index : {2, 1, 3, 4}) EXPECT_EQ(bench.schedule().at(0).sequence, added[index]);
+  EXPECT_EQ(bench.scheduler.waiting(), 0);
+}
+
+TEST(Scheduler, PreemptsTheLeastUrgentThoughItIsOlder) {
+  Bench bench(4);
+  bench.add(0, 4, 12, /*scores_prompt=*/false, {.priority = 1});
+  bench.run();
+  const auto urgent = bench.add(100, 4, 12);
+  for (int step = 0; step < 4; ++step) EXPECT_EQ(bench.run().size(), 2);
+  const Step step = bench.schedule();
+  ASSERT_EQ(step.size(), 1);
+  EXPECT_EQ(step[0].sequence, urgent);
+}
+
+TEST(Scheduler, AScopeInUseKeepsItsPagesToItself) {
+  Bench bench(8);
+  std::deque<std::string> scopes;
+  for (int round = 0; round < 40; ++round) {
+    const std::string& scope = scopes.emplace_back(std::to_string(round));
+    const auto steady = bench.add(0, 5, 1, /*scores_prompt=*/false, {.cache_scope = "steady"});
+    const auto passing = bench.add(0, 5, 1, /*scores_prompt=*/false, {.cache_scope = scope});
+    bench.run();
+    EXPECT_EQ(steady->cached_tokens(), round == 0 ? 0 : 4);
+    EXPECT_EQ(passing->cached_tokens(), 0);
+  }
 }
 
 }  // namespace

@@ -52,6 +52,8 @@ std::string Engine::apply_chat_template(const Conversation& conversation) const 
   return conversation.messages;
 }
 
+void Engine::reset_prefix_cache() {}
+
 const EngineInfo& Engine::info() const { return parts_->info; }
 EngineStats Engine::stats() const { return {}; }
 std::optional<std::string> Engine::failure() const { return engine_script().failure; }

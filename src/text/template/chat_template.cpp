@@ -1,8 +1,10 @@
 #include "text/template/chat_template.h"
 
 #include <optional>
+#include <system_error>
 
 #include "core/error.h"
+#include "core/files.h"
 #include "text/template/builtins.h"
 #include "text/template/interpreter.h"
 #include "text/template/messages.h"
@@ -62,12 +64,55 @@ std::string cut_at_continuation_mark(std::string_view prompt, const Dict& final_
   return std::string(keeps_spaces ? kept : jinja::strip(kept, jinja::Side::kRight));
 }
 
+std::string read_template_flag(const std::string& value) try {
+  std::error_code too_long;
+  const bool is_file = std::filesystem::exists(value, too_long);
+  if (!is_file && value.find('{') == std::string::npos) {
+    fail("'{}' is neither a file nor a Jinja template", value);
+  }
+  std::string text = is_file ? read_text_file(value) : value;
+  jinja::parse(text);
+  return text;
+} catch (const Error& error) {
+  fail("cannot read --chat-template: {}", error.what());
+}
+
+TemplateFiles read_files(const std::filesystem::path& folder, const TemplateOverrides& overrides) {
+  TemplateFiles files = read_template_files(folder);
+  if (!overrides.text) return files;
+  return {.general = TemplateSource{.text = *overrides.text},
+          .special_tokens = std::move(files.special_tokens)};
+}
+
 }  // namespace
+
+TemplateOverrides read_template_overrides(const EngineOptions& options) {
+  TemplateOverrides overrides = {.variables = options.default_chat_template_kwargs};
+  if (!options.chat_template.empty()) overrides.text = read_template_flag(options.chat_template);
+  try {
+    read_variables(overrides.variables);
+  } catch (const RequestError& error) {
+    fail("cannot read --default-chat-template-kwargs: {}", error.what());
+  }
+  return overrides;
+}
+
+std::map<std::string, std::string> read_tokenizer_config(const std::filesystem::path& folder,
+                                                         const TemplateOverrides& overrides) {
+  const TemplateFiles files = read_files(folder, overrides);
+  std::map<std::string, std::string> config;
+  for (const auto& [name, token] : files.special_tokens) {
+    if (token.is(jinja::Kind::kString)) config[name.as_string()] = token.as_string();
+  }
+  if (files.general) config["chat_template"] = files.general->text;
+  return config;
+}
 
 struct ChatTemplate::Parts {
   std::optional<Block> general;
   std::optional<Block> for_tools;
-  Dict special_tokens;
+  /// The special tokens, and the variables that every request starts from.
+  Dict defaults;
 
   const Block& program_for(const Dict& variables) const {
     if (for_tools && !variables.get("tools").is_absent_or_none()) return *for_tools;
@@ -80,11 +125,14 @@ ChatTemplate::ChatTemplate(std::unique_ptr<const Parts> parts) : parts_(std::mov
 
 ChatTemplate::~ChatTemplate() = default;
 
-std::unique_ptr<ChatTemplate> ChatTemplate::load(const std::filesystem::path& folder) {
-  TemplateFiles files = read_template_files(folder);
+std::unique_ptr<ChatTemplate> ChatTemplate::load(const std::filesystem::path& folder,
+                                                 const TemplateOverrides& overrides) {
+  TemplateFiles files = read_files(folder, overrides);
   if (!files.general && !files.for_tools) return nullptr;
-  auto parts = std::make_unique<const Parts>(Parts{
-      parse_source(files.general), parse_source(files.for_tools), std::move(files.special_tokens)});
+  Dict defaults = std::move(files.special_tokens);
+  defaults.update(read_variables(overrides.variables));
+  auto parts = std::make_unique<const Parts>(
+      Parts{parse_source(files.general), parse_source(files.for_tools), std::move(defaults)});
   return std::unique_ptr<ChatTemplate>(new ChatTemplate(std::move(parts)));
 }
 
@@ -99,7 +147,7 @@ std::string ChatTemplate::render(const Conversation& conversation) const {
   if (continues) messages.back() = with_continuation_mark(final_message.as_dict());
 
   Dict variables;
-  variables.update(parts_->special_tokens);
+  variables.update(parts_->defaults);
   variables.update(read_variables(conversation.variables));
   variables.set("messages", Value(std::move(messages)));
   variables.set("add_generation_prompt", Value(conversation.add_generation_prompt));

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <string_view>
+
+namespace sailfin {
+
+/// The text of openapi.json, which cmake/openapi.cmake builds in.
+std::string_view openapi_document();
+
+}  // namespace sailfin

@@ -22,7 +22,7 @@ Scorer::Scorer(EngineOptions options) {
   Supplies supplies = gather_supplies(options);
   const ModelSource source(options, supplies.folder);
   const ModelConfig& config = source.config;
-  text_.emplace(source.folder, parse_load_format(options.load_format));
+  text_.emplace(source.folder, parse_load_format(options.load_format), TemplateOverrides());
   device_ = std::move(supplies.devices.front().device);
   device_->attach_thread();
   stream_ = device_->create_stream();

@@ -39,10 +39,11 @@ BAD_ON_BOTH_ROUTES = {
     "structured_outputs": [{"choice": ["up", "down"]}],
     "guided_json": [{"enum": ["up", "down"]}],
     "allowed_token_ids": [[7]],
-    "prompt_logprobs": [0],
+    "prompt_logprobs": [-1, 1000],
     "best_of": [2],
     "truncate_prompt_tokens": [0, -2, "7"],
-    "priority": [1],
+    "priority": [1.5, 2**63],
+    "cache_salt": ["", 7, "x" * 257],
 }
 BAD_ON_ONE_ROUTE = {
     COMPLETIONS: {
@@ -60,6 +61,8 @@ BAD_ON_ONE_ROUTE = {
         "logprobs": [3],
         "top_logprobs": [2],
         "chat_template_kwargs": ["x"],
+        "reasoning_effort": ["hard"],
+        "documents": ["x"],
         "chat_template": ["{{ messages }}"],
     },
 }

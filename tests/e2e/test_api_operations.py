@@ -1,5 +1,7 @@
 """Names, keys, CORS, request ids, metrics and the load log."""
 
+import shutil
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,13 +10,11 @@ import openai
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from support.server import DEVICE, Server, sailfin
+from support.server import TINY, Server, sailfin
 
 ROUTE = "/v1/completions"
 NAME = 'my/"small" model'
 ORIGIN = "https://app.example"
-TINY = ["--device", DEVICE, "--load-format", "dummy", "--hf-overrides", '{"num_hidden_layers": 1}']
-TINY += ["--num-gpu-blocks-override", 256, "--block-size", 16]
 
 
 @pytest.fixture(scope="module")
@@ -59,6 +59,14 @@ def test_a_key_guards_all_but_probes_and_metrics(guarded):
     assert unsigned(guarded, "GET", "/v1/models", authorization="bearer first").status_code == 200
     for path in ["/health", "/ping", "/metrics"]:
         assert unsigned(guarded, "GET", path).status_code == 200
+
+
+def test_every_documented_route_is_guarded_as_its_document_says(guarded):
+    paths = guarded.http.get("/openapi.json").json()["paths"]
+    for path, methods in paths.items():
+        for method, operation in methods.items():
+            wanted = 200 if operation.get("security") == [] else 401
+            assert unsigned(guarded, method, path).status_code == wanted, path
 
 
 def test_a_key_can_come_from_the_environment_and_is_never_empty(model):
@@ -117,9 +125,34 @@ def test_metrics_count_what_was_served(guarded):
         "request_prompt_tokens_bucket 20": 3,
         "request_prompt_tokens_bucket 50": 5,
         "request_generation_tokens_sum": 13,
+        "request_max_num_generation_tokens_sum": 11,
+        "request_queue_time_seconds_count": 5,
     }
     assert {name: after[name] - before[name] for name in gained} == gained
     assert after["cache_config_info 16 256"] == 1
+
+    def seconds(name):
+        return after[f"{name}_seconds_sum"] - before[f"{name}_seconds_sum"]
+
+    queue, prefill, decode = (seconds(f"request_{p}_time") for p in ("queue", "prefill", "decode"))
+    assert min(queue, prefill, decode) > 0
+    assert prefill + decode == pytest.approx(seconds("request_inference_time"))
+    assert queue + prefill + decode < seconds("e2e_request_latency")
+
+
+@pytest.mark.skipif(not shutil.which("promtool"), reason="needs promtool, of Prometheus")
+def test_promtool_objects_only_to_the_colon_in_the_peers_names(guarded):
+    guarded.post(ROUTE, prompt="a", max_tokens=2)
+    page = guarded.http.get("/metrics").text
+
+    def check(text):
+        command = ["promtool", "check", "metrics"]
+        return subprocess.run(command, input=text, capture_output=True, text=True)
+
+    complaints = {line.partition(" ")[2] for line in check(page).stderr.splitlines()}
+    assert complaints == {"metric names should not contain ':'"}
+    renamed = check(page.replace("vllm:", "vllm_").replace("sglang:", "sglang_"))
+    assert (renamed.returncode, renamed.stderr) == (0, "")
 
 
 def test_a_client_that_leaves_counts_as_an_abort(guarded):
@@ -130,12 +163,16 @@ def test_a_client_that_leaves_counts_as_an_abort(guarded):
         during = samples(guarded)
     guarded.wait_for(running=0)
     assert during["num_requests_running"] == 1 and during["kv_cache_usage_perc"] > 0
+    assert during["sglang:num_running_reqs"] == 1
+    assert during["sglang:token_usage"] == during["kv_cache_usage_perc"]
     aborts = "request_success_total abort"
     assert samples(guarded)[aborts] == during[aborts] + 1
 
 
 def test_the_log_has_the_load_and_no_prompt(guarded):
-    guarded.post(ROUTE, prompt="a secret", max_tokens=1)
+    guarded.post(ROUTE, prompt="a secret", max_tokens=1, cache_salt="secret")
+    guarded.post("/invocations", messages=[{"role": "user", "content": "secret"}], max_tokens=1)
+    assert guarded.http.post(ROUTE, content='{"prompt": "secret').status_code == 400
     deadline = time.monotonic() + 30
     while "generated tokens/s" not in guarded.log:
         assert time.monotonic() < deadline

@@ -13,11 +13,14 @@ import httpx
 from support.programs import program
 
 DEVICE = os.environ.get("SAILFIN_TEST_DEVICE", "cpu")
-READY_LINE = re.compile(r"Ready at (http://\S+)\n")
+READY_LINE = re.compile(r"Ready at (https?://\S+)\n")
 START_TIMEOUT = 300
 STOP_TIMEOUT = 30
 REQUEST_TIMEOUT = 300
 POLL_INTERVAL = 0.02
+# Flags that cut the real model down to one random layer, for tests that read no meaning.
+TINY = ["--device", DEVICE, "--load-format", "dummy", "--hf-overrides", '{"num_hidden_layers": 1}']
+TINY += ["--num-gpu-blocks-override", 256, "--block-size", 16]
 
 
 def sailfin(*arguments, cwd=None, env=None):

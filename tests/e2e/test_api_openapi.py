@@ -1,5 +1,6 @@
 """/openapi.json has every route and field that the server reads, and no other."""
 
+import os
 import re
 import subprocess
 
@@ -88,6 +89,7 @@ def test_schemathesis_finds_no_fault(tiny, tmp_path):
     command += ["--seed=1", "--max-examples=20", "--generation-database=none", "--no-shrink"]
     # No schema can say which token ids exist, or what fits in the context.
     command += ["--checks=all", "--exclude-checks=positive_data_acceptance"]
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    env = os.environ | {"SCHEMATHESIS_HOOKS": str(ROOT / "tests/e2e/schemathesis_hooks.py")}
+    result = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     assert tiny.http.get("/health_generate").status_code == 200

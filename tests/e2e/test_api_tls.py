@@ -79,7 +79,7 @@ def test_a_client_that_leaves_cancels_its_request(secure):
     with secure.http.stream("POST", ROUTE, json=ENDLESS):
         secure.wait_for(running=1)
     secure.wait_for(running=0)
-    assert 'finished_reason="abort"' in (page := secure.http.get("/metrics").text)
+    page = secure.http.get("/metrics").text
     assert [line[-2:] for line in page.splitlines() if '"abort"' in line] == [" 1"]
 
 

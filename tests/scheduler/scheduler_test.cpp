@@ -159,10 +159,10 @@ TEST(Scheduler, AdmitsTheMostUrgentFirstAndEqualsInOrder) {
 
 TEST(Scheduler, PreemptsTheLeastUrgentThoughItIsOlder) {
   Bench bench(4);
-  bench.add(0, 4, 12, /*scores_prompt=*/false, {.priority = 1});
+  bench.add(0, 2, 12, /*scores_prompt=*/false, {.priority = 1});
   bench.run();
   const auto urgent = bench.add(100, 4, 12);
-  for (int step = 0; step < 4; ++step) EXPECT_EQ(bench.run().size(), 2);
+  for (int step = 0; step < 5; ++step) EXPECT_EQ(bench.run().size(), 2);
   const Step step = bench.schedule();
   ASSERT_EQ(step.size(), 1);
   EXPECT_EQ(step[0].sequence, urgent);

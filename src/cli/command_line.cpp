@@ -156,8 +156,8 @@ class Parser {
   void add_command(CLI::App& app, const Command& command) {
     commands_[&app] = &command;
     for (const Flag& flag : command.flags) {
-      const auto add = [&](auto target) {
-        if constexpr (std::is_pointer_v<decltype(target)>) add_option(app, flag, *target);
+      const auto add = [&]<typename Target>(const Target& target) {
+        if constexpr (std::is_pointer_v<Target>) add_option(app, flag, *target);
       };
       std::visit(add, flag.target);
     }

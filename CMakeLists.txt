@@ -35,10 +35,12 @@ sailfin_component(models models sailfin_checkpoint)
 sailfin_component(tokenizer text/tokenizer sailfin_core PkgConfig::PCRE2 PkgConfig::UTF8PROC)
 sailfin_component(template text/template sailfin_core PkgConfig::UTF8PROC)
 sailfin_component(reply text/reply sailfin_core)
+sailfin_component(grammar text/grammar sailfin_tokenizer)
+target_link_libraries(sailfin_grammar PRIVATE xgrammar)
 sailfin_component(scheduler scheduler sailfin_core)
 sailfin_component(distributed distributed sailfin_ops Boost::headers)
 sailfin_component(engine engine sailfin_distributed sailfin_backends sailfin_hub sailfin_models sailfin_tokenizer
-                  sailfin_template sailfin_scheduler)
+                  sailfin_template sailfin_grammar sailfin_scheduler)
 sailfin_component(server server sailfin_engine sailfin_reply Boost::headers OpenSSL::SSL
                   PkgConfig::PROMETHEUS)
 include(cmake/openapi.cmake)

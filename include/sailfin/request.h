@@ -10,6 +10,18 @@ namespace sailfin {
 
 using TokenId = std::int32_t;
 
+/// What the text of a reply must match (docs/structured-output.md).
+struct Constraint {
+  /// A grammar is EBNF or Lark, and a structural tag is XGrammar's JSON.
+  enum class Kind : std::uint8_t { kJsonSchema, kRegex, kGrammar, kStructuralTag };
+
+  Kind kind = Kind::kJsonSchema;
+  std::string text;
+  /// With an end, free text between these two may come first. Without a start, it must.
+  std::string reasoning_start;
+  std::string reasoning_end;
+};
+
 /// How to continue a prompt. The names and rules are those of the HTTP API (docs/api.md).
 struct SamplingParams {
   // These five default to the model's generation_config.json, and then to "no effect".
@@ -39,6 +51,12 @@ struct SamplingParams {
   std::optional<std::int64_t> logprobs;
   /// The same for the tokens of the prompt.
   std::optional<std::int64_t> prompt_logprobs;
+
+  /// Engine::submit waits for a new one to be compiled.
+  std::optional<Constraint> constraint;
+  /// Empty allows all.
+  std::vector<TokenId> allowed_token_ids;
+  std::vector<std::string> bad_words;
 };
 
 struct Request {

@@ -16,6 +16,8 @@ namespace sailfin {
 /// The most tokens that one request may bias or ban. The step buffer is sized from it.
 inline constexpr int kMaxBiases = 4096;
 
+struct TokenRules;
+
 using OutputCallback = std::function<void(Output)>;
 
 /// A valid request with its defaults filled in. Its choices share it, and it never changes.
@@ -34,6 +36,8 @@ struct AcceptedRequest {
   std::vector<LogitBias> biases;
   /// Used in their place until `min_tokens`: they also ban every token that would end the reply.
   std::vector<LogitBias> early_biases;
+  /// Null unless each token needs a mask.
+  std::shared_ptr<const TokenRules> rules;
   std::optional<int> prompt_logprobs;
 
   /// Both sorted. The first is empty under `ignore_eos`.

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "engine/accepted_request.h"
+#include "engine/mask_builder.h"
 #include "engine/output_builder.h"
 #include "scheduler/sequence.h"
 
@@ -33,6 +34,8 @@ struct Choice : Sequence {
   std::atomic<bool> is_closed = false;
   /// Set once, before its first step.
   std::chrono::steady_clock::time_point scheduled_at;
+  /// Belongs to the step thread, from the first mask on.
+  std::unique_ptr<MaskBuilder> masks;
   /// Belongs to the output thread.
   std::unique_ptr<OutputBuilder> builder;
 };

@@ -18,6 +18,7 @@ constexpr int kLeader = 0;
 Host::Host(const ModelSource& model, const Settings& settings, std::vector<PlacedDevice> devices,
            std::function<void(const std::string& reason)> on_failure)
     : settings_(settings),
+      vocab_size_(model.config.vocab_size),
       on_failure_(std::move(on_failure)),
       results_(settings.layout.replicas),
       local_(model, settings, std::move(devices),
@@ -38,13 +39,19 @@ Host::~Host() { stop(); }
 void Host::launch(int replica, std::vector<StepOrder> orders) {
   int lane = replica * settings_.layout.lanes;
   for (StepOrder& order : orders) {
-    command(lane++, std::make_shared<const StepOrder>(std::move(order)));
+    command(lane++, {.kind = RankCommand::Kind::kLaunch, .order = std::move(order)});
   }
+}
+
+void Host::sample(int replica, int lane, StepMasks masks) {
+  command(replica * settings_.layout.lanes + lane,
+          {.kind = RankCommand::Kind::kSample, .masks = std::move(masks)});
 }
 
 std::vector<RankResult> Host::finish(int replica) {
   const Layout& layout = settings_.layout;
-  for (int lane = 0; lane < layout.lanes; ++lane) command(replica * layout.lanes + lane, nullptr);
+  for (int lane = 0; lane < layout.lanes; ++lane)
+    command(replica * layout.lanes + lane, {.kind = RankCommand::Kind::kFinish});
 
   std::vector<RankResult>& results = results_[replica];
   std::unique_lock lock(mutex_);
@@ -119,16 +126,16 @@ void Host::start_ranks() {
   exchange("ready", "");
 }
 
-void Host::command(int lane, const RankCommand& command) {
+void Host::command(int lane, RankCommand command) {
   const Layout& layout = settings_.layout;
   const int last_host = layout.host_of((lane + 1) * layout.width - 1);
   if (last_host != kLeader) {
-    const std::string message = command ? encode(lane, true, *command) : encode(lane, false);
+    const std::string message = encode(lane, command);
     for (int host = std::max(layout.host_of(lane * layout.width), 1); host <= last_host; ++host) {
       cluster_->send(host, message);
     }
   }
-  local_.post(lane, command);
+  local_.post(lane, std::move(command));
 }
 
 void Host::receive(const std::string& message) {
@@ -136,11 +143,9 @@ void Host::receive(const std::string& message) {
     if (settings_.layout.host == kLeader) return deliver(decode<RankResult>(message));
     WireReader read(message);
     int lane = 0;
-    bool launches = false;
-    read(lane, launches);
-    const auto order = launches ? std::make_shared<StepOrder>() : nullptr;
-    if (order) read(*order);
-    local_.post(lane, order);
+    RankCommand command;
+    read(lane, command);
+    local_.post(lane, std::move(command));
   } catch (const std::exception& error) {
     fail(error.what());
   }

@@ -24,11 +24,14 @@ class Host {
   ~Host();
 
   const CachePlan& cache_plan() const { return summary_.cache; }
+  int vocab_size() const { return vocab_size_; }
   const std::vector<RankInfo>& ranks() const { return summary_.ranks; }
 
   // For the first host, from one thread for each replica.
   /// Queues a step, with an order for each lane.
   void launch(int replica, std::vector<StepOrder> orders);
+  /// Lets the last step sample in a lane whose order waits for masks. Must precede the next launch.
+  void sample(int replica, int lane, StepMasks masks);
   /// Waits for the oldest step, and gives a result for each of the replica's ranks. Throws Error if
   /// a rank has failed, or takes longer than Settings::patience.
   std::vector<RankResult> finish(int replica);
@@ -42,7 +45,7 @@ class Host {
  private:
   void join_cluster(const ModelSource& model);
   void start_ranks();
-  void command(int lane, const RankCommand& command);
+  void command(int lane, RankCommand command);
   void receive(const std::string& message);
   void deliver(RankResult result);
   /// False if there was a failure before.
@@ -51,6 +54,7 @@ class Host {
   void stop();
 
   Settings settings_;
+  int vocab_size_;
   std::function<void(const std::string&)> on_failure_;
   HostReport summary_;
 

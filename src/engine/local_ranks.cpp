@@ -77,10 +77,11 @@ void LocalRanks::start(int page_count) {
   on_each([](Rank& rank) { rank.runner->capture_graphs(); });
 }
 
-void LocalRanks::post(int lane, const RankCommand& command) {
+void LocalRanks::post(int lane, RankCommand command) {
+  const auto shared = std::make_shared<const RankCommand>(std::move(command));
   for (Rank& rank : ranks_) {
     if (rank.number / settings_.layout.width != lane) continue;
-    rank.thread->post([this, &rank, command] { obey(rank, command); });
+    rank.thread->post([this, &rank, shared] { obey(rank, *shared); });
   }
 }
 
@@ -192,7 +193,8 @@ void LocalRanks::connect(Rendezvous* rendezvous) {
 void LocalRanks::obey(Rank& rank, const RankCommand& command) {
   if (is_aborted_) return;
   try {
-    if (command) return rank.runner->launch(*command);
+    if (command.kind == RankCommand::Kind::kLaunch) return rank.runner->launch(command.order);
+    if (command.kind == RankCommand::Kind::kSample) return rank.runner->sample(command.masks);
     const std::span<const SampleResult> samples = rank.runner->finish();
     handlers_.on_result({.rank = rank.number,
                          .host_wait_seconds = rank.runner->host_wait().count(),

@@ -38,7 +38,7 @@ class LocalRanks {
   void start(int page_count);
 
   /// For this host's ranks of a lane, if it has any. Lanes count through all replicas.
-  void post(int lane, const RankCommand& command);
+  void post(int lane, RankCommand command);
   /// Ends the ranks' waits for each other, and their work. Any thread may call it.
   void abort();
 

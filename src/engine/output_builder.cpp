@@ -29,7 +29,8 @@ Output OutputBuilder::build(std::optional<TokenId> token, const SampleResult* sc
   if (score != nullptr) {
     output.logprobs.push_back(logprobs_of(*score, request_.sampling.top_logprobs));
   }
-  if (finish == FinishReason::kStop && !std::ranges::binary_search(request_.eos_tokens, *token)) {
+  if (token && finish == FinishReason::kStop &&
+      !std::ranges::binary_search(request_.eos_tokens, *token)) {
     output.stop_token = token;
   }
   if (decoder_) add_text(token, output);

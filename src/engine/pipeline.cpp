@@ -8,6 +8,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "engine/model_loading.h"
+#include "engine/token_rules.h"
 #include "engine/validation.h"
 
 namespace sailfin {
@@ -60,6 +61,10 @@ Pipeline::Pipeline(const EngineOptions& options, Supplies supplies)
            device, elapsed.count());
   describe(device);
   add_tokenizer_eos();
+  if (info_.has_tokenizer) {
+    grammars_ = std::make_unique<GrammarCompiler>(*text_->tokenizer(), info_.vocab_size,
+                                                  defaults_.eos_tokens);
+  }
 
   const int page_count = host_->cache_plan().page_count;
   router_.emplace(layout.all_lanes(), settings_.page_size,
@@ -82,8 +87,10 @@ std::unique_ptr<Submission> Pipeline::submit(std::vector<Request> requests,
   std::vector<std::shared_ptr<AcceptedRequest>> accepted;
   accepted.reserve(requests.size());
   for (Request& request : requests) {
+    auto rules = read_token_rules(request.sampling, *text_, info_.vocab_size, grammars_.get());
     accepted.push_back(
         std::make_shared<AcceptedRequest>(accept_request(std::move(request), defaults_, info_)));
+    accepted.back()->rules = std::move(rules);
     accepted.back()->index = static_cast<int>(accepted.size()) - 1;
     accepted.back()->on_output = callback;
     accepted.back()->cache_scope += fmt::format("/{}", cache_resets_.load());

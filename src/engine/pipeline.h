@@ -16,6 +16,7 @@
 #include "engine/router.h"
 #include "engine/step_loop.h"
 #include "sailfin/engine.h"
+#include "text/grammar/grammar.h"
 
 namespace sailfin {
 
@@ -49,6 +50,7 @@ class Pipeline {
   std::shared_ptr<Inbox> inbox_;
   std::optional<Host> host_;
   std::optional<ModelText> text_;
+  std::unique_ptr<GrammarCompiler> grammars_;
   EngineInfo info_;
   std::atomic<std::uint64_t> seeds_given_ = 0;
   /// A part of each request's cache scope. So a reset reaches every scheduler and the router at

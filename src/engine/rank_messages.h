@@ -2,7 +2,7 @@
 
 // What passes between the first host's step loops and the ranks.
 
-#include <memory>
+#include <cstdint>
 #include <vector>
 
 #include "engine/memory_plan.h"
@@ -11,8 +11,20 @@
 
 namespace sailfin {
 
-/// Launches a step or, if it is null, asks for the results of the oldest.
-using RankCommand = std::shared_ptr<const StepOrder>;
+/// What the ranks of a lane are to do next.
+struct RankCommand {
+  enum class Kind : std::uint8_t {
+    kLaunch,
+    /// Brings the masks that the last order waits for.
+    kSample,
+    /// Asks for the results of the oldest step.
+    kFinish
+  };
+
+  Kind kind = Kind::kFinish;
+  StepOrder order;
+  StepMasks masks;
+};
 
 /// Every rank's answer to a request for results.
 struct RankResult {
@@ -34,7 +46,11 @@ void members(PartShape& part, auto& visit) { visit(part.rows, part.kept); }
 void members(StepOrder& order, auto& visit) {
   visit(order.shape.uses_graph, order.shape.parts, order.sequences, order.tokens, order.positions,
         order.cache_slots, order.pages, order.sample_rows, order.logit_rows, order.biases,
-        order.histories, order.history_tokens);
+        order.mask_count, order.histories, order.history_tokens);
+}
+
+void members(RankCommand& command, auto& visit) {
+  visit(command.kind, command.order, command.masks);
 }
 
 void members(RankResult& result, auto& visit) {

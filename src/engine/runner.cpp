@@ -63,19 +63,17 @@ void Runner::capture_graphs() {
 }
 
 void Runner::launch(const StepOrder& order) {
-  Flight& flight = flights_[launched_++ % flights_.size()];
-  const PackedStep& packed = upload(order, flight);
+  packed_ = &upload(order, flights_[launched_++ % flights_.size()]);
   if (samples()) {
-    for (const PackedHistory& history : packed.histories) sampler_.rebuild_counts(history);
+    for (const PackedHistory& history : packed_->histories) sampler_.rebuild_counts(history);
   }
-  if (order.shape.uses_graph) {
-    replay(graphs_.at(order.shape.rows(partition_.lane())), packed, flight.first_result());
+  graph_ = order.shape.uses_graph ? &graphs_.at(order.shape.rows(partition_.lane())) : nullptr;
+  if (graph_ != nullptr) {
+    replay(*graph_);
   } else {
-    run_eagerly(packed, flight.first_result());
+    forward(*packed_);
   }
-  if (packed.sample_count > 0) share_tokens();
-  flight.result_count = samples() ? packed.sample_count : 0;
-  stream_->record(*flight.done);
+  if (!packed_->has_masks) end_step();
 
   // If the step before has ended, the device ran dry at some time since it was last seen at work.
   const Clock::time_point now = Clock::now();
@@ -84,6 +82,11 @@ void Runner::launch(const StepOrder& order) {
     host_wait_ += now - last_seen_busy_;
   }
   last_seen_busy_ = now;
+}
+
+void Runner::sample(const StepMasks& masks) {
+  if (samples()) sampler_.upload_masks(masks);
+  end_step();
 }
 
 std::span<const SampleResult> Runner::finish() {
@@ -128,19 +131,28 @@ void Runner::forward(const PackedStep& packed) {
                             .kept_rows = packed.logit_rows});
 }
 
-void Runner::replay(const DecodeGraph& decode, const PackedStep& packed, SampleResult* results) {
+void Runner::replay(const DecodeGraph& decode) {
   if (mesh_ == nullptr) {
     stream_->replay(*decode.graph);
   } else {
     mesh_->replay(*stream_, *decode.graph);
   }
-  if (samples() && packed.sample_count > 0) {
-    sampler_.sample(packed, 0, decode.logits.slice(0, packed.sample_count), results);
-  }
 }
 
-void Runner::run_eagerly(const PackedStep& packed, SampleResult* results) {
-  forward(packed);
+void Runner::end_step() {
+  Flight& flight = flights_[(launched_ - 1) % flights_.size()];
+  const int count = packed_->sample_count;
+  if (graph_ == nullptr) {
+    project_and_sample(*packed_, flight.first_result());
+  } else if (samples() && count > 0) {
+    sampler_.sample(*packed_, 0, graph_->logits.slice(0, count), flight.first_result());
+  }
+  if (count > 0) share_tokens();
+  flight.result_count = samples() ? count : 0;
+  stream_->record(*flight.done);
+}
+
+void Runner::project_and_sample(const PackedStep& packed, SampleResult* results) {
   int rows = 0;
   for (const StepPart& part : packed.parts) rows += part.step.rows;
   const int most = settings_.limits.sequences;

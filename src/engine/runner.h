@@ -38,6 +38,8 @@ class Runner {
 
   /// Queues a step. Fewer than Settings::steps_in_flight may be unfinished.
   void launch(const StepOrder& order);
+  /// Queues the rest of a step that has masks, of which launch() queues only the forward pass.
+  void sample(const StepMasks& masks);
   /// Waits for the oldest step. Its results, as StepOrder::sample_rows, hold until next launch().
   /// Only the first rank of a lane has any.
   std::span<const SampleResult> finish();
@@ -72,8 +74,9 @@ class Runner {
   std::vector<Flight> create_flights(int count) const;
   const PackedStep& upload(const StepOrder& order, const Flight& flight);
   void forward(const PackedStep& packed);
-  void replay(const DecodeGraph& decode, const PackedStep& packed, SampleResult* results);
-  void run_eagerly(const PackedStep& packed, SampleResult* results);
+  void replay(const DecodeGraph& decode);
+  void end_step();
+  void project_and_sample(const PackedStep& packed, SampleResult* results);
   void share_tokens();
 
   Device& device_;
@@ -92,6 +95,11 @@ class Runner {
   std::optional<KvCache> cache_;
   /// By their rows.
   std::map<int, DecodeGraph> graphs_;
+
+  // The step that was launched last.
+  const PackedStep* packed_ = nullptr;
+  /// Null if it ran eagerly.
+  const DecodeGraph* graph_ = nullptr;
 
   std::size_t launched_ = 0;
   std::size_t finished_ = 0;

@@ -20,6 +20,8 @@ class Sampler {
 
   /// Gives a slot the penalty counts of the sequence that has just taken it.
   void rebuild_counts(const PackedHistory& history);
+  /// For the next calls of sample(). The last step that had masks must have ended.
+  void upload_masks(const StepMasks& masks);
   /// `logits` are those of the step's sample rows from `first` on. `results` is for all of them.
   void sample(const PackedStep& packed, int first, const Matrix& logits, SampleResult* results);
 
@@ -30,6 +32,8 @@ class Sampler {
   Buffer last_tokens_;
   Buffer token_counts_;
   Buffer spare_history_;
+  Buffer host_masks_;
+  Buffer masks_;
   SamplerState state_;
 };
 

@@ -106,9 +106,20 @@ bool StepLoop::launch_step() {
   if (std::ranges::all_of(step, &std::vector<Chunk>::empty)) return false;
   std::vector<StepOrder> orders = order_step(step, settings_);
   if (orders.front().shape.parts.size() > 1) ++split_steps_;
+  const bool has_masks = std::ranges::any_of(orders, &StepOrder::mask_count);
   host_.launch(replica_, std::move(orders));
   ++launched_;
+  if (has_masks) send_masks(step);
   return true;
+}
+
+/// The devices run the step's forward pass meanwhile.
+void StepLoop::send_masks(const LaneChunks& step) {
+  while (retired_ + 1 < launched_) retire_step();
+  for (std::size_t lane = 0; lane < step.size(); ++lane) {
+    StepMasks masks = build_masks(step[lane], host_.vocab_size());
+    if (!masks.empty()) host_.sample(replica_, static_cast<int>(lane), std::move(masks));
+  }
 }
 
 void StepLoop::retire_step() {
@@ -144,6 +155,8 @@ void StepLoop::retire_chunk(const Chunk& chunk, std::span<const SampleResult> re
                                          .first_score = static_cast<int>(report.scores.size()),
                                          .prompt_scores = chunk.scored_count});
   Choice& choice = *update.choice;
+  const bool has_no_token = chunk.samples && choice.masks && choice.masks->is_at_end();
+  if (has_no_token) results = results.first(chunk.scored_count);
   const auto is_broken = [](const SampleResult& result) { return result.chosen.token == kNoToken; };
   if (std::ranges::any_of(results, is_broken)) {
     update.finish = FinishReason::kError;
@@ -155,6 +168,13 @@ void StepLoop::retire_chunk(const Chunk& chunk, std::span<const SampleResult> re
   const bool wants_all_scores = choice.request->sampling.top_logprobs >= 0;
   const std::span scores = wants_all_scores ? results : results.first(chunk.scored_count);
   report.scores.insert(report.scores.end(), scores.begin(), scores.end());
+  if (has_no_token) {
+    const std::string& error = choice.masks->error();
+    update.finish = error.empty() ? FinishReason::kStop : FinishReason::kError;
+    if (!error.empty()) report.error = error;
+    scheduler.finish(choice);
+    return;
+  }
   if (chunk.samples) update.token = results.back().chosen.token;
   scheduler.retire(chunk, update.token);
   if (update.token && ends_reply(*choice.request, *update.token)) {

@@ -47,6 +47,7 @@ class StepLoop {
   bool read_mail();
   /// False if there was nothing to launch.
   bool launch_step();
+  void send_masks(const LaneChunks& step);
   void retire_step();
   void retire_chunk(const Chunk& chunk, std::span<const SampleResult> results, Report& report);
   void fail_unfinished();

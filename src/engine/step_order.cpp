@@ -27,6 +27,8 @@ void add_rows(const Chunk& chunk, int page_size, StepOrder& order) {
   }
 }
 
+bool needs_mask(const Chunk& chunk) { return chunk.samples && choice_of(chunk).request->rules; }
+
 /// For the chunk whose rows were added last.
 void add_sampling(const Chunk& chunk, StepOrder& order) {
   const Choice& choice = choice_of(chunk);
@@ -49,6 +51,7 @@ void add_sampling(const Chunk& chunk, StepOrder& order) {
   row.first_bias = static_cast<int>(order.biases.size());
   row.bias_count = static_cast<int>(biases.size());
   row.key = draw_key(choice.seed, chunk.end());
+  if (needs_mask(chunk)) row.mask = order.mask_count++;
   order.biases.insert(order.biases.end(), biases.begin(), biases.end());
 
   if (!chunk.is_first_sample_in_slot || !request.sampling.has_penalties()) return;
@@ -137,6 +140,21 @@ std::vector<StepOrder> order_step(std::span<const std::vector<Chunk>> lanes,
   }
   for (StepOrder& order : orders) order.shape = shape;
   return orders;
+}
+
+StepMasks build_masks(std::span<const Chunk> chunks, int vocab_size) {
+  const std::size_t words = mask_words(vocab_size);
+  StepMasks masks(std::ranges::count_if(chunks, needs_mask) * words);
+  std::size_t row = 0;
+  for (const Chunk& chunk : chunks) {
+    if (!needs_mask(chunk)) continue;
+    const std::span mask = std::span(masks).subspan(row++ * words, words);
+    auto& choice = static_cast<Choice&>(*chunk.sequence);
+    if (choice.is_finished()) continue;
+    if (!choice.masks) choice.masks = std::make_unique<MaskBuilder>(*choice.request, vocab_size);
+    choice.masks->fill(choice.tokens().subspan(choice.prompt_length()), mask);
+  }
+  return masks;
 }
 
 StepShape graph_shape(int rows, const Settings& settings) {

@@ -44,9 +44,17 @@ struct StepOrder {
   /// The row of the step that each belongs to.
   std::vector<std::int32_t> logit_rows;
   std::vector<LogitBias> biases;
+  /// Unless it is zero, sampling waits for StepMasks with so many rows.
+  std::int32_t mask_count = 0;
   std::vector<History> histories;
   std::vector<TokenId> history_tokens;
 };
+
+/// As SampleArgs::masks. They follow their order, as they depend on the tokens of the step before.
+using StepMasks = std::vector<std::uint32_t>;
+
+/// For one lane's chunks, once all earlier steps have been retired. Empty if none needs a mask.
+StepMasks build_masks(std::span<const Chunk> chunks, int vocab_size);
 
 /// The order for each lane of a replica, from what its scheduler chose, which may be nothing.
 /// One place decides on graphs and halves for all lanes, so ranks cannot disagree.

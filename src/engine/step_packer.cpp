@@ -105,6 +105,7 @@ const PackedStep& StepPacker::pack(const StepOrder& order, int lane, std::byte* 
   packed_.sample_rows = writer.put(std::span(order.sample_rows));
   packed_.logit_rows = writer.put(std::span(order.logit_rows));
   packed_.biases = writer.put(std::span(order.biases));
+  packed_.has_masks = order.mask_count > 0;
   pack_histories(order, writer);
   packed_.bytes = writer.used();
   return packed_;

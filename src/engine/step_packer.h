@@ -28,6 +28,7 @@ struct PackedStep {
   const SampleRow* sample_rows = nullptr;
   const std::int32_t* logit_rows = nullptr;
   const LogitBias* biases = nullptr;
+  bool has_masks = false;
   std::vector<PackedHistory> histories;
 };
 

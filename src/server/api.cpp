@@ -12,6 +12,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "server/api_error.h"
+#include "server/constraints.h"
 #include "server/fields.h"
 #include "server/generation.h"
 #include "server/generation_request.h"
@@ -21,6 +22,7 @@
 #include "server/prompts.h"
 #include "server/reply_writer.h"
 #include "server/sglang_writer.h"
+#include "server/slow_lane.h"
 #include "server/unsupported_fields.h"
 
 namespace sailfin {
@@ -34,6 +36,8 @@ struct ServedModel {
   std::time_t created;
   /// Never shown: probes would distort the users' latencies.
   std::shared_ptr<Metrics> probe_metrics = std::make_shared<Metrics>("probes");
+  /// Last, because its handlers use the rest.
+  std::unique_ptr<SlowLane> slow_lane = std::make_unique<SlowLane>();
 
   const std::string& name() const { return options.names.front(); }
   bool has_name(std::string_view name) const { return std::ranges::count(options.names, name) > 0; }
@@ -276,6 +280,37 @@ Response no_route(const HttpRequest& request, std::string_view path) {
   return respond(std::move(error));
 }
 
+template <typename Handler>
+Response with_errors_as_responses(const ServedModel& model, const HttpRequest& request,
+                                  const Handler& handler) {
+  try {
+    return handler();
+  } catch (const RequestError& error) {
+    return respond(error_response(HttpStatus::kBadRequest, error.what(), error.field()));
+  } catch (const std::exception& error) {
+    log_error("{} failed: {}", request.path, error.what());
+    const bool is_down = model.engine.failure().has_value();
+    return respond(error_response(is_down ? HttpStatus::kUnavailable : HttpStatus::kInternalError,
+                                  error.what()));
+  }
+}
+
+bool may_compile_grammar(const Fields& fields) {
+  const Json* params = fields.find("sampling_params");
+  return asks_for_constraint(fields) ||
+         (params != nullptr && params->is_object() && asks_for_constraint(Fields(*params)));
+}
+
+Response handle_in_slow_lane(const Route& route, const Call& call, const Json& body) {
+  const auto handle = [&route, &model = call.model, request = call.request, arrival = call.arrival,
+                       body](const Wake& wake) {
+    return with_errors_as_responses(model, request, [&] {
+      return route.handler({model, request, arrival, Fields(body), wake});
+    });
+  };
+  return call.model.slow_lane->run(handle, call.wake);
+}
+
 Response dispatch(const ServedModel& model, const HttpRequest& request, const Wake& wake) {
   const auto arrival = RequestMeter::Clock::now();
   const std::string_view path =
@@ -290,26 +325,20 @@ Response dispatch(const ServedModel& model, const HttpRequest& request, const Wa
   const std::string name = fields.text("model").value_or("");
   if (!name.empty() && !model.has_name(name)) return unknown_model(model, name);
   refuse_unsupported_fields(fields);
-  return route->handler(
-      {.model = model, .request = request, .arrival = arrival, .fields = fields, .wake = wake});
+  const Call call = {
+      .model = model, .request = request, .arrival = arrival, .fields = fields, .wake = wake};
+  return may_compile_grammar(fields) ? handle_in_slow_lane(*route, call, body)
+                                     : route->handler(call);
 }
 
 }  // namespace
 
 HttpHandler make_api(Engine& engine, ApiOptions options) {
-  ServedModel served{
-      .engine = engine, .options = std::move(options), .created = std::time(nullptr)};
-  return [served = std::move(served)](const HttpRequest& request, const Wake& wake) {
-    try {
-      return dispatch(served, request, wake);
-    } catch (const RequestError& error) {
-      return respond(error_response(HttpStatus::kBadRequest, error.what(), error.field()));
-    } catch (const std::exception& error) {
-      log_error("{} failed: {}", request.path, error.what());
-      const bool is_down = served.engine.failure().has_value();
-      return respond(error_response(is_down ? HttpStatus::kUnavailable : HttpStatus::kInternalError,
-                                    error.what()));
-    }
+  const auto served = std::make_shared<const ServedModel>(
+      ServedModel{.engine = engine, .options = std::move(options), .created = std::time(nullptr)});
+  return [served](const HttpRequest& request, const Wake& wake) {
+    return with_errors_as_responses(*served, request,
+                                    [&] { return dispatch(*served, request, wake); });
   };
 }
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/error.h"
+#include "server/forced_calls.h"
 
 namespace sailfin {
 namespace {
@@ -86,6 +87,10 @@ std::optional<ReasoningTags> detect_reasoning_tags(const Engine& engine) {
   return is_minimax ? std::optional(kMiniMaxThinkTags) : std::nullopt;
 }
 
+bool ends_with_tag(std::string_view text, std::string_view tag) {
+  return text.substr(0, text.find_last_not_of(kSpaces) + 1).ends_with(tag);
+}
+
 std::shared_ptr<const Json> read_schemas(const Json& tools) {
   constexpr std::size_t kMostTools = 1024;
   if (!tools.is_array()) reject_type("tools", "an array", tools);
@@ -124,22 +129,27 @@ std::optional<CallSyntax> choose_call_syntax(std::string_view name, const Engine
 ReplyFormat read_reply_format(const Fields& fields, const ChatStyle& style,
                               const ChatPrompt& prompt) {
   ReplyFormat format = {.reasoning = style.reasoning};
-  if (style.reasoning) {
-    const std::string_view text = prompt.text;
-    format.is_reasoning_open =
-        text.substr(0, text.find_last_not_of(kSpaces) + 1).ends_with(style.reasoning->open);
-  }
+  format.is_reasoning_open = style.reasoning && ends_with_tag(prompt.text, style.reasoning->open);
   const Json* tools = fields.find("tools");
   if (tools == nullptr) return format;
+  const Json* choice = fields.find("tool_choice");
   format.schemas = read_schemas(*tools);
-  if (format.schemas->empty() || fields.text("tool_choice") == "none") return format;
-  if (!style.calls) {
-    reject("tools",
-           "this model's tool calls cannot be read: its chat template has none, or has them in an "
-           "unknown syntax; see --tool-call-parser, or leave tools out");
+  if (format.schemas->empty() || (choice != nullptr && *choice == "none")) return format;
+  if (!style.calls && !forces_call(fields)) {
+    reject(
+        "tools",
+        "this model's tool calls cannot be read: its chat template has none, or has them in an "
+        "unknown syntax; see --tool-call-parser, set tool_choice to required, or leave tools out");
   }
-  format.calls = style.calls;
+  // Llama 3's calls are plain JSON, which any model can be made to write.
+  format.calls = style.calls.value_or(CallSyntax::kLlama3);
   return format;
+}
+
+void allow_reasoning(const ReplyFormat& format, const ChatPrompt& prompt, Constraint& constraint) {
+  if (!format.reasoning || ends_with_tag(prompt.text, format.reasoning->close)) return;
+  if (!format.is_reasoning_open) constraint.reasoning_start = format.reasoning->open;
+  constraint.reasoning_end = format.reasoning->close;
 }
 
 bool has_special_markers(const ReplyFormat& format, const Engine& engine) {

@@ -6,6 +6,8 @@
 #include <utility>
 
 #include "core/error.h"
+#include "server/constraints.h"
+#include "server/forced_calls.h"
 #include "server/prompts.h"
 #include "server/standing.h"
 
@@ -30,6 +32,15 @@ std::vector<std::string> read_stop_strings(const Fields& fields) {
   return stops;
 }
 
+std::vector<TokenId> read_allowed_tokens(const Fields& fields) {
+  constexpr const char* kField = "allowed_token_ids";
+  std::vector<TokenId> tokens = fields.token_ids(kField);
+  if (tokens.empty() && fields.find(kField) != nullptr) {
+    reject(kField, "{} must not be empty; leave it out to allow all", kField);
+  }
+  return tokens;
+}
+
 /// All but the length and the logprobs, which the two routes spell differently.
 SamplingParams read_sampling(const Fields& fields) {
   SamplingParams params;
@@ -50,6 +61,9 @@ SamplingParams read_sampling(const Fields& fields) {
   params.include_stop_str_in_output = fields.boolean("include_stop_str_in_output").value_or(false);
   params.include_stop_str_in_output |= fields.boolean("no_stop_trim").value_or(false);
   params.skip_special_tokens = fields.boolean("skip_special_tokens").value_or(true);
+  params.constraint = read_constraint(fields);
+  params.allowed_token_ids = read_allowed_tokens(fields);
+  params.bad_words = fields.texts("bad_words");
   return params;
 }
 
@@ -109,9 +123,12 @@ void check_prompt_count(std::int64_t count, const SamplingParams& params) {
   }
   std::int64_t entries = std::ssize(params.logit_bias) + std::ssize(params.stop_token_ids);
   for (const std::string& stop : params.stop) entries += std::ssize(stop) + 1;
+  for (const std::string& word : params.bad_words) entries += std::ssize(word) + 1;
+  entries += std::ssize(params.allowed_token_ids);
+  if (params.constraint) entries += std::ssize(params.constraint->text);
   if (entries > kMaxCopiedEntries / count) {
     reject("prompt",
-           "{} prompts are too many for so long a stop, stop_token_ids and logit_bias; "
+           "{} prompts are too many for such long stops, biases and constraints; "
            "send at most {} at a time",
            count, std::max<std::int64_t>(kMaxCopiedEntries / entries, 1));
   }
@@ -164,6 +181,8 @@ GenerationRequest read_completion_request(const Fields& fields, const Engine& en
   if (const Json* tools = fields.find("tools"); tools != nullptr && *tools != Json::array()) {
     reject("tools", "tools need a chat: use /v1/chat/completions");
   }
+  if (forces_call(fields))
+    reject("tool_choice", "tool_choice needs a chat: use /v1/chat/completions");
   const bool echo = fields.boolean("echo").value_or(false);
   SamplingParams params = read_sampling(fields);
   params.max_tokens = read_max_tokens(fields, echo ? 0 : 1);
@@ -199,6 +218,8 @@ GenerationRequest read_chat_request(const Fields& fields, const Engine& engine,
   generation.reply.includes_reasoning = fields.boolean("include_reasoning").value_or(true);
   generation.reply.allows_parallel_calls = fields.boolean("parallel_tool_calls").value_or(true);
   if (has_special_markers(generation.reply.format, engine)) params.skip_special_tokens = false;
+  if (forces_call(fields)) params.constraint = forced_calls(fields, generation.reply.format);
+  if (params.constraint) allow_reasoning(generation.reply.format, prompt, *params.constraint);
   generation.reply.role = std::move(prompt.role);
   generation.reply.prompts.push_back(
       {.tokens = prompt.tokens, .echo_text = echo ? std::move(prompt.text_so_far) : ""});
@@ -218,6 +239,7 @@ RequestError in_client_terms(const RequestError& error, const Fields& fields, bo
   if (is_chat && field == "prompt") return {"messages", error.what()};
 
   std::string name = field;
+  if (field == "constraint") name = constraint_field(fields);
   if (field == "max_tokens") name = length_field(fields);
   if (is_chat && field == "logprobs") name = "top_logprobs";
   return renamed(error, name);

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "server/constraints.h"
 #include "server/generation_request.h"
 #include "server/prompts.h"
 #include "server/standing.h"
@@ -41,6 +42,10 @@ constexpr auto kSamplingParams = std::to_array<Spelling>({
     {"stop_token_ids"},
     {"ignore_eos"},
     {"skip_special_tokens"},
+    {"json_schema"},
+    {"regex"},
+    {"ebnf"},
+    {"structural_tag"},
 });
 
 const char* prompt_field(const Fields& fields) {
@@ -50,6 +55,11 @@ const char* prompt_field(const Fields& fields) {
 Json as_completion_request(const Fields& fields) {
   if ((fields.find("text") == nullptr) == (fields.find("input_ids") == nullptr)) {
     reject("text", "give either text or input_ids");
+  }
+  if (asks_for_constraint(fields)) {
+    reject("sampling_params",
+           "a constraint is not supported outside sampling_params; give that a json_schema, regex "
+           "or ebnf");
   }
   // An echo lets max_tokens be 0, which only scores the prompt.
   Json request = {{"prompt", fields.required(prompt_field(fields))}, {"echo", true}};
@@ -116,6 +126,10 @@ SglangRequest read_sglang_request(const Fields& fields, const Engine& engine) {
 
 RequestError in_sglang_terms(const RequestError& error, const Fields& fields) {
   const std::string& field = error.field();
+  if (field == "constraint") {
+    const Fields params(*fields.object("sampling_params"));
+    return renamed(error, "sampling_params." + constraint_field(params));
+  }
   std::string name = field;
   const auto* known = std::ranges::find(kSamplingParams, field, &Spelling::openai);
   if (known != kSamplingParams.end()) name = fmt::format("sampling_params.{}", known->sglang);

@@ -16,21 +16,9 @@ struct UnsupportedField {
 };
 
 constexpr auto kUnsupportedFields = std::to_array<UnsupportedField>({
-    {"tool_choice", {R"("none")", R"("auto")"}},
     {"functions", {"[]"}},
     {"function_call", {R"("none")", R"("auto")"}},
-    {"response_format", {R"({"type":"text"})"}},
-    {"structured_outputs", {"{}"}},
-    {"structural_tag"},
-    {"guided_json"},
-    {"guided_regex"},
-    {"guided_choice"},
-    {"guided_grammar"},
-    {"json_schema"},
-    {"regex"},
-    {"ebnf"},
-    {"allowed_token_ids"},
-    {"bad_words", {"[]"}},
+    {"guided_whitespace_pattern"},
     {"logits_processors", {"[]"}},
     {"stop_regex", {"[]"}},
     {"logprob_token_ids", {"[]"}},

@@ -76,7 +76,7 @@ def test_logprobs_start_where_asked(server):
         ({"input_ids": [1]}, "text"),
         ({"text": None, "input_ids": [10**6]}, "input_ids"),
         ({"sampling_params": [{}]}, "sampling_params"),
-        ({"sampling_params": {"json_schema": "{}"}}, "sampling_params"),
+        ({"sampling_params": {"stop_regex": "a"}}, "sampling_params"),
         ({"sampling_params": {"max_new_tokens": 10**6}}, "sampling_params.max_new_tokens"),
         ({"sampling_params": {"top_p": "x"}}, "sampling_params.top_p"),
         ({"sampling_params": {"n": 2**40}}, "sampling_params.n"),

@@ -123,6 +123,21 @@ def test_calls_come_back_as_the_template_wrote_them(model, tmp_path):
         assert calls_of(ask_both_ways(client, history, tools=TOOLS)[0]) == calls
 
 
+@pytest.mark.parametrize("model", ["Qwen3", "Llama 3.1", "Mistral Nemo", "MiniMax-M3"])
+def test_forced_calls_are_in_the_models_syntax(model, tmp_path):
+    calls, special, _ = MODELS[model]
+    fields = {"tools": TOOLS, "max_tokens": 900, "seed": 1}
+    with reciting(tmp_path, model, turn_with_calls(model), special) as client:
+        named = {"type": "function", "function": {"name": "ring_bell"}}
+        for choice in ask_both_ways(client, tool_choice=named, **fields):
+            assert (calls_of(choice), reasoning_of(choice)) == ([RING], REASONING.get(model))
+            assert (choice.message.content or None, choice.finish_reason) == (None, "tool_calls")
+        # The others stray from their scripts, as at an id that only Mistral's template writes.
+        if model in ("Qwen3", "Llama 3.1"):
+            for choice in ask_both_ways(client, tool_choice="required", **fields):
+                assert calls_of(choice) == calls
+
+
 def test_fields_that_limit_calls(tmp_path):
     text = turn_with_calls("Qwen2.5")
     with reciting(tmp_path, "Qwen2.5", text) as client:
@@ -163,6 +178,18 @@ def test_a_template_can_open_the_reasoning_or_turn_it_off(tmp_path):
         off = {"chat_template_kwargs": {"enable_thinking": False}}
         for choice in ask_both_ways(client, extra_body=off):
             assert (reasoning_of(choice), choice.message.content) == (None, "Seven.")
+
+
+@pytest.mark.parametrize(("model", "start"), [("Qwen3", "<think>"), ("Qwen3 2507", "")])
+def test_a_constraint_starts_after_the_reasoning(model, start, tmp_path):
+    choice = {"guided_choice": ["Eight."], "max_tokens": 40}
+    with reciting(tmp_path, model, f"{start}Hm.\n</think>\n\nSeven.", THINK) as client:
+        for reply in ask_both_ways(client, extra_body=choice):
+            assert (reasoning_of(reply), reply.message.content) == ("Hm.", "Eight.")
+        if start:
+            off = {"chat_template_kwargs": {"enable_thinking": False}}
+            for reply in ask_both_ways(client, extra_body=choice | off):
+                assert (reasoning_of(reply), reply.message.content) == (None, "Eight.")
 
 
 def test_flags_override_the_models_syntax(tmp_path):

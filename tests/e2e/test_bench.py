@@ -85,7 +85,7 @@ def test_offline_and_served_runs_do_the_same_work(model, tmp_path):
     ("flags", "cause"),
     [
         (["--top-p", 2], "top_p"),
-        (["--extra-request-body", '{"regex": "a"}'], "regex is not supported"),
+        (["--extra-request-body", '{"suffix": "a"}'], "suffix is not supported"),
         (["--max-model-len", 64], "1024 tokens in and 128 out"),
     ],
 )

@@ -106,6 +106,7 @@ class DeferredStream final : public Stream {
   }
   void replay(Graph& graph) override {
     ++timeline_.probe.replays;
+    if (timeline_.steps_in_flight > 0) ++timeline_.probe.replays_ahead;
     for (const Task& task : static_cast<DeferredGraph&>(graph).tasks) timeline_.push(task);
   }
 

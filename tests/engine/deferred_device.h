@@ -18,6 +18,8 @@ struct DeviceProbe {
   std::atomic<int> steps = 0;
   std::atomic<int> most_steps_in_flight = 0;
   std::atomic<int> replays = 0;
+  /// Those that were queued before the host had waited for the step before.
+  std::atomic<int> replays_ahead = 0;
   std::atomic<int> gathers = 0;
   std::atomic<int> pinned_copies = 0;
   std::atomic<int> pageable_copies = 0;

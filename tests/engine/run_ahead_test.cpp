@@ -1,6 +1,7 @@
 // The path that a GPU takes, on the deferred device. The reference is each request on its own, one
 // step at a time. The models' tests hold that reference to transformers.
 
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <cstdlib>
@@ -63,7 +64,7 @@ void expect_replies_as_if_alone(Pipeline& pipeline, const std::vector<Request>& 
                                 const char* overrides = "") {
   const auto alone = start_tiny_model(
       {.hf_overrides = overrides, .max_num_seqs = 1, .enable_prefix_caching = false},
-      create_cpu_device());
+      create_cpu_device(), pipeline.info().has_tokenizer);
   const Replies::Joined actual = Replies(pipeline, requests).wait();
   for (const auto& [key, due] : Replies(*alone, requests).wait()) {
     SCOPED_TRACE(testing::Message() << "request " << key.first << ", choice " << key.second);
@@ -108,6 +109,49 @@ TEST(RunAhead, ChunksAndPreemptionChangeNoReply) {
     EXPECT_GT(pipeline->stats().preemptions, 0);
     EXPECT_EQ(probe.replays == 0, is_plain);
   }
+}
+
+TEST(RunAhead, MasksFollowTheirChoicesThroughChunksAndPreemption) {
+  constexpr const char* kPattern = "([a-f]{2}[0-9]){2,9}z";
+  std::vector<Request> requests = mixed_requests();
+  for (std::size_t i = 0; i < requests.size(); ++i) {
+    SamplingParams& sampling = requests[i].sampling;
+    if (i % 4 == 0) sampling.bad_words = {"a", "bb", "c1"};
+    if (i % 4 == 1) sampling.allowed_token_ids = {kTinyEos, 31, 32, 64, kTinyVocabulary - 1};
+    if (i % 4 != 2) continue;
+    sampling.constraint = {.kind = Constraint::Kind::kRegex, .text = kPattern};
+    sampling.max_tokens = 40;
+    sampling.stop_token_ids.clear();
+    sampling.ignore_eos = i % 3 == 0;
+  }
+  for (const bool is_eager : {false, true}) {
+    DeviceProbe probe;
+    const auto pipeline = start_tiny_model({.max_num_seqs = 6,
+                                            .max_num_batched_tokens = 13,
+                                            .num_gpu_blocks_override = 9,
+                                            .enforce_eager = is_eager},
+                                           create_deferred_device(probe), /*has_tokenizer=*/true);
+    expect_replies_as_if_alone(*pipeline, requests);
+    EXPECT_GT(pipeline->stats().preemptions, 0);
+    for (const auto& [key, reply] : Replies(*pipeline, requests).wait()) {
+      if (key.first % 4 != 2) continue;
+      EXPECT_THAT(reply.text, testing::MatchesRegex(kPattern));
+      EXPECT_EQ(reply.finish_reason, FinishReason::kStop);
+    }
+  }
+}
+
+TEST(RunAhead, OnlySamplingWaitsForMasks) {
+  constexpr int kTokens = 10;
+  DeviceProbe probe;
+  const auto pipeline = start_tiny_model({}, create_deferred_device(probe));
+  const int allocations = probe.allocations;
+  const SamplingParams sampling = {.max_tokens = kTokens, .allowed_token_ids = {7}};
+  const Output reply =
+      Replies(*pipeline, {{.prompt = {1, 2}, .sampling = sampling}}).wait().at({0, 0});
+  EXPECT_EQ(reply.tokens, std::vector<TokenId>(kTokens, 7));
+  EXPECT_EQ(probe.replays_ahead, kTokens - 1);
+  EXPECT_EQ(probe.allocations, allocations);
 }
 
 TEST(RunAhead, APreemptedChoiceKeepsItsPenaltyCounts) {

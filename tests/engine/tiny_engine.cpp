@@ -21,6 +21,17 @@ constexpr const char* kConfig = R"({{
   "num_hidden_layers": 2, "use_sliding_window": true, "sliding_window": 20, "max_window_layers": 1
 }})";
 
+void write_tokenizer(const std::filesystem::path& file) {
+  std::string vocabulary;
+  for (char letter = kTinyFirstLetter; letter <= 'z'; ++letter) {
+    vocabulary += fmt::format(R"({}"\u{:04x}": {})", vocabulary.empty() ? "" : ",", int{letter},
+                              letter - kTinyFirstLetter);
+  }
+  std::ofstream(file) << R"({"decoder": {"type": "Fuse"}, "added_tokens": [],)"
+                      << R"("model": {"type": "BPE", "merges": [], "vocab": {)" << vocabulary
+                      << "}}}";
+}
+
 template <typename T>
 void append(const std::vector<T>& source, std::vector<T>& target) {
   target.insert(target.end(), source.begin(), source.end());
@@ -33,6 +44,7 @@ void join(const Output& output, Output& whole) {
   append(output.tokens, whole.tokens);
   append(output.logprobs, whole.logprobs);
   append(output.prompt_logprobs, whole.prompt_logprobs);
+  whole.text += output.text;
   whole.cached_tokens = output.cached_tokens;
   whole.finish_reason = output.finish_reason;
   whole.stop_token = output.stop_token;
@@ -41,12 +53,14 @@ void join(const Output& output, Output& whole) {
 
 }  // namespace
 
-std::unique_ptr<Pipeline> start_tiny_model(EngineOptions options, std::unique_ptr<Device> device) {
+std::unique_ptr<Pipeline> start_tiny_model(EngineOptions options, std::unique_ptr<Device> device,
+                                           bool has_tokenizer) {
   const auto folder =
       std::filesystem::path(testing::TempDir()) / fmt::format("sailfin-tiny-{}", getpid());
   std::filesystem::create_directories(folder);
   std::ofstream(folder / "config.json")
       << fmt::format(kConfig, kTinyVocabulary, kTinyContext, kTinyEos);
+  if (has_tokenizer) write_tokenizer(folder / "tokenizer.json");
   options.load_format = "dummy";
   options.num_gpu_blocks_override = options.num_gpu_blocks_override.value_or(256);
   Supplies supplies = {.folder = folder};

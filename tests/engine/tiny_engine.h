@@ -14,9 +14,12 @@ namespace sailfin {
 inline constexpr int kTinyVocabulary = 96;
 inline constexpr int kTinyContext = 128;
 inline constexpr TokenId kTinyEos = 5;
+/// A tokenizer's ids are the characters from this one to 'z', and the last few ids are padding.
+inline constexpr char kTinyFirstLetter = '!';
 
-/// Serves random weights: two layers, of which one has a sliding window, and no tokenizer.
-std::unique_ptr<Pipeline> start_tiny_model(EngineOptions options, std::unique_ptr<Device> device);
+/// Serves random weights: two layers, of which one has a sliding window.
+std::unique_ptr<Pipeline> start_tiny_model(EngineOptions options, std::unique_ptr<Device> device,
+                                           bool has_tokenizer = false);
 
 /// Submits requests, and joins the Outputs of each choice into one.
 class Replies {

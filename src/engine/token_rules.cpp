@@ -1,0 +1,61 @@
+#include "engine/token_rules.h"
+
+#include <algorithm>
+#include <string>
+
+#include "core/error.h"
+#include "engine/validation.h"
+
+namespace sailfin {
+namespace {
+
+/// Each is compared with the reply at every step.
+constexpr std::size_t kMostBadWords = 4096;
+constexpr std::size_t kMostBadWordBytes = 256;
+
+std::vector<std::vector<TokenId>> read_bad_words(const std::vector<std::string>& words,
+                                                 const ModelText& text, int vocab_size) {
+  constexpr const char* kField = "bad_words";
+  if (words.size() > kMostBadWords) {
+    reject(kField, "{} has {} entries, but may have at most {}", kField, words.size(),
+           kMostBadWords);
+  }
+  std::vector<std::vector<TokenId>> spellings;
+  for (const std::string& word : words) {
+    const std::size_t start = word.find_first_not_of(' ');
+    if (start == std::string::npos || word.size() > kMostBadWordBytes) {
+      reject(kField, "{} must each have 1 to {} bytes, not all spaces", kField, kMostBadWordBytes);
+    }
+    // A word has other tokens after a space.
+    for (const char* prefix : {"", " "}) {
+      spellings.push_back(text.tokenizer_for(kField).encode(prefix + word.substr(start), false));
+    }
+  }
+  std::erase_if(spellings, [vocab_size](const std::vector<TokenId>& tokens) {
+    return tokens.empty() || tokens.back() >= vocab_size;
+  });
+  return spellings;
+}
+
+}  // namespace
+
+std::shared_ptr<const TokenRules> read_token_rules(const SamplingParams& params,
+                                                   const ModelText& text, int vocab_size,
+                                                   GrammarCompiler* compiler) {
+  if (!params.constraint && params.allowed_token_ids.empty() && params.bad_words.empty()) {
+    return nullptr;
+  }
+  check_tokens("allowed_token_ids", params.allowed_token_ids, vocab_size);
+  auto rules = std::make_shared<TokenRules>();
+  rules->allowed = params.allowed_token_ids;
+  std::ranges::sort(rules->allowed);
+  rules->allowed.erase(std::ranges::unique(rules->allowed).begin(), rules->allowed.end());
+  rules->bad_words = read_bad_words(params.bad_words, text, vocab_size);
+  if (params.constraint) {
+    text.tokenizer_for("constraint");
+    rules->grammar = compiler->compile(*params.constraint, params.skip_special_tokens);
+  }
+  return rules;
+}
+
+}  // namespace sailfin

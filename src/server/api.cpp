@@ -224,7 +224,9 @@ Response server_info(const Call& call) {
                        {"kv_cache_usage", stats.kv_cache_usage},
                        {"preemptions", stats.preemptions},
                        {"ranks", ranks},
-                       {"tbo_split_steps", stats.tbo_split_steps}});
+                       {"tbo_split_steps", stats.tbo_split_steps},
+                       // SGLang's bench_serving looks into the first of these.
+                       {"internal_states", Json::array({Json::object()})}});
 }
 
 Response model_info(const Call& call) {

@@ -86,7 +86,7 @@ def test_serve_and_its_load(published_server, tmp_path):
 def test_sglangs_own_load_generator_gets_every_token(published_server, tmp_path):
     script = package_file("sglang==0.4.6.post5", "sglang/bench_serving.py")
     (tmp_path / "chats.json").write_text(SHAREGPT_TEXT)
-    line = f"--backend vllm --base-url {published_server.url} --dataset-path chats.json"
+    line = f"--backend sglang --base-url {published_server.url} --dataset-path chats.json"
     line += " --num-prompts 2 --sharegpt-output-len 8 --output-file out --output-details"
     env = {**os.environ, "HF_HUB_OFFLINE": "1", "no_proxy": "127.0.0.1"}
     subprocess.run([sys.executable, script, *line.split()], cwd=tmp_path, env=env, check=True)

@@ -18,7 +18,8 @@ using Mask = std::span<std::uint32_t>;
 
 constexpr int kBits = 32;
 /// An ambiguous grammar gets slower with every token, and the whole batch waits for it.
-constexpr std::chrono::milliseconds kMostTimePerToken(500);
+constexpr std::chrono::milliseconds kTimePerToken(25);
+constexpr std::chrono::milliseconds kMostOvertime(500);
 
 std::chrono::nanoseconds thread_time() {
   timespec time = {};
@@ -71,9 +72,9 @@ bool MaskBuilder::follow_grammar(std::span<const TokenId> reply, Mask mask) {
   if (!matcher_) matcher_.emplace(*request_.rules->grammar);
   for (; followed_ < reply.size(); ++followed_) matcher_->accept(reply[followed_]);
   matcher_->fill(mask);
-  if (thread_time() - start > kMostTimePerToken) {
-    fail("the constraint takes more than {} ms for one token; simplify it",
-         kMostTimePerToken.count());
+  overtime_ = std::max(overtime_ + (thread_time() - start) - kTimePerToken, {});
+  if (overtime_ > kMostOvertime) {
+    fail("the constraint takes more than {} ms for each token; simplify it", kTimePerToken.count());
   }
   return matcher_->is_complete();
 }

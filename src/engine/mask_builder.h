@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -38,6 +39,8 @@ class MaskBuilder {
   int vocab_size_;
   std::optional<GrammarMatcher> matcher_;
   std::size_t followed_ = 0;
+  /// What recent tokens took beyond their share of time.
+  std::chrono::nanoseconds overtime_ = {};
   bool is_at_end_ = false;
   std::string error_;
 };

@@ -46,11 +46,11 @@ Json calls_format(const Spelling& spelling, const Json& schemas, bool is_single)
   for (const auto& [name, schema] : schemas.items()) {
     tags.push_back(call_format(spelling, name, schema));
   }
-  const Json calls = {{"type", "tags_with_separator"},
-                      {"tags", tags},
-                      {"separator", spelling.separator},
-                      {"at_least_one", true},
-                      {"stop_after_first", is_single}};
+  Json calls = {{"type", "tags_with_separator"},
+                {"tags", tags},
+                {"separator", spelling.separator},
+                {"at_least_one", true},
+                {"stop_after_first", is_single}};
   if (spelling.open.empty()) return calls;
   return {{"type", "tag"}, {"begin", spelling.open}, {"content", calls}, {"end", spelling.close}};
 }

@@ -172,6 +172,13 @@ def test_rules_that_leave_no_token_end_only_their_request(server):
     assert complete(server, guided_regex="a")[0]["text"] == "a"
 
 
+def test_a_grammar_that_gets_ever_slower_is_stopped(server):
+    ambiguous = {"guided_grammar": "root ::= root root | [a-z ]", "ignore_eos": True}
+    response = server.http.post(COMPLETIONS, json={"prompt": "Hi", "max_tokens": 999, **ambiguous})
+    assert (response.status_code, "simplify it" in response.text) == (500, True)
+    assert complete(server, guided_regex="a")[0]["text"] == "a"
+
+
 def test_neighbours_get_the_tokens_that_they_get_alone(server):
     free = {"prompt": "1, 2, 3, 4,", "temperature": 0, "max_tokens": 12}
     (alone,) = complete(server, **free)

@@ -1,0 +1,62 @@
+#include "server/slow_lane.h"
+
+#include <gtest/gtest.h>
+
+#include <future>
+#include <memory>
+#include <string>
+
+namespace sailfin {
+namespace {
+
+/// Answers once `gate` opens.
+SlowLane::Handler answer_after(const std::shared_future<void>& gate, const std::string& body) {
+  return [=](const Wake& /*wake*/) {
+    gate.wait();
+    return std::make_unique<ReadyResponse>(ResponsePart{.body = body});
+  };
+}
+
+TEST(SlowLane, AHandlerThatWaitsHoldsUpNeitherItsCallerNorAnother) {
+  std::promise<void> slow_gate;
+  std::promise<void> quick_gate;
+  std::promise<void> slow_woken;
+  std::promise<void> quick_woken;
+  SlowLane lane;
+  const auto slow =
+      lane.run(answer_after(slow_gate.get_future(), "slow"), [&] { slow_woken.set_value(); });
+  const auto quick =
+      lane.run(answer_after(quick_gate.get_future(), "quick"), [&] { quick_woken.set_value(); });
+
+  quick_gate.set_value();
+  quick_woken.get_future().wait();
+  EXPECT_EQ(quick->take().value_or(ResponsePart()).body, "quick");
+  EXPECT_FALSE(slow->take());
+  slow_gate.set_value();
+  slow_woken.get_future().wait();
+  EXPECT_EQ(slow->take().value_or(ResponsePart()).body, "slow");
+}
+
+TEST(SlowLane, AClientThatHasGoneIsNotWoken) {
+  std::promise<void> begun;
+  std::promise<void> gate;
+  int wakes = 0;
+  {
+    SlowLane lane;
+    auto response = lane.run(
+        [&](const Wake& wake) {
+          begun.set_value();
+          gate.get_future().wait();
+          wake();
+          return std::make_unique<ReadyResponse>(ResponsePart());
+        },
+        [&] { ++wakes; });
+    begun.get_future().wait();
+    response.reset();
+    gate.set_value();
+  }
+  EXPECT_EQ(wakes, 0);
+}
+
+}  // namespace
+}  // namespace sailfin

@@ -46,10 +46,10 @@ tools:
 	  cp requirements-dev.txt "$(VENV)/installed.txt"; }
 
 test-cpp: build-all
-	ctest --test-dir "$(BUILD)" --output-on-failure --no-tests=error
+	ctest --test-dir "$(BUILD)" --parallel 2 --output-on-failure --no-tests=error
 
 test-python: build-all tools
-	"$(VENV)/bin/python" -m pytest $(ARGS)
+	"$(VENV)/bin/python" -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: lint-format lint-python lint-cpp
 

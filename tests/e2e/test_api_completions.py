@@ -97,10 +97,10 @@ def test_continuous_usage_counts_up(complete):
 
 
 def test_usage_reports_the_cached_prefix(complete):
-    prompt = list(range(3000, 3040))
+    prompt = list(range(3000, 3070))
     first, second = (complete(prompt, max_tokens=1).usage for _ in range(2))
     assert first.prompt_tokens_details.cached_tokens == 0
-    assert second.prompt_tokens_details.cached_tokens == 32
+    assert second.prompt_tokens_details.cached_tokens == 64
 
 
 @pytest.mark.parametrize(

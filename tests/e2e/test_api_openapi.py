@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
-from support.judges import python_with
+from support.judges import on_request, python_with
 from support.programs import ROOT
-from support.server import TINY, Server
+from support.server import DEVICE, TINY, Server
 
 SOURCES = "".join(file.read_text() for file in (ROOT / "src" / "server").glob("*.cpp"))
 # A field that the server reads must be named somewhere in its code.
@@ -83,13 +83,21 @@ def test_so_are_the_fields_within_a_field(tiny, document, path, name, fields):
     check_fields(tiny, path, properties_of(schema, document), lambda one: [fields | {name: one}])
 
 
-def test_schemathesis_finds_no_fault(tiny, tmp_path):
+@pytest.fixture(scope="module")
+def whole(model):
+    with Server(model, "--device", DEVICE, "--max-model-len", 64) as server:
+        yield server
+
+
+@pytest.mark.parametrize("size", ["tiny", pytest.param("whole", marks=on_request)])
+def test_schemathesis_finds_no_fault(request, size, tmp_path):
+    server = request.getfixturevalue(size)
     python = python_with("schemathesis==4.32.5")
-    command = [python.with_name("schemathesis"), "run", f"{tiny.url}/openapi.json"]
+    command = [python.with_name("schemathesis"), "run", f"{server.url}/openapi.json"]
     command += ["--seed=1", "--max-examples=20", "--generation-database=none", "--no-shrink"]
     # No schema can say which token ids exist, or what fits in the context.
     command += ["--checks=all", "--exclude-checks=positive_data_acceptance"]
     env = os.environ | {"SCHEMATHESIS_HOOKS": str(ROOT / "tests/e2e/schemathesis_hooks.py")}
     result = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
-    assert tiny.http.get("/health_generate").status_code == 200
+    assert server.http.get("/health_generate").status_code == 200

@@ -141,9 +141,9 @@ def test_metrics_count_what_was_served(guarded):
 
 
 @pytest.mark.skipif(not shutil.which("promtool"), reason="needs promtool, of Prometheus")
-def test_promtool_objects_only_to_the_colon_in_the_peers_names(guarded):
-    guarded.post(ROUTE, prompt="a", max_tokens=2)
-    page = guarded.http.get("/metrics").text
+def test_promtool_objects_only_to_the_colon_in_the_peers_names(server):
+    server.post(ROUTE, prompt="a", max_tokens=2)
+    page = server.http.get("/metrics").text
 
     def check(text):
         command = ["promtool", "check", "metrics"]

@@ -48,8 +48,9 @@ tools:
 test-cpp: build-all
 	ctest --test-dir "$(BUILD)" --parallel 2 --output-on-failure --no-tests=error
 
+# PyTorch's idle threads would otherwise spin, and take the cores from the other worker.
 test-python: build-all tools
-	"$(VENV)/bin/python" -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+	OMP_WAIT_POLICY=PASSIVE "$(VENV)/bin/python" -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: lint-format lint-python lint-cpp
 

@@ -71,6 +71,9 @@ struct EngineOptions {
   std::string chat_template;
   /// A JSON object of template variables, which a Conversation's own override; or empty.
   std::string default_chat_template_kwargs;
+
+  /// See docs/determinism.md. VLLM_BATCH_INVARIANT=1 turns it on too.
+  bool deterministic = false;
 };
 
 /// What one rank holds.
@@ -129,7 +132,7 @@ class Submission {
 };
 
 /// A model being served. Every method may be called from any thread.
-class Engine {
+class __attribute__((visibility("default"))) Engine {
  public:
   /// Downloads the model if need be and loads it. Throws Error.
   explicit Engine(const EngineOptions& options);
@@ -160,7 +163,7 @@ class Engine {
   std::optional<std::string> failure() const;
 
  private:
-  struct Parts;
+  struct __attribute__((visibility("hidden"))) Parts;
   std::unique_ptr<Parts> parts_;
 };
 

@@ -6,6 +6,7 @@ option(SAILFIN_TESTS "Build the tests" ON)
 option(SAILFIN_WERROR "Treat compiler warnings as errors" OFF)
 
 include(cmake/settings.cmake)
+include(cmake/sanitizers.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/components.cmake)
 
@@ -51,3 +52,7 @@ include(cmake/benchmarks.cmake)
 
 add_executable(sailfin src/cli/main.cpp)
 target_link_libraries(sailfin PRIVATE sailfin_cli)
+
+include(cmake/library.cmake)
+include(cmake/install.cmake)
+include(cmake/fuzz.cmake)

@@ -15,7 +15,10 @@ case ${1:-} in
       prometheus-cpp-dev)
     ;;
   pip) wanted=(python3-pip) ;;
-  test) wanted=(clang-format-19 clang-tidy-19 iproute2 patchelf python3-venv) ;;
+  test)
+    wanted=(chromium clang-19 clang-format-19 clang-tidy-19 iproute2 libclang-rt-19-dev patchelf
+      python3-venv)
+    ;;
   *)
     echo "usage: scripts/install_packages.sh build|pip|test" >&2
     exit 2

@@ -1,0 +1,1 @@
+# lib/libsailfin.so, for C++ programs and the Python package.

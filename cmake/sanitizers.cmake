@@ -1,0 +1,1 @@
+# Builds under a sanitizer.

@@ -44,7 +44,7 @@ sailfin_component(engine engine sailfin_distributed sailfin_backends sailfin_hub
                   sailfin_template sailfin_grammar sailfin_scheduler)
 sailfin_component(server server sailfin_engine sailfin_reply Boost::headers OpenSSL::SSL
                   PkgConfig::PROMETHEUS)
-include(cmake/openapi.cmake)
+include(cmake/embedded_files.cmake)
 sailfin_component(bench cli/bench sailfin_server CURL::libcurl)
 sailfin_component(cli cli sailfin_bench CLI11::CLI11 PkgConfig::YAML)
 

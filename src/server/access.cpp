@@ -12,7 +12,7 @@
 namespace sailfin {
 namespace {
 
-constexpr auto kOpenPaths = std::to_array<std::string_view>({"/health", "/ping", "/metrics"});
+constexpr auto kOpenPaths = std::to_array<std::string_view>({"/", "/health", "/ping", "/metrics"});
 
 class WithHeaders final : public HttpResponse {
  public:

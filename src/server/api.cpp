@@ -12,6 +12,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "server/api_error.h"
+#include "server/browser_page.h"
 #include "server/constraints.h"
 #include "server/fields.h"
 #include "server/generation.h"
@@ -201,6 +202,8 @@ Response openapi(const Call& /*call*/) {
   return respond({.body = std::string(openapi_document())});
 }
 
+Response page(const Call& /*call*/) { return respond(browser_page()); }
+
 Response server_info(const Call& call) {
   const EngineInfo& info = call.model.engine.info();
   const EngineStats stats = call.model.engine.stats();
@@ -258,6 +261,7 @@ constexpr auto kRoutes = std::to_array<Route>({
     {"GET", "/ping", health},
     {"GET", "/health_generate", health_generate},
     {"GET", "/load", load},
+    {"GET", "/", page},
     {"GET", "/openapi.json", openapi},
     {"GET", "/metrics", metrics},
     {"GET", "/version", version},

@@ -4,7 +4,7 @@
 
 namespace sailfin {
 
-/// The text of openapi.json, which cmake/openapi.cmake builds in.
+/// The text of openapi.json, which cmake/embedded_files.cmake builds in.
 std::string_view openapi_document();
 
 }  // namespace sailfin

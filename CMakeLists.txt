@@ -1,5 +1,17 @@
 cmake_minimum_required(VERSION 3.25)
-project(sailfin VERSION 0.1.0 LANGUAGES CXX)
+
+# What is slow to fetch or to build is kept here, for every checkout.
+set(sailfin_cache $ENV{XDG_CACHE_HOME}/sailfin)
+if("$ENV{XDG_CACHE_HOME}" STREQUAL "")
+  set(sailfin_cache $ENV{HOME}/.cache/sailfin)
+endif()
+if(SKBUILD)
+  include(cmake/pip.cmake)
+endif()
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/core/version.h)
+file(STRINGS src/core/version.h version_line REGEX "kVersion = ")
+string(REGEX MATCH "[0-9]+\\.[0-9.]+" version "${version_line}")
+project(sailfin VERSION ${version} LANGUAGES CXX)
 
 set(SAILFIN_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO (if nvcc is found)")
 option(SAILFIN_TESTS "Build the tests" ON)

@@ -1,5 +1,6 @@
 # make serve   build, download a small model and serve it
 # make build   leave the program at build/bin/sailfin
+# make wheel   leave a wheel that needs no other package in dist
 # make test    run every test and lint
 # Each installs what the machine lacks. CONTRIBUTING.md lists the other targets and the variables.
 
@@ -9,22 +10,26 @@ BUILD = build
 
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/sailfin
 VENV := $(CACHE)/venv
-CUDA_MODULE = $(shell grep -qx 'SAILFIN_CUDA:.*=ON' "$(BUILD)/CMakeCache.txt" && echo lib/libsailfin_cuda.so)
-CXX_FILES = $(shell find bench include scripts src tests -regextype egrep -regex '.*\.(h|cpp|cuh|cu)')
+CXX_FILES = $(shell find bench examples include scripts src tests -regextype egrep -regex '.*\.(h|cpp|cuh|cu)')
 
 # With relative paths in its keys, ccache serves every clone.
 export CCACHE_BASEDIR := $(CURDIR)
 export SAILFIN_BUILD_DIR := $(abspath $(BUILD))
 
-.PHONY: build serve test configure build-all tools test-cpp test-python lint lint-format lint-python lint-cpp format clean
+.PHONY: build serve wheel test configure build-all tools test-cpp test-python lint lint-format lint-python lint-cpp format clean
 # Ninja and the linter use every core themselves.
 .NOTPARALLEL:
 
 build: configure
-	cmake --build "$(BUILD)" --target sailfin $(CUDA_MODULE)
+	cmake --build "$(BUILD)" --target product
 
 serve: build
 	"$(BUILD)/bin/sailfin" serve "$(MODEL)" $(ARGS)
+
+# A wheel is for other machines too, so it gets the GPU's code whatever this one has.
+wheel: CUDA = ON
+wheel: build
+	scripts/build_wheel.sh "$(BUILD)" dist
 
 test: test-cpp test-python lint
 
@@ -39,11 +44,7 @@ build-all: configure
 
 tools:
 	@scripts/install_packages.sh test
-	@cmp -s requirements-dev.txt "$(VENV)/installed.txt" || { \
-	  echo "Installing the Python test tools into $(VENV)" && \
-	  python3 -m venv "$(VENV)" && \
-	  "$(VENV)/bin/pip" install --quiet --no-cache-dir -r requirements-dev.txt && \
-	  cp requirements-dev.txt "$(VENV)/installed.txt"; }
+	@scripts/make_venv.sh "$(VENV)" requirements-dev.txt
 
 test-cpp: build-all
 	ctest --test-dir "$(BUILD)" --parallel 2 --output-on-failure --no-tests=error

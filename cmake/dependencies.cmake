@@ -21,12 +21,8 @@ if(NOT GLOO_INCLUDE_DIR OR NOT GLOO_LIBRARY)
   message(STATUS "No Gloo was found: CPUs will not serve a model across hosts")
 endif()
 
-set(cache $ENV{XDG_CACHE_HOME})
-if(NOT cache)
-  set(cache $ENV{HOME}/.cache)
-endif()
 execute_process(
-  COMMAND ${PROJECT_SOURCE_DIR}/scripts/build_xgrammar.sh ${cache}/sailfin ${CMAKE_CXX_COMPILER}
+  COMMAND ${PROJECT_SOURCE_DIR}/scripts/build_xgrammar.sh ${sailfin_cache} ${CMAKE_CXX_COMPILER}
   OUTPUT_VARIABLE xgrammar_folder OUTPUT_STRIP_TRAILING_WHITESPACE RESULT_VARIABLE xgrammar_status)
 if(NOT xgrammar_status EQUAL 0)
   message(FATAL_ERROR "XGrammar could not be fetched and built; the lines above say why")

@@ -10,8 +10,8 @@ readonly sha256=87b466bca2475e29bb0323abc62c6c33cbcbcff47e5fb800a3e2099ac9620b90
 
 fetch_sources() {
   "$(dirname "$0")/install_packages.sh" pip
-  if ! python3 -m pip download --quiet --no-deps --no-binary xgrammar --dest "$scratch" \
-    "xgrammar==$version"; then
+  if ! "${PYTHON:-python3}" -m pip download --quiet --no-deps --no-binary xgrammar \
+    --dest "$scratch" "xgrammar==$version"; then
     echo "pip could not download the sources of xgrammar $version. Check its settings and the" \
       "network, or copy $installed from a machine that has built Sailfin." >&2
     exit 1
@@ -49,12 +49,16 @@ compiler=$2
 mkdir -p "$1"
 exec {lock}>"$installed.lock"
 flock "$lock"
-if [[ ! -d $installed ]]; then
-  echo "Building XGrammar $version into $installed, which takes a few minutes, once" >&2
+if [[ ! -f $installed/LICENSE.picojson ]]; then
   scratch=$(mktemp -d "$installed.partial-XXXXXX")
   trap 'rm -rf "$scratch"' EXIT
   fetch_sources >&2
-  build >&2
-  mv -T "$scratch/built" "$installed"
+  if [[ ! -d $installed ]]; then
+    echo "Building XGrammar $version into $installed, which takes a few minutes, once" >&2
+    build >&2
+    mv -T "$scratch/built" "$installed"
+  fi
+  # The library contains picojson, whose licence is the comment that opens its header.
+  sed '/\*\//q' "$scratch/3rdparty/picojson/picojson.h" >"$installed/LICENSE.picojson"
 fi
 echo "$installed"

@@ -40,7 +40,8 @@ fetch_toolkit() {
   mkdir -p "$(dirname "$toolkit")"
   scratch=$(mktemp -d "$toolkit.partial-XXXXXX")
   trap 'rm -rf "$scratch"' EXIT
-  python3 -m pip install --no-deps --only-binary :all: --target "$scratch" "${wheels[@]}" >&2
+  "${PYTHON:-python3}" -m pip install --no-deps --only-binary :all: --target "$scratch" \
+    "${wheels[@]}" >&2
 
   # Wheels cannot hold the links that nvcc, CMake and the linker look for.
   local unpacked=$scratch/nvidia/cu13

@@ -1,26 +1,41 @@
 #!/usr/bin/env bash
-# Usage: scripts/install_packages.sh build|pip|test
-# Installs the system packages that a job needs and the machine lacks.
+# Usage: scripts/install_packages.sh [--list] build|compile|pip|venv|test
+#
+# Installs the system packages that a job needs and the machine lacks, or only prints their names.
+# `compile` is `build` without the tools that pip brings along or that only tests need.
 set -euo pipefail
+
+only_lists=false
+if [[ ${1:-} == --list ]]; then
+  only_lists=true
+  shift
+fi
 
 boost=libboost-dev
 # Debian 12's default Boost is 1.74.
 if grep -qsx VERSION_CODENAME=bookworm /etc/os-release; then boost=libboost1.81-dev; fi
 
+compile=(ca-certificates g++ pkgconf "$boost" libcli11-dev libcurl4-openssl-dev libfmt-dev
+  libgloo-dev libhwy-dev libpcre2-dev libspdlog-dev libssl-dev libutf8proc-dev libyaml-cpp-dev
+  nlohmann-json3-dev prometheus-cpp-dev)
+
 case ${1:-} in
-  build)
-    wanted=(ca-certificates ccache cmake g++ make ninja-build pkgconf "$boost" libcli11-dev
-      libcurl4-openssl-dev libfmt-dev libgloo-dev libgmock-dev libgtest-dev libhwy-dev
-      libpcre2-dev libspdlog-dev libssl-dev libutf8proc-dev libyaml-cpp-dev nlohmann-json3-dev
-      prometheus-cpp-dev)
+  build) wanted=("${compile[@]}" ccache cmake libgmock-dev libgtest-dev make ninja-build) ;;
+  compile) wanted=("${compile[@]}") ;;
+  pip)
+    "${PYTHON:-python3}" -m pip --version >/dev/null 2>&1 && exit
+    wanted=(python3-pip)
     ;;
-  pip) wanted=(python3-pip) ;;
+  venv)
+    python3 -c "import ensurepip" 2>/dev/null && exit
+    wanted=(python3-venv)
+    ;;
   test)
     wanted=(chromium clang-19 clang-format-19 clang-tidy-19 iproute2 libclang-rt-19-dev patchelf
       python3-venv)
     ;;
   *)
-    echo "usage: scripts/install_packages.sh build|pip|test" >&2
+    echo "usage: scripts/install_packages.sh [--list] build|compile|pip|venv|test" >&2
     exit 2
     ;;
 esac
@@ -36,6 +51,10 @@ for package in "${wanted[@]}"; do
   grep -qx installed <<<"$states" || missing+=("$package")
 done
 ((${#missing[@]} > 0)) || exit 0
+if $only_lists; then
+  echo "${missing[*]}"
+  exit 0
+fi
 
 apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
 if ((EUID != 0)); then

@@ -2,7 +2,7 @@
 
 namespace sailfin {
 
-/// A test keeps this equal to the version in CMakeLists.txt.
+/// CMakeLists.txt and pyproject.toml read the version from here.
 constexpr const char* kVersion = "0.1.0";
 
 }  // namespace sailfin

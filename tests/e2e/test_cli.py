@@ -26,7 +26,7 @@ def error_line(result):
 
 
 def test_version_is_the_projects():
-    version = re.search(r"project\(sailfin VERSION (\S+)", (ROOT / "CMakeLists.txt").read_text())
+    version = re.search(r'kVersion = "(.+)"', (ROOT / "src/core/version.h").read_text())
     result = sailfin("--version")
     assert (result.returncode, result.stdout) == (0, f"sailfin {version[1]}\n")
 

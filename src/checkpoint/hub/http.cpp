@@ -1,6 +1,7 @@
 #include "checkpoint/hub/http.h"
 
 #include <curl/curl.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -17,6 +18,11 @@ constexpr int kOk = 200;
 constexpr int kPartialContent = 206;
 constexpr long kMaxRedirects = 10;
 constexpr long kBufferBytes = 512L << 10;
+constexpr std::array kCertificateFiles = {
+    "/etc/ssl/certs/ca-certificates.crt",                 // Debian, Ubuntu, Arch
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",  // Fedora, RHEL, Amazon Linux
+    "/etc/ssl/ca-bundle.pem",                             // SUSE
+};
 
 std::string_view trim(std::string_view text) {
   constexpr std::string_view kBlanks = " \t\r\n";
@@ -69,6 +75,16 @@ std::size_t callback(char* data, std::size_t /*one*/, std::size_t size, void* co
   }
 }
 
+/// A wheel's libcurl knows only where the distribution that built it keeps its certificates.
+void trust_this_distribution(CURL* curl) {
+  const auto is_readable = [](const char* path) { return access(path, R_OK) == 0; };
+  const char* built_in = nullptr;
+  curl_easy_getinfo(curl, CURLINFO_CAINFO, &built_in);
+  if (built_in == nullptr || is_readable(built_in)) return;
+  const auto* const found = std::ranges::find_if(kCertificateFiles, is_readable);
+  if (found != kCertificateFiles.end()) curl_easy_setopt(curl, CURLOPT_CAINFO, *found);
+}
+
 void set_session_options(CURL* curl, const Settings& settings) {
   curl_easy_setopt(curl, CURLOPT_USERAGENT, "sailfin");
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
@@ -78,6 +94,7 @@ void set_session_options(CURL* curl, const Settings& settings) {
   curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
   // Sizes and ranges must count the file's own bytes.
   curl_easy_setopt(curl, CURLOPT_ACCEPT_ENCODING, "identity");
+  trust_this_distribution(curl);
   if (settings.ca_file) curl_easy_setopt(curl, CURLOPT_CAINFO, settings.ca_file->c_str());
   if (settings.ca_folder) curl_easy_setopt(curl, CURLOPT_CAPATH, settings.ca_folder->c_str());
   if (settings.token) {

@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "core/error.h"
+#include "core/nvidia_library.h"
 
 namespace sailfin::cuda {
 namespace {
@@ -54,14 +55,8 @@ Nccl::Nccl() {
   // Or a first call, or a capture, would connect and allocate while other ranks' kernels wait.
   setenv("NCCL_RUNTIME_CONNECT", "0", 0);
   setenv("NCCL_GRAPH_REGISTER", "0", 0);
-  void* library = dlopen(kLibrary, RTLD_NOW);
-  if (library == nullptr) {
-    fail(
-        "ranks that cannot reach each other's memory need NCCL, which did not load: {}; install "
-        "NVIDIA's package libnccl2, or the wheel nvidia-nccl-cu{} with its lib folder in "
-        "LD_LIBRARY_PATH",
-        dlerror(), CUDART_VERSION / 1000);
-  }
+  void* library =
+      open_nvidia_library(kLibrary, "a group of ranks that cannot reach each other's memory");
   const auto find = [&]<typename Function>(Function*& function, const char* name) {
     function = reinterpret_cast<Function*>(dlsym(library, name));
     if (function == nullptr) fail("{} lacks {}; install NCCL 2.17.1 or later", kLibrary, name);

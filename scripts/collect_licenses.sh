@@ -1,0 +1,42 @@
+#!/usr/bin/env bash
+# Usage: scripts/collect_licenses.sh DIR BINARY...
+#
+# Copies to DIR the licence notices of the Debian packages whose code a wheel carries: the
+# libraries that those binaries load, and the ones that are compiled in from headers.
+set -euo pipefail
+
+readonly left_to_the_system='^(linux-vdso|/lib.*/ld-linux|lib(c|m|dl|rt|pthread|resolv|z|gcc_s|stdc\+\+|cublasLt)\.so)'
+readonly headers=(boost/beast.hpp CLI/CLI.hpp nlohmann/json.hpp)
+
+if ! command -v dpkg-query >/dev/null; then
+  echo "A wheel takes its licence notices from dpkg: build it on Debian or Ubuntu" >&2
+  exit 1
+fi
+folder=$1
+shift
+mkdir -p "$folder"
+
+declare -A files
+for header in "${headers[@]}"; do files[$header]=/usr/include/$header; done
+while read -r name _ path _; do
+  # dpkg may know a library under /lib or under /usr/lib.
+  [[ $name =~ $left_to_the_system ]] || files[$name]=*/$(basename "$(realpath "$path")")
+done < <(ldd "$@" | grep $'^\t')
+
+{
+  echo "The wheel carries code of these packages of $(. /etc/os-release && echo "$PRETTY_NAME")."
+  echo "Each one's notice is the file of its name. \`apt-get source SOURCE=VERSION\` gets its source."
+  echo "XGrammar's notices are in xgrammar. libsailfin_cuda.so contains NVIDIA's CUDA runtime, which"
+  echo "is redistributed under the licence of the CUDA Toolkit."
+  echo
+  echo "FILE PACKAGE SOURCE=VERSION"
+  owners=$(dpkg-query --search "${files[@]}")
+  for name in "${!files[@]}"; do
+    package=$(grep -m 1 -F "${files[$name]#\*}" <<<"$owners" | cut -d ' ' -f 1)
+    cp "/usr/share/doc/${package%%:*}/copyright" "$folder/${package%%:*}"
+    dpkg-query --show --showformat "$name \${Package} \${source:Package}=\${source:Version}\n" \
+      "${package%:}"
+  done | sort
+} >"$folder/README"
+# The notices refer to these for the text of the common licences.
+cp -rL /usr/share/common-licenses "$folder"

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Usage: scripts/install_packages.sh [--list] build|compile|pip|venv|test
+# Usage: scripts/install_packages.sh [--list] {build|compile|pip|venv|test}...
 #
-# Installs the system packages that a job needs and the machine lacks, or only prints their names.
+# Installs the system packages that the jobs need and the machine lacks, or only prints their names.
 # `compile` is `build` without the tools that pip brings along or that only tests need.
 set -euo pipefail
 
@@ -19,26 +19,24 @@ compile=(ca-certificates g++ pkgconf "$boost" libcli11-dev libcurl4-openssl-dev 
   libgloo-dev libhwy-dev libpcre2-dev libspdlog-dev libssl-dev libutf8proc-dev libyaml-cpp-dev
   nlohmann-json3-dev prometheus-cpp-dev)
 
-case ${1:-} in
-  build) wanted=("${compile[@]}" ccache cmake libgmock-dev libgtest-dev make ninja-build) ;;
-  compile) wanted=("${compile[@]}") ;;
-  pip)
-    "${PYTHON:-python3}" -m pip --version >/dev/null 2>&1 && exit
-    wanted=(python3-pip)
-    ;;
-  venv)
-    python3 -c "import ensurepip" 2>/dev/null && exit
-    wanted=(python3-venv)
-    ;;
-  test)
-    wanted=(chromium clang-19 clang-format-19 clang-tidy-19 iproute2 libclang-rt-19-dev patchelf
-      python3-venv)
-    ;;
-  *)
-    echo "usage: scripts/install_packages.sh [--list] build|compile|pip|venv|test" >&2
-    exit 2
-    ;;
-esac
+wanted=()
+for job in "${@:-none}"; do
+  case $job in
+    build) wanted+=("${compile[@]}" ccache cmake libgmock-dev libgtest-dev make ninja-build) ;;
+    compile) wanted+=("${compile[@]}") ;;
+    pip) "${PYTHON:-python3}" -m pip --version &>/dev/null || wanted+=(python3-pip) ;;
+    venv) python3 -c "import ensurepip" &>/dev/null || wanted+=(python3-venv) ;;
+    test)
+      wanted+=(chromium clang-19 clang-format-19 clang-tidy-19 curl iproute2 libclang-rt-19-dev
+        patchelf)
+      ;;
+    *)
+      echo "usage: scripts/install_packages.sh [--list] {build|compile|pip|venv|test}..." >&2
+      exit 2
+      ;;
+  esac
+done
+((${#wanted[@]} > 0)) || exit 0
 
 if ! command -v apt-get >/dev/null; then
   echo "This system has no apt. Make sure that it has the equivalents of: ${wanted[*]}" >&2

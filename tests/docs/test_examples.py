@@ -44,12 +44,13 @@ SERVER_URL = "http://127.0.0.1:8000"
 MODELS = re.compile(
     r"(?<![\w/-])(MODEL|QUANTIZED|ORIGINAL|\./my-model|(HuggingFaceTB|Qwen)/[\w.-]+)(?![\w=])"
 )
-# A server is stopped once it is ready.
+# A server has one random layer, and is stopped once it is ready.
+SERVE = shlex.join(map(str, ["serve", *TINY, "--num-gpu-blocks-override", 1024]))
 PRELUDE = f"""
 set -euo pipefail
 sailfin() {{
   [[ $1 == serve ]] || {{ "$PROGRAM" "$@"; return; }}
-  exec {{log}}< <(exec "$PROGRAM" serve {shlex.join(map(str, TINY))} "${{@:2}}" --port=0 2>&1)
+  exec {{log}}< <(exec "$PROGRAM" {SERVE} "${{@:2}}" --port=0 2>&1)
   sed '/Ready at/q' <&$log
   kill $! && wait $!
 }}
@@ -80,7 +81,8 @@ TO_RUN = [
 
 @pytest.fixture(scope="module")
 def server():
-    limits = ["--max-model-len", 1024, "--num-gpu-blocks-override", 256]
+    # The context is what ends a long reply.
+    limits = ["--max-model-len", 128, "--num-gpu-blocks-override", 256]
     with Server(real_model_folder(), "--device", DEVICE, *limits) as running:
         yield running
 

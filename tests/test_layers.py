@@ -8,6 +8,7 @@ import pytest
 from support.programs import ROOT
 
 LAYERS = [
+    "src/binding",
     "src/cli",
     "src/server",
     "src/engine",

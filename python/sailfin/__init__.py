@@ -1,0 +1,22 @@
+"""Runs open language models in this process, with the offline API of vLLM."""
+
+from sailfin.inputs import TextPrompt, TokensPrompt
+from sailfin.llm import LLM
+from sailfin.logprobs import Logprob
+from sailfin.outputs import CompletionOutput, RequestOutput
+from sailfin.sampling_params import SamplingParams, StructuredOutputsParams
+
+# A test keeps this equal to the program's.
+__version__ = "0.1.0"
+
+__all__ = [
+    "LLM",
+    "CompletionOutput",
+    "Logprob",
+    "RequestOutput",
+    "SamplingParams",
+    "StructuredOutputsParams",
+    "TextPrompt",
+    "TokensPrompt",
+    "__version__",
+]

@@ -1,0 +1,78 @@
+"""Owns a model in the library."""
+
+import itertools
+import os
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sailfin import _native
+from sailfin.inputs import Conversation
+
+# Between two calls, Ctrl-C can get through.
+CONVERSATIONS_PER_CALL = 256
+
+handles = itertools.count()
+
+
+class Model:
+    def __init__(self, keywords: Mapping[str, object]) -> None:
+        self.handle = next(handles)
+        self._process = os.getpid()
+        # This also runs when the model becomes garbage, and when Python exits.
+        self.close = weakref.finalize(self, _close, self.handle, self._process)
+        try:
+            folder = _find_folder(**self.call("configure", keywords=keywords))
+            facts = self.call_on_thread("load", folder=folder)
+        except BaseException:
+            self.close()
+            raise
+        self.sampling_defaults: dict[str, Any] = facts["sampling_defaults"]
+        self.tokenizer_config: dict[str, str] = facts["tokenizer_config"]
+
+    @property
+    def is_inherited(self) -> bool:
+        return os.getpid() != self._process
+
+    def call(self, operation: str, /, **arguments: object) -> Any:
+        self._check_process()
+        return _native.call(operation, model=self.handle, **arguments)
+
+    def call_on_thread(self, operation: str, /, **arguments: object) -> Any:
+        self._check_process()
+        return _native.call_on_thread(operation, model=self.handle, **arguments)
+
+    def render(
+        self,
+        conversations: Sequence[Conversation],
+        tools: Sequence[Mapping[str, Any]] | None,
+        variables: Mapping[str, Any] | None,
+        **settings: object,
+    ) -> list[str]:
+        variables = {**(variables or {}), **({} if tools is None else {"tools": tools})}
+        prompts: list[str] = []
+        for start in range(0, len(conversations), CONVERSATIONS_PER_CALL):
+            some = conversations[start : start + CONVERSATIONS_PER_CALL]
+            prompts += self.call("render", conversations=some, variables=variables, **settings)
+        return prompts
+
+    def _check_process(self) -> None:
+        if self.is_inherited:
+            raise RuntimeError(
+                "this LLM was made before a fork, which does not copy its threads; make it in the "
+                'process that uses it, and start processes with multiprocessing\'s "spawn" method'
+            )
+
+    def __reduce__(self) -> str:
+        raise TypeError("an LLM cannot be pickled or copied; make one in each process")
+
+
+def _find_folder(location: Mapping[str, Any], environment: Mapping[str, str]) -> Any:
+    if os.path.isdir(location["name"]):
+        return location["name"]
+    return _native.call_in_child("download", environment, **location)
+
+
+def _close(handle: int, process: int) -> None:
+    if os.getpid() == process:
+        _native.call("close", model=handle)

@@ -1,0 +1,208 @@
+// The library's one C function, which python/sailfin/_native.py calls. It is private: the two ship
+// together, and change together.
+
+#include <nlohmann/json.hpp>
+
+#include <string>
+#include <string_view>
+#include <thread>
+
+#include "binding/batch.h"
+#include "binding/handles.h"
+#include "binding/keywords.h"
+#include "binding/model.h"
+#include "binding/slow_work.h"
+#include "checkpoint/hub/model_folder.h"
+#include "checkpoint/tensor_source.h"
+#include "core/log.h"
+#include "server/generation_request.h"
+#include "server/json_text.h"
+
+namespace sailfin::binding {
+namespace {
+
+template <typename Object>
+constexpr std::string_view kKey = std::is_same_v<Object, Model> ? "model" : "batch";
+
+template <typename Object>
+std::int64_t handle_in(const Fields& arguments) {
+  return arguments.integer(kKey<Object>).value();
+}
+
+template <typename Object>
+std::shared_ptr<Object> named_by(const Fields& arguments) {
+  return Handles<Object>::all().at(handle_in<Object>(arguments));
+}
+
+/// For each position, the chosen token and then the likeliest, as [id, logprob, text].
+Json json_of(const std::vector<TokenLogprobs>& positions) {
+  Json::array_t list;
+  for (const TokenLogprobs& position : positions) {
+    Json& entries = list.emplace_back();
+    const auto add = [&](const Logprob& entry) {
+      entries.push_back(Json::array({entry.token, entry.logprob, entry.bytes}));
+    };
+    add(position.chosen);
+    for (const Logprob& entry : position.top) add(entry);
+  }
+  return list;
+}
+
+Json json_of(const Output& output) {
+  if (output.finish_reason == FinishReason::kError) throw Error(output.error);
+  Json json = {{"request", output.request},
+               {"choice", output.choice},
+               {"tokens", output.tokens},
+               {"text", output.text},
+               {"logprobs", json_of(output.logprobs)},
+               {"prompt_logprobs", json_of(output.prompt_logprobs)},
+               {"cached_tokens", output.cached_tokens}};
+  if (output.finish_reason == FinishReason::kStop) json["finish_reason"] = "stop";
+  if (output.finish_reason == FinishReason::kLength) json["finish_reason"] = "length";
+  if (output.stop_string) json["stop_reason"] = *output.stop_string;
+  if (output.stop_token) json["stop_reason"] = *output.stop_token;
+  return json;
+}
+
+Json configure(const Fields& arguments) try {
+  const auto [options, environment] = read_keywords(arguments.required("keywords"));
+  Handles<Model>::all().add(handle_in<Model>(arguments), std::make_shared<Model>(options));
+  const Json location = {
+      {"name", options.model},
+      {"revision", options.revision},
+      {"needs_weights", parse_load_format(options.load_format) != LoadFormat::kDummy}};
+  return {{"location", location}, {"environment", environment}};
+} catch (const Error& error) {
+  throw RequestError("", error.what());
+}
+
+Json download(const Fields& location) {
+  return find_model_folder({.model = location.text("name").value(),
+                            .revision = location.text("revision").value(),
+                            .needs_weights = location.boolean("needs_weights").value()})
+      .string();
+}
+
+/// Needs a thread of its own.
+Json load(const Fields& arguments) {
+  const SlowWork work;
+  const auto model = named_by<Model>(arguments);
+  model->load(arguments.text("folder").value());
+  log_only_errors_on_this_thread();  // The engine has given the warnings about the same files.
+  return {{"sampling_defaults", model->sampling_defaults()},
+          {"tokenizer_config", model->engine().info().tokenizer_config}};
+}
+
+Json close(const Fields& arguments) {
+  const SlowWork work;
+  auto model = Handles<Model>::all().remove(handle_in<Model>(arguments));
+  // A rank that hangs cannot be joined.
+  if (model && model->has_failed()) {
+    std::thread([work = std::make_unique<SlowWork>(), model = std::move(model)]() mutable {
+      model.reset();
+    }).detach();
+  }
+  return {};
+}
+
+Json tokenize(const Fields& arguments) {
+  arguments.required("text");
+  return named_by<Model>(arguments)->engine().tokenize(
+      arguments.text("text").value(), arguments.boolean("add_special_tokens").value_or(true));
+}
+
+Json detokenize(const Fields& arguments) {
+  return named_by<Model>(arguments)->engine().detokenize(
+      arguments.token_ids("token_ids"), arguments.boolean("skip_special_tokens").value_or(false));
+}
+
+Json render(const Fields& arguments) { return named_by<Model>(arguments)->render(arguments); }
+
+Json reset_prefix_cache(const Fields& arguments) {
+  named_by<Model>(arguments)->engine().reset_prefix_cache();
+  return {};
+}
+
+Json open_batch(const Fields& arguments) {
+  Handles<Batch>::all().add(handle_in<Batch>(arguments),
+                            std::make_shared<Batch>(arguments.boolean("streams").value()));
+  return {};
+}
+
+Json add_request(const Fields& arguments) {
+  Request request = named_by<Model>(arguments)->read_request(Fields(arguments.required("body")));
+  Json prompt = request.prompt;
+  named_by<Batch>(arguments)->add(std::move(request));
+  return prompt;
+}
+
+Json start_batch(const Fields& arguments) try {
+  const SlowWork work;
+  named_by<Batch>(arguments)->start(named_by<Model>(arguments)->engine());
+  return {};
+} catch (const RequestError& error) {
+  throw error.field() == "constraint" ? renamed(error, "structured_outputs") : error;
+}
+
+Json poll_batch(const Fields& arguments) {
+  named_by<Model>(arguments);  // If it has been closed, the error should say so.
+  const Batch::News news = named_by<Batch>(arguments)->poll();
+  Json::array_t outputs;
+  for (const Output& output : news.outputs) outputs.push_back(json_of(output));
+  return {{"outputs", std::move(outputs)}, {"tokens", news.tokens}};
+}
+
+Json close_batch(const Fields& arguments) {
+  Handles<Batch>::all().remove(handle_in<Batch>(arguments));
+  return {};
+}
+
+Json begin_exit(const Fields& /*arguments*/) {
+  guard_slow_work_at_exit();
+  return {};
+}
+
+struct Operation {
+  std::string_view name;
+  Json (*run)(const Fields& arguments);
+};
+
+constexpr Operation kOperations[] = {
+    {"configure", configure},
+    {"download", download},
+    {"load", load},
+    {"close", close},
+    {"tokenize", tokenize},
+    {"detokenize", detokenize},
+    {"render", render},
+    {"reset_prefix_cache", reset_prefix_cache},
+    {"open_batch", open_batch},
+    {"add_request", add_request},
+    {"start_batch", start_batch},
+    {"poll_batch", poll_batch},
+    {"close_batch", close_batch},
+    {"begin_exit", begin_exit},
+};
+
+Json reply_to(std::string_view name, std::string_view arguments) try {
+  for (const Operation& operation : kOperations) {
+    if (operation.name == name) return {{"result", operation.run(Fields(parse_body(arguments)))}};
+  }
+  fail("libsailfin.so lacks '{}'; build or install it again, with the Python package", name);
+} catch (const RequestError& error) {
+  return {{"refusal", error.what()}};
+} catch (const std::exception& error) {
+  return {{"failure", error.what()}};
+}
+
+}  // namespace
+}  // namespace sailfin::binding
+
+/// Takes a JSON object, and gives one with a `result`, a `refusal` of the arguments or a `failure`.
+/// The text is valid until the thread's next call.
+extern "C" __attribute__((visibility("default"))) const char* sailfin_call(const char* operation,
+                                                                           const char* arguments) {
+  thread_local std::string reply;
+  reply = sailfin::to_text(sailfin::binding::reply_to(operation, arguments));
+  return reply.c_str();
+}

@@ -1,0 +1,90 @@
+#include "binding/model.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <filesystem>
+#include <utility>
+
+#include "checkpoint/config.h"
+#include "checkpoint/generation_config.h"
+#include "engine/validation.h"
+#include "server/generation_request.h"
+#include "server/json_text.h"
+#include "text/template/chat_template.h"
+
+namespace sailfin::binding {
+namespace {
+
+std::unique_ptr<ChatTemplate> load_template(EngineOptions options, std::string text) try {
+  options.chat_template = std::move(text);
+  return ChatTemplate::load(options.model, read_template_overrides(options));
+} catch (const Error& error) {
+  throw RequestError("chat_template", error.what());
+}
+
+}  // namespace
+
+Model::Model(EngineOptions options) : options_(std::move(options)) {}
+
+void Model::load(const std::string& folder) {
+  if (folder != options_.model) options_.revision = EngineOptions().revision;
+  // The program may change its directory later.
+  options_.model = std::filesystem::absolute(folder);
+  engine_ = std::make_unique<Engine>(options_);
+  is_loaded_ = true;
+}
+
+Json Model::sampling_defaults() const {
+  const bool takes_file = options_.generation_config == "auto";
+  const GenerationConfig config = read_generation_config(
+      options_.model, read_config(options_.model, options_.hf_overrides),
+      engine_->info().vocab_size, {takes_file, options_.override_generation_config});
+  Json defaults = Json::object();
+  const auto add = [&](const char* name, const auto& value) {
+    if (value) defaults[name] = *value;
+  };
+  add("temperature", config.temperature);
+  add("top_p", config.top_p);
+  add("top_k", config.top_k);
+  add("min_p", config.min_p);
+  add("repetition_penalty", config.repetition_penalty);
+  const auto path = std::filesystem::path(options_.model) / "generation_config.json";
+  if (takes_file && exists(path)) {
+    add("max_tokens", Config(read_json_object(path), path.string()).integer("max_new_tokens"));
+  }
+  return defaults;
+}
+
+Request Model::read_request(const Fields& body) const {
+  Request request = std::move(read_completion_request(body, *engine_).requests.front());
+  // Offline, vLLM lets the context end a reply, where its server refuses a limit that cannot fit.
+  SamplingParams& params = request.sampling;
+  const std::int64_t room = engine_->info().max_model_len - std::ssize(request.prompt);
+  params.max_tokens = body.integer("max_tokens");
+  if (params.max_tokens > room && params.max_tokens >= params.min_tokens) {
+    params.max_tokens.reset();
+    params.min_tokens = std::min(params.min_tokens, room);
+  }
+  // Engine::submit checks this too, but could not say which of many prompts is at fault.
+  accept_request(request, {}, engine_->info());
+  return request;
+}
+
+std::vector<std::string> Model::render(const Fields& arguments) const {
+  const std::optional<std::string> text = arguments.text("chat_template");
+  const std::unique_ptr<ChatTemplate> given = text ? load_template(options_, *text) : nullptr;
+  Conversation conversation = {
+      .variables = to_text(arguments.required("variables")),
+      .add_generation_prompt = arguments.boolean("add_generation_prompt").value_or(false),
+      .continue_final_message = arguments.boolean("continue_final_message").value_or(false)};
+  std::vector<std::string> prompts;
+  for (const Json& messages : arguments.required("conversations")) {
+    conversation.messages = to_text(messages);
+    prompts.push_back(given ? given->render(conversation)
+                            : engine_->apply_chat_template(conversation));
+  }
+  return prompts;
+}
+
+}  // namespace sailfin::binding

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/json.h"
+#include "sailfin/engine.h"
+#include "server/fields.h"
+
+namespace sailfin::binding {
+
+/// What stands behind one LLM object. Once it is loaded, any thread may use it.
+class Model {
+ public:
+  explicit Model(EngineOptions options);
+
+  /// `folder` holds the files of the model that the options name. Throws Error.
+  void load(const std::string& folder);
+  Engine& engine() const { return *engine_; }
+  /// May be asked while it loads.
+  bool has_failed() const { return is_loaded_ && engine_->failure(); }
+
+  /// Those fields of SamplingParams for which the model has defaults of its own.
+  Json sampling_defaults() const;
+
+  // These two throw RequestError.
+  /// From the body of a completion with one prompt.
+  Request read_request(const Fields& body) const;
+  /// The prompt for each of `conversations`, by `chat_template` or else the model's own.
+  std::vector<std::string> render(const Fields& arguments) const;
+
+ private:
+  EngineOptions options_;
+  std::unique_ptr<Engine> engine_;
+  std::atomic<bool> is_loaded_ = false;
+};
+
+}  // namespace sailfin::binding

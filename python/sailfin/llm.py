@@ -10,7 +10,7 @@ from sailfin._batch import run_batch
 from sailfin._model import Model
 from sailfin._progress import start_progress
 from sailfin._request import Request, is_token
-from sailfin.inputs import Conversation, PromptType
+from sailfin.inputs import Conversation, PromptType, TextPrompt, TokensPrompt
 from sailfin.outputs import CompletionOutput, RequestOutput
 from sailfin.sampling_params import SamplingParams
 from sailfin.tokenizer import Tokenizer
@@ -35,7 +35,8 @@ class LLM:
 
     def generate(
         self,
-        prompts: PromptType | Sequence[PromptType],
+        # Given a choice of two kinds of sequence, mypy could not infer the type of a mixed list.
+        prompts: str | TextPrompt | TokensPrompt | Sequence[PromptType | int],
         sampling_params: SamplingParams | Sequence[SamplingParams] | None = None,
         *,
         use_tqdm: bool | Callable[..., Any] = True,
@@ -58,7 +59,7 @@ class LLM:
 
     def chat(
         self,
-        messages: Conversation | Sequence[Conversation],
+        messages: Sequence[Mapping[str, Any] | Conversation],
         sampling_params: SamplingParams | Sequence[SamplingParams] | None = None,
         use_tqdm: bool | Callable[..., Any] = True,
         *,

@@ -43,7 +43,7 @@ def git_url(_):
 @pytest.mark.parametrize("source", [sdist, git_url])
 def test_pip_builds_the_command_and_the_package(source, tmp_path, monkeypatch):
     # With the flags of CI and relative paths, ccache has every object.
-    settings = {"SAILFIN_CUDA": "OFF", "CMAKE_ARGS": "-DSAILFIN_WERROR=ON"}
+    settings = {"SAILFIN_CUDA": "OFF", "CXX": "c++", "CMAKE_ARGS": "-DSAILFIN_WERROR=ON"}
     settings |= {"TMPDIR": str(tmp_path), "CCACHE_BASEDIR": str(tmp_path)}
     environment = pip_install(tmp_path / "venv", "--no-cache-dir", source(tmp_path), env=settings)
     monkeypatch.chdir(environment)

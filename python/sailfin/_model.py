@@ -17,6 +17,7 @@ handles = itertools.count()
 
 class Model:
     def __init__(self, keywords: Mapping[str, object]) -> None:
+        _native.entry_point()  # Without the library, closing would fail too.
         self.handle = next(handles)
         self._process = os.getpid()
         # This also runs when the model becomes garbage, and when Python exits.

@@ -4,8 +4,10 @@ As a script, this makes one call for its parent. So it imports nothing from the 
 """
 
 import atexit
+import contextlib
 import ctypes
 import functools
+import importlib
 import json
 import os
 import re
@@ -37,7 +39,7 @@ def find_file(name: str) -> Path:
 
 
 def call(operation: str, /, **arguments: object) -> Any:
-    return _result_of(_entry_point()(operation.encode(), _to_json(arguments)))
+    return _result_of(entry_point()(operation.encode(), _to_json(arguments)))
 
 
 def call_on_thread(operation: str, /, **arguments: object) -> Any:
@@ -70,7 +72,11 @@ def call_in_child(operation: str, environment: Mapping[str, str], /, **arguments
 
 
 @functools.cache
-def _entry_point() -> Callable[[bytes, bytes], bytes]:
+def entry_point() -> Callable[[bytes, bytes], bytes]:
+    # A process gets one OpenSSL. A Python that brings its own, as conda's does, cannot work with
+    # the system's older one, which the library would load.
+    with contextlib.suppress(ImportError):
+        importlib.import_module("ssl")
     function = ctypes.CDLL(str(find_file("lib/libsailfin.so"))).sailfin_call
     function.argtypes = [ctypes.c_char_p, ctypes.c_char_p]
     function.restype = ctypes.c_char_p
@@ -79,7 +85,7 @@ def _entry_point() -> Callable[[bytes, bytes], bytes]:
 
 
 def _to_json(arguments: Mapping[str, object]) -> bytes:
-    return json.dumps(arguments, default=_plain, allow_nan=False).encode()
+    return json.dumps(arguments, default=_plain, allow_nan=False, ensure_ascii=False).encode()
 
 
 def _plain(value: object) -> object:
@@ -107,4 +113,4 @@ def _result_of(text: bytes) -> Any:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    sys.stdout.buffer.write(_entry_point()(sys.argv[1].encode(), sys.stdin.buffer.read()))
+    sys.stdout.buffer.write(entry_point()(sys.argv[1].encode(), sys.stdin.buffer.read()))

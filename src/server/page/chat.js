@@ -1,0 +1,116 @@
+// The conversation, and the form below it.
+
+class Chat {
+  #server;
+  #askForKey;
+  #history = [];
+  /** Aborts the reply that is under way, if there is one. */
+  #stopper = null;
+
+  constructor(server, askForKey) {
+    this.#server = server;
+    this.#askForKey = askForKey;
+    const composer = byId("composer");
+    composer.addEventListener("submit", (event) => {
+      event.preventDefault();
+      this.#send();
+    });
+    // The browser cannot point at a wrong value that is hidden.
+    composer.addEventListener("invalid", () => this.#showSettings(true), { capture: true });
+    byId("message").addEventListener("keydown", (event) => {
+      if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+      event.preventDefault();
+      composer.requestSubmit();
+    });
+    // One button sends and stops, so that it keeps the focus.
+    byId("send").addEventListener("click", (event) => {
+      if (!this.#stopper) return;
+      event.preventDefault();
+      this.#stopper.abort();
+    });
+    document.addEventListener("keydown", (event) => {
+      if (event.key === "Escape") this.#stopper?.abort();
+    });
+    byId("show-settings").addEventListener("click", () => {
+      this.#showSettings(byId("settings").hidden);
+    });
+    byId("new-chat").addEventListener("click", () => this.#clear());
+  }
+
+  async #send() {
+    const input = byId("message");
+    if (this.#stopper || !input.value.trim()) return;
+    const question = { role: "user", content: input.value };
+    input.value = "";
+    const reply = this.#addTurns(question.content);
+    // "New chat" may replace the history before this reply has ended.
+    const history = this.#history;
+    const { signal } = this.#setStopper(new AbortController());
+    try {
+      for await (const chunk of this.#server.chat(this.#fields(question), signal)) {
+        this.#following(() => reply.add(chunk));
+      }
+      this.#following(() => reply.finish());
+    } catch (error) {
+      if (!signal.aborted) {
+        // The turn stays out of the history, and is ready to be sent again.
+        this.#following(() => reply.fail(error));
+        input.value ||= question.content;
+        if (error.wantsKey) this.#askForKey();
+        return;
+      }
+      this.#following(() => reply.stop());
+    } finally {
+      this.#setStopper(null);
+    }
+    history.push(question, { role: "assistant", content: reply.content });
+  }
+
+  #fields(question) {
+    const system = byId("system").value;
+    const opening = system.trim() ? [{ role: "system", content: system }] : [];
+    const numberIn = (id) => (byId(id).value === "" ? undefined : byId(id).valueAsNumber);
+    return {
+      messages: [...opening, ...this.#history, question],
+      temperature: numberIn("temperature"),
+      max_tokens: numberIn("max-tokens"),
+    };
+  }
+
+  #addTurns(text) {
+    const question = fromTemplate("user-turn");
+    question.querySelector(".text").textContent = text;
+    const reply = new Reply();
+    const turns = byId("turns");
+    turns.append(question, reply.element);
+    turns.scrollTop = turns.scrollHeight;
+    return reply;
+  }
+
+  /** Keeps the end in view through a change, unless the reader has scrolled away from it. */
+  #following(change) {
+    const NEAR_PIXELS = 40;
+    const turns = byId("turns");
+    const isAtEnd = turns.scrollHeight - turns.scrollTop - turns.clientHeight < NEAR_PIXELS;
+    change();
+    if (isAtEnd) turns.scrollTop = turns.scrollHeight;
+  }
+
+  #setStopper(stopper) {
+    this.#stopper = stopper;
+    byId("send").textContent = stopper ? "Stop" : "Send";
+    return stopper;
+  }
+
+  #showSettings(shows) {
+    this.#following(() => (byId("settings").hidden = !shows));
+    byId("show-settings").setAttribute("aria-expanded", shows);
+  }
+
+  #clear() {
+    this.#stopper?.abort();
+    this.#history = [];
+    byId("turns").replaceChildren();
+    byId("message").focus();
+  }
+}

@@ -34,7 +34,8 @@ PACES = {
 @pytest.fixture(scope="module")
 def flags(tmp_path_factory):
     text = f"<think>{REASONING}</think>{MARKUP}"
-    folder = write_reciter(tmp_path_factory.mktemp("reciter"), real_template("Qwen3"), text)
+    folder = tmp_path_factory.mktemp("reciter")
+    write_reciter(folder, real_template("Qwen3"), text, ["<think>", "</think>"])
     # An endless reply must outlast its test.
     context = ["--hf-overrides", '{"max_position_embeddings": 65536}', "--max-model-len", 65536]
     pool = ["--block-size", 16, "--num-gpu-blocks-override", 4096]
@@ -51,7 +52,7 @@ def reciter(flags):
 def browser():
     chromium = shutil.which("chromium")
     assert chromium, "chromium is missing: run scripts/install_packages.sh test"
-    expect.set_options(timeout=30_000)
+    expect.set_options(timeout=20_000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium)
 
@@ -240,7 +241,7 @@ def test_the_charts_do_their_sums_and_survive_a_restart(page, reciter):
     assert readings_at(3)[:4] == rates
     # Two points, each alone between gaps, at half of a scale that ends at 500.
     line = page.locator("figure", has_text="Generated").locator(".line").get_attribute("d")
-    assert re.findall(r"M[\d.]+,([\d.]+)h0", line) == ["50", "50"]
+    assert re.findall(r"M[\d.]+,([\d.]+)h0", line) == ["50.0", "50.0"]
 
 
 @pytest.mark.parametrize("prefix", ["/llm/a", "/llm/a/"])

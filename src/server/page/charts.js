@@ -90,8 +90,8 @@ class Chart {
   #draw(end) {
     const runs = unbrokenRuns(this.#points);
     const top = roundedUp(Math.max(this.#kind.least, ...runs.flat().map(({ value }) => value)));
-    const x = ({ time }) => 100 * (1 - (end - time) / SHOWN_SECONDS);
-    const y = ({ value }) => 100 * (1 - value / top);
+    const x = ({ time }) => (100 * (1 - (end - time) / SHOWN_SECONDS)).toFixed(1);
+    const y = ({ value }) => (100 * (1 - value / top)).toFixed(1);
     // The empty segment at the end makes a dot of a lone point.
     const line = (run) => `M${run.map((point) => `${x(point)},${y(point)}`).join(" ")}h0`;
     const area = (run) => `${line(run)}V100H${x(run[0])}Z`;
@@ -99,7 +99,7 @@ class Chart {
     this.#part("area").setAttribute("d", runs.map(area).join(""));
     const [text, unit] = this.#kind.unit(top);
     // A long unit is plain from the reading beside it.
-    this.#part("scale").textContent = unit.length > 2 ? text : `${text} ${unit}`;
+    this.#part("scale").textContent = `0–${text}${unit.length > 2 ? "" : ` ${unit}`}`;
   }
 
   #part(name) {

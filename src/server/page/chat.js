@@ -1,11 +1,14 @@
 // The conversation, and the form below it.
 
+const NEAR_END_PIXELS = 40;
+
 class Chat {
   #server;
   #askForKey;
   #history = [];
   /** Aborts the reply that is under way, if there is one. */
   #stopper = null;
+  #awaitsFrame = false;
 
   constructor(server, askForKey) {
     this.#server = server;
@@ -87,13 +90,21 @@ class Chat {
     return reply;
   }
 
-  /** Keeps the end in view through a change, unless the reader has scrolled away from it. */
+  /**
+   * Keeps the end in view through a change, unless the reader has scrolled away from it. It looks
+   * only once a frame: looking lays out the whole reply, and a fast model would freeze the page.
+   */
   #following(change) {
-    const NEAR_PIXELS = 40;
-    const turns = byId("turns");
-    const isAtEnd = turns.scrollHeight - turns.scrollTop - turns.clientHeight < NEAR_PIXELS;
+    if (!this.#awaitsFrame) {
+      const turns = byId("turns");
+      const isAtEnd = turns.scrollHeight - turns.scrollTop - turns.clientHeight < NEAR_END_PIXELS;
+      this.#awaitsFrame = true;
+      requestAnimationFrame(() => {
+        this.#awaitsFrame = false;
+        if (isAtEnd) turns.scrollTop = turns.scrollHeight;
+      });
+    }
     change();
-    if (isAtEnd) turns.scrollTop = turns.scrollHeight;
   }
 
   #setStopper(stopper) {

@@ -2,7 +2,8 @@
 
 class Reply {
   element = fromTemplate("model-turn");
-  #text = this.element.querySelector(".text");
+  #content = this.element.querySelector(".text").appendChild(new Text());
+  #reasoning = this.element.querySelector(".reasoning").appendChild(new Text());
   #asked = performance.now();
   #firstToken;
   #lastToken;
@@ -10,7 +11,7 @@ class Reply {
   #isCutOff = false;
 
   get content() {
-    return this.#text.textContent;
+    return this.#content.data;
   }
 
   add(chunk) {
@@ -19,10 +20,10 @@ class Reply {
       this.#lastToken = performance.now();
       this.#firstToken ??= this.#lastToken;
       this.#isCutOff = finish_reason === "length";
-      if (delta.content) this.#text.append(delta.content);
+      if (delta.content) this.#content.appendData(delta.content);
       if (delta.reasoning) {
         this.element.querySelector("details").hidden = false;
-        this.element.querySelector(".reasoning").append(delta.reasoning);
+        this.#reasoning.appendData(delta.reasoning);
       }
     }
   }
@@ -52,6 +53,5 @@ class Reply {
   #end(selector, text) {
     this.element.setAttribute("aria-busy", "false");
     this.element.querySelector(selector).textContent = text;
-    this.element.normalize();
   }
 }

@@ -1,12 +1,18 @@
 #include "scheduler/scheduler.h"
 
 #include <algorithm>
+#include <limits>
 #include <numeric>
 #include <utility>
 
 #include "core/math.h"
 
 namespace sailfin {
+namespace {
+
+constexpr std::int64_t kTopRank = std::numeric_limits<std::int64_t>::min();
+
+}  // namespace
 
 Scheduler::Scheduler(const SchedulerOptions& options)
     : options_(options),
@@ -17,7 +23,8 @@ Scheduler::Scheduler(const SchedulerOptions& options)
 
 void Scheduler::add(std::shared_ptr<Sequence> sequence) {
   Sequence& added = *sequence;
-  Sequence::Queue& queue = waiting_[added.priority()];
+  added.arrival_ = arrivals_++;
+  Sequence::Queue& queue = waiting_[added.rank_];
   added.place_ = queue.insert(queue.end(), std::move(sequence));
   ++waiting_count_;
   added.state_ = State::kWaiting;
@@ -46,6 +53,7 @@ void Scheduler::schedule(std::vector<Chunk>& step) {
   for (const auto& sequence : running_) step.push_back(take_chunk(sequence, budget));
   while (budget.rows > 0 && !waiting_.empty() && admit(*waiting_.begin()->second.front(), budget)) {
     step.push_back(take_chunk(running_.back(), budget));
+    make_up_for_overtaking(*running_.back());
   }
 }
 
@@ -95,7 +103,7 @@ void Scheduler::grow_running() {
 
 /// The youngest of the least urgent.
 Sequence& Scheduler::choose_victim() const {
-  return **std::ranges::max_element(running_.rbegin(), running_.rend(), {}, &Sequence::priority);
+  return **std::ranges::max_element(running_.rbegin(), running_.rend(), {}, &Sequence::rank_);
 }
 
 /// Takes the pages for the whole prompt at once: two half-computed prompts could starve each other.
@@ -143,6 +151,19 @@ PrefixId Scheduler::find_cached_pages(const Sequence& sequence) {
   return prefix;
 }
 
+void Scheduler::make_up_for_overtaking(const Sequence& admitted) {
+  const auto less_urgent = waiting_.upper_bound(admitted.priority());
+  if (less_urgent == waiting_.end() || ++overtakes_ < kOvertakesPerPromotion) return;
+  overtakes_ = 0;
+  const auto first_arrival = [](const auto& queue) { return queue.second.front()->arrival_; };
+  Sequence& oldest =
+      *std::ranges::min_element(less_urgent, waiting_.end(), {}, first_arrival)->second.front();
+  if (oldest.arrival_ > admitted.arrival_) return;
+  leave_queue(oldest, waiting_[kTopRank]);
+  oldest.rank_ = kTopRank;
+  ++waiting_count_;
+}
+
 Chunk Scheduler::take_chunk(const std::shared_ptr<Sequence>& owner, Budget& budget) {
   Sequence& sequence = *owner;
   const int wanted = std::min(sequence.length(), sequence.final_positions()) - sequence.computed_;
@@ -170,14 +191,21 @@ void Scheduler::preempt(Sequence& sequence) {
   release(sequence);
   sequence.state_ = State::kWaiting;
   sequence.was_preempted_ = true;
-  Sequence::Queue& queue = waiting_[sequence.priority()];
+  const auto is_more_urgent = [&](const auto& other) {
+    return other->priority() < sequence.priority();
+  };
+  if (std::ranges::any_of(running_, is_more_urgent) &&
+      ++sequence.times_displaced_ >= kMostDisplacements) {
+    sequence.rank_ = kTopRank;
+  }
+  Sequence::Queue& queue = waiting_[sequence.rank_];
   queue.splice(queue.begin(), running_, sequence.place_);
   ++waiting_count_;
   ++preemptions_;
 }
 
 void Scheduler::leave_queue(Sequence& sequence, Sequence::Queue& target) {
-  const auto queue = waiting_.find(sequence.priority());
+  const auto queue = waiting_.find(sequence.rank_);
   target.splice(target.end(), queue->second, sequence.place_);
   if (queue->second.empty()) waiting_.erase(queue);
   --waiting_count_;

@@ -22,13 +22,19 @@ struct SchedulerOptions {
 };
 
 /// Decides what each step computes. The most urgent is admitted first and preempted last; among
-/// equals, the oldest is.
+/// equals, the oldest is. So that none starves, one that keeps giving way to more urgent ones is
+/// promoted above them.
 ///
 /// A step may be scheduled before the earlier ones have been retired, but every step must run, and
 /// in order. That is what lets a page or a slot go to its next owner while a step in flight still
 /// uses it, and lets a page be shared before it has been written.
 class Scheduler {
  public:
+  /// Of the admissions that pass a less urgent sequence, every so many promote the oldest such.
+  static constexpr int kOvertakesPerPromotion = 32;
+  /// A sequence is promoted once it has lost its pages to more urgent ones so often.
+  static constexpr int kMostDisplacements = 3;
+
   explicit Scheduler(const SchedulerOptions& options);
 
   /// The sequence must need the model.
@@ -65,6 +71,7 @@ class Scheduler {
   Sequence& choose_victim() const;
   bool admit(Sequence& sequence, const Budget& budget);
   PrefixId find_cached_pages(const Sequence& sequence);
+  void make_up_for_overtaking(const Sequence& admitted);
   Chunk take_chunk(const std::shared_ptr<Sequence>& owner, Budget& budget);
   void preempt(Sequence& sequence);
   /// Moves it from the queue to the end of `target`.
@@ -81,12 +88,14 @@ class Scheduler {
   std::vector<int> free_slots_;
   /// In the order of admission.
   Sequence::Queue running_;
-  /// By priority, each oldest first. None is empty.
+  /// By rank, each oldest first. None is empty.
   std::map<std::int64_t, Sequence::Queue> waiting_;
   int waiting_count_ = 0;
   /// What find_cached_pages() found.
   std::vector<PageId> hits_;
   std::int64_t preemptions_ = 0;
+  std::int64_t arrivals_ = 0;
+  int overtakes_ = 0;
 };
 
 }  // namespace sailfin

@@ -30,11 +30,14 @@ class Sequence {
            Standing standing = {})
       : prompt_(prompt),
         standing_(standing),
+        rank_(standing.priority),
         max_length_(prompt_length() + max_tokens),
         first_unscored_(scores_prompt ? 0 : prompt_length() - 1) {}
 
   int prompt_length() const { return static_cast<int>(prompt_.size()); }
   std::int64_t priority() const { return standing_.priority; }
+  /// Whether it has given way so often that it now counts as the most urgent.
+  bool is_promoted() const { return rank_ != priority(); }
   /// Whether it has a token to sample or to score at all.
   bool needs_model() const { return first_unscored_ < max_length_ - 1; }
   bool is_finished() const { return state_ == State::kFinished; }
@@ -70,6 +73,12 @@ class Sequence {
 
   std::span<const TokenId> prompt_;
   Standing standing_;
+  /// The priority that it is scheduled by.
+  std::int64_t rank_;
+  /// How many were added before it.
+  std::int64_t arrival_ = 0;
+  /// How often it was preempted while a more urgent one ran on.
+  int times_displaced_ = 0;
   int max_length_;
   State state_ = State::kNew;
   Queue::iterator place_;

@@ -154,7 +154,7 @@ class Simulation {
     const auto all = scheduler_.sequences();
     ASSERT_EQ(std::ssize(all), scheduler_.running() + scheduler_.waiting());
     for (const Sequence* admitted : running()) {
-      if (running_before.contains(admitted)) continue;
+      if (running_before.contains(admitted) || admitted->is_promoted()) continue;
       for (const auto& other : all) {
         EXPECT_FALSE(other->pages().empty() && other->priority() < admitted->priority());
       }

@@ -168,6 +168,46 @@ TEST(Scheduler, PreemptsTheLeastUrgentThoughItIsOlder) {
   EXPECT_EQ(step[0].sequence, urgent);
 }
 
+/// How many steps `sequence` takes to end, while three others of `priority` are always there.
+int steps_beside_a_steady_stream(Bench& bench, const Sequence& sequence, int priority) {
+  constexpr int kMostSteps = 5000;
+  int steps = 0;
+  for (TokenId token = 1000; !sequence.is_finished() && steps < kMostSteps; ++steps) {
+    while (bench.scheduler.running() + bench.scheduler.waiting() < 4) {
+      bench.add(token += 10, 3, 10, /*scores_prompt=*/false, {.priority = priority});
+    }
+    bench.run();
+  }
+  return steps;
+}
+
+TEST(Scheduler, ASteadyStreamOfUrgentRequestsDelaysAnotherOnlySoLong) {
+  Bench bench(16, /*max_rows=*/64, /*max_sequences=*/1);
+  const auto humble = bench.add(0, 3, 1);
+  EXPECT_EQ(steps_beside_a_steady_stream(bench, *humble, -1),
+            10 * Scheduler::kOvertakesPerPromotion + 1);
+}
+
+TEST(Scheduler, APromptThatNeedsTheWholeCacheGetsItsTurn) {
+  for (const int priority : {0, -1}) {
+    Bench bench(8, /*max_rows=*/4);
+    bench.add(100, 3, 10);
+    const auto huge = bench.add(0, 28, 4);
+    EXPECT_LT(steps_beside_a_steady_stream(bench, *huge, priority), 500) << priority;
+  }
+}
+
+TEST(Scheduler, OneThatKeepsLosingItsPagesToUrgentOnesIsPromoted) {
+  Bench bench(8, /*max_rows=*/2);
+  const auto humble = bench.add(0, 20, 1);
+  // Each takes the whole cache before the other's prompt is through.
+  for (int round = 0; round < 20 && !humble->is_finished(); ++round) {
+    const auto urgent = bench.add(100 * (round + 1), 4, 28, false, {.priority = -1});
+    while (!urgent->is_finished()) bench.run();
+  }
+  EXPECT_TRUE(humble->is_finished());
+}
+
 TEST(Scheduler, AScopeInUseKeepsItsPagesToItself) {
   Bench bench(8);
   std::deque<std::string> scopes;

@@ -1,5 +1,6 @@
 #include "cli/failure_watch.h"
 
+#include <algorithm>
 #include <chrono>
 #include <condition_variable>
 #include <cstdio>
@@ -16,6 +17,9 @@ namespace {
 constexpr std::chrono::milliseconds kPeriod(500);
 /// For clients to get their errors, and probes a failed /health.
 constexpr std::chrono::seconds kGrace(2);
+constexpr std::chrono::milliseconds kIdlePeriod(5);
+/// Freeing a large model, or waiting for a grammar, takes longer than a step.
+constexpr std::chrono::duration<double> kLeastExitTime(30);
 
 }  // namespace
 
@@ -39,6 +43,19 @@ std::jthread start_failure_watch(const Engine& engine) {
       exit_for_failure(*failure);
     }
   });
+}
+
+void watch_exit(const Engine& engine, std::chrono::duration<double> patience) {
+  // The engine's own watchdog bounds this wait.
+  for (bool is_idle = false; !is_idle; std::this_thread::sleep_for(kIdlePeriod)) {
+    const EngineStats stats = engine.stats();
+    is_idle = stats.running + stats.waiting == 0;
+    if (const std::optional<std::string> failure = engine.failure()) exit_for_failure(*failure);
+  }
+  std::thread([time = std::max(patience, kLeastExitTime)] {
+    std::this_thread::sleep_for(time);
+    exit_for_failure(fmt::format("the engine has not stopped after {} s", time.count()));
+  }).detach();
 }
 
 }  // namespace sailfin

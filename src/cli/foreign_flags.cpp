@@ -180,7 +180,6 @@ std::vector<Flag> foreign_server_flags() {
       {kRefused, "Sailfin has no settings for structured output",
        "structured-outputs-config= constrained-json-whitespace-pattern= "
        "constrained-json-disable-any-whitespace"},
-      {kRefused, "Sailfin's queue has no limit", "max-queued-requests|max-num-queued-reqs="},
       {kRefused, "Sailfin gives up to 20 of the model's own logprobs",
        "max-logprobs=20 logprobs-mode=raw_logprobs"},
       {kRefused, "Sailfin runs no plug-ins",
@@ -192,7 +191,7 @@ std::vector<Flag> foreign_server_flags() {
        "preferred-sampling-params="},
       {kRefused, "Sailfin's HTTP server lacks that setting",
        "root-path= uds= ssl-ca-certs= ssl-cert-reqs=0 allow-credentials allowed-methods= "
-       "allowed-headers= shutdown-timeout=0"},
+       "allowed-headers="},
       {kRefused, "Sailfin has no tracing or gRPC", "otlp-traces-endpoint= enable-trace grpc-mode"},
   });
 }

@@ -1,5 +1,9 @@
+#include <unistd.h>
+
 #include <algorithm>
+#include <atomic>
 #include <chrono>
+#include <cmath>
 #include <csignal>
 #include <cstdint>
 #include <cstdlib>
@@ -16,6 +20,7 @@
 #include "core/version.h"
 #include "engine/follower.h"
 #include "server/access.h"
+#include "server/admission.h"
 #include "server/api.h"
 #include "server/http_server.h"
 #include "server/load_log.h"
@@ -24,6 +29,9 @@ namespace sailfin {
 namespace {
 
 constexpr std::chrono::seconds kLoadLogPeriod(10);
+constexpr double kLongestShutdown = 1e6;
+/// The first host gets its signal a little later, or has a last step to end.
+constexpr unsigned kFollowerExtraSeconds = 5;
 
 struct ServeOptions {
   EngineOptions engine;
@@ -39,6 +47,8 @@ struct ServeOptions {
   std::string reasoning_parser = "auto";
   bool reads_tool_calls = true;
   bool logs_stats = true;
+  QueueLimits queue;
+  double shutdown_timeout = 30;
 };
 
 AccessRules access_rules_of(const ServeOptions& options) {
@@ -68,15 +78,32 @@ ChatStyle chat_style_of(const ServeOptions& options, const Engine* engine) {
           .calls = options.reads_tool_calls ? calls : std::nullopt};
 }
 
+void exit_at_once(int /*signal*/) { std::_Exit(EXIT_SUCCESS); }
+
 /// Loading cannot be interrupted, and has nothing to save: a download resumes by itself.
 /// The server takes these signals over once it runs.
 void exit_on_signals() {
-  for (const int signal : {SIGINT, SIGTERM}) {
-    std::signal(signal, [](int /*signal*/) { std::_Exit(EXIT_SUCCESS); });
-  }
+  for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, exit_at_once);
+}
+
+/// All hosts are often told to stop at once, and the first needs the others to finish its requests.
+/// It dismisses them when it has. The alarm is for a host that was told alone.
+void outlast_first_host(double shutdown_timeout) {
+  if (shutdown_timeout == 0) return;
+  static std::atomic<unsigned> seconds;
+  seconds = static_cast<unsigned>(std::ceil(shutdown_timeout)) + kFollowerExtraSeconds;
+  std::signal(SIGALRM, exit_at_once);
+  std::signal(SIGTERM, [](int /*signal*/) {
+    std::signal(SIGTERM, exit_at_once);
+    alarm(seconds);
+  });
 }
 
 int serve(const ServeOptions& options) {
+  if (!(options.shutdown_timeout >= 0 && options.shutdown_timeout <= kLongestShutdown)) {
+    fail("--shutdown-timeout must be from 0 to {} seconds, not {}", kLongestShutdown,
+         options.shutdown_timeout);
+  }
   if (!std::in_range<std::uint16_t>(options.port)) {
     fail("--port must be from 0 to 65535, not {}", options.port);
   }
@@ -85,7 +112,8 @@ int serve(const ServeOptions& options) {
   check_peer_settings(options.engine);
   exit_on_signals();
   if (options.engine.node_rank > 0) {
-    follow_leader(options.engine, exit_for_failure);
+    follow_leader(options.engine, exit_for_failure,
+                  [&] { outlast_first_host(options.shutdown_timeout); });
     return EXIT_SUCCESS;
   }
   HttpServer server(options.host, static_cast<int>(options.port), tls_of(options));
@@ -99,7 +127,14 @@ int serve(const ServeOptions& options) {
   const std::jthread failure_watch = start_failure_watch(engine);
   std::jthread load_log;
   if (options.logs_stats) load_log = start_load_log(engine, *api.metrics, kLoadLogPeriod);
-  server.run(with_access_rules(make_api(engine, api), std::move(rules)));
+  Admission admission(engine, options.queue);
+  const HttpHandler handler =
+      with_access_rules(with_admission(make_api(engine, api), admission), std::move(rules));
+  server.run(handler, {.timeout = std::chrono::duration<double>(options.shutdown_timeout),
+                       .on_begin = [&] { admission.close(); },
+                       .on_timeout = [&] { admission.cut_off(); }});
+  exit_on_signals();
+  watch_exit(engine, std::chrono::duration<double>(options.engine.watchdog_timeout));
   return EXIT_SUCCESS;
 }
 
@@ -156,6 +191,16 @@ Command serve_command() {
        &options->logs_stats,
        "Log the throughput and the load every 10 s.",
        {"!disable-log-stats"}},
+      // These two were released as other engines' flags, and keep their short forms.
+      {.name = "max-queued-requests",
+       .target = &options->queue.requests,
+       .help = "How many requests may wait. Further ones get a 503.",
+       .aliases = {"max-num-queued-reqs"},
+       .generation = 1},
+      {.name = "shutdown-timeout",
+       .target = &options->shutdown_timeout,
+       .help = "The seconds that running requests have to finish after SIGTERM.",
+       .generation = 1},
   };
   std::ranges::move(foreign_server_flags(), std::back_inserter(flags));
   return {.name = "serve",

@@ -10,8 +10,9 @@ namespace sailfin {
 /// Lends this host's ranks to the engine of the first host, until that shuts down. Throws Error.
 ///
 /// A rank that hangs can keep that from ever returning, so a failure after the start is first
-/// given to `on_failure`.
+/// given to `on_failure`. `on_ready` is called when the start is over.
 void follow_leader(const EngineOptions& options,
-                   const std::function<void(const std::string& reason)>& on_failure);
+                   const std::function<void(const std::string& reason)>& on_failure,
+                   const std::function<void()>& on_ready);
 
 }  // namespace sailfin

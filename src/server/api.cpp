@@ -21,6 +21,7 @@
 #include "server/openapi.h"
 #include "server/probe_writer.h"
 #include "server/prompts.h"
+#include "server/reply_size.h"
 #include "server/reply_writer.h"
 #include "server/sglang_writer.h"
 #include "server/slow_lane.h"
@@ -78,7 +79,10 @@ Response generate(const Call& call, GenerationRequest request) {
   const bool is_chat = request.reply.is_chat;
   request.reply.model = call.model.name();
   request.reply.request_id = request_id_of(call);
+  // An echo in a chat is of the last message, which may be nearly all of the prompt.
+  const bool echoes = call.fields.boolean("echo").value_or(false);
   try {
+    check_reply_size(request.requests, echoes || (request.reply.return_token_ids && !is_chat));
     return start(call, std::move(request.requests),
                  [&] { return std::make_unique<ReplyWriter>(std::move(request.reply)); });
   } catch (const RequestError& error) {
@@ -102,6 +106,7 @@ Response invoke(const Call& call) {
 
 Response generate_for_sglang(const Call& call) try {
   SglangRequest request = read_sglang_request(call.fields, call.model.engine);
+  check_reply_size(request.requests, /*repeats_prompts=*/false);
   return start(call, std::move(request.requests),
                [&] { return make_sglang_writer(std::move(request.reply)); });
 } catch (const RequestError& error) {
@@ -109,7 +114,9 @@ Response generate_for_sglang(const Call& call) try {
 }
 
 std::vector<TokenId> read_tokens(const Fields& fields, const Engine& engine) {
-  if (fields.find("messages") != nullptr) return read_chat_prompt(fields, engine).tokens;
+  if (fields.find("messages") != nullptr) {
+    return read_chat_prompt(fields, engine, TextLength::kAny).tokens;
+  }
   const std::optional<std::string> text = fields.text("prompt");
   if (!text) reject("prompt", "prompt or messages is required");
   return engine.tokenize(*text, fields.boolean("add_special_tokens").value_or(true));

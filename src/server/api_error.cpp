@@ -1,5 +1,6 @@
 #include "server/api_error.h"
 
+#include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
 #include "server/json_text.h"
@@ -22,6 +23,17 @@ ResponsePart error_response(HttpStatus status, std::string_view message, std::st
                       {"param", param.empty() ? Json() : Json(param)},
                       {"code", static_cast<int>(status)}};
   return {.status = status, .body = to_text({{"error", error}})};
+}
+
+ResponsePart busy_response(std::string_view reason) {
+  ResponsePart error =
+      error_response(HttpStatus::kUnavailable, fmt::format("{}; try again later", reason));
+  error.headers.emplace_back("Retry-After", "1");
+  return error;
+}
+
+std::string last_events(const ResponsePart& error) {
+  return fmt::format("data: {}\n\n{}", error.body, kLastEvent);
 }
 
 }  // namespace sailfin

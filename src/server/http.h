@@ -16,6 +16,7 @@ enum class HttpStatus {
   kUnauthorized = 401,
   kNotFound = 404,
   kMethodNotAllowed = 405,
+  kRequestTimeout = 408,
   kContentTooLarge = 413,
   kHeadersTooLarge = 431,
   kInternalError = 500,

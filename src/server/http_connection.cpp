@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cctype>
 #include <charconv>
 #include <iterator>
@@ -29,24 +30,36 @@ using namespace asio::experimental::awaitable_operators;
 using asio::ip::tcp;
 using boost::system::error_code;
 
-constexpr std::size_t kMaxBodyMiB = 64;
-constexpr std::size_t kMaxHeaderKiB = 64;
 constexpr std::size_t kReadBytes = 16 << 10;
+/// Each piece that leaves shows that the client still reads.
+constexpr std::size_t kWriteBytes = 256 << 10;
 constexpr std::size_t kMaxPipelinedBytes = 1 << 20;
 constexpr std::chrono::seconds kLingerTime(5);
-constexpr std::chrono::seconds kHandshakeTime(10);
+constexpr auto kNever = std::chrono::steady_clock::time_point::max();
 constexpr unsigned kHttp11 = 11;
 constexpr std::string_view kContinue = "HTTP/1.1 100 Continue\r\n\r\n";
 
 /// What to tell a client whose request could not be read; nothing if it has gone.
-std::optional<ResponsePart> refusal_for(const error_code& error) {
+std::optional<ResponsePart> refusal_for(const error_code& error, const HttpLimits& limits) {
+  if (error == asio::error::timed_out) {
+    return error_response(HttpStatus::kRequestTimeout, "the request came too slowly, or stopped");
+  }
+  if (error == asio::error::no_descriptors) {
+    return busy_response(fmt::format("the server is full with {} connections", limits.connections));
+  }
+  if (error == asio::error::no_buffer_space) {
+    return busy_response(fmt::format("the server is full with {} MiB of request bodies",
+                                     limits.all_body_bytes >> 20));
+  }
   if (error == http::error::body_limit) {
-    return error_response(HttpStatus::kContentTooLarge,
-                          fmt::format("the request body is larger than {} MiB", kMaxBodyMiB));
+    return error_response(
+        HttpStatus::kContentTooLarge,
+        fmt::format("the request body is larger than {} MiB", limits.body_bytes >> 20));
   }
   if (error == http::error::header_limit) {
-    return error_response(HttpStatus::kHeadersTooLarge,
-                          fmt::format("the request headers are larger than {} KiB", kMaxHeaderKiB));
+    return error_response(
+        HttpStatus::kHeadersTooLarge,
+        fmt::format("the request headers are larger than {} KiB", limits.header_bytes >> 10));
   }
   const bool is_from_parser = error.category() == error_code(http::error::bad_method).category();
   if (!is_from_parser) return std::nullopt;
@@ -97,15 +110,42 @@ void log_failure(const std::exception_ptr& failure) {
 }  // namespace
 
 struct HttpConnection::Incoming {
+  explicit Incoming(const HttpService& owner) : service(owner) {
+    parser.header_limit(service.limits.header_bytes);
+    parser.body_limit(service.limits.body_bytes);
+  }
+  ~Incoming() { release_body(); }
+
+  /// False if there is no room. A body counts as it arrives, or a mere header could take the room.
+  bool hold_body() {
+    const std::size_t size = parser.get().body().size();
+    if (size <= service.limits.small_body_bytes) return true;
+    const std::size_t more = size - std::exchange(held_bytes, size);
+    return (service.held_body_bytes += more) <= service.limits.all_body_bytes;
+  }
+
+  void release_body() { service.held_body_bytes -= std::exchange(held_bytes, 0); }
+
+  /// By when more of it must have come.
+  Clock::time_point deadline(Clock::duration head_time) const {
+    if (!parser.is_header_done()) return start + head_time;
+    const std::chrono::seconds earned(parser.get().body().size() /
+                                      service.limits.body_bytes_per_second);
+    return std::min(start + earned, Clock::now()) + service.limits.body_time;
+  }
+
+  const HttpService& service;
+  const Clock::time_point start = Clock::now();
   http::request_parser<http::string_body> parser;
+  std::size_t held_bytes = 0;
 };
 
 /// Turns the parts of one response into bytes, so that each part takes a single write.
 class HttpConnection::Framing {
  public:
   Framing() = default;
-  explicit Framing(const http::request<http::string_body>& request)
-      : keep_alive_(request.keep_alive()),
+  Framing(const http::request<http::string_body>& request, bool may_keep_alive)
+      : keep_alive_(may_keep_alive && request.keep_alive()),
         knows_chunks_(request.version() >= kHttp11),
         omits_body_(request.method() == http::verb::head) {}
 
@@ -147,10 +187,12 @@ class HttpConnection::Framing {
   bool is_chunked_ = false;
 };
 
-HttpConnection::HttpConnection(tcp::socket socket, const HttpService& service)
+HttpConnection::HttpConnection(tcp::socket socket, const HttpService& service, bool is_surplus)
     : socket_(std::move(socket)),
       service_(service),
-      alarm_(socket_.get_executor(), asio::steady_timer::time_point::max()) {}
+      is_surplus_(is_surplus),
+      alarm_(socket_.get_executor(), kNever),
+      deadline_timer_(socket_.get_executor(), kNever) {}
 
 void HttpConnection::start(std::function<void()> on_end) {
   asio::co_spawn(
@@ -173,24 +215,31 @@ HttpConnection::Task<void> HttpConnection::serve() {
   socket_.set_option(tcp::socket::keep_alive(true));
   input_.reserve(kReadBytes);
   if (service_.tls != nullptr) {
-    asio::steady_timer deadline(socket_.get_executor(), kHandshakeTime);
-    co_await (shake_hands() || deadline.async_wait(use_awaitable));
+    set_deadline(Clock::now() + service_.limits.handshake_time);
+    co_await shake_hands();
     if (!tls_) co_return;
   }
-  for (bool is_usable = true; is_usable;) is_usable = co_await serve_request();
+  for (bool is_usable = true; is_usable;) {
+    is_usable = co_await serve_request();
+    if (is_usable) is_usable = co_await wait_for_next_request();
+  }
   say_goodbye();
 }
 
 HttpConnection::Task<bool> HttpConnection::serve_request() {
-  Incoming incoming;
+  Incoming incoming(service_);
   const error_code error = co_await read_request(incoming);
   if (error) {
-    if (auto refusal = refusal_for(error)) co_await refuse(std::move(*refusal));
+    std::string().swap(incoming.parser.get().body());
+    incoming.release_body();
+    if (auto refusal = refusal_for(error, service_.limits)) co_await refuse(std::move(*refusal));
     co_return false;
   }
 
+  set_deadline(kNever);
+  const std::shared_ptr<void> shutdown_delay = service_.delay_shutdown();
   auto& message = incoming.parser.get();
-  Framing framing(message);
+  Framing framing(message, /*may_keep_alive=*/shutdown_delay != nullptr && !is_surplus_);
   const std::string_view target = message.target();
   HttpRequest request{.method = message.method_string(),
                       .path = path_of(target),
@@ -198,24 +247,39 @@ HttpConnection::Task<bool> HttpConnection::serve_request() {
                       .headers = headers_of(message)};
   const std::unique_ptr<HttpResponse> response = co_await handle(request);
   std::string().swap(request.body);  // The response may take minutes.
+  incoming.release_body();
 
   const auto outcome = co_await (write_response(*response, framing) || wait_for_hang_up());
   const bool* is_written = std::get_if<bool>(&outcome);
   co_return is_written != nullptr && *is_written&& framing.keep_alive();
 }
 
+HttpConnection::Task<bool> HttpConnection::wait_for_next_request() {
+  if (input_.size() > 0) co_return true;
+  set_deadline(Clock::now() + service_.limits.idle_time);
+  const error_code error = co_await receive();
+  co_return !error;
+}
+
 HttpConnection::Task<error_code> HttpConnection::read_request(Incoming& incoming) {
+  const HttpLimits& limits = service_.limits;
   auto& parser = incoming.parser;
-  parser.header_limit(kMaxHeaderKiB << 10);
-  parser.body_limit(kMaxBodyMiB << 20);
   while (!parser.is_done()) {
     const bool had_header = parser.is_header_done();
     error_code error = http::error::need_more;
     if (input_.size() > 0) input_.consume(parser.put(input_.data(), error));
-    if (error == http::error::need_more) error = co_await receive();
+    if (error == http::error::need_more) {
+      // The parser has no limit of its own for the lines between chunks.
+      if (input_.size() > limits.header_bytes) co_return http::error::header_limit;
+      set_deadline(incoming.deadline(is_surplus_ ? limits.surplus_head_time : limits.head_time));
+      error = co_await receive();
+      if (is_late_) co_return asio::error::timed_out;
+    }
     if (error == asio::error::eof && parser.got_some()) co_return http::error::partial_message;
     if (error) co_return error;
+    if (!incoming.hold_body()) co_return asio::error::no_buffer_space;
     const bool is_body_next = !had_header && parser.is_header_done() && !parser.is_done();
+    if (is_body_next && is_surplus_) co_return asio::error::no_descriptors;
     if (is_body_next && boost::beast::iequals(parser.get()[http::field::expect], "100-continue")) {
       co_await send(kContinue);
     }
@@ -229,8 +293,9 @@ HttpConnection::Task<std::unique_ptr<HttpResponse>> HttpConnection::handle(
     asio::post(alarm_.get_executor(), [self = shared_from_this()] { self->alarm_.cancel(); });
   };
   if (request.body.empty()) co_return service_.handler(request, wake);
-  co_return co_await asio::co_spawn(service_.workers, call(service_.handler, request, wake),
-                                    use_awaitable);
+  const bool is_large = request.body.size() > service_.limits.usual_body_bytes;
+  const auto& workers = is_large ? service_.workers_for_large_bodies : service_.workers;
+  co_return co_await asio::co_spawn(workers, call(service_.handler, request, wake), use_awaitable);
 }
 
 HttpConnection::Task<bool> HttpConnection::write_response(HttpResponse& response,
@@ -261,8 +326,8 @@ HttpConnection::Task<void> HttpConnection::refuse(ResponsePart error) {
   say_goodbye();
   // Closing with unread input resets the connection, and the client would never see the reason.
   socket_.shutdown(tcp::socket::shutdown_send);
-  asio::steady_timer deadline(socket_.get_executor(), kLingerTime);
-  co_await (discard_input() || deadline.async_wait(use_awaitable));
+  set_deadline(Clock::now() + kLingerTime);
+  co_await discard_input();
 }
 
 /// Keeps what arrives meanwhile, which is the start of the next request.
@@ -278,7 +343,29 @@ HttpConnection::Task<void> HttpConnection::wait_for_hang_up() {
 HttpConnection::Task<void> HttpConnection::discard_input() {
   error_code error;
   auto token = asio::redirect_error(use_awaitable, error);
-  while (!error) co_await socket_.async_read_some(input_.prepare(kReadBytes), token);
+  while (!error && !is_late_) co_await socket_.async_read_some(input_.prepare(kReadBytes), token);
+}
+
+void HttpConnection::set_deadline(Clock::time_point deadline) {
+  deadline_ = deadline;
+  is_late_ = false;
+  if (deadline < deadline_timer_.expiry()) watch_deadline();
+}
+
+void HttpConnection::watch_deadline() {
+  deadline_timer_.expires_at(deadline_);
+  if (deadline_ == kNever) return;
+  deadline_timer_.async_wait([weak = weak_from_this()](const error_code& cancelled) {
+    const std::shared_ptr<HttpConnection> self = weak.lock();
+    if (cancelled || !self) return;
+    if (Clock::now() >= self->deadline_) {
+      self->deadline_ = kNever;
+      self->is_late_ = true;
+      error_code ignored;
+      std::ignore = self->socket_.cancel(ignored);
+    }
+    self->watch_deadline();
+  });
 }
 
 /// Sets `tls_` if it succeeds.
@@ -306,12 +393,18 @@ HttpConnection::Task<error_code> HttpConnection::receive() {
 }
 
 HttpConnection::Task<void> HttpConnection::send(std::string_view bytes) {
-  if (!tls_) {
-    co_await asio::async_write(socket_, asio::buffer(bytes), use_awaitable);
-  } else if (!bytes.empty()) {
-    const std::optional<std::size_t> count = co_await complete([&] { return tls_->write(bytes); });
+  while (!bytes.empty()) {
+    const std::string_view piece = bytes.substr(0, kWriteBytes);
+    bytes.remove_prefix(piece.size());
+    set_deadline(Clock::now() + service_.limits.write_time);
+    if (!tls_) {
+      co_await asio::async_write(socket_, asio::buffer(piece), use_awaitable);
+      continue;
+    }
+    const std::optional<std::size_t> count = co_await complete([&] { return tls_->write(piece); });
     if (!count) throw boost::system::system_error(asio::error::broken_pipe);
   }
+  set_deadline(kNever);
 }
 
 void HttpConnection::say_goodbye() {
@@ -325,7 +418,7 @@ HttpConnection::Task<std::optional<std::size_t>> HttpConnection::complete(
   co_await asio::post(socket_.get_executor(), use_awaitable);
   error_code error;
   // Once the socket is closed, its number may be another's.
-  while (!error && socket_.is_open()) {
+  while (!error && !is_late_ && socket_.is_open()) {
     const TlsResult result = attempt();
     if (result.state == State::kDone) co_return result.bytes;
     if (result.state == State::kClosed) break;

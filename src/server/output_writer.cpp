@@ -5,11 +5,19 @@
 #include <utility>
 
 #include "server/api_error.h"
+#include "server/reply_size.h"
 
 namespace sailfin {
 namespace {
 
-constexpr std::string_view kLastEvent = "data: [DONE]\n\n";
+constexpr std::size_t kMaxKeptMiB = 2048;
+
+ResponsePart too_large() {
+  return error_response(HttpStatus::kBadRequest,
+                        fmt::format("the reply has grown past {} MiB; ask for fewer choices, "
+                                    "tokens or logprobs at a time",
+                                    kMaxKeptMiB));
+}
 
 }  // namespace
 
@@ -17,8 +25,11 @@ std::optional<ResponsePart> OutputWriter::write(std::vector<Output> outputs) {
   std::string events;
   for (Output& output : outputs) {
     if (output.finish_reason == FinishReason::kError) {
-      return fault_part(std::move(events), output.error);
+      return fault_part(std::move(events),
+                        error_response(HttpStatus::kInternalError, output.error));
     }
+    if (keeps_all()) kept_bytes_ += content_bytes(output);
+    if (kept_bytes_ > kMaxKeptMiB << 20) return fault_part(std::move(events), too_large());
     add(std::move(output), events);
   }
   if (!is_stream_) {
@@ -27,12 +38,12 @@ std::optional<ResponsePart> OutputWriter::write(std::vector<Output> outputs) {
   append_after_run(events);
   // The head leaves at once, so that a client knows that its request was accepted.
   if (events.empty() && has_sent_head_) return std::nullopt;
+  if (is_complete()) events += kLastEvent;
   return stream_part(std::move(events), is_complete());
 }
 
 ResponsePart OutputWriter::stream_part(std::string events, bool is_last) {
   ResponsePart part{.content_type = {}, .body = std::move(events), .is_last = is_last};
-  if (is_last) part.body += kLastEvent;
   if (!std::exchange(has_sent_head_, true)) {
     part.content_type = "text/event-stream; charset=utf-8";
     part.headers = {{"Cache-Control", "no-cache"}};
@@ -40,10 +51,9 @@ ResponsePart OutputWriter::stream_part(std::string events, bool is_last) {
   return part;
 }
 
-ResponsePart OutputWriter::fault_part(std::string events, const std::string& message) {
-  ResponsePart error = error_response(HttpStatus::kInternalError, message);
+ResponsePart OutputWriter::fault_part(std::string events, ResponsePart error) {
   if (!is_stream_) return error;
-  events += fmt::format("data: {}\n\n", error.body);
+  events += last_events(error);
   return stream_part(std::move(events), /*is_last=*/true);
 }
 

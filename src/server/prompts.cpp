@@ -12,10 +12,39 @@
 namespace sailfin {
 namespace {
 
-Prompt read_prompt(const Json& value, bool add_special_tokens, const Engine& engine) {
+/// Counts tokens piece by piece, so that the work depends on the context and not on the text.
+/// A text that is merely too long passes, and the Engine refuses it with its exact length.
+void refuse_if_far_too_long(std::string_view text, const char* field, const Engine& engine) {
+  constexpr std::size_t kPieceBytes = 64 << 10;
+  // Few texts have more, so one that fits is seldom tokenized twice.
+  constexpr std::int64_t kBytesPerToken = 8;
+  // More than a cut adds to the count.
+  constexpr std::int64_t kTokensPerCut = 32;
+  const std::int64_t context = engine.info().max_model_len;
+  const std::int64_t bytes = std::ssize(text);
+  if (bytes <= kBytesPerToken * context) return;
+  for (std::int64_t tokens = 0; text.size() > kPieceBytes;) {
+    std::size_t cut = kPieceBytes;
+    while (cut < text.size() && (text[cut] & 0xC0) == 0x80) ++cut;  // Within a character.
+    tokens += std::ssize(engine.tokenize(text.substr(0, cut), false)) - kTokensPerCut;
+    text.remove_prefix(cut);
+    if (tokens > 2 * context) {
+      reject(field,
+             "the prompt has {} bytes and over {} tokens, but the maximum context length is {}, "
+             "reply included; shorten the prompt",
+             bytes, 2 * context, context);
+    }
+  }
+}
+
+bool is_truncated(const Fields& fields) { return fields.find("truncate_prompt_tokens") != nullptr; }
+
+Prompt read_prompt(const Json& value, const Fields& fields, bool add_special_tokens,
+                   const Engine& engine) {
   if (value.is_array()) return {.tokens = to_token_ids(value, "prompt")};
   if (!value.is_string()) reject_type("prompt", "a string, token ids or an array of either", value);
   const auto& text = value.get_ref<const std::string&>();
+  if (!is_truncated(fields)) refuse_if_far_too_long(text, "prompt", engine);
   return {.tokens = engine.tokenize(text, add_special_tokens), .text = text};
 }
 
@@ -83,17 +112,21 @@ std::int64_t count_prompts(const Fields& fields) {
 std::vector<Prompt> read_prompts(const Fields& fields, const Engine& engine) {
   const Json& value = fields.required("prompt");
   const bool add_special_tokens = fields.boolean("add_special_tokens").value_or(true);
-  if (!is_batch(value)) return {read_prompt(value, add_special_tokens, engine)};
+  if (!is_batch(value)) return {read_prompt(value, fields, add_special_tokens, engine)};
   std::vector<Prompt> prompts;
-  for (const Json& item : value) prompts.push_back(read_prompt(item, add_special_tokens, engine));
+  for (const Json& item : value)
+    prompts.push_back(read_prompt(item, fields, add_special_tokens, engine));
   return prompts;
 }
 
-ChatPrompt read_chat_prompt(const Fields& fields, const Engine& engine) {
+ChatPrompt read_chat_prompt(const Fields& fields, const Engine& engine, TextLength length) {
   const Conversation conversation = read_conversation(fields);
   // The template writes the special tokens that it wants.
   const bool add_special_tokens = fields.boolean("add_special_tokens").value_or(false);
   ChatPrompt prompt{.text = engine.apply_chat_template(conversation)};
+  if (length == TextLength::kMustFit && !is_truncated(fields)) {
+    refuse_if_far_too_long(prompt.text, "messages", engine);
+  }
   prompt.tokens = engine.tokenize(prompt.text, add_special_tokens);
 
   const Fields last(fields.required("messages").back(), "messages.");

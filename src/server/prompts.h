@@ -34,7 +34,11 @@ std::int64_t count_prompts(const Fields& fields);
 /// Reads `prompt`: a text, token ids, or an array of either. Throws RequestError.
 std::vector<Prompt> read_prompts(const Fields& fields, const Engine& engine);
 
+/// Whether a text is tokenized however long it is, or only if it may fit in the context.
+enum class TextLength { kAny, kMustFit };
+
 /// Renders `messages` with the chat template. Throws RequestError.
-ChatPrompt read_chat_prompt(const Fields& fields, const Engine& engine);
+ChatPrompt read_chat_prompt(const Fields& fields, const Engine& engine,
+                            TextLength length = TextLength::kMustFit);
 
 }  // namespace sailfin

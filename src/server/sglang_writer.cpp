@@ -52,6 +52,7 @@ class SglangWriter final : public OutputWriter {
     }
   }
 
+  bool keeps_all() const override { return true; }
   bool is_complete() const override { return unfinished_ == 0; }
 
   std::string whole_body() override {

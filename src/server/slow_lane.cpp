@@ -15,11 +15,13 @@ constexpr std::size_t kThreads = 8;
 /// own, so none is used or destroyed under this one.
 class Handover {
  public:
-  explicit Handover(Wake wake) : wake_(std::move(wake)) {}
+  Handover(SlowLane::Handler handler, Wake wake)
+      : handler_(std::move(handler)), wake_(std::move(wake)) {}
 
-  bool is_wanted() {
+  /// Null the second time.
+  SlowLane::Handler take_handler() {
     const std::lock_guard lock(mutex_);
-    return wake_ != nullptr;
+    return std::exchange(handler_, nullptr);
   }
 
   void wake() {
@@ -43,6 +45,8 @@ class Handover {
 
  private:
   std::mutex mutex_;
+  /// It holds a whole request, which must not stay in the line once its client has gone.
+  SlowLane::Handler handler_;
   Wake wake_;
   std::unique_ptr<HttpResponse> response_;
 };
@@ -50,7 +54,10 @@ class Handover {
 class LateResponse final : public HttpResponse {
  public:
   explicit LateResponse(std::shared_ptr<Handover> handover) : handover_(std::move(handover)) {}
-  ~LateResponse() override { handover_->take(/*closes=*/true); }
+  ~LateResponse() override {
+    handover_->take_handler();
+    handover_->take(/*closes=*/true);
+  }
 
   std::optional<ResponsePart> take() override {
     if (!response_) response_ = handover_->take(/*closes=*/false);
@@ -73,9 +80,10 @@ SlowLane::SlowLane() : threads_(std::make_unique<Threads>()) {}
 SlowLane::~SlowLane() = default;
 
 std::unique_ptr<HttpResponse> SlowLane::run(Handler handler, const Wake& wake) {
-  const auto handover = std::make_shared<Handover>(wake);
-  boost::asio::post(threads_->pool, [handover, handler = std::move(handler)] {
-    if (!handover->is_wanted()) return;
+  const auto handover = std::make_shared<Handover>(std::move(handler), wake);
+  boost::asio::post(threads_->pool, [handover] {
+    const Handler handler = handover->take_handler();
+    if (!handler) return;
     std::unique_ptr<HttpResponse> response = handler([handover] { handover->wake(); });
     handover->put(response);
   });

@@ -99,16 +99,33 @@ def test_an_idle_cluster_names_the_host_that_it_lost(model):
 
 
 def test_a_follower_that_is_told_to_stop_ends_the_leader(model):
-    with serving(make_hosts(model("mixtral"), TP)) as (leader, follower), busy(leader) as reply:
+    hosts = make_hosts(model("mixtral"), TP, "--shutdown-timeout", 0)
+    with serving(hosts) as (leader, follower), busy(leader) as reply:
         follower.process.terminate()
         assert_leader_fails(leader, reply, time.monotonic())
         assert follower.process.poll() is not None
 
 
-def test_a_busy_leader_stops_in_good_order(model):
-    with serving(make_hosts(model("mixtral"), DP_ATTENTION)) as hosts, busy(hosts[0]):
-        hosts[0].process.terminate()
+@pytest.mark.parametrize("told", [1, 2], ids=["leader", "all"])
+def test_busy_hosts_stop_in_good_order(model, told):
+    hosts = make_hosts(model("mixtral"), DP_ATTENTION, "--shutdown-timeout", 0.5)
+    with serving(hosts), busy(hosts[0]) as reply:
+        for host in reversed(hosts[:told]):
+            host.process.terminate()
         assert [host.exit_status() for host in hosts] == [0, 0]
+        assert "shut down" in reply.result().json()["error"]["message"]
+
+
+@pytest.mark.parametrize(("timeout", "status"), [(30, 500), (0, 503)])
+def test_a_step_that_hangs_during_a_shutdown_fails_the_exit(model, timeout, status):
+    hosts = make_hosts(model("mixtral"), TP, "--watchdog-timeout", 2, "--shutdown-timeout", timeout)
+    with serving(hosts) as (leader, follower), busy(leader) as reply:
+        follower.process.send_signal(signal.SIGSTOP)
+        time.sleep(0.5)
+        leader.process.terminate()
+        assert reply.result(EXIT_LIMIT).status_code == status
+        assert leader.exit_status() > 0
+        assert "--watchdog-timeout" in leader.log
 
 
 def test_a_stopped_host(model):

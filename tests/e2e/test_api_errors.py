@@ -101,6 +101,9 @@ def test_bad_field_is_named(server, route, field, value):
         (COMPLETIONS, {"prompt": [[7]] * 100, "stop_token_ids": [7] * 50_000}, "prompt"),
         (COMPLETIONS, {"stream": True, "prompt": [7] * 5000}, "prompt"),
         (COMPLETIONS, {"stream": True, "stream_options": {"include_usage": 1}}, "stream_options."),
+        (COMPLETIONS, {"prompt": [7] * 4000, "n": 60_000, "echo": True}, "n"),
+        (COMPLETIONS, {"prompt": [7] * 4000, "n": 60_000, "return_token_ids": True}, "n"),
+        (COMPLETIONS, {"prompt": [[7] * 2000] * 2, "n": 500, "prompt_logprobs": 20}, "n"),
         ("/tokenize", {}, "prompt"),
         ("/tokenize", {"prompt": [7]}, "prompt"),
         ("/detokenize", {}, "tokens"),
@@ -137,6 +140,20 @@ def test_official_client_raises_the_fitting_errors(client, model):
     assert unknown.value.param == "model" and len(unknown.value.message) < 1000
     with pytest.raises(openai.BadRequestError, match="maximum context length"):
         client.completions.create(model=model, prompt=[7] * 5000, stream=True)
+
+
+@pytest.mark.parametrize("route", [COMPLETIONS, CHAT])
+def test_a_text_far_beyond_the_context_is_refused_before_it_is_all_tokenized(server, route):
+    text = "雪 word " * 20_000
+    fields = (
+        {"messages": [{"role": "user", "content": text}]} if route == CHAT else {"prompt": text}
+    )
+    error = error_of(server.http.post(route, json=fields), 400)
+    assert error["param"] in fields
+    assert "over 8192 tokens, but the maximum context length is 4096" in error["message"]
+    assert server.post("/tokenize", **fields)["count"] > 20_000
+    cut = server.post(route, **fields, truncate_prompt_tokens=3, max_tokens=1)
+    assert cut["usage"]["prompt_tokens"] == 3
 
 
 def test_unknown_route_and_wrong_method(server):

@@ -3,12 +3,12 @@
 import json
 import socket
 import ssl
-import subprocess
 import time
 
 import httpx
 import pytest
 
+from support.certificates import write_certificate
 from support.server import TINY, Server, sailfin
 
 ROUTE = "/v1/completions"
@@ -36,10 +36,7 @@ class TlsServer(Server):
 def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tls")
     for name in ("own", "other"):
-        command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1"
-        command += " -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-        command += f" -keyout {name}.key -out {name}.crt"
-        subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
+        write_certificate(folder, name)
     return folder
 
 

@@ -8,7 +8,6 @@ import signal
 import socket
 from pathlib import Path
 
-import httpx
 import pytest
 
 from support.programs import ROOT, program
@@ -82,6 +81,7 @@ def test_busy_port_is_reported_before_the_model_is_looked_for():
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_signal_ends_the_server_with_0_though_clients_are_connected(model, stop):
     flags = ["--max_model_len=2K", "--max-num-seqs", 9, "--max_num_seqs", 3]
+    flags += ["--shutdown-timeout", 0 if stop == signal.SIGTERM else 300]
     with Server("--model", model, *TINY, *SMALL_CACHE, *flags) as server:
         info = server.info()
         assert (info["max_model_len"], info["max_num_seqs"]) == (2048, 3)
@@ -89,8 +89,8 @@ def test_signal_ends_the_server_with_0_though_clients_are_connected(model, stop)
         request = {"prompt": [7], "n": 64, "max_tokens": 2000, "ignore_eos": True, "stream": True}
         with server.http.stream("POST", "/v1/completions", json=request) as response:
             server.process.send_signal(stop)
-            with pytest.raises(httpx.TransportError):
-                response.read()
+            *_, error, done, _ = response.read().decode().split("\n\n")
+        assert (json.loads(error[len("data: ") :])["error"]["code"], done) == (503, "data: [DONE]")
         assert server.process.wait(30) == 0
 
 

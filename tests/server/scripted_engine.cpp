@@ -55,7 +55,7 @@ std::string Engine::apply_chat_template(const Conversation& conversation) const 
 void Engine::reset_prefix_cache() {}
 
 const EngineInfo& Engine::info() const { return parts_->info; }
-EngineStats Engine::stats() const { return {}; }
+EngineStats Engine::stats() const { return engine_script().stats; }
 std::optional<std::string> Engine::failure() const { return engine_script().failure; }
 
 }  // namespace sailfin

@@ -13,6 +13,7 @@ namespace sailfin {
 /// faults and pick the moment of each Output. Constructing an Engine resets the script.
 struct EngineScript {
   std::optional<std::string> failure;
+  EngineStats stats;
   /// From the latest submit().
   std::vector<Request> requests;
   std::function<void(Output)> emit;

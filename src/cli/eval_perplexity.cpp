@@ -11,6 +11,7 @@
 #include "core/parallel.h"
 #include "engine/scorer.h"
 #include "engine/validation.h"
+#include "text/tokenizer/utf8.h"
 
 namespace sailfin {
 namespace {
@@ -82,6 +83,19 @@ void score_window(std::span<const TokenId> window, Scorer& model, Scorer* refere
   }
 }
 
+std::string read_utf8_file(const std::string& path) {
+  std::string text = read_text_file(path);
+  for (std::size_t place = 0; place < text.size();) {
+    const std::size_t size = tokenizing::first_character(std::string_view(text).substr(place)).size;
+    if (size == 0) {
+      fail("line {} of {} is not UTF-8; save it as UTF-8",
+           1 + std::ranges::count(text.substr(0, place), '\n'), path);
+    }
+    place += size;
+  }
+  return text;
+}
+
 std::vector<TokenId> tokens_of(const std::string& text, const Scorer& scorer) {
   return scorer.text().tokenizer_for("file").encode(text, /*add_special_tokens=*/true);
 }
@@ -120,7 +134,7 @@ void print_report(const std::vector<TokenScore>& scores, bool has_reference) {
 int eval_perplexity(const PerplexityOptions& options) {
   if (options.engine.max_model_len == 1)
     fail("--max-model-len must be at least 2 to score a token");
-  const std::string text = read_text_file(options.file);
+  const std::string text = read_utf8_file(options.file);
   Scorer model(options.engine);
   const std::vector<TokenId> tokens = tokens_of(text, model);
   if (tokens.size() < 2) fail("{} has no token to score: it needs at least two", options.file);

@@ -5,7 +5,7 @@
 
 namespace sailfin {
 
-/// The whole file, without a leading UTF-8 byte-order mark. Throws Error, naming the file.
+/// The whole file as TextFile reads it, in UTF-8 with LF. Throws Error, naming the file.
 std::string read_text_file(const std::filesystem::path& path);
 
 }  // namespace sailfin

@@ -52,7 +52,7 @@ class ReadFile : public testing::Test {
 
 TEST_F(ReadFile, DropsAByteOrderMark) {
   write("\xEF\xBB\xBFtext\r\n");
-  EXPECT_EQ(read_text_file(path), "text\r\n");
+  EXPECT_EQ(read_text_file(path), "text\n");
 }
 
 TEST_F(ReadFile, NamesTheFileAndTheFault) {

@@ -7,6 +7,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "engine/memory_forecast.h"
 
 namespace sailfin {
 
@@ -140,19 +141,11 @@ std::size_t LocalRanks::cache_bytes_per_token(const Sharers& sharers) const {
 
 /// Throws Error before any weight is read if the steps cannot fit beside them.
 void LocalRanks::check_room(const Sharers& sharers, const MemoryStatus& memory) const {
-  const auto need = [&](const StepLimits& limits) {
-    Settings trial = settings_;
-    trial.limits = limits;
-    std::size_t bytes = 0;
-    for (const Rank* rank : sharers) {
-      bytes += rank->weight_bytes +
-               Runner::step_memory(*rank->device.device, model_.config, trial, partition_of(*rank));
-    }
-    return bytes;
-  };
-  check_steps_fit(settings_, cache_bytes_per_token(sharers), sharers.front()->device.device->kind(),
-                  memory, need);
-  check_model_fits(need(settings_.limits), memory);
+  std::vector<PlannedRank> planned;
+  for (const Rank* rank : sharers) {
+    planned.push_back({rank->device.device.get(), partition_of(*rank), rank->weight_bytes});
+  }
+  sailfin::check_room(planned, model_.config, settings_, memory);
 }
 
 void LocalRanks::connect(Rendezvous* rendezvous) {

@@ -92,6 +92,11 @@ int largest_where(int most, const std::function<bool(int)>& holds) {
 
 }  // namespace
 
+MemoryUse expected_use(DeviceKind device, const MemoryStatus& memory, std::size_t model_bytes) {
+  const std::size_t bytes = model_bytes + (device == DeviceKind::kCpu ? 0 : kGpuUncounted);
+  return {device, memory, {memory.total, memory.available - std::min(bytes, memory.available)}};
+}
+
 void check_model_fits(std::size_t model_bytes, const MemoryStatus& memory) {
   if (model_bytes <= memory.available) return;
   fail(
@@ -105,11 +110,9 @@ void check_steps_fit(const Settings& settings, std::size_t bytes_per_token, Devi
                      const MemoryStatus& memory, const MemoryNeed& need) {
   const double page_bytes = static_cast<double>(bytes_per_token) * settings.page_size;
   const int most_rows = largest_where(settings.limits.rows, [&](int rows) {
-    const std::size_t bytes = need({rows, std::min(rows, settings.limits.sequences)}) +
-                              (device == DeviceKind::kCpu ? 0 : kGpuUncounted);
-    if (bytes > memory.available) return false;
-    const MemoryStatus after = {.total = memory.total, .available = memory.available - bytes};
-    return has_room_for_cache(settings, page_bytes, {device, memory, after});
+    const StepLimits limits = {rows, std::min(rows, settings.limits.sequences)};
+    const MemoryUse use = expected_use(device, memory, need(limits));
+    return use.after.available > 0 && has_room_for_cache(settings, page_bytes, use);
   });
   if (most_rows == 0 || most_rows == settings.limits.rows) return;
   fail(

@@ -22,6 +22,9 @@ struct CachePlan {
   int max_length = 0;
 };
 
+/// What loading will leave of `memory` if it is reckoned to take `model_bytes`.
+MemoryUse expected_use(DeviceKind device, const MemoryStatus& memory, std::size_t model_bytes);
+
 /// Throws Error, so that weights that cannot fit are not even read.
 void check_model_fits(std::size_t model_bytes, const MemoryStatus& memory);
 

@@ -10,7 +10,16 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGE = ROOT / "docs" / "flags.md"
-COMMANDS = ("serve", "eval perplexity", "bench one-batch", "bench throughput", "bench serve")
+COMMANDS = (
+    "serve",
+    "chat",
+    "run-batch",
+    "inspect",
+    "eval perplexity",
+    "bench one-batch",
+    "bench throughput",
+    "bench serve",
+)
 # A row goes to the first of these whose commands all have it, or else to its own command.
 SHARED_SECTIONS = {
     "Model flags": ("serve", "eval perplexity"),

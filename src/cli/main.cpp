@@ -6,10 +6,11 @@
 
 int main(int argc, char** argv) {
   try {
-    const std::vector commands = {sailfin::serve_command(), sailfin::bench_one_batch_command(),
-                                  sailfin::bench_throughput_command(),
-                                  sailfin::bench_serve_command(),
-                                  sailfin::eval_perplexity_command()};
+    const std::vector commands = {
+        sailfin::serve_command(),           sailfin::chat_command(),
+        sailfin::run_batch_command(),       sailfin::inspect_command(),
+        sailfin::bench_one_batch_command(), sailfin::bench_throughput_command(),
+        sailfin::bench_serve_command(),     sailfin::eval_perplexity_command()};
     const sailfin::Command* command =
         sailfin::parse_command_line(commands, {argv + 1, argv + argc});
     return command == nullptr ? EXIT_SUCCESS : command->run();

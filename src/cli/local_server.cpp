@@ -1,0 +1,71 @@
+#include "cli/local_server.h"
+
+#include "cli/engine_flags.h"
+#include "cli/failure_watch.h"
+#include "core/version.h"
+#include "server/api.h"
+
+namespace sailfin {
+namespace {
+
+ChatStyle chat_style_of(const LocalServerOptions& options, const Engine* engine) {
+  const auto calls = choose_call_syntax(options.tool_call_parser, engine);
+  return {.reasoning = choose_reasoning_tags(options.reasoning_parser, engine),
+          .calls = options.reads_tool_calls ? calls : std::nullopt};
+}
+
+/// A mistake should show before a long download.
+const EngineOptions& checked(const LocalServerOptions& options) {
+  chat_style_of(options, nullptr);
+  check_peer_settings(options.engine);
+  return options.engine;
+}
+
+}  // namespace
+
+std::vector<std::string> LocalServerOptions::names() const {
+  return served_model_names.empty() ? std::vector{engine.model} : served_model_names;
+}
+
+std::vector<Flag> chat_flags(LocalServerOptions& options) {
+  return {
+      {.name = "chat-template",
+       .target = &options.engine.chat_template,
+       .help = "A Jinja file, or its text, in place of the model's chat template.",
+       .generation = 1},
+      {.name = "default-chat-template-kwargs",
+       .target = &options.engine.default_chat_template_kwargs,
+       .help = "A JSON object of template variables, which a request's own override.",
+       .generation = 1},
+      {.name = "reasoning-parser",
+       .target = &options.reasoning_parser,
+       .help = "`auto`, `none`, `qwen3`, `deepseek_r1` or `minimax_m3`.",
+       .convert =
+           [&options](const std::string& name) {
+             // SGLang's name for models whose template opens the tag, which is noticed here anyway.
+             if (name == "qwen3-thinking") options.reasoning_parser = "qwen3";
+           }},
+  };
+}
+
+std::vector<Flag> request_flags(LocalServerOptions& options) {
+  return {
+      {"served-model-name", &options.served_model_names,
+       "The names that requests may use, in place of the model's own."},
+      {"tool-call-parser", &options.tool_call_parser,
+       "`auto`, `none`, `hermes`, `llama3_json`, `mistral` or `minimax_m3`."},
+      {"enable-auto-tool-choice", &options.reads_tool_calls, "Let the model call tools."},
+  };
+}
+
+LocalServer::LocalServer(const LocalServerOptions& options)
+    : engine(checked(options)),
+      api(make_api(engine, {.model = options.engine.model,
+                            .names = options.names(),
+                            .version = kVersion,
+                            .style = chat_style_of(options, &engine)}),
+          [this] {
+            if (const auto failure = engine.failure()) exit_for_failure(*failure);
+          }) {}
+
+}  // namespace sailfin

@@ -1,0 +1,149 @@
+#include "cli/terminal/chat_session.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <string_view>
+#include <utility>
+
+#include "cli/terminal/interruption.h"
+#include "cli/terminal/printable.h"
+#include "core/error.h"
+#include "server/fields.h"
+#include "server/json_text.h"
+
+namespace sailfin::terminal {
+namespace {
+
+constexpr const char* kChatRoute = "/v1/chat/completions";
+/// One request is open at a time.
+constexpr LocalApi::Ticket kTicket = 0;
+/// The history may not take the last quarter of the context from a reply.
+constexpr int kReplyShare = 4;
+
+/// Throws Error if it is one. A template can put any text into the message.
+Json read_reply(std::string_view text) {
+  Json reply = parse_json(text, "the reply");
+  if (reply.contains("error")) throw Error(printable(reply["error"]["message"].get<std::string>()));
+  return reply;
+}
+
+std::vector<Json> chunks_of(const ResponsePart& part) {
+  if (part.status != HttpStatus::kOk) return {read_reply(part.body)};
+  constexpr std::string_view kStart = "data: {";
+  std::vector<Json> chunks;
+  for (std::string_view rest = part.body; rest.starts_with(kStart);) {
+    const std::size_t end = rest.find("\n\n");
+    chunks.push_back(read_reply(rest.substr(0, end).substr(kStart.size() - 1)));
+    rest.remove_prefix(end + 2);
+  }
+  return chunks;
+}
+
+}  // namespace
+
+ChatSession::ChatSession(LocalApi& api, Screen& screen, ChatSettings settings, int context)
+    : api_(api), screen_(screen), settings_(std::move(settings)), context_(context) {
+  ask(kChatRoute, request_for(messages_of({}, "?")));
+}
+
+void ChatSession::say(const std::string& message) {
+  const int wanted = std::min(settings_.max_tokens.value_or(context_), context_ / kReplyShare);
+  std::span<const Turn> kept = turns_;
+  int room = room_after(messages_of(kept, message));
+  while (room < wanted && !kept.empty()) {
+    kept = kept.subspan(1);
+    room = room_after(messages_of(kept, message));
+  }
+  if (room < 1) {
+    fail("the message leaves no room for a reply in the context of {} tokens; shorten it by {}",
+         context_, 1 - room);
+  }
+  const std::size_t forgotten = turns_.size() - kept.size();
+  if (forgotten > 0) {
+    screen_.note(fmt::format("The context of {} tokens is full, so the oldest {} forgotten",
+                             context_,
+                             forgotten == 1 ? "turn is" : fmt::format("{} turns are", forgotten)));
+  }
+
+  Json request = request_for(messages_of(kept, message));
+  const bool is_limited = settings_.max_tokens && *settings_.max_tokens < room;
+  if (is_limited) request["max_tokens"] = *settings_.max_tokens;
+  Turn turn = {.question = message};
+  const std::optional<std::string> finish_reason = stream_reply(request, turn);
+  screen_.end_reply();
+  if (!finish_reason) screen_.note("Stopped");
+  if (finish_reason == "length") {
+    screen_.note(is_limited ? "The reply was cut at --max-tokens"
+                            : "The reply filled the context. Say more to go on, or /clear");
+  }
+  turns_.erase(turns_.begin(), turns_.begin() + static_cast<std::ptrdiff_t>(forgotten));
+  if (finish_reason || !turn.answer.empty()) turns_.push_back(std::move(turn));
+}
+
+Json ChatSession::messages_of(std::span<const Turn> turns, const std::string& question) const {
+  Json messages = Json::array();
+  const auto add = [&](const char* role, const std::string& content) {
+    messages.push_back({{"role", role}, {"content", content}});
+  };
+  if (!settings_.system_prompt.empty()) add("system", settings_.system_prompt);
+  for (const Turn& turn : turns) {
+    add("user", turn.question);
+    add("assistant", turn.answer);
+    // The template decides whether the model sees it again.
+    if (!turn.reasoning.empty()) messages.back()["reasoning"] = turn.reasoning;
+  }
+  add("user", question);
+  return messages;
+}
+
+Json ChatSession::request_for(const Json& messages) const {
+  Json request = {{"messages", messages}, {"stream", true}};
+  const auto set = [&](const char* field, const auto& value) {
+    if (value) request[field] = *value;
+  };
+  set("temperature", settings_.temperature);
+  set("top_p", settings_.top_p);
+  set("top_k", settings_.top_k);
+  set("min_p", settings_.min_p);
+  set("repetition_penalty", settings_.repetition_penalty);
+  return request;
+}
+
+ResponsePart ChatSession::ask(const char* path, const Json& request) {
+  api_.post(kTicket, path, to_text(request));
+  std::vector<LocalApi::Arrival> arrivals;
+  while (arrivals.empty()) arrivals = api_.wait();
+  api_.cancel(kTicket);
+  ResponsePart& part = arrivals.front().part;
+  if (part.status != HttpStatus::kOk) read_reply(part.body);
+  return std::move(part);
+}
+
+int ChatSession::room_after(const Json& messages) {
+  return context_ - read_reply(ask("/tokenize", {{"messages", messages}}).body)["count"].get<int>();
+}
+
+std::optional<std::string> ChatSession::stream_reply(const Json& request, Turn& turn) {
+  api_.post(kTicket, kChatRoute, to_text(request));
+  std::optional<std::string> finish_reason;
+  while (api_.unfinished() > 0 && take_interruption() == 0) {
+    for (const LocalApi::Arrival& arrival : api_.wait()) {
+      for (const Json& chunk : chunks_of(arrival.part)) {
+        const Fields choice(chunk.at("choices").at(0));
+        const Fields delta(choice.required("delta"));
+        const std::string reasoning = delta.text("reasoning").value_or("");
+        const std::string answer = delta.text("content").value_or("");
+        screen_.reasoning(reasoning);
+        screen_.answer(answer);
+        turn.reasoning += reasoning;
+        turn.answer += answer;
+        finish_reason = choice.text("finish_reason");
+      }
+    }
+  }
+  api_.cancel(kTicket);
+  return finish_reason;
+}
+
+}  // namespace sailfin::terminal

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "cli/terminal/local_api.h"
+#include "cli/terminal/screen.h"
+#include "core/json.h"
+
+namespace sailfin::terminal {
+
+/// What is unset is left to the server.
+struct ChatSettings {
+  std::string system_prompt;
+  std::optional<double> temperature;
+  std::optional<double> top_p;
+  std::optional<std::int64_t> top_k;
+  std::optional<double> min_p;
+  std::optional<double> repetition_penalty;
+  std::optional<int> max_tokens;
+};
+
+/// A conversation, held as any client of /v1/chat/completions would hold it.
+class ChatSession {
+ public:
+  /// Throws Error if the settings or the model allow no chat at all.
+  ChatSession(LocalApi& api, Screen& screen, ChatSettings settings, int context);
+
+  /// Shows the reply as it comes, until it ends or is interrupted. The oldest turns make room for
+  /// it. Throws Error, and then leaves the conversation as it was.
+  void say(const std::string& message);
+  void clear() { turns_.clear(); }
+
+ private:
+  struct Turn {
+    std::string question;
+    std::string reasoning;
+    std::string answer;
+  };
+
+  Json messages_of(std::span<const Turn> turns, const std::string& question) const;
+  Json request_for(const Json& messages) const;
+  /// The first part of the response. Throws Error if it is a refusal.
+  ResponsePart ask(const char* path, const Json& request);
+  int room_after(const Json& messages);
+  /// Gives the finish_reason, or nothing after an interruption.
+  std::optional<std::string> stream_reply(const Json& request, Turn& turn);
+
+  LocalApi& api_;
+  Screen& screen_;
+  ChatSettings settings_;
+  int context_;
+  std::vector<Turn> turns_;
+};
+
+}  // namespace sailfin::terminal

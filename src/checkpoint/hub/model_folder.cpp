@@ -1,5 +1,6 @@
 #include "checkpoint/hub/model_folder.h"
 
+#include <algorithm>
 #include <optional>
 #include <set>
 #include <vector>
@@ -38,13 +39,19 @@ class HubModel {
           location_.model, settings_.cache.string(), location_.revision);
     }
     const auto list = [&] { return remote_.list(location_.revision); };
+    const auto fall_back = [&](const std::exception& error) {
+      log_warning("Using the cached copy of {}, because {}", location_.model, error.what());
+      return *cached;
+    };
     try {
       // With a copy at hand, a hub that is down is not worth waiting for.
       return update_snapshot(cached ? list() : with_retries(list));
     } catch (const HubError& error) {
       if (!cached) throw;
-      log_warning("Using the cached copy of {}, because {}", location_.model, error.what());
-      return *cached;
+      return fall_back(error);
+    } catch (const fs::filesystem_error& error) {
+      if (!cached) throw;
+      return fall_back(error);
     }
   }
 
@@ -105,6 +112,8 @@ class HubModel {
     // huggingface_hub takes blobs without a snapshot folder for a corrupt cache.
     fs::create_directories(snapshot);
     download_blobs(settings_, location_.model, cache_, files);
+    // The config goes last: a snapshot that has it is taken for whole, but for its weights.
+    std::ranges::partition(files, [](const RemoteFile& file) { return file.name != kConfigFile; });
     for (const RemoteFile& file : files) cache_.link(file.commit, file.name, file.hash);
   }
 

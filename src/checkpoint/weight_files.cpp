@@ -23,6 +23,8 @@ constexpr const char* kIndexFile = "model.safetensors.index.json";
 bool is_listed(const fs::path& path) { return exists(symlink_status(path)); }
 
 bool stays_inside(const fs::path& path) {
+  // The system would end the name at a zero byte, and so see other parts than these.
+  if (path.native().find('\0') != std::string::npos) return false;
   return !path.empty() && path.is_relative() && std::count(path.begin(), path.end(), "..") == 0;
 }
 

@@ -174,7 +174,7 @@ def test_a_tensor_in_two_shards_is_refused(checkpoint):
     assert f"tensor {KEYS} is in both" in refusal(folder)
 
 
-@pytest.mark.parametrize("shard", ["../other.safetensors", "/other.safetensors", "", 7])
+@pytest.mark.parametrize("shard", ["../other", "a/../../other", "/other", "..\0a", "", 7])
 def test_the_index_must_name_files_in_the_folder(checkpoint, shard):
     folder = checkpoint("llama3")
     edit_index(folder, lambda weight_map: weight_map.update({KEYS: shard}))

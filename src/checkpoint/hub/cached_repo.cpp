@@ -21,10 +21,24 @@ std::string folder_name(std::string name) {
   return name;
 }
 
-/// Where to build what is then renamed into place. Not a process id: containers share those.
-fs::path scratch_path(const fs::path& folder) {
-  return folder / fmt::format("{:08x}.incomplete", std::random_device()());
-}
+/// Where to build what is then renamed into place. Whatever a failure leaves there is removed.
+class Scratch {
+ public:
+  // Not a process id: containers share those.
+  explicit Scratch(const fs::path& folder)
+      : path_(folder / fmt::format("{:08x}.incomplete", std::random_device()())) {}
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+  ~Scratch() {
+    std::error_code ignored;
+    fs::remove(path_, ignored);
+  }
+
+  const fs::path& path() const { return path_; }
+
+ private:
+  fs::path path_;
+};
 
 }  // namespace
 
@@ -55,7 +69,8 @@ std::optional<std::string> CachedRepo::commit_of(const std::string& revision) co
 
 void CachedRepo::set_commit(const std::string& revision, const std::string& commit) const {
   if (commit_of(revision) == commit) return;
-  CacheFile ref(scratch_path(folder_ / "blobs"));
+  const Scratch scratch(folder_ / "blobs");
+  CacheFile ref(scratch.path());
   ref.write(0, commit);
   ref.publish_as(folder_ / "refs" / revision);
 }
@@ -63,10 +78,10 @@ void CachedRepo::set_commit(const std::string& revision, const std::string& comm
 void CachedRepo::link(const std::string& commit, const std::string& file_name,
                       const std::string& hash) const {
   const fs::path link = snapshot(commit) / file_name;
-  const fs::path scratch = scratch_path(folder_ / "blobs");
+  const Scratch scratch(folder_ / "blobs");
   fs::create_directories(link.parent_path());
-  fs::create_symlink(blob(hash).lexically_relative(link.parent_path()), scratch);
-  fs::rename(scratch, link);
+  fs::create_symlink(blob(hash).lexically_relative(link.parent_path()), scratch.path());
+  fs::rename(scratch.path(), link);
 }
 
 }  // namespace sailfin::hub

@@ -37,10 +37,10 @@ class BlobDownload {
     const bool is_sound = fetch_rest(remote) || (left_over > 0 && fetch_rest(remote));
     if (!is_sound) {
       fs::remove(partial_.path());
-      fail(
+      throw HubError(fmt::format(
           "{} does not match its hash {}, so it was discarded; try again, and check HF_ENDPOINT "
           "and any proxy",
-          file_.name, file_.hash);
+          file_.name, file_.hash));
     }
     partial_.publish_as(cache_.blob(file_.hash));
   }

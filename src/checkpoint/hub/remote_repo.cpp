@@ -86,6 +86,10 @@ Listing RemoteRepo::list(const std::string& revision) {
   if (!response.ok()) throw_refusal(response, url);
   std::optional<Listing> listing = parse_listing(body);
   if (!listing) throw not_a_listing();
+  if (is_sha1(revision) && listing->commit != revision) {
+    throw HubError(fmt::format("{} lists another commit, {}; check HF_ENDPOINT and any proxy", url,
+                               listing->commit));
+  }
   return std::move(*listing);
 }
 

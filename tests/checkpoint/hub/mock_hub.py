@@ -124,7 +124,7 @@ class _Handler(BaseHTTPRequestHandler):
                 if commit not in self.hub.commits:
                     return self.reply(404, {"X-Error-Code": "RevisionNotFound"})
                 return route(commit, *rest)
-        self.reply(401, {"X-Error-Code": "RepoNotFound"})
+        self.reply(401, {"X-Error-Code": "RepoNotFound", "WWW-Authenticate": "Bearer"})
 
     do_HEAD = do_GET
 

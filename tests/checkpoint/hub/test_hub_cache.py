@@ -1,6 +1,7 @@
 """Which files are fetched, and that huggingface_hub and Sailfin use each other's cache."""
 
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -120,10 +121,11 @@ def test_the_cache_stands_in_for_an_unreachable_hub(hub, user):
     assert "trying again" not in user.log
 
 
-def test_a_failed_update_leaves_the_old_snapshot_in_use(hub, user):
+@pytest.mark.parametrize("fault", [Fault(status=403), Fault(body=weights(8))], ids=["403", "hash"])
+def test_a_failed_update_leaves_the_old_snapshot_in_use(hub, user, fault):
     old = user.fetch()
     hub.publish(MODEL | {WEIGHTS: weights(9)})
-    hub.faults[f"GET {WEIGHTS}"].append(Fault(status=403))
+    hub.faults[f"GET {WEIGHTS}"].append(fault)
     assert user.fetch() == old
     assert user.fetch(HF_HUB_OFFLINE=1) == old
 
@@ -165,6 +167,33 @@ def test_a_commit_or_hash_cannot_be_a_path(hub, user):
     hub.faults[f"HEAD {WEIGHTS}"].append(Fault(headers={"X-Linked-Etag": '"../outside"'}))
     assert "without its hash" in user.error()
     assert list(user.home.rglob("outside*")) == []
+
+
+def test_a_revision_or_a_ref_cannot_be_a_path(hub, user):
+    for revision in ["../../outside", "a/../../../outside", f"{user.home}/outside"]:
+        hub.publish(MODEL, revision)
+        assert "cannot be a revision" in user.error(revision=revision)
+    assert (hub.seen, list(user.home.rglob("outside"))) == ([], [])
+
+    folder = user.fetch()
+    shutil.copytree(folder, user.repo / "outside")
+    (user.repo / "refs/main").write_text("../outside")
+    assert "no whole copy" in user.error(HF_HUB_OFFLINE=1)
+    assert user.fetch() == folder
+
+
+def test_a_shard_cannot_be_written_through_the_link_of_another(hub, user):
+    shards = {"a.safetensors": weights(1), "a.safetensors/b.safetensors": weights(2)}
+    hub.publish(TEXT_FILES | shards | {INDEX: index_of(shards)})
+    assert "a.safetensors" in user.error()
+    assert all(path.is_file() for path in (user.repo / "blobs").iterdir())
+
+
+def test_a_pinned_commit_is_never_swapped_for_another(hub, user):
+    pinned = hub.refs["main"]
+    hub.refs[pinned] = hub.publish(MODEL | {WEIGHTS: weights(9)})
+    assert "lists another commit" in user.error(revision=pinned)
+    assert not user.repo.exists()
 
 
 def test_small_files_of_the_real_model_match_huggingface_hub(tmp_path):

@@ -82,6 +82,27 @@ def test_the_token_goes_to_the_hub_alone(hub, user):
     assert sent == {(False, f"Bearer {TOKEN}"), (True, None)}
 
 
+@pytest.mark.parametrize("host", ["localhost", "127.0.0.1"], ids=["other host", "other port"])
+@pytest.mark.parametrize("status", [301, 302, 303, 307, 308])
+@pytest.mark.parametrize("step", ["list", "HEAD config.json", "GET config.json"])
+def test_the_token_follows_no_redirect_even_if_it_is_asked_for(hub, user, step, status, host):
+    # The store knows no such repo, and so answers 401 with a challenge.
+    elsewhere = hub.store_url.replace("localhost", host) + "/elsewhere"
+    hub.faults[step].append(Fault(status=status, headers={"Location": elsewhere}))
+    assert TOKEN not in user.error(HF_TOKEN=TOKEN) + user.log
+    assert "/elsewhere" in {seen.path for seen in hub.seen}
+    assert {seen.authorization for seen in hub.seen if seen.at_store} == {None}
+
+
+def test_no_link_or_local_file_that_the_hub_names_is_opened(hub, user):
+    private = user.home / "private"
+    private.write_bytes(MODEL["config.json"])
+    hub.faults["list"].append(Fault(headers={"Link": f'<{hub.store_url}/next>; rel="next"'}))
+    hub.faults["GET config.json"].append(Fault(status=302, headers={"Location": private.as_uri()}))
+    assert "check HF_ENDPOINT" in user.error(HF_TOKEN=TOKEN)
+    assert "/next" not in {seen.path for seen in hub.seen}
+
+
 def test_the_token_comes_from_a_variable_before_a_file(hub, user):
     def sent(**variables):
         user.fetch(**variables)

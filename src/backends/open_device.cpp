@@ -30,7 +30,7 @@ std::vector<PlacedDevice> open_cpu_devices(std::size_t count) {
 
 }  // namespace
 
-std::unique_ptr<Device> open_cuda_device(const DevicePlace& place) {
+std::unique_ptr<Device> open_cuda_device(const DevicePlace& place, bool is_deterministic) {
   // Asked first, because loading the module maps half a gigabyte of cuBLASLt.
   if (!has_cuda_driver()) fail("no NVIDIA driver is installed");
   const std::filesystem::path path = module_path(kCudaModule);
@@ -39,11 +39,12 @@ std::unique_ptr<Device> open_cuda_device(const DevicePlace& place) {
          path.string());
   }
   void* entry = load_entry_point(path, kCudaEntryPoint, "the CUDA back end");
-  return std::unique_ptr<Device>(reinterpret_cast<Device* (*)(const DevicePlace*)>(entry)(&place));
+  const auto create = reinterpret_cast<Device* (*)(const DevicePlace*, bool)>(entry);
+  return std::unique_ptr<Device>(create(&place, is_deterministic));
 }
 
 std::vector<PlacedDevice> open_devices(std::string_view name, std::span<const int> indices,
-                                       bool chose_indices) {
+                                       bool chose_indices, bool is_deterministic) {
   if (name == "cpu") return open_cpu_devices(indices.size());
   if (name != "auto" && name != "cuda") fail("--device is '{}'; use auto, cuda or cpu", name);
   std::vector<PlacedDevice> devices(indices.size());
@@ -56,7 +57,7 @@ std::vector<PlacedDevice> open_devices(std::string_view name, std::span<const in
   // A shared GPU needs a setting that CUDA reads only at its start.
   std::ranges::stable_partition(order, [](const auto* each) { return each->place.sharers > 1; });
   try {
-    for (PlacedDevice* each : order) each->device = open_cuda_device(each->place);
+    for (PlacedDevice* each : order) each->device = open_cuda_device(each->place, is_deterministic);
     return devices;
   } catch (const Error& error) {
     if (order.front()->device) {

@@ -10,7 +10,11 @@
 namespace sailfin {
 
 /// Loads the CUDA module and opens a GPU. Throws Error with the reason.
-std::unique_ptr<Device> open_cuda_device(const DevicePlace& place = {});
+///
+/// On a deterministic device, the bits of a row's results depend on no other row of its step, nor
+/// on whether it is prefilled or decoded. A CPU always is one.
+std::unique_ptr<Device> open_cuda_device(const DevicePlace& place = {},
+                                         bool is_deterministic = false);
 
 struct PlacedDevice {
   std::unique_ptr<Device> device;
@@ -21,6 +25,6 @@ struct PlacedDevice {
 /// "cuda", or "auto", which takes the CPU and logs why if the first GPU does not open. If the user
 /// `chose_indices`, it does so only on a machine without a driver.
 std::vector<PlacedDevice> open_devices(std::string_view name, std::span<const int> indices,
-                                       bool chose_indices);
+                                       bool chose_indices, bool is_deterministic = false);
 
 }  // namespace sailfin

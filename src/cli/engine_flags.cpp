@@ -117,6 +117,12 @@ std::vector<Flag> with_engine_flags(EngineOptions& options, const std::vector<Fl
        &options.seed,
        "Seeds the requests that bring no seed of their own.",
        {"random-seed"}},
+      {.name = "deterministic",
+       .target = &options.deterministic,
+       .help =
+           "Give a request the same bits whatever else is served. VLLM_BATCH_INVARIANT=1 does too.",
+       .aliases = {"enable-deterministic-inference"},
+       .generation = 2},
       trust_remote_code_flag(),
       {.name = "generation-config",
        .target = &options.generation_config,
@@ -144,12 +150,7 @@ Flag trust_remote_code_flag() {
           "Has no effect: Sailfin never runs a model's code."};
 }
 
-void check_peer_settings(const EngineOptions& options) {
-  if (environment_flag("VLLM_BATCH_INVARIANT").value_or(false) && options.device != "cpu") {
-    fail(
-        "VLLM_BATCH_INVARIANT holds only with --device cpu: a GPU's rounding depends on the batch; "
-        "unset it");
-  }
+void check_peer_settings(const EngineOptions& /*options*/) {
   for (const char* name : {"VLLM_USE_MODELSCOPE", "SGLANG_USE_MODELSCOPE"}) {
     if (!environment_flag(name).value_or(false)) continue;
     fail("{} is not supported; unset it, and name a folder or set HF_ENDPOINT", name);

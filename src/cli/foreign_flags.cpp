@@ -156,7 +156,6 @@ std::vector<Flag> foreign_engine_flags() {
        "kv-cache-memory-bytes="},
       {kRefused, "Sailfin computes as the model's config says",
        "disable-sliding-window enable-fp32-lm-head"},
-      {kRefused, "a GPU's rounding depends on the batch", "enable-deterministic-inference"},
   });
 }
 

@@ -53,8 +53,8 @@ Supplies gather_supplies(const EngineOptions& options) {
   check_options(options);
   Supplies supplies;
   const auto open = [&] {
-    supplies.devices =
-        open_devices(options.device, device_indices(options), !options.devices.empty());
+    supplies.devices = open_devices(options.device, device_indices(options),
+                                    !options.devices.empty(), wants_determinism(options));
   };
   // A device that was named can be wrong, which should show before a long download. "auto" for one
   // rank cannot, and what it logs would only bury an error about the model.

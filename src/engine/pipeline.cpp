@@ -159,16 +159,23 @@ void Pipeline::add_tokenizer_eos() {
   }
 }
 
-std::uint64_t Pipeline::next_seed() { return random_bits(model_.options.seed, seeds_given_++); }
+std::uint64_t Pipeline::next_seed() {
+  return random_bits(model_.options.seed, settings_.is_deterministic ? 0 : seeds_given_++);
+}
 
 std::vector<int> Pipeline::route(const std::vector<std::shared_ptr<AcceptedRequest>>& requests) {
   std::vector<std::int64_t> ended;
   for (const StepLoop& loop : loops_) loop.count_ended(ended);
   std::vector<int> lanes;
   lanes.reserve(requests.size());
+  // A shared expert's output is rounded together with the experts of its token's own lane.
+  const bool lane_matters = settings_.layout.lanes > 1 && model_.config.moe.shared_size > 0;
   const std::lock_guard lock(router_mutex_);
   for (const auto& request : requests) {
-    lanes.push_back(router_->route(request->prompt, request->choices, ended, request->cache_scope));
+    lanes.push_back(
+        settings_.is_deterministic && lane_matters
+            ? router_->route_by_content(request->prompt, request->choices)
+            : router_->route(request->prompt, request->choices, ended, request->cache_scope));
   }
   return lanes;
 }

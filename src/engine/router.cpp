@@ -17,6 +17,11 @@ constexpr double kHitShareOfLoad = 0.25;
 
 constexpr int kEntriesPerPage = 2;
 
+std::uint64_t extend_hash(std::uint64_t hash, std::span<const TokenId> tokens) {
+  for (const TokenId token : tokens) hash = random_bits(hash, token);
+  return hash;
+}
+
 }  // namespace
 
 Router::Router(int lanes, int page_size, int page_count)
@@ -51,12 +56,18 @@ int Router::route(std::span<const TokenId> prompt, int sequences,
   return best;
 }
 
+int Router::route_by_content(std::span<const TokenId> prompt, int sequences) {
+  const auto lane = static_cast<int>(extend_hash(0, prompt) % routed_.size());
+  routed_[lane] += sequences;
+  return lane;
+}
+
 std::vector<std::uint64_t> Router::prefixes_of(std::span<const TokenId> prompt,
                                                std::string_view cache_scope) const {
   std::vector<std::uint64_t> prefixes;
   std::uint64_t hash = std::hash<std::string_view>()(cache_scope);
   for (; page_count_ > 0 && prompt.size() >= page_size_; prompt = prompt.subspan(page_size_)) {
-    for (const TokenId token : prompt.first(page_size_)) hash = random_bits(hash, token);
+    hash = extend_hash(hash, prompt.first(page_size_));
     prefixes.push_back(hash);
   }
   return prefixes;

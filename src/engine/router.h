@@ -23,6 +23,9 @@ class Router {
   int route(std::span<const TokenId> prompt, int sequences, std::span<const std::int64_t> ended,
             std::string_view cache_scope = {});
 
+  /// A lane that depends on the prompt alone.
+  int route_by_content(std::span<const TokenId> prompt, int sequences);
+
   /// How many sequences each lane has got.
   const std::vector<std::int64_t>& routed() const { return routed_; }
 

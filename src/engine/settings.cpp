@@ -68,11 +68,20 @@ void drop_needless_communication(Settings& settings) {
     log_info("Quantizing all-reduces changes nothing: this layout has none");
     settings.compression = {};
   }
+  if (settings.compression.codec != Codec::kOff && settings.is_deterministic) {
+    log_warning("--deterministic keeps all-reduces exact: only those of large steps are quantized");
+    settings.compression = {};
+  }
 }
 
 }  // namespace
 
+bool wants_determinism(const EngineOptions& options) {
+  return environment_flag("VLLM_BATCH_INVARIANT").value_or(false) || options.deterministic;
+}
+
 void check_options(const EngineOptions& options) {
+  wants_determinism(options);
   parse_dtype(options.dtype);
   is_fp8_cache(options.kv_cache_dtype);
   check_quantization(options);
@@ -132,7 +141,8 @@ Settings settle(const EngineOptions& options, const ModelConfig& model, const De
                        .overlap = overlap_of(options, rows),
                        .compression = compression_of(options),
                        .patience = std::chrono::ceil<std::chrono::milliseconds>(
-                           std::chrono::duration<double>(options.watchdog_timeout))};
+                           std::chrono::duration<double>(options.watchdog_timeout)),
+                       .is_deterministic = wants_determinism(options)};
   drop_needless_communication(settings);
   return settings;
 }

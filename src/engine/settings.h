@@ -35,10 +35,14 @@ struct Settings {
   Compression compression;
   /// How long a step may take.
   std::chrono::milliseconds patience = {};
+  bool is_deterministic = false;
 
   bool overlaps() const { return overlap.steps != Overlap::Steps::kNone; }
   DType cache_type() const { return has_fp8_cache ? DType::kFloat8 : type; }
 };
+
+/// By the option or by VLLM_BATCH_INVARIANT.
+bool wants_determinism(const EngineOptions& options);
 
 /// Throws Error for what is wrong whatever the model, so that it shows before a download.
 void check_options(const EngineOptions& options);

@@ -36,6 +36,7 @@ std::vector<std::pair<std::string, std::string>> terms_of(const ModelSource& mod
       {"--block-size", show(settings.page_size)},
       {"--num-gpu-blocks-override", show(settings.page_count.value_or(0))},
       {"--enforce-eager", show(!settings.uses_graphs)},
+      {"--deterministic", show(settings.is_deterministic)},
       {"the number of steps in flight", show(settings.steps_in_flight)},
       {"--enable-tbo", show(name_of(settings.overlap.steps))},
       {"--all-reduce-quantization",

@@ -94,7 +94,7 @@ def test_signal_ends_the_server_with_0_though_clients_are_connected(model, stop)
         assert server.process.wait(30) == 0
 
 
-@pytest.mark.parametrize("name", ["VLLM_USE_MODELSCOPE", "VLLM_BATCH_INVARIANT"])
+@pytest.mark.parametrize("name", ["VLLM_USE_MODELSCOPE", "SGLANG_USE_MODELSCOPE"])
 def test_variable_that_asks_for_a_missing_feature_stops_the_start(name):
     assert name in error_line(sailfin("serve", "./no_such_folder/", "--port", 0, env={name: "1"}))
 

@@ -42,7 +42,8 @@ void check_index(int index) {
 
 class CudaDevice final : public Device {
  public:
-  explicit CudaDevice(const DevicePlace& place) : index_(place.index) {
+  CudaDevice(const DevicePlace& place, bool is_deterministic)
+      : index_(place.index), is_deterministic_(is_deterministic) {
     ask_for_queues(place);
     check_index(index_);
     cudaDeviceProp properties = {};
@@ -56,7 +57,7 @@ class CudaDevice final : public Device {
     Gpu gpu = {properties.multiProcessorCount, properties.major == kHopper};
     if (gpu.is_hopper) gpu.clusters = count_gemm_clusters();
     gpu_ = gpu.shared_by(place.sharers);
-    ops_ = create_cuda_ops(gpu_);
+    ops_ = create_cuda_ops(gpu_, is_deterministic);
   }
 
   DeviceKind kind() const override { return DeviceKind::kCuda; }
@@ -84,13 +85,14 @@ class CudaDevice final : public Device {
       const auto& own = static_cast<const CudaDevice&>(*device);
       seats.push_back({own.index_, own.gpu_});
     }
-    return connect_ranks(seats, options);
+    return connect_ranks(seats, options, is_deterministic_);
   }
   std::unique_ptr<Event> create_event() override { return std::make_unique<CudaEvent>(); }
   Ops& ops() override { return *ops_; }
 
  private:
   int index_;
+  bool is_deterministic_;
   std::string name_;
   Gpu gpu_;
   std::unique_ptr<Ops> ops_;
@@ -101,6 +103,6 @@ class CudaDevice final : public Device {
 
 /// The module's only symbol. The caller owns the result. Throws Error.
 extern "C" [[gnu::visibility("default")]] sailfin::Device* sailfin_create_cuda_device(
-    const sailfin::DevicePlace* place) {
-  return new sailfin::cuda::CudaDevice(*place);
+    const sailfin::DevicePlace* place, bool is_deterministic) {
+  return new sailfin::cuda::CudaDevice(*place, is_deterministic);
 }

@@ -1,6 +1,7 @@
 #include "backends/cuda/cuda_ops.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "backends/cuda/attention/attention.h"
 #include "backends/cuda/gemm/linear.h"
@@ -21,14 +22,6 @@ Gpu as_tuned(Gpu gpu, const Tuning& tuning) {
   return gpu;
 }
 
-Tuning tuning_for(const Gpu& gpu) {
-  Tuning tuning = Tuning::from_environment();
-  // Blocks that meet in memory wait for blocks that have yet to start. Those of several ranks could
-  // fill the card. A cluster starts as a whole.
-  if (gpu.sharers > 1) tuning.set("gemm_meet", static_cast<int>(Meeting::kInCluster));
-  return tuning;
-}
-
 /// Sampling, products and sparse attention never run at once, so they share their scratch memory.
 std::size_t scratch_bytes_for(const WorkspaceNeeds& needs) {
   const std::size_t products = std::size_t{2} * needs.limits.rows * needs.widest_layer;
@@ -37,8 +30,8 @@ std::size_t scratch_bytes_for(const WorkspaceNeeds& needs) {
 }
 
 struct CudaWorkspace final : Workspace {
-  CudaWorkspace(const Gpu& real_gpu, const WorkspaceNeeds& needs)
-      : tuning(tuning_for(real_gpu)),
+  CudaWorkspace(const Gpu& real_gpu, Tuning choices, const WorkspaceNeeds& needs)
+      : tuning(std::move(choices)),
         gpu(as_tuned(real_gpu, tuning)),
         limits(needs.limits),
         max_length(needs.max_length),
@@ -64,6 +57,10 @@ struct CudaWorkspace final : Workspace {
   }
 
   SparseScratch sparse_scratch() const { return {{scratch.get(), scratch_bytes}, max_length}; }
+
+  DecodeScratch decode_scratch() const {
+    return {view_of<float>(partials), view_of<int>(arrivals)};
+  }
 
   Tuning tuning;
   Gpu gpu;
@@ -92,7 +89,7 @@ Queue queue_of(const Context& context) {
 
 class CudaOps final : public Ops {
  public:
-  explicit CudaOps(const Gpu& gpu) : gpu_(gpu) {}
+  CudaOps(const Gpu& gpu, bool is_deterministic) : gpu_(gpu), is_deterministic_(is_deterministic) {}
 
   void check_support(DType type, const AttentionShape& shape) const override {
     if (type == DType::kFloat32) {
@@ -119,12 +116,12 @@ class CudaOps final : public Ops {
   }
 
   std::unique_ptr<Workspace> create_workspace(const WorkspaceNeeds& needs) override {
-    return std::make_unique<CudaWorkspace>(gpu_, needs);
+    return std::make_unique<CudaWorkspace>(gpu_, current_tuning(), needs);
   }
 
   std::size_t attention_plan_bytes(const AttentionShape& shape,
                                    const StepLimits& limits) const override {
-    const Tuning tuning = Tuning::from_environment();
+    const Tuning tuning = current_tuning();
     return AttentionPlanner(as_tuned(gpu_, tuning), tuning, shape).plan_bytes(limits);
   }
 
@@ -180,15 +177,20 @@ class CudaOps final : public Ops {
     const Queue queue = queue_of(context);
     const CudaWorkspace& workspace = workspace_of(context);
     workspace.check_room(args.step.rows, 0);
+    const Step& step = args.step;
+    if (args.shape.is_sparse() && args.selection == nullptr && step.rows > 0)
+      fail("sparse attention needs a selection");
+    if (workspace.tuning.is_deterministic()) {
+      if (step.has_prefill) launch_portable_prefill(queue, args);
+      if (step.has_decode || (step.has_prefill && args.shape.is_sparse()))
+        launch_segment_decode(queue, args, workspace.decode_scratch());
+      return;
+    }
     if (args.shape.is_sparse()) launch_sparse_prefill(queue, args, workspace.sparse_scratch());
-    if (args.step.has_prefill) {
+    if (step.has_prefill) {
       (queue.gpu.is_hopper ? launch_hopper_prefill : launch_portable_prefill)(queue, args);
     }
-    if (args.step.has_decode) {
-      launch_decode(queue, args,
-                    {reinterpret_cast<float*>(workspace.partials.get()),
-                     reinterpret_cast<int*>(workspace.arrivals.get())});
-    }
+    if (step.has_decode) launch_decode(queue, args, workspace.decode_scratch());
   }
 
   void gather_rows(const Context& context, const GatherRowsArgs& args) override {
@@ -208,17 +210,29 @@ class CudaOps final : public Ops {
   }
 
  private:
+  Tuning current_tuning() const {
+    Tuning tuning = Tuning::from_environment();
+    // Blocks that meet in memory wait for blocks that have yet to start. Those of several ranks
+    // could fill the card. A cluster starts as a whole.
+    if (gpu_.sharers > 1) tuning.set("gemm_meet", static_cast<int>(Meeting::kInCluster));
+    if (is_deterministic_) tuning.set("deterministic", 1);
+    return tuning;
+  }
+
   std::unique_ptr<PackedWeight> pack(Stream& stream, std::span<const WeightSource> sources) {
-    return pack_stack(as_tuned(gpu_, Tuning::from_environment()), static_cast<CudaStream&>(stream),
-                      uploader_, sources);
+    return pack_stack(as_tuned(gpu_, current_tuning()), static_cast<CudaStream&>(stream), uploader_,
+                      sources);
   }
 
   Gpu gpu_;
+  bool is_deterministic_;
   Uploader uploader_;
 };
 
 }  // namespace
 
-std::unique_ptr<Ops> create_cuda_ops(const Gpu& gpu) { return std::make_unique<CudaOps>(gpu); }
+std::unique_ptr<Ops> create_cuda_ops(const Gpu& gpu, bool is_deterministic) {
+  return std::make_unique<CudaOps>(gpu, is_deterministic);
+}
 
 }  // namespace sailfin::cuda

@@ -8,6 +8,6 @@
 namespace sailfin::cuda {
 
 /// For the calling thread's GPU.
-std::unique_ptr<Ops> create_cuda_ops(const Gpu& gpu);
+std::unique_ptr<Ops> create_cuda_ops(const Gpu& gpu, bool is_deterministic);
 
 }  // namespace sailfin::cuda

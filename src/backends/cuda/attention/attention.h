@@ -24,6 +24,9 @@ SAILFIN_HOST_DEVICE inline int decode_partial_floats(const AttentionShape& shape
 
 /// For the step's sequences of one row.
 void launch_decode(const Queue& queue, const AttentionArgs& args, const DecodeScratch& scratch);
+/// The same for a deterministic plan, and for the rows of its prefills that have a selection.
+void launch_segment_decode(const Queue& queue, const AttentionArgs& args,
+                           const DecodeScratch& scratch);
 // For the other sequences.
 void launch_portable_prefill(const Queue& queue, const AttentionArgs& args);
 void launch_hopper_prefill(const Queue& queue, const AttentionArgs& args);

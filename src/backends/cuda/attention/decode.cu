@@ -11,6 +11,7 @@
 #include "backends/cuda/attention/attention.h"
 #include "backends/cuda/attention/decode_attention.cuh"
 #include "backends/cuda/attention/key_ring.cuh"
+#include "backends/cuda/attention/row_selection.cuh"
 #include "backends/cuda/ptx/dependent_launch.cuh"
 
 namespace sailfin::cuda {
@@ -68,16 +69,6 @@ __device__ __forceinline__ Piece piece_of(const AttentionArgs& args, const Decod
           .place = is_first ? share.first_piece : (is_last ? share.last_piece : DecodePiece())};
 }
 
-/// The plan counts whole blocks, but the last one that was chosen may be the row's own.
-__device__ __forceinline__ void follow_selection(const AttentionArgs& args, Piece& piece) {
-  const SparseShape& sparse = args.shape.sparse;
-  const std::int64_t unit = piece.row * args.shape.kv_heads + piece.kv_head;
-  piece.blocks = args.selection + unit * sparse.blocks;
-  const int dropped = max(piece.blocks[sparse.blocks - 1] - (sparse.blocks - 1), 0);
-  piece.end_key =
-      min(piece.end_key, args.step.positions[piece.row] + 1 - dropped * sparse.block_size);
-}
-
 /// Each lane knows the page of one of the warp's next 32 tiles, so copies wait for no look-up.
 class PageWindow {
  public:
@@ -109,10 +100,7 @@ class PageWindow {
     const int own_key = key(first_tile + threadIdx.x % kWarpSize);
     if (own_key >= piece.end_key) return 0;
     if (piece.blocks == nullptr) return piece.pages[page_index(shape, own_key)];
-    const int size = shape.sparse.block_size;
-    const int position = piece.blocks[own_key >> (__ffs(size) - 1)] * size + (own_key & (size - 1));
-    return piece.pages[page_index(shape, position)] * shape.page_size +
-           (position & (shape.page_size - 1));
+    return selected_slot(shape, piece.pages, piece.blocks, own_key);
   }
 
   int first_key_;
@@ -274,7 +262,8 @@ __global__ void __launch_bounds__(kMostDecodeWarps* kWarpSize, 1)
     Piece piece = piece_of(args, share, sequence_count, unit);
     if (args.selection != nullptr) {
       wait_for_predecessor();
-      follow_selection(args, piece);
+      piece.blocks = selection_of(args, piece.row, piece.kv_head);
+      piece.end_key = min(piece.end_key, selected_end(args, piece.blocks, piece.row));
     }
     attend_warp<T, kDim, kIsFp8, kOctets>(args, piece, ring);
     merge_and_store<T, kDim, kIsFp8>(params, piece, rings);

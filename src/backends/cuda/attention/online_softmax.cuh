@@ -56,7 +56,8 @@ struct OnlineSoftmax {
   /// What earlier outputs must be multiplied by after the latest tile.
   float correction[2] = {1, 1};
 
-  /// Turns scores into weights.
+  /// Turns scores into weights. What may be fused is spelled out, so that every kernel rounds
+  /// alike.
   template <int kCount>
   __device__ __forceinline__ void weigh(float (&scores)[kCount]) {
     float tile_largest[2] = {scores[0], scores[2]};
@@ -67,10 +68,10 @@ struct OnlineSoftmax {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const float next =
-          fmaxf(largest[half], max_lanes<4>(tile_largest[half]) * scale - Scaling::kLiftBits);
+          fmaxf(largest[half], fmaf(max_lanes<4>(tile_largest[half]), scale, -Scaling::kLiftBits));
       correction[half] = fast_exp2(largest[half] - next);
       largest[half] = next;
-      total[half] *= correction[half];
+      total[half] = __fmul_rn(total[half], correction[half]);
     }
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {

@@ -1,10 +1,12 @@
 // Flash attention over the paged cache on mma.sync, for GPUs without wgmma. Eight warps take 16
 // queries each, and share blocks of 64 keys through two stages of shared memory. FP8 codes land
 // behind the stages, and the warp that copied a tile widens it into its stage.
+//
+// Deterministic attention uses it on every GPU, segment by segment (plans/segment_plan.h).
 
 #include "backends/cuda/attention/attention.h"
 #include "backends/cuda/attention/prefill_work.cuh"
-#include "backends/cuda/attention/warp_attention.cuh"
+#include "backends/cuda/attention/segment_sums.cuh"
 #include "backends/cuda/ptx/dependent_launch.cuh"
 
 namespace sailfin::cuda {
@@ -14,13 +16,14 @@ constexpr int kWarps = kPrefillQueries / 16;
 constexpr int kTiles = 4;
 constexpr int kBlockKeys = kTiles * kKeyTile;
 static_assert(kWarps == 2 * kTiles, "each warp copies one tile of keys or of values");
+static_assert(kShortestSegment % kBlockKeys == 0, "segments end where blocks do");
 
 template <int kDim, bool kIsFp8 = false>
 constexpr int kPlaneBytes = kBlockKeys * HeadLayout<kDim, kIsFp8>::kTokenBytes;
 template <int kDim>
 constexpr int kStagesBytes = 4 * kPlaneBytes<kDim>;
 
-template <typename T, int kDim, bool kIsFp8>
+template <typename T, int kDim, bool kIsFp8, bool kHasSegments>
 __device__ __forceinline__ void attend_tile(const AttentionArgs& args, const PrefillWork& work,
                                             SharedAddress stages) {
   using Layout = HeadLayout<kDim, kIsFp8>;
@@ -61,6 +64,7 @@ __device__ __forceinline__ void attend_tile(const AttentionArgs& args, const Pre
   const int first_position = work.position(16 * warp);
   const int last_position = work.position(16 * warp + 15);
   const int first_common = first_visible_key(args.shape.window, last_position);
+  SegmentSums<T, kDim, kIsFp8> sums;
 
   for (int key = start; key < tile.end_key; key += kBlockKeys) {
     wait_for_copies<0>();
@@ -71,34 +75,41 @@ __device__ __forceinline__ void attend_tile(const AttentionArgs& args, const Pre
     __syncthreads();
     if (key + kBlockKeys < tile.end_key) fetch(key + kBlockKeys);
     if (key > last_position || !work.has_query(16 * warp)) continue;
-    attention.template attend<kTiles>(keys_at(key), keys_at(key) + kPlaneBytes<kDim>, key,
-                                      key < first_common || key + kBlockKeys > first_position + 1,
-                                      visible);
+    const bool needs_mask = key < first_common || key + kBlockKeys > first_position + 1;
+    constexpr int kTilesAtOnce = kHasSegments ? kSoftmaxTiles : kTiles;
+#pragma unroll
+    for (int first = 0; first < kTiles; first += kTilesAtOnce) {
+      const SharedAddress keys = keys_at(key) + first * attention.kTileBytes;
+      attention.template attend<kTilesAtOnce>(keys, keys + kPlaneBytes<kDim>,
+                                              key + first * kKeyTile, needs_mask, visible);
+    }
+    if (kHasSegments && (key + kBlockKeys == segment_end(key) || key + kBlockKeys > last_position))
+      sums.end_segment(attention);
   }
   __syncthreads();
 
-  attention.softmax.normalize(args.cache, attention.output);
+  if constexpr (kHasSegments) {
+    sums.normalize(args.cache);
+  } else {
+    attention.softmax.normalize(args.cache, attention.output);
+  }
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const int query = own + 8 * half;
     if (!work.has_query(query)) continue;
-    auto* pairs = reinterpret_cast<std::uint32_t*>(work.head_in<T, kDim>(args.output, query));
-#pragma unroll
-    for (int i = 0; i < kDim / 8; ++i) {
-      pairs[4 * i + lane % 4] =
-          pack<T>(attention.output[4 * i + 2 * half], attention.output[4 * i + 2 * half + 1]);
-    }
+    store_half(kHasSegments ? sums.output : attention.output, half,
+               work.head_in<T, kDim>(args.output, query));
   }
 }
 
-template <typename T, int kDim, bool kIsFp8>
+template <typename T, int kDim, bool kIsFp8, bool kHasSegments>
 __global__ void __launch_bounds__(kWarps* kWarpSize)
     portable_prefill(const __grid_constant__ AttentionArgs args) {
   extern __shared__ __align__(128) std::byte stages[];
   wait_for_predecessor();
   const PrefillSchedule schedule(args);
   for (int round = 0; schedule.has_round(round); ++round) {
-    attend_tile<T, kDim, kIsFp8>(args, schedule.work(round), shared_address(stages));
+    attend_tile<T, kDim, kIsFp8, kHasSegments>(args, schedule.work(round), shared_address(stages));
   }
 }
 
@@ -108,7 +119,9 @@ void launch_portable_prefill(const Queue& queue, const AttentionArgs& args) {
   const unsigned blocks = queue.gpu.multiprocessors;
   with_head(args, [&]<typename T, int kDim, bool kIsFp8>() {
     constexpr unsigned kBytes = kStagesBytes<kDim> + (kIsFp8 ? 2 * kPlaneBytes<kDim, true> : 0);
-    launch(queue, portable_prefill<T, kDim, kIsFp8>, {blocks, kWarps * kWarpSize, kBytes}, args);
+    const auto kernel = queue.tuning->is_deterministic() ? portable_prefill<T, kDim, kIsFp8, true>
+                                                         : portable_prefill<T, kDim, kIsFp8, false>;
+    launch(queue, kernel, {blocks, kWarps * kWarpSize, kBytes}, args);
   });
 }
 

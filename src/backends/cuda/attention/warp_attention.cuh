@@ -65,6 +65,17 @@ struct WarpAttention {
   }
 };
 
+/// Writes this thread's part of one half of a WarpAttention's output.
+template <typename T, int kSums>
+__device__ __forceinline__ void store_half(const float (&output)[kSums], int half, T* head) {
+  auto* pairs = reinterpret_cast<std::uint32_t*>(head);
+#pragma unroll
+  for (int i = 0; i < kSums / 4; ++i) {
+    pairs[4 * i + threadIdx.x % 4] =
+        pack<T>(output[4 * i + 2 * half], output[4 * i + 2 * half + 1]);
+  }
+}
+
 /// One warp starts to copy a tile of a plane. Tokens from `real_tokens` on become zeros.
 template <typename Layout>
 __device__ __forceinline__ void copy_key_tile(SharedAddress target, const void* plane,

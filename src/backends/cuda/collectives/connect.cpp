@@ -55,8 +55,12 @@ class CudaMesh final : public Mesh {
 
 class Connector {
  public:
-  Connector(std::span<const Seat> seats, const MeshOptions& options)
-      : seats_(seats), options_(options), host_(options, seats.size()), groups_(seats.size()) {}
+  Connector(std::span<const Seat> seats, const MeshOptions& options, bool is_deterministic)
+      : seats_(seats),
+        options_(options),
+        is_deterministic_(is_deterministic),
+        host_(options, seats.size()),
+        groups_(seats.size()) {}
 
   /// All hosts take the groups in the same order, so none waits for another in a circle.
   std::vector<std::unique_ptr<Mesh>> run() {
@@ -101,6 +105,14 @@ class Connector {
     GroupEnds ends = connect_peers(plan);
     (ends.empty() ? host_.uses_nccl : host_.uses_peers) = true;
     if (ends.empty()) {
+      // Two values have one sum in either order.
+      if (is_deterministic_ && size > 2) {
+        fail(
+            "--deterministic cannot hold for {} ranks that add up over NCCL, whose order depends "
+            "on "
+            "the batch; keep the ranks that share a model on one host with peer access, or use 2",
+            size);
+      }
       ends = connect_nccl(plan);
       has_lane_on_nccl_ = has_lane_on_nccl_ || is_lane;
     }
@@ -112,6 +124,7 @@ class Connector {
 
   std::span<const Seat> seats_;
   const MeshOptions& options_;
+  bool is_deterministic_;
   Host host_;
   std::vector<Groups> groups_;
   bool has_lane_on_nccl_ = false;
@@ -120,12 +133,13 @@ class Connector {
 }  // namespace
 
 std::vector<std::unique_ptr<Mesh>> connect_ranks(std::span<const Seat> seats,
-                                                 const MeshOptions& options) {
+                                                 const MeshOptions& options,
+                                                 bool is_deterministic) {
   if (std::ssize(seats) < options.ranks() && options.rendezvous == nullptr) {
     fail("this host has {} of a mesh's {} ranks, and no way to reach the rest", seats.size(),
          options.ranks());
   }
-  return Connector(seats, options).run();
+  return Connector(seats, options, is_deterministic).run();
 }
 
 }  // namespace sailfin::cuda

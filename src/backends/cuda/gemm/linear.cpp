@@ -49,7 +49,7 @@ bool Linear::run_on_hopper(const Queue& queue, const Product& product, GemmShape
                        {.mail = mail_.get(),
                         .arrivals = view_of<int>(meetings_) + kMeetingStride,
                         .claims = view_of<unsigned>(meetings_)});
-  } else if (queue.gpu.is_hopper && !suits_cublas(shape)) {
+  } else if (queue.gpu.is_hopper && (!suits_cublas(shape) || queue.tuning->is_deterministic())) {
     fail("no launch of a product fits SAILFIN_CUDA_TUNING; unset it");
   }
   return plan.has_value();
@@ -65,11 +65,12 @@ void Linear::run(const Queue& queue, const LinearArgs& args, std::span<std::byte
     prepare_rows(queue, weight, {args.input, input.rows}, input);
   }
   const Product product = describe_product(weight, input, args.output, packed(args.reader));
-  if (is_thin(product)) return launch_thin_gemm(queue, product);
+  const bool is_deterministic = queue.tuning->is_deterministic();
+  if (is_thin(product) && !is_deterministic) return launch_thin_gemm(queue, product);
   const GemmShape shape = shape_of(product);
   if (run_on_hopper(queue, product, shape)) return;
-  if (weight.operands == Operands::kMixed) {
-    const int tile_tokens = portable_tile_tokens(queue.gpu, shape);
+  if (weight.operands == Operands::kMixed || is_deterministic) {
+    const int tile_tokens = portable_tile_tokens(queue, shape);
     return launch_portable_gemm(queue, product, tile_tokens, ceil_div(input.rows, tile_tokens));
   }
   const Matrix sums = weight.is_gated()

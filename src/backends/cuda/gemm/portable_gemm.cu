@@ -3,7 +3,8 @@
 //
 //   stage:  [record] x strips of the tile x slices, then [tokens x 128 columns] x slices
 //
-// Few tokens leave few tiles, so their warps divide the columns too, in slices.
+// Few tokens leave few tiles, so their warps divide the columns too, in slices. That
+// changes the order of a sum, so deterministic products have lower tiles instead.
 
 #include "backends/cuda/gemm/epilogue.cuh"
 #include "backends/cuda/gemm/portable_gemm.h"
@@ -13,18 +14,18 @@
 namespace sailfin::cuda {
 namespace {
 
-constexpr int kStageRecords = 8;
-/// Tokens times slices.
-constexpr int kStageTokens = 64;
+constexpr int kWidestTokens = 64;
 constexpr int kChunkVectors = kChunkColumns / kVectorSize;
 
-template <int kTileTokens>
+template <int kTileTokens, bool kIsSliced = true>
 struct Tile {
   static constexpr int kTokens = kTileTokens;
-  static constexpr int kSlices = kStageTokens / kTokens;
-  static constexpr int kStrips = kStageRecords / kSlices;
+  static constexpr int kSlices = kIsSliced ? kWidestTokens / kTokens : 1;
+  static constexpr int kStrips = kTokens / 8;
+  static constexpr int kStageRecords = kStrips * kSlices;
+  static constexpr int kStageTokens = kTokens * kSlices;
   /// Two strips share each load of the input, where there is most to load.
-  static constexpr int kWarpStrips = kSlices == 1 ? 2 : 1;
+  static constexpr int kWarpStrips = kTokens == kWidestTokens ? 2 : 1;
   static constexpr int kSliceWarps = kStrips / kWarpStrips;
   static constexpr int kThreads = kSlices * kSliceWarps * kWarpSize;
 };
@@ -35,8 +36,9 @@ constexpr int record_bytes(const Product& product) {
                                               : kStripRows * kChunkColumns * 2;
 }
 
+template <typename Tile>
 constexpr int stage_bytes(const Product& product) {
-  return kStageRecords * record_bytes(product) + kStageTokens * kChunkColumns * 2;
+  return Tile::kStageRecords * record_bytes(product) + Tile::kStageTokens * kChunkColumns * 2;
 }
 
 /// Where a vector of a row lies in its part of a stage, swizzled against bank conflicts.
@@ -113,10 +115,10 @@ class BlockProduct {
     return threadIdx.x / kWarpSize % Tile::kSliceWarps * Tile::kWarpStrips;
   }
   __device__ SharedAddress weights(int chunk) const {
-    return stages_ + chunk / Tile::kSlices % 2 * stage_bytes(product_);
+    return stages_ + chunk / Tile::kSlices % 2 * stage_bytes<Tile>(product_);
   }
   __device__ SharedAddress inputs(int chunk) const {
-    return weights(chunk) + kStageRecords * record_bytes_;
+    return weights(chunk) + Tile::kStageRecords * record_bytes_;
   }
 
   /// Each slice copies its own chunk.
@@ -147,7 +149,7 @@ class BlockProduct {
   __device__ __forceinline__ void copy_inputs(int first_chunk) const {
     const std::int32_t* sources = product_.grouping.sources;
 #pragma unroll
-    for (int first = 0; first < kStageTokens; first += Tile::kThreads / kChunkVectors) {
+    for (int first = 0; first < Tile::kStageTokens; first += Tile::kThreads / kChunkVectors) {
       const int place = first + threadIdx.x / kChunkVectors;
       const int token = corner_.token + place % Tile::kTokens;
       if (token >= corner_.end_token) continue;
@@ -231,7 +233,7 @@ template <typename Tile>
 void launch_tiles(const Queue& queue, const Product& product, unsigned token_tiles) {
   const Grid grid = {.blocks = token_tiles,
                      .threads = Tile::kThreads,
-                     .shared_bytes = 2U * stage_bytes(product),
+                     .shared_bytes = 2U * stage_bytes<Tile>(product),
                      .layers = static_cast<unsigned>(row_tiles<Tile>(product.output.rows))};
   with_element(product.type,
                [&]<typename T>() { launch(queue, portable_gemm<T, Tile>, grid, product); });
@@ -241,17 +243,23 @@ void launch_tiles(const Queue& queue, const Product& product, unsigned token_til
 
 void launch_portable_gemm(const Queue& queue, const Product& product, int tile_tokens,
                           int token_tiles) {
-  const auto launcher = tile_tokens == 64   ? launch_tiles<Tile<64>>
-                        : tile_tokens == 32 ? launch_tiles<Tile<32>>
-                                            : launch_tiles<Tile<16>>;
+  auto launcher = tile_tokens == 64   ? launch_tiles<Tile<64>>
+                  : tile_tokens == 32 ? launch_tiles<Tile<32>>
+                                      : launch_tiles<Tile<16>>;
+  if (queue.tuning->is_deterministic()) {
+    // Only a grouped product has tiles of 32 here, and its segments need not fill them.
+    launcher = tile_tokens > 16 ? launch_tiles<Tile<64>> : launch_tiles<Tile<16, false>>;
+  }
   launcher(queue, product, token_tiles);
 }
 
-int portable_tile_tokens(const Gpu& gpu, const GemmShape& shape) {
+int portable_tile_tokens(const Queue& queue, const GemmShape& shape) {
+  const int multiprocessors = queue.gpu.multiprocessors;
   const std::int64_t wide = row_tiles<Tile<64>>(shape.rows) * ceil_div(shape.tokens, 64);
-  if (shape.tokens > 32 && wide >= gpu.multiprocessors) return 64;
+  if (shape.tokens > 32 && wide >= multiprocessors) return 64;
+  if (queue.tuning->is_deterministic()) return 16;
   const std::int64_t middle = row_tiles<Tile<32>>(shape.rows) * ceil_div(shape.tokens, 32);
-  return shape.tokens > 16 && middle >= gpu.multiprocessors / 2 ? 32 : 16;
+  return shape.tokens > 16 && middle >= multiprocessors / 2 ? 32 : 16;
 }
 
 }  // namespace sailfin::cuda

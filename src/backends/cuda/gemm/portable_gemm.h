@@ -10,6 +10,6 @@ void launch_portable_gemm(const Queue& queue, const Product& product, int tile_t
                           int token_tiles);
 
 /// The width of a plain product's tiles.
-int portable_tile_tokens(const Gpu& gpu, const GemmShape& shape);
+int portable_tile_tokens(const Queue& queue, const GemmShape& shape);
 
 }  // namespace sailfin::cuda

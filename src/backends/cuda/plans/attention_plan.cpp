@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backends/cuda/plans/decode_split.h"
+#include "backends/cuda/plans/segment_plan.h"
 #include "core/error.h"
 
 namespace sailfin::cuda {
@@ -59,6 +60,7 @@ AttentionPlanner::AttentionPlanner(const Gpu& gpu, const Tuning& tuning,
     : shape_(shape),
       gpu_(gpu),
       bundles_(shape.kv_heads * bundles_per_kv_head(shape)),
+      is_deterministic_(tuning.is_deterministic()),
       forced_split_(tuning.get("decode_split", 0)),
       forced_blocks_(tuning.get("decode_blocks", 0)),
       forced_warps_(tuning.get("decode_warps", 0)) {
@@ -81,32 +83,23 @@ int AttentionPlanner::most_decode_blocks(int rows) const {
   return std::max(decode_grid(rows).blocks, kMostResidentBlocks * gpu_.multiprocessors);
 }
 
+int AttentionPlanner::decode_partials(int rows) const {
+  return is_deterministic_ ? kSegmentPartials : 2 * most_decode_blocks(rows);
+}
+
 std::size_t AttentionPlanner::plan_bytes(const StepLimits& limits) const {
   const std::size_t whole_tiles = std::int64_t{limits.rows} * group_size(shape_) / kPrefillQueries;
-  return sizeof(PlanHeader) + most_decode_blocks(limits.rows) * sizeof(DecodeShare) +
+  const int lone_rows = shape_.is_sparse() ? limits.rows : limits.sequences;
+  const std::size_t decode_bytes =
+      is_deterministic_ ? (lone_rows + kSegmentPartials / bundles_) * sizeof(SegmentRun)
+                        : most_decode_blocks(limits.rows) * sizeof(DecodeShare);
+  return sizeof(PlanHeader) + decode_bytes +
          (whole_tiles + limits.sequences) * sizeof(PrefillTile) +
          (sparse_ ? sparse_->plan_bytes(limits) : 0);
 }
 
-void AttentionPlanner::write(std::span<const SequenceSpan> sequences, int rows,
-                             std::span<std::byte> plan) const {
-  static_assert(sizeof(DecodeSequence) <= sizeof(PrefillTile), "plan_bytes counts on it");
-  std::vector<DecodeSequence> decodes;
-  decodes.reserve(sequences.size());
-  std::vector<PrefillTile> tiles;
-  for (const SequenceSpan& sequence : sequences) {
-    if (sequence.query_count > 1) {
-      add_prefill_tiles(shape_, dense_part(shape_, sequence), tiles);
-      continue;
-    }
-    decodes.push_back({sequence.first_row, sequence.first_page,
-                       first_visible_key(shape_.window, sequence.context_length - 1),
-                       read_keys(shape_, sequence.context_length)});
-  }
-  // Longest first, so that the blocks finish together.
-  std::ranges::stable_sort(tiles, std::greater(),
-                           [](const PrefillTile& tile) { return tile.end_key - tile.first_key; });
-
+std::vector<DecodeShare> AttentionPlanner::share_out(std::span<const DecodeSequence> decodes,
+                                                     int rows) const {
   std::vector<DecodeShare> shares(decode_grid(rows).blocks);
   if (forced_split_ > 0) {
     split_decode(decodes, bundles_, forced_split_, shares);
@@ -116,9 +109,45 @@ void AttentionPlanner::write(std::span<const SequenceSpan> sequences, int rows,
     // share multiprocessors.
     if (std::ssize(shares) <= gpu_.multiprocessors) spread_shares(shares);
   }
+  return shares;
+}
 
-  const std::size_t prefill_offset = sizeof(PlanHeader) + shares.size() * sizeof(DecodeShare) +
-                                     decodes.size() * sizeof(DecodeSequence);
+void AttentionPlanner::write(std::span<const SequenceSpan> sequences, int rows,
+                             std::span<std::byte> plan) const {
+  static_assert(sizeof(DecodeSequence) <= sizeof(PrefillTile), "plan_bytes counts on it");
+  std::vector<DecodeSequence> decodes;
+  decodes.reserve(sequences.size());
+  std::vector<PrefillTile> tiles;
+  for (const SequenceSpan& sequence : sequences) {
+    int first_lone = 0;
+    if (sequence.query_count > 1) {
+      const SequenceSpan dense = dense_part(shape_, sequence);
+      add_prefill_tiles(shape_, dense, tiles);
+      // The sparse prefill's sums are not those of decoding.
+      first_lone = is_deterministic_ ? std::max(dense.query_count, 0) : sequence.query_count;
+    }
+    for (int row = first_lone; row < sequence.query_count; ++row) {
+      const int position = sequence.context_length - sequence.query_count + row;
+      decodes.push_back({sequence.first_row + row, sequence.first_page,
+                         first_visible_key(shape_.window, position),
+                         read_keys(shape_, position + 1)});
+    }
+  }
+  // Longest first, so that the blocks finish together.
+  std::ranges::stable_sort(tiles, std::greater(),
+                           [](const PrefillTile& tile) { return tile.end_key - tile.first_key; });
+
+  std::vector<DecodeShare> shares;
+  std::vector<SegmentRun> runs;
+  if (is_deterministic_) {
+    runs = plan_segment_runs(decodes, bundles_, gpu_);
+    decodes.clear();
+  } else {
+    shares = share_out(decodes, rows);
+  }
+
+  const std::size_t prefill_offset = sizeof(PlanHeader) + std::span(shares).size_bytes() +
+                                     std::span(decodes).size_bytes() + std::span(runs).size_bytes();
   const std::size_t sparse_offset = prefill_offset + tiles.size() * sizeof(PrefillTile);
   const std::vector<std::byte> sparse =
       sparse_ ? sparse_->plan(sequences) : std::vector<std::byte>();
@@ -126,10 +155,11 @@ void AttentionPlanner::write(std::span<const SequenceSpan> sequences, int rows,
     fail("a step of {} rows in {} sequences exceeds the limits of its attention plan", rows,
          sequences.size());
   }
-  const PlanHeader header = {static_cast<int>(decodes.size()), static_cast<int>(tiles.size()),
-                             static_cast<int>(prefill_offset), static_cast<int>(sparse_offset)};
+  const PlanHeader header = {static_cast<int>(decodes.size() + runs.size()),
+                             static_cast<int>(tiles.size()), static_cast<int>(prefill_offset),
+                             static_cast<int>(sparse_offset)};
   std::memcpy(plan.data(), &header, sizeof(header));
-  append(append(append(plan.data() + sizeof(header), shares), decodes), tiles);
+  append(append(append(append(plan.data() + sizeof(header), shares), decodes), runs), tiles);
   append(plan.data() + sparse_offset, sparse);
 }
 

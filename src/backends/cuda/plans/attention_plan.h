@@ -5,12 +5,14 @@
 //
 //   PlanHeader | DecodeShare, one for each block | DecodeSequence... | PrefillTile...
 //
+// A deterministic plan has the runs of segment_plan.h in place of the shares and sequences.
 // For a sparse shape, the lists of sparse_plan.h follow.
 
 #include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "backends/cuda/plans/gpu.h"
 #include "backends/cuda/plans/sparse_plan.h"
@@ -109,7 +111,7 @@ class AttentionPlanner {
   /// For a step of `rows` rows. It does not depend on any length.
   DecodeGrid decode_grid(int rows) const;
   /// The most partial results that a step of up to `rows` rows can have.
-  int decode_partials(int rows) const { return 2 * most_decode_blocks(rows); }
+  int decode_partials(int rows) const;
   std::size_t plan_bytes(const StepLimits& limits) const;
   /// Throws Error if the plan has too little room.
   void write(std::span<const SequenceSpan> sequences, int rows, std::span<std::byte> plan) const;
@@ -117,10 +119,12 @@ class AttentionPlanner {
  private:
   /// For any step of up to `rows` rows.
   int most_decode_blocks(int rows) const;
+  std::vector<DecodeShare> share_out(std::span<const DecodeSequence> decodes, int rows) const;
 
   AttentionShape shape_;
   Gpu gpu_;
   int bundles_;
+  bool is_deterministic_;
   int forced_split_;
   int forced_blocks_;
   int forced_warps_;

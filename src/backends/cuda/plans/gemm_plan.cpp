@@ -74,7 +74,7 @@ class Search {
     const auto heights =
         choices("gemm_rows", is_mixed() ? std::vector{256, 192, 128, 64}
                                         : std::vector{128, 112, 96, 80, 64, 48, 32, 16});
-    const auto slicings = is_mixed() ? choices("gemm_slices", {1, 2, 4}) : std::vector{1};
+    const auto slicings = is_mixed() ? divisions("gemm_slices", {1, 2, 4}) : std::vector{1};
     for (const int tokens : choices("gemm_tokens", {even_tile_tokens(shape_, kWidestTile / 2),
                                                     even_tile_tokens(shape_, kWidestTile)})) {
       for (const int rows : heights) {
@@ -103,6 +103,11 @@ class Search {
   std::vector<int> choices(std::string_view name, const std::vector<int>& all) const {
     const int forced = tuned(name, 0);
     return forced > 0 ? std::vector{forced} : all;
+  }
+
+  /// Of the columns. Undivided, they are summed in one order whatever the shape of the tile.
+  std::vector<int> divisions(std::string_view name, const std::vector<int>& all) const {
+    return tuning_.is_deterministic() ? std::vector{1} : choices(name, all);
   }
 
   GemmPlan tile(int rows, int tokens, int slices) const {
@@ -168,7 +173,7 @@ class Search {
   const Gpu& gpu_;
   const Tuning& tuning_;
   const GemmShape& shape_;
-  const std::vector<int> splits_ = choices(
+  const std::vector<int> splits_ = divisions(
       "gemm_split", is_mixed() ? std::vector{1, 2, 3, 4, 5, 6, 8} : std::vector{1, 2, 3, 4, 6, 8});
   const std::vector<int> pairs_ =
       choices("gemm_pair", {1, shape_.tokens < kFewestPairedTokens ? 1 : 2});
@@ -188,7 +193,7 @@ std::optional<GemmPlan> plan_gemm(const Gpu& gpu, const Tuning& tuning, const Ge
   Search search(gpu, tuning, shape);
   const bool is_large =
       shape.tokens > (is_fp8(shape.operands) ? kSurelyFasterFp8Tokens : kSurelyFasterTokens);
-  if (!suits_cublas(shape)) return search.run(kNoLimit);
+  if (!suits_cublas(shape) || tuning.is_deterministic()) return search.run(kNoLimit);
   if (search.tuned("cublas", is_large && !shape.has_epilogue)) return std::nullopt;
   if (!search.tuned("cublas", is_large)) return search.run(kNoLimit);
   return search.run(cublas_cost(gpu, shape) - (shape.tokens > kWidestTile ? kCublasHeadStart : 0));

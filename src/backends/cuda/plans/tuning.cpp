@@ -12,6 +12,7 @@ namespace {
 
 constexpr auto kNames = std::to_array<std::string_view>({
     "portable",       // Only the kernels that Ampere has.
+    "deterministic",  // What --deterministic sets.
     "cublas",         // 1: cuBLASLt for every product; 0: for none.
     "atomic",         // Allows Meeting::kAtomic.
     "gemm_rows",      // GemmPlan::tile_rows

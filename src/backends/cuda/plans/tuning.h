@@ -20,6 +20,8 @@ class Tuning {
   static Tuning from_environment();
 
   void set(const std::string& name, int value) { values_[name] = value; }
+  /// Whether a row's results must not depend on the other rows, nor on how it got into its step.
+  bool is_deterministic() const { return get("deterministic", 0) != 0; }
   int get(std::string_view name, int otherwise) const;
   int get(std::string_view name, std::int64_t rows, std::int64_t columns, int otherwise) const;
 

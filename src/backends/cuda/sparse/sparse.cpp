@@ -53,7 +53,6 @@ void launch_select_blocks(const Queue& queue, const SelectBlocksArgs& args,
 
 void launch_sparse_prefill(const Queue& queue, const AttentionArgs& args,
                            const SparseScratch& scratch) {
-  if (args.selection == nullptr && args.step.rows > 0) fail("sparse attention needs a selection");
   if (!args.step.has_prefill || scratch.max_length <= selected_keys(args.shape.sparse)) return;
   const SparsePlanner planner = planner_for(queue, args.shape, args.step.rows, scratch);
   const Slices slices = planner.slices(args.step.rows);

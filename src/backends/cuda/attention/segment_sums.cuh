@@ -1,0 +1,68 @@
+#pragma once
+
+// The arithmetic of deterministic attention (plans/segment_plan.h), which its prefill and its
+// decoding share. No product here may be fused at the compiler's choice.
+
+#include "backends/cuda/attention/warp_attention.cuh"
+#include "backends/cuda/plans/segment_plan.h"
+
+namespace sailfin::cuda {
+
+/// How a segment's sum joins that of the segments before it. An empty one changes nothing.
+struct SegmentBlend {
+  float earlier_weight;
+  float weight;
+
+  __device__ __forceinline__ float operator()(float earlier, float sum) const {
+    return __fmaf_rn(sum, weight, __fmul_rn(earlier, earlier_weight));
+  }
+};
+
+/// One query's largest score and sum of weights, over the segments so far.
+struct SegmentScale {
+  float largest = kLowestScore;
+  float total = 0;
+
+  __device__ __forceinline__ SegmentBlend add(const SegmentScale& segment) {
+    const float next = fmaxf(largest, segment.largest);
+    const SegmentBlend blend = {fast_exp2(largest - next), fast_exp2(segment.largest - next)};
+    largest = next;
+    total = blend(total, segment.total);
+    return blend;
+  }
+};
+
+/// What a WarpAttention has found in the segments so far.
+template <typename T, int kDim, bool kIsFp8>
+struct SegmentSums {
+  using Attention = WarpAttention<T, kDim, kIsFp8>;
+
+  float output[kDim / 2] = {};
+  SegmentScale scales[2];
+
+  /// Leaves `attention` ready for the next segment.
+  __device__ __forceinline__ void end_segment(Attention& attention) {
+    SegmentBlend blends[2];
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      auto& softmax = attention.softmax;
+      blends[half] = scales[half].add({softmax.largest[half], sum_lanes<4>(softmax.total[half])});
+      softmax.largest[half] = kLowestScore;
+      softmax.total[half] = 0;
+    }
+#pragma unroll
+    for (int i = 0; i < kDim / 2; ++i) {
+      output[i] = blends[half_of(i)](output[i], attention.output[i]);
+      attention.output[i] = 0;
+    }
+  }
+
+  __device__ __forceinline__ void normalize(const LayerCache& cache) {
+    const float factors[] = {CacheScaling<T, kIsFp8>::output_factor(cache, scales[0].total),
+                             CacheScaling<T, kIsFp8>::output_factor(cache, scales[1].total)};
+#pragma unroll
+    for (int i = 0; i < kDim / 2; ++i) output[i] *= factors[half_of(i)];
+  }
+};
+
+}  // namespace sailfin::cuda

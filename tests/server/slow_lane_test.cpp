@@ -5,6 +5,7 @@
 #include <future>
 #include <memory>
 #include <string>
+#include <vector>
 
 namespace sailfin {
 namespace {
@@ -35,6 +36,20 @@ TEST(SlowLane, AHandlerThatWaitsHoldsUpNeitherItsCallerNorAnother) {
   slow_gate.set_value();
   slow_woken.get_future().wait();
   EXPECT_EQ(slow->take().value_or(ResponsePart()).body, "slow");
+}
+
+TEST(SlowLane, ARequestThatLeavesTheLineIsFreedAtOnce) {
+  std::promise<void> gate;
+  const std::shared_future<void> opened = gate.get_future();
+  SlowLane lane;
+  std::vector<std::unique_ptr<HttpResponse>> ahead(100);
+  for (auto& response : ahead) response = lane.run(answer_after(opened, ""), [] {});
+  const auto request = std::make_shared<int>();
+  auto response = lane.run([request](const Wake& /*wake*/) { return nullptr; }, [] {});
+  EXPECT_EQ(request.use_count(), 2);
+  response.reset();
+  EXPECT_EQ(request.use_count(), 1);
+  gate.set_value();
 }
 
 TEST(SlowLane, AClientThatHasGoneIsNotWoken) {

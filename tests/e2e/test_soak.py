@@ -1,0 +1,18 @@
+"""bench/soak.py, for a few seconds."""
+
+import subprocess
+import sys
+
+from support.checkpoints import RECIPES, write_checkpoint
+from support.programs import ROOT, program
+from support.server import DEVICE
+
+
+def test_a_short_soak(tmp_path):
+    folder = write_checkpoint(RECIPES["mistral"], tmp_path)
+    command = [sys.executable, ROOT / "bench/soak.py", program("sailfin"), folder]
+    flags = f"--seconds 4 --streams 200 --cases 24 --idle-seconds 2 --device {DEVICE}"
+    flags += " --num-gpu-blocks-override 96"
+    result = subprocess.run([*command, *flags.split()], capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "ok   Wrong answers and errors: 0\n" in result.stdout

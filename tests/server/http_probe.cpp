@@ -12,7 +12,7 @@
 namespace sailfin {
 namespace {
 
-using std::chrono_literals::operator""ms;
+using namespace std::chrono_literals;
 
 constexpr HttpLimits kLimits = {.all_body_bytes = 4 << 20,
                                 .connections = 16,

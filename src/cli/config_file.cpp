@@ -3,6 +3,8 @@
 #include <yaml-cpp/yaml.h>
 #include <nlohmann/json.hpp>
 
+#include <sstream>
+
 #include "core/error.h"
 #include "core/files.h"
 #include "core/json.h"
@@ -81,6 +83,21 @@ ConfigEntry entry_of(const std::string& key, const YAML::Node& value,
   return {flag, arguments_of(*flag, argument, value)};
 }
 
+/// The parser does not name what cannot be seen, and may stumble only on a later line.
+std::string hidden_cause(const std::string& text, const YAML::Mark& error) {
+  std::istringstream lines(text);
+  std::string cause;
+  std::string line;
+  for (int number = 1; number <= error.line + 1 && std::getline(lines, line); ++number) {
+    if (line.find(":\u00A0") != std::string::npos) {
+      cause = fmt::format("; replace the no-break space in line {}", number);
+    } else if (line.find('\t') < line.find_first_not_of(" \t")) {
+      cause = fmt::format("; indent line {} with spaces, not tabs", number);
+    }
+  }
+  return cause;
+}
+
 }  // namespace
 
 std::vector<ConfigEntry> read_config_file(const std::string& path, const std::vector<Flag>& flags) {
@@ -92,6 +109,8 @@ std::vector<ConfigEntry> read_config_file(const std::string& path, const std::ve
     for (const auto& item : file)
       entries.push_back(entry_of(item.first.Scalar(), item.second, flags));
     return entries;
+  } catch (const YAML::ParserException& error) {
+    fail("--config {}: {}{}", path, error.what(), hidden_cause(text, error.mark));
   } catch (const std::exception& error) {
     fail("--config {}: {}", path, error.what());
   }

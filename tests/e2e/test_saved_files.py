@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import jinja2
 import pytest
 
 from support.server import TINY, sailfin
@@ -79,3 +80,25 @@ def test_what_cannot_be_read_is_named(tmp_path, content, cause):
     result = sailfin("eval", "perplexity", "unused", path)
     assert result.returncode == 1
     assert str(path) in result.stderr and cause in result.stderr and "UTF-8" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("hf-overrides:\n\ta: 1\n", "tabs"), ("tp: 1\nseed:\u00a01\ndevice: cpu\n", "no-break space")],
+)
+def test_what_cannot_be_seen_in_a_config_is_named(tmp_path, text, cause):
+    (tmp_path / "flags.yaml").write_text(text)
+    log = sailfin("serve", "unused", "--config", tmp_path / "flags.yaml").stderr
+    assert "line 2" in log and cause in log
+
+
+@pytest.mark.parametrize("last_line", ["{{ 1 }}", "{% if 1 %}1{% endif %}", "{{ 1 -}}"])
+def test_blank_lines_that_change_the_prompt_get_a_warning(small_files, tmp_path, last_line):
+    for name, text in small_files.items():
+        (tmp_path / name).write_text(text)
+    for count in (1, 2, 3):
+        template = "first\n" + last_line + "\n" * count
+        (tmp_path / "chat_template.jinja").write_text(template)
+        log = sailfin("inspect", tmp_path, "--device", "cpu").stderr
+        prompt = jinja2.Template(template, trim_blocks=True).render()
+        assert ("blank lines after line 2" in log) == prompt.endswith("\n")

@@ -1,10 +1,12 @@
 #include "text/template/chat_template.h"
 
+#include <algorithm>
 #include <optional>
 #include <system_error>
 
 #include "core/error.h"
 #include "core/files.h"
+#include "core/log.h"
 #include "text/template/builtins.h"
 #include "text/template/interpreter.h"
 #include "text/template/messages.h"
@@ -23,8 +25,24 @@ using jinja::Value;
 // becomes of the space shows whether the template trims messages.
 constexpr std::string_view kContinuationMark = "CONTINUE_FINAL_MESSAGE_TAG ";
 
+/// An editor adds them unseen. They stay, because transformers keeps them.
+void warn_of_blank_end(const TemplateSource& source) {
+  const std::string_view text = source.text;
+  const std::string_view filled = text.substr(0, text.find_last_not_of(" \t\n") + 1);
+  if (filled.ends_with("-%}") || filled.ends_with("-}}") || filled.ends_with("-#}")) return;
+  // Jinja drops one line break at the very end, and one after a tag or a comment.
+  const int dropped = filled.ends_with("%}") || filled.ends_with("#}") ? 2 : 1;
+  if (std::ranges::count(text.substr(filled.size()), '\n') <= dropped) return;
+  log_warning(
+      "The chat template in {} has blank lines after line {}, which end every prompt; delete them "
+      "unless they are meant",
+      source.file.empty() ? "--chat-template" : source.file.string(),
+      1 + std::ranges::count(filled, '\n'));
+}
+
 std::optional<Block> parse_source(const std::optional<TemplateSource>& source) try {
   if (!source) return std::nullopt;
+  warn_of_blank_end(*source);
   return jinja::parse(source->text);
 } catch (const Error& error) {
   fail("cannot read the chat template in {}: {}", source->file.string(), error.what());

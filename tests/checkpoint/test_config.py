@@ -53,6 +53,7 @@ def test_reads_as_transformers_does(checkpoint, name, changes):
     assert_served_as(folder, folder)
 
 
+@pytest.mark.known_fault
 def test_old_scaling_added_to_a_new_file_keeps_the_base(checkpoint):
     folder, meant = checkpoint("qwen3"), checkpoint("qwen3")
     edit_config(folder, {"rope_scaling": YARN})

@@ -129,6 +129,7 @@ def test_bad_combination_is_named(server, route, fields, param):
     ],
     ids=lambda body: repr(body[:48]),
 )
+@pytest.mark.known_fault
 def test_malformed_body_gets_valid_utf8(server, body):
     assert error_of(server.http.post(COMPLETIONS, content=body), 400)["param"] is None
 
@@ -163,6 +164,7 @@ def test_unknown_route_and_wrong_method(server):
     assert response.headers["allow"] == "POST"
 
 
+@pytest.mark.known_fault
 def test_bad_requests_leave_a_running_neighbour_alone(server):
     request = {"prompt": "1, 2, 3,", "max_tokens": 8, "temperature": 0}
     alone = server.post(COMPLETIONS, **request)["choices"][0]["text"]

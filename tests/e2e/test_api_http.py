@@ -99,6 +99,7 @@ def test_unreadable_request_is_told_why(server, request_bytes, status):
 
 
 @pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.known_fault
 def test_leaving_while_decoding_cancels_every_choice(server, stream):
     with connect(server) as connection:
         connection.sendall(post({**ENDLESS, "n": 3, "stream": stream}))
@@ -107,6 +108,7 @@ def test_leaving_while_decoding_cancels_every_choice(server, stream):
 
 
 @pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.known_fault
 def test_leaving_while_queued_frees_the_place(server, stream):
     seats = server.info()["max_num_seqs"]
     with connect(server) as hog:

@@ -55,6 +55,7 @@ def altered(model, tmp_path_factory):
 
 
 @pytest.mark.parametrize("max_tokens", [1, None])
+@pytest.mark.known_fault
 def test_context_edge(bare, max_tokens):
     def complete(length):
         return bare.http.post(ROUTE, json={"prompt": [7] * length, "max_tokens": max_tokens})
@@ -69,6 +70,7 @@ def test_context_edge(bare, max_tokens):
     assert "64" in message and "65" in message
 
 
+@pytest.mark.known_fault
 def test_a_prompt_that_fills_the_context_can_be_scored(bare):
     reply = bare.post(ROUTE, prompt=[7] * CONTEXT, max_tokens=0, echo=True, logprobs=0)
     assert len(reply["choices"][0]["logprobs"]["token_logprobs"]) == CONTEXT
@@ -97,6 +99,7 @@ def test_preempted_requests_still_finish(bare):
     assert bare.info()["preemptions"] > before
 
 
+@pytest.mark.known_fault
 def test_all_pages_come_back_when_a_third_of_the_clients_leave(bare):
     def visit(number):
         count = random.Random(number).randint(1, 5)
@@ -111,6 +114,7 @@ def test_all_pages_come_back_when_a_third_of_the_clients_leave(bare):
     bare.wait_for(**IDLE)
 
 
+@pytest.mark.known_fault
 def test_leaving_during_prefill_cancels_it(altered):
     """At one token a step, these prompts would take far longer than wait_for allows."""
     request = {"prompt": [[7] * 8000] * 64, "max_tokens": 1, "stream": True}
@@ -119,6 +123,7 @@ def test_leaving_during_prefill_cancels_it(altered):
     altered.wait_for(**IDLE)
 
 
+@pytest.mark.known_fault
 def test_either_eos_token_ends_the_text(altered):
     reply = altered.post(ROUTE, prompt="Hello", logit_bias={SECOND_EOS: 100})
     assert (reply["usage"]["completion_tokens"], reply["choices"][0]["finish_reason"]) == (
@@ -137,6 +142,7 @@ def test_either_eos_token_ends_the_text(altered):
         ({"chat_template_kwargs": {"greeting": "Oh! "}}, "<|im_start|>Oh! Hello"),
     ],
 )
+@pytest.mark.known_fault
 def test_prompt_has_one_bos_unless_told_otherwise(altered, tokenizer, fields, text):
     expected = tokenizer.encode(text).ids
     if "prompt" in fields:

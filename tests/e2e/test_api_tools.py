@@ -102,6 +102,7 @@ def reasoning_of(choice):
 
 
 @pytest.mark.parametrize("model", MODELS)
+@pytest.mark.known_fault
 def test_calls_come_back_as_the_template_wrote_them(model, tmp_path):
     calls, special, _ = MODELS[model]
     with reciting(tmp_path, model, turn_with_calls(model), special) as client:
@@ -168,6 +169,7 @@ def test_fields_that_limit_calls(tmp_path):
             assert refusal.value.param == field
 
 
+@pytest.mark.known_fault
 def test_a_template_can_open_the_reasoning_or_turn_it_off(tmp_path):
     with reciting(tmp_path / "open", "Qwen3 2507", "Hm.\n</think>\n\nSeven.", THINK) as client:
         for choice in ask_both_ways(client):

@@ -96,6 +96,13 @@ class Server:
             assert time.monotonic() < deadline, f"wanted {wanted}, but the server has {info}"
             time.sleep(POLL_INTERVAL)
 
+    def assert_still_serves(self):
+        """A plain request succeeds, and nothing is left of it or of those before."""
+        reply = self.post("/v1/completions", prompt=[5, 6, 7], max_tokens=2, ignore_eos=True)
+        assert reply["usage"]["completion_tokens"] == 2
+        assert self.http.get("/health").status_code == 200
+        self.wait_for(running=0, waiting=0, kv_cache_usage=0)
+
     def _launch(self):
         self._folder = tempfile.TemporaryDirectory(prefix="sailfin-server-")
         self._log_path = Path(self._folder.name) / "log"

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdint>
 
 #include "backends/cpu/cache_layout.h"
@@ -48,6 +49,19 @@ void write_values(const AttentionShape& shape, const LayerCache& cache, const fl
   }
 }
 
+/// Attention hides later tokens with a weight of zero, which does not hide a NaN or infinite value.
+/// It would spoil the earlier rows of its step, and the prefix cache would hand their pages to
+/// other requests. So such a value becomes zero and its key NaN, which only rows that see it get.
+void move_faults_to_keys(float* values, float* keys, std::int64_t count, DType cache_type) {
+  // From here on a number rounds to infinity. The second is bfloat16's, and serves float32 too.
+  const float overflow = cache_type == DType::kFloat16 ? 0x1.FFEp15F : 0x1.FFp127F;
+  for (std::int64_t i = 0; i < count; ++i) {
+    const bool is_sound = std::abs(values[i]) < overflow;
+    values[i] = is_sound ? values[i] : 0;
+    keys[i] = is_sound ? keys[i] : NAN;
+  }
+}
+
 }  // namespace
 
 void rope_cache(const Processor& processor, const RopeCacheArgs& args) {
@@ -75,6 +89,8 @@ void rope_cache(const Processor& processor, const RopeCacheArgs& args) {
     if (args.cache.type == DType::kFloat8) {
       kernels.scale(keys, kv_width, 1 / args.cache.key_scale, keys);
       kernels.scale(values, kv_width, 1 / args.cache.value_scale, values);
+    } else {
+      move_faults_to_keys(values, keys, kv_width, args.cache.type);
     }
     write_keys(shape, args.cache, kernels.lanes, keys, slot);
     write_values(shape, args.cache, values, slot);

@@ -1,5 +1,9 @@
 // Head norms, RoPE and the cache write. A thread takes one vector from each half of one head, so
 // the pairs that turn together are its own. If only a part of the head turns, neighbours swap them.
+//
+// Attention hides later tokens with a weight of zero, which does not hide a NaN or infinite value.
+// So such a value is written as zero and its key as NaN, which only rows that see it get. An FP8
+// cache holds nothing that is read as NaN.
 
 #include "backends/cuda/attention/cache_layout.cuh"
 #include "backends/cuda/ptx/dependent_launch.cuh"
@@ -17,6 +21,14 @@ __device__ __forceinline__ uint4 interleave_codes(const Floats& low, const Float
   const auto pair = [&](int i) { return float2{low.at[i] * factor, high.at[i] * factor}; };
   return {pack_codes(pair(0), pair(1)), pack_codes(pair(2), pair(3)), pack_codes(pair(4), pair(5)),
           pack_codes(pair(6), pair(7))};
+}
+
+template <typename T>
+__device__ __forceinline__ bool is_finite(const uint4& vector) {
+  const Floats numbers = unpack<T>(vector);
+  bool all = true;
+  for (int i = 0; i < kVectorSize; ++i) all &= isfinite(numbers.at[i]);
+  return all;
 }
 
 /// Of the angles of a position, those for one vector of a head that is `width` wide or wider.
@@ -102,6 +114,11 @@ __global__ void __launch_bounds__(kThreads) rope_cache(const RopeCacheArgs args)
                                            head * kDim);
   uint4 low_vector = source[vector];
   uint4 high_vector = source[kHeadThreads + vector];
+  // A key's thread looks at the same part of its value, which no thread writes.
+  const bool is_key = !is_query && !is_value && !is_index;
+  const uint4* value = source + (is_key ? shape.kv_heads * 2 * kHeadThreads : 0);
+  const uint4 low_value = value[vector];
+  const uint4 high_value = value[kHeadThreads + vector];
   Floats low = unpack<T>(low_vector);
   Floats high = unpack<T>(high_vector);
   if (!kIsPlain || args.query_norm.scale != nullptr || args.key_norm.scale != nullptr) {
@@ -150,6 +167,11 @@ __global__ void __launch_bounds__(kThreads) rope_cache(const RopeCacheArgs args)
     if constexpr (kIsFp8) {
       place(vector) = interleave_codes(low, high, code_factor);
     } else {
+      if (!is_finite<T>(low_value) || !is_finite<T>(high_value)) {
+        // All ones is a NaN in either type.
+        const unsigned bits = is_value ? 0U : ~0U;
+        low_vector = high_vector = {bits, bits, bits, bits};
+      }
       place(vector) = low_vector;
       place(kHeadThreads + vector) = high_vector;
     }

@@ -62,6 +62,19 @@ std::string run(const Block& program, const Dict& variables) try {
   reject("messages", "the chat template fails on these messages at {}", shortened(error.what()));
 }
 
+/// A call that was cut off leaves a string, on which a template that walks through arguments fails.
+/// The client will send that turn again and again, so a refusal would end the chat.
+std::string run_on(const Block& program, jinja::Values messages, Dict& variables) {
+  try {
+    variables.set("messages", Value(messages));
+    return run(program, variables);
+  } catch (const RequestError&) {
+    if (!empty_broken_arguments(messages)) throw;
+  }
+  variables.set("messages", Value(std::move(messages)));
+  return run(program, variables);
+}
+
 Value with_continuation_mark(const Dict& message) {
   Dict marked;
   marked.update(message);
@@ -167,10 +180,9 @@ std::string ChatTemplate::render(const Conversation& conversation) const {
   Dict variables;
   variables.update(parts_->defaults);
   variables.update(read_variables(conversation.variables));
-  variables.set("messages", Value(std::move(messages)));
   variables.set("add_generation_prompt", Value(conversation.add_generation_prompt));
 
-  std::string prompt = run(parts_->program_for(variables), variables);
+  std::string prompt = run_on(parts_->program_for(variables), std::move(messages), variables);
   if (continues) return cut_at_continuation_mark(prompt, final_message.as_dict());
   return prompt;
 }

@@ -87,14 +87,18 @@ Value with_entry(const Dict& original, std::string_view key, Value value) {
   return Value(std::move(copy));
 }
 
+Value with_arguments(const Dict& call, Value arguments) {
+  const Value function = call.get("function");
+  return with_entry(call, "function",
+                    with_entry(function.as_dict(), "arguments", std::move(arguments)));
+}
+
 Value read_tool_calls(const Field& calls) {
   Values result;
   calls.for_each([&](const Field& call) {
     const Field function = call["function"];
     function["name"].string();
-    const Value arguments = parsed_arguments(function["arguments"]);
-    result.push_back(with_entry(call.object(), "function",
-                                with_entry(function.object(), "arguments", arguments)));
+    result.push_back(with_arguments(call.object(), parsed_arguments(function["arguments"])));
   });
   return Value(std::move(result));
 }
@@ -136,6 +140,22 @@ Values read_messages(std::string_view json) {
   });
   if (messages.empty()) reject("messages", "messages must hold at least one message");
   return messages;
+}
+
+bool empty_broken_arguments(Values& messages) {
+  bool has_any = false;
+  for (Value& message : messages) {
+    const Value calls = message.as_dict().get("tool_calls");
+    if (!calls.is(Kind::kSequence)) continue;
+    Values mended = calls.items();
+    for (Value& call : mended) {
+      if (call.as_dict().get("function").as_dict().get("arguments").is(Kind::kDict)) continue;
+      call = with_arguments(call.as_dict(), Value(Dict()));
+      has_any = true;
+    }
+    message = with_entry(message.as_dict(), "tool_calls", Value(std::move(mended)));
+  }
+  return has_any;
 }
 
 Dict read_variables(std::string_view json) {

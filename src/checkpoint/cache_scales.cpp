@@ -1,9 +1,11 @@
 #include "checkpoint/cache_scales.h"
 
+#include <algorithm>
 #include <array>
 #include <span>
 
 #include "checkpoint/formats/scales.h"
+#include "core/log.h"
 
 namespace sailfin {
 namespace {
@@ -35,7 +37,23 @@ float take_scale(TensorReader& reader, const std::string& module,
   return 1;
 }
 
+std::int64_t count_named(const TensorReader& reader, std::span<const char* const> names) {
+  return std::ranges::count_if(reader.tensors(), [&](const auto& entry) {
+    return std::ranges::any_of(names, [&](const char* end) { return entry.first.ends_with(end); });
+  });
+}
+
 }  // namespace
+
+void log_unused_cache_scales(const TensorReader& reader, DType cache_type) {
+  if (cache_type != DType::kFloat8 && count_named(reader, kKeyNames) > 0) {
+    log_info("The checkpoint's scales of keys and values are unused without --kv-cache-dtype fp8");
+  }
+  if (const std::int64_t count = count_named(reader, kUnusedNames); count > 0) {
+    log_info("{} scales of queries or attention weights are unused: those keep their precision",
+             count);
+  }
+}
 
 CacheScales take_cache_scales(TensorReader& reader, const std::string& module, DType cache_type) {
   for (const char* suffix : kUnusedNames) reader.skip(module + suffix);

@@ -67,6 +67,7 @@ class FileSource final : public TensorSource {
   }
 
   CacheScales read_cache_scales(const std::string& module, DType cache_type) override {
+    if (!std::exchange(has_read_scales_, true)) log_unused_cache_scales(reader_, cache_type);
     return take_cache_scales(reader_, module, cache_type);
   }
 
@@ -128,6 +129,7 @@ class FileSource final : public TensorSource {
 
   TensorReader reader_;
   std::shared_ptr<const Format> format_;
+  bool has_read_scales_ = false;
 };
 
 }  // namespace

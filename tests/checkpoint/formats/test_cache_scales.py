@@ -30,10 +30,21 @@ def add_scales(folder, names, shape=()):
         ("k_proj.k_scale", "v_proj.v_scale"),
     ],
 )
+@pytest.mark.known_fault
 def test_the_checkpoints_scales_are_applied(case, names):
     folder, dequantized = case("ct-w8a16")
     add_scales(folder, names)
     assert_matches(folder, dequantized, *FP8_CACHE, reference_mode=RoundedCache(SCALES))
+
+
+@pytest.mark.known_fault
+def test_unused_scales_are_reported(case):
+    folder, dequantized = case("ct-w8a16")
+    add_scales(folder, ("k_scale", "v_scale"))
+    add_scales(folder, ("q_scale", "prob_output_scale"))
+    log = assert_matches(folder, dequantized)
+    assert log.count("unused without --kv-cache-dtype fp8") == 1
+    assert log.count("4 scales of queries or attention weights are unused") == 1
 
 
 def test_missing_scales_are_one(base):

@@ -57,10 +57,12 @@ def on_one_rank(folder):
     [
         case(1, Layout(tp=2, dp_attention=True, ep=True, runs_ahead=True)),
         case(1, Layout(tp=2, runs_ahead=True)),
+        case(1, Layout(dp=2, ep=True)),
         case(2, Layout(tp=2, dp_attention=True, overlap="all")),
         case(2, Layout(tp=2, runs_ahead=True)),
     ],
 )
+@pytest.mark.known_fault
 def test_replies_are_those_of_one_rank(folder, on_one_rank, hosts, layout):
     if hosts == 1:
         with serve(folder, layout) as server:

@@ -1,9 +1,11 @@
 """When a host dies, hangs or is cut off, clients get errors and every other host ends."""
 
 import contextlib
+import json
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import httpx
 import pytest
@@ -62,6 +64,28 @@ def kill_the_leader(leader, follower):
         leader.process.kill()
         assert follower.exit_status() > 0
         assert isinstance(reply.exception(), httpx.TransportError)
+
+
+def children_of(host):
+    threads = Path(f"/proc/{host.process.pid}/task").iterdir()
+    return [child for thread in threads for child in (thread / "children").read_text().split()]
+
+
+@pytest.mark.known_fault
+def test_a_host_that_is_killed_in_mid_stream_leaves_an_error_event_and_no_orphan(model):
+    with serving(make_hosts(model("mixtral"), TP)) as (leader, follower):
+        assert children_of(leader) == children_of(follower) == []
+        with leader.http.stream(
+            "POST", "/v1/completions", json=ENDLESS | {"stream": True}
+        ) as reply:
+            events = (line.removeprefix("data: ") for line in reply.iter_lines() if line)
+            assert json.loads(next(events))["choices"]
+            follower.process.kill()
+            since = time.monotonic()
+            *_, fault, last = events
+        assert json.loads(fault)["error"]["message"] and last == "[DONE]"
+        assert leader.http.get("/health").status_code == 503
+        assert leader.exit_status(since) > 0
 
 
 @pytest.mark.parametrize(

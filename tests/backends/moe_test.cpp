@@ -116,6 +116,13 @@ TEST_P(MoeTest, MapsGlobalExpertsToLocalOnes) {
   }
 }
 
+TEST_P(MoeTest, OneExpertMayGetEveryToken) {
+  const MoeLayer layer = make_experts({.experts = {8}, .hidden = 144, .intermediate = 80});
+  const HostRouting routing = {.options = {.experts = {8}, .top_k = 1}};
+  check_call(layer, routing,
+             make_batch(layer, routing, {.rows = 3000, .tokens = 7, .favoured = {5}}));
+}
+
 TEST_P(MoeTest, AnAbsentExpertAddsExactlyZero) {
   const MoeLayer layer = make_experts({.experts = {2}, .hidden = 144, .intermediate = 80});
   const HostRouting routing = {.options = {.experts = {5}, .top_k = 2, .renormalizes = true},

@@ -94,8 +94,10 @@ TEST(Faults, CancellingFreesRunningAndWaitingChoices) {
   Replies replies(*pipeline, {endless_request()});
   while (probe.steps < 3) std::this_thread::yield();
   replies.cancel();
+  const int steps_before = probe.steps;
   expect_to_serve(*pipeline);
-  EXPECT_LT(probe.steps, 100'000);
+  // Four of these are the new request's.
+  EXPECT_LE(probe.steps - steps_before, 10);
 }
 
 TEST(Faults, ACallbackThatThrowsEndsItsChoiceAlone) {

@@ -44,6 +44,15 @@ TEST(MoePlanTest, NoRoutingHasMoreSegmentsThanThePlanAllows) {
   }
 }
 
+TEST(MoePlanTest, AStepWhoseOutputsPass31BitsHasASegmentForEveryChoice) {
+  const MoeShape shape = {70'000, 8, {128}, {128}};
+  const GroupedShape grouped = plan_segments(kH200, shape);
+  EXPECT_GE(grouped.most_segments * grouped.tile_tokens, shape.tokens * shape.top_k);
+  for (const int favoured : {8, 9, 128}) {
+    EXPECT_LE(count_segments(shape, grouped.tile_tokens, favoured), grouped.most_segments);
+  }
+}
+
 TEST(MoePlanTest, TheGlobalCountSetsTheWidthAndTheLocalOneTheWork) {
   const GroupedShape whole = plan_segments(kH200, {512, 8, {128}, {128}});
   const GroupedShape quarter = plan_segments(kH200, {512, 8, {128}, {32}});

@@ -58,6 +58,8 @@ AddedTokenSplitter::AddedTokenSplitter(std::span<const AddedToken> tokens, bool 
 std::vector<AddedTokenSplitter::Piece> AddedTokenSplitter::split(std::string_view text) const {
   std::vector<Piece> pieces;
   std::size_t covered = 0;
+  // So that a run of white space is read once, however many tokens lie within it.
+  std::size_t spaces_end = 0;
   for (std::size_t place = 0; place < text.size();) {
     const std::size_t begin = place;
     const AddedToken* token = longest_at_start(text.substr(begin));
@@ -70,8 +72,10 @@ std::vector<AddedTokenSplitter::Piece> AddedTokenSplitter::split(std::string_vie
     if (token->lstrip) gap = trim_end(gap);
     if (!gap.empty()) pieces.push_back({.text = gap});
     pieces.push_back({.token = token->id});
-    covered = token->rstrip ? text.size() - trim_start(text.substr(std::max(place, covered))).size()
-                            : place;
+    if (token->rstrip) {
+      spaces_end = text.size() - trim_start(text.substr(std::max(place, spaces_end))).size();
+    }
+    covered = token->rstrip ? spaces_end : place;
   }
   if (covered < text.size()) pieces.push_back({.text = text.substr(covered)});
   return pieces;

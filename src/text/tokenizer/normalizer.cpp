@@ -6,6 +6,7 @@
 #include <array>
 #include <utility>
 
+#include "text/tokenizer/growth.h"
 #include "text/tokenizer/utf8.h"
 
 namespace sailfin::tokenizing {
@@ -84,12 +85,17 @@ Normalizer replace_normalizer(Pattern pattern, std::string replacement) {
              std::string_view text) { return pattern.replace(text, replacement); };
 }
 
+std::string normalize(std::string_view text, std::span<const Normalizer> steps) {
+  std::string result(text);
+  for (const Normalizer& step : steps) {
+    result = step(result);
+    check_growth(text.size(), result.size());
+  }
+  return result;
+}
+
 Normalizer normalizer_sequence(std::vector<Normalizer> steps) {
-  return [steps = std::move(steps)](std::string_view text) {
-    std::string result(text);
-    for (const Normalizer& step : steps) result = step(result);
-    return result;
-  };
+  return [steps = std::move(steps)](std::string_view text) { return normalize(text, steps); };
 }
 
 }  // namespace sailfin::tokenizing

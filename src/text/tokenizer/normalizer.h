@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,5 +20,8 @@ Normalizer unicode_normalizer(UnicodeForm form);
 Normalizer prepend_normalizer(std::string prefix);
 Normalizer replace_normalizer(Pattern pattern, std::string replacement);
 Normalizer normalizer_sequence(std::vector<Normalizer> steps);
+
+/// Throws RequestError if the steps make the text absurdly long.
+std::string normalize(std::string_view text, std::span<const Normalizer> steps);
 
 }  // namespace sailfin::tokenizing

@@ -38,14 +38,13 @@ class Translator {
 
  private:
   void escape() {
-    constexpr std::size_t kHexDigits = 4;
     take(1);
     const std::string_view name = take(first_character(rest_).size);
     if (name == "s" || name == "S") {
       // PCRE2's \s also takes U+180E.
       result_ += name == "s" ? R"(\p{White_Space})" : R"(\P{White_Space})";
     } else if (name == "u") {
-      result_ += fmt::format(R"(\x{{{}}})", take(kHexDigits));
+      result_ += fmt::format(R"(\x{{{}}})", take_hex_digits());
     } else if ((name == "p" || name == "P") && rest_.starts_with('{')) {
       result_ += fmt::format(R"(\{}{{{}}})", name, property(take_braced()));
     } else if (name == "x" && rest_.starts_with('{')) {
@@ -85,6 +84,17 @@ class Translator {
   /// Short names are general categories. PCRE2 takes a bare script to include its extensions.
   static std::string property(std::string_view name) {
     return fmt::format("{}{}", name.size() > 2 ? "script:" : "", name);
+  }
+
+  /// Anything else could close the brace, and bring in what only PCRE2 reads, such as \C.
+  std::string_view take_hex_digits() {
+    constexpr std::size_t kCount = 4;
+    const std::string_view digits = take(kCount);
+    const auto is_hex = [](unsigned char byte) { return std::isxdigit(byte) != 0; };
+    if (digits.size() < kCount || !std::ranges::all_of(digits, is_hex)) {
+      fail(R"(\u needs four hexadecimal digits)");
+    }
+    return digits;
   }
 
   std::string_view take_braced() {

@@ -10,6 +10,7 @@
 #include <optional>
 
 #include "core/error.h"
+#include "text/tokenizer/growth.h"
 #include "text/tokenizer/utf8.h"
 
 namespace sailfin::tokenizing {
@@ -18,6 +19,8 @@ namespace {
 // One match may step back over a whole run of spaces a few times, so its limit grows with the text.
 constexpr std::size_t kBaseMatchSteps = 10'000'000;
 constexpr std::size_t kMatchStepsPerByte = 16;
+// The interpreter keeps a frame for each turn of a repeated group. Its own limit is 20 GB.
+constexpr std::uint32_t kMostHeapKibibytes = 1 << 20;
 
 template <typename T>
 using Owned = std::unique_ptr<T, void (*)(T*)>;
@@ -47,6 +50,7 @@ class Search {
     const std::size_t steps = kBaseMatchSteps + kMatchStepsPerByte * text.size();
     pcre2_set_match_limit(context_.get(),
                           std::min<std::size_t>(steps, std::numeric_limits<std::uint32_t>::max()));
+    pcre2_set_heap_limit(context_.get(), kMostHeapKibibytes);
   }
 
   std::optional<Match> find(std::size_t from) {
@@ -123,6 +127,7 @@ std::string Pattern::replace(std::string_view text, std::string_view replacement
   std::string result;
   for (const Segment& segment : segments(text)) {
     result += segment.is_match ? replacement : segment.text;
+    check_growth(text.size(), result.size());
   }
   return result;
 }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "text/tokenizer/byte_spelling.h"
+#include "text/tokenizer/growth.h"
 #include "text/tokenizer/oniguruma.h"
 
 namespace sailfin::tokenizing {
@@ -94,6 +95,9 @@ PreTokenizer pre_tokenizer_sequence(std::vector<PreTokenizer> steps) {
     std::vector<Word> outputs;
     for (const PreTokenizer& step : steps) {
       for (const Word& input : inputs) step(input, outputs);
+      std::size_t bytes = 0;
+      for (const Word& output : outputs) bytes += output.text.size();
+      check_growth(word.text.size(), bytes);
       inputs.swap(outputs);
       outputs.clear();
     }

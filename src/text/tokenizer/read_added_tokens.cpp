@@ -8,8 +8,13 @@
 #include <unordered_map>
 #include <utility>
 
+#include "core/error.h"
+
 namespace sailfin::tokenizing {
 namespace {
+
+// The search may read this far from each byte of a text. Real ones have under 100 bytes.
+constexpr std::size_t kMostTokenBytes = 1024;
 
 // In the order in which transformers gives new ids to them.
 constexpr std::array<std::string_view, 7> kRoles = {
@@ -127,6 +132,9 @@ AddedVocabulary read_added_tokens(const JsonField& section, const std::filesyste
   added.tokens = list.take();
   for (AddedToken& token : added.tokens) {
     if (token.normalized) token.content = normalizer(token.content);
+    if (token.content.size() <= kMostTokenBytes) continue;
+    fail("the added token {} in {} has {} bytes, but may have at most {}", token.id,
+         folder.string(), token.content.size(), kMostTokenBytes);
   }
   return added;
 }

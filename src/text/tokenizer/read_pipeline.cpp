@@ -145,6 +145,7 @@ Bpe::Options read_model_options(const JsonField& model) {
 }
 
 Frame read_template(const JsonField& step) {
+  constexpr std::size_t kMostTokens = 1024;
   Frame frame;
   int texts = 0;
   for (const JsonField& item : step["single"].items()) {
@@ -155,6 +156,9 @@ Frame read_template(const JsonField& step) {
     const JsonField special = step["special_tokens"][item["SpecialToken"]["id"].text()];
     for (const JsonField& id : special["ids"].items()) {
       (texts == 0 ? frame.before : frame.after).push_back(id.integer(kMaxTokenId));
+    }
+    if (frame.before.size() + frame.after.size() > kMostTokens) {
+      step["single"].refuse(fmt::format("may add at most {} tokens to a text", kMostTokens));
     }
   }
   if (texts != 1) step["single"].refuse("must hold the text exactly once");

@@ -31,7 +31,7 @@ void TokenTexts::add(TokenId token, const std::string& spelling, bool special) {
 }
 
 std::string TokenTexts::decode(std::string spelling, std::span<const Normalizer> rewrites) const {
-  for (const Normalizer& rewrite : rewrites) spelling = rewrite(spelling);
+  if (!rewrites.empty()) spelling = normalize(spelling, rewrites);
   if (rules_.bytes == DecoderRules::Bytes::kByteLevel) {
     if (auto bytes = from_byte_level(spelling)) return std::move(*bytes);
   } else if (rules_.bytes == DecoderRules::Bytes::kByteFallback) {

@@ -170,6 +170,13 @@ def split_on(regex):
     return {"type": "Split", "pattern": {"Regex": regex}, "behavior": "Isolated"}
 
 
+LONG_FRAME = {
+    "type": "TemplateProcessing",
+    "single": [{"Sequence": {}}] + [{"SpecialToken": {"id": "<s>"}}] * 40,
+    "special_tokens": {"<s>": {"ids": [1] * 40}},
+}
+
+
 @pytest.mark.parametrize(
     ("place", "value", "complaint"),
     [
@@ -186,6 +193,8 @@ def split_on(regex):
         ("pre_tokenizer", split_on("("), "pre_tokenizer.pattern cannot be used"),
         ("pre_tokenizer", split_on(r"\h"), r"\h is not supported"),
         ("pre_tokenizer", split_on("[a&&b]"), "&& inside a character class"),
+        ("pre_tokenizer", split_on(r"\u1}\C"), r"\u needs four hexadecimal digits"),
+        ("post_processor", LONG_FRAME, "post_processor.single may add at most 1024 tokens"),
         ("post_processor", {"type": "BertProcessing"}, 'post_processor.type is "BertProcessing"'),
         ("decoder", {"type": "WordPiece"}, 'decoder.type is "WordPiece"'),
     ],
@@ -214,3 +223,33 @@ def test_text_that_is_not_utf8_is_refused(tokenizer, saved, raw):
 def test_a_regex_that_backtracks_without_end_fails_the_request(trained, saved):
     probe = saved({**json.loads(trained), "pre_tokenizer": split_on("(?:a+)+[bc]")})
     assert "cannot split this text" in probe.error([{"encode": "a" * 100, "special": False}])
+
+
+DOUBLING = {"type": "Replace", "pattern": {"String": "a"}, "content": "aa"}
+SPELLING = {"type": "ByteLevel", "use_regex": False}
+
+
+@pytest.mark.parametrize(
+    "section",
+    [
+        {"normalizer": {"type": "Sequence", "normalizers": [DOUBLING] * 40}},
+        {"normalizer": {**DOUBLING, "content": "a" * 100_000}},
+        {"pre_tokenizer": {"type": "Sequence", "pretokenizers": [SPELLING] * 40}},
+        {"decoder": {"type": "Sequence", "decoders": [DOUBLING] * 40}},
+    ],
+)
+def test_steps_cannot_multiply_a_text(trained, saved, section):
+    probe = saved({**json.loads(trained), **section})
+    assert "32 times as long" in probe.error([{"encode": "aé" * 100_000, "special": False}])
+
+
+def test_the_character_that_grows_most_is_within_the_limit(tokenizer, saved):
+    tokenizer.normalizer = norm.Sequence([norm.NFKD(), norm.Replace(" ", "▁")])
+    saved(tokenizer).assert_encodes_like(tokenizer, ["\ufdfa" * 1000])
+
+
+def test_an_added_token_has_a_longest_length(tokenizer, saved):
+    tokenizer.add_tokens(["a" * 1024])
+    saved(tokenizer).assert_encodes_like(tokenizer, ["a" * 1030])
+    tokenizer.add_tokens(["a" * 1025])
+    assert "has 1025 bytes, but may have at most 1024" in saved(tokenizer).error()

@@ -3,7 +3,9 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <map>
 #include <optional>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -16,61 +18,24 @@ constexpr std::string_view kOpening = "]<]minimax[>[<invoke name=\"";
 constexpr std::string_view kClosing = "]<]minimax[>[</invoke>";
 constexpr int kMaxDepth = 64;
 
-const Json* member(const Json* object, std::string_view key) {
-  if (object == nullptr || !object->is_object()) return nullptr;
-  const auto found = object->find(key);
-  return found == object->end() ? nullptr : &*found;
-}
-
-/// The plain schemas, any of which a value may follow. None means that anything goes.
-class Choices {
+/// One tool's schema. Each of its objects and lists is read once, however long the call is.
+class SchemaIndex {
  public:
-  explicit Choices(const Json* root) : root_(root) {}
+  explicit SchemaIndex(const Json* root) : root_(root) {}
 
-  void add(const Json* schema) {
-    // A schema may refer to itself.
-    if (schema == nullptr || std::ranges::count(schemas_, schema) > 0) return;
-    if (std::ssize(schemas_) == kMostSchemas) return;
-    schemas_.push_back(schema);
-    add(referent(member(schema, "$ref")));
-    for (const char* keyword : {"anyOf", "oneOf", "allOf"}) {
-      const Json* list = member(schema, keyword);
-      if (list == nullptr || !list->is_array()) continue;
-      for (const Json& option : *list) add(&option);
-    }
-  }
-
-  Choices of_element(std::string_view key, bool is_item) const {
-    Choices inner(root_);
-    for (const Json* schema : schemas_) {
-      const Json* named = member(member(schema, "properties"), key);
-      if (is_item) {
-        inner.add(member(schema, "items"));
-      } else {
-        inner.add(named != nullptr ? named : member(schema, "additionalProperties"));
+  const Json* member(const Json* object, std::string_view key) {
+    if (object == nullptr || !object->is_object()) return nullptr;
+    auto& members = members_[object];
+    if (members.empty()) {
+      for (const auto& [name, value] : object->get_ref<const Json::object_t&>()) {
+        members.emplace(name, &value);
       }
     }
-    return inner;
+    const auto found = members.find(key);
+    return found == members.end() ? nullptr : found->second;
   }
 
-  /// Whether a schema names this type, or lists a value that has it.
-  bool names(std::string_view type) const {
-    const auto is_of_type = [&](const Json& value) { return value.type_name() == type; };
-    return std::ranges::any_of(schemas_, [&](const Json* schema) {
-      if (const Json* types = member(schema, "type")) {
-        return std::ranges::any_of(*types, [&](const Json& name) { return name == type; });
-      }
-      if (const Json* values = member(schema, "enum"))
-        return std::ranges::any_of(*values, is_of_type);
-      const Json* value = member(schema, "const");
-      return value != nullptr && is_of_type(*value);
-    });
-  }
-
- private:
-  static constexpr int kMostSchemas = 256;
-
-  const Json* referent(const Json* reference) const {
+  const Json* referent(const Json* reference) {
     if (reference == nullptr || !reference->is_string()) return nullptr;
     std::string_view path = reference->get_ref<const std::string&>();
     const Json* target = consume(path, "#") ? root_ : nullptr;
@@ -78,7 +43,70 @@ class Choices {
     return target;
   }
 
+  /// The types that the schema names, or else those of the values that it lists.
+  const std::set<std::string_view>& types_of(const Json* schema) {
+    const auto [entry, is_new] = types_.try_emplace(schema);
+    std::set<std::string_view>& types = entry->second;
+    if (!is_new) return types;
+    if (const Json* names = member(schema, "type")) {
+      for (const Json& name : *names) {
+        if (name.is_string()) types.insert(name.get_ref<const std::string&>());
+      }
+    } else if (const Json* values = member(schema, "enum")) {
+      for (const Json& value : *values) types.insert(value.type_name());
+    } else if (const Json* value = member(schema, "const")) {
+      types.insert(value->type_name());
+    }
+    return types;
+  }
+
+ private:
   const Json* root_;
+  std::map<const Json*, std::map<std::string_view, const Json*>> members_;
+  std::map<const Json*, std::set<std::string_view>> types_;
+};
+
+/// The plain schemas, any of which a value may follow. None means that anything goes.
+class Choices {
+ public:
+  explicit Choices(SchemaIndex& index) : index_(index) {}
+
+  void add(const Json* schema) {
+    // A schema may refer to itself.
+    if (schema == nullptr || is_full() || std::ranges::count(schemas_, schema) > 0) return;
+    schemas_.push_back(schema);
+    add(index_.referent(index_.member(schema, "$ref")));
+    for (const char* keyword : {"anyOf", "oneOf", "allOf"}) {
+      const Json* list = index_.member(schema, keyword);
+      if (list == nullptr || !list->is_array()) continue;
+      for (std::size_t i = 0; i < list->size() && !is_full(); ++i) add(&(*list)[i]);
+    }
+  }
+
+  Choices of_element(std::string_view key, bool is_item) const {
+    Choices inner(index_);
+    for (const Json* schema : schemas_) {
+      const Json* named = index_.member(index_.member(schema, "properties"), key);
+      if (is_item) {
+        inner.add(index_.member(schema, "items"));
+      } else {
+        inner.add(named != nullptr ? named : index_.member(schema, "additionalProperties"));
+      }
+    }
+    return inner;
+  }
+
+  bool names(std::string_view type) const {
+    return std::ranges::any_of(
+        schemas_, [&](const Json* schema) { return index_.types_of(schema).contains(type); });
+  }
+
+ private:
+  static constexpr int kMostSchemas = 256;
+
+  bool is_full() const { return std::ssize(schemas_) == kMostSchemas; }
+
+  SchemaIndex& index_;
   std::vector<const Json*> schemas_;
 };
 
@@ -95,6 +123,8 @@ Json scalar_of(std::string_view text, const Choices& choices) {
 std::optional<Json> read_element(std::string_view& text, std::string_view tag,
                                  const Choices& choices, int depth) {
   std::optional<Json> container;
+  // Json would scan the object for each new key.
+  std::map<std::string_view, std::size_t> places;
   while (depth < kMaxDepth) {
     const std::string_view before = take_until(text, kMiniMaxMark, /*is_last=*/true);
     if (!consume(text, kMiniMaxMark) || !consume(text, "<")) break;
@@ -114,9 +144,12 @@ std::optional<Json> read_element(std::string_view& text, std::string_view tag,
     if (!value) break;
     if (container->is_array()) {
       container->push_back(std::move(*value));
-    } else {
-      (*container)[std::string(key)] = std::move(*value);
+      continue;
     }
+    auto& members = container->get_ref<Json::object_t&>();
+    const auto [place, is_new] = places.try_emplace(key, members.size());
+    if (is_new) members.emplace_back(key, nullptr);
+    std::next(members.begin(), place->second)->second = std::move(*value);
   }
   return std::nullopt;
 }
@@ -134,8 +167,10 @@ class MiniMaxCall final : public CallReader {
 
     const std::string_view function = take_until(rest, "\">", /*is_last=*/true);
     if (function.empty() || !consume(rest, "\">")) return Status::kBroken;
-    const Json* schema = member(&schemas_, function);
-    Choices choices(schema);
+    const auto tool = schemas_.find(function);
+    const Json* schema = tool != schemas_.end() ? &*tool : nullptr;
+    SchemaIndex index(schema);
+    Choices choices(index);
     choices.add(schema);
     const std::optional<Json> value = read_element(rest, "invoke", choices, 0);
     if (!value) return Status::kBroken;

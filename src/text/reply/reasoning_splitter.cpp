@@ -21,7 +21,8 @@ std::string ReasoningSplitter::push(std::string_view text, bool is_last, std::st
 }
 
 void ReasoningSplitter::read_start(std::string_view& text, bool is_last) {
-  std::string_view solid = without_leading_spaces(text);
+  std::string_view solid = without_leading_spaces(text.substr(leading_spaces_));
+  leading_spaces_ = text.size() - solid.size();
   if (!is_last && (may_become(solid, tags_.open) || may_become(solid, tags_.close))) return;
   // A model that does not want to reason may begin with the closing tag alone.
   if (!consume(solid, tags_.open) && !is_open_ && !solid.starts_with(tags_.close)) {

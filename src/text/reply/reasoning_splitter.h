@@ -34,6 +34,8 @@ class ReasoningSplitter {
   bool is_open_;
   State state_ = State::kStart;
   std::string pending_;
+  /// Those of `pending_` at the start, which need not be read again.
+  std::size_t leading_spaces_ = 0;
   SpaceTrimmer trimmer_;
 };
 

@@ -214,9 +214,9 @@ Flow Interpreter::run_loop(const For& node, const Value& items, std::size_t dept
 
 }  // namespace
 
-std::string render(const Block& program, const Dict& variables) {
+std::string render(const Block& program, const Dict& variables, std::size_t max_steps) {
   int line = 1;
-  const Sandbox sandbox;
+  const Sandbox sandbox(max_steps);
   try {
     const auto scope = std::make_shared<Scope>();
     scope->variables.update(variables);

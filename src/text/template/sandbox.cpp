@@ -7,7 +7,6 @@ namespace sailfin::jinja {
 namespace {
 
 constexpr std::size_t kMebibyte = std::size_t{1} << 20;
-constexpr std::size_t kMaxSteps = 50'000'000;
 constexpr std::size_t kBytesPerStep = 128;
 constexpr std::size_t kMaxValueBytes = 64 * kMebibyte;
 constexpr std::size_t kMaxMemory = 512 * kMebibyte;
@@ -33,7 +32,7 @@ void Reservation::grow(std::size_t bytes) {
   bytes_ += bytes;
 }
 
-Sandbox::Sandbox() { current = this; }
+Sandbox::Sandbox(std::size_t max_steps) : max_steps_(max_steps) { current = this; }
 
 Sandbox::~Sandbox() {
   objects_.clear();
@@ -43,7 +42,9 @@ Sandbox::~Sandbox() {
 void Sandbox::spend_steps(std::size_t steps) {
   if (current == nullptr) return;
   current->steps_ += steps;
-  if (current->steps_ > kMaxSteps) fail("the template takes more than {} steps", kMaxSteps);
+  if (current->steps_ > current->max_steps_) {
+    fail("the template takes more than {} steps", current->max_steps_);
+  }
 }
 
 void Sandbox::spend_bytes(std::size_t bytes) { spend_steps(bytes / kBytesPerStep); }

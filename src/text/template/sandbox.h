@@ -11,6 +11,8 @@ namespace sailfin::jinja {
 
 class Object;
 
+inline constexpr std::size_t kMaxSteps = 50'000'000;
+
 /// Bytes held against the memory limit of this thread's sandbox, if it has one.
 class Reservation {
  public:
@@ -31,7 +33,7 @@ class Reservation {
 /// not outlive it.
 class Sandbox {
  public:
-  Sandbox();
+  explicit Sandbox(std::size_t max_steps);
   ~Sandbox();
   Sandbox(const Sandbox&) = delete;
   Sandbox& operator=(const Sandbox&) = delete;
@@ -58,6 +60,7 @@ class Sandbox {
  private:
   friend class Reservation;
 
+  std::size_t max_steps_;
   std::size_t steps_ = 0;
   std::size_t memory_ = 0;
   int depth_ = 0;

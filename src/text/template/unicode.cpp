@@ -175,6 +175,7 @@ std::string_view strip(std::string_view text, Side side) { return strip_if(text,
 
 std::string_view strip(std::string_view text, Side side, std::string_view characters) {
   std::u32string sorted = decode(characters);
+  Sandbox::spend_steps(sorted.size());
   std::ranges::sort(sorted);
   return strip_if(text, side, [&](char32_t c) { return std::ranges::binary_search(sorted, c); });
 }

@@ -79,6 +79,11 @@ def test_python_internals_are_out_of_reach(probe):
     assert probe.render(template) == {"text": "[]"}
 
 
+@pytest.mark.parametrize("tag", ["include", "import", "extends", "from"])
+def test_no_tag_reads_a_file(probe, tag):
+    assert "not supported" in probe.render(f"{{% {tag} 'config.json' %}}")["load_error"]
+
+
 def test_huge_conversation_fits_the_limits(probe):
     messages = [{"role": "user", "content": "雪 word " * 50}] * 20_000
     template = "{% for m in messages %}{{ m.content.split('</think>')[-1] | trim }}{% endfor %}"

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 #include <string_view>
 
 #include "core/error.h"
@@ -21,11 +22,12 @@ constexpr std::array kUnusedSettings = {"bad_words_ids", "begin_suppress_tokens"
 
 std::vector<std::int32_t> read_eos_tokens(const Config& config, std::int32_t vocab_size) {
   std::vector<std::int32_t> tokens;
+  std::set<std::int64_t> seen;
   for (const std::int64_t id : config.integers(kEosKey).value_or(std::vector<std::int64_t>())) {
     if (id < 0 || id >= vocab_size) {
       log_warning("{} {} is outside the vocabulary of {} tokens, and will never end a reply",
                   kEosKey, id, vocab_size);
-    } else if (std::ranges::count(tokens, id) == 0) {
+    } else if (seen.insert(id).second) {
       tokens.push_back(static_cast<std::int32_t>(id));
     }
   }

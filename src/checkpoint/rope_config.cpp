@@ -42,6 +42,16 @@ double read_base(const Config& config, const std::optional<Config>& rope, double
   return default_base;
 }
 
+/// Beyond these bounds, which no real model comes near, angles and rotations stop being finite.
+double required_factor(const Config& rope, std::string_view key) {
+  constexpr double kExtreme = 1e9;
+  const double factor = rope.required_positive_number(key);
+  if (factor < 1 / kExtreme || factor > kExtreme) {
+    rope.refuse(key, fmt::format("it must be from {} to {}", 1 / kExtreme, kExtreme));
+  }
+  return factor;
+}
+
 std::int32_t stretched(std::int32_t length, double factor) {
   return static_cast<std::int32_t>(std::clamp<double>(length * factor, 1, INT32_MAX));
 }
@@ -49,7 +59,7 @@ std::int32_t stretched(std::int32_t length, double factor) {
 Llama3Rope read_llama3(const Config& rope, std::int32_t original_length) {
   refuse_other_keys(rope, "llama3", {"factor", "low_freq_factor", "high_freq_factor"});
   const Llama3Rope llama3 = {
-      .factor = rope.required_positive_number("factor"),
+      .factor = required_factor(rope, "factor"),
       .low_frequency_factor = rope.required_positive_number("low_freq_factor"),
       .high_frequency_factor = rope.required_positive_number("high_freq_factor"),
       .original_length = original_length,
@@ -61,23 +71,22 @@ Llama3Rope read_llama3(const Config& rope, std::int32_t original_length) {
 }
 
 double yarn_attention_factor(const Config& rope, double factor) {
-  if (const auto given = rope.positive_number("attention_factor")) return *given;
+  if (rope.has("attention_factor")) return required_factor(rope, "attention_factor");
   const auto gain = [&](double weight) {
     return factor <= 1 ? 1 : 0.1 * weight * std::log(factor) + 1;
   };
   if (rope.number("mscale").value_or(0) == 0 || rope.number("mscale_all_dim").value_or(0) == 0) {
     return gain(1);
   }
-  return gain(rope.required_positive_number("mscale")) /
-         gain(rope.required_positive_number("mscale_all_dim"));
+  return gain(required_factor(rope, "mscale")) / gain(required_factor(rope, "mscale_all_dim"));
 }
 
 YarnRope read_yarn(const Config& rope, std::int32_t original_length, std::int32_t length) {
   refuse_other_keys(rope, "yarn",
                     {"factor", "attention_factor", "mscale", "mscale_all_dim", "beta_fast",
                      "beta_slow", "truncate"});
-  const double factor =
-      rope.positive_number("factor").value_or(static_cast<double>(length) / original_length);
+  const double factor = rope.has("factor") ? required_factor(rope, "factor")
+                                           : static_cast<double>(length) / original_length;
   return {
       .factor = factor,
       .attention_factor = yarn_attention_factor(rope, factor),
@@ -106,7 +115,7 @@ RopeConfig read_rope_config(const Config& config, std::int32_t max_position_embe
     refuse_other_keys(*rope, type, {});
   } else if (type == "linear") {
     refuse_other_keys(*rope, type, {"factor"});
-    const double factor = rope->required_positive_number("factor");
+    const double factor = required_factor(*rope, "factor");
     result.scaling = LinearRope{factor};
     result.max_length = stretched(max_position_embeddings, factor);
   } else if (type == "llama3") {

@@ -58,7 +58,8 @@ class TreeBuilder {
     // The library's message starts with its own id and ends with raw input, perhaps not UTF-8.
     std::string_view reason = error.what();
     reason.remove_prefix(reason.find(']') + 2);
-    fail("{} is not valid JSON: {}", source_, reason.substr(0, reason.find("; last read")));
+    // That for a number that is too large quotes all of it.
+    fail("{} is not valid JSON: {:.300}", source_, reason.substr(0, reason.find("; last read")));
   }
 
  private:

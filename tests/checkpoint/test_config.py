@@ -132,6 +132,7 @@ REFUSALS = [
     ({"rope_parameters": {"partial_rotary_factor": 0.5}}, "rope_parameters.partial_rotary_factor"),
     ({"rope_scaling": {"type": "dynamic", "factor": 2}}, "default, linear, llama3 and yarn"),
     ({"rope_scaling": {"type": "linear"}}, "rope_scaling.factor is missing"),
+    ({"rope_scaling": {**LINEAR, "factor": 1e-44}}, "rope_scaling.factor is 1e-44"),
     ({"rope_scaling": {"factor": 4}}, 'the RoPE type "default" has no such setting'),
     ({"rope_scaling": {**YARN, "attn_factor": 0.9}}, "rope_scaling.attn_factor is 0.9"),
     ({"rope_scaling": {"type": "llama3", "factor": 8}}, "low_freq_factor is missing"),

@@ -55,6 +55,13 @@ TEST_F(ReadFile, DropsAByteOrderMark) {
   EXPECT_EQ(read_text_file(path), "text\n");
 }
 
+TEST_F(ReadFile, QuotesOnlyTheStartOfAHugeNumber) {
+  write(std::string(100'000, '9'));
+  EXPECT_THAT([&] { read_json_object(path); },
+              ThrowsMessage<Error>(
+                  AllOf(HasSubstr("overflow"), testing::Not(HasSubstr(std::string(300, '9'))))));
+}
+
 TEST_F(ReadFile, NamesTheFileAndTheFault) {
   const auto expect_error = [&](const char* fault) {
     EXPECT_THAT([&] { read_json_object(path); },

@@ -31,7 +31,8 @@ struct GrammarMatcher::State {
 namespace {
 
 constexpr std::size_t kMostSourceBytes = std::size_t{256} << 10;
-constexpr std::chrono::seconds kPatience(20);
+/// Those that a request has given up on. Each holds a core, and memory, until it ends.
+constexpr std::size_t kMostOverdue = 4;
 constexpr std::size_t kMostCachedGrammars = 1024;
 constexpr std::size_t kMostCachedBytes = std::size_t{256} << 20;
 /// XGrammar's own cache, in which grammars share the masks of common rules.
@@ -91,6 +92,12 @@ class GrammarCompiler::Parts {
       recent_.splice(recent_.begin(), recent_, found->second);
       return found->second->compilation;
     }
+    std::erase_if(overdue_, [](const auto& entry) {
+      return entry.second.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+    });
+    if (overdue_.size() >= kMostOverdue) {
+      fail("{} earlier constraints are still being compiled; try again later", overdue_.size());
+    }
     // The task owns all that it uses, as it may outlast its request and even the compiler.
     std::packaged_task task([target, constraint] {
       return compile_with(target.compiler, target.vocabulary, constraint);
@@ -101,6 +108,11 @@ class GrammarCompiler::Parts {
     by_key_[recent_.front().key] = recent_.begin();
     resize(recent_.front(), key.size());
     return compilation;
+  }
+
+  void note_overdue(const std::string& key, const Compilation& compilation) {
+    const std::lock_guard lock(mutex_);
+    overdue_[key] = compilation;
   }
 
   void note_size(const std::string& key, const Grammar& grammar) {
@@ -171,11 +183,14 @@ class GrammarCompiler::Parts {
   std::list<Entry> recent_;
   std::unordered_map<std::string_view, std::list<Entry>::iterator> by_key_;
   std::size_t cached_bytes_ = 0;
+  std::unordered_map<std::string, Compilation> overdue_;
 };
 
 GrammarCompiler::GrammarCompiler(const Tokenizer& tokenizer, int vocab_size,
-                                 std::vector<TokenId> eos_tokens)
-    : parts_(std::make_unique<Parts>(tokenizer, vocab_size, std::move(eos_tokens))) {}
+                                 std::vector<TokenId> eos_tokens,
+                                 std::chrono::milliseconds patience)
+    : parts_(std::make_unique<Parts>(tokenizer, vocab_size, std::move(eos_tokens))),
+      patience_(patience) {}
 
 GrammarCompiler::~GrammarCompiler() = default;
 
@@ -188,8 +203,10 @@ std::shared_ptr<const Grammar> GrammarCompiler::compile(const Constraint& constr
       fmt::format("{} {} {:?} {:?} {}", static_cast<int>(constraint.kind), skips_special_tokens,
                   constraint.reasoning_start, constraint.reasoning_end, constraint.text);
   const Compilation compilation = parts_->find_or_start(key, constraint, skips_special_tokens);
-  if (compilation.wait_for(kPatience) == std::future_status::timeout) {
-    fail("it is still being compiled after {} s; simplify it", kPatience.count());
+  if (compilation.wait_for(patience_) == std::future_status::timeout) {
+    parts_->note_overdue(key, compilation);
+    fail("it is still being compiled after {:g} s; simplify it",
+         std::chrono::duration<double>(patience_).count());
   }
   parts_->note_size(key, *compilation.get());
   return compilation.get();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -35,17 +36,19 @@ class GrammarMatcher {
 class GrammarCompiler {
  public:
   /// Does no work yet. `tokenizer` must outlive the compiler, and may lack some of the ids.
-  GrammarCompiler(const Tokenizer& tokenizer, int vocab_size, std::vector<TokenId> eos_tokens);
+  GrammarCompiler(const Tokenizer& tokenizer, int vocab_size, std::vector<TokenId> eos_tokens,
+                  std::chrono::milliseconds patience = std::chrono::seconds(20));
   ~GrammarCompiler();
 
   /// If the reply's text `skips_special_tokens`, they never match; else they match their spelling.
   /// Throws RequestError for the field "constraint" if that is malformed, or cannot be enforced,
-  /// or takes too long to compile.
+  /// or takes longer than `patience` to compile.
   std::shared_ptr<const Grammar> compile(const Constraint& constraint, bool skips_special_tokens);
 
  private:
   class Parts;
   std::unique_ptr<Parts> parts_;
+  std::chrono::milliseconds patience_;
 };
 
 }  // namespace sailfin

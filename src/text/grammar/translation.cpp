@@ -9,31 +9,18 @@
 
 #include "core/error.h"
 #include "core/json.h"
+#include "text/grammar/limits.h"
 #include "text/grammar/schema.h"
 
 namespace sailfin {
 namespace {
 
-/// Without a bound, a model that is denied what it wants to say may write spaces for ever.
-constexpr int kMostSpaces = 16;
-
 /// XGrammar only warns of what it leaves out of a grammar. This is the latest such warning.
 thread_local std::string omission;
 
-/// Checks each part of a structural tag, and bounds the white space of its schemas.
-void prepare_formats(Json& node) {
-  if (node.is_object() && node.contains("json_schema")) {
-    prepare_schema(node["json_schema"]);
-    if (node["max_whitespace_cnt"].is_null()) node["max_whitespace_cnt"] = kMostSpaces;
-    return;
-  }
-  if (!node.is_structured()) return;
-  for (Json& child : node) prepare_formats(child);
-}
-
 xgrammar::Grammar from_structural_tag(Json tag, const xgrammar::TokenizerInfo& vocabulary) {
-  prepare_formats(tag);
-  auto result = xgrammar::Grammar::FromStructuralTag(tag.dump(), vocabulary);
+  auto result =
+      xgrammar::Grammar::FromStructuralTag(prepare_structural_tag(std::move(tag)), vocabulary);
   if (const auto* error = std::get_if<xgrammar::StructuralTagError>(&result)) {
     throw Error(std::visit([](const auto& cause) { return cause.what(); }, *error));
   }
@@ -41,9 +28,9 @@ xgrammar::Grammar from_structural_tag(Json tag, const xgrammar::TokenizerInfo& v
 }
 
 xgrammar::Grammar from_schema(Json schema) {
-  prepare_schema(schema);
-  return xgrammar::Grammar::FromJSONSchema(schema.dump(), /*any_whitespace=*/true, std::nullopt,
-                                           std::nullopt, /*strict_mode=*/true, kMostSpaces);
+  return xgrammar::Grammar::FromJSONSchema(prepare_schema(std::move(schema)),
+                                           /*any_whitespace=*/true, std::nullopt, std::nullopt,
+                                           /*strict_mode=*/true, kMostSpaces);
 }
 
 xgrammar::Grammar answer_of(const Constraint& constraint,
@@ -56,8 +43,10 @@ xgrammar::Grammar answer_of(const Constraint& constraint,
     case Constraint::Kind::kStructuralTag:
       return from_structural_tag(parse_json(text, "the structural tag"), vocabulary);
     case Constraint::Kind::kRegex:
+      check_parts(parts_of_text(text));
       return xgrammar::Grammar::FromRegex(text);
     case Constraint::Kind::kGrammar:
+      check_parts(parts_of_text(text));
       return text.find("::=") != std::string::npos ? xgrammar::Grammar::FromEBNF(text)
                                                    : xgrammar::Grammar::FromLark(text, vocabulary);
   }

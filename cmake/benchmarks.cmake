@@ -1,4 +1,8 @@
-# Programs that time the CUDA back end. They are for bench/rows.py, and no part of the product.
+# Programs that time the parsers for bench/parsers.py, and the CUDA back end for bench/rows.py. They
+# are no part of the product.
+
+add_executable(parser_bench EXCLUDE_FROM_ALL bench/parser_bench/main.cpp)
+target_link_libraries(parser_bench PRIVATE sailfin_grammar sailfin_reply sailfin_template)
 
 function(sailfin_gpu_benchmark name library)
   file(GLOB sources CONFIGURE_DEPENDS bench/${name}/*.cpp bench/${name}/*.cu)

@@ -31,7 +31,7 @@ wheel: CUDA = ON
 wheel: build
 	scripts/build_wheel.sh "$(BUILD)" dist
 
-test: test-cpp test-python lint
+test: test-cpp test-python test-fuzz lint
 
 configure:
 	@scripts/install_packages.sh build
@@ -73,3 +73,5 @@ format: tools
 
 clean:
 	rm -rf "$(BUILD)"
+
+include tests/fuzz/targets.mk

@@ -1,1 +1,46 @@
-# The libFuzzer targets.
+# The libFuzzer targets: tests/fuzz/NAME_fuzzer.cpp becomes bin/NAME_fuzzer under ASan. Each links
+# only the parsers that it drives, as CI cannot afford the rest of the program a second time.
+
+if(NOT SAILFIN_TESTS)
+  return()
+elseif(NOT SAILFIN_SANITIZER STREQUAL "address")
+  # Never built. It tells clang-tidy how to read the sources.
+  file(GLOB fuzzer_sources CONFIGURE_DEPENDS tests/fuzz/*.cpp)
+  add_library(fuzzer_sources OBJECT EXCLUDE_FROM_ALL ${fuzzer_sources})
+  target_include_directories(fuzzer_sources PRIVATE tests)
+  target_link_libraries(fuzzer_sources PRIVATE sailfin_core)
+  return()
+endif()
+
+set(coverage -fsanitize=fuzzer-no-link)
+foreach(component core checkpoint models tokenizer template reply)
+  target_compile_options(sailfin_${component} PRIVATE ${coverage})
+endforeach()
+
+add_library(fuzz_harness OBJECT EXCLUDE_FROM_ALL tests/fuzz/harness.cpp tests/fuzz/json_mutator.cpp)
+target_include_directories(fuzz_harness PUBLIC tests)
+target_link_libraries(fuzz_harness PUBLIC sailfin_core)
+add_custom_target(fuzzers)
+
+# sailfin_fuzzer(NAME [LIBRARIES LIBRARY...] [SOURCES FILE...])
+function(sailfin_fuzzer name)
+  cmake_parse_arguments(PARSE_ARGV 1 own "" "" "LIBRARIES;SOURCES")
+  add_executable(${name}_fuzzer EXCLUDE_FROM_ALL tests/fuzz/${name}_fuzzer.cpp ${own_SOURCES})
+  target_compile_options(${name}_fuzzer PRIVATE ${coverage})
+  target_link_options(${name}_fuzzer PRIVATE -fsanitize=fuzzer)
+  target_link_libraries(${name}_fuzzer PRIVATE fuzz_harness ${own_LIBRARIES})
+  add_dependencies(fuzzers ${name}_fuzzer)
+endfunction()
+
+set(readers chat_style constraints fields forced_calls generation_request json_text prompts
+            sglang_request standing unsupported_fields)
+list(TRANSFORM readers REPLACE ".+" "src/server/\\0.cpp")
+
+sailfin_fuzzer(configs LIBRARIES sailfin_models)
+sailfin_fuzzer(replies LIBRARIES sailfin_reply sailfin_tokenizer)
+sailfin_fuzzer(requests LIBRARIES sailfin_reply sailfin_tokenizer
+               SOURCES ${readers} src/engine/validation.cpp src/text/grammar/limits.cpp
+                       src/text/grammar/schema.cpp tests/server/scripted_engine.cpp)
+sailfin_fuzzer(safetensors LIBRARIES sailfin_checkpoint)
+sailfin_fuzzer(templates LIBRARIES sailfin_template)
+sailfin_fuzzer(tokenizer LIBRARIES sailfin_tokenizer)

@@ -1,0 +1,80 @@
+// Parts: config.json, --hf-overrides, generation_config.json, quantize_config.json,
+// --override-generation-config and --online-quant-config.
+
+#include <algorithm>
+#include <cmath>
+#include <string>
+
+#include "checkpoint/formats/format.h"
+#include "checkpoint/generation_config.h"
+#include "checkpoint/online_config.h"
+#include "fuzz/harness.h"
+#include "models/model.h"
+#include "models/rope_table.h"
+
+namespace sailfin::fuzz {
+namespace {
+
+constexpr int kVocabulary = 100;
+constexpr const char* kModule = "model.layers.0.mlp.down_proj";
+
+void check_model(const ModelConfig& model) {
+  expect(model.query_heads % model.kv_heads == 0, "the KV heads divide the query heads");
+  expect(model.max_length() > 0 && !model.layers.empty(), "a model has a context and layers");
+  const int width = model.rotary_dim();
+  expect(width > 0 && width % 2 == 0 && width <= model.head_dim, "RoPE turns pairs of a head");
+  const Routing& routing = model.moe.routing;
+  expect(!model.has_experts() || (routing.top_k > 0 && routing.top_k <= routing.experts.value),
+         "a token takes some of the experts");
+  const auto first_sparse = std::ranges::find_if(
+      model.layers, [](const LayerConfig& layer) { return layer.keys != KeyChoice::kAll; });
+  expect(first_sparse == model.layers.end() || first_sparse->has_indexer(),
+         "blocks are selected before they are reused");
+
+  constexpr int kWidestTable = 128;
+  const std::vector<float> table = rope_table(model.rope, std::min(width, kWidestTable), 2);
+  expect(std::ranges::all_of(table, [](float value) { return std::isfinite(value); }),
+         "RoPE's rotations are finite");
+}
+
+void check_format(const Format& format) {
+  for (const char* module : {kModule, "lm_head"}) {
+    format.ignores(module);
+    const std::optional<Scheme> scheme = format.scheme_of(module);
+    if (!scheme) continue;
+    expect(scheme->group_size % kSmallestGroup == 0, "kernels can take the groups");
+    expect(scheme->bytes(64, 64) > 0 && !scheme->description().empty(), "a scheme has a size");
+  }
+}
+
+void check_generation(const GenerationConfig& defaults) {
+  for (const std::int32_t token : defaults.eos_tokens) {
+    expect(token >= 0 && token < kVocabulary, "an end of text is in the vocabulary");
+  }
+  expect(defaults.temperature.value_or(0) >= 0 && defaults.top_k.value_or(0) >= 0 &&
+             defaults.top_p.value_or(1) > 0 && defaults.top_p.value_or(1) <= 1,
+         "the defaults of sampling are within their ranges");
+}
+
+void check_online_config(std::string_view text) {
+  if (text.empty()) return;
+  for (const OnlineConfig::Rule& rule : parse_online_config(text).rules) rule.matches(kModule);
+}
+
+}  // namespace
+
+void run(const Input& input) {
+  accepts([&] { check_online_config(input[5]); });
+  set_file("config.json", input[0]);
+  set_file("generation_config.json", input[2]);
+  set_file("quantize_config.json", input[3]);
+  const Config config = read_config(folder(), input[1]);
+  accepts([&] { check_model(describe_model(config)); });
+  accepts([&] {
+    if (const auto format = read_format(folder(), config)) check_format(*format);
+  });
+  check_generation(
+      read_generation_config(folder(), config, kVocabulary, {.overrides = std::string(input[4])}));
+}
+
+}  // namespace sailfin::fuzz

@@ -1,0 +1,87 @@
+// The one part is a request's body, which the readers of every route get. The engine is scripted.
+
+#include <nlohmann/json.hpp>
+
+#include <array>
+#include <string>
+
+#include "engine/validation.h"
+#include "fuzz/harness.h"
+#include "server/constraints.h"
+#include "server/generation_request.h"
+#include "server/sglang_request.h"
+#include "server/unsupported_fields.h"
+#include "text/grammar/limits.h"
+#include "text/grammar/schema.h"
+
+namespace sailfin::fuzz {
+namespace {
+
+constexpr auto kSyntaxes = std::to_array<std::optional<CallSyntax>>(
+    {std::nullopt, CallSyntax::kHermes, CallSyntax::kLlama3, CallSyntax::kMistral,
+     CallSyntax::kMiniMaxM3});
+
+/// All that happens to a constraint before XGrammar sees it.
+void prepare(const Constraint& constraint) {
+  if (constraint.kind == Constraint::Kind::kJsonSchema) {
+    prepare_schema(parse_json(constraint.text, "the schema"));
+  } else if (constraint.kind == Constraint::Kind::kStructuralTag) {
+    prepare_structural_tag(parse_json(constraint.text, "the structural tag"));
+  } else {
+    check_parts(parts_of_text(constraint.text));
+  }
+}
+
+void validate(const std::vector<Request>& requests, const Engine& engine) {
+  const EngineInfo info = {
+      .vocab_size = engine.info().vocab_size, .max_model_len = 4096, .has_tokenizer = true};
+  expect(!requests.empty(), "a body that is accepted asks for something");
+  if (const auto& constraint = requests[0].sampling.constraint) {
+    accepts([&] { prepare(*constraint); });
+  }
+  for (const Request& request : requests) {
+    const AcceptedRequest accepted = accept_request(request, {.eos_tokens = {2}}, info);
+    expect(std::ssize(accepted.prompt) + accepted.max_tokens <= info.max_model_len,
+           "a request fits the context");
+  }
+}
+
+/// Any other exception would be status 500.
+template <typename Read, typename Rename>
+void expect_success_or_400(const Read& read, const Rename& rename) try {
+  read();
+} catch (const RequestError& error) {
+  accepts<RequestError>([&] { rename(error); });
+} catch (const Error& error) {
+  expect(false, error.what());
+}
+
+}  // namespace
+
+void run(const Input& input) {
+  static const Engine kEngine({});
+  const Json body = parse_body(input[0]);
+  const Fields fields(body);
+  accepts<RequestError>([&] { refuse_unsupported_fields(fields); });
+  asks_for_constraint(fields);
+
+  const std::size_t size = input[0].size();
+  const ChatStyle style = {.reasoning = size % 2 == 0 ? std::optional(kThinkTags) : std::nullopt,
+                           .calls = kSyntaxes[size % kSyntaxes.size()]};
+  const bool is_chat = body.contains("messages");
+  const auto rename = [&](const RequestError& error) { in_client_terms(error, fields, is_chat); };
+  if (is_chat) {
+    expect_success_or_400(
+        [&] { validate(read_chat_request(fields, kEngine, style).requests, kEngine); }, rename);
+  }
+  if (body.contains("prompt")) {
+    expect_success_or_400(
+        [&] { validate(read_completion_request(fields, kEngine).requests, kEngine); }, rename);
+  }
+  if (body.contains("text") || body.contains("input_ids")) {
+    expect_success_or_400([&] { validate(read_sglang_request(fields, kEngine).requests, kEngine); },
+                          [&](const RequestError& error) { in_sglang_terms(error, fields); });
+  }
+}
+
+}  // namespace sailfin::fuzz

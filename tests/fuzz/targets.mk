@@ -1,0 +1,40 @@
+# make fuzz          run each fuzzer for FUZZ_SECONDS of CPU time
+# make test-fuzz     the same for a moment, as part of `make test`
+# make test-address  run the CPU's tests under ASan and UBSan
+# make test-thread   run those with threads under TSan
+
+FUZZ_SECONDS = 600
+THREADED_PROGRAMS = backends distributed engine server
+THREADED_TESTS = tests/e2e/test_api_scheduling.py tests/distributed/test_overlap.py
+
+.PHONY: fuzzers fuzz test-fuzz test-address test-thread
+
+# $(call build_under,SANITIZER,TARGETS)
+define build_under
+cmake -S . -B "$(BUILD)/$(1)" -G Ninja --log-level=NOTICE -DCMAKE_CXX_COMPILER=clang++-19 \
+  -DSAILFIN_CUDA=OFF -DSAILFIN_SANITIZER=$(1)
+cmake --build "$(BUILD)/$(1)" --target $(2)
+endef
+
+# $(call pytest_under,SANITIZER,TESTS)
+pytest_under = SAILFIN_BUILD_DIR="$(abspath $(BUILD))/$(1)" OMP_WAIT_POLICY=PASSIVE \
+  PYTHONPATH=tests "$(VENV)/bin/python" -m pytest -p support.sanitizers $(or $(ARGS),$(2))
+
+fuzzers: configure tools
+	$(call build_under,address,fuzzers)
+
+fuzz: fuzzers
+	scripts/fuzz.py --build "$(BUILD)/address" --seconds $(FUZZ_SECONDS) $(ARGS)
+
+test-fuzz: fuzzers
+	scripts/fuzz.py --build "$(BUILD)/address" --seconds 3 --seed 1
+
+test-address: configure tools
+	$(call build_under,address,all)
+	ctest --test-dir "$(BUILD)/address" --parallel 2 --output-on-failure --no-tests=error
+	$(call pytest_under,address,tests)
+
+test-thread: configure tools
+	$(call build_under,thread,sailfin $(THREADED_PROGRAMS:%=%_tests))
+	for name in $(THREADED_PROGRAMS); do "$(BUILD)/thread/bin/$${name}_tests" --gtest_brief=1 || exit; done
+	$(call pytest_under,thread,$(THREADED_TESTS))

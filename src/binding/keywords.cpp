@@ -101,7 +101,7 @@ Keywords read_keywords(const Json& object) {
     add_argument(item.key(), item.value(), commands.front().flags, arguments);
   }
   parse_command_line(commands, arguments);
-  check_peer_settings(keywords.options);
+  check_peer_settings();
   // The Engine checks these too, but a mistake should show before a long download.
   check_options(keywords.options);
   read_template_overrides(keywords.options);

@@ -130,7 +130,7 @@ void print_record(const BatchShape& shape, const Json& record) {
 
 int bench_one_batch(const BenchOptions& options) {
   const bench::ResultFile file(options.result_filename, "result-filename", /*appends=*/true);
-  check_peer_settings(options.engine);
+  check_peer_settings();
   Engine engine(engine_options_for(options));
   std::mt19937_64 random(options.engine.seed);
   int status = EXIT_SUCCESS;

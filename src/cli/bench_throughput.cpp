@@ -45,7 +45,7 @@ int bench_throughput(ThroughputOptions options) {
   const bench::Workload workload(options.workload, options.engine.seed);
   const bench::ResultFile file(options.result_filename, "result-filename", /*appends=*/true);
 
-  check_peer_settings(options.engine);
+  check_peer_settings();
   Engine engine(options.engine);
   const auto tokenize = [&](std::string_view text, bool add_special_tokens) {
     return engine.tokenize(text, add_special_tokens);

@@ -150,7 +150,7 @@ Flag trust_remote_code_flag() {
           "Has no effect: Sailfin never runs a model's code."};
 }
 
-void check_peer_settings(const EngineOptions& /*options*/) {
+void check_peer_settings() {
   for (const char* name : {"VLLM_USE_MODELSCOPE", "SGLANG_USE_MODELSCOPE"}) {
     if (!environment_flag(name).value_or(false)) continue;
     fail("{} is not supported; unset it, and name a folder or set HF_ENDPOINT", name);

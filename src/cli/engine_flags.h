@@ -18,6 +18,6 @@ Flag trust_remote_code_flag();
 
 /// Says so of that flag, and of the environment variables like it, if they are set. Throws Error
 /// for a variable that asks for what Sailfin lacks.
-void check_peer_settings(const EngineOptions& options);
+void check_peer_settings();
 
 }  // namespace sailfin

@@ -3,7 +3,6 @@
 #include "cli/engine_flags.h"
 #include "cli/failure_watch.h"
 #include "core/version.h"
-#include "server/api.h"
 
 namespace sailfin {
 namespace {
@@ -14,10 +13,8 @@ ChatStyle chat_style_of(const LocalServerOptions& options, const Engine* engine)
           .calls = options.reads_tool_calls ? calls : std::nullopt};
 }
 
-/// A mistake should show before a long download.
 const EngineOptions& checked(const LocalServerOptions& options) {
-  chat_style_of(options, nullptr);
-  check_peer_settings(options.engine);
+  options.check();
   return options.engine;
 }
 
@@ -25,6 +22,18 @@ const EngineOptions& checked(const LocalServerOptions& options) {
 
 std::vector<std::string> LocalServerOptions::names() const {
   return served_model_names.empty() ? std::vector{engine.model} : served_model_names;
+}
+
+void LocalServerOptions::check() const {
+  chat_style_of(*this, nullptr);
+  check_peer_settings();
+}
+
+ApiOptions LocalServerOptions::api_for(const Engine& loaded) const {
+  return {.model = engine.model,
+          .names = names(),
+          .version = kVersion,
+          .style = chat_style_of(*this, &loaded)};
 }
 
 std::vector<Flag> chat_flags(LocalServerOptions& options) {
@@ -59,13 +68,8 @@ std::vector<Flag> request_flags(LocalServerOptions& options) {
 }
 
 LocalServer::LocalServer(const LocalServerOptions& options)
-    : engine(checked(options)),
-      api(make_api(engine, {.model = options.engine.model,
-                            .names = options.names(),
-                            .version = kVersion,
-                            .style = chat_style_of(options, &engine)}),
-          [this] {
-            if (const auto failure = engine.failure()) exit_for_failure(*failure);
-          }) {}
+    : engine(checked(options)), api(make_api(engine, options.api_for(engine)), [this] {
+        if (const auto failure = engine.failure()) exit_for_failure(*failure);
+      }) {}
 
 }  // namespace sailfin

@@ -6,9 +6,11 @@
 #include "cli/flag.h"
 #include "cli/terminal/local_api.h"
 #include "sailfin/engine.h"
+#include "server/api.h"
 
 namespace sailfin {
 
+/// What `sailfin serve` has too.
 struct LocalServerOptions {
   EngineOptions engine;
   std::vector<std::string> served_model_names;
@@ -18,6 +20,9 @@ struct LocalServerOptions {
 
   /// What requests may call the model. Replies use the first.
   std::vector<std::string> names() const;
+  /// Throws Error for a mistake that should show before a long download.
+  void check() const;
+  ApiOptions api_for(const Engine& loaded) const;
 };
 
 /// The flags of `sailfin serve` that shape a chat's prompt and find its reasoning.

@@ -7,7 +7,6 @@
 #include <csignal>
 #include <cstdint>
 #include <cstdlib>
-#include <iterator>
 #include <memory>
 #include <utility>
 
@@ -15,9 +14,9 @@
 #include "cli/engine_flags.h"
 #include "cli/failure_watch.h"
 #include "cli/foreign_flags.h"
+#include "cli/local_server.h"
 #include "core/environment.h"
 #include "core/error.h"
-#include "core/version.h"
 #include "engine/follower.h"
 #include "server/access.h"
 #include "server/admission.h"
@@ -33,19 +32,14 @@ constexpr double kLongestShutdown = 1e6;
 /// The first host gets its signal a little later, or has a last step to end.
 constexpr unsigned kFollowerExtraSeconds = 5;
 
-struct ServeOptions {
-  EngineOptions engine;
+struct ServeOptions : LocalServerOptions {
   std::string host = "127.0.0.1";
   std::int64_t port = 8000;
   std::optional<std::int64_t> server_port;
-  std::vector<std::string> served_model_names;
   std::vector<std::string> api_keys;
   std::vector<std::string> allowed_origins;
   std::string certificate_file;
   std::string key_file;
-  std::string tool_call_parser = "auto";
-  std::string reasoning_parser = "auto";
-  bool reads_tool_calls = true;
   bool logs_stats = true;
   QueueLimits queue;
   double shutdown_timeout = 30;
@@ -70,12 +64,6 @@ std::optional<TlsContext> tls_of(const ServeOptions& options) {
     return TlsContext(options.certificate_file, options.key_file);
   if (!options.key_file.empty()) fail("--ssl-keyfile needs --ssl-certfile");
   return std::nullopt;
-}
-
-ChatStyle chat_style_of(const ServeOptions& options, const Engine* engine) {
-  const auto calls = choose_call_syntax(options.tool_call_parser, engine);
-  return {.reasoning = choose_reasoning_tags(options.reasoning_parser, engine),
-          .calls = options.reads_tool_calls ? calls : std::nullopt};
 }
 
 void exit_at_once(int /*signal*/) { std::_Exit(EXIT_SUCCESS); }
@@ -108,8 +96,7 @@ int serve(const ServeOptions& options) {
     fail("--port must be from 0 to 65535, not {}", options.port);
   }
   AccessRules rules = access_rules_of(options);
-  chat_style_of(options, nullptr);  // A wrong name should show before a long download.
-  check_peer_settings(options.engine);
+  options.check();
   exit_on_signals();
   if (options.engine.node_rank > 0) {
     follow_leader(options.engine, exit_for_failure,
@@ -118,12 +105,7 @@ int serve(const ServeOptions& options) {
   }
   HttpServer server(options.host, static_cast<int>(options.port), tls_of(options));
   Engine engine(options.engine);
-  const ApiOptions api = {.model = options.engine.model,
-                          .names = options.served_model_names.empty()
-                                       ? std::vector{options.engine.model}
-                                       : options.served_model_names,
-                          .version = kVersion,
-                          .style = chat_style_of(options, &engine)};
+  const ApiOptions api = options.api_for(engine);
   const std::jthread failure_watch = start_failure_watch(engine);
   std::jthread load_log;
   if (options.logs_stats) load_log = start_load_log(engine, *api.metrics, kLoadLogPeriod);
@@ -154,8 +136,6 @@ Command serve_command() {
              options->port = options->server_port.value_or(options->port);
            },
        .stands_for = "port"},
-      {"served-model-name", &options->served_model_names,
-       "The names that requests may use, in place of the model's own."},
       {"api-key", &options->api_keys,
        "Keys, of which a request needs one. The default is VLLM_API_KEY."},
       {"allowed-origins", &options->allowed_origins,
@@ -168,25 +148,6 @@ Command serve_command() {
        .target = &options->key_file,
        .help = "Its PEM key, unless that is in the same file.",
        .generation = 1},
-      {.name = "chat-template",
-       .target = &options->engine.chat_template,
-       .help = "A Jinja file, or its text, in place of the model's chat template.",
-       .generation = 1},
-      {.name = "default-chat-template-kwargs",
-       .target = &options->engine.default_chat_template_kwargs,
-       .help = "A JSON object of template variables, which a request's own override.",
-       .generation = 1},
-      {"tool-call-parser", &options->tool_call_parser,
-       "`auto`, `none`, `hermes`, `llama3_json`, `mistral` or `minimax_m3`."},
-      {"enable-auto-tool-choice", &options->reads_tool_calls, "Let the model call tools."},
-      {.name = "reasoning-parser",
-       .target = &options->reasoning_parser,
-       .help = "`auto`, `none`, `qwen3`, `deepseek_r1` or `minimax_m3`.",
-       .convert =
-           [options](const std::string& name) {
-             // SGLang's name for models whose template opens the tag, which is noticed here anyway.
-             if (name == "qwen3-thinking") options->reasoning_parser = "qwen3";
-           }},
       {"log-stats",
        &options->logs_stats,
        "Log the throughput and the load every 10 s.",
@@ -202,7 +163,10 @@ Command serve_command() {
        .help = "The seconds that running requests have to finish after SIGTERM.",
        .generation = 1},
   };
-  std::ranges::move(foreign_server_flags(), std::back_inserter(flags));
+  for (const auto& group :
+       {request_flags(*options), chat_flags(*options), foreign_server_flags()}) {
+    flags.insert(flags.end(), group.begin(), group.end());
+  }
   return {.name = "serve",
           .summary = "Serve a model over an OpenAI-compatible HTTP API.",
           .flags = with_engine_flags(options->engine, flags),

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cuda/plans/attention_plan.h"
+#include "backends/cuda/plans/op_limits.h"
 #include "core/error.h"
 #include "ops/mesh.h"
 #include "ops/ops.h"
@@ -18,28 +19,20 @@ constexpr std::size_t kActivationBytes = 2;
 
 [[noreturn]] void refuse() { fail("this GPU is only planned for, and can run nothing"); }
 
-/// The large terms of the CUDA back end's sizes. On a GPU, a test holds the two against each other.
+/// Of the experts' workspace it has only the large terms. On a GPU, a test holds the two against
+/// each other.
 class AbsentOps final : public Ops {
  public:
   void check_support(DType type, const AttentionShape& shape) const override {
-    if (type == DType::kFloat32 || (shape.head_dim != 64 && shape.head_dim != 128)) {
-      fail("the GPU kernels take 16-bit types and heads of 64 or 128, not {} and heads of {}",
-           name_of(type), shape.head_dim);
-    }
-    if (shape.is_sparse()) cuda::check_sparse_support(shape);
+    cuda::check_attention_support(type, shape);
   }
 
   std::size_t workspace_bytes(const WorkspaceNeeds& needs) const override {
-    const std::size_t rows = needs.limits.rows;
-    std::size_t scratch = std::max(kActivationBytes * rows * needs.widest_layer,
-                                   sizeof(float) * needs.limits.sequences * needs.vocab_size);
-    if (needs.attention.is_sparse()) {
-      const cuda::SparsePlanner planner(cuda::Tuning(), needs.attention);
-      scratch = std::max(scratch, planner.scratch_bytes(needs.limits.rows, needs.max_length));
-    }
     const MoeNeeds& moe = needs.moe;
-    return scratch +
-           kActivationBytes * rows * moe.lanes * moe.top_k * (moe.hidden + 2 * moe.intermediate);
+    cuda::check_routing_support(moe);
+    const std::size_t choices = std::size_t{1} * needs.limits.rows * moe.lanes * moe.top_k;
+    return cuda::scratch_bytes_for(needs) +
+           kActivationBytes * choices * (moe.hidden + 2 * moe.intermediate);
   }
 
   std::size_t attention_plan_bytes(const AttentionShape& shape,

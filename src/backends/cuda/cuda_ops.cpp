@@ -7,6 +7,7 @@
 #include "backends/cuda/gemm/linear.h"
 #include "backends/cuda/moe/moe_layer.h"
 #include "backends/cuda/plans/attention_plan.h"
+#include "backends/cuda/plans/op_limits.h"
 #include "backends/cuda/rows/rows.h"
 #include "backends/cuda/runtime.h"
 #include "backends/cuda/sampling/sampling.h"
@@ -20,13 +21,6 @@ namespace {
 Gpu as_tuned(Gpu gpu, const Tuning& tuning) {
   gpu.is_hopper = gpu.is_hopper && tuning.get("portable", 0) == 0;
   return gpu;
-}
-
-/// Sampling, products and sparse attention never run at once, so they share their scratch memory.
-std::size_t scratch_bytes_for(const WorkspaceNeeds& needs) {
-  const std::size_t products = std::size_t{2} * needs.limits.rows * needs.widest_layer;
-  return std::max({products, sizeof(float) * needs.limits.sequences * needs.vocab_size,
-                   sparse_scratch_bytes(needs)});
 }
 
 struct CudaWorkspace final : Workspace {
@@ -92,14 +86,7 @@ class CudaOps final : public Ops {
   CudaOps(const Gpu& gpu, bool is_deterministic) : gpu_(gpu), is_deterministic_(is_deterministic) {}
 
   void check_support(DType type, const AttentionShape& shape) const override {
-    if (type == DType::kFloat32) {
-      fail("the GPU kernels do not take float32; use --dtype bfloat16 or float16, or --device cpu");
-    }
-    if (shape.head_dim != 64 && shape.head_dim != 128) {
-      fail("the model's heads are {} wide, and the GPU kernels take 64 or 128; use --device cpu",
-           shape.head_dim);
-    }
-    if (shape.is_sparse()) check_sparse_support(shape);
+    check_attention_support(type, shape);
   }
 
   std::unique_ptr<Weight> pack_weight(Stream& stream, const WeightSource& source) override {

@@ -10,15 +10,6 @@
 namespace sailfin::cuda {
 namespace {
 
-void check_routing(const MoeNeeds& moe) {
-  if (moe.experts.value > kMostExperts || moe.top_k > kMostChoices) {
-    fail(
-        "the model takes {} of {} experts, and the GPU kernels take up to {} of {}; use --device "
-        "cpu",
-        moe.top_k, moe.experts.value, kMostChoices, kMostExperts);
-  }
-}
-
 void check_rows(const WorkspaceNeeds& needs) {
   const int most_rows = (std::numeric_limits<int>::max() / 2) / needs.moe.top_k / needs.moe.lanes;
   if (needs.limits.rows > most_rows) {
@@ -48,7 +39,7 @@ MoeLayer::MoeLayer(const WorkspaceNeeds& needs)
 
 std::size_t MoeLayer::bytes(const WorkspaceNeeds& needs) {
   // The memory plan asks before any weight is read.
-  check_routing(needs.moe);
+  check_routing_support(needs.moe);
   return needs.moe.experts.value == 0 ? 0 : MoeLayer().lay_out(needs, nullptr);
 }
 

@@ -4,12 +4,10 @@
 
 #include "backends/cuda/gemm/product.h"
 #include "backends/cuda/moe/combination.h"
+#include "backends/cuda/plans/op_limits.h"
 #include "ops/moe.h"
 
 namespace sailfin::cuda {
-
-inline constexpr int kMostExperts = 512;
-inline constexpr int kMostChoices = 32;
 
 /// A step's tokens, sorted by local expert. A choice is one of a token's `top_k`, and its place is
 /// its row in the grouped products. The order among one expert's places may vary, and changes no

@@ -22,12 +22,6 @@ SparsePlanner planner_for(const Queue& queue, const AttentionShape& shape, int r
 
 }  // namespace
 
-std::size_t sparse_scratch_bytes(const WorkspaceNeeds& needs) {
-  if (!needs.attention.is_sparse()) return 0;
-  return SparsePlanner(Tuning::from_environment(), needs.attention)
-      .scratch_bytes(needs.limits.rows, needs.max_length);
-}
-
 void check_lengths(std::span<const SequenceSpan> sequences, const SparseScratch& scratch) {
   for (const SequenceSpan& sequence : sequences) {
     if (sequence.context_length <= scratch.max_length) continue;

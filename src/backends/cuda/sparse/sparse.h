@@ -17,8 +17,6 @@ struct SparseScratch {
   int max_length = 0;
 };
 
-/// Zero for a dense model.
-std::size_t sparse_scratch_bytes(const WorkspaceNeeds& needs);
 /// Throws Error for a context whose scores have no room.
 void check_lengths(std::span<const SequenceSpan> sequences, const SparseScratch& scratch);
 

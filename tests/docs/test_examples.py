@@ -31,6 +31,7 @@ NOT_RUN = {
     ("docs/install.md", "pip install ."): "tests/package does it",
     ("docs/models.md", "MiniMax-M3-MXFP8"): "needs four GPUs",
     ("docs/models.md", "./llama-8b"): "takes minutes on a CPU",
+    ("docs/operations.md", "bench/soak.py"): "needs a GPU",
     ("docs/parallelism.md", "--nnodes"): "needs two hosts",
     ("docs/performance.md", "bench/rows.py"): "needs a GPU",
     ("docs/performance.md", "bench/cpu_rows.py"): "needs llama.cpp",

@@ -5,7 +5,8 @@
 # libraries that those binaries load, and the ones that are compiled in from headers.
 set -euo pipefail
 
-readonly left_to_the_system='^(linux-vdso|/lib.*/ld-linux|lib(c|m|dl|rt|pthread|resolv|z|gcc_s|stdc\+\+|cublasLt)\.so)'
+readonly runtimes='c|m|dl|rt|pthread|resolv|z|gcc_s|stdc\+\+|cublasLt'
+readonly left_to_the_system="^(linux-vdso|/lib.*/ld-linux|lib($runtimes)\.so)"
 readonly headers=(boost/beast.hpp CLI/CLI.hpp nlohmann/json.hpp)
 
 if ! command -v dpkg-query >/dev/null; then
@@ -20,14 +21,14 @@ declare -A files
 for header in "${headers[@]}"; do files[$header]=/usr/include/$header; done
 while read -r name _ path _; do
   # dpkg may know a library under /lib or under /usr/lib.
-  [[ $name =~ $left_to_the_system ]] || files[$name]=*/$(basename "$(realpath "$path")")
+  [[ $name =~ $left_to_the_system ]] || files[$name]="*/$(basename "$(realpath "$path")")"
 done < <(ldd "$@" | grep $'^\t')
 
 {
   echo "The wheel carries code of these packages of $(. /etc/os-release && echo "$PRETTY_NAME")."
-  echo "Each one's notice is the file of its name. \`apt-get source SOURCE=VERSION\` gets its source."
-  echo "XGrammar's notices are in xgrammar. libsailfin_cuda.so contains NVIDIA's CUDA runtime, which"
-  echo "is redistributed under the licence of the CUDA Toolkit."
+  echo "Each one's notice is the file of its name, and XGrammar's are in the folder xgrammar."
+  echo "\`apt-get source SOURCE=VERSION\` gets a package's source."
+  echo "The CUDA module contains NVIDIA's runtime, under the licence of the CUDA Toolkit."
   echo
   echo "FILE PACKAGE SOURCE=VERSION"
   owners=$(dpkg-query --search "${files[@]}")

@@ -139,3 +139,21 @@ def test_a_value_that_overflows_float16_fails_the_rows_that_see_it(folder, tmp_p
         assert_fails(server, prefix + [INFINITE_TOKEN] + prefix)
         _, usage = complete(server, [prefix + [5]], 4, echo=False, **NEITHER)
         assert usage["prompt_tokens_details"]["cached_tokens"] == PAGE
+
+
+@pytest.mark.parametrize(
+    ("flags", "tuning"),
+    [((), "")] + ([] if DEVICE == "cpu" else [(("--deterministic",), ""), ((), "portable=1")]),
+)
+def test_an_fp8_cache_hides_no_nan(folder, tmp_path, flags, tuning):
+    """Its kernels widen codes by moving bits, which would make 480 of NaN."""
+    spoilt = spoilt_copy(folder, tmp_path, spoil)
+    prefix, tail = sound_prompts(0, PAGE + 3, PAGE - 4)
+    cache = ("--device", DEVICE, "--kv-cache-dtype", "fp8", *LIMITS)
+    with Server(spoilt, *cache, *flags, env={"SAILFIN_CUDA_TUNING": tuning}) as server:
+        for token in (NAN_TOKEN, INFINITE_TOKEN):
+            # The second time all but the last token is cached, so that one is decoded.
+            for _ in range(2):
+                assert_fails(server, prefix + [token] + tail + [5], max_tokens=1)
+        _, usage = complete(server, [prefix + tail], 4, echo=False, **NEITHER)
+        assert usage["prompt_tokens_details"]["cached_tokens"] == PAGE

@@ -62,6 +62,17 @@ void move_faults_to_keys(float* values, float* keys, std::int64_t count, DType c
   }
 }
 
+/// Attention looks for NaN only in the first code of an FP8 key.
+void mark_faulty_keys(const float* values, float* keys, const AttentionShape& shape) {
+  for (int head = 0; head < shape.kv_heads;
+       ++head, keys += shape.head_dim, values += shape.head_dim) {
+    bool is_sound = true;
+    for (int i = 0; i < shape.head_dim; ++i)
+      is_sound &= std::isfinite(keys[i]) && std::isfinite(values[i]);
+    if (!is_sound) keys[0] = NAN;
+  }
+}
+
 }  // namespace
 
 void rope_cache(const Processor& processor, const RopeCacheArgs& args) {
@@ -87,6 +98,7 @@ void rope_cache(const Processor& processor, const RopeCacheArgs& args) {
     turn(queries, shape.query_heads, args.query_norm);
     turn(keys, shape.kv_heads, args.key_norm);
     if (args.cache.type == DType::kFloat8) {
+      mark_faulty_keys(values, keys, shape);
       kernels.scale(keys, kv_width, 1 / args.cache.key_scale, keys);
       kernels.scale(values, kv_width, 1 / args.cache.value_scale, values);
     } else {

@@ -19,6 +19,7 @@
 #include <cmath>
 #include <cstdint>
 #include <limits>
+#include <type_traits>
 
 #include "backends/cpu/cache_layout.h"
 #include "backends/cpu/simd/tile-inl.h"
@@ -99,6 +100,17 @@ struct ValueSource {
   }
 };
 
+/// Widening makes a number of an FP8 NaN, which the cache has as the first code of a faulty key.
+HWY_INLINE void restore_nan(const Float8* group, int rows, int key, float* scores) {
+  constexpr float kLargestCode = 448 / kFloat8Unit;
+  const auto is_nan = hn::Gt(hn::Abs(load(group)), splat(kLargestCode));
+  if (HWY_LIKELY(hn::AllFalse(Floats(), is_nan))) return;
+  for (int row = 0; row < rows; ++row) {
+    float* place = scores + tile_index(rows, row, key);
+    store(hn::IfThenElse(is_nan, splat(NAN), load(place)), place);
+  }
+}
+
 template <typename T>
 void score_keys(const Segment<T>& segment, float* scores) {
   constexpr int kStep = 2 * kLanes;
@@ -114,6 +126,10 @@ void score_keys(const Segment<T>& segment, float* scores) {
         KeySource<T>{.groups = {segment.keys(key), segment.keys(key + kLanes)},
                      .ahead = {segment.values(key), segment.values(key + kLanes),
                                segment.keys(key + kStep), segment.keys(key + kStep + kLanes)}});
+    if constexpr (std::is_same_v<T, Float8>) {
+      for (const int first : {key, key + kLanes})
+        restore_nan(segment.keys(first), tile.rows, first, scores);
+    }
   }
 }
 

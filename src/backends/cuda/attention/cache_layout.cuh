@@ -21,6 +21,9 @@
 
 namespace sailfin::cuda {
 
+/// Every word of an FP8 key that stands for NaN. Widening alone would make numbers of them.
+inline constexpr std::uint32_t kFaultyCodes = ~0U;
+
 template <int kDim, bool kIsFp8 = false>
 struct HeadLayout {
   static_assert(kDim == 64 || kDim == 128, "a head is one or two swizzled rows");

@@ -59,6 +59,12 @@ class DecodeAttention {
     for (int load = 0; load < kLoads; ++load) {
       std::uint32_t loaded[4];
       load_matrices(loaded, keys + Layout::offset(lane() % 16, 2 * load + lane() / 16));
+      if (kIsFp8 && load == 0) {
+#pragma unroll
+        for (int i = 0; i < 4 * kOctets; ++i) {
+          scores[i / 4][0][i % 4] = loaded[i / 2 % 2] == kFaultyCodes ? NAN : 0;
+        }
+      }
       for_each_product(loaded, load, [&](const auto& operand, int step, int octet) {
         const std::uint32_t* queries = octets_[octet].queries + 2 * step;
         mma<T>(scores[octet][2 * step / kSteps], operand, queries[0], queries[1]);

@@ -2,7 +2,7 @@
 
 // Attention multiplies widened codes as they are, in the model's type. Their unit and the cache's
 // scales go into the softmax's scale and the final division. Every code widens to a finite number,
-// so unwritten slots need no clearing.
+// so unwritten slots need no clearing. Only a key of kFaultyCodes gets its NaN back.
 
 #include <cstdint>
 
@@ -66,15 +66,17 @@ class TileCodes {
 
   /// In the layout of a 16-bit cache.
   template <typename T>
-  __device__ __forceinline__ void store_widened(SharedAddress target) const {
+  __device__ __forceinline__ void store_widened(SharedAddress target, bool are_keys) const {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
       const uint4& codes = vectors_[i];
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        store_shared(target + offset<Wide>(i, half),
-                     {widen_codes<T>(codes.x, half), widen_codes<T>(codes.y, half),
-                      widen_codes<T>(codes.z, half), widen_codes<T>(codes.w, half)});
+        const bool is_nan = are_keys && i % kPasses == 0 && half == 0 && codes.x == kFaultyCodes;
+        store_shared(
+            target + offset<Wide>(i, half),
+            {is_nan ? kFaultyCodes : widen_codes<T>(codes.x, half), widen_codes<T>(codes.y, half),
+             widen_codes<T>(codes.z, half), widen_codes<T>(codes.w, half)});
       }
     }
   }

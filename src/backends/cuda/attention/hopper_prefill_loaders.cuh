@@ -258,8 +258,9 @@ class CodeLoader {
     for (int tile = 0; tile < kOwnTiles; ++tile) {
       const TileCodes<kDim> codes(memory_.codes(plane, loader_) + tile * kTileBytes);
       if (tile == 0) wait_for_phase(memory_.empty(plane, ring_.stage), ring_.parity ^ 1);
-      codes.template store_widened<T>(memory_.buffer(plane, ring_.stage) +
-                                      tile_key(0, tile) * HeadLayout<kDim>::kTokenBytes);
+      codes.template store_widened<T>(
+          memory_.buffer(plane, ring_.stage) + tile_key(0, tile) * HeadLayout<kDim>::kTokenBytes,
+          plane == kKeys);
     }
     fence_async_proxy();
     __syncwarp();

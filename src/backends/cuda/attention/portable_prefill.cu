@@ -70,7 +70,7 @@ __device__ __forceinline__ void attend_tile(const AttentionArgs& args, const Pre
     wait_for_copies<0>();
     if constexpr (kIsFp8) {
       __syncwarp();
-      TileCodes<kDim>(own_codes).template store_widened<T>(own_tile(key));
+      TileCodes<kDim>(own_codes).template store_widened<T>(own_tile(key), warp < kTiles);
     }
     __syncthreads();
     if (key + kBlockKeys < tile.end_key) fetch(key + kBlockKeys);

@@ -117,7 +117,7 @@ class RunAttention {
 #pragma unroll
     for (int tile = 0; kIsFp8 && tile < kStageTiles; ++tile) {
       TileCodes<kDim>(stage_of(first_key) + tile * kTileBytes<kDim, true>)
-          .template store_widened<T>(wide + tile * kTileBytes<kDim>);
+          .template store_widened<T>(wide + tile * kTileBytes<kDim>, tile < kSoftmaxTiles);
     }
     __syncwarp();
     return wide;

@@ -2,8 +2,8 @@
 // the pairs that turn together are its own. If only a part of the head turns, neighbours swap them.
 //
 // Attention hides later tokens with a weight of zero, which does not hide a NaN or infinite value.
-// So such a value is written as zero and its key as NaN, which only rows that see it get. An FP8
-// cache holds nothing that is read as NaN.
+// So such a value is written as zero and its key as NaN, which only rows that see it get. In an
+// FP8 cache, the whole key becomes kFaultyCodes if any part of it or of its value is not finite.
 
 #include "backends/cuda/attention/cache_layout.cuh"
 #include "backends/cuda/ptx/dependent_launch.cuh"
@@ -119,6 +119,11 @@ __global__ void __launch_bounds__(kThreads) rope_cache(const RopeCacheArgs args)
   const uint4* value = source + (is_key ? shape.kv_heads * 2 * kHeadThreads : 0);
   const uint4 low_value = value[vector];
   const uint4 high_value = value[kHeadThreads + vector];
+  bool is_faulty = !is_finite<T>(low_value) || !is_finite<T>(high_value);
+  if constexpr (kIsFp8) {
+    is_faulty |= !is_finite<T>(low_vector) || !is_finite<T>(high_vector);
+    is_faulty = max_lanes<kHeadThreads>(is_faulty ? 1.0F : 0.0F) > 0;
+  }
   Floats low = unpack<T>(low_vector);
   Floats high = unpack<T>(high_vector);
   if (!kIsPlain || args.query_norm.scale != nullptr || args.key_norm.scale != nullptr) {
@@ -165,9 +170,10 @@ __global__ void __launch_bounds__(kThreads) rope_cache(const RopeCacheArgs args)
       return *reinterpret_cast<uint4*>(page + Layout::offset(token, index));
     };
     if constexpr (kIsFp8) {
-      place(vector) = interleave_codes(low, high, code_factor);
+      place(vector) = is_faulty ? uint4{kFaultyCodes, kFaultyCodes, kFaultyCodes, kFaultyCodes}
+                                : interleave_codes(low, high, code_factor);
     } else {
-      if (!is_finite<T>(low_value) || !is_finite<T>(high_value)) {
+      if (is_faulty) {
         // All ones is a NaN in either type.
         const unsigned bits = is_value ? 0U : ~0U;
         low_vector = high_vector = {bits, bits, bits, bits};

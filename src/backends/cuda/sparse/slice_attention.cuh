@@ -118,8 +118,8 @@ struct ItemWork {
     if constexpr (kIsFp8) {
       const TileCodes<kDim> keys(static_cast<const std::byte*>(args.cache.keys) + offset);
       const TileCodes<kDim> values(static_cast<const std::byte*>(args.cache.values) + offset);
-      keys.template store_widened<T>(shared_address(memory.keys) + own);
-      values.template store_widened<T>(shared_address(memory.values) + own);
+      keys.template store_widened<T>(shared_address(memory.keys) + own, /*are_keys=*/true);
+      values.template store_widened<T>(shared_address(memory.values) + own, /*are_keys=*/false);
     } else {
       copy_key_tile<Layout>(shared_address(memory.keys) + own, args.cache.keys, offset, real);
       copy_key_tile<Layout>(shared_address(memory.values) + own, args.cache.values, offset, real);

@@ -35,8 +35,10 @@ std::unique_ptr<Device> open_cuda_device(const DevicePlace& place, bool is_deter
   if (!has_cuda_driver()) fail("no NVIDIA driver is installed");
   const std::filesystem::path path = module_path(kCudaModule);
   if (!std::filesystem::exists(path)) {
-    fail("this build has no CUDA back end ({} is missing); run `make build` with a CUDA toolkit",
-         path.string());
+    fail(
+        "this build has no CUDA back end ({} is missing); run `make build CUDA=ON`, or pip with "
+        "SAILFIN_CUDA=ON",
+        path.string());
   }
   void* entry = load_entry_point(path, kCudaEntryPoint, "the CUDA back end");
   const auto create = reinterpret_cast<Device* (*)(const DevicePlace*, bool)>(entry);

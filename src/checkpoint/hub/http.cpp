@@ -1,13 +1,13 @@
 #include "checkpoint/hub/http.h"
 
 #include <curl/curl.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cctype>
 #include <exception>
 
+#include "checkpoint/hub/certificates.h"
 #include "checkpoint/hub/retry.h"
 #include "core/error.h"
 
@@ -18,11 +18,6 @@ constexpr int kOk = 200;
 constexpr int kPartialContent = 206;
 constexpr long kMaxRedirects = 10;
 constexpr long kBufferBytes = 512L << 10;
-constexpr std::array kCertificateFiles = {
-    "/etc/ssl/certs/ca-certificates.crt",                 // Debian, Ubuntu, Arch
-    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",  // Fedora, RHEL, Amazon Linux
-    "/etc/ssl/ca-bundle.pem",                             // SUSE
-};
 
 std::string_view trim(std::string_view text) {
   constexpr std::string_view kBlanks = " \t\r\n";
@@ -73,16 +68,6 @@ std::size_t callback(char* data, std::size_t /*one*/, std::size_t size, void* co
     transfer.exception = std::current_exception();
     return 0;
   }
-}
-
-/// A wheel's libcurl knows only where the distribution that built it keeps its certificates.
-void trust_this_distribution(CURL* curl) {
-  const auto is_readable = [](const char* path) { return access(path, R_OK) == 0; };
-  const char* built_in = nullptr;
-  curl_easy_getinfo(curl, CURLINFO_CAINFO, &built_in);
-  if (built_in == nullptr || is_readable(built_in)) return;
-  const auto* const found = std::ranges::find_if(kCertificateFiles, is_readable);
-  if (found != kCertificateFiles.end()) curl_easy_setopt(curl, CURLOPT_CAINFO, *found);
 }
 
 void set_session_options(CURL* curl, const Settings& settings) {

@@ -9,6 +9,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "checkpoint/hub/certificates.h"
 #include "core/error.h"
 
 namespace sailfin::bench {
@@ -63,6 +64,7 @@ struct Transfer {
 
 void set_options(Transfer& transfer, curl_slist* headers) {
   CURL* curl = transfer.curl.get();
+  hub::trust_this_distribution(curl);
   curl_easy_setopt(curl, CURLOPT_URL, transfer.call.url.c_str());
   curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
   curl_easy_setopt(curl, CURLOPT_HTTP_VERSION, static_cast<long>(CURL_HTTP_VERSION_1_1));

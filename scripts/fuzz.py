@@ -62,7 +62,7 @@ def fuzz(name: str, arguments: argparse.Namespace) -> bool:
         used = supervise(process, arguments.seconds)
     report = (folder / "log").read_text(errors="replace")
     runs = re.search(r"number_of_executed_units: (\d+)", report)
-    verdict = "no finding" if process.returncode == 0 else f"a finding:\n{report}"
+    verdict = "no finding" if process.returncode == 0 else f"status {process.returncode}:\n{report}"
     print(f"{name}: {runs[1] if runs else 0} inputs in {used:.0f} s, {verdict}", flush=True)
     return process.returncode == 0
 

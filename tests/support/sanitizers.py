@@ -4,10 +4,18 @@ A report fails the test even if its process was meant to fail, was killed, or is
 """
 
 import os
+import re
 import tempfile
 from pathlib import Path
 
 import pytest
+
+from support.programs import BUILD
+
+SETTINGS = BUILD / "CMakeCache.txt"
+IS_SANITIZED = SETTINGS.exists() and bool(
+    re.search(r"^SAILFIN_SANITIZER:\w+=(address|thread)$", SETTINGS.read_text(), re.MULTILINE)
+)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -4,9 +4,11 @@ import subprocess
 import pytest
 
 from support.programs import program
+from support.sanitizers import IS_SANITIZED
 
-# As small as a thread's stack gets, so that a depth limit that is too lax crashes here.
-STACK_KIB = 2048
+# As small as a thread's stack gets, so that a depth limit that is too lax crashes here. ASan
+# makes each frame several times as large.
+STACK_KIB = 8192 if IS_SANITIZED else 2048
 
 
 class Probe:

@@ -21,3 +21,13 @@ add_link_options(${sanitizer_flags})
 # A module gets the sanitizer's functions from the program that loads it. As a library, this comes
 # after a target's own --no-undefined.
 link_libraries(-Wl,-z,undefs)
+
+# Clang mangles the name of the function behind fmt::format_to in another way than GCC, which built
+# the system's libfmt. So its callers bring their own.
+file(GLOB_RECURSE all_sources src/*.cpp)
+foreach(source IN LISTS all_sources)
+  file(STRINGS ${source} calls REGEX "fmt::format_to")
+  if(calls)
+    set_property(SOURCE ${source} APPEND PROPERTY COMPILE_DEFINITIONS FMT_HEADER_ONLY)
+  endif()
+endforeach()

@@ -12,8 +12,12 @@ if [[ ${1:-} == --list ]]; then
 fi
 
 boost=libboost-dev
-# Debian 12's default Boost is 1.74.
-if grep -qsx VERSION_CODENAME=bookworm /etc/os-release; then boost=libboost1.81-dev; fi
+tidy=(clang-tidy-19)
+# Debian 12's default Boost is 1.74. It has a faster clang-tidy, which Ubuntu 24.04 lacks.
+if grep -qsx VERSION_CODENAME=bookworm /etc/os-release; then
+  boost=libboost1.81-dev
+  tidy+=(clang-tidy-22)
+fi
 
 compile=(ca-certificates g++ pkgconf "$boost" libcli11-dev libcurl4-openssl-dev libfmt-dev
   libgloo-dev libhwy-dev libpcre2-dev libspdlog-dev libssl-dev libutf8proc-dev libyaml-cpp-dev
@@ -27,7 +31,7 @@ for job in "${@:-none}"; do
     pip) "${PYTHON:-python3}" -m pip --version &>/dev/null || wanted+=(python3-pip) ;;
     venv) python3 -c "import ensurepip" &>/dev/null || wanted+=(python3-venv) ;;
     test)
-      wanted+=(chromium clang-19 clang-format-19 clang-tidy-19 curl iproute2 libclang-rt-19-dev
+      wanted+=(chromium clang-19 clang-format-19 "${tidy[@]}" curl iproute2 libclang-rt-19-dev
         patchelf)
       ;;
     *)

@@ -24,6 +24,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sailfin" / "tidy"
 CLANG_TIDY = "clang-tidy-19"
+# It skips system headers, which makes it three times as fast. It misreads CUDA's intrinsics.
+FAST_CLANG_TIDY = "clang-tidy-22"
 SOURCE_FOLDERS = [ROOT / name for name in ("bench", "include", "src", "tests")]
 SOURCE_SUFFIXES = {".cpp", ".cu"}
 HEADER_SUFFIXES = {".h", ".cuh"}
@@ -34,6 +36,11 @@ CUDA_STAND_INS = ROOT / "scripts" / "clang_cuda"
 class Unit:
     source: Path
     flags: list[str]
+
+    @property
+    def linter(self) -> str:
+        can_be_fast = self.source.suffix != ".cu" and shutil.which(FAST_CLANG_TIDY)
+        return FAST_CLANG_TIDY if can_be_fast else CLANG_TIDY
 
 
 @dataclass
@@ -101,7 +108,7 @@ def digest(name: str) -> str:
 def record_path(unit: Unit) -> Path:
     settings = [portable(folder / ".clang-tidy") for folder in unit.source.parents]
     settings = [name for name in settings if not os.path.isabs(name)]
-    judges = [str(shutil.which(CLANG_TIDY)), __file__, *settings, portable(unit.source)]
+    judges = [str(shutil.which(unit.linter)), __file__, *settings, portable(unit.source)]
     key = portable([unit.source, unit.flags, [digest(name) for name in judges]])
     return CACHE / f"{hashlib.sha256(key.encode()).hexdigest()}.json"
 
@@ -118,7 +125,7 @@ def run_clang_tidy(unit: Unit) -> Verdict:
         depfile = Path(scratch) / "inputs.d"
         # clang-tidy removes a plain -MD. Warnings are the real compiler's job.
         flags = [*unit.flags, f"-Wp,-MD,{depfile}", "-w"]
-        command = [CLANG_TIDY, "--quiet", str(unit.source), "--", *flags]
+        command = [unit.linter, "--quiet", str(unit.source), "--", *flags]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
         inputs = {name: digest(name) for name in read_depfile(depfile)} if depfile.exists() else {}
     complaints = f"{done.stdout}{done.stderr}exit status {done.returncode}\n"

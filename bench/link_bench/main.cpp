@@ -73,10 +73,12 @@ class StepTimer {
     link_ = {.seconds_per_byte = seconds_per_byte};
     std::vector<double> times;
     runner_.launch(order);
-    for (double total = 0; total < seconds_ || times.size() < 4; total += times.back()) {
+    double total = 0;
+    while (total < seconds_ || times.size() < 4) {
       const Clock::time_point start = Clock::now();
       run(order);
       times.push_back(std::chrono::duration<double>(Clock::now() - start).count());
+      total += times.back();
     }
     runner_.finish();
     times.erase(times.begin(), times.begin() + std::ssize(times) / 3);

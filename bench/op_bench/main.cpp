@@ -45,6 +45,7 @@ std::vector<SequenceSpan> parse_sequences(const std::string& text) {
   for (const std::string& group : split(text, '+')) {
     int count = 0;
     SequenceSpan span = {.query_count = 1};
+    // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): the values are checked.
     std::sscanf(group.c_str(), "%dx%d:%d", &count, &span.context_length, &span.query_count);
     if (count < 1 || span.query_count < 1 || span.context_length < span.query_count) {
       fail("'{}' is not COUNTxCONTEXT or COUNTxCONTEXT:ROWS", group);

@@ -135,7 +135,7 @@ class LazyTokenizer {
   std::optional<Tokenizer> tokenizer_;
 };
 
-const std::string& first_given(const std::string& preferred, const std::string& otherwise) {
+std::string first_given(const std::string& preferred, const std::string& otherwise) {
   return preferred.empty() ? otherwise : preferred;
 }
 

@@ -13,7 +13,7 @@ constexpr double kSpareDeviations = 2.5;
 /// The segments of an expert that has tokens, if their number is normally distributed.
 double mean_segments(double mean_tokens, int tile_tokens) {
   double segments = 1;
-  for (double full = tile_tokens; full < 2 * mean_tokens + tile_tokens; full += tile_tokens) {
+  for (int full = tile_tokens; full < 2 * mean_tokens + tile_tokens; full += tile_tokens) {
     segments += std::erfc((full - mean_tokens) / std::sqrt(2 * mean_tokens)) / 2;
   }
   return segments;

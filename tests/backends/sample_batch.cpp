@@ -120,7 +120,8 @@ void SampleBatch::check_row(int index) {
   const SampleResult& result = args_.results[index];
   const std::int32_t token = result.chosen.token;
   if (row.scored_token >= 0) {
-    ASSERT_EQ(token, row.scored_token);
+    const bool is_broken = acceptable_tokens(logits, {})[0] == kNoToken;
+    ASSERT_EQ(token, is_broken ? kNoToken : row.scored_token);
   } else {
     const std::vector<std::int32_t> acceptable =
         acceptable_tokens(adjust_logits(masked(logits, row), row, biases_, counts_of(row)), row);

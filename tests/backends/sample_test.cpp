@@ -269,6 +269,18 @@ TEST_P(SampleTest, ARowWithoutAFiniteMaximumGivesNoTokenAndDisturbsNoOther) {
   batch.run_and_check();
 }
 
+TEST_P(SampleTest, ARowWithoutAFiniteMaximumScoresNoToken) {
+  SampleBatch batch(bench(), kVocabSize);
+  const SampleRow row = {.scored_token = 400, .top_logprobs = 1};
+  for (const float bad : {std::nanf(""), kInfinity, -kInfinity}) {
+    std::vector<float> logits = random_logits(kVocabSize);
+    logits[517] = bad;
+    batch.add(logits, row);
+    batch.add(std::vector(kVocabSize, bad), row);
+  }
+  batch.run_and_check();
+}
+
 TEST_P(SampleTest, ReportsLogprobsOfTheModelsOwnLogits) {
   for (const int vocab_size : {3, kVocabSize, 50'257}) {
     SampleBatch batch(bench(), vocab_size);

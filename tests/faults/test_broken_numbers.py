@@ -55,8 +55,8 @@ def server(folder, tmp_path_factory):
 def assert_sound(server, folder):
     reference = Reference(folder, DTYPE)
 
-    def check(prompts):
-        sequences, usage = complete(server, prompts, 12, echo=False, **NEITHER)
+    def check(prompts, echo=False):
+        sequences, usage = complete(server, prompts, 12, echo=echo, **NEITHER)
         reference.check(sequences)
         return usage
 
@@ -108,7 +108,7 @@ def test_neighbours_in_the_batch_are_unharmed(server):
 def test_pages_that_were_full_of_nan_serve_again(server, assert_sound):
     for seed, lengths in enumerate([[1], [1, 3, PAGE - 1, PAGE + 1, 2 * PAGE], [STEP_TOKENS + 5]]):
         assert_fails(server, [NAN_TOKEN] * (PAGE * PAGES - 1), max_tokens=1)
-        assert_sound(sound_prompts(seed, *lengths))
+        assert_sound(sound_prompts(seed, *lengths), echo=True)
 
 
 @pytest.mark.parametrize("length", [PAGE, 2 * PAGE, 2 * PAGE + 1, 3 * PAGE + 7, 6 * PAGE])

@@ -247,6 +247,8 @@ __global__ void __launch_bounds__(kSamplerThreads) sample(const SampleParams par
       args.state.last_tokens[settings.slot] = max(token, 0);
       if (token != kNoToken && settings.has_penalties()) ++counts[token];
     }
+  } else if (!isfinite(value_of(best_in_block(own_best(row))))) {
+    token = kNoToken;
   }
   SampleResult& result = args.results[blockIdx.x];
   if (threadIdx.x == 0) result.chosen.token = token;

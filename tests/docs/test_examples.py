@@ -33,6 +33,7 @@ NOT_RUN = {
     ("docs/models.md", "./llama-8b"): "takes minutes on a CPU",
     ("docs/operations.md", "bench/soak.py"): "needs a GPU",
     ("docs/parallelism.md", "--nnodes"): "needs two hosts",
+    ("docs/parsers.md", "parser_bench"): "builds",
     ("docs/performance.md", "bench/rows.py"): "needs a GPU",
     ("docs/performance.md", "bench/cpu_rows.py"): "needs llama.cpp",
     ("docs/tokenizers.md", "save_pretrained"): "is transformers' code, and rewrites the folder",

@@ -32,7 +32,7 @@ for job in "${@:-none}"; do
     venv) python3 -c "import ensurepip" &>/dev/null || wanted+=(python3-venv) ;;
     test)
       wanted+=(chromium clang-19 clang-format-19 "${tidy[@]}" curl iproute2 libclang-rt-19-dev
-        patchelf)
+        llvm-19 patchelf)
       ;;
     *)
       echo "usage: scripts/install_packages.sh [--list] {build|compile|pip|venv|test}..." >&2

@@ -5,7 +5,10 @@
 
 FUZZ_SECONDS = 600
 THREADED_PROGRAMS = backends distributed engine server
-THREADED_TESTS = tests/e2e/test_api_scheduling.py tests/distributed/test_overlap.py
+THREADED_TESTS = tests/distributed/test_overlap.py \
+  $(foreach name,operations overload scheduling,tests/e2e/test_api_$(name).py)
+# The CPU's kernels divide their work alike in every type and instruction set.
+THREADED_FILTER = -Ops/*cpu_avx2*:Ops/*cpu_portable*:Ops/*float16
 
 .PHONY: fuzzers fuzz test-fuzz test-address test-thread
 
@@ -34,7 +37,10 @@ test-address: configure tools
 	ctest --test-dir "$(BUILD)/address" --parallel 2 --output-on-failure --no-tests=error
 	$(call pytest_under,address,tests)
 
+test-thread: export TSAN_OPTIONS = suppressions=$(CURDIR)/tests/fuzz/false_races.txt
 test-thread: configure tools
 	$(call build_under,thread,sailfin $(THREADED_PROGRAMS:%=%_tests))
-	for name in $(THREADED_PROGRAMS); do "$(BUILD)/thread/bin/$${name}_tests" --gtest_brief=1 || exit; done
+	for name in $(THREADED_PROGRAMS); do \
+	  "$(BUILD)/thread/bin/$${name}_tests" --gtest_brief=1 --gtest_filter='$(THREADED_FILTER)' || exit; \
+	done
 	$(call pytest_under,thread,$(THREADED_TESTS))

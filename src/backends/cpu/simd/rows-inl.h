@@ -18,8 +18,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace sailfin::cpu::HWY_NAMESPACE {
 
-inline constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
-
 inline void add(const float* addend, std::int64_t count, float* sum) {
   for (std::int64_t i = 0; i < count; i += kLanes) {
     const std::int64_t left = count - i;

@@ -12,6 +12,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <limits>
 #include <numbers>
 
 #include "backends/cpu/kernels.h"
@@ -29,10 +30,17 @@ inline constexpr int kLanes = hn::MaxLanes(Floats());
 static_assert(kRunLength % kLanes == 0, "a vector must not straddle two runs or two pages");
 /// The values in one column of a PackedWeight's panel.
 inline constexpr std::int64_t kPanelWidth = 2 * std::int64_t{kLanes};
+inline constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
 
 HWY_INLINE Vector splat(float value) { return hn::Set(Floats(), value); }
 HWY_INLINE float sum_of(Vector lanes) { return hn::GetLane(hn::SumOfLanes(Floats(), lanes)); }
-HWY_INLINE float max_of(Vector lanes) { return hn::GetLane(hn::MaxOfLanes(Floats(), lanes)); }
+HWY_INLINE float max_of(Vector lanes) {
+#if HWY_TARGET == HWY_EMU128
+  // Highway's emulation never answers below the lowest finite float.
+  if (hn::AllTrue(Floats(), hn::Eq(lanes, splat(kMinusInfinity)))) return kMinusInfinity;
+#endif
+  return hn::GetLane(hn::MaxOfLanes(Floats(), lanes));
+}
 
 HWY_INLINE Vector load(const float* source) { return hn::LoadU(Floats(), source); }
 

@@ -9,6 +9,10 @@ THREADED_TESTS = tests/distributed/test_overlap.py \
   $(foreach name,operations overload scheduling,tests/e2e/test_api_$(name).py)
 # The CPU's kernels divide their work alike in every type and instruction set.
 THREADED_FILTER = -Ops/*cpu_avx2*:Ops/*cpu_portable*:Ops/*float16
+# Only a process that starts with ASan can load the library. Python never frees all that it holds.
+LIBRARY_TESTS = $(foreach name,arguments process results,tests/python/test_python_$(name).py)
+WITH_ASAN_IN_PYTHON = ASAN_OPTIONS=detect_leaks=0 \
+  LD_PRELOAD="$$(clang++-19 -print-file-name=libclang_rt.asan-$$(uname -m).so)"
 
 .PHONY: fuzzers fuzz test-fuzz test-address test-thread
 
@@ -35,7 +39,8 @@ test-fuzz: fuzzers
 test-address: configure tools
 	$(call build_under,address,all)
 	ctest --test-dir "$(BUILD)/address" --parallel 2 --output-on-failure --no-tests=error
-	$(call pytest_under,address,tests)
+	$(call pytest_under,address,tests $(addprefix --ignore=,tests/docs tests/package $(LIBRARY_TESTS)))
+	$(if $(ARGS),,$(WITH_ASAN_IN_PYTHON) $(call pytest_under,address,$(LIBRARY_TESTS)))
 
 test-thread: export TSAN_OPTIONS = suppressions=$(CURDIR)/tests/fuzz/false_races.txt
 test-thread: configure tools

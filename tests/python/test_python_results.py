@@ -27,7 +27,8 @@ def checkpoint(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(model):
-    with Server(model, *TINY) as running:
+    # If this process has ASan preloaded, the program has its own.
+    with Server(model, *TINY, env={"LD_PRELOAD": ""}) as running:
         yield running
 
 

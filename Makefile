@@ -12,8 +12,9 @@ CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/sailfin
 VENV := $(CACHE)/venv
 CXX_FILES = $(shell find bench examples include scripts src tests -regextype egrep -regex '.*\.(h|cpp|cuh|cu)')
 
-# With relative paths in its keys, ccache serves every clone.
+# With relative paths in its keys, ccache serves every clone, even where there is debug information.
 export CCACHE_BASEDIR := $(CURDIR)
+export CCACHE_NOHASHDIR := 1
 export SAILFIN_BUILD_DIR := $(abspath $(BUILD))
 
 .PHONY: build serve wheel test configure build-all tools test-cpp test-python lint lint-format lint-python lint-cpp format clean

@@ -74,6 +74,7 @@ class RunAttention {
   }
   __device__ float* partial_of(int index, int head) const {
     const std::int64_t partial = piece_.first_partial + index;
+    // NOLINTNEXTLINE(bugprone-implicit-widening-of-multiplication-result): within one partial.
     return scratch_.partials + partial * decode_partial_floats(args_.shape) + head * kHeadFloats;
   }
   __device__ SharedAddress stage_of(unsigned key) const {

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <stop_token>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -74,6 +75,8 @@ struct EngineOptions {
 
   /// See docs/determinism.md. VLLM_BATCH_INVARIANT=1 turns it on too.
   bool deterministic = false;
+  /// GPUs reach each other through NCCL alone. NCCL_P2P_DISABLE=1 chooses that too.
+  bool disable_custom_all_reduce = false;
 };
 
 /// What one rank holds.
@@ -142,9 +145,11 @@ class __attribute__((visibility("default"))) Engine {
   Engine& operator=(const Engine&) = delete;
 
   /// Queues all the requests, or throws RequestError and queues none. `on_output` is called on
-  /// one thread that all requests share, so it must not block.
+  /// one thread that all requests share, so it must not block. If `stop` is requested while a
+  /// constraint compiles, this throws Error at once.
   [[nodiscard]] std::unique_ptr<Submission> submit(std::vector<Request> requests,
-                                                   std::function<void(Output)> on_output);
+                                                   std::function<void(Output)> on_output,
+                                                   const std::stop_token& stop = {});
 
   // These three throw RequestError if the input is bad or the model has no tokenizer.
   std::vector<TokenId> tokenize(std::string_view text, bool add_special_tokens) const;

@@ -50,6 +50,8 @@ struct Output {
   std::string error;
   /// When the choice first left the queue. The clock's epoch if it never did.
   std::chrono::steady_clock::time_point scheduled_at;
+  /// With kError: the field at fault if the request itself is the cause, and so would fail again.
+  std::optional<std::string> error_field;
 };
 
 }  // namespace sailfin

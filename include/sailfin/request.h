@@ -22,6 +22,17 @@ struct Constraint {
   std::string reasoning_end;
 };
 
+/// How a reply marks the reasoning that comes before its answer.
+struct Reasoning {
+  /// Opens it, at the start of the reply. Empty if the prompt has opened it.
+  std::string start;
+  std::string end;
+  /// Each of these ends it too, and is the beginning of the answer, as a tool call's marker is.
+  std::vector<std::string> answer_starts;
+  /// After this many tokens of reasoning, the model is made to write `end`.
+  std::optional<std::int64_t> token_budget;
+};
+
 /// How to continue a prompt. The names and rules are those of the HTTP API (docs/api.md).
 struct SamplingParams {
   // These five default to the model's generation_config.json, and then to "no effect".
@@ -57,6 +68,8 @@ struct SamplingParams {
   /// Empty allows all.
   std::vector<TokenId> allowed_token_ids;
   std::vector<std::string> bad_words;
+  /// If the reply may reason first. The constraint and `stop` then apply to its answer alone.
+  std::optional<Reasoning> reasoning;
 };
 
 struct Request {

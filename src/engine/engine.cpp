@@ -26,7 +26,8 @@ Engine::Engine(const EngineOptions& options) {
 Engine::~Engine() = default;
 
 std::unique_ptr<Submission> Engine::submit(std::vector<Request> requests,
-                                           std::function<void(Output)> on_output) {
+                                           std::function<void(Output)> on_output,
+                                           const std::stop_token& /*stop*/) {
   return parts_->submit(std::move(requests), std::move(on_output));
 }
 

@@ -29,7 +29,8 @@ Engine::Engine(const EngineOptions& /*options*/) : parts_(std::make_unique<Parts
 Engine::~Engine() = default;
 
 std::unique_ptr<Submission> Engine::submit(std::vector<Request> requests,
-                                           std::function<void(Output)> on_output) {
+                                           std::function<void(Output)> on_output,
+                                           const std::stop_token& /*stop*/) {
   if (const auto reason = failure()) throw Error(*reason);
   engine_script().requests = std::move(requests);
   engine_script().emit = std::move(on_output);

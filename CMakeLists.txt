@@ -53,7 +53,7 @@ target_link_libraries(sailfin_grammar PRIVATE xgrammar)
 sailfin_component(scheduler scheduler sailfin_core)
 sailfin_component(distributed distributed sailfin_ops Boost::headers)
 sailfin_component(engine engine sailfin_distributed sailfin_backends sailfin_hub sailfin_models sailfin_tokenizer
-                  sailfin_template sailfin_grammar sailfin_scheduler sailfin_cuda_plans)
+                  sailfin_template sailfin_reply sailfin_grammar sailfin_scheduler sailfin_cuda_plans)
 sailfin_component(server server sailfin_engine sailfin_reply Boost::headers OpenSSL::SSL
                   PkgConfig::PROMETHEUS)
 include(cmake/embedded_files.cmake)

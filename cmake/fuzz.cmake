@@ -39,7 +39,8 @@ list(TRANSFORM readers REPLACE ".+" "src/server/\\0.cpp")
 sailfin_fuzzer(configs LIBRARIES sailfin_models)
 sailfin_fuzzer(replies LIBRARIES sailfin_reply sailfin_tokenizer)
 sailfin_fuzzer(requests LIBRARIES sailfin_reply sailfin_tokenizer
-               SOURCES ${readers} src/engine/validation.cpp src/text/grammar/limits.cpp
+               SOURCES ${readers} src/engine/stop_strings.cpp src/engine/validation.cpp
+                       src/text/grammar/limits.cpp
                        src/text/grammar/schema.cpp tests/server/scripted_engine.cpp)
 sailfin_fuzzer(safetensors LIBRARIES sailfin_checkpoint)
 sailfin_fuzzer(templates LIBRARIES sailfin_template)

@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
+#include "engine/stop_strings.h"
 #include "ops/sampling.h"
 #include "sailfin/output.h"
-#include "text/tokenizer/stop_matcher.h"
 
 namespace sailfin {
 
@@ -38,13 +38,14 @@ struct AcceptedRequest {
   std::vector<LogitBias> early_biases;
   /// Null unless each token needs a mask.
   std::shared_ptr<const TokenRules> rules;
+  std::optional<Reasoning> reasoning;
   std::optional<int> prompt_logprobs;
 
   /// Both sorted. The first is empty under `ignore_eos`.
   std::vector<TokenId> eos_tokens;
   std::vector<TokenId> stop_tokens;
   /// Each choice starts from a copy. Unset if there are no stop strings.
-  std::optional<StopMatcher> stop_strings;
+  std::optional<StopStrings> stop_strings;
   bool keeps_stop = false;
   bool skips_special_tokens = true;
 

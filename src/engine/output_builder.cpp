@@ -59,14 +59,13 @@ void OutputBuilder::add_text(std::optional<TokenId> token, Output& output) {
   if (is_last) output.text += decoder_->finish();
   if (!stop_strings_) return;
 
-  StopMatcher::Result result = stop_strings_->push(output.text, generated_ > request_.min_tokens);
+  StopMatcher::Result result =
+      stop_strings_->push(std::move(output.text), generated_ > request_.min_tokens, is_last);
   output.text = std::move(result.text);
   if (result.stop) {
     output.finish_reason = FinishReason::kStop;
     output.stop_string = std::move(result.stop);
     output.stop_token.reset();
-  } else if (is_last) {
-    output.text += stop_strings_->finish();
   }
 }
 

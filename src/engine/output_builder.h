@@ -7,7 +7,6 @@
 #include "engine/accepted_request.h"
 #include "ops/sampling.h"
 #include "sailfin/output.h"
-#include "text/tokenizer/stop_matcher.h"
 #include "text/tokenizer/stream_decoder.h"
 
 namespace sailfin {
@@ -32,7 +31,7 @@ class OutputBuilder {
   const AcceptedRequest& request_;
   const Tokenizer* tokenizer_;
   std::optional<StreamDecoder> decoder_;
-  std::optional<StopMatcher> stop_strings_;
+  std::optional<StopStrings> stop_strings_;
   std::vector<TokenLogprobs> prompt_logprobs_;
   int generated_ = 0;
 };

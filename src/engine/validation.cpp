@@ -138,11 +138,30 @@ std::vector<LogitBias> with_endings_banned(std::map<TokenId, double> biases,
   return to_list(biases);
 }
 
-std::optional<StopMatcher> read_stop_strings(const SamplingParams& params, bool has_tokenizer) {
+std::optional<Reasoning> read_reasoning(const std::optional<Reasoning>& reasoning,
+                                        bool has_tokenizer) {
+  constexpr std::size_t kMostBytes = 1024;
+  if (!reasoning) return std::nullopt;
+  if (!has_tokenizer) reject("reasoning", "reasoning needs a tokenizer, which the model lacks");
+  std::size_t bytes = reasoning->start.size() + reasoning->end.size();
+  for (const std::string& marker : reasoning->answer_starts) bytes += marker.size();
+  if (reasoning->end.empty() || std::ranges::count(reasoning->answer_starts, "") > 0 ||
+      bytes > kMostBytes) {
+    reject("reasoning",
+           "of the markers of reasoning, only the start may be empty, and all together may have "
+           "at most {} bytes",
+           kMostBytes);
+  }
+  const std::int64_t budget = reasoning->token_budget.value_or(0);
+  require("thinking_token_budget", budget, budget >= 0, "at least 0");
+  return reasoning;
+}
+
+std::optional<StopStrings> read_stop_strings(const SamplingParams& params, bool has_tokenizer) {
   if (params.stop.empty()) return std::nullopt;
   if (!has_tokenizer)
     reject("stop", "stop needs a tokenizer, which the model lacks; use stop_token_ids");
-  return StopMatcher(params.stop, params.include_stop_str_in_output);
+  return StopStrings(params);
 }
 
 }  // namespace
@@ -170,6 +189,7 @@ AcceptedRequest accept_request(Request request, const GenerationConfig& defaults
 
   if (!params.ignore_eos) accepted.eos_tokens = sorted_set(defaults.eos_tokens);
   accepted.stop_tokens = sorted_set(params.stop_token_ids);
+  accepted.reasoning = read_reasoning(params.reasoning, engine.has_tokenizer);
   accepted.stop_strings = read_stop_strings(params, engine.has_tokenizer);
   accepted.keeps_stop = params.include_stop_str_in_output;
   accepted.skips_special_tokens = params.skip_special_tokens;

@@ -146,10 +146,14 @@ ReplyFormat read_reply_format(const Fields& fields, const ChatStyle& style,
   return format;
 }
 
-void allow_reasoning(const ReplyFormat& format, const ChatPrompt& prompt, Constraint& constraint) {
+void allow_reasoning(const ReplyFormat& format, const ChatPrompt& prompt, SamplingParams& params) {
   if (!format.reasoning || ends_with_tag(prompt.text, format.reasoning->close)) return;
-  if (!format.is_reasoning_open) constraint.reasoning_start = format.reasoning->open;
-  constraint.reasoning_end = format.reasoning->close;
+  Reasoning& reasoning = params.reasoning.emplace();
+  if (!format.is_reasoning_open) reasoning.start = format.reasoning->open;
+  reasoning.end = format.reasoning->close;
+  if (!params.constraint) return;
+  params.constraint->reasoning_start = reasoning.start;
+  params.constraint->reasoning_end = reasoning.end;
 }
 
 bool has_special_markers(const ReplyFormat& format, const Engine& engine) {

@@ -26,7 +26,7 @@ ReplyFormat read_reply_format(const Fields& fields, const ChatStyle& style,
                               const ChatPrompt& prompt);
 
 /// Has the constraint begin after whatever reasoning the prompt leaves room for.
-void allow_reasoning(const ReplyFormat& format, const ChatPrompt& prompt, Constraint& constraint);
+void allow_reasoning(const ReplyFormat& format, const ChatPrompt& prompt, SamplingParams& params);
 
 /// Whether skipping special tokens would drop one of the format's markers.
 bool has_special_markers(const ReplyFormat& format, const Engine& engine);

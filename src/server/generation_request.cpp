@@ -219,7 +219,7 @@ GenerationRequest read_chat_request(const Fields& fields, const Engine& engine,
   generation.reply.allows_parallel_calls = fields.boolean("parallel_tool_calls").value_or(true);
   if (has_special_markers(generation.reply.format, engine)) params.skip_special_tokens = false;
   if (forces_call(fields)) params.constraint = forced_calls(fields, generation.reply.format);
-  if (params.constraint) allow_reasoning(generation.reply.format, prompt, *params.constraint);
+  allow_reasoning(generation.reply.format, prompt, params);
   generation.reply.role = std::move(prompt.role);
   generation.reply.prompts.push_back(
       {.tokens = prompt.tokens, .echo_text = echo ? std::move(prompt.text_so_far) : ""});

@@ -3,34 +3,38 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <utility>
 
+#include "sailfin/request.h"
 #include "text/reply/scanning.h"
 
 namespace sailfin {
 
-struct ReasoningTags {
-  std::string_view open;
-  std::string_view close;
-};
-
-inline constexpr ReasoningTags kThinkTags = {"<think>", "</think>"};
-inline constexpr ReasoningTags kMiniMaxThinkTags = {"<mm:think>", "</mm:think>"};
-
-/// Takes the reasoning off the front of a reply. Tags anywhere later are ordinary text.
+/// Takes the reasoning off the front of a reply. Markers anywhere later are ordinary text.
 class ReasoningSplitter {
  public:
-  /// Some templates open the reasoning themselves, at the end of the prompt.
-  ReasoningSplitter(const ReasoningTags& tags, bool is_open) : tags_(tags), is_open_(is_open) {}
+  /// What has become certain. Text that may begin a marker is held back.
+  struct Parts {
+    /// Every byte, markers and white space included.
+    std::string before_answer;
+    /// The same without those.
+    std::string reasoning;
+    std::string answer;
+  };
 
-  /// Appends to `reasoning`, and returns the text that is none.
-  std::string push(std::string_view text, bool is_last, std::string& reasoning);
+  /// `is_open` says that the prompt has opened the reasoning.
+  ReasoningSplitter(Reasoning markers, bool is_open)
+      : markers_(std::move(markers)), is_open_(is_open) {}
+
+  Parts push(std::string_view text, bool is_last);
 
  private:
   enum class State : std::uint8_t { kStart, kReasoning, kAfterReasoning, kAnswer };
 
   void read_start(std::string_view& text, bool is_last);
+  void read_reasoning(std::string_view& text, bool is_last, std::string& reasoning);
 
-  ReasoningTags tags_;
+  Reasoning markers_;
   bool is_open_;
   State state_ = State::kStart;
   std::string pending_;

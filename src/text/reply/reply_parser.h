@@ -9,6 +9,14 @@
 
 namespace sailfin {
 
+struct ReasoningTags {
+  std::string_view open;
+  std::string_view close;
+};
+
+inline constexpr ReasoningTags kThinkTags = {"<think>", "</think>"};
+inline constexpr ReasoningTags kMiniMaxThinkTags = {"<mm:think>", "</mm:think>"};
+
 /// What to look for in the replies to one request.
 struct ReplyFormat {
   std::optional<ReasoningTags> reasoning;
@@ -23,13 +31,21 @@ struct ReplyFormat {
 class ReplyParser {
  public:
   explicit ReplyParser(const ReplyFormat& format) {
-    if (format.reasoning) reasoning_.emplace(*format.reasoning, format.is_reasoning_open);
+    if (format.reasoning) {
+      reasoning_.emplace(
+          Reasoning{std::string(format.reasoning->open), std::string(format.reasoning->close)},
+          format.is_reasoning_open);
+    }
     if (format.calls) calls_.emplace(*format.calls, format.schemas);
   }
 
   ReplyDelta push(std::string text, bool is_last) {
     ReplyDelta delta;
-    if (reasoning_) text = reasoning_->push(text, is_last, delta.reasoning);
+    if (reasoning_) {
+      ReasoningSplitter::Parts parts = reasoning_->push(text, is_last);
+      delta.reasoning = std::move(parts.reasoning);
+      text = std::move(parts.answer);
+    }
     if (calls_) {
       calls_->push(text, is_last, delta);
     } else {

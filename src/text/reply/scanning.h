@@ -28,15 +28,20 @@ inline bool consume(std::string_view& text, std::string_view marker) {
   return true;
 }
 
-/// Removes and returns what comes before `marker`, or before a start of it at the end of `text`.
-inline std::string_view take_until(std::string_view& text, std::string_view marker, bool is_last) {
+/// How much comes before `marker`, or before a start of it at the end of `text`.
+inline std::size_t size_before(std::string_view text, std::string_view marker, bool is_last) {
   std::size_t end = marker.empty() ? text.size() : text.find(marker);
   if (end == std::string_view::npos) {
     end = is_last ? text.size() : text.size() - std::min(text.size(), marker.size() - 1);
     while (end < text.size() && !may_become(text.substr(end), marker)) ++end;
   }
-  const std::string_view before = text.substr(0, end);
-  text.remove_prefix(end);
+  return end;
+}
+
+/// Removes that much, and returns it.
+inline std::string_view take_until(std::string_view& text, std::string_view marker, bool is_last) {
+  const std::string_view before = text.substr(0, size_before(text, marker, is_last));
+  text.remove_prefix(before.size());
   return before;
 }
 

@@ -35,28 +35,30 @@ struct Reasoning {
 
 /// How to continue a prompt. The names and rules are those of the HTTP API (docs/api.md).
 struct SamplingParams {
-  // These five default to the model's generation_config.json, and then to "no effect".
+  // These seven default to the model's generation_config.json, and then to "no effect".
   std::optional<double> temperature;
   std::optional<double> top_p;
   std::optional<std::int64_t> top_k;
   std::optional<double> min_p;
   std::optional<double> repetition_penalty;
+  std::optional<double> presence_penalty;
+  std::optional<double> frequency_penalty;
 
-  double presence_penalty = 0;
-  double frequency_penalty = 0;
   std::map<TokenId, double> logit_bias;
   std::optional<std::int64_t> seed;
 
   /// The number of choices.
   std::int64_t n = 1;
-  /// Unset means the rest of the context. Zero only scores the prompt.
+  /// Unset means the model's `max_new_tokens`, or else the rest of the context. Zero only scores
+  /// the prompt.
   std::optional<std::int64_t> max_tokens;
   std::int64_t min_tokens = 0;
   bool ignore_eos = false;
   std::vector<std::string> stop;
   std::vector<TokenId> stop_token_ids;
   bool include_stop_str_in_output = false;
-  bool skip_special_tokens = true;
+  /// Defaults to the model's generation_config.json, and then to true.
+  std::optional<bool> skip_special_tokens;
 
   /// If set, each generated token comes with its log-probability and this many alternatives.
   std::optional<std::int64_t> logprobs;

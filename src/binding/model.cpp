@@ -49,10 +49,10 @@ Json Model::sampling_defaults() const {
   add("top_k", config.top_k);
   add("min_p", config.min_p);
   add("repetition_penalty", config.repetition_penalty);
-  const auto path = std::filesystem::path(options_.model) / "generation_config.json";
-  if (takes_file && exists(path)) {
-    add("max_tokens", Config(read_json_object(path), path.string()).integer("max_new_tokens"));
-  }
+  add("presence_penalty", config.presence_penalty);
+  add("frequency_penalty", config.frequency_penalty);
+  add("max_tokens", config.max_new_tokens);
+  add("skip_special_tokens", config.skip_special_tokens);
   return defaults;
 }
 
@@ -61,9 +61,9 @@ Request Model::read_request(const Fields& body) const {
   // Offline, vLLM lets the context end a reply, where its server refuses a limit that cannot fit.
   SamplingParams& params = request.sampling;
   const std::int64_t room = engine_->info().max_model_len - std::ssize(request.prompt);
-  params.max_tokens = body.integer("max_tokens");
+  params.max_tokens = body.integer("max_tokens").value_or(room);
   if (params.max_tokens > room && params.max_tokens >= params.min_tokens) {
-    params.max_tokens.reset();
+    params.max_tokens = room;
     params.min_tokens = std::min(params.min_tokens, room);
   }
   // Engine::submit checks this too, but could not say which of many prompts is at fault.

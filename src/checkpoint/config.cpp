@@ -48,6 +48,10 @@ bool Config::is_set(std::string_view key) const {
   return value != nullptr && !value->empty() && *value != false;
 }
 
+bool Config::equals(std::string_view key, double number) const {
+  return has(key) && *find(key) == number;
+}
+
 std::string_view Config::spelling(std::string_view key, std::string_view other) const {
   if (is_overridden(key) != is_overridden(other)) return is_overridden(key) ? key : other;
   return has(key) || !has(other) ? key : other;

@@ -25,6 +25,7 @@ class Config {
   bool is_overridden(std::string_view key) const;
   /// Whether the value is anything but null, false or empty.
   bool is_set(std::string_view key) const;
+  bool equals(std::string_view key, double number) const;
   /// Of two keys for one setting, that which counts: the one that the user gave, or else the
   /// first if it is there.
   std::string_view spelling(std::string_view key, std::string_view other) const;

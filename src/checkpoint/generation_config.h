@@ -22,6 +22,13 @@ struct GenerationConfig {
   std::optional<std::int64_t> top_k;
   std::optional<double> min_p;
   std::optional<double> repetition_penalty;
+  std::optional<double> presence_penalty;
+  std::optional<double> frequency_penalty;
+  std::optional<bool> skip_special_tokens;
+  /// For a request without `max_tokens`.
+  std::optional<std::int32_t> max_new_tokens;
+  /// Whether that limits every request, as in vLLM it does if the user set it.
+  bool caps_max_tokens = false;
 };
 
 /// Where the defaults of sampling come from.

@@ -87,6 +87,8 @@ std::unique_ptr<Submission> Pipeline::submit(std::vector<Request> requests,
   std::vector<std::shared_ptr<AcceptedRequest>> accepted;
   accepted.reserve(requests.size());
   for (Request& request : requests) {
+    std::optional<bool>& skips = request.sampling.skip_special_tokens;
+    if (!skips) skips = defaults_.skip_special_tokens;
     auto rules = read_token_rules(request.sampling, *text_, info_.vocab_size, grammars_.get());
     accepted.push_back(
         std::make_shared<AcceptedRequest>(accept_request(std::move(request), defaults_, info_)));

@@ -53,7 +53,8 @@ std::shared_ptr<const TokenRules> read_token_rules(const SamplingParams& params,
   rules->bad_words = read_bad_words(params.bad_words, text, vocab_size);
   if (params.constraint) {
     text.tokenizer_for("constraint");
-    rules->grammar = compiler->compile(*params.constraint, params.skip_special_tokens);
+    rules->grammar =
+        compiler->compile(*params.constraint, params.skip_special_tokens.value_or(true));
   }
   return rules;
 }

@@ -70,9 +70,11 @@ SampleRow read_sampling(const SamplingParams& params, const GenerationConfig& de
   row.min_p = in_range("min_p", min_p, 0.0, 1.0);
   row.repetition_penalty = to_factor(repetition);
   row.presence_penalty =
-      in_range("presence_penalty", params.presence_penalty, -kMaxPenalty, kMaxPenalty);
-  row.frequency_penalty =
-      in_range("frequency_penalty", params.frequency_penalty, -kMaxPenalty, kMaxPenalty);
+      in_range("presence_penalty", chosen(params.presence_penalty, defaults.presence_penalty, 0.0),
+               -kMaxPenalty, kMaxPenalty);
+  row.frequency_penalty = in_range(
+      "frequency_penalty", chosen(params.frequency_penalty, defaults.frequency_penalty, 0.0),
+      -kMaxPenalty, kMaxPenalty);
   return row;
 }
 
@@ -178,6 +180,10 @@ AcceptedRequest accept_request(Request request, const GenerationConfig& defaults
       read_max_tokens(params.max_tokens, std::ssize(request.prompt), engine.max_model_len);
   accepted.min_tokens =
       in_range<std::int64_t>("min_tokens", params.min_tokens, 0, accepted.max_tokens);
+  if (defaults.max_new_tokens && (!params.max_tokens || defaults.caps_max_tokens)) {
+    accepted.max_tokens =
+        std::clamp(*defaults.max_new_tokens, accepted.min_tokens, accepted.max_tokens);
+  }
   accepted.prompt = std::move(request.prompt);
   accepted.priority = request.priority;
   accepted.cache_scope = std::move(request.cache_salt);
@@ -192,7 +198,7 @@ AcceptedRequest accept_request(Request request, const GenerationConfig& defaults
   accepted.reasoning = read_reasoning(params.reasoning, engine.has_tokenizer);
   accepted.stop_strings = read_stop_strings(params, engine.has_tokenizer);
   accepted.keeps_stop = params.include_stop_str_in_output;
-  accepted.skips_special_tokens = params.skip_special_tokens;
+  accepted.skips_special_tokens = params.skip_special_tokens.value_or(true);
 
   accepted.biases = read_biases(params.logit_bias, vocab_size);
   if (accepted.min_tokens > 0) {

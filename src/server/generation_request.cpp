@@ -49,8 +49,8 @@ SamplingParams read_sampling(const Fields& fields) {
   params.top_k = fields.integer("top_k");
   params.min_p = fields.number("min_p");
   params.repetition_penalty = fields.number("repetition_penalty");
-  params.presence_penalty = fields.number("presence_penalty").value_or(0);
-  params.frequency_penalty = fields.number("frequency_penalty").value_or(0);
+  params.presence_penalty = fields.number("presence_penalty");
+  params.frequency_penalty = fields.number("frequency_penalty");
   params.logit_bias = fields.numbers_by_token("logit_bias");
   params.seed = fields.integer("seed");
   params.n = fields.integer("n").value_or(1);
@@ -60,7 +60,7 @@ SamplingParams read_sampling(const Fields& fields) {
   params.stop_token_ids = fields.token_ids("stop_token_ids");
   params.include_stop_str_in_output = fields.boolean("include_stop_str_in_output").value_or(false);
   params.include_stop_str_in_output |= fields.boolean("no_stop_trim").value_or(false);
-  params.skip_special_tokens = fields.boolean("skip_special_tokens").value_or(true);
+  params.skip_special_tokens = fields.boolean("skip_special_tokens");
   params.constraint = read_constraint(fields);
   params.allowed_token_ids = read_allowed_tokens(fields);
   params.bad_words = fields.texts("bad_words");

@@ -17,9 +17,13 @@ std::vector<RequestRecord> run_batch(Engine& engine, const BatchShape& shape,
   const EngineInfo& info = engine.info();
   std::vector<Request> requests;
   for (const std::int64_t length : reply_lengths(shape, info.max_num_batched_tokens)) {
-    // The explicit penalty keeps the model's generation_config.json out of the figures.
-    const SamplingParams greedy{
-        .temperature = 0, .repetition_penalty = 1, .max_tokens = length, .ignore_eos = true};
+    // The explicit penalties keep the model's generation_config.json out of the figures.
+    const SamplingParams greedy{.temperature = 0,
+                                .repetition_penalty = 1,
+                                .presence_penalty = 0,
+                                .frequency_penalty = 0,
+                                .max_tokens = length,
+                                .ignore_eos = true};
     requests.push_back({random_tokens(shape.input_len, info.vocab_size, random), greedy});
   }
 

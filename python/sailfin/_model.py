@@ -23,7 +23,9 @@ class Model:
         # This also runs when the model becomes garbage, and when Python exits.
         self.close = weakref.finalize(self, _close, self.handle, self._process)
         try:
-            folder = _find_folder(**self.call("configure", keywords=keywords))
+            folder = self.call("configure", keywords=keywords)
+            if not os.path.isdir(folder):
+                folder = _native.call_in_child("download", keywords=keywords)
             facts = self.call_on_thread("load", folder=folder)
         except BaseException:
             self.close()
@@ -66,12 +68,6 @@ class Model:
 
     def __reduce__(self) -> str:
         raise TypeError("an LLM cannot be pickled or copied; make one in each process")
-
-
-def _find_folder(location: Mapping[str, Any], environment: Mapping[str, str]) -> Any:
-    if os.path.isdir(location["name"]):
-        return location["name"]
-    return _native.call_in_child("download", environment, **location)
 
 
 def _close(handle: int, process: int) -> None:

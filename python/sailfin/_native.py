@@ -58,13 +58,12 @@ def call_on_thread(operation: str, /, **arguments: object) -> Any:
     return future.result()
 
 
-def call_in_child(operation: str, environment: Mapping[str, str], /, **arguments: object) -> Any:
+def call_in_child(operation: str, /, **arguments: object) -> Any:
     """For an operation that needs no state, and that Ctrl-C should really end."""
     child = subprocess.run(
         [sys.executable, "-S", __file__, operation],
         input=_to_json(arguments),
         stdout=subprocess.PIPE,
-        env={**os.environ, **environment},
     )
     if child.returncode != 0:
         raise RuntimeError(f"the process for the {operation} ended with status {child.returncode}")

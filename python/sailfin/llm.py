@@ -28,8 +28,8 @@ class LLM:
     """
 
     def __init__(self, model: str | os.PathLike[str], **kwargs: object) -> None:
-        if kwargs.get("hf_token") is True:  # This asks for the stored token, as does nothing.
-            del kwargs["hf_token"]
+        if isinstance(kwargs.get("hf_token"), bool):
+            kwargs["hf_token"] = str(kwargs["hf_token"])
         self._model = Model({"model": model, **kwargs})
         self._request_ids = itertools.count()
 

@@ -3,6 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <future>
 #include <string>
 #include <string_view>
 #include <thread>
@@ -12,9 +13,8 @@
 #include "binding/keywords.h"
 #include "binding/model.h"
 #include "binding/slow_work.h"
-#include "checkpoint/hub/model_folder.h"
-#include "checkpoint/tensor_source.h"
 #include "core/log.h"
+#include "engine/model_fetching.h"
 #include "server/generation_request.h"
 #include "server/json_text.h"
 
@@ -65,22 +65,21 @@ Json json_of(const Output& output) {
 }
 
 Json configure(const Fields& arguments) try {
-  const auto [options, environment] = read_keywords(arguments.required("keywords"));
+  const EngineOptions options = read_keywords(arguments.required("keywords"), /*downloads=*/false);
   Handles<Model>::all().add(handle_in<Model>(arguments), std::make_shared<Model>(options));
-  const Json location = {
-      {"name", options.model},
-      {"revision", options.revision},
-      {"needs_weights", parse_load_format(options.load_format) != LoadFormat::kDummy}};
-  return {{"location", location}, {"environment", environment}};
+  return options.model;
 } catch (const Error& error) {
   throw RequestError("", error.what());
 }
 
-Json download(const Fields& location) {
-  return find_model_folder({.model = location.text("name").value(),
-                            .revision = location.text("revision").value(),
-                            .needs_weights = location.boolean("needs_weights").value()})
-      .string();
+/// Needs a process of its own.
+Json download(const Fields& arguments) {
+  const auto read_quietly = [&] {
+    log_only_errors_on_this_thread();  // `configure` has given the notes on the same keywords.
+    return read_keywords(arguments.required("keywords"), /*downloads=*/true);
+  };
+  std::vector<PlacedDevice> devices;
+  return fetch_model(std::async(std::launch::async, read_quietly).get(), devices).string();
 }
 
 /// Needs a thread of its own.

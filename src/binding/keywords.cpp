@@ -30,8 +30,7 @@ Flag server_only(const std::string& name, Foreign::Takes takes) {
           }};
 }
 
-std::vector<Flag> flags_of(Keywords& keywords) {
-  EngineOptions& options = keywords.options;
+std::vector<Flag> flags_of(EngineOptions& options, bool downloads) {
   std::vector<Flag> own = foreign_server_flags();
   own.push_back({"chat-template", &options.chat_template});
   own.push_back({"default-chat-template-kwargs", &options.default_chat_template_kwargs});
@@ -39,13 +38,9 @@ std::vector<Flag> flags_of(Keywords& keywords) {
   own.push_back(server_only("served-model-name", Foreign::Takes::kValue));
 
   std::vector<Flag> flags = with_engine_flags(options, own);
-  const std::map<std::string, std::string> variables = {{"download-dir", "HF_HUB_CACHE"},
-                                                        {"hf-token", "HF_TOKEN"}};
   for (Flag& flag : flags) {
-    if (!variables.contains(flag.name)) continue;
-    flag.convert = [&keywords, variable = variables.at(flag.name)](const std::string& value) {
-      keywords.download_environment[variable] = value;
-    };
+    if (downloads || (flag.name != "download-dir" && flag.name != "hf-token")) continue;
+    flag.convert = [](const std::string& /*value*/) {};
   }
   return flags;
 }
@@ -89,13 +84,13 @@ void add_argument(std::string key, const Json& value, const std::vector<Flag>& f
 
 }  // namespace
 
-Keywords read_keywords(const Json& object) {
+EngineOptions read_keywords(const Json& object, bool downloads) {
   // Some flags keep their values in globals.
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
 
-  Keywords keywords;
-  const std::vector<Command> commands = {{.name = kCommand, .flags = flags_of(keywords)}};
+  EngineOptions options;
+  const std::vector<Command> commands = {{.name = kCommand, .flags = flags_of(options, downloads)}};
   std::vector<std::string> arguments = {kCommand};
   for (const auto& item : object.items()) {
     add_argument(item.key(), item.value(), commands.front().flags, arguments);
@@ -103,9 +98,9 @@ Keywords read_keywords(const Json& object) {
   parse_command_line(commands, arguments);
   check_peer_settings();
   // The Engine checks these too, but a mistake should show before a long download.
-  check_options(keywords.options);
-  read_template_overrides(keywords.options);
-  return keywords;
+  check_options(options);
+  read_template_overrides(options);
+  return options;
 }
 
 }  // namespace sailfin::binding

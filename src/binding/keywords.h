@@ -1,22 +1,13 @@
 #pragma once
 
-#include <map>
-#include <string>
-
 #include "core/json.h"
 #include "sailfin/engine.h"
 
 namespace sailfin::binding {
 
-/// What the keyword arguments of Python's LLM() ask for.
-struct Keywords {
-  EngineOptions options;
-  /// For the download alone. The command line sets these for its whole process, which is not
-  /// Sailfin's here.
-  std::map<std::string, std::string> download_environment;
-};
-
-/// Treats each key of the object as the flag of that name. Throws Error.
-Keywords read_keywords(const Json& object);
+/// Treats each keyword argument of Python's LLM() as the flag of that name. Throws Error.
+///
+/// The flags about the hub hold for a whole process, so only the one that `downloads` obeys them.
+EngineOptions read_keywords(const Json& object, bool downloads);
 
 }  // namespace sailfin::binding

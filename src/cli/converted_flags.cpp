@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <utility>
 
+#include "checkpoint/hub/settings.h"
 #include "cli/json_flags.h"
 #include "core/error.h"
 #include "core/log.h"
@@ -167,7 +168,7 @@ void convert_download_dir(EngineOptions& /*options*/, const std::string& value) 
 }
 
 void convert_hf_token(EngineOptions& /*options*/, const std::string& value) {
-  setenv("HF_TOKEN", value.c_str(), /*replace=*/1);
+  hub::set_token_flag(value);
 }
 
 struct Row {
@@ -187,7 +188,12 @@ std::vector<Flag> converted_engine_flags(EngineOptions& options) {
       {"tokenizer", {"tokenizer-path"}, check_tokenizer, "", "Must be the model."},
       {"tokenizer-revision", {}, check_tokenizer_revision, "", "Must be the model's."},
       {"download-dir", {}, convert_download_dir, "", "Sets HF_HUB_CACHE."},
-      {"hf-token", {}, convert_hf_token, "", "Sets HF_TOKEN."},
+      {"hf-token",
+       {},
+       convert_hf_token,
+       "",
+       "The hub's token, whatever the environment says. `true` sends the stored one, and `false` "
+       "none."},
       {"load-dummy", {}, convert_load_dummy, "load-format", "`--load-format dummy`.", "empty"},
       {"rope-scaling", {}, convert_rope_scaling, "", "Sets rope_scaling in --hf-overrides."},
       {"rope-theta", {}, convert_rope_theta, "", "Sets rope_theta in --hf-overrides."},

@@ -8,9 +8,9 @@
 #include <utility>
 
 #include "checkpoint/formats/format.h"
-#include "checkpoint/hub/model_folder.h"
 #include "checkpoint/online_source.h"
 #include "core/error.h"
+#include "engine/model_fetching.h"
 
 namespace sailfin {
 namespace {
@@ -52,18 +52,13 @@ void check_quantization(const EngineOptions& options) {
 Supplies gather_supplies(const EngineOptions& options) {
   check_options(options);
   Supplies supplies;
-  const auto open = [&] {
-    supplies.devices = open_devices(options.device, device_indices(options),
-                                    !options.devices.empty(), wants_determinism(options));
-  };
-  // A device that was named can be wrong, which should show before a long download. "auto" for one
-  // rank cannot, and what it logs would only bury an error about the model.
-  if (options.device != "auto" || device_indices(options) != std::vector{0}) open();
-  supplies.folder = find_model_folder(
-      {.model = options.model,
-       .revision = options.revision,
-       .needs_weights = parse_load_format(options.load_format) != LoadFormat::kDummy});
-  if (supplies.devices.empty()) open();
+  // A device that was named can be wrong, which should show before the hub is asked. What "auto"
+  // logs for one rank would only bury an error about the model's name.
+  if (options.device != "auto" || device_indices(options) != std::vector{0}) {
+    supplies.devices = open_devices(options);
+  }
+  supplies.folder = fetch_model(options, supplies.devices);
+  if (supplies.devices.empty()) supplies.devices = open_devices(options);
   return supplies;
 }
 

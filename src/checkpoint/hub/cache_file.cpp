@@ -53,17 +53,17 @@ void CacheFile::publish_as(const fs::path& target) {
   fs::rename(path_, target);
 }
 
-void CacheFile::lock() {
+void CacheFile::lock(std::string_view holder) {
   // Any other failure means a file system without locks, where hashes still guard the cache.
   if (flock(descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    log_info("Waiting for another download of the same file, which holds {}", path_.string());
+    log_info("Waiting for {}, which holds {}", holder, path_.string());
     while (flock(descriptor_, LOCK_EX) != 0) check(errno == EINTR);
   }
   // A holder may delete the file as it leaves, and a lock on a deleted file excludes nobody.
   if (is_unlinked(descriptor_)) {
     close(std::exchange(descriptor_, -1));
     open();
-    lock();
+    lock(holder);
   }
 }
 

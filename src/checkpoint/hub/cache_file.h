@@ -25,7 +25,8 @@ class CacheFile {
   void publish_as(const std::filesystem::path& target);
 
   /// Waits for the lock that huggingface_hub also takes, and holds it while this object lives.
-  void lock();
+  /// `holder` is for the log.
+  void lock(std::string_view holder);
 
  private:
   void open();

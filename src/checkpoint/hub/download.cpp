@@ -77,7 +77,7 @@ class BlobDownload {
 void download_blob(RemoteRepo& remote, const RemoteFile& file, const CachedRepo& cache,
                    Progress& progress) {
   CacheFile lock_file(cache.lock_file(file.hash));
-  lock_file.lock();
+  lock_file.lock("another download of the same file");
   if (has_blob(cache, file)) {
     progress.adjust(file.size);
   } else {

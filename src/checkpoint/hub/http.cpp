@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <charconv>
 #include <exception>
 
 #include "checkpoint/hub/certificates.h"
@@ -32,6 +33,7 @@ struct Transfer {
   Response response;
   bool ended_early = false;
   std::exception_ptr exception;
+  std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers{nullptr, &curl_slist_free_all};
 
   bool take_header(std::string_view line) {
     if (line.starts_with("HTTP/")) {
@@ -49,7 +51,7 @@ struct Transfer {
   }
 
   bool take_body(std::string_view piece) {
-    if (response.ok()) {
+    if (response.ok() || request.wants_any_body) {
       request.on_body(response, piece);
     } else {
       ended_early = true;
@@ -74,7 +76,6 @@ void set_session_options(CURL* curl, const Settings& settings) {
   curl_easy_setopt(curl, CURLOPT_USERAGENT, "sailfin");
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, kBufferBytes);
-  curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
   curl_easy_setopt(curl, CURLOPT_MAXREDIRS, kMaxRedirects);
   curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
   // Sizes and ranges must count the file's own bytes.
@@ -82,11 +83,6 @@ void set_session_options(CURL* curl, const Settings& settings) {
   trust_this_distribution(curl);
   if (settings.ca_file) curl_easy_setopt(curl, CURLOPT_CAINFO, settings.ca_file->c_str());
   if (settings.ca_folder) curl_easy_setopt(curl, CURLOPT_CAPATH, settings.ca_folder->c_str());
-  if (settings.token) {
-    // libcurl drops credentials when a redirect changes the scheme, the host or the port.
-    curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
-    curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, settings.token->c_str());
-  }
 }
 
 void set_request_options(CURL* curl, Transfer& transfer) {
@@ -101,6 +97,18 @@ void set_request_options(CURL* curl, Transfer& transfer) {
   curl_easy_setopt(curl, CURLOPT_HEADERDATA, &transfer);
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, &callback<&Transfer::take_body>);
   curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
+  curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, request.post ? 0L : 1L);
+  if (!request.token.empty()) {
+    // libcurl drops credentials when a redirect changes the scheme, the host or the port.
+    curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+    curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, request.token.c_str());
+  }
+  if (request.post) {
+    transfer.headers.reset(
+        curl_slist_append(nullptr, ("Content-Type: " + request.post->type).c_str()));
+    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, transfer.headers.get());
+    curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request.post->body.c_str());
+  }
   if (request.first_byte > 0) {
     curl_easy_setopt(curl, CURLOPT_RANGE, fmt::format("{}-", request.first_byte).c_str());
   }
@@ -151,12 +159,22 @@ Response HttpSession::send(const HttpRequest& request) {
   set_request_options(curl, transfer);
   curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, detail.data());
   const CURLcode code = curl_easy_perform(curl);
+  curl_off_t retry_after = 0;
+  curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &retry_after);
+  transfer.response.retry_after = std::chrono::seconds(std::max<curl_off_t>(retry_after, 0));
   // Forgets the pointers into this frame, and keeps the connections.
   curl_easy_reset(curl);
 
   if (transfer.exception) std::rethrow_exception(transfer.exception);
   if (code != CURLE_OK && !transfer.ended_early) throw_failure(code, request.url, detail.data());
   return std::move(transfer.response);
+}
+
+std::optional<std::int64_t> parse_count(std::string_view text) {
+  std::int64_t count = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), count);
+  if (error != std::errc{} || end != text.end() || count < 0) return std::nullopt;
+  return count;
 }
 
 std::string url_segment(const std::string& text) {

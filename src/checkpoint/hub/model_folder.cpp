@@ -78,7 +78,14 @@ class HubModel {
            kConfigFile);
     }
     std::set<std::string> files = text_files_among(listing.files);
-    if (location_.needs_weights) files.insert(weights_entry(listing));
+    if (location_.needs_weights) {
+      const char* entry = weights_entry(listing);
+      if (location_.before_weights && !has_all_weights(snapshot)) {
+        fetch(listing, files);
+        location_.before_weights(snapshot);
+      }
+      files.insert(entry);
+    }
     fetch(listing, files);
     if (files.contains(kWeightsIndexFile)) {
       fetch(listing, shards_named_by(snapshot / kWeightsIndexFile));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string>
 
 namespace sailfin {
@@ -11,6 +12,9 @@ struct ModelLocation {
   std::string revision = "main";
   /// Without weights, only the config, tokenizer and template files are fetched.
   bool needs_weights = true;
+  /// Gets the folder once those files are there, if weights are yet to be fetched. It throws Error
+  /// if they would be of no use.
+  std::function<void(const std::filesystem::path& folder)> before_weights;
 };
 
 /// The folder that holds the model's files: the given one, or a snapshot in huggingface_hub's

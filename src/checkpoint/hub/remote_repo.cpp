@@ -2,13 +2,12 @@
 
 #include <nlohmann/json.hpp>
 
-#include <algorithm>
-#include <charconv>
 #include <filesystem>
 #include <optional>
 #include <utility>
 
 #include "checkpoint/hub/names.h"
+#include "checkpoint/hub/refusal.h"
 #include "checkpoint/hub/retry.h"
 #include "core/error.h"
 #include "core/json.h"
@@ -17,22 +16,8 @@ namespace sailfin::hub {
 namespace {
 
 constexpr int kBadRequest = 400;
-constexpr int kUnauthorized = 401;
-constexpr int kForbidden = 403;
-constexpr int kNotFound = 404;
-constexpr int kRequestTimeout = 408;
-constexpr int kTooManyRequests = 429;
-constexpr int kServerError = 500;
-
+constexpr std::string_view kNoRevision = "RevisionNotFound";
 constexpr std::size_t kLargestListing = std::size_t{64} << 20;
-constexpr std::int64_t kLongestPauseSeconds = 60;
-
-std::optional<std::int64_t> parse_count(std::string_view text) {
-  std::int64_t count = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), count);
-  if (error != std::errc{} || end != text.end() || count < 0) return std::nullopt;
-  return count;
-}
 
 std::string first_header(const Response& response, const char* name, const char* otherwise) {
   return response.header(response.headers.contains(name) ? name : otherwise);
@@ -79,11 +64,10 @@ Listing RemoteRepo::list(const std::string& revision) {
     body += piece;
   };
   const Response response =
-      session_.send({.url = url, .timeout = settings_.lookup_timeout, .on_body = append});
-  if (response.header("x-error-code") == "RevisionNotFound") {
+      send({.url = url, .timeout = settings_.lookup_timeout, .on_body = append});
+  if (response.header("x-error-code") == kNoRevision) {
     fail("{} has no revision '{}'; name one of its branches, tags or commits", name_, revision);
   }
-  if (!response.ok()) throw_refusal(response, url);
   std::optional<Listing> listing = parse_listing(body);
   if (!listing) throw not_a_listing();
   if (is_sha1(revision) && listing->commit != revision) {
@@ -96,9 +80,8 @@ Listing RemoteRepo::list(const std::string& revision) {
 RemoteFile RemoteRepo::describe(const std::string& commit, const std::string& file_name) {
   const std::string url = file_url(commit, file_name);
   // The hub describes a large file in its redirect to a store, which knows it by another ETag.
-  const Response response = session_.send(
-      {.url = url, .timeout = settings_.lookup_timeout, .final_header = "x-linked-size"});
-  if (response.status >= kBadRequest) throw_refusal(response, url);
+  const Response response =
+      send({.url = url, .timeout = settings_.lookup_timeout, .final_header = "x-linked-size"});
   const std::string hash = unquote_etag(first_header(response, "x-linked-etag", "etag"));
   const auto size = parse_count(first_header(response, "x-linked-size", "content-length"));
   if (!size || !(is_sha1(hash) || is_sha256(hash))) {
@@ -118,11 +101,11 @@ void RemoteRepo::read(const RemoteFile& file, std::int64_t first_byte, const Sin
     sink(*offset, piece);
     *offset += std::ssize(piece);
   };
-  const Response response = session_.send({.url = url,
-                                           .timeout = settings_.download_timeout,
-                                           .first_byte = first_byte,
-                                           .on_body = forward});
-  if (!response.ok()) throw_refusal(response, url);
+  const Response response = send({.url = url,
+                                  .timeout = settings_.download_timeout,
+                                  .first_byte = first_byte,
+                                  .on_body = forward});
+  if (!response.ok()) throw HubError(fmt::format("{} answered HTTP {}", url, response.status));
   if (const std::int64_t end = offset.value_or(first_byte); end < file.size) {
     throw TransientError(fmt::format("{} ended after {} of {} bytes", url, end, file.size));
   }
@@ -134,31 +117,14 @@ std::string RemoteRepo::file_url(const std::string& commit, const std::string& f
   return url;
 }
 
-void RemoteRepo::throw_refusal(const Response& response, const std::string& url) const {
-  const int status = response.status;
-  const std::string answer = fmt::format("{} answered HTTP {}", url, status);
-  if (status == kRequestTimeout || status == kTooManyRequests || status >= kServerError) {
-    const std::int64_t pause = parse_count(response.header("retry-after")).value_or(0);
-    throw TransientError(answer, std::chrono::seconds(std::min(pause, kLongestPauseSeconds)));
+Response RemoteRepo::send(HttpRequest request) {
+  const Token token = settings_.credentials->token(session_);
+  request.token = token.secret;
+  Response response = session_.send(request);
+  if (response.status >= kBadRequest && response.header("x-error-code") != kNoRevision) {
+    throw_refusal(response, request.url, settings_.endpoint, name_, token);
   }
-
-  const std::string code = response.header("x-error-code");
-  const char* token_fix = settings_.token
-                              ? "check that your token (HF_TOKEN) is valid and may read it"
-                              : "set HF_TOKEN to a token that may read it";
-  if (code == "GatedRepo") {
-    throw HubError(fmt::format("{0} is gated: ask for access at {1}/{0}, then {2}", name_,
-                               settings_.endpoint, token_fix));
-  }
-  // Without a token the hub answers 401 for a missing model, so as not to reveal private ones.
-  const bool is_hidden = status == kUnauthorized || status == kForbidden || status == kNotFound;
-  if (is_hidden && code != "EntryNotFound") {
-    throw HubError(fmt::format(
-        "'{}' is not a folder here, and {} does not offer such a model (HTTP {}): check the "
-        "spelling; if the model is private, {}",
-        name_, settings_.endpoint, status, token_fix));
-  }
-  throw HubError(answer);
+  return response;
 }
 
 }  // namespace sailfin::hub

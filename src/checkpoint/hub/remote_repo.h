@@ -39,7 +39,8 @@ class RemoteRepo {
 
  private:
   std::string file_url(const std::string& commit, const std::string& file_name) const;
-  [[noreturn]] void throw_refusal(const Response& response, const std::string& url) const;
+  /// Adds the token, and throws for an answer from 400 on, but for one about the revision.
+  Response send(HttpRequest request);
 
   const Settings& settings_;
   std::string name_;

@@ -10,7 +10,7 @@ from collections import defaultdict, deque
 from contextlib import suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 REPO = "owner/tiny"
 LONGEST_STALL_SECONDS = 60
@@ -55,9 +55,14 @@ class MockHub:
         self.commits = {}
         self.refs = {}
         self.seen = []
-        # Keyed by "list", "HEAD NAME" or "GET NAME"; each fault is used once.
+        # Keyed by "list", "token", "HEAD NAME" or "GET NAME"; each fault is used once.
         self.faults = defaultdict(deque)
         self.gate_token = None
+        # Tokens that are refused whatever they ask for.
+        self.dead_tokens = set()
+        # The answer to each refresh token or ID token, which is good once; and the forms sent.
+        self.grants = {}
+        self.forms = []
         self.stalled = threading.Event()
         self.released = threading.Event()
         self._servers = []
@@ -111,6 +116,12 @@ class _Handler(BaseHTTPRequestHandler):
         path = urlsplit(self.path).path
         headers = self.headers["Authorization"], self.headers["Range"]
         self.hub.seen.append(Seen(self.command, path, self.server.is_store, *headers))
+        if (self.headers["Authorization"] or "").removeprefix("Bearer ") in self.hub.dead_tokens:
+            return self.reply(
+                401, {"X-Error-Message": "Invalid credentials in Authorization header"}
+            )
+        if path == "/github":
+            return self.vouch()
         repo = self.hub.repo
         listed = repo if repo.startswith("datasets/") else f"models/{repo}"
         for pattern, route in [
@@ -127,6 +138,22 @@ class _Handler(BaseHTTPRequestHandler):
         self.reply(401, {"X-Error-Code": "RepoNotFound", "WWW-Authenticate": "Bearer"})
 
     do_HEAD = do_GET
+
+    def do_POST(self):
+        self.hub = self.server.hub
+        body = self.rfile.read(int(self.headers["Content-Length"])).decode()
+        is_json = self.headers["Content-Type"] == "application/json"
+        form = json.loads(body) if is_json else dict(parse_qsl(body))
+        self.hub.forms.append(form | {"path": self.path, "token": self.headers["Authorization"]})
+        grant = self.hub.grants.pop(form.get("refresh_token") or form.get("subject_token"), None)
+        answer = json.dumps(grant or {"error": "invalid_grant"}).encode()
+        self.reply(200 if grant else 400, {}, answer, self.next_fault("token"))
+
+    def vouch(self):
+        """Stands for GitHub Actions, with an ID token that shows what was asked."""
+        audience = dict(parse_qsl(urlsplit(self.path).query))["audience"]
+        proof = f"{self.headers['Authorization']} for {audience}"
+        self.reply(200, {}, json.dumps({"value": proof}).encode())
 
     def list_files(self, commit):
         siblings = [{"rfilename": name} for name in self.hub.commits[commit]]

@@ -76,6 +76,22 @@ def test_a_gated_model_says_how_to_get_in(hub, user):
     assert "hf_expired" not in message + user.log
 
 
+@pytest.mark.parametrize(
+    "status, code, words",
+    [
+        (402, "EgressLimitReached", "You have downloaded 9 TB over the last 30 days"),
+        (403, "", "Access to this resource is disabled."),
+        (403, "", "Please enable access to public gated repositories in your token's settings"),
+    ],
+)
+def test_the_hub_is_quoted_where_it_gives_a_reason(hub, user, status, code, words):
+    headers = {"X-Error-Code": code, "X-Error-Message": f"{words}\x1b[2J"}
+    hub.faults["list"].append(Fault(status=status, headers=headers))
+    message = user.error(HF_TOKEN=TOKEN)
+    assert f"{words}?[2J" in message
+    assert "spelling" not in message
+
+
 def test_the_token_goes_to_the_hub_alone(hub, user):
     user.fetch(HF_TOKEN=TOKEN)
     sent = {(seen.at_store, seen.authorization) for seen in hub.seen}
@@ -125,6 +141,7 @@ def test_each_cache_variable_overrides_the_one_before(user):
         ("HF_HOME", "~/b", "b/hub"),
         ("HUGGINGFACE_HUB_CACHE", "c", "c"),
         ("HF_HUB_CACHE", user.home / "d", "d"),
+        ("HF_HUB_CACHE", "$HOME/${HUGGINGFACE_HUB_CACHE}e/$UNSET/${HOME$", "ce/$UNSET/${HOME$"),
     ]:
         variables[name] = value
         assert user.fetch(**variables).parents[2] == user.home / cache

@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import time
 
 import pytest
@@ -91,11 +92,50 @@ def test_a_server_error_is_retried(hub, user, step):
     assert "HTTP 503" in user.log
 
 
-def test_a_rate_limit_is_waited_out(hub, user):
-    hub.faults["list"].append(Fault(status=429, headers={"Retry-After": 1}))
+@pytest.mark.parametrize(
+    "step, headers",
+    [
+        ("list", {"Retry-After": 1}),
+        (f"HEAD {WEIGHTS}", {"RateLimit": '"resolvers";r=0;t=0'}),
+        (GET_WEIGHTS, {"RateLimit": '"resolvers";r=0;t=0'}),
+    ],
+)
+def test_a_rate_limit_is_waited_out(hub, user, step, headers):
+    hub.faults[step].append(Fault(status=429, headers=headers))
     started = time.monotonic()
     assert contents(user.fetch()) == MODEL
     assert time.monotonic() - started >= 1
+
+
+@pytest.mark.parametrize(
+    "headers, seconds",
+    [
+        ({"RateLimit": '"api";r=0;t=20'}, 21),
+        ({"RateLimit": '"api" ; r = 0 ; t = 299', "Retry-After": 3}, 300),
+        ({"RateLimit": '"pages";r=7;t=90, "api";t=30;r=0'}, 31),
+        ({"RateLimit": '"api";r=7;t=90', "Retry-After": 200}, 200),
+        ({"RateLimit": '"api";r=0;t=soon'}, 5),
+    ],
+)
+def test_the_log_says_how_long_a_rate_limit_lasts(hub, user, headers, seconds):
+    hub.faults["list"].append(Fault(status=429, headers=headers))
+    with user.start() as process:
+        line = process.stderr.readline()
+        process.kill()
+    assert re.search(rf"rate limit is reached; trying again in {seconds}(\.0)? s", line)
+
+
+@pytest.mark.parametrize("seconds", [86400, 2**63 - 1])
+def test_a_rate_limit_of_many_hours_ends_the_start(hub, user, seconds):
+    hub.faults["list"].append(Fault(status=429, headers={"RateLimit": f'"api";r=0;t={seconds}'}))
+    assert f"try again in {-(-seconds // 60)} minutes" in user.error()
+
+
+def test_a_rate_limit_does_not_hold_up_a_cached_model(hub, user):
+    folder = user.fetch()
+    hub.faults["list"].append(Fault(status=429, headers={"RateLimit": '"api";r=0;t=300'}))
+    assert user.fetch() == folder
+    assert "rate limit" in user.log
 
 
 def test_a_stalled_download_times_out_and_resumes(hub, user):

@@ -6,8 +6,9 @@
 #include "text/template/builtins.h"
 #include "text/template/chat_template.h"
 #include "text/template/interpreter.h"
-#include "text/template/messages.h"
+#include "text/template/json_value.h"
 #include "text/template/parser.h"
+#include "text/template/repairs.h"
 #include "text/template/unicode.h"
 
 namespace sailfin::fuzz {
@@ -37,9 +38,14 @@ void run(const Input& input) {
   if (!input[3].empty()) accepts([&] { render_by_way_of_files(input, conversation); });
 
   const jinja::Block program = jinja::parse(input[0]);
-  jinja::Dict variables = read_variables(conversation.variables);
-  variables.set("messages", jinja::Value(read_messages(conversation.messages)));
-  expect(jinja::is_valid_utf8(jinja::render(program, variables, kSteps)),
+  Json given = read_variables(conversation.variables);
+  Chat chat = {read_messages(parse_field(conversation.messages, "messages")), given["tools"],
+               given["documents"]};
+  // The template's hash chooses the repairs.
+  repair(chat, std::hash<std::string_view>()(input[0]) & all_repairs());
+  given["messages"] = write_messages(chat.messages, {});
+  const jinja::Value variables = jinja::to_value(given);
+  expect(jinja::is_valid_utf8(jinja::render(program, variables.as_dict(), kSteps)),
          "a prompt is valid UTF-8");
 }
 

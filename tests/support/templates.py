@@ -53,6 +53,9 @@ TEMPLATES = {
     "Qwen3 0.6B": (from_llama_cpp, "Qwen-Qwen3-0.6B"),
     "Qwen3 2507": (from_trl, "qwen3_thinking_2507"),
     "Qwen3 Coder": (from_llama_cpp, "Qwen3-Coder"),
+    "Qwen3.5": (from_llama_cpp, "Qwen3.5-4B"),
+    "SmolLM2": (from_trl, "smollm2"),
+    "SmolLM3": (from_llama_cpp, "HuggingFaceTB-SmolLM3-3B"),
     "DeepSeek-R1 Llama": (from_llama_cpp, "deepseek-ai-DeepSeek-R1-Distill-Llama-8B"),
     "DeepSeek-R1 Qwen": (from_llama_cpp, "deepseek-ai-DeepSeek-R1-Distill-Qwen-32B"),
     "DeepSeek-V3": (from_trl, "deepseekv3"),
@@ -63,6 +66,10 @@ TEMPLATES = {
 }
 
 
+# It reads only lists of parts, so transformers cannot be given the same messages.
+OF_PARTS = {"SmolVLM": (from_trl, "smolvlm")}
+
+
 def real_template(model):
-    fetch, name = TEMPLATES[model]
+    fetch, name = (TEMPLATES | OF_PARTS)[model]
     return fetch(name)

@@ -7,23 +7,15 @@
 #include "core/error.h"
 #include "core/files.h"
 #include "core/log.h"
-#include "text/template/builtins.h"
-#include "text/template/interpreter.h"
-#include "text/template/messages.h"
+#include "text/template/chat_renderer.h"
+#include "text/template/json_value.h"
 #include "text/template/parser.h"
 #include "text/template/template_files.h"
-#include "text/template/unicode.h"
 
 namespace sailfin {
 namespace {
 
-using jinja::Block;
 using jinja::Dict;
-using jinja::Value;
-
-// To continue a message, transformers appends this to it and cuts the prompt where it lands. What
-// becomes of the space shows whether the template trims messages.
-constexpr std::string_view kContinuationMark = "CONTINUE_FINAL_MESSAGE_TAG ";
 
 /// An editor adds them unseen. They stay, because transformers keeps them.
 void warn_of_blank_end(const TemplateSource& source) {
@@ -40,59 +32,13 @@ void warn_of_blank_end(const TemplateSource& source) {
       1 + std::ranges::count(filled, '\n'));
 }
 
-std::optional<Block> parse_source(const std::optional<TemplateSource>& source) try {
+std::optional<ChatRenderer> renderer_of(const std::optional<TemplateSource>& source,
+                                        const Dict& defaults) try {
   if (!source) return std::nullopt;
   warn_of_blank_end(*source);
-  return jinja::parse(source->text);
+  return ChatRenderer(source->text, defaults);
 } catch (const Error& error) {
   fail("cannot read the chat template in {}: {}", source->file.string(), error.what());
-}
-
-/// An error may quote any amount of the request.
-std::string_view shortened(std::string_view reason) {
-  constexpr std::size_t kMaxCharacters = 1000;
-  return reason.substr(0, jinja::byte_offset(reason, kMaxCharacters));
-}
-
-std::string run(const Block& program, const Dict& variables) try {
-  return jinja::render(program, variables);
-} catch (const jinja::Refusal& refusal) {
-  reject("messages", "the chat template refuses these messages: {}", shortened(refusal.what()));
-} catch (const Error& error) {
-  reject("messages", "the chat template fails on these messages at {}", shortened(error.what()));
-}
-
-/// A call that was cut off leaves a string, on which a template that walks through arguments fails.
-/// The client will send that turn again and again, so a refusal would end the chat.
-std::string run_on(const Block& program, jinja::Values messages, Dict& variables) {
-  try {
-    variables.set("messages", Value(messages));
-    return run(program, variables);
-  } catch (const RequestError&) {
-    if (!empty_broken_arguments(messages)) throw;
-  }
-  variables.set("messages", Value(std::move(messages)));
-  return run(program, variables);
-}
-
-Value with_continuation_mark(const Dict& message) {
-  Dict marked;
-  marked.update(message);
-  marked.set("content", Value(message.get("content").as_string() + std::string(kContinuationMark)));
-  return Value(std::move(marked));
-}
-
-std::string cut_at_continuation_mark(std::string_view prompt, const Dict& final_message) {
-  const std::size_t mark = prompt.rfind(jinja::strip(kContinuationMark));
-  const Value content = final_message.get("content");
-  if (mark == std::string_view::npos ||
-      jinja::search(prompt, jinja::strip(content.as_string())) == std::string_view::npos) {
-    reject("continue_final_message",
-           "the final message cannot be continued, because the chat template changes or drops it");
-  }
-  const std::string_view kept = prompt.substr(0, mark);
-  const bool keeps_spaces = prompt.substr(mark).starts_with(kContinuationMark);
-  return std::string(keeps_spaces ? kept : jinja::strip(kept, jinja::Side::kRight));
 }
 
 std::string read_template_flag(const std::string& value) try {
@@ -140,13 +86,13 @@ std::map<std::string, std::string> read_tokenizer_config(const std::filesystem::
 }
 
 struct ChatTemplate::Parts {
-  std::optional<Block> general;
-  std::optional<Block> for_tools;
+  std::optional<ChatRenderer> general;
+  std::optional<ChatRenderer> for_tools;
   /// The special tokens, and the variables that every request starts from.
   Dict defaults;
 
-  const Block& program_for(const Dict& variables) const {
-    if (for_tools && !variables.get("tools").is_absent_or_none()) return *for_tools;
+  const ChatRenderer& renderer_for(const Chat& chat) const {
+    if (for_tools && !chat.tools.is_null()) return *for_tools;
     if (!general) reject("tools", "this model's only chat template is for requests with tools");
     return *general;
   }
@@ -161,9 +107,10 @@ std::unique_ptr<ChatTemplate> ChatTemplate::load(const std::filesystem::path& fo
   TemplateFiles files = read_files(folder, overrides);
   if (!files.general && !files.for_tools) return nullptr;
   Dict defaults = std::move(files.special_tokens);
-  defaults.update(read_variables(overrides.variables));
-  auto parts = std::make_unique<const Parts>(
-      Parts{parse_source(files.general), parse_source(files.for_tools), std::move(defaults)});
+  defaults.update(jinja::to_value(read_variables(overrides.variables)).as_dict());
+  auto parts = std::make_unique<const Parts>(Parts{renderer_of(files.general, defaults),
+                                                   renderer_of(files.for_tools, defaults),
+                                                   std::move(defaults)});
   return std::unique_ptr<ChatTemplate>(new ChatTemplate(std::move(parts)));
 }
 
@@ -173,18 +120,17 @@ std::string ChatTemplate::render(const Conversation& conversation) const {
     reject("continue_final_message",
            "continue_final_message needs add_generation_prompt to be false");
   }
-  jinja::Values messages = read_messages(conversation.messages);
-  const Value final_message = messages.back();
-  if (continues) messages.back() = with_continuation_mark(final_message.as_dict());
+  Chat chat = {.messages = read_messages(parse_field(conversation.messages, "messages"))};
+  Json given = read_variables(conversation.variables);
+  chat.tools = std::move(given["tools"]);
+  chat.documents = std::move(given["documents"]);
 
   Dict variables;
   variables.update(parts_->defaults);
-  variables.update(read_variables(conversation.variables));
-  variables.set("add_generation_prompt", Value(conversation.add_generation_prompt));
-
-  std::string prompt = run_on(parts_->program_for(variables), std::move(messages), variables);
-  if (continues) return cut_at_continuation_mark(prompt, final_message.as_dict());
-  return prompt;
+  variables.update(jinja::to_value(given).as_dict());
+  variables.set("add_generation_prompt", jinja::Value(conversation.add_generation_prompt));
+  const ChatRenderer& renderer = parts_->renderer_for(chat);
+  return renderer.render(std::move(chat), variables, continues);
 }
 
 }  // namespace sailfin

@@ -25,7 +25,8 @@ TemplateOverrides read_template_overrides(const EngineOptions& options);
 std::map<std::string, std::string> read_tokenizer_config(const std::filesystem::path& folder,
                                                          const TemplateOverrides& overrides);
 
-/// A model's Jinja chat template, character for character with transformers. Thread-safe.
+/// A model's Jinja chat template. Wherever it shows all of a conversation, the prompt is that of
+/// transformers, character for character. Thread-safe.
 class ChatTemplate {
  public:
   /// Null if the folder has no template. Throws Error for one that does not parse.
@@ -33,7 +34,8 @@ class ChatTemplate {
                                             const TemplateOverrides& overrides = {});
   ~ChatTemplate();
 
-  /// Throws RequestError for messages that are malformed or that the template refuses.
+  /// Throws RequestError for messages that are malformed, or that the template cannot be made to
+  /// show.
   std::string render(const Conversation& conversation) const;
 
  private:

@@ -225,6 +225,8 @@ std::string render(const Block& program, const Dict& variables, std::size_t max_
     return out.take();
   } catch (const Refusal&) {
     throw;
+  } catch (const OverLimit& error) {
+    throw OverLimit(fmt::format("line {}: {}", line, error.what()));
   } catch (const Error& error) {
     fail("line {}: {}", line, error.what());
   }

@@ -2,10 +2,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include "core/json.h"
+#include "text/template/printing.h"
 
 namespace sailfin::jinja {
-namespace {
 
 Value to_value(const Json& json) {
   if (json.is_string()) return Value(json.get_ref<const std::string&>());
@@ -28,11 +27,7 @@ Value to_value(const Json& json) {
   return Value::none();
 }
 
-}  // namespace
-
-Value parse_value(std::string_view json, std::string_view source) {
-  return to_value(parse_json(json, source));
-}
+std::string spaced_json(const Json& json) { return to_json(to_value(json), {}); }
 
 Value read_dict_if_present(const std::filesystem::path& path) {
   return std::filesystem::exists(path) ? to_value(read_json_object(path)) : Value(Dict());

@@ -1,181 +1,233 @@
 #include "text/template/messages.h"
 
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
 #include "core/error.h"
 #include "text/template/json_value.h"
 
 namespace sailfin {
 namespace {
 
-using jinja::Dict;
-using jinja::Kind;
-using jinja::Value;
-using jinja::Values;
-
-/// A value of the request, with the path by which an error names it.
+/// A value of the request, with the path by which an error names it. A missing one is null.
 struct Field {
-  Value value;
+  const Json& value;
   std::string path;
 
   Field operator[](std::string_view key) const {
-    return {object().get(key), fmt::format("{}.{}", path, key)};
+    static const Json kMissing;
+    require(value.is_object(), "an object");
+    const auto found = value.find(key);
+    return {found == value.end() ? kMissing : *found, fmt::format("{}.{}", path, key)};
   }
 
-  const Dict& object() const { return required(Kind::kDict, "an object").as_dict(); }
-  const std::string& string() const { return required(Kind::kString, "a string").as_string(); }
+  bool is_given() const { return !value.is_null(); }
+
+  const std::string& string() const {
+    require(value.is_string(), "a string");
+    return value.get_ref<const std::string&>();
+  }
+
+  std::string string_or_empty() const { return is_given() ? string() : std::string(); }
 
   template <typename Visit>
   void for_each(Visit visit) const {
-    const Values& items = required(Kind::kSequence, "an array").items();
-    for (std::size_t i = 0; i < items.size(); ++i) {
-      visit(Field{items[i], fmt::format("{}[{}]", path, i)});
+    require(value.is_array(), "an array");
+    for (std::size_t i = 0; i < value.size(); ++i) {
+      visit(Field{value[i], fmt::format("{}[{}]", path, i)});
     }
   }
 
-  const Value& required(Kind kind, std::string_view description) const {
-    if (!value.is(kind)) reject(path, "{} must be {}", path, description);
-    return value;
+  void require(bool is_met, std::string_view description) const {
+    if (!is_met) reject(path, "{} must be {}", path, description);
   }
 };
 
-Field parse_field(std::string_view json, const std::string& name) try {
-  return {jinja::parse_value(json, name), name};
-} catch (const Error& error) {
-  throw RequestError(name, error.what());
-}
+/// Each type of part that is text, and the key of that text.
+constexpr auto kTextParts = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"text", "text"},
+    {"input_text", "text"},
+    {"output_text", "text"},
+    {"refusal", "refusal"},
+    {"thinking", "thinking"},
+    {"tool_reference", "name"},
+});
+
+constexpr auto kKnownFields =
+    std::to_array<std::string_view>({"role", "content", "refusal", "reasoning", "reasoning_content",
+                                     "tool_calls", "function_call", "tool_call_id", "name"});
+
+constexpr std::string_view kTextOnly = "no model is served with images, video or audio";
 
 std::string part_text(const Field& part) {
-  if (part.value.is(Kind::kString)) return part.string();
+  if (part.value.is_string()) return part.string();
   const Field type = part["type"];
-  const std::string& name = type.string();
-  if (name == "text" || name == "input_text" || name == "output_text") return part["text"].string();
-  if (name == "refusal") return part["refusal"].string();
-  constexpr int kMaxQuotedCharacters = 40;
-  reject(type.path,
-         "{} is '{:.{}}', but only text parts are supported: no model is served with images, video "
-         "or audio",
-         type.path, name, kMaxQuotedCharacters);
+  for (const auto& [name, key] : kTextParts) {
+    if (type.string() == name) return part[key].string();
+  }
+  reject(type.path, "{} is '{:.40}', but only text parts are supported: {}", type.path,
+         type.string(), kTextOnly);
 }
 
-Value content_text(const Field& content) {
-  if (content.value.is_absent_or_none()) return Value("");
-  if (content.value.is(Kind::kString)) return content.value;
-  content.required(Kind::kSequence, "a string, an array of text parts or null");
+std::string content_text(const Field& content) {
+  if (!content.is_given() || content.value.is_string()) return content.string_or_empty();
+  content.require(content.value.is_array(), "a string, an array of text parts or null");
   std::string text;
   std::string_view separator;
   content.for_each([&](const Field& part) {
     text.append(std::exchange(separator, "\n")).append(part_text(part));
   });
-  return Value(std::move(text));
+  return text;
 }
 
-Value parsed_arguments(const Field& arguments) {
-  if (arguments.value.is(Kind::kDict)) return arguments.value;
-  if (arguments.value.is_absent_or_none() || arguments.string().empty()) return Value(Dict());
-  try {
-    Value parsed = jinja::parse_value(arguments.string(), arguments.path);
-    return parsed.is(Kind::kNone) ? Value(Dict()) : parsed;
-  } catch (const Error&) {
-    // A model that ran out of tokens leaves such a call in the history, and the chat must go on.
-    return arguments.value;
+ToolCall read_call(const Field& function, std::string id) {
+  const Field arguments = function["arguments"];
+  return {.id = std::move(id),
+          .name = function["name"].string(),
+          .arguments = arguments.value.is_object() ? jinja::spaced_json(arguments.value)
+                                                   : arguments.string_or_empty()};
+}
+
+std::vector<ToolCall> read_calls(const Field& message) {
+  std::vector<ToolCall> calls;
+  if (const Field list = message["tool_calls"]; list.is_given()) {
+    list.for_each([&](const Field& call) {
+      calls.push_back(read_call(call["function"], call["id"].string_or_empty()));
+    });
   }
-}
-
-Value with_entry(const Dict& original, std::string_view key, Value value) {
-  Dict copy;
-  copy.update(original);
-  copy.set(key, std::move(value));
-  return Value(std::move(copy));
-}
-
-Value with_arguments(const Dict& call, Value arguments) {
-  const Value function = call.get("function");
-  return with_entry(call, "function",
-                    with_entry(function.as_dict(), "arguments", std::move(arguments)));
-}
-
-Value read_tool_calls(const Field& calls) {
-  Values result;
-  calls.for_each([&](const Field& call) {
-    const Field function = call["function"];
-    function["name"].string();
-    result.push_back(with_arguments(call.object(), parsed_arguments(function["arguments"])));
-  });
-  return Value(std::move(result));
-}
-
-/// Clients and templates each know earlier reasoning by one of two names.
-void share_reasoning(const Field& message, Dict& result) {
-  for (const char* name : {"reasoning_content", "reasoning"}) {
-    const Field reasoning = message[name];
-    if (reasoning.value.is_absent_or_none()) continue;
-    result.set("reasoning", reasoning.required(Kind::kString, "a string"));
-    result.set("reasoning_content", reasoning.value);
+  // Some clients repeat the first call in the older field.
+  if (const Field older = message["function_call"]; older.is_given()) {
+    ToolCall call = read_call(older, "");
+    const auto is_same = [&](const ToolCall& other) {
+      return other.name == call.name && other.arguments == call.arguments;
+    };
+    if (std::ranges::none_of(calls, is_same)) calls.push_back(std::move(call));
   }
+  return calls;
 }
 
-Value read_message(const Field& message) {
-  Dict result;
-  result.set("role", message["role"].required(Kind::kString, "a string"));
-  result.set("content", content_text(message["content"]));
-  for (const auto& [key, value] : message.object()) {
-    const std::string& name = key.as_string();
-    if (value.is(Kind::kNone) || name == "content") continue;
-    if (name == "name" || name == "tool_call_id") message[name].string();
-    if (name != "tool_calls") {
-      result.set(key, value);
-    } else if (const Value calls = read_tool_calls(message[name]); calls.truthy()) {
-      result.set(key, calls);
+std::shared_ptr<const Json> read_other_fields(const Field& message) {
+  Json::object_t others;
+  for (const auto& [key, value] : message.value.get_ref<const Json::object_t&>()) {
+    if (!value.is_null() && std::ranges::count(kKnownFields, key) == 0) {
+      others.emplace_back(key, value);
     }
   }
-  share_reasoning(message, result);
-  return Value(std::move(result));
+  return others.empty() ? nullptr : std::make_shared<const Json>(std::move(others));
+}
+
+Message read_message(const Field& field) {
+  Message message = {.role = field["role"].string(),
+                     .content = content_text(field["content"]),
+                     .calls = read_calls(field),
+                     .call_id = field["tool_call_id"].string_or_empty(),
+                     .name = field["name"].string_or_empty(),
+                     .other_fields = read_other_fields(field)};
+  if (message.role == "function") message.role = "tool";
+  if (const Field audio = field["audio"]; audio.is_given()) {
+    reject(audio.path, "{} is not supported: {}", audio.path, kTextOnly);
+  }
+  const std::string refusal = field["refusal"].string_or_empty();
+  if (!refusal.empty() && refusal != message.content) {
+    message.content += (message.content.empty() ? "" : "\n") + refusal;
+  }
+  // Clients and templates each know earlier reasoning by one of two names.
+  for (const char* name : {"reasoning_content", "reasoning"}) {
+    const Field reasoning = field[name];
+    if (reasoning.is_given() && !(message.reasoning && reasoning.string().empty())) {
+      message.reasoning = reasoning.string();
+    }
+  }
+  return message;
+}
+
+Json write_call(const ToolCall& call, const MessageShape& shape) {
+  Json json = Json::object();
+  if (!call.id.empty()) json["id"] = call.id;
+  json["type"] = "function";
+  json["function"]["name"] = call.name;
+  json["function"]["arguments"] = !shape.arguments_as_text ? parsed_arguments(call)
+                                  : call.arguments.empty() ? Json("{}")
+                                                           : Json(call.arguments);
+  return json;
+}
+
+Json write_content(const Message& message, const MessageShape& shape) {
+  if (shape.null_content_beside_calls && message.content.empty() && !message.calls.empty()) {
+    return nullptr;
+  }
+  if (!shape.content_as_parts) return message.content;
+  return Json::array({{{"type", "text"}, {"text", message.content}}});
+}
+
+Json write_message(const Message& message, const MessageShape& shape) {
+  // Growing this object would copy its members.
+  Json::object_t json;
+  json.reserve(kKnownFields.size() + (message.other_fields ? message.other_fields->size() : 0));
+  json["role"] = message.role;
+  json["content"] = write_content(message, shape);
+  if (message.reasoning) {
+    json["reasoning"] = *message.reasoning;
+    json["reasoning_content"] = *message.reasoning;
+  }
+  for (const ToolCall& call : message.calls) json["tool_calls"].push_back(write_call(call, shape));
+  if (!message.call_id.empty()) json["tool_call_id"] = message.call_id;
+  if (!message.name.empty()) json["name"] = message.name;
+  if (message.other_fields) {
+    for (const auto& field : message.other_fields->get_ref<const Json::object_t&>()) {
+      json.push_back(field);
+    }
+  }
+  return json;
 }
 
 }  // namespace
 
-Values read_messages(std::string_view json) {
-  Values messages;
-  parse_field(json, "messages").for_each([&](const Field& message) {
-    messages.push_back(read_message(message));
-  });
-  if (messages.empty()) reject("messages", "messages must hold at least one message");
-  return messages;
+std::vector<Message> read_messages(const Json& messages) {
+  std::vector<Message> read;
+  Field{messages, "messages"}.for_each(
+      [&](const Field& message) { read.push_back(read_message(message)); });
+  if (read.empty()) reject("messages", "messages must hold at least one message");
+  return read;
 }
 
-bool empty_broken_arguments(Values& messages) {
-  bool has_any = false;
-  for (Value& message : messages) {
-    const Value calls = message.as_dict().get("tool_calls");
-    if (!calls.is(Kind::kSequence)) continue;
-    Values mended = calls.items();
-    for (Value& call : mended) {
-      if (call.as_dict().get("function").as_dict().get("arguments").is(Kind::kDict)) continue;
-      call = with_arguments(call.as_dict(), Value(Dict()));
-      has_any = true;
-    }
-    message = with_entry(message.as_dict(), "tool_calls", Value(std::move(mended)));
-  }
-  return has_any;
+Json write_messages(const std::vector<Message>& messages, const MessageShape& shape) {
+  Json json = Json::array();
+  for (const Message& message : messages) json.push_back(write_message(message, shape));
+  return json;
 }
 
-Dict read_variables(std::string_view json) {
-  const Field given = parse_field(json.empty() ? "{}" : json, "chat_template_kwargs");
+Json parsed_arguments(const ToolCall& call) try {
+  Json parsed = call.arguments.empty() ? Json() : parse_json(call.arguments, "arguments");
+  return parsed.is_null() ? Json::object() : std::move(parsed);
+} catch (const Error&) {
+  // A model that ran out of tokens leaves such a call in the history, and the chat must go on.
+  return call.arguments;
+}
+
+Json read_variables(std::string_view json) {
+  Json variables = parse_field(json.empty() ? "{}" : json, "chat_template_kwargs");
+  const Field given{variables, "chat_template_kwargs"};
   for (const char* name : {"messages", "add_generation_prompt", "continue_final_message"}) {
-    if (const Field own = given[name]; !own.value.is_absent()) {
+    if (const Field own = given[name]; variables.contains(name)) {
       reject(own.path, "{} is not allowed: give {} as a field of the request", own.path, name);
     }
   }
-  Dict variables;
-  variables.update(given.object());
   for (const char* name : {"tools", "documents"}) {
-    const Field list{variables.get(name), name};
-    if (list.value.is_absent_or_none()) {
-      variables.set(name, Value::none());
-    } else {
-      list.for_each([](const Field& entry) { entry.object(); });
-    }
+    const Field list{variables[name], name};
+    if (!list.is_given()) continue;
+    list.for_each([](const Field& entry) { entry.require(entry.value.is_object(), "an object"); });
   }
   return variables;
+}
+
+Json parse_field(std::string_view json, const std::string& field) try {
+  return parse_json(json, field);
+} catch (const Error& error) {
+  throw RequestError(field, error.what());
 }
 
 }  // namespace sailfin

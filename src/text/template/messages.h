@@ -1,20 +1,61 @@
 #pragma once
 
+#include <memory>
+#include <optional>
+#include <string>
 #include <string_view>
+#include <vector>
 
-#include "text/template/value.h"
+#include "core/json.h"
 
-/// Reads the JSON of a Conversation. Both readers throw RequestError, naming the field.
 namespace sailfin {
 
-/// At least one message, each a dict in the shape that templates expect: `content` is a string,
-/// null fields and empty `tool_calls` are gone, and tool arguments are parsed if they are JSON.
-jinja::Values read_messages(std::string_view json);
+struct ToolCall {
+  /// Empty if the client gave none.
+  std::string id;
+  std::string name;
+  /// A JSON text, unless the model failed to write one.
+  std::string arguments;
+};
 
-/// In such messages, empties the tool arguments that are no object. Returns whether there were any.
-bool empty_broken_arguments(jinja::Values& messages);
+/// One turn of a conversation. An empty string is one that the client did not give.
+struct Message {
+  std::string role;
+  std::string content;
+  std::optional<std::string> reasoning;
+  std::vector<ToolCall> calls;
+  /// In a tool's result: the call that it answers.
+  std::string call_id;
+  std::string name;
+  /// An object of the fields that only some template may know, or null.
+  std::shared_ptr<const Json> other_fields;
+};
 
-/// The further variables. `tools` and `documents` are always among them, if only as none.
-jinja::Dict read_variables(std::string_view json);
+/// Where templates disagree on the shape of a message.
+struct MessageShape {
+  /// A list of one text part, in place of a string.
+  bool content_as_parts = false;
+  /// As in OpenAI's API, in place of what the text parses to.
+  bool arguments_as_text = false;
+  /// In place of an empty string.
+  bool null_content_beside_calls = false;
+};
+
+/// At least one message, from any of the shapes of OpenAI's API. Throws RequestError, naming the
+/// field.
+std::vector<Message> read_messages(const Json& messages);
+
+/// In OpenAI's present shape.
+Json write_messages(const std::vector<Message>& messages, const MessageShape& shape);
+
+/// An empty object for no arguments, and the text itself if it is no JSON.
+Json parsed_arguments(const ToolCall& call);
+
+/// A template's further variables. `tools` and `documents` are always among them, as arrays of
+/// objects or as null. Throws RequestError, naming the field.
+Json read_variables(std::string_view json);
+
+/// As parse_json, but throws RequestError for `field`.
+Json parse_field(std::string_view json, const std::string& field);
 
 }  // namespace sailfin

@@ -1,6 +1,7 @@
 #include "text/template/sandbox.h"
 
-#include "core/error.h"
+#include <fmt/core.h>
+
 #include "text/template/value.h"
 
 namespace sailfin::jinja {
@@ -26,7 +27,8 @@ void Reservation::grow(std::size_t bytes) {
   if (current == nullptr) return;
   Sandbox::spend_bytes(bytes);
   if (current->memory_ + bytes > kMaxMemory) {
-    fail("the template holds more than {} MiB of memory", kMaxMemory / kMebibyte);
+    throw OverLimit(
+        fmt::format("the template holds more than {} MiB of memory", kMaxMemory / kMebibyte));
   }
   current->memory_ += bytes;
   bytes_ += bytes;
@@ -43,7 +45,7 @@ void Sandbox::spend_steps(std::size_t steps) {
   if (current == nullptr) return;
   current->steps_ += steps;
   if (current->steps_ > current->max_steps_) {
-    fail("the template takes more than {} steps", current->max_steps_);
+    throw OverLimit(fmt::format("the template takes more than {} steps", current->max_steps_));
   }
 }
 
@@ -51,7 +53,8 @@ void Sandbox::spend_bytes(std::size_t bytes) { spend_steps(bytes / kBytesPerStep
 
 void Sandbox::check_size(std::size_t bytes, std::size_t count) {
   if (current != nullptr && count > 0 && bytes > kMaxValueBytes / count) {
-    fail("the template builds a text or list of more than {} MiB", kMaxValueBytes / kMebibyte);
+    throw OverLimit(fmt::format("the template builds a text or list of more than {} MiB",
+                                kMaxValueBytes / kMebibyte));
   }
 }
 
@@ -62,7 +65,8 @@ void Sandbox::keep(std::unique_ptr<Object> object) {
 
 Sandbox::Frame::Frame() {
   spend_steps(1);
-  if (current->depth_ == kMaxDepth) fail("the template recurses deeper than {} levels", kMaxDepth);
+  if (current->depth_ == kMaxDepth)
+    throw OverLimit(fmt::format("the template recurses deeper than {} levels", kMaxDepth));
   ++current->depth_;
 }
 

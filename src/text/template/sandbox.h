@@ -7,11 +7,19 @@
 #include <utility>
 #include <vector>
 
+#include "sailfin/error.h"
+
 namespace sailfin::jinja {
 
 class Object;
 
 inline constexpr std::size_t kMaxSteps = 50'000'000;
+
+/// What each of the sandbox's limits throws.
+class OverLimit : public Error {
+ public:
+  using Error::Error;
+};
 
 /// Bytes held against the memory limit of this thread's sandbox, if it has one.
 class Reservation {
@@ -28,9 +36,9 @@ class Reservation {
   std::size_t bytes_ = 0;
 };
 
-/// Meters one render of an untrusted template; each limit throws Error. While it lives it is the
-/// current sandbox of its thread, so every value is metered wherever it is made. Those values must
-/// not outlive it.
+/// Meters one render of an untrusted template; each limit throws OverLimit. While it lives it is
+/// the current sandbox of its thread, so every value is metered wherever it is made. Those values
+/// must not outlive it.
 class Sandbox {
  public:
   explicit Sandbox(std::size_t max_steps);

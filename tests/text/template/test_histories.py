@@ -34,11 +34,11 @@ def test_no_calls_are_as_if_the_key_were_absent(probe, name):
 
 
 @pytest.mark.parametrize("name", TEMPLATES)
-def test_a_call_that_was_cut_off_is_served_wherever_a_whole_one_is(probe, name):
+def test_a_call_that_was_cut_off_is_served(probe, name):
     def render(arguments):
         return probe.render(real_template(name), history_with(arguments), tools=TOOLS, **TOKENS)
 
     whole = render('{"q": "unfinished"}')
     assert whole == render({"q": "unfinished"})
     for arguments in ['{"q": "unfini', "[1]", "7"]:
-        assert "text" in render(arguments) or "text" not in whole, render(arguments)
+        assert "text" in render(arguments), render(arguments)

@@ -13,7 +13,10 @@ def seen(probe, message):
 
 
 def calling(**function):
-    return {"role": "assistant", "tool_calls": [{"id": "1", "function": function}]}
+    return {
+        "role": "assistant",
+        "tool_calls": [{"id": "1", "type": "function", "function": function}],
+    }
 
 
 def parts(*content):

@@ -1,4 +1,4 @@
-"""The templates of real models, against transformers."""
+"""The templates of real models, against transformers wherever it shows the whole chat."""
 
 import json
 
@@ -47,7 +47,11 @@ ONE_CALL = [
 ]
 TWO_CALLS = [
     QUESTION,
-    say("assistant", "Let me look.", tool_calls=[FORECAST, call("xyzXYZ789", "ring_bell")]),
+    say(
+        "assistant",
+        "Let me look.",
+        tool_calls=[FORECAST, call("xyzXYZ789", "ring_bell", how="loudly")],
+    ),
     say("tool", "Windy", tool_call_id="abcDEF123"),
     say("tool", "Rung", tool_call_id="xyzXYZ789"),
 ]
@@ -71,6 +75,16 @@ CHATS = [
     {"conversation": TWO_CALLS, "tools": TOOLS, **PROMPT},
     {"conversation": ONE_CALL, "tools": TOOLS, "builtin_tools": ["search"], "date_string": "Today"},
 ]
+
+
+# One from each message, call and tool of those chats, and from no template.
+WORDS = ["Be brief", "quoted", " Yes.", "And?", "Seven", "deep", "wind", "Let me look", "Windy"]
+WORDS += ["Rung", "loudly", "harbour"]
+
+
+def shows_all(text, chat):
+    sent = json.dumps(chat)
+    return text is not None and all(word.strip() in text for word in WORDS if word in sent)
 
 
 def as_sent_by_a_client(chat):
@@ -100,8 +114,10 @@ def check(probe, folder, tokenizer):
     assert any(before), "transformers renders none of the chats"
     assert isinstance(results, list), results
     for chat, result, early, late in zip(CHATS, results, before, after, strict=True):
-        if result.get("text") != late:
-            assert result.get("text") == early, (result, chat)
+        if shows_all(early, chat):
+            assert result.get("text") in (early, late), (result, chat)
+        else:
+            assert shows_all(result.get("text"), chat) or ("error" in result and not early), chat
 
 
 @pytest.mark.parametrize("model", TEMPLATES)

@@ -1,0 +1,186 @@
+#include "text/template/chat_renderer.h"
+
+#include <algorithm>
+#include <bit>
+#include <optional>
+#include <utility>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "text/template/builtins.h"
+#include "text/template/interpreter.h"
+#include "text/template/json_value.h"
+#include "text/template/marked_chat.h"
+#include "text/template/parser.h"
+#include "text/template/unicode.h"
+
+namespace sailfin {
+namespace {
+
+// To continue a message, transformers appends this to it and cuts the prompt where it lands. What
+// becomes of the space shows whether the template trims messages.
+constexpr std::string_view kContinuationMark = "CONTINUE_FINAL_MESSAGE_TAG ";
+
+/// An error may quote any amount of the request.
+std::string_view shortened(std::string_view reason) {
+  constexpr std::size_t kMaxCharacters = 1000;
+  return reason.substr(0, jinja::byte_offset(reason, kMaxCharacters));
+}
+
+[[noreturn]] void reject_failure(const Error& error) {
+  reject("messages", "the chat template fails on these messages at {}", shortened(error.what()));
+}
+
+std::string cut_at_continuation_mark(std::string_view prompt, std::string_view content) {
+  const std::size_t mark = prompt.rfind(jinja::strip(kContinuationMark));
+  if (mark == std::string_view::npos ||
+      jinja::search(prompt, jinja::strip(content)) == std::string_view::npos) {
+    reject("continue_final_message",
+           "the final message cannot be continued, because the chat template changes or drops it");
+  }
+  const std::string_view kept = prompt.substr(0, mark);
+  const bool keeps_spaces = prompt.substr(mark).starts_with(kContinuationMark);
+  return std::string(keeps_spaces ? kept : jinja::strip(kept, jinja::Side::kRight));
+}
+
+/// A question, and then a call and its result, which have all that any template asks for.
+Chat sample_chat(bool has_call) {
+  Chat chat = {.messages = {{.role = "user", .content = "Question"}}};
+  if (!has_call) return chat;
+  const ToolCall call = {.id = "abcdefghi", .name = "f", .arguments = R"({"key": 1})"};
+  chat.messages.push_back({.role = "assistant", .calls = {call}});
+  chat.messages.push_back({.role = "tool", .content = "Result", .call_id = call.id, .name = "f"});
+  chat.tools = Json::parse(R"([{"type": "function", "function": {"name": "f", "description": "F",
+    "parameters": {"type": "object", "required": ["key"],
+                   "properties": {"key": {"type": "string", "description": "Key"}}}}}])");
+  return chat;
+}
+
+}  // namespace
+
+/// What stays the same while one request is tried in several forms.
+class ChatRenderer::Attempt {
+ public:
+  const jinja::Block& program;
+  MessageShape shape;
+  const jinja::Dict& variables;
+  bool continues = false;
+  std::size_t max_steps = jinja::kMaxSteps;
+
+  /// Throws RequestError, or OverLimit, after which no other form is worth its cost.
+  std::string render(Chat chat, Repairs repairs) const {
+    const std::string continued = continues ? chat.messages.back().content : "";
+    if (continues) chat.messages.back().content += kContinuationMark;
+    repair(chat, repairs);
+    const std::string prompt = run(chat);
+    return continues ? cut_at_continuation_mark(prompt, continued) : prompt;
+  }
+
+  /// The fields that the prompt would lack. Nothing if the template refuses the chat.
+  std::optional<std::vector<std::string>> dropped(const MarkedChat& marked, Repairs repairs) const
+      try {
+    return marked.missing_from(render(marked.chat(), repairs));
+  } catch (const RequestError&) {
+    return std::nullopt;
+  }
+
+  /// Starts from all, and does without each that it can, the most severe first.
+  Repairs needed_repairs(const MarkedChat& marked) const {
+    Repairs repairs = all_repairs();
+    for (Repairs bit = std::bit_floor(repairs); bit != 0; bit >>= 1) {
+      Chat chat = marked.chat();
+      const bool is_idle = (repair(chat, repairs) & bit) == 0;
+      if (is_idle || is_whole(dropped(marked, repairs & ~bit))) repairs &= ~bit;
+    }
+    return repairs;
+  }
+
+  static bool is_whole(const std::optional<std::vector<std::string>>& dropped) {
+    return dropped && dropped->empty();
+  }
+
+ private:
+  std::string run(const Chat& chat) const try {
+    jinja::Dict all;
+    all.update(variables);
+    all.set("messages", jinja::to_value(write_messages(chat.messages, shape)));
+    all.set("tools", jinja::to_value(chat.tools));
+    all.set("documents", jinja::to_value(chat.documents));
+    return jinja::render(program, all, max_steps);
+  } catch (const jinja::OverLimit&) {
+    throw;
+  } catch (const jinja::Refusal& refusal) {
+    reject("messages", "the chat template refuses these messages: {}", shortened(refusal.what()));
+  } catch (const Error& error) {
+    reject_failure(error);
+  }
+};
+
+ChatRenderer::ChatRenderer(std::string_view source, const jinja::Dict& defaults)
+    : program_(jinja::parse(source)),
+      // Many templates print any role, though their models never saw it.
+      knows_developer_(source.find("'developer'") != std::string_view::npos ||
+                       source.find(R"("developer")") != std::string_view::npos) {
+  try {
+    learn_shape(defaults);
+  } catch (const jinja::OverLimit& error) {
+    log_warning("The chat template fails on a short chat at {}", error.what());
+  }
+}
+
+void ChatRenderer::learn_shape(const jinja::Dict& defaults) {
+  constexpr std::size_t kSteps = 1'000'000;
+  jinja::Dict variables;
+  variables.update(defaults);
+  variables.set("add_generation_prompt", jinja::Value(true));
+  const auto shown = [&](const MarkedChat& marked, const MessageShape& shape) -> std::size_t {
+    const auto dropped = Attempt{program_, shape, variables, false, kSteps}.dropped(marked, 0);
+    return dropped ? marked.mark_count() - dropped->size() : 0;
+  };
+
+  const MarkedChat question(sample_chat(/*has_call=*/false));
+  shape_.content_as_parts =
+      shown(question, {}) == 0 && shown(question, {.content_as_parts = true}) > 0;
+  const MarkedChat call(sample_chat(/*has_call=*/true));
+  std::size_t most = shown(call, shape_);
+  for (const auto& [as_text, as_null] : {std::pair(true, false), {false, true}, {true, true}}) {
+    const MessageShape shape = {shape_.content_as_parts, as_text, as_null};
+    if (const std::size_t count = shown(call, shape); count > most) {
+      most = count;
+      shape_ = shape;
+    }
+  }
+}
+
+std::string ChatRenderer::render(Chat chat, const jinja::Dict& variables, bool continues) const
+    try {
+  const Attempt attempt = {program_, shape_, variables, continues};
+  MarkedChat marked(chat);
+  if (!knows_developer_) {
+    turn_developer_into_system(chat);
+    turn_developer_into_system(marked.chat());
+  }
+
+  auto dropped = attempt.dropped(marked, 0);
+  if (Attempt::is_whole(dropped)) return attempt.render(std::move(chat), 0);
+  auto still_dropped = attempt.dropped(marked, all_repairs());
+  if (Attempt::is_whole(still_dropped)) {
+    return attempt.render(std::move(chat), attempt.needed_repairs(marked));
+  }
+
+  // If the template refuses the chat as it was sent, its own words say why.
+  std::string prompt = attempt.render(std::move(chat), 0);
+  if (still_dropped) dropped = std::move(still_dropped);
+  // Nothing is to be judged if it refuses only the marks, or prints not even a lone question.
+  const auto of_question =
+      Attempt{program_, shape_, variables}.dropped(MarkedChat(sample_chat(/*has_call=*/false)), 0);
+  if (!dropped || (of_question && !of_question->empty())) return prompt;
+  reject(dropped->front(),
+         "the chat template leaves {} out of the prompt, so the model would never see it; check "
+         "its role, or leave it out",
+         dropped->front());
+} catch (const jinja::OverLimit& error) {
+  reject_failure(error);
+}
+
+}  // namespace sailfin

@@ -2,7 +2,7 @@
 # are no part of the product.
 
 add_executable(parser_bench EXCLUDE_FROM_ALL bench/parser_bench/main.cpp)
-target_link_libraries(parser_bench PRIVATE sailfin_grammar sailfin_reply sailfin_template)
+target_link_libraries(parser_bench PRIVATE sailfin_grammar sailfin_chat_formats sailfin_template)
 
 function(sailfin_gpu_benchmark name library)
   file(GLOB sources CONFIGURE_DEPENDS bench/${name}/*.cpp bench/${name}/*.cu)

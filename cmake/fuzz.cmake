@@ -13,7 +13,7 @@ elseif(NOT SAILFIN_SANITIZER STREQUAL "address")
 endif()
 
 set(coverage -fsanitize=fuzzer-no-link)
-foreach(component core checkpoint models tokenizer template reply)
+foreach(component core checkpoint models tokenizer template reply chat_syntax chat_formats)
   target_compile_options(sailfin_${component} PRIVATE ${coverage})
 endforeach()
 
@@ -32,13 +32,15 @@ function(sailfin_fuzzer name)
   add_dependencies(fuzzers ${name}_fuzzer)
 endfunction()
 
-set(readers chat_style constraints fields forced_calls generation_request json_text prompts
+set(readers constraints fields generation_request json_text openai/chat_reader prompts
             sglang_request standing unsupported_fields)
 list(TRANSFORM readers REPLACE ".+" "src/server/\\0.cpp")
+file(GLOB chat_sources CONFIGURE_DEPENDS src/chat/*.cpp)
+list(APPEND readers ${chat_sources})
 
 sailfin_fuzzer(configs LIBRARIES sailfin_models)
-sailfin_fuzzer(replies LIBRARIES sailfin_reply sailfin_tokenizer)
-sailfin_fuzzer(requests LIBRARIES sailfin_reply sailfin_tokenizer
+sailfin_fuzzer(replies LIBRARIES sailfin_chat_formats sailfin_tokenizer)
+sailfin_fuzzer(requests LIBRARIES sailfin_chat_formats sailfin_template sailfin_tokenizer
                SOURCES ${readers} src/engine/stop_strings.cpp src/engine/validation.cpp
                        src/text/grammar/limits.cpp
                        src/text/grammar/schema.cpp tests/server/scripted_engine.cpp)

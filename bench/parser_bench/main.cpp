@@ -11,10 +11,11 @@
 #include <map>
 #include <string>
 
+#include "chat/formats/formats.h"
+#include "chat/syntax/reply_parser.h"
 #include "core/error.h"
 #include "core/files.h"
 #include "text/grammar/grammar.h"
-#include "text/reply/reply_parser.h"
 #include "text/template/chat_template.h"
 #include "text/tokenizer/stop_matcher.h"
 
@@ -53,13 +54,16 @@ void match_stops(const path& folder, std::string_view text) {
   });
 }
 
-void parse_reply(CallSyntax syntax, const path& folder, std::string_view text) {
-  ReplyParser parser({.reasoning = kThinkTags,
-                      .calls = syntax,
-                      .schemas = std::make_shared<Json>(read_json_object(folder / "tools.json"))});
+void parse_reply(const CallFormat* calls, const path& folder, std::string_view text) {
+  const Json schemas = read_json_object(folder / "tools.json");
+  const auto tools = std::make_shared<Tools>();
+  for (const auto& [name, schema] : schemas.get_ref<const Json::object_t&>()) {
+    tools->push_back({.name = name, .parameters = &schema});
+  }
+  ReplyParser parser({.reasoning = &think_reasoning(), .calls = calls, .tools = tools});
   measure([&] {
     for (std::size_t i = 0; i < text.size(); i += kPieceBytes) {
-      parser.push(std::string(text.substr(i, kPieceBytes)), i + kPieceBytes >= text.size());
+      parser.push(text.substr(i, kPieceBytes), i + kPieceBytes >= text.size());
     }
   });
 }
@@ -75,10 +79,10 @@ void compile(Constraint::Kind kind, const path& folder, const std::string& text)
 
 void run(const std::string& kind, const path& folder) {
   const std::string text = read_text_file(folder / "input");
-  const std::map<std::string, CallSyntax> syntaxes = {{"hermes", CallSyntax::kHermes},
-                                                      {"llama3", CallSyntax::kLlama3},
-                                                      {"mistral", CallSyntax::kMistral},
-                                                      {"minimax", CallSyntax::kMiniMaxM3}};
+  const std::map<std::string, const CallFormat*> syntaxes = {{"hermes", &hermes_calls()},
+                                                             {"llama3", &llama3_calls()},
+                                                             {"mistral", &mistral_calls()},
+                                                             {"minimax", &minimax_m3_calls()}};
   const std::map<std::string, Constraint::Kind> constraints = {
       {"schema", Constraint::Kind::kJsonSchema},
       {"regex", Constraint::Kind::kRegex},

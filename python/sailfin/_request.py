@@ -10,7 +10,7 @@ from sailfin.outputs import CompletionOutput, RequestOutput
 from sailfin.sampling_params import SamplingParams, StructuredOutputsParams
 
 PROMPT_KEYS = ("prompt", "prompt_token_ids", "cache_salt")
-TOKENIZATION_KEYS = ("add_special_tokens", "truncate_prompt_tokens")
+TOKENIZATION_KEYS = ("add_special_tokens", "truncate_prompt_tokens", "truncation_side")
 
 
 class Request:

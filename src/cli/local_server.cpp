@@ -8,9 +8,9 @@ namespace sailfin {
 namespace {
 
 ChatStyle chat_style_of(const LocalServerOptions& options, const Engine* engine) {
-  const auto calls = choose_call_syntax(options.tool_call_parser, engine);
-  return {.reasoning = choose_reasoning_tags(options.reasoning_parser, engine),
-          .calls = options.reads_tool_calls ? calls : std::nullopt};
+  const CallFormat* calls = choose_call_format(options.tool_call_parser, engine);
+  return {.reasoning = choose_reasoning_format(options.reasoning_parser, engine),
+          .calls = options.reads_tool_calls ? calls : nullptr};
 }
 
 const EngineOptions& checked(const LocalServerOptions& options) {
@@ -62,7 +62,7 @@ std::vector<Flag> request_flags(LocalServerOptions& options) {
       {"served-model-name", &options.served_model_names,
        "The names that requests may use, in place of the model's own."},
       {"tool-call-parser", &options.tool_call_parser,
-       "`auto`, `none`, `hermes`, `llama3_json`, `mistral` or `minimax_m3`."},
+       "`auto`, `none`, `hermes`, `llama3_json`, `mistral`, `qwen3_coder` or `minimax_m3`."},
       {"enable-auto-tool-choice", &options.reads_tool_calls, "Let the model call tools."},
   };
 }

@@ -20,7 +20,6 @@
 #include "server/json_text.h"
 #include "server/openapi.h"
 #include "server/probe_writer.h"
-#include "server/prompts.h"
 #include "server/reply_size.h"
 #include "server/reply_writer.h"
 #include "server/sglang_writer.h"
@@ -114,9 +113,7 @@ Response generate_for_sglang(const Call& call) try {
 }
 
 std::vector<TokenId> read_tokens(const Fields& fields, const Engine& engine) {
-  if (fields.find("messages") != nullptr) {
-    return read_chat_prompt(fields, engine, TextLength::kAny).tokens;
-  }
+  if (fields.find("messages") != nullptr) return tokenize_chat(fields, engine);
   const std::optional<std::string> text = fields.text("prompt");
   if (!text) reject("prompt", "prompt or messages is required");
   return engine.tokenize(*text, fields.boolean("add_special_tokens").value_or(true));

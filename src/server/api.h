@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "chat/chat_style.h"
 #include "sailfin/engine.h"
-#include "server/chat_style.h"
 #include "server/http.h"
 #include "server/metrics.h"
 

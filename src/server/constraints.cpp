@@ -2,14 +2,17 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <array>
+#include <initializer_list>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "chat/syntax/structural_tags.h"
 #include "core/error.h"
-#include "server/forced_calls.h"
 #include "server/json_text.h"
+#include "server/openai/chat_reader.h"
 
 namespace sailfin {
 namespace {
@@ -22,9 +25,51 @@ std::string text_of(const Json& value, const std::string& field) {
   return value.get<std::string>();
 }
 
+constexpr std::string_view kSchemaPlace =
+    R"(a schema goes here: "response_format": {"type": "json_schema", "json_schema": )"
+    R"({"name": "NAME", "schema": SCHEMA}})";
+
+/// Null if `object` has none but `known` keys. A null value counts as absent.
+const std::string* find_unknown_key(const Json& object,
+                                    std::initializer_list<std::string_view> known) {
+  for (const auto& [key, value] : object.get_ref<const Json::object_t&>()) {
+    if (!value.is_null() && std::ranges::count(known, key) == 0) return &key;
+  }
+  return nullptr;
+}
+
+/// Such a key may hold the very thing that was to be enforced.
+void refuse_unknown_keys(const Json& object, std::initializer_list<std::string_view> known,
+                         const std::string& field, std::string_view path, std::string_view advice) {
+  if (const std::string* key = find_unknown_key(object, known)) {
+    reject(field, "{}{} cannot have the key '{:.100}'; {}", field, path, *key, advice);
+  }
+}
+
+/// To JSON Schema, OpenAI's wrapper around a schema is one that allows anything.
+void refuse_wrapped_schema(const Json& schema, const std::string& field) {
+  if (!schema.is_object()) return;
+  const Json* type = Fields(schema).find("type");
+  if ((type != nullptr && *type != "json_schema") ||
+      find_unknown_key(schema,
+                       {"type", "name", "description", "strict", "schema", "json_schema"})) {
+    return;
+  }
+  for (const char* key : {"schema", "json_schema"}) {
+    if (!schema.contains(key)) continue;
+    reject(field, "the schema in {} is wrapped in an object; give the value of its '{}' alone",
+           field, key);
+  }
+}
+
 Constraint read_schema(const Json& value, const std::string& field) {
-  if (value.is_string()) return {.text = value.get<std::string>()};
+  if (value.is_string()) {
+    const auto& text = value.get_ref<const std::string&>();
+    refuse_wrapped_schema(parse_field(text, field), field);
+    return {.text = text};
+  }
   if (!value.is_object() && !value.is_boolean()) reject_type(field, "a JSON Schema", value);
+  refuse_wrapped_schema(value, field);
   return {.text = to_text(value)};
 }
 
@@ -54,20 +99,24 @@ Constraint read_choice(const Json& value, const std::string& field) {
 /// The older form lists `structures` and `triggers` in place of a `format`.
 Constraint read_structural_tag(const Json& value, const std::string& field) {
   if (value.is_string()) {
-    try {
-      const Json parsed = parse_json(value.get_ref<const std::string&>(), field);
-      if (parsed.is_object()) return read_structural_tag(parsed, field);
-    } catch (const Error& error) {
-      throw RequestError(field, error.what());
-    }
+    const Json parsed = parse_field(value.get_ref<const std::string&>(), field);
+    if (parsed.is_object()) return read_structural_tag(parsed, field);
   }
   if (!value.is_object()) reject_type(field, "a structural tag", value);
   const Fields tag(value, field + ".");
-  if (const Json* format = tag.object("format")) return structural_tag_of(*format);
+  constexpr std::string_view kAdvice =
+      "give either a format, or triggers and structures that each have a begin, a schema and an "
+      "end";
+  if (const Json* format = tag.object("format")) {
+    refuse_unknown_keys(value, {"type", "format"}, field, "", kAdvice);
+    return structural_tag_of(*format);
+  }
+  refuse_unknown_keys(value, {"type", "structures", "triggers"}, field, "", kAdvice);
   const Json& structures = tag.required("structures");
   Json tags = Json::array();
   for (const Json& structure : structures) {
     if (!structure.is_object()) reject_type(field + ".structures", "objects", structure);
+    refuse_unknown_keys(structure, {"begin", "schema", "end"}, field, ".structures", kAdvice);
     const Fields parts(structure, field + ".structures.");
     tags.push_back(
         {{"type", "tag"},
@@ -82,13 +131,23 @@ Constraint read_structural_tag(const Json& value, const std::string& field) {
 Constraint read_response_format(const Json& value, const std::string& field) {
   const Fields format(value, field + ".");
   const std::string type = format.text("type").value_or("");
-  if (type == "json_object") return read_any_object(true, field);
   if (type == "structural_tag") return read_structural_tag(value, field);
-  if (type != "json_schema") {
-    reject(field, "{}.type must be text, json_object, json_schema or structural_tag", field);
+  if (type != "json_object" && type != "json_schema") {
+    reject(field, "{}.type must be text, json_object, json_schema or structural_tag; {}", field,
+           kSchemaPlace);
   }
+  // A name, a description and `strict` change nothing, wherever they are.
+  if (type == "json_object") {
+    refuse_unknown_keys(value, {"type", "name", "description", "strict"}, field,
+                        " of the type json_object", kSchemaPlace);
+    return read_any_object(true, field);
+  }
+  refuse_unknown_keys(value, {"type", "name", "description", "strict", "json_schema"}, field, "",
+                      kSchemaPlace);
   const Json* named = format.object("json_schema");
-  if (named == nullptr) reject(field, "{}.json_schema is required", field);
+  if (named == nullptr) reject(field, "{}.json_schema is required; {}", field, kSchemaPlace);
+  refuse_unknown_keys(*named, {"name", "description", "strict", "schema"}, field, ".json_schema",
+                      kSchemaPlace);
   const Json* schema = Fields(*named).find("schema");
   return schema != nullptr ? read_schema(*schema, field) : read_any_object(true, field);
 }
@@ -117,6 +176,24 @@ constexpr auto kStructuredOutputs = std::to_array<Spelling>({
     {"structural_tag", read_structural_tag},
 });
 
+/// For a key beside those. vLLM has a few options there.
+void check_option(const std::string& key, const Json& value) {
+  // An object that lists its properties gets no others anyway.
+  if (value.is_null() || key == "disable_additional_properties" || key == "_backend" ||
+      key == "_backend_was_auto" || (key == "disable_any_whitespace" && value == false)) {
+    return;
+  }
+  const std::string field = fmt::format("structured_outputs.{:.100}", key);
+  if (key == "disable_any_whitespace" || key == "whitespace_pattern") {
+    reject(field, "{} is not supported: leave it out, or fix the white space with a grammar",
+           field);
+  }
+  reject(field,
+         R"({} is unknown; a schema goes here: "structured_outputs": {{"json": SCHEMA}}, and the )"
+         "other keys are json_object, regex, choice, grammar and structural_tag",
+         field);
+}
+
 struct Given {
   std::string field;
   const Json* value;
@@ -128,12 +205,18 @@ std::optional<Given> find_given(const Fields& fields) {
   const Json* format = fields.object("response_format");
   if (format != nullptr && Fields(*format, "response_format.").text("type") != "text") {
     given.push_back({"response_format", format, read_response_format});
+  } else if (format != nullptr) {
+    refuse_unknown_keys(*format, {"type", "name", "description", "strict"}, "response_format",
+                        " of the type text", kSchemaPlace);
   }
   if (const Json* options = fields.object("structured_outputs")) {
-    for (const auto& [name, read] : kStructuredOutputs) {
-      const Json* value = Fields(*options).find(name);
-      if (value == nullptr || (name == "json_object" && *value == false)) continue;
-      given.push_back({fmt::format("structured_outputs.{}", name), value, read});
+    for (const auto& [key, value] : options->get_ref<const Json::object_t&>()) {
+      const auto* known = std::ranges::find(kStructuredOutputs, key, &Spelling::name);
+      if (known == kStructuredOutputs.end()) {
+        check_option(key, value);
+      } else if (!value.is_null() && !(key == "json_object" && value == false)) {
+        given.push_back({"structured_outputs." + key, &value, known->read});
+      }
     }
   }
   for (const auto& [name, read] : kOwnFields) {
@@ -157,18 +240,14 @@ std::optional<Constraint> read_constraint(const Fields& fields) {
 std::string constraint_field(const Fields& fields) {
   if (forces_call(fields)) return "tool_choice";
   const std::optional<Given> given = find_given(fields);
-  return given ? given->field : "";
+  if (given) return given->field;
+  return has_strict_tool(fields) ? "tools" : "";
 }
 
 bool asks_for_constraint(const Fields& fields) try {
   return !constraint_field(fields).empty();
 } catch (const RequestError&) {
   return true;
-}
-
-Constraint structural_tag_of(const Json& format) {
-  return {.kind = Kind::kStructuralTag,
-          .text = to_text({{"type", "structural_tag"}, {"format", format}})};
 }
 
 }  // namespace sailfin

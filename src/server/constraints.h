@@ -11,13 +11,11 @@ namespace sailfin {
 /// From whichever of the many fields for one the request has. Throws RequestError.
 std::optional<Constraint> read_constraint(const Fields& fields);
 
-/// The field that constrains the reply, `tool_choice` included. Empty if none does.
+/// The field that constrains the reply, `tool_choice` and strict `tools` included. Empty if none
+/// does.
 std::string constraint_field(const Fields& fields);
 
 /// Whether it has one, well-formed or not.
 bool asks_for_constraint(const Fields& fields);
-
-/// XGrammar's JSON around one of its formats.
-Constraint structural_tag_of(const Json& format);
 
 }  // namespace sailfin

@@ -5,9 +5,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "chat/chat.h"
 #include "core/error.h"
 #include "server/constraints.h"
-#include "server/forced_calls.h"
+#include "server/openai/chat_reader.h"
 #include "server/prompts.h"
 #include "server/standing.h"
 
@@ -134,21 +135,6 @@ void check_prompt_count(std::int64_t count, const SamplingParams& params) {
   }
 }
 
-/// Applies truncate_prompt_tokens, which keeps a prompt's end. Returns whether anything was cut.
-bool keep_the_end(std::vector<TokenId>& tokens, const Fields& fields, const SamplingParams& params,
-                  const Engine& engine) {
-  constexpr const char* kField = "truncate_prompt_tokens";
-  std::optional<std::int64_t> kept = fields.integer(kField);
-  if (!kept) return false;
-  if (*kept < 1 && *kept != -1)
-    reject(kField, "{} must be -1 or at least 1, not {}", kField, *kept);
-  if (*kept == -1)
-    kept = std::max<std::int64_t>(engine.info().max_model_len - params.max_tokens.value_or(1), 1);
-  if (std::ssize(tokens) <= *kept) return false;
-  tokens.erase(tokens.begin(), tokens.end() - *kept);
-  return true;
-}
-
 std::string text_of(const Prompt& prompt, const Engine& engine) {
   if (prompt.text) return *prompt.text;
   if (!engine.info().has_tokenizer) return {};
@@ -183,6 +169,9 @@ GenerationRequest read_completion_request(const Fields& fields, const Engine& en
   }
   if (forces_call(fields))
     reject("tool_choice", "tool_choice needs a chat: use /v1/chat/completions");
+  if (fields.integer("thinking_token_budget").value_or(-1) != -1) {
+    reject("thinking_token_budget", "thinking_token_budget needs a chat: use /v1/chat/completions");
+  }
   const bool echo = fields.boolean("echo").value_or(false);
   SamplingParams params = read_sampling(fields);
   params.max_tokens = read_max_tokens(fields, echo ? 0 : 1);
@@ -192,8 +181,8 @@ GenerationRequest read_completion_request(const Fields& fields, const Engine& en
   GenerationRequest generation{.reply = read_reply_options(fields, params)};
   read_prompt_logprobs(fields, params, generation.reply);
   check_prompt_count(count_prompts(fields), params);
-  for (Prompt& prompt : read_prompts(fields, engine)) {
-    if (keep_the_end(prompt.tokens, fields, params, engine)) prompt.text.reset();
+  const Tokenizing tokenizing = read_tokenizing(fields, {}, params.max_tokens, engine);
+  for (Prompt& prompt : read_prompts(fields, tokenizing, engine)) {
     generation.requests.push_back(completion_of(prompt, params, engine));
     generation.reply.prompts.push_back(echo ? echo_of(prompt, engine)
                                             : ReplyPrompt{.tokens = std::move(prompt.tokens)});
@@ -211,21 +200,29 @@ GenerationRequest read_chat_request(const Fields& fields, const Engine& engine,
 
   GenerationRequest generation{.reply = read_reply_options(fields, params)};
   read_prompt_logprobs(fields, params, generation.reply);
-  ChatPrompt prompt = read_chat_prompt(fields, engine);
-  keep_the_end(prompt.tokens, fields, params, engine);
-  generation.reply.is_chat = true;
-  generation.reply.format = read_reply_format(fields, style, prompt);
-  generation.reply.includes_reasoning = fields.boolean("include_reasoning").value_or(true);
-  generation.reply.allows_parallel_calls = fields.boolean("parallel_tool_calls").value_or(true);
-  if (has_special_markers(generation.reply.format, engine)) params.skip_special_tokens = false;
-  if (forces_call(fields)) params.constraint = forced_calls(fields, generation.reply.format);
-  allow_reasoning(generation.reply.format, prompt, params);
-  generation.reply.role = std::move(prompt.role);
-  generation.reply.prompts.push_back(
-      {.tokens = prompt.tokens, .echo_text = echo ? std::move(prompt.text_so_far) : ""});
-  generation.requests.push_back({.prompt = std::move(prompt.tokens), .sampling = params});
+  ChatRequest chat = read_chat(fields);
+  chat.tokenizing = read_tokenizing(fields, chat.tokenizing, params.max_tokens, engine);
+  chat.sampling = std::move(params);
+  PreparedChat prepared = prepare_chat(chat, engine, style);
+
+  ReplyOptions& reply = generation.reply;
+  const Message& last = chat.messages.back();
+  reply.is_chat = true;
+  reply.format = std::move(prepared.format);
+  reply.includes_reasoning = fields.boolean("include_reasoning").value_or(true);
+  if (chat.ending != ChatRequest::Ending::kInNewTurn) reply.role = last.role;
+  reply.prompts.push_back({.tokens = prepared.request.prompt,
+                           .echo_text = echo && last.role == reply.role ? last.content : ""});
+  generation.requests.push_back(std::move(prepared.request));
   read_standing(fields, Urgency::kLowerFirst, generation.requests);
   return generation;
+}
+
+std::vector<TokenId> tokenize_chat(const Fields& fields, const Engine& engine) {
+  const ChatRequest chat = read_chat(fields);
+  return engine.tokenize(
+      render_chat(chat, engine),
+      fields.boolean("add_special_tokens").value_or(chat.tokenizing.add_special_tokens));
 }
 
 RequestError renamed(const RequestError& error, const std::string& name) {

@@ -2,8 +2,8 @@
 
 #include <vector>
 
+#include "chat/chat_style.h"
 #include "sailfin/engine.h"
-#include "server/chat_style.h"
 #include "server/fields.h"
 #include "server/reply_options.h"
 
@@ -19,6 +19,8 @@ struct GenerationRequest {
 GenerationRequest read_completion_request(const Fields& fields, const Engine& engine);
 GenerationRequest read_chat_request(const Fields& fields, const Engine& engine,
                                     const ChatStyle& style);
+/// The whole prompt, however long it is.
+std::vector<TokenId> tokenize_chat(const Fields& fields, const Engine& engine);
 
 /// The same error about the field `name`, in its message too if that begins with the field.
 RequestError renamed(const RequestError& error, const std::string& name);

@@ -1,101 +1,34 @@
 #include "server/prompts.h"
 
-#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <array>
+#include <utility>
 
 #include "core/error.h"
-#include "server/json_text.h"
 
 namespace sailfin {
 namespace {
 
-/// Counts tokens piece by piece, so that the work depends on the context and not on the text.
-/// A text that is merely too long passes, and the Engine refuses it with its exact length.
-void refuse_if_far_too_long(std::string_view text, const char* field, const Engine& engine) {
-  constexpr std::size_t kPieceBytes = 64 << 10;
-  // Few texts have more, so one that fits is seldom tokenized twice.
-  constexpr std::int64_t kBytesPerToken = 8;
-  // More than a cut adds to the count.
-  constexpr std::int64_t kTokensPerCut = 32;
-  const std::int64_t context = engine.info().max_model_len;
-  const std::int64_t bytes = std::ssize(text);
-  if (bytes <= kBytesPerToken * context) return;
-  for (std::int64_t tokens = 0; text.size() > kPieceBytes;) {
-    std::size_t cut = kPieceBytes;
-    while (cut < text.size() && (text[cut] & 0xC0) == 0x80) ++cut;  // Within a character.
-    tokens += std::ssize(engine.tokenize(text.substr(0, cut), false)) - kTokensPerCut;
-    text.remove_prefix(cut);
-    if (tokens > 2 * context) {
-      reject(field,
-             "the prompt has {} bytes and over {} tokens, but the maximum context length is {}, "
-             "reply included; shorten the prompt",
-             bytes, 2 * context, context);
-    }
-  }
-}
-
-bool is_truncated(const Fields& fields) { return fields.find("truncate_prompt_tokens") != nullptr; }
-
-Prompt read_prompt(const Json& value, const Fields& fields, bool add_special_tokens,
-                   const Engine& engine) {
-  if (value.is_array()) return {.tokens = to_token_ids(value, "prompt")};
+Prompt read_prompt(const Json& value, const Tokenizing& how, const Engine& engine) {
+  if (value.is_array())
+    return {.tokens = truncate_prompt(to_token_ids(value, "prompt"), how).tokens};
   if (!value.is_string()) reject_type("prompt", "a string, token ids or an array of either", value);
   const auto& text = value.get_ref<const std::string&>();
-  if (!is_truncated(fields)) refuse_if_far_too_long(text, "prompt", engine);
-  return {.tokens = engine.tokenize(text, add_special_tokens), .text = text};
+  auto [tokens, is_truncated] = tokenize_prompt(text, how, "prompt", engine);
+  return {.tokens = std::move(tokens), .text = is_truncated ? std::nullopt : std::optional(text)};
 }
 
-/// As in vLLM, it also sets the switch of templates that know no degrees.
-void add_reasoning_effort(const Fields& fields, Json& variables) {
-  constexpr auto kEfforts =
-      std::to_array<std::string_view>({"none", "minimal", "low", "medium", "high", "xhigh", "max"});
-  const std::optional<std::string> effort = fields.text("reasoning_effort");
-  if (!effort) return;
-  if (std::ranges::count(kEfforts, *effort) == 0) {
-    reject("reasoning_effort", "reasoning_effort must be one of {}", fmt::join(kEfforts, ", "));
-  }
-  variables["reasoning_effort"] = *effort;
-  if (!variables.contains("enable_thinking")) variables["enable_thinking"] = *effort != "none";
-}
-
-Conversation read_conversation(const Fields& fields) {
-  const Json& messages = fields.required("messages");
-  if (!messages.is_array() || messages.empty()) {
-    reject_type("messages", "an array of one or more messages", messages);
-  }
-  const Json* given = fields.object("chat_template_kwargs");
-  Json variables = given != nullptr ? *given : Json::object();
-  if (const Json* tools = fields.find("tools"); tools != nullptr && *tools != Json::array()) {
-    variables["tools"] = *tools;
-  }
-  if (const Json* documents = fields.find("documents")) variables["documents"] = *documents;
-  add_reasoning_effort(fields, variables);
-  const bool continues = fields.boolean("continue_final_message").value_or(false);
-  const bool opens_turn = fields.boolean("add_generation_prompt").value_or(!continues);
-  if (continues && opens_turn) {
-    reject("continue_final_message",
-           "continue_final_message and add_generation_prompt cannot both be true");
-  }
-  return {.messages = to_text(messages),
-          .variables = to_text(variables),
-          .add_generation_prompt = opens_turn,
-          .continue_final_message = continues};
-}
-
-/// Text parts are joined by line breaks, as they are for the template.
-std::string content_text(const Fields& message) {
-  const Json* content = message.find("content");
-  if (content == nullptr) return {};
-  if (content->is_string()) return content->get<std::string>();
-  std::string joined;
-  for (const Json& part : *content) {
-    if (!joined.empty()) joined += '\n';
-    joined += Fields(part, "messages.content.").text("text").value_or("");
-  }
-  return joined;
+std::optional<std::int64_t> read_most_tokens(const Fields& fields,
+                                             std::optional<std::int64_t> max_tokens,
+                                             const Engine& engine) {
+  constexpr const char* kField = "truncate_prompt_tokens";
+  const std::optional<std::int64_t> kept = fields.integer(kField);
+  if (!kept || *kept >= 1) return kept;
+  if (*kept != -1) reject(kField, "{} must be -1 or at least 1, not {}", kField, *kept);
+  // A limit that leaves no room for any prompt is cut to fit, and must not empty this one.
+  const std::int64_t context = engine.info().max_model_len;
+  return std::max<std::int64_t>(context - (max_tokens < context ? max_tokens.value_or(1) : 1), 1);
 }
 
 }  // namespace
@@ -109,31 +42,25 @@ std::int64_t count_prompts(const Fields& fields) {
   return is_batch(value) ? std::ssize(value) : 1;
 }
 
-std::vector<Prompt> read_prompts(const Fields& fields, const Engine& engine) {
+std::vector<Prompt> read_prompts(const Fields& fields, const Tokenizing& how,
+                                 const Engine& engine) {
   const Json& value = fields.required("prompt");
-  const bool add_special_tokens = fields.boolean("add_special_tokens").value_or(true);
-  if (!is_batch(value)) return {read_prompt(value, fields, add_special_tokens, engine)};
+  if (!is_batch(value)) return {read_prompt(value, how, engine)};
   std::vector<Prompt> prompts;
-  for (const Json& item : value)
-    prompts.push_back(read_prompt(item, fields, add_special_tokens, engine));
+  for (const Json& item : value) prompts.push_back(read_prompt(item, how, engine));
   return prompts;
 }
 
-ChatPrompt read_chat_prompt(const Fields& fields, const Engine& engine, TextLength length) {
-  const Conversation conversation = read_conversation(fields);
-  // The template writes the special tokens that it wants.
-  const bool add_special_tokens = fields.boolean("add_special_tokens").value_or(false);
-  ChatPrompt prompt{.text = engine.apply_chat_template(conversation)};
-  if (length == TextLength::kMustFit && !is_truncated(fields)) {
-    refuse_if_far_too_long(prompt.text, "messages", engine);
+Tokenizing read_tokenizing(const Fields& fields, const Tokenizing& defaults,
+                           std::optional<std::int64_t> max_tokens, const Engine& engine) {
+  const std::string side = fields.text("truncation_side").value_or("left");
+  if (side != "left" && side != "right") {
+    reject("truncation_side", "truncation_side must be left or right");
   }
-  prompt.tokens = engine.tokenize(prompt.text, add_special_tokens);
-
-  const Fields last(fields.required("messages").back(), "messages.");
-  const std::string last_role = last.text("role").value_or("");
-  prompt.role = conversation.add_generation_prompt ? "assistant" : last_role;
-  if (prompt.role == last_role) prompt.text_so_far = content_text(last);
-  return prompt;
+  return {.add_special_tokens =
+              fields.boolean("add_special_tokens").value_or(defaults.add_special_tokens),
+          .most_tokens = read_most_tokens(fields, max_tokens, engine),
+          .truncates_end = side == "right"};
 }
 
 }  // namespace sailfin

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "chat/prompt_tokens.h"
 #include "sailfin/engine.h"
 #include "server/fields.h"
 
@@ -12,17 +13,8 @@ namespace sailfin {
 
 struct Prompt {
   std::vector<TokenId> tokens;
-  /// Unset if the client sent ids.
+  /// Unset if the client sent ids, or if it was truncated.
   std::optional<std::string> text;
-};
-
-struct ChatPrompt {
-  std::string text;
-  std::vector<TokenId> tokens;
-  /// Who speaks next.
-  std::string role;
-  /// The last message's text, if it has that role too.
-  std::string text_so_far;
 };
 
 /// Whether this is an array of prompts, and not one prompt's ids.
@@ -32,13 +24,10 @@ bool is_batch(const Json& prompt);
 std::int64_t count_prompts(const Fields& fields);
 
 /// Reads `prompt`: a text, token ids, or an array of either. Throws RequestError.
-std::vector<Prompt> read_prompts(const Fields& fields, const Engine& engine);
+std::vector<Prompt> read_prompts(const Fields& fields, const Tokenizing& how, const Engine& engine);
 
-/// Whether a text is tokenized however long it is, or only if it may fit in the context.
-enum class TextLength { kAny, kMustFit };
-
-/// Renders `messages` with the chat template. Throws RequestError.
-ChatPrompt read_chat_prompt(const Fields& fields, const Engine& engine,
-                            TextLength length = TextLength::kMustFit);
+/// Reads `add_special_tokens` and the fields that truncate a prompt. Throws RequestError.
+Tokenizing read_tokenizing(const Fields& fields, const Tokenizing& defaults,
+                           std::optional<std::int64_t> max_tokens, const Engine& engine);
 
 }  // namespace sailfin

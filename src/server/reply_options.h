@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "chat/syntax/format.h"
 #include "sailfin/request.h"
-#include "text/reply/reply_parser.h"
 
 namespace sailfin {
 
@@ -29,7 +29,6 @@ struct ReplyOptions {
   std::string role = "assistant";
   ReplyFormat format;
   bool includes_reasoning = true;
-  bool allows_parallel_calls = true;
   std::vector<ReplyPrompt> prompts;
   std::int64_t choices_per_prompt = 1;
 

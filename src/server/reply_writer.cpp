@@ -131,8 +131,8 @@ Json ReplyWriter::take_choice(std::size_t index) {
   if (options_.is_chat) {
     Json& message = json[options_.stream ? "delta" : "message"];
     if (is_first) message["role"] = options_.role;
-    choice.message.write(options_, echo, std::move(unsent.text),
-                         unsent.finish_reason != FinishReason::kNone, message);
+    choice.message.write(options_, echo, unsent.text, unsent.finish_reason != FinishReason::kNone,
+                         message);
   } else {
     json["text"] = echo + unsent.text;
   }

@@ -7,7 +7,7 @@
 #include "core/json.h"
 #include "sailfin/output.h"
 #include "server/logprobs.h"
-#include "server/message_writer.h"
+#include "server/openai/message_writer.h"
 #include "server/output_writer.h"
 #include "server/reply_options.h"
 

@@ -1,6 +1,7 @@
 """Tool calls and reasoning. A model recites what a real template writes for a known message."""
 
 import contextlib
+import copy
 import json
 import os
 
@@ -41,12 +42,14 @@ MODELS = {
     "Qwen2.5": ([RIDE, RING], [], "<|im_end|>"),
     "Hermes 3": ([RIDE, RING], [], "<|im_end|>"),
     "Qwen3": ([RIDE, RING], THINK, "<|im_end|>"),
+    "Qwen3 Coder": ([RIDE, RING], [], "<|im_end|>"),
+    "Qwen3.5": ([RIDE, RING], THINK, "<|im_end|>"),
     "Llama 3.1": ([RIDE], [], "<|eot_id|>"),
     "Mistral Nemo": ([RIDE, RING], ["[TOOL_CALLS]"], END),
     "Mistral Small 3.2": ([RIDE], ["[TOOL_CALLS]"], END),
     "MiniMax-M3": ([RIDE, RING], [], "[e~["),
 }
-REASONING = {"Qwen3": "Nine is high.", "MiniMax-M3": "Nine is high."}
+REASONING = dict.fromkeys(["Qwen3", "Qwen3.5", "MiniMax-M3"], "Nine is high.")
 
 
 def turn_written_by(template, message, end):
@@ -61,12 +64,12 @@ def turn_written_by(template, message, end):
     return whole[len(os.path.commonprefix([whole, render(QUESTION, True)])) : whole.rindex(end)]
 
 
-def turn_with_calls(model):
-    calls, _, end = MODELS[model]
+def turn_with_calls(model, calls=None):
+    usual, _, end = MODELS[model]
     message = {"role": "assistant", "content": "", "reasoning_content": REASONING.get(model, "")}
     message["tool_calls"] = [
         {"id": "abcdefghi", "type": "function", "function": {"name": name, "arguments": arguments}}
-        for name, arguments in calls
+        for name, arguments in calls or usual
     ]
     return turn_written_by(real_template(model), message, end)
 
@@ -124,7 +127,9 @@ def test_calls_come_back_as_the_template_wrote_them(model, tmp_path):
         assert calls_of(ask_both_ways(client, history, tools=TOOLS)[0]) == calls
 
 
-@pytest.mark.parametrize("model", ["Qwen3", "Llama 3.1", "Mistral Nemo", "MiniMax-M3"])
+@pytest.mark.parametrize(
+    "model", ["Qwen3", "Qwen3 Coder", "Llama 3.1", "Mistral Nemo", "MiniMax-M3"]
+)
 def test_forced_calls_are_in_the_models_syntax(model, tmp_path):
     calls, special, _ = MODELS[model]
     fields = {"tools": TOOLS, "max_tokens": 900, "seed": 1}
@@ -133,10 +138,8 @@ def test_forced_calls_are_in_the_models_syntax(model, tmp_path):
         for choice in ask_both_ways(client, tool_choice=named, **fields):
             assert (calls_of(choice), reasoning_of(choice)) == ([RING], REASONING.get(model))
             assert (choice.message.content or None, choice.finish_reason) == (None, "tool_calls")
-        # The others stray from their scripts, as at an id that only Mistral's template writes.
-        if model in ("Qwen3", "Llama 3.1"):
-            for choice in ask_both_ways(client, tool_choice="required", **fields):
-                assert calls_of(choice) == calls
+        for choice in ask_both_ways(client, tool_choice="required", **fields):
+            assert calls_of(choice) == calls
 
 
 def test_fields_that_limit_calls(tmp_path):
@@ -206,7 +209,127 @@ def test_flags_override_the_models_syntax(tmp_path):
 
 def test_calls_in_an_unknown_syntax_are_refused(tmp_path):
     with (
-        reciting(tmp_path, "Qwen3 Coder", "Hello there.") as client,
+        reciting(tmp_path, "MiniMax-M2", "Hello there.") as client,
         pytest.raises(openai.BadRequestError, match="--tool-call-parser"),
     ):
         ask_both_ways(client, tools=TOOLS)
+
+
+def test_llamas_two_calls_can_be_sent_back(tmp_path):
+    text = "; ".join(
+        json.dumps({"name": name, "parameters": value}) for name, value in [RIDE, RING]
+    )
+    with reciting(tmp_path, "Llama 3.1", text) as client:
+        message = ask_both_ways(client, tools=TOOLS)[-1].message
+        results = [
+            {"role": "tool", "tool_call_id": call.id, "content": "Done"}
+            for call in message.tool_calls
+        ]
+        for choice in ask_both_ways(client, [*QUESTION, message, *results], tools=TOOLS):
+            assert calls_of(choice) == [RIDE, RING]
+
+
+def test_qwens_xml_is_streamed_and_has_its_flag(tmp_path):
+    text = turn_with_calls("Qwen3 Coder", [("ride", {"town": "A long way up the coast"})])
+    flags = ["--tool-call-parser", "qwen3_coder"]
+    with reciting(tmp_path, "Qwen2.5", text, flags=flags) as client:
+        chunks = client.chat.completions.create(
+            model="m", messages=QUESTION, tools=TOOLS, stream=True
+        )
+        calls = [call for chunk in chunks for call in chunk.choices[0].delta.tool_calls or []]
+    pieces = [call.function.arguments for call in calls]
+    assert json.loads("".join(pieces)) == {"town": "A long way up the coast"}
+    assert max(map(len, pieces[1:])) < len("A long way")
+
+
+FLOOR = {"type": "object", "properties": {"floor": {"enum": [3]}}, "required": ["floor"]}
+AS_FLOOR = {"type": "json_schema", "json_schema": {"name": "floor", "schema": FLOOR}}
+
+
+def with_floor(**fields):
+    tools = copy.deepcopy(TOOLS)
+    tools[0]["function"] |= {"parameters": {**FLOOR, "additionalProperties": False}, **fields}
+    return tools
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_call_under_auto_meets_a_strict_tool_and_passes_a_response_format(model, tmp_path):
+    said = ("ride", {"floor": 9})
+    fields = {"max_tokens": 900, "seed": 1, "parallel_tool_calls": False}
+    with reciting(tmp_path, model, turn_with_calls(model, [said]), MODELS[model][1]) as client:
+
+        def calls(**more):
+            reply = client.chat.completions.create(model="m", messages=QUESTION, **fields, **more)
+            assert reasoning_of(reply.choices[0]) == REASONING.get(model)
+            return calls_of(reply.choices[0])
+
+        assert calls(tools=with_floor()) == [said]
+        assert calls(tools=with_floor(), response_format=AS_FLOOR) == [said]
+        beside_strict = with_floor()
+        beside_strict[1]["function"]["strict"] = True
+        assert calls(tools=beside_strict) == [said]
+        for more in [{}, {"response_format": AS_FLOOR}]:
+            assert calls(tools=with_floor(strict=True), **more) == [("ride", {"floor": 3})]
+
+
+def test_an_answer_beside_tools_is_free_or_meets_its_constraint(tmp_path):
+    with reciting(tmp_path, "Qwen3", '<think>Hm.</think>{"floor": 9}', THINK) as client:
+
+        def answer(**fields):
+            reply = client.chat.completions.create(model="m", messages=QUESTION, seed=1, **fields)
+            return reply.choices[0].message.content
+
+        assert answer(tools=with_floor(strict=True)) == '{"floor": 9}'
+        assert json.loads(answer(tools=TOOLS, response_format=AS_FLOOR)) == {"floor": 3}
+        for constraint in [{"guided_regex": r'\{"flat'}, {"guided_choice": ['{"flat']}]:
+            assert answer(tools=TOOLS, extra_body=constraint) == '{"flat'
+
+
+@pytest.mark.known_fault
+def test_a_call_ends_reasoning_that_was_left_open(tmp_path):
+    text = '<think>I will ring.\n<tool_call>\n{"name": "ring_bell", "arguments": {}}\n</tool_call>'
+    with reciting(tmp_path, "Qwen3", text, THINK) as client:
+        for fields in [{}, {"tool_choice": "required"}, {"response_format": AS_FLOOR}]:
+            for choice in ask_both_ways(client, tools=TOOLS, max_tokens=200, **fields):
+                assert (reasoning_of(choice), calls_of(choice)) == ("I will ring.", [RING])
+                assert choice.finish_reason == "tool_calls"
+
+
+REASONED = "Try Result: 7.\n</think>\n\nSeven.\n\nResult: 8"
+
+
+@pytest.mark.known_fault
+@pytest.mark.parametrize(("model", "start"), [("Qwen3", "<think>"), ("Qwen3 2507", "")])
+def test_stop_strings_apply_to_the_answer(model, start, tmp_path):
+    with reciting(tmp_path, model, start + REASONED, THINK) as client:
+        for stop, content in [
+            (["Result:"], "Seven.\n\n"),
+            (["\n\n"], "Seven."),
+            (["Try"], "Seven.\n\nResult: 8"),
+            (["Result:", "</think>"], None),
+            (["</think>\n\nSev"], None),
+        ]:
+            for choice in ask_both_ways(client, stop=stop):
+                assert reasoning_of(choice) == "Try Result: 7."
+                assert (choice.message.content or None) == content
+
+        ask = {"model": "m", "messages": QUESTION}
+        whole = client.chat.completions.create(**ask, extra_body={"return_token_ids": True})
+        third = whole.choices[0].token_ids[2]
+        cut = client.chat.completions.create(**ask, extra_body={"stop_token_ids": [third]})
+        assert cut.usage.completion_tokens == 3
+
+        for choice in ask_both_ways(client, extra_body={"separate_reasoning": False}):
+            assert (reasoning_of(choice), choice.message.content) == (None, start + REASONED)
+
+
+def test_a_budget_ends_the_reasoning(tmp_path):
+    thought = "One, two, three, four, five, six, and so forth."
+    with reciting(tmp_path, "Qwen3", f"<think>{thought}</think>Seven.", THINK) as client:
+        fields = {"thinking_token_budget": 4, "guided_choice": ["Eight."]}
+        for choice in ask_both_ways(client, extra_body=fields, seed=1, max_tokens=60):
+            assert (reasoning_of(choice), choice.message.content) == ("One, two, th", "Eight.")
+        for choice in ask_both_ways(client, extra_body={"thinking_token_budget": -1}):
+            assert reasoning_of(choice) == thought
+        with pytest.raises(openai.BadRequestError, match="thinking_token_budget must be"):
+            ask_both_ways(client, extra_body={"thinking_token_budget": -2})

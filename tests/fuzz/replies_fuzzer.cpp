@@ -4,8 +4,9 @@
 
 #include <string>
 
+#include "chat/formats/formats.h"
+#include "chat/syntax/reply_parser.h"
 #include "fuzz/harness.h"
-#include "text/reply/reply_parser.h"
 #include "text/tokenizer/utf8.h"
 
 namespace sailfin::fuzz {
@@ -18,13 +19,15 @@ struct Reply {
   std::vector<std::pair<std::string, std::string>> calls;
   bool has_whole_characters = true;
 
-  void add(const ReplyDelta& delta) {
-    append(reasoning, delta.reasoning);
-    append(content, delta.content);
-    for (const CallDelta& call : delta.calls) {
-      if (!call.name.empty()) append(calls.emplace_back().first, call.name);
-      expect(call.index == std::ssize(calls) - 1, "a call starts with its name, in its turn");
-      append(calls.back().second, call.arguments);
+  void add(const ChatEvents& events) {
+    using Kind = ChatEvent::Kind;
+    for (const auto& [kind, text] : events) {
+      if (kind == Kind::kReasoning) append(reasoning, text);
+      if (kind == Kind::kContent) append(content, text);
+      if (kind == Kind::kCall) append(calls.emplace_back().first, text);
+      if (kind != Kind::kArguments) continue;
+      expect(!calls.empty(), "a call starts with its name");
+      append(calls.back().second, text);
     }
   }
 
@@ -42,7 +45,7 @@ Reply parse(const ReplyFormat& format, const std::vector<std::string_view>& piec
   ReplyParser parser(format);
   Reply reply;
   for (const std::string_view& piece : pieces) {
-    reply.add(parser.push(std::string(piece), &piece == &pieces.back()));
+    reply.add(parser.push(piece, &piece == &pieces.back()));
   }
   return reply;
 }
@@ -55,23 +58,30 @@ void check(const ReplyFormat& format, std::string_view text) {
   expect(whole.says_the_same(cut) && whole.says_the_same(parse(format, bytes)),
          "every way of cutting a reply gives the same result");
   expect(cut.has_whole_characters || !tokenizing::is_valid_utf8(text), "no character is cut");
-  expect(format.reasoning || !whole.calls.empty() || whole.content == text,
+  const bool separates = format.reasoning != nullptr && format.separates_reasoning;
+  expect(separates || !whole.calls.empty() || whole.content == text,
          "what is no call is content, byte for byte");
 }
 
 }  // namespace
 
 void run(const Input& input) {
-  Json schemas = Json::parse(input[1], nullptr, /*allow_exceptions=*/false);
-  ReplyFormat format = {.schemas = std::make_shared<const Json>(
-                            schemas.is_object() ? std::move(schemas) : Json::object())};
-  // The reply's length chooses the kind of reasoning.
+  const Json schemas = Json::parse(input[1], nullptr, /*allow_exceptions=*/false);
+  const auto tools = std::make_shared<Tools>();
+  if (schemas.is_object()) {
+    for (const auto& [name, schema] : schemas.get_ref<const Json::object_t&>()) {
+      tools->push_back({.name = name, .parameters = &schema});
+    }
+  }
+  // The reply's length chooses the rest.
   const std::size_t size = input[0].size();
-  if (size % 3 != 0) format.reasoning = size % 3 == 1 ? kThinkTags : kMiniMaxThinkTags;
-  format.is_reasoning_open = size % 4 == 0;
-  for (const CallSyntax syntax :
-       {CallSyntax::kHermes, CallSyntax::kLlama3, CallSyntax::kMistral, CallSyntax::kMiniMaxM3}) {
-    format.calls = syntax;
+  ReplyFormat format = {.is_reasoning_open = size % 4 == 0,
+                        .separates_reasoning = size % 5 != 0,
+                        .tools = tools,
+                        .has_calls_or_content = size % 7 == 0};
+  if (size % 3 != 0) format.reasoning = reasoning_formats()[size % 3 - 1];
+  for (const CallFormat* calls : call_formats()) {
+    format.calls = calls;
     check(format, input[0]);
   }
 }

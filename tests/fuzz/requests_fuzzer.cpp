@@ -2,9 +2,10 @@
 
 #include <nlohmann/json.hpp>
 
-#include <array>
 #include <string>
+#include <vector>
 
+#include "chat/formats/formats.h"
 #include "engine/validation.h"
 #include "fuzz/harness.h"
 #include "server/constraints.h"
@@ -16,10 +17,6 @@
 
 namespace sailfin::fuzz {
 namespace {
-
-constexpr auto kSyntaxes = std::to_array<std::optional<CallSyntax>>(
-    {std::nullopt, CallSyntax::kHermes, CallSyntax::kLlama3, CallSyntax::kMistral,
-     CallSyntax::kMiniMaxM3});
 
 /// All that happens to a constraint before XGrammar sees it.
 void prepare(const Constraint& constraint) {
@@ -66,8 +63,10 @@ void run(const Input& input) {
   asks_for_constraint(fields);
 
   const std::size_t size = input[0].size();
-  const ChatStyle style = {.reasoning = size % 2 == 0 ? std::optional(kThinkTags) : std::nullopt,
-                           .calls = kSyntaxes[size % kSyntaxes.size()]};
+  std::vector<const CallFormat*> formats = call_formats();
+  formats.push_back(nullptr);
+  const ChatStyle style = {.reasoning = size % 5 < 3 ? &think_reasoning() : nullptr,
+                           .calls = formats[size % formats.size()]};
   const bool is_chat = body.contains("messages");
   const auto rename = [&](const RequestError& error) { in_client_terms(error, fields, is_chat); };
   if (is_chat) {

@@ -142,6 +142,17 @@ def test_chat_prompts_are_those_of_transformers(llm, tokenizer, messages, settin
     assert render(messages, **settings, **variables) == tokens
 
 
+def test_a_chat_is_fitted_to_its_template(llm):
+    refusal = {"role": "assistant", "content": None, "refusal": "No."}
+    sent = [{"role": "developer", "content": "Be brief."}, *HELLO, refusal, *HELLO]
+    (result,) = llm.chat(sent, GREEDY)
+    assert result.prompt.startswith("<|im_start|>system\nBe brief.<|im_end|>")
+    assert "assistant\nNo.<|im_end|>" in result.prompt
+    cut = {"truncate_prompt_tokens": 3, "truncation_side": "right"}
+    (short,) = llm.chat(sent, GREEDY, tokenization_kwargs=cut)
+    assert short.prompt_token_ids == result.prompt_token_ids[:3]
+
+
 def test_the_tokenizer_is_that_of_transformers(llm, tokenizer):
     own = llm.get_tokenizer()
     tokens = tokenizer.encode(text := "naïve \0 🐟<|im_end|>")

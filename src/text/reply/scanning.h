@@ -45,6 +45,22 @@ inline std::string_view take_until(std::string_view& text, std::string_view mark
   return before;
 }
 
+/// The same for whichever of `markers` comes first. It looks no further than that one, so taking
+/// a text apart stays linear even if another marker never comes.
+template <typename Markers>
+std::string_view take_until_any(std::string_view& text, const Markers& markers, bool is_last) {
+  std::size_t end = 0;
+  const auto is_here = [&](std::string_view marker) {
+    return !marker.empty() && marker[0] == text[end] &&
+           (text.substr(end).starts_with(marker) ||
+            (!is_last && may_become(text.substr(end), marker)));
+  };
+  while (end < text.size() && std::ranges::none_of(markers, is_here)) ++end;
+  const std::string_view before = text.substr(0, end);
+  text.remove_prefix(end);
+  return before;
+}
+
 /// Passes text on, but drops the white space that templates put around a marker.
 class SpaceTrimmer {
  public:

@@ -1,5 +1,6 @@
-#include "text/reply/json_call.h"
+#include "chat/syntax/json_call.h"
 
+#include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
 #include <cctype>
@@ -9,32 +10,6 @@
 
 namespace sailfin {
 namespace {
-
-/// Finds the end of a JSON string, object or array, without checking what lies within.
-class ValueScanner {
- public:
-  /// Whether this byte is the value's last.
-  bool ends_with(char byte) {
-    if (is_escaped_) {
-      is_escaped_ = false;
-    } else if (is_in_string_) {
-      is_escaped_ = byte == '\\';
-      is_in_string_ = byte != '"';
-    } else if (byte == '"') {
-      is_in_string_ = true;
-    } else if (byte == '{' || byte == '[') {
-      ++depth_;
-    } else if (byte == '}' || byte == ']') {
-      --depth_;
-    }
-    return depth_ == 0 && !is_in_string_;
-  }
-
- private:
-  int depth_ = 0;
-  bool is_in_string_ = false;
-  bool is_escaped_ = false;
-};
 
 /// What a JSON string holds, or nothing for any other text.
 std::string unquoted(const std::string& text) {
@@ -148,32 +123,14 @@ class JsonCall final : public CallReader {
   bool is_streaming_ = false;
 };
 
-class BareCall final : public CallReader {
- public:
-  Status push(char byte) override {
-    if (name.empty()) {
-      if (byte != '{') {
-        head_ += byte;
-        return is_space(byte) ? Status::kBroken : Status::kReading;
-      }
-      name = head_.substr(0, head_.find('['));
-      if (name.empty()) return Status::kBroken;
-    }
-    arguments += byte;
-    return scanner_.ends_with(byte) ? Status::kDone : Status::kReading;
-  }
-
- private:
-  std::string head_;
-  ValueScanner scanner_;
-};
-
 }  // namespace
 
 std::unique_ptr<CallReader> read_json_call(bool needs_arguments) {
   return std::make_unique<JsonCall>(needs_arguments);
 }
 
-std::unique_ptr<CallReader> read_bare_call() { return std::make_unique<BareCall>(); }
+std::string json_call_start(std::string_view name, std::string_view arguments_key) {
+  return fmt::format(R"({{"name": "{}", "{}": )", name, arguments_key);
+}
 
 }  // namespace sailfin

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <string>
+#include <string_view>
+#include <vector>
 
+#include "chat/syntax/reply_parser.h"
 #include "core/json.h"
 #include "server/reply_options.h"
-#include "text/reply/reply_parser.h"
 
 namespace sailfin {
 
@@ -14,13 +16,15 @@ class MessageWriter {
   explicit MessageWriter(const ReplyOptions& options) : parser_(options.format) {}
 
   /// `echo` is content that goes first and is not parsed.
-  void write(const ReplyOptions& options, const std::string& echo, std::string text, bool is_last,
-             Json& message);
-  bool has_calls() const { return has_calls_; }
+  void write(const ReplyOptions& options, const std::string& echo, std::string_view text,
+             bool is_last, Json& message);
+  bool has_calls() const { return call_count_ > 0; }
 
  private:
+  void write_call(const ReplyOptions& options, ChatEvent event, std::vector<Json>& calls);
+
   ReplyParser parser_;
-  bool has_calls_ = false;
+  int call_count_ = 0;
 };
 
 }  // namespace sailfin

@@ -1,4 +1,4 @@
-#include "text/reply/reply_parser.h"
+#include "chat/syntax/reply_parser.h"
 
 #include <gtest/gtest.h>
 #include <nlohmann/json.hpp>
@@ -6,18 +6,21 @@
 #include <random>
 #include <vector>
 
+#include "chat/formats/formats.h"
+
 namespace sailfin {
 namespace {
 
-ReplyFormat with_calls(CallSyntax syntax) {
-  static const auto kSchemas = std::make_shared<const Json>(Json::parse(R"({
-    "f": {"properties": {
+ReplyFormat with_calls(const CallFormat& calls) {
+  static const Json kSchema = Json::parse(R"({"properties": {
+      "maybe": {"anyOf": [{"type": "string"}, {"type": "null"}]}, "on": {"type": "boolean"},
       "zip": {"type": "string"}, "n": {"type": ["integer", "null"]}, "none": {"type": "array"},
       "size": {"enum": ["1", "2"]}, "box": {"$ref": "#/$defs/box"}},
       "$defs": {"box": {"type": "object", "anyOf": [{"$ref": "#/$defs/box"}], "properties": {
-        "item": {"type": "array", "items": {"anyOf": [{"type": "string"}, {"type": "null"}]}}}}}},
-    "g": null})"));
-  return {.reasoning = kThinkTags, .calls = syntax, .schemas = kSchemas};
+        "item": {"type": "array", "items": {"anyOf": [{"type": "string"}, {"type": "null"}]}}}}}})");
+  const Tools tools = {{.name = "f", .parameters = &kSchema}, {.name = "g"}};
+  return {
+      .reasoning = &think_reasoning(), .calls = &calls, .tools = std::make_shared<Tools>(tools)};
 }
 
 /// "reasoning|content|name arguments|name arguments"
@@ -26,16 +29,12 @@ std::string parse_pieces(const ReplyFormat& format, const std::vector<std::strin
   std::string reasoning;
   std::string content;
   std::string calls;
-  int count = 0;
   for (std::size_t i = 0; i < pieces.size(); ++i) {
-    const ReplyDelta delta = parser.push(pieces[i], i + 1 == pieces.size());
-    reasoning += delta.reasoning;
-    content += delta.content;
-    for (const CallDelta& call : delta.calls) {
-      if (!call.name.empty()) calls += "|" + call.name + " ";
-      count += call.name.empty() ? 0 : 1;
-      EXPECT_EQ(call.index, count - 1);
-      calls += call.arguments;
+    for (const auto& [kind, text] : parser.push(pieces[i], i + 1 == pieces.size())) {
+      if (kind == ChatEvent::Kind::kReasoning) reasoning += text;
+      if (kind == ChatEvent::Kind::kContent) content += text;
+      if (kind == ChatEvent::Kind::kCall) calls += "|" + text + " ";
+      if (kind == ChatEvent::Kind::kArguments) calls += text;
     }
   }
   return reasoning + "|" + content + calls;
@@ -60,7 +59,7 @@ std::string marked(std::string_view text) {
 }
 
 TEST(ReplyParserTest, TakesReasoningOnlyFromTheFront) {
-  const ReplyFormat format = {.reasoning = kThinkTags};
+  const ReplyFormat format = {.reasoning = &think_reasoning()};
   EXPECT_EQ(parse(format, "\n<think>\na < b\n\nso\n</think>\n\nSeven. "), "a < b\n\nso|Seven. ");
   EXPECT_EQ(parse(format, " Seven. <think>x</think>"), "| Seven. <think>x</think>");
   EXPECT_EQ(parse(format, "</think>Seven."), "|Seven.");
@@ -69,13 +68,13 @@ TEST(ReplyParserTest, TakesReasoningOnlyFromTheFront) {
 }
 
 TEST(ReplyParserTest, APromptCanOpenTheReasoning) {
-  const ReplyFormat format = {.reasoning = kMiniMaxThinkTags, .is_reasoning_open = true};
+  const ReplyFormat format = {.reasoning = &minimax_m3_reasoning(), .is_reasoning_open = true};
   EXPECT_EQ(parse(format, "hm</mm:think>Seven."), "hm|Seven.");
   EXPECT_EQ(parse(format, "<mm:think>hm</mm:think>Seven."), "hm|Seven.");
 }
 
 TEST(ReplyParserTest, ReadsHermesCalls) {
-  const ReplyFormat format = with_calls(CallSyntax::kHermes);
+  const ReplyFormat format = with_calls(hermes_calls());
   const auto block = [](const std::string& call) {
     return "<tool_call>\n" + call + "\n</tool_call>";
   };
@@ -94,23 +93,23 @@ TEST(ReplyParserTest, ReadsHermesCalls) {
 TEST(ReplyParserTest, WhatIsNoCallStaysContent) {
   for (const std::string text : {"a <tool_call> is a tag ", "<tool_call>\n</tool_call>", "<tool_",
                                  R"(<tool_call>{"name": 7}</tool_call>)", R"(<tool_call>{"na)"}) {
-    EXPECT_EQ(parse(with_calls(CallSyntax::kHermes), text), "|" + text);
+    EXPECT_EQ(parse(with_calls(hermes_calls()), text), "|" + text);
   }
   for (const std::string text : {" , hello", R"({"name": "Ada", "parameters": {}})",
                                  R"({"name": "f"})", R"(Say {"name": "f", "parameters": {}})"}) {
-    EXPECT_EQ(parse(with_calls(CallSyntax::kLlama3), text), "|" + text);
+    EXPECT_EQ(parse(with_calls(llama3_calls()), text), "|" + text);
   }
   const std::string unbalanced = marked(R"(@<tool_call>@<invoke name="f">@<a>1@</b>@</invoke>)");
-  EXPECT_EQ(parse(with_calls(CallSyntax::kMiniMaxM3), unbalanced), "|" + unbalanced);
+  EXPECT_EQ(parse(with_calls(minimax_m3_calls()), unbalanced), "|" + unbalanced);
 }
 
 TEST(ReplyParserTest, ReadsLlamaAndMistralCalls) {
   EXPECT_EQ(
       parse(
-          with_calls(CallSyntax::kLlama3),
+          with_calls(llama3_calls()),
           R"(<|python_tag|>{"name": "f", "parameters": {"a": [1]}}; {"name": "g", "parameters": {}})"),
       R"(||f {"a": [1]}|g {})");
-  const ReplyFormat mistral = with_calls(CallSyntax::kMistral);
+  const ReplyFormat mistral = with_calls(mistral_calls());
   EXPECT_EQ(
       parse(mistral,
             R"([TOOL_CALLS] [{"name": "f", "arguments": {}, "id": "x"}, {"name": "g"}] Done.)"),
@@ -126,9 +125,69 @@ TEST(ReplyParserTest, MiniMaxValuesTakeTheTypesOfTheSchema) {
       "@<box>@<item>@<item>true@</item>@<item> <b> "
       "@</item>@</item>@</box>@<free>1.5@</free>@</invoke>\n"
       "@<invoke name=\"g\">@</invoke>\n@</tool_call>");
-  EXPECT_EQ(parse(with_calls(CallSyntax::kMiniMaxM3), text),
+  EXPECT_EQ(parse(with_calls(minimax_m3_calls()), text),
             R"(||f {"zip":"12345","n":7,"none":[],"size":"2",)"
             R"("box":{"item":["true"," <b> "]},"free":1.5}|g {})");
+}
+
+TEST(ReplyParserTest, ACallEndsReasoningThatNoAnswerFollows) {
+  const ReplyFormat format = with_calls(hermes_calls());
+  const std::string call = R"(<tool_call>{"name": "g"}</tool_call>)";
+  EXPECT_EQ(parse(format, "<think>I ring.\n" + call + "\n" + call), "I ring.||g {}|g {}");
+  EXPECT_EQ(parse(format, "<think>I ring.\n" + call + "\n</think>\n"), "I ring.||g {}");
+  EXPECT_EQ(parse(format, "<think>In <tool_call> tags:\n" + call), "In <tool_call> tags:||g {}");
+  EXPECT_EQ(parse(format, "<think>In <tool_call> tags"), "In <tool_call> tags|");
+  EXPECT_EQ(parse(format, "<think>So " + call + "? No.</think>Hi"), "So " + call + "? No.|Hi");
+}
+
+TEST(ReplyParserTest, ReasoningCanStayInTheContent) {
+  ReplyFormat format = with_calls(hermes_calls());
+  format.separates_reasoning = false;
+  const std::string text = "\n<think>\nHm.\n</think>\n\nOn it.";
+  EXPECT_EQ(parse(format, text + R"(<tool_call>{"name": "g"}</tool_call>)"), "|" + text + "|g {}");
+}
+
+TEST(ReplyParserTest, AConstrainedAnswerMayQuoteACall) {
+  ReplyFormat format = with_calls(mistral_calls());
+  format.has_calls_or_content = true;
+  EXPECT_EQ(parse(format, R"({"a": "[TOOL_CALLS]g{}"})"), R"(|{"a": "[TOOL_CALLS]g{}"})");
+  EXPECT_EQ(parse(format, "[TOOL_CALLS]g{}"), "||g {}");
+}
+
+std::string parameter(const std::string& key, const std::string& value) {
+  return "<parameter=" + key + ">\n" + value + "\n</parameter>\n";
+}
+
+std::string parse_qwen(const std::string& parameters) {
+  return parse(with_calls(qwen_xml_calls()),
+               "<tool_call>\n<function=f>\n" + parameters + "</function>\n</tool_call>");
+}
+
+TEST(ReplyParserTest, QwenValuesTakeTheTypesOfTheSchema) {
+  EXPECT_EQ(parse_qwen(""), "||f {}");
+  EXPECT_EQ(parse_qwen(parameter("zip", "123") + parameter("n", "7") + parameter("size", " 2") +
+                       parameter("on", "True") + parameter("box", R"({"item": [null]})")),
+            R"(||f {"zip": "123", "n": 7, "size": "2", "on": true, "box": {"item": [null]}})");
+  EXPECT_EQ(parse_qwen(parameter("maybe", "None") + parameter("none", "") + parameter("n", "x")),
+            R"(||f {"maybe": null, "none": [], "n": "x"})");
+  EXPECT_EQ(parse_qwen(parameter("maybe", "7") + parameter("zip", "") + parameter("free", "1.5")),
+            R"(||f {"maybe": "7", "zip": "", "free": 1.5})");
+}
+
+TEST(ReplyParserTest, AQwenStringKeepsItsSpacesAndTags) {
+  EXPECT_EQ(parse_qwen(parameter("zip", "\n  \"ø\\\t</parameter> a\n<parameter=b>\n</function>\n")),
+            R"(||f {"zip": "\n  \"ø\\\t</parameter> a\n<parameter=b>\n</function>\n"})");
+}
+
+TEST(ReplyParserTest, QwenMayLeaveTagsOut) {
+  const ReplyFormat format = with_calls(qwen_xml_calls());
+  EXPECT_EQ(parse_qwen("<parameter=zip>\na\n<parameter=n>\n1\n"), R"(||f {"zip": "a", "n": 1})");
+  EXPECT_EQ(parse(format, "So.\n<function=g>\n</function>\n</tool_call>"), "|So.|g {}");
+  EXPECT_EQ(parse(format, "<tool_call><function=f>" + parameter("n", "1")), R"(||f {"n": 1})");
+  EXPECT_EQ(parse(format, "<tool_call><function=f><parameter=zip>\nab"), R"(||f {"zip": "ab)");
+  for (const std::string text : {"<function=h></function>", "<tool_call><function=f>{}"}) {
+    EXPECT_EQ(parse(format, text), "|" + text);
+  }
 }
 
 TEST(ReplyParserTest, AnyJumbleOfMarkersIsReadAlikeHoweverItIsCut) {
@@ -152,19 +211,21 @@ TEST(ReplyParserTest, AnyJumbleOfMarkersIsReadAlikeHoweverItIsCut) {
                                           marked("@<invoke name=\"f\">"),
                                           marked("@</invoke>"),
                                           marked("@<n>"),
-                                          marked("@</n>")};
+                                          marked("@</n>"),
+                                          "<function=f>",
+                                          "<parameter=zip>",
+                                          "</parameter>",
+                                          "</function>"};
   std::mt19937 random(1);
-  for (const CallSyntax syntax :
-       {CallSyntax::kHermes, CallSyntax::kLlama3, CallSyntax::kMistral, CallSyntax::kMiniMaxM3}) {
-    const CallMarkers markers = markers_of(syntax);
+  for (const CallFormat* calls : call_formats()) {
     for (int round = 0; round < 400 && !HasFailure(); ++round) {
       std::string text;
       for (int i = 0; i < 10; ++i) {
-        if (random() % 4 == 0) text += random() % 3 == 0 ? markers.close : markers.open;
+        if (random() % 4 == 0) text += random() % 3 == 0 ? calls->close : calls->open;
         text += parts[random() % parts.size()];
       }
       SCOPED_TRACE(text);
-      parse(with_calls(syntax), text);
+      parse(with_calls(*calls), text);
     }
   }
 }

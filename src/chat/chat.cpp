@@ -1,0 +1,120 @@
+#include "chat/chat.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <utility>
+
+#include "chat/chat_constraint.h"
+#include "chat/formats/formats.h"
+#include "core/error.h"
+
+namespace sailfin {
+namespace {
+
+using Ending = ChatRequest::Ending;
+using Mode = ToolChoice::Mode;
+
+Json variables_of(const ChatRequest& chat) {
+  Json variables = chat.template_variables ? *chat.template_variables : Json::object();
+  if (!chat.tools.empty()) {
+    Json& tools = variables["tools"] = Json::array();
+    for (const Tool& tool : chat.tools) tools.push_back(*tool.definition);
+  }
+  if (chat.reasoning_effort) {
+    variables["reasoning_effort"] = *chat.reasoning_effort;
+    // As in vLLM, it also sets the switch of templates that know no degrees.
+    variables.emplace("enable_thinking", *chat.reasoning_effort != "none");
+  }
+  return variables;
+}
+
+enum class ReasoningState : std::uint8_t { kAhead, kOpen, kOver };
+
+ReasoningState reasoning_state(const ChatRequest& chat, std::string_view prompt,
+                               const ReasoningFormat& format) {
+  prompt = prompt.substr(0, prompt.find_last_not_of(kSpaces) + 1);
+  if (prompt.ends_with(format.open)) return ReasoningState::kOpen;
+  if (prompt.ends_with(format.close)) return ReasoningState::kOver;
+  if (chat.ending != Ending::kInFinalMessage) return ReasoningState::kAhead;
+  const std::string_view begun = without_leading_spaces(chat.messages.back().content);
+  const bool is_open = begun.starts_with(format.open) && begun.find(format.close) == begun.npos;
+  return is_open ? ReasoningState::kOpen : ReasoningState::kAhead;
+}
+
+const CallFormat* choose_calls(const ChatRequest& chat, const ChatStyle& style) {
+  const Mode mode = chat.tool_choice.mode;
+  if (chat.tools.empty() && mode == Mode::kRequired) {
+    reject("tool_choice", "tool_choice asks for a call, but there are no tools");
+  }
+  if (chat.tools.empty() || mode == Mode::kNone) return nullptr;
+  if (style.calls != nullptr) return style.calls;
+  // Llama 3's calls are plain JSON, which any model can be made to write.
+  if (mode == Mode::kRequired) return &llama3_calls();
+  reject("tools",
+         "this model's tool calls cannot be read: its chat template has none, or has them in an "
+         "unknown syntax; see --tool-call-parser, set tool_choice to required, or leave tools out");
+}
+
+Reasoning reasoning_of(const ChatRequest& chat, const ReplyFormat& format) {
+  Reasoning reasoning = {.end = std::string(format.reasoning->close),
+                         .token_budget = chat.reasoning_budget};
+  if (!format.is_reasoning_open) reasoning.start = format.reasoning->open;
+  if (format.calls != nullptr) reasoning.answer_starts.emplace_back(format.calls->open);
+  return reasoning;
+}
+
+/// Whether skipping special tokens would drop one of the format's markers.
+bool has_special_markers(const ReplyFormat& format, const Engine& engine) {
+  std::vector<std::string_view> markers;
+  if (format.reasoning != nullptr) markers = {format.reasoning->open, format.reasoning->close};
+  if (format.calls != nullptr) markers.push_back(format.calls->open);
+  return std::ranges::any_of(markers, [&](std::string_view marker) {
+    const std::vector<TokenId> tokens = engine.tokenize(marker, /*add_special_tokens=*/false);
+    return engine.detokenize(tokens, /*skip_special_tokens=*/true).find(marker) ==
+           std::string::npos;
+  });
+}
+
+}  // namespace
+
+std::string render_chat(const ChatRequest& chat, const Engine& engine) {
+  return engine.apply_chat_template(
+      {.messages = write_messages(chat.messages, {.arguments_as_text = true}).dump(),
+       .variables = variables_of(chat).dump(),
+       .add_generation_prompt = chat.ending == Ending::kInNewTurn,
+       .continue_final_message = chat.ending == Ending::kInFinalMessage});
+}
+
+PreparedChat prepare_chat(const ChatRequest& chat, const Engine& engine, const ChatStyle& style) {
+  const std::string prompt = render_chat(chat, engine);
+  Request request = {.prompt = tokenize_prompt(prompt, chat.tokenizing, "messages", engine).tokens,
+                     .sampling = chat.sampling};
+  ReplyFormat format = {.reasoning = style.reasoning,
+                        .separates_reasoning = chat.separates_reasoning,
+                        .calls = choose_calls(chat, style),
+                        .tools = std::make_shared<const Tools>(chat.tools),
+                        .allows_parallel_calls = chat.tool_choice.allows_parallel_calls};
+  SamplingParams& params = request.sampling;
+  if (format.calls != nullptr) {
+    format.has_calls_or_content = excludes_calls(params.constraint);
+    params.constraint = constraint_with_calls(chat, *format.calls);
+  }
+  if (format.reasoning != nullptr) {
+    const ReasoningState state = reasoning_state(chat, prompt, *format.reasoning);
+    format.is_reasoning_open = state == ReasoningState::kOpen;
+    if (state != ReasoningState::kOver) params.reasoning = reasoning_of(chat, format);
+  } else if (chat.reasoning_budget) {
+    reject("thinking_token_budget",
+           "thinking_token_budget needs a model whose reasoning can be found; see "
+           "--reasoning-parser, or leave it out");
+  }
+  if (params.constraint && params.reasoning) {
+    params.constraint->reasoning_start = params.reasoning->start;
+    params.constraint->reasoning_end = params.reasoning->end;
+  }
+  if (has_special_markers(format, engine)) params.skip_special_tokens = false;
+  return {std::move(request), std::move(format)};
+}
+
+}  // namespace sailfin

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+
+#include "chat/chat_request.h"
+#include "chat/chat_style.h"
+#include "chat/syntax/reply_parser.h"
+#include "sailfin/engine.h"
+
+/// The way from a ChatRequest to the Engine. A ReplyParser leads back, to ChatEvents.
+namespace sailfin {
+
+struct PreparedChat {
+  Request request;
+  /// For the ReplyParser of each choice.
+  ReplyFormat format;
+};
+
+// Both throw RequestError.
+/// The text of the prompt.
+std::string render_chat(const ChatRequest& chat, const Engine& engine);
+PreparedChat prepare_chat(const ChatRequest& chat, const Engine& engine, const ChatStyle& style);
+
+}  // namespace sailfin

@@ -1,0 +1,80 @@
+#include "chat/chat_style.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "chat/formats/formats.h"
+#include "core/error.h"
+#include "text/reply/scanning.h"
+
+namespace sailfin {
+namespace {
+
+template <typename Format>
+const Format* look_up(const std::vector<const Format*>& formats, std::string_view flag,
+                      std::string_view given) {
+  if (given == "auto" || given == "none") return nullptr;
+  std::string name(given);
+  std::ranges::replace(name, '-', '_');
+  std::vector<std::string_view> names;
+  for (const Format* format : formats) {
+    if (std::ranges::count(format->names, name) > 0) return format;
+    names.insert(names.end(), format->names.begin(), format->names.end());
+  }
+  std::ranges::sort(names);
+  fail("--{} must be auto, none or one of {}, not '{}'", flag, fmt::join(names, ", "), given);
+}
+
+/// How the template writes an earlier call, which is how the model has learned to write one.
+std::string render_a_call(const Engine& engine) try {
+  return engine.apply_chat_template(
+      {.messages = R"([{"role": "user", "content": "Hi"},
+          {"role": "assistant", "tool_calls": [{"id": "abcdefghi", "type": "function",
+            "function": {"name": "probe", "arguments": {"key": "value"}}}]},
+          {"role": "tool", "tool_call_id": "abcdefghi", "content": "Done"}])",
+       .variables = R"({"tools": [{"type": "function", "function": {"name": "probe",
+          "description": "Probes", "parameters": {"type": "object", "required": ["key"],
+          "properties": {"key": {"type": "string", "description": "A key"}}}}}]})"});
+} catch (const RequestError&) {
+  return {};
+}
+
+const CallFormat* detect_calls(const Engine& engine) {
+  std::string text = render_a_call(engine);
+  std::erase_if(text, is_space);
+  for (const CallFormat* format : call_formats()) {
+    if (text.find(format->sign) != std::string::npos) return format;
+  }
+  return nullptr;
+}
+
+const ReasoningFormat* detect_reasoning(const Engine& engine) {
+  if (!engine.info().has_tokenizer) return nullptr;
+  const std::vector<const ReasoningFormat*> formats = reasoning_formats();
+  for (const ReasoningFormat* format : formats) {
+    if (engine.tokenize(format->close, /*add_special_tokens=*/false).size() == 1) return format;
+  }
+  const std::string text = render_a_call(engine);
+  for (const ReasoningFormat* format : formats) {
+    if (format->is_known_by_template && text.find(format->close) != std::string::npos)
+      return format;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+const ReasoningFormat* choose_reasoning_format(std::string_view name, const Engine* engine) {
+  if (name == "auto" && engine != nullptr) return detect_reasoning(*engine);
+  return look_up(reasoning_formats(), "reasoning-parser", name);
+}
+
+const CallFormat* choose_call_format(std::string_view name, const Engine* engine) {
+  if (name == "auto" && engine != nullptr) return detect_calls(*engine);
+  return look_up(call_formats(), "tool-call-parser", name);
+}
+
+}  // namespace sailfin

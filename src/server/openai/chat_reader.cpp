@@ -1,0 +1,126 @@
+#include "server/openai/chat_reader.h"
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <array>
+
+#include "core/error.h"
+
+namespace sailfin {
+namespace {
+
+using Mode = ToolChoice::Mode;
+
+Tool read_tool(const Json& value, const std::string& path) {
+  if (!value.is_object()) reject_type(path, "an object", value);
+  const auto definition = std::make_shared<const Json>(value);
+  const Fields tool(*definition, path + ".");
+  if (tool.text("type").value_or("function") != "function") {
+    reject(path + ".type", "{}.type must be 'function'", path);
+  }
+  tool.required("function");
+  const Fields function(*tool.object("function"), path + ".function.");
+  const std::string name = function.text("name").value_or("");
+  if (name.empty()) reject(path + ".function.name", "{}.function.name is required", path);
+  return {.name = name,
+          .definition = definition,
+          .parameters = function.object("parameters"),
+          .is_strict = function.boolean("strict").value_or(tool.boolean("strict").value_or(false))};
+}
+
+Tools read_tools(const Fields& fields) {
+  constexpr std::size_t kMostTools = 1024;
+  const Json* list = fields.find("tools");
+  if (list == nullptr) return {};
+  if (!list->is_array()) reject_type("tools", "an array", *list);
+  if (list->size() > kMostTools) reject("tools", "tools may have at most {} entries", kMostTools);
+  Tools tools;
+  for (const Json& tool : *list) {
+    tools.push_back(read_tool(tool, fmt::format("tools[{}]", tools.size())));
+  }
+  return tools;
+}
+
+Mode read_tool_mode(const Fields& fields) {
+  const Json* choice = fields.find("tool_choice");
+  if (choice == nullptr || *choice == "auto") return Mode::kAuto;
+  if (*choice == "none") return Mode::kNone;
+  if (*choice == "required" || choice->is_object()) return Mode::kRequired;
+  reject("tool_choice",
+         "tool_choice must be auto, none, required or an object that names a function");
+}
+
+ToolChoice read_tool_choice(const Fields& fields) {
+  ToolChoice choice = {
+      .mode = read_tool_mode(fields),
+      .allows_parallel_calls = fields.boolean("parallel_tool_calls").value_or(true)};
+  if (const Json* named = fields.find("tool_choice"); named != nullptr && named->is_object()) {
+    const Json* function = Fields(*named, "tool_choice.").object("function");
+    if (function == nullptr) reject("tool_choice", "tool_choice.function is required");
+    choice.name = Fields(*function, "tool_choice.function.").text("name").value_or("");
+  }
+  return choice;
+}
+
+ChatRequest::Ending read_ending(const Fields& fields) {
+  const bool continues = fields.boolean("continue_final_message").value_or(false);
+  const bool opens_turn = fields.boolean("add_generation_prompt").value_or(!continues);
+  if (continues && opens_turn) {
+    reject("continue_final_message",
+           "continue_final_message and add_generation_prompt cannot both be true");
+  }
+  if (opens_turn) return ChatRequest::Ending::kInNewTurn;
+  return continues ? ChatRequest::Ending::kInFinalMessage : ChatRequest::Ending::kAfterFinalMessage;
+}
+
+std::shared_ptr<const Json> read_template_variables(const Fields& fields) {
+  const Json* given = fields.object("chat_template_kwargs");
+  Json variables = given != nullptr ? *given : Json::object();
+  if (const Json* documents = fields.find("documents")) variables["documents"] = *documents;
+  return std::make_shared<const Json>(std::move(variables));
+}
+
+std::optional<std::string> read_reasoning_effort(const Fields& fields) {
+  constexpr auto kEfforts =
+      std::to_array<std::string_view>({"none", "minimal", "low", "medium", "high", "xhigh", "max"});
+  std::optional<std::string> effort = fields.text("reasoning_effort");
+  if (effort && std::ranges::count(kEfforts, *effort) == 0) {
+    reject("reasoning_effort", "reasoning_effort must be one of {}", fmt::join(kEfforts, ", "));
+  }
+  return effort;
+}
+
+std::optional<std::int64_t> read_reasoning_budget(const Fields& fields) {
+  constexpr const char* kField = "thinking_token_budget";
+  const std::int64_t budget = fields.integer(kField).value_or(-1);
+  if (budget < -1) reject(kField, "{} must be at least 0, or -1 for none, not {}", kField, budget);
+  return budget == -1 ? std::nullopt : std::optional(budget);
+}
+
+}  // namespace
+
+ChatRequest read_chat(const Fields& fields) {
+  const Json& messages = fields.required("messages");
+  if (!messages.is_array() || messages.empty()) {
+    reject_type("messages", "an array of one or more messages", messages);
+  }
+  return {.messages = read_messages(messages),
+          .ending = read_ending(fields),
+          .tools = read_tools(fields),
+          .tool_choice = read_tool_choice(fields),
+          .template_variables = read_template_variables(fields),
+          .reasoning_effort = read_reasoning_effort(fields),
+          .reasoning_budget = read_reasoning_budget(fields),
+          .separates_reasoning = fields.boolean("separate_reasoning").value_or(true)};
+}
+
+bool forces_call(const Fields& fields) { return read_tool_mode(fields) == Mode::kRequired; }
+
+bool has_strict_tool(const Fields& fields) {
+  return read_tool_mode(fields) != Mode::kNone &&
+         std::ranges::any_of(read_tools(fields), &Tool::is_strict);
+}
+
+}  // namespace sailfin

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "chat/chat_request.h"
+#include "server/fields.h"
+
+/// Reads the chat in a request of OpenAI's API. All of these throw RequestError.
+namespace sailfin {
+
+/// All but `sampling` and `tokenizing`, which it shares with a completion.
+ChatRequest read_chat(const Fields& fields);
+
+/// Whether `tool_choice` is "required" or names a function.
+bool forces_call(const Fields& fields);
+
+/// Whether the model may call a tool that is strict.
+bool has_strict_tool(const Fields& fields);
+
+}  // namespace sailfin

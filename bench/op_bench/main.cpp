@@ -23,6 +23,7 @@
 #include <sstream>
 
 #include "backends/open_device.h"
+#include "core/environment.h"
 #include "core/error.h"
 #include "layer_bench.h"
 
@@ -55,7 +56,7 @@ std::vector<SequenceSpan> parse_sequences(const std::string& text) {
   return sequences;
 }
 
-/// Also sets the tuning, which the next workspace reads.
+/// Also sets the tuning, which the next GPU to open reads.
 Workload parse_workload(const std::string& line) {
   Workload workload;
   AttentionShape& attention = workload.shape.attention;
@@ -100,22 +101,30 @@ Workload parse_workload(const std::string& line) {
   return workload;
 }
 
-std::string answer(LayerBench& bench, const std::string& line) {
+struct Session {
+  std::optional<std::string> tuning = environment_variable(kTuningVariable);
+  std::unique_ptr<Device> device = open_cuda_device();
+  LayerBench bench{*device};
+};
+
+std::string answer(std::unique_ptr<Session>& session, const std::string& line) {
   if (line == "bandwidth") {
-    return fmt::format(R"({{"bytes_per_second": {:.4e}}})", bench.bandwidth_ceiling());
+    return fmt::format(R"({{"bytes_per_second": {:.4e}}})", session->bench.bandwidth_ceiling());
   }
-  const Measurement result = bench.measure(parse_workload(line));
+  const Workload workload = parse_workload(line);
+  if (session->tuning != environment_variable(kTuningVariable))
+    session = std::make_unique<Session>();
+  const Measurement result = session->bench.measure(workload);
   return fmt::format(
       R"({{"microseconds": {:.3f}, "bytes": {:.0f}, "flops": {:.0f}, "chosen_experts": {:.3f}}})",
       result.seconds * 1e6, result.bytes, result.flops, result.chosen_experts);
 }
 
 void serve() {
-  const std::unique_ptr<Device> device = open_cuda_device();
-  LayerBench bench(*device);
+  auto session = std::make_unique<Session>();
   for (std::string line; std::getline(std::cin, line);) {
     try {
-      std::cout << answer(bench, line) << '\n';
+      std::cout << answer(session, line) << '\n';
     } catch (const std::exception& error) {
       std::cout << R"({"error": ")" << error.what() << "\"}\n";
     }

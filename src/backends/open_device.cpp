@@ -1,11 +1,10 @@
 #include "backends/open_device.h"
 
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <filesystem>
 
 #include "backends/cpu/cpu_device.h"
+#include "backends/gpu_presence.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "core/module.h"
@@ -15,9 +14,6 @@ namespace {
 
 constexpr const char* kCudaModule = "libsailfin_cuda.so";
 constexpr const char* kCudaEntryPoint = "sailfin_create_cuda_device";
-constexpr const char* kCudaDriver = "libcuda.so.1";
-
-bool has_cuda_driver() { return dlopen(kCudaDriver, RTLD_LAZY) != nullptr; }
 
 std::vector<PlacedDevice> open_cpu_devices(std::size_t count) {
   std::vector<PlacedDevice> devices(count);
@@ -32,7 +28,7 @@ std::vector<PlacedDevice> open_cpu_devices(std::size_t count) {
 
 std::unique_ptr<Device> open_cuda_device(const DevicePlace& place, bool is_deterministic) {
   // Asked first, because loading the module maps half a gigabyte of cuBLASLt.
-  if (!has_cuda_driver()) fail("no NVIDIA driver is installed");
+  load_cuda_driver();
   const std::filesystem::path path = module_path(kCudaModule);
   if (!std::filesystem::exists(path)) {
     fail(
@@ -65,13 +61,20 @@ std::vector<PlacedDevice> open_devices(std::string_view name, std::span<const in
     if (order.front()->device) {
       fail(
           "{}. This host has {} ranks: lower --tensor-parallel-size or --data-parallel-size, or "
-          "place them with --devices",
+          "place them with --devices. Use --device cpu to run without a GPU",
           error.what(), indices.size());
     }
-    if (name == "cuda" || (chose_indices && has_cuda_driver())) {
-      fail("--device cuda: {}. Use --device cpu to run without", error.what());
+    const GpuSigns signs = find_gpu_signs();
+    const GpuVerdict gpu = judge_gpu(signs);
+    const std::string reason = gpu.reason.empty() ? error.what() : gpu.reason;
+    if (gpu.is_present) {
+      fail("there is a GPU, but it cannot be used: {}. Use --device cpu to run without", reason);
     }
-    log_info("Using the CPU, because {}", error.what());
+    if (name == "cuda" || (chose_indices && signs.driver != GpuSigns::Driver::kMissing)) {
+      fail("{} needs a GPU, but {}. Use --device cpu to run without",
+           name == "cuda" ? "--device cuda" : "--devices", reason);
+    }
+    log_info("Using the CPU, because {}", reason);
     return open_cpu_devices(indices.size());
   }
 }

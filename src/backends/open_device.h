@@ -22,8 +22,8 @@ struct PlacedDevice {
 };
 
 /// A device for each rank, on the GPUs with these indices or else all on the CPU. `name` is "cpu",
-/// "cuda", or "auto", which takes the CPU and logs why if the first GPU does not open. If the user
-/// `chose_indices`, it does so only on a machine without a driver.
+/// "cuda", or "auto", which takes the CPU and logs why if the machine has no GPU or hides them.
+/// If the user `chose_indices`, it does so only without a driver. An unusable GPU is an Error.
 std::vector<PlacedDevice> open_devices(std::string_view name, std::span<const int> indices,
                                        bool chose_indices, bool is_deterministic = false);
 

@@ -43,6 +43,8 @@ std::vector<Flag> parallel_flags(EngineOptions& options) {
       {"all-reduce-quantization", &options.all_reduce_quantization,
        "`none`, `fp`, `fp8`, `int6` or `int4`. The default is AITER_QUICK_REDUCE_QUANTIZATION, or "
        "`none`."},
+      {"disable-custom-all-reduce", &options.disable_custom_all_reduce,
+       "Join GPUs through NCCL alone. NCCL_P2P_DISABLE=1 does too."},
       {"nnodes", &options.nnodes, "The hosts that the ranks are spread over."},
       {"node-rank", &options.node_rank, "This host's number. Host 0 takes the requests."},
       {"master-addr", &options.master_addr, "The address at which the other hosts reach host 0."},

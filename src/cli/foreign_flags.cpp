@@ -111,7 +111,7 @@ std::vector<Flag> foreign_engine_flags() {
        "radix-eviction-policy= disable-chunked-prefix-cache disable-hybrid-kv-cache-manager"},
       {kIgnored, "Sailfin starts its own ranks, and picks their collectives",
        "distributed-executor-backend= worker-use-ray data-parallel-backend= "
-       "data-parallel-rpc-port= disable-custom-all-reduce all2all-backend= moe-a2a-backend= "
+       "data-parallel-rpc-port= all2all-backend= moe-a2a-backend= "
        "enable-deepep-moe deepep-mode= enable-nccl-nvls enable-symm-mem enable-p2p-check "
        "enable-dp-lm-head moe-dense-tp-size= nccl-port= dist-timeout= load-balance-method= "
        "dbo-decode-token-threshold= dbo-prefill-token-threshold="},

@@ -31,7 +31,7 @@ class AbsentOps final : public Ops {
     const MoeNeeds& moe = needs.moe;
     cuda::check_routing_support(moe);
     const std::size_t choices = std::size_t{1} * needs.limits.rows * moe.lanes * moe.top_k;
-    return cuda::scratch_bytes_for(needs) +
+    return cuda::scratch_bytes_for(needs, cuda::Tuning()) +
            kActivationBytes * choices * (moe.hidden + 2 * moe.intermediate);
   }
 

@@ -79,4 +79,12 @@ Compression compression_of(const EngineOptions& options) {
   return compression;
 }
 
+PeerUse peer_use_of(const EngineOptions& options) {
+  const std::string level = environment_variable("NCCL_P2P_LEVEL").value_or("");
+  if (environment_flag("NCCL_P2P_DISABLE").value_or(false) || level == "0" || level == "LOC") {
+    return PeerUse::kNone;
+  }
+  return options.disable_custom_all_reduce ? PeerUse::kByNcclAlone : PeerUse::kAny;
+}
+
 }  // namespace sailfin

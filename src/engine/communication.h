@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "ops/compression.h"
+#include "ops/peer_use.h"
 #include "sailfin/engine.h"
 
 namespace sailfin {
@@ -20,8 +21,9 @@ struct Overlap {
 std::string_view name_of(Overlap::Steps steps);
 std::string_view name_of(Codec codec);
 
-// Both read the environment too, and throw Error.
+// These read the environment too, and throw Error.
 Overlap overlap_of(const EngineOptions& options, int most_rows);
 Compression compression_of(const EngineOptions& options);
+PeerUse peer_use_of(const EngineOptions& options);
 
 }  // namespace sailfin

@@ -34,6 +34,11 @@ LocalRanks::~LocalRanks() {
 }
 
 HostReport LocalRanks::load(Rendezvous* rendezvous) {
+  if (settings_.device != DeviceKind::kCpu && settings_.layout.ranks_in_replica() > 1) {
+    peer_use_ = peer_use_of(model_.options);
+  } else if (model_.options.disable_custom_all_reduce) {
+    log_info("--disable-custom-all-reduce changes nothing: no GPUs communicate");
+  }
   const ModelConfig& config = model_.config;
   on_each([&](Rank& rank) {
     rank.tensors = model_.open_weights();
@@ -172,7 +177,8 @@ void LocalRanks::connect(Rendezvous* rendezvous) {
                                            .hidden = model_.config.hidden_size,
                                            .vocab_size = model_.config.vocab_size,
                                            .compression = settings_.compression,
-                                           .patience = settings_.patience});
+                                           .patience = settings_.patience,
+                                           .peer_use = peer_use_});
     const std::lock_guard lock(mutex_);
     for (std::size_t index = 0; index < members.size(); ++index) {
       members[index]->mesh = std::move(meshes[index]);

@@ -38,6 +38,7 @@ std::vector<std::pair<std::string, std::string>> terms_of(const ModelSource& mod
       {"--enforce-eager", show(!settings.uses_graphs)},
       {"--deterministic", show(settings.is_deterministic)},
       {"the number of steps in flight", show(settings.steps_in_flight)},
+      {"--disable-custom-all-reduce", show(options.disable_custom_all_reduce)},
       {"--enable-tbo", show(name_of(settings.overlap.steps))},
       {"--all-reduce-quantization",
        compression.codec == Codec::kOff

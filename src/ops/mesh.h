@@ -6,6 +6,7 @@
 
 #include "ops/compression.h"
 #include "ops/group.h"
+#include "ops/peer_use.h"
 
 namespace sailfin {
 
@@ -42,6 +43,7 @@ struct MeshOptions {
   Compression compression;
   /// How long a collective waits for a rank before the mesh fails.
   std::chrono::milliseconds patience = std::chrono::minutes(5);
+  PeerUse peer_use = PeerUse::kAny;
 
   int ranks() const { return lanes * width; }
 };

@@ -3,6 +3,7 @@
 #include <hwy/targets.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <map>
 
@@ -10,6 +11,7 @@
 #include "backends/open_device.h"
 #include "core/environment.h"
 #include "core/error.h"
+#include "ops/mesh.h"
 
 namespace sailfin::harness {
 namespace {
@@ -28,8 +30,40 @@ std::unique_ptr<Device> open_lesser_cpu(std::int64_t target) {
   return device;
 }
 
+/// A GPU reads its tuning once, when it opens. This one takes its ops from a GPU that was opened
+/// with the variables as they are now, so that a test can change them. Weights suit them all.
+class TunableGpu final : public Device {
+ public:
+  DeviceKind kind() const override { return gpu_->kind(); }
+  std::string description() const override { return gpu_->description(); }
+  bool is_asynchronous() const override { return gpu_->is_asynchronous(); }
+  MemoryStatus memory() const override { return gpu_->memory(); }
+  DType activation_type(DType type) const override { return gpu_->activation_type(type); }
+  void attach_thread() override { gpu_->attach_thread(); }
+  Buffer allocate(std::size_t bytes) override { return gpu_->allocate(bytes); }
+  Buffer allocate_host(std::size_t bytes) override { return gpu_->allocate_host(bytes); }
+  std::unique_ptr<Stream> create_stream() override { return gpu_->create_stream(); }
+  std::unique_ptr<Stream> create_side_stream() override { return gpu_->create_side_stream(); }
+  std::unique_ptr<Event> create_event() override { return gpu_->create_event(); }
+  std::vector<std::unique_ptr<Mesh>> connect(std::span<Device* const> /*local*/,
+                                             const MeshOptions& /*options*/) override {
+    fail("a mesh opens devices of its own");
+  }
+
+  Ops& ops() override {
+    std::unique_ptr<Device>& tuned = tuned_[{environment_variable("SAILFIN_CUDA_TUNING"),
+                                             environment_variable("VLLM_MARLIN_USE_ATOMIC_ADD")}];
+    if (!tuned) tuned = open_cuda_device();
+    return tuned->ops();
+  }
+
+ private:
+  std::unique_ptr<Device> gpu_ = open_cuda_device();
+  std::map<std::array<std::optional<std::string>, 2>, std::unique_ptr<Device>> tuned_;
+};
+
 std::unique_ptr<Device> open_backend(const std::string& name) {
-  if (name.starts_with("cuda")) return open_cuda_device();
+  if (name.starts_with("cuda")) return std::make_unique<TunableGpu>();
   if (name == "cpu_avx2") return open_lesser_cpu(HWY_AVX2);
   if (name == "cpu_portable") return open_lesser_cpu(HWY_EMU128);
   return create_cpu_device();

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from support.installation import cmake_install, run
+from support.mock_libraries import compile_library
 from support.programs import ROOT, real_model_folder
 
 # A version that no machine has, so only the places under test can supply it.
@@ -52,12 +53,6 @@ def mock_gpu(prefix, tmp_path_factory):
     """A copy of the installation whose CUDA module needs CUBLAS, and a driver, all mocks."""
     folder = tmp_path_factory.mktemp("mocks")
     shutil.copytree(prefix, folder / "sailfin", ignore=shutil.ignore_patterns("*_cuda.so"))
-    (folder / "driver").mkdir()
-
-    def compile_library(path, source, *inputs):
-        command = ["cc", "-shared", "-fPIC", f"-Wl,-soname,{path.name}", "-o", path]
-        run(*command, "-x", "c", "-", "-x", "none", *inputs, input=source)
-
     compile_library(folder / "driver" / "libcuda.so.1", "int driver;")
     compile_library(folder / CUBLAS, f"int status(void) {{ return {MODULE_RAN}; }}")
     compile_library(

@@ -48,6 +48,15 @@ def test_threads_generate_side_by_side(llm):
         assert not next(stream).finished()
 
 
+@pytest.mark.parametrize("variable", ["VLLM_MARLIN_USE_ATOMIC_ADD", "SAILFIN_CUDA_TUNING"])
+def test_a_variable_that_changes_after_the_start_does_not_reach_the_engine(
+    llm, monkeypatch, variable
+):
+    before = llm.generate("Hi", SHORT)[0].outputs[0].token_ids
+    monkeypatch.setenv(variable, "nonsense")
+    assert llm.generate("Hi", SHORT)[0].outputs[0].token_ids == before
+
+
 def test_closing_a_stream_cancels_it_and_closing_the_llm_ends_all(model):
     # With one sequence at a time, a request that lived on would hold up the next.
     llm = LLM(model, max_num_seqs=1, **TINY_KEYWORDS)

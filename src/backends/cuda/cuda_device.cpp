@@ -30,9 +30,25 @@ void ask_for_queues(const DevicePlace& place) {
   }
 }
 
+/// The environment is read here alone: a program may change it while its engine runs.
+Tuning read_tuning(const DevicePlace& place, bool is_deterministic) {
+  Tuning tuning = Tuning::from_environment();
+  // Blocks that meet in memory wait for blocks that have yet to start. Those of several ranks
+  // could fill the card. A cluster starts as a whole.
+  if (place.sharers > 1) tuning.set("gemm_meet", static_cast<int>(Meeting::kInCluster));
+  if (is_deterministic) tuning.set("deterministic", 1);
+  return tuning;
+}
+
 void check_index(int index) {
+  constexpr int kVersionsInMajor = 1000;
   int count = 0;
-  check(cudaGetDeviceCount(&count), "looking for a GPU");
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaErrorInsufficientDriver) {
+    fail("NVIDIA's driver is too old for this build; install one for CUDA {} or later",
+         CUDART_VERSION / kVersionsInMajor);
+  }
+  check(status, "looking for a GPU");
   if (index >= 0 && index < count) return;
   fail(
       "there is no GPU {}: this process sees {}, counted from 0; place the ranks with --devices, "
@@ -43,7 +59,7 @@ void check_index(int index) {
 class CudaDevice final : public Device {
  public:
   CudaDevice(const DevicePlace& place, bool is_deterministic)
-      : index_(place.index), is_deterministic_(is_deterministic) {
+      : index_(place.index), tuning_(read_tuning(place, is_deterministic)) {
     ask_for_queues(place);
     check_index(index_);
     cudaDeviceProp properties = {};
@@ -57,7 +73,7 @@ class CudaDevice final : public Device {
     Gpu gpu = {properties.multiProcessorCount, properties.major == kHopper};
     if (gpu.is_hopper) gpu.clusters = count_gemm_clusters();
     gpu_ = gpu.shared_by(place.sharers);
-    ops_ = create_cuda_ops(gpu_, is_deterministic);
+    ops_ = create_cuda_ops(gpu_, tuning_);
   }
 
   DeviceKind kind() const override { return DeviceKind::kCuda; }
@@ -85,14 +101,14 @@ class CudaDevice final : public Device {
       const auto& own = static_cast<const CudaDevice&>(*device);
       seats.push_back({own.index_, own.gpu_});
     }
-    return connect_ranks(seats, options, is_deterministic_);
+    return connect_ranks(seats, options, tuning_);
   }
   std::unique_ptr<Event> create_event() override { return std::make_unique<CudaEvent>(); }
   Ops& ops() override { return *ops_; }
 
  private:
   int index_;
-  bool is_deterministic_;
+  Tuning tuning_;
   std::string name_;
   Gpu gpu_;
   std::unique_ptr<Ops> ops_;

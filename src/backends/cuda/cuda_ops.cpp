@@ -31,7 +31,7 @@ struct CudaWorkspace final : Workspace {
         max_length(needs.max_length),
         linear(gpu),
         moe(needs),
-        scratch_bytes(scratch_bytes_for(needs)),
+        scratch_bytes(scratch_bytes_for(needs, tuning)),
         scratch(allocate_device(scratch_bytes)) {
     const std::size_t count =
         AttentionPlanner(gpu, tuning, needs.attention).decode_partials(limits.rows);
@@ -83,7 +83,7 @@ Queue queue_of(const Context& context) {
 
 class CudaOps final : public Ops {
  public:
-  CudaOps(const Gpu& gpu, bool is_deterministic) : gpu_(gpu), is_deterministic_(is_deterministic) {}
+  CudaOps(const Gpu& gpu, Tuning tuning) : gpu_(gpu), tuning_(std::move(tuning)) {}
 
   void check_support(DType type, const AttentionShape& shape) const override {
     check_attention_support(type, shape);
@@ -99,17 +99,16 @@ class CudaOps final : public Ops {
   }
 
   std::size_t workspace_bytes(const WorkspaceNeeds& needs) const override {
-    return scratch_bytes_for(needs) + MoeLayer::bytes(needs);
+    return scratch_bytes_for(needs, tuning_) + MoeLayer::bytes(needs);
   }
 
   std::unique_ptr<Workspace> create_workspace(const WorkspaceNeeds& needs) override {
-    return std::make_unique<CudaWorkspace>(gpu_, current_tuning(), needs);
+    return std::make_unique<CudaWorkspace>(gpu_, tuning_, needs);
   }
 
   std::size_t attention_plan_bytes(const AttentionShape& shape,
                                    const StepLimits& limits) const override {
-    const Tuning tuning = current_tuning();
-    return AttentionPlanner(as_tuned(gpu_, tuning), tuning, shape).plan_bytes(limits);
+    return AttentionPlanner(as_tuned(gpu_, tuning_), tuning_, shape).plan_bytes(limits);
   }
 
   void plan_attention(const Context& context, const AttentionShape& shape,
@@ -197,29 +196,20 @@ class CudaOps final : public Ops {
   }
 
  private:
-  Tuning current_tuning() const {
-    Tuning tuning = Tuning::from_environment();
-    // Blocks that meet in memory wait for blocks that have yet to start. Those of several ranks
-    // could fill the card. A cluster starts as a whole.
-    if (gpu_.sharers > 1) tuning.set("gemm_meet", static_cast<int>(Meeting::kInCluster));
-    if (is_deterministic_) tuning.set("deterministic", 1);
-    return tuning;
-  }
-
   std::unique_ptr<PackedWeight> pack(Stream& stream, std::span<const WeightSource> sources) {
-    return pack_stack(as_tuned(gpu_, current_tuning()), static_cast<CudaStream&>(stream), uploader_,
+    return pack_stack(as_tuned(gpu_, tuning_), static_cast<CudaStream&>(stream), uploader_,
                       sources);
   }
 
   Gpu gpu_;
-  bool is_deterministic_;
+  Tuning tuning_;
   Uploader uploader_;
 };
 
 }  // namespace
 
-std::unique_ptr<Ops> create_cuda_ops(const Gpu& gpu, bool is_deterministic) {
-  return std::make_unique<CudaOps>(gpu, is_deterministic);
+std::unique_ptr<Ops> create_cuda_ops(const Gpu& gpu, const Tuning& tuning) {
+  return std::make_unique<CudaOps>(gpu, tuning);
 }
 
 }  // namespace sailfin::cuda

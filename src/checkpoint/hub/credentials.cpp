@@ -95,7 +95,7 @@ Token find_token(const TokenSources& sources, HttpSession& session) {
   if (sources.profile) return token_of_profile(sources, session);
   if (sources.oidc_resource) return token_of_ci_job(sources, session);
   if (std::string secret = without_blanks(sources.variable.value_or("")); !secret.empty()) {
-    return {.secret = std::move(secret), .origin = "HF_TOKEN"};
+    return {.secret = std::move(secret), .origin = sources.variable_name};
   }
   std::error_code ignored;
   if (!sources.file || !fs::is_regular_file(*sources.file, ignored)) return {};

@@ -25,6 +25,7 @@ struct TokenSources {
   std::optional<std::string> github_url;
   std::optional<std::string> github_token;
 
+  std::string variable_name;
   std::optional<std::string> variable;
   /// Of the active login.
   std::optional<std::filesystem::path> file;

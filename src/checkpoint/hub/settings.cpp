@@ -84,11 +84,13 @@ fs::path read_cache() {
 }
 
 TokenSources read_token_sources() {
+  const char* variable = environment_variable("HF_TOKEN") ? "HF_TOKEN" : "HUGGING_FACE_HUB_TOKEN";
   TokenSources sources = {
       .profile = environment_variable("HF_PROFILE"),
       .oidc_resource = environment_variable("HF_OIDC_RESOURCE"),
       .oidc_id_token = environment_variable("HF_OIDC_ID_TOKEN"),
-      .variable = first_set({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}),
+      .variable_name = variable,
+      .variable = environment_variable(variable),
       .file = path_setting({"HF_TOKEN_PATH"}, "token"),
       .oauth_client =
           environment_variable("HF_DEVICE_CODE_OAUTH_CLIENT_ID").value_or(kLoginClient)};

@@ -1,7 +1,11 @@
 #include "backends/cuda/collectives/connect.h"
 
 #include <algorithm>
+#include <cstdlib>
+#include <set>
 
+#include "backends/cuda/collectives/link.h"
+#include "backends/cuda/collectives/peer_survey.h"
 #include "core/error.h"
 #include "core/log.h"
 
@@ -55,10 +59,10 @@ class CudaMesh final : public Mesh {
 
 class Connector {
  public:
-  Connector(std::span<const Seat> seats, const MeshOptions& options, bool is_deterministic)
+  Connector(std::span<const Seat> seats, const MeshOptions& options, const Tuning& tuning)
       : seats_(seats),
         options_(options),
-        is_deterministic_(is_deterministic),
+        tuning_(tuning),
         host_(options, seats.size()),
         groups_(seats.size()) {}
 
@@ -66,12 +70,12 @@ class Connector {
   std::vector<std::unique_ptr<Mesh>> run() {
     const int width = options_.width;
     for (int lane = 0; width > 1 && lane < options_.lanes; ++lane)
-      connect(true, lane * width, 1, width);
+      plan_group(true, lane * width, 1, width);
     for (int place = 0; options_.lanes > 1 && place < width; ++place)
-      connect(false, place, width, options_.lanes);
-    if (has_lane_on_nccl_ && options_.compression.codec != Codec::kOff) {
-      log_warning("All-reduces over NCCL are not compressed; that takes peer memory");
-    }
+      plan_group(false, place, width, options_.lanes);
+    // NCCL reads its settings once, so all groups are probed before the first connects.
+    prepare_nccl();
+    for (const PlannedGroup& group : planned_) connect(group);
     std::vector<std::unique_ptr<Mesh>> meshes;
     meshes.reserve(groups_.size());
     for (Groups& groups : groups_)
@@ -80,8 +84,15 @@ class Connector {
   }
 
  private:
+  struct PlannedGroup {
+    GroupPlan plan;
+    /// Among this host's ranks.
+    std::vector<int> members;
+    Transport transport;
+  };
+
   /// The group of the mesh's ranks `first`, `first + stride` and so on.
-  void connect(bool is_lane, int first, int stride, int size) {
+  void plan_group(bool is_lane, int first, int stride, int size) {
     GroupPlan plan = {.options = options_,
                       .name = fmt::format("{}-{}", is_lane ? "lane" : "place", first),
                       .size = size,
@@ -102,44 +113,59 @@ class Connector {
     const bool spans_hosts = std::ssize(seats_) < options_.ranks();
     if (!is_lane && spans_hosts) plan.window = host_.window;
 
-    GroupEnds ends = connect_peers(plan);
-    (ends.empty() ? host_.uses_nccl : host_.uses_peers) = true;
-    if (ends.empty()) {
-      // Two values have one sum in either order.
-      if (is_deterministic_ && size > 2) {
-        fail(
-            "--deterministic cannot hold for {} ranks that add up over NCCL, whose order depends "
-            "on "
-            "the batch; keep the ranks that share a model on one host with peer access, or use 2",
-            size);
-      }
-      ends = connect_nccl(plan);
-      has_lane_on_nccl_ = has_lane_on_nccl_ || is_lane;
+    Transport transport = choose_transport(survey_group(plan, tuning_), kMostPeers);
+    planned_.push_back({std::move(plan), std::move(members), std::move(transport)});
+  }
+
+  void prepare_nccl() const {
+    std::set<std::string> reasons;
+    bool has_lane_on_nccl = false;
+    for (const PlannedGroup& group : planned_) {
+      if (!group.transport.why_nccl) continue;
+      if (group.transport.keeps_nccl_off_peers) setenv("NCCL_P2P_DISABLE", "1", /*replace=*/1);
+      reasons.insert(*group.transport.why_nccl);
+      has_lane_on_nccl = has_lane_on_nccl || group.plan.is_lane;
     }
-    for (std::size_t seat = 0; seat < members.size(); ++seat) {
-      Groups& groups = groups_[members[seat]];
-      (is_lane ? groups.within_lane : groups.across_lanes) = std::move(ends[seat]);
+    for (const std::string& reason : reasons) log_info("Ranks use NCCL, because {}", reason);
+    if (has_lane_on_nccl && options_.compression.codec != Codec::kOff) {
+      log_warning("All-reduces over NCCL are not compressed; that takes peer memory");
     }
+  }
+
+  void connect(const PlannedGroup& group) {
+    const std::optional<std::string>& why_nccl = group.transport.why_nccl;
+    (why_nccl ? host_.uses_nccl : host_.uses_peers) = true;
+    GroupEnds ends =
+        why_nccl ? connect_over_nccl(group.plan, *why_nccl) : connect_peers(group.plan);
+    for (std::size_t seat = 0; seat < ends.size(); ++seat) {
+      Groups& groups = groups_[group.members[seat]];
+      (group.plan.is_lane ? groups.within_lane : groups.across_lanes) = std::move(ends[seat]);
+    }
+  }
+
+  static GroupEnds connect_over_nccl(const GroupPlan& plan, const std::string& reason) try {
+    return connect_nccl(plan);
+  } catch (const Error& error) {
+    fail("the ranks need NCCL because {}, but {}", reason, error.what());
   }
 
   std::span<const Seat> seats_;
   const MeshOptions& options_;
-  bool is_deterministic_;
+  const Tuning& tuning_;
   Host host_;
   std::vector<Groups> groups_;
-  bool has_lane_on_nccl_ = false;
+  std::vector<PlannedGroup> planned_;
 };
 
 }  // namespace
 
 std::vector<std::unique_ptr<Mesh>> connect_ranks(std::span<const Seat> seats,
-                                                 const MeshOptions& options,
-                                                 bool is_deterministic) {
+                                                 const MeshOptions& options, const Tuning& tuning) {
   if (std::ssize(seats) < options.ranks() && options.rendezvous == nullptr) {
     fail("this host has {} of a mesh's {} ranks, and no way to reach the rest", seats.size(),
          options.ranks());
   }
-  return Connector(seats, options, is_deterministic).run();
+  return Connector(seats, options, tuning).run();
 }
 
 }  // namespace sailfin::cuda

@@ -11,6 +11,6 @@ namespace sailfin::cuda {
 
 /// Device::connect
 std::vector<std::unique_ptr<Mesh>> connect_ranks(std::span<const Seat> seats,
-                                                 const MeshOptions& options, bool is_deterministic);
+                                                 const MeshOptions& options, const Tuning& tuning);
 
 }  // namespace sailfin::cuda

@@ -75,7 +75,7 @@ class CudaGroup : public Group {
 /// One for each seat.
 using GroupEnds = std::vector<std::unique_ptr<CudaGroup>>;
 
-/// Gives none unless the whole group is on this host and its GPUs can reach each other's memory.
+/// For a group on this host alone, whose memory survey_group() has opened.
 GroupEnds connect_peers(const GroupPlan& plan);
 /// Returns once the other hosts have made the same call. Throws Error.
 GroupEnds connect_nccl(const GroupPlan& plan);

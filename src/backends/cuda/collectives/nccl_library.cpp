@@ -55,8 +55,7 @@ Nccl::Nccl() {
   // Or a first call, or a capture, would connect and allocate while other ranks' kernels wait.
   setenv("NCCL_RUNTIME_CONNECT", "0", 0);
   setenv("NCCL_GRAPH_REGISTER", "0", 0);
-  void* library =
-      open_nvidia_library(kLibrary, "a group of ranks that cannot reach each other's memory");
+  void* library = open_nvidia_library(kLibrary, "joining them");
   const auto find = [&]<typename Function>(Function*& function, const char* name) {
     function = reinterpret_cast<Function*>(dlsym(library, name));
     if (function == nullptr) fail("{} lacks {}; install NCCL 2.17.1 or later", kLibrary, name);

@@ -2,11 +2,9 @@
 
 #include <algorithm>
 
-#include "backends/cuda/check.h"
 #include "backends/cuda/collectives/all_reduce.h"
 #include "backends/cuda/collectives/cuda_group.h"
 #include "backends/cuda/collectives/exchange.h"
-#include "backends/cuda/load_gate.h"
 #include "core/error.h"
 
 namespace sailfin::cuda {
@@ -84,32 +82,9 @@ class PeerGroup final : public CudaGroup {
   Link link_;
 };
 
-/// Returns false if GPU `from` cannot reach the memory of GPU `to`.
-bool enable_access(int from, int to) {
-  if (from == to) return true;
-  int is_possible = 0;
-  check(cudaDeviceCanAccessPeer(&is_possible, from, to), "asking about peer memory");
-  if (is_possible == 0) return false;
-  const OnGpu on_gpu(from);
-  const LoadPermit permit;
-  const cudaError_t status = cudaDeviceEnablePeerAccess(to, 0);
-  if (status == cudaErrorPeerAccessAlreadyEnabled || status == cudaErrorTooManyPeers) {
-    cudaGetLastError();
-    return status == cudaErrorPeerAccessAlreadyEnabled;
-  }
-  check(status, "opening peer memory");
-  return true;
-}
-
 }  // namespace
 
 GroupEnds connect_peers(const GroupPlan& plan) {
-  if (std::ssize(plan.seats) < plan.size || plan.size > kMostPeers) return {};
-  for (const Seat& from : plan.seats) {
-    for (const Seat& to : plan.seats) {
-      if (!enable_access(from.index, to.index)) return {};
-    }
-  }
   // Only the ranks of a lane add up their partials.
   const Staging staging = plan.is_lane ? Staging(plan.size, plan.most_blocks(),
                                                  plan.options.limits.rows, plan.options.hidden)

@@ -27,10 +27,10 @@ void check_routing_support(const MoeNeeds& moe) {
   }
 }
 
-std::size_t scratch_bytes_for(const WorkspaceNeeds& needs) {
+std::size_t scratch_bytes_for(const WorkspaceNeeds& needs, const Tuning& tuning) {
   const std::size_t products = std::size_t{2} * needs.limits.rows * needs.widest_layer;
   const std::size_t sparse = needs.attention.is_sparse()
-                                 ? SparsePlanner(Tuning::from_environment(), needs.attention)
+                                 ? SparsePlanner(tuning, needs.attention)
                                        .scratch_bytes(needs.limits.rows, needs.max_length)
                                  : 0;
   return std::max({products, sizeof(float) * needs.limits.sequences * needs.vocab_size, sparse});

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 
+#include "backends/cuda/plans/tuning.h"
 #include "ops/ops.h"
 
 namespace sailfin::cuda {
@@ -16,6 +17,6 @@ void check_attention_support(DType type, const AttentionShape& shape);
 void check_routing_support(const MoeNeeds& moe);
 
 /// Sampling, products and sparse attention never run at once, so they share this much memory.
-std::size_t scratch_bytes_for(const WorkspaceNeeds& needs);
+std::size_t scratch_bytes_for(const WorkspaceNeeds& needs, const Tuning& tuning);
 
 }  // namespace sailfin::cuda

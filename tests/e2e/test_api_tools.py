@@ -272,6 +272,21 @@ def test_a_call_under_auto_meets_a_strict_tool_and_passes_a_response_format(mode
             assert calls(tools=with_floor(strict=True), **more) == [("ride", {"floor": 3})]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        '<|python_tag|>{"type": "function", "name": "ride", "parameters": {"floor": 9}}',
+        '{"name":"ride","arguments":{"floor":9}}',
+        '{"parameters": {"floor": 9}, "name": "ride", "id": 1}',
+    ],
+)
+def test_llamas_other_spellings_meet_a_strict_tool(text, tmp_path):
+    fields = {"tools": with_floor(strict=True), "parallel_tool_calls": False, "max_tokens": 300}
+    with reciting(tmp_path, "Llama 3.1", text) as client:
+        reply = client.chat.completions.create(model="m", messages=QUESTION, seed=1, **fields)
+    assert calls_of(reply.choices[0]) == [("ride", {"floor": 3})]
+
+
 def test_an_answer_beside_tools_is_free_or_meets_its_constraint(tmp_path):
     with reciting(tmp_path, "Qwen3", '<think>Hm.</think>{"floor": 9}', THINK) as client:
 

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include <cctype>
+#include <utility>
 
 #include "core/json.h"
 #include "text/reply/scanning.h"
@@ -57,8 +58,9 @@ class JsonCall final : public CallReader {
            byte == '+';
   }
 
+  /// Arguments that came before the name give way to any after it: only those can be constrained.
   bool is_at_arguments() const {
-    return !has_arguments_ && (key_ == "arguments" || key_ == "parameters");
+    return name.empty() && (key_ == "arguments" || key_ == "parameters");
   }
 
   Status expect(bool is_met, State next) {
@@ -71,8 +73,11 @@ class JsonCall final : public CallReader {
       return expect(is_scalar_part(byte), State::kAfterValue);
     }
     is_streaming_ = byte == '{' && is_at_arguments();
-    has_arguments_ = has_arguments_ || is_streaming_;
-    announce();
+    if (is_streaming_) {
+      arguments.clear();
+      has_arguments_ = true;
+      name = found_name_;
+    }
     return begin_token(byte, State::kValue);
   }
 
@@ -85,23 +90,18 @@ class JsonCall final : public CallReader {
   Status read_token(char byte) {
     (is_streaming_ ? arguments : token_) += byte;
     if (!scanner_.ends_with(byte)) return Status::kReading;
-    is_streaming_ = false;
+    const bool was_streaming = std::exchange(is_streaming_, false);
     if (state_ == State::kKey) {
       key_ = unquoted(token_);
       return expect(true, State::kAfterKey);
     }
     if (key_ == "name" && found_name_.empty()) found_name_ = unquoted(token_);
-    if (is_at_arguments()) {
+    if (!was_streaming && is_at_arguments()) {
       // Some models quote the arguments, as the API does.
       arguments = token_.starts_with('"') ? unquoted(token_) : token_;
       has_arguments_ = !arguments.empty();
     }
-    announce();
     return expect(true, State::kAfterValue);
-  }
-
-  void announce() {
-    if (has_arguments_) name = found_name_;
   }
 
   Status close(char byte) {

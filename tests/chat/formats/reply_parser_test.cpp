@@ -109,6 +109,9 @@ TEST(ReplyParserTest, ReadsLlamaAndMistralCalls) {
           with_calls(llama3_calls()),
           R"(<|python_tag|>{"name": "f", "parameters": {"a": [1]}}; {"name": "g", "parameters": {}})"),
       R"(||f {"a": [1]}|g {})");
+  EXPECT_EQ(parse(with_calls(llama3_calls()),
+                  R"({"parameters": {"a": 1}, "name": "f", "parameters": {"a": 2}})"),
+            R"(||f {"a": 2})");
   const ReplyFormat mistral = with_calls(mistral_calls());
   EXPECT_EQ(
       parse(mistral,

@@ -33,7 +33,7 @@ function(sailfin_fuzzer name)
 endfunction()
 
 set(readers constraints fields generation_request json_text openai/chat_reader prompts
-            sglang_request standing unsupported_fields)
+            reply_size sglang_request standing unsupported_fields)
 list(TRANSFORM readers REPLACE ".+" "src/server/\\0.cpp")
 file(GLOB chat_sources CONFIGURE_DEPENDS src/chat/*.cpp)
 list(APPEND readers ${chat_sources})

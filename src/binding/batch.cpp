@@ -22,6 +22,7 @@ void extend(Output& earlier, Output next) {
   earlier.stop_string = std::move(next.stop_string);
   earlier.stop_token = next.stop_token;
   earlier.error = std::move(next.error);
+  earlier.error_field = std::move(next.error_field);
 }
 
 }  // namespace

@@ -13,6 +13,7 @@
 #include "binding/keywords.h"
 #include "binding/model.h"
 #include "binding/slow_work.h"
+#include "cli/standard_streams.h"
 #include "core/log.h"
 #include "engine/model_fetching.h"
 #include "server/generation_request.h"
@@ -49,6 +50,7 @@ Json json_of(const std::vector<TokenLogprobs>& positions) {
 }
 
 Json json_of(const Output& output) {
+  if (output.error_field) throw RequestError(*output.error_field, output.error);
   if (output.finish_reason == FinishReason::kError) throw Error(output.error);
   Json json = {{"request", output.request},
                {"choice", output.choice},
@@ -65,8 +67,11 @@ Json json_of(const Output& output) {
 }
 
 Json configure(const Fields& arguments) try {
-  const EngineOptions options = read_keywords(arguments.required("keywords"), /*downloads=*/false);
-  Handles<Model>::all().add(handle_in<Model>(arguments), std::make_shared<Model>(options));
+  reserve_standard_descriptors();
+  const auto [options, honours_priority] =
+      read_keywords(arguments.required("keywords"), /*downloads=*/false);
+  Handles<Model>::all().add(handle_in<Model>(arguments),
+                            std::make_shared<Model>(options, honours_priority));
   return options.model;
 } catch (const Error& error) {
   throw RequestError("", error.what());
@@ -76,7 +81,7 @@ Json configure(const Fields& arguments) try {
 Json download(const Fields& arguments) {
   const auto read_quietly = [&] {
     log_only_errors_on_this_thread();  // `configure` has given the notes on the same keywords.
-    return read_keywords(arguments.required("keywords"), /*downloads=*/true);
+    return read_keywords(arguments.required("keywords"), /*downloads=*/true).options;
   };
   std::vector<PlacedDevice> devices;
   return fetch_model(std::async(std::launch::async, read_quietly).get(), devices).string();

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <iterator>
 #include <mutex>
 #include <vector>
 
@@ -30,12 +31,14 @@ Flag server_only(const std::string& name, Foreign::Takes takes) {
           }};
 }
 
-std::vector<Flag> flags_of(EngineOptions& options, bool downloads) {
+std::vector<Flag> flags_of(Keywords& keywords, bool downloads) {
+  EngineOptions& options = keywords.options;
   std::vector<Flag> own = foreign_server_flags();
   own.push_back({"chat-template", &options.chat_template});
   own.push_back({"default-chat-template-kwargs", &options.default_chat_template_kwargs});
   own.push_back(server_only("disable-log-stats", Foreign::Takes::kNothing));
   own.push_back(server_only("served-model-name", Foreign::Takes::kValue));
+  std::ranges::move(scheduling_flags(keywords.honours_priority), std::back_inserter(own));
 
   std::vector<Flag> flags = with_engine_flags(options, own);
   for (Flag& flag : flags) {
@@ -73,8 +76,8 @@ void add_argument(std::string key, const Json& value, const std::vector<Flag>& f
     const bool is_on = value.get<bool>() == (std::ranges::count(flag.aliases, "!" + key) == 0);
     arguments.push_back(is_on ? name : "--no-" + flag.name);
   } else if (value.is_boolean()) {
-    if (flag.bare_value.empty()) fail("--{} needs a value, not True or False", key);
-    if (value.get<bool>()) arguments.push_back(name + "=" + flag.bare_value);
+    if (flag.choices.empty()) fail("--{} needs a value, not True or False", key);
+    if (value.get<bool>()) arguments.push_back(name + "=" + flag.choices.front());
   } else if (const std::string text = text_of(value); text.empty()) {
     arguments.insert(arguments.end(), {name, text});
   } else {
@@ -84,13 +87,14 @@ void add_argument(std::string key, const Json& value, const std::vector<Flag>& f
 
 }  // namespace
 
-EngineOptions read_keywords(const Json& object, bool downloads) {
+Keywords read_keywords(const Json& object, bool downloads) {
   // Some flags keep their values in globals.
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
 
-  EngineOptions options;
-  const std::vector<Command> commands = {{.name = kCommand, .flags = flags_of(options, downloads)}};
+  Keywords keywords;
+  const std::vector<Command> commands = {
+      {.name = kCommand, .flags = flags_of(keywords, downloads)}};
   std::vector<std::string> arguments = {kCommand};
   for (const auto& item : object.items()) {
     add_argument(item.key(), item.value(), commands.front().flags, arguments);
@@ -98,9 +102,9 @@ EngineOptions read_keywords(const Json& object, bool downloads) {
   parse_command_line(commands, arguments);
   check_peer_settings();
   // The Engine checks these too, but a mistake should show before a long download.
-  check_options(options);
-  read_template_overrides(options);
-  return options;
+  check_options(keywords.options);
+  read_template_overrides(keywords.options);
+  return keywords;
 }
 
 }  // namespace sailfin::binding

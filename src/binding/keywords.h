@@ -5,9 +5,14 @@
 
 namespace sailfin::binding {
 
+struct Keywords {
+  EngineOptions options;
+  bool honours_priority = true;
+};
+
 /// Treats each keyword argument of Python's LLM() as the flag of that name. Throws Error.
 ///
 /// The flags about the hub hold for a whole process, so only the one that `downloads` obeys them.
-EngineOptions read_keywords(const Json& object, bool downloads);
+Keywords read_keywords(const Json& object, bool downloads);
 
 }  // namespace sailfin::binding

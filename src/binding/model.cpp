@@ -25,7 +25,8 @@ std::unique_ptr<ChatTemplate> load_template(EngineOptions options, std::string t
 
 }  // namespace
 
-Model::Model(EngineOptions options) : options_(std::move(options)) {}
+Model::Model(EngineOptions options, bool honours_priority)
+    : options_(std::move(options)), honours_priority_(honours_priority) {}
 
 void Model::load(const std::string& folder) {
   if (folder != options_.model) options_.revision = EngineOptions().revision;
@@ -58,14 +59,11 @@ Json Model::sampling_defaults() const {
 
 Request Model::read_request(const Fields& body) const {
   Request request = std::move(read_completion_request(body, *engine_).requests.front());
-  // Offline, vLLM lets the context end a reply, where its server refuses a limit that cannot fit.
-  SamplingParams& params = request.sampling;
+  // Here a missing limit is the rest of the context, whatever the model advises.
   const std::int64_t room = engine_->info().max_model_len - std::ssize(request.prompt);
-  params.max_tokens = body.integer("max_tokens").value_or(room);
-  if (params.max_tokens > room && params.max_tokens >= params.min_tokens) {
-    params.max_tokens = room;
-    params.min_tokens = std::min(params.min_tokens, room);
-  }
+  request.sampling.max_tokens =
+      body.integer("max_tokens").value_or(std::max<std::int64_t>(room, 1));
+  if (!honours_priority_) request.priority = 0;
   // Engine::submit checks this too, but could not say which of many prompts is at fault.
   accept_request(request, {}, engine_->info());
   return request;

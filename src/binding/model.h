@@ -14,7 +14,7 @@ namespace sailfin::binding {
 /// What stands behind one LLM object. Once it is loaded, any thread may use it.
 class Model {
  public:
-  explicit Model(EngineOptions options);
+  Model(EngineOptions options, bool honours_priority);
 
   /// `folder` holds the files of the model that the options name. Throws Error.
   void load(const std::string& folder);
@@ -33,6 +33,7 @@ class Model {
 
  private:
   EngineOptions options_;
+  bool honours_priority_;
   std::unique_ptr<Engine> engine_;
   std::atomic<bool> is_loaded_ = false;
 };

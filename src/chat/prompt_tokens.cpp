@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "engine/validation.h"
 
 namespace sailfin {
 namespace {
@@ -25,10 +26,7 @@ void refuse_if_far_too_long(std::string_view text, const char* field, const Engi
     tokens += std::ssize(engine.tokenize(text.substr(0, cut), false)) - kTokensPerCut;
     text.remove_prefix(cut);
     if (tokens > 2 * context) {
-      reject(field,
-             "the prompt has {} bytes and over {} tokens, but the maximum context length is {}, "
-             "reply included; shorten the prompt",
-             bytes, 2 * context, context);
+      reject_long_prompt(field, fmt::format("over {}", 2 * context), context, context);
     }
   }
 }

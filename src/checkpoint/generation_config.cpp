@@ -74,7 +74,7 @@ void read_sampling_defaults(const Config& file, GenerationConfig& defaults) {
     if (value) setting = value;
   };
   take(defaults.temperature, file.number("temperature"));
-  take(defaults.top_p, file.positive_number("top_p"));
+  take(defaults.top_p, number_within(file, "top_p", 0, 1));
   take(defaults.top_k, file.integer("top_k"));
   take(defaults.min_p, number_within(file, "min_p", 0, 1));
   take(defaults.repetition_penalty, file.positive_number("repetition_penalty"));
@@ -85,7 +85,6 @@ void read_sampling_defaults(const Config& file, GenerationConfig& defaults) {
   take(defaults.max_new_tokens, file.count("max_new_tokens"));
   take(defaults.skip_special_tokens, file.flag("skip_special_tokens"));
   if (defaults.temperature.value_or(0) < 0) file.refuse("temperature", "it must be at least 0");
-  if (defaults.top_p.value_or(1) > 1) file.refuse("top_p", "it must be at most 1");
   if (defaults.top_k == -1) defaults.top_k = 0;
   if (defaults.top_k.value_or(0) < 0) file.refuse("top_k", "it must be at least -1");
 }

@@ -30,7 +30,7 @@ std::vector<Request> to_engine_requests(const std::vector<bench::BenchRequest>& 
   for (const bench::BenchRequest& request : requests) {
     const Json body = bench::request_body(request, options);
     const Fields fields(body);
-    refuse_unsupported_fields(fields);
+    refuse_unsupported_fields(fields, BodyKind::kCompletion);
     parsed.push_back(std::move(read_completion_request(fields, engine).requests.front()));
   }
   return parsed;

@@ -58,7 +58,7 @@ CLI::Option* add_option(CLI::App& app, const Flag& flag, Plain& target) {
       flag.is_positional ? fmt::format("{0},--{0}", flag.name) : "--" + flag.name;
   CLI::Option* option = app.add_option(names, target, help_of(flag))->capture_default_str();
   // Scripts override a flag by repeating it.
-  return flag.is_positional ? option->required() : option->take_last();
+  return option->take_last()->required(flag.is_positional);
 }
 
 template <typename Number>
@@ -97,7 +97,9 @@ CLI::Option* add_option(CLI::App& app, const Flag& flag, std::vector<int>& targe
 }
 
 CLI::Option* add_option(CLI::App& app, const Flag& flag, std::vector<std::string>& target) {
-  return app.add_option("--" + flag.name, target, help_of(flag))->option_text("TEXT...");
+  CLI::Option* option = app.add_option("--" + flag.name, target, help_of(flag));
+  if (flag.may_be_empty) option->expected(0, -1);
+  return option->option_text("TEXT...");
 }
 
 bool is_named_by(const std::vector<std::string>& arguments, const Command& command) {
@@ -117,6 +119,22 @@ void convert(const std::vector<Flag>& flags, const FlagValues& values) {
       if (own == stage && flag.convert && values.contains(flag.name))
         flag.convert(values.at(flag.name));
     }
+  }
+}
+
+/// Two flags that set one thing are like one that is repeated: the last wins.
+void drop_overridden(FlagValues& values, const std::vector<std::string>& arguments,
+                     const std::vector<Flag>& flags) {
+  std::vector<const Flag*> given;
+  for (const std::string& argument : arguments) {
+    if (const Flag* flag = flag_named_by(argument, flags)) given.push_back(flag);
+  }
+  for (const Flag& flag : flags) {
+    if (flag.stands_for.empty() || flag.outlasts_that) continue;
+    const auto last = std::find_if(given.rbegin(), given.rend(), [&](const Flag* one) {
+      return one == &flag || one->name == flag.stands_for;
+    });
+    if (last != given.rend() && *last != &flag) values.erase(flag.name);
   }
 }
 
@@ -190,7 +208,9 @@ class Parser {
       return flag != nullptr && flag->name == kConfigFlag;
     });
     if (has_config) add_config(app, command, arguments);
-    convert(flags, parse_flags(app, command, std::move(arguments)));
+    FlagValues values = parse_flags(app, command, arguments);
+    drop_overridden(values, arguments, flags);
+    convert(flags, values);
   }
 
   /// Adds those of the config file's flags that the command line does not give.

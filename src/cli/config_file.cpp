@@ -52,8 +52,8 @@ std::vector<std::string> arguments_of(const Flag& flag, const std::string& spell
     if (!is_on) fail("{} must be true or false", spelling.substr(2));
     return {*is_on == (spelling == name) ? name : "--no-" + flag.name};
   }
-  if (is_on && !flag.bare_value.empty()) {
-    return *is_on ? std::vector{name + "=" + flag.bare_value} : std::vector<std::string>();
+  if (is_on && !flag.choices.empty()) {
+    return *is_on ? std::vector{name + "=" + flag.choices.front()} : std::vector<std::string>();
   }
   std::vector<std::string> arguments;
   const auto add = [&](const std::string& text) {

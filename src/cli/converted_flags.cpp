@@ -177,7 +177,8 @@ struct Row {
   Conversion conversion;
   const char* stands_for;
   const char* help;
-  const char* bare_value = "";
+  std::vector<std::string> choices = {};
+  bool outlasts_that = false;
 };
 
 }  // namespace
@@ -194,7 +195,12 @@ std::vector<Flag> converted_engine_flags(EngineOptions& options) {
        "",
        "The hub's token, whatever the environment says. `true` sends the stored one, and `false` "
        "none."},
-      {"load-dummy", {}, convert_load_dummy, "load-format", "`--load-format dummy`.", "empty"},
+      {"load-dummy",
+       {},
+       convert_load_dummy,
+       "load-format",
+       "`--load-format dummy`.",
+       {"empty", "xavier", "zero"}},
       {"rope-scaling", {}, convert_rope_scaling, "", "Sets rope_scaling in --hf-overrides."},
       {"rope-theta", {}, convert_rope_theta, "", "Sets rope_theta in --hf-overrides."},
       {"sampling-defaults",
@@ -216,7 +222,9 @@ std::vector<Flag> converted_engine_flags(EngineOptions& options) {
        {},
        convert_prefill_tokens,
        "max-num-batched-tokens",
-       "--max-num-batched-tokens. If both are given, the smaller counts."},
+       "--max-num-batched-tokens. If both are given, the smaller counts.",
+       {},
+       /*outlasts_that=*/true},
       {"dp-size",
        {"dp"},
        convert_dp_size,
@@ -227,7 +235,9 @@ std::vector<Flag> converted_engine_flags(EngineOptions& options) {
        {"ep", "expert-parallel-size"},
        convert_ep_size,
        "enable-expert-parallel",
-       "--enable-expert-parallel, unless it is 1. It must then count all ranks."},
+       "--enable-expert-parallel, unless it is 1. It must then count all ranks.",
+       {},
+       /*outlasts_that=*/true},
       {"base-gpu-id", {}, convert_base_gpu, "devices", "--devices, counting up from this one."},
   };
   std::vector<Flag> flags;
@@ -237,10 +247,11 @@ std::vector<Flag> converted_engine_flags(EngineOptions& options) {
                      .target = Foreign{Foreign::Treatment::kConverted, Foreign::Takes::kValue},
                      .help = row.help,
                      .aliases = row.aliases,
-                     .bare_value = row.bare_value,
+                     .choices = row.choices,
                      .generation = 1,
                      .convert = std::bind_front(row.conversion, std::ref(options)),
-                     .stands_for = row.stands_for});
+                     .stands_for = row.stands_for,
+                     .outlasts_that = row.outlasts_that});
   }
   return flags;
 }

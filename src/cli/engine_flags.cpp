@@ -39,7 +39,7 @@ std::vector<Flag> parallel_flags(EngineOptions& options) {
        .help = "The steps to split so that one half computes while the other communicates: "
                "`prefill`, which the bare flag means, `all`, or `off`.",
        .aliases = {"enable-two-batch-overlap", "enable-dbo"},
-       .bare_value = "prefill"},
+       .choices = {"prefill", "all", "off"}},
       {"all-reduce-quantization", &options.all_reduce_quantization,
        "`none`, `fp`, `fp8`, `int6` or `int4`. The default is AITER_QUICK_REDUCE_QUANTIZATION, or "
        "`none`."},
@@ -117,7 +117,8 @@ std::vector<Flag> with_engine_flags(EngineOptions& options, const std::vector<Fl
       {"enforce-eager", &options.enforce_eager, "Run without CUDA graphs.", {"disable-cuda-graph"}},
       {"seed",
        &options.seed,
-       "Seeds the requests that bring no seed of their own.",
+       "Seeds the requests that bring no seed of their own. Without it or --deterministic, `serve` "
+       "draws a new one at each start.",
        {"random-seed"}},
       {.name = "deterministic",
        .target = &options.deterministic,
@@ -141,10 +142,42 @@ std::vector<Flag> with_engine_flags(EngineOptions& options, const std::vector<Fl
        .generation = 1},
   };
   std::ranges::move(parallel_flags(options), std::back_inserter(flags));
-  for (const auto& group : {own, converted_engine_flags(options), foreign_engine_flags()}) {
-    flags.insert(flags.end(), group.begin(), group.end());
+  flags.insert(flags.end(), own.begin(), own.end());
+  for (const auto& group : {converted_engine_flags(options), foreign_engine_flags()}) {
+    // A command may act on what the others ignore.
+    std::ranges::copy_if(group, std::back_inserter(flags), [&](const Flag& flag) {
+      return std::ranges::count(own, flag.name, &Flag::name) == 0;
+    });
   }
   return with_model_flags(options, flags);
+}
+
+std::vector<Flag> scheduling_flags(bool& honours_priority) {
+  const Foreign converted = {Foreign::Treatment::kConverted, Foreign::Takes::kValue};
+  const auto from_vllm = [&honours_priority](const std::string& policy) {
+    if (policy != "priority" && policy != "fcfs") {
+      fail("--scheduling-policy must be priority or fcfs, not '{}'", policy);
+    }
+    honours_priority = policy == "priority";
+  };
+  const auto from_sglang = [&honours_priority](const std::string& policy) {
+    if (policy == "fcfs") {
+      honours_priority = false;
+    } else {
+      log_info("--schedule-policy {} changes nothing: Sailfin has one scheduler", policy);
+    }
+  };
+  return {{.name = "scheduling-policy",
+           .target = converted,
+           .help = "Under `fcfs` a request's `priority` does not count. The default is `priority`.",
+           .generation = 1,
+           .convert = from_vllm},
+          {.name = "schedule-policy",
+           .target = converted,
+           .help = "`fcfs` is `--scheduling-policy fcfs`, and the others change nothing.",
+           .generation = 1,
+           .convert = from_sglang,
+           .stands_for = "scheduling-policy"}};
 }
 
 Flag trust_remote_code_flag() {

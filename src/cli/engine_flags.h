@@ -13,6 +13,9 @@ std::vector<Flag> with_model_flags(EngineOptions& options, const std::vector<Fla
 /// The same with the flags of a running engine.
 std::vector<Flag> with_engine_flags(EngineOptions& options, const std::vector<Flag>& own);
 
+/// For a command whose requests may have a priority.
+std::vector<Flag> scheduling_flags(bool& honours_priority);
+
 /// Scripts for other engines pass it, and it cannot change a result here.
 Flag trust_remote_code_flag();
 

@@ -10,6 +10,7 @@
 #include <stop_token>
 
 #include "core/log.h"
+#include "core/patience.h"
 
 namespace sailfin {
 namespace {
@@ -53,7 +54,9 @@ void watch_exit(const Engine& engine, std::chrono::duration<double> patience) {
     if (const std::optional<std::string> failure = engine.failure()) exit_for_failure(*failure);
   }
   std::thread([time = std::max(patience, kLeastExitTime)] {
-    std::this_thread::sleep_for(time);
+    for (Patience left(std::chrono::ceil<std::chrono::milliseconds>(time)); !left.is_spent();) {
+      std::this_thread::sleep_for(left.nap());
+    }
     exit_for_failure(fmt::format("the engine has not stopped after {} s", time.count()));
   }).detach();
 }

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
-#include <filesystem>
 #include <limits>
 #include <map>
 #include <numeric>
@@ -72,12 +71,6 @@ const Meaning* meaning_of(std::string spelling, const Spellings& spellings) {
   return found;
 }
 
-/// As in `--enable-tbo all`. A model's name has other letters, or is a folder.
-bool is_value_of_bare_flag(const std::string& argument) {
-  const auto is_letter = [](char letter) { return letter >= 'a' && letter <= 'z'; };
-  return std::ranges::all_of(argument, is_letter) && !std::filesystem::is_directory(argument);
-}
-
 /// Levenshtein's distance.
 std::size_t edits_between(std::string_view from, std::string_view to) {
   std::vector<std::size_t> row(to.size() + 1);
@@ -97,6 +90,10 @@ std::size_t edits_between(std::string_view from, std::string_view to) {
 bool Flag::is_switch() const {
   return foreign() != nullptr ? foreign()->takes == Foreign::Takes::kNothing
                               : std::holds_alternative<bool*>(target);
+}
+
+Flag& flag_called(std::string_view name, std::vector<Flag>& flags) {
+  return *std::ranges::find(flags, name, &Flag::name);
 }
 
 int parse_count(std::string_view text, std::string_view flag) {
@@ -135,11 +132,11 @@ std::vector<std::string> with_full_names(std::vector<std::string> arguments,
     argument.replace(0, end, meaning->name);
     const Flag& flag = *meaning->flag;
     if (has_value || flag.is_switch()) continue;
-    if (flag.bare_value.empty() ||
-        (i + 1 < arguments.size() && is_value_of_bare_flag(arguments[i + 1]))) {
+    if (flag.choices.empty() ||
+        (i + 1 < arguments.size() && std::ranges::count(flag.choices, arguments[i + 1]) > 0)) {
       ++i;
     } else {
-      argument += "=" + flag.bare_value;
+      argument += "=" + flag.choices.front();
     }
   }
   return arguments;

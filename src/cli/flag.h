@@ -38,8 +38,9 @@ struct Flag {
   std::vector<std::string> aliases;
   /// Whether the value may also stand alone, without the flag.
   bool is_positional = false;
-  /// If it is not empty, the value that the flag has when it is given none.
-  std::string bare_value;
+  /// If there are any, the flag may be given no value, and then has the first. Only these count as
+  /// its value without a `=`, since the model's name may follow a bare flag.
+  std::vector<std::string> choices;
   /// A short form that fits several flags goes to the lowest generation, so that a new flag never
   /// takes one from a released flag.
   int generation = 0;
@@ -47,10 +48,17 @@ struct Flag {
   std::function<void(const std::string& value)> convert;
   /// The flag that `convert` sets, so that the command line can win over a config file.
   std::string stands_for;
+  /// Whether it counts beside that flag even if that is given after it.
+  bool outlasts_that = false;
+  /// Whether a list of texts may be `[]`.
+  bool may_be_empty = false;
 
   const Foreign* foreign() const { return std::get_if<Foreign>(&target); }
   bool is_switch() const;
 };
+
+/// The one of that name, which must exist.
+Flag& flag_called(std::string_view name, std::vector<Flag>& flags);
 
 /// Values by the name of their flag.
 using FlagValues = std::map<std::string, std::string>;

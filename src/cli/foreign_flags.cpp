@@ -103,9 +103,10 @@ std::vector<Flag> foreign_engine_flags() {
       {kIgnored, "Sailfin has one scheduler, which chunks prefills and runs ahead of a GPU",
        "enable-chunked-prefill enable-mixed-chunk async-scheduling disable-async-output-proc "
        "disable-overlap-schedule num-scheduler-steps= num-continuous-decode-steps= "
-       "schedule-policy= schedule-conservativeness= scheduler-delay-factor= "
+       "schedule-conservativeness= scheduler-delay-factor= "
        "scheduler-recv-interval= long-prefill-token-threshold= max-num-partial-prefills= "
        "stream-interval= sleep-on-idle"},
+      {kIgnored, "this command's requests have no priority", "schedule-policy="},
       {kIgnored, "Sailfin keeps one cache on the device, and recomputes what it drops",
        "swap-space= preemption-mode= use-v2-block-manager prefix-caching-hash-algo= "
        "radix-eviction-policy= disable-chunked-prefix-cache disable-hybrid-kv-cache-manager"},
@@ -171,8 +172,6 @@ std::vector<Flag> foreign_server_flags() {
       {kIgnored, "Sailfin is one process with its own HTTP server",
        "api-server-count= disable-frontend-multiprocessing disable-fastapi-docs skip-server-warmup "
        "timeout-keep-alive="},
-      {kIgnored, "Sailfin serves by priority, lowest first, and then by arrival",
-       "scheduling-policy="},
       {kIgnored, "structured output always goes through XGrammar",
        "guided-decoding-backend= grammar-backend="},
       {kRefused, "Sailfin serves the lowest priority first", "enable-priority-scheduling"},
@@ -189,8 +188,8 @@ std::vector<Flag> foreign_server_flags() {
        "response-role=assistant chat-template-content-format=auto,string "
        "preferred-sampling-params="},
       {kRefused, "Sailfin's HTTP server lacks that setting",
-       "root-path= uds= ssl-ca-certs= ssl-cert-reqs=0 allow-credentials allowed-methods= "
-       "allowed-headers="},
+       "root-path= uds= ssl-ca-certs= ssl-cert-reqs=0 allow-credentials "
+       R"(allowed-methods=["*"] allowed-headers=["*"])"},
       {kRefused, "Sailfin has no tracing or gRPC", "otlp-traces-endpoint= enable-trace grpc-mode"},
   });
 }

@@ -1,5 +1,8 @@
 #include "cli/local_server.h"
 
+#include <algorithm>
+#include <iterator>
+
 #include "cli/engine_flags.h"
 #include "cli/failure_watch.h"
 #include "core/version.h"
@@ -33,7 +36,8 @@ ApiOptions LocalServerOptions::api_for(const Engine& loaded) const {
   return {.model = engine.model,
           .names = names(),
           .version = kVersion,
-          .style = chat_style_of(*this, &loaded)};
+          .style = chat_style_of(*this, &loaded),
+          .honours_priority = honours_priority};
 }
 
 std::vector<Flag> chat_flags(LocalServerOptions& options) {
@@ -58,13 +62,15 @@ std::vector<Flag> chat_flags(LocalServerOptions& options) {
 }
 
 std::vector<Flag> request_flags(LocalServerOptions& options) {
-  return {
+  std::vector<Flag> flags = {
       {"served-model-name", &options.served_model_names,
        "The names that requests may use, in place of the model's own."},
       {"tool-call-parser", &options.tool_call_parser,
        "`auto`, `none`, `hermes`, `llama3_json`, `mistral`, `qwen3_coder` or `minimax_m3`."},
       {"enable-auto-tool-choice", &options.reads_tool_calls, "Let the model call tools."},
   };
+  std::ranges::move(scheduling_flags(options.honours_priority), std::back_inserter(flags));
+  return flags;
 }
 
 LocalServer::LocalServer(const LocalServerOptions& options)

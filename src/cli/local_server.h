@@ -17,6 +17,7 @@ struct LocalServerOptions {
   std::string tool_call_parser = "auto";
   std::string reasoning_parser = "auto";
   bool reads_tool_calls = true;
+  bool honours_priority = true;
 
   /// What requests may call the model. Replies use the first.
   std::vector<std::string> names() const;
@@ -27,7 +28,7 @@ struct LocalServerOptions {
 
 /// The flags of `sailfin serve` that shape a chat's prompt and find its reasoning.
 std::vector<Flag> chat_flags(LocalServerOptions& options);
-/// Those that only matter to whole requests: the model's names, and tools.
+/// Those that only matter to whole requests: the model's names, tools and priorities.
 std::vector<Flag> request_flags(LocalServerOptions& options);
 
 /// An engine and the server's routes, for a command that is its own client. If the engine fails,

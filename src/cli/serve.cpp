@@ -8,6 +8,8 @@
 #include <cstdint>
 #include <cstdlib>
 #include <memory>
+#include <random>
+#include <sstream>
 #include <utility>
 
 #include "cli/command.h"
@@ -18,6 +20,7 @@
 #include "core/environment.h"
 #include "core/error.h"
 #include "engine/follower.h"
+#include "engine/settings.h"
 #include "server/access.h"
 #include "server/admission.h"
 #include "server/api.h"
@@ -41,6 +44,7 @@ struct ServeOptions : LocalServerOptions {
   std::string certificate_file;
   std::string key_file;
   bool logs_stats = true;
+  bool has_seed = false;
   QueueLimits queue;
   double shutdown_timeout = 30;
 };
@@ -51,10 +55,12 @@ AccessRules access_rules_of(const ServeOptions& options) {
   if (const auto key = environment_variable("VLLM_API_KEY"); key && rules.api_keys.empty()) {
     rules.api_keys = {*key};
   }
-  if (!options.allowed_origins.empty()) rules.allowed_origins = options.allowed_origins;
-  // vLLM takes a JSON array, which the parser has split but left quoted.
-  for (std::string& origin : rules.allowed_origins) {
-    std::erase_if(origin, [](char letter) { return letter == '"' || letter == ' '; });
+  for (std::string origins : options.allowed_origins) {
+    // vLLM takes a JSON array, which the parser has split but left quoted.
+    std::erase_if(origins, [](char letter) { return letter == '"' || letter == '\''; });
+    std::ranges::replace(origins, ',', ' ');
+    std::istringstream words(origins);
+    for (std::string origin; words >> origin;) rules.allowed_origins.push_back(origin);
   }
   return rules;
 }
@@ -64,6 +70,16 @@ std::optional<TlsContext> tls_of(const ServeOptions& options) {
     return TlsContext(options.certificate_file, options.key_file);
   if (!options.key_file.empty()) fail("--ssl-keyfile needs --ssl-certfile");
   return std::nullopt;
+}
+
+/// With one seed, replicas and restarts would all answer a prompt with the same samples.
+EngineOptions engine_options_of(const ServeOptions& options) {
+  EngineOptions engine = options.engine;
+  if (!options.has_seed && !wants_determinism(engine)) {
+    std::random_device entropy;
+    engine.seed = std::uniform_int_distribution<std::int64_t>()(entropy);
+  }
+  return engine;
 }
 
 void exit_at_once(int /*signal*/) { std::_Exit(EXIT_SUCCESS); }
@@ -104,7 +120,7 @@ int serve(const ServeOptions& options) {
     return EXIT_SUCCESS;
   }
   HttpServer server(options.host, static_cast<int>(options.port), tls_of(options));
-  Engine engine(options.engine);
+  Engine engine(engine_options_of(options));
   const ApiOptions api = options.api_for(engine);
   const std::jthread failure_watch = start_failure_watch(engine);
   std::jthread load_log;
@@ -135,11 +151,16 @@ Command serve_command() {
            [options](const std::string& /*value*/) {
              options->port = options->server_port.value_or(options->port);
            },
-       .stands_for = "port"},
+       .stands_for = "port",
+       .outlasts_that = true},
       {"api-key", &options->api_keys,
        "Keys, of which a request needs one. The default is VLLM_API_KEY."},
-      {"allowed-origins", &options->allowed_origins,
-       "The web origins whose pages may call the server. The default is all."},
+      {.name = "allowed-origins",
+       .target = &options->allowed_origins,
+       .help =
+           "The web origins whose pages may call the server, beside its own and local ones. `*` is "
+           "all.",
+       .may_be_empty = true},
       {.name = "ssl-certfile",
        .target = &options->certificate_file,
        .help = "A PEM certificate chain, with which the server speaks HTTPS.",
@@ -167,9 +188,13 @@ Command serve_command() {
        {request_flags(*options), chat_flags(*options), foreign_server_flags()}) {
     flags.insert(flags.end(), group.begin(), group.end());
   }
+  flags = with_engine_flags(options->engine, flags);
+  flag_called("seed", flags).convert = [options](const std::string& /*value*/) {
+    options->has_seed = true;
+  };
   return {.name = "serve",
           .summary = "Serve a model over an OpenAI-compatible HTTP API.",
-          .flags = with_engine_flags(options->engine, flags),
+          .flags = std::move(flags),
           .run = [options] { return serve(*options); }};
 }
 

@@ -8,6 +8,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "core/patience.h"
 #include "distributed/cluster_address.h"
 #include "distributed/cluster_hello.h"
 
@@ -41,10 +42,17 @@ class Party : public Gathering {
   /// Replaces what the timer was set to do.
   void after(asio::steady_timer& timer, std::chrono::milliseconds delay,
              std::function<void()> action) {
-    timer.expires_after(delay);
-    timer.async_wait([this, action = std::move(action)](const error_code& error) {
-      if (!error && !stopped_) action();
-    });
+    after(timer, Patience(delay), std::move(action));
+  }
+
+  void after(asio::steady_timer& timer, Patience patience, std::function<void()> action) {
+    timer.expires_after(patience.nap());
+    timer.async_wait(
+        [this, &timer, patience, action = std::move(action)](const error_code& error) mutable {
+          if (error || stopped_) return;
+          if (patience.is_spent()) return action();
+          after(timer, patience, std::move(action));
+        });
   }
 
   void stop() override {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "core/patience.h"
 #include "engine/terms.h"
 #include "engine/wire.h"
 
@@ -55,7 +56,7 @@ std::vector<RankResult> Host::finish(int replica) {
 
   std::vector<RankResult>& results = results_[replica];
   std::unique_lock lock(mutex_);
-  const bool has_ended = changed_.wait_for(lock, settings_.patience, [&] {
+  const bool has_ended = Patience(settings_.patience).wait(changed_, lock, [&] {
     return failure_ || std::ssize(results) == layout.ranks_in_replica();
   });
   if (failure_) throw Error(*failure_);

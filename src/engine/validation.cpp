@@ -15,7 +15,6 @@ namespace {
 constexpr std::int64_t kMaxChoices = 65536;
 constexpr double kMaxPenalty = 2;
 constexpr double kMaxBias = 100;
-constexpr std::int64_t kUnsetSeed = -1;
 /// Below this, dividing by the temperature can overflow, and the draw is greedy anyway.
 constexpr double kLowestTemperature = 1e-5;
 
@@ -58,14 +57,14 @@ SampleRow read_sampling(const SamplingParams& params, const GenerationConfig& de
   const double min_p = chosen(params.min_p, defaults.min_p, 0.0);
   const double repetition = chosen(params.repetition_penalty, defaults.repetition_penalty, 1.0);
   require("temperature", temperature, std::isfinite(temperature) && temperature >= 0, "at least 0");
-  require("top_p", top_p, top_p > 0 && top_p <= 1, "above 0 and at most 1");
+  in_range("top_p", top_p, 0.0, 1.0);
   require("top_k", top_k, top_k >= -1, "positive, or 0 or -1 to keep all");
   require("repetition_penalty", repetition, std::isfinite(repetition) && repetition > 0, "above 0");
 
   SampleRow row;
   row.top_logprobs = read_logprobs("logprobs", params.logprobs, vocab_size).value_or(-1);
   row.top_k = top_k > 0 && top_k < vocab_size ? top_k : 0;
-  row.temperature = temperature < kLowestTemperature ? 0 : to_factor(temperature);
+  row.temperature = temperature < kLowestTemperature || top_p == 0 ? 0 : to_factor(temperature);
   row.top_p = to_factor(top_p);
   row.min_p = in_range("min_p", min_p, 0.0, 1.0);
   row.repetition_penalty = to_factor(repetition);
@@ -83,19 +82,12 @@ int read_max_tokens(std::optional<std::int64_t> max_tokens, std::int64_t prompt_
   if (prompt_length == 0) reject("prompt", "the prompt must have at least one token");
   const std::int64_t room = context - prompt_length;
   if (room < 0 || (room == 0 && max_tokens != 0)) {
-    reject("prompt",
-           "the prompt has {} tokens, but the maximum context length is {}, reply included; "
-           "shorten the prompt",
-           prompt_length, context);
+    reject_long_prompt("prompt", std::to_string(prompt_length), room < 0 ? context : context - 1,
+                       context);
   }
   const std::int64_t count = max_tokens.value_or(room);
-  if (count > room) {
-    reject("max_tokens",
-           "max_tokens is {}, but the maximum context length is {} and the prompt has {} tokens; "
-           "ask for at most {}",
-           count, context, prompt_length, room);
-  }
-  return require("max_tokens", count, count >= 0, "at least 0");
+  // Agents ask for more than any context holds, and mean "as much as you can".
+  return std::min(require("max_tokens", count, count >= 0, "at least 0"), room);
 }
 
 std::vector<TokenId> sorted_set(std::vector<TokenId> tokens) {
@@ -178,8 +170,9 @@ AcceptedRequest accept_request(Request request, const GenerationConfig& defaults
   AcceptedRequest accepted;
   accepted.max_tokens =
       read_max_tokens(params.max_tokens, std::ssize(request.prompt), engine.max_model_len);
-  accepted.min_tokens =
-      in_range<std::int64_t>("min_tokens", params.min_tokens, 0, accepted.max_tokens);
+  in_range<std::int64_t>("min_tokens", params.min_tokens, 0,
+                         params.max_tokens.value_or(accepted.max_tokens));
+  accepted.min_tokens = std::min<std::int64_t>(params.min_tokens, accepted.max_tokens);
   if (defaults.max_new_tokens && (!params.max_tokens || defaults.caps_max_tokens)) {
     accepted.max_tokens =
         std::clamp(*defaults.max_new_tokens, accepted.min_tokens, accepted.max_tokens);
@@ -205,6 +198,15 @@ AcceptedRequest accept_request(Request request, const GenerationConfig& defaults
     accepted.early_biases = with_endings_banned(params.logit_bias, accepted, vocab_size);
   }
   return accepted;
+}
+
+// litellm, LangChain and coding agents recognize the error by these words, and read its numbers.
+void reject_long_prompt(const std::string& field, std::string_view tokens, std::int64_t most,
+                        std::int64_t context) {
+  reject(field,
+         "This model's maximum context length is {} tokens, so the prompt is too long: {} tokens > "
+         "{} maximum{}",
+         context, tokens, most, most < context ? ", as the reply needs one" : "");
 }
 
 void check_tokens(const std::string& field, std::span<const TokenId> tokens, int vocab_size) {

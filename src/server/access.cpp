@@ -1,18 +1,18 @@
 #include "server/access.h"
 
+#include <fmt/core.h>
 #include <openssl/crypto.h>
 
 #include <algorithm>
-#include <array>
 #include <cctype>
 #include <utility>
 
+#include "server/api.h"
 #include "server/api_error.h"
+#include "server/origin.h"
 
 namespace sailfin {
 namespace {
-
-constexpr auto kOpenPaths = std::to_array<std::string_view>({"/", "/health", "/ping", "/metrics"});
 
 class WithHeaders final : public HttpResponse {
  public:
@@ -47,16 +47,33 @@ bool is_preflight(const HttpRequest& request) {
   return request.method == "OPTIONS" && !request.header("access-control-request-method").empty();
 }
 
-HttpHeaders headers_for(const HttpRequest& request, const AccessRules& rules) {
+/// What a request's sender may do, as far as it is a web page.
+enum class Page { kNone, kAllowed, kForeign };
+
+Page page_of(const HttpRequest& request, const AccessRules& rules) {
+  const bool allows_all = std::ranges::count(rules.allowed_origins, "*") > 0;
+  if (request.header("origin").empty()) {
+    // An image or a link names no origin. Its page cannot read the reply, but a GET can act.
+    const bool is_foreign = request.header("sec-fetch-site") == "cross-site";
+    return is_foreign && !allows_all && policy_of(request).needs_key ? Page::kForeign : Page::kNone;
+  }
+  const Origin origin = Origin::parse(request.header("origin"));
+  const bool is_listed = std::ranges::count(rules.allowed_origins, origin, Origin::parse) > 0;
+  if (allows_all || is_listed || is_own_or_local_page(origin, request)) return Page::kAllowed;
+  // Any page may bring a key, unless there is a list of those that may.
+  if (rules.api_keys.empty() || !rules.allowed_origins.empty()) return Page::kForeign;
+  return is_preflight(request) || has_key(request, rules.api_keys) ? Page::kAllowed
+                                                                   : Page::kForeign;
+}
+
+HttpHeaders headers_for(const HttpRequest& request, Page page) {
   HttpHeaders headers;
   if (const std::string_view id = request.header("x-request-id"); !id.empty()) {
     headers.emplace_back("X-Request-Id", id);
   }
-  const std::string_view origin = request.header("origin");
-  const auto allows = [&](std::string_view entry) { return entry == "*" || entry == origin; };
-  if (origin.empty() || std::ranges::none_of(rules.allowed_origins, allows)) return headers;
-  headers.emplace_back("Access-Control-Allow-Origin", origin);
-  headers.emplace_back("Vary", "Origin");
+  if (page != Page::kNone) headers.emplace_back("Vary", "Origin");
+  if (page != Page::kAllowed) return headers;
+  headers.emplace_back("Access-Control-Allow-Origin", request.header("origin"));
   if (!is_preflight(request)) return headers;
   headers.emplace_back("Access-Control-Allow-Methods", "GET, POST");
   headers.emplace_back("Access-Control-Allow-Headers",
@@ -64,10 +81,22 @@ HttpHeaders headers_for(const HttpRequest& request, const AccessRules& rules) {
   return headers;
 }
 
-std::optional<ResponsePart> own_answer(const HttpRequest& request, const AccessRules& rules) {
+ResponsePart refusal_of_page(const HttpRequest& request, const AccessRules& rules) {
+  const std::string_view origin = request.header("origin");
+  return error_response(
+      HttpStatus::kForbidden,
+      fmt::format("a web page of {:.200} may not call this server; start the server with that "
+                  "origin in --allowed-origins{}",
+                  origin.empty() ? "another site" : origin,
+                  rules.api_keys.empty() ? "" : ", or send a valid API key"));
+}
+
+std::optional<ResponsePart> own_answer(const HttpRequest& request, const AccessRules& rules,
+                                       Page page) {
+  if (has_key(request, rules.api_keys) && !is_preflight(request)) return std::nullopt;
+  if (page == Page::kForeign) return refusal_of_page(request, rules);
   if (is_preflight(request)) return ResponsePart{.content_type = "text/plain"};
-  const bool is_open = rules.api_keys.empty() || std::ranges::count(kOpenPaths, request.path) > 0;
-  if (is_open || has_key(request, rules.api_keys)) return std::nullopt;
+  if (rules.api_keys.empty() || !policy_of(request).needs_key) return std::nullopt;
   ResponsePart refusal =
       error_response(HttpStatus::kUnauthorized,
                      "the API key is missing or wrong: send 'Authorization: Bearer KEY'");
@@ -80,10 +109,11 @@ std::optional<ResponsePart> own_answer(const HttpRequest& request, const AccessR
 HttpHandler with_access_rules(HttpHandler handler, AccessRules rules) {
   return [handler = std::move(handler), rules = std::move(rules)](
              const HttpRequest& request, const Wake& wake) -> std::unique_ptr<HttpResponse> {
-    std::optional<ResponsePart> answer = own_answer(request, rules);
+    const Page page = page_of(request, rules);
+    std::optional<ResponsePart> answer = own_answer(request, rules, page);
     std::unique_ptr<HttpResponse> response =
         answer ? std::make_unique<ReadyResponse>(std::move(*answer)) : handler(request, wake);
-    return std::make_unique<WithHeaders>(std::move(response), headers_for(request, rules));
+    return std::make_unique<WithHeaders>(std::move(response), headers_for(request, page));
   };
 }
 

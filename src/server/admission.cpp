@@ -2,20 +2,13 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-#include <array>
-#include <string_view>
 #include <utility>
 
+#include "server/api.h"
 #include "server/api_error.h"
 
 namespace sailfin {
 namespace {
-
-constexpr auto kGeneratingPaths = std::to_array<std::string_view>(
-    {"/v1/chat/completions", "/v1/completions", "/invocations", "/generate"});
-constexpr auto kHealthPaths =
-    std::to_array<std::string_view>({"/health", "/ping", "/health_generate"});
 
 ResponsePart closed_response() { return busy_response("the server is shutting down"); }
 
@@ -56,13 +49,11 @@ class Admission::Admitted final : public HttpResponse {
 
 std::unique_ptr<HttpResponse> Admission::handle(const HttpHandler& handler,
                                                 const HttpRequest& request, const Wake& wake) {
-  const bool is_post = request.method == "POST";
-  if (is_closed_ && (is_post || std::ranges::count(kHealthPaths, request.path) > 0)) {
+  const RoutePolicy::Entry entry = policy_of(request).entry;
+  if (is_closed_ && entry != RoutePolicy::Entry::kAlways) {
     return std::make_unique<ReadyResponse>(closed_response());
   }
-  if (!is_post || std::ranges::count(kGeneratingPaths, request.path) == 0) {
-    return handler(request, wake);
-  }
+  if (entry != RoutePolicy::Entry::kQueued) return handler(request, wake);
   auto admitted = std::make_unique<Admitted>(*this, request.body.size(), wake);
   if (auto refusal = enter(*admitted)) return std::make_unique<ReadyResponse>(std::move(*refusal));
   admitted->response = handler(request, wake);

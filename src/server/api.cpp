@@ -11,6 +11,8 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "engine/validation.h"
+#include "ops/sampling.h"
 #include "server/api_error.h"
 #include "server/browser_page.h"
 #include "server/constraints.h"
@@ -22,6 +24,7 @@
 #include "server/probe_writer.h"
 #include "server/reply_size.h"
 #include "server/reply_writer.h"
+#include "server/request_target.h"
 #include "server/sglang_writer.h"
 #include "server/slow_lane.h"
 #include "server/unsupported_fields.h"
@@ -37,6 +40,7 @@ struct ServedModel {
   std::time_t created;
   /// Never shown: probes would distort the users' latencies.
   std::shared_ptr<Metrics> probe_metrics = std::make_shared<Metrics>("probes");
+  std::unique_ptr<ReplyWorkers> reply_workers = std::make_unique<ReplyWorkers>();
   /// Last, because its handlers use the rest.
   std::unique_ptr<SlowLane> slow_lane = std::make_unique<SlowLane>();
 
@@ -59,42 +63,69 @@ Response respond_json(const Json& body) { return respond({.body = to_text(body)}
 
 /// It is only a label: two requests may have the same.
 std::string request_id_of(const Call& call) {
-  constexpr std::size_t kMostBytes = 256;
   std::string id(call.request.header("x-request-id"));
   if (id.empty()) id = call.fields.text("request_id").value_or("");
-  if (id.size() > kMostBytes) {
-    reject("request_id", "a request's id may have at most {} bytes", kMostBytes);
-  }
+  check_request_id("request_id", id);
   return id;
 }
 
-Response start(const Call& call, std::vector<Request> requests, const WriterFactory& make_writer) {
+/// Gives a request without a seed one that differs for each of its prompts.
+void seed_from(std::uint64_t seed, std::span<Request> requests) {
+  for (std::size_t index = 0; index < requests.size(); ++index) {
+    std::optional<std::int64_t>& own = requests[index].sampling.seed;
+    if (own.value_or(kUnsetSeed) == kUnsetSeed) own = random_bits(seed, index) >> 1;
+  }
+}
+
+/// Puts an error of the Engine's in the route's terms.
+using Rename = std::function<RequestError(const RequestError&)>;
+
+Response start(const Call& call, std::vector<Request> requests, const Rename& rename,
+               const WriterFactory& make_writer) {
+  if (call.request.default_seed) seed_from(*call.request.default_seed, requests);
+  if (!call.model.options.honours_priority) {
+    for (Request& request : requests) request.priority = 0;
+  }
+  const bool is_constrained = requests.front().sampling.constraint.has_value();
+  const WriterFactory make_named_writer = [&] {
+    std::unique_ptr<OutputWriter> writer = make_writer();
+    if (is_constrained) writer->name_constraint(rename({"constraint", ""}).field());
+    return writer;
+  };
   RequestMeter meter(call.model.options.metrics, call.arrival, requests);
-  return start_generation(call.model.engine, std::move(requests), make_writer, std::move(meter),
-                          call.wake);
+  return start_generation(call.model.engine, *call.model.reply_workers, std::move(requests),
+                          make_named_writer, std::move(meter), call.wake);
 }
 
 Response generate(const Call& call, GenerationRequest request) {
   const bool is_chat = request.reply.is_chat;
   request.reply.model = call.model.name();
   request.reply.request_id = request_id_of(call);
+  std::size_t echo_bytes = 0;
+  for (const ReplyPrompt& prompt : request.reply.prompts) echo_bytes += prompt.echo_text.size();
   // An echo in a chat is of the last message, which may be nearly all of the prompt.
   const bool echoes = call.fields.boolean("echo").value_or(false);
+  const auto rename = [&](const RequestError& error) {
+    return in_client_terms(error, call.fields, is_chat);
+  };
   try {
     check_reply_size(request.requests, echoes || (request.reply.return_token_ids && !is_chat));
-    return start(call, std::move(request.requests),
+    if (!request.reply.stream) check_echo_size(echo_bytes, request.reply.choices_per_prompt);
+    return start(call, std::move(request.requests), rename,
                  [&] { return std::make_unique<ReplyWriter>(std::move(request.reply)); });
   } catch (const RequestError& error) {
-    throw in_client_terms(error, call.fields, is_chat);
+    throw rename(error);
   }
 }
 
 Response chat(const Call& call) {
+  refuse_unsupported_fields(call.fields, BodyKind::kChat);
   return generate(call,
                   read_chat_request(call.fields, call.model.engine, call.model.options.style));
 }
 
 Response complete(const Call& call) {
+  refuse_unsupported_fields(call.fields, BodyKind::kCompletion);
   return generate(call, read_completion_request(call.fields, call.model.engine));
 }
 
@@ -104,10 +135,13 @@ Response invoke(const Call& call) {
 }
 
 Response generate_for_sglang(const Call& call) try {
+  refuse_unsupported_fields(call.fields, BodyKind::kGenerate);
   SglangRequest request = read_sglang_request(call.fields, call.model.engine);
   check_reply_size(request.requests, /*repeats_prompts=*/false);
-  return start(call, std::move(request.requests),
-               [&] { return make_sglang_writer(std::move(request.reply)); });
+  return start(
+      call, std::move(request.requests),
+      [&](const RequestError& error) { return in_sglang_terms(error, call.fields); },
+      [&] { return make_sglang_writer(std::move(request.reply)); });
 } catch (const RequestError& error) {
   throw in_sglang_terms(error, call.fields);
 }
@@ -120,6 +154,7 @@ std::vector<TokenId> read_tokens(const Fields& fields, const Engine& engine) {
 }
 
 Response tokenize(const Call& call) {
+  refuse_unsupported_fields(call.fields, BodyKind::kTokens);
   const std::vector<TokenId> tokens = read_tokens(call.fields, call.model.engine);
   return respond_json({{"count", tokens.size()},
                        {"max_model_len", call.model.engine.info().max_model_len},
@@ -128,8 +163,8 @@ Response tokenize(const Call& call) {
 
 Response detokenize(const Call& call) {
   const std::vector<TokenId> tokens = to_token_ids(call.fields.required("tokens"), "tokens");
-  return respond_json(
-      {{"prompt", call.model.engine.detokenize(tokens, /*skip_special_tokens=*/false)}});
+  const bool skips_special = call.fields.boolean("skip_special_tokens").value_or(false);
+  return respond_json({{"prompt", call.model.engine.detokenize(tokens, skips_special)}});
 }
 
 Response tokenizer_info(const Call& call) {
@@ -162,7 +197,11 @@ Response list_models(const Call& call) {
 constexpr std::string_view kModelPrefix = "/v1/models/";
 
 Response show_model(const Call& call) {
-  const std::string name = call.request.path.substr(kModelPrefix.size());
+  // A name may be a path, whose slashes all count.
+  constexpr std::string_view kLastSegment = "models/";
+  const std::string& path = call.request.path;
+  std::string name = path.substr(path.find(kLastSegment) + kLastSegment.size());
+  if (!call.model.has_name(name) && name.ends_with('/')) name.pop_back();
   if (!call.model.has_name(name)) return unknown_model(call.model, name);
   return respond_json(card_of(call.model, name));
 }
@@ -188,8 +227,8 @@ Response health_generate(const Call& call) {
                                  .priority = std::numeric_limits<std::int64_t>::min()}};
   RequestMeter meter(call.model.probe_metrics, call.arrival, probe);
   return start_generation(
-      call.model.engine, std::move(probe), [] { return std::make_unique<ProbeWriter>(); },
-      std::move(meter), call.wake);
+      call.model.engine, *call.model.reply_workers, std::move(probe),
+      [] { return std::make_unique<ProbeWriter>(); }, std::move(meter), call.wake);
 }
 
 Response load(const Call& call) {
@@ -245,37 +284,61 @@ struct Route {
   std::string_view method;
   std::string_view path;
   Response (*handler)(const Call&);
+  RoutePolicy policy;
   bool takes_body = method == "POST";
 };
 
+constexpr RoutePolicy kGenerates = {.entry = RoutePolicy::Entry::kQueued};
+constexpr RoutePolicy kWorks = {.entry = RoutePolicy::Entry::kUntilShutdown};
+constexpr RoutePolicy kInforms = {};
+constexpr RoutePolicy kProbe = {.entry = RoutePolicy::Entry::kUntilShutdown, .needs_key = false};
+constexpr RoutePolicy kPublic = {.needs_key = false};
+
 constexpr auto kRoutes = std::to_array<Route>({
-    {"POST", "/v1/chat/completions", chat},
-    {"POST", "/v1/completions", complete},
-    {"POST", "/invocations", invoke},
-    {"POST", "/generate", generate_for_sglang},
-    {"POST", "/tokenize", tokenize},
-    {"POST", "/detokenize", detokenize},
-    {"GET", "/tokenizer_info", tokenizer_info},
-    {"POST", "/reset_prefix_cache", reset_prefix_cache, /*takes_body=*/false},
-    {"POST", "/flush_cache", reset_prefix_cache, /*takes_body=*/false},
-    {"GET", "/flush_cache", reset_prefix_cache},
-    {"GET", "/v1/models", list_models},
-    {"GET", kModelPrefix, show_model},
-    {"GET", "/health", health},
-    {"GET", "/ping", health},
-    {"GET", "/health_generate", health_generate},
-    {"GET", "/load", load},
-    {"GET", "/", page},
-    {"GET", "/openapi.json", openapi},
-    {"GET", "/metrics", metrics},
-    {"GET", "/version", version},
-    {"GET", "/server_info", server_info},
-    {"GET", "/get_server_info", server_info},
-    {"GET", "/model_info", model_info},
-    {"GET", "/get_model_info", model_info},
+    {"POST", "/v1/chat/completions", chat, kGenerates},
+    {"POST", "/v1/completions", complete, kGenerates},
+    {"POST", "/invocations", invoke, kGenerates},
+    {"POST", "/generate", generate_for_sglang, kGenerates},
+    {"POST", "/tokenize", tokenize, kWorks},
+    {"POST", "/detokenize", detokenize, kWorks},
+    {"GET", "/tokenizer_info", tokenizer_info, kInforms},
+    {"POST", "/reset_prefix_cache", reset_prefix_cache, kWorks, /*takes_body=*/false},
+    {"POST", "/flush_cache", reset_prefix_cache, kWorks, /*takes_body=*/false},
+    {"GET", "/flush_cache", reset_prefix_cache, kWorks},
+    {"GET", "/v1/models", list_models, kInforms},
+    {"GET", kModelPrefix, show_model, kInforms},
+    {"GET", "/health", health, kProbe},
+    {"GET", "/ping", health, kProbe},
+    {"POST", "/ping", health, kProbe, /*takes_body=*/false},
+    {"GET", "/health_generate", health_generate, kWorks},
+    {"GET", "/load", load, kInforms},
+    {"GET", "/", page, kPublic},
+    {"GET", "/openapi.json", openapi, kInforms},
+    {"GET", "/metrics", metrics, kPublic},
+    {"GET", "/version", version, kInforms},
+    {"GET", "/server_info", server_info, kInforms},
+    {"GET", "/get_server_info", server_info, kInforms},
+    {"GET", "/model_info", model_info, kInforms},
+    {"GET", "/get_model_info", model_info, kInforms},
 });
 
-Response no_route(const HttpRequest& request, std::string_view path) {
+/// As the table would have it.
+std::string route_path_of(const HttpRequest& request) {
+  const std::string path = without_spare_slashes(request.path);
+  return path.starts_with(kModelPrefix) ? std::string(kModelPrefix) : path;
+}
+
+/// Null if there is none.
+const Route* route_of(const HttpRequest& request) {
+  const std::string path = route_path_of(request);
+  const std::string method = request.method == "HEAD" ? "GET" : request.method;
+  const auto* route = std::ranges::find_if(
+      kRoutes, [&](const Route& known) { return known.path == path && known.method == method; });
+  return route == kRoutes.end() ? nullptr : route;
+}
+
+Response no_route(const HttpRequest& request) {
+  const std::string path = route_path_of(request);
   std::vector<std::string_view> methods;
   for (const Route& route : kRoutes) {
     if (route.path == path) methods.push_back(route.method);
@@ -323,18 +386,13 @@ Response handle_in_slow_lane(const Route& route, const Call& call, const Json& b
 
 Response dispatch(const ServedModel& model, const HttpRequest& request, const Wake& wake) {
   const auto arrival = RequestMeter::Clock::now();
-  const std::string_view path =
-      request.path.starts_with(kModelPrefix) ? kModelPrefix : request.path;
-  const std::string method = request.method == "HEAD" ? "GET" : request.method;
-  const auto* route = std::ranges::find_if(
-      kRoutes, [&](const Route& known) { return known.path == path && known.method == method; });
-  if (route == kRoutes.end()) return no_route(request, path);
+  const Route* route = route_of(request);
+  if (route == nullptr) return no_route(request);
 
   const Json body = route->takes_body ? parse_body(request.body) : Json::object();
   const Fields fields(body);
   const std::string name = fields.text("model").value_or("");
   if (!name.empty() && !model.has_name(name)) return unknown_model(model, name);
-  refuse_unsupported_fields(fields);
   const Call call = {
       .model = model, .request = request, .arrival = arrival, .fields = fields, .wake = wake};
   return may_compile_grammar(fields) ? handle_in_slow_lane(*route, call, body)
@@ -342,6 +400,11 @@ Response dispatch(const ServedModel& model, const HttpRequest& request, const Wa
 }
 
 }  // namespace
+
+RoutePolicy policy_of(const HttpRequest& request) {
+  const Route* route = route_of(request);
+  return route != nullptr ? route->policy : RoutePolicy();
+}
 
 HttpHandler make_api(Engine& engine, ApiOptions options) {
   const auto served = std::make_shared<const ServedModel>(

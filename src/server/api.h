@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <vector>
@@ -19,7 +20,26 @@ struct ApiOptions {
   std::string version;
   ChatStyle style;
   std::shared_ptr<Metrics> metrics = std::make_shared<Metrics>(names.at(0));
+  /// False gives all requests one priority.
+  bool honours_priority = true;
 };
+
+/// What a route asks of those that stand before it.
+struct RoutePolicy {
+  enum class Entry : std::uint8_t {
+    kAlways,
+    /// It gets a 503 once a shutdown has begun.
+    kUntilShutdown,
+    /// It also needs a place in the queue.
+    kQueued
+  };
+
+  Entry entry = Entry::kAlways;
+  bool needs_key = true;
+};
+
+/// That of the request's route. One that has no route needs the key to learn so.
+RoutePolicy policy_of(const HttpRequest& request);
 
 /// The routes of docs/api.md.
 HttpHandler make_api(Engine& engine, ApiOptions options);

@@ -10,6 +10,7 @@ namespace {
 
 std::string_view error_type(HttpStatus status) {
   if (status == HttpStatus::kUnauthorized) return "AuthenticationError";
+  if (status == HttpStatus::kForbidden) return "PermissionDeniedError";
   if (status == HttpStatus::kNotFound) return "NotFoundError";
   if (status == HttpStatus::kUnavailable) return "ServiceUnavailableError";
   return status == HttpStatus::kInternalError ? "InternalServerError" : "BadRequestError";

@@ -43,8 +43,10 @@ class Fields {
   /// From an object whose keys are token ids.
   std::map<TokenId, double> numbers_by_token(std::string_view key) const;
 
- private:
+  /// As errors name that field.
   std::string name_of(std::string_view key) const;
+
+ private:
   const Json* find_of_type(std::string_view key, bool (Json::*has_type)() const,
                            std::string_view expected) const;
 

@@ -8,6 +8,7 @@
 
 #include "sailfin/engine.h"
 #include "server/output_writer.h"
+#include "server/reply_workers.h"
 #include "server/request_meter.h"
 
 namespace sailfin {
@@ -23,8 +24,9 @@ struct BacklogLimit {
 };
 
 /// Submits the requests and returns the response that their Outputs will fill. Destroying the
-/// response cancels them. Throws what Engine::submit throws.
-std::unique_ptr<HttpResponse> start_generation(Engine& engine, std::vector<Request> requests,
+/// response cancels them, and `workers` must outlive it. Throws what Engine::submit throws.
+std::unique_ptr<HttpResponse> start_generation(Engine& engine, ReplyWorkers& workers,
+                                               std::vector<Request> requests,
                                                const WriterFactory& make_writer, RequestMeter meter,
                                                const Wake& wake, BacklogLimit backlog = {});
 

@@ -153,7 +153,7 @@ ReplyPrompt echo_of(const Prompt& prompt, const Engine& engine) {
 
 Request completion_of(const Prompt& prompt, const SamplingParams& params, const Engine& engine) {
   Request request{.prompt = prompt.tokens, .sampling = params};
-  // Near the end of the context the default shrinks, where a client's own limit is refused.
+  // Near the end of the context the default is what is left.
   const std::int64_t room = engine.info().max_model_len - std::ssize(prompt.tokens);
   if (!params.max_tokens && room > kDefaultCompletionTokens) {
     request.sampling.max_tokens = kDefaultCompletionTokens;

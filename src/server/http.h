@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -14,6 +15,7 @@ enum class HttpStatus {
   kOk = 200,
   kBadRequest = 400,
   kUnauthorized = 401,
+  kForbidden = 403,
   kNotFound = 404,
   kMethodNotAllowed = 405,
   kRequestTimeout = 408,
@@ -32,6 +34,10 @@ struct HttpRequest {
   std::string body;
   /// With names in lower case.
   HttpHeaders headers;
+  /// Whether it came to a loopback address.
+  bool is_on_loopback = false;
+  /// From a caller within the process: what the draws follow from if the body has no seed.
+  std::optional<std::uint64_t> default_seed;
 
   /// Empty if there is none.
   std::string_view header(std::string_view name) const {

@@ -4,8 +4,6 @@
 
 #include <algorithm>
 #include <cctype>
-#include <charconv>
-#include <iterator>
 #include <string_view>
 
 #include <boost/asio/co_spawn.hpp>
@@ -19,6 +17,7 @@
 
 #include "core/log.h"
 #include "server/api_error.h"
+#include "server/request_target.h"
 
 namespace sailfin {
 namespace {
@@ -35,6 +34,9 @@ constexpr std::size_t kReadBytes = 16 << 10;
 constexpr std::size_t kWriteBytes = 256 << 10;
 constexpr std::size_t kMaxPipelinedBytes = 1 << 20;
 constexpr std::chrono::seconds kLingerTime(5);
+/// A timer is never this late unless the process was stopped, which is no fault of the client's.
+constexpr std::chrono::seconds kSignOfStop(1);
+constexpr std::chrono::seconds kGraceAfterStop(5);
 constexpr auto kNever = std::chrono::steady_clock::time_point::max();
 constexpr unsigned kHttp11 = 11;
 constexpr std::string_view kContinue = "HTTP/1.1 100 Continue\r\n\r\n";
@@ -66,22 +68,6 @@ std::optional<ResponsePart> refusal_for(const error_code& error, const HttpLimit
   return error_response(HttpStatus::kBadRequest, "the request is not HTTP/1: " + error.message());
 }
 
-/// Without the query, and with each %XX decoded.
-std::string path_of(std::string_view target) {
-  target = target.substr(0, target.find('?'));
-  std::string path;
-  for (std::size_t i = 0; i < target.size(); ++i) {
-    const std::string_view digits = target.substr(i + 1, 2);
-    unsigned char byte = 0;
-    const bool is_escape =
-        target[i] == '%' && digits.size() == 2 &&
-        std::from_chars(digits.begin(), digits.end(), byte, 16).ptr == digits.end();
-    path += is_escape ? static_cast<char>(byte) : target[i];
-    if (is_escape) i += 2;
-  }
-  return path;
-}
-
 HttpHeaders headers_of(const http::fields& fields) {
   HttpHeaders headers;
   for (const auto& field : fields) {
@@ -90,6 +76,17 @@ HttpHeaders headers_of(const http::fields& fields) {
     }
   }
   return headers;
+}
+
+bool is_loopback(const asio::ip::address& address) {
+  if (!address.is_v6() || !address.to_v6().is_v4_mapped()) return address.is_loopback();
+  return asio::ip::make_address_v4(asio::ip::v4_mapped, address.to_v6()).is_loopback();
+}
+
+/// Some clients end a body with a line break that its length leaves out (RFC 9112, section 2.2).
+void skip_line_breaks(boost::beast::flat_buffer& input) {
+  const std::string_view text(static_cast<const char*>(input.data().data()), input.size());
+  input.consume(std::min(text.find_first_not_of("\r\n"), text.size()));
 }
 
 asio::awaitable<std::unique_ptr<HttpResponse>> call(const HttpHandler& handler,
@@ -140,7 +137,7 @@ struct HttpConnection::Incoming {
   std::size_t held_bytes = 0;
 };
 
-/// Turns the parts of one response into bytes, so that each part takes a single write.
+/// Turns the parts of one response into bytes, so that a usual part takes a single write.
 class HttpConnection::Framing {
  public:
   Framing() = default;
@@ -151,14 +148,22 @@ class HttpConnection::Framing {
 
   bool keep_alive() const { return keep_alive_; }
 
-  std::string encode(const ResponsePart& part) {
-    std::string bytes = std::exchange(has_begun_, true) ? std::string() : encode_head(part);
+  struct Bytes {
+    std::string before;
+    std::string_view body;
+    std::string after;
+  };
+
+  Bytes encode(const ResponsePart& part) {
+    Bytes bytes = {.before = std::exchange(has_begun_, true) ? std::string() : encode_head(part)};
     if (omits_body_) return bytes;
-    if (!is_chunked_) return std::move(bytes) + part.body;
+    bytes.body = part.body;
+    if (!is_chunked_) return bytes;
     if (!part.body.empty()) {
-      fmt::format_to(std::back_inserter(bytes), "{:x}\r\n{}\r\n", part.body.size(), part.body);
+      bytes.before += fmt::format("{:x}\r\n", part.body.size());
+      bytes.after = "\r\n";
     }
-    if (part.is_last) bytes += "0\r\n\r\n";
+    if (part.is_last) bytes.after += "0\r\n\r\n";
     return bytes;
   }
 
@@ -213,6 +218,7 @@ void HttpConnection::close() {
 HttpConnection::Task<void> HttpConnection::serve() {
   socket_.set_option(tcp::no_delay(true));
   socket_.set_option(tcp::socket::keep_alive(true));
+  is_on_loopback_ = is_loopback(socket_.local_endpoint().address());
   input_.reserve(kReadBytes);
   if (service_.tls != nullptr) {
     set_deadline(Clock::now() + service_.limits.handshake_time);
@@ -240,11 +246,13 @@ HttpConnection::Task<bool> HttpConnection::serve_request() {
   const std::shared_ptr<void> shutdown_delay = service_.delay_shutdown();
   auto& message = incoming.parser.get();
   Framing framing(message, /*may_keep_alive=*/shutdown_delay != nullptr && !is_surplus_);
-  const std::string_view target = message.target();
+  RequestTarget target = parse_target(message.target());
+  if (!target.authority.empty()) message.set(http::field::host, target.authority);
   HttpRequest request{.method = message.method_string(),
-                      .path = path_of(target),
+                      .path = std::move(target.path),
                       .body = std::move(message.body()),
-                      .headers = headers_of(message)};
+                      .headers = headers_of(message),
+                      .is_on_loopback = is_on_loopback_};
   const std::unique_ptr<HttpResponse> response = co_await handle(request);
   std::string().swap(request.body);  // The response may take minutes.
   incoming.release_body();
@@ -255,10 +263,12 @@ HttpConnection::Task<bool> HttpConnection::serve_request() {
 }
 
 HttpConnection::Task<bool> HttpConnection::wait_for_next_request() {
-  if (input_.size() > 0) co_return true;
   set_deadline(Clock::now() + service_.limits.idle_time);
-  const error_code error = co_await receive();
-  co_return !error;
+  for (skip_line_breaks(input_); input_.size() == 0; skip_line_breaks(input_)) {
+    const error_code error = co_await receive();
+    if (error || is_late_) co_return false;
+  }
+  co_return true;
 }
 
 HttpConnection::Task<error_code> HttpConnection::read_request(Incoming& incoming) {
@@ -267,6 +277,7 @@ HttpConnection::Task<error_code> HttpConnection::read_request(Incoming& incoming
   while (!parser.is_done()) {
     const bool had_header = parser.is_header_done();
     error_code error = http::error::need_more;
+    if (!parser.got_some()) skip_line_breaks(input_);
     if (input_.size() > 0) input_.consume(parser.put(input_.data(), error));
     if (error == http::error::need_more) {
       // The parser has no limit of its own for the lines between chunks.
@@ -310,8 +321,7 @@ HttpConnection::Task<bool> HttpConnection::write_response(HttpResponse& response
         co_await alarm_.async_wait(asio::redirect_error(use_awaitable, woken));
         continue;
       }
-      const std::string bytes = framing.encode(*part);
-      co_await send(bytes);
+      co_await send_part(*part, framing);
       if (part->is_last) co_return true;
     }
   } catch (const std::exception&) {
@@ -320,9 +330,21 @@ HttpConnection::Task<bool> HttpConnection::write_response(HttpResponse& response
   co_return false;
 }
 
+HttpConnection::Task<void> HttpConnection::send_part(const ResponsePart& part, Framing& framing) {
+  Framing::Bytes bytes = framing.encode(part);
+  // Copying a large body would double its memory, and keep this thread from other connections.
+  if (bytes.body.size() > kWriteBytes) {
+    co_await send(bytes.before);
+    co_await send(bytes.body);
+    co_await send(bytes.after);
+  } else {
+    co_await send(bytes.before.append(bytes.body).append(bytes.after));
+  }
+}
+
 HttpConnection::Task<void> HttpConnection::refuse(ResponsePart error) {
-  const std::string bytes = Framing().encode(error);
-  co_await send(bytes);
+  Framing framing;
+  co_await send_part(error, framing);
   say_goodbye();
   // Closing with unread input resets the connection, and the client would never see the reason.
   socket_.shutdown(tcp::socket::shutdown_send);
@@ -358,7 +380,10 @@ void HttpConnection::watch_deadline() {
   deadline_timer_.async_wait([weak = weak_from_this()](const error_code& cancelled) {
     const std::shared_ptr<HttpConnection> self = weak.lock();
     if (cancelled || !self) return;
-    if (Clock::now() >= self->deadline_) {
+    const Clock::time_point now = Clock::now();
+    if (now - kSignOfStop >= self->deadline_) {
+      self->deadline_ = now + kGraceAfterStop;
+    } else if (now >= self->deadline_) {
       self->deadline_ = kNever;
       self->is_late_ = true;
       error_code ignored;

@@ -61,6 +61,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   Task<std::unique_ptr<HttpResponse>> handle(const HttpRequest& request);
   /// False unless all of it was written.
   Task<bool> write_response(HttpResponse& response, Framing& framing);
+  Task<void> send_part(const ResponsePart& part, Framing& framing);
   Task<void> refuse(ResponsePart error);
   Task<void> wait_for_hang_up();
   Task<void> discard_input();
@@ -83,6 +84,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   std::optional<TlsSession> tls_;
   const HttpService& service_;
   bool is_surplus_;
+  bool is_on_loopback_ = false;
   boost::beast::flat_buffer input_;
   /// Never expires: cancelling it is how a Wake resumes write_response.
   boost::asio::steady_timer alarm_;

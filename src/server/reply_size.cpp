@@ -14,7 +14,10 @@ constexpr std::int64_t kMaxPromptEntries = 1 << 25;
 
 std::size_t bytes_of(std::span<const TokenLogprobs> positions) {
   std::size_t bytes = positions.size_bytes();
-  for (const TokenLogprobs& position : positions) bytes += position.top.size() * sizeof(Logprob);
+  for (const TokenLogprobs& position : positions) {
+    bytes += position.chosen.bytes.size();
+    for (const Logprob& entry : position.top) bytes += sizeof(Logprob) + entry.bytes.size();
+  }
   return bytes;
 }
 
@@ -34,6 +37,20 @@ void check_reply_size(std::span<const Request> requests, bool repeats_prompts) {
          "the reply would list {} tokens of prompts, with {} alternatives each, {} times, but may "
          "have at most {} such entries; split the request",
          tokens, alternatives, choices, kMaxPromptEntries);
+}
+
+void check_echo_size(std::size_t echo_bytes, std::int64_t n) {
+  constexpr std::size_t kMostBytes = kMaxReplyMemory / kReplyCopies;
+  if (echo_bytes <= kMostBytes / std::max<std::int64_t>(n, 1)) return;
+  reject("n",
+         "the reply would echo {} bytes {} times, but may have at most {} MiB; split the request, "
+         "or stream it",
+         echo_bytes, n, kMostBytes >> 20);
+}
+
+void check_request_id(const std::string& field, std::string_view id) {
+  constexpr std::size_t kMostBytes = 256;
+  if (id.size() > kMostBytes) reject(field, "a request's id may have at most {} bytes", kMostBytes);
 }
 
 std::size_t content_bytes(const Output& output) {

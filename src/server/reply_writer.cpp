@@ -52,7 +52,7 @@ Json usage_of(std::int64_t prompt_tokens, std::int64_t completion_tokens,
 }  // namespace
 
 ReplyWriter::ReplyWriter(ReplyOptions options)
-    : OutputWriter(options.stream),
+    : OutputWriter(options.stream, options.choices_per_prompt),
       options_(std::move(options)),
       opening_(opening_of(options_)),
       unfinished_(options_.prompts.size() * options_.choices_per_prompt) {
@@ -96,6 +96,7 @@ void ReplyWriter::add_prompt_scores(std::vector<TokenLogprobs> scores, Choice& c
 void ReplyWriter::append_chunk(std::size_t index, std::string& events) {
   fmt::format_to(std::back_inserter(events), "data: {}{}]", opening_, to_text(take_choice(index)));
   if (!std::exchange(has_sent_chunk_, true)) events += chat_prompt_members(choices_[index]);
+  choices_[index].prompt_scores = std::vector<TokenLogprobs>();
   if (options_.continuous_usage) {
     const Choice& choice = choices_[index];
     const std::int64_t prompt_tokens = std::ssize(prompt_of(index).tokens);
@@ -105,15 +106,16 @@ void ReplyWriter::append_chunk(std::size_t index, std::string& events) {
   events += "}\n\n";
 }
 
-std::string ReplyWriter::whole_body() {
-  std::string body = opening_;
-  for (std::size_t index = 0; index < choices_.size(); ++index) {
-    if (index > 0) body += ',';
-    body += to_text(take_choice(index));
-  }
-  body += fmt::format("]{},\"usage\":{}}}", chat_prompt_members(choices_.front()),
-                      to_text(total_usage()));
-  return body;
+std::string ReplyWriter::whole_choice(std::size_t index) {
+  std::string text = to_text(take_choice(index));
+  // A chat lists those of its first choice at the end.
+  if (index > 0) choices_[index].prompt_scores = std::vector<TokenLogprobs>();
+  return text;
+}
+
+ReplyWriter::Envelope ReplyWriter::envelope() {
+  return {opening_, fmt::format("]{},\"usage\":{}}}", chat_prompt_members(choices_.front()),
+                                to_text(total_usage()))};
 }
 
 Json ReplyWriter::take_choice(std::size_t index) {

@@ -33,7 +33,8 @@ class ReplyWriter final : public OutputWriter {
 
   void add(Output output, std::string& events) override;
   bool is_complete() const override { return unfinished_ == 0; }
-  std::string whole_body() override;
+  std::string whole_choice(std::size_t index) override;
+  Envelope envelope() override;
   void append_after_run(std::string& events) override;
 
   void add_prompt_scores(std::vector<TokenLogprobs> scores, Choice& choice) const;

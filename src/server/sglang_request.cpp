@@ -12,7 +12,9 @@
 #include "server/constraints.h"
 #include "server/generation_request.h"
 #include "server/prompts.h"
+#include "server/reply_size.h"
 #include "server/standing.h"
+#include "server/unsupported_fields.h"
 
 namespace sailfin {
 namespace {
@@ -69,8 +71,8 @@ Json as_completion_request(const Fields& fields) {
     const auto* known = std::ranges::find(kSamplingParams, name, &Spelling::sglang);
     if (known != kSamplingParams.end()) {
       request[known->openai] = value;
-    } else if (!value.is_null() && name != "spaces_between_special_tokens" &&
-               name != "stream_interval") {
+    } else if (!value.is_null() && !is_neutral(name, value) &&
+               name != "spaces_between_special_tokens" && name != "stream_interval") {
       reject("sampling_params", "sampling_params.{:.100} is not supported: leave it out", name);
     }
   }
@@ -90,6 +92,7 @@ SglangReplyOptions read_reply_options(const Fields& fields, const std::vector<Re
   if (reply.ids.size() > 1 && reply.ids.size() != requests.size()) {
     reject("rid", "rid has {} entries for {} prompts", reply.ids.size(), requests.size());
   }
+  for (const std::string& id : reply.ids) check_request_id("rid", id);
   const std::int64_t start = fields.integer("logprob_start_len").value_or(-1);
   if (reply.logprobs && start != -1) reply.first_scored = start;
   for (const Request& request : requests) {

@@ -71,7 +71,7 @@ def test_a_sampling_default_holds_unless_the_request_has_one(checkpoint, name, v
     [
         {"temperature": -1},
         {"temperature": "0.7"},
-        {"top_p": 0},
+        {"top_p": -1},
         {"top_p": 1.5},
         {"top_k": -2},
         {"min_p": 2},

@@ -82,6 +82,30 @@ TEST_F(CommandLine, ForeignFlagsTakeTheirValuesAndNoMore) {
   EXPECT_EQ(parse("m --revision --enable-lora").revision, "--enable-lora");
 }
 
+TEST_F(CommandLine, WhatFollowsABareFlagIsReadWithoutTheDisk) {
+  const std::filesystem::path home = std::filesystem::current_path();
+  const std::filesystem::path folder = testing::TempDir() + std::to_string(getpid());
+  std::filesystem::create_directories(folder / "all");
+  std::filesystem::current_path(folder);
+  EXPECT_EQ(error_of("m --enable-tbo all"), "no error");
+  std::filesystem::current_path(home);
+  std::filesystem::remove_all(folder);
+  EXPECT_EQ(parse("--enable-tbo all m").enable_tbo, "all");
+  EXPECT_EQ(parse("--enable-tbo gemma").model, "gemma");
+}
+
+TEST_F(CommandLine, TheLastValueWinsUnderAnyName) {
+  for (const char* line : {"--model a --model b", "a --model b", "--model-path=a --model b"}) {
+    EXPECT_EQ(parse(line).model, "b") << line;
+  }
+  EXPECT_EQ(parse("", "model: a\nmodel-path: b").model, "b");
+  EXPECT_THAT(error_of("a b"), HasSubstr("not expected: b"));
+  EXPECT_EQ(parse("m --load-dummy --load-format auto").load_format, "auto");
+  EXPECT_EQ(parse("m --load-format auto --load-dummy").load_format, "dummy");
+  EXPECT_EQ(parse("m --dp-size 2 -dp 4").data_parallel_size, 4);
+  EXPECT_EQ(parse("m --max-prefill-tokens 8 --chunked-prefill-size 9").max_num_batched_tokens, 8);
+}
+
 TEST_F(CommandLine, DottedKeysMakeOneObject) {
   EXPECT_EQ(parse("m --hf_overrides.a_b.c 4 --hf-overrides.a_b.d=yarn --rope-theta 5").hf_overrides,
             R"({"a_b":{"c":4,"d":"yarn"},"rope_theta":5})");

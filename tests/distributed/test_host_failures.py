@@ -190,3 +190,21 @@ def test_a_cut_cable(model):
             since = time.monotonic()
             assert_leader_fails(leader, reply, since)
         assert follower.exit_status(since) > 0
+
+
+@on_cpu
+def test_hosts_that_are_stopped_together_serve_on(model):
+    """For longer than the watchdog's time and the heartbeats'."""
+    hosts = make_hosts(model("mixtral"), TP, "--watchdog-timeout", 4)
+    with serving(hosts) as (leader, follower):
+        with leader.http.stream("POST", "/v1/completions", json={**ENDLESS, "stream": True}):
+            while leader.info()["running"] == 0:
+                time.sleep(POLL_INTERVAL)
+            # The pauses leave the leader waiting in a collective, both before and after.
+            for number, pause in [(signal.SIGSTOP, 11), (signal.SIGCONT, 0)]:
+                first, second = (follower, leader) if pause else (leader, follower)
+                first.process.send_signal(number)
+                time.sleep(0.3)
+                second.process.send_signal(number)
+                time.sleep(pause)
+        leader.assert_still_serves()

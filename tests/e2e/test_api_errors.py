@@ -15,7 +15,7 @@ IMAGE = {"type": "image_url", "image_url": {"url": "x"}}
 BAD_ON_BOTH_ROUTES = {
     "model": [7],
     "temperature": [-1, "hot", True],
-    "top_p": [0, 1.5],
+    "top_p": [-0.1, 1.5],
     "top_k": [-2, 1.5],
     "min_p": [-0.1, 2],
     "presence_penalty": [3],
@@ -23,8 +23,8 @@ BAD_ON_BOTH_ROUTES = {
     "repetition_penalty": [0],
     "seed": [2**63, 1e30, "7"],
     "n": [0, -1, 2**40],
-    "max_tokens": [0, -1, 10**6, 2**63 - 1, 2**64],
-    "max_completion_tokens": [0, 10**6],
+    "max_tokens": [0, -1, 2**64],
+    "max_completion_tokens": [0],
     "min_tokens": [-1, 3],
     "stop": [7, [7], [""], {}, ["x" * 40_000] * 2],
     "stop_token_ids": [7, [-1], [PAST_VOCABULARY], [2**32], ["7"]],
@@ -151,7 +151,7 @@ def test_a_text_far_beyond_the_context_is_refused_before_it_is_all_tokenized(ser
     )
     error = error_of(server.http.post(route, json=fields), 400)
     assert error["param"] in fields
-    assert "over 8192 tokens, but the maximum context length is 4096" in error["message"]
+    assert "too long: over 8192 tokens > 4096 maximum" in error["message"]
     assert server.post("/tokenize", **fields)["count"] > 20_000
     cut = server.post(route, **fields, truncate_prompt_tokens=3, max_tokens=1)
     assert cut["usage"]["prompt_tokens"] == 3

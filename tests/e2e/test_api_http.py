@@ -131,3 +131,31 @@ def test_hundreds_of_streams_can_open_and_leave_at_once(server):
         assert server.http.get("/health").status_code == 200
     server.wait_for(**IDLE)
     assert server.post("/v1/completions", prompt="Hello", max_tokens=1)["choices"]
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        "http://llm.example:8000/tokenize?a=/b",
+        "HTTPS://llm.example/tokenize",
+        "/tokenize/",
+        "//tokenize",
+    ],
+)
+def test_a_target_may_be_a_whole_url_or_have_spare_slashes(server, target):
+    with connect(server) as connection:
+        connection.sendall(post({"prompt": "Hello"}, path=target))
+        assert read_response(connection)[0] == 200
+
+
+def test_the_models_routes_take_a_trailing_slash_too(server, model):
+    assert server.http.get("/v1/models/").json()["object"] == "list"
+    assert server.http.get(f"/v1/models/{model}/").json()["id"] == model
+
+
+def test_line_breaks_between_requests_are_skipped(server):
+    request = post({"prompt": "Hello"}, path="/tokenize")
+    with connect(server) as connection:
+        for before, after in [(b"\r\n", b"\r\n"), (b"", b"\r"), (b"\n", b"\n\n"), (b"", b"")]:
+            connection.sendall(before + request + after)
+            assert read_response(connection)[0] == 200

@@ -72,6 +72,11 @@ def test_a_template_and_its_defaults_come_from_flags(model, tmp_path, is_file):
         assert rendered(chat_template_kwargs={"tone": "warm"}) == "warm||False|null"
         assert rendered(reasoning_effort="low", documents=[{}]) == "dry|low|True|[{}]"
         assert rendered(reasoning_effort="none") == "dry|none|False|null"
+        assert rendered(thinking={"type": "enabled"}) == "dry||True|null"
+        assert rendered(thinking={"type": "disabled", "effort": "low"}) == "dry|low|False|null"
+        assert (
+            rendered(reasoning={"effort": "high"}, reasoning_effort="none") == "dry|high|True|null"
+        )
         own = {"enable_thinking": False}
         assert rendered(reasoning_effort="high", chat_template_kwargs=own) == "dry|high|False|null"
 

@@ -13,7 +13,7 @@ def sample(server, prompt=OPEN_PROMPT, **fields):
     return [tuple(choice["token_ids"]) for choice in reply["choices"]]
 
 
-@pytest.mark.parametrize("cut", [{"top_k": 1}, {"top_p": 1e-6}, {"min_p": 1}])
+@pytest.mark.parametrize("cut", [{"top_k": 1}, {"top_p": 1e-6}, {"top_p": 0}, {"min_p": 1}])
 def test_a_tight_cut_leaves_only_the_likeliest_token(server, cut):
     hot = {"max_tokens": 1, "temperature": 2, "n": 4, "seed": 1}
     assert len(set(sample(server, **hot))) > 1

@@ -22,6 +22,11 @@ def replicas(model):
         yield server
 
 
+def start(server, route, fields):
+    request = server.http.build_request("POST", route, json={**fields, "stream": True})
+    return server.http.send(request, stream=True)
+
+
 def cached(server, first_token, **fields):
     prompt = list(range(first_token, first_token + 40))
     reply = server.post(ROUTE, prompt=prompt, max_tokens=1, **fields)
@@ -37,11 +42,8 @@ def cached(server, first_token, **fields):
     ],
 )
 def test_an_urgent_request_overtakes_the_queue(single, route, fields):
-    def start(route, fields):
-        request = single.http.build_request("POST", route, json={**fields, "stream": True})
-        return single.http.send(request, stream=True)
-
-    running, earlier, urgent = start(ROUTE, ENDLESS), start(ROUTE, ENDLESS), start(route, fields)
+    running, earlier = start(single, ROUTE, ENDLESS), start(single, ROUTE, ENDLESS)
+    urgent = start(single, route, fields)
     single.wait_for(running=1, waiting=2)
     assert single.http.get("/load").json() == {"server_load": 3}
     running.close()
@@ -91,3 +93,16 @@ def test_health_generate_runs_the_model_and_stays_out_of_the_metrics(single):
     assert single.http.get("/health_generate").status_code == 200
     assert single.info()["ranks"][0]["requests"] == served + 1
     assert single.http.get("/metrics").text == metrics
+
+
+@pytest.mark.parametrize("flag", ["--scheduling-policy", "--schedule-policy"])
+def test_under_fcfs_no_request_overtakes(model, flag):
+    with Server(model, *TINY, "--max-num-seqs", 1, flag, "fcfs") as server:
+        running = start(server, ROUTE, ENDLESS)
+        earlier = start(server, ROUTE, {"prompt": [7], "max_tokens": 1})
+        urgent = start(server, ROUTE, {**ENDLESS, "priority": -1})
+        server.wait_for(running=1, waiting=2)
+        running.close()
+        assert earlier.read().endswith(b"data: [DONE]\n\n")
+        server.wait_for(running=1, waiting=0)
+        urgent.close()

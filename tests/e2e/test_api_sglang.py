@@ -77,7 +77,7 @@ def test_logprobs_start_where_asked(server):
         ({"text": None, "input_ids": [10**6]}, "input_ids"),
         ({"sampling_params": [{}]}, "sampling_params"),
         ({"sampling_params": {"stop_regex": "a"}}, "sampling_params"),
-        ({"sampling_params": {"max_new_tokens": 10**6}}, "sampling_params.max_new_tokens"),
+        ({"sampling_params": {"max_new_tokens": -1}}, "sampling_params.max_new_tokens"),
         ({"sampling_params": {"top_p": "x"}}, "sampling_params.top_p"),
         ({"sampling_params": {"n": 2**40}}, "sampling_params.n"),
         ({"return_logprob": True, "top_logprobs_num": 99}, "top_logprobs_num"),

@@ -44,7 +44,7 @@ def test_flags_page_is_current():
         ("swim", "swim"),
         ("serve", "model is required"),
         ("serve a b", "b"),
-        ("serve a --model b", "--model"),
+        ("serve a b", "not expected: b"),
         ("serve a --no-such-flag", "--no-such-flag"),
         ("serve a --port", "--port"),
         ("serve a --port 65536", "65536"),

@@ -112,7 +112,7 @@ def test_each_bad_line_gets_a_record(batch):
         (request("get").replace("POST", "GET"), "get", "POST"),
         (json.dumps({"custom_id": "bare", "url": CHAT}), "bare", "body is required"),
         (request("stream", stream=True), "stream", "cannot stream"),
-        (request("long", max_tokens=10**6), "long", "context length"),
+        (request("long", "/v1/completions", prompt=[7] * 5000), "long", "context length"),
         (request("other", model="gpt-4o"), "other", "does not exist"),
     ]
     batch.write(["", request("good"), *(line for line, _, _ in bad)])
@@ -226,3 +226,57 @@ def test_a_file_that_is_no_batch_is_refused(batch):
 def test_the_output_may_be_a_pipe(batch):
     batch.write(requests(1))
     assert json.loads(sailfin(*batch.arguments, "-o", "/dev/stdout").stdout)["custom_id"] == "r0"
+
+
+def test_a_dash_is_the_standard_output_and_input(batch, tmp_path):
+    batch.write(requests(1))
+    with batch.input.open() as source, batch.output.open("w") as target:
+        command = batch.command("-i", "-", "-o", "-")
+        subprocess.run(command, stdin=source, stdout=target, cwd=tmp_path, check=True)
+    batch.assert_answers(1)
+    assert not (tmp_path / "-").exists()
+
+
+def test_closed_descriptors_do_not_put_the_log_in_the_results(batch):
+    batch.write(requests(2))
+    for closed in (">&- 2>&-", "<&- >&- 2>&-", "<&- 2>&-"):
+        batch.output.unlink(missing_ok=True)
+        subprocess.run(["sh", "-c", f'"$@" {closed}', "sh", *batch.command()], check=True)
+        batch.assert_answers(2)
+    command = ["sh", "-c", '"$@" >&-', "sh", *batch.command("-o", "-")]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=batch.input.parent)
+    assert result.returncode == 1 and "the standard output is closed" in result.stderr
+
+
+def test_a_lines_draws_follow_from_the_seed_and_its_id(batch):
+    def texts(*flags):
+        batch.run(*flags)
+        bodies = {each["custom_id"]: each["response"]["body"] for each in batch.records()}
+        return {name: [each["text"] for each in body["choices"]] for name, body in bodies.items()}
+
+    body = {"prompt": ["a", "a"], "temperature": 1000, "ignore_eos": True}
+    lines = [
+        request(f"r{seed}{i}", "/v1/completions", **body, seed=seed)
+        for seed in (None, -1)
+        for i in range(3)
+    ]
+    batch.write(lines[:3])
+    texts()
+    batch.write(lines)
+    resumed = texts()
+    assert len({text for pair in resumed.values() for text in pair}) == 12
+
+    batch.write(reversed(lines))
+    for flags, is_same in [([], True), (["--deterministic"], True), (["--seed", 1], False)]:
+        batch.output.unlink()
+        again = texts(*flags)
+        assert {again[name] == resumed[name] for name in resumed} == {is_same}
+
+
+def test_ordinary_lines_are_served(batch):
+    lines = [request("r0", max_tokens=32000), request("r1", temperature=1000, top_p=0)]
+    batch.write([*lines, request("r2").replace(CHAT, f"{CHAT}/")])
+    batch.run()
+    batch.assert_answers(3)
+    choices = [each["response"]["body"]["choices"][0] for each in batch.records()]
+    assert {choice["message"]["content"] for choice in choices} == {TEXT}

@@ -59,7 +59,7 @@ void run(const Input& input) {
   static const Engine kEngine({});
   const Json body = parse_body(input[0]);
   const Fields fields(body);
-  accepts<RequestError>([&] { refuse_unsupported_fields(fields); });
+  accepts<RequestError>([&] { refuse_unsupported_fields(fields, BodyKind::kChat); });
   asks_for_constraint(fields);
 
   const std::size_t size = input[0].size();

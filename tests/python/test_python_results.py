@@ -209,7 +209,7 @@ def test_the_context_ends_a_reply_that_asks_for_more(model):
             (result,) = llm.generate([5] * 8, SamplingParams(max_tokens=limit, ignore_eos=True))
             (reply,) = result.outputs
             assert (len(reply.token_ids), reply.finish_reason) == (40, "length")
-        with pytest.raises(ValueError, match="prompt 1: the prompt has 60 tokens"):
+        with pytest.raises(ValueError, match="prompt 1: .* too long: 60 tokens"):
             llm.generate([[5], [5] * 60])
         (cut,) = llm.generate(list(range(60)), tokenization_kwargs={"truncate_prompt_tokens": 3})
         assert cut.prompt_token_ids == [57, 58, 59]
@@ -229,3 +229,22 @@ def test_without_detokenize_there_is_no_text(llm):
     (reply,) = llm.generate("Hi", SamplingParams(detokenize=False, logprobs=0))[0].outputs
     assert reply.token_ids and reply.text == ""
     assert {entry.decoded_token for row in reply.logprobs for entry in row.values()} == {None}
+
+
+def test_top_p_of_zero_takes_the_likeliest_token(llm):
+    params = [SamplingParams(temperature=0), SamplingParams(temperature=2, top_p=0)]
+    greedy, narrowest = llm.generate(["Hello"] * 2, params)
+    assert greedy.outputs[0].token_ids == narrowest.outputs[0].token_ids
+
+
+def test_a_prompt_beyond_the_context_gets_the_servers_words(llm):
+    with pytest.raises(ValueError, match=r"prompt is too long: 100000 tokens > \d+ maximum"):
+        llm.generate([7] * 100_000)
+
+
+@pytest.mark.parametrize(("policy", "hits"), [("priority", [16, 0]), ("fcfs", [0, 16])])
+def test_a_priority_counts_unless_the_policy_is_fcfs(model, policy, hits):
+    """Whichever runs second finds the other's prompt in the cache."""
+    with LLM(model, scheduling_policy=policy, max_num_seqs=1, **TINY_KEYWORDS) as llm:
+        results = llm.generate([[7] * 20] * 2, SamplingParams(max_tokens=1), priority=[0, -1])
+    assert [result.num_cached_tokens for result in results] == hits

@@ -30,6 +30,7 @@ class AdmissionTest : public testing::Test {
 
   Engine engine{EngineOptions{}};
   EngineScript& script = engine_script();
+  ReplyWorkers workers;
   Admission admission{engine, {.requests = 2, .choices = 10, .bytes = 100}};
   HttpHandler api = with_admission(make_api(engine, {.names = {"model"}}), admission);
   int wakes = 0;
@@ -97,7 +98,7 @@ TEST_F(AdmissionTest, CuttingOffEndsAStreamAfterItsTextAndAWholeReplyWithA503) {
 TEST_F(AdmissionTest, AStreamThatIsLeftUnreadStopsGeneratingAndSaysWhy) {
   const std::vector<Request> requests = {{.prompt = {1}}};
   const auto response = start_generation(
-      engine, requests,
+      engine, workers, requests,
       [] { return std::make_unique<ReplyWriter>(ReplyOptions{.prompts = {{}}, .stream = true}); },
       RequestMeter(std::make_shared<Metrics>("model"), {}, requests), [] {},
       {.bytes = 10'000, .time = {}});

@@ -33,7 +33,7 @@ void ProgressBar::show(std::size_t done) {
   if (!is_terminal_) return log_info("Finished {}", figures);
   const std::string bar(done * kBarWidth / total_, '#');
   // The cursor goes back to the margin, so that a log line replaces the bar.
-  fmt::print(stderr, "[{:<{}}] {}{}\r", bar, kBarWidth, figures, kEraseLine);
+  std::fputs(fmt::format("[{:<{}}] {}{}\r", bar, kBarWidth, figures, kEraseLine).c_str(), stderr);
 }
 
 }  // namespace sailfin::bench

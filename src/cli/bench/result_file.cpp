@@ -21,6 +21,7 @@ void ResultFile::write(const Json& record) const { write_text(to_text(record) + 
 
 void ResultFile::write_text(const std::string& text, bool appends) const {
   if (path_.empty()) return;
+  if (path_ == "-") return fmt::print("{}", text);
   std::ofstream file(path_, appends ? std::ios::app : std::ios::trunc);
   if (file << text << std::flush) return;
   fail("cannot write to --{} {}: {}", flag_, path_.string(),

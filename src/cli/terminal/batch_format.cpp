@@ -9,6 +9,7 @@
 #include "core/error.h"
 #include "server/fields.h"
 #include "server/json_text.h"
+#include "server/request_target.h"
 
 namespace sailfin::terminal {
 namespace {
@@ -25,7 +26,7 @@ void read_fields(const Json& object, BatchRequest& request) {
   request.custom_id = fields.text("custom_id");
   if (!request.custom_id) reject("custom_id", "custom_id is required");
   if (fields.text("method").value_or("POST") != "POST") reject("method", "method must be POST");
-  request.url = fields.text("url").value_or("");
+  request.url = without_spare_slashes(parse_target(fields.text("url").value_or("")).path);
   if (std::ranges::count(kRoutes, request.url) == 0) {
     reject("url", "url must be {}, not '{:.200}'", fmt::join(kRoutes, " or "), request.url);
   }

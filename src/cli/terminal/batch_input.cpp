@@ -37,6 +37,7 @@ std::optional<std::string> read_filled_line(TextFile& file) {
 }
 
 std::string rereadable(std::string path) {
+  if (path == "-") path = "/dev/stdin";
   std::error_code ignored;
   if (std::filesystem::is_other(path, ignored)) {
     fail("{} is a pipe or a device, and a batch is read twice; save it to a file first", path);
@@ -84,7 +85,7 @@ std::optional<BatchInput::Item> BatchInput::next() {
                                                  line.first_use, request.custom_id.value_or("")),
                                      "custom_id"}};
     }
-    return Item{{id_of(line), line.number, request.custom_id}, std::move(request)};
+    return Item{{id_of(line), line.number, request.custom_id}, std::move(request), line.digest};
   }
   return std::nullopt;
 }

@@ -22,9 +22,11 @@ class BatchInput {
   struct Item {
     RecordLabel label;
     BatchRequest request;
+    /// The digits of its id, as a number.
+    std::uint64_t digest = 0;
   };
 
-  /// Throws Error.
+  /// `-` is the standard input. Throws Error.
   explicit BatchInput(std::string path);
 
   const std::string& path() const { return path_; }

@@ -29,12 +29,14 @@ bool is_start_of_record(std::string_view text, const BatchInput& input, bool fol
 
 BatchOutput::BatchOutput(std::string path, BatchInput& input, const std::string& model)
     : path_(std::move(path)) {
+  const bool is_standard = path_ == "-";
+  if (is_standard) path_ = "the standard output";
   std::error_code absent;
-  if (std::filesystem::equivalent(path_, input.path(), absent)) {
+  if (std::filesystem::equivalent(is_standard ? "/dev/stdout" : path_, input.path(), absent)) {
     fail("{} is the input file; name another --output-file", path_);
   }
-  is_regular_ = !std::filesystem::is_other(path_, absent);
-  file_.reset(std::fopen(path_.c_str(), "ae"));
+  is_regular_ = !is_standard && !std::filesystem::is_other(path_, absent);
+  file_.reset(is_standard ? fdopen(dup(STDOUT_FILENO), "w") : std::fopen(path_.c_str(), "ae"));
   if (!file_) fail("cannot write {}: {}", path_, std::generic_category().message(errno));
   if (!is_regular_) return;
   // Any other failure means a file system without locks.
@@ -95,8 +97,8 @@ void BatchOutput::write(std::string_view bytes) {
 
 void BatchOutput::check(bool succeeded) const {
   if (succeeded) return;
-  fail("cannot write {}: {}; once that is mended, the same command goes on from here", path_,
-       std::generic_category().message(errno));
+  fail("cannot write {}: {}{}", path_, std::generic_category().message(errno),
+       is_regular_ ? "; once that is mended, the same command goes on from here" : "");
 }
 
 }  // namespace sailfin::terminal

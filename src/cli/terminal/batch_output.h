@@ -16,11 +16,16 @@ class BatchOutput {
  public:
   /// Has `input` skip what the file answers already, and drops a last record that was cut short.
   /// A file with anything but `model`'s records of that input is refused, and left as it is.
+  /// `-` is the standard output, which is only written.
   BatchOutput(std::string path, BatchInput& input, const std::string& model);
 
   void append(std::string_view record, bool is_error);
   /// Waits for the disk, which may only now report that it is full.
   void finish();
+
+  const std::string& name() const { return path_; }
+  /// Whether another run would go on where this one stops.
+  bool can_resume() const { return is_regular_; }
 
   // With those of earlier runs.
   std::size_t records() const { return records_; }

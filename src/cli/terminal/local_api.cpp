@@ -9,10 +9,13 @@ namespace sailfin::terminal {
 LocalApi::LocalApi(HttpHandler handler, std::function<void()> check_health)
     : handler_(std::move(handler)), check_health_(std::move(check_health)) {}
 
-void LocalApi::post(Ticket ticket, std::string path, std::string body) {
-  responses_[ticket] =
-      handler_({.method = "POST", .path = std::move(path), .body = std::move(body)},
-               [this, ticket] { wake(ticket); });
+void LocalApi::post(Ticket ticket, std::string path, std::string body,
+                    std::optional<std::uint64_t> default_seed) {
+  responses_[ticket] = handler_({.method = "POST",
+                                 .path = std::move(path),
+                                 .body = std::move(body),
+                                 .default_seed = default_seed},
+                                [this, ticket] { wake(ticket); });
   wake(ticket);
 }
 

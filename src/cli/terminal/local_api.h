@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -26,7 +27,9 @@ class LocalApi {
   /// `check_health` runs in every wait. It throws, or ends the process, if no reply can come.
   LocalApi(HttpHandler handler, std::function<void()> check_health);
 
-  void post(Ticket ticket, std::string path, std::string body);
+  /// `default_seed` is that of HttpRequest.
+  void post(Ticket ticket, std::string path, std::string body,
+            std::optional<std::uint64_t> default_seed = std::nullopt);
   /// What has come of the requests. It gives up after kInterruptionPeriod.
   std::vector<Arrival> wait();
   void cancel(Ticket ticket) { responses_.erase(ticket); }

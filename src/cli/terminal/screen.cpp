@@ -52,7 +52,8 @@ void Screen::note(std::string_view text) {
 
 void Screen::write_aside(std::string_view text) const {
   // Each piece resets the style, so that no way of ending leaves the terminal dim.
-  fmt::print(stderr, "{}{}{}", dims_ ? "\x1b[2m" : "", printable(text), dims_ ? "\x1b[0m" : "");
+  const std::string shown = printable(text);
+  std::fputs((dims_ ? fmt::format("\x1b[2m{}\x1b[0m", shown) : shown).c_str(), stderr);
 }
 
 }  // namespace sailfin::terminal

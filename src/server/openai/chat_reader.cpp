@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "core/error.h"
 
@@ -75,26 +76,53 @@ ChatRequest::Ending read_ending(const Fields& fields) {
   return continues ? ChatRequest::Ending::kInFinalMessage : ChatRequest::Ending::kAfterFinalMessage;
 }
 
+/// SGLang takes `thinking` and `reasoning` in the shapes that Anthropic and OpenRouter gave them.
+Fields reasoning_settings(const Fields& fields, const std::string& name) {
+  static const Json kNone = Json::object();
+  const Json* settings = fields.find(name);
+  return Fields(settings != nullptr && settings->is_object() ? *settings : kNone, name + ".");
+}
+
+std::optional<bool> read_thinking_switch(const Fields& fields) {
+  const Json* thinking = fields.find("thinking");
+  if (thinking == nullptr) return reasoning_settings(fields, "reasoning").boolean("enabled");
+  if (thinking->is_boolean()) return thinking->get<bool>();
+  const auto type = Fields(*fields.object("thinking"), "thinking.").text("type");
+  if (!type) return std::nullopt;
+  if (type != "enabled" && type != "adaptive" && type != "disabled") {
+    reject("thinking.type", "thinking.type must be enabled, adaptive or disabled");
+  }
+  return type != "disabled";
+}
+
 std::shared_ptr<const Json> read_template_variables(const Fields& fields) {
   const Json* given = fields.object("chat_template_kwargs");
   Json variables = given != nullptr ? *given : Json::object();
   if (const Json* documents = fields.find("documents")) variables["documents"] = *documents;
+  if (const auto thinks = read_thinking_switch(fields))
+    variables.emplace("enable_thinking", *thinks);
   return std::make_shared<const Json>(std::move(variables));
 }
 
 std::optional<std::string> read_reasoning_effort(const Fields& fields) {
   constexpr auto kEfforts =
       std::to_array<std::string_view>({"none", "minimal", "low", "medium", "high", "xhigh", "max"});
-  std::optional<std::string> effort = fields.text("reasoning_effort");
-  if (effort && std::ranges::count(kEfforts, *effort) == 0) {
-    reject("reasoning_effort", "reasoning_effort must be one of {}", fmt::join(kEfforts, ", "));
+  for (const auto& [holder, key] : {std::pair(reasoning_settings(fields, "thinking"), "effort"),
+                                    std::pair(reasoning_settings(fields, "reasoning"), "effort"),
+                                    std::pair(fields, "reasoning_effort")}) {
+    std::optional<std::string> effort = holder.text(key);
+    if (!effort) continue;
+    if (std::ranges::count(kEfforts, *effort) > 0) return effort;
+    const std::string name = holder.name_of(key);
+    reject(name, "{} must be one of {}", name, fmt::join(kEfforts, ", "));
   }
-  return effort;
+  return std::nullopt;
 }
 
 std::optional<std::int64_t> read_reasoning_budget(const Fields& fields) {
   constexpr const char* kField = "thinking_token_budget";
-  const std::int64_t budget = fields.integer(kField).value_or(-1);
+  const std::int64_t budget = fields.integer(kField).value_or(
+      reasoning_settings(fields, "thinking").integer("budget_tokens").value_or(-1));
   if (budget < -1) reject(kField, "{} must be at least 0, or -1 for none, not {}", kField, budget);
   return budget == -1 ? std::nullopt : std::optional(budget);
 }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "core/patience.h"
 
 namespace sailfin::cpu {
 
@@ -23,7 +24,7 @@ void Meeting::open(int member, const Pointers& pointers) {
     shown_[member] = pointers;
     ++opened_[member];
     const std::uint64_t round = arrive();
-    changed_.wait_for(lock, patience_, [&] { return round_ != round || is_cancelled_; });
+    Patience(patience_).wait(changed_, lock, [&] { return round_ != round || is_cancelled_; });
     if (round_ != round) return;
   }
   // The others are woken by the alarm, so that this member's reason is likely to be the first.

@@ -9,14 +9,20 @@
 #include <gloo/transport/tcp/device.h>
 
 #include <algorithm>
+#include <atomic>
+#include <condition_variable>
 #include <csignal>
 #include <exception>
+#include <functional>
+#include <mutex>
+#include <thread>
 #include <utility>
 #include <vector>
 
 #include "backends/cpu/collectives/link.h"
 #include "backends/cpu/gloo/cancellable_transport.h"
 #include "core/error.h"
+#include "core/patience.h"
 
 namespace sailfin::cpu {
 namespace {
@@ -61,9 +67,10 @@ class GlooContext final : public gloo::rendezvous::Context {
         self.connectFullMesh(*store, device);
       }
     }(*this);
-    // It runs only during a call, so connections outlast any idleness.
-    setTimeout(patience);
-    transportContext_->setTimeout(patience);
+    // Gloo's own would count the time that the process is stopped, so the link keeps watch.
+    constexpr std::chrono::milliseconds kEndless = std::chrono::years(1);
+    setTimeout(kEndless);
+    transportContext_->setTimeout(kEndless);
     transportContext_ = cancellable_transport(transportContext_, std::move(cancellation));
   }
 };
@@ -141,12 +148,33 @@ class GlooLink final : public Link {
  private:
   template <typename Collective>
   void guard(const Collective& collective) {
+    ++edges_;
     try {
       collective();
+      ++edges_;
     } catch (const std::exception& error) {
       // This tells the ranks that wait for this one.
       context_->closeConnections();
-      fail("a rank was late for a collective between hosts, or is gone: {}", error.what());
+      fail("a rank was late for a collective between hosts, or is gone: {}",
+           is_late_ ? "the time is up" : error.what());
+    }
+  }
+
+  /// Cancels a collective that outlasts the patience.
+  void keep_watch(const std::stop_token& stop) {
+    std::mutex mutex;
+    std::condition_variable_any sleep;
+    std::unique_lock lock(mutex);
+    std::uint64_t seen = 0;
+    for (Patience patience(patience_); !stop.stop_requested();) {
+      sleep.wait_for(lock, stop, patience.nap(), [] { return false; });
+      const std::uint64_t edges = edges_;
+      if (std::exchange(seen, edges) != edges || edges % 2 == 0) {
+        patience = Patience(patience_);
+      } else if (patience.is_spent()) {
+        is_late_ = true;
+        return cancellation_->cancel();
+      }
     }
   }
 
@@ -154,6 +182,10 @@ class GlooLink final : public Link {
   std::shared_ptr<gloo::transport::Device> device_;
   std::shared_ptr<GlooContext> context_;
   std::shared_ptr<Cancellation> cancellation_ = std::make_shared<Cancellation>();
+  /// Counts the beginnings and the ends of collectives, so it is odd during one.
+  std::atomic<std::uint64_t> edges_ = 0;
+  std::atomic<bool> is_late_ = false;
+  std::jthread watch_{std::bind_front(&GlooLink::keep_watch, this)};
 };
 
 }  // namespace

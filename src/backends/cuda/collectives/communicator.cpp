@@ -4,9 +4,11 @@
 #include <atomic>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 #include "backends/cuda/check.h"
 #include "core/error.h"
+#include "core/patience.h"
 
 namespace sailfin::cuda {
 namespace {
@@ -61,7 +63,7 @@ class Communicator::Keeper {
   }
 
   void watch(CudaStream& stream) {
-    deadline_ = Clock::now() + alarm->patience;
+    ++watched_;
     stream.record(latest_);
   }
 
@@ -96,7 +98,10 @@ class Communicator::Keeper {
     Nccl::Status status = Nccl::Status::kSuccess;
     nccl_.check(nccl_.find_async_error(handle_, &status), "running a collective");
     nccl_.check(status, "running a collective");
-    if (!latest_.is_done() && Clock::now() > deadline_.load()) alarm->raise_for_timeout();
+    const std::uint64_t watched = watched_;
+    const bool is_same = std::exchange(inspected_, watched) == watched && watched > 0;
+    if (!is_same || latest_.is_done()) patience_ = Patience(alarm->patience);
+    if (patience_.is_spent()) alarm->raise_for_timeout();
     alarm->check();
   }
 
@@ -109,7 +114,10 @@ class Communicator::Keeper {
   std::timed_mutex calling_;
   Buffer words_;
   CudaEvent latest_;
-  std::atomic<Clock::time_point> deadline_ = Clock::time_point::max();
+  /// How often watch() has been called, and how often at the last inspection.
+  std::atomic<std::uint64_t> watched_ = 0;
+  std::uint64_t inspected_ = 0;
+  Patience patience_{alarm->patience};
 };
 
 Communicator::Communicator(const GroupPlan& plan, int seat, const Nccl::Id& id)
@@ -130,10 +138,9 @@ Communicator::~Communicator() {
 
 void Communicator::wait_until_ready() const {
   Alarm& alarm = *keeper_->alarm;
-  const auto deadline =
-      Clock::now() + std::max<Clock::duration>(alarm.patience, kLeastConnectingTime);
+  Patience patience(std::max<Clock::duration>(alarm.patience, kLeastConnectingTime));
   while (!keeper_->is_ready) {
-    if (Clock::now() > deadline) {
+    if (patience.is_spent()) {
       alarm.raise(
           "NCCL did not connect in time; check that the other hosts are running, and set "
           "NCCL_SOCKET_IFNAME to the network interface that joins them");

@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "backends/cuda/load_gate.h"
+#include "core/patience.h"
 
 namespace sailfin::cuda {
 namespace {
@@ -47,8 +48,8 @@ void LaunchWindow::meet(bool opens) {
     std::this_thread::yield();
   }
   lock.lock();
-  while (meetings_ == meeting) {
-    if (Clock::now() - start > alarm_->patience) alarm_->raise_for_timeout();
+  for (Patience patience(alarm_->patience); meetings_ == meeting;) {
+    if (patience.is_spent()) alarm_->raise_for_timeout();
     if (alarm_->is_raised()) {
       // Or the last to come would announce a launch for this party too.
       --waiting_;

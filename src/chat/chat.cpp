@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "chat/chat_constraint.h"
@@ -15,17 +16,29 @@ namespace {
 using Ending = ChatRequest::Ending;
 using Mode = ToolChoice::Mode;
 
-Json variables_of(const ChatRequest& chat) {
+/// The request's own variables win. As in vLLM, an effort also sets the switch of templates that
+/// know no degrees.
+void add_reasoning_variables(const ChatRequest& chat, const ChatStyle& style, Json& variables) {
+  if (chat.reasoning_effort) variables["reasoning_effort"] = *chat.reasoning_effort;
+  std::optional<ReasoningMode> mode = chat.reasoning_mode;
+  if (!mode && chat.reasoning_effort == "none") mode = ReasoningMode::kDisabled;
+  if (mode || chat.reasoning_effort) {
+    variables.emplace("enable_thinking", mode != ReasoningMode::kDisabled);
+  }
+  if (mode && style.reasoning != nullptr && !style.reasoning->mode_variable.empty()) {
+    constexpr std::array kNames = {"enabled", "adaptive", "disabled"};
+    variables.emplace(std::string(style.reasoning->mode_variable),
+                      kNames.at(static_cast<int>(*mode)));
+  }
+}
+
+Json variables_of(const ChatRequest& chat, const ChatStyle& style) {
   Json variables = chat.template_variables ? *chat.template_variables : Json::object();
   if (!chat.tools.empty()) {
     Json& tools = variables["tools"] = Json::array();
     for (const Tool& tool : chat.tools) tools.push_back(*tool.definition);
   }
-  if (chat.reasoning_effort) {
-    variables["reasoning_effort"] = *chat.reasoning_effort;
-    // As in vLLM, it also sets the switch of templates that know no degrees.
-    variables.emplace("enable_thinking", *chat.reasoning_effort != "none");
-  }
+  add_reasoning_variables(chat, style, variables);
   return variables;
 }
 
@@ -78,16 +91,16 @@ bool has_special_markers(const ReplyFormat& format, const Engine& engine) {
 
 }  // namespace
 
-std::string render_chat(const ChatRequest& chat, const Engine& engine) {
+std::string render_chat(const ChatRequest& chat, const Engine& engine, const ChatStyle& style) {
   return engine.apply_chat_template(
       {.messages = write_messages(chat.messages, {.arguments_as_text = true}).dump(),
-       .variables = variables_of(chat).dump(),
+       .variables = variables_of(chat, style).dump(),
        .add_generation_prompt = chat.ending == Ending::kInNewTurn,
        .continue_final_message = chat.ending == Ending::kInFinalMessage});
 }
 
 PreparedChat prepare_chat(const ChatRequest& chat, const Engine& engine, const ChatStyle& style) {
-  const std::string prompt = render_chat(chat, engine);
+  const std::string prompt = render_chat(chat, engine, style);
   Request request = {.prompt = tokenize_prompt(prompt, chat.tokenizing, "messages", engine).tokens,
                      .sampling = chat.sampling};
   ReplyFormat format = {.reasoning = style.reasoning,

@@ -18,7 +18,7 @@ struct PreparedChat {
 
 // Both throw RequestError.
 /// The text of the prompt.
-std::string render_chat(const ChatRequest& chat, const Engine& engine);
+std::string render_chat(const ChatRequest& chat, const Engine& engine, const ChatStyle& style);
 PreparedChat prepare_chat(const ChatRequest& chat, const Engine& engine, const ChatStyle& style);
 
 }  // namespace sailfin

@@ -22,6 +22,9 @@ struct ToolChoice {
   bool allows_parallel_calls = true;
 };
 
+/// With kAdaptive, the model decides whether to reason.
+enum class ReasoningMode : std::uint8_t { kEnabled, kAdaptive, kDisabled };
+
 /// A chat to be continued, in the terms of no protocol and no model.
 struct ChatRequest {
   /// Where the prompt ends.
@@ -35,7 +38,8 @@ struct ChatRequest {
   /// An object of further variables for the template, or null.
   std::shared_ptr<const Json> template_variables;
 
-  /// The template decides what it means.
+  // The template decides what these two mean.
+  std::optional<ReasoningMode> reasoning_mode;
   std::optional<std::string> reasoning_effort;
   std::optional<std::int64_t> reasoning_budget;
   /// If not, the reasoning stays in the content, with its markers.

@@ -146,8 +146,9 @@ Response generate_for_sglang(const Call& call) try {
   throw in_sglang_terms(error, call.fields);
 }
 
-std::vector<TokenId> read_tokens(const Fields& fields, const Engine& engine) {
-  if (fields.find("messages") != nullptr) return tokenize_chat(fields, engine);
+std::vector<TokenId> read_tokens(const Fields& fields, const Engine& engine,
+                                 const ChatStyle& style) {
+  if (fields.find("messages") != nullptr) return tokenize_chat(fields, engine, style);
   const std::optional<std::string> text = fields.text("prompt");
   if (!text) reject("prompt", "prompt or messages is required");
   return engine.tokenize(*text, fields.boolean("add_special_tokens").value_or(true));
@@ -155,7 +156,8 @@ std::vector<TokenId> read_tokens(const Fields& fields, const Engine& engine) {
 
 Response tokenize(const Call& call) {
   refuse_unsupported_fields(call.fields, BodyKind::kTokens);
-  const std::vector<TokenId> tokens = read_tokens(call.fields, call.model.engine);
+  const std::vector<TokenId> tokens =
+      read_tokens(call.fields, call.model.engine, call.model.options.style);
   return respond_json({{"count", tokens.size()},
                        {"max_model_len", call.model.engine.info().max_model_len},
                        {"tokens", tokens}});

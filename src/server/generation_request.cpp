@@ -169,9 +169,6 @@ GenerationRequest read_completion_request(const Fields& fields, const Engine& en
   }
   if (forces_call(fields))
     reject("tool_choice", "tool_choice needs a chat: use /v1/chat/completions");
-  if (fields.integer("thinking_token_budget").value_or(-1) != -1) {
-    reject("thinking_token_budget", "thinking_token_budget needs a chat: use /v1/chat/completions");
-  }
   const bool echo = fields.boolean("echo").value_or(false);
   SamplingParams params = read_sampling(fields);
   params.max_tokens = read_max_tokens(fields, echo ? 0 : 1);
@@ -218,10 +215,11 @@ GenerationRequest read_chat_request(const Fields& fields, const Engine& engine,
   return generation;
 }
 
-std::vector<TokenId> tokenize_chat(const Fields& fields, const Engine& engine) {
-  const ChatRequest chat = read_chat(fields);
+std::vector<TokenId> tokenize_chat(const Fields& fields, const Engine& engine,
+                                   const ChatStyle& style) {
+  const ChatRequest chat = read_conversation(fields);
   return engine.tokenize(
-      render_chat(chat, engine),
+      render_chat(chat, engine, style),
       fields.boolean("add_special_tokens").value_or(chat.tokenizing.add_special_tokens));
 }
 

@@ -20,7 +20,8 @@ GenerationRequest read_completion_request(const Fields& fields, const Engine& en
 GenerationRequest read_chat_request(const Fields& fields, const Engine& engine,
                                     const ChatStyle& style);
 /// The whole prompt, however long it is.
-std::vector<TokenId> tokenize_chat(const Fields& fields, const Engine& engine);
+std::vector<TokenId> tokenize_chat(const Fields& fields, const Engine& engine,
+                                   const ChatStyle& style);
 
 /// The same error about the field `name`, in its message too if that begins with the field.
 RequestError renamed(const RequestError& error, const std::string& name);

@@ -36,6 +36,7 @@ constexpr auto kUnsupported = std::to_array<Group>({
     {"[]", "input_ids ", BodyKind::kChat},
     // Decoding.
     {"[]", "guided_whitespace_pattern custom_logit_processor max_thinking_tokens "},
+    {"[-1]", "thinking_token_budget ", BodyKind::kCompletion},
     {"[[]]", "logits_processors stop_regex "},
     {"[{}]", "custom_params vllm_xargs "},
     {"[1]", "best_of beam_width "},

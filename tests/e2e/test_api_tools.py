@@ -348,3 +348,21 @@ def test_a_budget_ends_the_reasoning(tmp_path):
             assert reasoning_of(choice) == thought
         with pytest.raises(openai.BadRequestError, match="thinking_token_budget must be"):
             ask_both_ways(client, extra_body={"thinking_token_budget": -2})
+
+
+def test_minimaxs_own_switch_follows_the_request(tmp_path):
+    with reciting(tmp_path, "MiniMax-M3", "Hm.</mm:think>Seven.") as client:
+        for fields, reasoning in [
+            ({"thinking": {"type": "enabled"}}, "Hm."),
+            ({"thinking": {"type": "adaptive"}}, None),
+            (
+                {"reasoning_effort": "none", "chat_template_kwargs": {"thinking_mode": "enabled"}},
+                "Hm.",
+            ),
+        ]:
+            assert reasoning_of(ask_both_ways(client, extra_body=fields)[0]) == reasoning
+        body = {"messages": QUESTION, "reasoning_effort": "none"}
+        root = str(client.base_url).removesuffix("v1/")
+        tokens = client.post(f"{root}tokenize", cast_to=object, body=body)["tokens"]
+        prompt = client.post(f"{root}detokenize", cast_to=object, body={"tokens": tokens})["prompt"]
+        assert prompt.endswith("ai\n</mm:think>")

@@ -134,7 +134,8 @@ const ReasoningFormat& minimax_m3_reasoning() {
   static const ReasoningFormat kFormat = {.names = {"minimax_m3"},
                                           .open = "<mm:think>",
                                           .close = "</mm:think>",
-                                          .is_known_by_template = true};
+                                          .is_known_by_template = true,
+                                          .mode_variable = "thinking_mode"};
   return kFormat;
 }
 

@@ -19,6 +19,8 @@ struct ReasoningFormat {
   std::string_view close;
   /// A model has the format if `close` is one token, or with this if its template writes it.
   bool is_known_by_template = false;
+  /// If its templates take "enabled", "adaptive" or "disabled" in place of `enable_thinking`.
+  std::string_view mode_variable;
 };
 
 /// Reads one tool call in one syntax, a byte at a time.

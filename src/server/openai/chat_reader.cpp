@@ -83,24 +83,27 @@ Fields reasoning_settings(const Fields& fields, const std::string& name) {
   return Fields(settings != nullptr && settings->is_object() ? *settings : kNone, name + ".");
 }
 
-std::optional<bool> read_thinking_switch(const Fields& fields) {
+std::optional<ReasoningMode> read_reasoning_mode(const Fields& fields) {
   const Json* thinking = fields.find("thinking");
-  if (thinking == nullptr) return reasoning_settings(fields, "reasoning").boolean("enabled");
-  if (thinking->is_boolean()) return thinking->get<bool>();
+  if (thinking == nullptr || thinking->is_boolean()) {
+    const std::optional<bool> is_on =
+        thinking != nullptr ? thinking->get<bool>()
+                            : reasoning_settings(fields, "reasoning").boolean("enabled");
+    if (!is_on) return std::nullopt;
+    return *is_on ? ReasoningMode::kEnabled : ReasoningMode::kDisabled;
+  }
   const auto type = Fields(*fields.object("thinking"), "thinking.").text("type");
   if (!type) return std::nullopt;
-  if (type != "enabled" && type != "adaptive" && type != "disabled") {
-    reject("thinking.type", "thinking.type must be enabled, adaptive or disabled");
-  }
-  return type != "disabled";
+  if (type == "enabled") return ReasoningMode::kEnabled;
+  if (type == "adaptive") return ReasoningMode::kAdaptive;
+  if (type == "disabled") return ReasoningMode::kDisabled;
+  reject("thinking.type", "thinking.type must be enabled, adaptive or disabled");
 }
 
 std::shared_ptr<const Json> read_template_variables(const Fields& fields) {
   const Json* given = fields.object("chat_template_kwargs");
   Json variables = given != nullptr ? *given : Json::object();
   if (const Json* documents = fields.find("documents")) variables["documents"] = *documents;
-  if (const auto thinks = read_thinking_switch(fields))
-    variables.emplace("enable_thinking", *thinks);
   return std::make_shared<const Json>(std::move(variables));
 }
 
@@ -129,7 +132,7 @@ std::optional<std::int64_t> read_reasoning_budget(const Fields& fields) {
 
 }  // namespace
 
-ChatRequest read_chat(const Fields& fields) {
+ChatRequest read_conversation(const Fields& fields) {
   const Json& messages = fields.required("messages");
   if (!messages.is_array() || messages.empty()) {
     reject_type("messages", "an array of one or more messages", messages);
@@ -137,11 +140,17 @@ ChatRequest read_chat(const Fields& fields) {
   return {.messages = read_messages(messages),
           .ending = read_ending(fields),
           .tools = read_tools(fields),
-          .tool_choice = read_tool_choice(fields),
           .template_variables = read_template_variables(fields),
-          .reasoning_effort = read_reasoning_effort(fields),
-          .reasoning_budget = read_reasoning_budget(fields),
-          .separates_reasoning = fields.boolean("separate_reasoning").value_or(true)};
+          .reasoning_mode = read_reasoning_mode(fields),
+          .reasoning_effort = read_reasoning_effort(fields)};
+}
+
+ChatRequest read_chat(const Fields& fields) {
+  ChatRequest chat = read_conversation(fields);
+  chat.tool_choice = read_tool_choice(fields);
+  chat.reasoning_budget = read_reasoning_budget(fields);
+  chat.separates_reasoning = fields.boolean("separate_reasoning").value_or(true);
+  return chat;
 }
 
 bool forces_call(const Fields& fields) { return read_tool_mode(fields) == Mode::kRequired; }

@@ -6,6 +6,9 @@
 /// Reads the chat in a request of OpenAI's API. All of these throw RequestError.
 namespace sailfin {
 
+/// What the text of the prompt depends on.
+ChatRequest read_conversation(const Fields& fields);
+
 /// All but `sampling` and `tokenizing`, which it shares with a completion.
 ChatRequest read_chat(const Fields& fields);
 

@@ -5,7 +5,7 @@
 
 #include "text/tokenizer/byte_spelling.h"
 #include "text/tokenizer/growth.h"
-#include "text/tokenizer/oniguruma.h"
+#include "text/tokenizer/regex_dialect.h"
 
 namespace sailfin::tokenizing {
 namespace {
@@ -27,6 +27,12 @@ bool joins_neighbours(SplitBehavior behavior, bool left_is_match, bool right_is_
   }
 }
 
+bool prepends(PrependScheme scheme, const Word& word) {
+  return scheme == PrependScheme::kAlways || (scheme == PrependScheme::kFirst && word.is_first);
+}
+
+}  // namespace
+
 void add_leading_space(const Word& word, std::vector<Word>& words) {
   words.push_back({word.text.starts_with(' ') ? word.text : ' ' + word.text, word.is_first});
 }
@@ -34,8 +40,6 @@ void add_leading_space(const Word& word, std::vector<Word>& words) {
 void spell_bytes(const Word& word, std::vector<Word>& words) {
   words.push_back({to_byte_level(word.text), word.is_first});
 }
-
-}  // namespace
 
 PreTokenizer split_pre_tokenizer(Pattern pattern, SplitBehavior behavior, bool invert) {
   return
@@ -61,12 +65,22 @@ PreTokenizer digits_pre_tokenizer(bool individual_digits) {
   return split_pre_tokenizer(Pattern::regex(R"(\p{N})"), behavior, /*invert=*/false);
 }
 
+PreTokenizer punctuation_pre_tokenizer(SplitBehavior behavior) {
+  // ASCII's symbols count too.
+  return split_pre_tokenizer(Pattern::regex(R"([\p{P}$+<=>^`|~])"), behavior, /*invert=*/false);
+}
+
+PreTokenizer whitespace_pre_tokenizer() {
+  return split_pre_tokenizer(Pattern::regex(R"(\p{White_Space}+)"), SplitBehavior::kRemoved,
+                             /*invert=*/false);
+}
+
 PreTokenizer byte_level_pre_tokenizer(bool add_prefix_space, bool use_regex) {
   if (!add_prefix_space && !use_regex) return spell_bytes;
   std::vector<PreTokenizer> steps;
   if (add_prefix_space) steps.emplace_back(add_leading_space);
   if (use_regex) {
-    steps.push_back(split_pre_tokenizer(Pattern::regex(oniguruma_to_pcre2(kByteLevelWords)),
+    steps.push_back(split_pre_tokenizer(Pattern::regex(to_pcre2(kByteLevelWords)),
                                         SplitBehavior::kIsolated, /*invert=*/false));
   }
   steps.emplace_back(spell_bytes);
@@ -78,15 +92,28 @@ PreTokenizer metaspace_pre_tokenizer(const std::string& replacement, PrependSche
   PreTokenizer mark_spaces = [space = Pattern::literal(" "), replacement, scheme](
                                  const Word& word, std::vector<Word>& words) {
     std::string text = space.replace(word.text, replacement);
-    const bool prepends =
-        scheme == PrependScheme::kAlways || (scheme == PrependScheme::kFirst && word.is_first);
-    if (prepends && !text.starts_with(replacement)) text.insert(0, replacement);
+    if (prepends(scheme, word) && !text.starts_with(replacement)) text.insert(0, replacement);
     words.push_back({std::move(text), word.is_first});
   };
   if (!split) return mark_spaces;
   return pre_tokenizer_sequence(
       {mark_spaces, split_pre_tokenizer(Pattern::literal(replacement),
                                         SplitBehavior::kMergedWithNext, /*invert=*/false)});
+}
+
+PreTokenizer word_marking_pre_tokenizer(const std::string& mark, PrependScheme scheme) {
+  return [split = whitespace_pre_tokenizer(), mark, scheme](const Word& word,
+                                                            std::vector<Word>& words) {
+    std::vector<Word> parts;
+    split(word, parts);
+    std::string text;
+    for (const Word& part : parts) {
+      const bool is_marked = !text.empty() || prepends(scheme, word);
+      if (is_marked && !part.text.starts_with(mark)) text += mark;
+      text += part.text;
+    }
+    if (!text.empty()) words.push_back({std::move(text), word.is_first});
+  };
 }
 
 PreTokenizer pre_tokenizer_sequence(std::vector<PreTokenizer> steps) {

@@ -25,12 +25,20 @@ enum class SplitBehavior { kRemoved, kIsolated, kMergedWithPrevious, kMergedWith
 /// Which words get a leading space.
 enum class PrependScheme { kAlways, kFirst, kNever };
 
+// The first and last steps of byte_level_pre_tokenizer().
+void add_leading_space(const Word& word, std::vector<Word>& words);
+void spell_bytes(const Word& word, std::vector<Word>& words);
+
 /// With `invert`, the gaps count as the matches.
 PreTokenizer split_pre_tokenizer(Pattern pattern, SplitBehavior behavior, bool invert);
 PreTokenizer digits_pre_tokenizer(bool individual_digits);
+PreTokenizer punctuation_pre_tokenizer(SplitBehavior behavior);
+PreTokenizer whitespace_pre_tokenizer();
 PreTokenizer byte_level_pre_tokenizer(bool add_prefix_space, bool use_regex);
 PreTokenizer metaspace_pre_tokenizer(const std::string& replacement, PrependScheme scheme,
                                      bool split);
+/// Splits nothing: one mark takes the place of each run of white space that a word follows.
+PreTokenizer word_marking_pre_tokenizer(const std::string& mark, PrependScheme scheme);
 PreTokenizer pre_tokenizer_sequence(std::vector<PreTokenizer> steps);
 
 }  // namespace sailfin::tokenizing

@@ -103,10 +103,10 @@ void add_extra_tokens(const JsonField& settings, TokenList& list) {
 
 }  // namespace
 
-AddedVocabulary read_added_tokens(const JsonField& section, const std::filesystem::path& folder,
-                                  const Vocabulary& vocabulary, const Normalizer& normalizer) {
-  const JsonFile config_file = JsonFile::if_present(folder / "tokenizer_config.json");
-  const JsonField config = config_file.root();
+AddedVocabulary read_added_tokens(const JsonField& file, const JsonField& config,
+                                  const std::filesystem::path& folder, const Vocabulary& vocabulary,
+                                  const Normalizer& normalizer) {
+  const JsonField section = file["added_tokens"];
   const JsonField numbered = config["added_tokens_decoder"];
   // Only a config from before added_tokens_decoder is overridden by special_tokens_map.json.
   const JsonFile map_file = JsonFile::if_present(folder / "special_tokens_map.json");
@@ -122,8 +122,12 @@ AddedVocabulary read_added_tokens(const JsonField& section, const std::filesyste
 
   AddedVocabulary added;
   for (const std::string_view role : kRoles) {
-    const auto id =
-        add_special_token(overrides[role].is_present() ? overrides[role] : config[role], list);
+    JsonField token = overrides[role].is_present() ? overrides[role] : config[role];
+    // Format 2 can name them itself.
+    if (!token.is_present() && file["role_to_token"].is_present()) {
+      token = file["role_to_token"][role];
+    }
+    const auto id = add_special_token(token, list);
     if (role == "eos_token") added.eos_token = id;
   }
   add_extra_tokens(config, list);

@@ -18,8 +18,9 @@ struct AddedVocabulary {
 };
 
 /// The `added_tokens` of tokenizer.json, and those that transformers adds from the folder's
-/// tokenizer_config.json and special_tokens_map.json.
-AddedVocabulary read_added_tokens(const JsonField& section, const std::filesystem::path& folder,
-                                  const Vocabulary& vocabulary, const Normalizer& normalizer);
+/// tokenizer_config.json, which is `config`, and special_tokens_map.json.
+AddedVocabulary read_added_tokens(const JsonField& file, const JsonField& config,
+                                  const std::filesystem::path& folder, const Vocabulary& vocabulary,
+                                  const Normalizer& normalizer);
 
 }  // namespace sailfin::tokenizing

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "sailfin/error.h"
-#include "text/tokenizer/oniguruma.h"
+#include "text/tokenizer/regex_dialect.h"
 #include "text/tokenizer/utf8.h"
 
 namespace sailfin::tokenizing {
@@ -30,9 +30,17 @@ std::vector<JsonField> steps_of(const JsonField& section, std::string_view list_
 
 Pattern read_pattern(const JsonField& field) {
   const bool is_literal = field["String"].is_present();
-  const std::string& source = field[is_literal ? "String" : "Regex"].text();
+  const JsonField value = field[is_literal ? "String" : "Regex"];
+  // Format 2 names a regex's dialect.
+  const bool has_dialect = !is_literal && value.is_object();
+  const std::string& source = (has_dialect ? value["pattern"] : value).text();
+  const RegexDialect dialect =
+      has_dialect
+          ? value["syntax"].choose<RegexDialect>({{"oniguruma", RegexDialect::kOniguruma},
+                                                  {"fancy_regex", RegexDialect::kFancyRegex}})
+          : RegexDialect::kOniguruma;
   try {
-    return is_literal ? Pattern::literal(source) : Pattern::regex(oniguruma_to_pcre2(source));
+    return is_literal ? Pattern::literal(source) : Pattern::regex(to_pcre2(source, dialect));
   } catch (const Error& error) {
     field.refuse(fmt::format("cannot be used: {}", error.what()));
   }
@@ -61,28 +69,48 @@ const std::string& read_space_mark(const JsonField& metaspace) {
   return mark;
 }
 
+PrependScheme read_scheme_name(const JsonField& name) {
+  return name.choose<PrependScheme>({{"always", PrependScheme::kAlways},
+                                     {"first", PrependScheme::kFirst},
+                                     {"never", PrependScheme::kNever}});
+}
+
 PrependScheme read_prepend_scheme(const JsonField& metaspace) {
   if (!metaspace["add_prefix_space"].flag(true)) return PrependScheme::kNever;
   if (!metaspace["prepend_scheme"].is_present()) return PrependScheme::kAlways;
-  return metaspace["prepend_scheme"].choose<PrependScheme>({{"always", PrependScheme::kAlways},
-                                                            {"first", PrependScheme::kFirst},
-                                                            {"never", PrependScheme::kNever}});
+  return read_scheme_name(metaspace["prepend_scheme"]);
 }
 
-PreTokenizer read_split(const JsonField& step) {
-  const auto behavior = step["behavior"].choose<SplitBehavior>({
+SplitBehavior read_behavior(const JsonField& step) {
+  if (!step["behavior"].is_present()) return SplitBehavior::kIsolated;
+  return step["behavior"].choose<SplitBehavior>({
       {"Removed", SplitBehavior::kRemoved},
       {"Isolated", SplitBehavior::kIsolated},
       {"MergedWithPrevious", SplitBehavior::kMergedWithPrevious},
       {"MergedWithNext", SplitBehavior::kMergedWithNext},
       {"Contiguous", SplitBehavior::kContiguous},
   });
-  return split_pre_tokenizer(read_pattern(step["pattern"]), behavior, step["invert"].flag(false));
+}
+
+/// Format 2 has this in place of the halves of ByteLevel and Metaspace that rewrite the text.
+PreTokenizer read_piece_normalizer(const JsonField& step) {
+  const std::string& type = step["type"].text();
+  if (type == "PrefixSpace") return add_leading_space;
+  if (type != "Metaspace") step["type"].refuse_text("Metaspace, PrefixSpace");
+  const PrependScheme scheme = read_scheme_name(step["prepend"]);
+  return step["whitespace_match"].choose<bool>({{"only_space", false}, {"any_unicode", true}})
+             ? word_marking_pre_tokenizer(read_space_mark(step), scheme)
+             : metaspace_pre_tokenizer(read_space_mark(step), scheme, /*split=*/false);
 }
 
 PreTokenizer read_pre_tokenizer_step(const JsonField& step) {
   const std::string& type = step["type"].text();
-  if (type == "Split") return read_split(step);
+  if (type == "Split") {
+    return split_pre_tokenizer(read_pattern(step["pattern"]), read_behavior(step),
+                               step["invert"].flag(false));
+  }
+  if (type == "Punctuation") return punctuation_pre_tokenizer(read_behavior(step));
+  if (type == "WhitespaceSplit") return whitespace_pre_tokenizer();
   if (type == "Digits") return digits_pre_tokenizer(step["individual_digits"].flag(false));
   if (type == "ByteLevel") {
     return byte_level_pre_tokenizer(step["add_prefix_space"].flag(true),
@@ -92,7 +120,8 @@ PreTokenizer read_pre_tokenizer_step(const JsonField& step) {
     return metaspace_pre_tokenizer(read_space_mark(step), read_prepend_scheme(step),
                                    step["split"].flag(true));
   }
-  step["type"].refuse_text("ByteLevel, Digits, Metaspace, Split, Sequence");
+  step["type"].refuse_text(
+      "ByteLevel, Digits, Metaspace, Punctuation, Split, WhitespaceSplit, Sequence");
 }
 
 Vocabulary read_vocabulary(const JsonField& field) {
@@ -149,11 +178,13 @@ Frame read_template(const JsonField& step) {
   Frame frame;
   int texts = 0;
   for (const JsonField& item : step["single"].items()) {
-    if (item["Sequence"].is_present()) {
+    // Format 2 has the second spelling, and the ids in place of a token's name.
+    if (item["Sequence"].is_present() || item["seq"].is_present()) {
       ++texts;
       continue;
     }
-    const JsonField special = step["special_tokens"][item["SpecialToken"]["id"].text()];
+    const JsonField special =
+        item["ids"].is_present() ? item : step["special_tokens"][item["SpecialToken"]["id"].text()];
     for (const JsonField& id : special["ids"].items()) {
       (texts == 0 ? frame.before : frame.after).push_back(id.integer(kMaxTokenId));
     }
@@ -212,8 +243,6 @@ DecoderStage read_decoder_step(const JsonField& step, DecoderStage stage, Decode
       "Replace or Metaspace, then ByteLevel or ByteFallback, then Fuse, then Strip, in that order");
 }
 
-}  // namespace
-
 Normalizer read_normalizer(const JsonField& section) {
   std::vector<Normalizer> steps;
   for (const JsonField& step : steps_of(section, "normalizers")) {
@@ -222,22 +251,21 @@ Normalizer read_normalizer(const JsonField& section) {
   return normalizer_sequence(std::move(steps));
 }
 
-PreTokenizer read_pre_tokenizer(const JsonField& section) {
-  std::vector<PreTokenizer> steps;
-  for (const JsonField& step : steps_of(section, "pretokenizers")) {
-    steps.push_back(read_pre_tokenizer_step(step));
-  }
-  return pre_tokenizer_sequence(std::move(steps));
+/// Format 2 has this in place of the half of ByteLevel that spells bytes, and of its decoder.
+bool is_byte_level(const JsonField& file) {
+  return is_format_2(file) && file["model"]["byte_level"].flag(false);
 }
 
-Bpe read_model(const JsonField& section) {
-  Bpe::Options options = read_model_options(section);
-  Vocabulary vocabulary = read_vocabulary(section["vocab"]);
-  std::vector<Bpe::Merge> merges;
-  for (const JsonField& merge : section["merges"].items()) {
-    merges.push_back(read_merge(merge, vocabulary));
+PreTokenizer read_pre_tokenizer(const JsonField& file, const PreTokenizer& first_split) {
+  std::vector<PreTokenizer> steps;
+  for (const JsonField& step : steps_of(file["pre_tokenizer"], "pretokenizers")) {
+    steps.push_back(steps.empty() && first_split ? first_split : read_pre_tokenizer_step(step));
   }
-  return {std::move(vocabulary), merges, std::move(options)};
+  if (is_format_2(file) && file["piece_normalizer"].is_present()) {
+    steps.insert(steps.begin(), read_piece_normalizer(file["piece_normalizer"]));
+  }
+  if (is_byte_level(file)) steps.emplace_back(spell_bytes);
+  return pre_tokenizer_sequence(std::move(steps));
 }
 
 Frame read_post_processor(const JsonField& section) {
@@ -266,6 +294,35 @@ DecoderRules read_decoder(const JsonField& section) {
     stage = read_decoder_step(step, stage, rules);
   }
   return rules;
+}
+
+}  // namespace
+
+bool is_format_2(const JsonField& file) {
+  return file["version"].is_present() &&
+         file["version"].choose<bool>({{"1.0", false}, {"2.0", true}});
+}
+
+Steps read_steps(const JsonField& file, const PreTokenizer& first_split) {
+  return {.normalizer = read_normalizer(file["normalizer"]),
+          .pre_tokenizer = read_pre_tokenizer(file, first_split),
+          .frame = read_post_processor(file["post_processor"]),
+          .decoder = is_byte_level(file) ? DecoderRules{.bytes = DecoderRules::Bytes::kByteLevel,
+                                                        .are_added_tokens_text = true}
+                                         : read_decoder(file["decoder"])};
+}
+
+Bpe read_model(const JsonField& file) {
+  // What a later format has changed would make for a misleading error.
+  is_format_2(file);
+  const JsonField section = file["model"];
+  Bpe::Options options = read_model_options(section);
+  Vocabulary vocabulary = read_vocabulary(section["vocab"]);
+  std::vector<Bpe::Merge> merges;
+  for (const JsonField& merge : section["merges"].items()) {
+    merges.push_back(read_merge(merge, vocabulary));
+  }
+  return {std::move(vocabulary), merges, std::move(options)};
 }
 
 }  // namespace sailfin::tokenizing

@@ -8,7 +8,7 @@
 #include "text/tokenizer/pre_tokenizer.h"
 #include "text/tokenizer/token_texts.h"
 
-// Each function reads one section of tokenizer.json, and throws Error for what is not supported.
+// Each function takes the whole of tokenizer.json, and throws Error for what is not supported.
 namespace sailfin::tokenizing {
 
 /// What the post-processor puts around a text.
@@ -17,10 +17,19 @@ struct Frame {
   std::vector<TokenId> after;
 };
 
-Normalizer read_normalizer(const JsonField& section);
-PreTokenizer read_pre_tokenizer(const JsonField& section);
-Bpe read_model(const JsonField& section);
-Frame read_post_processor(const JsonField& section);
-DecoderRules read_decoder(const JsonField& section);
+/// All but the model and the added tokens.
+struct Steps {
+  Normalizer normalizer;
+  PreTokenizer pre_tokenizer;
+  Frame frame;
+  DecoderRules decoder;
+};
+
+/// Whether `tokenizers` 1 wrote it, which calls the format 2.0. Throws Error for a later format.
+bool is_format_2(const JsonField& file);
+
+/// `first_split` takes the place of the pre-tokenizer's first step.
+Steps read_steps(const JsonField& file, const PreTokenizer& first_split = nullptr);
+Bpe read_model(const JsonField& file);
 
 }  // namespace sailfin::tokenizing

@@ -11,7 +11,11 @@ TokenTexts::TokenTexts(const Vocabulary& vocabulary, std::span<const AddedToken>
     : rules_(std::move(rules)) {
   texts_.reserve(vocabulary.entries().size() + added.size());
   for (const auto& entry : vocabulary.entries()) add(entry.id, entry.spelling, /*special=*/false);
-  for (const AddedToken& token : added) add(token.id, token.content, token.special);
+  for (const AddedToken& token : added) {
+    add(token.id, token.content, token.special);
+    if (rules_.are_added_tokens_text && !vocabulary.find(token.content))
+      texts_[token.id].bytes = token.content;
+  }
 }
 
 const TokenTexts::Text& TokenTexts::find(TokenId token) const {

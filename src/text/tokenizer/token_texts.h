@@ -23,6 +23,8 @@ struct DecoderRules {
   std::optional<std::vector<Normalizer>> first_rewrites;
   /// How the rewritten spelling stands for raw bytes.
   Bytes bytes = Bytes::kNone;
+  /// Whether an added token that the vocabulary lacks stands for its own text, whatever `bytes` is.
+  bool are_added_tokens_text = false;
   /// The text loses up to this many spaces from its start.
   std::size_t stripped_spaces = 0;
 };

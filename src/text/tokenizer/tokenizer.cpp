@@ -1,6 +1,7 @@
 #include "text/tokenizer/tokenizer.h"
 
 #include "core/error.h"
+#include "text/tokenizer/class_rules.h"
 #include "text/tokenizer/read_added_tokens.h"
 #include "text/tokenizer/read_pipeline.h"
 #include "text/tokenizer/stream_decoder.h"
@@ -10,22 +11,21 @@ namespace sailfin {
 
 /// Text passes through: added tokens, normalizer, normalized added tokens, pre-tokenizer, model.
 struct Tokenizer::Parts {
-  Parts(const tokenizing::JsonField& file, const std::filesystem::path& folder)
-      : model(read_model(file["model"])),
-        normalizer(read_normalizer(file["normalizer"])),
-        pre_tokenizer(read_pre_tokenizer(file["pre_tokenizer"])),
-        frame(read_post_processor(file["post_processor"])),
-        added(read_added_tokens(file["added_tokens"], folder, model.vocabulary(), normalizer)),
+  Parts(const tokenizing::JsonField& file, const tokenizing::JsonField& settings,
+        const std::filesystem::path& folder)
+      : model(read_model(file)),
+        steps(read_steps_as_transformers(file, settings, folder)),
+        added(read_added_tokens(file, settings, folder, model.vocabulary(), steps.normalizer)),
         raw_splitter(added.tokens, /*normalized=*/false),
         normalized_splitter(added.tokens, /*normalized=*/true),
-        texts(model.vocabulary(), added.tokens, read_decoder(file["decoder"])) {}
+        texts(model.vocabulary(), added.tokens, steps.decoder) {}
 
   void encode(std::string_view text, std::vector<TokenId>& tokens) const {
     for (const auto& piece : raw_splitter.split(text)) {
       if (piece.token) {
         tokens.push_back(*piece.token);
       } else {
-        encode_normalized(normalizer(piece.text), piece.text.data() == text.data(), tokens);
+        encode_normalized(steps.normalizer(piece.text), piece.text.data() == text.data(), tokens);
       }
     }
   }
@@ -36,17 +36,15 @@ struct Tokenizer::Parts {
         tokens.push_back(*piece.token);
       } else {
         std::vector<tokenizing::Word> words;
-        pre_tokenizer({std::string(piece.text), is_first && piece.text.data() == text.data()},
-                      words);
+        steps.pre_tokenizer({std::string(piece.text), is_first && piece.text.data() == text.data()},
+                            words);
         model.encode(words, tokens);
       }
     }
   }
 
   tokenizing::Bpe model;
-  tokenizing::Normalizer normalizer;
-  tokenizing::PreTokenizer pre_tokenizer;
-  tokenizing::Frame frame;
+  tokenizing::Steps steps;
   tokenizing::AddedVocabulary added;
   tokenizing::AddedTokenSplitter raw_splitter;
   tokenizing::AddedTokenSplitter normalized_splitter;
@@ -54,14 +52,15 @@ struct Tokenizer::Parts {
 };
 
 Tokenizer::Tokenizer(const std::filesystem::path& folder)
-    : parts_(std::make_unique<const Parts>(tokenizing::JsonFile(folder / "tokenizer.json").root(),
-                                           folder)) {}
+    : parts_(std::make_unique<const Parts>(
+          tokenizing::JsonFile(folder / "tokenizer.json").root(),
+          tokenizing::JsonFile::if_present(folder / "tokenizer_config.json").root(), folder)) {}
 
 Tokenizer::~Tokenizer() = default;
 
 std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_tokens) const {
   if (!tokenizing::is_valid_utf8(text)) reject("prompt", "the text is not valid UTF-8");
-  const auto& [before, after] = parts_->frame;
+  const auto& [before, after] = parts_->steps.frame;
   std::vector<TokenId> tokens;
   if (add_special_tokens) tokens = before;
   parts_->encode(text, tokens);

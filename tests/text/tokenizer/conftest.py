@@ -1,8 +1,10 @@
 import json
 import subprocess
+from pathlib import Path
 
 import pytest
 
+from support.judges import python_with
 from support.programs import program
 
 
@@ -32,6 +34,20 @@ class Probe:
         ours = self.ask({"decode": ids, "skip": skip} for ids, skip in cases)
         for (ids, skip), text in zip(cases, ours, strict=True):
             assert text == reference.decode(ids, skip_special_tokens=skip), (ids, skip)
+
+    def assert_reads_format_2(self, source, texts):
+        """Has tokenizers 1 save the file `source` in the folder, and holds the two together."""
+        script = Path(__file__).with_name("version_1.py")
+        target = self.command[1] / "tokenizer.json"
+        command = [python_with("tokenizers==1.0.1"), "-I", script, source, target]
+        answers = json.loads(subprocess.check_output(command, input=json.dumps(texts), text=True))
+        assert json.loads(target.read_text())["version"] == "2.0"
+        requests = []
+        for text, framed in zip(texts, answers[1::4], strict=True):
+            requests += [{"encode": text, "special": flag} for flag in (False, True)]
+            requests += [{"decode": framed, "skip": flag} for flag in (False, True)]
+        for request, ours, theirs in zip(requests, self.ask(requests), answers, strict=True):
+            assert ours == theirs, ascii(request)
 
     def _run(self, requests, timeout):
         lines = "".join(json.dumps(request) + "\n" for request in requests)

@@ -1,5 +1,6 @@
 """The tokenizers of real models, against `tokenizers`."""
 
+import json
 import random
 import re
 import unicodedata
@@ -24,6 +25,7 @@ def real(request, tmp_path_factory, open_probe):
     added = [token.content for token in reference.get_added_tokens_decoder().values()][:6]
     return SimpleNamespace(
         probe=open_probe(path.parent),
+        path=path,
         reference=reference,
         texts=hard_texts(1500, extra=added + [token[:-1] for token in added]),
         has_byte_fallback=reference.model.byte_fallback,
@@ -37,6 +39,10 @@ def encode(real, text):
 def test_hard_texts(real):
     real.probe.assert_encodes_like(real.reference, real.texts)
     real.probe.assert_encodes_like(real.reference, real.texts[:200], special=True)
+
+
+def test_saved_by_tokenizers_1(real, open_probe, tmp_path):
+    open_probe(tmp_path).assert_reads_format_2(real.path, real.texts[:600])
 
 
 def test_prose_and_code(real):
@@ -121,3 +127,39 @@ def test_an_id_that_the_tokenizer_lacks_decodes_to_nothing(real):
     mixed = [token for known in ids for token in (*lacking, known)]
     requests = [{"decode": mixed, "skip": False}, *({"bytes": token} for token in lacking)]
     assert real.probe.ask(requests) == [real.reference.decode(ids, False), [], [], []]
+
+
+def assert_as_transformers(probe, folder, config, settings, texts):
+    from transformers import AutoTokenizer
+
+    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    reference = AutoTokenizer.from_pretrained(folder).backend_tokenizer
+    probe.assert_encodes_like(reference, texts, special=True)
+    probe.assert_decodes_like(reference, [reference.encode(text).ids for text in texts])
+
+
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [
+        ("llama", {}),
+        ("llama", {"legacy": True}),
+        ("llama", {"add_prefix_space": False}),
+        ("llama", {"tokenizer_class": "PreTrainedTokenizerFast"}),
+        ("mistral", {}),
+    ],
+    ids=str,
+)
+def test_llamas_class_rebuilds_the_steps(open_probe, tmp_path, family, settings):
+    real_tokenizers.llama_2().save(str(tmp_path / "tokenizer.json"))
+    settings = {"tokenizer_class": "LlamaTokenizer"} | settings
+    texts = [*hard_texts(100, extra=["<s>", "</s>"]), "<s>[INST] Hi [/INST]</s>\n<|user|>", " a"]
+    assert_as_transformers(open_probe(tmp_path), tmp_path, {"model_type": family}, settings, texts)
+
+
+def test_fix_mistral_regex(open_probe, tmp_path):
+    real_tokenizers.llama_3().save(str(tmp_path / "tokenizer.json"), pretty=False)
+    config = {"model_type": "mistral", "transformers_version": "4.43.0"}
+    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "fix_mistral_regex": True}
+    texts = [*hard_texts(200), "'The' camelCase 12345"]
+    assert_as_transformers(open_probe(tmp_path), tmp_path, config, settings, texts)

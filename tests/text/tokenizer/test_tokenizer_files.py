@@ -70,6 +70,7 @@ def test_normalizers(tokenizer, saved, normalizer):
         *(pre.Split(" ", behavior, invert) for behavior in BEHAVIORS for invert in FLAGS),
         *(pre.Split(Regex(r"\p{L}*"), behavior) for behavior in BEHAVIORS),
         pre.Split(Regex(r"[\p{Han}\u3040-\u30ff]+|^.|\s$|\d{2}|[\p{Lu}\p{M}]+"), "isolated"),
+        *(pre.Punctuation(), pre.Punctuation("contiguous"), pre.WhitespaceSplit()),
         pre.Sequence([pre.Digits(), pre.Metaspace(prepend_scheme="first")]),
     ],
     ids=str,
@@ -170,6 +171,58 @@ def split_on(regex):
     return {"type": "Split", "pattern": {"Regex": regex}, "behavior": "Isolated"}
 
 
+def fancy(regex):
+    return {"pattern": regex, "syntax": "fancy_regex"}
+
+
+def marks(prepend, whitespace):
+    step = {"type": "Metaspace", "replacement": "▁", "prepend": prepend}
+    return {"piece_normalizer": step | {"whitespace_match": whitespace}}
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        *(marks(a, b) for a in SCHEMES for b in ("only_space", "any_unicode")),
+        {"piece_normalizer": {"type": "PrefixSpace"}, "byte_level": True},
+        {"pre_tokenizer": split_on(fancy(r"^\p{L}|.$|\d{1,2}+|\s{2,}?")), "byte_level": True},
+        {"pre_tokenizer": split_on({"pattern": r"^\p{L}|.$", "syntax": "oniguruma"})},
+        {"pre_tokenizer": {"type": "Split", "pattern": {"String": "a"}}},
+    ],
+    ids=str,
+)
+def test_format_2(tokenizer, tmp_path, open_probe, steps):
+    is_byte_level = steps.get("byte_level", False)
+    if is_byte_level:
+        tokenizer = Tokenizer(models.BPE())
+        tokenizer.pre_tokenizer = pre.ByteLevel(add_prefix_space=False, use_regex=False)
+        options = {"special_tokens": ["<s>"], "initial_alphabet": pre.ByteLevel.alphabet()}
+        tokenizer.train_from_iterator(TEXTS, trainers.BpeTrainer(vocab_size=2000, **options))
+        tokenizer.pre_tokenizer = None
+    content = json.loads(tokenizer.to_str())
+    vocabulary = content["model"]["vocab"]
+    content["model"]["byte_level"] = is_byte_level
+    added = content["added_tokens"]
+    added.append({**added[0], "id": len(vocabulary), "content": "<é>", "special": False})
+    for token in added:
+        token["control"] = False
+    content |= {"version": "2.0", **steps}
+    content.pop("byte_level", None)
+    source = tmp_path / "source.json"
+    source.write_text(json.dumps(content))
+    open_probe(tmp_path).assert_reads_format_2(source, [*TEXTS, "a<s> b<é>c\nd\n", "<s>a", " \t"])
+
+
+def test_format_2_may_name_the_end_of_a_text(trained, saved):
+    content = json.loads(trained) | {"version": "2.0", "role_to_token": {"eos_token": "</s>"}}
+    assert saved(content).ask([{"eos": None}]) == [[2]]
+
+
+def test_special_tokens_cannot_be_split(tokenizer, saved, tmp_path):
+    (tmp_path / "tokenizer_config.json").write_text('{"split_special_tokens": true}')
+    assert "tokenizer_config.json: split_special_tokens is not" in saved(tokenizer).error()
+
+
 LONG_FRAME = {
     "type": "TemplateProcessing",
     "single": [{"Sequence": {}}] + [{"SpecialToken": {"id": "<s>"}}] * 40,
@@ -180,6 +233,9 @@ LONG_FRAME = {
 @pytest.mark.parametrize(
     ("place", "value", "complaint"),
     [
+        ("version", "3.0", 'version is "3.0", which is not supported'),
+        ("pre_tokenizer", split_on(fancy("[a-z--b]")), "-- inside a character class"),
+        ("pre_tokenizer", split_on(fancy(r"\<a")), r"\< is not supported"),
         ("model", None, "model is missing"),
         ("model.type", "Unigram", 'model.type is "Unigram", which is not supported'),
         ("model.dropout", 0.1, "model.dropout makes tokens random"),

@@ -1,4 +1,4 @@
-#include "text/tokenizer/oniguruma.h"
+#include "text/tokenizer/regex_dialect.h"
 
 #include <algorithm>
 #include <array>
@@ -18,10 +18,14 @@ constexpr std::array kSharedGroups = {"(?:"sv,  "(?i:"sv, "(?="sv, "(?!"sv,
 // Oniguruma reads these as set operations inside a class, and as repeats outside one.
 constexpr std::array kClassTraps = {"["sv, "&&"sv};
 constexpr std::array kRepeatTraps = {"}+"sv, "}?"sv, "{,"sv};
+// fancy-regex has two more set operations, and escapes of its own for the ends of words and texts.
+constexpr std::array kFancyClassTraps = {"--"sv, "~~"sv};
+constexpr std::string_view kFancyEscapes = "<>Z";
 
 class Translator {
  public:
-  explicit Translator(std::string_view expression) : rest_(expression) {}
+  Translator(std::string_view expression, RegexDialect dialect)
+      : rest_(expression), is_fancy_(dialect == RegexDialect::kFancyRegex) {}
 
   std::string run() {
     while (!rest_.empty()) {
@@ -49,7 +53,8 @@ class Translator {
       result_ += fmt::format(R"(\{}{{{}}})", name, property(take_braced()));
     } else if (name == "x" && rest_.starts_with('{')) {
       result_ += fmt::format(R"(\x{{{}}})", take_braced());
-    } else if (is_shared_escape(name)) {
+    } else if (is_shared_escape(name) &&
+               !(is_fancy_ && kFancyEscapes.find(name) != std::string_view::npos)) {
       result_ += fmt::format(R"(\{})", name);
     } else {
       fail(R"(\{} is not supported)", name);
@@ -57,16 +62,25 @@ class Translator {
   }
 
   void class_member() {
-    for (const std::string_view trap : kClassTraps) {
+    const auto refuse = [&](std::string_view trap) {
       if (rest_.starts_with(trap)) fail("{} inside a character class is not supported", trap);
-    }
+    };
+    std::ranges::for_each(kClassTraps, refuse);
+    if (is_fancy_) std::ranges::for_each(kFancyClassTraps, refuse);
     in_class_ = !rest_.starts_with(']');
     result_ += take(1);
   }
 
   void operator_or_literal() {
     const auto is_next = [&](std::string_view text) { return rest_.starts_with(text); };
+    if (is_fancy_ && (is_next("^") || is_next("$"))) {
+      // They mean the ends of the text, not those of a line.
+      result_ += take(1) == "^" ? R"(\A)" : R"(\z)";
+      return;
+    }
     for (const std::string_view trap : kRepeatTraps) {
+      // In fancy-regex these are possessive and lazy, as in PCRE2.
+      if (is_fancy_ && trap.starts_with('}')) continue;
       if (is_next(trap)) fail("a repeat with {} is not supported", trap);
     }
     if ((is_next("(?") || is_next("(*")) && std::ranges::none_of(kSharedGroups, is_next)) {
@@ -111,12 +125,15 @@ class Translator {
   }
 
   std::string_view rest_;
+  bool is_fancy_;
   std::string result_;
   bool in_class_ = false;
 };
 
 }  // namespace
 
-std::string oniguruma_to_pcre2(std::string_view expression) { return Translator(expression).run(); }
+std::string to_pcre2(std::string_view expression, RegexDialect dialect) {
+  return Translator(expression, dialect).run();
+}
 
 }  // namespace sailfin::tokenizing

@@ -1,0 +1,76 @@
+#include "text/tokenizer/class_rules.h"
+
+#include <string>
+#include <string_view>
+
+#include "text/tokenizer/regex_dialect.h"
+
+namespace sailfin::tokenizing {
+namespace {
+
+constexpr const char* kSpaceMark = "▁";
+
+std::string_view text_of(const JsonField& field) {
+  return field.is_text() ? std::string_view(field.text()) : std::string_view();
+}
+
+/// For Mistral's and Qwen2's models, transformers does not take the class that the settings name.
+/// Nor does it for a byte-level vocabulary, which has no byte tokens to fall back on.
+bool has_llamas_class(const JsonField& file, const JsonField& settings, std::string_view family) {
+  const std::string_view name = text_of(settings["tokenizer_class"]);
+  return (name == "LlamaTokenizer" || name == "LlamaTokenizerFast") &&
+         file["model"]["byte_fallback"].flag(false) && family != "mistral" && family != "mixtral" &&
+         family != "ministral" && family != "qwen2";
+}
+
+/// The class keeps only the file's vocabulary and frame. Unless it is `legacy`, text after a
+/// special token gets no space, though older files would give it one.
+void use_llamas_steps(const JsonField& settings, Steps& steps) {
+  const bool adds_space = settings["add_prefix_space"].flag(true);
+  const PrependScheme scheme =
+      settings["legacy"].flag(false) ? PrependScheme::kAlways : PrependScheme::kFirst;
+  steps.normalizer = normalizer_sequence({});
+  steps.pre_tokenizer = metaspace_pre_tokenizer(
+      kSpaceMark, adds_space ? scheme : PrependScheme::kNever, /*split=*/false);
+  steps.decoder = {.rewrites = {replace_normalizer(Pattern::literal(kSpaceMark), " ")},
+                   .bytes = DecoderRules::Bytes::kByteFallback,
+                   .stripped_spaces = adds_space ? 1U : 0U};
+}
+
+/// Early conversions of Mistral's large vocabulary split words by the wrong rule.
+PreTokenizer mistrals_own_split(const JsonField& file, const JsonField& settings,
+                                const JsonField& model) {
+  constexpr std::size_t kMostTokensOfSmallVocabulary = 100'000;
+  const std::string_view version = text_of(model["transformers_version"]);
+  if (!settings["fix_mistral_regex"].flag(false) || text_of(model["model_type"]) != "mistral" ||
+      !(version.empty() || version.starts_with("4.")) ||
+      file["model"]["vocab"].members().size() <= kMostTokensOfSmallVocabulary) {
+    return nullptr;
+  }
+  const std::string lead = R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}])";
+  const std::string lower = R"([\p{Ll}\p{Lm}\p{Lo}\p{M}])";
+  const std::string rule = lead + "*" + lower + "+|" + lead + "+" + lower + "*|" +
+                           R"(\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+  return split_pre_tokenizer(Pattern::regex(to_pcre2(rule)), SplitBehavior::kIsolated,
+                             /*invert=*/false);
+}
+
+}  // namespace
+
+Steps read_steps_as_transformers(const JsonField& file, const JsonField& settings,
+                                 const std::filesystem::path& folder) {
+  if (settings["split_special_tokens"].flag(false)) {
+    settings["split_special_tokens"].refuse("is not supported; set it to false");
+  }
+  // transformers does not read that format yet.
+  if (is_format_2(file)) return read_steps(file);
+  const JsonFile model_file = JsonFile::if_present(folder / "config.json");
+  const JsonField model = model_file.root();
+  Steps steps = read_steps(file, mistrals_own_split(file, settings, model));
+  if (has_llamas_class(file, settings, text_of(model["model_type"]))) {
+    use_llamas_steps(settings, steps);
+  }
+  return steps;
+}
+
+}  // namespace sailfin::tokenizing

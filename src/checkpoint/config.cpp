@@ -1,8 +1,10 @@
 #include "checkpoint/config.h"
 
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <cctype>
 #include <cmath>
 #include <utility>
 
@@ -147,6 +149,18 @@ std::optional<Config> Config::section(std::string_view key) const {
   return inner;
 }
 
+std::vector<Config> Config::sections(std::string_view key) const {
+  if (!is_set(key)) return {};
+  if (!find(key)->is_array()) return {*section(key)};
+  std::vector<Config> list;
+  for (const Json& item : *find(key)) {
+    if (!item.is_object()) refuse(key, "it must be a list of objects");
+    Config& inner = list.emplace_back(item, source_of(key));
+    inner.path_ = fmt::format("{}{}[{}].", path_, key, list.size() - 1);
+  }
+  return list;
+}
+
 std::int32_t Config::required_count(std::string_view key, std::int32_t most) const {
   const Json* value = find(key);
   if (value == nullptr || !is_integer(*value) || value->get<std::int64_t>() < 1 ||
@@ -165,6 +179,32 @@ double Config::required_positive_number(std::string_view key) const {
 
 void Config::expect_text(std::string_view key, std::string_view only) const {
   if (has(key) && text(key) != only) refuse(key, fmt::format("only \"{}\" is supported", only));
+}
+
+std::optional<std::string_view> Config::one_of(
+    std::string_view key, std::initializer_list<std::string_view> choices) const {
+  const std::optional<std::string> value = text(key);
+  if (!value) return std::nullopt;
+  const auto fold = [](unsigned char letter) { return std::tolower(letter); };
+  for (const std::string_view choice : choices) {
+    if (std::ranges::equal(*value, choice, {}, fold, fold)) return choice;
+  }
+  const std::string_view last = *std::rbegin(choices);
+  if (choices.size() == 1) refuse(key, fmt::format("only {} is supported", last));
+  refuse(key, fmt::format("only {} and {} are supported",
+                          fmt::join(choices.begin(), choices.end() - 1, ", "), last));
+}
+
+void Config::refuse_other_keys(std::initializer_list<std::string_view> lists) const {
+  const std::string known = fmt::format(" {} ", fmt::join(lists, " "));
+  for (const std::string& key : keys()) {
+    if (key.find(' ') == std::string::npos && known.find(' ' + key + ' ') != std::string::npos) {
+      continue;
+    }
+    refuse(key,
+           "Sailfin does not know this key, and it may change what the weights mean; remove it "
+           "only if you know that it does not");
+  }
 }
 
 std::string Config::dump() const { return object_->dump(); }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <initializer_list>
 #include <memory>
 #include <optional>
 #include <string>
@@ -47,11 +48,18 @@ class Config {
   std::optional<std::vector<std::int64_t>> integers(std::string_view key) const;
   /// An empty object counts as absent.
   std::optional<Config> section(std::string_view key) const;
+  /// A lone object is a list of one.
+  std::vector<Config> sections(std::string_view key) const;
 
   std::int32_t required_count(std::string_view key, std::int32_t most) const;
   double required_positive_number(std::string_view key) const;
   /// Refuses any value but `only`.
   void expect_text(std::string_view key, std::string_view only) const;
+  /// The same for several, in any case. Gives the one that the value is.
+  std::optional<std::string_view> one_of(std::string_view key,
+                                         std::initializer_list<std::string_view> choices) const;
+  /// Refuses a key that none of the lists has. Spaces part the keys in a list.
+  void refuse_other_keys(std::initializer_list<std::string_view> lists) const;
 
   /// The whole object as JSON.
   std::string dump() const;

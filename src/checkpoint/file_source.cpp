@@ -24,6 +24,7 @@ class FileSource final : public TensorSource {
   }
 
   WeightSource read_weight(const WeightRequest& request) override {
+    reader_.set_reads_ahead(request.kept_rows() > 0);
     WeightSource source = {.columns = request.kept_columns().count,
                            .activation = request.activation,
                            .gating = request.gating,

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <string_view>
+#include <utility>
 
 #include "core/error.h"
 
@@ -34,6 +35,13 @@ constexpr std::array kUnsupportedSettings = {
     "rope_interleaved",
 };
 
+/// The names of layers' kinds that transformers still reads, with those that it writes.
+using FormerKind = std::pair<std::string_view, std::string_view>;
+constexpr auto kFormerKinds = std::to_array<FormerKind>({
+    {"attention", "full_attention"},
+    {"minimax_m3_sparse", "indexed_attention"},
+});
+
 void refuse_unsupported_settings(const Config& config, const FamilyDefaults& defaults) {
   for (const char* key : kUnsupportedSettings) {
     if (config.is_set(key)) {
@@ -47,6 +55,8 @@ void refuse_unsupported_settings(const Config& config, const FamilyDefaults& def
     config.refuse("hidden_act",
                   fmt::format(R"(only "silu" is supported, or "{}")", defaults.activation));
   }
+  // transformers would load that file, whatever others there are.
+  config.one_of("transformers_weights", {"model.safetensors", "model.safetensors.index.json"});
   if (config.flag("is_causal") == false) {
     config.refuse("is_causal", "only causal attention is supported");
   }
@@ -177,8 +187,10 @@ std::vector<bool> read_layer_kinds(const Config& config, std::string_view key,
                                    const std::array<std::string_view, 2>& kinds,
                                    const ModelConfig& model) {
   std::vector<bool> switches;
-  for (const std::string& kind :
+  for (std::string& kind :
        for_each_layer(config.texts(key).value_or(std::vector<std::string>()), config, key, model)) {
+    const auto* former = std::ranges::find(kFormerKinds, kind, &FormerKind::first);
+    if (former != kFormerKinds.end()) kind = former->second;
     if (kind != kinds[0] && kind != kinds[1]) {
       config.refuse(key, fmt::format(R"(layer {} is neither "{}" nor "{}")", switches.size(),
                                      kinds[0], kinds[1]));

@@ -46,6 +46,8 @@ void lift_section(Json& config, const char* name, std::string_view source) {
   config.erase(name);
   for (const auto& [key, value] : section.items()) {
     if (key == "architectures" || key == "model_type") continue;
+    // As in transformers, either level can tie them.
+    if (key == "tie_word_embeddings" && config.value(key, Json()) == true) continue;
     if (!value.is_null() || !config.contains(key)) config[key] = value;
   }
 }

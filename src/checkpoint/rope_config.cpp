@@ -113,6 +113,9 @@ RopeConfig read_rope_config(const Config& config, std::int32_t max_position_embe
           .value_or(rope->count(kOriginalLength).value_or(max_position_embeddings));
   if (type == "default") {
     refuse_other_keys(*rope, type, {});
+  } else if (type == "dynamic") {
+    // transformers scales nothing until a context outgrows max_position_embeddings, and none may.
+    refuse_other_keys(*rope, type, {"factor"});
   } else if (type == "linear") {
     refuse_other_keys(*rope, type, {"factor"});
     const double factor = required_factor(*rope, "factor");
@@ -125,7 +128,7 @@ RopeConfig read_rope_config(const Config& config, std::int32_t max_position_embe
     result.scaling = yarn;
     if (rope->has("factor")) result.max_length = stretched(original_length, yarn.factor);
   } else {
-    rope->refuse(type_key, "the supported types are default, linear, llama3 and yarn");
+    rope->refuse(type_key, "the supported types are default, dynamic, linear, llama3 and yarn");
   }
   return result;
 }

@@ -103,11 +103,7 @@ std::size_t check_contiguous(std::vector<Entry>& entries, const std::string& fil
   return end;
 }
 
-}  // namespace
-
-SafetensorsFile::SafetensorsFile(const std::filesystem::path& path) : mapping(path) {
-  const std::string file = path.string();
-  const std::span<const std::byte> bytes = mapping.bytes();
+StoredTensors read_tensors(std::span<const std::byte> bytes, const std::string& file) {
   const std::string_view text = header_of(bytes, file);
   const Json header = parse_json(text, "the header of " + file);
   if (!header.is_object()) fail("the header of {} must be a JSON object", file);
@@ -123,9 +119,22 @@ SafetensorsFile::SafetensorsFile(const std::filesystem::path& path) : mapping(pa
     fail("{} is damaged: it has {} bytes, but its tensors end at {}; download it again", file,
          bytes.size(), size);
   }
+  StoredTensors tensors;
   for (Entry& entry : entries) {
     entry.tensor.bytes = bytes.subspan(data_start + entry.begin, entry.end - entry.begin);
     tensors.emplace(std::move(entry.name), std::move(entry.tensor));
+  }
+  return tensors;
+}
+
+}  // namespace
+
+SafetensorsFile::SafetensorsFile(const std::filesystem::path& path) : mapping(path) {
+  try {
+    tensors = read_tensors(mapping.bytes(), path.string());
+  } catch (const Error&) {
+    mapping.check_unchanged();
+    throw;
   }
 }
 

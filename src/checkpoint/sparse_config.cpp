@@ -107,7 +107,7 @@ void set_sparse_attention(const Config& config, ModelConfig& model) {
   if (config.flag("use_sparse_attention") == false || !config.has(key)) return;
   const std::vector<bool> is_sparse =
       key == "layer_types"
-          ? read_layer_kinds(config, key, {"full_attention", "minimax_m3_sparse"}, model)
+          ? read_layer_kinds(config, key, {"full_attention", "indexed_attention"}, model)
           : read_layer_switches(config, key, model);
   const std::size_t sparse_layers = std::count(is_sparse.begin(), is_sparse.end(), true);
   if (sparse_layers == 0) return;

@@ -64,6 +64,7 @@ const StoredTensor& TensorReader::take(const std::string& name,
                                        std::initializer_list<std::string_view> types,
                                        const std::vector<Shape>& shapes,
                                        std::optional<Range> wanted) {
+  if (files_.has_lost_bytes()) files_.check_unchanged();
   const StoredTensor* tensor = find(name);
   if (tensor == nullptr) {
     fail(
@@ -79,7 +80,7 @@ const StoredTensor& TensorReader::take(const std::string& name,
                              shown({tensor->shape}), shown(shapes)));
   }
   unread_.erase(name);
-  prefetch(wanted ? bytes_of_rows(*tensor, *wanted) : tensor->bytes);
+  if (reads_ahead_) prefetch(wanted ? bytes_of_rows(*tensor, *wanted) : tensor->bytes);
   return *tensor;
 }
 
@@ -110,6 +111,7 @@ bool TensorReader::skip_within(const std::string& module) {
 }
 
 void TensorReader::check_all_read() const {
+  files_.check_unchanged();
   if (unread_.empty()) return;
   refuse(*unread_.begin(),
          fmt::format(
@@ -119,6 +121,8 @@ void TensorReader::check_all_read() const {
 }
 
 void TensorReader::refuse(const std::string& name, std::string_view fault) const {
+  // A file that has changed is the cause of whatever seems wrong with it.
+  files_.check_unchanged();
   fail("tensor {} in {} {}", name, files_.tensors().at(name).file.string(), fault);
 }
 

@@ -40,11 +40,15 @@ class TensorReader {
                                   std::optional<Range> wanted = {});
   std::vector<float> read_floats(const std::string& name, const std::vector<Shape>& shapes);
 
+  /// While it is off, the disk is asked for nothing that is not read.
+  void set_reads_ahead(bool is_on) { reads_ahead_ = is_on; }
+
   void skip(const std::string& name) { unread_.erase(name); }
   /// For what some tools write though it has no effect. Any other content stays unread.
   void skip_if_zero(const std::string& name);
   /// False if `module` has no unread tensors.
   bool skip_within(const std::string& module);
+  /// Throws Error also if a file has changed since it was opened.
   void check_all_read() const;
 
   /// Throws "tensor NAME in FILE FAULT".
@@ -54,6 +58,7 @@ class TensorReader {
   std::filesystem::path folder_;
   WeightFiles files_;
   std::set<std::string> unread_;
+  bool reads_ahead_ = true;
 };
 
 }  // namespace sailfin

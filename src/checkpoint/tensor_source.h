@@ -101,7 +101,8 @@ class TensorSource {
 
   /// How read_weight will have it quantized, if at all. It reads no values.
   virtual std::optional<Scheme> scheme_of(const WeightRequest& request) const = 0;
-  /// Gives the share that the request keeps. The result may point into this object.
+  /// Gives the share that the request keeps. The result may point into this object. A share of no
+  /// rows costs next to nothing, and still has its tensors checked.
   virtual WeightSource read_weight(const WeightRequest& request) = 0;
   /// The order that WeightRequest::sorted_for gives each module's rows. Empty means their own.
   virtual std::vector<std::int32_t> row_order(const WeightRequest& request) = 0;
@@ -120,7 +121,8 @@ class TensorSource {
   virtual bool differ(const std::string& module, const std::string& other) const = 0;
   /// Lets the tensors of `module` and of those within it go unread. False if there are none.
   virtual bool skip(const std::string& module) = 0;
-  /// Throws Error if a tensor was neither read nor skipped, as the model would then be another one.
+  /// Throws Error if a tensor was neither read nor skipped, as the model would then be another one,
+  /// or if a file has changed since it was opened.
   virtual void finish() = 0;
 };
 

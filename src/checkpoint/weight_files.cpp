@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <string>
 #include <utility>
@@ -46,13 +47,31 @@ std::map<std::string, std::vector<std::string>> read_index(const fs::path& index
   return shards;
 }
 
+std::vector<fs::path> files_ending_in(const fs::path& folder, std::string_view ending) {
+  std::vector<fs::path> files;
+  std::error_code error;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
+    if (entry.path().native().ends_with(ending)) files.push_back(entry.path());
+  }
+  return files;
+}
+
 }  // namespace
+
+bool holds_weights(const fs::path& folder) {
+  const auto has = [&](const char* ending) { return !files_ending_in(folder, ending).empty(); };
+  return std::ranges::any_of(
+      std::array{".safetensors", "model.bin", ".bin.index.json", ".gguf", ".pth"}, has);
+}
 
 WeightFiles::WeightFiles(const fs::path& folder) {
   if (is_listed(folder / kSingleFile)) {
     add_file(folder / kSingleFile);
   } else if (is_listed(folder / kIndexFile)) {
     add_shards(folder / kIndexFile);
+  } else if (const auto files = files_ending_in(folder, ".safetensors"); files.size() == 1) {
+    // AutoGPTQ names it after the bits and groups.
+    add_file(files.front());
   } else {
     fail(
         "{} has neither {} nor {}; save the model as safetensors with transformers, or pass "
@@ -60,6 +79,14 @@ WeightFiles::WeightFiles(const fs::path& folder) {
         folder.string(), kSingleFile, kIndexFile);
   }
   drop_text_prefixes();
+}
+
+bool WeightFiles::has_lost_bytes() const {
+  return std::ranges::any_of(mappings_, &MappedFile::has_lost_bytes);
+}
+
+void WeightFiles::check_unchanged() const {
+  std::ranges::for_each(mappings_, &MappedFile::check_unchanged);
 }
 
 void WeightFiles::drop_text_prefixes() {

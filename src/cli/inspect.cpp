@@ -5,13 +5,14 @@
 #include <string_view>
 
 #include "checkpoint/hub/model_folder.h"
+#include "checkpoint/weight_files.h"
 #include "cli/command.h"
 #include "cli/engine_flags.h"
 #include "cli/terminal/printable.h"
 #include "core/error.h"
 #include "engine/absent_gpu.h"
-#include "engine/memory_forecast.h"
 #include "engine/model_text.h"
+#include "engine/rehearsal.h"
 
 namespace sailfin {
 namespace {
@@ -88,18 +89,25 @@ void print_cache(const MemoryForecast& forecast, const Settings& settings, int m
 }
 
 /// Throws Error if the engine would refuse the model with these flags, however large the device.
-int report(const InspectOptions& options, const EngineOptions& dummy, const Supplies& supplies) {
-  const ModelSource model(dummy, supplies.folder);
+int report(const InspectOptions& options, const Supplies& supplies) {
+  // The hub's cache may hold some of the files, and a start would fetch the rest.
+  const bool has_weights =
+      std::filesystem::is_directory(options.engine.model) && holds_weights(supplies.folder);
+  EngineOptions present = options.engine;
+  if (!has_weights) present.load_format = "dummy";
+  const ModelSource model(present, supplies.folder);
   print_row("Model", fmt::format("{} with {} layers", model.config.architecture,
                                  model.config.layers.size()));
   const Device& device = *supplies.devices.front().device;
-  const Settings settings = settle(dummy, model.config, device);
-  const MemoryForecast forecast = forecast_memory(model, settings, supplies.devices);
-  const ModelText text(supplies.folder, parse_load_format(options.engine.load_format), {});
+  const auto [settings, forecast, has_tokenizer] =
+      rehearse_start(options.engine, model, supplies.devices);
 
-  print_row("Supported", text.tokenizer() != nullptr
-                             ? "yes"
-                             : "yes, but for token ids only, as there is no tokenizer.json");
+  print_row("Supported",
+            has_tokenizer ? "yes" : "yes, but for token ids only, as there is no tokenizer.json");
+  if (options.engine.load_format != "dummy") {
+    print_row("Weights",
+              has_weights ? "their names, types and shapes are right" : "not here, so not checked");
+  }
   print_row("Device",
             fmt::format("{}, with {} of {} free", device.description(),
                         show_bytes(forecast.memory.available), show_bytes(forecast.memory.total)));
@@ -119,6 +127,7 @@ int report(const InspectOptions& options, const EngineOptions& dummy, const Supp
 
 int inspect(const InspectOptions& options) {
   check_options(options.engine);
+  read_template_overrides(options.engine);
   EngineOptions dummy = options.engine;
   dummy.load_format = "dummy";
   const Supplies supplies = supplies_for(dummy, options.gpu_memory);
@@ -126,7 +135,7 @@ int inspect(const InspectOptions& options) {
     fail("{} has no config.json; name a model's folder", supplies.folder.string());
   }
   try {
-    return report(options, dummy, supplies);
+    return report(options, supplies);
   } catch (const Error& error) {
     print_row("Supported", fmt::format("no: {}", error.what()));
     return kNotSupported;
@@ -142,7 +151,7 @@ Command inspect_command() {
        "Plan for GPUs of this size, such as `80GiB`, in place of this machine's device."},
   };
   return {.name = "inspect",
-          .summary = "Say whether a model is supported and fits, without its weights.",
+          .summary = "Say whether a model is supported and fits, without loading its weights.",
           .flags = with_engine_flags(options->engine, flags),
           .run = [options] { return inspect(*options); }};
 }

@@ -29,6 +29,7 @@ class AbsentOps final : public Ops {
 
   std::size_t workspace_bytes(const WorkspaceNeeds& needs) const override {
     const MoeNeeds& moe = needs.moe;
+    cuda::check_layer_support(needs.layers);
     cuda::check_routing_support(moe);
     const std::size_t choices = std::size_t{1} * needs.limits.rows * moe.lanes * moe.top_k;
     return cuda::scratch_bytes_for(needs, cuda::Tuning()) +

@@ -2,31 +2,22 @@
 
 #include <future>
 
-#include "checkpoint/generation_config.h"
 #include "checkpoint/hub/model_folder.h"
+#include "core/error.h"
 #include "core/log.h"
-#include "engine/memory_forecast.h"
-#include "engine/model_text.h"
+#include "engine/rehearsal.h"
 
 namespace sailfin {
 namespace {
 
-/// The steps of a start, up to where it would read a weight.
-void rehearse_start(const EngineOptions& options, const std::filesystem::path& folder,
-                    std::span<const PlacedDevice> devices) {
+void judge_without_weights(const EngineOptions& options, const std::filesystem::path& folder,
+                           std::span<const PlacedDevice> devices) {
   // The start itself gives the notes and warnings.
   log_only_errors_on_this_thread();
   EngineOptions dummy = options;
   dummy.load_format = "dummy";
-  const ModelSource model(dummy, folder);
-  read_generation_config(folder, model.file, model.config.vocab_size,
-                         {options.generation_config == "auto", options.override_generation_config});
-  const Settings settings = settle(dummy, model.config, *devices.front().device);
-  if (const auto shortage = forecast_memory(model, settings, devices).shortage) {
-    throw Error(*shortage);
-  }
-  const ModelText text(folder, parse_load_format(options.load_format),
-                       read_template_overrides(options));
+  const Rehearsal start = rehearse_start(options, ModelSource(dummy, folder), devices);
+  if (start.memory.shortage) throw Error(*start.memory.shortage);
 }
 
 }  // namespace
@@ -40,7 +31,7 @@ std::filesystem::path fetch_model(const EngineOptions& options,
                                   std::vector<PlacedDevice>& devices) {
   const auto judge = [&](const std::filesystem::path& folder) {
     if (devices.empty()) devices = open_devices(options);
-    std::async(std::launch::async, [&] { rehearse_start(options, folder, devices); }).get();
+    std::async(std::launch::async, [&] { judge_without_weights(options, folder, devices); }).get();
   };
   return find_model_folder(
       {.model = options.model,

@@ -16,18 +16,19 @@ namespace sailfin {
 namespace {
 
 constexpr auto kMethods = std::to_array<std::string_view>(
-    {"fp8", "awq", "awq_marlin", "compressed-tensors", "gptq", "gptq_marlin", "mxfp8", "quark"});
+    {"fp8", "auto-round", "awq", "awq_marlin", "compressed-tensors", "gptq", "gptq_marlin",
+     "modelopt", "modelopt_mixed", "modelopt_mxfp8", "mxfp8", "quark"});
 
 /// vLLM names its kernels in the flag too.
-std::string_view without_kernel(std::string_view method) {
-  return method.substr(0, method.find("_marlin"));
+bool is_method_of(std::string_view method, const Format& format) {
+  if (method == "auto-round") return format.name() == "gptq" || format.name() == "awq";
+  return method.substr(0, method.find('_')) == format.name();
 }
 
 std::optional<OnlineConfig> online_config_of(const EngineOptions& options, const Format* format) {
   const std::string& method = options.quantization;
   const bool asks_for_fp8 = method == "fp8" && format == nullptr;
-  if (!method.empty() && !asks_for_fp8 &&
-      (format == nullptr || format->name() != without_kernel(method))) {
+  if (!method.empty() && !asks_for_fp8 && (format == nullptr || !is_method_of(method, *format))) {
     fail("--quantization is {}, but the checkpoint is {}; leave the flag out", method,
          format != nullptr ? format->name() : "not quantized, and only fp8 is made while loading");
   }
@@ -75,6 +76,19 @@ std::unique_ptr<TensorSource> ModelSource::open_weights() const {
       open_tensor_source(folder, parse_load_format(options.load_format), std::move(format));
   if (!online) return tensors;
   return create_online_source(std::move(tensors), std::move(*online));
+}
+
+GenerationConfig ModelSource::read_defaults() const {
+  return read_generation_config(
+      folder, file, config.vocab_size,
+      {options.generation_config == "auto", options.override_generation_config});
+}
+
+void ModelSource::check_weights(const ModelOptions& model_options) const {
+  const LoadFormat load_format = parse_load_format(options.load_format);
+  if (load_format == LoadFormat::kDummy) return;
+  const auto tensors = open_tensor_source(folder, load_format, read_format(folder, file));
+  check_tensors(config, *tensors, model_options);
 }
 
 ModelOptions model_options(Device& device, Stream* stream, const Settings& settings,

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backends/open_device.h"
+#include "checkpoint/generation_config.h"
 #include "engine/settings.h"
 #include "models/model.h"
 #include "sailfin/engine.h"
@@ -31,6 +32,10 @@ struct ModelSource {
 
   /// For one rank. Throws Error.
   std::unique_ptr<TensorSource> open_weights() const;
+  /// Its generation_config.json, with the options' overrides. Throws Error.
+  GenerationConfig read_defaults() const;
+  /// As check_tensors().
+  void check_weights(const ModelOptions& model_options) const;
 
   EngineOptions options;
   std::filesystem::path folder;

@@ -35,9 +35,7 @@ class SubmittedChoices final : public Submission {
 
 Pipeline::Pipeline(const EngineOptions& options, Supplies supplies)
     : model_(options, supplies.folder),
-      defaults_(read_generation_config(
-          model_.folder, model_.file, model_.config.vocab_size,
-          {options.generation_config == "auto", options.override_generation_config})),
+      defaults_(model_.read_defaults()),
       settings_(settle(options, model_.config, *supplies.devices.front().device)),
       inbox_(std::make_shared<Inbox>(settings_.layout.replicas, settings_.layout.lanes)) {
   const auto start = std::chrono::steady_clock::now();

@@ -16,16 +16,19 @@ void reduce_and_norm(Pass& pass, const AddNormArgs& args, bool is_exact) {
 
 }  // namespace
 
+DecoderWeights::DecoderWeights(Loader& loader, const ModelConfig& config, const Shard& shard)
+    : vocabulary(loader, config, shard) {
+  for (std::size_t index = 0; index < config.layers.size(); ++index) {
+    layers.emplace_back(loader, Decoder::layer_module(index), config, config.layers[index], shard);
+  }
+  norm = loader.norm("model.norm", config.hidden_size, config);
+}
+
 Decoder::Decoder(Loader& loader, const ModelConfig& config, const Shard& shard,
                  const std::vector<AttentionShape>& shapes, const ActivationBuffers& buffers)
-    : partition_(shard.partition), buffers_(buffers), vocabulary_(loader, config, shard) {
-  for (std::size_t index = 0; index < config.layers.size(); ++index) {
-    layers_.emplace_back(loader, layer_module(index), config, config.layers[index], shard);
-  }
-  norm_ = loader.norm("model.norm", config.hidden_size, config);
-
+    : partition_(shard.partition), buffers_(buffers), weights_(loader, config, shard) {
   add_embedding();
-  for (std::size_t index = 0; index < layers_.size(); ++index) {
+  for (std::size_t index = 0; index < layers().size(); ++index) {
     const AttentionShape shape = attention_shape(config, config.layers[index], loader.options());
     add_layer(index, shape, std::ranges::find(shapes, shape) - shapes.begin());
   }
@@ -40,20 +43,20 @@ void Decoder::add_embedding() {
     const Activations& x = pass.activations;
     const bool is_divided = partition_.width > 1;
     if (is_divided) pass.context.stream->zero(x.residual.data, x.residual.bytes());
-    vocabulary_.embed(pass, is_divided ? x.partial : x.residual);
+    vocabulary().embed(pass, is_divided ? x.partial : x.residual);
     reduce_and_norm(pass,
                     {.partial = is_divided ? x.partial : Matrix(),
                      .residual = x.residual,
-                     .norm = layers_.front().input_layernorm,
+                     .norm = layers().front().input_layernorm,
                      .output = x.normed,
-                     .reader = layers_.front().self_attn.input().reader},
+                     .reader = layers().front().self_attn.input().reader},
                     /*is_exact=*/true);
   });
 }
 
 void Decoder::add_layer(std::size_t index, const AttentionShape& shape, std::size_t plan) {
-  const DecoderLayer& layer = layers_[index];
-  const bool is_last = index + 1 == layers_.size();
+  const DecoderLayer& layer = layers()[index];
+  const bool is_last = index + 1 == layers().size();
   last_attention_ = stages_.size();
   stages_.emplace_back([&layer, shape, plan, index](const Pass& pass) {
     layer.self_attn.attend(pass, shape, pass.part.plans[plan], pass.args.caches[index]);
@@ -64,8 +67,8 @@ void Decoder::add_layer(std::size_t index, const AttentionShape& shape, std::siz
   const auto add_feed_forward = [&](const auto& mlp) {
     add_norm(layer.post_attention_layernorm, mlp.input(), false);
     mlp.add_stages(stages_);
-    if (is_last) return add_norm(norm_, {}, mlp.leaves_sum_to_norm());
-    const DecoderLayer& next = layers_[index + 1];
+    if (is_last) return add_norm(weights_.norm, {}, mlp.leaves_sum_to_norm());
+    const DecoderLayer& next = layers()[index + 1];
     add_norm(next.input_layernorm, next.self_attn.input(), mlp.leaves_sum_to_norm());
   };
   std::visit(add_feed_forward, layer.mlp);

@@ -11,6 +11,14 @@
 
 namespace sailfin {
 
+struct DecoderWeights {
+  DecoderWeights(Loader& loader, const ModelConfig& config, const Shard& shard);
+
+  Vocabulary vocabulary;
+  std::vector<DecoderLayer> layers;
+  RmsNorm norm;
+};
+
 /// The weights of a decoder-only transformer, and the stages that take tokens to the final norm.
 class Decoder {
  public:
@@ -22,8 +30,8 @@ class Decoder {
 
   static std::string layer_module(std::size_t layer);
 
-  const Vocabulary& vocabulary() const { return vocabulary_; }
-  const std::vector<DecoderLayer>& layers() const { return layers_; }
+  const Vocabulary& vocabulary() const { return weights_.vocabulary; }
+  const std::vector<DecoderLayer>& layers() const { return weights_.layers; }
 
   std::span<const Stage> stages() const { return stages_; }
   /// Those that a step needs if it wants no logits.
@@ -40,9 +48,7 @@ class Decoder {
 
   Partition partition_;
   const ActivationBuffers& buffers_;
-  Vocabulary vocabulary_;
-  std::vector<DecoderLayer> layers_;
-  RmsNorm norm_;
+  DecoderWeights weights_;
   std::vector<Stage> stages_;
   std::size_t last_attention_ = 0;
 };

@@ -1,12 +1,22 @@
 #include "models/loader.h"
 
+#include <utility>
+
 #include "core/error.h"
 
 namespace sailfin {
 
-const Weight* Loader::weight(WeightRequest request) {
+WeightSource Loader::read(WeightRequest request) {
   request.type = options_.type;
-  const WeightSource source = tensors_.read_weight(request);
+  if (only_checks()) {
+    for (Module& module : request.modules) module.share = Range();
+  }
+  return tensors_.read_weight(request);
+}
+
+const Weight* Loader::weight(WeightRequest request) {
+  const WeightSource source = read(std::move(request));
+  if (only_checks()) return nullptr;
   Ops& ops = options_.device->ops();
   return parameters_.weights.emplace_back(ops.pack_weight(*options_.stream, source)).get();
 }
@@ -14,7 +24,7 @@ const Weight* Loader::weight(WeightRequest request) {
 const ExpertWeights* Loader::experts(std::span<const WeightRequest> requests) {
   const std::optional<Scheme> scheme = tensors_.scheme_of(requests.front());
   std::vector<WeightSource> sources;
-  for (WeightRequest request : requests) {
+  for (const WeightRequest& request : requests) {
     if (const auto other = tensors_.scheme_of(request); other != scheme) {
       fail(
           "the tensors of {} are {} and those of {} are {}, but a layer's experts run as one "
@@ -22,9 +32,9 @@ const ExpertWeights* Loader::experts(std::span<const WeightRequest> requests) {
           requests.front().modules.front().name, described(scheme), request.modules.front().name,
           described(other));
     }
-    request.type = options_.type;
-    sources.push_back(tensors_.read_weight(request));
+    sources.push_back(read(request));
   }
+  if (only_checks()) return nullptr;
   Ops& ops = options_.device->ops();
   return parameters_.experts.emplace_back(ops.pack_experts(*options_.stream, sources)).get();
 }
@@ -45,6 +55,7 @@ CacheScales Loader::cache_scales(const std::string& module) {
 }
 
 const std::byte* Loader::upload_bytes(std::span<const std::byte> bytes) {
+  if (only_checks()) return nullptr;
   const Buffer& buffer = parameters_.vectors.emplace_back(options_.device->allocate(bytes.size()));
   options_.stream->copy(buffer.get(), bytes.data(), bytes.size());
   return buffer.get();

@@ -18,7 +18,8 @@ struct Parameters {
   std::vector<Buffer> vectors;
 };
 
-/// Moves tensors from a checkpoint to the device, and into `parameters`.
+/// Moves tensors from a checkpoint to the device, and into `parameters`. Without a stream it only
+/// checks their names, types and shapes, and gives null for each.
 class Loader {
  public:
   Loader(TensorSource& tensors, const ModelOptions& options, Parameters& parameters)
@@ -45,6 +46,8 @@ class Loader {
   const ModelOptions& options() const { return options_; }
 
  private:
+  bool only_checks() const { return options_.stream == nullptr; }
+  WeightSource read(WeightRequest request);
   const std::byte* upload_bytes(std::span<const std::byte> bytes);
 
   TensorSource& tensors_;

@@ -33,6 +33,13 @@ void for_each_request(const ModelConfig& config, const TensorSource& tensors,
   }
 }
 
+void finish_reading(const ModelConfig& config, TensorSource& tensors) {
+  std::size_t dropped = config.layers.size();
+  while (config.may_drop_layers && tensors.skip(Decoder::layer_module(dropped))) ++dropped;
+  for (const std::string& module : config.unused_modules) tensors.skip(module);
+  tensors.finish();
+}
+
 void log_schemes(const ModelConfig& config, const TensorSource& tensors) {
   std::map<std::string, int> counts;
   for_each_request(config, tensors, {}, [&](const WeightRequest& request) {
@@ -66,6 +73,9 @@ WorkspaceNeeds needs_of(const ModelConfig& config, const ModelOptions& options) 
            config.hidden_size, round_up(config.query_width(), 16), routing.experts.value}),
       .vocab_size = config.vocab_size,
       .max_length = options.max_length,
+      .layers = {.hidden = config.hidden_size,
+                 .intermediate = {shard.mlp.count, shard.expert_mlp.count, shard.shared_mlp.count},
+                 .rotary_dim = config.rope.width},
   };
   if (config.has_experts()) {
     needs.moe = {.experts = routing.experts,
@@ -137,6 +147,14 @@ std::size_t step_bytes(const ModelConfig& config, const ModelOptions& options) {
          options.device->ops().workspace_bytes(needs_of(config, options));
 }
 
+void check_tensors(const ModelConfig& config, TensorSource& tensors, ModelOptions options) {
+  options.stream = nullptr;
+  Parameters none;
+  Loader loader(tensors, options, none);
+  const DecoderWeights weights(loader, config, Shard(config, {}));
+  finish_reading(config, tensors);
+}
+
 struct Model::Parts {
   void check_step(const ForwardArgs& args) const;
 
@@ -166,10 +184,7 @@ Model::Model(const ModelConfig& config, TensorSource& tensors, const ModelOption
   model.decoder = std::make_unique<Decoder>(loader, config, Shard(config, options.partition),
                                             model.shapes, model.buffers);
 
-  std::size_t dropped = config.layers.size();
-  while (config.may_drop_layers && tensors.skip(Decoder::layer_module(dropped))) ++dropped;
-  for (const std::string& module : config.unused_modules) tensors.skip(module);
-  tensors.finish();
+  finish_reading(config, tensors);
   log_schemes(config, tensors);
   log_sparse_layers(config);
 

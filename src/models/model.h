@@ -58,6 +58,10 @@ std::size_t weight_bytes(const ModelConfig& config, const TensorSource& tensors,
                          const ModelOptions& options);
 std::size_t step_bytes(const ModelConfig& config, const ModelOptions& options);
 
+/// Throws the Error that loading would for a tensor that is missing, misshapen or left over. It
+/// reads no matrix, and uses no device.
+void check_tensors(const ModelConfig& config, TensorSource& tensors, ModelOptions options);
+
 /// One rank's share of a model's weights, and its activation buffers, on a device.
 ///
 /// forward() and logits() only queue ops. They neither allocate nor wait, so a graph can capture

@@ -7,6 +7,10 @@ namespace sailfin {
 ModelConfig describe_qwen3_moe(const Config& config) {
   ModelConfig model =
       read_shared_settings(config, {.max_position_embeddings = 32'768, .kv_heads = 4});
+  // vLLM would add such an expert.
+  if (config.integer("shared_expert_intermediate_size").value_or(0) != 0) {
+    config.refuse("shared_expert_intermediate_size", "Qwen3-MoE has no shared expert");
+  }
   model.has_qkv_bias = config.flag("attention_bias").value_or(false);
   model.has_output_bias = model.has_qkv_bias;
   model.has_qk_norm = true;

@@ -19,6 +19,7 @@ struct Family {
 constexpr auto kFamilies = std::to_array<Family>({
     {"LlamaForCausalLM", "llama", describe_llama},
     {"MistralForCausalLM", "mistral", describe_mistral},
+    {"MinistralForCausalLM", "ministral", describe_mistral},
     {"MixtralForCausalLM", "mixtral", describe_mixtral},
     {"Qwen2ForCausalLM", "qwen2", describe_qwen2},
     {"Qwen3ForCausalLM", "qwen3", describe_qwen3},

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -20,6 +21,15 @@ class Workspace {
   virtual ~Workspace() = default;
 };
 
+/// What the ops will meet on one rank, so that a back end can refuse it before any weight is read.
+struct LayerShapes {
+  std::int64_t hidden = 0;
+  /// The rank's share of each kind of gated MLP: the dense one, an expert and the shared expert.
+  std::array<std::int64_t, 3> intermediate = {};
+  /// As in RopeCacheArgs.
+  std::int32_t rotary_dim = 0;
+};
+
 /// All that a workspace must be large enough for.
 struct WorkspaceNeeds {
   StepLimits limits;
@@ -32,6 +42,7 @@ struct WorkspaceNeeds {
   MoeNeeds moe;
   /// No context is longer.
   std::int32_t max_length = 0;
+  LayerShapes layers;
 };
 
 /// Where and how an op runs.
@@ -193,6 +204,7 @@ class Ops {
                                                       std::span<const WeightSource> sources) = 0;
   virtual std::unique_ptr<Workspace> create_workspace(const WorkspaceNeeds& needs) = 0;
   /// The memory that create_workspace takes, but for small parts that do not grow with the limits.
+  /// Throws Error for layers that the back end has no kernels for.
   virtual std::size_t workspace_bytes(const WorkspaceNeeds& needs) const = 0;
 
   /// The room that a plan needs for any step within `limits`, a multiple of 16.

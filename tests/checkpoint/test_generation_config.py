@@ -5,7 +5,7 @@ import json
 import pytest
 
 from support.checkpoints import VOCAB_SIZE, edit_config
-from support.loading import refusal, serve
+from support.loading import assert_inspect_says, refusal, serve
 from support.programs import real_model_folder
 
 LIMITS = ["--max-model-len", 64, "--num-gpu-blocks-override", 8]
@@ -86,7 +86,9 @@ def test_a_sampling_default_holds_unless_the_request_has_one(checkpoint, name, v
 def test_a_bad_default_stops_the_start(checkpoint, settings):
     (key,) = settings
     folder = with_generation_config(checkpoint("mistral"), settings)
-    assert f"generation_config.json: {key} is" in refusal(folder)
+    message = refusal(folder)
+    assert f"generation_config.json: {key} is" in message
+    assert_inspect_says(message, folder)
 
 
 def test_warns_of_settings_that_it_does_not_apply(checkpoint):

@@ -5,7 +5,7 @@ import subprocess
 from support.checkpoints import VOCAB_SIZE
 from support.parity import Reference, complete, random_prompts
 from support.programs import program
-from support.server import Server
+from support.server import Server, sailfin
 
 FLAGS = ["--device", "cpu", "--dtype", "float32", "--max-num-seqs", "2"]
 
@@ -30,3 +30,15 @@ def refusal(folder, *flags):
     *before, message = result.stderr.splitlines()
     assert not any("error" in line.lower().replace(str(folder), "") for line in before)
     return message
+
+
+def inspection(folder, *flags, status=0):
+    """What `inspect` prints for the flags of `serve` and `refusal`."""
+    result = sailfin("inspect", folder, *FLAGS, *flags)
+    assert result.returncode == status, result.stdout + result.stderr
+    return result.stdout
+
+
+def assert_inspect_says(message, folder, *flags):
+    """`message` is from `refusal`."""
+    assert f"no: {message.partition('error: ')[2]}\n" in inspection(folder, *flags, status=2)

@@ -9,6 +9,7 @@ import contextlib
 import functools
 import math
 import shutil
+import typing
 from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
@@ -48,6 +49,7 @@ def definitions(requirement: str, member: str, *names: str) -> SimpleNamespace:
     named = [node for node in found if isinstance(node, ast.ClassDef | ast.FunctionDef)]
     nodes = [next(node for node in named if node.name == name) for name in names]
     scope = {
+        **{name: getattr(typing, name) for name in typing.__all__},
         **dict(math=math, np=np, nn=nn, t=torch, torch=torch, transformers=transformers),
         "_ConvNd": nn.modules.conv._ConvNd,
         "_autogptq_cuda_available": False,
@@ -140,11 +142,11 @@ def gptq(settings: Settings) -> Packer:
     return pack
 
 
-def awq(size: int) -> Packer:
+def awq(size: int, is_symmetric: bool = False) -> Packer:
     def pack(module: str, weight: Tensor) -> tuple[Tensors, Tensor]:
         library = definitions("autoawq==0.2.9", "awq/modules/linear/gemm.py", "WQLinear_GEMM")
         groups = column_groups(weight.shape[1], size)
-        layer, scales, zeros = round_to_integers(weight, groups, 4, is_symmetric=False)
+        layer, scales, zeros = round_to_integers(weight, groups, 4, is_symmetric)
         packed = library.WQLinear_GEMM.from_linear(layer, 4, size, scales=scales.T, zeros=zeros.T)
         return packed.state_dict(), layer.weight.data
 

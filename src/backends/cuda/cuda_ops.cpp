@@ -99,6 +99,7 @@ class CudaOps final : public Ops {
   }
 
   std::size_t workspace_bytes(const WorkspaceNeeds& needs) const override {
+    check_layer_support(needs.layers);
     return scratch_bytes_for(needs, tuning_) + MoeLayer::bytes(needs);
   }
 
@@ -146,12 +147,7 @@ class CudaOps final : public Ops {
   }
 
   void rope_cache(const Context& context, const RopeCacheArgs& args) override {
-    if (args.rotary_dim % kRotaryMultiple != 0) {
-      fail(
-          "RoPE turns {} elements of a head, and the GPU kernels take multiples of {}; use "
-          "--device cpu",
-          args.rotary_dim, kRotaryMultiple);
-    }
+    check_rotary_dim(args.rotary_dim);
     launch_rope_cache(queue_of(context), args);
   }
 

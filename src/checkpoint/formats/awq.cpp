@@ -10,6 +10,7 @@
 
 #include "checkpoint/formats/integers.h"
 #include "checkpoint/formats/scales.h"
+#include "checkpoint/formats/settings.h"
 #include "checkpoint/sharding.h"
 #include "core/error.h"
 #include "core/parallel.h"
@@ -109,30 +110,51 @@ std::vector<std::uint8_t> read_zero_points(TensorReader& reader, const Part& par
   return zeros;
 }
 
-Scheme read_scheme(const Config& settings) {
-  const char* bits = settings.has("w_bit") ? "w_bit" : "bits";
-  if (settings.integer(bits) != 4) settings.refuse(bits, "only 4 is supported for AWQ");
-  if (settings.flag("zero_point") == false) {
-    settings.refuse("zero_point", "AWQ is supported only with zero points");
+Scheme with_settings(Scheme scheme, const Config& settings) {
+  for (const char* key : {"bits", "w_bit"}) {
+    if (settings.integer(key).value_or(4) != 4) settings.refuse(key, "only 4 is supported for AWQ");
   }
-  // transformers has renamed it.
-  for (const char* key : {"version", "format"}) {
-    const std::string layout = settings.text(key).value_or("gemm");
-    if (layout != "gemm" && layout != "GEMM") settings.refuse(key, "only gemm is supported");
+  scheme = with_integer_settings(scheme, settings);
+  if (settings.has("q_group_size")) scheme.group_size = read_group_size(settings, "q_group_size");
+  return scheme;
+}
+
+void check_layout(const Config& settings) {
+  for (const char* key : {"version", "format", "checkpoint_format"}) settings.one_of(key, {"gemm"});
+  if (settings.text("backend") == "llm-awq") {
+    settings.refuse("backend", "only the layout gemm is supported");
   }
-  const char* group_size = settings.has("q_group_size") ? "q_group_size" : "group_size";
-  return {.group_size = read_group_size(settings, group_size), .has_zero_points = true};
+  // Only Quark writes this key.
+  if (settings.one_of("pack_method", {"reorder"}) && settings.flag("zero_point") == false) {
+    settings.refuse("zero_point", "Quark then packs signed integers, which are not supported");
+  }
+}
+
+/// A symmetric checkpoint stores zero points too, all in the middle.
+SchemeTable read_schemes(const Config& settings) {
+  check_keys(settings, fmt::format("{} {}", kIntegerKeys,
+                                   "backend checkpoint_format dynamic extra_config format lm_head "
+                                   "modules_in_block_to_quantize modules_to_not_convert "
+                                   "pack_method packing_format q_group_size version w_bit "
+                                   "zero_point"));
+  check_layout(settings);
+  const Scheme base = {.group_size = kDefaultGroup, .has_zero_points = true};
+  return read_module_settings(settings, with_settings(base, settings), kIntegerKeys, with_settings);
 }
 
 class Awq final : public Format {
  public:
   explicit Awq(const Config& settings)
-      : scheme_(read_scheme(settings)), ignored_(settings.all_texts("modules_to_not_convert")) {
-    ignored_.emplace_back("lm_head");
+      : schemes_(read_schemes(settings)), ignored_(settings.all_texts("modules_to_not_convert")) {
+    if (!settings.flag("lm_head").value_or(schemes_.names("lm_head"))) {
+      ignored_.emplace_back("lm_head");
+    }
   }
 
   std::string_view name() const override { return "awq"; }
-  std::optional<Scheme> scheme_of(const std::string& /*module*/) const override { return scheme_; }
+  std::optional<Scheme> scheme_of(const std::string& module) const override {
+    return schemes_(module);
+  }
 
   bool ignores(const std::string& module) const override {
     return std::ranges::any_of(
@@ -150,7 +172,7 @@ class Awq final : public Format {
   }
 
  private:
-  Scheme scheme_;
+  SchemeTable schemes_;
   std::vector<std::string> ignored_;
 };
 

@@ -1,4 +1,4 @@
-// compressed-tensors. It stores FP8 as other formats do, and integers with p fields in a word:
+// compressed-tensors. It stores floats as other formats do, and integers with p fields in a word:
 //
 //     weight_packed      I32 [rows][columns / p]   each value plus half of the range
 //     weight_scale           [rows][groups]
@@ -12,7 +12,7 @@
 #include "checkpoint/formats/floats.h"
 #include "checkpoint/formats/integers.h"
 #include "checkpoint/formats/scales.h"
-#include "checkpoint/name_pattern.h"
+#include "checkpoint/formats/settings.h"
 #include "core/parallel.h"
 
 namespace sailfin {
@@ -25,12 +25,10 @@ std::string read_strategy(const Config& weights) {
 
 bool is_symmetric(const Config& values) { return values.flag("symmetric").value_or(true); }
 
-void check_fp8(const Config& values) {
-  if (values.text("type") != "float") values.refuse("type", "only float is supported here");
-  if (values.integer("num_bits").value_or(8) != 8) {
-    values.refuse("num_bits", "floats are supported only with 8");
-  }
-  if (!is_symmetric(values)) values.refuse("symmetric", "FP8 is supported only if it is");
+bool is_mxfp4(const Config& values) {
+  return values.text("type") == "float" && values.integer("num_bits") == 4 &&
+         values.text("strategy").value_or("group") == "group" &&
+         values.integer("group_size") == kMxGroup && is_symmetric(values);
 }
 
 Scheme read_integer_scheme(const Config& group, const Config& weights) {
@@ -42,10 +40,12 @@ Scheme read_integer_scheme(const Config& group, const Config& weights) {
   if (strategy != "group" && strategy != "channel") {
     weights.refuse("strategy", "only group and channel are supported for integers");
   }
-  // "weight" and "static" leave no trace in the files.
-  const bool has_act_order = weights.is_text("actorder") ? weights.text("actorder") == "group" ||
-                                                               weights.text("actorder") == "dynamic"
-                                                         : weights.is_set("actorder");
+  bool has_act_order = weights.is_set("actorder");
+  if (weights.is_text("actorder")) {
+    // The first two leave no trace in the files.
+    const auto order = weights.one_of("actorder", {"weight", "static", "group", "dynamic"});
+    has_act_order = order == "group" || order == "dynamic";
+  }
   return {.coding = read_integer_coding(weights, "num_bits"),
           .group_size = strategy == "group" ? read_group_size(weights, "group_size") : 0,
           .has_zero_points = !is_symmetric(weights),
@@ -53,7 +53,14 @@ Scheme read_integer_scheme(const Config& group, const Config& weights) {
 }
 
 Scheme read_float_scheme(const Config& group, const Config& weights) {
-  check_fp8(weights);
+  const std::optional<Config> inputs = group.section("input_activations");
+  if (inputs && is_mxfp4(weights) && is_mxfp4(*inputs)) {
+    check_values(*inputs);
+  } else if (inputs) {
+    check_fp8_values(*inputs);
+  }
+  if (is_mxfp4(weights)) return kMxfp4;
+  check_fp8_values(weights);
   const std::string strategy = read_strategy(weights);
   Scheme scheme = dynamic_fp8();
   if (strategy == "block") {
@@ -63,30 +70,64 @@ Scheme read_float_scheme(const Config& group, const Config& weights) {
   } else if (strategy != "tensor" && strategy != "channel") {
     weights.refuse("strategy", "FP8 is supported by tensor, channel, block, and group of 32");
   }
-  const std::optional<Config> inputs = group.section("input_activations");
-  if (inputs) check_fp8(*inputs);
   if (!inputs) {
     scheme.input = InputScheme::kNone;
   } else if (!inputs->is_set("dynamic")) {
+    inputs->one_of("strategy", {"tensor"});
     scheme.input = InputScheme::kFp8Static;
   }
   return scheme;
 }
 
-std::optional<Scheme> read_scheme(const Config& group) {
-  const std::optional<Config> weights = group.section("weights");
-  if (!weights) return std::nullopt;
-  return weights->text("type").value_or("int") == "int" ? read_integer_scheme(group, *weights)
-                                                        : read_float_scheme(group, *weights);
+/// A group's own `format` wins over that of the `settings`.
+void check_format(const Config& settings, const Config& group, const Scheme& scheme) {
+  const Config& owner = group.has("format") ? group : settings;
+  // The default says nothing, where the status does.
+  if (owner.text("format") == "dense" && settings.text("quantization_status") == "compressed") {
+    return;
+  }
+  if (owner.text("format") == "mixed-precision") return;
+  if (is_integer(scheme.coding)) {
+    owner.one_of("format", {"pack-quantized"});
+  } else if (scheme == kMxfp4) {
+    owner.one_of("format", {"mxfp4-pack-quantized"});
+  } else {
+    owner.one_of("format",
+                 {"float-quantized", "mxfp8-quantized", "naive-quantized", "int-quantized"});
+  }
 }
 
-void refuse_other_compression(const Config& settings) {
+std::optional<Scheme> read_scheme(const Config& settings, const Config& group) {
+  group.refuse_other_keys({"format input_activations output_activations targets weights"});
+  if (group.is_set("output_activations")) {
+    group.refuse("output_activations", "a layer's outputs cannot be rounded");
+  }
+  const std::optional<Config> weights = group.section("weights");
+  // Such a group has scales for attention, which cache_scales.cpp finds by name.
+  if (!weights) return std::nullopt;
+  check_values(*weights);
+  if (weights->is_set("dynamic")) weights->refuse("dynamic", "weights must come with their scales");
+  const Scheme scheme = weights->one_of("type", {"int", "float"}).value_or("int") == "int"
+                            ? read_integer_scheme(group, *weights)
+                            : read_float_scheme(group, *weights);
+  check_format(settings, group, scheme);
+  return scheme;
+}
+
+void check_settings(const Config& settings) {
+  check_keys(settings,
+             "config_groups format fp8_dtype_flavor global_compression_ratio ignore "
+             "kv_cache_scheme quantization_status sparsity_config transform_config version");
   if (settings.is_set("transform_config")) {
     settings.refuse("transform_config", "transforms are not supported");
   }
-  const std::optional<Config> sparsity = settings.section("sparsity_config");
-  if (sparsity && sparsity->text("format").value_or("dense") != "dense") {
-    sparsity->refuse("format", "only dense is supported");
+  if (const std::optional<Config> sparsity = settings.section("sparsity_config")) {
+    sparsity->one_of("format", {"dense"});
+    sparsity->refuse_other_keys(
+        {"format global_sparsity ignore registry_requires_subclass sparsity_structure targets"});
+  }
+  if (const std::optional<Config> cache = settings.section("kv_cache_scheme")) {
+    check_fp8_values(*cache);
   }
 }
 
@@ -140,7 +181,7 @@ void read_integer_part(TensorReader& reader, Part& part) {
 class CompressedTensors final : public Format {
  public:
   explicit CompressedTensors(const Config& settings) {
-    refuse_other_compression(settings);
+    check_settings(settings);
     for (const std::string& entry : settings.all_texts("ignore")) {
       ignored_.push_back(pattern_of(entry));
     }
@@ -150,7 +191,7 @@ class CompressedTensors final : public Format {
     for (const std::string& key : groups->keys()) {
       const std::optional<Config> group = groups->section(key);
       if (!group) continue;
-      const std::optional<Scheme> scheme = read_scheme(*group);
+      const std::optional<Scheme> scheme = read_scheme(settings, *group);
       for (const std::string& entry : group->all_texts("targets")) {
         targets_.push_back({entry, pattern_of(entry), scheme});
       }
@@ -178,7 +219,7 @@ class CompressedTensors final : public Format {
     if (is_integer(part.scheme.coding)) {
       read_integer_part(reader, part);
     } else {
-      read_float_part(reader, part);
+      read_float_part(reader, part, {.codes = part.scheme == kMxfp4 ? "weight_packed" : "weight"});
     }
     // Old versions saved these for symmetric schemes too.
     reader.skip_if_zero(part.module + ".weight_zero_point");

@@ -1,5 +1,7 @@
 #include "checkpoint/formats/floats.h"
 
+#include <fmt/core.h>
+
 #include <atomic>
 #include <cstring>
 
@@ -23,9 +25,8 @@ bool has_nan(std::span<const std::uint8_t> codes) {
   return (carries & ~kMagnitudes) != 0;
 }
 
-void read_codes(TensorReader& reader, const Part& part) {
+void read_codes(TensorReader& reader, const std::string& name, const Part& part) {
   constexpr std::int64_t kChunkBytes = 1 << 18;
-  const std::string name = part.module + ".weight";
   const bool is_fp8 = part.scheme.coding == Coding::kE4M3;
   const KeptRows& rows = part.kept_rows;
   const Range bytes = part.kept_bytes();
@@ -46,11 +47,17 @@ void read_codes(TensorReader& reader, const Part& part) {
 
 }  // namespace
 
-void read_float_part(TensorReader& reader, Part& part) {
-  read_codes(reader, part);
+void read_float_part(TensorReader& reader, Part& part, const FloatLayout& layout) {
+  read_codes(reader, fmt::format("{}.{}", part.module, layout.codes), part);
   const std::string inverse = part.module + ".weight_scale_inv";
-  part.weight.scales = read_scales(
-      reader, reader.find(inverse) != nullptr ? inverse : part.module + ".weight_scale", part);
+  const std::string name = layout.scales_divide || reader.find(inverse) != nullptr
+                               ? inverse
+                               : part.module + ".weight_scale";
+  part.weight.scales = read_scales(reader, name, part);
+  if (layout.scales_divide) {
+    for (float& scale : part.weight.scales) scale = 1 / scale;
+    check_finite(reader, name, part.weight.scales);
+  }
   if (part.scheme.input == InputScheme::kFp8Static) {
     part.weight.input_scale = read_divisor(reader, part.module + ".input_scale");
   }
@@ -61,10 +68,28 @@ Scheme read_fp8_blocks(const Config& settings, std::string_view key) {
   // Old versions of compressed-tensors wrote a string.
   const bool is_old_square = settings.is_text(key) && settings.text(key) == "128x128";
   const Shape block = is_old_square ? square : settings.integers(key).value_or(Shape());
-  if (block != square && block != Shape{1, kMxGroup}) {
-    settings.refuse(key, "only [128, 128] and [1, 32] are supported");
+  if (block.size() != 2 || block[0] < 1 || block[1] < 1 || block[1] % kSmallestGroup != 0) {
+    settings.refuse(key, "it must be [rows, columns], with a multiple of 16 columns");
   }
   return dynamic_fp8(block[0], block[1]);
+}
+
+void check_values(const Config& values) {
+  values.refuse_other_keys(
+      {"actorder block_structure dynamic group_size num_bits strategy symmetric type",
+       // The tensors have their own types, and observers only calibrate.
+       "observer observer_kwargs scale_dtype zp_dtype"});
+}
+
+void check_fp8_values(const Config& values) {
+  check_values(values);
+  if (values.text("type") != "float") values.refuse("type", "only float is supported here");
+  if (values.integer("num_bits").value_or(8) != 8) {
+    values.refuse("num_bits", "floats are supported only with 8, or as MXFP4");
+  }
+  if (values.flag("symmetric") == false) {
+    values.refuse("symmetric", "FP8 is supported only if it is");
+  }
 }
 
 }  // namespace sailfin

@@ -75,6 +75,8 @@ std::unique_ptr<Format> read_awq_format(const Config& settings);
 std::unique_ptr<Format> read_compressed_tensors_format(const Config& settings);
 std::unique_ptr<Format> read_fp8_format(const Config& settings);
 std::unique_ptr<Format> read_gptq_format(const Config& settings);
+std::unique_ptr<Format> read_modelopt_format(const Config& settings);
+std::unique_ptr<Format> read_mxfp8_format(const Config& settings);
 std::unique_ptr<Format> read_quark_format(const Config& settings);
 
 /// The scheme that all modules of the request have. Throws Error, naming two that differ.

@@ -5,39 +5,53 @@
 //     scales       [groups][rows]
 //     g_idx    I32 [columns]             each column's group
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 #include <vector>
 
 #include "checkpoint/formats/integers.h"
 #include "checkpoint/formats/scales.h"
-#include "checkpoint/name_pattern.h"
+#include "checkpoint/formats/settings.h"
 #include "core/parallel.h"
 #include "ops/quantization.h"
 
 namespace sailfin {
 namespace {
 
-/// Changes the scheme wherever the settings speak.
 Scheme with_settings(Scheme scheme, const Config& settings) {
-  if (settings.has("bits")) scheme.coding = read_integer_coding(settings, "bits");
-  if (settings.has("group_size")) scheme.group_size = read_group_size(settings, "group_size");
+  scheme = with_integer_settings(scheme, settings);
   scheme.has_zero_points = !settings.flag("sym").value_or(!scheme.has_zero_points);
   scheme.has_act_order =
       settings.flag("desc_act").value_or(scheme.has_act_order) && scheme.group_size != 0;
   return scheme;
 }
 
+SchemeTable read_schemes(const Config& settings) {
+  check_keys(settings, fmt::format("{} {}", kIntegerKeys,
+                                   "backend checkpoint_format dynamic extra_config format "
+                                   "is_marlin_format lm_head modules_in_block_to_quantize "
+                                   "packing_format"));
+  const Scheme base = {.coding = read_integer_coding(settings, "bits"),
+                       .group_size = kDefaultGroup};
+  return read_module_settings(settings, with_settings(base, settings), kIntegerKeys, with_settings);
+}
+
 bool read_is_version_1(const Config& settings) {
   if (settings.is_set("is_marlin_format")) {
     settings.refuse("is_marlin_format", "only the layouts gptq and gptq_v2 are supported");
   }
-  const char* key = settings.has("checkpoint_format") ? "checkpoint_format" : "format";
-  const std::string layout = settings.text(key).value_or("gptq");
-  if (layout != "gptq" && layout != "gptq_v2") {
-    settings.refuse(key, "only gptq and gptq_v2 are supported");
+  const auto layout = settings.one_of("checkpoint_format", {"gptq", "gptq_v2"});
+  const auto other = settings.one_of("format", {"gptq", "gptq_v2"});
+  // transformers would go by the one, and GPTQModel by the other.
+  if (layout && other && layout != other) {
+    settings.refuse("format", "checkpoint_format names another layout; remove the wrong one");
   }
-  return layout == "gptq";
+  // auto-round stores the zero points as they are unless it packs for AutoGPTQ.
+  const auto packing = settings.text("packing_format");
+  return layout != "gptq_v2" && other != "gptq_v2" && packing != "auto_round" &&
+         packing != "auto_round:gptqmodel";
 }
 
 /// Transposes the words, by way of a tile that stays in the first-level cache.
@@ -77,36 +91,17 @@ void read_codes(TensorReader& reader, const Part& part) {
 class Gptq final : public Format {
  public:
   explicit Gptq(const Config& settings)
-      : scheme_(with_settings({.coding = read_integer_coding(settings, "bits"),
-                               .group_size = read_group_size(settings, "group_size")},
-                              settings)),
+      : schemes_(read_schemes(settings)),
         is_version_1_(read_is_version_1(settings)),
-        quantizes_head_(settings.flag("lm_head").value_or(false)),
-        listed_modules_(settings.all_texts("modules_in_block_to_quantize")) {
-    // Both change the model in ways that leave no tensor in its files.
-    for (const char* key : {"rotation", "adapter"}) {
-      if (settings.is_set(key)) settings.refuse(key, "only plain GPTQ is supported");
-    }
-    const std::optional<Config> dynamic = settings.section("dynamic");
-    if (!dynamic) return;
-    for (const std::string& key : dynamic->keys()) {
-      const bool excludes = key.starts_with("-:");
-      const std::optional<Config> changes = dynamic->section(key);
-      rules_.push_back({regex_at_start(excludes || key.starts_with("+:") ? key.substr(2) : key),
-                        changes ? with_settings(scheme_, *changes) : scheme_, excludes});
-    }
-  }
+        quantizes_head_(settings.flag("lm_head").value_or(schemes_.names("lm_head"))),
+        listed_modules_(settings.all_texts("modules_in_block_to_quantize")) {}
 
   std::string_view name() const override { return "gptq"; }
-
   std::optional<Scheme> scheme_of(const std::string& module) const override {
-    const Rule* rule = rule_for(module);
-    return rule != nullptr ? rule->scheme : scheme_;
+    return schemes_(module);
   }
 
   bool ignores(const std::string& module) const override {
-    const Rule* rule = rule_for(module);
-    if (rule != nullptr && rule->excludes) return true;
     if (module == "lm_head") return !quantizes_head_;
     const auto names_it = [&](const std::string& suffix) { return module.ends_with(suffix); };
     return !listed_modules_.empty() && std::ranges::none_of(listed_modules_, names_it);
@@ -125,19 +120,6 @@ class Gptq final : public Format {
   }
 
  private:
-  /// An entry of GPTQModel's `dynamic`.
-  struct Rule {
-    NamePattern matches;
-    Scheme scheme;
-    bool excludes = false;
-  };
-
-  const Rule* rule_for(const std::string& module) const {
-    const auto rule =
-        std::ranges::find_if(rules_, [&](const Rule& r) { return r.matches(module); });
-    return rule == rules_.end() ? nullptr : &*rule;
-  }
-
   void read_zero_points(TensorReader& reader, Part& part) const {
     const std::string name = part.module + ".qzeros";
     const Coding coding = part.scheme.coding;
@@ -155,7 +137,7 @@ class Gptq final : public Format {
         zeros[row * groups.count + group] = field_of(stored + (is_version_1_ ? 1 : 0), 0, coding);
       }
     }
-    if (part.scheme.has_zero_points) {
+    if (part.scheme.has_zero_points || zeros.empty()) {
       part.weight.zero_points = std::move(zeros);
       return;
     }
@@ -167,11 +149,10 @@ class Gptq final : public Format {
     }
   }
 
-  Scheme scheme_;
+  SchemeTable schemes_;
   bool is_version_1_;
   bool quantizes_head_;
   std::vector<std::string> listed_modules_;
-  std::vector<Rule> rules_;
 };
 
 }  // namespace

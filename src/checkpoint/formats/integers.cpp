@@ -21,6 +21,18 @@ std::int64_t read_group_size(const Config& settings, std::string_view key) {
   return size;
 }
 
+Scheme with_integer_settings(Scheme scheme, const Config& settings) {
+  constexpr int kInputBits = 16;
+  settings.one_of("data_type", {"int", "int_sym", "int_asym"});
+  settings.one_of("pack_dtype", {"int32", "torch.int32"});
+  if (settings.integer("act_bits").value_or(kInputBits) < kInputBits) {
+    settings.refuse("act_bits", "integer weights are supported only with 16-bit inputs");
+  }
+  if (settings.has("bits")) scheme.coding = read_integer_coding(settings, "bits");
+  if (settings.has("group_size")) scheme.group_size = read_group_size(settings, "group_size");
+  return scheme;
+}
+
 Range kept_words(const Part& part, const std::string& name) {
   const int fields = fields_per_word(part.scheme.coding);
   if (part.columns % fields != 0) {

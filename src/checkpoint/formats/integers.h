@@ -12,9 +12,19 @@
 
 namespace sailfin {
 
+/// What transformers assumes where the settings of GPTQ or AWQ are silent.
+inline constexpr std::int64_t kDefaultGroup = 128;
+
 Coding read_integer_coding(const Config& settings, std::string_view key);
 /// As Scheme::group_size, from a setting where -1 means all columns.
 std::int64_t read_group_size(const Config& settings, std::string_view key);
+
+/// What GPTQModel and auto-round may set for a whole model in words of integers, or for a module.
+inline constexpr std::string_view kIntegerKeys =
+    "act_bits act_data_type act_dynamic act_group_size act_sym bits data_type desc_act group_size "
+    "pack_dtype sym";
+/// Changes the scheme's coding and groups wherever those settings speak.
+Scheme with_integer_settings(Scheme scheme, const Config& settings);
 
 constexpr int fields_per_word(Coding coding) { return 32 / bits_of(coding); }
 

@@ -1,11 +1,10 @@
-// AMD Quark's FP8, MXFP8 and MXFP4. Inputs that it would round to FP4 are left as they are.
+// AMD Quark's FP8, MXFP8 and MXFP4.
 
 #include <algorithm>
-#include <utility>
 #include <vector>
 
 #include "checkpoint/formats/floats.h"
-#include "checkpoint/name_pattern.h"
+#include "checkpoint/formats/settings.h"
 
 namespace sailfin {
 namespace {
@@ -13,7 +12,25 @@ namespace {
 constexpr std::string_view kFp8 = "fp8_e4m3";
 constexpr std::string_view kFp4 = "fp4";
 
+/// What a layer says of one of its tensors, if it quantizes that.
+std::optional<Config> read_values(const Config& layer, std::string_view key) {
+  std::optional<Config> values = layer.section(key);
+  if (!values) return std::nullopt;
+  values->refuse_other_keys(
+      {"block_size ch_axis dtype group_size is_dynamic is_scale_quant qscheme scale_format",
+       // These only choose the codes and scales, or mean nothing for floats.
+       "enable_buffer_reuse max_input_numel mx_element_dtype observer_cls round_method "
+       "scale_calculation_mode scale_type symmetric zero_point_type"});
+  if (values->is_set("is_scale_quant")) {
+    values->refuse("is_scale_quant", "quantized scales are not supported");
+  }
+  return values;
+}
+
 Scheme read_weights(const Config& weights) {
+  if (weights.is_set("is_dynamic")) {
+    weights.refuse("is_dynamic", "weights must come with their scales");
+  }
   const std::string type = weights.text("dtype").value_or("");
   if (type != kFp8 && type != kFp4) weights.refuse("dtype", "only fp8_e4m3 and fp4 are supported");
   const std::string layout = weights.text("qscheme").value_or("");
@@ -23,9 +40,14 @@ Scheme read_weights(const Config& weights) {
     }
     return dynamic_fp8();
   }
+  if (type == kFp8 && layout == "per_block") return read_fp8_blocks(weights, "block_size");
   if (layout != "per_group") {
-    weights.refuse("qscheme",
-                   "only per_group is supported, and for FP8 per_tensor and per_channel");
+    weights.refuse(
+        "qscheme",
+        "only per_group is supported, and for FP8 per_tensor, per_channel and per_block");
+  }
+  if (const std::int64_t axis = weights.integer("ch_axis").value_or(1); axis != 1 && axis != -1) {
+    weights.refuse("ch_axis", "groups must lie along the inputs");
   }
   if (weights.integer("group_size") != kMxGroup) {
     weights.refuse("group_size", "only 32 is supported");
@@ -33,14 +55,19 @@ Scheme read_weights(const Config& weights) {
   if (weights.text("scale_format") != "e8m0") {
     weights.refuse("scale_format", "only e8m0 is supported");
   }
-  if (type == kFp8) return dynamic_fp8(1, kMxGroup);
-  return {.coding = Coding::kE2M1, .group_size = kMxGroup};
+  return type == kFp8 ? dynamic_fp8(1, kMxGroup) : kMxfp4;
 }
 
 std::optional<Scheme> read_scheme(const std::optional<Config>& layer) {
-  if (!layer || !layer->is_set("weight")) return std::nullopt;
-  Scheme scheme = read_weights(*layer->section("weight"));
-  const std::optional<Config> inputs = layer->section("input_tensors");
+  if (!layer) return std::nullopt;
+  layer->refuse_other_keys({"bias input_tensors output_tensors target_device weight"});
+  if (layer->is_set("bias")) layer->refuse("bias", "quantized biases are not supported");
+  // Those of k_proj and v_proj are scales for the cache, which cache_scales.cpp finds by name.
+  if (const auto outputs = read_values(*layer, "output_tensors")) outputs->one_of("dtype", {kFp8});
+  const std::optional<Config> weights = read_values(*layer, "weight");
+  if (!weights) return std::nullopt;
+  Scheme scheme = read_weights(*weights);
+  const std::optional<Config> inputs = read_values(*layer, "input_tensors");
   const bool is_fp8 = scheme.coding == Coding::kE4M3;
   if (inputs && is_fp8 && inputs->text("dtype") != kFp8) {
     inputs->refuse("dtype", "only fp8_e4m3 is supported with FP8 weights");
@@ -53,18 +80,48 @@ std::optional<Scheme> read_scheme(const std::optional<Config>& layer) {
   return scheme;
 }
 
-class Quark final : public Format {
- public:
-  explicit Quark(const Config& settings) {
-    if (settings.is_set("layer_type_quant_config")) {
-      settings.refuse("layer_type_quant_config", "only layer_quant_config is supported");
-    }
-    if (const auto layers = settings.section("layer_quant_config")) {
-      for (const std::string& key : layers->keys()) {
-        schemes_.emplace_back(glob(key), read_scheme(layers->section(key)));
+/// Most only choose the weights. A rotation's first two steps are folded into them too.
+void check_algorithm(const Config& algorithm) {
+  algorithm.one_of("name", {"autoround", "autosmoothquant", "awq", "gptaq", "gptq", "qronos",
+                            "quarot", "rotation", "smooth"});
+  for (const char* key : {"online_r1_rotation", "r3", "r4"}) {
+    if (algorithm.is_set(key)) algorithm.refuse(key, "rotating inputs is not supported");
+  }
+}
+
+SchemeTable read_schemes(const Config& settings) {
+  check_keys(settings,
+             "algo_config exclude global_quant_config kv_cache_post_rope kv_cache_quant_config "
+             "layer_quant_config layer_type_quant_config pack_method quant_mode softmax_quant_spec "
+             "version");
+  if (settings.is_set("layer_type_quant_config")) {
+    settings.refuse("layer_type_quant_config", "only layer_quant_config is supported");
+  }
+  std::ranges::for_each(settings.sections("algo_config"), check_algorithm);
+  const std::optional<Config> global = settings.section("global_quant_config");
+  if (global && global->is_set("output_tensors")) {
+    global->refuse("output_tensors", "a layer's outputs cannot be rounded");
+  }
+  if (const auto cached = settings.section("kv_cache_quant_config")) {
+    for (const std::string& key : cached->keys()) read_scheme(cached->section(key));
+  }
+  SchemeTable table(read_scheme(global));
+  if (const auto layers = settings.section("layer_quant_config")) {
+    for (const std::string& key : layers->keys()) {
+      const std::optional<Scheme> scheme = read_scheme(layers->section(key));
+      if (key.find_first_of("*?[") == std::string::npos) {
+        table.add_name(key, scheme);
+      } else {
+        table.add_pattern(glob(key), scheme);
       }
     }
-    schemes_.emplace_back(glob("*"), read_scheme(settings.section("global_quant_config")));
+  }
+  return table;
+}
+
+class Quark final : public Format {
+ public:
+  explicit Quark(const Config& settings) : schemes_(read_schemes(settings)) {
     for (const std::string& entry : settings.all_texts("exclude")) {
       ignored_.push_back(entry.starts_with("re:") ? regex_at_start(entry.substr(3)) : glob(entry));
     }
@@ -73,8 +130,7 @@ class Quark final : public Format {
   std::string_view name() const override { return "quark"; }
 
   std::optional<Scheme> scheme_of(const std::string& module) const override {
-    return std::ranges::find_if(schemes_, [&](const auto& entry) { return entry.first(module); })
-        ->second;
+    return schemes_(module);
   }
 
   bool ignores(const std::string& module) const override {
@@ -87,8 +143,7 @@ class Quark final : public Format {
   }
 
  private:
-  /// The first that matches counts, and the last matches all.
-  std::vector<std::pair<NamePattern, std::optional<Scheme>>> schemes_;
+  SchemeTable schemes_;
   std::vector<NamePattern> ignored_;
 };
 

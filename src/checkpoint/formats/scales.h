@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -8,6 +9,8 @@
 // Reads the scales that a part keeps, and refuses those that are not finite.
 
 namespace sailfin {
+
+void check_finite(TensorReader& reader, const std::string& name, std::span<const float> scales);
 
 /// From [row blocks][groups], or from one value for the whole tensor, to QuantizedWeight::scales.
 /// An MX scheme's may be E8M0 exponents.

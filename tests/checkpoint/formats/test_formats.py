@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from support.checkpoints import VOCAB_SIZE, edit_config, edit_tensors, read_config
-from support.loading import refusal
+from support.loading import assert_inspect_says, inspection, refusal
 from support.parity import complete, random_prompts
 from support.quantized import CASES, assert_matches, serve
 
@@ -17,7 +17,9 @@ LAYER = "model.layers.1"
 
 @pytest.mark.parametrize("name", CASES)
 def test_matches_the_dequantized_checkpoint(case, name):
-    assert CASES[name].scheme in assert_matches(*case(name))
+    folder, dequantized = case(name)
+    assert CASES[name].scheme in assert_matches(folder, dequantized)
+    assert "shapes are right" in inspection(folder)
 
 
 def test_a_shifted_zero_point_fails(case):
@@ -136,6 +138,9 @@ def test_a_bad_tensor_is_named(case, name, tensor, change, reason):
     message = refusal(folder)
     assert f"{LAYER}.{tensor}" in message
     assert reason in message
+    # Only the start reads the weights' values.
+    if reason not in ("not finite", "sym is true", "holds a NaN"):
+        assert_inspect_says(message, folder)
 
 
 @pytest.mark.parametrize(
@@ -160,18 +165,41 @@ BAD_SETTINGS = [
     ("gptq", "bits", 3, "only 4 and 8"),
     ("gptq", "group_size", 24, "a multiple of 16"),
     ("gptq", "checkpoint_format", "marlin", "only gptq and gptq_v2"),
-    ("gptq", "rotation", "hadamard", "only plain GPTQ"),
+    ("gptq", "rotation", "hadamard", "only plain quantized"),
     ("awq", "version", "gemv", "only gemm"),
     ("awq", "bits", 8, "only 4"),
     ("ct-w4a16", f"{WEIGHTS}.num_bits", 2, "only 4 and 8"),
     ("ct-w4a16", f"{WEIGHTS}.strategy", "tensor", "only group and channel"),
     ("ct-w8a16", "config_groups.group_0.input_activations", {"num_bits": 8}, "16-bit inputs"),
-    ("ct-mxfp8", f"{WEIGHTS}.num_bits", 4, "only with 8"),
+    ("ct-mxfp8", f"{WEIGHTS}.num_bits", 6, "only with 8"),
     ("ct-w4a16", "transform_config", {"config_groups": {}}, "not supported"),
     ("ct-w4a16", "sparsity_config.format", "sparse-24-bitmask", "only dense"),
-    ("fp8-blocks", "weight_block_size", [64, 64], "only [128, 128] and [1, 32]"),
-    ("fp8-tensors", "activation_scheme", "none", "static or dynamic"),
+    ("fp8-blocks", "weight_block_size", [64, 24], "a multiple of 16 columns"),
+    ("fp8-tensors", "activation_scheme", "none", "only static and dynamic"),
     ("quark-mxfp4", "global_quant_config.weight.dtype", "uint4", "only fp8_e4m3 and fp4"),
+    ("gptq", "pack_dtype", "int16", "only int32"),
+    ("gptq", "act_bits", 8, "16-bit inputs"),
+    ("gptq", "activation", "w4afp8", "only plain quantized"),
+    ("gptq-v2", "format", "gptq", "another layout"),
+    ("awq", "backend", "llm-awq", "only the layout gemm"),
+    ("awq", "pack_method", "order", "only reorder"),
+    ("fp8-blocks", "weight_scale_semantics", "logarithm", "only inverse"),
+    ("fp8-blocks", "expert_dtype", "fp4", "only fp8"),
+    ("ct-w4a16", "config_groups.group_0.format", "int-quantized", "only pack-quantized"),
+    ("ct-w4a16", "config_groups.group_0.output_activations", {"num_bits": 8}, "outputs"),
+    ("ct-w4a16", f"{WEIGHTS}.actorder", "random", "only weight"),
+    ("quark-fp8", "global_quant_config.weight.is_scale_quant", True, "quantized scales"),
+    *(
+        (name, f"{place}scales_are_halved", False, "does not know this key")
+        for name, place in [
+            *((name, "") for name in ("gptq", "awq", "mxfp8", "ct-w4a16", "quark-fp8")),
+            ("ct-w4a16", "config_groups.group_0."),
+            ("ct-w4a16", f"{WEIGHTS}."),
+            ("ct-fp8-static", "config_groups.group_0.input_activations."),
+            ("quark-fp8", "global_quant_config."),
+            ("quark-fp8", "layer_quant_config.*w2.input_tensors."),
+        ]
+    ),
 ]
 
 
@@ -187,3 +215,4 @@ def test_an_unsupported_setting_is_named(case, name, path, value, reason):
     message = refusal(folder)
     assert f"quantization_config.{path} is" in message
     assert reason in message
+    assert_inspect_says(message, folder)

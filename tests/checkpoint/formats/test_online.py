@@ -82,7 +82,7 @@ def test_a_value_that_is_not_finite_is_refused(checkpoint):
 @pytest.mark.parametrize(
     ("flags", "reason"),
     [
-        (("--quantization", "int3"), "use one of fp8, awq"),
+        (("--quantization", "int3"), "use one of fp8, auto-round"),
         (("--quantization", "gptq"), "the checkpoint is not quantized"),
         (("--quantization", "fp8", *online()), "do not go together"),
         (("--online-quant-config", "fp8"), "--online-quant-config is not valid JSON"),

@@ -3,15 +3,16 @@
 import copy
 import json
 import math
+import shutil
 
 import pytest
 
-from support.checkpoints import write_config
+from support.checkpoints import edit_config, write_config
 from support.loading import refusal
 from support.minimax import BLOCK, RELEASED_CONFIG, edited, reference_of, text_model
 from support.minimax_serving import overrides, sample, serve
 from support.parity import complete, random_prompts
-from support.server import DEVICE, Server
+from support.server import DEVICE, Server, sailfin
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +43,34 @@ NESTED = {"sparse_attention_config": {"sparse_topk_blocks": 5, "sparse_local_blo
 )
 def test_overrides_reach_every_spelling(request, changed, files, settings):
     reference_of(changed).check(sample(request.getfixturevalue(files), *overrides(**settings)))
+
+
+def test_sparse_layers_as_transformers_5_27_names_them(text_only, released, tmp_path):
+    folder = shutil.copytree(text_only, tmp_path / "renamed")
+    edit_config(folder, {"layer_types": ["full_attention", *["indexed_attention"] * 3]})
+    reference_of(released).check(sample(folder))
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"partial_rotary_factor": 0.3125}, "RoPE turn 40 elements"),
+        ({"hidden_size": 132}, "(hidden_size) is 132 wide"),
+        ({"hidden_size": 32776}, "take up to 32768"),
+        ({"intermediate_size": 68}, "is 68 wide"),
+        ({"dense_intermediate_size": 76}, "is 76 wide"),
+        ({"shared_intermediate_size": 84}, "is 84 wide"),
+    ],
+    ids=str,
+)
+def test_shapes_without_gpu_kernels_are_refused_before_any_step(released, settings, cause):
+    flags = [released, "--load-format=dummy", "--enforce-eager", *overrides(**settings)]
+    planned = sailfin("inspect", *flags, "--gpu-memory=80G")
+    assert planned.returncode == 2 and cause in planned.stdout
+    assert sailfin("inspect", *flags, "--device=cpu").returncode == 0
+    if DEVICE == "cuda":
+        started = sailfin("serve", *flags, "--device=cuda", "--port=0")
+        assert started.returncode == 1 and cause in started.stderr
 
 
 def test_fewer_layers_shorten_the_lists(released, two_layers):

@@ -7,6 +7,36 @@
 
 namespace sailfin::cuda {
 
+void check_width(std::int64_t width, std::string_view what) {
+  constexpr int kVector = 8;
+  if (width % kVector == 0) return;
+  fail("{} is {} wide, and the GPU kernels need a multiple of {}; use --device cpu", what, width,
+       kVector);
+}
+
+void check_norm_width(std::int64_t width) {
+  if (width <= kWidestNorm) return;
+  fail("the model is {} wide, and the GPU kernels take up to {}; use --device cpu", width,
+       kWidestNorm);
+}
+
+void check_rotary_dim(std::int32_t rotary_dim) {
+  if (rotary_dim % kRotaryMultiple == 0) return;
+  fail(
+      "partial_rotary_factor has RoPE turn {} elements of a head, and the GPU kernels take "
+      "multiples of {}; use --device cpu",
+      rotary_dim, kRotaryMultiple);
+}
+
+void check_layer_support(const LayerShapes& layers) {
+  check_width(layers.hidden, "the hidden state (hidden_size)");
+  check_norm_width(layers.hidden);
+  for (const std::int64_t width : layers.intermediate) {
+    check_width(width, "a rank's share of an MLP or an expert (an intermediate_size)");
+  }
+  check_rotary_dim(layers.rotary_dim);
+}
+
 void check_attention_support(DType type, const AttentionShape& shape) {
   if (type == DType::kFloat32) {
     fail("the GPU kernels do not take float32; use --dtype bfloat16 or float16, or --device cpu");

@@ -3,6 +3,8 @@
 // What the kernels take and need, as far as that is known without a GPU.
 
 #include <cstddef>
+#include <cstdint>
+#include <string_view>
 
 #include "backends/cuda/plans/tuning.h"
 #include "ops/ops.h"
@@ -11,8 +13,17 @@ namespace sailfin::cuda {
 
 inline constexpr int kMostExperts = 512;
 inline constexpr int kMostChoices = 32;
+inline constexpr int kWidestNorm = 32768;
+/// The part of a head that turns is two runs of whole vectors.
+inline constexpr int kRotaryMultiple = 16;
 
-// Both throw Error for a model that has no kernels.
+// All throw Error for a model that has no kernels.
+/// Rows must be whole 16-byte vectors.
+void check_width(std::int64_t width, std::string_view what = "a layer of the model");
+void check_norm_width(std::int64_t width);
+void check_rotary_dim(std::int32_t rotary_dim);
+/// Those three, which the launchers would otherwise be the first to ask.
+void check_layer_support(const LayerShapes& layers);
 void check_attention_support(DType type, const AttentionShape& shape);
 void check_routing_support(const MoeNeeds& moe);
 

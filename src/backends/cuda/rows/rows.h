@@ -5,17 +5,14 @@
 #include <cstdint>
 
 #include "backends/cuda/moe/combination.h"
+#include "backends/cuda/plans/op_limits.h"
 #include "backends/cuda/queue.h"
 #include "backends/cuda/weights/packed_weight.h"
 #include "ops/ops.h"
 
 namespace sailfin::cuda {
 
-inline constexpr int kWidestNorm = 32768;
 inline constexpr int kWidestCombiningNorm = 8192;
-
-/// Throws Error beyond kWidestNorm.
-void check_norm_width(std::int64_t width);
 
 /// The input of an FP8 product: each value is its code times its row's scale.
 struct Fp8Rows {
@@ -65,8 +62,6 @@ void launch_quantize_rows(const Queue& queue, const RowList& input, const Fp8Row
 /// output[row][k] = input[row][orders[expert][k]], or zero for kPaddingColumn.
 void launch_permute_columns(const Queue& queue, const RowList& input, const std::int32_t* orders,
                             const Matrix& output);
-/// The part of a head that turns is two runs of whole vectors.
-inline constexpr int kRotaryMultiple = 16;
 void launch_rope_cache(const Queue& queue, const RopeCacheArgs& args);
 
 /// For a weight that needs_prepared_input().

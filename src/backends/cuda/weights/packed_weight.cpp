@@ -1,7 +1,7 @@
 #include "backends/cuda/weights/packed_weight.h"
 
+#include "backends/cuda/plans/op_limits.h"
 #include "backends/cuda/weights/quantized_weight.h"
-#include "core/error.h"
 #include "ops/sampling.h"
 
 namespace sailfin::cuda {
@@ -52,15 +52,6 @@ void pack_bias(CudaStream& stream, const std::vector<float>& source, PackedWeigh
 }
 
 }  // namespace
-
-void check_width(std::int64_t width) {
-  constexpr int kVector = 8;
-  if (width % kVector == 0) return;
-  fail(
-      "a layer of the model is {} wide, and the GPU kernels need a multiple of {}; use --device "
-      "cpu",
-      width, kVector);
-}
 
 std::unique_ptr<PackedWeight> pack_stack(const Gpu& gpu, CudaStream& stream, Uploader& uploader,
                                          std::span<const WeightSource> sources) {

@@ -66,9 +66,6 @@ class PackedWeight final : public Weight {
   Buffer permutation;
 };
 
-/// Throws Error unless rows of `width` values are whole 16-byte vectors.
-void check_width(std::int64_t width);
-
 /// Only a single source may have a bias.
 std::unique_ptr<PackedWeight> pack_stack(const Gpu& gpu, CudaStream& stream, Uploader& uploader,
                                          std::span<const WeightSource> sources);

@@ -165,6 +165,8 @@ Response tokenize(const Call& call) {
 
 Response detokenize(const Call& call) {
   const std::vector<TokenId> tokens = to_token_ids(call.fields.required("tokens"), "tokens");
+  std::size_t bytes = 0;
+  count_decoded_bytes("tokens", tokens, call.model.engine, bytes);
   const bool skips_special = call.fields.boolean("skip_special_tokens").value_or(false);
   return respond_json({{"prompt", call.model.engine.detokenize(tokens, skips_special)}});
 }

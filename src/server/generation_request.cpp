@@ -10,6 +10,7 @@
 #include "server/constraints.h"
 #include "server/openai/chat_reader.h"
 #include "server/prompts.h"
+#include "server/reply_size.h"
 #include "server/standing.h"
 
 namespace sailfin {
@@ -179,7 +180,9 @@ GenerationRequest read_completion_request(const Fields& fields, const Engine& en
   read_prompt_logprobs(fields, params, generation.reply);
   check_prompt_count(count_prompts(fields), params);
   const Tokenizing tokenizing = read_tokenizing(fields, {}, params.max_tokens, engine);
+  std::size_t echo_bytes = 0;
   for (Prompt& prompt : read_prompts(fields, tokenizing, engine)) {
+    if (echo && !prompt.text) count_decoded_bytes("prompt", prompt.tokens, engine, echo_bytes);
     generation.requests.push_back(completion_of(prompt, params, engine));
     generation.reply.prompts.push_back(echo ? echo_of(prompt, engine)
                                             : ReplyPrompt{.tokens = std::move(prompt.tokens)});

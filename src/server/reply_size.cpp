@@ -48,6 +48,14 @@ void check_echo_size(std::size_t echo_bytes, std::int64_t n) {
          echo_bytes, n, kMostBytes >> 20);
 }
 
+void count_decoded_bytes(const std::string& field, std::span<const TokenId> tokens,
+                         const Engine& engine, std::size_t& bytes) {
+  constexpr std::size_t kMostMiB = 256;
+  for (const TokenId token : tokens) bytes += engine.token_bytes(token).size();
+  if (bytes <= kMostMiB << 20) return;
+  reject(field, "the ids in {} make more than {} MiB of text; split the request", field, kMostMiB);
+}
+
 void check_request_id(const std::string& field, std::string_view id) {
   constexpr std::size_t kMostBytes = 256;
   if (id.size() > kMostBytes) reject(field, "a request's id may have at most {} bytes", kMostBytes);

@@ -6,8 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "sailfin/output.h"
-#include "sailfin/request.h"
+#include "sailfin/engine.h"
 
 namespace sailfin {
 
@@ -21,6 +20,11 @@ void check_reply_size(std::span<const Request> requests, bool repeats_prompts);
 
 /// Throws RequestError if a reply that is held whole has no room to echo this much `n` times.
 void check_echo_size(std::size_t echo_bytes, std::int64_t n);
+
+/// Adds the size of the text of `tokens` to `bytes`, as it may be dozens of times that of the ids.
+/// Throws RequestError, naming `field`, if that makes too much for one request.
+void count_decoded_bytes(const std::string& field, std::span<const TokenId> tokens,
+                         const Engine& engine, std::size_t& bytes);
 
 /// Throws RequestError for a long id, which each choice or chunk would repeat.
 void check_request_id(const std::string& field, std::string_view id);

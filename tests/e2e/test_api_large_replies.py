@@ -76,7 +76,7 @@ def test_an_echo_that_cannot_fit_is_refused_before_it_starts(fresh):
 
 
 def test_a_large_reply_has_all_its_choices_in_order(fresh):
-    fields = {"prompt": [[7], [8, 9]], "n": 600, "logprobs": 20, "temperature": 0}
+    fields = {"prompt": ["a", "bc"], "n": 600, "logprobs": 20, "temperature": 0}
     choices = fresh.post("/v1/completions", **fields)["choices"]
     assert [choice.pop("index") for choice in choices] == list(range(1200))
     assert {choice["text"] for choice in choices} == {"Hello there."}
@@ -94,3 +94,13 @@ def test_health_does_not_wait_for_large_replies(fresh):
     assert all(reply.result() for reply in replies)
     # Writing the replies is much of that time, however loaded the machine is.
     assert longest < (time.monotonic() - start) / 10
+
+
+@pytest.mark.parametrize(
+    ("route", "field"), [("/detokenize", "tokens"), ("/generate", "input_ids")]
+)
+def test_ids_may_not_become_any_amount_of_text(server, tokenizer, route, field):
+    longest = max(tokenizer.get_vocab().values(), key=lambda id: len(tokenizer.decode([id])))
+    count = (256 << 20) // len(tokenizer.decode([longest])) + 1
+    error = server.http.post(route, json={field: [longest] * count}).json()["error"]
+    assert error["param"] == field and "256 MiB of text" in error["message"]

@@ -10,7 +10,7 @@ from support.judges import on_request, python_with
 from support.programs import ROOT
 from support.server import DEVICE, TINY, Server
 
-SOURCES = "".join(file.read_text() for file in (ROOT / "src" / "server").glob("*.cpp"))
+SOURCES = "".join(file.read_text() for file in (ROOT / "src" / "server").rglob("*.cpp"))
 # A field that the server reads must be named somewhere in its code.
 WORDS = set(re.findall(r'"([a-z][a-z0-9_]*)"', SOURCES))
 FITS_NO_FIELD = [[[None]]]

@@ -14,7 +14,7 @@ ASKING = {"access-control-request-method": "POST"}
 
 @pytest.fixture(scope="module")
 def plain(model):
-    with Server(model, *TINY, "--allowed-origins", "[]") as server:
+    with Server(model, *TINY) as server:
         yield server
 
 
@@ -113,3 +113,8 @@ def test_listed_origins_pass_however_they_are_spelled(model, listed, refused):
         assert post(server, {"origin": FOREIGN}).headers["access-control-allow-origin"] == FOREIGN
         if refused:
             assert_forbidden(post(server, {"origin": refused}))
+
+
+def test_the_list_may_be_empty_as_vllms_is(model):
+    with Server(model, "--allowed-origins", "[]", *TINY) as server:
+        assert_forbidden(post(server, {"origin": FOREIGN}))

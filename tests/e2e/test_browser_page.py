@@ -153,9 +153,9 @@ def test_a_refused_turn_is_shown_and_stays_out_of_the_history(page, reciter):
     page.goto(reciter.url)
     expect_an_answer(page)
     page.get_by_role("button", name="Settings").click()
-    page.get_by_label("Max tokens").fill("70000")
+    page.get_by_label("Max tokens").fill("1e30")
     send(page, "Too much")
-    expect(last_reply(page).get_by_role("alert")).to_contain_text("65536")
+    expect(last_reply(page).get_by_role("alert")).to_contain_text("max_tokens must be")
     expect(page.get_by_label("Message")).to_have_value("Too much")
 
     page.get_by_label("Max tokens").clear()
@@ -290,3 +290,14 @@ def test_it_fits_a_phone_and_follows_the_colour_scheme(page, reciter):
         page.emulate_media(color_scheme=scheme)
         colours.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
     assert len(colours) == 2
+
+
+def test_a_browser_cannot_use_the_server_under_a_strangers_name(browser, reciter):
+    rules = "--host-resolver-rules=MAP page.example 127.0.0.1"
+    fooled = browser.browser_type.launch(executable_path=shutil.which("chromium"), args=[rules])
+    script = "async () => (await fetch('/flush_cache', {method: 'POST'})).status"
+    page = fooled.new_page()
+    for host, status in [("127.0.0.1", 200), ("page.example", 403)]:
+        page.goto(reciter.url.replace("127.0.0.1", host))
+        assert page.evaluate(script) == status
+    fooled.close()

@@ -114,7 +114,7 @@ TEST(Faults, ACallbackThatThrowsEndsItsChoiceAlone) {
 TEST(Faults, OneBadRequestKeepsItsWholeBatchOut) {
   DeviceProbe probe;
   const auto pipeline = start_tiny_model({}, create_deferred_device(probe));
-  EXPECT_THROW(Replies(*pipeline, {request_for(8), request_for(kTinyContext)}), RequestError);
+  EXPECT_THROW(Replies(*pipeline, {request_for(8), request_for(-1)}), RequestError);
   expect_to_serve(*pipeline);
   EXPECT_EQ(probe.steps, 4);
 }

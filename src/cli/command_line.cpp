@@ -203,6 +203,7 @@ class Parser {
   void parse_command(CLI::App& app, const Command& command, std::vector<std::string> arguments) {
     const std::vector<Flag>& flags = command.flags;
     arguments = with_full_names(with_dotted_keys_joined(arguments), flags);
+    full_arguments_ = arguments;
     const bool has_config = std::ranges::any_of(arguments, [&](const std::string& argument) {
       const Flag* flag = flag_named_by(argument, flags);
       return flag != nullptr && flag->name == kConfigFlag;
@@ -228,10 +229,23 @@ class Parser {
     for (CLI::Option* option : required) option->required(option->count() == 0);
   }
 
-  /// Says what an unknown flag was probably meant to be.
+  /// The flag whose value a word without a place was probably meant to be, or null.
+  const Flag* bare_flag_before(const std::string& word, const std::vector<Flag>& flags) const {
+    const auto place = std::ranges::find(full_arguments_, word);
+    if (word.starts_with('-') || place == full_arguments_.end() || place == full_arguments_.begin())
+      return nullptr;
+    const Flag* flag = flag_named_by(*std::prev(place), flags);
+    return flag != nullptr && !flag->choices.empty() ? flag : nullptr;
+  }
+
+  /// Says what an unknown flag or value was probably meant to be.
   std::optional<std::string> typo() const {
     for (const auto& [app, command] : commands_) {
       for (const std::string& word : app->remaining()) {
+        if (const Flag* flag = bare_flag_before(word, command->flags)) {
+          return fmt::format("--{} must be one of {}, not '{}'", flag->name,
+                             fmt::join(flag->choices, ", "), word);
+        }
         if (!word.starts_with("--")) continue;
         if (const auto nearest = nearest_spelling(word, command->flags)) {
           return fmt::format("{} is not a flag; did you mean {}?", word.substr(0, word.find('=')),
@@ -254,6 +268,7 @@ class Parser {
 
   CLI::App root_{"Sailfin serves large language models.", "sailfin"};
   std::map<CLI::App*, const Command*> commands_;
+  std::vector<std::string> full_arguments_;
 };
 
 }  // namespace

@@ -1,8 +1,7 @@
 #include "server/request_target.h"
 
-#include <strings.h>
-
 #include <algorithm>
+#include <cctype>
 #include <charconv>
 
 namespace sailfin {
@@ -26,9 +25,9 @@ std::string percent_decoded(std::string_view text) {
 
 RequestTarget parse_target(std::string_view target) {
   target = target.substr(0, target.find_first_of("?#"));
+  const auto lower = [](unsigned char letter) { return static_cast<char>(std::tolower(letter)); };
   for (const std::string_view scheme : {"http://", "https://"}) {
-    if (target.size() < scheme.size()) continue;
-    if (strncasecmp(target.data(), scheme.data(), scheme.size()) != 0) continue;
+    if (!std::ranges::equal(target.substr(0, scheme.size()), scheme, {}, lower)) continue;
     target.remove_prefix(scheme.size());
     const std::size_t slash = std::min(target.find('/'), target.size());
     return {.authority = std::string(target.substr(0, slash)),

@@ -56,7 +56,7 @@ HARMLESS = {
 }
 HARMLESS_FIELDS = {name for names in HARMLESS.values() for name in names.split()}
 # No template gets these, so a chat's prompt is the same without them.
-HARMLESS_IN_TOKENIZE = {"response_format", "prompt"}
+HARMLESS_IN_TOKENIZE = {"response_format", "tool_choice", "prompt"}
 # SGLang fills these in by itself.
 NO_CLIENT_SENDS = {"stop_str_max_len", "stop_regex_max_len", "is_normalized", "ebnf_full_assistant"}
 

@@ -16,13 +16,13 @@ namespace sailfin {
 namespace {
 
 constexpr auto kMethods = std::to_array<std::string_view>(
-    {"fp8", "auto-round", "awq", "awq_marlin", "compressed-tensors", "gptq", "gptq_marlin",
-     "modelopt", "modelopt_mixed", "modelopt_mxfp8", "mxfp8", "quark"});
+    {"fp8", "auto-round", "awq", "awq_marlin", "compressed-tensors", "fbgemm_fp8", "gptq",
+     "gptq_marlin", "modelopt", "modelopt_mixed", "modelopt_mxfp8", "mxfp8", "quark"});
 
 /// vLLM names its kernels in the flag too.
 bool is_method_of(std::string_view method, const Format& format) {
   if (method == "auto-round") return format.name() == "gptq" || format.name() == "awq";
-  return method.substr(0, method.find('_')) == format.name();
+  return method == format.name() || method.substr(0, method.find('_')) == format.name();
 }
 
 std::optional<OnlineConfig> online_config_of(const EngineOptions& options, const Format* format) {

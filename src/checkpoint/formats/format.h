@@ -73,6 +73,7 @@ std::shared_ptr<const Format> read_format(const std::filesystem::path& folder,
 // Each takes the section `quantization_config`.
 std::unique_ptr<Format> read_awq_format(const Config& settings);
 std::unique_ptr<Format> read_compressed_tensors_format(const Config& settings);
+std::unique_ptr<Format> read_fbgemm_format(const Config& settings);
 std::unique_ptr<Format> read_fp8_format(const Config& settings);
 std::unique_ptr<Format> read_gptq_format(const Config& settings);
 std::unique_ptr<Format> read_modelopt_format(const Config& settings);

@@ -1,9 +1,10 @@
-// The methods "fp8" and "mxfp8". GPTQModel writes a dialect of the first, whose scales divide and
-// whose inputs stay as they are.
+// The methods "fp8", "mxfp8" and "fbgemm_fp8". GPTQModel writes a dialect of the first, whose
+// scales divide and whose inputs stay as they are.
 
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "checkpoint/formats/floats.h"
@@ -74,9 +75,9 @@ SchemeTable read_schemes(const Config& settings, bool is_mx) {
 
 class Fp8 final : public Format {
  public:
-  Fp8(const Config& settings, bool is_mx)
-      : is_mx_(is_mx),
-        schemes_(read_schemes(settings, is_mx)),
+  Fp8(std::string_view name, const Config& settings, SchemeTable schemes)
+      : name_(name),
+        schemes_(std::move(schemes)),
         layout_{.scales_divide = is_gptqmodel_dialect(settings)} {
     if (!settings.is_set("lm_head")) ignored_.push_back(exact_name("lm_head"));
     for (const char* key : {"ignored_layers", "modules_to_not_convert"}) {
@@ -86,7 +87,7 @@ class Fp8 final : public Format {
     }
   }
 
-  std::string_view name() const override { return is_mx_ ? "mxfp8" : "fp8"; }
+  std::string_view name() const override { return name_; }
   std::optional<Scheme> scheme_of(const std::string& module) const override {
     return schemes_(module);
   }
@@ -100,7 +101,7 @@ class Fp8 final : public Format {
   }
 
  private:
-  bool is_mx_;
+  std::string_view name_;
   SchemeTable schemes_;
   FloatLayout layout_;
   std::vector<NamePattern> ignored_;
@@ -109,11 +110,18 @@ class Fp8 final : public Format {
 }  // namespace
 
 std::unique_ptr<Format> read_fp8_format(const Config& settings) {
-  return std::make_unique<Fp8>(settings, /*is_mx=*/false);
+  return std::make_unique<Fp8>("fp8", settings, read_schemes(settings, /*is_mx=*/false));
 }
 
 std::unique_ptr<Format> read_mxfp8_format(const Config& settings) {
-  return std::make_unique<Fp8>(settings, /*is_mx=*/true);
+  return std::make_unique<Fp8>("mxfp8", settings, read_schemes(settings, /*is_mx=*/true));
+}
+
+std::unique_ptr<Format> read_fbgemm_format(const Config& settings) {
+  check_keys(settings, "activation_scale_ub modules_to_not_convert");
+  // That bound keeps an outlier from spoiling the rounding of a token. Unrounded inputs need none.
+  return std::make_unique<Fp8>("fbgemm_fp8", settings,
+                               SchemeTable(Scheme{.coding = Coding::kE4M3}));
 }
 
 }  // namespace sailfin

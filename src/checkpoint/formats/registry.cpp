@@ -33,6 +33,7 @@ constexpr auto kMethods = std::to_array<Method>({
     {"auto-round", read_auto_round_format},
     {"awq", read_awq_format},
     {"compressed-tensors", read_compressed_tensors_format},
+    {"fbgemm_fp8", read_fbgemm_format},
     {"fp8", read_fp8_format},
     {"gptq", read_gptq_format},
     {"modelopt", read_modelopt_format},
@@ -44,9 +45,8 @@ constexpr auto kMethods = std::to_array<Method>({
 std::string method_of(const Config& settings, std::string_view implied) {
   std::optional<std::string> name = settings.text(settings.spelling("quant_method", "method"));
   if (name) {
-    for (char& letter : *name) {
-      letter = letter == '_' ? '-' : std::tolower(static_cast<unsigned char>(letter));
-    }
+    for (char& letter : *name) letter = std::tolower(static_cast<unsigned char>(letter));
+    if (name == "compressed_tensors") return "compressed-tensors";
     // ModelOpt's variants are vLLM's names for its kernels.
     return name->starts_with("modelopt") ? "modelopt" : *name;
   }

@@ -64,8 +64,12 @@ void check_finite(TensorReader& reader, const std::string& name, std::span<const
 std::vector<float> read_scales(TensorReader& reader, const std::string& name, const Part& part) {
   std::vector<Shape> shapes = {{ceil_div(part.rows, part.scheme.block_rows), part.stored_groups()}};
   if (part.scheme.group_size == 0) shapes.insert(shapes.end(), {{part.rows}, {1}, {}});
-  // ModelOpt keeps a block's own two dimensions.
-  if (part.scheme.block_rows > 1) shapes.push_back({shapes[0][0], 1, shapes[0][1], 1});
+  if (part.scheme.block_rows > 1) {
+    // ModelOpt keeps a block's own two dimensions, and none at all for a single block.
+    const Shape grid = shapes.front();
+    shapes.push_back({grid[0], 1, grid[1], 1});
+    if (grid == Shape{1, 1}) shapes.emplace_back();
+  }
   const StoredTensor& tensor = take_scales(reader, name, shapes, part.scheme.is_mx());
   const bool is_single = tensor.shape.empty() || tensor.shape == Shape{1};
   const std::int64_t block_rows = is_single ? part.rows : part.scheme.block_rows;

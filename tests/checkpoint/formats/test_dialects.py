@@ -6,6 +6,7 @@ import logging
 
 import pytest
 import torch
+import transformers
 from safetensors.torch import load_file
 
 from support import packers
@@ -127,7 +128,8 @@ def test_auto_round(packed, packing, file):
 
 def modelopt_blocks(module, weight):
     tensors, meant = packers.fp8((128, 128), None)(module, weight)
-    return tensors | {"weight_scale": tensors["weight_scale"][:, None, :, None]}, meant
+    grid = tensors["weight_scale"][:, None, :, None]
+    return tensors | {"weight_scale": grid.squeeze() if grid.numel() == 1 else grid}, meant
 
 
 MODELOPT_PACKERS = {
@@ -202,6 +204,12 @@ def test_modelopts_other_settings_are_refused_without_the_weights(packed, change
     message = refusal(folder)
     assert f"hf_quant_config.json: quantization.{next(iter(change))} is" in message
     assert_inspect_says(message, folder)
+
+
+def test_fbgemm(packed):
+    settings = transformers.FbgemmFp8Config(modules_to_not_convert=["lm_head"]).to_dict()
+    folders = packed(packers.fp8(BY_ROW, (-1, 1)), settings)
+    assert "in FP8: 8" in assert_matches(*folders, "--quantization", "fbgemm_fp8")
 
 
 def test_compressed_tensors_mxfp4(base, tmp_path):

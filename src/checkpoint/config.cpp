@@ -144,9 +144,20 @@ std::optional<Config> Config::section(std::string_view key) const {
   if (!is_set(key)) return std::nullopt;
   const Json& value = *find(key);
   if (!value.is_object()) refuse(key, "it must be an object");
-  Config inner(value, source_of(key));
-  inner.path_ = fmt::format("{}{}.", path_, key);
-  return inner;
+  return inner(value, key);
+}
+
+std::vector<std::pair<std::string, std::optional<Config>>> Config::sections_in(
+    std::string_view key) const {
+  const std::optional<Config> outer = section(key);
+  if (!outer) return {};
+  std::vector<std::pair<std::string, std::optional<Config>>> members;
+  for (const auto& [name, value] : outer->object_->items()) {
+    if (value.is_null()) continue;
+    const bool is_filled = value.is_object() && !value.empty();
+    members.emplace_back(name, is_filled ? inner(value, key, "." + name) : outer->section(name));
+  }
+  return members;
 }
 
 std::vector<Config> Config::sections(std::string_view key) const {
@@ -155,8 +166,7 @@ std::vector<Config> Config::sections(std::string_view key) const {
   std::vector<Config> list;
   for (const Json& item : *find(key)) {
     if (!item.is_object()) refuse(key, "it must be a list of objects");
-    Config& inner = list.emplace_back(item, source_of(key));
-    inner.path_ = fmt::format("{}{}[{}].", path_, key, list.size() - 1);
+    list.push_back(inner(item, key, fmt::format("[{}]", list.size())));
   }
   return list;
 }
@@ -218,6 +228,12 @@ void Config::refuse(std::string_view key, std::string_view reason) const {
 const Json* Config::find(std::string_view key) const {
   const auto entry = object_->find(key);
   return entry == object_->end() || entry->is_null() ? nullptr : &*entry;
+}
+
+Config Config::inner(const Json& object, std::string_view key, std::string_view suffix) const {
+  Config config(object, source_of(key));
+  config.path_ = fmt::format("{}{}{}.", path_, key, suffix);
+  return config;
 }
 
 std::string Config::source_of(std::string_view key) const {

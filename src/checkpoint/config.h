@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "core/json.h"
@@ -48,6 +49,9 @@ class Config {
   std::optional<std::vector<std::int64_t>> integers(std::string_view key) const;
   /// An empty object counts as absent.
   std::optional<Config> section(std::string_view key) const;
+  /// Each key of that section with its own section(), in linear time.
+  std::vector<std::pair<std::string, std::optional<Config>>> sections_in(
+      std::string_view key) const;
   /// A lone object is a list of one.
   std::vector<Config> sections(std::string_view key) const;
 
@@ -69,6 +73,7 @@ class Config {
 
  private:
   const Json* find(std::string_view key) const;
+  Config inner(const Json& object, std::string_view key, std::string_view suffix = "") const;
   std::string source_of(std::string_view key) const;
 
   std::shared_ptr<const Json> object_;

@@ -43,13 +43,10 @@ std::optional<Scheme> read_scheme(const Config& settings) {
 
 SchemeTable read_schemes(const Config& settings) {
   SchemeTable table(read_scheme(settings));
-  if (const std::optional<Config> layers = settings.section("quantized_layers")) {
-    for (const std::string& module : layers->keys()) {
-      const std::optional<Config> own = layers->section(module);
-      if (!own) continue;
-      table.add_name(module, read_scheme(*own));
-      own->refuse_other_keys({kModuleKeys});
-    }
+  for (const auto& [module, own] : settings.sections_in("quantized_layers")) {
+    if (!own) continue;
+    table.add_name(module, read_scheme(*own));
+    own->refuse_other_keys({kModuleKeys});
   }
   settings.refuse_other_keys({kModuleKeys, kModelKeys});
   // Scales for any other cache would be taken for those of an FP8 one.

@@ -102,18 +102,13 @@ SchemeTable read_schemes(const Config& settings) {
   if (global && global->is_set("output_tensors")) {
     global->refuse("output_tensors", "a layer's outputs cannot be rounded");
   }
-  if (const auto cached = settings.section("kv_cache_quant_config")) {
-    for (const std::string& key : cached->keys()) read_scheme(cached->section(key));
-  }
+  for (const auto& [key, layer] : settings.sections_in("kv_cache_quant_config")) read_scheme(layer);
   SchemeTable table(read_scheme(global));
-  if (const auto layers = settings.section("layer_quant_config")) {
-    for (const std::string& key : layers->keys()) {
-      const std::optional<Scheme> scheme = read_scheme(layers->section(key));
-      if (key.find_first_of("*?[") == std::string::npos) {
-        table.add_name(key, scheme);
-      } else {
-        table.add_pattern(glob(key), scheme);
-      }
+  for (const auto& [key, layer] : settings.sections_in("layer_quant_config")) {
+    if (key.find_first_of("*?[") == std::string::npos) {
+      table.add_name(key, read_scheme(layer));
+    } else {
+      table.add_pattern(glob(key), read_scheme(layer));
     }
   }
   return table;

@@ -86,24 +86,19 @@ SchemeTable read_module_settings(const Config& settings, const Scheme& base, std
     return edit(base, *changes);
   };
   SchemeTable table(base);
-  if (const std::optional<Config> dynamic = settings.section("dynamic")) {
-    std::vector<std::string> keys = dynamic->keys();
-    const auto excludes = [](const std::string& key) { return key.starts_with("-:"); };
-    std::ranges::stable_partition(keys, excludes);
-    for (const std::string& key : keys) {
-      table.add_pattern(
-          regex_at_start(excludes(key) || key.starts_with("+:") ? key.substr(2) : key),
-          excludes(key) ? std::nullopt : scheme_in(dynamic->section(key)));
-    }
+  auto rules = settings.sections_in("dynamic");
+  const auto excludes = [](const auto& rule) { return rule.first.starts_with("-:"); };
+  std::ranges::stable_partition(rules, excludes);
+  for (const auto& rule : rules) {
+    const auto& [key, changes] = rule;
+    table.add_pattern(regex_at_start(excludes(rule) || key.starts_with("+:") ? key.substr(2) : key),
+                      excludes(rule) ? std::nullopt : scheme_in(changes));
   }
-  if (const std::optional<Config> extra = settings.section("extra_config")) {
-    for (const std::string& key : extra->keys()) {
-      const std::optional<Scheme> scheme = scheme_in(extra->section(key));
-      if (is_regex(key)) {
-        table.add_pattern(regex_anywhere(key), scheme);
-      } else {
-        table.add_name(key, scheme);
-      }
+  for (const auto& [key, changes] : settings.sections_in("extra_config")) {
+    if (is_regex(key)) {
+      table.add_pattern(regex_anywhere(key), scheme_in(changes));
+    } else {
+      table.add_name(key, scheme_in(changes));
     }
   }
   return table;

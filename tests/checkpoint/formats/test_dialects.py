@@ -247,3 +247,17 @@ def test_quarks_algorithms_must_leave_nothing_to_do(case, algorithm, cause):
     settings = read_config(folder)["quantization_config"] | {"algo_config": [algorithm]}
     edit_config(folder, {"quantization_config": settings})
     assert (cause or "yes") in inspection(folder, status=2 if cause else 0)
+
+
+@pytest.mark.parametrize(
+    ("settings", "place"),
+    [
+        (INT4 | {"dynamic": {"up": {"halves": 1}}}, "dynamic.up"),
+        (INT4 | {"extra_config": {"up": {"halves": 1}}}, "extra_config.up"),
+        (INT4 | {"export": {"halves": 1}}, "export"),
+        ({"quant_algo": "FP8", "quantized_layers": {"up": {"halves": 1}}}, "quantized_layers.up"),
+    ],
+)
+def test_an_unknown_key_is_refused_for_a_module_too(base, settings, place):
+    flags = ["--hf-overrides", json.dumps({"quantization_config": settings})]
+    assert f"quantization_config.{place}.halves is 1, but" in refusal(base("whole"), *flags)

@@ -146,6 +146,7 @@ def assert_as_transformers(probe, folder, config, settings, texts):
         ("llama", {"legacy": True}),
         ("llama", {"add_prefix_space": False}),
         ("llama", {"tokenizer_class": "PreTrainedTokenizerFast"}),
+        ("llama", {"tokenizer_class": None}),
         ("mistral", {}),
     ],
     ids=str,

@@ -1,10 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
 
-# What is slow to fetch or to build is kept here, for every checkout.
-set(sailfin_cache $ENV{XDG_CACHE_HOME}/sailfin)
-if("$ENV{XDG_CACHE_HOME}" STREQUAL "")
-  set(sailfin_cache $ENV{HOME}/.cache/sailfin)
-endif()
 if(SKBUILD)
   include(cmake/pip.cmake)
 endif()
@@ -49,7 +44,8 @@ sailfin_component(tokenizer text/tokenizer sailfin_core PkgConfig::PCRE2 PkgConf
 sailfin_component(template text/template sailfin_core PkgConfig::UTF8PROC)
 sailfin_component(reply text/reply sailfin_core)
 sailfin_component(grammar text/grammar sailfin_tokenizer)
-target_link_libraries(sailfin_grammar PRIVATE xgrammar)
+file(GLOB grammar_sources CONFIGURE_DEPENDS src/text/grammar/*/*.cpp)
+target_sources(sailfin_grammar PRIVATE ${grammar_sources})
 sailfin_component(scheduler scheduler sailfin_core)
 sailfin_component(distributed distributed sailfin_ops Boost::headers)
 sailfin_component(engine engine sailfin_distributed sailfin_backends sailfin_hub sailfin_models sailfin_tokenizer

@@ -21,17 +21,6 @@ if(NOT GLOO_INCLUDE_DIR OR NOT GLOO_LIBRARY)
   message(STATUS "No Gloo was found: CPUs will not serve a model across hosts")
 endif()
 
-execute_process(
-  COMMAND ${PROJECT_SOURCE_DIR}/scripts/build_xgrammar.sh ${sailfin_cache} ${CMAKE_CXX_COMPILER}
-  OUTPUT_VARIABLE xgrammar_folder OUTPUT_STRIP_TRAILING_WHITESPACE RESULT_VARIABLE xgrammar_status)
-if(NOT xgrammar_status EQUAL 0)
-  message(FATAL_ERROR "XGrammar could not be fetched and built; the lines above say why")
-endif()
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS scripts/build_xgrammar.sh)
-add_library(xgrammar STATIC IMPORTED)
-set_target_properties(xgrammar PROPERTIES IMPORTED_LOCATION ${xgrammar_folder}/libxgrammar.a
-                      INTERFACE_INCLUDE_DIRECTORIES ${xgrammar_folder}/include)
-
 if(SAILFIN_TESTS)
   find_package(GTest REQUIRED)
   enable_testing()

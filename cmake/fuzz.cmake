@@ -13,7 +13,7 @@ elseif(NOT SAILFIN_SANITIZER STREQUAL "address")
 endif()
 
 set(coverage -fsanitize=fuzzer-no-link)
-foreach(component core checkpoint models tokenizer template reply chat_syntax chat_formats)
+foreach(component core checkpoint models tokenizer template reply grammar chat_syntax chat_formats)
   target_compile_options(sailfin_${component} PRIVATE ${coverage})
 endforeach()
 
@@ -39,11 +39,11 @@ file(GLOB chat_sources CONFIGURE_DEPENDS src/chat/*.cpp)
 list(APPEND readers ${chat_sources})
 
 sailfin_fuzzer(configs LIBRARIES sailfin_models)
+sailfin_fuzzer(constraints LIBRARIES sailfin_grammar)
 sailfin_fuzzer(replies LIBRARIES sailfin_chat_formats sailfin_tokenizer)
 sailfin_fuzzer(requests LIBRARIES sailfin_chat_formats sailfin_template sailfin_tokenizer
                SOURCES ${readers} src/engine/stop_strings.cpp src/engine/validation.cpp
-                       src/text/grammar/limits.cpp
-                       src/text/grammar/schema.cpp tests/server/scripted_engine.cpp)
+                       tests/server/scripted_engine.cpp)
 sailfin_fuzzer(safetensors LIBRARIES sailfin_checkpoint)
 sailfin_fuzzer(templates LIBRARIES sailfin_template)
 sailfin_fuzzer(tokenizer LIBRARIES sailfin_tokenizer)

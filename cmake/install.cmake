@@ -22,9 +22,6 @@ install(TARGETS sailfin DESTINATION bin COMPONENT runtime)
 install(TARGETS ${modules} DESTINATION lib COMPONENT runtime)
 install(TARGETS sailfin_library EXPORT sailfin DESTINATION lib COMPONENT runtime
         INCLUDES DESTINATION include)
-install(FILES ${xgrammar_folder}/LICENSE ${xgrammar_folder}/NOTICE
-        ${xgrammar_folder}/LICENSE.picojson DESTINATION share/licenses/sailfin/xgrammar
-        COMPONENT runtime)
 
 install(DIRECTORY include/sailfin DESTINATION include COMPONENT development)
 install(EXPORT sailfin NAMESPACE sailfin:: FILE sailfin-config.cmake DESTINATION lib/cmake/sailfin

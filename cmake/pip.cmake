@@ -14,6 +14,11 @@ if(NOT DEFINED ENV{CMAKE_PREFIX_PATH})
   endif()
 endif()
 
+# A fetched toolkit is kept here, for every checkout.
+set(sailfin_cache $ENV{XDG_CACHE_HOME}/sailfin)
+if("$ENV{XDG_CACHE_HOME}" STREQUAL "")
+  set(sailfin_cache $ENV{HOME}/.cache/sailfin)
+endif()
 if(NOT SAILFIN_CUDA MATCHES "^(AUTO|ON|OFF)$")
   message(FATAL_ERROR "SAILFIN_CUDA is '${SAILFIN_CUDA}'; use AUTO, ON or OFF")
 endif()

@@ -26,7 +26,7 @@ done < <(ldd "$@" | grep $'^\t')
 
 {
   echo "The wheel carries code of these packages of $(. /etc/os-release && echo "$PRETTY_NAME")."
-  echo "Each one's notice is the file of its name, and XGrammar's are in the folder xgrammar."
+  echo "Each one's notice is the file of its name."
   echo "\`apt-get source SOURCE=VERSION\` gets a package's source."
   echo "The CUDA module contains NVIDIA's runtime, under the licence of the CUDA Toolkit."
   echo

@@ -73,8 +73,8 @@ void compile(Constraint::Kind kind, const path& folder, const std::string& text)
   GrammarCompiler compiler(tokenizer, read_json_object(folder / "config.json").at("vocab_size"),
                            {});
   // The first also indexes the vocabulary.
-  compiler.compile({.kind = Constraint::Kind::kRegex, .text = "a"}, true);
-  measure([&] { compiler.compile({.kind = kind, .text = text}, true); });
+  compiler.compile({.kind = Constraint::Kind::kRegex, .text = "a"}, std::nullopt, true);
+  measure([&] { compiler.compile({.kind = kind, .text = text}, std::nullopt, true); });
 }
 
 void run(const std::string& kind, const path& folder) {

@@ -115,6 +115,8 @@ struct EngineStats {
   std::int64_t tbo_split_steps = 0;
   /// For each rank, the choices so far that it was given to serve.
   std::vector<std::int64_t> requests_by_rank;
+  /// How often a choice has sat out a step because its constraint's mask was not ready.
+  std::int64_t late_masks = 0;
 };
 
 /// The arguments of the model's chat template. JSON is passed as text.

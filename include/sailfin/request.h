@@ -17,7 +17,8 @@ struct Constraint {
 
   Kind kind = Kind::kJsonSchema;
   std::string text;
-  /// With an end, free text between these two may come first. Without a start, it must.
+  /// With an end, free text between these two may come first. Without a start, it must. They win
+  /// over SamplingParams::reasoning.
   std::string reasoning_start;
   std::string reasoning_end;
 };

@@ -72,9 +72,8 @@ Batch::Batch(bool streams) : mailbox_(std::make_shared<Mailbox>(streams)) {}
 void Batch::add(Request request) { requests_.push_back(std::move(request)); }
 
 void Batch::start(Engine& engine) {
-  submission_ = engine.submit(std::move(requests_), [mailbox = mailbox_](Output output) {
-    mailbox->put(std::move(output));
-  });
+  const auto deliver = [mailbox = mailbox_](Output output) { mailbox->put(std::move(output)); };
+  submission_ = engine.submit(std::move(requests_), deliver, stop_.get_token());
 }
 
 Batch::News Batch::poll() { return mailbox_->take(); }

@@ -24,6 +24,8 @@ class Batch {
   void add(Request request);
   /// Throws as Engine::submit does.
   void start(Engine& engine);
+  /// Ends a start() that is compiling a constraint on another thread.
+  void interrupt() { stop_.request_stop(); }
   /// Waits for outputs, but only briefly, so that Python can attend to Ctrl-C.
   News poll();
 
@@ -32,6 +34,7 @@ class Batch {
 
   std::vector<Request> requests_;
   std::shared_ptr<Mailbox> mailbox_;
+  std::stop_source stop_;
   std::unique_ptr<Submission> submission_;
 };
 

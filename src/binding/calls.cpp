@@ -157,7 +157,9 @@ Json poll_batch(const Fields& arguments) {
 }
 
 Json close_batch(const Fields& arguments) {
-  Handles<Batch>::all().remove(handle_in<Batch>(arguments));
+  if (const auto batch = Handles<Batch>::all().remove(handle_in<Batch>(arguments))) {
+    batch->interrupt();
+  }
   return {};
 }
 

@@ -122,10 +122,6 @@ PreparedChat prepare_chat(const ChatRequest& chat, const Engine& engine, const C
            "thinking_token_budget needs a model whose reasoning can be found; see "
            "--reasoning-parser, or leave it out");
   }
-  if (params.constraint && params.reasoning) {
-    params.constraint->reasoning_start = params.reasoning->start;
-    params.constraint->reasoning_end = params.reasoning->end;
-  }
   if (has_special_markers(format, engine)) params.skip_special_tokens = false;
   return {std::move(request), std::move(format)};
 }

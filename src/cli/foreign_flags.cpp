@@ -172,8 +172,7 @@ std::vector<Flag> foreign_server_flags() {
       {kIgnored, "Sailfin is one process with its own HTTP server",
        "api-server-count= disable-frontend-multiprocessing disable-fastapi-docs skip-server-warmup "
        "timeout-keep-alive="},
-      {kIgnored, "structured output always goes through XGrammar",
-       "guided-decoding-backend= grammar-backend="},
+      {kIgnored, "structured output has one back end", "guided-decoding-backend= grammar-backend="},
       {kRefused, "Sailfin serves the lowest priority first", "enable-priority-scheduling"},
       {kRefused, "Sailfin has no settings for structured output",
        "structured-outputs-config= constrained-json-whitespace-pattern= "

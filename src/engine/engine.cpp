@@ -27,8 +27,8 @@ Engine::~Engine() = default;
 
 std::unique_ptr<Submission> Engine::submit(std::vector<Request> requests,
                                            std::function<void(Output)> on_output,
-                                           const std::stop_token& /*stop*/) {
-  return parts_->submit(std::move(requests), std::move(on_output));
+                                           const std::stop_token& stop) {
+  return parts_->submit(std::move(requests), std::move(on_output), stop);
 }
 
 std::vector<TokenId> Engine::tokenize(std::string_view text, bool add_special_tokens) const {

@@ -18,6 +18,12 @@ void Inbox::cancel(const Choices& choices) {
   sort_into(&Mail::cancelled, choices);
 }
 
+void Inbox::resume(const Choices& choices) {
+  const std::lock_guard lock(mutex_);
+  if (closing_reason_) return;
+  sort_into(&Mail::resumed, choices);
+}
+
 void Inbox::close(const std::string& reason) {
   const std::lock_guard lock(mutex_);
   if (!closing_reason_) closing_reason_ = reason;
@@ -40,7 +46,8 @@ void Inbox::wait(int replica) {
   std::unique_lock lock(mutex_);
   Box& box = boxes_[replica];
   box.has_mail.wait(lock, [&] {
-    return closing_reason_ || !box.mail.arrived.empty() || !box.mail.cancelled.empty();
+    return closing_reason_ || !box.mail.arrived.empty() || !box.mail.cancelled.empty() ||
+           !box.mail.resumed.empty();
   });
 }
 

@@ -16,6 +16,8 @@ class Inbox {
   struct Mail {
     Choices arrived;
     Choices cancelled;
+    /// They sat out a step, and can go on.
+    Choices resumed;
     /// No more will arrive.
     bool is_last = false;
   };
@@ -25,6 +27,7 @@ class Inbox {
   /// Those of one replica reach its loop together. Throws Error once the inbox is closed.
   void add(const Choices& choices);
   void cancel(const Choices& choices);
+  void resume(const Choices& choices);
   /// The first reason stands.
   void close(const std::string& reason);
   std::optional<std::string> closing_reason() const;

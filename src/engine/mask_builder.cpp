@@ -1,14 +1,12 @@
 #include "engine/mask_builder.h"
 
 #include <algorithm>
-#include <chrono>
-#include <ctime>
-#include <exception>
 #include <functional>
+#include <utility>
 #include <vector>
 
-#include "core/error.h"
 #include "core/math.h"
+#include "engine/mask_pool.h"
 #include "engine/token_rules.h"
 
 namespace sailfin {
@@ -17,15 +15,6 @@ namespace {
 using Mask = std::span<std::uint32_t>;
 
 constexpr int kBits = 32;
-/// An ambiguous grammar gets slower with every token, and the whole batch waits for it.
-constexpr std::chrono::milliseconds kTimePerToken(25);
-constexpr std::chrono::milliseconds kMostOvertime(500);
-
-std::chrono::nanoseconds thread_time() {
-  timespec time = {};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
-}
 
 void set(Mask mask, TokenId token, bool is_allowed) {
   const std::uint32_t bit = 1U << token % kBits;
@@ -47,36 +36,74 @@ bool ends_with(std::span<const TokenId> tokens, std::span<const TokenId> end) {
   return tokens.size() >= end.size() && std::ranges::equal(tokens.last(end.size()), end);
 }
 
+Fault no_token_left(const TokenRules& rules) {
+  const char* field = rules.grammar ? "constraint" : "min_tokens";
+  if (!rules.allowed.empty()) field = "allowed_token_ids";
+  if (!rules.bad_words.empty()) field = "bad_words";
+  return {
+      "the constraint, allowed_token_ids, bad_words and min_tokens leave no token to go on with",
+      field};
+}
+
 }  // namespace
 
 std::size_t mask_words(int vocab_size) { return ceil_div(vocab_size, kBits); }
 
-void MaskBuilder::fill(std::span<const TokenId> reply, Mask mask) try {
-  std::ranges::fill(mask, ~0U);
-  const bool is_complete = request_.rules->grammar && follow_grammar(reply, mask);
+MaskBuilder::MaskBuilder(const AcceptedRequest& request, int vocab_size)
+    : request_(request), vocab_size_(vocab_size) {
+  const TokenRules& rules = *request.rules;
+  if (rules.grammar) job_ = std::make_shared<MaskJob>(rules.grammar);
+  if (rules.budget) budget_ = std::make_unique<ReasoningBudget>(*rules.budget);
+}
+
+MaskBuilder::~MaskBuilder() { release(); }
+
+void MaskBuilder::release() {
+  if (job_) std::exchange(job_, nullptr)->stop.request_stop();
+}
+
+bool MaskBuilder::fill(std::span<const TokenId> reply, Mask mask) {
+  if (!job_) {
+    std::ranges::fill(mask, ~0U);
+  } else if (!follow_grammar(reply, mask)) {
+    return false;
+  } else if (job_->fault) {
+    is_at_end_ = true;
+    fault_ = std::make_shared<Fault>(*job_->fault);
+    return true;
+  }
+  if (const auto forced = budget_ ? budget_->forced_after(reply) : std::nullopt) {
+    std::ranges::fill(mask, 0);
+    set(mask, *forced, true);
+    return true;
+  }
+  const bool is_complete = job_ && job_->matcher.is_complete();
   if (is_complete) set_endings(mask, request_, true);
   apply_rules(reply, mask);
   is_at_end_ = std::ranges::none_of(mask, std::identity());
-  if (is_at_end_ && !is_complete) {
-    fail(
-        "the constraint, allowed_token_ids, bad_words and min_tokens leave no token to go on with");
-  }
-} catch (const std::exception& error) {
-  std::ranges::fill(mask, 0);
-  is_at_end_ = true;
-  error_ = error.what();
+  if (is_at_end_ && !is_complete) fault_ = std::make_shared<Fault>(no_token_left(*request_.rules));
+  return true;
 }
 
+bool MaskBuilder::is_done() const {
+  const TokenRules& rules = *request_.rules;
+  return !rules.grammar && rules.allowed.empty() && rules.bad_words.empty() && budget_->is_over();
+}
+
+/// Leaves the mask as it is unless there is one.
 bool MaskBuilder::follow_grammar(std::span<const TokenId> reply, Mask mask) {
-  const std::chrono::nanoseconds start = thread_time();
-  if (!matcher_) matcher_.emplace(*request_.rules->grammar);
-  for (; followed_ < reply.size(); ++followed_) matcher_->accept(reply[followed_]);
-  matcher_->fill(mask);
-  overtime_ = std::max(overtime_ + (thread_time() - start) - kTimePerToken, {});
-  if (overtime_ > kMostOvertime) {
-    fail("the constraint takes more than {} ms for each token; simplify it", kTimePerToken.count());
+  MaskJob& job = *job_;
+  const MaskJob::Stage stage = job.stage;
+  if (stage == MaskJob::Stage::kUnderWay) return false;
+  if (stage == MaskJob::Stage::kDone) {
+    if (!job.fault) std::ranges::copy(job.mask, mask.begin());
+    job.stage = MaskJob::Stage::kIdle;
+    return true;
   }
-  return matcher_->is_complete();
+  if (job.matcher.fill_if_known(reply, mask)) return true;
+  job.reply.insert(job.reply.end(), reply.begin() + std::ssize(job.reply), reply.end());
+  job.mask.resize(mask.size());
+  return false;
 }
 
 void MaskBuilder::apply_rules(std::span<const TokenId> reply, Mask mask) {

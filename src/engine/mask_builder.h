@@ -1,48 +1,63 @@
 #pragma once
 
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
 
 #include "engine/accepted_request.h"
-#include "text/grammar/grammar.h"
 
 namespace sailfin {
+
+struct MaskJob;
+class ReasoningBudget;
 
 /// The words of one row of SampleArgs::masks.
 std::size_t mask_words(int vocab_size);
 
-/// Works out which tokens one choice of a request with TokenRules may take next.
+/// Why a choice fails.
+struct Fault {
+  std::string message;
+  /// As Output::error_field.
+  std::optional<std::string> field;
+};
+
+/// Works out which tokens one choice of a request with TokenRules may take next. A mask without
+/// tokens ends the choice.
 class MaskBuilder {
  public:
   /// `request` must outlive the builder.
-  MaskBuilder(const AcceptedRequest& request, int vocab_size)
-      : request_(request), vocab_size_(vocab_size) {}
+  MaskBuilder(const AcceptedRequest& request, int vocab_size);
+  ~MaskBuilder();
 
-  /// `reply` extends that of the last call. Never throws: a mask without tokens ends the choice.
-  void fill(std::span<const TokenId> reply, std::span<std::uint32_t> mask);
+  /// Stops its job and lets go of its grammar, which the request's other choices may long outlive.
+  void release();
 
+  /// `reply` is that of the last call, or extends it if that returned true. False means that the
+  /// job must run first. It does not wait, and never throws.
+  bool fill(std::span<const TokenId> reply, std::span<std::uint32_t> mask);
+  const std::shared_ptr<MaskJob>& job() const { return job_; }
+
+  /// Whether no later token needs a mask.
+  bool is_done() const;
   /// Whether the last mask left no token, and so the reply ends without one.
   bool is_at_end() const { return is_at_end_; }
-  /// Why that end is a failure. Empty if the constraint was met.
-  const std::string& error() const { return error_; }
+  /// Why that end is a failure. Null if the constraint was met.
+  const std::shared_ptr<const Fault>& fault() const { return fault_; }
 
  private:
-  /// Returns whether the grammar is complete.
   bool follow_grammar(std::span<const TokenId> reply, std::span<std::uint32_t> mask);
   void apply_rules(std::span<const TokenId> reply, std::span<std::uint32_t> mask);
 
   const AcceptedRequest& request_;
   int vocab_size_;
-  std::optional<GrammarMatcher> matcher_;
-  std::size_t followed_ = 0;
-  /// What recent tokens took beyond their share of time.
-  std::chrono::nanoseconds overtime_ = {};
+  /// Each is null unless the request has such a rule.
+  std::shared_ptr<MaskJob> job_;
+  std::unique_ptr<ReasoningBudget> budget_;
   bool is_at_end_ = false;
-  std::string error_;
+  std::shared_ptr<const Fault> fault_;
 };
 
 }  // namespace sailfin

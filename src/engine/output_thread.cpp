@@ -9,8 +9,9 @@
 namespace sailfin {
 namespace {
 
-Output error_output(std::string message) {
-  return {.finish_reason = FinishReason::kError, .error = std::move(message)};
+Output error_output(const Fault& fault) {
+  return {
+      .finish_reason = FinishReason::kError, .error = fault.message, .error_field = fault.field};
 }
 
 /// Runs a caller's code, which may throw anything. Gives the message if it does.
@@ -71,11 +72,11 @@ void OutputThread::deliver(const Update& update, const Report& report) {
   });
   if (!fault) return;
   log_error("An output could not be delivered: {}", *fault);
-  if (!update.choice->is_closed) fault_of([&] { send(update, error_output(*fault)); });
+  if (!update.choice->is_closed) fault_of([&] { send(update, error_output({*fault})); });
 }
 
 std::optional<Output> OutputThread::build_output(const Update& update, const Report& report) const {
-  if (update.finish == FinishReason::kError) return error_output(report.error);
+  if (update.finish == FinishReason::kError) return error_output(*update.fault);
   Choice& choice = *update.choice;
   if (!choice.builder)
     choice.builder = std::make_unique<OutputBuilder>(*choice.request, tokenizer_);

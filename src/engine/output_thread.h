@@ -22,13 +22,13 @@ struct Update {
   /// Its part of Report::scores: these for the prompt, then the token's if that was asked for.
   int first_score = 0;
   int prompt_scores = 0;
+  /// With kError.
+  std::shared_ptr<const Fault> fault;
 };
 
 struct Report {
   std::vector<Update> updates;
   std::vector<SampleResult> scores;
-  /// For the updates that finish with kError.
-  std::string error;
 };
 
 /// Detokenizes, matches stop strings and calls back, so that the step thread never waits for that.

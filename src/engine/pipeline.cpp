@@ -74,12 +74,13 @@ Pipeline::Pipeline(const EngineOptions& options, Supplies supplies)
                                        .page_size = settings_.page_size,
                                        .caches_prefixes = options.enable_prefix_caching};
   for (int replica = 0; replica < layout.replicas; ++replica) {
-    loops_.emplace_back(replica, settings_, scheduling, *host_, *inbox_, *outputs_);
+    loops_.emplace_back(replica, settings_, scheduling, *host_, *inbox_, mask_pool_, *outputs_);
   }
 }
 
 std::unique_ptr<Submission> Pipeline::submit(std::vector<Request> requests,
-                                             OutputCallback on_output) {
+                                             OutputCallback on_output,
+                                             const std::stop_token& stop) {
   if (!on_output) fail("Engine::submit needs a callback for the outputs");
   const auto callback = std::make_shared<const OutputCallback>(std::move(on_output));
   std::vector<std::shared_ptr<AcceptedRequest>> accepted;
@@ -87,7 +88,8 @@ std::unique_ptr<Submission> Pipeline::submit(std::vector<Request> requests,
   for (Request& request : requests) {
     std::optional<bool>& skips = request.sampling.skip_special_tokens;
     if (!skips) skips = defaults_.skip_special_tokens;
-    auto rules = read_token_rules(request.sampling, *text_, info_.vocab_size, grammars_.get());
+    auto rules =
+        read_token_rules(request.sampling, *text_, info_.vocab_size, grammars_.get(), stop);
     accepted.push_back(
         std::make_shared<AcceptedRequest>(accept_request(std::move(request), defaults_, info_)));
     accepted.back()->rules = std::move(rules);
@@ -118,6 +120,7 @@ EngineStats Pipeline::stats() const {
     total.preemptions += stats.preemptions;
     total.host_wait_seconds = std::max(total.host_wait_seconds, stats.host_wait_seconds);
     total.tbo_split_steps += stats.tbo_split_steps;
+    total.late_masks += stats.late_masks;
   }
   const std::lock_guard lock(router_mutex_);
   for (const std::int64_t count : router_->routed()) {

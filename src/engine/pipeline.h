@@ -28,7 +28,8 @@ class Pipeline {
   Pipeline(const EngineOptions& options, Supplies supplies);
 
   // As in Engine.
-  std::unique_ptr<Submission> submit(std::vector<Request> requests, OutputCallback on_output);
+  std::unique_ptr<Submission> submit(std::vector<Request> requests, OutputCallback on_output,
+                                     const std::stop_token& stop = {});
   void reset_prefix_cache() { ++cache_resets_; }
   const EngineInfo& info() const { return info_; }
   EngineStats stats() const;
@@ -59,6 +60,7 @@ class Pipeline {
   mutable std::mutex router_mutex_;
   std::optional<Router> router_;
   std::optional<OutputThread> outputs_;
+  MaskPool mask_pool_;
   /// One for each replica.
   std::deque<StepLoop> loops_;
 };

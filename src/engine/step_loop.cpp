@@ -28,12 +28,13 @@ void stamp_newcomers(const std::vector<Chunk>& chunks) {
 }  // namespace
 
 StepLoop::StepLoop(int replica, const Settings& settings, const SchedulerOptions& options,
-                   Host& host, Inbox& inbox, OutputThread& outputs)
+                   Host& host, Inbox& inbox, MaskPool& mask_pool, OutputThread& outputs)
     : replica_(replica),
       settings_(settings),
       host_(host),
       inbox_(inbox),
       outputs_(outputs),
+      masks_(mask_pool, inbox, host.vocab_size()),
       arrived_(settings.layout.lanes),
       steps_(settings.steps_in_flight, LaneChunks(settings.layout.lanes)),
       ended_(settings.layout.lanes) {
@@ -94,6 +95,7 @@ bool StepLoop::read_mail() {
     }
   }
   for (const auto& choice : mail.cancelled) scheduler_of(*choice).finish(*choice);
+  for (const auto& choice : mail.resumed) Scheduler::resume(*choice);
   outputs_.post(std::move(report));
   return !mail.is_last;
 }
@@ -114,17 +116,19 @@ bool StepLoop::launch_step() {
 }
 
 /// The devices run the step's forward pass meanwhile.
-void StepLoop::send_masks(const LaneChunks& step) {
+void StepLoop::send_masks(LaneChunks& step) {
   while (retired_ + 1 < launched_) retire_step();
-  for (std::size_t lane = 0; lane < step.size(); ++lane) {
-    StepMasks masks = build_masks(step[lane], host_.vocab_size());
-    if (!masks.empty()) host_.sample(replica_, static_cast<int>(lane), std::move(masks));
+  int lane = 0;
+  for (StepMasks& masks : masks_.gather(step)) {
+    if (!masks.empty()) host_.sample(replica_, lane, std::move(masks));
+    ++lane;
   }
 }
 
 void StepLoop::retire_step() {
   LaneChunks& step = steps_[retired_++ % steps_.size()];
   const std::vector<RankResult> ranks = host_.finish(replica_);
+  masks_.note_step_end();
   host_wait_seconds_ = ranks.front().host_wait_seconds;
   Report report;
   for (std::size_t lane = 0; lane < step.size(); ++lane) {
@@ -133,7 +137,10 @@ void StepLoop::retire_step() {
       const std::size_t count = chunk.scored_count + (chunk.samples ? 1 : 0);
       // A choice that ended after this step was launched has no use for it.
       if (!chunk.sequence->is_finished()) retire_chunk(chunk, results.first(count), report);
-      results = results.subspan(count);
+      if (const auto& masks = choice_of(chunk).masks; masks && chunk.sequence->is_finished()) {
+        masks->release();
+      }
+      results = results.subspan(count + (chunk.has_sat_out ? 1 : 0));
     }
     step[lane].clear();
   }
@@ -160,7 +167,7 @@ void StepLoop::retire_chunk(const Chunk& chunk, std::span<const SampleResult> re
   const auto is_broken = [](const SampleResult& result) { return result.chosen.token == kNoToken; };
   if (std::ranges::any_of(results, is_broken)) {
     update.finish = FinishReason::kError;
-    report.error = kBrokenLogits;
+    update.fault = std::make_shared<Fault>(Fault{kBrokenLogits});
     scheduler.finish(choice);
     return;
   }
@@ -169,9 +176,8 @@ void StepLoop::retire_chunk(const Chunk& chunk, std::span<const SampleResult> re
   const std::span scores = wants_all_scores ? results : results.first(chunk.scored_count);
   report.scores.insert(report.scores.end(), scores.begin(), scores.end());
   if (has_no_token) {
-    const std::string& error = choice.masks->error();
-    update.finish = error.empty() ? FinishReason::kStop : FinishReason::kError;
-    if (!error.empty()) report.error = error;
+    update.fault = choice.masks->fault();
+    update.finish = update.fault ? FinishReason::kError : FinishReason::kStop;
     scheduler.finish(choice);
     return;
   }
@@ -194,12 +200,14 @@ void StepLoop::fail_unfinished() {
       for (const Chunk& chunk : step[lane]) sequences.push_back(chunk.sequence);
     }
   }
-  Report report{.error = *inbox_.closing_reason()};
+  const auto fault = std::make_shared<Fault>(Fault{*inbox_.closing_reason()});
+  Report report;
   for (const std::shared_ptr<Sequence>& sequence : sequences) {
     if (sequence->is_finished()) continue;
     scheduler_of(*sequence).finish(*sequence);
-    report.updates.push_back(
-        {.choice = std::static_pointer_cast<Choice>(sequence), .finish = FinishReason::kError});
+    report.updates.push_back({.choice = std::static_pointer_cast<Choice>(sequence),
+                              .finish = FinishReason::kError,
+                              .fault = fault});
   }
   publish_stats();
   outputs_.post(std::move(report));
@@ -207,7 +215,9 @@ void StepLoop::fail_unfinished() {
 
 void StepLoop::publish_stats() {
   const std::lock_guard lock(stats_mutex_);
-  stats_ = {.host_wait_seconds = host_wait_seconds_, .tbo_split_steps = split_steps_};
+  stats_ = {.host_wait_seconds = host_wait_seconds_,
+            .tbo_split_steps = split_steps_,
+            .late_masks = masks_.late_count()};
   for (std::size_t lane = 0; lane < schedulers_.size(); ++lane) {
     const Scheduler& scheduler = schedulers_[lane];
     const PagePool& pool = scheduler.pool();

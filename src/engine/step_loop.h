@@ -11,6 +11,7 @@
 #include "engine/host.h"
 #include "engine/inbox.h"
 #include "engine/output_thread.h"
+#include "engine/step_masks.h"
 #include "sailfin/engine.h"
 #include "scheduler/scheduler.h"
 
@@ -28,7 +29,7 @@ class StepLoop {
  public:
   /// The references must outlive the loop.
   StepLoop(int replica, const Settings& settings, const SchedulerOptions& options, Host& host,
-           Inbox& inbox, OutputThread& outputs);
+           Inbox& inbox, MaskPool& mask_pool, OutputThread& outputs);
   /// Closes the inbox, and ends the unfinished choices with an error.
   ~StepLoop();
 
@@ -47,7 +48,7 @@ class StepLoop {
   bool read_mail();
   /// False if there was nothing to launch.
   bool launch_step();
-  void send_masks(const LaneChunks& step);
+  void send_masks(LaneChunks& step);
   void retire_step();
   void retire_chunk(const Chunk& chunk, std::span<const SampleResult> results, Report& report);
   void fail_unfinished();
@@ -59,6 +60,7 @@ class StepLoop {
   Host& host_;
   Inbox& inbox_;
   OutputThread& outputs_;
+  MaskGatherer masks_;
   std::vector<Scheduler> schedulers_;
   /// The choices that each lane has had.
   std::vector<std::int64_t> arrived_;

@@ -27,8 +27,6 @@ void add_rows(const Chunk& chunk, int page_size, StepOrder& order) {
   }
 }
 
-bool needs_mask(const Chunk& chunk) { return chunk.samples && choice_of(chunk).request->rules; }
-
 /// For the chunk whose rows were added last.
 void add_sampling(const Chunk& chunk, StepOrder& order) {
   const Choice& choice = choice_of(chunk);
@@ -142,19 +140,9 @@ std::vector<StepOrder> order_step(std::span<const std::vector<Chunk>> lanes,
   return orders;
 }
 
-StepMasks build_masks(std::span<const Chunk> chunks, int vocab_size) {
-  const std::size_t words = mask_words(vocab_size);
-  StepMasks masks(std::ranges::count_if(chunks, needs_mask) * words);
-  std::size_t row = 0;
-  for (const Chunk& chunk : chunks) {
-    if (!needs_mask(chunk)) continue;
-    const std::span mask = std::span(masks).subspan(row++ * words, words);
-    auto& choice = static_cast<Choice&>(*chunk.sequence);
-    if (choice.is_finished()) continue;
-    if (!choice.masks) choice.masks = std::make_unique<MaskBuilder>(*choice.request, vocab_size);
-    choice.masks->fill(choice.tokens().subspan(choice.prompt_length()), mask);
-  }
-  return masks;
+bool needs_mask(const Chunk& chunk) {
+  const Choice& choice = choice_of(chunk);
+  return chunk.samples && choice.request->rules && !(choice.masks && choice.masks->is_done());
 }
 
 StepShape graph_shape(int rows, const Settings& settings) {

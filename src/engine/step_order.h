@@ -53,8 +53,8 @@ struct StepOrder {
 /// As SampleArgs::masks. They follow their order, as they depend on the tokens of the step before.
 using StepMasks = std::vector<std::uint32_t>;
 
-/// For one lane's chunks, once all earlier steps have been retired. Empty if none needs a mask.
-StepMasks build_masks(std::span<const Chunk> chunks, int vocab_size);
+/// Whether it has a row in them.
+bool needs_mask(const Chunk& chunk);
 
 /// The order for each lane of a replica, from what its scheduler chose, which may be nothing.
 /// One place decides on graphs and halves for all lanes, so ranks cannot disagree.

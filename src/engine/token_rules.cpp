@@ -41,8 +41,11 @@ std::vector<std::vector<TokenId>> read_bad_words(const std::vector<std::string>&
 
 std::shared_ptr<const TokenRules> read_token_rules(const SamplingParams& params,
                                                    const ModelText& text, int vocab_size,
-                                                   GrammarCompiler* compiler) {
-  if (!params.constraint && params.allowed_token_ids.empty() && params.bad_words.empty()) {
+                                                   GrammarCompiler* compiler,
+                                                   const std::stop_token& stop) {
+  const bool has_budget = params.reasoning && params.reasoning->token_budget;
+  if (!params.constraint && params.allowed_token_ids.empty() && params.bad_words.empty() &&
+      !has_budget) {
     return nullptr;
   }
   check_tokens("allowed_token_ids", params.allowed_token_ids, vocab_size);
@@ -53,8 +56,13 @@ std::shared_ptr<const TokenRules> read_token_rules(const SamplingParams& params,
   rules->bad_words = read_bad_words(params.bad_words, text, vocab_size);
   if (params.constraint) {
     text.tokenizer_for("constraint");
-    rules->grammar =
-        compiler->compile(*params.constraint, params.skip_special_tokens.value_or(true));
+    rules->grammar = compiler->compile(*params.constraint, params.reasoning,
+                                       params.skip_special_tokens.value_or(true), stop);
+  }
+  if (has_budget) {
+    const Tokenizer& tokenizer = text.tokenizer_for("reasoning");
+    check_tokens("reasoning", tokenizer.encode(params.reasoning->end, false), vocab_size);
+    rules->budget.emplace(*params.reasoning, tokenizer);
   }
   return rules;
 }

@@ -50,7 +50,13 @@ void Scheduler::schedule(std::vector<Chunk>& step) {
   Budget budget{.rows = options_.max_rows};
   // A sequence is admitted only into rows that the others left over, so only the youngest can be
   // short of the end of its prompt, and a long prompt never takes the row of a decoding one.
-  for (const auto& sequence : running_) step.push_back(take_chunk(sequence, budget));
+  for (const auto& sequence : running_) {
+    if (sequence->is_sitting_out_) {
+      keep_room_for(*sequence, /*rows=*/1, budget);
+    } else {
+      step.push_back(take_chunk(sequence, budget));
+    }
+  }
   while (budget.rows > 0 && !waiting_.empty() && admit(*waiting_.begin()->second.front(), budget)) {
     step.push_back(take_chunk(running_.back(), budget));
     make_up_for_overtaking(*running_.back());
@@ -66,6 +72,16 @@ void Scheduler::retire(const Chunk& chunk, std::optional<TokenId> sampled) {
     sequence.tokens_.push_back(*sampled);
   }
   if (sequence.ends_after(chunk.end() - 1)) finish(sequence);
+}
+
+void Scheduler::sit_out(Chunk& chunk) {
+  Sequence& sequence = *chunk.sequence;
+  --chunk.count;
+  chunk.samples = false;
+  chunk.has_sat_out = true;
+  --sequence.computed_;
+  --sequence.samples_in_flight_;
+  sequence.is_sitting_out_ = true;
 }
 
 std::vector<std::shared_ptr<Sequence>> Scheduler::sequences() const {
@@ -131,6 +147,7 @@ bool Scheduler::admit(Sequence& sequence, const Budget& budget) {
   sequence.slot_ = free_slots_.back();
   free_slots_.pop_back();
   sequence.has_sampled_in_slot_ = false;
+  sequence.is_sitting_out_ = false;
   sequence.state_ = State::kRunning;
   leave_queue(sequence, running_);
   return true;
@@ -164,6 +181,11 @@ void Scheduler::make_up_for_overtaking(const Sequence& admitted) {
   ++waiting_count_;
 }
 
+void Scheduler::keep_room_for(const Sequence& sequence, int rows, Budget& budget) const {
+  budget.rows -= rows;
+  if (may_grow(sequence)) ++budget.reserved_pages;
+}
+
 Chunk Scheduler::take_chunk(const std::shared_ptr<Sequence>& owner, Budget& budget) {
   Sequence& sequence = *owner;
   const int wanted = std::min(sequence.length(), sequence.final_positions()) - sequence.computed_;
@@ -177,8 +199,7 @@ Chunk Scheduler::take_chunk(const std::shared_ptr<Sequence>& owner, Budget& budg
   chunk.is_first_sample_in_slot =
       chunk.samples && !std::exchange(sequence.has_sampled_in_slot_, true);
 
-  budget.rows -= chunk.count;
-  if (may_grow(sequence)) ++budget.reserved_pages;
+  keep_room_for(sequence, chunk.count, budget);
   sequence.computed_ = chunk.end();
   sequence.first_unscored_ += chunk.scored_count;
   if (chunk.samples) ++sequence.samples_in_flight_;

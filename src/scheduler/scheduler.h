@@ -48,6 +48,11 @@ class Scheduler {
   /// Takes a chunk's result, with a token if it sampled. Finishes a sequence at its full length.
   void retire(const Chunk& chunk, std::optional<TokenId> sampled);
 
+  /// Takes back the sampling position of a chunk of the newest step, which must sample no token.
+  /// The host must know the position's token. It is computed again after resume() or preemption.
+  static void sit_out(Chunk& chunk);
+  static void resume(Sequence& sequence) { sequence.is_sitting_out_ = false; }
+
   int running() const { return static_cast<int>(running_.size()); }
   int waiting() const { return waiting_count_; }
   std::int64_t preemptions() const { return preemptions_; }
@@ -72,6 +77,7 @@ class Scheduler {
   bool admit(Sequence& sequence, const Budget& budget);
   PrefixId find_cached_pages(const Sequence& sequence);
   void make_up_for_overtaking(const Sequence& admitted);
+  void keep_room_for(const Sequence& sequence, int rows, Budget& budget) const;
   Chunk take_chunk(const std::shared_ptr<Sequence>& owner, Budget& budget);
   void preempt(Sequence& sequence);
   /// Moves it from the queue to the end of `target`.

@@ -94,6 +94,8 @@ class Sequence {
 
   int slot_ = 0;
   bool has_sampled_in_slot_ = false;
+  /// It keeps its slot and its pages, but gets no row.
+  bool is_sitting_out_ = false;
   std::vector<PageId> pages_;
   /// Positions that are in the cache, or will be once the scheduled steps have run.
   int computed_ = 0;
@@ -113,6 +115,8 @@ struct Chunk {
   bool samples = false;
   /// Whether that is the first since the sequence got its slot. All its tokens are known then.
   bool is_first_sample_in_slot = false;
+  /// Whether it was launched with one more position, whose sample is void.
+  bool has_sat_out = false;
 
   int end() const { return start + count; }
 };

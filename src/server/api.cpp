@@ -28,6 +28,7 @@
 #include "server/sglang_writer.h"
 #include "server/slow_lane.h"
 #include "server/unsupported_fields.h"
+#include "text/grammar/automaton/work.h"
 
 namespace sailfin {
 namespace {
@@ -55,6 +56,7 @@ struct Call {
   /// Empty for a route that takes no body.
   const Fields& fields;
   const Wake& wake;
+  std::stop_token stop;
 };
 
 Response respond(ResponsePart whole) { return std::make_unique<ReadyResponse>(std::move(whole)); }
@@ -94,7 +96,8 @@ Response start(const Call& call, std::vector<Request> requests, const Rename& re
   };
   RequestMeter meter(call.model.options.metrics, call.arrival, requests);
   return start_generation(call.model.engine, *call.model.reply_workers, std::move(requests),
-                          make_named_writer, std::move(meter), call.wake);
+                          make_named_writer, std::move(meter), call.wake, BacklogLimit(),
+                          call.stop);
 }
 
 Response generate(const Call& call, GenerationRequest request) {
@@ -273,6 +276,7 @@ Response server_info(const Call& call) {
                        {"waiting", stats.waiting},
                        {"kv_cache_usage", stats.kv_cache_usage},
                        {"preemptions", stats.preemptions},
+                       {"late_masks", stats.late_masks},
                        {"ranks", ranks},
                        {"tbo_split_steps", stats.tbo_split_steps},
                        // SGLang's bench_serving looks into the first of these.
@@ -364,6 +368,8 @@ Response with_errors_as_responses(const ServedModel& model, const HttpRequest& r
     return handler();
   } catch (const RequestError& error) {
     return respond(error_response(HttpStatus::kBadRequest, error.what(), error.field()));
+  } catch (const grammar::Interrupted& error) {
+    return respond(error_response(HttpStatus::kUnavailable, error.what()));
   } catch (const std::exception& error) {
     log_error("{} failed: {}", request.path, error.what());
     const bool is_down = model.engine.failure().has_value();
@@ -380,9 +386,9 @@ bool may_compile_grammar(const Fields& fields) {
 
 Response handle_in_slow_lane(const Route& route, const Call& call, const Json& body) {
   const auto handle = [&route, &model = call.model, request = call.request, arrival = call.arrival,
-                       body](const Wake& wake) {
+                       body](const Wake& wake, const std::stop_token& stop) {
     return with_errors_as_responses(model, request, [&] {
-      return route.handler({model, request, arrival, Fields(body), wake});
+      return route.handler({model, request, arrival, Fields(body), wake, stop});
     });
   };
   return call.model.slow_lane->run(handle, call.wake);

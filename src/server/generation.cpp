@@ -161,10 +161,9 @@ class Generation final : public HttpResponse {
 
   /// Not in the constructor, so that the mailbox is closed if this throws.
   void start(Engine& engine, std::vector<Request> requests, const WriterFactory& make_writer,
-             BacklogLimit backlog) {
-    mailbox_->hold(engine.submit(std::move(requests), [mailbox = mailbox_](Output output) {
-      mailbox->put(std::move(output));
-    }));
+             BacklogLimit backlog, const std::stop_token& stop) {
+    const auto deliver = [mailbox = mailbox_](Output output) { mailbox->put(std::move(output)); };
+    mailbox_->hold(engine.submit(std::move(requests), deliver, stop));
     std::unique_ptr<OutputWriter> writer = make_writer();
     if (writer->is_stream()) mailbox_->limit_backlog(backlog);
     draft_ = std::make_shared<Draft>(std::move(writer), workers_);
@@ -214,9 +213,10 @@ class Generation final : public HttpResponse {
 std::unique_ptr<HttpResponse> start_generation(Engine& engine, ReplyWorkers& workers,
                                                std::vector<Request> requests,
                                                const WriterFactory& make_writer, RequestMeter meter,
-                                               const Wake& wake, BacklogLimit backlog) {
+                                               const Wake& wake, BacklogLimit backlog,
+                                               const std::stop_token& stop) {
   auto generation = std::make_unique<Generation>(workers, wake, std::move(meter));
-  generation->start(engine, std::move(requests), make_writer, backlog);
+  generation->start(engine, std::move(requests), make_writer, backlog, stop);
   return generation;
 }
 

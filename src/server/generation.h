@@ -28,6 +28,7 @@ struct BacklogLimit {
 std::unique_ptr<HttpResponse> start_generation(Engine& engine, ReplyWorkers& workers,
                                                std::vector<Request> requests,
                                                const WriterFactory& make_writer, RequestMeter meter,
-                                               const Wake& wake, BacklogLimit backlog = {});
+                                               const Wake& wake, BacklogLimit backlog = {},
+                                               const std::stop_token& stop = {});
 
 }  // namespace sailfin

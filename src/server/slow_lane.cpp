@@ -43,6 +43,8 @@ class Handover {
     return std::move(response_);
   }
 
+  std::stop_source stop;
+
  private:
   std::mutex mutex_;
   /// It holds a whole request, which must not stay in the line once its client has gone.
@@ -55,6 +57,7 @@ class LateResponse final : public HttpResponse {
  public:
   explicit LateResponse(std::shared_ptr<Handover> handover) : handover_(std::move(handover)) {}
   ~LateResponse() override {
+    handover_->stop.request_stop();
     handover_->take_handler();
     handover_->take(/*closes=*/true);
   }
@@ -72,19 +75,22 @@ class LateResponse final : public HttpResponse {
 }  // namespace
 
 struct SlowLane::Threads {
+  std::stop_source shutdown;
   boost::asio::thread_pool pool{kThreads};
 };
 
 SlowLane::SlowLane() : threads_(std::make_unique<Threads>()) {}
 
-SlowLane::~SlowLane() = default;
+SlowLane::~SlowLane() { threads_->shutdown.request_stop(); }
 
 std::unique_ptr<HttpResponse> SlowLane::run(Handler handler, const Wake& wake) {
   const auto handover = std::make_shared<Handover>(std::move(handler), wake);
-  boost::asio::post(threads_->pool, [handover] {
+  boost::asio::post(threads_->pool, [handover, shutdown = threads_->shutdown.get_token()] {
     const Handler handler = handover->take_handler();
     if (!handler) return;
-    std::unique_ptr<HttpResponse> response = handler([handover] { handover->wake(); });
+    const std::stop_callback on_shutdown(shutdown, [&] { handover->stop.request_stop(); });
+    std::unique_ptr<HttpResponse> response =
+        handler([handover] { handover->wake(); }, handover->stop.get_token());
     handover->put(response);
   });
   return std::make_unique<LateResponse>(handover);

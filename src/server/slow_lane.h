@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <stop_token>
 
 #include "server/http.h"
 
@@ -10,11 +11,11 @@ namespace sailfin {
 /// Threads for the handlers that may wait for seconds, so that they hold up no other request.
 class SlowLane {
  public:
-  /// Must not throw.
-  using Handler = std::function<std::unique_ptr<HttpResponse>(const Wake&)>;
+  /// Must not throw. The token says that its client has gone.
+  using Handler = std::function<std::unique_ptr<HttpResponse>(const Wake&, const std::stop_token&)>;
 
   SlowLane();
-  /// Waits for the handlers that have begun, and drops the rest.
+  /// Stops and waits for the handlers that have begun, and drops the rest.
   ~SlowLane();
 
   /// The result stands in for the handler's response. Destroying it early cancels the handler.

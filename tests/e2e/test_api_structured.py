@@ -40,6 +40,10 @@ SCHEMAS = [
     {"anyOf": [DIGIT, WORD, record(a=DIGIT)]},
     {"oneOf": [record(k={"const": "x"}), record(k={"const": "y"}, n=DIGIT)]},
     {"allOf": [DIGIT]},
+    {"type": "string", "pattern": "^https?://", "maxLength": 10},
+    {"type": "array", "items": DIGIT, "uniqueItems": True, "minItems": 3, "maxItems": 5},
+    {"type": "integer", "allOf": [DIGIT, {"minimum": 3}], "not": {"enum": [4, 5]}},
+    {"type": "string", "enum": [7, "x"]},
     {"$defs": {"n": {"anyOf": [DIGIT, record(n={"$ref": "#/$defs/n"})]}}, "$ref": "#/$defs/n"},
 ]
 
@@ -61,13 +65,13 @@ def complete(server, **fields):
     return server.post(COMPLETIONS, **request, return_token_ids=True)["choices"]
 
 
-def test_200_sampled_replies_meet_their_schemas(server):
+def test_sampled_replies_meet_their_schemas(server):
     def sample(schema):
         return complete(server, structured_outputs={"json": schema}, n=10)
 
     with ThreadPoolExecutor(len(SCHEMAS)) as clients:
         replies = list(clients.map(sample, SCHEMAS))
-    assert sum(map(len, replies)) == 200
+    assert sum(map(len, replies)) == 10 * len(SCHEMAS)
     assert len({choice["text"] for choices in replies for choice in choices}) > 80
     for schema, choices in zip(SCHEMAS, replies, strict=True):
         for choice in choices:
@@ -172,13 +176,6 @@ def test_rules_that_leave_no_token_end_only_their_request(server):
     assert complete(server, guided_regex="a")[0]["text"] == "a"
 
 
-def test_a_grammar_that_gets_ever_slower_is_stopped(server):
-    ambiguous = {"guided_grammar": "root ::= root root | [a-z ]", "ignore_eos": True}
-    response = server.http.post(COMPLETIONS, json={"prompt": "Hi", "max_tokens": 999, **ambiguous})
-    assert (response.status_code, "simplify it" in response.text) == (500, True)
-    assert complete(server, guided_regex="a")[0]["text"] == "a"
-
-
 def test_neighbours_get_the_tokens_that_they_get_alone(server):
     free = {"prompt": "1, 2, 3, 4,", "temperature": 0, "max_tokens": 12}
     (alone,) = complete(server, **free)
@@ -190,6 +187,18 @@ def test_neighbours_get_the_tokens_that_they_get_alone(server):
         assert server.info()["running"] == 1
     assert [choice["token_ids"] for choice in beside] == [alone["token_ids"]] * 2
     server.wait_for(running=0)
+
+
+def test_the_log_names_what_a_tool_that_is_not_strict_loses(server):
+    loose = tool("loose", record(a={"enum": ["x"], "pattern": r"(.)\1"}))
+    request = {"messages": QUESTION, "tool_choice": "required", "parallel_tool_calls": False}
+    (choice,) = server.post(CHAT, tools=[loose], **request)["choices"]
+    assert json.loads(choice["message"]["tool_calls"][0]["function"]["arguments"]) == {"a": "x"}
+    assert re.search('"loose".* not enforced: pattern', server.log)
+    loose["function"]["strict"] = True
+    refusal = server.http.post(CHAT, json={"tools": [loose], **request})
+    assert refusal.status_code == 400
+    assert "tool 'loose', pattern at #/properties/a" in refusal.text
 
 
 @pytest.mark.parametrize(
@@ -214,14 +223,11 @@ BAD_SCHEMAS = [
     {"$ref": "other.json"},
     {"enum": []},
     {"anyOf": []},
-    {"type": "array", "items": record(a={"not": DIGIT})},
-    {"type": "array", "uniqueItems": True},
-    {"type": "number", "multipleOf": 0.5},
     {"type": "string", "pattern": "(?=a)b"},
-    {"allOf": [DIGIT, {"minimum": 3}]},
+    {"type": "array", "items": record(a={"pattern": "(?<=a)b"})},
     {"type": "object", "required": [1]},
     {"type": "object", "properties": 7, "required": ["a"]},
-    {"enum": list(range(100_000))},
+    {"enum": list(range(200_000))},
     '{"items":' * 5000 + "{}" + "}" * 5000,
     "{",
     7,

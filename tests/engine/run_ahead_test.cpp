@@ -1,6 +1,7 @@
 // The path that a GPU takes, on the deferred device. The reference is each request on its own, one
 // step at a time. The models' tests hold that reference to transformers.
 
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
@@ -139,6 +140,43 @@ TEST(RunAhead, MasksFollowTheirChoicesThroughChunksAndPreemption) {
       EXPECT_EQ(reply.finish_reason, FinishReason::kStop);
     }
   }
+}
+
+TEST(RunAhead, SittingOutChangesNoReply) {
+  std::vector<Request> requests = mixed_requests();
+  for (std::size_t i = 0; i < requests.size(); i += 12) {
+    // Its first mask has a search of some tens of milliseconds for each letter.
+    requests[i + 1].sampling.constraint = {
+        .kind = Constraint::Kind::kRegex,
+        .text = fmt::format("..[ab](a(?=(.{{{}}})*$)(.{{149}})+|b(?=(.{{139}})*$)(.{{151}})+)",
+                            150 + i)};
+    requests[i + 1].sampling.min_tokens = 0;
+    requests[i + 1].sampling.max_tokens = 20;
+    requests[i + 1].sampling.frequency_penalty = 1;
+  }
+  DeviceProbe probe;
+  const auto pipeline = start_tiny_model(
+      {.max_num_seqs = 6, .max_num_batched_tokens = 13, .num_gpu_blocks_override = 9},
+      create_deferred_device(probe), /*has_tokenizer=*/true);
+  expect_replies_as_if_alone(*pipeline, requests);
+  EXPECT_GT(pipeline->stats().late_masks, 0);
+}
+
+TEST(RunAhead, ChoicesThatFailInOneStepEachGetTheirOwnReason) {
+  const Constraint letter = {.kind = Constraint::Kind::kRegex, .text = "a"};
+  const std::vector<Request> requests = {
+      {.prompt = {1}, .sampling = {.constraint = letter, .bad_words = {"a"}}},
+      {.prompt = {1}, .sampling = {.constraint = letter, .allowed_token_ids = {7}}},
+      {.prompt = {1},
+       .sampling = {
+           .min_tokens = 1, .stop_token_ids = {'a' - kTinyFirstLetter}, .constraint = letter}}};
+  DeviceProbe probe;
+  const auto pipeline = start_tiny_model({}, create_deferred_device(probe), /*has_tokenizer=*/true);
+  const Replies::Joined replies = Replies(*pipeline, requests).wait();
+  EXPECT_EQ(replies.at({0, 0}).error_field, "bad_words");
+  EXPECT_EQ(replies.at({1, 0}).error_field, "allowed_token_ids");
+  EXPECT_THAT(replies.at({1, 0}).error, testing::HasSubstr("leave no token"));
+  EXPECT_EQ(replies.at({2, 0}).error_field, "constraint");
 }
 
 TEST(RunAhead, OnlySamplingWaitsForMasks) {

@@ -49,6 +49,7 @@ void join(const Output& output, Output& whole) {
   whole.finish_reason = output.finish_reason;
   whole.stop_token = output.stop_token;
   whole.error = output.error;
+  whole.error_field = output.error_field;
 }
 
 }  // namespace

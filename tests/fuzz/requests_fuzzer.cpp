@@ -12,30 +12,14 @@
 #include "server/generation_request.h"
 #include "server/sglang_request.h"
 #include "server/unsupported_fields.h"
-#include "text/grammar/limits.h"
-#include "text/grammar/schema.h"
 
 namespace sailfin::fuzz {
 namespace {
-
-/// All that happens to a constraint before XGrammar sees it.
-void prepare(const Constraint& constraint) {
-  if (constraint.kind == Constraint::Kind::kJsonSchema) {
-    prepare_schema(parse_json(constraint.text, "the schema"));
-  } else if (constraint.kind == Constraint::Kind::kStructuralTag) {
-    prepare_structural_tag(parse_json(constraint.text, "the structural tag"));
-  } else {
-    check_parts(parts_of_text(constraint.text));
-  }
-}
 
 void validate(const std::vector<Request>& requests, const Engine& engine) {
   const EngineInfo info = {
       .vocab_size = engine.info().vocab_size, .max_model_len = 4096, .has_tokenizer = true};
   expect(!requests.empty(), "a body that is accepted asks for something");
-  if (const auto& constraint = requests[0].sampling.constraint) {
-    accepts([&] { prepare(*constraint); });
-  }
   for (const Request& request : requests) {
     const AcceptedRequest accepted = accept_request(request, {.eos_tokens = {2}}, info);
     expect(std::ssize(accepted.prompt) + accepted.max_tokens <= info.max_model_len,

@@ -59,7 +59,7 @@ def test_each_library_has_its_notice(package):
     # auditwheel puts a hash before the first dot of a name.
     bundled = re.findall(r"(\S+)-[0-9a-f]{8}\.", run("ls", package / "lib"))
     assert "libcurl" in bundled and set(bundled) == set(owners)
-    for name in [*owners.values(), "xgrammar/NOTICE", "xgrammar/LICENSE.picojson"]:
+    for name in owners.values():
         assert "copyright" in (notices / name).read_text().lower()
 
 

@@ -1,5 +1,5 @@
-// Random arrivals, stops and cancellations against a fake device, which runs each step only when
-// it is retired, and whose "model" hashes whatever it finds in a sequence's pages.
+// Random arrivals, stops, late masks and cancellations against a fake device, which runs each step
+// only when it is retired, and whose "model" hashes whatever it finds in a sequence's pages.
 
 #include <gtest/gtest.h>
 
@@ -84,6 +84,7 @@ class Simulation {
                  .caches_prefixes = draw(0, 3) > 0},
         depth_(draw(1, 3)),
         priorities_(draw(1, 4)),
+        has_late_masks_(seed % 2 == 0),
         scheduler_(options_),
         cache_(static_cast<std::size_t>(options_.page_count) * options_.page_size),
         last_tokens_(options_.max_sequences),
@@ -94,9 +95,14 @@ class Simulation {
       ASSERT_LT(step, kMostSteps);
       while (cases_.size() < kRequests && draw(0, 2) == 0) arrive();
       if (!tracked_.empty() && draw(0, 15) == 0) cut_short(*pick(tracked_));
+      if (!sitting_out_.empty() && draw(0, 3) == 0) {
+        Scheduler::resume(*sitting_out_.front());
+        sitting_out_.pop_front();
+      }
       const bool has_launched = launch();
       check_accounting();
       if (in_flight_.empty()) {
+        if (!sitting_out_.empty()) continue;
         ASSERT_EQ(scheduler_.running() + scheduler_.waiting(), 0) << "it is stuck";
         if (cases_.size() == kRequests) break;
       } else if (std::ssize(in_flight_) == depth_ || !has_launched) {
@@ -167,7 +173,8 @@ class Simulation {
     scheduler_.schedule(step);
     expect_no_overtaking(before);
     if (step.empty()) return false;
-    EXPECT_EQ(std::ssize(step), scheduler_.running()) << "a running sequence was left out";
+    EXPECT_GE(std::ssize(step) + std::ssize(sitting_out_), scheduler_.running())
+        << "a running sequence was left out";
     int rows = 0;
     std::set<int> slots;
     std::vector<Launched>& launched = in_flight_.emplace_back();
@@ -187,6 +194,12 @@ class Simulation {
       }
     }
     EXPECT_LE(rows, options_.max_rows);
+    for (Launched& copy : launched) {
+      const bool is_known = std::ssize(copy.tracked().tokens()) == copy.chunk.end();
+      if (!has_late_masks_ || !copy.chunk.samples || !is_known || draw(0, 4) > 0) continue;
+      Scheduler::sit_out(copy.chunk);
+      sitting_out_.push_back(copy.chunk.sequence);
+    }
     return true;
   }
 
@@ -209,8 +222,9 @@ class Simulation {
     for (int position = 0; position < chunk.end(); ++position) {
       EXPECT_EQ(cached(launched, position), launched.tracked().truth.states.at(position));
     }
-    if (!chunk.samples) return std::nullopt;
     if (chunk.is_first_sample_in_slot) slot_owners_.at(launched.slot) = chunk.sequence.get();
+    if (chunk.has_sat_out) last_tokens_.at(launched.slot) = 0;
+    if (!chunk.samples) return std::nullopt;
     EXPECT_EQ(slot_owners_.at(launched.slot), chunk.sequence.get());
     return last_tokens_.at(launched.slot) = predict(cached(launched, chunk.end() - 1));
   }
@@ -223,7 +237,7 @@ class Simulation {
   }
 
   void retire() {
-    const auto is_decode = [](const Launched& launched) { return launched.chunk.count == 1; };
+    const auto is_decode = [](const Launched& launched) { return launched.inputs.size() == 1; };
     if (std::ranges::all_of(in_flight_.front(), is_decode)) {
       for (const Launched& launched : in_flight_.front()) expect_old_keys_to_be_there(launched);
     }
@@ -274,6 +288,8 @@ class Simulation {
   SchedulerOptions options_;
   int depth_;
   int priorities_;
+  bool has_late_masks_;
+  std::deque<std::shared_ptr<Sequence>> sitting_out_;
   std::deque<Case> cases_;
   std::vector<std::shared_ptr<Tracked>> tracked_;
   Scheduler scheduler_;

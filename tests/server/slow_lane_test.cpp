@@ -12,7 +12,7 @@ namespace {
 
 /// Answers once `gate` opens.
 SlowLane::Handler answer_after(const std::shared_future<void>& gate, const std::string& body) {
-  return [=](const Wake& /*wake*/) {
+  return [=](const Wake& /*wake*/, const std::stop_token& /*stop*/) {
     gate.wait();
     return std::make_unique<ReadyResponse>(ResponsePart{.body = body});
   };
@@ -45,11 +45,31 @@ TEST(SlowLane, ARequestThatLeavesTheLineIsFreedAtOnce) {
   std::vector<std::unique_ptr<HttpResponse>> ahead(100);
   for (auto& response : ahead) response = lane.run(answer_after(opened, ""), [] {});
   const auto request = std::make_shared<int>();
-  auto response = lane.run([request](const Wake& /*wake*/) { return nullptr; }, [] {});
+  auto response = lane.run(
+      [request](const Wake& /*wake*/, const std::stop_token& /*stop*/) { return nullptr; }, [] {});
   EXPECT_EQ(request.use_count(), 2);
   response.reset();
   EXPECT_EQ(request.use_count(), 1);
   gate.set_value();
+}
+
+TEST(SlowLane, AHandlerIsStoppedWithItsClientOrWithTheLane) {
+  for (const bool client_leaves : {true, false}) {
+    std::promise<void> begun;
+    std::promise<void> stopped;
+    auto lane = std::make_unique<SlowLane>();
+    auto response = lane->run(
+        [&](const Wake& /*wake*/, const std::stop_token& stop) {
+          begun.set_value();
+          while (!stop.stop_requested()) std::this_thread::yield();
+          stopped.set_value();
+          return nullptr;
+        },
+        [] {});
+    begun.get_future().wait();
+    client_leaves ? response.reset() : lane.reset();
+    EXPECT_EQ(stopped.get_future().wait_for(std::chrono::minutes(1)), std::future_status::ready);
+  }
 }
 
 TEST(SlowLane, AClientThatHasGoneIsNotWoken) {
@@ -59,7 +79,7 @@ TEST(SlowLane, AClientThatHasGoneIsNotWoken) {
   {
     SlowLane lane;
     auto response = lane.run(
-        [&](const Wake& wake) {
+        [&](const Wake& wake, const std::stop_token& /*stop*/) {
           begun.set_value();
           gate.get_future().wait();
           wake();

@@ -1,217 +1,275 @@
 #include "text/grammar/grammar.h"
 
 #include <fmt/format.h>
-#include <xgrammar/matcher.h>
 
 #include <algorithm>
 #include <array>
-#include <chrono>
-#include <future>
 #include <list>
 #include <mutex>
-#include <optional>
 #include <string>
 #include <unordered_map>
 #include <utility>
 
 #include "core/error.h"
-#include "text/grammar/deep_thread.h"
+#include "text/grammar/automaton/automaton.h"
 #include "text/grammar/translation.h"
+#include "text/tokenizer/tokenizer.h"
 
 namespace sailfin {
 
-struct Grammar {
-  xgrammar::CompiledGrammar compiled;
-};
+using grammar::Automaton;
+using grammar::Interrupted;
+using grammar::Vocabulary;
+using grammar::Work;
 
-struct GrammarMatcher::State {
-  xgrammar::GrammarMatcher matcher;
-};
-
-namespace {
-
-constexpr std::size_t kMostSourceBytes = std::size_t{256} << 10;
-/// Those that a request has given up on. Each holds a core, and memory, until it ends.
-constexpr std::size_t kMostOverdue = 4;
-constexpr std::size_t kMostCachedGrammars = 1024;
-constexpr std::size_t kMostCachedBytes = std::size_t{256} << 20;
-/// XGrammar's own cache, in which grammars share the masks of common rules.
-constexpr std::int64_t kMostRuleBytes = std::int64_t{128} << 20;
-
-using Compilation = std::shared_future<std::shared_ptr<const Grammar>>;
-
-bool allows_some_reply(const Grammar& grammar, int vocab_size) {
-  GrammarMatcher matcher(grammar);
-  std::vector<std::uint32_t> mask(xgrammar::GetBitmaskSize(vocab_size));
-  matcher.fill(mask);
-  return matcher.is_complete() || std::ranges::any_of(mask, std::identity());
-}
-
-std::shared_ptr<const Grammar> compile_with(const xgrammar::GrammarCompiler& compiler,
-                                            const xgrammar::TokenizerInfo& vocabulary,
-                                            const Constraint& constraint) {
-  auto grammar =
-      std::make_shared<const Grammar>(Grammar{translate(constraint, vocabulary, compiler)});
-  if (!allows_some_reply(*grammar, vocabulary.GetVocabSize())) fail("no reply can match it");
-  return grammar;
-}
-
-}  // namespace
-
-GrammarMatcher::GrammarMatcher(const Grammar& grammar)
-    : state_(std::make_unique<State>(State{xgrammar::GrammarMatcher(grammar.compiled)})) {}
-
-GrammarMatcher::~GrammarMatcher() = default;
-
-void GrammarMatcher::accept(TokenId token) {
-  if (!state_->matcher.AcceptToken(token)) fail("the token {} breaks the constraint", token);
-}
-
-void GrammarMatcher::fill(std::span<std::uint32_t> mask) {
-  std::int64_t words = std::ssize(mask);
-  DLTensor tensor = {.data = mask.data(),
-                     .device = {kDLCPU, 0},
-                     .ndim = 1,
-                     .dtype = xgrammar::GetBitmaskDLType(),
-                     .shape = &words};
-  state_->matcher.FillNextTokenBitmask(&tensor);
-}
-
-bool GrammarMatcher::is_complete() const { return state_->matcher.IsCompleted(); }
-
-class GrammarCompiler::Parts {
+/// Its automaton only grows, so one that has grown too large is replaced. Each reply then moves
+/// over when it next needs something new, by going through its tokens again.
+class Grammar {
  public:
-  Parts(const Tokenizer& tokenizer, int vocab_size, std::vector<TokenId> eos_tokens)
-      : tokenizer_(tokenizer), vocab_size_(vocab_size), eos_tokens_(std::move(eos_tokens)) {}
+  struct Source {
+    Constraint constraint;
+    std::optional<Reasoning> reasoning;
+    std::shared_ptr<const Vocabulary> vocabulary;
+    GrammarLimits limits;
+    Automaton::Tally tally;
+  };
 
-  /// Requests for the same constraint share one compilation, and its failure too.
-  Compilation find_or_start(const std::string& key, const Constraint& constraint, bool skips) {
-    const Target& target = target_for(skips);
+  Grammar(Source source, const std::stop_token& stop, std::function<void()> on_long)
+      : source_(std::move(source)),
+        automaton_(compile(stop, std::move(on_long))),
+        first_bytes_(automaton_->bytes()) {}
+
+  const Source& source() const { return source_; }
+
+  std::shared_ptr<Automaton> automaton() const {
     const std::lock_guard lock(mutex_);
-    if (const auto found = by_key_.find(key); found != by_key_.end()) {
-      recent_.splice(recent_.begin(), recent_, found->second);
-      return found->second->compilation;
-    }
-    std::erase_if(overdue_, [](const auto& entry) {
-      return entry.second.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
-    });
-    if (overdue_.size() >= kMostOverdue) {
-      fail("{} earlier constraints are still being compiled; try again later", overdue_.size());
-    }
-    // The task owns all that it uses, as it may outlast its request and even the compiler.
-    std::packaged_task task([target, constraint] {
-      return compile_with(target.compiler, target.vocabulary, constraint);
-    });
-    Compilation compilation = task.get_future().share();
-    run_on_deep_thread(std::packaged_task<void()>(std::move(task)));
-    recent_.push_front({.key = key, .compilation = compilation});
-    by_key_[recent_.front().key] = recent_.begin();
-    resize(recent_.front(), key.size());
-    return compilation;
+    return automaton_;
   }
 
-  void note_overdue(const std::string& key, const Compilation& compilation) {
-    const std::lock_guard lock(mutex_);
-    overdue_[key] = compilation;
+  /// `floor` is what the asker's own way through the grammar takes.
+  bool is_overgrown(const Automaton& automaton, std::size_t floor) const {
+    constexpr std::size_t kShareWhenShort = 32;
+    const GrammarLimits& limits = source_.limits;
+    const bool is_short = *source_.tally > limits.all_bytes;
+    return automaton.bytes() >
+           first_bytes_ + 2 * floor + limits.growth_bytes / (is_short ? kShareWhenShort : 1);
   }
 
-  void note_size(const std::string& key, const Grammar& grammar) {
+  std::shared_ptr<Automaton> replace(const Automaton& old, const std::stop_token& stop) {
+    if (automaton().get() != &old) return automaton();
+    std::shared_ptr<Automaton> fresh = compile(stop, nullptr);
     const std::lock_guard lock(mutex_);
-    const auto found = by_key_.find(key);
-    if (found == by_key_.end() || found->second->bytes > key.size()) return;
-    resize(*found->second, key.size() + grammar.compiled.MemorySizeBytes());
+    if (automaton_.get() == &old) automaton_ = std::move(fresh);
+    return automaton_;
   }
 
  private:
-  struct Target {
-    xgrammar::TokenizerInfo vocabulary;
-    xgrammar::GrammarCompiler compiler;
-  };
+  std::shared_ptr<Automaton> compile(const std::stop_token& stop,
+                                     std::function<void()> on_long) const {
+    const GrammarLimits& limits = source_.limits;
+    Work work = {limits.compile_steps, limits.compile_bytes, stop, std::move(on_long),
+                 limits.compile_steps - limits.long_steps};
+    return std::make_shared<Automaton>(source_.vocabulary, source_.tally, work, [&](auto& pool) {
+      return translate(pool, *source_.vocabulary, source_.constraint, source_.reasoning);
+    });
+  }
 
+  Source source_;
+  mutable std::mutex mutex_;
+  std::shared_ptr<Automaton> automaton_;
+  std::size_t first_bytes_;
+};
+
+class GrammarMatcher::Place {
+ public:
+  explicit Place(std::shared_ptr<Grammar> grammar)
+      : grammar_(std::move(grammar)),
+        automaton_(grammar_->automaton()),
+        state_(&automaton_->start()) {}
+
+  bool fill_if_known(std::span<const TokenId> reply, std::span<std::uint32_t> mask) {
+    for (const TokenId token : reply.subspan(followed_)) {
+      const Automaton::State* next = automaton_->known_successor(*state_, token);
+      if (next == nullptr) return false;
+      move_to(*next, token);
+    }
+    return Automaton::copy_known_mask(*state_, mask);
+  }
+
+  void fill(std::span<const TokenId> reply, std::span<std::uint32_t> mask,
+            const std::stop_token& stop) {
+    const GrammarLimits& limits = grammar_->source().limits;
+    const bool moves = grammar_->is_overgrown(*automaton_, bytes_after_move_);
+    if (moves) {
+      automaton_ = grammar_->replace(*automaton_, stop);
+      state_ = &automaton_->start();
+      followed_ = 0;
+      text_.clear();
+    }
+    const std::size_t bytes_before = automaton_->bytes();
+    const auto allowance = [&] { return Work{limits.mask_steps, limits.grammar_bytes, stop}; };
+    for (const TokenId token : reply.subspan(followed_)) {
+      Work work = allowance();
+      const Automaton::State* next = automaton_->successor(*state_, token, text_, work);
+      if (next == nullptr) fail("the token {} breaks it", token);
+      move_to(*next, token);
+    }
+    if (moves) bytes_after_move_ = automaton_->bytes() - bytes_before;
+    Work work = allowance();
+    automaton_->fill_mask(*state_, text_, mask, work);
+  }
+
+  bool is_complete() const { return Automaton::is_final(*state_); }
+
+ private:
+  void move_to(const Automaton::State& next, TokenId token) {
+    state_ = &next;
+    text_ += grammar_->source().vocabulary->text_of(token);
+    ++followed_;
+  }
+
+  std::shared_ptr<Grammar> grammar_;
+  std::shared_ptr<Automaton> automaton_;
+  const Automaton::State* state_;
+  std::size_t followed_ = 0;
+  std::string text_;
+  std::size_t bytes_after_move_ = 0;
+};
+
+GrammarMatcher::GrammarMatcher(std::shared_ptr<Grammar> grammar)
+    : place_(std::make_unique<Place>(std::move(grammar))) {}
+
+GrammarMatcher::~GrammarMatcher() = default;
+
+bool GrammarMatcher::fill_if_known(std::span<const TokenId> reply, std::span<std::uint32_t> mask) {
+  return place_->fill_if_known(reply, mask);
+}
+
+void GrammarMatcher::fill(std::span<const TokenId> reply, std::span<std::uint32_t> mask,
+                          const std::stop_token& stop) {
+  place_->fill(reply, mask, stop);
+}
+
+bool GrammarMatcher::is_complete() const { return place_->is_complete(); }
+
+class GrammarCompiler::Cache {
+ public:
+  Cache(std::function<std::vector<Token>(bool)> tokens, const GrammarLimits& limits)
+      : tokens_(std::move(tokens)), limits_(limits) {}
+
+  std::shared_ptr<Grammar> get(const Constraint& constraint, std::optional<Reasoning> reasoning,
+                               bool skips, const std::stop_token& stop) {
+    if (constraint.text.size() > limits_.source_bytes) {
+      fail("it has {} bytes, but may have at most {}", constraint.text.size(),
+           limits_.source_bytes);
+    }
+    if (!constraint.reasoning_end.empty()) {
+      reasoning = {.start = constraint.reasoning_start, .end = constraint.reasoning_end};
+    }
+    const Reasoning markers = reasoning.value_or(Reasoning());
+    std::string key = fmt::format("{} {} {:?} {:?} {:?} {}", static_cast<int>(constraint.kind),
+                                  skips, markers.start, markers.end,
+                                  fmt::join(markers.answer_starts, " "), constraint.text);
+    if (std::shared_ptr<Grammar> known = find(key)) return known;
+    std::shared_ptr<void> long_turn;
+    const auto on_long = [&] {
+      long_turn = std::shared_ptr<void>(nullptr, [this](void*) { --long_compilations_; });
+      if (++long_compilations_ <= limits_.long_compilations) return;
+      throw Interrupted("too many large constraints are being compiled; try again later");
+    };
+    // Requests that come together each compile, so that none depends on another's staying.
+    Grammar::Source source = {constraint, std::move(reasoning), vocabulary(skips), limits_, tally_};
+    return add(std::move(key), std::make_shared<Grammar>(std::move(source), stop, on_long));
+  }
+
+ private:
   struct Entry {
     std::string key;
-    Compilation compilation;
-    std::size_t bytes = 0;
+    std::shared_ptr<Grammar> grammar;
   };
 
-  bool is_special(TokenId token) const {
-    return tokenizer_.decode({&token, 1}, true).empty() &&
-           !tokenizer_.decode({&token, 1}, false).empty();
+  std::shared_ptr<const Vocabulary> vocabulary(bool skips) {
+    const std::lock_guard lock(vocabulary_mutex_);
+    std::shared_ptr<const Vocabulary>& vocabulary = vocabularies_[skips ? 1 : 0];
+    if (!vocabulary) vocabulary = std::make_shared<const Vocabulary>(tokens_(skips));
+    return vocabulary;
   }
 
-  /// XGrammar never allows a token without text.
-  std::vector<std::string> token_texts(bool skips) const {
-    std::vector<std::string> texts(vocab_size_);
-    for (TokenId token = 0; token < vocab_size_; ++token) {
-      if (!skips || !is_special(token)) texts[token] = tokenizer_.token_bytes(token);
+  std::shared_ptr<Grammar> find(const std::string& key) {
+    const std::lock_guard lock(mutex_);
+    const auto found = by_key_.find(key);
+    if (found != by_key_.end()) recent_.splice(recent_.begin(), recent_, found->second);
+    std::shared_ptr<Grammar> grammar = found != by_key_.end() ? recent_.front().grammar : nullptr;
+    evict();
+    if (!grammar && *tally_ > limits_.all_bytes) {
+      throw Interrupted("the constraints of other requests hold too much memory; try again later");
     }
-    for (const TokenId token : eos_tokens_) texts.at(token).clear();
-    return texts;
+    return grammar;
   }
 
-  const Target& target_for(bool skips) {
-    const std::lock_guard lock(targets_mutex_);
-    std::optional<Target>& target = targets_[skips ? 1 : 0];
-    if (!target) {
-      const xgrammar::TokenizerInfo vocabulary(token_texts(skips), xgrammar::VocabType::RAW,
-                                               vocab_size_, std::vector<std::int32_t>());
-      target = {vocabulary, xgrammar::GrammarCompiler(vocabulary, /*max_threads=*/1,
-                                                      /*cache_enabled=*/true, kMostRuleBytes)};
-    }
-    return *target;
+  std::shared_ptr<Grammar> add(std::string key, std::shared_ptr<Grammar> grammar) {
+    const std::lock_guard lock(mutex_);
+    if (const auto found = by_key_.find(key); found != by_key_.end()) return found->second->grammar;
+    recent_.push_front({std::move(key), grammar});
+    by_key_[recent_.front().key] = recent_.begin();
+    evict();
+    return grammar;
   }
 
-  /// May evict any entry, this one too.
-  void resize(Entry& entry, std::size_t bytes) {
-    cached_bytes_ += bytes - std::exchange(entry.bytes, bytes);
-    while (recent_.size() > kMostCachedGrammars || cached_bytes_ > kMostCachedBytes) {
-      cached_bytes_ -= recent_.back().bytes;
-      by_key_.erase(recent_.back().key);
-      recent_.pop_back();
-    }
+  /// Grammars grow as they are used, so they are measured each time.
+  void evict() {
+    std::size_t count = 0;
+    std::size_t bytes = 0;
+    std::erase_if(recent_, [&](const Entry& entry) {
+      bytes += 2 * entry.key.size() + entry.grammar->automaton()->bytes();
+      if (++count <= limits_.cached_grammars && bytes <= limits_.cached_bytes) return false;
+      by_key_.erase(entry.key);
+      return true;
+    });
   }
 
-  const Tokenizer& tokenizer_;
-  int vocab_size_;
-  std::vector<TokenId> eos_tokens_;
+  std::function<std::vector<Token>(bool)> tokens_;
+  GrammarLimits limits_;
+  Automaton::Tally tally_ = std::make_shared<std::atomic<std::size_t>>();
+  std::atomic<int> long_compilations_ = 0;
 
-  std::mutex targets_mutex_;
-  std::array<std::optional<Target>, 2> targets_;
+  std::mutex vocabulary_mutex_;
+  std::array<std::shared_ptr<const Vocabulary>, 2> vocabularies_;
 
   std::mutex mutex_;
   /// The most recently used comes first.
   std::list<Entry> recent_;
   std::unordered_map<std::string_view, std::list<Entry>::iterator> by_key_;
-  std::size_t cached_bytes_ = 0;
-  std::unordered_map<std::string, Compilation> overdue_;
 };
 
+GrammarCompiler::GrammarCompiler(std::function<std::vector<Token>(bool)> tokens,
+                                 const GrammarLimits& limits)
+    : cache_(std::make_unique<Cache>(std::move(tokens), limits)) {}
+
 GrammarCompiler::GrammarCompiler(const Tokenizer& tokenizer, int vocab_size,
-                                 std::vector<TokenId> eos_tokens,
-                                 std::chrono::milliseconds patience)
-    : parts_(std::make_unique<Parts>(tokenizer, vocab_size, std::move(eos_tokens))),
-      patience_(patience) {}
+                                 std::vector<TokenId> eos_tokens)
+    : GrammarCompiler([&tokenizer, vocab_size, eos_tokens = std::move(eos_tokens)](bool skips) {
+        std::vector<Token> tokens(vocab_size);
+        for (TokenId token = 0; token < vocab_size; ++token) {
+          tokens[token].text = tokenizer.token_bytes(token);
+          tokens[token].is_hidden = skips && tokenizer.decode({&token, 1}, true).empty() &&
+                                    !tokenizer.decode({&token, 1}, false).empty();
+        }
+        for (const TokenId token : eos_tokens) tokens.at(token).ends_reply = true;
+        return tokens;
+      }) {}
 
 GrammarCompiler::~GrammarCompiler() = default;
 
-std::shared_ptr<const Grammar> GrammarCompiler::compile(const Constraint& constraint,
-                                                        bool skips_special_tokens) try {
-  if (constraint.text.size() > kMostSourceBytes) {
-    fail("it has {} bytes, but may have at most {}", constraint.text.size(), kMostSourceBytes);
-  }
-  const std::string key =
-      fmt::format("{} {} {:?} {:?} {}", static_cast<int>(constraint.kind), skips_special_tokens,
-                  constraint.reasoning_start, constraint.reasoning_end, constraint.text);
-  const Compilation compilation = parts_->find_or_start(key, constraint, skips_special_tokens);
-  if (compilation.wait_for(patience_) == std::future_status::timeout) {
-    parts_->note_overdue(key, compilation);
-    fail("it is still being compiled after {:g} s; simplify it",
-         std::chrono::duration<double>(patience_).count());
-  }
-  parts_->note_size(key, *compilation.get());
-  return compilation.get();
-} catch (const std::exception& error) {
-  reject("constraint", "constraint cannot be enforced: {:.500}", error.what());
+std::shared_ptr<Grammar> GrammarCompiler::compile(const Constraint& constraint,
+                                                  const std::optional<Reasoning>& reasoning,
+                                                  bool skips_special_tokens,
+                                                  const std::stop_token& stop) try {
+  return cache_->get(constraint, reasoning, skips_special_tokens, stop);
+} catch (const Interrupted&) {
+  throw;
+} catch (const Error& error) {
+  reject("constraint", "constraint cannot be enforced: {}", error.what());
 }
 
 }  // namespace sailfin

@@ -1,14 +1,15 @@
 #pragma once
 
-#include <xgrammar/compiler.h>
+#include <optional>
 
 #include "sailfin/request.h"
+#include "text/grammar/automaton/expressions.h"
+#include "text/grammar/automaton/vocabulary.h"
 
-namespace sailfin {
+namespace sailfin::grammar {
 
-/// Throws if the constraint is malformed, or if XGrammar would enforce only part of it.
-xgrammar::CompiledGrammar translate(const Constraint& constraint,
-                                    const xgrammar::TokenizerInfo& vocabulary,
-                                    xgrammar::GrammarCompiler compiler);
+/// The whole reply, with its rules settled. Throws Error if no reply can match.
+Expr translate(Expressions& pool, const Vocabulary& vocabulary, const Constraint& constraint,
+               const std::optional<Reasoning>& reasoning);
 
-}  // namespace sailfin
+}  // namespace sailfin::grammar

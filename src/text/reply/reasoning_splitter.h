@@ -27,6 +27,11 @@ class ReasoningSplitter {
       : markers_(std::move(markers)), is_open_(is_open) {}
 
   Parts push(std::string_view text, bool is_last);
+  bool is_within() const {
+    return state_ == State::kReasoning || (state_ == State::kStart && is_open_);
+  }
+  /// Whether the reasoning has ended, or the reply has none.
+  bool is_over() const { return state_ == State::kAfterReasoning || state_ == State::kAnswer; }
 
  private:
   enum class State : std::uint8_t { kStart, kReasoning, kAfterReasoning, kAnswer };

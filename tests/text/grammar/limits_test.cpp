@@ -1,49 +1,33 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
-#include <unistd.h>
 
-#include <fstream>
 #include <string>
 #include <thread>
+#include <vector>
 
-#include "sailfin/error.h"
 #include "text/grammar/grammar.h"
 
 namespace sailfin {
 namespace {
 
 using Kind = Constraint::Kind;
+using grammar::Interrupted;
 using testing::HasSubstr;
-using namespace std::chrono_literals;
+using testing::ThrowsMessage;
 
-constexpr int kVocabulary = 6;
+constexpr GrammarLimits kSmall = {.compile_steps = 2'000'000, .compile_bytes = 16 << 20};
 
-const Tokenizer& tiny_tokenizer() {
-  static const std::unique_ptr<Tokenizer> kTokenizer = [] {
-    const auto folder =
-        std::filesystem::temp_directory_path() / fmt::format("sailfin-{}", getpid());
-    create_directories(folder);
-    std::ofstream(folder / "tokenizer.json") << R"({"decoder": {"type": "Fuse"}, "model": {
-        "vocab": {"a": 0, "b": 1, "{": 2, "[": 3, "1": 4, "x": 5}, "merges": []}})";
-    auto tokenizer = std::make_unique<Tokenizer>(folder);
-    remove_all(folder);
-    return tokenizer;
-  }();
-  return *kTokenizer;
+/// A token's id is its ASCII character.
+GrammarCompiler compiler_with(const GrammarLimits& limits) {
+  std::vector<GrammarCompiler::Token> tokens(128);
+  for (std::size_t id = 0; id < tokens.size(); ++id) tokens[id].text = {static_cast<char>(id)};
+  return GrammarCompiler([tokens](bool /*skips*/) { return tokens; }, limits);
 }
 
-/// Empty if it compiles.
-std::string refusal(GrammarCompiler& compiler, Kind kind, const std::string& text) try {
-  compiler.compile({.kind = kind, .text = text}, /*skips_special_tokens=*/true);
-  return "";
-} catch (const RequestError& error) {
-  return error.what();
-}
-
-std::string refusal(Kind kind, const std::string& text) {
-  GrammarCompiler compiler(tiny_tokenizer(), kVocabulary, {});
-  return refusal(compiler, kind, text);
+std::shared_ptr<Grammar> compile(GrammarCompiler& compiler, Kind kind, const std::string& text,
+                                 const std::stop_token& stop = {}) {
+  return compiler.compile({.kind = kind, .text = text}, std::nullopt, true, stop);
 }
 
 /// `{0}` in the pattern counts from zero, and `{1}` from one.
@@ -55,71 +39,99 @@ std::string many(int count, const std::string& pattern, std::string_view separat
   return text;
 }
 
-std::string nested(int depth, const std::string& opening) {
-  std::string text;
-  for (int i = 0; i < depth; ++i) text += opening;
-  return text + "{}" + std::string(depth, '}');
+/// Each reference is used twice by the one before.
+std::string doubling_schema(int levels, const char* keyword) {
+  const std::string reference = R"({{"$ref": "#/d{1}"}})";
+  return R"({"$ref": "#/d0", )" +
+         many(levels,
+              fmt::format(R"("d{{0}}": {{{{"{}": [{}, {{{{"allOf": [{}], "minItems": 1}}}}]}}}}, )",
+                          keyword, reference, reference)) +
+         fmt::format(R"("d{}": {{}}}})", levels);
 }
 
-std::string properties(int count, const std::string& schema, const std::string& more = "") {
-  return "{" + more + R"("properties": {)" + many(count, R"("p{0}": {{)" + schema + "}}", ",") +
-         "}}";
-}
+const std::string kEndlessRegex = R"(((\b.){1,9999}){1,9999})";
 
-std::string lark_doublings(int count) {
-  return fmt::format("start: r\nr[stop=\"x\"]: A{}\nA0: \"ab\"\n", count) +
-         many(count, "A{1}: A{0} \"b:\" A{0}\n");
-}
-
-TEST(GrammarLimitsTest, RefusesWhatWouldSpellOutToTooMuch) {
-  const std::string repeats = many(1000, "(a{0}){{0,128}}");
+TEST(GrammarLimits, RefusesWhatTakesTooMuchWorkOrMemory) {
   const std::vector<std::pair<Kind, std::string>> constraints = {
-      {Kind::kRegex, repeats},
-      {Kind::kGrammar, "root ::= " + many(1000, R"("a{0}"{{ 1, 999 }})", " ")},
-      {Kind::kGrammar, "start: " + many(1000, R"("a{0}"~0..128)", " ")},
-      {Kind::kGrammar, "start: " + many(9, "/((a{0}{{40}}){{40}}){{40}}/", " ")},
-      {Kind::kGrammar, lark_doublings(40)},
-      {Kind::kJsonSchema, R"({"type": "string", "pattern": ")" + repeats + R"("})"},
-      {Kind::kJsonSchema, R"({"patternProperties": {")" + repeats + R"(": {}}})"},
-      {Kind::kJsonSchema, nested(30, R"({"required": ["a", "b", "c"], "additionalProperties": )")},
-      {Kind::kJsonSchema, properties(1000, R"("type": "array", "maxItems": 128)")},
-      {Kind::kJsonSchema, properties(100, R"("type": "integer", "multipleOf": 1000)")},
-      {Kind::kJsonSchema, properties(100, R"("multipleOf": 1, "minimum": {0}, "maximum": 9999)")},
-      {Kind::kJsonSchema, properties(1000, "", R"("maxProperties": 256, )")},
-      {Kind::kStructuralTag, R"({"format": {"type": "regex", "pattern": ")" + repeats + R"("}})"},
+      {Kind::kRegex, kEndlessRegex},
+      {Kind::kRegex, "(?=(.{997})*$)(?=(.{991})*$)(.{983})+"},
+      {Kind::kRegex, std::string(900'000, 'a')},
+      {Kind::kGrammar, "root ::= r0\n" + many(20'000, "r{0} ::= r{1}\n") + "r20000 ::= \"a\""},
+      {Kind::kGrammar,
+       "start: r\nr[stop=\"x\"]: A40\nA0: \"ab\"\n" + many(40, "A{1}: A{0} \"b:\" A{0}\n")},
+      {Kind::kJsonSchema, doubling_schema(60, "anyOf")},
+      {Kind::kJsonSchema, R"({"contains": {"type": "null"}, "maxItems": 1000000000})"},
+      {Kind::kJsonSchema, R"({"pattern": "^(ab)*$", "minLength": 1000000000})"},
+      {Kind::kJsonSchema,
+       R"({"patternProperties": {)" + many(60, R"("x{0}y": {{"minimum": {0}}})", ",") + "}}"},
   };
-  for (const auto& [kind, text] : constraints) {
-    EXPECT_THAT(refusal(kind, text), HasSubstr("more than 100000 parts")) << text.substr(0, 80);
+  GrammarCompiler compiler = compiler_with(kSmall);
+  for (const auto& constraint : constraints) {
+    EXPECT_THAT([&] { compile(compiler, constraint.first, constraint.second); },
+                ThrowsMessage<RequestError>(testing::ContainsRegex("simplify|use fewer")))
+        << constraint.second.substr(0, 80);
   }
 }
 
-TEST(GrammarLimitsTest, TakesLargeCountsThatCostLittle) {
-  EXPECT_EQ(refusal(Kind::kRegex, "a{1000000000}"), "");
-  EXPECT_EQ(refusal(Kind::kRegex, R"(([a-z]{1,63}\.){1,127})"), "");
-  EXPECT_EQ(refusal(Kind::kGrammar, lark_doublings(3)), "");
-  EXPECT_EQ(refusal(Kind::kJsonSchema, properties(100, R"("type": "string", "maxLength": 99999)")),
-            "");
-  EXPECT_EQ(refusal(Kind::kJsonSchema, nested(40, R"({"type": ["array", "array"], "items": )")),
-            "");
+TEST(GrammarLimits, CountsCostNothing) {
+  GrammarCompiler compiler = compiler_with(kSmall);
+  EXPECT_NO_THROW(compile(compiler, Kind::kRegex, many(1000, "(a{0}){{0,128}}") + "x"));
+  EXPECT_NO_THROW(compile(compiler, Kind::kRegex, R"((([a-z]{1,63}\.){1,127}){999999})"));
+  EXPECT_NO_THROW(compile(compiler, Kind::kJsonSchema, doubling_schema(60, "allOf")));
+  EXPECT_NO_THROW(compile(
+      compiler, Kind::kJsonSchema,
+      R"({"properties": {)" +
+          many(1000, R"("p{0}": {{"maxLength": 9{0}, "minItems": 9{0}, "type": "array"}})", ",") +
+          "}}"));
 }
 
-TEST(GrammarLimitsTest, GivesUpOnASlowCompilationAndStartsOnlyAFewMore) {
-  GrammarCompiler compiler(tiny_tokenizer(), kVocabulary, {}, /*patience=*/0ms);
-  // Each takes 0.2 s, and the refusals a few milliseconds together.
-  const auto slow = [](int index) { return many(20, "(a{0}){{0,128}}") + std::to_string(index); };
-  for (int i = 0; i < 4; ++i) {
-    EXPECT_THAT(refusal(compiler, Kind::kRegex, slow(i)), HasSubstr("being compiled after 0 s"));
-  }
-  EXPECT_THAT(refusal(compiler, Kind::kRegex, "a"), HasSubstr("4 earlier constraints"));
+TEST(GrammarLimits, ACompilationEndsWhenItIsStopped) {
+  GrammarCompiler compiler = compiler_with(
+      {.compile_steps = INT64_MAX, .compile_bytes = std::size_t{4} << 30, .long_steps = INT64_MAX});
+  std::stop_source stop;
+  const std::jthread stopper([&] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    stop.request_stop();
+  });
+  EXPECT_THROW(compile(compiler, Kind::kRegex, kEndlessRegex, stop.get_token()), Interrupted);
+}
 
-  // Their work is kept, and others may follow.
-  for (const std::string& text : {slow(0), slow(1), slow(2), slow(3), std::string("a")}) {
-    const auto deadline = std::chrono::steady_clock::now() + 5min;
-    while (!refusal(compiler, Kind::kRegex, text).empty()) {
-      ASSERT_LT(std::chrono::steady_clock::now(), deadline);
-      std::this_thread::sleep_for(10ms);
-    }
+TEST(GrammarLimits, OnlyLongCompilationsFindItBusy) {
+  GrammarCompiler compiler = compiler_with({.long_compilations = 0, .long_steps = 10'000});
+  EXPECT_THAT([&] { compile(compiler, Kind::kRegex, kEndlessRegex); },
+              ThrowsMessage<Interrupted>(HasSubstr("try again later")));
+  EXPECT_NO_THROW(compile(compiler, Kind::kRegex, "a"));
+}
+
+TEST(GrammarLimits, NoNewOneIsCompiledWhileOthersHoldAllTheMemory) {
+  GrammarCompiler compiler = compiler_with({.cached_bytes = 0, .all_bytes = 1 << 20});
+  auto large = compile(compiler, Kind::kRegex, std::string(100'000, 'a'));
+  EXPECT_THROW(compile(compiler, Kind::kRegex, "b"), Interrupted);
+  large.reset();
+  EXPECT_NO_THROW(compile(compiler, Kind::kRegex, "b"));
+}
+
+TEST(GrammarLimits, RepliesShareMasksAndOutliveTheAutomatonThatTheyOutgrow) {
+  constexpr int kItems = 60;
+  // Without being replaced, the automaton would take several times this.
+  GrammarCompiler compiler = compiler_with({.growth_bytes = 200'000, .grammar_bytes = 2'500'000});
+  const auto grammar =
+      compile(compiler, Kind::kJsonSchema, R"({"uniqueItems": true, "items": {"maxLength": 9}})");
+  const std::string text = "[" + many(kItems, R"("{0}")", ",") + R"(,"7)";
+  const std::vector<TokenId> reply(text.begin(), text.end());
+  std::vector<std::uint32_t> mask(4);
+  const auto allows = [&](TokenId token) { return (mask[token / 32] >> token % 32 & 1) != 0; };
+
+  GrammarMatcher first(grammar);
+  EXPECT_FALSE(first.fill_if_known({}, mask));
+  first.fill({}, mask, {});
+  EXPECT_TRUE(GrammarMatcher(grammar).fill_if_known({}, mask));
+  for (std::size_t count = 0; count < reply.size(); ++count) {
+    ASSERT_TRUE(allows(reply[count])) << count;
+    first.fill(std::span(reply).first(count + 1), mask, {});
   }
+  EXPECT_FALSE(allows('"'));
+  EXPECT_TRUE(allows('x'));
 }
 
 }  // namespace

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <chrono>
+#include <span>
+
+#include "engine/inbox.h"
+#include "engine/mask_pool.h"
+#include "engine/step_order.h"
+#include "scheduler/scheduler.h"
+
+namespace sailfin {
+
+/// Gathers the masks of a step while the devices run its forward pass. A choice whose mask is late
+/// sits the step out, and comes back through the inbox once the mask is there.
+class MaskGatherer {
+ public:
+  /// Both must outlive it.
+  MaskGatherer(MaskPool& pool, Inbox& inbox, int vocab_size)
+      : pool_(pool), inbox_(inbox), vocab_size_(vocab_size) {}
+
+  /// For each lane's chunks, once all earlier steps have been retired. A lane's are empty if none
+  /// of its chunks needs a mask.
+  std::vector<StepMasks> gather(std::span<std::vector<Chunk>> lanes);
+  /// Its time is how long a mask may be waited for without holding anyone up.
+  void note_step_end();
+  std::int64_t late_count() const { return late_count_; }
+
+ private:
+  MaskPool& pool_;
+  Inbox& inbox_;
+  int vocab_size_;
+  std::int64_t late_count_ = 0;
+  MaskPool::Clock::time_point last_step_end_;
+  std::chrono::nanoseconds step_time_ = std::chrono::nanoseconds::max();
+};
+
+}  // namespace sailfin

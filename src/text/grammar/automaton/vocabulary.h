@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "sailfin/request.h"
+#include "text/grammar/automaton/symbols.h"
+
+namespace sailfin::grammar {
+
+/// One bit for each token.
+using Mask = std::vector<std::uint32_t>;
+
+inline void allow(std::span<std::uint32_t> mask, TokenId token) {
+  mask[token >> 5] |= 1U << (token & 31);
+}
+
+/// A model's tokens, laid out to be walked through an automaton.
+///
+/// Most tokens are plain: whole characters that a JSON string holds as they are. Where any so many
+/// of those may follow, such tokens are allowed from a table, and only the few others are walked.
+class Vocabulary {
+ public:
+  static constexpr int kMostPlainCharacters = 32;
+  /// Going through so many counts as one step of work.
+  static constexpr int kTokensPerStep = 32;
+
+  struct Token {
+    std::string text;
+    /// The reply's text leaves it out, so it can be asked for only as a token.
+    bool is_hidden = false;
+    bool ends_reply = false;
+  };
+
+  /// The trie is in preorder.
+  struct TrieNode {
+    /// The first node that is not below it.
+    std::uint32_t end = 0;
+    /// Its tokens run from here to the next node's, in sorted_tokens().
+    std::uint32_t first_token = 0;
+    /// The bytes before its own.
+    std::uint32_t depth = 0;
+    std::uint8_t byte = 0;
+    /// The most characters of a token at or below it. More than the limit unless all are plain.
+    std::uint8_t longest = 0;
+  };
+
+  explicit Vocabulary(std::vector<Token> tokens);
+
+  static const SymbolSet& plain_characters();
+
+  int size() const { return static_cast<int>(tokens_.size()); }
+  /// Empty if it is hidden.
+  std::string_view text_of(TokenId token) const;
+  /// Throws Error if no token is spelled so.
+  SymbolSet named(std::string_view text) const;
+  /// Throws Error if one is beyond the vocabulary.
+  SymbolRange numbered(std::int64_t first, std::int64_t last) const;
+  /// All that have text and do not end the reply.
+  const SymbolSet& any_token() const { return any_token_; }
+
+  /// Ends with a node that only marks the end of the tokens.
+  std::span<const TrieNode> trie() const { return trie_; }
+  std::span<const TokenId> sorted_tokens() const { return sorted_; }
+  std::size_t most_bytes() const { return most_bytes_; }
+  /// The plain tokens of up to so many characters.
+  const Mask& plain_tokens(int characters) const { return plain_[characters]; }
+
+ private:
+  void build_trie(const std::vector<std::uint8_t>& lengths);
+
+  std::vector<Token> tokens_;
+  SymbolSet any_token_;
+  std::vector<TokenId> sorted_;
+  std::vector<TrieNode> trie_;
+  std::size_t most_bytes_ = 0;
+  std::vector<Mask> plain_;
+};
+
+}  // namespace sailfin::grammar

@@ -1,0 +1,80 @@
+// The one part is a constraint, whose kind goes by how it looks. A reply is drawn through it.
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <functional>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "fuzz/harness.h"
+#include "text/grammar/grammar.h"
+
+namespace sailfin::fuzz {
+namespace {
+
+using Kind = Constraint::Kind;
+
+constexpr std::size_t kMostTokens = 64;
+
+const std::vector<GrammarCompiler::Token>& vocabulary() {
+  static const auto kTokens = [] {
+    std::vector<GrammarCompiler::Token> tokens;
+    for (const char* text : {"\",", "\",\"", "\"]", "\"}", "1,1", "ab", "é", "<t>"}) {
+      tokens.push_back({text});
+    }
+    for (int byte = 0; byte < 256; ++byte)
+      tokens.push_back({std::string(1, static_cast<char>(byte))});
+    return tokens;
+  }();
+  return kTokens;
+}
+
+Kind kind_of(std::string_view text) {
+  if (text.starts_with(R"({"format")")) return Kind::kStructuralTag;
+  if (text.starts_with('{')) return Kind::kJsonSchema;
+  return text.starts_with("root") || text.starts_with("start") ? Kind::kGrammar : Kind::kRegex;
+}
+
+}  // namespace
+
+void run(const Input& input) {
+  // Small limits keep a run short, and have grammars replaced often.
+  static GrammarCompiler compiler([](bool /*skips*/) { return vocabulary(); },
+                                  {.compile_steps = 200'000,
+                                   .mask_steps = 50'000,
+                                   .growth_bytes = 100'000,
+                                   .cached_grammars = 1});
+  const Constraint constraint = {.kind = kind_of(input[0]), .text = std::string(input[0])};
+  GrammarMatcher matcher(compiler.compile(constraint, std::nullopt, true));
+
+  std::minstd_rand random(std::hash<std::string>()(constraint.text));
+  std::vector<std::uint32_t> mask((vocabulary().size() + 31) / 32);
+  std::vector<TokenId> reply;
+  std::string text;
+  while (reply.size() < kMostTokens) {
+    try {
+      if (!matcher.fill_if_known(reply, mask)) matcher.fill(reply, mask, {});
+    } catch (const Error& error) {
+      expect(!std::string_view(error.what()).ends_with("breaks it"), "an allowed token is taken");
+      return;
+    }
+    expect(constraint.kind != Kind::kJsonSchema || !matcher.is_complete() || Json::accept(text),
+           "a reply under a schema is JSON");
+    std::vector<TokenId> allowed;
+    for (TokenId token = 0; token < std::ssize(vocabulary()); ++token) {
+      if ((mask[token / 32] >> token % 32 & 1) != 0) allowed.push_back(token);
+    }
+    expect(constraint.kind != Kind::kRegex || matcher.is_complete() || !allowed.empty(),
+           "a pattern has no dead end");
+    if (allowed.empty()) return;
+    // The first few tokens end strings and lists.
+    reply.push_back(
+        allowed[random() %
+                (random() % 2 == 0 ? allowed.size() : std::min<std::size_t>(allowed.size(), 4))]);
+    text += vocabulary()[reply.back()].text;
+  }
+}
+
+}  // namespace sailfin::fuzz

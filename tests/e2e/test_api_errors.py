@@ -173,3 +173,11 @@ def test_bad_requests_leave_a_running_neighbour_alone(server):
             error_of(server.http.post(COMPLETIONS, json={**request, **bad}), 400)
         events = [line[len("data: ") :] for line in neighbour.iter_lines() if "choices" in line]
     assert "".join(json.loads(event)["choices"][0]["text"] for event in events) == alone
+
+
+@pytest.mark.parametrize("route", [COMPLETIONS, CHAT])
+def test_bad_words_that_leave_a_constraint_no_token_are_the_requests_fault(server, route):
+    fields = {**GOOD[route], "guided_regex": "12", "bad_words": ["2"]}
+    error = error_of(server.http.post(route, json=fields), 400)
+    assert error["param"] == "bad_words"
+    assert server.stream(route, **fields)[-1] == {"error": error}

@@ -280,3 +280,10 @@ def test_ordinary_lines_are_served(batch):
     batch.assert_answers(3)
     choices = [each["response"]["body"]["choices"][0] for each in batch.records()]
     assert {choice["message"]["content"] for choice in choices} == {TEXT}
+
+
+def test_a_line_that_leaves_itself_no_token_gets_an_error_record(batch):
+    batch.write([request("r0", guided_regex="ab", bad_words=["b"])])
+    batch.run()
+    (record,) = batch.records()
+    assert (record["response"]["status_code"], record["error"]["param"]) == (400, "bad_words")

@@ -248,3 +248,9 @@ def test_a_priority_counts_unless_the_policy_is_fcfs(model, policy, hits):
     with LLM(model, scheduling_policy=policy, max_num_seqs=1, **TINY_KEYWORDS) as llm:
         results = llm.generate([[7] * 20] * 2, SamplingParams(max_tokens=1), priority=[0, -1])
     assert [result.num_cached_tokens for result in results] == hits
+
+
+def test_bad_words_that_leave_a_constraint_no_token_are_a_value_error(llm):
+    params = SamplingParams(structured_outputs=StructuredOutputsParams(regex="12"), bad_words=["2"])
+    with pytest.raises(ValueError, match="bad_words"):
+        llm.generate("Hello", params)

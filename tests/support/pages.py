@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from support.programs import ROOT
 
-PAGES = ["README.md", "CONTRIBUTING.md"]
+PAGES = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md"]
 PAGES += sorted(path.relative_to(ROOT).as_posix() for path in ROOT.glob("docs/*.md"))
 FENCE = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 SHELL_PUNCTUATION = ";|&<>()\n"

@@ -141,6 +141,7 @@ class LarkParser {
   void read_grammar_options() {
     const Json options = json();
     for (const auto& [key, value] : options.items()) {
+      if ((key == "no_forcing" || key == "allow_invalid_utf8") && value == false) continue;
       if (key != "allow_initial_skip" || !value.is_boolean()) {
         in_.refuse("the only option of a grammar is allow_initial_skip, a boolean");
       }

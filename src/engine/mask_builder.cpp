@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <ranges>
 #include <utility>
 #include <vector>
 
@@ -16,20 +17,9 @@ using Mask = std::span<std::uint32_t>;
 
 constexpr int kBits = 32;
 
-void set(Mask mask, TokenId token, bool is_allowed) {
-  const std::uint32_t bit = 1U << token % kBits;
-  mask[token / kBits] = is_allowed ? mask[token / kBits] | bit : mask[token / kBits] & ~bit;
-}
-
 void set_endings(Mask mask, const AcceptedRequest& request, bool is_allowed) {
-  for (const TokenId token : request.eos_tokens) set(mask, token, is_allowed);
-  for (const TokenId token : request.stop_tokens) set(mask, token, is_allowed);
-}
-
-void keep_only(Mask mask, std::span<const TokenId> tokens) {
-  std::vector<std::uint32_t> kept(mask.size());
-  for (const TokenId token : tokens) set(kept, token, true);
-  std::ranges::transform(mask, kept, mask.begin(), std::bit_and());
+  for (const TokenId token : request.eos_tokens) set_token(mask, token, is_allowed);
+  for (const TokenId token : request.stop_tokens) set_token(mask, token, is_allowed);
 }
 
 bool ends_with(std::span<const TokenId> tokens, std::span<const TokenId> end) {
@@ -38,8 +28,7 @@ bool ends_with(std::span<const TokenId> tokens, std::span<const TokenId> end) {
 
 Fault no_token_left(const TokenRules& rules) {
   const char* field = rules.grammar ? "constraint" : "min_tokens";
-  if (!rules.allowed.empty()) field = "allowed_token_ids";
-  if (!rules.bad_words.empty()) field = "bad_words";
+  if (rules.narrowing_field != nullptr) field = rules.narrowing_field;
   return {
       "the constraint, allowed_token_ids, bad_words and min_tokens leave no token to go on with",
       field};
@@ -49,8 +38,7 @@ Fault no_token_left(const TokenRules& rules) {
 
 std::size_t mask_words(int vocab_size) { return ceil_div(vocab_size, kBits); }
 
-MaskBuilder::MaskBuilder(const AcceptedRequest& request, int vocab_size)
-    : request_(request), vocab_size_(vocab_size) {
+MaskBuilder::MaskBuilder(const AcceptedRequest& request) : request_(request) {
   const TokenRules& rules = *request.rules;
   if (rules.grammar) job_ = std::make_shared<MaskJob>(rules.grammar);
   if (rules.budget) budget_ = std::make_unique<ReasoningBudget>(*rules.budget);
@@ -74,7 +62,7 @@ bool MaskBuilder::fill(std::span<const TokenId> reply, Mask mask) {
   }
   if (const auto forced = budget_ ? budget_->forced_after(reply) : std::nullopt) {
     std::ranges::fill(mask, 0);
-    set(mask, *forced, true);
+    set_token(mask, *forced, true);
     return true;
   }
   const bool is_complete = job_ && job_->matcher.is_complete();
@@ -87,7 +75,7 @@ bool MaskBuilder::fill(std::span<const TokenId> reply, Mask mask) {
 
 bool MaskBuilder::is_done() const {
   const TokenRules& rules = *request_.rules;
-  return !rules.grammar && rules.allowed.empty() && rules.bad_words.empty() && budget_->is_over();
+  return !rules.grammar && rules.narrowing_field == nullptr && budget_->is_over();
 }
 
 /// Leaves the mask as it is unless there is one.
@@ -108,13 +96,14 @@ bool MaskBuilder::follow_grammar(std::span<const TokenId> reply, Mask mask) {
 
 void MaskBuilder::apply_rules(std::span<const TokenId> reply, Mask mask) {
   const TokenRules& rules = *request_.rules;
-  if (!rules.allowed.empty()) keep_only(mask, rules.allowed);
-  for (const std::span<const TokenId> word : rules.bad_words) {
-    if (ends_with(reply, word.first(word.size() - 1))) set(mask, word.back(), false);
+  std::ranges::transform(mask, rules.allowed, mask.begin(), std::bit_and());
+  const auto [first, end] = rules.bad_words.equal_range(reply.empty() ? kNoToken : reply.back());
+  for (const auto& entry : std::ranges::subrange(first, end)) {
+    const std::span word = entry.second;
+    if (ends_with(reply, word.first(word.size() - 1))) set_token(mask, word.back(), false);
   }
   // Biases ban these too, but only this shows whether any token is left.
   if (std::ssize(reply) < request_.min_tokens) set_endings(mask, request_, false);
-  for (TokenId spare = vocab_size_; spare % kBits != 0; ++spare) set(mask, spare, false);
 }
 
 }  // namespace sailfin

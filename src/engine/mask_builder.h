@@ -17,6 +17,11 @@ class ReasoningBudget;
 /// The words of one row of SampleArgs::masks.
 std::size_t mask_words(int vocab_size);
 
+inline void set_token(std::span<std::uint32_t> mask, TokenId token, bool is_allowed) {
+  const std::uint32_t bit = 1U << (token & 31);
+  mask[token >> 5] = is_allowed ? mask[token >> 5] | bit : mask[token >> 5] & ~bit;
+}
+
 /// Why a choice fails.
 struct Fault {
   std::string message;
@@ -29,7 +34,7 @@ struct Fault {
 class MaskBuilder {
  public:
   /// `request` must outlive the builder.
-  MaskBuilder(const AcceptedRequest& request, int vocab_size);
+  explicit MaskBuilder(const AcceptedRequest& request);
   ~MaskBuilder();
 
   /// Stops its job and lets go of its grammar, which the request's other choices may long outlive.
@@ -52,7 +57,6 @@ class MaskBuilder {
   void apply_rules(std::span<const TokenId> reply, std::span<std::uint32_t> mask);
 
   const AcceptedRequest& request_;
-  int vocab_size_;
   /// Each is null unless the request has such a rule.
   std::shared_ptr<MaskJob> job_;
   std::unique_ptr<ReasoningBudget> budget_;

@@ -36,7 +36,7 @@ std::vector<StepMasks> MaskGatherer::gather(std::span<std::vector<Chunk>> lanes)
       const Row row = {&chunk, std::span(masks[lane]).subspan(index++ * words, words)};
       Choice& choice = row.choice();
       if (choice.is_finished()) continue;
-      if (!choice.masks) choice.masks = std::make_unique<MaskBuilder>(*choice.request, vocab_size_);
+      if (!choice.masks) choice.masks = std::make_unique<MaskBuilder>(*choice.request);
       if (row.fill()) continue;
       unfilled.push_back(row);
       const std::shared_ptr<MaskJob>& job = choice.masks->job();

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "core/error.h"
+#include "engine/mask_builder.h"
 #include "engine/validation.h"
 
 namespace sailfin {
@@ -50,10 +51,19 @@ std::shared_ptr<const TokenRules> read_token_rules(const SamplingParams& params,
   }
   check_tokens("allowed_token_ids", params.allowed_token_ids, vocab_size);
   auto rules = std::make_shared<TokenRules>();
-  rules->allowed = params.allowed_token_ids;
-  std::ranges::sort(rules->allowed);
-  rules->allowed.erase(std::ranges::unique(rules->allowed).begin(), rules->allowed.end());
-  rules->bad_words = read_bad_words(params.bad_words, text, vocab_size);
+  rules->allowed.assign(mask_words(vocab_size), params.allowed_token_ids.empty() ? ~0U : 0);
+  rules->allowed.back() &= ~0U >> (32 * rules->allowed.size() - vocab_size);
+  for (const TokenId token : params.allowed_token_ids) set_token(rules->allowed, token, true);
+  for (std::vector<TokenId>& word : read_bad_words(params.bad_words, text, vocab_size)) {
+    if (word.size() == 1) {
+      set_token(rules->allowed, word[0], false);
+    } else {
+      const TokenId before_last = word[word.size() - 2];
+      rules->bad_words.emplace(before_last, std::move(word));
+    }
+  }
+  if (!params.allowed_token_ids.empty()) rules->narrowing_field = "allowed_token_ids";
+  if (!params.bad_words.empty()) rules->narrowing_field = "bad_words";
   if (params.constraint) {
     text.tokenizer_for("constraint");
     rules->grammar = compiler->compile(*params.constraint, params.reasoning,

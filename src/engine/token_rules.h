@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 #include <stop_token>
+#include <unordered_map>
 #include <vector>
 
 #include "engine/model_text.h"
@@ -15,10 +16,13 @@ namespace sailfin {
 /// The fields of a request that need a mask for each token.
 struct TokenRules {
   std::shared_ptr<Grammar> grammar;
-  /// Empty allows all.
-  std::vector<TokenId> allowed;
-  /// The last token of each may not follow the others.
-  std::vector<std::vector<TokenId>> bad_words;
+  // Each step goes through these for each choice, and the whole batch waits for that.
+  /// The tokens that may ever be taken.
+  grammar::Mask allowed;
+  /// Bad words of several tokens, by the one before their last, which may not follow the others.
+  std::unordered_multimap<TokenId, std::vector<TokenId>> bad_words;
+  /// The request's field that narrows the tokens down, if one does.
+  const char* narrowing_field = nullptr;
   /// Each choice starts from a copy.
   std::optional<ReasoningBudget> budget;
 };

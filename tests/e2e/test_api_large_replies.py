@@ -55,8 +55,8 @@ def scoring(n, **fields):
 @pytest.mark.parametrize(
     ("route", "fields", "copies"),
     [
-        ("/generate", scoring(800), 2),
-        ("/generate", scoring(800, stream=True), 0),
+        ("/generate", scoring(1400), 2),
+        ("/generate", scoring(1400, stream=True), 0),
         (CHAT, ECHO | {"n": 4000}, 2),
         (CHAT, ECHO | {"n": 4000, "stream": True}, 0),
     ],

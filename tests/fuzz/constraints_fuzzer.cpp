@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "core/json.h"
 #include "fuzz/harness.h"
 #include "text/grammar/grammar.h"
 

@@ -217,6 +217,14 @@ def test_formats_are_what_the_standard_library_reads(probe, name, parse, example
         parse(json.loads(text))
 
 
+def test_the_format_regex(probe):
+    valid = [r"^(?:a|[^\]b]+?)\d{2}(x(y)*)?$", "", "(?i)a|"]
+    invalid = ["*", "\\", "(a", "a)", "[a", "a**"]
+    probe.assert_sorts(
+        "schema", {"format": "regex"}, *([*map(json.dumps, t)] for t in (valid, invalid))
+    )
+
+
 def test_a_format_never_makes_a_branch_fail(probe):
     schema = {"oneOf": [{"format": "ipv4"}, {"maxLength": 7}], "type": "string"}
     probe.assert_sorts("schema", schema, ['"10.10.10.10"'], ['"short"'])

@@ -69,6 +69,19 @@ std::string uri_template() {
                      variable);
 }
 
+/// ECMAScript's syntax, with groups up to a depth.
+std::string regex() {
+  constexpr int kMostDepth = 5;
+  const std::string plain_atom = R"([^\\^$|?*+()[]|\\.|\[(\\.|[^\\\]])+\])";
+  const std::string quantifier = R"(([?*+]\??)?)";
+  std::string pattern;
+  for (int depth = 0; depth <= kMostDepth; ++depth) {
+    const std::string group = fmt::format(R"(\((\?([:=!]|<[=!]|P?<\w+>))?{}\))", pattern);
+    pattern = fmt::format(R"((({}|{}){}|[|^$]|\(\?[is]+\))*)", plain_atom, group, quantifier);
+  }
+  return pattern;
+}
+
 std::map<std::string_view, std::string> all_patterns() {
   const std::string label = "[[:alnum:]]([-[:alnum:]]{0,61}[[:alnum:]])?";
   const std::string atom = R"([-\w!#$%&'*+/=?^`{|}~]+)";
@@ -89,6 +102,7 @@ std::map<std::string_view, std::string> all_patterns() {
       {"iri", uri(international, false)},
       {"iri-reference", uri(international, true)},
       {"uri-template", uri_template()},
+      {"regex", regex()},
       {"json-pointer", pointer},
       {"relative-json-pointer", R"((0|[1-9]\d*)(#|)" + pointer + ")"},
   };

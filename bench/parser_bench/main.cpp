@@ -18,6 +18,7 @@
 #include "text/grammar/grammar.h"
 #include "text/template/chat_template.h"
 #include "text/tokenizer/stop_matcher.h"
+#include "text/tokenizer/tokenizer.h"
 
 namespace sailfin {
 namespace {

@@ -153,8 +153,8 @@ Command bench_one_batch_command() {
   const auto options = std::make_shared<BenchOptions>();
   const std::vector<Flag> flags = {
       {"batch-size", &options->batch_sizes, "Requests in the batch."},
-      {"input-len", &options->input_lens, "Tokens in each prompt."},
-      {"output-len", &options->output_lens, "Tokens in each reply."},
+      {"input-len", &options->input_lens, "Tokens in each prompt.", {"input"}},
+      {"output-len", &options->output_lens, "Tokens in each reply.", {"output"}},
       {"run-name", &options->run_name, "A label for the records."},
       {"result-filename", &options->result_filename,
        "The file that gains a line of JSON for each case. Empty for none."},

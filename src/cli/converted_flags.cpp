@@ -248,7 +248,6 @@ std::vector<Flag> converted_engine_flags(EngineOptions& options) {
                      .help = row.help,
                      .aliases = row.aliases,
                      .choices = row.choices,
-                     .generation = 1,
                      .convert = std::bind_front(row.conversion, std::ref(options)),
                      .stands_for = row.stands_for,
                      .outlasts_that = row.outlasts_that});

@@ -18,7 +18,7 @@ bool trusts_remote_code = false;
 std::string config_path;
 
 std::vector<Flag> parallel_flags(EngineOptions& options) {
-  std::vector<Flag> flags = {
+  return {
       {"tensor-parallel-size",
        &options.tensor_parallel_size,
        "The ranks that divide the model's weights.",
@@ -56,8 +56,6 @@ std::vector<Flag> parallel_flags(EngineOptions& options) {
       {"watchdog-timeout", &options.watchdog_timeout,
        "The seconds after which a step that has not ended fails the engine."},
   };
-  for (Flag& flag : flags) flag.generation = 1;
-  return flags;
 }
 
 }  // namespace
@@ -113,7 +111,7 @@ std::vector<Flag> with_engine_flags(EngineOptions& options, const std::vector<Fl
       {"enable-prefix-caching",
        &options.enable_prefix_caching,
        "Reuse the KV cache of prompts that begin alike.",
-       {"!disable-radix-cache"}},
+       {"!disable-radix-cache", "!disable-radix"}},
       {"enforce-eager", &options.enforce_eager, "Run without CUDA graphs.", {"disable-cuda-graph"}},
       {"seed",
        &options.seed,
@@ -124,22 +122,18 @@ std::vector<Flag> with_engine_flags(EngineOptions& options, const std::vector<Fl
        .target = &options.deterministic,
        .help =
            "Give a request the same bits whatever else is served. VLLM_BATCH_INVARIANT=1 does too.",
-       .aliases = {"enable-deterministic-inference"},
-       .generation = 2},
+       .aliases = {"enable-deterministic-inference"}},
       trust_remote_code_flag(),
       {.name = "generation-config",
        .target = &options.generation_config,
        .help = "`auto` takes the defaults of sampling from the model's generation_config.json, and "
-               "`vllm` does not.",
-       .generation = 1},
+               "`vllm` does not."},
       {.name = "override-generation-config",
        .target = &options.override_generation_config,
-       .help = "A JSON object of such defaults, which win.",
-       .generation = 1},
+       .help = "A JSON object of such defaults, which win."},
       {.name = kConfigFlag,
        .target = &config_path,
-       .help = "A YAML file of flags. The command line wins.",
-       .generation = 1},
+       .help = "A YAML file of flags. The command line wins."},
   };
   std::ranges::move(parallel_flags(options), std::back_inserter(flags));
   flags.insert(flags.end(), own.begin(), own.end());
@@ -170,12 +164,10 @@ std::vector<Flag> scheduling_flags(bool& honours_priority) {
   return {{.name = "scheduling-policy",
            .target = converted,
            .help = "Under `fcfs` a request's `priority` does not count. The default is `priority`.",
-           .generation = 1,
            .convert = from_vllm},
           {.name = "schedule-policy",
            .target = converted,
            .help = "`fcfs` is `--scheduling-policy fcfs`, and the others change nothing.",
-           .generation = 1,
            .convert = from_sglang,
            .stands_for = "scheduling-policy"}};
 }

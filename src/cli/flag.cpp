@@ -30,10 +30,8 @@ double multiplier_of(std::string_view suffix, bool has_fraction) {
 struct Meaning {
   const Flag* flag = nullptr;
   std::string name;
-  int generation = 0;
 
-  /// A short form goes to the lowest.
-  std::pair<int, bool> rank() const { return {generation, flag->foreign() != nullptr}; }
+  bool is_foreign() const { return flag->foreign() != nullptr; }
 };
 
 /// By spelling, with its dashes.
@@ -42,8 +40,8 @@ using Spellings = std::map<std::string, Meaning>;
 Spellings spellings_of(const std::vector<Flag>& flags) {
   Spellings spellings;
   for (const Flag& flag : flags) {
-    const Meaning plain = {&flag, "--" + flag.name, flag.generation};
-    const Meaning opposite = {&flag, "--no-" + flag.name, flag.generation};
+    const Meaning plain = {&flag, "--" + flag.name};
+    const Meaning opposite = {&flag, "--no-" + flag.name};
     spellings[plain.name] = plain;
     if (flag.is_switch()) spellings[opposite.name] = opposite;
     for (const std::string& alias : flag.aliases) {
@@ -53,7 +51,8 @@ Spellings spellings_of(const std::vector<Flag>& flags) {
   return spellings;
 }
 
-/// The rule of Python's argparse, which other engines' scripts rely on.
+/// The rule of Python's argparse, which other engines' scripts rely on. A short form that fits one
+/// of Sailfin's own flags does not stand for a foreign one.
 const Meaning* meaning_of(std::string spelling, const Spellings& spellings) {
   std::ranges::replace(spelling, '_', '-');
   if (spellings.contains(spelling)) return &spellings.at(spelling);
@@ -62,8 +61,8 @@ const Meaning* meaning_of(std::string spelling, const Spellings& spellings) {
   std::set<std::string> names;
   for (const auto& [known, meaning] : spellings) {
     if (!known.starts_with(spelling)) continue;
-    if (found != nullptr && found->rank() < meaning.rank()) continue;
-    if (found != nullptr && found->rank() > meaning.rank()) names.clear();
+    if (found != nullptr && !found->is_foreign() && meaning.is_foreign()) continue;
+    if (found != nullptr && found->is_foreign() && !meaning.is_foreign()) names.clear();
     found = &meaning;
     names.insert(meaning.name);
   }

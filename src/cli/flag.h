@@ -41,9 +41,6 @@ struct Flag {
   /// If there are any, the flag may be given no value, and then has the first. Only these count as
   /// its value without a `=`, since the model's name may follow a bare flag.
   std::vector<std::string> choices;
-  /// A short form that fits several flags goes to the lowest generation, so that a new flag never
-  /// takes one from a released flag.
-  int generation = 0;
   /// Runs with the flag's last value if it was given, once every target is set.
   std::function<void(const std::string& value)> convert;
   /// The flag that `convert` sets, so that the command line can win over a config file.

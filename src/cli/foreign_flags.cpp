@@ -63,8 +63,7 @@ Flag flag_of(const Group& group, const std::string& entry) {
   Flag flag = {.name = names.front(),
                .target = foreign,
                .help = fmt::format("{}.", group.reason),
-               .aliases = {names.begin() + 1, names.end()},
-               .generation = 1};
+               .aliases = {names.begin() + 1, names.end()}};
   flag.help.front() = static_cast<char>(std::toupper(flag.help.front()));
   flag.convert = [name = flag.name, foreign, reason = group.reason](const std::string& value) {
     if (foreign.treatment == kIgnored) {

@@ -146,7 +146,6 @@ Command serve_command() {
       {.name = "server-port",
        .target = &options->server_port,
        .help = "The same, and it wins: beside it, ATOM's --port is an internal one.",
-       .generation = 1,
        .convert =
            [options](const std::string& /*value*/) {
              options->port = options->server_port.value_or(options->port);
@@ -163,26 +162,21 @@ Command serve_command() {
        .may_be_empty = true},
       {.name = "ssl-certfile",
        .target = &options->certificate_file,
-       .help = "A PEM certificate chain, with which the server speaks HTTPS.",
-       .generation = 1},
+       .help = "A PEM certificate chain, with which the server speaks HTTPS."},
       {.name = "ssl-keyfile",
        .target = &options->key_file,
-       .help = "Its PEM key, unless that is in the same file.",
-       .generation = 1},
+       .help = "Its PEM key, unless that is in the same file."},
       {"log-stats",
        &options->logs_stats,
        "Log the throughput and the load every 10 s.",
        {"!disable-log-stats"}},
-      // These two were released as other engines' flags, and keep their short forms.
       {.name = "max-queued-requests",
        .target = &options->queue.requests,
        .help = "How many requests may wait. Further ones get a 503.",
-       .aliases = {"max-num-queued-reqs"},
-       .generation = 1},
+       .aliases = {"max-num-queued-reqs"}},
       {.name = "shutdown-timeout",
        .target = &options->shutdown_timeout,
-       .help = "The seconds that running requests have to finish after SIGTERM.",
-       .generation = 1},
+       .help = "The seconds that running requests have to finish after SIGTERM."},
   };
   for (const auto& group :
        {request_flags(*options), chat_flags(*options), foreign_server_flags()}) {

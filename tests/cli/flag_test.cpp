@@ -55,13 +55,19 @@ TEST(WithFullNames, TakesAliasesAndShortFormsThatFitOneFlag) {
               testing::ThrowsMessage<Error>(testing::StrEq("--c could be --cache or --model-len")));
 }
 
-TEST(WithFullNames, ALaterFlagTakesNoShortFormFromAnotherFlag) {
+TEST(WithFullNames, AShortFormMustFitJustOneOfOurOwnFlags) {
   std::string text;
-  const std::vector<Flag> flags = {
-      {.name = "port", .target = &text, .aliases = {"server-port"}, .generation = 1},
-      {"served-model-name", &text}};
-  EXPECT_THAT(with_full_names({"--serve=a", "--server=1", "--server_port=2"}, flags),
-              testing::ElementsAre("--served-model-name=a", "--port=1", "--port=2"));
+  const Foreign ignored = {Foreign::Treatment::kIgnored, Foreign::Takes::kValue};
+  const std::vector<Flag> flags = {{"server-port", &text},
+                                   {"served-model-name", &text, "", {"serve"}},
+                                   {"served-by", ignored},
+                                   {"served-path", ignored}};
+  EXPECT_THAT(
+      with_full_names({"--serve=a", "--served=b", "--served-p=c"}, flags),
+      testing::ElementsAre("--served-model-name=a", "--served-model-name=b", "--served-path=c"));
+  EXPECT_THAT([&] { with_full_names({"--serv=a"}, flags); },
+              testing::ThrowsMessage<Error>(
+                  testing::StrEq("--serv could be --served-model-name or --server-port")));
 }
 
 }  // namespace

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
 #include <string_view>
 #include <system_error>
@@ -25,14 +24,11 @@ constexpr std::string_view kUtf8Mark = "\xEF\xBB\xBF";
   fail("cannot read {}: {}", name, std::generic_category().message(errno));
 }
 
-/// UTF-16 without a mark shows in its ASCII characters, of which every other byte is zero. Null
-/// for UTF-8.
-const char* unmarked_utf16(std::string_view bytes) {
-  constexpr std::size_t kMostBytesPerZero = 16;
-  std::array<std::size_t, 2> zeros = {};
-  for (std::size_t i = 0; i < bytes.size(); ++i) zeros[i % 2] += bytes[i] == '\0' ? 1 : 0;
-  if (std::ranges::max(zeros) <= bytes.size() / kMostBytesPerZero) return nullptr;
-  return zeros[1] > zeros[0] ? "UTF-16LE" : "UTF-16BE";
+/// Much of UTF-16 is valid UTF-8 as well, and would be read as nonsense. But the end of its first
+/// line has a zero byte on one side.
+bool first_line_has_zero(std::string_view bytes) {
+  const std::size_t end = std::min(bytes.find('\n'), bytes.size());
+  return bytes.substr(0, end + 2).find('\0') != std::string_view::npos;
 }
 
 }  // namespace
@@ -98,10 +94,14 @@ void TextFile::choose_encoding() {
     bytes_.erase(0, kUtf8Mark.size());
     return;
   }
-  const bool is_marked = bytes_.starts_with("\xFF\xFE") || bytes_.starts_with("\xFE\xFF");
-  const char* encoding = is_marked ? "UTF-16" : unmarked_utf16(bytes_);
-  if (encoding == nullptr) return;
-  iconv_t converter = iconv_open("UTF-8", encoding);
+  if (!bytes_.starts_with("\xFF\xFE") && !bytes_.starts_with("\xFE\xFF")) {
+    if (!first_line_has_zero(bytes_)) return;
+    fail(
+        "{} has no byte-order mark, so it must be UTF-8, but line 1 has zero bytes; save it as "
+        "UTF-8",
+        name_);
+  }
+  iconv_t converter = iconv_open("UTF-8", "UTF-16");
   if (reinterpret_cast<std::intptr_t>(converter) == -1) {
     fail("{} is saved as UTF-16, which this system cannot convert; save it as UTF-8", name_);
   }

@@ -10,7 +10,7 @@
 
 namespace sailfin {
 
-/// Reads text however an editor or a shell saved it: UTF-8 or UTF-16, with or without a byte-order
+/// Reads text however an editor or a shell saved it: as UTF-8, or as UTF-16 with a byte-order
 /// mark, and with any line ends. What comes out has no mark, is UTF-8, and ends its lines with LF.
 /// Bytes that are not UTF-16 pass unchecked. All methods throw Error, naming the file.
 class TextFile {

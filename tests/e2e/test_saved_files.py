@@ -12,8 +12,7 @@ SAVERS = {
     "notepad": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
     "powershell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "marked big-endian": lambda text: f"\ufeff{text}".encode("utf-16-be"),
-    "little-endian": lambda text: text.encode("utf-16-le"),
-    "big-endian with returns": lambda text: text.replace("\n", "\r").encode("utf-16-be"),
+    "returns": lambda text: text.replace("\n", "\r").encode(),
 }
 TEMPLATE = "Café 😀\n\n{% for message in messages %}{{ message.content }}\n{% endfor %}"
 REQUEST = {"messages": [{"role": "user", "content": "naïve 😀"}], "return_token_ids": True}
@@ -71,6 +70,9 @@ def test_characters_and_line_ends_may_straddle_reads(tmp_path):
     [
         ("one\ntwo\n".encode("utf-32"), "UTF-32"),
         ("one\ntwo\n".encode("utf-16") + b"3", "line 3"),
+        ("one\ntwo\n".encode("utf-16-le"), "no byte-order mark"),
+        ("one".encode("utf-16-be"), "no byte-order mark"),
+        ("да\nнет\n".encode("utf-16-le"), "no byte-order mark"),
         ("one\ncafé\n".encode("cp1252"), "line 2"),
     ],
 )

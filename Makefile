@@ -1,7 +1,8 @@
 # make serve   build, download a small model and serve it
 # make build   leave the program at build/bin/sailfin
 # make wheel   leave a wheel that needs no other package in dist
-# make test    run every test and lint
+# make test    run the tests
+# make lint    run the linters
 # Each installs what the machine lacks. CONTRIBUTING.md lists the other targets and the variables.
 
 MODEL = HuggingFaceTB/SmolLM2-135M-Instruct
@@ -32,7 +33,7 @@ wheel: CUDA = ON
 wheel: build
 	scripts/build_wheel.sh "$(BUILD)" dist
 
-test: test-cpp test-python test-fuzz lint
+test: test-cpp test-python test-fuzz
 
 configure:
 	@scripts/install_packages.sh build

@@ -116,3 +116,19 @@ def test_swapped_gate_and_up_fail_the_check(checkpoint, tmp_path):
     edit_tensors(swapped / "model.safetensors", swap)
     with serve(swapped, "bfloat16") as server:
         assert_fails_the_check(server, checkpoint("mistral"))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_one_wrong_position_fails_the_check(checkpoint, dtype):
+    folder = checkpoint("mistral")
+    with serve(folder, dtype) as server:
+        (scored,), _ = complete(server, random_prompts(7, [MAX_LENGTH - 32], VOCAB_SIZE), 32)
+    reference = Reference(folder, dtype)
+    reference.check([scored])
+
+    # Too little to move the mean past its limit, which is checked first.
+    error = {"bfloat16": 2, "float16": 0.25, "float32": 0.01}[dtype]
+    row = scored.logprobs[40]
+    row.update({token: logprob - error for token, logprob in row.items()})
+    with pytest.raises(AssertionError, match=r"position 41 of sequence 0 .* largest error"):
+        reference.check([scored])

@@ -10,6 +10,9 @@ import transformers
 FLOAT32_TOLERANCE = 0.001
 # Of the error that transformers makes in the same 16-bit type.
 ALLOWED_ERROR_RATIO = 2
+# Of the largest limit. Two runs that err alike have nearly the same mean, but each one's largest
+# error is a single draw from the tail.
+ALLOWED_PEAK_RATIO = 2
 ALTERNATIVES = 5
 
 
@@ -21,14 +24,14 @@ class Scored:
     prompt_length: int
     logprobs: list
 
+    def positions(self):
+        """For each logprob, the position of the token that it is a candidate for."""
+        first = len(self.tokens) - len(self.logprobs)
+        return [position for position, row in enumerate(self.logprobs, first) for _ in row]
+
     def decoded(self):
         """For each logprob, whether it came from a decode step. The first new token's do not."""
-        first = len(self.tokens) - len(self.logprobs)
-        return [
-            position > self.prompt_length
-            for position, row in enumerate(self.logprobs, first)
-            for _ in row
-        ]
+        return [position > self.prompt_length for position in self.positions()]
 
 
 def random_prompts(seed, lengths, vocab_size):
@@ -92,19 +95,18 @@ class Reference:
             for name in {"float32", dtype}
         }
 
-    def check(self, sequences, narrow_mode=None):
-        """Checks prefill and decode apart, so that neither can hide behind the other.
+    def check(self, sequences, narrow_mode=None, rounding=None):
+        """Checks prefill and decode apart, so that neither can hide behind the other, and then
+        the largest error, so that one wrong position cannot hide in a mean.
 
         `narrow_mode` is for the 16-bit model alone, and sees its products before they are widened.
+        `rounding` is a mode for both models, which rounds to FP8 what the server does.
         """
         served = [value for s in sequences for row in s.logprobs for value in row.values()]
-        exact = self._logprobs("float32", sequences)
+        with rounding or contextlib.nullcontext():
+            exact = self._logprobs("float32", sequences)
+            limits = self._limits(sequences, exact, narrow_mode)
         errors = (torch.tensor(served) - exact).abs()
-        if self.dtype == "float32":
-            limits = torch.full_like(exact, FLOAT32_TOLERANCE)
-        else:
-            with WideProducts(), narrow_mode or contextlib.nullcontext():
-                limits = ALLOWED_ERROR_RATIO * (self._logprobs(self.dtype, sequences) - exact).abs()
 
         decoded = torch.tensor([flag for sequence in sequences for flag in sequence.decoded()])
         for phase, chosen in (("prefill", ~decoded), ("decode", decoded)):
@@ -113,6 +115,26 @@ class Reference:
             report = f"{phase} in {self.dtype}: mean error {error:.2e}, limit {limit:.2e}"
             print(report)
             assert error < limit, report
+
+        error, limit = errors.max(), ALLOWED_PEAK_RATIO * limits.max()
+        if rounding and self.dtype == "float32":
+            # A last bit can tip a value to the next code, which the limits of 16 bits take in but
+            # the fixed one does not. A few such values do less than rounding all of them.
+            limit = max(limit, (self._logprobs("float32", sequences) - exact).abs().max())
+        places = [(i, position) for i, s in enumerate(sequences) for position in s.positions()]
+        sequence, position = places[errors.argmax()]
+        report = (
+            f"position {position} of sequence {sequence} in {self.dtype}: "
+            f"largest error {error:.2e}, limit {limit:.2e}"
+        )
+        print(report)
+        assert error < limit, report
+
+    def _limits(self, sequences, exact, narrow_mode):
+        if self.dtype == "float32":
+            return torch.full_like(exact, FLOAT32_TOLERANCE)
+        with WideProducts(), narrow_mode or contextlib.nullcontext():
+            return ALLOWED_ERROR_RATIO * (self._logprobs(self.dtype, sequences) - exact).abs()
 
     @torch.inference_mode()
     def _logprobs(self, dtype, sequences):

@@ -176,7 +176,7 @@ def assert_matches(
     folder: Path,
     dequantized: Path,
     *flags: object,
-    reference_mode: contextlib.AbstractContextManager | None = None,
+    rounding: contextlib.AbstractContextManager | None = None,
 ) -> str:
     """Returns the server's log. A GPU rounds the inputs of FP8 layers, so the error that it is
     allowed comes from a 16-bit reference that does so too, in just those layers."""
@@ -187,6 +187,5 @@ def assert_matches(
         # The layers that are quantized while loading are in FP8 only beside the dequantized ones.
         for source in {folder, dequantized.with_name("quantized")}:
             round_fp8_inputs(reference.models[DTYPE], source)
-    with reference_mode or contextlib.nullcontext():
-        reference.check(sequences)
+    reference.check(sequences, rounding=rounding)
     return server.log

@@ -34,7 +34,7 @@ def add_scales(folder, names, shape=()):
 def test_the_checkpoints_scales_are_applied(case, names):
     folder, dequantized = case("ct-w8a16")
     add_scales(folder, names)
-    assert_matches(folder, dequantized, *FP8_CACHE, reference_mode=RoundedCache(SCALES))
+    assert_matches(folder, dequantized, *FP8_CACHE, rounding=RoundedCache(SCALES))
 
 
 @pytest.mark.known_fault
@@ -48,7 +48,7 @@ def test_unused_scales_are_reported(case):
 
 
 def test_missing_scales_are_one(base):
-    assert_matches(base("whole"), base("whole"), *FP8_CACHE, reference_mode=RoundedCache([(1, 1)]))
+    assert_matches(base("whole"), base("whole"), *FP8_CACHE, rounding=RoundedCache([(1, 1)]))
 
 
 def test_scales_for_each_head_suit_only_the_models_type(case):

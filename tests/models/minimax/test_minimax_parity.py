@@ -92,8 +92,7 @@ def test_prefix_hits(released):
 def test_an_fp8_cache(two_layers):
     """Two programs round a few keys differently, and every further layer multiplies those."""
     sequences = sample(two_layers, "--kv-cache-dtype", "fp8")
-    with RoundedCache([(1, 1)]):
-        reference_of(two_layers).check(sequences)
+    reference_of(two_layers).check(sequences, rounding=RoundedCache([(1, 1)]))
 
 
 @pytest.mark.parametrize(

@@ -159,9 +159,8 @@ def test_the_launch_line(mxfp8, tmp_path):
             assert "with images, video or audio" in refusal.json()["error"]["message"]
     assert [rank["requests"] for rank in info["ranks"]] == [1, 1, 1, 1]
     assert info["tbo_split_steps"] > 0
-    with RoundedCache([(1, 1)]):
-        reference = reference_of(tmp_path / "dequantized", "bfloat16", sharing="FSS")
-        reference.check(sequences, RoundedInputs())
+    reference = reference_of(tmp_path / "dequantized", "bfloat16", sharing="FSS")
+    reference.check(sequences, RoundedInputs(), RoundedCache([(1, 1)]))
 
     # Each layer has two products for attention, and two for its MLP or shared expert.
     for line in (

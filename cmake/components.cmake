@@ -1,9 +1,26 @@
+# Keeps a folder from the components that are declared later for a folder above it.
+function(sailfin_own_folder folder)
+  set_property(GLOBAL APPEND PROPERTY SAILFIN_OWN_FOLDERS ${folder})
+endfunction()
+
+# The .cpp files of ROOT/FOLDER and of its sub-folders, but for those that are built on their own.
+function(sailfin_sources_of result root folder)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${root}/${folder}/*.cpp)
+  get_property(others GLOBAL PROPERTY SAILFIN_OWN_FOLDERS)
+  list(FILTER others INCLUDE REGEX "^${folder}/")
+  foreach(other IN LISTS others)
+    list(FILTER sources EXCLUDE REGEX "^${root}/${other}/")
+  endforeach()
+  set(${result} ${sources} PARENT_SCOPE)
+endfunction()
+
 # sailfin_component(NAME FOLDER DEPENDENCY...) makes
-#   sailfin_NAME   a library of src/FOLDER/*.cpp
-#   NAME_tests     a GoogleTest program of tests/FOLDER/*.cpp
-#   X_probe        for each tests/FOLDER/X_probe.cpp, a program that Python tests drive
+#   sailfin_NAME   a library of the sources under src/FOLDER
+#   NAME_tests     a GoogleTest program of those under tests/FOLDER
+#   X_probe        for each X_probe.cpp among the latter, a program that Python tests drive
 function(sailfin_component name folder)
-  file(GLOB sources CONFIGURE_DEPENDS src/${folder}/*.cpp)
+  sailfin_own_folder(${folder})
+  sailfin_sources_of(sources src ${folder})
   list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
   if(sources)
     add_library(sailfin_${name} STATIC ${sources})
@@ -20,8 +37,9 @@ function(sailfin_component name folder)
 endfunction()
 
 function(sailfin_component_tests name folder)
-  file(GLOB sources CONFIGURE_DEPENDS tests/${folder}/*.cpp)
-  file(GLOB probes CONFIGURE_DEPENDS tests/${folder}/*_probe.cpp)
+  sailfin_sources_of(sources tests ${folder})
+  set(probes ${sources})
+  list(FILTER probes INCLUDE REGEX "_probe\\.cpp$")
   foreach(probe IN LISTS probes)
     list(REMOVE_ITEM sources ${probe})
     get_filename_component(program ${probe} NAME_WE)

@@ -32,8 +32,9 @@ function(sailfin_fuzzer name)
   add_dependencies(fuzzers ${name}_fuzzer)
 endfunction()
 
-set(readers constraints fields generation_request json_text openai/chat_reader prompts
-            reply_size sglang_request standing unsupported_fields)
+set(readers json_text openai/chat_reader openai/generation_request reply/reply_size
+            request/constraints request/fields request/prompts request/standing
+            request/unsupported_fields sglang/sglang_request)
 list(TRANSFORM readers REPLACE ".+" "src/server/\\0.cpp")
 file(GLOB chat_sources CONFIGURE_DEPENDS src/chat/*.cpp)
 list(APPEND readers ${chat_sources})
@@ -42,8 +43,8 @@ sailfin_fuzzer(configs LIBRARIES sailfin_models)
 sailfin_fuzzer(constraints LIBRARIES sailfin_grammar)
 sailfin_fuzzer(replies LIBRARIES sailfin_chat_formats sailfin_tokenizer)
 sailfin_fuzzer(requests LIBRARIES sailfin_chat_formats sailfin_template sailfin_tokenizer
-               SOURCES ${readers} src/engine/stop_strings.cpp src/engine/validation.cpp
-                       tests/server/scripted_engine.cpp)
+               SOURCES ${readers} src/engine/output/stop_strings.cpp
+                       src/engine/request/validation.cpp tests/server/scripted_engine.cpp)
 sailfin_fuzzer(safetensors LIBRARIES sailfin_checkpoint)
 sailfin_fuzzer(templates LIBRARIES sailfin_template)
 sailfin_fuzzer(tokenizer LIBRARIES sailfin_tokenizer)

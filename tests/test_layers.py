@@ -11,6 +11,7 @@ LAYERS = [
     "src/binding",
     "src/cli",
     "src/server",
+    "src/options",
     "src/chat",
     "src/engine",
     "src/distributed",

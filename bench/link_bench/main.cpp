@@ -13,12 +13,12 @@
 #include <exception>
 #include <vector>
 
-#include "cli/command_line.h"
-#include "cli/engine_flags.h"
 #include "core/error.h"
-#include "engine/choice.h"
-#include "engine/model_loading.h"
-#include "engine/runner.h"
+#include "engine/config/model_loading.h"
+#include "engine/request/choice.h"
+#include "engine/worker/runner.h"
+#include "options/command_line.h"
+#include "options/engine_flags.h"
 #include "scheduler/scheduler.h"
 #include "simulated_mesh.h"
 

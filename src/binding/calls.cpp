@@ -15,9 +15,9 @@
 #include "binding/slow_work.h"
 #include "cli/standard_streams.h"
 #include "core/log.h"
-#include "engine/model_fetching.h"
-#include "server/generation_request.h"
+#include "engine/config/model_fetching.h"
 #include "server/json_text.h"
+#include "server/openai/generation_request.h"
 
 namespace sailfin::binding {
 namespace {

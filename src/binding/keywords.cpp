@@ -7,12 +7,12 @@
 #include <mutex>
 #include <vector>
 
-#include "cli/command_line.h"
-#include "cli/engine_flags.h"
-#include "cli/foreign_flags.h"
 #include "core/error.h"
 #include "core/log.h"
-#include "engine/settings.h"
+#include "engine/config/settings.h"
+#include "options/command_line.h"
+#include "options/compat/foreign_flags.h"
+#include "options/engine_flags.h"
 #include "server/json_text.h"
 #include "text/template/chat_template.h"
 

@@ -6,11 +6,11 @@
 #include <filesystem>
 #include <utility>
 
-#include "checkpoint/config.h"
-#include "checkpoint/generation_config.h"
-#include "engine/validation.h"
-#include "server/generation_request.h"
+#include "checkpoint/config/config.h"
+#include "checkpoint/config/generation_config.h"
+#include "engine/request/validation.h"
 #include "server/json_text.h"
+#include "server/openai/generation_request.h"
 #include "text/template/chat_template.h"
 
 namespace sailfin::binding {

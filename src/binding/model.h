@@ -7,7 +7,7 @@
 
 #include "core/json.h"
 #include "sailfin/engine.h"
-#include "server/fields.h"
+#include "server/request/fields.h"
 
 namespace sailfin::binding {
 

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "core/error.h"
-#include "engine/validation.h"
+#include "engine/request/validation.h"
 
 namespace sailfin {
 namespace {

@@ -5,9 +5,10 @@
 #include <exception>
 #include <system_error>
 
-#include "cli/command_line.h"
+#include "cli/commands/commands.h"
 #include "cli/standard_streams.h"
 #include "core/error.h"
+#include "options/command_line.h"
 
 int main(int argc, char** argv) {
   sailfin::reserve_standard_descriptors();

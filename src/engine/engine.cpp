@@ -4,7 +4,7 @@
 
 #include "core/error.h"
 #include "engine/pipeline.h"
-#include "engine/validation.h"
+#include "engine/request/validation.h"
 
 namespace sailfin {
 

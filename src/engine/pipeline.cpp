@@ -7,9 +7,9 @@
 
 #include "core/error.h"
 #include "core/log.h"
-#include "engine/model_loading.h"
-#include "engine/token_rules.h"
-#include "engine/validation.h"
+#include "engine/config/model_loading.h"
+#include "engine/request/token_rules.h"
+#include "engine/request/validation.h"
 
 namespace sailfin {
 namespace {

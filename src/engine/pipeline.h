@@ -9,10 +9,10 @@
 #include <string>
 #include <vector>
 
-#include "checkpoint/generation_config.h"
-#include "engine/inbox.h"
-#include "engine/model_text.h"
-#include "engine/output_thread.h"
+#include "checkpoint/config/generation_config.h"
+#include "engine/config/model_text.h"
+#include "engine/output/output_thread.h"
+#include "engine/request/inbox.h"
 #include "engine/router.h"
 #include "engine/step_loop.h"
 #include "sailfin/engine.h"

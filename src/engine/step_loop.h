@@ -8,9 +8,9 @@
 #include <thread>
 #include <vector>
 
-#include "engine/host.h"
-#include "engine/inbox.h"
-#include "engine/output_thread.h"
+#include "engine/executor/host.h"
+#include "engine/output/output_thread.h"
+#include "engine/request/inbox.h"
 #include "engine/step_masks.h"
 #include "sailfin/engine.h"
 #include "scheduler/scheduler.h"

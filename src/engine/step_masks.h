@@ -3,8 +3,8 @@
 #include <chrono>
 #include <span>
 
-#include "engine/inbox.h"
-#include "engine/mask_pool.h"
+#include "engine/request/inbox.h"
+#include "engine/request/mask_pool.h"
 #include "engine/step_order.h"
 #include "scheduler/scheduler.h"
 

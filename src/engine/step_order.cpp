@@ -4,8 +4,8 @@
 #include <bit>
 
 #include "core/math.h"
-#include "engine/choice.h"
-#include "engine/graph_buckets.h"
+#include "engine/config/graph_buckets.h"
+#include "engine/request/choice.h"
 
 namespace sailfin {
 namespace {

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "engine/settings.h"
+#include "engine/config/settings.h"
 #include "models/forward.h"
 #include "scheduler/sequence.h"
 

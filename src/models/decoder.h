@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "models/layers.h"
-#include "models/vocabulary.h"
+#include "models/layers/layers.h"
+#include "models/layers/vocabulary.h"
 
 namespace sailfin {
 

@@ -9,7 +9,7 @@
 #include <string>
 #include <utility>
 
-#include "checkpoint/sharding.h"
+#include "checkpoint/sharding/sharding.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "models/decoder.h"

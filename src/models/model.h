@@ -5,9 +5,9 @@
 #include <memory>
 #include <vector>
 
-#include "checkpoint/config.h"
-#include "checkpoint/model_config.h"
-#include "checkpoint/tensor_source.h"
+#include "checkpoint/config/config.h"
+#include "checkpoint/config/model_config.h"
+#include "checkpoint/tensors/tensor_source.h"
 #include "models/forward.h"
 #include "models/partition.h"
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "checkpoint/sharding.h"
+#include "checkpoint/sharding/sharding.h"
 
 namespace sailfin {
 namespace {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "checkpoint/model_config.h"
+#include "checkpoint/config/model_config.h"
 #include "core/range.h"
 
 namespace sailfin {

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "checkpoint/rope_config.h"
+#include "checkpoint/config/rope_config.h"
 
 namespace sailfin {
 

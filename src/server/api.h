@@ -7,8 +7,8 @@
 
 #include "chat/chat_style.h"
 #include "sailfin/engine.h"
-#include "server/http.h"
-#include "server/metrics.h"
+#include "server/http/http.h"
+#include "server/metrics/metrics.h"
 
 namespace sailfin {
 

@@ -66,7 +66,7 @@ def squeezed(text):
 
 @functools.cache
 def compiled_or_tested_code():
-    patterns = ["examples/cpp/*", "src/models/*", "tests/support/checkpoints.py"]
+    patterns = ["examples/cpp/*", "src/models/families/*", "tests/support/checkpoints.py"]
     return squeezed("".join(path.read_text() for each in patterns for path in ROOT.glob(each)))
 
 

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "backends/cpu/cpu_device.h"
+#include "engine/config/graph_buckets.h"
 #include "engine/deferred_device.h"
-#include "engine/graph_buckets.h"
 #include "engine/tiny_engine.h"
 
 namespace sailfin {

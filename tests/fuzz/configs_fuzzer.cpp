@@ -5,9 +5,9 @@
 #include <cmath>
 #include <string>
 
-#include "checkpoint/formats/format.h"
-#include "checkpoint/generation_config.h"
-#include "checkpoint/online_config.h"
+#include "checkpoint/config/generation_config.h"
+#include "checkpoint/quant/formats/format.h"
+#include "checkpoint/quant/online_config.h"
 #include "fuzz/harness.h"
 #include "models/model.h"
 #include "models/rope_table.h"

@@ -6,12 +6,12 @@
 #include <vector>
 
 #include "chat/formats/formats.h"
-#include "engine/validation.h"
+#include "engine/request/validation.h"
 #include "fuzz/harness.h"
-#include "server/constraints.h"
-#include "server/generation_request.h"
-#include "server/sglang_request.h"
-#include "server/unsupported_fields.h"
+#include "server/openai/generation_request.h"
+#include "server/request/constraints.h"
+#include "server/request/unsupported_fields.h"
+#include "server/sglang/sglang_request.h"
 
 namespace sailfin::fuzz {
 namespace {

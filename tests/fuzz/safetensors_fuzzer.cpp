@@ -10,9 +10,9 @@
 #include <cmath>
 #include <string>
 
-#include "checkpoint/formats/format.h"
-#include "checkpoint/safetensors.h"
-#include "checkpoint/sharding.h"
+#include "checkpoint/quant/formats/format.h"
+#include "checkpoint/sharding/sharding.h"
+#include "checkpoint/tensors/safetensors.h"
 #include "fuzz/harness.h"
 
 namespace sailfin::fuzz {

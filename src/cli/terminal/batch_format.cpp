@@ -7,9 +7,9 @@
 #include <array>
 
 #include "core/error.h"
-#include "server/fields.h"
+#include "server/http/request_target.h"
 #include "server/json_text.h"
-#include "server/request_target.h"
+#include "server/request/fields.h"
 
 namespace sailfin::terminal {
 namespace {

@@ -9,8 +9,8 @@
 #include "cli/terminal/interruption.h"
 #include "cli/terminal/printable.h"
 #include "core/error.h"
-#include "server/fields.h"
 #include "server/json_text.h"
+#include "server/request/fields.h"
 
 namespace sailfin::terminal {
 namespace {

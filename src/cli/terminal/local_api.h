@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "server/http.h"
+#include "server/http/http.h"
 
 namespace sailfin::terminal {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "chat/chat_request.h"
-#include "server/fields.h"
+#include "server/request/fields.h"
 
 /// Reads the chat in a request of OpenAI's API. All of these throw RequestError.
 namespace sailfin {

@@ -4,7 +4,7 @@
 
 #include <utility>
 
-#include "server/random_id.h"
+#include "server/reply/random_id.h"
 
 namespace sailfin {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "chat/syntax/reply_parser.h"
 #include "core/json.h"
-#include "server/reply_options.h"
+#include "server/openai/reply_options.h"
 
 namespace sailfin {
 

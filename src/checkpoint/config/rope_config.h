@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <variant>
+
+#include "checkpoint/config/config.h"
+
+namespace sailfin {
+
+struct PlainRope {};
+
+struct LinearRope {
+  double factor = 1;
+};
+
+struct Llama3Rope {
+  double factor = 1;
+  double low_frequency_factor = 0;
+  double high_frequency_factor = 0;
+  std::int32_t original_length = 0;
+};
+
+struct YarnRope {
+  double factor = 1;
+  /// Multiplies the cosines and sines.
+  double attention_factor = 1;
+  double beta_fast = 0;
+  double beta_slow = 0;
+  bool truncate = true;
+  std::int32_t original_length = 0;
+};
+
+struct RopeConfig {
+  double base = 0;
+  std::variant<PlainRope, LinearRope, Llama3Rope, YarnRope> scaling;
+  /// The longest context under this scaling.
+  std::int32_t max_length = 0;
+  /// How many of a head's first values turn. Zero means all.
+  std::int32_t width = 0;
+};
+
+/// Reads transformers 4's `rope_theta` and `rope_scaling`, or transformers 5's `rope_parameters`.
+RopeConfig read_rope_config(const Config& config, std::int32_t max_position_embeddings,
+                            double default_base);
+
+/// RopeConfig::width, from `partial_rotary_factor`. It must be 1 unless the family
+/// `may_be_partial`.
+std::int32_t read_rope_width(const Config& config, std::int32_t head_dim, bool may_be_partial);
+
+}  // namespace sailfin

@@ -1,0 +1,143 @@
+#include "checkpoint/tensors/file_source.h"
+
+#include <cstring>
+#include <utility>
+
+#include "checkpoint/quant/cache_scales.h"
+#include "checkpoint/quant/formats/format.h"
+#include "checkpoint/sharding/row_cut.h"
+#include "checkpoint/tensors/fingerprint.h"
+#include "checkpoint/tensors/tensor_reader.h"
+
+namespace sailfin {
+namespace {
+
+class FileSource final : public TensorSource {
+ public:
+  FileSource(const std::filesystem::path& folder, std::shared_ptr<const Format> format)
+      : reader_(folder), format_(std::move(format)) {}
+
+  std::optional<Scheme> scheme_of(const WeightRequest& request) const override {
+    if (!format_ || request.role == WeightRole::kEmbedding || is_stacked(request))
+      return std::nullopt;
+    return shared_scheme(request, [&](const std::string& module) { return stored_scheme(module); });
+  }
+
+  WeightSource read_weight(const WeightRequest& request) override {
+    reader_.set_reads_ahead(request.kept_rows() > 0);
+    WeightSource source = {.columns = request.kept_columns().count,
+                           .activation = request.activation,
+                           .gating = request.gating,
+                           .type = request.type};
+    const std::vector<std::int32_t> order = row_order(request);
+    if (is_stacked(request)) {
+      source.parts = read_stacked(request, order);
+      return source;
+    }
+    if (const auto scheme = scheme_of(request)) {
+      source.quantized = read_quantized(reader_, *format_, request, *scheme, order);
+    }
+    for (const Module& module : request.modules) {
+      const KeptRows rows = {module.kept(), order};
+      source.parts.push_back(source.quantized ? WeightPart{.rows = rows.size()}
+                                              : read_plain(request, module, rows));
+      if (request.has_bias) {
+        const std::vector<float> bias = reader_.read_floats(module.name + ".bias", {{module.rows}});
+        for (std::int64_t i = 0; request.keeps_bias() && i < rows.size(); ++i) {
+          source.bias.push_back(bias[rows[i]]);
+        }
+      } else if (source.quantized) {
+        // Some versions of AutoGPTQ give every layer one.
+        reader_.skip_if_zero(module.name + ".bias");
+      }
+    }
+    return source;
+  }
+
+  std::vector<std::int32_t> row_order(const WeightRequest& request) override {
+    if (!format_ || !request.sorted_for || !holds(*request.sorted_for)) return {};
+    const std::optional<Scheme> scheme = stored_scheme(*request.sorted_for);
+    if (!scheme) return {};
+    return format_->column_order(reader_, *request.sorted_for, request.modules.front().rows,
+                                 *scheme);
+  }
+
+  std::vector<float> read_vector(const std::string& tensor, std::int64_t size,
+                                 float /*dummy_value*/) override {
+    return reader_.read_floats(tensor, {{size}});
+  }
+
+  CacheScales read_cache_scales(const std::string& module, DType cache_type) override {
+    if (!std::exchange(has_read_scales_, true)) log_unused_cache_scales(reader_, cache_type);
+    return take_cache_scales(reader_, module, cache_type);
+  }
+
+  std::string fingerprint() const override { return fingerprint_of(reader_.tensors()); }
+
+  bool holds(const std::string& module) const override {
+    return reader_.first_within(module).has_value();
+  }
+
+  bool differ(const std::string& module, const std::string& other) const override {
+    if (!holds(module) || !holds(other)) return false;
+    const StoredTensor* first = reader_.find(module + ".weight");
+    const StoredTensor* second = reader_.find(other + ".weight");
+    return first == nullptr || second == nullptr || first->type != second->type ||
+           first->shape != second->shape ||
+           std::memcmp(first->bytes.data(), second->bytes.data(), first->bytes.size()) != 0;
+  }
+
+  bool skip(const std::string& module) override { return reader_.skip_within(module); }
+  void finish() override { reader_.check_all_read(); }
+
+ private:
+  /// The files decide whether a module is quantized: lists of ignored ones are often incomplete.
+  std::optional<Scheme> stored_scheme(const std::string& module) const {
+    const StoredTensor* weight = reader_.find(module + ".weight");
+    if (weight != nullptr && float_type_of(*weight)) return std::nullopt;
+    return format_->scheme_of(module);
+  }
+
+  WeightPart read_plain(const WeightRequest& request, const Module& module, const KeptRows& rows) {
+    const StoredTensor& tensor = reader_.take_floats(
+        module.name + ".weight", {{module.rows, request.columns}}, rows.extent());
+    return keep_of_plain({tensor.bytes.data(), *float_type_of(tensor)}, request.columns, rows,
+                         request.kept_columns());
+  }
+
+  bool is_stacked(const WeightRequest& request) const {
+    return request.stacked && reader_.find(request.stacked->tensor) != nullptr;
+  }
+
+  std::vector<WeightPart> read_stacked(const WeightRequest& request,
+                                       std::span<const std::int32_t> order) {
+    const auto& [name, index, experts] = *request.stacked;
+    Shape shape = {request.rows(), request.columns};
+    if (experts > 0) shape.insert(shape.begin(), experts);
+    std::vector<WeightPart> parts;
+    std::int64_t row = index * request.rows();
+    for (const Module& module : request.modules) {
+      const KeptRows rows = {module.kept(), order};
+      const StoredTensor& tensor =
+          reader_.take_floats(name, {shape}, Range{row + rows.extent().first, rows.extent().count});
+      const DType type = *float_type_of(tensor);
+      parts.push_back(keep_of_plain({&tensor.bytes[row * request.columns * size_of(type)], type},
+                                    request.columns, rows, request.kept_columns()));
+      row += module.rows;
+    }
+    return parts;
+  }
+
+  TensorReader reader_;
+  std::shared_ptr<const Format> format_;
+  bool has_read_scales_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<TensorSource> open_file_source(const std::filesystem::path& folder,
+                                               std::shared_ptr<const Format> format) {
+  return std::make_unique<FileSource>(folder, std::move(format));
+}
+
+}  // namespace sailfin

@@ -1,0 +1,159 @@
+#include <charconv>
+#include <cstdlib>
+#include <map>
+#include <memory>
+#include <string_view>
+
+#include "checkpoint/hub/model_folder.h"
+#include "checkpoint/tensors/weight_files.h"
+#include "cli/commands/commands.h"
+#include "cli/terminal/printable.h"
+#include "core/error.h"
+#include "engine/config/model_text.h"
+#include "engine/memory/absent_gpu.h"
+#include "engine/memory/rehearsal.h"
+#include "options/engine_flags.h"
+
+namespace sailfin {
+namespace {
+
+constexpr int kNotSupported = 2;
+constexpr int kDoesNotFit = 3;
+
+struct InspectOptions {
+  EngineOptions engine;
+  std::string gpu_memory;
+};
+
+/// Cards are sold in "GB" that are nearer to GiB, so all units are binary.
+std::size_t parse_gpu_memory(const std::string& text) {
+  constexpr double kMebibyte = 1 << 20;
+  constexpr double kGibibyte = 1 << 30;
+  constexpr double kLargest = kMebibyte * kGibibyte;
+  const std::map<std::string_view, double> units = {{"GiB", kGibibyte}, {"GB", kGibibyte},
+                                                    {"G", kGibibyte},   {"MiB", kMebibyte},
+                                                    {"MB", kMebibyte},  {"M", kMebibyte}};
+  double number = 0;
+  std::string_view unit = std::from_chars(text.data(), text.data() + text.size(), number).ptr;
+  if (unit.starts_with(' ')) unit.remove_prefix(1);
+  const double bytes = units.contains(unit) ? number * units.at(unit) : 0;
+  if (!(bytes >= 1 && bytes <= kLargest)) {
+    fail("--gpu-memory must be a size such as 80GiB or 81559MiB, not '{}'", text);
+  }
+  return static_cast<std::size_t>(bytes);
+}
+
+/// Takes options with dummy weights, for which no weight is downloaded.
+Supplies supplies_for(const EngineOptions& options, const std::string& gpu_memory) {
+  if (gpu_memory.empty()) return gather_supplies(options);
+  if (options.device == "cpu") fail("--gpu-memory and --device cpu do not go together");
+  const std::size_t bytes = parse_gpu_memory(gpu_memory);
+  check_options(options);
+  Supplies supplies = {
+      .folder = find_model_folder({options.model, options.revision, /*needs_weights=*/false})};
+  for (const int index : device_indices(options)) {
+    supplies.devices.push_back({create_absent_gpu(bytes), {.index = index}});
+  }
+  return supplies;
+}
+
+void print_row(std::string_view label, std::string_view text) {
+  fmt::print("{:<11}{}\n", fmt::format("{}:", label), terminal::printable(text));
+}
+
+void print_ranks(const MemoryForecast& forecast, const Layout& layout) {
+  constexpr std::string_view kColumns = "{:<6}{:>12}{:>28}{:>14}{:>20}\n";
+  fmt::print("\n");
+  fmt::print(kColumns, "Rank", "Weights", "Activations and workspace", "Collectives",
+             "KV cache per token");
+  std::int64_t number = layout.local_ranks().first;
+  for (const RankForecast& rank : forecast.ranks) {
+    fmt::print(kColumns, number++, show_bytes(rank.weight_bytes), show_bytes(rank.step_bytes),
+               rank.collective_bytes > 0 ? show_bytes(rank.collective_bytes) : "-",
+               fmt::format("{} bytes", rank.bytes_per_token));
+  }
+  fmt::print("\n");
+}
+
+void print_cache(const MemoryForecast& forecast, const Settings& settings, int model_length) {
+  const std::int64_t tokens = std::int64_t{forecast.cache.page_count} * settings.page_size;
+  const int length = forecast.cache.max_length;
+  print_row("KV cache", fmt::format("{} tokens ({}{})", tokens,
+                                    show_bytes(tokens * forecast.ranks.front().bytes_per_token),
+                                    settings.layout.ranks() > 1 ? " on each rank" : ""));
+  print_row("Context", fmt::format("{} of the model's {} tokens, for {} at once at that length",
+                                   length, model_length,
+                                   tokens < 2 * std::int64_t{length}
+                                       ? "1 request"
+                                       : fmt::format("{} requests", tokens / length)));
+}
+
+/// Throws Error if the engine would refuse the model with these flags, however large the device.
+int report(const InspectOptions& options, const Supplies& supplies) {
+  // The hub's cache may hold some of the files, and a start would fetch the rest.
+  const bool has_weights =
+      std::filesystem::is_directory(options.engine.model) && holds_weights(supplies.folder);
+  EngineOptions present = options.engine;
+  if (!has_weights) present.load_format = "dummy";
+  const ModelSource model(present, supplies.folder);
+  print_row("Model", fmt::format("{} with {} layers", model.config.architecture,
+                                 model.config.layers.size()));
+  const Device& device = *supplies.devices.front().device;
+  const auto [settings, forecast, has_tokenizer] =
+      rehearse_start(options.engine, model, supplies.devices);
+
+  print_row("Supported",
+            has_tokenizer ? "yes" : "yes, but for token ids only, as there is no tokenizer.json");
+  if (options.engine.load_format != "dummy") {
+    print_row("Weights",
+              has_weights ? "their names, types and shapes are right" : "not here, so not checked");
+  }
+  print_row("Device",
+            fmt::format("{}, with {} of {} free", device.description(),
+                        show_bytes(forecast.memory.available), show_bytes(forecast.memory.total)));
+  print_row("Types", fmt::format("{}, with a KV cache in {}", name_of(settings.type),
+                                 name_of(settings.cache_type())));
+  if (settings.layout.ranks() > 1) print_row("Ranks", settings.layout.description());
+  print_ranks(forecast, settings.layout);
+  print_row("Fits", forecast.shortage ? "no: " + *forecast.shortage : "yes");
+  if (!forecast.shortage) print_cache(forecast, settings, model.config.max_length());
+  if (settings.device != DeviceKind::kCpu) {
+    print_row("Estimated", options.gpu_memory.empty()
+                               ? "the collectives, and what the driver takes while loading"
+                               : "the workspace, the collectives, and what the driver takes");
+  }
+  return forecast.shortage ? kDoesNotFit : EXIT_SUCCESS;
+}
+
+int inspect(const InspectOptions& options) {
+  check_options(options.engine);
+  read_template_overrides(options.engine);
+  EngineOptions dummy = options.engine;
+  dummy.load_format = "dummy";
+  const Supplies supplies = supplies_for(dummy, options.gpu_memory);
+  if (!std::filesystem::exists(supplies.folder / "config.json")) {
+    fail("{} has no config.json; name a model's folder", supplies.folder.string());
+  }
+  try {
+    return report(options, supplies);
+  } catch (const Error& error) {
+    print_row("Supported", fmt::format("no: {}", error.what()));
+    return kNotSupported;
+  }
+}
+
+}  // namespace
+
+Command inspect_command() {
+  const auto options = std::make_shared<InspectOptions>();
+  const std::vector<Flag> flags = {
+      {"gpu-memory", &options->gpu_memory,
+       "Plan for GPUs of this size, such as `80GiB`, in place of this machine's device."},
+  };
+  return {.name = "inspect",
+          .summary = "Say whether a model is supported and fits, without loading its weights.",
+          .flags = with_engine_flags(options->engine, flags),
+          .run = [options] { return inspect(*options); }};
+}
+
+}  // namespace sailfin

@@ -1,0 +1,79 @@
+#include "cli/commands/local_server.h"
+
+#include <algorithm>
+#include <iterator>
+
+#include "cli/failure_watch.h"
+#include "core/version.h"
+#include "options/engine_flags.h"
+
+namespace sailfin {
+namespace {
+
+ChatStyle chat_style_of(const LocalServerOptions& options, const Engine* engine) {
+  const CallFormat* calls = choose_call_format(options.tool_call_parser, engine);
+  return {.reasoning = choose_reasoning_format(options.reasoning_parser, engine),
+          .calls = options.reads_tool_calls ? calls : nullptr};
+}
+
+const EngineOptions& checked(const LocalServerOptions& options) {
+  options.check();
+  return options.engine;
+}
+
+}  // namespace
+
+std::vector<std::string> LocalServerOptions::names() const {
+  return served_model_names.empty() ? std::vector{engine.model} : served_model_names;
+}
+
+void LocalServerOptions::check() const {
+  chat_style_of(*this, nullptr);
+  check_peer_settings();
+}
+
+ApiOptions LocalServerOptions::api_for(const Engine& loaded) const {
+  return {.model = engine.model,
+          .names = names(),
+          .version = kVersion,
+          .style = chat_style_of(*this, &loaded),
+          .honours_priority = honours_priority};
+}
+
+std::vector<Flag> chat_flags(LocalServerOptions& options) {
+  return {
+      {.name = "chat-template",
+       .target = &options.engine.chat_template,
+       .help = "A Jinja file, or its text, in place of the model's chat template."},
+      {.name = "default-chat-template-kwargs",
+       .target = &options.engine.default_chat_template_kwargs,
+       .help = "A JSON object of template variables, which a request's own override."},
+      {.name = "reasoning-parser",
+       .target = &options.reasoning_parser,
+       .help = "`auto`, `none`, `qwen3`, `deepseek_r1` or `minimax_m3`.",
+       .convert =
+           [&options](const std::string& name) {
+             // SGLang's name for models whose template opens the tag, which is noticed here anyway.
+             if (name == "qwen3-thinking") options.reasoning_parser = "qwen3";
+           }},
+  };
+}
+
+std::vector<Flag> request_flags(LocalServerOptions& options) {
+  std::vector<Flag> flags = {
+      {"served-model-name", &options.served_model_names,
+       "The names that requests may use, in place of the model's own."},
+      {"tool-call-parser", &options.tool_call_parser,
+       "`auto`, `none`, `hermes`, `llama3_json`, `mistral`, `qwen3_coder` or `minimax_m3`."},
+      {"enable-auto-tool-choice", &options.reads_tool_calls, "Let the model call tools."},
+  };
+  std::ranges::move(scheduling_flags(options.honours_priority), std::back_inserter(flags));
+  return flags;
+}
+
+LocalServer::LocalServer(const LocalServerOptions& options)
+    : engine(checked(options)), api(make_api(engine, options.api_for(engine)), [this] {
+        if (const auto failure = engine.failure()) exit_for_failure(*failure);
+      }) {}
+
+}  // namespace sailfin

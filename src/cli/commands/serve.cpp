@@ -1,0 +1,195 @@
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <cmath>
+#include <csignal>
+#include <cstdint>
+#include <cstdlib>
+#include <memory>
+#include <random>
+#include <sstream>
+#include <utility>
+
+#include "cli/commands/commands.h"
+#include "cli/commands/local_server.h"
+#include "cli/failure_watch.h"
+#include "core/environment.h"
+#include "core/error.h"
+#include "engine/config/settings.h"
+#include "engine/executor/follower.h"
+#include "options/compat/foreign_flags.h"
+#include "options/engine_flags.h"
+#include "server/api.h"
+#include "server/http/http_server.h"
+#include "server/metrics/load_log.h"
+#include "server/middleware/access.h"
+#include "server/middleware/admission.h"
+
+namespace sailfin {
+namespace {
+
+constexpr std::chrono::seconds kLoadLogPeriod(10);
+constexpr double kLongestShutdown = 1e6;
+/// The first host gets its signal a little later, or has a last step to end.
+constexpr unsigned kFollowerExtraSeconds = 5;
+
+struct ServeOptions : LocalServerOptions {
+  std::string host = "127.0.0.1";
+  std::int64_t port = 8000;
+  std::optional<std::int64_t> server_port;
+  std::vector<std::string> api_keys;
+  std::vector<std::string> allowed_origins;
+  std::string certificate_file;
+  std::string key_file;
+  bool logs_stats = true;
+  bool has_seed = false;
+  QueueLimits queue;
+  double shutdown_timeout = 30;
+};
+
+AccessRules access_rules_of(const ServeOptions& options) {
+  AccessRules rules = {.api_keys = options.api_keys};
+  if (std::ranges::count(rules.api_keys, "") > 0) fail("--api-key must not be empty");
+  if (const auto key = environment_variable("VLLM_API_KEY"); key && rules.api_keys.empty()) {
+    rules.api_keys = {*key};
+  }
+  for (std::string origins : options.allowed_origins) {
+    // vLLM takes a JSON array, which the parser has split but left quoted.
+    std::erase_if(origins, [](char letter) { return letter == '"' || letter == '\''; });
+    std::ranges::replace(origins, ',', ' ');
+    std::istringstream words(origins);
+    for (std::string origin; words >> origin;) rules.allowed_origins.push_back(origin);
+  }
+  return rules;
+}
+
+std::optional<TlsContext> tls_of(const ServeOptions& options) {
+  if (!options.certificate_file.empty())
+    return TlsContext(options.certificate_file, options.key_file);
+  if (!options.key_file.empty()) fail("--ssl-keyfile needs --ssl-certfile");
+  return std::nullopt;
+}
+
+/// With one seed, replicas and restarts would all answer a prompt with the same samples.
+EngineOptions engine_options_of(const ServeOptions& options) {
+  EngineOptions engine = options.engine;
+  if (!options.has_seed && !wants_determinism(engine)) {
+    std::random_device entropy;
+    engine.seed = std::uniform_int_distribution<std::int64_t>()(entropy);
+  }
+  return engine;
+}
+
+void exit_at_once(int /*signal*/) { std::_Exit(EXIT_SUCCESS); }
+
+/// Loading cannot be interrupted, and has nothing to save: a download resumes by itself.
+/// The server takes these signals over once it runs.
+void exit_on_signals() {
+  for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, exit_at_once);
+}
+
+/// All hosts are often told to stop at once, and the first needs the others to finish its requests.
+/// It dismisses them when it has. The alarm is for a host that was told alone.
+void outlast_first_host(double shutdown_timeout) {
+  if (shutdown_timeout == 0) return;
+  static std::atomic<unsigned> seconds;
+  seconds = static_cast<unsigned>(std::ceil(shutdown_timeout)) + kFollowerExtraSeconds;
+  std::signal(SIGALRM, exit_at_once);
+  std::signal(SIGTERM, [](int /*signal*/) {
+    std::signal(SIGTERM, exit_at_once);
+    alarm(seconds);
+  });
+}
+
+int serve(const ServeOptions& options) {
+  if (!(options.shutdown_timeout >= 0 && options.shutdown_timeout <= kLongestShutdown)) {
+    fail("--shutdown-timeout must be from 0 to {} seconds, not {}", kLongestShutdown,
+         options.shutdown_timeout);
+  }
+  if (!std::in_range<std::uint16_t>(options.port)) {
+    fail("--port must be from 0 to 65535, not {}", options.port);
+  }
+  AccessRules rules = access_rules_of(options);
+  options.check();
+  exit_on_signals();
+  if (options.engine.node_rank > 0) {
+    follow_leader(options.engine, exit_for_failure,
+                  [&] { outlast_first_host(options.shutdown_timeout); });
+    return EXIT_SUCCESS;
+  }
+  HttpServer server(options.host, static_cast<int>(options.port), tls_of(options));
+  Engine engine(engine_options_of(options));
+  const ApiOptions api = options.api_for(engine);
+  const std::jthread failure_watch = start_failure_watch(engine);
+  std::jthread load_log;
+  if (options.logs_stats) load_log = start_load_log(engine, *api.metrics, kLoadLogPeriod);
+  Admission admission(engine, options.queue);
+  const HttpHandler handler =
+      with_access_rules(with_admission(make_api(engine, api), admission), std::move(rules));
+  server.run(handler, {.timeout = std::chrono::duration<double>(options.shutdown_timeout),
+                       .on_begin = [&] { admission.close(); },
+                       .on_timeout = [&] { admission.cut_off(); }});
+  exit_on_signals();
+  watch_exit(engine, std::chrono::duration<double>(options.engine.watchdog_timeout));
+  return EXIT_SUCCESS;
+}
+
+}  // namespace
+
+Command serve_command() {
+  const auto options = std::make_shared<ServeOptions>();
+  std::vector<Flag> flags = {
+      {"host", &options->host, "The address to listen on. 0.0.0.0 lets other machines in."},
+      {"port", &options->port, "The port to listen on. 0 picks a free one, which the log gives."},
+      {.name = "server-port",
+       .target = &options->server_port,
+       .help = "The same, and it wins: beside it, ATOM's --port is an internal one.",
+       .convert =
+           [options](const std::string& /*value*/) {
+             options->port = options->server_port.value_or(options->port);
+           },
+       .stands_for = "port",
+       .outlasts_that = true},
+      {"api-key", &options->api_keys,
+       "Keys, of which a request needs one. The default is VLLM_API_KEY."},
+      {.name = "allowed-origins",
+       .target = &options->allowed_origins,
+       .help =
+           "The web origins whose pages may call the server, beside its own and local ones. `*` is "
+           "all.",
+       .may_be_empty = true},
+      {.name = "ssl-certfile",
+       .target = &options->certificate_file,
+       .help = "A PEM certificate chain, with which the server speaks HTTPS."},
+      {.name = "ssl-keyfile",
+       .target = &options->key_file,
+       .help = "Its PEM key, unless that is in the same file."},
+      {"log-stats",
+       &options->logs_stats,
+       "Log the throughput and the load every 10 s.",
+       {"!disable-log-stats"}},
+      {.name = "max-queued-requests",
+       .target = &options->queue.requests,
+       .help = "How many requests may wait. Further ones get a 503.",
+       .aliases = {"max-num-queued-reqs"}},
+      {.name = "shutdown-timeout",
+       .target = &options->shutdown_timeout,
+       .help = "The seconds that running requests have to finish after SIGTERM."},
+  };
+  for (const auto& group :
+       {request_flags(*options), chat_flags(*options), foreign_server_flags()}) {
+    flags.insert(flags.end(), group.begin(), group.end());
+  }
+  flags = with_engine_flags(options->engine, flags);
+  flag_called("seed", flags).convert = [options](const std::string& /*value*/) {
+    options->has_seed = true;
+  };
+  return {.name = "serve",
+          .summary = "Serve a model over an OpenAI-compatible HTTP API.",
+          .flags = std::move(flags),
+          .run = [options] { return serve(*options); }};
+}
+
+}  // namespace sailfin

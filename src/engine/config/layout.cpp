@@ -1,0 +1,158 @@
+#include "engine/config/layout.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cstdint>
+#include <numeric>
+#include <optional>
+#include <string_view>
+
+#include "core/environment.h"
+#include "core/error.h"
+#include "core/log.h"
+
+namespace sailfin {
+namespace {
+
+constexpr int kMostRanks = 1024;
+/// The largest --tensor-parallel-size that a refusal suggests.
+constexpr int kLargestSuggestion = 64;
+
+std::optional<int> parse_index(std::string_view text) {
+  int value = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  if (error != std::errc() || end != text.end() || value < 0) return std::nullopt;
+  return value;
+}
+
+int ranks_of(const EngineOptions& options) {
+  return options.tensor_parallel_size * options.data_parallel_size;
+}
+
+void check_sizes(const EngineOptions& options) {
+  const std::int64_t ranks =
+      std::int64_t{options.tensor_parallel_size} * options.data_parallel_size;
+  if (std::min(options.tensor_parallel_size, options.data_parallel_size) < 1 ||
+      ranks > kMostRanks) {
+    fail("--tensor-parallel-size {} times --data-parallel-size {} must be from 1 to {} ranks",
+         options.tensor_parallel_size, options.data_parallel_size, kMostRanks);
+  }
+  if (options.nnodes < 1 || ranks % options.nnodes != 0) {
+    fail(
+        "--nnodes is {}, but --tensor-parallel-size times --data-parallel-size is {}, which counts "
+        "the ranks of all hosts; make it a multiple of --nnodes",
+        options.nnodes, ranks);
+  }
+  if (options.node_rank < 0 || options.node_rank >= options.nnodes) {
+    fail("--node-rank is {}, but with --nnodes {} it must be from 0 to {}", options.node_rank,
+         options.nnodes, options.nnodes - 1);
+  }
+}
+
+Layout layout_for(const EngineOptions& options, const ModelConfig& config, int tensor_size) {
+  const bool wants_whole_experts =
+      options.enable_expert_parallel || environment_flag("VLLM_TEST_ENABLE_EP").value_or(false);
+  Layout layout = {.replicas = options.data_parallel_size,
+                   .width = tensor_size,
+                   .is_expert_parallel = wants_whole_experts && config.has_experts(),
+                   .hosts = options.nnodes,
+                   .host = static_cast<int>(options.node_rank)};
+  if (options.enable_dp_attention) std::swap(layout.lanes, layout.width);
+  if (layout.is_expert_parallel) layout.lanes *= std::exchange(layout.replicas, 1);
+  if (!config.has_experts()) layout.replicas *= std::exchange(layout.lanes, 1);
+  return layout;
+}
+
+[[noreturn]] void refuse(const EngineOptions& options, const ModelConfig& config,
+                         const std::string& reason) {
+  const auto works = [&](const EngineOptions& trial, int size) {
+    return !obstacle(config, layout_for(trial, config, size).partition_of(0));
+  };
+  std::vector<int> sizes;
+  for (int size = 1; size <= kLargestSuggestion; ++size) {
+    if (works(options, size)) sizes.push_back(size);
+  }
+  std::string advice = sizes.empty() ? "lower --data-parallel-size"
+                                     : fmt::format("set --tensor-parallel-size to one of {}",
+                                                   fmt::join(sizes, ", "));
+  EngineOptions other = options;
+  other.enable_dp_attention = true;
+  if (works(other, options.tensor_parallel_size)) advice += ", or add --enable-dp-attention";
+  other = options;
+  other.enable_expert_parallel = false;
+  if (works(other, options.tensor_parallel_size)) advice += ", or drop --enable-expert-parallel";
+  fail("{}; {}", reason, advice);
+}
+
+}  // namespace
+
+std::string Layout::description() const {
+  std::string text =
+      fmt::format("{} x {} x {} (replicas x lanes x ranks in a lane)", replicas, lanes, width);
+  return is_expert_parallel ? text + " with whole experts" : text;
+}
+
+void check_layout_options(const EngineOptions& options) {
+  check_sizes(options);
+  environment_flag("VLLM_TEST_ENABLE_EP");
+  device_indices(options);
+  if (options.nnodes > 1) leader_address(options);
+}
+
+std::vector<int> device_indices(const EngineOptions& options) {
+  const int count = ranks_of(options) / options.nnodes;
+  std::vector<int> indices;
+  if (options.devices.empty()) {
+    indices.resize(count);
+    std::iota(indices.begin(), indices.end(), 0);
+    return indices;
+  }
+  for (std::size_t start = 0; start <= options.devices.size();) {
+    const std::size_t end = std::min(options.devices.find(',', start), options.devices.size());
+    const auto index = parse_index(std::string_view(options.devices).substr(start, end - start));
+    if (!index) fail("--devices is '{}'; list the numbers of GPUs, as in 0,1", options.devices);
+    indices.push_back(*index);
+    start = end + 1;
+  }
+  if (std::ssize(indices) != count) {
+    fail(
+        "--devices lists {}, but this host has {} (--tensor-parallel-size times "
+        "--data-parallel-size, divided by --nnodes); list a GPU for each rank",
+        indices.size(), count == 1 ? "1 rank" : fmt::format("{} ranks", count));
+  }
+  return indices;
+}
+
+LeaderAddress leader_address(const EngineOptions& options) {
+  std::string host = options.master_addr;
+  std::int64_t port = options.master_port;
+  if (const std::string_view both = options.dist_init_addr; !both.empty()) {
+    if (!host.empty()) fail("--dist-init-addr and --master-addr do not go together; leave one out");
+    const std::size_t colon = both.rfind(':');
+    const auto given =
+        colon == std::string_view::npos ? std::nullopt : parse_index(both.substr(colon + 1));
+    if (!given || colon == 0) fail("--dist-init-addr is '{}'; give HOST:PORT", both);
+    host = both.substr(0, colon);
+    port = *given;
+  }
+  if (host.empty()) fail("--nnodes is {}; give the first host's --master-addr", options.nnodes);
+  if (port < 1 || port > UINT16_MAX) {
+    fail("the port of --master-port or --dist-init-addr must be from 1 to 65535, not {}", port);
+  }
+  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+  return {host, static_cast<int>(port)};
+}
+
+Layout lay_out(const EngineOptions& options, const ModelConfig& config) {
+  const Layout layout = layout_for(options, config, options.tensor_parallel_size);
+  if (const auto reason = obstacle(config, layout.partition_of(0)))
+    refuse(options, config, *reason);
+  if (options.enable_expert_parallel && !config.has_experts()) {
+    log_info("--enable-expert-parallel changes nothing: the model has no experts");
+  }
+  return layout;
+}
+
+}  // namespace sailfin

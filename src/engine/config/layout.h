@@ -1,0 +1,54 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "checkpoint/config/model_config.h"
+#include "core/range.h"
+#include "models/partition.h"
+#include "sailfin/engine.h"
+
+namespace sailfin {
+
+/// How all ranks share the work. A lane is `width` ranks with one scheduler. A replica is `lanes`
+/// lanes that step together because they share experts. Ranks are numbered in that order, and
+/// each host has an equal run of them.
+struct Layout {
+  int replicas = 1;
+  int lanes = 1;
+  int width = 1;
+  bool is_expert_parallel = false;
+  int hosts = 1;
+  int host = 0;
+
+  int ranks_in_replica() const { return lanes * width; }
+  int ranks() const { return replicas * ranks_in_replica(); }
+  int all_lanes() const { return replicas * lanes; }
+  int ranks_on_host() const { return ranks() / hosts; }
+  int host_of(int rank) const { return rank / ranks_on_host(); }
+  Range local_ranks() const { return {std::int64_t{host} * ranks_on_host(), ranks_on_host()}; }
+  Partition partition_of(int rank) const {
+    return {lanes, width, is_expert_parallel, rank % ranks_in_replica()};
+  }
+
+  /// For the log, and for hosts to compare.
+  std::string description() const;
+};
+
+/// Where the first host listens for the others.
+struct LeaderAddress {
+  std::string host;
+  int port = 0;
+};
+
+/// Throws Error for parallel options that suit no model.
+void check_layout_options(const EngineOptions& options);
+
+// These take options that have been checked.
+/// The index of the GPU of each of this host's ranks.
+std::vector<int> device_indices(const EngineOptions& options);
+LeaderAddress leader_address(const EngineOptions& options);
+/// Throws Error, naming the sizes that would do, if the model cannot be divided so.
+Layout lay_out(const EngineOptions& options, const ModelConfig& config);
+
+}  // namespace sailfin

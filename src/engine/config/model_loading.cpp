@@ -1,0 +1,107 @@
+#include "engine/config/model_loading.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <string_view>
+#include <utility>
+
+#include "checkpoint/quant/formats/format.h"
+#include "checkpoint/quant/online_source.h"
+#include "core/error.h"
+#include "engine/config/model_fetching.h"
+
+namespace sailfin {
+namespace {
+
+constexpr auto kMethods = std::to_array<std::string_view>(
+    {"fp8", "auto-round", "awq", "awq_marlin", "compressed-tensors", "fbgemm_fp8", "gptq",
+     "gptq_marlin", "modelopt", "modelopt_mixed", "modelopt_mxfp8", "mxfp8", "quark"});
+
+/// vLLM names its kernels in the flag too.
+bool is_method_of(std::string_view method, const Format& format) {
+  if (method == "auto-round") return format.name() == "gptq" || format.name() == "awq";
+  return method == format.name() || method.substr(0, method.find('_')) == format.name();
+}
+
+std::optional<OnlineConfig> online_config_of(const EngineOptions& options, const Format* format) {
+  const std::string& method = options.quantization;
+  const bool asks_for_fp8 = method == "fp8" && format == nullptr;
+  if (!method.empty() && !asks_for_fp8 && (format == nullptr || !is_method_of(method, *format))) {
+    fail("--quantization is {}, but the checkpoint is {}; leave the flag out", method,
+         format != nullptr ? format->name() : "not quantized, and only fp8 is made while loading");
+  }
+  if (!options.online_quant_config.empty()) return parse_online_config(options.online_quant_config);
+  if (asks_for_fp8) return OnlineConfig{.format = OnlineFormat{"ptpc_fp8", dynamic_fp8()}};
+  return std::nullopt;
+}
+
+}  // namespace
+
+void check_quantization(const EngineOptions& options) {
+  if (!options.quantization.empty() && std::ranges::count(kMethods, options.quantization) == 0) {
+    fail("--quantization is '{}'; use one of {}", options.quantization, fmt::join(kMethods, ", "));
+  }
+  if (options.online_quant_config.empty()) return;
+  if (!options.quantization.empty()) {
+    fail("--quantization and --online-quant-config do not go together; leave one out");
+  }
+  parse_online_config(options.online_quant_config);
+}
+
+Supplies gather_supplies(const EngineOptions& options) {
+  check_options(options);
+  Supplies supplies;
+  // A device that was named can be wrong, which should show before the hub is asked. What "auto"
+  // logs for one rank would only bury an error about the model's name.
+  if (options.device != "auto" || device_indices(options) != std::vector{0}) {
+    supplies.devices = open_devices(options);
+  }
+  supplies.folder = fetch_model(options, supplies.devices);
+  if (supplies.devices.empty()) supplies.devices = open_devices(options);
+  return supplies;
+}
+
+ModelSource::ModelSource(EngineOptions options, std::filesystem::path folder)
+    : options(std::move(options)),
+      folder(std::move(folder)),
+      file(read_config(this->folder, this->options.hf_overrides)),
+      config(describe_model(file)) {}
+
+std::unique_ptr<TensorSource> ModelSource::open_weights() const {
+  std::shared_ptr<const Format> format = read_format(folder, file);
+  std::optional<OnlineConfig> online = online_config_of(options, format.get());
+  std::unique_ptr<TensorSource> tensors =
+      open_tensor_source(folder, parse_load_format(options.load_format), std::move(format));
+  if (!online) return tensors;
+  return create_online_source(std::move(tensors), std::move(*online));
+}
+
+GenerationConfig ModelSource::read_defaults() const {
+  return read_generation_config(
+      folder, file, config.vocab_size,
+      {options.generation_config == "auto", options.override_generation_config});
+}
+
+void ModelSource::check_weights(const ModelOptions& model_options) const {
+  const LoadFormat load_format = parse_load_format(options.load_format);
+  if (load_format == LoadFormat::kDummy) return;
+  const auto tensors = open_tensor_source(folder, load_format, read_format(folder, file));
+  check_tensors(config, *tensors, model_options);
+}
+
+ModelOptions model_options(Device& device, Stream* stream, const Settings& settings,
+                           const Partition& partition) {
+  return {.device = &device,
+          .stream = stream,
+          .type = settings.type,
+          .has_fp8_cache = settings.has_fp8_cache,
+          .limits = settings.limits,
+          .page_size = settings.page_size,
+          .max_length = settings.max_length,
+          .partition = partition,
+          .overlaps = settings.overlaps()};
+}
+
+}  // namespace sailfin

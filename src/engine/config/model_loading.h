@@ -1,0 +1,50 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <vector>
+
+#include "backends/open_device.h"
+#include "checkpoint/config/generation_config.h"
+#include "engine/config/settings.h"
+#include "models/model.h"
+#include "sailfin/engine.h"
+
+namespace sailfin {
+
+/// Throws Error for values of --quantization and --online-quant-config that suit no checkpoint.
+void check_quantization(const EngineOptions& options);
+
+/// What a host needs before it can load a model.
+struct Supplies {
+  std::filesystem::path folder;
+  /// One for each of its ranks.
+  std::vector<PlacedDevice> devices;
+};
+
+/// Checks the options, opens the devices and downloads the model if need be. Throws Error.
+Supplies gather_supplies(const EngineOptions& options);
+
+/// A model's folder, as checked options want it read.
+struct ModelSource {
+  /// Throws Error.
+  ModelSource(EngineOptions options, std::filesystem::path folder);
+
+  /// For one rank. Throws Error.
+  std::unique_ptr<TensorSource> open_weights() const;
+  /// Its generation_config.json, with the options' overrides. Throws Error.
+  GenerationConfig read_defaults() const;
+  /// As check_tensors().
+  void check_weights(const ModelOptions& model_options) const;
+
+  EngineOptions options;
+  std::filesystem::path folder;
+  /// Its config.json.
+  Config file;
+  ModelConfig config;
+};
+
+ModelOptions model_options(Device& device, Stream* stream, const Settings& settings,
+                           const Partition& partition);
+
+}  // namespace sailfin

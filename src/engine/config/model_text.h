@@ -1,0 +1,36 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "checkpoint/tensors/tensor_source.h"
+#include "text/template/chat_template.h"
+#include "text/tokenizer/tokenizer.h"
+
+namespace sailfin {
+
+/// A model's tokenizer and chat template, either of which it may lack.
+class ModelText {
+ public:
+  /// Throws Error if the tokenizer is malformed, or if only part of it is there.
+  ModelText(const std::filesystem::path& folder, LoadFormat format,
+            const TemplateOverrides& overrides);
+
+  /// Null if there is none.
+  const Tokenizer* tokenizer() const { return tokenizer_.get(); }
+  // These two throw RequestError if there is none.
+  const Tokenizer& tokenizer_for(const std::string& field) const;
+  const ChatTemplate& chat_template() const;
+  /// As EngineInfo::tokenizer_config.
+  const std::map<std::string, std::string>& config() const { return config_; }
+
+ private:
+  std::unique_ptr<const Tokenizer> tokenizer_;
+  std::unique_ptr<const ChatTemplate> chat_template_;
+  std::map<std::string, std::string> config_;
+  std::string why_no_template_ = "the model has no chat template";
+};
+
+}  // namespace sailfin

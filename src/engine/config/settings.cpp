@@ -1,0 +1,150 @@
+#include "engine/config/settings.h"
+
+#include <algorithm>
+#include <bit>
+#include <string_view>
+
+#include "checkpoint/tensors/tensor_source.h"
+#include "core/environment.h"
+#include "core/error.h"
+#include "core/log.h"
+#include "engine/config/model_loading.h"
+
+namespace sailfin {
+namespace {
+
+constexpr int kSmallestPage = 16;
+constexpr int kLargestPage = 256;
+constexpr double kLongestPatience = 1e6;
+
+/// For tests: takes a GPU's path through the scheduler on a CPU, where it gains nothing.
+constexpr const char* kForceRunAhead = "SAILFIN_FORCE_RUN_AHEAD";
+
+struct DeviceDefaults {
+  int sequences;
+  int rows;
+  int page_size;
+};
+
+constexpr DeviceDefaults kGpuDefaults = {.sequences = 512, .rows = 8192, .page_size = 64};
+// A CPU is at full speed with far fewer rows, and a longer step only stalls the streams in it.
+constexpr DeviceDefaults kCpuDefaults = {.sequences = 64, .rows = 512, .page_size = 16};
+
+/// Nothing for "auto".
+std::optional<DType> parse_dtype(std::string_view name) {
+  if (name == "auto") return std::nullopt;
+  for (const DType type : {DType::kBFloat16, DType::kFloat16, DType::kFloat32}) {
+    if (name == name_of(type)) return type;
+  }
+  fail("--dtype is '{}'; use auto, bfloat16, float16 or float32", name);
+}
+
+bool is_fp8_cache(std::string_view name) {
+  if (name == "auto") return false;
+  if (name == "fp8" || name == "fp8_e4m3") return true;
+  fail("--kv-cache-dtype is '{}'; use auto for the model's type, or fp8 or fp8_e4m3", name);
+}
+
+DType default_dtype(const ModelConfig& model, bool is_cpu) {
+  const DType saved = model.saved_type.value_or(DType::kFloat32);
+  return saved == DType::kFloat32 && !is_cpu ? DType::kBFloat16 : saved;
+}
+
+void check_positive(std::string_view flag, std::optional<int> value) {
+  if (value && *value < 1) fail("{} must be at least 1, not {}", flag, *value);
+}
+
+/// Says which of the options have nothing to work on.
+void drop_needless_communication(Settings& settings) {
+  if (settings.overlaps() && settings.layout.ranks_in_replica() == 1) {
+    log_info("--enable-tbo changes nothing: no ranks communicate");
+    settings.overlap = {};
+  }
+  if (settings.overlap.min_prefill_rows > settings.limits.rows) {
+    log_warning(
+        "ATOM_TBO_PREFILL_MIN_TOKENS is above --max-num-batched-tokens, so no prefill is split");
+  }
+  if (settings.compression.codec != Codec::kOff && settings.layout.width == 1) {
+    log_info("Quantizing all-reduces changes nothing: this layout has none");
+    settings.compression = {};
+  }
+  if (settings.compression.codec != Codec::kOff && settings.is_deterministic) {
+    log_warning("--deterministic keeps all-reduces exact: only those of large steps are quantized");
+    settings.compression = {};
+  }
+}
+
+}  // namespace
+
+bool wants_determinism(const EngineOptions& options) {
+  return environment_flag("VLLM_BATCH_INVARIANT").value_or(false) || options.deterministic;
+}
+
+void check_options(const EngineOptions& options) {
+  wants_determinism(options);
+  parse_dtype(options.dtype);
+  is_fp8_cache(options.kv_cache_dtype);
+  check_quantization(options);
+  parse_load_format(options.load_format);
+  if (options.generation_config != "auto" && options.generation_config != "vllm") {
+    fail("--generation-config is '{}'; use auto or vllm, or --override-generation-config",
+         options.generation_config);
+  }
+  check_positive("--max-model-len", options.max_model_len);
+  check_positive("--max-num-seqs", options.max_num_seqs);
+  check_positive("--max-num-batched-tokens", options.max_num_batched_tokens);
+  check_positive("--num-gpu-blocks-override", options.num_gpu_blocks_override);
+  const int page_size = options.block_size.value_or(kSmallestPage);
+  if (page_size < kSmallestPage || page_size > kLargestPage ||
+      !std::has_single_bit(static_cast<unsigned>(page_size))) {
+    fail("--block-size must be a power of two from {} to {}, not {}", kSmallestPage, kLargestPage,
+         page_size);
+  }
+  if (!(options.gpu_memory_utilization > 0 && options.gpu_memory_utilization <= 1)) {
+    fail("--gpu-memory-utilization must be above 0 and at most 1, not {}",
+         options.gpu_memory_utilization);
+  }
+  if (!(options.watchdog_timeout > 0 && options.watchdog_timeout <= kLongestPatience)) {
+    fail("--watchdog-timeout must be above 0 and at most {} seconds, not {}", kLongestPatience,
+         options.watchdog_timeout);
+  }
+  check_layout_options(options);
+  overlap_of(options, 0);
+  compression_of(options);
+}
+
+Settings settle(const EngineOptions& options, const ModelConfig& model, const Device& device) {
+  if (options.max_model_len > model.max_length()) {
+    fail(
+        "--max-model-len is {}, but the model is made for {} tokens; lower it, or extend the "
+        "context with --hf-overrides",
+        *options.max_model_len, model.max_length());
+  }
+  const bool is_cpu = device.kind() == DeviceKind::kCpu;
+  const DeviceDefaults& defaults = is_cpu ? kCpuDefaults : kGpuDefaults;
+  const int sequences = options.max_num_seqs.value_or(defaults.sequences);
+  const int rows = options.max_num_batched_tokens.value_or(std::max(defaults.rows, sequences));
+  const bool runs_ahead = device.is_asynchronous() || environment_variable(kForceRunAhead) == "1";
+  Settings settings = {.device = device.kind(),
+                       .type = parse_dtype(options.dtype).value_or(default_dtype(model, is_cpu)),
+                       .has_fp8_cache = is_fp8_cache(options.kv_cache_dtype),
+                       .max_num_seqs = sequences,
+                       .limits = {.rows = rows, .sequences = std::min(sequences, rows)},
+                       .page_size = options.block_size.value_or(defaults.page_size),
+                       .max_length = options.max_model_len.value_or(model.max_length()),
+                       .is_length_fixed = options.max_model_len.has_value(),
+                       .page_count = options.num_gpu_blocks_override,
+                       .memory_utilization = options.gpu_memory_utilization,
+                       .steps_in_flight = runs_ahead ? 2 : 1,
+                       .uses_graphs = device.is_asynchronous() && !options.enforce_eager,
+                       .layout = lay_out(options, model),
+                       .overlap = overlap_of(options, rows),
+                       .compression = compression_of(options),
+                       .patience = std::chrono::ceil<std::chrono::milliseconds>(
+                           std::chrono::duration<double>(options.watchdog_timeout)),
+                       .is_deterministic = wants_determinism(options)};
+  drop_needless_communication(settings);
+  return settings;
+}
+
+}  // namespace sailfin

@@ -1,0 +1,188 @@
+#include "engine/executor/host.h"
+
+#include <algorithm>
+#include <exception>
+#include <utility>
+
+#include "core/error.h"
+#include "core/patience.h"
+#include "engine/executor/terms.h"
+#include "engine/executor/wire.h"
+
+namespace sailfin {
+namespace {
+
+constexpr int kLeader = 0;
+
+}  // namespace
+
+Host::Host(const ModelSource& model, const Settings& settings, std::vector<PlacedDevice> devices,
+           std::function<void(const std::string& reason)> on_failure)
+    : settings_(settings),
+      vocab_size_(model.config.vocab_size),
+      on_failure_(std::move(on_failure)),
+      results_(settings.layout.replicas),
+      local_(model, settings, std::move(devices),
+             {.on_result = [this](RankResult result) { deliver(std::move(result)); },
+              .on_failure = [this](const std::string& reason) { fail(reason); }}) {
+  try {
+    if (settings.layout.hosts > 1) join_cluster(model);
+    start_ranks();
+  } catch (const std::exception& error) {
+    fail(error.what());
+    stop();
+    throw Error(*failure_);
+  }
+}
+
+Host::~Host() { stop(); }
+
+void Host::launch(int replica, std::vector<StepOrder> orders) {
+  int lane = replica * settings_.layout.lanes;
+  for (StepOrder& order : orders) {
+    command(lane++, {.kind = RankCommand::Kind::kLaunch, .order = std::move(order)});
+  }
+}
+
+void Host::sample(int replica, int lane, StepMasks masks) {
+  command(replica * settings_.layout.lanes + lane,
+          {.kind = RankCommand::Kind::kSample, .masks = std::move(masks)});
+}
+
+std::vector<RankResult> Host::finish(int replica) {
+  const Layout& layout = settings_.layout;
+  for (int lane = 0; lane < layout.lanes; ++lane)
+    command(replica * layout.lanes + lane, {.kind = RankCommand::Kind::kFinish});
+
+  std::vector<RankResult>& results = results_[replica];
+  std::unique_lock lock(mutex_);
+  const bool has_ended = Patience(settings_.patience).wait(changed_, lock, [&] {
+    return failure_ || std::ssize(results) == layout.ranks_in_replica();
+  });
+  if (failure_) throw Error(*failure_);
+  if (!has_ended) {
+    sailfin::fail(
+        "a step has not ended after {} s; if steps take that long, raise --watchdog-timeout",
+        std::chrono::duration<double>(settings_.patience).count());
+  }
+  std::ranges::sort(results, {}, &RankResult::rank);
+  return std::exchange(results, {});
+}
+
+void Host::follow() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [this] { return failure_ || is_dismissed_; });
+  if (failure_) throw Error(*failure_);
+}
+
+void Host::fail(const std::string& reason) {
+  if (!note_failure(reason)) return;
+  const std::lock_guard lock(mutex_);
+  if (cluster_) cluster_->fail(reason);
+}
+
+void Host::join_cluster(const ModelSource& model) {
+  const Layout& layout = settings_.layout;
+  const LeaderAddress leader = leader_address(model.options);
+  auto cluster = std::make_unique<Cluster>(
+      ClusterOptions{.hosts = layout.hosts,
+                     .host = layout.host,
+                     .leader_address = leader.host,
+                     .leader_port = leader.port,
+                     .terms = terms_of(model, settings_)},
+      ClusterHandlers{
+          .on_message = [this](int /*host*/, const std::string& message) { receive(message); },
+          .on_failure = [this](const std::string& reason) { note_failure(reason); },
+          .on_dismissal =
+              [this] {
+                const std::lock_guard lock(mutex_);
+                is_dismissed_ = true;
+                changed_.notify_all();
+              }});
+  const std::lock_guard lock(mutex_);
+  cluster_ = std::move(cluster);
+}
+
+void Host::start_ranks() {
+  const Layout& layout = settings_.layout;
+  // Gives what every host said, once all have.
+  const auto exchange = [&](std::string_view topic, const std::string& own) {
+    if (!cluster_) return std::vector{own};
+    cluster_->set(fmt::format("{}/{}", topic, layout.host), own);
+    std::vector<std::string> all(layout.hosts);
+    for (int host = 0; host < layout.hosts; ++host) {
+      all[host] = cluster_->get(fmt::format("{}/{}", topic, host));
+    }
+    return all;
+  };
+
+  const HostReport own = local_.load(cluster_.get());
+  summary_.cache = own.cache;
+  for (const std::string& message : exchange("loaded", encode(own))) {
+    const auto report = decode<HostReport>(message);
+    summary_.cache = std::ranges::min(summary_.cache, report.cache, {}, &CachePlan::page_count);
+    summary_.ranks.insert(summary_.ranks.end(), report.ranks.begin(), report.ranks.end());
+  }
+  local_.start(summary_.cache.page_count);
+  exchange("ready", "");
+}
+
+void Host::command(int lane, RankCommand command) {
+  const Layout& layout = settings_.layout;
+  const int last_host = layout.host_of((lane + 1) * layout.width - 1);
+  if (last_host != kLeader) {
+    const std::string message = encode(lane, command);
+    for (int host = std::max(layout.host_of(lane * layout.width), 1); host <= last_host; ++host) {
+      cluster_->send(host, message);
+    }
+  }
+  local_.post(lane, std::move(command));
+}
+
+void Host::receive(const std::string& message) {
+  try {
+    if (settings_.layout.host == kLeader) return deliver(decode<RankResult>(message));
+    WireReader read(message);
+    int lane = 0;
+    RankCommand command;
+    read(lane, command);
+    local_.post(lane, std::move(command));
+  } catch (const std::exception& error) {
+    fail(error.what());
+  }
+}
+
+void Host::deliver(RankResult result) {
+  const std::lock_guard lock(mutex_);
+  if (settings_.layout.host != kLeader) {
+    if (cluster_) cluster_->send(kLeader, encode(result));
+    return;
+  }
+  std::vector<RankResult>& results = results_.at(result.rank / settings_.layout.ranks_in_replica());
+  results.push_back(std::move(result));
+  if (std::ssize(results) == settings_.layout.ranks_in_replica()) changed_.notify_all();
+}
+
+bool Host::note_failure(const std::string& reason) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (failure_) return false;
+    failure_ = reason;
+  }
+  on_failure_(reason);
+  changed_.notify_all();
+  local_.abort();
+  return true;
+}
+
+void Host::stop() {
+  std::unique_ptr<Cluster> cluster;
+  {
+    const std::lock_guard lock(mutex_);
+    cluster = std::move(cluster_);
+  }
+  cluster.reset();
+  local_.abort();
+}
+
+}  // namespace sailfin

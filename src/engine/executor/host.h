@@ -1,0 +1,73 @@
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "distributed/cluster.h"
+#include "engine/executor/local_ranks.h"
+
+namespace sailfin {
+
+/// This process's ranks, and its way to those of the others. The first host gives the commands,
+/// and gets all results. Any thread may use it.
+class Host {
+ public:
+  /// Returns when the ranks of all hosts are ready. `model` must outlive the host, and so must what
+  /// `on_failure` uses, which is called at most once, on any thread. Throws Error.
+  Host(const ModelSource& model, const Settings& settings, std::vector<PlacedDevice> devices,
+       std::function<void(const std::string& reason)> on_failure);
+  ~Host();
+
+  const CachePlan& cache_plan() const { return summary_.cache; }
+  int vocab_size() const { return vocab_size_; }
+  const std::vector<RankInfo>& ranks() const { return summary_.ranks; }
+
+  // For the first host, from one thread for each replica.
+  /// Queues a step, with an order for each lane.
+  void launch(int replica, std::vector<StepOrder> orders);
+  /// Lets the last step sample in a lane whose order waits for masks. Must precede the next launch.
+  void sample(int replica, int lane, StepMasks masks);
+  /// Waits for the oldest step, and gives a result for each of the replica's ranks. Throws Error if
+  /// a rank has failed, or takes longer than Settings::patience.
+  std::vector<RankResult> finish(int replica);
+
+  /// For the other hosts. Returns when the first has shut down, and throws Error if any fails.
+  void follow();
+
+  /// Stops all ranks of all hosts. The first reason stands.
+  void fail(const std::string& reason);
+
+ private:
+  void join_cluster(const ModelSource& model);
+  void start_ranks();
+  void command(int lane, RankCommand command);
+  void receive(const std::string& message);
+  void deliver(RankResult result);
+  /// False if there was a failure before.
+  bool note_failure(const std::string& reason);
+  /// Leaves the cluster, and has the ranks drop their work.
+  void stop();
+
+  Settings settings_;
+  int vocab_size_;
+  std::function<void(const std::string&)> on_failure_;
+  HostReport summary_;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  /// By replica.
+  std::vector<std::vector<RankResult>> results_;
+  std::optional<std::string> failure_;
+  bool is_dismissed_ = false;
+  /// Guarded too, as ranks and the cluster call each other while it comes and goes.
+  std::unique_ptr<Cluster> cluster_;
+
+  LocalRanks local_;
+};
+
+}  // namespace sailfin

@@ -1,0 +1,209 @@
+#include "engine/executor/local_ranks.h"
+
+#include <algorithm>
+#include <exception>
+#include <map>
+#include <utility>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "engine/memory/memory_forecast.h"
+
+namespace sailfin {
+
+LocalRanks::LocalRanks(const ModelSource& model, const Settings& settings,
+                       std::vector<PlacedDevice> devices, Handlers handlers)
+    : model_(model), settings_(settings), handlers_(std::move(handlers)), ranks_(devices.size()) {
+  for (std::size_t index = 0; index < ranks_.size(); ++index) {
+    Rank& rank = ranks_[index];
+    rank.number = static_cast<int>(settings.layout.local_ranks().first + index);
+    rank.device = std::move(devices[index]);
+    rank.thread.emplace(*rank.device.device, /*speaks=*/index == 0);
+  }
+}
+
+LocalRanks::~LocalRanks() {
+  abort();
+  // Ranks read each other's memory, so none may free any while another still runs.
+  for (Rank& rank : ranks_) {
+    rank.thread.reset();
+    if (rank.runner) rank.runner->drain();
+  }
+  for (Rank& rank : ranks_) rank.runner.reset();
+  for (Rank& rank : ranks_) rank.mesh.reset();
+}
+
+HostReport LocalRanks::load(Rendezvous* rendezvous) {
+  if (settings_.device != DeviceKind::kCpu && settings_.layout.ranks_in_replica() > 1) {
+    peer_use_ = peer_use_of(model_.options);
+  } else if (model_.options.disable_custom_all_reduce) {
+    log_info("--disable-custom-all-reduce changes nothing: no GPUs communicate");
+  }
+  const ModelConfig& config = model_.config;
+  on_each([&](Rank& rank) {
+    rank.tensors = model_.open_weights();
+    rank.weight_bytes =
+        weight_bytes(config, *rank.tensors,
+                     model_options(*rank.device.device, nullptr, settings_, partition_of(rank)));
+  });
+  const std::vector<Sharers> processors = ranks_by_processor();
+  std::vector<MemoryStatus> before;
+  for (const Sharers& sharers : processors) {
+    before.push_back(memory_of(sharers));
+    check_room(sharers, before.back());
+  }
+
+  on_each([&](Rank& rank) {
+    rank.runner.emplace(*rank.device.device, config, *rank.tensors, settings_, partition_of(rank));
+  });
+  closing_files_ = std::async(std::launch::async, [this] {
+    for (Rank& rank : ranks_) rank.tensors.reset();
+  });
+  if (settings_.layout.ranks_in_replica() > 1) connect(rendezvous);
+
+  std::vector<CachePlan> plans;
+  for (std::size_t index = 0; index < processors.size(); ++index) {
+    const Sharers& sharers = processors[index];
+    plans.push_back(plan_cache(settings_, cache_bytes_per_token(sharers),
+                               {.device = sharers.front()->device.device->kind(),
+                                .before = before[index],
+                                .after = memory_of(sharers)}));
+  }
+  HostReport report = {.cache = std::ranges::min(plans, {}, &CachePlan::page_count)};
+  for (const Rank& rank : ranks_) {
+    report.ranks.push_back(
+        {.weight_bytes = static_cast<std::int64_t>(rank.weight_bytes),
+         .local_experts = static_cast<int>(Shard(config, partition_of(rank)).experts.count)});
+  }
+  return report;
+}
+
+void LocalRanks::start(int page_count) {
+  on_each([&](Rank& rank) { rank.runner->allocate_cache(page_count); });
+  on_each([](Rank& rank) { rank.runner->capture_graphs(); });
+}
+
+void LocalRanks::post(int lane, RankCommand command) {
+  const auto shared = std::make_shared<const RankCommand>(std::move(command));
+  for (Rank& rank : ranks_) {
+    if (rank.number / settings_.layout.width != lane) continue;
+    rank.thread->post([this, &rank, shared] { obey(rank, *shared); });
+  }
+}
+
+void LocalRanks::abort() {
+  const std::lock_guard lock(mutex_);
+  is_aborted_ = true;
+  for (const Rank& rank : ranks_) {
+    if (rank.mesh) rank.mesh->abort();
+  }
+}
+
+Partition LocalRanks::partition_of(const Rank& rank) const {
+  return settings_.layout.partition_of(rank.number);
+}
+
+std::vector<LocalRanks::Sharers> LocalRanks::ranks_by_processor() {
+  std::map<int, Sharers> by_index;
+  for (Rank& rank : ranks_) by_index[rank.device.place.index].push_back(&rank);
+  std::vector<Sharers> processors;
+  processors.reserve(by_index.size());
+  for (auto& [index, sharers] : by_index) processors.push_back(std::move(sharers));
+  return processors;
+}
+
+void LocalRanks::on_each(const std::function<void(Rank&)>& task) {
+  std::once_flag first;
+  std::exception_ptr error;
+  const auto run = [&](Rank& rank) {
+    try {
+      task(rank);
+    } catch (...) {
+      std::call_once(first, [&] { error = std::current_exception(); });
+      abort();
+    }
+  };
+  std::vector<std::future<void>> ends;
+  ends.reserve(ranks_.size());
+  for (Rank& rank : ranks_) ends.push_back(rank.thread->post([&] { run(rank); }));
+  for (const std::future<void>& end : ends) end.wait();
+  if (error) std::rethrow_exception(error);
+  for (std::future<void>& end : ends) end.get();
+}
+
+MemoryStatus LocalRanks::memory_of(const Sharers& sharers) {
+  Rank& rank = *sharers.front();
+  MemoryStatus status;
+  rank.thread->post([&] { status = rank.device.device->memory(); }).get();
+  return status;
+}
+
+std::size_t LocalRanks::cache_bytes_per_token(const Sharers& sharers) const {
+  return sharers.size() * sailfin::cache_bytes_per_token(model_.config,
+                                                         partition_of(*sharers.front()),
+                                                         settings_.cache_type(), settings_.type);
+}
+
+/// Throws Error before any weight is read if the steps cannot fit beside them.
+void LocalRanks::check_room(const Sharers& sharers, const MemoryStatus& memory) const {
+  std::vector<PlannedRank> planned;
+  for (const Rank* rank : sharers) {
+    planned.push_back({rank->device.device.get(), partition_of(*rank), rank->weight_bytes});
+  }
+  sailfin::check_room(planned, model_.config, settings_, memory);
+}
+
+void LocalRanks::connect(Rendezvous* rendezvous) {
+  const Layout& layout = settings_.layout;
+  const auto replica_of = [&](const Rank& rank) { return rank.number / layout.ranks_in_replica(); };
+  for (int replica = replica_of(ranks_.front()); replica <= replica_of(ranks_.back()); ++replica) {
+    std::vector<Rank*> members;
+    std::vector<Device*> devices;
+    for (Rank& rank : ranks_) {
+      if (replica_of(rank) != replica) continue;
+      members.push_back(&rank);
+      devices.push_back(rank.device.device.get());
+    }
+    const bool is_whole = std::ssize(members) == layout.ranks_in_replica();
+    devices.front()->attach_thread();
+    std::vector<std::unique_ptr<Mesh>> meshes =
+        devices.front()->connect(devices, {.lanes = layout.lanes,
+                                           .width = layout.width,
+                                           .first_local_rank = partition_of(*members.front()).rank,
+                                           .rendezvous = is_whole ? nullptr : rendezvous,
+                                           .name = fmt::format("replica{}", replica),
+                                           .type = settings_.type,
+                                           .limits = settings_.limits,
+                                           .hidden = model_.config.hidden_size,
+                                           .vocab_size = model_.config.vocab_size,
+                                           .compression = settings_.compression,
+                                           .patience = settings_.patience,
+                                           .peer_use = peer_use_});
+    const std::lock_guard lock(mutex_);
+    for (std::size_t index = 0; index < members.size(); ++index) {
+      members[index]->mesh = std::move(meshes[index]);
+      members[index]->runner->join(*members[index]->mesh);
+      if (is_aborted_) members[index]->mesh->abort();
+    }
+  }
+  log_info("The ranks communicate over {}", ranks_.front().mesh->transport());
+}
+
+void LocalRanks::obey(Rank& rank, const RankCommand& command) {
+  if (is_aborted_) return;
+  try {
+    if (command.kind == RankCommand::Kind::kLaunch) return rank.runner->launch(command.order);
+    if (command.kind == RankCommand::Kind::kSample) return rank.runner->sample(command.masks);
+    const std::span<const SampleResult> samples = rank.runner->finish();
+    handlers_.on_result({.rank = rank.number,
+                         .host_wait_seconds = rank.runner->host_wait().count(),
+                         .samples = {samples.begin(), samples.end()}});
+  } catch (const std::exception& error) {
+    if (is_aborted_) return;
+    handlers_.on_failure(settings_.layout.ranks() == 1
+                             ? error.what()
+                             : fmt::format("rank {}: {}", rank.number, error.what()));
+  }
+}
+
+}  // namespace sailfin

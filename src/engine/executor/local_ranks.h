@@ -1,0 +1,80 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <future>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "backends/open_device.h"
+#include "engine/config/model_loading.h"
+#include "engine/executor/rank_messages.h"
+#include "engine/worker/rank_thread.h"
+#include "engine/worker/runner.h"
+
+namespace sailfin {
+
+/// The ranks of this host: a device, a runner and a thread for each.
+class LocalRanks {
+ public:
+  /// They are called on the ranks' threads.
+  struct Handlers {
+    std::function<void(RankResult)> on_result;
+    std::function<void(const std::string& reason)> on_failure;
+  };
+
+  /// `model` must outlive the ranks.
+  LocalRanks(const ModelSource& model, const Settings& settings, std::vector<PlacedDevice> devices,
+             Handlers handlers);
+  ~LocalRanks();
+
+  // The start. Both throw Error.
+  /// Loads the weights and connects the ranks. `rendezvous` is null if there is no other host.
+  HostReport load(Rendezvous* rendezvous);
+  /// Takes the smallest cache that any host reported.
+  void start(int page_count);
+
+  /// For this host's ranks of a lane, if it has any. Lanes count through all replicas.
+  void post(int lane, RankCommand command);
+  /// Ends the ranks' waits for each other, and their work. Any thread may call it.
+  void abort();
+
+ private:
+  struct Rank {
+    int number = 0;
+    PlacedDevice device;
+    std::unique_ptr<TensorSource> tensors;
+    std::size_t weight_bytes = 0;
+    std::unique_ptr<Mesh> mesh;
+    std::optional<Runner> runner;
+    std::optional<RankThread> thread;
+  };
+  /// The ranks on one GPU, or on the CPU. They divide its memory.
+  using Sharers = std::vector<Rank*>;
+
+  Partition partition_of(const Rank& rank) const;
+  std::vector<Sharers> ranks_by_processor();
+  /// Runs the task on all ranks' threads at once, and throws the first error.
+  void on_each(const std::function<void(Rank&)>& task);
+  MemoryStatus memory_of(const Sharers& sharers);
+  std::size_t cache_bytes_per_token(const Sharers& sharers) const;
+  void check_room(const Sharers& sharers, const MemoryStatus& memory) const;
+  void connect(Rendezvous* rendezvous);
+  void obey(Rank& rank, const RankCommand& command);
+
+  const ModelSource& model_;
+  Settings settings_;
+  Handlers handlers_;
+  PeerUse peer_use_ = PeerUse::kAny;
+  std::vector<Rank> ranks_;
+  /// Unmapping a large checkpoint takes a good part of the time that reading it did.
+  std::future<void> closing_files_;
+  /// Guards the ranks' meshes while they appear.
+  std::mutex mutex_;
+  std::atomic<bool> is_aborted_ = false;
+};
+
+}  // namespace sailfin

@@ -1,0 +1,62 @@
+#pragma once
+
+// What passes between the first host's step loops and the ranks.
+
+#include <cstdint>
+#include <vector>
+
+#include "engine/memory/memory_plan.h"
+#include "engine/step_order.h"
+#include "sailfin/engine.h"
+
+namespace sailfin {
+
+/// What the ranks of a lane are to do next.
+struct RankCommand {
+  enum class Kind : std::uint8_t {
+    kLaunch,
+    /// Brings the masks that the last order waits for.
+    kSample,
+    /// Asks for the results of the oldest step.
+    kFinish
+  };
+
+  Kind kind = Kind::kFinish;
+  StepOrder order;
+  StepMasks masks;
+};
+
+/// Every rank's answer to a request for results.
+struct RankResult {
+  int rank = 0;
+  double host_wait_seconds = 0;
+  std::vector<SampleResult> samples;
+};
+
+/// What a host has once its weights are loaded.
+struct HostReport {
+  CachePlan cache;
+  std::vector<RankInfo> ranks;
+};
+
+// For engine/executor/wire.h.
+
+void members(PartShape& part, auto& visit) { visit(part.rows, part.kept); }
+
+void members(StepOrder& order, auto& visit) {
+  visit(order.shape.uses_graph, order.shape.parts, order.sequences, order.tokens, order.positions,
+        order.cache_slots, order.pages, order.sample_rows, order.logit_rows, order.biases,
+        order.mask_count, order.histories, order.history_tokens);
+}
+
+void members(RankCommand& command, auto& visit) {
+  visit(command.kind, command.order, command.masks);
+}
+
+void members(RankResult& result, auto& visit) {
+  visit(result.rank, result.host_wait_seconds, result.samples);
+}
+
+void members(HostReport& report, auto& visit) { visit(report.cache, report.ranks); }
+
+}  // namespace sailfin

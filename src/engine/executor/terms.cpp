@@ -1,0 +1,52 @@
+#include "engine/executor/terms.h"
+
+#include <fmt/format.h>
+
+#include <functional>
+
+#include "core/version.h"
+
+namespace sailfin {
+
+std::vector<std::pair<std::string, std::string>> terms_of(const ModelSource& model,
+                                                          const Settings& settings) {
+  const auto show = [](const auto& value) { return fmt::format("{}", value); };
+  const Compression& compression = settings.compression;
+  const EngineOptions& options = model.options;
+  return {
+      {"the version of Sailfin", kVersion},
+      {"--device", settings.device == DeviceKind::kCpu ? "cpu" : "cuda"},
+      {"the hash of the model's config.json, with --hf-overrides",
+       fmt::format("{:016x}", std::hash<std::string>()(model.file.dump()))},
+      {"--load-format",
+       show(parse_load_format(options.load_format) == LoadFormat::kDummy ? "dummy"
+                                                                         : "safetensors")},
+      {"the fingerprint of the model's weights", model.open_weights()->fingerprint()},
+      {"--tensor-parallel-size", show(options.tensor_parallel_size)},
+      {"--data-parallel-size", show(options.data_parallel_size)},
+      {"--enable-dp-attention", show(options.enable_dp_attention)},
+      {"--enable-expert-parallel", show(settings.layout.is_expert_parallel)},
+      {"--dtype", show(name_of(settings.type))},
+      {"--kv-cache-dtype", show(name_of(settings.cache_type()))},
+      {"--quantization", options.quantization},
+      {"--online-quant-config", options.online_quant_config},
+      {"--max-model-len", show(settings.max_length)},
+      {"--max-num-seqs", show(settings.max_num_seqs)},
+      {"--max-num-batched-tokens", show(settings.limits.rows)},
+      {"--block-size", show(settings.page_size)},
+      {"--num-gpu-blocks-override", show(settings.page_count.value_or(0))},
+      {"--enforce-eager", show(!settings.uses_graphs)},
+      {"--deterministic", show(settings.is_deterministic)},
+      {"the number of steps in flight", show(settings.steps_in_flight)},
+      {"--disable-custom-all-reduce", show(options.disable_custom_all_reduce)},
+      {"--enable-tbo", show(name_of(settings.overlap.steps))},
+      {"--all-reduce-quantization",
+       compression.codec == Codec::kOff
+           ? "none"
+           : fmt::format("{} from {} to {} bytes{}", name_of(compression.codec),
+                         compression.min_bytes, compression.max_bytes,
+                         compression.casts_to_float16 ? ", in float16" : "")},
+  };
+}
+
+}  // namespace sailfin

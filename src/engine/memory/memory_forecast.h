@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/config/model_loading.h"
+#include "engine/memory/memory_plan.h"
+
+// What ranks will take of their devices, worked out before any weight is read.
+namespace sailfin {
+
+struct PlannedRank {
+  Device* device = nullptr;
+  Partition partition;
+  std::size_t weight_bytes = 0;
+};
+
+/// For the ranks on one processor, whose memory they divide. Throws Error if their steps cannot
+/// fit beside their weights.
+void check_room(std::span<const PlannedRank> sharers, const ModelConfig& config,
+                const Settings& settings, const MemoryStatus& memory);
+
+struct RankForecast {
+  std::size_t weight_bytes = 0;
+  /// Activations, the workspace and the sampler.
+  std::size_t step_bytes = 0;
+  std::size_t collective_bytes = 0;
+  /// Of the KV cache.
+  std::size_t bytes_per_token = 0;
+};
+
+struct MemoryForecast {
+  /// Those of this host.
+  std::vector<RankForecast> ranks;
+  /// Of the first rank's device.
+  MemoryStatus memory;
+  /// What the engine's error would say. Without one, `cache` holds.
+  std::optional<std::string> shortage;
+  CachePlan cache;
+};
+
+/// What an engine would settle on. It allocates nothing. Throws Error if the devices cannot run
+/// the model.
+MemoryForecast forecast_memory(const ModelSource& model, const Settings& settings,
+                               std::span<const PlacedDevice> devices);
+
+}  // namespace sailfin

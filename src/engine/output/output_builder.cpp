@@ -1,0 +1,72 @@
+#include "engine/output/output_builder.h"
+
+#include <algorithm>
+#include <string>
+#include <utility>
+
+namespace sailfin {
+
+OutputBuilder::OutputBuilder(const AcceptedRequest& request, const Tokenizer* tokenizer)
+    : request_(request), tokenizer_(tokenizer), stop_strings_(request.stop_strings) {
+  if (tokenizer != nullptr) {
+    decoder_.emplace(*tokenizer, request.prompt, request.skips_special_tokens);
+  }
+}
+
+void OutputBuilder::add_prompt_scores(std::span<const SampleResult> scores) {
+  for (const SampleResult& score : scores) {
+    prompt_logprobs_.push_back(logprobs_of(score, *request_.prompt_logprobs));
+  }
+}
+
+Output OutputBuilder::build(std::optional<TokenId> token, const SampleResult* score,
+                            FinishReason finish) {
+  Output output{.prompt_logprobs = std::exchange(prompt_logprobs_, {}), .finish_reason = finish};
+  if (token) {
+    output.tokens = {*token};
+    ++generated_;
+  }
+  if (score != nullptr) {
+    output.logprobs.push_back(logprobs_of(*score, request_.sampling.top_logprobs));
+  }
+  if (token && finish == FinishReason::kStop &&
+      !std::ranges::binary_search(request_.eos_tokens, *token)) {
+    output.stop_token = token;
+  }
+  if (decoder_) add_text(token, output);
+  return output;
+}
+
+TokenLogprobs OutputBuilder::logprobs_of(const SampleResult& score, int alternatives) const {
+  const auto with_bytes = [this](const ScoredToken& scored) {
+    Logprob logprob{.token = scored.token, .logprob = scored.logprob};
+    if (tokenizer_ != nullptr) logprob.bytes = tokenizer_->token_bytes(scored.token);
+    return logprob;
+  };
+  TokenLogprobs logprobs{.chosen = with_bytes(score.chosen)};
+  logprobs.top.reserve(alternatives);
+  for (int rank = 0; rank < alternatives; ++rank) {
+    logprobs.top.push_back(with_bytes(score.top[rank]));
+  }
+  return logprobs;
+}
+
+void OutputBuilder::add_text(std::optional<TokenId> token, Output& output) {
+  const bool is_last = output.finish_reason != FinishReason::kNone;
+  // A token that ends the reply is left out of the text, as a stop string is.
+  const bool is_hidden = output.finish_reason == FinishReason::kStop && !request_.keeps_stop;
+  if (token && !is_hidden) output.text = decoder_->push(*token);
+  if (is_last) output.text += decoder_->finish();
+  if (!stop_strings_) return;
+
+  StopMatcher::Result result =
+      stop_strings_->push(std::move(output.text), generated_ > request_.min_tokens, is_last);
+  output.text = std::move(result.text);
+  if (result.stop) {
+    output.finish_reason = FinishReason::kStop;
+    output.stop_string = std::move(result.stop);
+    output.stop_token.reset();
+  }
+}
+
+}  // namespace sailfin

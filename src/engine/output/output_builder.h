@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "engine/request/accepted_request.h"
+#include "ops/sampling.h"
+#include "sailfin/output.h"
+#include "text/tokenizer/stream_decoder.h"
+
+namespace sailfin {
+
+/// Turns one choice's tokens and scores into Outputs: text, stop strings and log-probabilities.
+class OutputBuilder {
+ public:
+  /// Both must outlive the builder. Without a tokenizer there is no text.
+  OutputBuilder(const AcceptedRequest& request, const Tokenizer* tokenizer);
+
+  /// Keeps them for the first Output.
+  void add_prompt_scores(std::span<const SampleResult> scores);
+
+  /// `score` is null unless the request wants log-probabilities. A stop string may finish an
+  /// Output that `finish` does not.
+  Output build(std::optional<TokenId> token, const SampleResult* score, FinishReason finish);
+
+ private:
+  TokenLogprobs logprobs_of(const SampleResult& score, int alternatives) const;
+  void add_text(std::optional<TokenId> token, Output& output);
+
+  const AcceptedRequest& request_;
+  const Tokenizer* tokenizer_;
+  std::optional<StreamDecoder> decoder_;
+  std::optional<StopStrings> stop_strings_;
+  std::vector<TokenLogprobs> prompt_logprobs_;
+  int generated_ = 0;
+};
+
+}  // namespace sailfin

@@ -1,0 +1,106 @@
+#include "engine/output/output_thread.h"
+
+#include <exception>
+#include <span>
+#include <utility>
+
+#include "core/log.h"
+
+namespace sailfin {
+namespace {
+
+Output error_output(const Fault& fault) {
+  return {
+      .finish_reason = FinishReason::kError, .error = fault.message, .error_field = fault.field};
+}
+
+/// Runs a caller's code, which may throw anything. Gives the message if it does.
+template <typename Work>
+std::optional<std::string> fault_of(const Work& work) {
+  try {
+    work();
+    return std::nullopt;
+  } catch (const std::exception& error) {
+    return error.what();
+  } catch (...) {
+    return "the output callback threw an exception";
+  }
+}
+
+}  // namespace
+
+OutputThread::OutputThread(const Tokenizer* tokenizer, Inbox& inbox)
+    : tokenizer_(tokenizer), inbox_(inbox), thread_([this] { run(); }) {}
+
+OutputThread::~OutputThread() {
+  {
+    const std::lock_guard lock(mutex_);
+    is_stopping_ = true;
+  }
+  has_work_.notify_one();
+  thread_.join();
+}
+
+void OutputThread::post(Report report) {
+  if (report.updates.empty()) return;
+  {
+    const std::lock_guard lock(mutex_);
+    reports_.push_back(std::move(report));
+  }
+  has_work_.notify_one();
+}
+
+void OutputThread::run() {
+  for (std::vector<Report> taken;; taken.clear()) {
+    {
+      std::unique_lock lock(mutex_);
+      has_work_.wait(lock, [this] { return is_stopping_ || !reports_.empty(); });
+      if (reports_.empty()) return;
+      taken.swap(reports_);
+    }
+    for (const Report& report : taken) {
+      for (const Update& update : report.updates) deliver(update, report);
+    }
+  }
+}
+
+void OutputThread::deliver(const Update& update, const Report& report) {
+  // This drops the tokens that were sampled before a stop string or a cancellation was seen.
+  if (update.choice->is_closed) return;
+  const std::optional<std::string> fault = fault_of([&] {
+    if (auto output = build_output(update, report)) send(update, std::move(*output));
+  });
+  if (!fault) return;
+  log_error("An output could not be delivered: {}", *fault);
+  if (!update.choice->is_closed) fault_of([&] { send(update, error_output({*fault})); });
+}
+
+std::optional<Output> OutputThread::build_output(const Update& update, const Report& report) const {
+  if (update.finish == FinishReason::kError) return error_output(*update.fault);
+  Choice& choice = *update.choice;
+  if (!choice.builder)
+    choice.builder = std::make_unique<OutputBuilder>(*choice.request, tokenizer_);
+
+  const std::span scores = std::span(report.scores).subspan(update.first_score);
+  choice.builder->add_prompt_scores(scores.first(update.prompt_scores));
+  if (!update.token && update.finish == FinishReason::kNone) return std::nullopt;
+  const bool has_score = update.token && choice.request->sampling.top_logprobs >= 0;
+  return choice.builder->build(update.token, has_score ? &scores[update.prompt_scores] : nullptr,
+                               update.finish);
+}
+
+void OutputThread::send(const Update& update, Output output) {
+  Choice& choice = *update.choice;
+  output.request = choice.request->index;
+  output.choice = choice.index;
+  output.cached_tokens = update.cached_tokens;
+  output.scheduled_at = choice.scheduled_at;
+  if (output.finish_reason != FinishReason::kNone) {
+    choice.is_closed = true;
+    choice.builder.reset();
+    if (update.finish == FinishReason::kNone) inbox_.cancel({update.choice});
+  }
+  (*choice.request->on_output)(std::move(output));
+}
+
+}  // namespace sailfin

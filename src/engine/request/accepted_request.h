@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/output/stop_strings.h"
+#include "ops/sampling.h"
+#include "sailfin/output.h"
+
+namespace sailfin {
+
+/// The most tokens that one request may bias or ban. The step buffer is sized from it.
+inline constexpr int kMaxBiases = 4096;
+
+struct TokenRules;
+
+using OutputCallback = std::function<void(Output)>;
+
+/// A valid request with its defaults filled in. Its choices share it, and it never changes.
+struct AcceptedRequest {
+  std::vector<TokenId> prompt;
+  int choices = 1;
+  int max_tokens = 0;
+  int min_tokens = 0;
+  std::optional<std::uint64_t> seed;
+  std::int64_t priority = 0;
+  /// Its salt, and how often the prefix cache had been reset when it came.
+  std::string cache_scope;
+
+  /// All but the slot, the biases and the key.
+  SampleRow sampling;
+  std::vector<LogitBias> biases;
+  /// Used in their place until `min_tokens`: they also ban every token that would end the reply.
+  std::vector<LogitBias> early_biases;
+  /// Null unless each token needs a mask.
+  std::shared_ptr<const TokenRules> rules;
+  std::optional<Reasoning> reasoning;
+  std::optional<int> prompt_logprobs;
+
+  /// Both sorted. The first is empty under `ignore_eos`.
+  std::vector<TokenId> eos_tokens;
+  std::vector<TokenId> stop_tokens;
+  /// Each choice starts from a copy. Unset if there are no stop strings.
+  std::optional<StopStrings> stop_strings;
+  bool keeps_stop = false;
+  bool skips_special_tokens = true;
+
+  /// The request's place in its submission.
+  int index = 0;
+  std::shared_ptr<const OutputCallback> on_output;
+};
+
+}  // namespace sailfin

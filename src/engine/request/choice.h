@@ -1,0 +1,50 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+#include "engine/output/output_builder.h"
+#include "engine/request/accepted_request.h"
+#include "engine/request/mask_builder.h"
+#include "scheduler/sequence.h"
+
+namespace sailfin {
+
+/// One of a request's `n` replies. Its Sequence belongs to the step thread.
+struct Choice : Sequence {
+  Choice(std::shared_ptr<const AcceptedRequest> accepted, int choice_index,
+         std::uint64_t choice_seed, int choice_lane)
+      : Sequence(accepted->prompt, accepted->max_tokens, accepted->prompt_logprobs.has_value(),
+                 {.priority = accepted->priority, .cache_scope = accepted->cache_scope}),
+        request(std::move(accepted)),
+        index(choice_index),
+        seed(choice_seed),
+        lane(choice_lane) {}
+
+  const std::shared_ptr<const AcceptedRequest> request;
+  const int index;
+  const std::uint64_t seed;
+  /// Counted through all replicas.
+  const int lane;
+
+  /// Set by any thread once no further Output is wanted: the last has gone, or the caller left.
+  std::atomic<bool> is_closed = false;
+  /// Set once, before its first step.
+  std::chrono::steady_clock::time_point scheduled_at;
+  /// Belongs to the step thread, from the first mask on.
+  std::unique_ptr<MaskBuilder> masks;
+  /// Belongs to the output thread.
+  std::unique_ptr<OutputBuilder> builder;
+};
+
+using Choices = std::vector<std::shared_ptr<Choice>>;
+
+/// The engine schedules nothing but choices.
+inline const Choice& choice_of(const Chunk& chunk) {
+  return static_cast<const Choice&>(*chunk.sequence);
+}
+
+}  // namespace sailfin

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <condition_variable>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/request/choice.h"
+
+namespace sailfin {
+
+/// How other threads reach the step loops. Submissions share it, as they may outlive the engine.
+class Inbox {
+ public:
+  struct Mail {
+    Choices arrived;
+    Choices cancelled;
+    /// They sat out a step, and can go on.
+    Choices resumed;
+    /// No more will arrive.
+    bool is_last = false;
+  };
+
+  Inbox(int replicas, int lanes_in_replica) : lanes_(lanes_in_replica), boxes_(replicas) {}
+
+  /// Those of one replica reach its loop together. Throws Error once the inbox is closed.
+  void add(const Choices& choices);
+  void cancel(const Choices& choices);
+  void resume(const Choices& choices);
+  /// The first reason stands.
+  void close(const std::string& reason);
+  std::optional<std::string> closing_reason() const;
+
+  Mail take(int replica);
+  /// Sleeps until there is something to take.
+  void wait(int replica);
+
+ private:
+  struct Box {
+    Mail mail;
+    std::condition_variable has_mail;
+  };
+
+  void sort_into(Choices Mail::* list, const Choices& choices);
+
+  int lanes_;
+  mutable std::mutex mutex_;
+  std::vector<Box> boxes_;
+  std::optional<std::string> closing_reason_;
+};
+
+}  // namespace sailfin

@@ -1,0 +1,109 @@
+#include "engine/request/mask_builder.h"
+
+#include <algorithm>
+#include <functional>
+#include <ranges>
+#include <utility>
+#include <vector>
+
+#include "core/math.h"
+#include "engine/request/mask_pool.h"
+#include "engine/request/token_rules.h"
+
+namespace sailfin {
+namespace {
+
+using Mask = std::span<std::uint32_t>;
+
+constexpr int kBits = 32;
+
+void set_endings(Mask mask, const AcceptedRequest& request, bool is_allowed) {
+  for (const TokenId token : request.eos_tokens) set_token(mask, token, is_allowed);
+  for (const TokenId token : request.stop_tokens) set_token(mask, token, is_allowed);
+}
+
+bool ends_with(std::span<const TokenId> tokens, std::span<const TokenId> end) {
+  return tokens.size() >= end.size() && std::ranges::equal(tokens.last(end.size()), end);
+}
+
+Fault no_token_left(const TokenRules& rules) {
+  const char* field = rules.grammar ? "constraint" : "min_tokens";
+  if (rules.narrowing_field != nullptr) field = rules.narrowing_field;
+  return {
+      "the constraint, allowed_token_ids, bad_words and min_tokens leave no token to go on with",
+      field};
+}
+
+}  // namespace
+
+std::size_t mask_words(int vocab_size) { return ceil_div(vocab_size, kBits); }
+
+MaskBuilder::MaskBuilder(const AcceptedRequest& request) : request_(request) {
+  const TokenRules& rules = *request.rules;
+  if (rules.grammar) job_ = std::make_shared<MaskJob>(rules.grammar);
+  if (rules.budget) budget_ = std::make_unique<ReasoningBudget>(*rules.budget);
+}
+
+MaskBuilder::~MaskBuilder() { release(); }
+
+void MaskBuilder::release() {
+  if (job_) std::exchange(job_, nullptr)->stop.request_stop();
+}
+
+bool MaskBuilder::fill(std::span<const TokenId> reply, Mask mask) {
+  if (!job_) {
+    std::ranges::fill(mask, ~0U);
+  } else if (!follow_grammar(reply, mask)) {
+    return false;
+  } else if (job_->fault) {
+    is_at_end_ = true;
+    fault_ = std::make_shared<Fault>(*job_->fault);
+    return true;
+  }
+  if (const auto forced = budget_ ? budget_->forced_after(reply) : std::nullopt) {
+    std::ranges::fill(mask, 0);
+    set_token(mask, *forced, true);
+    return true;
+  }
+  const bool is_complete = job_ && job_->matcher.is_complete();
+  if (is_complete) set_endings(mask, request_, true);
+  apply_rules(reply, mask);
+  is_at_end_ = std::ranges::none_of(mask, std::identity());
+  if (is_at_end_ && !is_complete) fault_ = std::make_shared<Fault>(no_token_left(*request_.rules));
+  return true;
+}
+
+bool MaskBuilder::is_done() const {
+  const TokenRules& rules = *request_.rules;
+  return !rules.grammar && rules.narrowing_field == nullptr && budget_->is_over();
+}
+
+/// Leaves the mask as it is unless there is one.
+bool MaskBuilder::follow_grammar(std::span<const TokenId> reply, Mask mask) {
+  MaskJob& job = *job_;
+  const MaskJob::Stage stage = job.stage;
+  if (stage == MaskJob::Stage::kUnderWay) return false;
+  if (stage == MaskJob::Stage::kDone) {
+    if (!job.fault) std::ranges::copy(job.mask, mask.begin());
+    job.stage = MaskJob::Stage::kIdle;
+    return true;
+  }
+  if (job.matcher.fill_if_known(reply, mask)) return true;
+  job.reply.insert(job.reply.end(), reply.begin() + std::ssize(job.reply), reply.end());
+  job.mask.resize(mask.size());
+  return false;
+}
+
+void MaskBuilder::apply_rules(std::span<const TokenId> reply, Mask mask) {
+  const TokenRules& rules = *request_.rules;
+  std::ranges::transform(mask, rules.allowed, mask.begin(), std::bit_and());
+  const auto [first, end] = rules.bad_words.equal_range(reply.empty() ? kNoToken : reply.back());
+  for (const auto& entry : std::ranges::subrange(first, end)) {
+    const std::span word = entry.second;
+    if (ends_with(reply, word.first(word.size() - 1))) set_token(mask, word.back(), false);
+  }
+  // Biases ban these too, but only this shows whether any token is left.
+  if (std::ssize(reply) < request_.min_tokens) set_endings(mask, request_, false);
+}
+
+}  // namespace sailfin

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "engine/request/accepted_request.h"
+
+namespace sailfin {
+
+struct MaskJob;
+class ReasoningBudget;
+
+/// The words of one row of SampleArgs::masks.
+std::size_t mask_words(int vocab_size);
+
+inline void set_token(std::span<std::uint32_t> mask, TokenId token, bool is_allowed) {
+  const std::uint32_t bit = 1U << (token & 31);
+  mask[token >> 5] = is_allowed ? mask[token >> 5] | bit : mask[token >> 5] & ~bit;
+}
+
+/// Why a choice fails.
+struct Fault {
+  std::string message;
+  /// As Output::error_field.
+  std::optional<std::string> field;
+};
+
+/// Works out which tokens one choice of a request with TokenRules may take next. A mask without
+/// tokens ends the choice.
+class MaskBuilder {
+ public:
+  /// `request` must outlive the builder.
+  explicit MaskBuilder(const AcceptedRequest& request);
+  ~MaskBuilder();
+
+  /// Stops its job and lets go of its grammar, which the request's other choices may long outlive.
+  void release();
+
+  /// `reply` is that of the last call, or extends it if that returned true. False means that the
+  /// job must run first. It does not wait, and never throws.
+  bool fill(std::span<const TokenId> reply, std::span<std::uint32_t> mask);
+  const std::shared_ptr<MaskJob>& job() const { return job_; }
+
+  /// Whether no later token needs a mask.
+  bool is_done() const;
+  /// Whether the last mask left no token, and so the reply ends without one.
+  bool is_at_end() const { return is_at_end_; }
+  /// Why that end is a failure. Null if the constraint was met.
+  const std::shared_ptr<const Fault>& fault() const { return fault_; }
+
+ private:
+  bool follow_grammar(std::span<const TokenId> reply, std::span<std::uint32_t> mask);
+  void apply_rules(std::span<const TokenId> reply, std::span<std::uint32_t> mask);
+
+  const AcceptedRequest& request_;
+  /// Each is null unless the request has such a rule.
+  std::shared_ptr<MaskJob> job_;
+  std::unique_ptr<ReasoningBudget> budget_;
+  bool is_at_end_ = false;
+  std::shared_ptr<const Fault> fault_;
+};
+
+}  // namespace sailfin

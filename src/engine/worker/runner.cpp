@@ -1,0 +1,175 @@
+#include "engine/worker/runner.h"
+
+#include <algorithm>
+#include <exception>
+
+#include "core/log.h"
+#include "engine/config/graph_buckets.h"
+#include "engine/config/model_loading.h"
+
+namespace sailfin {
+
+Runner::Runner(Device& device, const ModelConfig& config, TensorSource& tensors,
+               const Settings& settings, const Partition& partition)
+    : device_(device),
+      settings_(settings),
+      partition_(partition),
+      stream_(device.create_stream()),
+      model_(config, tensors, model_options(device, stream_.get(), settings, partition)),
+      workspace_(device.ops().create_workspace(model_.workspace_needs())),
+      context_{.stream = stream_.get(), .workspace = workspace_.get()},
+      sampler_(device, context_, settings, config.vocab_size),
+      packer_(device.ops(), context_, model_.attention_shapes(), settings),
+      step_buffer_(device.allocate(packer_.capacity())),
+      flights_(create_flights(settings.steps_in_flight)) {
+  stream_->synchronize();
+}
+
+// Steps in flight still use the buffers.
+Runner::~Runner() { drain(); }
+
+std::size_t Runner::step_memory(Device& device, const ModelConfig& config, const Settings& settings,
+                                const Partition& partition) {
+  const ModelOptions options = model_options(device, nullptr, settings, partition);
+  const StepPacker packer(device.ops(), {}, attention_shapes(config, options), settings);
+  return step_bytes(config, options) + Sampler::bytes(settings, config.vocab_size) +
+         packer.capacity();
+}
+
+void Runner::join(Mesh& mesh) {
+  mesh_ = &mesh;
+  model_.join({mesh.within_lane(), mesh.across_lanes()});
+}
+
+void Runner::allocate_cache(int page_count) {
+  cache_.emplace(device_, model_, settings_, page_count);
+}
+
+void Runner::capture_graphs() {
+  if (!settings_.uses_graphs) return;
+  for (const int rows : graph_buckets(settings_.limits.sequences)) {
+    const PackedStep& packed = upload({.shape = graph_shape(rows, settings_)}, flights_.front());
+    DecodeGraph& decode = graphs_[rows];
+    const auto run = [&] {
+      forward(packed);
+      decode.logits = model_.logits(context_, nullptr, rows);
+    };
+    // A first launch may load kernels and pick algorithms, which a capture does not allow.
+    run();
+    decode.graph = stream_->capture(run);
+    stream_->synchronize();  // The next bucket's upload reads the same host memory.
+  }
+  if (mesh_ != nullptr) mesh_->check();
+}
+
+void Runner::launch(const StepOrder& order) {
+  packed_ = &upload(order, flights_[launched_++ % flights_.size()]);
+  if (samples()) {
+    for (const PackedHistory& history : packed_->histories) sampler_.rebuild_counts(history);
+  }
+  graph_ = order.shape.uses_graph ? &graphs_.at(order.shape.rows(partition_.lane())) : nullptr;
+  if (graph_ != nullptr) {
+    replay(*graph_);
+  } else {
+    forward(*packed_);
+  }
+  if (!packed_->has_masks) end_step();
+
+  // If the step before has ended, the device ran dry at some time since it was last seen at work.
+  const Clock::time_point now = Clock::now();
+  const bool follows_a_step = launched_ - finished_ > 1;
+  if (follows_a_step && flights_[(launched_ - 2) % flights_.size()].done->is_done()) {
+    host_wait_ += now - last_seen_busy_;
+  }
+  last_seen_busy_ = now;
+}
+
+void Runner::sample(const StepMasks& masks) {
+  if (samples()) sampler_.upload_masks(masks);
+  end_step();
+}
+
+std::span<const SampleResult> Runner::finish() {
+  const Flight& flight = flights_[finished_++ % flights_.size()];
+  const bool was_busy = !flight.done->is_done();
+  flight.done->wait();
+  if (was_busy) last_seen_busy_ = Clock::now();
+  if (mesh_ != nullptr) mesh_->check();
+  return {flight.first_result(), static_cast<std::size_t>(flight.result_count)};
+}
+
+void Runner::drain() noexcept {
+  try {
+    device_.attach_thread();
+    stream_->synchronize();
+  } catch (const std::exception& error) {
+    log_warning("The device did not finish its last steps: {}", error.what());
+  }
+}
+
+std::vector<Runner::Flight> Runner::create_flights(int count) const {
+  std::vector<Flight> flights(count);
+  for (Flight& flight : flights) {
+    flight.inputs = device_.allocate_host(packer_.capacity());
+    flight.results = device_.allocate_host(sizeof(SampleResult) * settings_.limits.rows);
+    flight.done = device_.create_event();
+  }
+  return flights;
+}
+
+const PackedStep& Runner::upload(const StepOrder& order, const Flight& flight) {
+  const PackedStep& packed =
+      packer_.pack(order, partition_.lane(), flight.inputs.get(), step_buffer_.get());
+  stream_->copy(step_buffer_.get(), flight.inputs.get(), packed.bytes);
+  return packed;
+}
+
+void Runner::forward(const PackedStep& packed) {
+  model_.forward(context_, {.parts = packed.parts,
+                            .caches = cache_->layers(),
+                            .last_tokens = sampler_.last_tokens(),
+                            .kept_rows = packed.logit_rows});
+}
+
+void Runner::replay(const DecodeGraph& decode) {
+  if (mesh_ == nullptr) {
+    stream_->replay(*decode.graph);
+  } else {
+    mesh_->replay(*stream_, *decode.graph);
+  }
+}
+
+void Runner::end_step() {
+  Flight& flight = flights_[(launched_ - 1) % flights_.size()];
+  const int count = packed_->sample_count;
+  if (graph_ == nullptr) {
+    project_and_sample(*packed_, flight.first_result());
+  } else if (samples() && count > 0) {
+    sampler_.sample(*packed_, 0, graph_->logits.slice(0, count), flight.first_result());
+  }
+  if (count > 0) share_tokens();
+  flight.result_count = samples() ? count : 0;
+  stream_->record(*flight.done);
+}
+
+void Runner::project_and_sample(const PackedStep& packed, SampleResult* results) {
+  int rows = 0;
+  for (const StepPart& part : packed.parts) rows += part.step.rows;
+  const int most = settings_.limits.sequences;
+  const bool are_first =
+      !packed.parts.front().shape.kept.empty() || (packed.sample_count == rows && rows <= most);
+  for (int first = 0; first < packed.sample_count; first += most) {
+    const Matrix logits = model_.logits(context_, are_first ? nullptr : packed.logit_rows + first,
+                                        std::min(packed.sample_count - first, most));
+    if (samples()) sampler_.sample(packed, first, logits, results);
+  }
+}
+
+/// Unless it runs ahead, the host names every token of the next step.
+void Runner::share_tokens() {
+  if (partition_.width == 1 || flights_.size() == 1) return;
+  const auto slots = static_cast<std::size_t>(settings_.limits.sequences);
+  mesh_->within_lane()->broadcast(context_, {sampler_.last_tokens(), slots});
+}
+
+}  // namespace sailfin

@@ -1,0 +1,110 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "engine/config/settings.h"
+#include "engine/worker/kv_cache.h"
+#include "engine/worker/sampler.h"
+#include "engine/worker/step_packer.h"
+#include "models/model.h"
+#include "ops/mesh.h"
+
+namespace sailfin {
+
+/// Runs one rank's steps, and owns all that lies on its device. Nothing is allocated after the
+/// start. One thread at a time may use it, once it is attached to the device.
+class Runner {
+ public:
+  /// Loads the model. `device` must outlive the runner.
+  Runner(Device& device, const ModelConfig& config, TensorSource& tensors, const Settings& settings,
+         const Partition& partition);
+  ~Runner();
+
+  /// The device memory that one takes beside the weights and the cache.
+  static std::size_t step_memory(Device& device, const ModelConfig& config,
+                                 const Settings& settings, const Partition& partition);
+
+  // The rest of the start, in this order. All ranks end each call before any makes the next.
+  /// For a partition of several ranks. The mesh must outlive the runner's steps.
+  void join(Mesh& mesh);
+  void allocate_cache(int page_count);
+  void capture_graphs();
+
+  /// Queues a step. Fewer than Settings::steps_in_flight may be unfinished.
+  void launch(const StepOrder& order);
+  /// Queues the rest of a step that has masks, of which launch() queues only the forward pass.
+  void sample(const StepMasks& masks);
+  /// Waits for the oldest step. Its results, as StepOrder::sample_rows, hold until next launch().
+  /// Only the first rank of a lane has any.
+  std::span<const SampleResult> finish();
+  /// Waits for all queued work, whatever becomes of it.
+  void drain() noexcept;
+
+  /// At most how long the device has waited between two steps because the second came late.
+  std::chrono::duration<double> host_wait() const { return host_wait_; }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  /// The host memory of one step. The device reads and writes it until `done`.
+  struct Flight {
+    Buffer inputs;
+    Buffer results;
+    int result_count = 0;
+    std::unique_ptr<Event> done;
+
+    SampleResult* first_result() const { return reinterpret_cast<SampleResult*>(results.get()); }
+  };
+
+  /// A decode step from the embedding to the logits.
+  struct DecodeGraph {
+    std::unique_ptr<Graph> graph;
+    Matrix logits;
+  };
+
+  /// The others of its lane take its tokens, as their own arithmetic might choose other ones.
+  bool samples() const { return partition_.place() == 0; }
+
+  std::vector<Flight> create_flights(int count) const;
+  const PackedStep& upload(const StepOrder& order, const Flight& flight);
+  void forward(const PackedStep& packed);
+  void replay(const DecodeGraph& decode);
+  void end_step();
+  void project_and_sample(const PackedStep& packed, SampleResult* results);
+  void share_tokens();
+
+  Device& device_;
+  Settings settings_;
+  Partition partition_;
+  Mesh* mesh_ = nullptr;
+  std::unique_ptr<Stream> stream_;
+  Model model_;
+  std::unique_ptr<Workspace> workspace_;
+  Context context_;
+  Sampler sampler_;
+  StepPacker packer_;
+  /// One is enough: the stream puts each upload after the step before it.
+  Buffer step_buffer_;
+  std::vector<Flight> flights_;
+  std::optional<KvCache> cache_;
+  /// By their rows.
+  std::map<int, DecodeGraph> graphs_;
+
+  // The step that was launched last.
+  const PackedStep* packed_ = nullptr;
+  /// Null if it ran eagerly.
+  const DecodeGraph* graph_ = nullptr;
+
+  std::size_t launched_ = 0;
+  std::size_t finished_ = 0;
+  Clock::time_point last_seen_busy_;
+  Clock::duration host_wait_ = {};
+};
+
+}  // namespace sailfin

@@ -1,0 +1,68 @@
+#include "engine/worker/sampler.h"
+
+#include <cstring>
+
+#include "engine/request/mask_builder.h"
+
+namespace sailfin {
+namespace {
+
+std::size_t mask_bytes(const Settings& settings, int vocab_size) {
+  return sizeof(std::uint32_t) * mask_words(vocab_size) * settings.limits.sequences;
+}
+
+}  // namespace
+
+Sampler::Sampler(Device& device, const Context& context, const Settings& settings, int vocab_size)
+    : ops_(device.ops()),
+      context_(context),
+      vocab_size_(vocab_size),
+      last_tokens_(device.allocate(sizeof(std::int32_t) * settings.limits.sequences)),
+      token_counts_(
+          device.allocate(sizeof(std::uint32_t) * settings.limits.sequences * vocab_size)),
+      spare_history_(device.allocate(sizeof(TokenId) * settings.max_length)),
+      host_masks_(device.allocate_host(mask_bytes(settings, vocab_size))),
+      masks_(device.allocate(mask_bytes(settings, vocab_size))),
+      state_{.last_tokens = reinterpret_cast<std::int32_t*>(last_tokens_.get()),
+             .token_counts = reinterpret_cast<std::uint32_t*>(token_counts_.get())} {
+  context.stream->zero(state_.last_tokens, sizeof(std::int32_t) * settings.limits.sequences);
+}
+
+std::size_t Sampler::bytes(const Settings& settings, int vocab_size) {
+  return (sizeof(std::int32_t) + sizeof(std::uint32_t) * vocab_size) * settings.limits.sequences +
+         sizeof(TokenId) * settings.max_length + mask_bytes(settings, vocab_size);
+}
+
+void Sampler::rebuild_counts(const PackedHistory& history) {
+  const std::int32_t* tokens = history.on_device;
+  if (tokens == nullptr) {
+    // Rare: prefix hits let many long prompts start in one step. This copy may wait for the stream.
+    context_.stream->copy(spare_history_.get(), history.on_host.data(),
+                          history.on_host.size_bytes());
+    tokens = reinterpret_cast<const std::int32_t*>(spare_history_.get());
+  }
+  ops_.count_tokens(context_, {.counts = state_.token_counts + history.slot * vocab_size_,
+                               .vocab_size = vocab_size_,
+                               .tokens = tokens,
+                               .prompt_length = history.prompt_length,
+                               .length = static_cast<std::int32_t>(history.on_host.size())});
+}
+
+void Sampler::upload_masks(const StepMasks& masks) {
+  const std::size_t bytes = std::span(masks).size_bytes();
+  std::memcpy(host_masks_.get(), masks.data(), bytes);
+  context_.stream->copy(masks_.get(), host_masks_.get(), bytes);
+}
+
+void Sampler::sample(const PackedStep& packed, int first, const Matrix& logits,
+                     SampleResult* results) {
+  const auto* masks = reinterpret_cast<const std::uint32_t*>(masks_.get());
+  ops_.sample(context_, {.logits = logits,
+                         .rows = packed.sample_rows + first,
+                         .biases = packed.biases,
+                         .state = state_,
+                         .results = results + first,
+                         .masks = packed.has_masks ? masks : nullptr});
+}
+
+}  // namespace sailfin

@@ -1,0 +1,159 @@
+#include "engine/worker/step_packer.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/error.h"
+#include "core/math.h"
+#include "engine/request/accepted_request.h"
+
+namespace sailfin {
+namespace {
+
+constexpr std::size_t kAlignment = 16;
+
+template <typename T>
+std::size_t section_bytes(std::size_t count) {
+  return round_up(count * sizeof(T), kAlignment);
+}
+
+/// The piece of a sequence that lies in `rows`, counted from their start. It may have no rows.
+SequenceSpan clip(SequenceSpan sequence, const Range& rows) {
+  const std::int64_t whole_end = std::int64_t{sequence.first_row} + sequence.query_count;
+  const std::int64_t first = std::max<std::int64_t>(sequence.first_row, rows.first);
+  const std::int64_t end = std::min(whole_end, rows.end());
+  sequence.first_row = static_cast<std::int32_t>(first - rows.first);
+  sequence.query_count = static_cast<std::int32_t>(std::max<std::int64_t>(end - first, 0));
+  sequence.context_length -= static_cast<std::int32_t>(whole_end - end);
+  return sequence;
+}
+
+}  // namespace
+
+/// Hands out the sections of the buffer, one after another.
+class StepPacker::Writer {
+ public:
+  Writer(std::byte* host, const std::byte* device, std::size_t capacity)
+      : host_(host), device_(device), capacity_(capacity) {}
+
+  /// Gives the section on the host, and sets `on_device` to where it will be there.
+  template <typename T>
+  std::span<T> take(std::size_t count, const T*& on_device) {
+    const std::size_t start = std::exchange(used_, used_ + section_bytes<T>(count));
+    if (used_ > capacity_) fail("a step needs more than the {} bytes of its buffer", capacity_);
+    on_device = reinterpret_cast<const T*>(device_ + start);
+    return {reinterpret_cast<T*>(host_ + start), count};
+  }
+
+  /// Gives where the values will be on the device, padded to `least` of them.
+  template <typename T>
+  const T* put(std::span<const T> values, std::size_t least = 0, T padding = {}) {
+    const T* on_device = nullptr;
+    const std::span section = take(std::max(values.size(), least), on_device);
+    std::fill(std::ranges::copy(values, section.begin()).out, section.end(), padding);
+    return on_device;
+  }
+
+  std::size_t used() const { return used_; }
+
+ private:
+  std::byte* host_;
+  const std::byte* device_;
+  std::size_t capacity_;
+  std::size_t used_ = 0;
+};
+
+StepPacker::StepPacker(Ops& ops, const Context& context, std::vector<AttentionShape> shapes,
+                       const Settings& settings)
+    : ops_(ops),
+      context_(context),
+      shapes_(std::move(shapes)),
+      limits_(settings.limits),
+      history_room_(static_cast<std::size_t>(settings.max_length) + limits_.rows) {
+  const std::size_t sequences = limits_.sequences;
+  const std::size_t pages_each = ceil_div<std::size_t>(settings.max_length, settings.page_size);
+  constexpr int kIntegersPerRow = 4;  // A token, a position, a cache slot and a logit row.
+  capacity_ = kIntegersPerRow * section_bytes<std::int32_t>(limits_.rows) +
+              section_bytes<PageId>(sequences * pages_each) +
+              section_bytes<SampleRow>(limits_.rows) +
+              section_bytes<LogitBias>(sequences * kMaxBiases) +
+              section_bytes<TokenId>(history_room_) + sequences * kAlignment;
+  const std::size_t parts = settings.overlaps() ? 2 : 1;
+  for (const AttentionShape& shape : shapes_) capacity_ += parts * plan_bytes(shape, limits_.rows);
+}
+
+const PackedStep& StepPacker::pack(const StepOrder& order, int lane, std::byte* host,
+                                   const std::byte* device) {
+  Writer writer(host, device, capacity_);
+  Step whole = {.rows = order.shape.rows(lane)};
+  whole.tokens = writer.put(std::span(order.tokens), whole.rows);
+  whole.positions = writer.put(std::span(order.positions), whole.rows);
+  whole.cache_slots = writer.put(std::span(order.cache_slots), whole.rows, kNoCacheSlot);
+
+  packed_.parts.clear();
+  Range rows;
+  for (const PartShape& shape : order.shape.parts) {
+    rows = {rows.end(), shape.rows[lane]};
+    StepPart& part = packed_.parts.emplace_back(pack_part(order, whole, rows, writer));
+    part.shape = shape;
+    whole.follows_prefill = part.step.has_prefill;
+  }
+  const std::int32_t* const pages = writer.put(std::span(order.pages));
+  for (StepPart& part : packed_.parts) part.step.pages = pages;
+
+  packed_.sample_count = static_cast<int>(order.sample_rows.size());
+  packed_.sample_rows = writer.put(std::span(order.sample_rows));
+  packed_.logit_rows = writer.put(std::span(order.logit_rows));
+  packed_.biases = writer.put(std::span(order.biases));
+  packed_.has_masks = order.mask_count > 0;
+  pack_histories(order, writer);
+  packed_.bytes = writer.used();
+  return packed_;
+}
+
+std::size_t StepPacker::plan_bytes(const AttentionShape& shape, int rows) const {
+  return ops_.attention_plan_bytes(shape,
+                                   {.rows = rows, .sequences = std::min(rows, limits_.sequences)});
+}
+
+StepPart StepPacker::pack_part(const StepOrder& order, const Step& whole, const Range& rows,
+                               Writer& writer) {
+  // Graphs are captured from padding alone.
+  StepPart part = {.step = {.rows = static_cast<std::int32_t>(rows.count),
+                            .has_decode = order.shape.uses_graph,
+                            .follows_prefill = whole.follows_prefill,
+                            .tokens = whole.tokens + rows.first,
+                            .positions = whole.positions + rows.first,
+                            .cache_slots = whole.cache_slots + rows.first},
+                   .plans = std::vector<const std::byte*>(shapes_.size())};
+  if (rows.count == 0) return part;
+  spans_.clear();
+  for (const SequenceSpan& sequence : order.sequences) {
+    const SequenceSpan piece = clip(sequence, rows);
+    if (piece.query_count == 0) continue;
+    (piece.query_count == 1 ? part.step.has_decode : part.step.has_prefill) = true;
+    spans_.push_back(piece);
+  }
+  for (std::size_t i = 0; i < shapes_.size(); ++i) {
+    const std::span plan = writer.take(plan_bytes(shapes_[i], part.step.rows), part.plans[i]);
+    ops_.plan_attention(context_, shapes_[i], spans_, part.step.rows, plan);
+  }
+  return part;
+}
+
+void StepPacker::pack_histories(const StepOrder& order, Writer& writer) {
+  packed_.histories.clear();
+  std::size_t room = history_room_;
+  for (const History& history : order.histories) {
+    const std::span tokens =
+        std::span(order.history_tokens).subspan(history.tokens.first, history.tokens.count);
+    const bool fits = tokens.size() <= room;
+    if (fits) room -= tokens.size();
+    packed_.histories.push_back({.slot = history.slot,
+                                 .prompt_length = history.prompt_length,
+                                 .on_host = tokens,
+                                 .on_device = fits ? writer.put(tokens) : nullptr});
+  }
+}
+
+}  // namespace sailfin

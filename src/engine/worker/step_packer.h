@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "engine/config/settings.h"
+#include "engine/step_order.h"
+
+namespace sailfin {
+
+/// A History, and where its tokens are.
+struct PackedHistory {
+  int slot = 0;
+  int prompt_length = 0;
+  std::span<const TokenId> on_host;
+  /// Null if the step buffer had no room for them.
+  const std::int32_t* on_device = nullptr;
+};
+
+/// Where a StepOrder lies once the first `bytes` of its buffer have been copied to the device.
+struct PackedStep {
+  std::size_t bytes = 0;
+  std::vector<StepPart> parts;
+
+  int sample_count = 0;
+  const SampleRow* sample_rows = nullptr;
+  const std::int32_t* logit_rows = nullptr;
+  const LogitBias* biases = nullptr;
+  bool has_masks = false;
+  std::vector<PackedHistory> histories;
+};
+
+/// Writes all that the device needs for a step into one buffer, so that one copy carries it:
+///
+///   tokens, positions, cache slots, plans, pages | sample rows, logit rows, biases, histories
+///
+/// A graph reads the first five, so where they start depends on the step's shape alone.
+class StepPacker {
+ public:
+  /// `ops` and the context's members must outlive the packer.
+  StepPacker(Ops& ops, const Context& context, std::vector<AttentionShape> shapes,
+             const Settings& settings);
+
+  /// Enough for any step that the scheduler can make of accepted requests.
+  std::size_t capacity() const { return capacity_; }
+
+  /// Pads the step to its shape in `lane`. Both buffers have capacity(). The result holds until the
+  /// next call, and as long as the order does.
+  const PackedStep& pack(const StepOrder& order, int lane, std::byte* host,
+                         const std::byte* device);
+
+ private:
+  class Writer;
+
+  std::size_t plan_bytes(const AttentionShape& shape, int rows) const;
+  /// `whole` has the rows of all parts.
+  StepPart pack_part(const StepOrder& order, const Step& whole, const Range& rows, Writer& writer);
+  void pack_histories(const StepOrder& order, Writer& writer);
+
+  Ops& ops_;
+  Context context_;
+  std::vector<AttentionShape> shapes_;
+  StepLimits limits_;
+  /// In tokens. It holds the histories of any step without prefix hits.
+  std::size_t history_room_;
+  std::size_t capacity_ = 0;
+
+  std::vector<SequenceSpan> spans_;
+  PackedStep packed_;
+};
+
+}  // namespace sailfin

@@ -1,0 +1,77 @@
+#include <algorithm>
+#include <array>
+#include <string>
+#include <string_view>
+
+#include "core/error.h"
+#include "models/families/families.h"
+#include "models/model.h"
+
+namespace sailfin {
+namespace {
+
+struct Family {
+  std::string_view architecture;
+  std::string_view model_type;
+  ModelConfig (*describe)(const Config&);
+};
+
+constexpr auto kFamilies = std::to_array<Family>({
+    {"LlamaForCausalLM", "llama", describe_llama},
+    {"MistralForCausalLM", "mistral", describe_mistral},
+    {"MinistralForCausalLM", "ministral", describe_mistral},
+    {"MixtralForCausalLM", "mixtral", describe_mixtral},
+    {"Qwen2ForCausalLM", "qwen2", describe_qwen2},
+    {"Qwen3ForCausalLM", "qwen3", describe_qwen3},
+    {"Qwen3MoeForCausalLM", "qwen3_moe", describe_qwen3_moe},
+    {"MiniMaxM3SparseForConditionalGeneration", "minimax_m3_vl", describe_minimax_m3},
+    {"MiniMaxM3VLForCausalLM", "minimax_m3_vl_text", describe_minimax_m3},
+    {"MiniMaxM3SparseForCausalLM", "minimax_m3_vl_text", describe_minimax_m3},
+});
+
+const Family* find_family(std::string_view Family::* field, std::string_view name) {
+  const auto* family = std::ranges::find(kFamilies, name, field);
+  return family == kFamilies.end() ? nullptr : family;
+}
+
+[[noreturn]] void refuse_unknown(const Config& config, std::string_view key,
+                                 std::string_view Family::* field) {
+  std::string names;
+  for (const Family& family : kFamilies) {
+    if (find_family(field, family.*field) != &family) continue;
+    names += fmt::format("{}{}", names.empty() ? "" : ", ", family.*field);
+  }
+  config.refuse(key, "the supported ones are " + names);
+}
+
+const Family& family_of(const Config& config) {
+  const Family* by_type = find_family(&Family::model_type, config.text("model_type").value_or(""));
+  if (!config.is_set("architectures")) {
+    if (by_type == nullptr) refuse_unknown(config, "model_type", &Family::model_type);
+    return *by_type;
+  }
+  const std::vector<std::string> names = *config.texts("architectures");
+  for (const std::string& name : names) {
+    const Family* family = find_family(&Family::architecture, name);
+    if (family == nullptr) continue;
+    // transformers would go by the one, and vLLM by the other.
+    if (by_type != nullptr && by_type->describe != family->describe) {
+      config.refuse("model_type", fmt::format("architectures names {}; choose between them by "
+                                              "giving one of the two keys in --hf-overrides",
+                                              name));
+    }
+    return *family;
+  }
+  refuse_unknown(config, "architectures", &Family::architecture);
+}
+
+}  // namespace
+
+ModelConfig describe_model(const Config& config) {
+  const Family& family = family_of(config);
+  ModelConfig model = family.describe(config);
+  model.architecture = family.architecture;
+  return model;
+}
+
+}  // namespace sailfin

@@ -1,0 +1,50 @@
+#include "models/layers/gated_mlp.h"
+
+#include "checkpoint/sharding/sharding.h"
+
+namespace sailfin {
+
+GatedMlp::GatedMlp(Loader& loader, const MlpPlace& place, const ModelConfig& config) {
+  const std::vector<WeightRequest> requests = weights(place, config);
+  gate_up_proj_ = loader.weight(requests.front());
+  down_proj_ = loader.weight(requests.back());
+}
+
+std::vector<WeightRequest> GatedMlp::weights(const MlpPlace& place, const ModelConfig& config) {
+  const auto& [name, module, width, share] = place;
+  WeightRequest gate_up = {
+      .name = name + ".gate_up_proj",
+      .modules = {{module + ".gate_proj", width}, {module + ".up_proj", width}},
+      .stacked = StackedTensor{module + ".gate_up_proj.weight"},
+      .columns = config.hidden_size,
+      .has_bias = config.has_mlp_bias,
+      .activation = Activation::kSwiGlu,
+      .gating = config.gating};
+  if (config.has_mlp_bias) gate_up.stacked.reset();
+  WeightRequest down = {.name = name + ".down_proj",
+                        .modules = {{module + ".down_proj", config.hidden_size}},
+                        .columns = width,
+                        .has_bias = config.has_mlp_bias};
+  if (share.count < width) divide_gated_pair(gate_up, down, share);
+  return {gate_up, down};
+}
+
+void GatedMlp::add_stages(std::vector<Stage>& stages) const {
+  stages.emplace_back(
+      [this](const Pass& pass) { run(pass, pass.activations.normed, /*is_prepared=*/true); });
+}
+
+void GatedMlp::run(const Pass& pass, const Matrix& input, bool is_prepared) const {
+  const Activations& x = pass.activations;
+  const Matrix gated = narrowed(x.gated, gate_up_proj_->outputs());
+  pass.ops.linear(pass.context, {.input = input,
+                                 .weight = gate_up_proj_,
+                                 .output = gated,
+                                 .is_prepared = is_prepared,
+                                 .reader = down_proj_});
+  pass.ops.linear(
+      pass.context,
+      {.input = gated, .weight = down_proj_, .output = x.partial, .writer = gate_up_proj_});
+}
+
+}  // namespace sailfin

@@ -1,0 +1,143 @@
+#include "models/layers/layers.h"
+
+#include <fmt/core.h>
+
+namespace sailfin {
+
+namespace {
+
+Range rows_of(const Range& heads, const ModelConfig& config) {
+  return {heads.first * config.head_dim, heads.count * config.head_dim};
+}
+
+/// What the names of the indexer's modules start with. transformers has a spelling of its own.
+std::string indexer_prefix(const TensorSource& tensors, const std::string& module) {
+  return module + (tensors.holds(module + ".indexer") ? ".indexer." : ".index_");
+}
+
+WeightRequest qkv_request(const TensorSource& tensors, const std::string& module,
+                          const ModelConfig& config, const LayerConfig& layer, const Shard& shard) {
+  const Range kv_rows = rows_of(shard.kv_heads, config);
+  WeightRequest request = {
+      .name = module + ".qkv_proj",
+      .modules = {{module + ".q_proj", config.query_width(), rows_of(shard.query_heads, config)},
+                  {module + ".k_proj", config.kv_width(), kv_rows},
+                  {module + ".v_proj", config.kv_width(), kv_rows}},
+      .columns = config.hidden_size,
+      .has_bias = config.has_qkv_bias};
+  if (layer.has_indexer()) {
+    const std::string indexer = indexer_prefix(tensors, module);
+    request.modules.push_back({indexer + "q_proj", config.kv_width(), kv_rows});
+    request.modules.push_back({indexer + "k_proj", config.head_dim});
+  }
+  return request;
+}
+
+WeightRequest output_request(const std::string& module, const ModelConfig& config,
+                             const Shard& shard) {
+  return {.name = module + ".o_proj",
+          .modules = {{module + ".o_proj", config.hidden_size}},
+          .columns = config.query_width(),
+          .column_share = rows_of(shard.query_heads, config),
+          .has_bias = config.has_output_bias};
+}
+
+MlpPlace mlp_place(const TensorSource& tensors, const std::string& layer, const ModelConfig& config,
+                   const Shard& shard) {
+  const std::string name = layer + ".mlp";
+  // transformers may save a plain MLP under the name of the other layers' experts.
+  const std::string other = fmt::format("{}.{}", layer, config.moe.names.block);
+  return {name, !tensors.holds(name) && tensors.holds(other) ? other : name,
+          config.intermediate_size, shard.mlp};
+}
+
+FeedForward load_feed_forward(Loader& loader, const std::string& module, const ModelConfig& config,
+                              const LayerConfig& layer, const Shard& shard) {
+  if (!layer.has_experts)
+    return GatedMlp(loader, mlp_place(loader.tensors(), module, config, shard), config);
+  return MoeLayer(loader, module, config, shard);
+}
+
+}  // namespace
+
+SelfAttention::SelfAttention(Loader& loader, const std::string& module, const ModelConfig& config,
+                             const LayerConfig& layer, const Shard& shard)
+    : qkv_proj_(loader.weight(qkv_request(loader.tensors(), module, config, layer, shard))),
+      o_proj_(loader.weight(output_request(module, config, shard))),
+      cache_scales_(loader.cache_scales(module)),
+      rotary_dim_(config.rope.width),
+      has_indexer_(layer.has_indexer()) {
+  if (config.has_qk_norm) {
+    q_norm_ = loader.norm(module + ".q_norm", config.head_dim, config);
+    k_norm_ = loader.norm(module + ".k_norm", config.head_dim, config);
+  }
+  const std::string indexer = indexer_prefix(loader.tensors(), module);
+  if (has_indexer_) {
+    index_q_norm_ = loader.norm(indexer + "q_norm", config.head_dim, config);
+    index_k_norm_ = loader.norm(indexer + "k_norm", config.head_dim, config);
+  } else if (config.may_drop_indexers) {
+    for (const char* part : {"q_proj", "k_proj", "q_norm", "k_norm"}) loader.skip(indexer + part);
+  }
+}
+
+void SelfAttention::attend(const Pass& pass, const AttentionShape& shape, const std::byte* plan,
+                           const LayerCache& cache) const {
+  const Activations& x = pass.activations;
+  if (x.normed.rows == 0) return;
+  const Matrix qkv = narrowed(x.qkv, qkv_proj_->rows);
+  auto* const selection =
+      shape.is_sparse() ? static_cast<std::int32_t*>(x.selection.data) : nullptr;
+  pass.ops.linear(pass.context,
+                  {.input = x.normed, .weight = qkv_proj_, .output = qkv, .is_prepared = true});
+  pass.ops.rope_cache(pass.context, {
+                                        .qkv = qkv,
+                                        .shape = shape,
+                                        .query_norm = q_norm_,
+                                        .key_norm = k_norm_,
+                                        .rotations = pass.rotations,
+                                        .step = pass.part.step,
+                                        .cache = cache,
+                                        .rotary_dim = rotary_dim_,
+                                        .index_query_norm = index_q_norm_,
+                                        .index_key_norm = index_k_norm_,
+                                    });
+  if (has_indexer_) {
+    pass.ops.select_blocks(pass.context, {qkv, shape, pass.part.step, plan, cache, selection});
+  }
+  pass.ops.attention(pass.context, {
+                                       .qkv = qkv,
+                                       .shape = shape,
+                                       .step = pass.part.step,
+                                       .plan = plan,
+                                       .cache = cache,
+                                       .output = x.attended,
+                                       .selection = selection,
+                                   });
+}
+
+void SelfAttention::project(const Pass& pass) const {
+  const Activations& x = pass.activations;
+  pass.ops.linear(pass.context, {.input = x.attended, .weight = o_proj_, .output = x.partial});
+}
+
+DecoderLayer::DecoderLayer(Loader& loader, const std::string& module, const ModelConfig& config,
+                           const LayerConfig& layer, const Shard& shard)
+    : input_layernorm(loader.norm(module + ".input_layernorm", config.hidden_size, config)),
+      self_attn(loader, module + ".self_attn", config, layer, shard),
+      post_attention_layernorm(
+          loader.norm(module + ".post_attention_layernorm", config.hidden_size, config)),
+      mlp(load_feed_forward(loader, module, config, layer, shard)) {}
+
+std::vector<WeightRequest> DecoderLayer::weights(const TensorSource& tensors,
+                                                 const std::string& module,
+                                                 const ModelConfig& config,
+                                                 const LayerConfig& layer, const Shard& shard) {
+  std::vector<WeightRequest> requests =
+      layer.has_experts ? MoeLayer::weights(tensors, module, config, shard)
+                        : GatedMlp::weights(mlp_place(tensors, module, config, shard), config);
+  requests.push_back(qkv_request(tensors, module + ".self_attn", config, layer, shard));
+  requests.push_back(output_request(module + ".self_attn", config, shard));
+  return requests;
+}
+
+}  // namespace sailfin

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "models/layers/gated_mlp.h"
+#include "models/layers/moe_layer.h"
+#include "models/loader.h"
+#include "models/model.h"
+#include "models/pass.h"
+
+// The sublayers that families share. Members have the names that checkpoints use. Each reads its
+// input(), and writes this rank's part of its output to Activations::partial.
+
+namespace sailfin {
+
+class SelfAttention {
+ public:
+  SelfAttention(Loader& loader, const std::string& module, const ModelConfig& config,
+                const LayerConfig& layer, const Shard& shard);
+
+  /// Up to Activations::attended. No later op of a layer lets one row see another.
+  void attend(const Pass& pass, const AttentionShape& shape, const std::byte* plan,
+              const LayerCache& cache) const;
+  void project(const Pass& pass) const;
+
+  SublayerInput input() const { return {qkv_proj_}; }
+  const CacheScales& cache_scales() const { return cache_scales_; }
+
+ private:
+  /// With the indexer's projections, if the layer has one.
+  const Weight* qkv_proj_;
+  const Weight* o_proj_;
+  CacheScales cache_scales_;
+  RmsNorm q_norm_;
+  RmsNorm k_norm_;
+  RmsNorm index_q_norm_;
+  RmsNorm index_k_norm_;
+  /// As RopeCacheArgs::rotary_dim.
+  std::int32_t rotary_dim_;
+  bool has_indexer_;
+};
+
+using FeedForward = std::variant<GatedMlp, MoeLayer>;
+
+struct DecoderLayer {
+  DecoderLayer(Loader& loader, const std::string& module, const ModelConfig& config,
+               const LayerConfig& layer, const Shard& shard);
+
+  /// Those that the constructor loads.
+  static std::vector<WeightRequest> weights(const TensorSource& tensors, const std::string& module,
+                                            const ModelConfig& config, const LayerConfig& layer,
+                                            const Shard& shard);
+
+  RmsNorm input_layernorm;
+  SelfAttention self_attn;
+  RmsNorm post_attention_layernorm;
+  FeedForward mlp;
+};
+
+}  // namespace sailfin

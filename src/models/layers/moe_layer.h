@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "models/layers/gated_mlp.h"
+#include "models/loader.h"
+#include "models/pass.h"
+
+namespace sailfin {
+
+/// A router, its experts and perhaps a shared one, in the place of an MLP. `layer` is the decoder
+/// layer's module.
+class MoeLayer {
+ public:
+  MoeLayer(Loader& loader, const std::string& layer, const ModelConfig& config, const Shard& shard);
+
+  /// Those that the constructor loads.
+  static std::vector<WeightRequest> weights(const TensorSource& tensors, const std::string& layer,
+                                            const ModelConfig& config, const Shard& shard);
+
+  /// The layer must stay where it is.
+  void add_stages(std::vector<Stage>& stages) const;
+
+  /// It has no reader, as both the router and the experts read it.
+  SublayerInput input() const { return {.is_pooled = partition_.lanes > 1}; }
+  /// As MoeArgs::is_for_norm. No collective may come between the two.
+  bool leaves_sum_to_norm() const { return partition_.ranks() == 1; }
+
+ private:
+  /// The work on this lane's own tokens.
+  void share_and_route(const Pass& pass, const Matrix& input) const;
+  void run_experts(const Pass& pass, const Matrix& input, const std::int32_t* cache_slots,
+                   const Matrix& output) const;
+  void dispatch(Pass& pass) const;
+  void combine(Pass& pass) const;
+
+  Partition partition_;
+  Routing routing_;
+  const std::int32_t* expert_map_;
+  /// As AddressArgs::holders, if there are several lanes.
+  const std::int32_t* holders_ = nullptr;
+  const Weight* gate_ = nullptr;
+  const ExpertWeights* gate_up_proj_ = nullptr;
+  const ExpertWeights* down_proj_ = nullptr;
+  std::optional<GatedMlp> shared_experts_;
+};
+
+}  // namespace sailfin

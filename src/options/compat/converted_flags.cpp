@@ -1,0 +1,269 @@
+#include "options/compat/converted_flags.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cstdlib>
+#include <filesystem>
+#include <utility>
+
+#include "checkpoint/hub/settings.h"
+#include "core/error.h"
+#include "core/log.h"
+#include "options/compat/json_flags.h"
+
+namespace sailfin {
+namespace {
+
+using Conversion = void (*)(EngineOptions& options, const std::string& value);
+
+template <typename Number>
+std::optional<Number> parse_number(std::string_view text) {
+  Number number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  if (error != std::errc() || end != text.end()) return std::nullopt;
+  return number;
+}
+
+void convert_dtype(EngineOptions& options, const std::string& value) {
+  if (value == "half" || value == "fp16") options.dtype = "float16";
+  if (value == "float" || value == "fp32") options.dtype = "float32";
+  if (value == "bf16") options.dtype = "bfloat16";
+}
+
+void convert_cache_dtype(EngineOptions& options, const std::string& value) {
+  if (value != "bf16" && value != "bfloat16" && value != "float16") return;
+  log_info("--kv-cache-dtype {} is taken as auto: an unquantized cache has the type of --dtype",
+           value);
+  options.kv_cache_dtype = "auto";
+}
+
+void convert_load_format(EngineOptions& options, const std::string& value) {
+  if (value.ends_with("safetensors") || value == "hf" || value == "runai_streamer")
+    options.load_format = "auto";
+}
+
+void convert_block_size(EngineOptions& options, const std::string& /*value*/) {
+  if (options.block_size != 1) return;
+  log_info("A page size of 1 is taken as auto: a page has at least 16 tokens");
+  options.block_size.reset();
+}
+
+void convert_mem_fraction(EngineOptions& options, const std::string& value) {
+  constexpr double kActivationShare = 0.02;
+  constexpr double kSafeShare = 0.95;
+  const double share = parse_number<double>(value).value_or(0);
+  if (!(share > 0 && share <= 1))
+    fail("--mem-fraction-static must be above 0 and at most 1, not '{}'", value);
+  options.gpu_memory_utilization = std::max(share, std::min(share + kActivationShare, kSafeShare));
+  log_info(
+      "--mem-fraction-static {} is taken as --gpu-memory-utilization {:.4g}, which counts "
+      "activations too",
+      value, options.gpu_memory_utilization);
+}
+
+void convert_total_tokens(EngineOptions& options, const std::string& value) {
+  // The device, which would choose the page, is not known yet. This is a GPU's choice.
+  constexpr int kPageSize = 64;
+  const int tokens = parse_count(value, "max-total-tokens");
+  const int page_size = options.block_size.value_or(kPageSize);
+  if (tokens < page_size)
+    fail("--max-total-tokens must be at least one page of {}, not {}", page_size, tokens);
+  options.block_size = page_size;
+  options.num_gpu_blocks_override = tokens / page_size;
+}
+
+void convert_prefill_tokens(EngineOptions& options, const std::string& value) {
+  const int tokens = parse_count(value, "max-prefill-tokens");
+  options.max_num_batched_tokens =
+      std::min(tokens, options.max_num_batched_tokens.value_or(tokens));
+}
+
+/// Under DP attention SGLang's --dp divides the ranks of --tp, where vLLM's multiplies them.
+void convert_dp_size(EngineOptions& options, const std::string& value) {
+  const int size = parse_count(value, "data-parallel-size");
+  options.data_parallel_size = size;
+  const int ranks = options.tensor_parallel_size;
+  if (!options.enable_dp_attention || size == 1) return;
+  if (ranks % size != 0)
+    fail(
+        "with --enable-dp-attention, --dp-size {} must divide --tp-size {}, which counts all ranks",
+        size, ranks);
+  if (size == ranks) {
+    options.data_parallel_size = 1;
+    return;
+  }
+  options.tensor_parallel_size = ranks / size;
+  options.enable_dp_attention = false;
+  options.enable_expert_parallel = true;
+  log_info(
+      "--tp-size {} --dp-size {} --enable-dp-attention is taken as -tp {} -dp {} "
+      "--enable-expert-parallel",
+      ranks, size, ranks / size, size);
+}
+
+void convert_ep_size(EngineOptions& options, const std::string& value) {
+  const int size = parse_count(value, "ep-size");
+  if (size == 1) return;
+  const std::int64_t ranks =
+      std::int64_t{options.tensor_parallel_size} * options.data_parallel_size;
+  if (size != ranks)
+    fail(
+        "--ep-size must be 1 or the number of all ranks, {}, not {}: experts are divided among all "
+        "or none",
+        ranks, size);
+  options.enable_expert_parallel = true;
+}
+
+void convert_base_gpu(EngineOptions& options, const std::string& value) {
+  constexpr std::int64_t kMostGpus = 1024;
+  const std::int64_t first = parse_number<int>(value).value_or(-1);
+  if (first < 0) fail("--base-gpu-id must be the number of a GPU, not '{}'", value);
+  if (first == 0) return;
+  const std::int64_t ranks =
+      std::int64_t{options.tensor_parallel_size} * options.data_parallel_size / options.nnodes;
+  options.devices = value;
+  for (std::int64_t rank = 1; rank < std::min(ranks, kMostGpus); ++rank)
+    options.devices += fmt::format(",{}", first + rank);
+}
+
+void convert_load_dummy(EngineOptions& options, const std::string& value) {
+  if (value != "empty" && value != "xavier")
+    fail("--load-dummy must be empty or xavier, not '{}': dummy weights are always random", value);
+  options.load_format = "dummy";
+}
+
+void convert_sampling_defaults(EngineOptions& options, const std::string& value) {
+  if (value != "model" && value != "openai")
+    fail("--sampling-defaults must be model or openai, not '{}'", value);
+  options.generation_config = value == "model" ? "auto" : "vllm";
+}
+
+void convert_rope_scaling(EngineOptions& options, const std::string& value) {
+  options.hf_overrides =
+      with_json_key(options.hf_overrides, "rope_scaling", value, "--hf-overrides");
+}
+
+void convert_rope_theta(EngineOptions& options, const std::string& value) {
+  options.hf_overrides = with_json_key(options.hf_overrides, "rope_theta", value, "--hf-overrides");
+}
+
+void check_tokenizer(EngineOptions& options, const std::string& value) {
+  std::error_code not_a_folder;
+  if (value == options.model || std::filesystem::equivalent(value, options.model, not_a_folder))
+    return;
+  fail("--tokenizer must be the model, {}, not '{}'; put its files in the model's folder",
+       options.model, value);
+}
+
+void check_tokenizer_revision(EngineOptions& options, const std::string& value) {
+  if (value == options.revision) return;
+  fail("--tokenizer-revision must be that of --revision, {}, not '{}'", options.revision, value);
+}
+
+// No thread has started when these two run.
+void convert_download_dir(EngineOptions& /*options*/, const std::string& value) {
+  setenv("HF_HUB_CACHE", value.c_str(), /*replace=*/1);
+}
+
+void convert_hf_token(EngineOptions& /*options*/, const std::string& value) {
+  hub::set_token_flag(value);
+}
+
+struct Row {
+  const char* name;
+  std::vector<std::string> aliases;
+  Conversion conversion;
+  const char* stands_for;
+  const char* help;
+  std::vector<std::string> choices = {};
+  bool outlasts_that = false;
+};
+
+}  // namespace
+
+std::vector<Flag> converted_engine_flags(EngineOptions& options) {
+  // They run in this order, and the later ones count the ranks.
+  const std::vector<Row> rows = {
+      {"tokenizer", {"tokenizer-path"}, check_tokenizer, "", "Must be the model."},
+      {"tokenizer-revision", {}, check_tokenizer_revision, "", "Must be the model's."},
+      {"download-dir", {}, convert_download_dir, "", "Sets HF_HUB_CACHE."},
+      {"hf-token",
+       {},
+       convert_hf_token,
+       "",
+       "The hub's token, whatever the environment says. `true` sends the stored one, and `false` "
+       "none."},
+      {"load-dummy",
+       {},
+       convert_load_dummy,
+       "load-format",
+       "`--load-format dummy`.",
+       {"empty", "xavier", "zero"}},
+      {"rope-scaling", {}, convert_rope_scaling, "", "Sets rope_scaling in --hf-overrides."},
+      {"rope-theta", {}, convert_rope_theta, "", "Sets rope_theta in --hf-overrides."},
+      {"sampling-defaults",
+       {},
+       convert_sampling_defaults,
+       "generation-config",
+       "`model` is `--generation-config auto`, and `openai` is `vllm`."},
+      {"mem-fraction-static",
+       {},
+       convert_mem_fraction,
+       "gpu-memory-utilization",
+       "--gpu-memory-utilization, with 0.02 added for activations as far as 0.95."},
+      {"max-total-tokens",
+       {},
+       convert_total_tokens,
+       "num-gpu-blocks-override",
+       "--num-gpu-blocks-override, in tokens. Pages have 64 unless --block-size is given."},
+      {"max-prefill-tokens",
+       {},
+       convert_prefill_tokens,
+       "max-num-batched-tokens",
+       "--max-num-batched-tokens. If both are given, the smaller counts.",
+       {},
+       /*outlasts_that=*/true},
+      {"dp-size",
+       {"dp"},
+       convert_dp_size,
+       "data-parallel-size",
+       "--data-parallel-size, but with --enable-dp-attention it divides the ranks of --tp, as in "
+       "SGLang."},
+      {"ep-size",
+       {"ep", "expert-parallel-size"},
+       convert_ep_size,
+       "enable-expert-parallel",
+       "--enable-expert-parallel, unless it is 1. It must then count all ranks.",
+       {},
+       /*outlasts_that=*/true},
+      {"base-gpu-id", {}, convert_base_gpu, "devices", "--devices, counting up from this one."},
+  };
+  std::vector<Flag> flags;
+  flags.reserve(rows.size());
+  for (const Row& row : rows) {
+    flags.push_back({.name = row.name,
+                     .target = Foreign{Foreign::Treatment::kConverted, Foreign::Takes::kValue},
+                     .help = row.help,
+                     .aliases = row.aliases,
+                     .choices = row.choices,
+                     .convert = std::bind_front(row.conversion, std::ref(options)),
+                     .stands_for = row.stands_for,
+                     .outlasts_that = row.outlasts_that});
+  }
+  return flags;
+}
+
+void accept_foreign_values(std::vector<Flag>& flags, EngineOptions& options) {
+  const std::map<std::string, Conversion> conversions = {{"dtype", convert_dtype},
+                                                         {"kv-cache-dtype", convert_cache_dtype},
+                                                         {"load-format", convert_load_format},
+                                                         {"block-size", convert_block_size}};
+  for (Flag& flag : flags) {
+    if (conversions.contains(flag.name))
+      flag.convert = std::bind_front(conversions.at(flag.name), std::ref(options));
+  }
+}
+
+}  // namespace sailfin

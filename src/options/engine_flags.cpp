@@ -1,0 +1,202 @@
+#include "options/engine_flags.h"
+
+#include <algorithm>
+#include <iterator>
+
+#include "core/environment.h"
+#include "core/error.h"
+#include "core/log.h"
+#include "options/compat/converted_flags.h"
+#include "options/compat/foreign_flags.h"
+#include "options/config_file.h"
+
+namespace sailfin {
+namespace {
+
+bool trusts_remote_code = false;
+/// The parser reads the file.
+std::string config_path;
+
+std::vector<Flag> parallel_flags(EngineOptions& options) {
+  return {
+      {"tensor-parallel-size",
+       &options.tensor_parallel_size,
+       "The ranks that divide the model's weights.",
+       {"tp", "tp-size", "-tp"}},
+      {"data-parallel-size",
+       &options.data_parallel_size,
+       "Replicas of those ranks, behind one port.",
+       {"-dp"}},
+      {"enable-expert-parallel",
+       &options.enable_expert_parallel,
+       "Keep each expert whole, on one of all the ranks.",
+       {"enable-ep-moe"}},
+      {"enable-dp-attention", &options.enable_dp_attention,
+       "Give each rank its own requests and cache, and divide only the experts."},
+      {"devices", &options.devices, "The GPU of each of this host's ranks, as in `0,1` or `0,0`."},
+      {.name = "enable-tbo",
+       .target = &options.enable_tbo,
+       .help = "The steps to split so that one half computes while the other communicates: "
+               "`prefill`, which the bare flag means, `all`, or `off`.",
+       .aliases = {"enable-two-batch-overlap", "enable-dbo"},
+       .choices = {"prefill", "all", "off"}},
+      {"all-reduce-quantization", &options.all_reduce_quantization,
+       "`none`, `fp`, `fp8`, `int6` or `int4`. The default is AITER_QUICK_REDUCE_QUANTIZATION, or "
+       "`none`."},
+      {"disable-custom-all-reduce", &options.disable_custom_all_reduce,
+       "Join GPUs through NCCL alone. NCCL_P2P_DISABLE=1 does too."},
+      {"nnodes", &options.nnodes, "The hosts that the ranks are spread over."},
+      {"node-rank", &options.node_rank, "This host's number. Host 0 takes the requests."},
+      {"master-addr", &options.master_addr, "The address at which the other hosts reach host 0."},
+      {"master-port", &options.master_port, "The port at which they do."},
+      {"dist-init-addr",
+       &options.dist_init_addr,
+       "Both of those, as HOST:PORT.",
+       {"nccl-init-addr"}},
+      {"watchdog-timeout", &options.watchdog_timeout,
+       "The seconds after which a step that has not ended fails the engine."},
+  };
+}
+
+}  // namespace
+
+std::vector<Flag> with_model_flags(EngineOptions& options, const std::vector<Flag>& own) {
+  std::vector<Flag> flags = {
+      {"model",
+       &options.model,
+       "A folder, or a name on the Hugging Face hub.",
+       {"model-path"},
+       /*is_positional=*/true},
+      {"revision", &options.revision, "The branch, tag or commit to take from the hub."},
+      {"device", &options.device, "`cuda`, `cpu`, or `auto` for the GPU if there is one."},
+      {"dtype", &options.dtype, "`auto`, `bfloat16`, `float16`, or on the CPU `float32`."},
+      {"quantization", &options.quantization,
+       "`fp8` quantizes a model while it loads. A quantized checkpoint needs no flag."},
+      {"online-quant-config", &options.online_quant_config,
+       "A JSON object that says which layers to quantize while they load, and how."},
+      {"kv-cache-dtype", &options.kv_cache_dtype, "`auto` for the model's type, or `fp8`."},
+      {"load-format", &options.load_format, "`auto`, or `dummy` for random weights."},
+      {"hf-overrides",
+       &options.hf_overrides,
+       "A JSON object to merge into config.json.",
+       {"json-model-override-args"}},
+  };
+  flags.insert(flags.end(), own.begin(), own.end());
+  accept_foreign_values(flags, options);
+  return flags;
+}
+
+std::vector<Flag> with_engine_flags(EngineOptions& options, const std::vector<Flag>& own) {
+  std::vector<Flag> flags = {
+      {"max-model-len",
+       &options.max_model_len,
+       "The most tokens in a prompt and its reply together.",
+       {"context-length"}},
+      {"max-num-seqs",
+       &options.max_num_seqs,
+       "The most sequences that run at once.",
+       {"max-running-requests"}},
+      {"max-num-batched-tokens",
+       &options.max_num_batched_tokens,
+       "The most tokens in one step. Longer prompts are cut into chunks.",
+       {"chunked-prefill-size"}},
+      {"block-size",
+       &options.block_size,
+       "Tokens in a page of the KV cache, from 16 to 256.",
+       {"page-size"}},
+      {"num-gpu-blocks-override", &options.num_gpu_blocks_override,
+       "The number of pages in the KV cache, on any device."},
+      {"gpu-memory-utilization", &options.gpu_memory_utilization,
+       "The share of the GPU's memory to use. The KV cache gets what the model leaves."},
+      {"enable-prefix-caching",
+       &options.enable_prefix_caching,
+       "Reuse the KV cache of prompts that begin alike.",
+       {"!disable-radix-cache", "!disable-radix"}},
+      {"enforce-eager", &options.enforce_eager, "Run without CUDA graphs.", {"disable-cuda-graph"}},
+      {"seed",
+       &options.seed,
+       "Seeds the requests that bring no seed of their own. Without it or --deterministic, `serve` "
+       "draws a new one at each start.",
+       {"random-seed"}},
+      {.name = "deterministic",
+       .target = &options.deterministic,
+       .help =
+           "Give a request the same bits whatever else is served. VLLM_BATCH_INVARIANT=1 does too.",
+       .aliases = {"enable-deterministic-inference"}},
+      trust_remote_code_flag(),
+      {.name = "generation-config",
+       .target = &options.generation_config,
+       .help = "`auto` takes the defaults of sampling from the model's generation_config.json, and "
+               "`vllm` does not."},
+      {.name = "override-generation-config",
+       .target = &options.override_generation_config,
+       .help = "A JSON object of such defaults, which win."},
+      {.name = kConfigFlag,
+       .target = &config_path,
+       .help = "A YAML file of flags. The command line wins."},
+  };
+  std::ranges::move(parallel_flags(options), std::back_inserter(flags));
+  flags.insert(flags.end(), own.begin(), own.end());
+  for (const auto& group : {converted_engine_flags(options), foreign_engine_flags()}) {
+    // A command may act on what the others ignore.
+    std::ranges::copy_if(group, std::back_inserter(flags), [&](const Flag& flag) {
+      return std::ranges::count(own, flag.name, &Flag::name) == 0;
+    });
+  }
+  return with_model_flags(options, flags);
+}
+
+std::vector<Flag> scheduling_flags(bool& honours_priority) {
+  const Foreign converted = {Foreign::Treatment::kConverted, Foreign::Takes::kValue};
+  const auto from_vllm = [&honours_priority](const std::string& policy) {
+    if (policy != "priority" && policy != "fcfs") {
+      fail("--scheduling-policy must be priority or fcfs, not '{}'", policy);
+    }
+    honours_priority = policy == "priority";
+  };
+  const auto from_sglang = [&honours_priority](const std::string& policy) {
+    if (policy == "fcfs") {
+      honours_priority = false;
+    } else {
+      log_info("--schedule-policy {} changes nothing: Sailfin has one scheduler", policy);
+    }
+  };
+  return {{.name = "scheduling-policy",
+           .target = converted,
+           .help = "Under `fcfs` a request's `priority` does not count. The default is `priority`.",
+           .convert = from_vllm},
+          {.name = "schedule-policy",
+           .target = converted,
+           .help = "`fcfs` is `--scheduling-policy fcfs`, and the others change nothing.",
+           .convert = from_sglang,
+           .stands_for = "scheduling-policy"}};
+}
+
+Flag trust_remote_code_flag() {
+  return {"trust-remote-code", &trusts_remote_code,
+          "Has no effect: Sailfin never runs a model's code."};
+}
+
+void check_peer_settings() {
+  for (const char* name : {"VLLM_USE_MODELSCOPE", "SGLANG_USE_MODELSCOPE"}) {
+    if (!environment_flag(name).value_or(false)) continue;
+    fail("{} is not supported; unset it, and name a folder or set HF_ENDPOINT", name);
+  }
+  if (trusts_remote_code) {
+    log_info("--trust-remote-code changes nothing: no code from a checkpoint ever runs");
+  }
+  const auto log_if_set = [](std::initializer_list<const char*> names, std::string_view reason) {
+    for (const char* name : names) {
+      if (environment_variable(name)) log_info("{} changes nothing: {}", name, reason);
+    }
+  };
+  log_if_set({"ATOM_FORCE_ATTN_TRITON", "VLLM_ATTENTION_BACKEND"},
+             "Sailfin has its own attention kernels");
+  log_if_set({"VLLM_LOGGING_LEVEL"}, "Sailfin has one level of logging");
+  log_if_set({"VLLM_ALLOW_LONG_MAX_MODEL_LEN", "SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN"},
+             "a longer context needs --hf-overrides");
+  log_if_set({"VLLM_TORCH_PROFILER_DIR", "SGLANG_TORCH_PROFILER_DIR", "ATOM_TORCH_PROFILER_DIR"},
+             "Sailfin has no profiler to start");
+}
+
+}  // namespace sailfin

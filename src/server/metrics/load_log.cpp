@@ -1,0 +1,52 @@
+#include "server/metrics/load_log.h"
+
+#include <condition_variable>
+#include <mutex>
+#include <stop_token>
+
+#include "core/log.h"
+
+namespace sailfin {
+namespace {
+
+struct Tally {
+  double prompt_tokens = 0;
+  double cached_tokens = 0;
+  double generated_tokens = 0;
+};
+
+Tally tally_of(const Metrics& metrics) {
+  return {metrics.prompt_tokens.Value(), metrics.cached_tokens.Value(),
+          metrics.generated_tokens.Value()};
+}
+
+void log_load(const Tally& before, const Tally& after, const EngineStats& stats, double seconds) {
+  const double prompt_tokens = after.prompt_tokens - before.prompt_tokens;
+  const double generated_tokens = after.generated_tokens - before.generated_tokens;
+  if (prompt_tokens + generated_tokens + stats.running + stats.waiting == 0) return;
+  const double cached_tokens = after.cached_tokens - before.cached_tokens;
+  log_info(
+      "{:.1f} prompt tokens/s ({:.0f}% cached), {:.1f} generated tokens/s, {} running, {} waiting, "
+      "{:.1f}% of the KV cache in use",
+      prompt_tokens / seconds, prompt_tokens > 0 ? 100 * cached_tokens / prompt_tokens : 0,
+      generated_tokens / seconds, stats.running, stats.waiting, 100 * stats.kv_cache_usage);
+}
+
+}  // namespace
+
+std::jthread start_load_log(const Engine& engine, const Metrics& metrics,
+                            std::chrono::duration<double> period) {
+  return std::jthread([&engine, &metrics, period](const std::stop_token& stop) {
+    std::mutex mutex;
+    std::condition_variable_any sleep;
+    std::unique_lock lock(mutex);
+    Tally before = tally_of(metrics);
+    while (!sleep.wait_for(lock, stop, period, [&] { return stop.stop_requested(); })) {
+      const Tally after = tally_of(metrics);
+      log_load(before, after, engine.stats(), period.count());
+      before = after;
+    }
+  });
+}
+
+}  // namespace sailfin

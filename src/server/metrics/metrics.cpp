@@ -1,0 +1,80 @@
+#include "server/metrics/metrics.h"
+
+#include <prometheus/gauge.h>
+#include <prometheus/text_serializer.h>
+
+#include <utility>
+
+namespace sailfin {
+namespace {
+
+template <typename Builder>
+auto& family(Builder builder, prometheus::Registry& registry, const char* name, const char* help) {
+  return builder.Name(std::string("vllm:") + name).Help(help).Register(registry);
+}
+
+prometheus::Labels joined(prometheus::Labels labels, prometheus::Labels more) {
+  labels.merge(more);
+  return labels;
+}
+
+}  // namespace
+
+Metrics::Metrics(const std::string& model) : labels_{{"engine", "0"}, {"model_name", model}} {}
+
+std::string Metrics::page(const Engine& engine) const {
+  const EngineStats stats = engine.stats();
+  const EngineInfo& info = engine.info();
+  prometheus::Registry now;
+  const auto gauge = [&](const char* name, const char* help, double value,
+                         prometheus::Labels more = {}) {
+    family(prometheus::BuildGauge(), now, name, help)
+        .Add(joined(labels_, std::move(more)))
+        .Set(value);
+  };
+  const auto total = [&](const char* name, const char* help, double value) {
+    family(prometheus::BuildCounter(), now, name, help).Add(labels_).Increment(value);
+  };
+  gauge("num_requests_running", "Requests in the batch.", stats.running);
+  gauge("num_requests_waiting", "Requests in the queue.", stats.waiting);
+  gauge("kv_cache_usage_perc", "The share of the KV cache in use.", stats.kv_cache_usage);
+  gauge("gpu_cache_usage_perc", "The older name of kv_cache_usage_perc.", stats.kv_cache_usage);
+  const auto for_sglang = [&](const char* name, const char* help, double value) {
+    prometheus::BuildGauge().Name(name).Help(help).Register(now).Add(labels_).Set(value);
+  };
+  for_sglang("sglang:num_running_reqs", "Requests in the batch.", stats.running);
+  for_sglang("sglang:num_queue_reqs", "Requests in the queue.", stats.waiting);
+  for_sglang("sglang:token_usage", "The share of the KV cache in use.", stats.kv_cache_usage);
+  gauge("cache_config_info", "The size of the KV cache.", 1,
+        {{"block_size", std::to_string(info.block_size)},
+         {"num_gpu_blocks", std::to_string(info.kv_cache_tokens / info.block_size)}});
+  total("num_preemptions_total", "Requests that lost their cache.", stats.preemptions);
+  total("prefix_cache_queries_total", "Tokens of prompts.", prompt_tokens.Value());
+  const prometheus::TextSerializer serializer;
+  return serializer.Serialize(now.Collect()) + serializer.Serialize(registry_.Collect());
+}
+
+prometheus::Counter& Metrics::counter(const char* name, const char* help) {
+  return family(prometheus::BuildCounter(), registry_, name, help).Add(labels_);
+}
+
+prometheus::Counter& Metrics::ending(const char* reason) {
+  return family(prometheus::BuildCounter(), registry_, "request_success_total",
+                "Requests that have ended.")
+      .Add(joined(labels_, {{"finished_reason", reason}}));
+}
+
+prometheus::Histogram& Metrics::times(const char* name, const char* help) {
+  const prometheus::Histogram::BucketBoundaries seconds = {
+      0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1,
+      2,     5,     10,    20,   50,   100,  200, 500, 1000};
+  return family(prometheus::BuildHistogram(), registry_, name, help).Add(labels_, seconds);
+}
+
+prometheus::Histogram& Metrics::lengths(const char* name, const char* help) {
+  const prometheus::Histogram::BucketBoundaries tokens = {
+      1, 2, 5, 10, 20, 50, 100, 200, 500, 1e3, 2e3, 5e3, 1e4, 2e4, 5e4, 1e5, 2e5, 5e5, 1e6};
+  return family(prometheus::BuildHistogram(), registry_, name, help).Add(labels_, tokens);
+}
+
+}  // namespace sailfin

@@ -1,0 +1,120 @@
+#include "server/middleware/access.h"
+
+#include <fmt/core.h>
+#include <openssl/crypto.h>
+
+#include <algorithm>
+#include <cctype>
+#include <utility>
+
+#include "server/api.h"
+#include "server/api_error.h"
+#include "server/middleware/origin.h"
+
+namespace sailfin {
+namespace {
+
+class WithHeaders final : public HttpResponse {
+ public:
+  WithHeaders(std::unique_ptr<HttpResponse> response, HttpHeaders headers)
+      : response_(std::move(response)), headers_(std::move(headers)) {}
+
+  std::optional<ResponsePart> take() override {
+    std::optional<ResponsePart> part = response_->take();
+    if (!part) return part;
+    for (auto& header : std::exchange(headers_, {})) part->headers.push_back(std::move(header));
+    return part;
+  }
+
+ private:
+  std::unique_ptr<HttpResponse> response_;
+  HttpHeaders headers_;
+};
+
+bool has_key(const HttpRequest& request, const std::vector<std::string>& keys) {
+  constexpr std::string_view kScheme = "bearer ";
+  std::string_view given = request.header("authorization");
+  const auto lower = [](unsigned char letter) { return static_cast<char>(std::tolower(letter)); };
+  if (!std::ranges::equal(given.substr(0, kScheme.size()), kScheme, {}, lower)) return false;
+  given.remove_prefix(kScheme.size());
+  return std::ranges::any_of(keys, [&](std::string_view key) {
+    return key.size() == given.size() && CRYPTO_memcmp(key.data(), given.data(), key.size()) == 0;
+  });
+}
+
+/// A browser asks this before a request, and sends no key with it.
+bool is_preflight(const HttpRequest& request) {
+  return request.method == "OPTIONS" && !request.header("access-control-request-method").empty();
+}
+
+/// What a request's sender may do, as far as it is a web page.
+enum class Page { kNone, kAllowed, kForeign };
+
+Page page_of(const HttpRequest& request, const AccessRules& rules) {
+  const bool allows_all = std::ranges::count(rules.allowed_origins, "*") > 0;
+  if (request.header("origin").empty()) {
+    // An image or a link names no origin. Its page cannot read the reply, but a GET can act.
+    const bool is_foreign = request.header("sec-fetch-site") == "cross-site";
+    return is_foreign && !allows_all && policy_of(request).needs_key ? Page::kForeign : Page::kNone;
+  }
+  const Origin origin = Origin::parse(request.header("origin"));
+  const bool is_listed = std::ranges::count(rules.allowed_origins, origin, Origin::parse) > 0;
+  if (allows_all || is_listed || is_own_or_local_page(origin, request)) return Page::kAllowed;
+  // Any page may bring a key, unless there is a list of those that may.
+  if (rules.api_keys.empty() || !rules.allowed_origins.empty()) return Page::kForeign;
+  return is_preflight(request) || has_key(request, rules.api_keys) ? Page::kAllowed
+                                                                   : Page::kForeign;
+}
+
+HttpHeaders headers_for(const HttpRequest& request, Page page) {
+  HttpHeaders headers;
+  if (const std::string_view id = request.header("x-request-id"); !id.empty()) {
+    headers.emplace_back("X-Request-Id", id);
+  }
+  if (page != Page::kNone) headers.emplace_back("Vary", "Origin");
+  if (page != Page::kAllowed) return headers;
+  headers.emplace_back("Access-Control-Allow-Origin", request.header("origin"));
+  if (!is_preflight(request)) return headers;
+  headers.emplace_back("Access-Control-Allow-Methods", "GET, POST");
+  headers.emplace_back("Access-Control-Allow-Headers",
+                       request.header("access-control-request-headers"));
+  return headers;
+}
+
+ResponsePart refusal_of_page(const HttpRequest& request, const AccessRules& rules) {
+  const std::string_view origin = request.header("origin");
+  return error_response(
+      HttpStatus::kForbidden,
+      fmt::format("a web page of {:.200} may not call this server; start the server with that "
+                  "origin in --allowed-origins{}",
+                  origin.empty() ? "another site" : origin,
+                  rules.api_keys.empty() ? "" : ", or send a valid API key"));
+}
+
+std::optional<ResponsePart> own_answer(const HttpRequest& request, const AccessRules& rules,
+                                       Page page) {
+  if (has_key(request, rules.api_keys) && !is_preflight(request)) return std::nullopt;
+  if (page == Page::kForeign) return refusal_of_page(request, rules);
+  if (is_preflight(request)) return ResponsePart{.content_type = "text/plain"};
+  if (rules.api_keys.empty() || !policy_of(request).needs_key) return std::nullopt;
+  ResponsePart refusal =
+      error_response(HttpStatus::kUnauthorized,
+                     "the API key is missing or wrong: send 'Authorization: Bearer KEY'");
+  refusal.headers.emplace_back("WWW-Authenticate", "Bearer");
+  return refusal;
+}
+
+}  // namespace
+
+HttpHandler with_access_rules(HttpHandler handler, AccessRules rules) {
+  return [handler = std::move(handler), rules = std::move(rules)](
+             const HttpRequest& request, const Wake& wake) -> std::unique_ptr<HttpResponse> {
+    const Page page = page_of(request, rules);
+    std::optional<ResponsePart> answer = own_answer(request, rules, page);
+    std::unique_ptr<HttpResponse> response =
+        answer ? std::make_unique<ReadyResponse>(std::move(*answer)) : handler(request, wake);
+    return std::make_unique<WithHeaders>(std::move(response), headers_for(request, page));
+  };
+}
+
+}  // namespace sailfin

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "server/http/http.h"
+
+namespace sailfin {
+
+struct AccessRules {
+  /// If there are any, every route but the probes and the metrics needs one as a bearer token.
+  std::vector<std::string> api_keys;
+  /// The web origins whose pages may call the server, beside its own and local ones. "*" is all.
+  std::vector<std::string> allowed_origins;
+};
+
+/// Puts API keys and the rules for web pages before `handler`, and repeats a request's X-Request-Id
+/// in its response.
+HttpHandler with_access_rules(HttpHandler handler, AccessRules rules);
+
+}  // namespace sailfin

@@ -1,0 +1,246 @@
+#include "server/openai/generation_request.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <utility>
+
+#include "chat/chat.h"
+#include "core/error.h"
+#include "server/openai/chat_reader.h"
+#include "server/reply/reply_size.h"
+#include "server/request/constraints.h"
+#include "server/request/prompts.h"
+#include "server/request/standing.h"
+
+namespace sailfin {
+namespace {
+
+constexpr std::int64_t kDefaultCompletionTokens = 16;
+/// The Engine bounds `n` for each prompt; this bounds the product.
+constexpr std::int64_t kMaxChoices = 65536;
+/// Each prompt gets a copy of the stops and biases, so a small body could fill the memory.
+constexpr std::int64_t kMaxCopiedEntries = 1 << 22;
+/// Compiled for matching, a stop string takes dozens of times its own size.
+constexpr std::size_t kMaxStopBytes = 1 << 16;
+
+std::vector<std::string> read_stop_strings(const Fields& fields) {
+  std::vector<std::string> stops = fields.texts("stop");
+  std::size_t bytes = 0;
+  for (const std::string& stop : stops) bytes += stop.size();
+  if (bytes > kMaxStopBytes) {
+    reject("stop", "stop has {} bytes of text, but may have at most {}", bytes, kMaxStopBytes);
+  }
+  return stops;
+}
+
+std::vector<TokenId> read_allowed_tokens(const Fields& fields) {
+  constexpr const char* kField = "allowed_token_ids";
+  std::vector<TokenId> tokens = fields.token_ids(kField);
+  if (tokens.empty() && fields.find(kField) != nullptr) {
+    reject(kField, "{} must not be empty; leave it out to allow all", kField);
+  }
+  return tokens;
+}
+
+/// All but the length and the logprobs, which the two routes spell differently.
+SamplingParams read_sampling(const Fields& fields) {
+  SamplingParams params;
+  params.temperature = fields.number("temperature");
+  params.top_p = fields.number("top_p");
+  params.top_k = fields.integer("top_k");
+  params.min_p = fields.number("min_p");
+  params.repetition_penalty = fields.number("repetition_penalty");
+  params.presence_penalty = fields.number("presence_penalty");
+  params.frequency_penalty = fields.number("frequency_penalty");
+  params.logit_bias = fields.numbers_by_token("logit_bias");
+  params.seed = fields.integer("seed");
+  params.n = fields.integer("n").value_or(1);
+  params.min_tokens = fields.integer("min_tokens").value_or(0);
+  params.ignore_eos = fields.boolean("ignore_eos").value_or(false);
+  params.stop = read_stop_strings(fields);
+  params.stop_token_ids = fields.token_ids("stop_token_ids");
+  params.include_stop_str_in_output = fields.boolean("include_stop_str_in_output").value_or(false);
+  params.include_stop_str_in_output |= fields.boolean("no_stop_trim").value_or(false);
+  params.skip_special_tokens = fields.boolean("skip_special_tokens");
+  params.constraint = read_constraint(fields);
+  params.allowed_token_ids = read_allowed_tokens(fields);
+  params.bad_words = fields.texts("bad_words");
+  return params;
+}
+
+/// The name of the field that limits the length.
+std::string length_field(const Fields& fields) {
+  return fields.find("max_completion_tokens") != nullptr ? "max_completion_tokens" : "max_tokens";
+}
+
+std::optional<std::int64_t> read_max_tokens(const Fields& fields, std::int64_t least) {
+  const std::string name = length_field(fields);
+  const std::optional<std::int64_t> count = fields.integer(name);
+  if (count && *count < least) reject(name, "{} must be at least {}, not {}", name, least, *count);
+  return count;
+}
+
+ReplyOptions read_reply_options(const Fields& fields, const SamplingParams& params) {
+  ReplyOptions reply{
+      .choices_per_prompt = params.n,
+      .stream = fields.boolean("stream").value_or(false),
+      .logprobs = params.logprobs.has_value(),
+      .echo_logprobs = params.prompt_logprobs.has_value(),
+      .return_token_ids = fields.boolean("return_token_ids").value_or(false),
+      .return_tokens_as_token_ids = fields.boolean("return_tokens_as_token_ids").value_or(false)};
+  if (const Json* object = fields.object("stream_options")) {
+    if (!reply.stream) reject("stream_options", "stream_options needs stream to be true");
+    const Fields options(*object, "stream_options.");
+    reply.include_usage = options.boolean("include_usage").value_or(false);
+    reply.continuous_usage =
+        options.boolean("continuous_usage_stats").value_or(false) && reply.include_usage;
+  }
+  return reply;
+}
+
+std::optional<std::int64_t> read_chat_logprobs(const Fields& fields) {
+  const std::int64_t alternatives = fields.integer("top_logprobs").value_or(0);
+  if (fields.boolean("logprobs").value_or(false)) return alternatives;
+  if (alternatives != 0) reject("top_logprobs", "top_logprobs needs logprobs to be true");
+  return std::nullopt;
+}
+
+/// An echo may want the prompt's scores too, so the engine lists enough for both.
+void read_prompt_logprobs(const Fields& fields, SamplingParams& params, ReplyOptions& reply) {
+  reply.echo_alternatives = params.prompt_logprobs.value_or(0);
+  reply.prompt_alternatives = fields.integer("prompt_logprobs");
+  if (reply.prompt_alternatives.value_or(0) < 0) {
+    reject("prompt_logprobs", "prompt_logprobs must be at least 0: it cannot list all tokens");
+  }
+  params.prompt_logprobs = std::max(params.prompt_logprobs, reply.prompt_alternatives);
+}
+
+/// Before any prompt is tokenized or copied.
+void check_prompt_count(std::int64_t count, const SamplingParams& params) {
+  if (count == 1) return;
+  if (std::max<std::int64_t>(params.n, 1) > kMaxChoices / count) {
+    reject("prompt", "{} prompts with n = {} are more than the {} choices that a request may have",
+           count, params.n, kMaxChoices);
+  }
+  std::int64_t entries = std::ssize(params.logit_bias) + std::ssize(params.stop_token_ids);
+  for (const std::string& stop : params.stop) entries += std::ssize(stop) + 1;
+  for (const std::string& word : params.bad_words) entries += std::ssize(word) + 1;
+  entries += std::ssize(params.allowed_token_ids);
+  if (params.constraint) entries += std::ssize(params.constraint->text);
+  if (entries > kMaxCopiedEntries / count) {
+    reject("prompt",
+           "{} prompts are too many for such long stops, biases and constraints; "
+           "send at most {} at a time",
+           count, std::max<std::int64_t>(kMaxCopiedEntries / entries, 1));
+  }
+}
+
+std::string text_of(const Prompt& prompt, const Engine& engine) {
+  if (prompt.text) return *prompt.text;
+  if (!engine.info().has_tokenizer) return {};
+  try {
+    return engine.detokenize(prompt.tokens, /*skip_special_tokens=*/false);
+  } catch (const RequestError& error) {
+    throw RequestError("prompt", error.what());
+  }
+}
+
+ReplyPrompt echo_of(const Prompt& prompt, const Engine& engine) {
+  return {.tokens = prompt.tokens,
+          .echo_text = text_of(prompt, engine),
+          .first_token_bytes = prompt.tokens.empty() ? "" : engine.token_bytes(prompt.tokens[0])};
+}
+
+Request completion_of(const Prompt& prompt, const SamplingParams& params, const Engine& engine) {
+  Request request{.prompt = prompt.tokens, .sampling = params};
+  // Near the end of the context the default is what is left.
+  const std::int64_t room = engine.info().max_model_len - std::ssize(prompt.tokens);
+  if (!params.max_tokens && room > kDefaultCompletionTokens) {
+    request.sampling.max_tokens = kDefaultCompletionTokens;
+  }
+  return request;
+}
+
+}  // namespace
+
+GenerationRequest read_completion_request(const Fields& fields, const Engine& engine) {
+  if (const Json* tools = fields.find("tools"); tools != nullptr && *tools != Json::array()) {
+    reject("tools", "tools need a chat: use /v1/chat/completions");
+  }
+  if (forces_call(fields))
+    reject("tool_choice", "tool_choice needs a chat: use /v1/chat/completions");
+  const bool echo = fields.boolean("echo").value_or(false);
+  SamplingParams params = read_sampling(fields);
+  params.max_tokens = read_max_tokens(fields, echo ? 0 : 1);
+  params.logprobs = fields.integer("logprobs");
+  if (echo) params.prompt_logprobs = params.logprobs;
+
+  GenerationRequest generation{.reply = read_reply_options(fields, params)};
+  read_prompt_logprobs(fields, params, generation.reply);
+  check_prompt_count(count_prompts(fields), params);
+  const Tokenizing tokenizing = read_tokenizing(fields, {}, params.max_tokens, engine);
+  std::size_t echo_bytes = 0;
+  for (Prompt& prompt : read_prompts(fields, tokenizing, engine)) {
+    if (echo && !prompt.text) count_decoded_bytes("prompt", prompt.tokens, engine, echo_bytes);
+    generation.requests.push_back(completion_of(prompt, params, engine));
+    generation.reply.prompts.push_back(echo ? echo_of(prompt, engine)
+                                            : ReplyPrompt{.tokens = std::move(prompt.tokens)});
+  }
+  read_standing(fields, Urgency::kLowerFirst, generation.requests);
+  return generation;
+}
+
+GenerationRequest read_chat_request(const Fields& fields, const Engine& engine,
+                                    const ChatStyle& style) {
+  const bool echo = fields.boolean("echo").value_or(false);
+  SamplingParams params = read_sampling(fields);
+  params.max_tokens = read_max_tokens(fields, 1);
+  params.logprobs = read_chat_logprobs(fields);
+
+  GenerationRequest generation{.reply = read_reply_options(fields, params)};
+  read_prompt_logprobs(fields, params, generation.reply);
+  ChatRequest chat = read_chat(fields);
+  chat.tokenizing = read_tokenizing(fields, chat.tokenizing, params.max_tokens, engine);
+  chat.sampling = std::move(params);
+  PreparedChat prepared = prepare_chat(chat, engine, style);
+
+  ReplyOptions& reply = generation.reply;
+  const Message& last = chat.messages.back();
+  reply.is_chat = true;
+  reply.format = std::move(prepared.format);
+  reply.includes_reasoning = fields.boolean("include_reasoning").value_or(true);
+  if (chat.ending != ChatRequest::Ending::kInNewTurn) reply.role = last.role;
+  reply.prompts.push_back({.tokens = prepared.request.prompt,
+                           .echo_text = echo && last.role == reply.role ? last.content : ""});
+  generation.requests.push_back(std::move(prepared.request));
+  read_standing(fields, Urgency::kLowerFirst, generation.requests);
+  return generation;
+}
+
+std::vector<TokenId> tokenize_chat(const Fields& fields, const Engine& engine,
+                                   const ChatStyle& style) {
+  const ChatRequest chat = read_conversation(fields);
+  return engine.tokenize(
+      render_chat(chat, engine, style),
+      fields.boolean("add_special_tokens").value_or(chat.tokenizing.add_special_tokens));
+}
+
+RequestError renamed(const RequestError& error, const std::string& name) {
+  std::string message = error.what();
+  if (message.starts_with(error.field())) message.replace(0, error.field().size(), name);
+  return {name, message};
+}
+
+RequestError in_client_terms(const RequestError& error, const Fields& fields, bool is_chat) {
+  const std::string& field = error.field();
+  if (is_chat && field == "prompt") return {"messages", error.what()};
+
+  std::string name = field;
+  if (field == "constraint") name = constraint_field(fields);
+  if (field == "max_tokens") name = length_field(fields);
+  if (is_chat && field == "logprobs") name = "top_logprobs";
+  return renamed(error, name);
+}
+
+}  // namespace sailfin

@@ -1,0 +1,50 @@
+#include "server/page/browser_page.h"
+
+#include <fmt/format.h>
+#include <openssl/evp.h>
+#include <openssl/sha.h>
+
+#include <array>
+
+#include "server/page/files.h"
+
+namespace sailfin {
+namespace {
+
+/// How a Content-Security-Policy names the one inline text that it allows.
+std::string hash_source(std::string_view text) {
+  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
+  EVP_Digest(text.data(), text.size(), digest.data(), nullptr, EVP_sha256(), nullptr);
+  std::array<unsigned char, std::size_t{2} * SHA256_DIGEST_LENGTH> base64{};
+  const int size = EVP_EncodeBlock(base64.data(), digest.data(), SHA256_DIGEST_LENGTH);
+  return fmt::format("'sha256-{}'", std::string(base64.begin(), base64.begin() + size));
+}
+
+/// The page may run its own script and call its own server, and no string can become markup.
+std::string security_policy() {
+  return fmt::format(
+      "default-src 'none'; script-src {}; style-src {}; img-src data:; connect-src 'self'; "
+      "base-uri 'none'; form-action 'none'; frame-ancestors 'self'; "
+      "require-trusted-types-for 'script'; trusted-types 'none'",
+      hash_source(page_script()), hash_source(page_style()));
+}
+
+std::string document() {
+  std::string text(page_markup());
+  text.insert(text.find("</script>"), page_script());
+  text.insert(text.find("</style>"), page_style());
+  return text;
+}
+
+}  // namespace
+
+const ResponsePart& browser_page() {
+  static const ResponsePart kPage = {.content_type = "text/html; charset=utf-8",
+                                     .headers = {{"Content-Security-Policy", security_policy()},
+                                                 {"X-Content-Type-Options", "nosniff"},
+                                                 {"Cache-Control", "no-cache"}},
+                                     .body = document()};
+  return kPage;
+}
+
+}  // namespace sailfin

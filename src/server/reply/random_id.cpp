@@ -1,0 +1,20 @@
+#include "server/reply/random_id.h"
+
+#include <random>
+#include <string_view>
+
+namespace sailfin {
+
+std::string random_id(std::size_t length) {
+  constexpr std::string_view kDigits = "0123456789abcdef";
+  thread_local std::mt19937_64 generator = [] {
+    std::random_device entropy;
+    std::seed_seq seeds{entropy(), entropy(), entropy(), entropy()};
+    return std::mt19937_64(seeds);
+  }();
+  std::string id(length, '0');
+  for (char& digit : id) digit = kDigits[generator() % kDigits.size()];
+  return id;
+}
+
+}  // namespace sailfin

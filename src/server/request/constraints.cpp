@@ -1,0 +1,253 @@
+#include "server/request/constraints.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <array>
+#include <initializer_list>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "chat/syntax/structural_tags.h"
+#include "core/error.h"
+#include "server/json_text.h"
+#include "server/openai/chat_reader.h"
+
+namespace sailfin {
+namespace {
+
+using Kind = Constraint::Kind;
+using Reader = Constraint (*)(const Json& value, const std::string& field);
+
+std::string text_of(const Json& value, const std::string& field) {
+  if (!value.is_string()) reject_type(field, "a string", value);
+  return value.get<std::string>();
+}
+
+constexpr std::string_view kSchemaPlace =
+    R"(a schema goes here: "response_format": {"type": "json_schema", "json_schema": )"
+    R"({"name": "NAME", "schema": SCHEMA}})";
+
+/// Null if `object` has none but `known` keys. A null value counts as absent.
+const std::string* find_unknown_key(const Json& object,
+                                    std::initializer_list<std::string_view> known) {
+  for (const auto& [key, value] : object.get_ref<const Json::object_t&>()) {
+    if (!value.is_null() && std::ranges::count(known, key) == 0) return &key;
+  }
+  return nullptr;
+}
+
+/// Such a key may hold the very thing that was to be enforced.
+void refuse_unknown_keys(const Json& object, std::initializer_list<std::string_view> known,
+                         const std::string& field, std::string_view path, std::string_view advice) {
+  if (const std::string* key = find_unknown_key(object, known)) {
+    reject(field, "{}{} cannot have the key '{:.100}'; {}", field, path, *key, advice);
+  }
+}
+
+/// To JSON Schema, OpenAI's wrapper around a schema is one that allows anything.
+void refuse_wrapped_schema(const Json& schema, const std::string& field) {
+  if (!schema.is_object()) return;
+  const Json* type = Fields(schema).find("type");
+  if ((type != nullptr && *type != "json_schema") ||
+      find_unknown_key(schema,
+                       {"type", "name", "description", "strict", "schema", "json_schema"})) {
+    return;
+  }
+  for (const char* key : {"schema", "json_schema"}) {
+    if (!schema.contains(key)) continue;
+    reject(field, "the schema in {} is wrapped in an object; give the value of its '{}' alone",
+           field, key);
+  }
+}
+
+Constraint read_schema(const Json& value, const std::string& field) {
+  if (value.is_string()) {
+    const auto& text = value.get_ref<const std::string&>();
+    refuse_wrapped_schema(parse_field(text, field), field);
+    return {.text = text};
+  }
+  if (!value.is_object() && !value.is_boolean()) reject_type(field, "a JSON Schema", value);
+  refuse_wrapped_schema(value, field);
+  return {.text = to_text(value)};
+}
+
+Constraint read_any_object(const Json& value, const std::string& field) {
+  if (!value.is_boolean()) reject_type(field, "a boolean", value);
+  return {.text = R"({"type":"object"})"};
+}
+
+Constraint read_regex(const Json& value, const std::string& field) {
+  return {.kind = Kind::kRegex, .text = text_of(value, field)};
+}
+
+Constraint read_grammar(const Json& value, const std::string& field) {
+  return {.kind = Kind::kGrammar, .text = text_of(value, field)};
+}
+
+Constraint read_choice(const Json& value, const std::string& field) {
+  if (!value.is_array() || value.empty()) reject_type(field, "one or more strings", value);
+  std::string rule;
+  for (const Json& choice : value) {
+    if (!choice.is_string()) reject_type(field, "an array of strings alone", choice);
+    rule += (rule.empty() ? "root ::= " : " | ") + to_text(choice);
+  }
+  return {.kind = Kind::kGrammar, .text = rule};
+}
+
+/// The older form lists `structures` and `triggers` in place of a `format`.
+Constraint read_structural_tag(const Json& value, const std::string& field) {
+  if (value.is_string()) {
+    const Json parsed = parse_field(value.get_ref<const std::string&>(), field);
+    if (parsed.is_object()) return read_structural_tag(parsed, field);
+  }
+  if (!value.is_object()) reject_type(field, "a structural tag", value);
+  const Fields tag(value, field + ".");
+  constexpr std::string_view kAdvice =
+      "give either a format, or triggers and structures that each have a begin, a schema and an "
+      "end";
+  if (const Json* format = tag.object("format")) {
+    refuse_unknown_keys(value, {"type", "format"}, field, "", kAdvice);
+    return structural_tag_of(*format);
+  }
+  refuse_unknown_keys(value, {"type", "structures", "triggers"}, field, "", kAdvice);
+  const Json& structures = tag.required("structures");
+  Json tags = Json::array();
+  for (const Json& structure : structures) {
+    if (!structure.is_object()) reject_type(field + ".structures", "objects", structure);
+    refuse_unknown_keys(structure, {"begin", "schema", "end"}, field, ".structures", kAdvice);
+    const Fields parts(structure, field + ".structures.");
+    tags.push_back(
+        {{"type", "tag"},
+         {"begin", parts.required("begin")},
+         {"content", {{"type", "json_schema"}, {"json_schema", parts.required("schema")}}},
+         {"end", parts.required("end")}});
+  }
+  return structural_tag_of(
+      {{"type", "triggered_tags"}, {"triggers", tag.texts("triggers")}, {"tags", tags}});
+}
+
+Constraint read_response_format(const Json& value, const std::string& field) {
+  const Fields format(value, field + ".");
+  const std::string type = format.text("type").value_or("");
+  if (type == "structural_tag") return read_structural_tag(value, field);
+  if (type != "json_object" && type != "json_schema") {
+    reject(field, "{}.type must be text, json_object, json_schema or structural_tag; {}", field,
+           kSchemaPlace);
+  }
+  // A name, a description and `strict` change nothing, wherever they are.
+  if (type == "json_object") {
+    refuse_unknown_keys(value, {"type", "name", "description", "strict"}, field,
+                        " of the type json_object", kSchemaPlace);
+    return read_any_object(true, field);
+  }
+  refuse_unknown_keys(value, {"type", "name", "description", "strict", "json_schema"}, field, "",
+                      kSchemaPlace);
+  const Json* named = format.object("json_schema");
+  if (named == nullptr) reject(field, "{}.json_schema is required; {}", field, kSchemaPlace);
+  refuse_unknown_keys(*named, {"name", "description", "strict", "schema"}, field, ".json_schema",
+                      kSchemaPlace);
+  const Json* schema = Fields(*named).find("schema");
+  return schema != nullptr ? read_schema(*schema, field) : read_any_object(true, field);
+}
+
+struct Spelling {
+  std::string_view name;
+  Reader read;
+};
+
+constexpr auto kOwnFields = std::to_array<Spelling>({
+    {"guided_json", read_schema},
+    {"guided_regex", read_regex},
+    {"guided_choice", read_choice},
+    {"guided_grammar", read_grammar},
+    {"structural_tag", read_structural_tag},
+    {"json_schema", read_schema},
+    {"regex", read_regex},
+    {"ebnf", read_grammar},
+});
+constexpr auto kStructuredOutputs = std::to_array<Spelling>({
+    {"json", read_schema},
+    {"json_object", read_any_object},
+    {"regex", read_regex},
+    {"choice", read_choice},
+    {"grammar", read_grammar},
+    {"structural_tag", read_structural_tag},
+});
+
+/// For a key beside those. vLLM has a few options there.
+void check_option(const std::string& key, const Json& value) {
+  // An object that lists its properties gets no others anyway.
+  if (value.is_null() || key == "disable_additional_properties" || key == "_backend" ||
+      key == "_backend_was_auto" || (key == "disable_any_whitespace" && value == false)) {
+    return;
+  }
+  const std::string field = fmt::format("structured_outputs.{:.100}", key);
+  if (key == "disable_any_whitespace" || key == "whitespace_pattern") {
+    reject(field, "{} is not supported: leave it out, or fix the white space with a grammar",
+           field);
+  }
+  reject(field,
+         R"({} is unknown; a schema goes here: "structured_outputs": {{"json": SCHEMA}}, and the )"
+         "other keys are json_object, regex, choice, grammar and structural_tag",
+         field);
+}
+
+struct Given {
+  std::string field;
+  const Json* value;
+  Reader read;
+};
+
+std::optional<Given> find_given(const Fields& fields) {
+  std::vector<Given> given;
+  const Json* format = fields.object("response_format");
+  if (format != nullptr && Fields(*format, "response_format.").text("type") != "text") {
+    given.push_back({"response_format", format, read_response_format});
+  } else if (format != nullptr) {
+    refuse_unknown_keys(*format, {"type", "name", "description", "strict"}, "response_format",
+                        " of the type text", kSchemaPlace);
+  }
+  if (const Json* options = fields.object("structured_outputs")) {
+    for (const auto& [key, value] : options->get_ref<const Json::object_t&>()) {
+      const auto* known = std::ranges::find(kStructuredOutputs, key, &Spelling::name);
+      if (known == kStructuredOutputs.end()) {
+        check_option(key, value);
+      } else if (!value.is_null() && !(key == "json_object" && value == false)) {
+        given.push_back({"structured_outputs." + key, &value, known->read});
+      }
+    }
+  }
+  for (const auto& [name, read] : kOwnFields) {
+    if (const Json* value = fields.find(name)) given.push_back({std::string(name), value, read});
+  }
+  if (given.size() > 1) {
+    reject(given[1].field, "{} cannot be used with {}; give only one", given[1].field,
+           given[0].field);
+  }
+  return given.empty() ? std::nullopt : std::optional(std::move(given[0]));
+}
+
+}  // namespace
+
+std::optional<Constraint> read_constraint(const Fields& fields) {
+  const std::optional<Given> given = find_given(fields);
+  if (!given) return std::nullopt;
+  return given->read(*given->value, given->field);
+}
+
+std::string constraint_field(const Fields& fields) {
+  if (forces_call(fields)) return "tool_choice";
+  const std::optional<Given> given = find_given(fields);
+  if (given) return given->field;
+  return has_strict_tool(fields) ? "tools" : "";
+}
+
+bool asks_for_constraint(const Fields& fields) try {
+  return !constraint_field(fields).empty();
+} catch (const RequestError&) {
+  return true;
+}
+
+}  // namespace sailfin

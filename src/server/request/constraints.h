@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "sailfin/request.h"
+#include "server/request/fields.h"
+
+namespace sailfin {
+
+/// From whichever of the many fields for one the request has. Throws RequestError.
+std::optional<Constraint> read_constraint(const Fields& fields);
+
+/// The field that constrains the reply, `tool_choice` and strict `tools` included. Empty if none
+/// does.
+std::string constraint_field(const Fields& fields);
+
+/// Whether it has one, well-formed or not.
+bool asks_for_constraint(const Fields& fields);
+
+}  // namespace sailfin

@@ -1,0 +1,66 @@
+#include "server/request/prompts.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <utility>
+
+#include "core/error.h"
+
+namespace sailfin {
+namespace {
+
+Prompt read_prompt(const Json& value, const Tokenizing& how, const Engine& engine) {
+  if (value.is_array())
+    return {.tokens = truncate_prompt(to_token_ids(value, "prompt"), how).tokens};
+  if (!value.is_string()) reject_type("prompt", "a string, token ids or an array of either", value);
+  const auto& text = value.get_ref<const std::string&>();
+  auto [tokens, is_truncated] = tokenize_prompt(text, how, "prompt", engine);
+  return {.tokens = std::move(tokens), .text = is_truncated ? std::nullopt : std::optional(text)};
+}
+
+std::optional<std::int64_t> read_most_tokens(const Fields& fields,
+                                             std::optional<std::int64_t> max_tokens,
+                                             const Engine& engine) {
+  constexpr const char* kField = "truncate_prompt_tokens";
+  const std::optional<std::int64_t> kept = fields.integer(kField);
+  if (!kept || *kept >= 1) return kept;
+  if (*kept != -1) reject(kField, "{} must be -1 or at least 1, not {}", kField, *kept);
+  // A limit that leaves no room for any prompt is cut to fit, and must not empty this one.
+  const std::int64_t context = engine.info().max_model_len;
+  return std::max<std::int64_t>(context - (max_tokens < context ? max_tokens.value_or(1) : 1), 1);
+}
+
+}  // namespace
+
+bool is_batch(const Json& prompt) {
+  return prompt.is_array() && !prompt.empty() && !prompt.front().is_number();
+}
+
+std::int64_t count_prompts(const Fields& fields) {
+  const Json& value = fields.required("prompt");
+  return is_batch(value) ? std::ssize(value) : 1;
+}
+
+std::vector<Prompt> read_prompts(const Fields& fields, const Tokenizing& how,
+                                 const Engine& engine) {
+  const Json& value = fields.required("prompt");
+  if (!is_batch(value)) return {read_prompt(value, how, engine)};
+  std::vector<Prompt> prompts;
+  for (const Json& item : value) prompts.push_back(read_prompt(item, how, engine));
+  return prompts;
+}
+
+Tokenizing read_tokenizing(const Fields& fields, const Tokenizing& defaults,
+                           std::optional<std::int64_t> max_tokens, const Engine& engine) {
+  const std::string side = fields.text("truncation_side").value_or("left");
+  if (side != "left" && side != "right") {
+    reject("truncation_side", "truncation_side must be left or right");
+  }
+  return {.add_special_tokens =
+              fields.boolean("add_special_tokens").value_or(defaults.add_special_tokens),
+          .most_tokens = read_most_tokens(fields, max_tokens, engine),
+          .truncates_end = side == "right"};
+}
+
+}  // namespace sailfin

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "chat/prompt_tokens.h"
+#include "sailfin/engine.h"
+#include "server/request/fields.h"
+
+namespace sailfin {
+
+struct Prompt {
+  std::vector<TokenId> tokens;
+  /// Unset if the client sent ids, or if it was truncated.
+  std::optional<std::string> text;
+};
+
+/// Whether this is an array of prompts, and not one prompt's ids.
+bool is_batch(const Json& prompt);
+
+/// How many read_prompts would return: at least one.
+std::int64_t count_prompts(const Fields& fields);
+
+/// Reads `prompt`: a text, token ids, or an array of either. Throws RequestError.
+std::vector<Prompt> read_prompts(const Fields& fields, const Tokenizing& how, const Engine& engine);
+
+/// Reads `add_special_tokens` and the fields that truncate a prompt. Throws RequestError.
+Tokenizing read_tokenizing(const Fields& fields, const Tokenizing& defaults,
+                           std::optional<std::int64_t> max_tokens, const Engine& engine);
+
+}  // namespace sailfin

@@ -1,0 +1,37 @@
+#include "server/request/standing.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "core/error.h"
+
+namespace sailfin {
+namespace {
+
+/// Every prompt and every scheduler keeps a copy.
+constexpr std::size_t kMaxSaltBytes = 256;
+
+/// It begins with its length, so that no two pairs of salts join to the same text.
+std::string read_salt(const Fields& fields, const char* name) {
+  const std::optional<std::string> salt = fields.text(name);
+  if (salt && (salt->empty() || salt->size() > kMaxSaltBytes)) {
+    reject(name, "{} must have from 1 to {} bytes, not {}", name, kMaxSaltBytes, salt->size());
+  }
+  return salt ? fmt::format("{}:{}", salt->size(), *salt) : ":";
+}
+
+}  // namespace
+
+void read_standing(const Fields& fields, Urgency urgency, std::span<Request> requests) {
+  std::int64_t priority = fields.integer("priority").value_or(0);
+  if (urgency == Urgency::kHigherFirst) {
+    priority = -std::max(priority, -std::numeric_limits<std::int64_t>::max());
+  }
+  const std::string salt = read_salt(fields, "cache_salt") + read_salt(fields, "extra_key");
+  for (Request& request : requests) {
+    request.priority = priority;
+    request.cache_salt = salt;
+  }
+}
+
+}  // namespace sailfin

@@ -33,7 +33,7 @@ function(sailfin_fuzzer name)
 endfunction()
 
 set(readers json_text openai/chat_reader openai/generation_request reply/reply_size
-            request/constraints request/fields request/prompts request/standing
+            request/constraints request/fields request/prompts request/scheduling_params
             request/unsupported_fields sglang/sglang_request)
 list(TRANSFORM readers REPLACE ".+" "src/server/\\0.cpp")
 file(GLOB chat_sources CONFIGURE_DEPENDS src/chat/*.cpp)

@@ -18,7 +18,7 @@ struct ClusterOptions {
   std::string leader_address;
   int leader_port = 0;
   /// What all hosts must have in common, by the name that an error gives it.
-  std::vector<std::pair<std::string, std::string>> terms;
+  std::vector<std::pair<std::string, std::string>> fingerprint;
 
   /// How long hosts wait for each other to start.
   std::chrono::milliseconds start_patience = std::chrono::minutes(10);
@@ -41,7 +41,7 @@ struct ClusterHandlers {
 class Cluster final : public Rendezvous {
  public:
   /// Returns when all hosts have joined. Throws Error on all that came, naming the difference, if
-  /// their terms differ.
+  /// their fingerprints differ.
   Cluster(const ClusterOptions& options, ClusterHandlers handlers);
   /// Unless it has failed, the leader dismisses the others. To them, any other host that leaves
   /// has failed. No handler is called afterwards.

@@ -47,15 +47,16 @@ std::optional<NamedValues> unpack_values(std::string_view bytes) {
 }
 
 Hello Hello::of(const ClusterOptions& options) {
-  Hello hello{.host = options.host, .terms = {{"--nnodes", std::to_string(options.hosts)}}};
-  hello.terms.insert(hello.terms.end(), options.terms.begin(), options.terms.end());
+  Hello hello{.host = options.host, .fingerprint = {{"--nnodes", std::to_string(options.hosts)}}};
+  hello.fingerprint.insert(hello.fingerprint.end(), options.fingerprint.begin(),
+                           options.fingerprint.end());
   return hello;
 }
 
 std::optional<Hello> Hello::unpack(std::string_view bytes) {
   const std::optional<NamedValues> values = unpack_values(bytes);
   if (!values || values->empty()) return std::nullopt;
-  Hello hello{.terms = {values->begin() + 1, values->end()}};
+  Hello hello{.fingerprint = {values->begin() + 1, values->end()}};
   const std::string& host = values->front().second;
   if (std::from_chars(host.data(), host.data() + host.size(), hello.host).ec != std::errc()) {
     return std::nullopt;
@@ -64,22 +65,22 @@ std::optional<Hello> Hello::unpack(std::string_view bytes) {
 }
 
 std::string Hello::pack() const {
-  return pack_values({{"--node-rank", std::to_string(host)}}) + pack_values(terms);
+  return pack_values({{"--node-rank", std::to_string(host)}}) + pack_values(fingerprint);
 }
 
 std::string Hello::differences_from(const Hello& leader) const {
   std::string differences;
   const auto compare = [&](const std::string& name) {
-    const std::optional<std::string> expected = value_of(leader.terms, name);
-    const std::optional<std::string> own = value_of(terms, name);
+    const std::optional<std::string> expected = value_of(leader.fingerprint, name);
+    const std::optional<std::string> own = value_of(fingerprint, name);
     if (own == expected) return;
     differences +=
         fmt::format("{}{} is {} on host 0, but {} on host {}", differences.empty() ? "" : "; ",
                     name, expected.value_or("not set"), own.value_or("not set"), host);
   };
-  for (const auto& [name, value] : leader.terms) compare(name);
-  for (const auto& [name, value] : terms) {
-    if (!value_of(leader.terms, name)) compare(name);
+  for (const auto& [name, value] : leader.fingerprint) compare(name);
+  for (const auto& [name, value] : fingerprint) {
+    if (!value_of(leader.fingerprint, name)) compare(name);
   }
   return differences;
 }

@@ -20,7 +20,7 @@ std::optional<NamedValues> unpack_values(std::string_view bytes);
 struct Hello {
   int host = 0;
   /// With the number of hosts first.
-  NamedValues terms;
+  NamedValues fingerprint;
 
   static Hello of(const ClusterOptions& options);
   static std::optional<Hello> unpack(std::string_view bytes);

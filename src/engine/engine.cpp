@@ -3,13 +3,13 @@
 #include <utility>
 
 #include "core/error.h"
-#include "engine/pipeline.h"
+#include "engine/engine_core.h"
 #include "engine/request/validation.h"
 
 namespace sailfin {
 
-struct Engine::Parts : Pipeline {
-  using Pipeline::Pipeline;
+struct Engine::Parts : EngineCore {
+  using EngineCore::EngineCore;
 };
 
 Engine::Engine(const EngineOptions& options) {
@@ -20,7 +20,7 @@ Engine::Engine(const EngineOptions& options) {
         options.node_rank);
   }
   read_template_overrides(options);  // A mistake should show before a long download.
-  parts_ = std::make_unique<Parts>(options, gather_supplies(options));
+  parts_ = std::make_unique<Parts>(options, gather_resources(options));
 }
 
 Engine::~Engine() = default;

@@ -28,13 +28,13 @@ void stamp_newcomers(const std::vector<Chunk>& chunks) {
 }  // namespace
 
 StepLoop::StepLoop(int replica, const Settings& settings, const SchedulerOptions& options,
-                   Host& host, Inbox& inbox, MaskPool& mask_pool, OutputThread& outputs)
+                   Executor& executor, Inbox& inbox, MaskPool& mask_pool, OutputThread& outputs)
     : replica_(replica),
       settings_(settings),
-      host_(host),
+      executor_(executor),
       inbox_(inbox),
       outputs_(outputs),
-      masks_(mask_pool, inbox, host.vocab_size()),
+      masks_(mask_pool, inbox, executor.vocab_size()),
       arrived_(settings.layout.lanes),
       steps_(settings.steps_in_flight, LaneChunks(settings.layout.lanes)),
       ended_(settings.layout.lanes) {
@@ -62,7 +62,7 @@ void StepLoop::run() {
   try {
     serve();
   } catch (const std::exception& error) {
-    host_.fail(error.what());
+    executor_.fail(error.what());
     // Another thread may have failed first, and not have closed it yet.
     inbox_.close(failure_message(error.what()));
   }
@@ -109,7 +109,7 @@ bool StepLoop::launch_step() {
   std::vector<StepOrder> orders = order_step(step, settings_);
   if (orders.front().shape.parts.size() > 1) ++split_steps_;
   const bool has_masks = std::ranges::any_of(orders, &StepOrder::mask_count);
-  host_.launch(replica_, std::move(orders));
+  executor_.launch(replica_, std::move(orders));
   ++launched_;
   if (has_masks) send_masks(step);
   return true;
@@ -120,14 +120,14 @@ void StepLoop::send_masks(LaneChunks& step) {
   while (retired_ + 1 < launched_) retire_step();
   int lane = 0;
   for (StepMasks& masks : masks_.gather(step)) {
-    if (!masks.empty()) host_.sample(replica_, lane, std::move(masks));
+    if (!masks.empty()) executor_.sample(replica_, lane, std::move(masks));
     ++lane;
   }
 }
 
 void StepLoop::retire_step() {
   LaneChunks& step = steps_[retired_++ % steps_.size()];
-  const std::vector<RankResult> ranks = host_.finish(replica_);
+  const std::vector<RankResult> ranks = executor_.finish(replica_);
   masks_.note_step_end();
   host_wait_seconds_ = ranks.front().host_wait_seconds;
   Report report;

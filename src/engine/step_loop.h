@@ -8,7 +8,7 @@
 #include <thread>
 #include <vector>
 
-#include "engine/executor/host.h"
+#include "engine/executor/executor.h"
 #include "engine/output/output_thread.h"
 #include "engine/request/inbox.h"
 #include "engine/step_masks.h"
@@ -28,8 +28,8 @@ inline std::string failure_message(const std::string& reason) {
 class StepLoop {
  public:
   /// The references must outlive the loop.
-  StepLoop(int replica, const Settings& settings, const SchedulerOptions& options, Host& host,
-           Inbox& inbox, MaskPool& mask_pool, OutputThread& outputs);
+  StepLoop(int replica, const Settings& settings, const SchedulerOptions& options,
+           Executor& executor, Inbox& inbox, MaskPool& mask_pool, OutputThread& outputs);
   /// Closes the inbox, and ends the unfinished choices with an error.
   ~StepLoop();
 
@@ -57,7 +57,7 @@ class StepLoop {
 
   int replica_;
   Settings settings_;
-  Host& host_;
+  Executor& executor_;
   Inbox& inbox_;
   OutputThread& outputs_;
   MaskGatherer masks_;

@@ -19,8 +19,8 @@ Activations Activations::slice(std::int64_t first_row, std::int64_t count) const
   return {of(residual), of(normed), of(partial), of(attended), of(qkv), of(gated), of(selection)};
 }
 
-PooledTokens PooledTokens::slice(std::int64_t first_row, std::span<const std::int32_t> rows,
-                                 int lane) const {
+GatheredTokens GatheredTokens::slice(std::int64_t first_row, std::span<const std::int32_t> rows,
+                                     int lane) const {
   const auto rows_before = [&](std::size_t end) {
     return std::accumulate(rows.begin(), rows.begin() + end, std::int64_t{0});
   };
@@ -69,15 +69,15 @@ std::size_t ActivationBuffers::lay_out(const ModelConfig& config, const ModelOpt
       .gated = place(type, rows, round_up(shard.widest_mlp(), kRowAlignment)),
       .selection = place(DType::kFloat32, rows, shard.kv_heads.count * config.sparse.blocks),
   };
-  const std::int64_t pooled_rows = std::int64_t{rows} * partition.lanes;
-  const bool is_pooled = partition.lanes > 1;
-  pooled = {
-      .hidden = place(type, pooled_rows, is_pooled ? config.hidden_size : 0),
-      .logits = place(DType::kFloat32, pooled_rows, config.moe.routing.experts.value),
-      .partials = place(type, pooled_rows, is_pooled ? config.hidden_size : 0),
+  const std::int64_t gathered_rows = std::int64_t{rows} * partition.lanes;
+  const bool is_gathered = partition.lanes > 1;
+  gathered = {
+      .hidden = place(type, gathered_rows, is_gathered ? config.hidden_size : 0),
+      .logits = place(DType::kFloat32, gathered_rows, config.moe.routing.experts.value),
+      .partials = place(type, gathered_rows, is_gathered ? config.hidden_size : 0),
   };
-  pooled.tokens.destinations =
-      static_cast<std::int32_t*>(place(DType::kFloat32, pooled_rows, is_pooled ? 1 : 0).data);
+  gathered.tokens.destinations =
+      static_cast<std::int32_t*>(place(DType::kFloat32, gathered_rows, is_gathered ? 1 : 0).data);
   chosen = place(type, sequences, config.hidden_size);
   logit_share = place(DType::kFloat32, partition.width > 1 ? sequences : 0, shard.vocabulary.count);
   logits = place(DType::kFloat32, partition.place() == 0 ? sequences : 0, config.vocab_size);

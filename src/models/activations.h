@@ -33,7 +33,7 @@ inline Matrix narrowed(const Matrix& matrix, std::int64_t columns) {
 
 /// What a layer with experts works on: the tokens of all lanes, end to end. With one lane, it has
 /// only the logits.
-struct PooledTokens {
+struct GatheredTokens {
   Matrix hidden;
   /// float32, with a column for each expert.
   Matrix logits;
@@ -43,7 +43,7 @@ struct PooledTokens {
   Range own;
 
   /// The same memory from `first_row` on, with `rows` for each lane.
-  PooledTokens slice(std::int64_t first_row, std::span<const std::int32_t> rows, int lane) const;
+  GatheredTokens slice(std::int64_t first_row, std::span<const std::int32_t> rows, int lane) const;
   Matrix own_rows(const Matrix& matrix) const { return matrix.slice(own.first, own.count); }
 };
 
@@ -56,7 +56,7 @@ class ActivationBuffers {
   static std::size_t bytes(const ModelConfig& config, const ModelOptions& options);
 
   Activations tokens;
-  PooledTokens pooled;
+  GatheredTokens gathered;
   /// The rows of `tokens.normed` whose logits are wanted.
   Matrix chosen;
   /// This rank's columns of the logits, if others have the rest.

@@ -8,10 +8,10 @@
 namespace sailfin {
 namespace {
 
-void reduce_and_norm(Pass& pass, const AddNormArgs& args, bool is_exact) {
-  Group* const group = pass.groups.within_lane;
-  if (group == nullptr) return pass.ops.add_norm(pass.context, args);
-  pass.communicate([&](const Context& context) { group->add_norm(context, args, is_exact); });
+void reduce_and_norm(MicroBatch& batch, const AddNormArgs& args, bool is_exact) {
+  Group* const group = batch.groups.within_lane;
+  if (group == nullptr) return batch.ops.add_norm(batch.context, args);
+  batch.communicate([&](const Context& context) { group->add_norm(context, args, is_exact); });
 }
 
 }  // namespace
@@ -39,12 +39,12 @@ std::string Decoder::layer_module(std::size_t layer) {
 }
 
 void Decoder::add_embedding() {
-  stages_.emplace_back([this](Pass& pass) {
-    const Activations& x = pass.activations;
+  stages_.emplace_back([this](MicroBatch& batch) {
+    const Activations& x = batch.activations;
     const bool is_divided = partition_.width > 1;
-    if (is_divided) pass.context.stream->zero(x.residual.data, x.residual.bytes());
-    vocabulary().embed(pass, is_divided ? x.partial : x.residual);
-    reduce_and_norm(pass,
+    if (is_divided) batch.context.stream->zero(x.residual.data, x.residual.bytes());
+    vocabulary().embed(batch, is_divided ? x.partial : x.residual);
+    reduce_and_norm(batch,
                     {.partial = is_divided ? x.partial : Matrix(),
                      .residual = x.residual,
                      .norm = layers().front().input_layernorm,
@@ -58,11 +58,11 @@ void Decoder::add_layer(std::size_t index, const AttentionShape& shape, std::siz
   const DecoderLayer& layer = layers()[index];
   const bool is_last = index + 1 == layers().size();
   last_attention_ = stages_.size();
-  stages_.emplace_back([&layer, shape, plan, index](const Pass& pass) {
-    layer.self_attn.attend(pass, shape, pass.part.plans[plan], pass.args.caches[index]);
+  stages_.emplace_back([&layer, shape, plan, index](const MicroBatch& batch) {
+    layer.self_attn.attend(batch, shape, batch.part.plans[plan], batch.args.caches[index]);
   });
-  if (is_last) stages_.emplace_back([this](Pass& pass) { keep_rows(pass); });
-  stages_.emplace_back([&layer](const Pass& pass) { layer.self_attn.project(pass); });
+  if (is_last) stages_.emplace_back([this](MicroBatch& batch) { keep_rows(batch); });
+  stages_.emplace_back([&layer](const MicroBatch& batch) { layer.self_attn.project(batch); });
 
   const auto add_feed_forward = [&](const auto& mlp) {
     add_norm(layer.post_attention_layernorm, mlp.input(), false);
@@ -75,14 +75,14 @@ void Decoder::add_layer(std::size_t index, const AttentionShape& shape, std::siz
 }
 
 void Decoder::add_norm(const RmsNorm& norm, const SublayerInput& input, bool follows_moe) {
-  stages_.emplace_back([=](Pass& pass) {
-    const Activations& x = pass.activations;
+  stages_.emplace_back([=](MicroBatch& batch) {
+    const Activations& x = batch.activations;
     reduce_and_norm(
-        pass,
+        batch,
         {.partial = x.partial,
          .residual = x.residual,
          .norm = norm,
-         .output = input.is_pooled ? pass.pooled.own_rows(pass.pooled.hidden) : x.normed,
+         .output = input.is_gathered ? batch.gathered.own_rows(batch.gathered.hidden) : x.normed,
          .reader = input.reader,
          .follows_moe = follows_moe},
         /*is_exact=*/false);
@@ -91,20 +91,20 @@ void Decoder::add_norm(const RmsNorm& norm, const SublayerInput& input, bool fol
 
 /// Moves the kept rows to where the rest of the layer reads them, by way of buffers that are free.
 /// A second half may put them in the memory of the first, which has dropped its own rows by then.
-void Decoder::keep_rows(Pass& pass) const {
-  const std::vector<std::int32_t>& kept_by_lane = pass.part.shape.kept;
+void Decoder::keep_rows(MicroBatch& batch) const {
+  const std::vector<std::int32_t>& kept_by_lane = batch.part.shape.kept;
   if (kept_by_lane.empty()) return;
   const std::int32_t count = kept_by_lane[partition_.lane()];
-  const std::int32_t* rows = pass.args.kept_rows + pass.first_kept;
-  Activations kept = pass.activations.slice(0, count);
+  const std::int32_t* rows = batch.args.kept_rows + batch.first_kept;
+  Activations kept = batch.activations.slice(0, count);
   kept.attended.data = kept.qkv.data;
-  kept.residual = buffers_.chosen.slice(pass.first_kept, count);
-  kept.normed = buffers_.tokens.normed.slice(pass.first_kept, count);
-  pass.ops.gather_rows(pass.context, {buffers_.tokens.attended, rows, kept.attended});
-  pass.ops.gather_rows(pass.context, {buffers_.tokens.residual, rows, kept.residual});
-  pass.activations = kept;
-  pass.pooled = pass.pooled.slice(0, kept_by_lane, partition_.lane());
-  pass.cache_slots = nullptr;
+  kept.residual = buffers_.chosen.slice(batch.first_kept, count);
+  kept.normed = buffers_.tokens.normed.slice(batch.first_kept, count);
+  batch.ops.gather_rows(batch.context, {buffers_.tokens.attended, rows, kept.attended});
+  batch.ops.gather_rows(batch.context, {buffers_.tokens.residual, rows, kept.residual});
+  batch.activations = kept;
+  batch.gathered = batch.gathered.slice(0, kept_by_lane, partition_.lane());
+  batch.cache_slots = nullptr;
 }
 
 }  // namespace sailfin

@@ -44,7 +44,7 @@ class Decoder {
   void add_layer(std::size_t index, const AttentionShape& shape, std::size_t plan);
   /// Ends a sublayer, and gives the next its input.
   void add_norm(const RmsNorm& norm, const SublayerInput& input, bool follows_moe);
-  void keep_rows(Pass& pass) const;
+  void keep_rows(MicroBatch& batch) const;
 
   Partition partition_;
   const ActivationBuffers& buffers_;

@@ -170,7 +170,7 @@ struct Model::Parts {
   Groups groups;
   std::unique_ptr<Stream> side_stream;
   /// One for each half.
-  std::array<Detour, 2> detours;
+  std::array<CommStream, 2> comm_streams;
 };
 
 Model::Model(const ModelConfig& config, TensorSource& tensors, const ModelOptions& options)
@@ -192,10 +192,10 @@ Model::Model(const ModelConfig& config, TensorSource& tensors, const ModelOption
   options.stream->synchronize();
   if (!options.overlaps) return;
   model.side_stream = options.device->create_side_stream();
-  for (Detour& detour : model.detours) {
-    detour = {.side = {.stream = model.side_stream.get(), .sm_budget = kSideMultiprocessors},
-              .computed = options.device->create_event(),
-              .communicated = options.device->create_event()};
+  for (CommStream& comm_stream : model.comm_streams) {
+    comm_stream = {.side = {.stream = model.side_stream.get(), .sm_budget = kSideMultiprocessors},
+                   .computed = options.device->create_event(),
+                   .communicated = options.device->create_event()};
   }
 }
 
@@ -217,7 +217,7 @@ const CacheScales& Model::cache_scales(std::size_t layer) const {
 void Model::join(const Groups& groups) { parts_->groups = groups; }
 
 void Model::Parts::check_step(const ForwardArgs& args) const {
-  const std::size_t most_parts = options.overlaps ? detours.size() : 1;
+  const std::size_t most_parts = options.overlaps ? comm_streams.size() : 1;
   if (args.parts.empty() || args.parts.size() > most_parts) {
     fail("a step has {} parts, and the model takes up to {}", args.parts.size(), most_parts);
   }
@@ -245,30 +245,31 @@ void Model::forward(const Context& context, const ForwardArgs& args) {
   const int lane = model.options.partition.lane();
   Context shared = context;
   shared.is_contended = args.parts.size() > 1;
-  std::vector<Pass> passes;
+  std::vector<MicroBatch> batches;
   std::int64_t first_row = 0;
-  std::int64_t first_pooled = 0;
+  std::int64_t first_gathered = 0;
   std::int32_t first_kept = 0;
   for (const StepPart& part : args.parts) {
-    passes.push_back({.ops = model.options.device->ops(),
-                      .context = shared,
-                      .groups = model.groups,
-                      .args = args,
-                      .part = part,
-                      .detour = args.parts.size() > 1 ? &model.detours.at(passes.size()) : nullptr,
-                      .activations = model.buffers.tokens.slice(first_row, part.step.rows),
-                      .pooled = model.buffers.pooled.slice(first_pooled, part.shape.rows, lane),
-                      .cache_slots = part.step.cache_slots,
-                      .first_kept = first_kept,
-                      .rotations = model.rotations});
+    batches.push_back(
+        {.ops = model.options.device->ops(),
+         .context = shared,
+         .groups = model.groups,
+         .args = args,
+         .part = part,
+         .comm_stream = args.parts.size() > 1 ? &model.comm_streams.at(batches.size()) : nullptr,
+         .activations = model.buffers.tokens.slice(first_row, part.step.rows),
+         .gathered = model.buffers.gathered.slice(first_gathered, part.shape.rows, lane),
+         .cache_slots = part.step.cache_slots,
+         .first_kept = first_kept,
+         .rotations = model.rotations});
     first_row += part.step.rows;
-    first_pooled += sum_of(part.shape.rows);
+    first_gathered += sum_of(part.shape.rows);
     if (!part.shape.kept.empty()) first_kept += part.shape.kept[lane];
   }
   run_stages(std::ranges::any_of(args.parts, wants_logits)
                  ? model.decoder->stages()
                  : model.decoder->stages_that_fill_the_cache(),
-             passes);
+             batches);
 }
 
 Matrix Model::logits(const Context& context, const std::int32_t* rows, std::int32_t count) {

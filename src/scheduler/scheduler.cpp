@@ -158,7 +158,7 @@ PrefixId Scheduler::find_cached_pages(const Sequence& sequence) {
   const bool is_scoring = sequence.first_unscored_ < sequence.prompt_length() - 1;
   const int usable = is_scoring ? sequence.first_unscored_ : sequence.known_length() - 1;
   hits_.clear();
-  PrefixId prefix = pool_.root_of(sequence.standing_.cache_scope);
+  PrefixId prefix = pool_.root_of(sequence.scheduling_.cache_scope);
   for (int index = 0; index < usable / options_.page_size; ++index) {
     const auto match = pool_.find(prefix, tokens_in_page(sequence, index));
     if (!match) break;

@@ -12,8 +12,8 @@
 
 namespace sailfin {
 
-/// How a sequence stands to the others.
-struct Standing {
+/// What a request says about how its sequences are scheduled.
+struct SchedulingParams {
   /// Lower is more urgent.
   std::int64_t priority = 0;
   /// Only sequences of one scope share pages.
@@ -27,15 +27,15 @@ class Sequence {
  public:
   /// `prompt` and the scope must outlive the sequence. It ends after `max_tokens` more at most.
   Sequence(std::span<const TokenId> prompt, int max_tokens, bool scores_prompt,
-           Standing standing = {})
+           SchedulingParams scheduling = {})
       : prompt_(prompt),
-        standing_(standing),
-        rank_(standing.priority),
+        scheduling_(scheduling),
+        rank_(scheduling.priority),
         max_length_(prompt_length() + max_tokens),
         first_unscored_(scores_prompt ? 0 : prompt_length() - 1) {}
 
   int prompt_length() const { return static_cast<int>(prompt_.size()); }
-  std::int64_t priority() const { return standing_.priority; }
+  std::int64_t priority() const { return scheduling_.priority; }
   /// Whether it has given way so often that it now counts as the most urgent.
   bool is_promoted() const { return rank_ != priority(); }
   /// Whether it has a token to sample or to score at all.
@@ -72,7 +72,7 @@ class Sequence {
   int final_positions() const { return max_length_ - 1; }
 
   std::span<const TokenId> prompt_;
-  Standing standing_;
+  SchedulingParams scheduling_;
   /// The priority that it is scheduled by.
   std::int64_t rank_;
   /// How many were added before it.

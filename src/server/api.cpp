@@ -14,8 +14,8 @@
 #include "engine/request/validation.h"
 #include "ops/sampling.h"
 #include "server/api_error.h"
+#include "server/http/blocking_pool.h"
 #include "server/http/request_target.h"
-#include "server/http/slow_lane.h"
 #include "server/json_text.h"
 #include "server/openai/generation_request.h"
 #include "server/openai/reply_writer.h"
@@ -43,7 +43,7 @@ struct ServedModel {
   std::shared_ptr<Metrics> probe_metrics = std::make_shared<Metrics>("probes");
   std::unique_ptr<ReplyWorkers> reply_workers = std::make_unique<ReplyWorkers>();
   /// Last, because its handlers use the rest.
-  std::unique_ptr<SlowLane> slow_lane = std::make_unique<SlowLane>();
+  std::unique_ptr<BlockingPool> blocking_pool = std::make_unique<BlockingPool>();
 
   const std::string& name() const { return options.names.front(); }
   bool has_name(std::string_view name) const { return std::ranges::count(options.names, name) > 0; }
@@ -384,14 +384,14 @@ bool may_compile_grammar(const Fields& fields) {
          (params != nullptr && params->is_object() && asks_for_constraint(Fields(*params)));
 }
 
-Response handle_in_slow_lane(const Route& route, const Call& call, const Json& body) {
+Response handle_in_blocking_pool(const Route& route, const Call& call, const Json& body) {
   const auto handle = [&route, &model = call.model, request = call.request, arrival = call.arrival,
                        body](const Wake& wake, const std::stop_token& stop) {
     return with_errors_as_responses(model, request, [&] {
       return route.handler({model, request, arrival, Fields(body), wake, stop});
     });
   };
-  return call.model.slow_lane->run(handle, call.wake);
+  return call.model.blocking_pool->run(handle, call.wake);
 }
 
 Response dispatch(const ServedModel& model, const HttpRequest& request, const Wake& wake) {
@@ -405,7 +405,7 @@ Response dispatch(const ServedModel& model, const HttpRequest& request, const Wa
   if (!name.empty() && !model.has_name(name)) return unknown_model(model, name);
   const Call call = {
       .model = model, .request = request, .arrival = arrival, .fields = fields, .wake = wake};
-  return may_compile_grammar(fields) ? handle_in_slow_lane(*route, call, body)
+  return may_compile_grammar(fields) ? handle_in_blocking_pool(*route, call, body)
                                      : route->handler(call);
 }
 

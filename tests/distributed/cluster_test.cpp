@@ -152,7 +152,7 @@ class ClusterTest : public testing::Test {
             .host = host,
             .leader_address = address,
             .leader_port = port,
-            .terms = {{"the version", "1.0"}, {"--dtype", "float32"}},
+            .fingerprint = {{"the version", "1.0"}, {"--dtype", "float32"}},
             .start_patience = patience,
             .silence_limit = silence};
   }
@@ -309,9 +309,9 @@ TEST_F(ClusterTest, StrangersAreDropped) {
   EXPECT_THAT(leader.events(1), ElementsAre("1: in"));
 }
 
-TEST_F(ClusterTest, DifferentTermsAreRefusedEvenToALateHost) {
+TEST_F(ClusterTest, ADifferentFingerprintIsRefusedEvenToALateHost) {
   ClusterOptions odd = options(1, 3);
-  odd.terms = {{"the version", "1.1"}, {"--dtype", "float32"}, {"--seed", "3"}};
+  odd.fingerprint = {{"the version", "1.1"}, {"--dtype", "float32"}, {"--seed", "3"}};
   Host leader(options(0, 3)), first(odd);
   EXPECT_THAT(first.refusal(), HasSubstr("differ: the version is 1.0 on host 0, but 1.1 on host 1; "
                                          "--seed is not set on host 0, but 3 on host 1"));

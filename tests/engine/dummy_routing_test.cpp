@@ -47,11 +47,11 @@ void expect_even_routing(const char* overrides) {
   probe.before_moe = [&](const MoeArgs& args) {
     if (args.logits.rows == kTokens) layers.push_back(count_choices(args));
   };
-  const auto pipeline = start_tiny_model({.hf_overrides = overrides, .enforce_eager = true},
-                                         create_deferred_device(probe));
+  const auto core = start_tiny_model({.hf_overrides = overrides, .enforce_eager = true},
+                                     create_deferred_device(probe));
   Request request = {.prompt = std::vector<TokenId>(kTokens), .sampling = {.max_tokens = 1}};
   std::iota(request.prompt.begin(), request.prompt.end(), 0);
-  Replies(*pipeline, {request}).wait();
+  Replies(*core, {request}).wait();
 
   ASSERT_EQ(layers.size(), kLayers - 1) << "the last layer keeps one row";
   constexpr int kFairShare = kTokens * 4 / 32;

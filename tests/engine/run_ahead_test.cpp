@@ -61,12 +61,12 @@ void expect_same(const std::vector<TokenLogprobs>& actual, const std::vector<Tok
   }
 }
 
-void expect_replies_as_if_alone(Pipeline& pipeline, const std::vector<Request>& requests,
+void expect_replies_as_if_alone(EngineCore& core, const std::vector<Request>& requests,
                                 const char* overrides = "") {
   const auto alone = start_tiny_model(
       {.hf_overrides = overrides, .max_num_seqs = 1, .enable_prefix_caching = false},
-      create_cpu_device(), pipeline.info().has_tokenizer);
-  const Replies::Joined actual = Replies(pipeline, requests).wait();
+      create_cpu_device(), core.info().has_tokenizer);
+  const Replies::Joined actual = Replies(core, requests).wait();
   for (const auto& [key, due] : Replies(*alone, requests).wait()) {
     SCOPED_TRACE(testing::Message() << "request " << key.first << ", choice " << key.second);
     const Output& reply = actual.at(key);
@@ -77,13 +77,13 @@ void expect_replies_as_if_alone(Pipeline& pipeline, const std::vector<Request>& 
     expect_same(reply.logprobs, due.logprobs);
     expect_same(reply.prompt_logprobs, due.prompt_logprobs);
   }
-  expect_to_become_idle(pipeline);
+  expect_to_become_idle(core);
 }
 
 TEST(RunAhead, GraphsAndSharedPrefixesChangeNoReply) {
   DeviceProbe probe;
-  const auto pipeline = start_tiny_model({.max_num_seqs = 21}, create_deferred_device(probe));
-  expect_replies_as_if_alone(*pipeline, mixed_requests());
+  const auto core = start_tiny_model({.max_num_seqs = 21}, create_deferred_device(probe));
+  expect_replies_as_if_alone(*core, mixed_requests());
   EXPECT_GT(probe.replays, 0);
   EXPECT_EQ(probe.most_steps_in_flight, 2);
 }
@@ -91,23 +91,23 @@ TEST(RunAhead, GraphsAndSharedPrefixesChangeNoReply) {
 TEST(RunAhead, PaddingAndKeptRowsChangeNoReplyOfExperts) {
   constexpr const char* kMixtral = R"({"architectures": ["MixtralForCausalLM"]})";
   DeviceProbe probe;
-  const auto pipeline = start_tiny_model({.hf_overrides = kMixtral, .max_num_seqs = 21},
-                                         create_deferred_device(probe));
-  expect_replies_as_if_alone(*pipeline, mixed_requests(), kMixtral);
+  const auto core = start_tiny_model({.hf_overrides = kMixtral, .max_num_seqs = 21},
+                                     create_deferred_device(probe));
+  expect_replies_as_if_alone(*core, mixed_requests(), kMixtral);
   EXPECT_GT(probe.replays, 0);
 }
 
 TEST(RunAhead, ChunksAndPreemptionChangeNoReply) {
   for (const bool is_plain : {false, true}) {
     DeviceProbe probe;
-    const auto pipeline = start_tiny_model({.max_num_seqs = 6,
-                                            .max_num_batched_tokens = 13,
-                                            .num_gpu_blocks_override = 9,
-                                            .enable_prefix_caching = !is_plain,
-                                            .enforce_eager = is_plain},
-                                           create_deferred_device(probe));
-    expect_replies_as_if_alone(*pipeline, mixed_requests());
-    EXPECT_GT(pipeline->stats().preemptions, 0);
+    const auto core = start_tiny_model({.max_num_seqs = 6,
+                                        .max_num_batched_tokens = 13,
+                                        .num_gpu_blocks_override = 9,
+                                        .enable_prefix_caching = !is_plain,
+                                        .enforce_eager = is_plain},
+                                       create_deferred_device(probe));
+    expect_replies_as_if_alone(*core, mixed_requests());
+    EXPECT_GT(core->stats().preemptions, 0);
     EXPECT_EQ(probe.replays == 0, is_plain);
   }
 }
@@ -127,14 +127,14 @@ TEST(RunAhead, MasksFollowTheirChoicesThroughChunksAndPreemption) {
   }
   for (const bool is_eager : {false, true}) {
     DeviceProbe probe;
-    const auto pipeline = start_tiny_model({.max_num_seqs = 6,
-                                            .max_num_batched_tokens = 13,
-                                            .num_gpu_blocks_override = 9,
-                                            .enforce_eager = is_eager},
-                                           create_deferred_device(probe), /*has_tokenizer=*/true);
-    expect_replies_as_if_alone(*pipeline, requests);
-    EXPECT_GT(pipeline->stats().preemptions, 0);
-    for (const auto& [key, reply] : Replies(*pipeline, requests).wait()) {
+    const auto core = start_tiny_model({.max_num_seqs = 6,
+                                        .max_num_batched_tokens = 13,
+                                        .num_gpu_blocks_override = 9,
+                                        .enforce_eager = is_eager},
+                                       create_deferred_device(probe), /*has_tokenizer=*/true);
+    expect_replies_as_if_alone(*core, requests);
+    EXPECT_GT(core->stats().preemptions, 0);
+    for (const auto& [key, reply] : Replies(*core, requests).wait()) {
       if (key.first % 4 != 2) continue;
       EXPECT_THAT(reply.text, testing::MatchesRegex(kPattern));
       EXPECT_EQ(reply.finish_reason, FinishReason::kStop);
@@ -155,11 +155,11 @@ TEST(RunAhead, SittingOutChangesNoReply) {
     requests[i + 1].sampling.frequency_penalty = 1;
   }
   DeviceProbe probe;
-  const auto pipeline = start_tiny_model(
+  const auto core = start_tiny_model(
       {.max_num_seqs = 6, .max_num_batched_tokens = 13, .num_gpu_blocks_override = 9},
       create_deferred_device(probe), /*has_tokenizer=*/true);
-  expect_replies_as_if_alone(*pipeline, requests);
-  EXPECT_GT(pipeline->stats().late_masks, 0);
+  expect_replies_as_if_alone(*core, requests);
+  EXPECT_GT(core->stats().late_masks, 0);
 }
 
 TEST(RunAhead, ChoicesThatFailInOneStepEachGetTheirOwnReason) {
@@ -171,8 +171,8 @@ TEST(RunAhead, ChoicesThatFailInOneStepEachGetTheirOwnReason) {
        .sampling = {
            .min_tokens = 1, .stop_token_ids = {'a' - kTinyFirstLetter}, .constraint = letter}}};
   DeviceProbe probe;
-  const auto pipeline = start_tiny_model({}, create_deferred_device(probe), /*has_tokenizer=*/true);
-  const Replies::Joined replies = Replies(*pipeline, requests).wait();
+  const auto core = start_tiny_model({}, create_deferred_device(probe), /*has_tokenizer=*/true);
+  const Replies::Joined replies = Replies(*core, requests).wait();
   EXPECT_EQ(replies.at({0, 0}).error_field, "bad_words");
   EXPECT_EQ(replies.at({1, 0}).error_field, "allowed_token_ids");
   EXPECT_THAT(replies.at({1, 0}).error, testing::HasSubstr("leave no token"));
@@ -182,11 +182,10 @@ TEST(RunAhead, ChoicesThatFailInOneStepEachGetTheirOwnReason) {
 TEST(RunAhead, OnlySamplingWaitsForMasks) {
   constexpr int kTokens = 10;
   DeviceProbe probe;
-  const auto pipeline = start_tiny_model({}, create_deferred_device(probe));
+  const auto core = start_tiny_model({}, create_deferred_device(probe));
   const int allocations = probe.allocations;
   const SamplingParams sampling = {.max_tokens = kTokens, .allowed_token_ids = {7}};
-  const Output reply =
-      Replies(*pipeline, {{.prompt = {1, 2}, .sampling = sampling}}).wait().at({0, 0});
+  const Output reply = Replies(*core, {{.prompt = {1, 2}, .sampling = sampling}}).wait().at({0, 0});
   EXPECT_EQ(reply.tokens, std::vector<TokenId>(kTokens, 7));
   EXPECT_EQ(probe.replays_ahead, kTokens - 1);
   EXPECT_EQ(probe.allocations, allocations);
@@ -194,8 +193,7 @@ TEST(RunAhead, OnlySamplingWaitsForMasks) {
 
 TEST(RunAhead, APreemptedChoiceKeepsItsPenaltyCounts) {
   DeviceProbe probe;
-  const auto pipeline =
-      start_tiny_model({.num_gpu_blocks_override = 9}, create_deferred_device(probe));
+  const auto core = start_tiny_model({.num_gpu_blocks_override = 9}, create_deferred_device(probe));
   // The biased tokens take turns, as their counts decide.
   const Request request{.prompt = {1, 2, 3},
                         .sampling = {.frequency_penalty = 2,
@@ -203,13 +201,13 @@ TEST(RunAhead, APreemptedChoiceKeepsItsPenaltyCounts) {
                                      .seed = 1,
                                      .n = 4,
                                      .max_tokens = 60}};
-  expect_replies_as_if_alone(*pipeline, {request});
-  EXPECT_GT(pipeline->stats().preemptions, 0);
+  expect_replies_as_if_alone(*core, {request});
+  EXPECT_GT(core->stats().preemptions, 0);
 }
 
 TEST(RunAhead, PenaltiesHoldWhenTheirHistoriesOutgrowTheStepBuffer) {
   DeviceProbe probe;
-  const auto pipeline =
+  const auto core =
       start_tiny_model({.max_num_batched_tokens = 128}, create_deferred_device(probe));
   std::vector<Request> requests;
   for (TokenId last = 10; last < 20; ++last) {
@@ -221,14 +219,14 @@ TEST(RunAhead, PenaltiesHoldWhenTheirHistoriesOutgrowTheStepBuffer) {
     requests.back().prompt.push_back(last);
   }
   const int copies_at_start = probe.pageable_copies;
-  expect_replies_as_if_alone(*pipeline, requests);
+  expect_replies_as_if_alone(*core, requests);
   EXPECT_GT(probe.pageable_copies, copies_at_start);
 }
 
 TEST(RunAhead, ABatchTakesOneCopyAStepAndNoStepTooMany) {
   constexpr int kTokens = 10;
   DeviceProbe probe;
-  const auto pipeline = start_tiny_model({}, create_deferred_device(probe));
+  const auto core = start_tiny_model({}, create_deferred_device(probe));
   const int allocations = probe.allocations;
   probe.pinned_copies = 0;
   probe.pageable_copies = 0;
@@ -238,22 +236,22 @@ TEST(RunAhead, ABatchTakesOneCopyAStepAndNoStepTooMany) {
                                      .n = 11,
                                      .max_tokens = kTokens,
                                      .ignore_eos = true}};
-  Replies(*pipeline, {request, request}).wait();
+  Replies(*core, {request, request}).wait();
   EXPECT_EQ(probe.steps, kTokens);
   EXPECT_EQ(probe.replays, kTokens - 1);
   EXPECT_EQ(probe.gathers, 2);
   EXPECT_EQ(probe.pinned_copies, kTokens);
   EXPECT_EQ(probe.pageable_copies, 0);
   EXPECT_EQ(probe.allocations, allocations);
-  EXPECT_EQ(pipeline->stats().host_wait_seconds, 0);
+  EXPECT_EQ(core->stats().host_wait_seconds, 0);
 }
 
 TEST(RunAhead, CountsTheWaitsOfADeviceThatOutrunsTheHost) {
   setenv("SAILFIN_FORCE_RUN_AHEAD", "1", 1);
-  const auto pipeline = start_tiny_model({}, create_cpu_device());
+  const auto core = start_tiny_model({}, create_cpu_device());
   unsetenv("SAILFIN_FORCE_RUN_AHEAD");
-  Replies(*pipeline, {{.prompt = {1}, .sampling = {.max_tokens = 5, .ignore_eos = true}}}).wait();
-  EXPECT_GT(pipeline->stats().host_wait_seconds, 0);
+  Replies(*core, {{.prompt = {1}, .sampling = {.max_tokens = 5, .ignore_eos = true}}}).wait();
+  EXPECT_GT(core->stats().host_wait_seconds, 0);
 }
 
 TEST(GraphBuckets, EndAtTheLimitAndWasteLittle) {

@@ -54,8 +54,8 @@ void join(const Output& output, Output& whole) {
 
 }  // namespace
 
-std::unique_ptr<Pipeline> start_tiny_model(EngineOptions options, std::unique_ptr<Device> device,
-                                           bool has_tokenizer) {
+std::unique_ptr<EngineCore> start_tiny_model(EngineOptions options, std::unique_ptr<Device> device,
+                                             bool has_tokenizer) {
   const auto folder =
       std::filesystem::path(testing::TempDir()) / fmt::format("sailfin-tiny-{}", getpid());
   std::filesystem::create_directories(folder);
@@ -64,16 +64,16 @@ std::unique_ptr<Pipeline> start_tiny_model(EngineOptions options, std::unique_pt
   if (has_tokenizer) write_tokenizer(folder / "tokenizer.json");
   options.load_format = "dummy";
   options.num_gpu_blocks_override = options.num_gpu_blocks_override.value_or(256);
-  Supplies supplies = {.folder = folder};
-  supplies.devices.push_back({std::move(device)});
-  auto pipeline = std::make_unique<Pipeline>(options, std::move(supplies));
+  HostResources resources = {.folder = folder};
+  resources.devices.push_back({std::move(device)});
+  auto core = std::make_unique<EngineCore>(options, std::move(resources));
   std::filesystem::remove_all(folder);
-  return pipeline;
+  return core;
 }
 
-Replies::Replies(Pipeline& pipeline, const std::vector<Request>& requests) {
+Replies::Replies(EngineCore& core, const std::vector<Request>& requests) {
   for (const Request& request : requests) shared_->unfinished += request.sampling.n;
-  submission_ = pipeline.submit(requests, [shared = shared_](const Output& output) {
+  submission_ = core.submit(requests, [shared = shared_](const Output& output) {
     const std::lock_guard lock(shared->mutex);
     join(output, shared->joined[{output.request, output.choice}]);
     if (output.finish_reason != FinishReason::kNone) --shared->unfinished;
@@ -87,10 +87,10 @@ Replies::Joined Replies::wait() {
   return shared_->joined;
 }
 
-void expect_to_become_idle(const Pipeline& pipeline) {
+void expect_to_become_idle(const EngineCore& core) {
   const auto deadline = std::chrono::steady_clock::now() + kPatience;
   for (;; std::this_thread::sleep_for(std::chrono::milliseconds(1))) {
-    const EngineStats stats = pipeline.stats();
+    const EngineStats stats = core.stats();
     if (stats.running == 0 && stats.waiting == 0 && stats.kv_cache_usage == 0) return;
     ASSERT_LT(std::chrono::steady_clock::now(), deadline) << "the engine is still busy";
   }

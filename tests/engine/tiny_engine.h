@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "engine/pipeline.h"
+#include "engine/engine_core.h"
 
 namespace sailfin {
 
@@ -18,8 +18,8 @@ inline constexpr TokenId kTinyEos = 5;
 inline constexpr char kTinyFirstLetter = '!';
 
 /// Serves random weights: two layers, of which one has a sliding window.
-std::unique_ptr<Pipeline> start_tiny_model(EngineOptions options, std::unique_ptr<Device> device,
-                                           bool has_tokenizer = false);
+std::unique_ptr<EngineCore> start_tiny_model(EngineOptions options, std::unique_ptr<Device> device,
+                                             bool has_tokenizer = false);
 
 /// Submits requests, and joins the Outputs of each choice into one.
 class Replies {
@@ -27,7 +27,7 @@ class Replies {
   /// By request and choice.
   using Joined = std::map<std::pair<int, int>, Output>;
 
-  Replies(Pipeline& pipeline, const std::vector<Request>& requests);
+  Replies(EngineCore& core, const std::vector<Request>& requests);
 
   /// Fails the test if a choice does not finish, or gets an Output after its last.
   Joined wait();
@@ -46,6 +46,6 @@ class Replies {
 };
 
 /// Fails the test unless all sequences and pages are soon gone.
-void expect_to_become_idle(const Pipeline& pipeline);
+void expect_to_become_idle(const EngineCore& core);
 
 }  // namespace sailfin

@@ -28,10 +28,10 @@ class Bench {
 
   /// The prompt counts up from `first_token`.
   std::shared_ptr<Sequence> add(TokenId first_token, int length, int max_tokens,
-                                bool scores_prompt = false, Standing standing = {}) {
+                                bool scores_prompt = false, SchedulingParams scheduling = {}) {
     std::vector<TokenId>& prompt = prompts_.emplace_back(length);
     std::iota(prompt.begin(), prompt.end(), first_token);
-    auto sequence = std::make_shared<Sequence>(prompt, max_tokens, scores_prompt, standing);
+    auto sequence = std::make_shared<Sequence>(prompt, max_tokens, scores_prompt, scheduling);
     scheduler.add(sequence);
     return sequence;
   }

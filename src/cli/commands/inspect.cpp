@@ -44,17 +44,17 @@ std::size_t parse_gpu_memory(const std::string& text) {
 }
 
 /// Takes options with dummy weights, for which no weight is downloaded.
-Supplies supplies_for(const EngineOptions& options, const std::string& gpu_memory) {
-  if (gpu_memory.empty()) return gather_supplies(options);
+HostResources resources_for(const EngineOptions& options, const std::string& gpu_memory) {
+  if (gpu_memory.empty()) return gather_resources(options);
   if (options.device == "cpu") fail("--gpu-memory and --device cpu do not go together");
   const std::size_t bytes = parse_gpu_memory(gpu_memory);
   check_options(options);
-  Supplies supplies = {
+  HostResources resources = {
       .folder = find_model_folder({options.model, options.revision, /*needs_weights=*/false})};
   for (const int index : device_indices(options)) {
-    supplies.devices.push_back({create_absent_gpu(bytes), {.index = index}});
+    resources.devices.push_back({create_absent_gpu(bytes), {.index = index}});
   }
-  return supplies;
+  return resources;
 }
 
 void print_row(std::string_view label, std::string_view text) {
@@ -89,18 +89,18 @@ void print_cache(const MemoryForecast& forecast, const Settings& settings, int m
 }
 
 /// Throws Error if the engine would refuse the model with these flags, however large the device.
-int report(const InspectOptions& options, const Supplies& supplies) {
+int report(const InspectOptions& options, const HostResources& resources) {
   // The hub's cache may hold some of the files, and a start would fetch the rest.
   const bool has_weights =
-      std::filesystem::is_directory(options.engine.model) && holds_weights(supplies.folder);
+      std::filesystem::is_directory(options.engine.model) && holds_weights(resources.folder);
   EngineOptions present = options.engine;
   if (!has_weights) present.load_format = "dummy";
-  const ModelSource model(present, supplies.folder);
+  const ModelSource model(present, resources.folder);
   print_row("Model", fmt::format("{} with {} layers", model.config.architecture,
                                  model.config.layers.size()));
-  const Device& device = *supplies.devices.front().device;
+  const Device& device = *resources.devices.front().device;
   const auto [settings, forecast, has_tokenizer] =
-      rehearse_start(options.engine, model, supplies.devices);
+      rehearse_start(options.engine, model, resources.devices);
 
   print_row("Supported",
             has_tokenizer ? "yes" : "yes, but for token ids only, as there is no tokenizer.json");
@@ -130,12 +130,12 @@ int inspect(const InspectOptions& options) {
   read_template_overrides(options.engine);
   EngineOptions dummy = options.engine;
   dummy.load_format = "dummy";
-  const Supplies supplies = supplies_for(dummy, options.gpu_memory);
-  if (!std::filesystem::exists(supplies.folder / "config.json")) {
-    fail("{} has no config.json; name a model's folder", supplies.folder.string());
+  const HostResources resources = resources_for(dummy, options.gpu_memory);
+  if (!std::filesystem::exists(resources.folder / "config.json")) {
+    fail("{} has no config.json; name a model's folder", resources.folder.string());
   }
   try {
-    return report(options, supplies);
+    return report(options, resources);
   } catch (const Error& error) {
     print_row("Supported", fmt::format("no: {}", error.what()));
     return kNotSupported;

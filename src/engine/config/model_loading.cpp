@@ -50,17 +50,17 @@ void check_quantization(const EngineOptions& options) {
   parse_online_config(options.online_quant_config);
 }
 
-Supplies gather_supplies(const EngineOptions& options) {
+HostResources gather_resources(const EngineOptions& options) {
   check_options(options);
-  Supplies supplies;
+  HostResources resources;
   // A device that was named can be wrong, which should show before the hub is asked. What "auto"
   // logs for one rank would only bury an error about the model's name.
   if (options.device != "auto" || device_indices(options) != std::vector{0}) {
-    supplies.devices = open_devices(options);
+    resources.devices = open_devices(options);
   }
-  supplies.folder = fetch_model(options, supplies.devices);
-  if (supplies.devices.empty()) supplies.devices = open_devices(options);
-  return supplies;
+  resources.folder = fetch_model(options, resources.devices);
+  if (resources.devices.empty()) resources.devices = open_devices(options);
+  return resources;
 }
 
 ModelSource::ModelSource(EngineOptions options, std::filesystem::path folder)

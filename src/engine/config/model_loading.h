@@ -16,14 +16,14 @@ namespace sailfin {
 void check_quantization(const EngineOptions& options);
 
 /// What a host needs before it can load a model.
-struct Supplies {
+struct HostResources {
   std::filesystem::path folder;
   /// One for each of its ranks.
   std::vector<PlacedDevice> devices;
 };
 
 /// Checks the options, opens the devices and downloads the model if need be. Throws Error.
-Supplies gather_supplies(const EngineOptions& options);
+HostResources gather_resources(const EngineOptions& options);
 
 /// A model's folder, as checked options want it read.
 struct ModelSource {

@@ -3,21 +3,22 @@
 #include <utility>
 
 #include "core/log.h"
-#include "engine/executor/host.h"
+#include "engine/executor/executor.h"
 
 namespace sailfin {
 
 void follow_leader(const EngineOptions& options,
                    const std::function<void(const std::string& reason)>& on_failure,
                    const std::function<void()>& on_ready) {
-  Supplies supplies = gather_supplies(options);
-  const ModelSource model(options, supplies.folder);
-  const Settings settings = settle(options, model.config, *supplies.devices.front().device);
-  Host host(model, settings, std::move(supplies.devices), [](const std::string& /*reason*/) {});
+  HostResources resources = gather_resources(options);
+  const ModelSource model(options, resources.folder);
+  const Settings settings = settle(options, model.config, *resources.devices.front().device);
+  Executor executor(model, settings, std::move(resources.devices),
+                    [](const std::string& /*reason*/) {});
   on_ready();
   log_info("Host {} is ready", options.node_rank);
   try {
-    host.follow();
+    executor.follow();
   } catch (const Error& error) {
     on_failure(error.what());
     throw;

@@ -21,7 +21,7 @@ Runner::Runner(Device& device, const ModelConfig& config, TensorSource& tensors,
       sampler_(device, context_, settings, config.vocab_size),
       packer_(device.ops(), context_, model_.attention_shapes(), settings),
       step_buffer_(device.allocate(packer_.capacity())),
-      flights_(create_flights(settings.steps_in_flight)) {
+      in_flight_(create_in_flight_steps(settings.steps_in_flight)) {
   stream_->synchronize();
 }
 
@@ -48,7 +48,7 @@ void Runner::allocate_cache(int page_count) {
 void Runner::capture_graphs() {
   if (!settings_.uses_graphs) return;
   for (const int rows : graph_buckets(settings_.limits.sequences)) {
-    const PackedStep& packed = upload({.shape = graph_shape(rows, settings_)}, flights_.front());
+    const PackedStep& packed = upload({.shape = graph_shape(rows, settings_)}, in_flight_.front());
     DecodeGraph& decode = graphs_[rows];
     const auto run = [&] {
       forward(packed);
@@ -63,7 +63,7 @@ void Runner::capture_graphs() {
 }
 
 void Runner::launch(const StepOrder& order) {
-  packed_ = &upload(order, flights_[launched_++ % flights_.size()]);
+  packed_ = &upload(order, in_flight_[launched_++ % in_flight_.size()]);
   if (samples()) {
     for (const PackedHistory& history : packed_->histories) sampler_.rebuild_counts(history);
   }
@@ -78,7 +78,7 @@ void Runner::launch(const StepOrder& order) {
   // If the step before has ended, the device ran dry at some time since it was last seen at work.
   const Clock::time_point now = Clock::now();
   const bool follows_a_step = launched_ - finished_ > 1;
-  if (follows_a_step && flights_[(launched_ - 2) % flights_.size()].done->is_done()) {
+  if (follows_a_step && in_flight_[(launched_ - 2) % in_flight_.size()].done->is_done()) {
     host_wait_ += now - last_seen_busy_;
   }
   last_seen_busy_ = now;
@@ -90,12 +90,12 @@ void Runner::sample(const StepMasks& masks) {
 }
 
 std::span<const SampleResult> Runner::finish() {
-  const Flight& flight = flights_[finished_++ % flights_.size()];
-  const bool was_busy = !flight.done->is_done();
-  flight.done->wait();
+  const InFlightStep& step = in_flight_[finished_++ % in_flight_.size()];
+  const bool was_busy = !step.done->is_done();
+  step.done->wait();
   if (was_busy) last_seen_busy_ = Clock::now();
   if (mesh_ != nullptr) mesh_->check();
-  return {flight.first_result(), static_cast<std::size_t>(flight.result_count)};
+  return {step.first_result(), static_cast<std::size_t>(step.result_count)};
 }
 
 void Runner::drain() noexcept {
@@ -107,20 +107,20 @@ void Runner::drain() noexcept {
   }
 }
 
-std::vector<Runner::Flight> Runner::create_flights(int count) const {
-  std::vector<Flight> flights(count);
-  for (Flight& flight : flights) {
-    flight.inputs = device_.allocate_host(packer_.capacity());
-    flight.results = device_.allocate_host(sizeof(SampleResult) * settings_.limits.rows);
-    flight.done = device_.create_event();
+std::vector<Runner::InFlightStep> Runner::create_in_flight_steps(int count) const {
+  std::vector<InFlightStep> steps(count);
+  for (InFlightStep& step : steps) {
+    step.inputs = device_.allocate_host(packer_.capacity());
+    step.results = device_.allocate_host(sizeof(SampleResult) * settings_.limits.rows);
+    step.done = device_.create_event();
   }
-  return flights;
+  return steps;
 }
 
-const PackedStep& Runner::upload(const StepOrder& order, const Flight& flight) {
+const PackedStep& Runner::upload(const StepOrder& order, const InFlightStep& step) {
   const PackedStep& packed =
-      packer_.pack(order, partition_.lane(), flight.inputs.get(), step_buffer_.get());
-  stream_->copy(step_buffer_.get(), flight.inputs.get(), packed.bytes);
+      packer_.pack(order, partition_.lane(), step.inputs.get(), step_buffer_.get());
+  stream_->copy(step_buffer_.get(), step.inputs.get(), packed.bytes);
   return packed;
 }
 
@@ -140,16 +140,16 @@ void Runner::replay(const DecodeGraph& decode) {
 }
 
 void Runner::end_step() {
-  Flight& flight = flights_[(launched_ - 1) % flights_.size()];
+  InFlightStep& step = in_flight_[(launched_ - 1) % in_flight_.size()];
   const int count = packed_->sample_count;
   if (graph_ == nullptr) {
-    project_and_sample(*packed_, flight.first_result());
+    project_and_sample(*packed_, step.first_result());
   } else if (samples() && count > 0) {
-    sampler_.sample(*packed_, 0, graph_->logits.slice(0, count), flight.first_result());
+    sampler_.sample(*packed_, 0, graph_->logits.slice(0, count), step.first_result());
   }
   if (count > 0) share_tokens();
-  flight.result_count = samples() ? count : 0;
-  stream_->record(*flight.done);
+  step.result_count = samples() ? count : 0;
+  stream_->record(*step.done);
 }
 
 void Runner::project_and_sample(const PackedStep& packed, SampleResult* results) {
@@ -167,7 +167,7 @@ void Runner::project_and_sample(const PackedStep& packed, SampleResult* results)
 
 /// Unless it runs ahead, the host names every token of the next step.
 void Runner::share_tokens() {
-  if (partition_.width == 1 || flights_.size() == 1) return;
+  if (partition_.width == 1 || in_flight_.size() == 1) return;
   const auto slots = static_cast<std::size_t>(settings_.limits.sequences);
   mesh_->within_lane()->broadcast(context_, {sampler_.last_tokens(), slots});
 }

@@ -53,7 +53,7 @@ class Runner {
   using Clock = std::chrono::steady_clock;
 
   /// The host memory of one step. The device reads and writes it until `done`.
-  struct Flight {
+  struct InFlightStep {
     Buffer inputs;
     Buffer results;
     int result_count = 0;
@@ -71,8 +71,8 @@ class Runner {
   /// The others of its lane take its tokens, as their own arithmetic might choose other ones.
   bool samples() const { return partition_.place() == 0; }
 
-  std::vector<Flight> create_flights(int count) const;
-  const PackedStep& upload(const StepOrder& order, const Flight& flight);
+  std::vector<InFlightStep> create_in_flight_steps(int count) const;
+  const PackedStep& upload(const StepOrder& order, const InFlightStep& step);
   void forward(const PackedStep& packed);
   void replay(const DecodeGraph& decode);
   void end_step();
@@ -91,7 +91,7 @@ class Runner {
   StepPacker packer_;
   /// One is enough: the stream puts each upload after the step before it.
   Buffer step_buffer_;
-  std::vector<Flight> flights_;
+  std::vector<InFlightStep> in_flight_;
   std::optional<KvCache> cache_;
   /// By their rows.
   std::map<int, DecodeGraph> graphs_;

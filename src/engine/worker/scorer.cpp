@@ -19,11 +19,11 @@ const std::int32_t* integers_of(const Buffer& buffer) {
 }  // namespace
 
 Scorer::Scorer(EngineOptions options) {
-  Supplies supplies = gather_supplies(options);
-  const ModelSource source(options, supplies.folder);
+  HostResources resources = gather_resources(options);
+  const ModelSource source(options, resources.folder);
   const ModelConfig& config = source.config;
   text_.emplace(source.folder, parse_load_format(options.load_format), TemplateOverrides());
-  device_ = std::move(supplies.devices.front().device);
+  device_ = std::move(resources.devices.front().device);
   device_->attach_thread();
   stream_ = device_->create_stream();
 

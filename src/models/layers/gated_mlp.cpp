@@ -30,20 +30,21 @@ std::vector<WeightRequest> GatedMlp::weights(const MlpPlace& place, const ModelC
 }
 
 void GatedMlp::add_stages(std::vector<Stage>& stages) const {
-  stages.emplace_back(
-      [this](const Pass& pass) { run(pass, pass.activations.normed, /*is_prepared=*/true); });
+  stages.emplace_back([this](const MicroBatch& batch) {
+    run(batch, batch.activations.normed, /*is_prepared=*/true);
+  });
 }
 
-void GatedMlp::run(const Pass& pass, const Matrix& input, bool is_prepared) const {
-  const Activations& x = pass.activations;
+void GatedMlp::run(const MicroBatch& batch, const Matrix& input, bool is_prepared) const {
+  const Activations& x = batch.activations;
   const Matrix gated = narrowed(x.gated, gate_up_proj_->outputs());
-  pass.ops.linear(pass.context, {.input = input,
-                                 .weight = gate_up_proj_,
-                                 .output = gated,
-                                 .is_prepared = is_prepared,
-                                 .reader = down_proj_});
-  pass.ops.linear(
-      pass.context,
+  batch.ops.linear(batch.context, {.input = input,
+                                   .weight = gate_up_proj_,
+                                   .output = gated,
+                                   .is_prepared = is_prepared,
+                                   .reader = down_proj_});
+  batch.ops.linear(
+      batch.context,
       {.input = gated, .weight = down_proj_, .output = x.partial, .writer = gate_up_proj_});
 }
 

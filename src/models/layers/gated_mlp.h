@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "models/loader.h"
-#include "models/pass.h"
+#include "models/micro_batch.h"
 
 namespace sailfin {
 
@@ -27,7 +27,7 @@ class GatedMlp {
   static std::vector<WeightRequest> weights(const MlpPlace& place, const ModelConfig& config);
 
   /// Writes Activations::partial. `is_prepared` is as in LinearArgs.
-  void run(const Pass& pass, const Matrix& input, bool is_prepared) const;
+  void run(const MicroBatch& batch, const Matrix& input, bool is_prepared) const;
 
   // As in MoeLayer.
   void add_stages(std::vector<Stage>& stages) const;

@@ -80,44 +80,44 @@ SelfAttention::SelfAttention(Loader& loader, const std::string& module, const Mo
   }
 }
 
-void SelfAttention::attend(const Pass& pass, const AttentionShape& shape, const std::byte* plan,
-                           const LayerCache& cache) const {
-  const Activations& x = pass.activations;
+void SelfAttention::attend(const MicroBatch& batch, const AttentionShape& shape,
+                           const std::byte* plan, const LayerCache& cache) const {
+  const Activations& x = batch.activations;
   if (x.normed.rows == 0) return;
   const Matrix qkv = narrowed(x.qkv, qkv_proj_->rows);
   auto* const selection =
       shape.is_sparse() ? static_cast<std::int32_t*>(x.selection.data) : nullptr;
-  pass.ops.linear(pass.context,
-                  {.input = x.normed, .weight = qkv_proj_, .output = qkv, .is_prepared = true});
-  pass.ops.rope_cache(pass.context, {
-                                        .qkv = qkv,
-                                        .shape = shape,
-                                        .query_norm = q_norm_,
-                                        .key_norm = k_norm_,
-                                        .rotations = pass.rotations,
-                                        .step = pass.part.step,
-                                        .cache = cache,
-                                        .rotary_dim = rotary_dim_,
-                                        .index_query_norm = index_q_norm_,
-                                        .index_key_norm = index_k_norm_,
-                                    });
+  batch.ops.linear(batch.context,
+                   {.input = x.normed, .weight = qkv_proj_, .output = qkv, .is_prepared = true});
+  batch.ops.rope_cache(batch.context, {
+                                          .qkv = qkv,
+                                          .shape = shape,
+                                          .query_norm = q_norm_,
+                                          .key_norm = k_norm_,
+                                          .rotations = batch.rotations,
+                                          .step = batch.part.step,
+                                          .cache = cache,
+                                          .rotary_dim = rotary_dim_,
+                                          .index_query_norm = index_q_norm_,
+                                          .index_key_norm = index_k_norm_,
+                                      });
   if (has_indexer_) {
-    pass.ops.select_blocks(pass.context, {qkv, shape, pass.part.step, plan, cache, selection});
+    batch.ops.select_blocks(batch.context, {qkv, shape, batch.part.step, plan, cache, selection});
   }
-  pass.ops.attention(pass.context, {
-                                       .qkv = qkv,
-                                       .shape = shape,
-                                       .step = pass.part.step,
-                                       .plan = plan,
-                                       .cache = cache,
-                                       .output = x.attended,
-                                       .selection = selection,
-                                   });
+  batch.ops.attention(batch.context, {
+                                         .qkv = qkv,
+                                         .shape = shape,
+                                         .step = batch.part.step,
+                                         .plan = plan,
+                                         .cache = cache,
+                                         .output = x.attended,
+                                         .selection = selection,
+                                     });
 }
 
-void SelfAttention::project(const Pass& pass) const {
-  const Activations& x = pass.activations;
-  pass.ops.linear(pass.context, {.input = x.attended, .weight = o_proj_, .output = x.partial});
+void SelfAttention::project(const MicroBatch& batch) const {
+  const Activations& x = batch.activations;
+  batch.ops.linear(batch.context, {.input = x.attended, .weight = o_proj_, .output = x.partial});
 }
 
 DecoderLayer::DecoderLayer(Loader& loader, const std::string& module, const ModelConfig& config,

@@ -8,8 +8,8 @@
 #include "models/layers/gated_mlp.h"
 #include "models/layers/moe_layer.h"
 #include "models/loader.h"
+#include "models/micro_batch.h"
 #include "models/model.h"
-#include "models/pass.h"
 
 // The sublayers that families share. Members have the names that checkpoints use. Each reads its
 // input(), and writes this rank's part of its output to Activations::partial.
@@ -22,9 +22,9 @@ class SelfAttention {
                 const LayerConfig& layer, const Shard& shard);
 
   /// Up to Activations::attended. No later op of a layer lets one row see another.
-  void attend(const Pass& pass, const AttentionShape& shape, const std::byte* plan,
+  void attend(const MicroBatch& batch, const AttentionShape& shape, const std::byte* plan,
               const LayerCache& cache) const;
-  void project(const Pass& pass) const;
+  void project(const MicroBatch& batch) const;
 
   SublayerInput input() const { return {qkv_proj_}; }
   const CacheScales& cache_scales() const { return cache_scales_; }

@@ -127,61 +127,63 @@ std::vector<WeightRequest> MoeLayer::weights(const TensorSource& tensors, const 
 
 void MoeLayer::add_stages(std::vector<Stage>& stages) const {
   if (partition_.lanes > 1) {
-    stages.emplace_back([this](Pass& pass) { dispatch(pass); });
-    stages.emplace_back([this](Pass& pass) { combine(pass); });
+    stages.emplace_back([this](MicroBatch& batch) { dispatch(batch); });
+    stages.emplace_back([this](MicroBatch& batch) { combine(batch); });
     return;
   }
-  stages.emplace_back([this](const Pass& pass) {
-    const Activations& x = pass.activations;
-    share_and_route(pass, x.normed);
-    run_experts(pass, x.normed, pass.cache_slots, x.partial);
+  stages.emplace_back([this](const MicroBatch& batch) {
+    const Activations& x = batch.activations;
+    share_and_route(batch, x.normed);
+    run_experts(batch, x.normed, batch.cache_slots, x.partial);
   });
 }
 
 // Halves of a step take turns before and after the routed experts. Those outweigh attention, so
 // the shared expert goes to attention's side, where it hides more of the other half's collective.
-void MoeLayer::share_and_route(const Pass& pass, const Matrix& input) const {
-  if (shared_experts_) shared_experts_->run(pass, input, /*is_prepared=*/false);
-  const Matrix logits = pass.pooled.own_rows(pass.pooled.logits);
-  pass.ops.linear(pass.context, {.input = input, .weight = gate_, .output = logits});
+void MoeLayer::share_and_route(const MicroBatch& batch, const Matrix& input) const {
+  if (shared_experts_) shared_experts_->run(batch, input, /*is_prepared=*/false);
+  const Matrix logits = batch.gathered.own_rows(batch.gathered.logits);
+  batch.ops.linear(batch.context, {.input = input, .weight = gate_, .output = logits});
 }
 
-void MoeLayer::run_experts(const Pass& pass, const Matrix& input, const std::int32_t* cache_slots,
-                           const Matrix& output) const {
-  pass.ops.moe(pass.context, {
-                                 .input = input,
-                                 .logits = pass.pooled.logits,
-                                 .routing = routing_,
-                                 .expert_map = expert_map_,
-                                 .cache_slots = cache_slots,
-                                 .gate_up = gate_up_proj_,
-                                 .down = down_proj_,
-                                 .shared = shared_experts_ ? pass.activations.partial : Matrix(),
-                                 .output = output,
-                                 .is_for_norm = leaves_sum_to_norm(),
-                                 .first_shared_row = pass.pooled.own.first,
-                             });
+void MoeLayer::run_experts(const MicroBatch& batch, const Matrix& input,
+                           const std::int32_t* cache_slots, const Matrix& output) const {
+  batch.ops.moe(batch.context, {
+                                   .input = input,
+                                   .logits = batch.gathered.logits,
+                                   .routing = routing_,
+                                   .expert_map = expert_map_,
+                                   .cache_slots = cache_slots,
+                                   .gate_up = gate_up_proj_,
+                                   .down = down_proj_,
+                                   .shared = shared_experts_ ? batch.activations.partial : Matrix(),
+                                   .output = output,
+                                   .is_for_norm = leaves_sum_to_norm(),
+                                   .first_shared_row = batch.gathered.own.first,
+                               });
 }
 
-void MoeLayer::dispatch(Pass& pass) const {
-  const PooledTokens& pooled = pass.pooled;
-  share_and_route(pass, pooled.own_rows(pooled.hidden));
-  pass.ops.address(pass.context, {.logits = pooled.own_rows(pooled.logits),
-                                  .routing = routing_,
-                                  .cache_slots = pass.cache_slots,
-                                  .holders = holders_,
-                                  .destinations = pooled.tokens.destinations + pooled.own.first});
-  pass.communicate([&](const Context& context) {
-    pass.groups.across_lanes->dispatch(context, {pooled.tokens, pooled.hidden, pooled.logits});
+void MoeLayer::dispatch(MicroBatch& batch) const {
+  const GatheredTokens& gathered = batch.gathered;
+  share_and_route(batch, gathered.own_rows(gathered.hidden));
+  batch.ops.address(batch.context,
+                    {.logits = gathered.own_rows(gathered.logits),
+                     .routing = routing_,
+                     .cache_slots = batch.cache_slots,
+                     .holders = holders_,
+                     .destinations = gathered.tokens.destinations + gathered.own.first});
+  batch.communicate([&](const Context& context) {
+    batch.groups.across_lanes->dispatch(context,
+                                        {gathered.tokens, gathered.hidden, gathered.logits});
   });
 }
 
-void MoeLayer::combine(Pass& pass) const {
-  const PooledTokens& pooled = pass.pooled;
-  run_experts(pass, pooled.hidden, pooled.tokens.destinations, pooled.partials);
-  pass.communicate([&](const Context& context) {
-    pass.groups.across_lanes->combine(context,
-                                      {pooled.tokens, pooled.partials, pass.activations.partial});
+void MoeLayer::combine(MicroBatch& batch) const {
+  const GatheredTokens& gathered = batch.gathered;
+  run_experts(batch, gathered.hidden, gathered.tokens.destinations, gathered.partials);
+  batch.communicate([&](const Context& context) {
+    batch.groups.across_lanes->combine(
+        context, {gathered.tokens, gathered.partials, batch.activations.partial});
   });
 }
 

@@ -7,7 +7,7 @@
 
 #include "models/layers/gated_mlp.h"
 #include "models/loader.h"
-#include "models/pass.h"
+#include "models/micro_batch.h"
 
 namespace sailfin {
 
@@ -25,17 +25,17 @@ class MoeLayer {
   void add_stages(std::vector<Stage>& stages) const;
 
   /// It has no reader, as both the router and the experts read it.
-  SublayerInput input() const { return {.is_pooled = partition_.lanes > 1}; }
+  SublayerInput input() const { return {.is_gathered = partition_.lanes > 1}; }
   /// As MoeArgs::is_for_norm. No collective may come between the two.
   bool leaves_sum_to_norm() const { return partition_.ranks() == 1; }
 
  private:
   /// The work on this lane's own tokens.
-  void share_and_route(const Pass& pass, const Matrix& input) const;
-  void run_experts(const Pass& pass, const Matrix& input, const std::int32_t* cache_slots,
+  void share_and_route(const MicroBatch& batch, const Matrix& input) const;
+  void run_experts(const MicroBatch& batch, const Matrix& input, const std::int32_t* cache_slots,
                    const Matrix& output) const;
-  void dispatch(Pass& pass) const;
-  void combine(Pass& pass) const;
+  void dispatch(MicroBatch& batch) const;
+  void combine(MicroBatch& batch) const;
 
   Partition partition_;
   Routing routing_;

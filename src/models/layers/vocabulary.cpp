@@ -58,12 +58,12 @@ std::vector<WeightRequest> Vocabulary::weights(const TensorSource& tensors,
   return {table(has_head_only ? kHead : kEmbeddings, WeightRole::kEmbedding)};
 }
 
-void Vocabulary::embed(const Pass& pass, const Matrix& output) const {
-  pass.ops.embed(pass.context, {.tokens = pass.part.step.tokens,
-                                .last_tokens = pass.args.last_tokens,
-                                .table = embed_tokens_,
-                                .first_token = first_token_,
-                                .output = output});
+void Vocabulary::embed(const MicroBatch& batch, const Matrix& output) const {
+  batch.ops.embed(batch.context, {.tokens = batch.part.step.tokens,
+                                  .last_tokens = batch.args.last_tokens,
+                                  .table = embed_tokens_,
+                                  .first_token = first_token_,
+                                  .output = output});
 }
 
 }  // namespace sailfin

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "models/loader.h"
-#include "models/pass.h"
+#include "models/micro_batch.h"
 
 namespace sailfin {
 
@@ -18,7 +18,7 @@ class Vocabulary {
                                             const Shard& shard);
 
   /// Zeros for the tokens of other ranks.
-  void embed(const Pass& pass, const Matrix& output) const;
+  void embed(const MicroBatch& batch, const Matrix& output) const;
 
   const Weight* head() const { return lm_head_; }
   /// Of each rank of the lane.

@@ -11,7 +11,7 @@
 #include "server/reply/reply_size.h"
 #include "server/request/constraints.h"
 #include "server/request/prompts.h"
-#include "server/request/standing.h"
+#include "server/request/scheduling_params.h"
 
 namespace sailfin {
 namespace {
@@ -187,7 +187,7 @@ GenerationRequest read_completion_request(const Fields& fields, const Engine& en
     generation.reply.prompts.push_back(echo ? echo_of(prompt, engine)
                                             : ReplyPrompt{.tokens = std::move(prompt.tokens)});
   }
-  read_standing(fields, Urgency::kLowerFirst, generation.requests);
+  read_scheduling_params(fields, Urgency::kLowerFirst, generation.requests);
   return generation;
 }
 
@@ -214,7 +214,7 @@ GenerationRequest read_chat_request(const Fields& fields, const Engine& engine,
   reply.prompts.push_back({.tokens = prepared.request.prompt,
                            .echo_text = echo && last.role == reply.role ? last.content : ""});
   generation.requests.push_back(std::move(prepared.request));
-  read_standing(fields, Urgency::kLowerFirst, generation.requests);
+  read_scheduling_params(fields, Urgency::kLowerFirst, generation.requests);
   return generation;
 }
 

@@ -13,7 +13,7 @@
 #include "server/reply/reply_size.h"
 #include "server/request/constraints.h"
 #include "server/request/prompts.h"
-#include "server/request/standing.h"
+#include "server/request/scheduling_params.h"
 #include "server/request/unsupported_fields.h"
 
 namespace sailfin {
@@ -123,7 +123,7 @@ SglangRequest read_sglang_request(const Fields& fields, const Engine& engine) {
     if (result.reply.logprobs) sampling.logprobs = fields.integer("top_logprobs_num").value_or(0);
     if (result.reply.first_scored) sampling.prompt_logprobs = sampling.logprobs;
   }
-  read_standing(fields, Urgency::kHigherFirst, result.requests);
+  read_scheduling_params(fields, Urgency::kHigherFirst, result.requests);
   return result;
 }
 

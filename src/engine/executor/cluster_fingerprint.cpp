@@ -1,4 +1,4 @@
-#include "engine/executor/terms.h"
+#include "engine/executor/cluster_fingerprint.h"
 
 #include <fmt/format.h>
 
@@ -8,8 +8,8 @@
 
 namespace sailfin {
 
-std::vector<std::pair<std::string, std::string>> terms_of(const ModelSource& model,
-                                                          const Settings& settings) {
+std::vector<std::pair<std::string, std::string>> cluster_fingerprint(const ModelSource& model,
+                                                                     const Settings& settings) {
   const auto show = [](const auto& value) { return fmt::format("{}", value); };
   const Compression& compression = settings.compression;
   const EngineOptions& options = model.options;

@@ -14,10 +14,10 @@ namespace sailfin {
 ///
 /// It remembers where it sent each page of a prompt, in a table that forgets as a cache does. A
 /// wrong guess costs time, and never changes a result.
-class Router {
+class DpRouter {
  public:
   /// With no `page_count`, which is that of one lane, it goes by load alone.
-  Router(int lanes, int page_size, int page_count);
+  DpRouter(int lanes, int page_size, int page_count);
 
   /// `ended` is how many of the sequences that each lane got have ended.
   int route(std::span<const TokenId> prompt, int sequences, std::span<const std::int64_t> ended,

@@ -1,4 +1,4 @@
-#include "engine/pipeline.h"
+#include "engine/engine_core.h"
 
 #include <algorithm>
 #include <chrono>
@@ -33,10 +33,10 @@ class SubmittedChoices final : public Submission {
 
 }  // namespace
 
-Pipeline::Pipeline(const EngineOptions& options, Supplies supplies)
-    : model_(options, supplies.folder),
+EngineCore::EngineCore(const EngineOptions& options, HostResources resources)
+    : model_(options, resources.folder),
       defaults_(model_.read_defaults()),
-      settings_(settle(options, model_.config, *supplies.devices.front().device)),
+      settings_(settle(options, model_.config, *resources.devices.front().device)),
       inbox_(std::make_shared<Inbox>(settings_.layout.replicas, settings_.layout.lanes)) {
   const auto start = std::chrono::steady_clock::now();
   const Layout& layout = settings_.layout;
@@ -45,13 +45,13 @@ Pipeline::Pipeline(const EngineOptions& options, Supplies supplies)
     return ModelText(model_.folder, parse_load_format(options.load_format),
                      read_template_overrides(options));
   });
-  const std::string device = supplies.devices.front().device->description();
-  host_.emplace(model_, settings_, std::move(supplies.devices),
-                [this](const std::string& reason) { inbox_->close(failure_message(reason)); });
+  const std::string device = resources.devices.front().device->description();
+  executor_.emplace(model_, settings_, std::move(resources.devices),
+                    [this](const std::string& reason) { inbox_->close(failure_message(reason)); });
   try {
     text_ = text.get();
   } catch (const Error& error) {
-    host_->fail(error.what());
+    executor_->fail(error.what());
     throw;
   }
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
@@ -64,7 +64,7 @@ Pipeline::Pipeline(const EngineOptions& options, Supplies supplies)
                                                   defaults_.eos_tokens);
   }
 
-  const int page_count = host_->cache_plan().page_count;
+  const int page_count = executor_->cache_plan().page_count;
   router_.emplace(layout.all_lanes(), settings_.page_size,
                   options.enable_prefix_caching ? page_count : 0);
   outputs_.emplace(text_->tokenizer(), *inbox_);
@@ -74,13 +74,13 @@ Pipeline::Pipeline(const EngineOptions& options, Supplies supplies)
                                        .page_size = settings_.page_size,
                                        .caches_prefixes = options.enable_prefix_caching};
   for (int replica = 0; replica < layout.replicas; ++replica) {
-    loops_.emplace_back(replica, settings_, scheduling, *host_, *inbox_, mask_pool_, *outputs_);
+    loops_.emplace_back(replica, settings_, scheduling, *executor_, *inbox_, mask_pool_, *outputs_);
   }
 }
 
-std::unique_ptr<Submission> Pipeline::submit(std::vector<Request> requests,
-                                             OutputCallback on_output,
-                                             const std::stop_token& stop) {
+std::unique_ptr<Submission> EngineCore::submit(std::vector<Request> requests,
+                                               OutputCallback on_output,
+                                               const std::stop_token& stop) {
   if (!on_output) fail("Engine::submit needs a callback for the outputs");
   const auto callback = std::make_shared<const OutputCallback>(std::move(on_output));
   std::vector<std::shared_ptr<AcceptedRequest>> accepted;
@@ -110,7 +110,7 @@ std::unique_ptr<Submission> Pipeline::submit(std::vector<Request> requests,
   return std::make_unique<SubmittedChoices>(inbox_, std::move(choices));
 }
 
-EngineStats Pipeline::stats() const {
+EngineStats EngineCore::stats() const {
   EngineStats total;
   for (const StepLoop& loop : loops_) {
     const EngineStats stats = loop.stats();
@@ -129,8 +129,8 @@ EngineStats Pipeline::stats() const {
   return total;
 }
 
-void Pipeline::describe(const std::string& device) {
-  const CachePlan& cache = host_->cache_plan();
+void EngineCore::describe(const std::string& device) {
+  const CachePlan& cache = executor_->cache_plan();
   info_ = {.device = device,
            .dtype = std::string(name_of(settings_.type)),
            .vocab_size = model_.config.vocab_size,
@@ -140,7 +140,7 @@ void Pipeline::describe(const std::string& device) {
            .block_size = settings_.page_size,
            .kv_cache_tokens = std::int64_t{cache.page_count} * settings_.page_size,
            .has_tokenizer = text_->tokenizer() != nullptr,
-           .ranks = host_->ranks(),
+           .ranks = executor_->ranks(),
            .tokenizer_config = text_->config()};
   if (cache.max_length < settings_.max_length) {
     log_warning("The context is cut from the model's {} tokens to the {} that the KV cache holds",
@@ -155,18 +155,18 @@ void Pipeline::describe(const std::string& device) {
 }
 
 /// Some chat models name the end of a turn only in the tokenizer's files.
-void Pipeline::add_tokenizer_eos() {
+void EngineCore::add_tokenizer_eos() {
   if (!info_.has_tokenizer) return;
   for (const TokenId token : text_->tokenizer()->eos_tokens()) {
     if (token < info_.vocab_size) defaults_.eos_tokens.push_back(token);
   }
 }
 
-std::uint64_t Pipeline::next_seed() {
+std::uint64_t EngineCore::next_seed() {
   return random_bits(model_.options.seed, settings_.is_deterministic ? 0 : seeds_given_++);
 }
 
-std::vector<int> Pipeline::route(const std::vector<std::shared_ptr<AcceptedRequest>>& requests) {
+std::vector<int> EngineCore::route(const std::vector<std::shared_ptr<AcceptedRequest>>& requests) {
   std::vector<std::int64_t> ended;
   for (const StepLoop& loop : loops_) loop.count_ended(ended);
   std::vector<int> lanes;

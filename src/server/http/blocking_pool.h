@@ -9,14 +9,14 @@
 namespace sailfin {
 
 /// Threads for the handlers that may wait for seconds, so that they hold up no other request.
-class SlowLane {
+class BlockingPool {
  public:
   /// Must not throw. The token says that its client has gone.
   using Handler = std::function<std::unique_ptr<HttpResponse>(const Wake&, const std::stop_token&)>;
 
-  SlowLane();
+  BlockingPool();
   /// Stops and waits for the handlers that have begun, and drops the rest.
-  ~SlowLane();
+  ~BlockingPool();
 
   /// The result stands in for the handler's response. Destroying it early cancels the handler.
   std::unique_ptr<HttpResponse> run(Handler handler, const Wake& wake);

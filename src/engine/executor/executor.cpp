@@ -1,4 +1,4 @@
-#include "engine/executor/host.h"
+#include "engine/executor/executor.h"
 
 #include <algorithm>
 #include <exception>
@@ -6,7 +6,7 @@
 
 #include "core/error.h"
 #include "core/patience.h"
-#include "engine/executor/terms.h"
+#include "engine/executor/cluster_fingerprint.h"
 #include "engine/executor/wire.h"
 
 namespace sailfin {
@@ -16,8 +16,9 @@ constexpr int kLeader = 0;
 
 }  // namespace
 
-Host::Host(const ModelSource& model, const Settings& settings, std::vector<PlacedDevice> devices,
-           std::function<void(const std::string& reason)> on_failure)
+Executor::Executor(const ModelSource& model, const Settings& settings,
+                   std::vector<PlacedDevice> devices,
+                   std::function<void(const std::string& reason)> on_failure)
     : settings_(settings),
       vocab_size_(model.config.vocab_size),
       on_failure_(std::move(on_failure)),
@@ -35,21 +36,21 @@ Host::Host(const ModelSource& model, const Settings& settings, std::vector<Place
   }
 }
 
-Host::~Host() { stop(); }
+Executor::~Executor() { stop(); }
 
-void Host::launch(int replica, std::vector<StepOrder> orders) {
+void Executor::launch(int replica, std::vector<StepOrder> orders) {
   int lane = replica * settings_.layout.lanes;
   for (StepOrder& order : orders) {
     command(lane++, {.kind = RankCommand::Kind::kLaunch, .order = std::move(order)});
   }
 }
 
-void Host::sample(int replica, int lane, StepMasks masks) {
+void Executor::sample(int replica, int lane, StepMasks masks) {
   command(replica * settings_.layout.lanes + lane,
           {.kind = RankCommand::Kind::kSample, .masks = std::move(masks)});
 }
 
-std::vector<RankResult> Host::finish(int replica) {
+std::vector<RankResult> Executor::finish(int replica) {
   const Layout& layout = settings_.layout;
   for (int lane = 0; lane < layout.lanes; ++lane)
     command(replica * layout.lanes + lane, {.kind = RankCommand::Kind::kFinish});
@@ -69,19 +70,19 @@ std::vector<RankResult> Host::finish(int replica) {
   return std::exchange(results, {});
 }
 
-void Host::follow() {
+void Executor::follow() {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [this] { return failure_ || is_dismissed_; });
   if (failure_) throw Error(*failure_);
 }
 
-void Host::fail(const std::string& reason) {
+void Executor::fail(const std::string& reason) {
   if (!note_failure(reason)) return;
   const std::lock_guard lock(mutex_);
   if (cluster_) cluster_->fail(reason);
 }
 
-void Host::join_cluster(const ModelSource& model) {
+void Executor::join_cluster(const ModelSource& model) {
   const Layout& layout = settings_.layout;
   const LeaderAddress leader = leader_address(model.options);
   auto cluster = std::make_unique<Cluster>(
@@ -89,7 +90,7 @@ void Host::join_cluster(const ModelSource& model) {
                      .host = layout.host,
                      .leader_address = leader.host,
                      .leader_port = leader.port,
-                     .terms = terms_of(model, settings_)},
+                     .fingerprint = cluster_fingerprint(model, settings_)},
       ClusterHandlers{
           .on_message = [this](int /*host*/, const std::string& message) { receive(message); },
           .on_failure = [this](const std::string& reason) { note_failure(reason); },
@@ -103,7 +104,7 @@ void Host::join_cluster(const ModelSource& model) {
   cluster_ = std::move(cluster);
 }
 
-void Host::start_ranks() {
+void Executor::start_ranks() {
   const Layout& layout = settings_.layout;
   // Gives what every host said, once all have.
   const auto exchange = [&](std::string_view topic, const std::string& own) {
@@ -127,7 +128,7 @@ void Host::start_ranks() {
   exchange("ready", "");
 }
 
-void Host::command(int lane, RankCommand command) {
+void Executor::command(int lane, RankCommand command) {
   const Layout& layout = settings_.layout;
   const int last_host = layout.host_of((lane + 1) * layout.width - 1);
   if (last_host != kLeader) {
@@ -139,7 +140,7 @@ void Host::command(int lane, RankCommand command) {
   local_.post(lane, std::move(command));
 }
 
-void Host::receive(const std::string& message) {
+void Executor::receive(const std::string& message) {
   try {
     if (settings_.layout.host == kLeader) return deliver(decode<RankResult>(message));
     WireReader read(message);
@@ -152,7 +153,7 @@ void Host::receive(const std::string& message) {
   }
 }
 
-void Host::deliver(RankResult result) {
+void Executor::deliver(RankResult result) {
   const std::lock_guard lock(mutex_);
   if (settings_.layout.host != kLeader) {
     if (cluster_) cluster_->send(kLeader, encode(result));
@@ -163,7 +164,7 @@ void Host::deliver(RankResult result) {
   if (std::ssize(results) == settings_.layout.ranks_in_replica()) changed_.notify_all();
 }
 
-bool Host::note_failure(const std::string& reason) {
+bool Executor::note_failure(const std::string& reason) {
   {
     const std::lock_guard lock(mutex_);
     if (failure_) return false;
@@ -175,7 +176,7 @@ bool Host::note_failure(const std::string& reason) {
   return true;
 }
 
-void Host::stop() {
+void Executor::stop() {
   std::unique_ptr<Cluster> cluster;
   {
     const std::lock_guard lock(mutex_);

@@ -1,4 +1,4 @@
-#include "server/http/slow_lane.h"
+#include "server/http/blocking_pool.h"
 
 #include <gtest/gtest.h>
 
@@ -11,23 +11,23 @@ namespace sailfin {
 namespace {
 
 /// Answers once `gate` opens.
-SlowLane::Handler answer_after(const std::shared_future<void>& gate, const std::string& body) {
+BlockingPool::Handler answer_after(const std::shared_future<void>& gate, const std::string& body) {
   return [=](const Wake& /*wake*/, const std::stop_token& /*stop*/) {
     gate.wait();
     return std::make_unique<ReadyResponse>(ResponsePart{.body = body});
   };
 }
 
-TEST(SlowLane, AHandlerThatWaitsHoldsUpNeitherItsCallerNorAnother) {
+TEST(BlockingPool, AHandlerThatWaitsHoldsUpNeitherItsCallerNorAnother) {
   std::promise<void> slow_gate;
   std::promise<void> quick_gate;
   std::promise<void> slow_woken;
   std::promise<void> quick_woken;
-  SlowLane lane;
+  BlockingPool pool;
   const auto slow =
-      lane.run(answer_after(slow_gate.get_future(), "slow"), [&] { slow_woken.set_value(); });
+      pool.run(answer_after(slow_gate.get_future(), "slow"), [&] { slow_woken.set_value(); });
   const auto quick =
-      lane.run(answer_after(quick_gate.get_future(), "quick"), [&] { quick_woken.set_value(); });
+      pool.run(answer_after(quick_gate.get_future(), "quick"), [&] { quick_woken.set_value(); });
 
   quick_gate.set_value();
   quick_woken.get_future().wait();
@@ -38,14 +38,14 @@ TEST(SlowLane, AHandlerThatWaitsHoldsUpNeitherItsCallerNorAnother) {
   EXPECT_EQ(slow->take().value_or(ResponsePart()).body, "slow");
 }
 
-TEST(SlowLane, ARequestThatLeavesTheLineIsFreedAtOnce) {
+TEST(BlockingPool, ARequestThatLeavesTheLineIsFreedAtOnce) {
   std::promise<void> gate;
   const std::shared_future<void> opened = gate.get_future();
-  SlowLane lane;
+  BlockingPool pool;
   std::vector<std::unique_ptr<HttpResponse>> ahead(100);
-  for (auto& response : ahead) response = lane.run(answer_after(opened, ""), [] {});
+  for (auto& response : ahead) response = pool.run(answer_after(opened, ""), [] {});
   const auto request = std::make_shared<int>();
-  auto response = lane.run(
+  auto response = pool.run(
       [request](const Wake& /*wake*/, const std::stop_token& /*stop*/) { return nullptr; }, [] {});
   EXPECT_EQ(request.use_count(), 2);
   response.reset();
@@ -53,12 +53,12 @@ TEST(SlowLane, ARequestThatLeavesTheLineIsFreedAtOnce) {
   gate.set_value();
 }
 
-TEST(SlowLane, AHandlerIsStoppedWithItsClientOrWithTheLane) {
+TEST(BlockingPool, AHandlerIsStoppedWithItsClientOrWithThePool) {
   for (const bool client_leaves : {true, false}) {
     std::promise<void> begun;
     std::promise<void> stopped;
-    auto lane = std::make_unique<SlowLane>();
-    auto response = lane->run(
+    auto pool = std::make_unique<BlockingPool>();
+    auto response = pool->run(
         [&](const Wake& /*wake*/, const std::stop_token& stop) {
           begun.set_value();
           while (!stop.stop_requested()) std::this_thread::yield();
@@ -67,18 +67,18 @@ TEST(SlowLane, AHandlerIsStoppedWithItsClientOrWithTheLane) {
         },
         [] {});
     begun.get_future().wait();
-    client_leaves ? response.reset() : lane.reset();
+    client_leaves ? response.reset() : pool.reset();
     EXPECT_EQ(stopped.get_future().wait_for(std::chrono::minutes(1)), std::future_status::ready);
   }
 }
 
-TEST(SlowLane, AClientThatHasGoneIsNotWoken) {
+TEST(BlockingPool, AClientThatHasGoneIsNotWoken) {
   std::promise<void> begun;
   std::promise<void> gate;
   int wakes = 0;
   {
-    SlowLane lane;
-    auto response = lane.run(
+    BlockingPool pool;
+    auto response = pool.run(
         [&](const Wake& wake, const std::stop_token& /*stop*/) {
           begun.set_value();
           gate.get_future().wait();

@@ -1,4 +1,4 @@
-#include "server/request/standing.h"
+#include "server/request/scheduling_params.h"
 
 #include <algorithm>
 #include <limits>
@@ -22,7 +22,7 @@ std::string read_salt(const Fields& fields, const char* name) {
 
 }  // namespace
 
-void read_standing(const Fields& fields, Urgency urgency, std::span<Request> requests) {
+void read_scheduling_params(const Fields& fields, Urgency urgency, std::span<Request> requests) {
   std::int64_t priority = fields.integer("priority").value_or(0);
   if (urgency == Urgency::kHigherFirst) {
     priority = -std::max(priority, -std::numeric_limits<std::int64_t>::max());

@@ -11,9 +11,9 @@
 
 #include "checkpoint/config/generation_config.h"
 #include "engine/config/model_text.h"
+#include "engine/dp_router.h"
 #include "engine/output/output_thread.h"
 #include "engine/request/inbox.h"
-#include "engine/router.h"
 #include "engine/step_loop.h"
 #include "sailfin/engine.h"
 #include "text/grammar/grammar.h"
@@ -22,10 +22,10 @@ namespace sailfin {
 
 /// An Engine once it has a folder and devices: validation, router, inbox, step loops, output
 /// thread.
-class Pipeline {
+class EngineCore {
  public:
   /// Takes options that have been checked. Throws Error.
-  Pipeline(const EngineOptions& options, Supplies supplies);
+  EngineCore(const EngineOptions& options, HostResources resources);
 
   // As in Engine.
   std::unique_ptr<Submission> submit(std::vector<Request> requests, OutputCallback on_output,
@@ -49,7 +49,7 @@ class Pipeline {
   GenerationConfig defaults_;
   Settings settings_;
   std::shared_ptr<Inbox> inbox_;
-  std::optional<Host> host_;
+  std::optional<Executor> executor_;
   std::optional<ModelText> text_;
   std::unique_ptr<GrammarCompiler> grammars_;
   EngineInfo info_;
@@ -58,7 +58,7 @@ class Pipeline {
   /// once, and the pages of earlier scopes, which nothing can find, are the next to be evicted.
   std::atomic<std::uint64_t> cache_resets_ = 0;
   mutable std::mutex router_mutex_;
-  std::optional<Router> router_;
+  std::optional<DpRouter> router_;
   std::optional<OutputThread> outputs_;
   MaskPool mask_pool_;
   /// One for each replica.

@@ -1,4 +1,4 @@
-#include "engine/router.h"
+#include "engine/dp_router.h"
 
 #include <algorithm>
 #include <functional>
@@ -24,15 +24,15 @@ std::uint64_t extend_hash(std::uint64_t hash, std::span<const TokenId> tokens) {
 
 }  // namespace
 
-Router::Router(int lanes, int page_size, int page_count)
+DpRouter::DpRouter(int lanes, int page_size, int page_count)
     : page_size_(page_size),
       page_count_(lanes > 1 ? page_count : 0),
       routed_(lanes),
       serials_(lanes),
       tables_(lanes, std::vector<Entry>(static_cast<std::size_t>(kEntriesPerPage) * page_count_)) {}
 
-int Router::route(std::span<const TokenId> prompt, int sequences,
-                  std::span<const std::int64_t> ended, std::string_view cache_scope) {
+int DpRouter::route(std::span<const TokenId> prompt, int sequences,
+                    std::span<const std::int64_t> ended, std::string_view cache_scope) {
   const int lanes = static_cast<int>(routed_.size());
   const auto load_of = [&](int lane) { return static_cast<double>(routed_[lane] - ended[lane]); };
   double lightest = std::numeric_limits<double>::infinity();
@@ -56,14 +56,14 @@ int Router::route(std::span<const TokenId> prompt, int sequences,
   return best;
 }
 
-int Router::route_by_content(std::span<const TokenId> prompt, int sequences) {
+int DpRouter::route_by_content(std::span<const TokenId> prompt, int sequences) {
   const auto lane = static_cast<int>(extend_hash(0, prompt) % routed_.size());
   routed_[lane] += sequences;
   return lane;
 }
 
-std::vector<std::uint64_t> Router::prefixes_of(std::span<const TokenId> prompt,
-                                               std::string_view cache_scope) const {
+std::vector<std::uint64_t> DpRouter::prefixes_of(std::span<const TokenId> prompt,
+                                                 std::string_view cache_scope) const {
   std::vector<std::uint64_t> prefixes;
   std::uint64_t hash = std::hash<std::string_view>()(cache_scope);
   for (; page_count_ > 0 && prompt.size() >= page_size_; prompt = prompt.subspan(page_size_)) {
@@ -73,12 +73,12 @@ std::vector<std::uint64_t> Router::prefixes_of(std::span<const TokenId> prompt,
   return prefixes;
 }
 
-Router::Entry& Router::entry_for(int lane, std::uint64_t prefix) {
+DpRouter::Entry& DpRouter::entry_for(int lane, std::uint64_t prefix) {
   return tables_[lane][prefix % tables_[lane].size()];
 }
 
 /// A page whose entry was dropped is still there if a later one of its prompt is.
-std::size_t Router::cached_pages(int lane, std::span<const std::uint64_t> prefixes) {
+std::size_t DpRouter::cached_pages(int lane, std::span<const std::uint64_t> prefixes) {
   for (std::size_t pages = prefixes.size(); pages > 0; --pages) {
     const Entry& entry = entry_for(lane, prefixes[pages - 1]);
     if (entry.prefix == prefixes[pages - 1] && serials_[lane] - entry.serial < page_count_) {

@@ -15,13 +15,13 @@ namespace sailfin {
 
 /// This process's ranks, and its way to those of the others. The first host gives the commands,
 /// and gets all results. Any thread may use it.
-class Host {
+class Executor {
  public:
-  /// Returns when the ranks of all hosts are ready. `model` must outlive the host, and so must what
+  /// Returns when the ranks of all hosts are ready. `model` must outlive this, and so must what
   /// `on_failure` uses, which is called at most once, on any thread. Throws Error.
-  Host(const ModelSource& model, const Settings& settings, std::vector<PlacedDevice> devices,
-       std::function<void(const std::string& reason)> on_failure);
-  ~Host();
+  Executor(const ModelSource& model, const Settings& settings, std::vector<PlacedDevice> devices,
+           std::function<void(const std::string& reason)> on_failure);
+  ~Executor();
 
   const CachePlan& cache_plan() const { return summary_.cache; }
   int vocab_size() const { return vocab_size_; }

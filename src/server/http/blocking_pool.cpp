@@ -1,4 +1,4 @@
-#include "server/http/slow_lane.h"
+#include "server/http/blocking_pool.h"
 
 #include <mutex>
 #include <utility>
@@ -15,11 +15,11 @@ constexpr std::size_t kThreads = 8;
 /// own, so none is used or destroyed under this one.
 class Handover {
  public:
-  Handover(SlowLane::Handler handler, Wake wake)
+  Handover(BlockingPool::Handler handler, Wake wake)
       : handler_(std::move(handler)), wake_(std::move(wake)) {}
 
   /// Null the second time.
-  SlowLane::Handler take_handler() {
+  BlockingPool::Handler take_handler() {
     const std::lock_guard lock(mutex_);
     return std::exchange(handler_, nullptr);
   }
@@ -48,7 +48,7 @@ class Handover {
  private:
   std::mutex mutex_;
   /// It holds a whole request, which must not stay in the line once its client has gone.
-  SlowLane::Handler handler_;
+  BlockingPool::Handler handler_;
   Wake wake_;
   std::unique_ptr<HttpResponse> response_;
 };
@@ -74,16 +74,16 @@ class LateResponse final : public HttpResponse {
 
 }  // namespace
 
-struct SlowLane::Threads {
+struct BlockingPool::Threads {
   std::stop_source shutdown;
   boost::asio::thread_pool pool{kThreads};
 };
 
-SlowLane::SlowLane() : threads_(std::make_unique<Threads>()) {}
+BlockingPool::BlockingPool() : threads_(std::make_unique<Threads>()) {}
 
-SlowLane::~SlowLane() { threads_->shutdown.request_stop(); }
+BlockingPool::~BlockingPool() { threads_->shutdown.request_stop(); }
 
-std::unique_ptr<HttpResponse> SlowLane::run(Handler handler, const Wake& wake) {
+std::unique_ptr<HttpResponse> BlockingPool::run(Handler handler, const Wake& wake) {
   const auto handover = std::make_shared<Handover>(std::move(handler), wake);
   boost::asio::post(threads_->pool, [handover, shutdown = threads_->shutdown.get_token()] {
     const Handler handler = handover->take_handler();

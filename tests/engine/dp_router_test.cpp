@@ -1,4 +1,4 @@
-#include "engine/router.h"
+#include "engine/dp_router.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -21,8 +21,8 @@ std::vector<TokenId> prompt_from(TokenId first, int pages) {
   return prompt;
 }
 
-TEST(Router, NewPromptsGoToTheLightestLane) {
-  Router router(3, kPageSize, 100);
+TEST(DpRouter, NewPromptsGoToTheLightestLane) {
+  DpRouter router(3, kPageSize, 100);
   const std::vector<std::int64_t> none(3);
   EXPECT_EQ(router.route(prompt_from(0, 2), 5, none), 0);
   for (int i = 1; i <= 6; ++i) router.route(prompt_from(100 * i, 2), 1, none);
@@ -30,8 +30,8 @@ TEST(Router, NewPromptsGoToTheLightestLane) {
   EXPECT_EQ(router.route(prompt_from(900, 2), 1, std::vector<std::int64_t>{5, 0, 0}), 0);
 }
 
-TEST(Router, AConversationReturnsToItsLaneUntilThatHasForgottenIt) {
-  Router router(2, kPageSize, 50);
+TEST(DpRouter, AConversationReturnsToItsLaneUntilThatHasForgottenIt) {
+  DpRouter router(2, kPageSize, 50);
   const auto route = [&](TokenId first, int pages) {
     const std::vector<std::int64_t> all_ended = router.routed();
     return router.route(prompt_from(first, pages), 1, all_ended);
@@ -44,16 +44,16 @@ TEST(Router, AConversationReturnsToItsLaneUntilThatHasForgottenIt) {
   EXPECT_EQ(route(0, 6), 1);
 }
 
-TEST(Router, APromptOfAnotherScopeIsNew) {
-  Router router(2, kPageSize, 50);
+TEST(DpRouter, APromptOfAnotherScopeIsNew) {
+  DpRouter router(2, kPageSize, 50);
   const std::vector<std::int64_t> none(2);
   EXPECT_EQ(router.route(prompt_from(0, 3), 1, none, "first"), 0);
   EXPECT_EQ(router.route(prompt_from(0, 3), 1, none, "first"), 0);
   EXPECT_EQ(router.route(prompt_from(0, 3), 1, none, "second"), 1);
 }
 
-TEST(Router, APrefixThatAllShareStillSpreads) {
-  Router router(4, kPageSize, 100);
+TEST(DpRouter, APrefixThatAllShareStillSpreads) {
+  DpRouter router(4, kPageSize, 100);
   for (int i = 0; i < 100; ++i) router.route(prompt_from(0, 8), 1, std::vector<std::int64_t>(4));
   EXPECT_THAT(router.routed(), Each(Gt(20)));
 }

@@ -12,15 +12,15 @@
 
 namespace sailfin {
 
-/// The way by which one half of a step leaves its collectives to a side stream.
-struct Detour {
+/// The side stream on which one micro-batch runs its collectives, while the other computes.
+struct CommStream {
   Context side;
   std::unique_ptr<Event> computed;
   std::unique_ptr<Event> communicated;
 };
 
 /// One part of a step on its way through the layers. It holds all the state that crosses them.
-struct Pass {
+struct MicroBatch {
   /// The last call of a stage, on every rank, whatever its rows.
   void communicate(const std::function<void(const Context&)>& collective);
 
@@ -30,10 +30,10 @@ struct Pass {
   const ForwardArgs& args;
   const StepPart& part;
   /// Null unless the step is split.
-  const Detour* detour = nullptr;
+  const CommStream* comm_stream = nullptr;
 
   Activations activations;
-  PooledTokens pooled;
+  GatheredTokens gathered;
   /// As Step::cache_slots for the rows of `activations`, or null if none of them is padding.
   const std::int32_t* cache_slots = nullptr;
   /// Among ForwardArgs::kept_rows.
@@ -48,15 +48,15 @@ struct Pass {
 struct SublayerInput {
   /// As AddNormArgs::reader.
   const Weight* reader = nullptr;
-  /// In its lane's rows of PooledTokens::hidden, and not in Activations::normed.
-  bool is_pooled = false;
+  /// In its lane's rows of GatheredTokens::hidden, and not in Activations::normed.
+  bool is_gathered = false;
 };
 
 /// A piece of a model that has at most one collective, at its end.
-using Stage = std::function<void(Pass&)>;
+using Stage = std::function<void(MicroBatch&)>;
 
-/// Queues all stages for each pass. Passes take turns at their collectives, and the first always
-/// leads, so the second finds the first's keys and values in the cache.
-void run_stages(std::span<const Stage> stages, std::span<Pass> passes);
+/// Queues all stages for each micro-batch. They take turns at their collectives, and the first
+/// always leads, so the second finds the first's keys and values in the cache.
+void run_stages(std::span<const Stage> stages, std::span<MicroBatch> batches);
 
 }  // namespace sailfin

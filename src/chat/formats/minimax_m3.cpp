@@ -28,12 +28,14 @@ constexpr std::string_view kInvokeEnd = "]<]minimax[>[</invoke>";
 constexpr int kMaxDepth = 64;
 
 Json scalar_of(std::string_view text, const ArgumentTypes& types) {
-  if (types.names("string")) return text;
-  if (text.empty() && types.names("array")) return Json::array();
-  if (text.empty() && types.names("object")) return Json::object();
-  if (text.find_first_of("[{\"") != std::string_view::npos) return text;
-  Json value = Json::parse(text, nullptr, /*allow_exceptions=*/false);
-  return value.is_discarded() ? Json(text) : std::move(value);
+  if (text.empty() && !types.names("string")) {
+    if (types.names("array")) return Json::array();
+    if (types.names("object")) return Json::object();
+  }
+  const std::string_view solid =
+      without_leading_spaces(text.substr(0, text.find_last_not_of(kSpaces) + 1));
+  const bool is_typed = text.find_first_of("[{") == std::string_view::npos && types.is_typed(solid);
+  return is_typed ? Json::parse(solid) : Json(text);
 }
 
 /// Reads what an element holds, and its closing tag. Gives nothing if that is malformed.

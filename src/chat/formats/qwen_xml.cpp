@@ -64,15 +64,6 @@ std::string quoted(std::string_view text) {
   return Json(text).dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
 }
 
-std::string_view type_of_json(std::string_view json) {
-  if (json == "null") return "null";
-  if (json == "true" || json == "false") return "boolean";
-  if (json[0] == '"') return "string";
-  if (json[0] == '[') return "array";
-  if (json[0] == '{') return "object";
-  return json.find_first_of(".eE") == std::string_view::npos ? "integer" : "number";
-}
-
 std::string value_as_json(std::string_view text, const ArgumentTypes& types) {
   if (types.lists(text)) return quoted(text);
   std::string_view json = without_leading_spaces(text);
@@ -86,11 +77,7 @@ std::string value_as_json(std::string_view text, const ArgumentTypes& types) {
     if (types.names("array")) return "[]";
     if (types.names("object")) return "{}";
   }
-  if (!Json::accept(json)) return quoted(text);
-  const std::string_view type = type_of_json(json);
-  const bool is_named = types.names(type) || (type == "integer" && types.names("number"));
-  const bool is_text = type == "string" || (!is_named && types.names("string"));
-  return is_text ? quoted(text) : std::string(json);
+  return types.is_typed(json) ? std::string(json) : quoted(text);
 }
 
 class QwenCall final : public CallReader {

@@ -8,6 +8,19 @@
 
 namespace sailfin {
 
+namespace {
+
+std::string_view type_of_json(std::string_view json) {
+  if (json == "null") return "null";
+  if (json == "true" || json == "false") return "boolean";
+  if (json[0] == '"') return "string";
+  if (json[0] == '[') return "array";
+  if (json[0] == '{') return "object";
+  return json.find_first_of(".eE") == std::string_view::npos ? "integer" : "number";
+}
+
+}  // namespace
+
 bool ArgumentTypes::names(std::string_view type) const {
   return std::ranges::any_of(schemas_, [&](const Json* schema) {
     return index_->summary_of(schema).types.contains(type);
@@ -18,6 +31,13 @@ bool ArgumentTypes::lists(std::string_view text) const {
   return std::ranges::any_of(schemas_, [&](const Json* schema) {
     return index_->summary_of(schema).listed_strings.contains(text);
   });
+}
+
+bool ArgumentTypes::is_typed(std::string_view text) const {
+  if (lists(text) || !Json::accept(text)) return false;
+  const std::string_view type = type_of_json(text);
+  const bool is_named = names(type) || (type == "integer" && names("number"));
+  return type != "string" && (is_named || !names("string"));
 }
 
 bool ArgumentTypes::is_any_string() const {

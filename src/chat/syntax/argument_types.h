@@ -19,6 +19,8 @@ class ArgumentTypes {
   bool names(std::string_view type) const;
   /// Whether an `enum` or a `const` has this string.
   bool lists(std::string_view text) const;
+  /// Whether a value that stands so, without spaces around it, is that JSON and not a string.
+  bool is_typed(std::string_view text) const;
   /// Whether the value is a string, whatever its text.
   bool is_any_string() const;
   bool has_property(std::string_view key) const;

@@ -133,6 +133,15 @@ TEST(ReplyParserTest, MiniMaxValuesTakeTheTypesOfTheSchema) {
             R"("box":{"item":["true"," <b> "]},"free":1.5}|g {})");
 }
 
+TEST(ReplyParserTest, MiniMaxReadsNullBesideListedStrings) {
+  const Json parameters =
+      Json::parse(R"({"properties": {"a": {"anyOf": [{"enum": ["x"]}, {"type": "null"}]}}})");
+  ReplyFormat format = with_calls(minimax_m3_calls());
+  format.tools = std::make_shared<const Tools>(Tools{{.name = "f", .parameters = &parameters}});
+  const std::string call = R"(@<tool_call>@<invoke name="f">@<a>null@</a>@</invoke>@</tool_call>)";
+  EXPECT_EQ(parse(format, marked(call)), R"(||f {"a":null})");
+}
+
 TEST(ReplyParserTest, ACallEndsReasoningThatNoAnswerFollows) {
   const ReplyFormat format = with_calls(hermes_calls());
   const std::string call = R"(<tool_call>{"name": "g"}</tool_call>)";

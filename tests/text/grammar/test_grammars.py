@@ -180,6 +180,11 @@ def elements(xml):
             [parameters(s="\na\n"), parameters(n="1"), parameters(s="ab", l='["y"]')],
         ),
         (
+            arguments("qwen_xml", {"properties": {"a": {"minimum": 5}, "b": {}}}),
+            [parameters(a="7", b="[x]"), parameters(a="1 cat", b="1")],
+            [parameters(a="1"), parameters(a="\n1.5\n")],
+        ),
+        (
             arguments("minimax_m3_xml", PARAMETERS),
             [elements("<s>ab</s><l><item>x</item></l><o><k><j>1</j></k></o>")],
             [elements("<s>a</s>"), elements("<s>ab</s><o><k>1</j></o>")],

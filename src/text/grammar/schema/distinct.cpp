@@ -14,7 +14,7 @@ namespace sailfin::grammar {
 namespace {
 
 /// The JSON value that ends before the last byte of the reply.
-Json last_value(std::string_view reply) {
+std::string_view last_value(std::string_view reply) {
   reply.remove_suffix(1);
   std::size_t start = reply.size();
   int depth = 0;
@@ -29,8 +29,12 @@ Json last_value(std::string_view reply) {
       depth += (byte == ']' || byte == '}' ? 1 : 0) - (byte == '[' || byte == '{' ? 1 : 0);
     }
   }
-  return parse_json(reply.substr(start), "an item of the reply");
+  constexpr std::string_view kSpaces = " \t\r\n";
+  return reply.substr(0, reply.find_last_not_of(kSpaces) + 1)
+      .substr(reply.find_first_not_of(kSpaces, start));
 }
+
+Json parsed(std::string_view value) { return parse_json(value, "an item of the reply"); }
 
 class ItemChain : public std::enable_shared_from_this<ItemChain> {
  public:
@@ -53,8 +57,11 @@ class ItemChain : public std::enable_shared_from_this<ItemChain> {
                         }));
   }
 
-  Expr after(const Json& item, Count index, Expr seen) {
-    return pool_.concat(array_.spaces, from(index + 1, pool_.either({seen, spellings_of(item)})));
+  Expr after(std::string_view item, Count index, Expr seen) {
+    // The item itself may have more digits than its value as a double has.
+    const Expr itself = item.starts_with('"') ? kNothing : pool_.bytes_of(item);
+    seen = pool_.either({seen, itself, spellings_of(parsed(item))});
+    return pool_.concat(array_.spaces, from(index + 1, seen));
   }
 
   Expr spellings_of(const Json& value) {
@@ -100,7 +107,7 @@ class MemberChain : public std::enable_shared_from_this<MemberChain> {
     std::vector<Expr> ways;
     for (const auto& [names, value] : members_.kinds) {
       const auto rest = [self = shared_from_this(), index, seen, value = value](auto reply) {
-        return self->after(last_value(reply), index, seen, value);
+        return self->after(parsed(last_value(reply)), index, seen, value);
       };
       ways.push_back(pool_.sequence({pool_.spelled(pool_.without(names, seen), Spelling::kJson),
                                      quote, members_.spaces, pool_.bytes_of(":"),

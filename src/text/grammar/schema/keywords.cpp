@@ -32,17 +32,24 @@ Count count_of(const Json& value) {
   return static_cast<Count>(std::min<double>(count, kUnbounded - 1));
 }
 
-const Json& of_type(const Json& value, Json::value_t type) {
+void check_type(const Json& value, Json::value_t type) {
   if (value.type() != type) fail("it must be of type {}", Json(type).type_name());
-  return value;
 }
 
 const std::string& text_of(const Json& value) {
-  return of_type(value, Json::value_t::string).get_ref<const std::string&>();
+  check_type(value, Json::value_t::string);
+  return value.get_ref<const std::string&>();
 }
 
-const Json& list_of(const Json& value) { return of_type(value, Json::value_t::array); }
-const Json& map_of(const Json& value) { return of_type(value, Json::value_t::object); }
+const Json::array_t& list_of(const Json& value) {
+  check_type(value, Json::value_t::array);
+  return value.get_ref<const Json::array_t&>();
+}
+
+const Json::object_t& map_of(const Json& value) {
+  check_type(value, Json::value_t::object);
+  return value.get_ref<const Json::object_t&>();
+}
 
 const Json* number_at(const Json& schema, const char* keyword, const char* other) {
   for (const Json* value : {find_keyword(schema, keyword), find_keyword(schema, other)}) {
@@ -312,8 +319,8 @@ class KeywordReader final : public SubschemaReader {
   }
 
   Formula unique_items(const Use& use) {
-    const bool is_unique = of_type(use.value, Json::value_t::boolean);
-    return is_unique ? formulas_.make({.kind = Kind::kUnique}) : kAlways;
+    check_type(use.value, Json::value_t::boolean);
+    return use.value == true ? formulas_.make({.kind = Kind::kUnique}) : kAlways;
   }
 
   Formula reference(const Use& use) {
@@ -331,7 +338,7 @@ class KeywordReader final : public SubschemaReader {
 
   Formula properties(const Use& use) {
     std::vector<Formula> parts = {formulas_.make({.kind = Kind::kListsProperties})};
-    for (const auto& [name, schema] : map_of(use.value).items()) {
+    for (const auto& [name, schema] : map_of(use.value)) {
       const bool is_schema = schema.is_object() || schema.is_boolean();
       if (!is_schema && leniency_ == Leniency::kNone) fail("'{:.100}' has no schema", name);
       parts.push_back(formulas_.named(Kind::kProperty, name,
@@ -345,7 +352,7 @@ class KeywordReader final : public SubschemaReader {
 
   Formula pattern_properties(const Use& use) {
     std::vector<Formula> parts = {formulas_.make({.kind = Kind::kListsProperties})};
-    for (const auto& [pattern, schema] : map_of(use.value).items()) {
+    for (const auto& [pattern, schema] : map_of(use.value)) {
       const Expr names = names_matching(pattern);
       parts.push_back(offer(names));
       parts.push_back(
@@ -429,7 +436,7 @@ class KeywordReader final : public SubschemaReader {
 
   Formula dependencies(const Use& use) {
     std::vector<Formula> parts;
-    for (const auto& [name, needs] : map_of(use.value).items()) {
+    for (const auto& [name, needs] : map_of(use.value)) {
       const Formula is_there = formulas_.named(Kind::kRequired, name);
       const Formula consequence = needs.is_array() ? all_required(needs) : formula_of(needs);
       parts.push_back(

@@ -54,7 +54,7 @@ Expr Notation::any_of_types(Formula formula) {
     if (shapes_.scalars(formula, type) != kNothing) ways.push_back(pool_.bytes_of(word));
   }
   ways.push_back(pool_.spelled(shapes_.scalars(formula, kNumber), Spelling::kUtf8));
-  ways.push_back(string(shapes_.scalars(formula, kString)));
+  ways.push_back(string(texts_of(formula)));
   std::vector<Expr> arrays;
   for (const Shape& shape : shapes_.containers(formula, kArray)) arrays.push_back(array(shape));
   ways.push_back(pool_.concat(punctuation(kArray).open, pool_.either(std::move(arrays))));

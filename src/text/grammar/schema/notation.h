@@ -33,6 +33,8 @@ class Notation {
  protected:
   virtual Punctuation punctuation(Types type) = 0;
   virtual Expr string(Expr text) = 0;
+  /// Over code points.
+  virtual Expr texts_of(Formula formula) { return shapes_.scalars(formula, kString); }
   virtual Expr item(Formula formula) = 0;
   /// `named` is null unless `names` is that one name.
   virtual Expr member(Expr names, const Claim* named, Formula formula) = 0;

@@ -26,6 +26,30 @@ Expr spaces_of(Expressions& pool, const SchemaOptions& options) {
   return pool.repeat(pool.one_of(SymbolSet::of(" \t\n\r")), 0, options.most_spaces);
 }
 
+/// For strings without quotes. A reader takes one that looks like another type of the schema for
+/// that type, so it may look so only if every such value is valid.
+Expr unmistakable_texts(Shapes& shapes, Formula formula) {
+  Formulas& formulas = shapes.formulas();
+  Expressions& pool = formulas.pool();
+  const Expr texts = shapes.scalars(formula, kString);
+  if (texts == kNothing) return texts;
+  std::vector<Expr> mistakable;
+  const auto consider = [&](Formula kind, std::string_view look) {
+    if (shapes.may_hold(formulas.all({kind, formula})) &&
+        shapes.may_hold(formulas.all({kind, formulas.negation(formula)}))) {
+      mistakable.push_back(
+          regex_match(pool, fmt::format(R"([ \t\r\n]*({})[ \t\r\n]*)", look), "s"));
+    }
+  };
+  const Formula numbers = formulas.type(kNumber);
+  const Formula integers = shapes.integers();
+  consider(formulas.all({numbers, integers}), R"(-?(0|[1-9]\d*))");
+  consider(formulas.all({numbers, formulas.negation(integers)}), R"(-?\d+[.eE][-+eE\d]+)");
+  consider(formulas.type(kArray), R"(\[.*\])");
+  consider(formulas.type(kObject), R"(\{.*\})");
+  return pool.without(texts, pool.either(std::move(mistakable)));
+}
+
 class JsonNotation final : public Notation {
  public:
   JsonNotation(Shapes& shapes, Expr spaces, Expr allowed_text)
@@ -121,7 +145,7 @@ class ParameterNotation final : public Notation {
          {std::pair(kNull, "None"), {kTrue, "True"}, {kFalse, "False"}}) {
       if (shapes_.scalars(formula, type) != kNothing) ways.push_back(pool_.bytes_of(word));
     }
-    return pool_.either({string(shapes_.scalars(formula, kString)),
+    return pool_.either({string(unmistakable_texts(shapes_, formula)),
                          pool_.sequence({spaces_, pool_.either(std::move(ways)), spaces_})});
   }
 
@@ -159,6 +183,7 @@ class ElementNotation final : public Notation {
     return pool_.spelled(pool_.both({text, allowed_text_}), Spelling::kUtf8);
   }
 
+  Expr texts_of(Formula formula) override { return unmistakable_texts(shapes_, formula); }
   Expr item(Formula formula) override { return element("item", formula); }
 
   Expr member(Expr names, const Claim* named, Formula formula) override {

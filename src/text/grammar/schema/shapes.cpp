@@ -8,12 +8,15 @@
 
 #include "core/error.h"
 #include "text/grammar/schema/branch.h"
+#include "text/grammar/schema/values.h"
 
 namespace sailfin::grammar {
 namespace {
 
 using Kind = Claim::Kind;
 
+/// Of a map.
+constexpr std::size_t kEntryBytes = 64;
 constexpr std::size_t kMostShapes = 2048;
 /// How far into a value may_hold() looks.
 constexpr int kMostProbeDepth = 8;
@@ -38,7 +41,7 @@ Expr Shapes::scalars(Formula formula, Types type, bool holds) {
   if (const auto found = scalars_.find(key); found != scalars_.end()) return found->second;
   const Nesting nesting;
   pool.spend(1 + claim.parts.size());
-  pool.hold(2 * sizeof(Claim::parts) + sizeof(key));
+  pool.hold(kEntryBytes);
   if (claim.kind == Kind::kNot) return scalars_[key] = scalars(claim.part(), type, !holds);
   if (claim.kind == Kind::kReference) {
     if (!open_references_.insert(formula).second) fail("a $ref leads in a circle");
@@ -47,6 +50,7 @@ Expr Shapes::scalars(Formula formula, Types type, bool holds) {
     return scalars_[key] = texts;
   }
   std::vector<Expr> parts;
+  parts.reserve(claim.parts.size());
   for (const Formula part : claim.parts) parts.push_back(scalars(part, type, holds));
   const bool needs_all = (claim.kind == Kind::kAll) == holds;
   return scalars_[key] = needs_all ? pool.both(std::move(parts)) : pool.either(std::move(parts));
@@ -57,8 +61,10 @@ std::vector<Shape> Shapes::containers(Formula formula, Types type) {
   return start.absorb(formula) ? expand(std::move(start), false) : std::vector<Shape>();
 }
 
+Formula Shapes::integers() { return numeral_claim(formulas_, numbers_.integers()); }
+
 Formula Shapes::comparable_numbers() {
-  return formulas_.make({.kind = Kind::kNumeral, .text = numbers_.comparable()});
+  return numeral_claim(formulas_, {.meeting = numbers_.comparable()});
 }
 
 bool Shapes::may_hold(Formula formula) {
@@ -125,6 +131,7 @@ std::vector<Shape::Extras> Shapes::extras_of(const Shape& shape, const Shape::Ex
     }
   }
   std::vector<Expr> declared;
+  declared.reserve(shape.properties.size());
   for (const Shape::Property& property : shape.properties) declared.push_back(property.named->text);
   const Expr any_declared = pool.either(std::move(declared));
   for (Shape::Extras& part : parts) part.names = pool.without(part.names, any_declared);

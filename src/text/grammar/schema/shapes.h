@@ -65,6 +65,7 @@ class Shapes {
   std::vector<Shape> containers(Formula formula, Types type);
   /// The names beside the declared ones, in parts that do not overlap, each with its values.
   std::vector<Shape::Extras> extras_of(const Shape& shape, const Shape::Extras& wanted = {});
+  Formula integers();
   /// Rules out the numerals whose value Numbers does not know.
   Formula comparable_numbers();
   /// False only if no value meets it.

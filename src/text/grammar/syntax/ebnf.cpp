@@ -230,14 +230,14 @@ class EbnfParser {
     return pool_.spelled(text, Spelling::kUtf8);
   }
 
-  const Argument& checked(const Argument& value, Kind kind) const {
+  Argument checked(const Argument& value, Kind kind) const {
     if (value.kind != kind) in_.refuse("a macro has an argument of the wrong kind");
     return value;
   }
 
-  Argument option(Call& call, std::string_view name, Argument fallback) const {
+  Argument option(Call& call, std::string_view name, const Argument& fallback) const {
     const auto given = call.named.extract(name);
-    return given ? checked(given.mapped(), fallback.kind) : std::move(fallback);
+    return given ? checked(given.mapped(), fallback.kind) : fallback;
   }
 
   bool flag(Call& call, std::string_view name, bool fallback) const {

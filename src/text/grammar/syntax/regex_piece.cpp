@@ -96,6 +96,7 @@ RegexPiece RegexPiece::sequence(Expressions& pool, std::vector<RegexPiece> parts
 
 RegexPiece RegexPiece::either(Expressions& pool, std::vector<RegexPiece> parts) {
   std::vector<Expr> plain;
+  plain.reserve(parts.size());
   for (const RegexPiece& part : parts) plain.push_back(part.plain_);
   std::erase_if(parts, [](const RegexPiece& part) { return !part.prepend_; });
   parts.emplace_back(pool, pool.either(std::move(plain)));

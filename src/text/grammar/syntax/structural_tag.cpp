@@ -278,6 +278,7 @@ class TagReader {
           pool_.concat(pool_.bytes_of(tag.text.substr(trigger->size())), tag.rest));
     }
     std::vector<Trigger> triggers;
+    triggers.reserve(texts.size());
     for (std::size_t index = 0; index < texts.size(); ++index) {
       triggers.push_back({markers_of(pool_, {texts[index]}), pool_.either(bodies[index])});
     }

@@ -158,6 +158,8 @@ CASES = [
         ['["a","a"]', r'["a", "\u0061"]', "[1,1]", "[1, 1.0]", '[{"a":1,"b":2}, {"b":2,"a":1}]'],
     ),
     ({"uniqueItems": True}, ["[0.3, 0.31]"], ["[0.30000000000000001, 0.30000000000000001]"]),
+    ({"unevaluatedItems": False, "dependentSchemas": {"a": {"items": True}}}, ["[]"], ["[1]"]),
+    ({"type": "number", "not": {"multipleOf": 0.25}}, ["0.3"], ["657755804171020.3"]),
     ({"type": "object", "minProperties": 2}, ['{"a": 1, "b": 1}'], ['{"a": 1, "a": 1}']),
     (
         record(a={"type": "null"}) | {"additionalProperties": {"type": "integer"}},

@@ -17,6 +17,8 @@ namespace sailfin::grammar {
 namespace {
 
 const std::string kWhole = R"((0|[1-9]\d*))";
+/// A reader makes a double of a numeral with a fraction, which this leaves room for.
+const std::string kShortWhole = R"((0|[1-9]\d{0,11}))";
 /// Enough for any double that is usually written so. Without a bound, a model may never stop.
 const std::string kPlain = kWhole + R"((\.\d{1,24})?)";
 /// As many digits as tell two doubles apart.
@@ -55,7 +57,7 @@ Numbers::Numbers(Expressions& pool)
 }
 
 Numerals Numbers::integers() {
-  return {regex("-?" + kWhole), regex(R"(-?((0|[1-9]\d{0,11})\.0{0,3}[1-9]\d*|0\.0*[1-9]\d*|)" +
+  return {regex("-?" + kWhole), regex("-?(" + kShortWhole + R"(\.0{0,3}[1-9]\d*|0\.0*[1-9]\d*|)" +
                                       kMantissa + R"([eE]-0?[1-9]\d?))")};
 }
 
@@ -86,9 +88,7 @@ Numerals Numbers::multiples_of(const Json& factor, const Json* low, const Json* 
     const Count digits = bound != nullptr ? decimal_of(*bound).whole().size() : kUnbounded;
     return multiples_pattern(pool_, std::stoull(scaled), decimals, digits);
   };
-  // A reader makes a double of a numeral with a fraction.
-  const Expr exact_ones =
-      regex(fmt::format(R"({}|(0|[1-9]\d{{0,{}}})\.\d+)", kWhole, kExactDigits - 1));
+  const Expr exact_ones = regex(kWhole + "|" + kShortWhole + R"(\.\d+)");
   const auto with_sign = [&](const char* sign, Expr magnitudes) {
     return pool_.concat(regex(sign), pool_.both({exact_ones, magnitudes}));
   };

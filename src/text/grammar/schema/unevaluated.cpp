@@ -49,6 +49,7 @@ class CoverageFinder {
     }
     cases = product(cases, or_none(std::move(one)));
     for (const auto& [name, part] : children(schema, "dependentSchemas").items()) {
+      if (subject_ != kObject) break;
       cases = product(cases, or_none(given(formulas_.named(Kind::kRequired, name), part)));
     }
     const Json* test = find_keyword(schema, "if");

@@ -30,7 +30,9 @@ def reciter(tmp_path_factory):
 
 @pytest.fixture
 def fresh(reciter):
-    with Server(reciter, "--device", DEVICE, "--num-gpu-blocks-override", 1024) as server:
+    # The choices that are under way take memory too, and a GPU would run eight times as many.
+    limits = ["--num-gpu-blocks-override", 1024, "--max-num-seqs", 64]
+    with Server(reciter, "--device", DEVICE, *limits) as server:
         server.assert_still_serves()
         yield server
 

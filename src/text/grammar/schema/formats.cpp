@@ -55,7 +55,8 @@ std::string uri(const std::string& more, bool may_be_relative) {
     return fmt::format("({0}|/({1}+{2})?|{3}+{2})?", authority, letter(":@"), segments,
                        letter(at_start));
   };
-  const std::string absolute = "[A-Za-z][-+.A-Za-z0-9]*:" + path(":@");
+  // No registered scheme is longer, and a model that has left it out would never get to the colon.
+  const std::string absolute = "[A-Za-z][-+.A-Za-z0-9]{0,39}:" + path(":@");
   return fmt::format(R"(({0})(\?{1}*)?(#{1}*)?)",
                      may_be_relative ? absolute + "|" + path("@") : absolute, letter(":@/?"));
 }

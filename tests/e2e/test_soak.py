@@ -16,8 +16,8 @@ def test_a_short_soak(tmp_path, monkeypatch):
     command = [sys.executable, ROOT / "bench/soak.py", program("sailfin"), folder]
     flags = f"--seconds 4 --streams 200 --cases 24 --idle-seconds 2 --device {DEVICE}"
     flags += " --num-gpu-blocks-override 96"
-    if DEVICE == "cuda":
-        flags += " --max-num-seqs 4"  # Or it answers faster than streams can pile up.
+    if DEVICE == "cuda":  # Or it answers faster than streams pile up.
+        flags += " --max-num-seqs 4 --block-size 16 --num-gpu-blocks-override 34"
     result = subprocess.run([*command, *flags.split()], capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "ok   Wrong answers and errors: 0\n" in result.stdout

@@ -20,8 +20,6 @@ namespace {
 constexpr std::size_t kLargeBytes = 256 << 10;
 /// One of this size is served however much the others hold.
 constexpr std::size_t kSmallShareBytes = 4 << 20;
-/// The allocator would keep such a reply's memory for the one thread that wrote it.
-constexpr std::size_t kTrimBytes = 64 << 20;
 
 struct Backlog {
   std::deque<Output> outputs;

@@ -1,6 +1,7 @@
 #include "server/reply/output_writer.h"
 
 #include <fmt/core.h>
+#include <malloc.h>
 
 #include <utility>
 
@@ -76,6 +77,8 @@ bool OutputWriter::take_in(Output output, std::string& events) {
 }
 
 std::string OutputWriter::whole_body() {
+  // A GPU outruns the writer, and the Outputs that waited must not count beside the second copy.
+  if (text_bytes_ > kTrimBytes) malloc_trim(0);
   auto [body, closing] = envelope();
   body.reserve(body.size() + text_bytes_ + choices_.size() + closing.size());
   for (std::size_t index = 0; index < choices_.size(); ++index) {

@@ -11,6 +11,8 @@
 namespace sailfin {
 
 inline constexpr std::size_t kMaxReplyMemory = std::size_t{2} << 30;
+/// The allocator would keep such a reply's memory for the one thread that wrote it.
+inline constexpr std::size_t kTrimBytes = 64 << 20;
 /// What a reply holds is there twice for a moment, when a list grows or its choices are joined.
 inline constexpr std::size_t kReplyCopies = 2;
 

@@ -46,11 +46,12 @@ def supervise(process: subprocess.Popen[bytes], seconds: float) -> float:
 
 def fuzz(name: str, arguments: argparse.Namespace) -> bool:
     folder = arguments.build / "fuzz" / name
-    (folder / "corpus").mkdir(parents=True, exist_ok=True)
+    corpus = folder / arguments.corpus
+    corpus.mkdir(parents=True, exist_ok=True)
     # A copy, so that a build may go on beside a long run.
     program = shutil.copy(arguments.build / "bin" / f"{name}_fuzzer", folder)
     command = [
-        *(program, folder / "corpus", SEEDS / name, f"-dict={SEEDS / name}.dict"),
+        *(program, corpus, SEEDS / name, f"-dict={SEEDS / name}.dict"),
         *(f"-artifact_prefix={folder}/", f"-seed={arguments.seed}", "-print_final_stats=1"),
         *("-max_len=4096", "-verbosity=0"),
     ]
@@ -73,6 +74,7 @@ def main() -> int:
     parser.add_argument("-p", "--build", type=Path, default=ROOT / "build" / "address")
     parser.add_argument("-j", "--jobs", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--seconds", type=float, default=600)
+    parser.add_argument("--corpus", default="corpus", help="the folder of inputs that it keeps")
     parser.add_argument("--seed", type=int, default=0, help="0 takes a random one")
     arguments = parser.parse_args()
     names = arguments.names or NAMES

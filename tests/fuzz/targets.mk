@@ -33,8 +33,10 @@ fuzzers: configure tools
 fuzz: fuzzers
 	scripts/fuzz.py --build "$(BUILD)/address" --seconds $(FUZZ_SECONDS) $(ARGS)
 
+# Reading the corpus of a long run would take long enough to pass for a hang.
 test-fuzz: fuzzers
-	scripts/fuzz.py --build "$(BUILD)/address" --seconds 3 --seed 1
+	rm -rf "$(BUILD)"/address/fuzz/*/brief
+	scripts/fuzz.py --build "$(BUILD)/address" --seconds 3 --seed 1 --corpus brief
 
 test-address: configure tools
 	$(call build_under,address,all)

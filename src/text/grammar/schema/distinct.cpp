@@ -9,6 +9,7 @@
 
 #include "core/json.h"
 #include "text/grammar/schema/numbers.h"
+#include "text/reply/scanning.h"
 
 namespace sailfin::grammar {
 namespace {
@@ -29,9 +30,7 @@ std::string_view last_value(std::string_view reply) {
       depth += (byte == ']' || byte == '}' ? 1 : 0) - (byte == '[' || byte == '{' ? 1 : 0);
     }
   }
-  constexpr std::string_view kSpaces = " \t\r\n";
-  return reply.substr(0, reply.find_last_not_of(kSpaces) + 1)
-      .substr(reply.find_first_not_of(kSpaces, start));
+  return without_leading_spaces(reply.substr(start, reply.find_last_not_of(kSpaces) + 1 - start));
 }
 
 Json parsed(std::string_view value) { return parse_json(value, "an item of the reply"); }

@@ -2,13 +2,13 @@
 
 #include <nlohmann/json.hpp>
 
-#include <charconv>
 #include <filesystem>
 #include <limits>
 #include <set>
 #include <utility>
 
 #include "core/error.h"
+#include "core/percent_encoding.h"
 
 namespace sailfin::grammar {
 namespace {
@@ -26,20 +26,6 @@ int draft_of(const Json& root) {
     if (meta.find(fmt::format("draft-0{}", draft)) != kNotFound) return draft;
   }
   return std::numeric_limits<int>::max();
-}
-
-std::string percent_decoded(std::string_view text) {
-  std::string decoded;
-  for (; !text.empty(); text.remove_prefix(1)) {
-    const std::string_view digits = text.substr(1, 2);
-    unsigned char byte = text[0];
-    if (byte == '%' && digits.size() == 2 &&
-        std::from_chars(digits.begin(), digits.end(), byte, 16).ptr == digits.end()) {
-      text.remove_prefix(2);
-    }
-    decoded += static_cast<char>(byte);
-  }
-  return decoded;
 }
 
 /// The absolute URI without its fragment, and the fragment.

@@ -35,7 +35,7 @@ struct Options {
   double seconds = 2;
 };
 
-/// As many random prompts as fill a step, in each lane.
+/// As many random prompts as fill a step, in each DP rank.
 std::vector<std::vector<Chunk>> schedule_prompts(const Settings& settings, int length,
                                                  int vocab_size, int page_count) {
   Scheduler scheduler({.max_sequences = settings.limits.sequences,
@@ -52,7 +52,7 @@ std::vector<std::vector<Chunk>> schedule_prompts(const Settings& settings, int l
   std::vector<Chunk> chunks;
   scheduler.schedule(chunks);
   if (chunks.empty()) fail("--input-len must be at most --max-num-batched-tokens");
-  return {static_cast<std::size_t>(settings.layout.lanes), chunks};
+  return {static_cast<std::size_t>(settings.layout.dp_size), chunks};
 }
 
 class StepTimer {
@@ -67,7 +67,7 @@ class StepTimer {
 
   /// The median of the later steps of a sustained run, by when the power limit has taken hold.
   double time(const StepOrder& order, double seconds_per_byte) {
-    link_ = {.fills_other_lanes = true};
+    link_ = {.fills_other_dp_ranks = true};
     run(order);
     bytes_ = link_.bytes;
     link_ = {.seconds_per_byte = seconds_per_byte};
@@ -113,12 +113,12 @@ int measure(Options options) {
   if (partition.ranks() > 1) runner.join(mesh);
   const int page_count = 2 * ceil_div(settings.limits.rows, settings.page_size);
   runner.allocate_cache(page_count);
-  const auto lanes =
+  const auto dp_size =
       schedule_prompts(settings, options.input_len, model.config.vocab_size, page_count);
   settings.overlap = {Overlap::Steps::kPrefill};
-  const StepOrder split = order_step(lanes, settings).front();
+  const StepOrder split = order_step(dp_size, settings).front();
   settings.overlap = {};
-  const StepOrder whole = order_step(lanes, settings).front();
+  const StepOrder whole = order_step(dp_size, settings).front();
 
   StepTimer timer(runner, mesh.link, options.seconds);
   const double whole_free = timer.time(whole, 0);

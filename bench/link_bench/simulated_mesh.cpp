@@ -10,7 +10,7 @@ constexpr std::size_t kScratchBytes = std::size_t{512} << 20;
 
 }  // namespace
 
-/// Always the first rank, in steps in which all lanes have the same rows.
+/// Always the first rank, in steps in which all DP ranks have the same rows.
 class SimulatedMesh::SimulatedGroup final : public Group {
  public:
   SimulatedGroup(SimulatedMesh& mesh, int size) : Group(0, size), mesh_(mesh) {}
@@ -23,9 +23,9 @@ class SimulatedMesh::SimulatedGroup final : public Group {
   void dispatch(const Context& context, const DispatchArgs& args) override {
     const std::int64_t rows = args.tokens.rows.front();
     const Matrix destinations = {args.tokens.destinations, DType::kFloat32, args.hidden.rows, 1};
-    for (int lane = 1; mesh_.link.fills_other_lanes && lane < size; ++lane) {
+    for (int dp_rank = 1; mesh_.link.fills_other_dp_ranks && dp_rank < size; ++dp_rank) {
       for (const Matrix& matrix : {args.hidden, args.logits, destinations}) {
-        const Matrix target = matrix.slice(lane * rows, rows);
+        const Matrix target = matrix.slice(dp_rank * rows, rows);
         context.stream->copy(target.data, matrix.data, target.bytes());
       }
     }
@@ -56,8 +56,8 @@ class SimulatedMesh::SimulatedGroup final : public Group {
 
 SimulatedMesh::SimulatedMesh(Device& device, Timeline& timeline, const Partition& partition)
     : ops_(device.ops()), timeline_(timeline), scratch_(device.allocate(kScratchBytes)) {
-  if (partition.width > 1) within_lane_ = std::make_unique<SimulatedGroup>(*this, partition.width);
-  if (partition.lanes > 1) across_lanes_ = std::make_unique<SimulatedGroup>(*this, partition.lanes);
+  if (partition.tp_size > 1) tp_group_ = std::make_unique<SimulatedGroup>(*this, partition.tp_size);
+  if (partition.dp_size > 1) dp_group_ = std::make_unique<SimulatedGroup>(*this, partition.dp_size);
 }
 
 }  // namespace sailfin::bench

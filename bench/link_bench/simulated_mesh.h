@@ -14,9 +14,9 @@ namespace sailfin::bench {
 struct SimulatedLink {
   /// Zero makes collectives free.
   double seconds_per_byte = 0;
-  /// Whether a dispatch gives the other lanes copies of this one's tokens. They stay there for
+  /// Whether a dispatch gives the other DP ranks copies of this one's tokens. They stay there for
   /// later steps of the same shape.
-  bool fills_other_lanes = false;
+  bool fills_other_dp_ranks = false;
   /// Received so far.
   std::size_t bytes = 0;
 };
@@ -28,8 +28,8 @@ class SimulatedMesh final : public Mesh {
   /// `device` must go through `timeline`, and both must outlive the mesh.
   SimulatedMesh(Device& device, Timeline& timeline, const Partition& partition);
 
-  Group* within_lane() override { return within_lane_.get(); }
-  Group* across_lanes() override { return across_lanes_.get(); }
+  Group* tp_group() override { return tp_group_.get(); }
+  Group* dp_group() override { return dp_group_.get(); }
   std::string transport() const override { return "a simulated link"; }
   void replay(Stream& stream, Graph& graph) override { stream.replay(graph); }
   void abort() override {}
@@ -45,8 +45,8 @@ class SimulatedMesh final : public Mesh {
   Ops& ops_;
   Timeline& timeline_;
   Buffer scratch_;
-  std::unique_ptr<Group> within_lane_;
-  std::unique_ptr<Group> across_lanes_;
+  std::unique_ptr<Group> tp_group_;
+  std::unique_ptr<Group> dp_group_;
 };
 
 }  // namespace sailfin::bench

@@ -68,8 +68,8 @@ class TimedDevice final : public Device, public Ops {
   void moe(const Context& context, const MoeArgs& args) override {
     timeline_.add(context, "moe", [&] { ops_.moe(context, args); });
   }
-  void address(const Context& context, const AddressArgs& args) override {
-    timeline_.add(context, "address", [&] { ops_.address(context, args); });
+  void route_to_ranks(const Context& context, const RouteToRanksArgs& args) override {
+    timeline_.add(context, "route_to_ranks", [&] { ops_.route_to_ranks(context, args); });
   }
   void rope_cache(const Context& context, const RopeCacheArgs& args) override {
     timeline_.add(context, "rope_cache", [&] { ops_.rope_cache(context, args); });

@@ -91,14 +91,14 @@ def cases(shape: Shape) -> list[Case]:
     m3 = MiniMax() if is_default else MiniMax(replace(shape, layers=minimax.FULL_SIZE.layers))
     length = LENGTH if is_default else TINY_LENGTH
     mixtral = moe_rows.models(shape)[0]
-    lanes = "--enable-dp-attention"
+    dp_attention = "--enable-dp-attention"
     # In all but the first, the experts take as many tokens as in S1.
     simulations = [
-        Simulation("MiniMax-M3, DP attention", m3, (lanes,), length),
+        Simulation("MiniMax-M3, DP attention", m3, (dp_attention,), length),
         Simulation(
             "Mixtral FP8, DP attention and EP",
             mixtral,
-            (lanes, "--enable-expert-parallel"),
+            (dp_attention, "--enable-expert-parallel"),
             length // 4,
         ),
         Simulation("Mixtral FP8, TP", mixtral, (), length),

@@ -10,8 +10,8 @@
 namespace sailfin {
 namespace {
 
-/// A prompt that is all cached outweighs this many more sequences in a lane, plus this share of the
-/// lightest load. A prefix that all prompts share thus spreads once one lane has filled a little.
+/// A prompt that is all cached outweighs this many more sequences in a DP rank, plus this share of the
+/// lightest load. A prefix that all prompts share thus spreads once one DP rank has filled a little.
 constexpr double kHitSequences = 4;
 constexpr double kHitShareOfLoad = 0.25;
 
@@ -24,29 +24,29 @@ std::uint64_t extend_hash(std::uint64_t hash, std::span<const TokenId> tokens) {
 
 }  // namespace
 
-DpRouter::DpRouter(int lanes, int page_size, int page_count)
+DpRouter::DpRouter(int dp_size, int page_size, int page_count)
     : page_size_(page_size),
-      page_count_(lanes > 1 ? page_count : 0),
-      routed_(lanes),
-      serials_(lanes),
-      tables_(lanes, std::vector<Entry>(static_cast<std::size_t>(kEntriesPerPage) * page_count_)) {}
+      page_count_(dp_size > 1 ? page_count : 0),
+      routed_(dp_size),
+      serials_(dp_size),
+      tables_(dp_size, std::vector<Entry>(static_cast<std::size_t>(kEntriesPerPage) * page_count_)) {}
 
 int DpRouter::route(std::span<const TokenId> prompt, int sequences,
                     std::span<const std::int64_t> ended, std::string_view cache_scope) {
-  const int lanes = static_cast<int>(routed_.size());
-  const auto load_of = [&](int lane) { return static_cast<double>(routed_[lane] - ended[lane]); };
+  const int dp_size = static_cast<int>(routed_.size());
+  const auto load_of = [&](int dp_rank) { return static_cast<double>(routed_[dp_rank] - ended[dp_rank]); };
   double lightest = std::numeric_limits<double>::infinity();
-  for (int lane = 0; lane < lanes; ++lane) lightest = std::min(lightest, load_of(lane));
+  for (int dp_rank = 0; dp_rank < dp_size; ++dp_rank) lightest = std::min(lightest, load_of(dp_rank));
   const double worth_of_page = (kHitSequences + kHitShareOfLoad * lightest) * page_size_ /
                                static_cast<double>(prompt.size());
 
   const std::vector<std::uint64_t> prefixes = prefixes_of(prompt, cache_scope);
-  // Among equals the lane that has had the least comes first, so that all caches are used.
+  // Among equals the DP rank that has had the least comes first, so that all caches are used.
   std::vector<std::tuple<double, std::int64_t, int>> costs;
-  costs.reserve(lanes);
-  for (int lane = 0; lane < lanes; ++lane) {
-    costs.emplace_back(load_of(lane) - worth_of_page * cached_pages(lane, prefixes), routed_[lane],
-                       lane);
+  costs.reserve(dp_size);
+  for (int dp_rank = 0; dp_rank < dp_size; ++dp_rank) {
+    costs.emplace_back(load_of(dp_rank) - worth_of_page * cached_pages(dp_rank, prefixes), routed_[dp_rank],
+                       dp_rank);
   }
   const int best = std::get<int>(std::ranges::min(costs));
 
@@ -57,9 +57,9 @@ int DpRouter::route(std::span<const TokenId> prompt, int sequences,
 }
 
 int DpRouter::route_by_content(std::span<const TokenId> prompt, int sequences) {
-  const auto lane = static_cast<int>(extend_hash(0, prompt) % routed_.size());
-  routed_[lane] += sequences;
-  return lane;
+  const auto dp_rank = static_cast<int>(extend_hash(0, prompt) % routed_.size());
+  routed_[dp_rank] += sequences;
+  return dp_rank;
 }
 
 std::vector<std::uint64_t> DpRouter::prefixes_of(std::span<const TokenId> prompt,
@@ -73,15 +73,15 @@ std::vector<std::uint64_t> DpRouter::prefixes_of(std::span<const TokenId> prompt
   return prefixes;
 }
 
-DpRouter::Entry& DpRouter::entry_for(int lane, std::uint64_t prefix) {
-  return tables_[lane][prefix % tables_[lane].size()];
+DpRouter::Entry& DpRouter::entry_for(int dp_rank, std::uint64_t prefix) {
+  return tables_[dp_rank][prefix % tables_[dp_rank].size()];
 }
 
 /// A page whose entry was dropped is still there if a later one of its prompt is.
-std::size_t DpRouter::cached_pages(int lane, std::span<const std::uint64_t> prefixes) {
+std::size_t DpRouter::cached_pages(int dp_rank, std::span<const std::uint64_t> prefixes) {
   for (std::size_t pages = prefixes.size(); pages > 0; --pages) {
-    const Entry& entry = entry_for(lane, prefixes[pages - 1]);
-    if (entry.prefix == prefixes[pages - 1] && serials_[lane] - entry.serial < page_count_) {
+    const Entry& entry = entry_for(dp_rank, prefixes[pages - 1]);
+    if (entry.prefix == prefixes[pages - 1] && serials_[dp_rank] - entry.serial < page_count_) {
       return pages;
     }
   }

@@ -37,7 +37,7 @@ EngineCore::EngineCore(const EngineOptions& options, HostResources resources)
     : model_(options, resources.folder),
       defaults_(model_.read_defaults()),
       settings_(settle(options, model_.config, *resources.devices.front().device)),
-      inbox_(std::make_shared<Inbox>(settings_.layout.replicas, settings_.layout.lanes)) {
+      inbox_(std::make_shared<Inbox>(settings_.layout.replicas, settings_.layout.dp_size)) {
   const auto start = std::chrono::steady_clock::now();
   const Layout& layout = settings_.layout;
   if (layout.ranks() > 1) log_info("The ranks are {}", layout.description());
@@ -65,7 +65,7 @@ EngineCore::EngineCore(const EngineOptions& options, HostResources resources)
   }
 
   const int page_count = executor_->cache_plan().page_count;
-  router_.emplace(layout.all_lanes(), settings_.page_size,
+  router_.emplace(layout.all_dp_ranks(), settings_.page_size,
                   options.enable_prefix_caching ? page_count : 0);
   outputs_.emplace(text_->tokenizer(), *inbox_);
   const SchedulerOptions scheduling = {.max_sequences = settings_.limits.sequences,
@@ -98,13 +98,13 @@ std::unique_ptr<Submission> EngineCore::submit(std::vector<Request> requests,
     accepted.back()->cache_scope += fmt::format("/{}", cache_resets_.load());
   }
 
-  const std::vector<int> lanes = route(accepted);
+  const std::vector<int> dp_ranks = route(accepted);
   Choices choices;
   for (const auto& request : accepted) {
     const std::uint64_t seed = request->seed ? *request->seed : next_seed();
     for (int index = 0; index < request->choices; ++index) {
       choices.push_back(std::make_shared<Choice>(request, index, random_bits(seed, index),
-                                                 lanes[request->index]));
+                                                 dp_ranks[request->index]));
     }
   }
   return std::make_unique<SubmittedChoices>(inbox_, std::move(choices));
@@ -124,7 +124,7 @@ EngineStats EngineCore::stats() const {
   }
   const std::lock_guard lock(router_mutex_);
   for (const std::int64_t count : router_->routed()) {
-    total.requests_by_rank.insert(total.requests_by_rank.end(), settings_.layout.width, count);
+    total.requests_by_rank.insert(total.requests_by_rank.end(), settings_.layout.tp_size, count);
   }
   return total;
 }
@@ -169,18 +169,18 @@ std::uint64_t EngineCore::next_seed() {
 std::vector<int> EngineCore::route(const std::vector<std::shared_ptr<AcceptedRequest>>& requests) {
   std::vector<std::int64_t> ended;
   for (const StepLoop& loop : loops_) loop.count_ended(ended);
-  std::vector<int> lanes;
-  lanes.reserve(requests.size());
-  // A shared expert's output is rounded together with the experts of its token's own lane.
-  const bool lane_matters = settings_.layout.lanes > 1 && model_.config.moe.shared_size > 0;
+  std::vector<int> dp_ranks;
+  dp_ranks.reserve(requests.size());
+  // A shared expert's output is rounded together with the experts of its token's own DP rank.
+  const bool dp_rank_matters = settings_.layout.dp_size > 1 && model_.config.moe.shared_size > 0;
   const std::lock_guard lock(router_mutex_);
   for (const auto& request : requests) {
-    lanes.push_back(
-        settings_.is_deterministic && lane_matters
+    dp_ranks.push_back(
+        settings_.is_deterministic && dp_rank_matters
             ? router_->route_by_content(request->prompt, request->choices)
             : router_->route(request->prompt, request->choices, ended, request->cache_scope));
   }
-  return lanes;
+  return dp_ranks;
 }
 
 }  // namespace sailfin

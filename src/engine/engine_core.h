@@ -41,7 +41,7 @@ class EngineCore {
   void describe(const std::string& device);
   void add_tokenizer_eos();
   std::uint64_t next_seed();
-  /// The lane of each.
+  /// The DP rank of each.
   std::vector<int> route(const std::vector<std::shared_ptr<AcceptedRequest>>& requests);
 
   // Each may use those above it, and so is destroyed before them.

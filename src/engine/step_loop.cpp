@@ -35,11 +35,11 @@ StepLoop::StepLoop(int replica, const Settings& settings, const SchedulerOptions
       inbox_(inbox),
       outputs_(outputs),
       masks_(mask_pool, inbox, executor.vocab_size()),
-      arrived_(settings.layout.lanes),
-      steps_(settings.steps_in_flight, LaneChunks(settings.layout.lanes)),
-      ended_(settings.layout.lanes) {
-  schedulers_.reserve(settings.layout.lanes);
-  for (int lane = 0; lane < settings.layout.lanes; ++lane) schedulers_.emplace_back(options);
+      arrived_(settings.layout.dp_size),
+      steps_(settings.steps_in_flight, ChunksByRank(settings.layout.dp_size)),
+      ended_(settings.layout.dp_size) {
+  schedulers_.reserve(settings.layout.dp_size);
+  for (int dp_rank = 0; dp_rank < settings.layout.dp_size; ++dp_rank) schedulers_.emplace_back(options);
   thread_ = std::thread([this] { run(); });
 }
 
@@ -87,7 +87,7 @@ bool StepLoop::read_mail() {
   Inbox::Mail mail = inbox_.take(replica_);
   Report report;
   for (std::shared_ptr<Choice>& choice : mail.arrived) {
-    ++arrived_[choice->lane % arrived_.size()];
+    ++arrived_[choice->dp_rank % arrived_.size()];
     if (choice->needs_model()) {
       scheduler_of(*choice).add(choice);
     } else {
@@ -101,8 +101,8 @@ bool StepLoop::read_mail() {
 }
 
 bool StepLoop::launch_step() {
-  LaneChunks& step = steps_[launched_ % steps_.size()];
-  for (std::size_t lane = 0; lane < step.size(); ++lane) schedulers_[lane].schedule(step[lane]);
+  ChunksByRank& step = steps_[launched_ % steps_.size()];
+  for (std::size_t dp_rank = 0; dp_rank < step.size(); ++dp_rank) schedulers_[dp_rank].schedule(step[dp_rank]);
   std::ranges::for_each(step, stamp_newcomers);
   publish_stats();
   if (std::ranges::all_of(step, &std::vector<Chunk>::empty)) return false;
@@ -116,24 +116,24 @@ bool StepLoop::launch_step() {
 }
 
 /// The devices run the step's forward pass meanwhile.
-void StepLoop::send_masks(LaneChunks& step) {
+void StepLoop::send_masks(ChunksByRank& step) {
   while (retired_ + 1 < launched_) retire_step();
-  int lane = 0;
+  int dp_rank = 0;
   for (StepMasks& masks : masks_.gather(step)) {
-    if (!masks.empty()) executor_.sample(replica_, lane, std::move(masks));
-    ++lane;
+    if (!masks.empty()) executor_.sample(replica_, dp_rank, std::move(masks));
+    ++dp_rank;
   }
 }
 
 void StepLoop::retire_step() {
-  LaneChunks& step = steps_[retired_++ % steps_.size()];
+  ChunksByRank& step = steps_[retired_++ % steps_.size()];
   const std::vector<RankResult> ranks = executor_.finish(replica_);
   masks_.note_step_end();
   host_wait_seconds_ = ranks.front().host_wait_seconds;
   Report report;
-  for (std::size_t lane = 0; lane < step.size(); ++lane) {
-    std::span<const SampleResult> results = ranks[lane * settings_.layout.width].samples;
-    for (const Chunk& chunk : step[lane]) {
+  for (std::size_t dp_rank = 0; dp_rank < step.size(); ++dp_rank) {
+    std::span<const SampleResult> results = ranks[dp_rank * settings_.layout.tp_size].samples;
+    for (const Chunk& chunk : step[dp_rank]) {
       const std::size_t count = chunk.scored_count + (chunk.samples ? 1 : 0);
       // A choice that ended after this step was launched has no use for it.
       if (!chunk.sequence->is_finished()) retire_chunk(chunk, results.first(count), report);
@@ -142,7 +142,7 @@ void StepLoop::retire_step() {
       }
       results = results.subspan(count + (chunk.has_sat_out ? 1 : 0));
     }
-    step[lane].clear();
+    step[dp_rank].clear();
   }
   // First, so that whoever gets an Output sees the load as it is after it.
   publish_stats();
@@ -194,10 +194,10 @@ void StepLoop::retire_chunk(const Chunk& chunk, std::span<const SampleResult> re
 void StepLoop::fail_unfinished() {
   read_mail();
   std::vector<std::shared_ptr<Sequence>> sequences;
-  for (std::size_t lane = 0; lane < schedulers_.size(); ++lane) {
-    std::ranges::move(schedulers_[lane].sequences(), std::back_inserter(sequences));
-    for (const LaneChunks& step : steps_) {
-      for (const Chunk& chunk : step[lane]) sequences.push_back(chunk.sequence);
+  for (std::size_t dp_rank = 0; dp_rank < schedulers_.size(); ++dp_rank) {
+    std::ranges::move(schedulers_[dp_rank].sequences(), std::back_inserter(sequences));
+    for (const ChunksByRank& step : steps_) {
+      for (const Chunk& chunk : step[dp_rank]) sequences.push_back(chunk.sequence);
     }
   }
   const auto fault = std::make_shared<Fault>(Fault{*inbox_.closing_reason()});
@@ -218,20 +218,20 @@ void StepLoop::publish_stats() {
   stats_ = {.host_wait_seconds = host_wait_seconds_,
             .tbo_split_steps = split_steps_,
             .late_masks = masks_.late_count()};
-  for (std::size_t lane = 0; lane < schedulers_.size(); ++lane) {
-    const Scheduler& scheduler = schedulers_[lane];
+  for (std::size_t dp_rank = 0; dp_rank < schedulers_.size(); ++dp_rank) {
+    const Scheduler& scheduler = schedulers_[dp_rank];
     const PagePool& pool = scheduler.pool();
     const double held_pages = pool.page_count() - pool.available_pages();
     stats_.running += scheduler.running();
     stats_.waiting += scheduler.waiting();
     stats_.kv_cache_usage += held_pages / pool.page_count() / schedulers_.size();
     stats_.preemptions += scheduler.preemptions();
-    ended_[lane] = arrived_[lane] - scheduler.running() - scheduler.waiting();
+    ended_[dp_rank] = arrived_[dp_rank] - scheduler.running() - scheduler.waiting();
   }
 }
 
 Scheduler& StepLoop::scheduler_of(const Sequence& sequence) {
-  return schedulers_[static_cast<const Choice&>(sequence).lane % schedulers_.size()];
+  return schedulers_[static_cast<const Choice&>(sequence).dp_rank % schedulers_.size()];
 }
 
 }  // namespace sailfin

@@ -22,7 +22,7 @@ inline std::string failure_message(const std::string& reason) {
   return "the engine has failed: " + reason;
 }
 
-/// The thread that schedules, launches and retires the steps of one replica, for all its lanes.
+/// The thread that schedules, launches and retires the steps of one replica, for all its DP ranks.
 /// With two in flight, it prepares each step while the devices run the one before, so they never
 /// wait for it.
 class StepLoop {
@@ -33,14 +33,14 @@ class StepLoop {
   /// Closes the inbox, and ends the unfinished choices with an error.
   ~StepLoop();
 
-  /// The use of the cache is the mean over the lanes.
+  /// The use of the cache is the mean over the DP ranks.
   EngineStats stats() const;
-  /// Appends for each lane how many of its choices have ended.
+  /// Appends for each DP rank how many of its choices have ended.
   void count_ended(std::vector<std::int64_t>& counts) const;
 
  private:
-  /// The chunks of each lane.
-  using LaneChunks = std::vector<std::vector<Chunk>>;
+  /// The chunks of each DP rank.
+  using ChunksByRank = std::vector<std::vector<Chunk>>;
 
   void run();
   void serve();
@@ -48,7 +48,7 @@ class StepLoop {
   bool read_mail();
   /// False if there was nothing to launch.
   bool launch_step();
-  void send_masks(LaneChunks& step);
+  void send_masks(ChunksByRank& step);
   void retire_step();
   void retire_chunk(const Chunk& chunk, std::span<const SampleResult> results, Report& report);
   void fail_unfinished();
@@ -62,10 +62,10 @@ class StepLoop {
   OutputThread& outputs_;
   MaskGatherer masks_;
   std::vector<Scheduler> schedulers_;
-  /// The choices that each lane has had.
+  /// The choices that each DP rank has had.
   std::vector<std::int64_t> arrived_;
   /// A ring of the steps in flight.
-  std::vector<LaneChunks> steps_;
+  std::vector<ChunksByRank> steps_;
   std::size_t launched_ = 0;
   std::size_t retired_ = 0;
   std::int64_t split_steps_ = 0;

@@ -21,19 +21,19 @@ struct Row {
 
 }  // namespace
 
-std::vector<StepMasks> MaskGatherer::gather(std::span<std::vector<Chunk>> lanes) {
+std::vector<StepMasks> MaskGatherer::gather(std::span<std::vector<Chunk>> step) {
   const std::chrono::nanoseconds patience = std::clamp(step_time_, kLeastPatience, kMostPatience);
   const auto deadline = MaskPool::Clock::now() + patience;
   const std::size_t words = mask_words(vocab_size_);
-  std::vector<StepMasks> masks(lanes.size());
+  std::vector<StepMasks> masks(step.size());
   std::vector<Row> unfilled;
   std::vector<MaskJob*> awaited;
-  for (std::size_t lane = 0; lane < lanes.size(); ++lane) {
-    masks[lane].resize(std::ranges::count_if(lanes[lane], needs_mask) * words);
+  for (std::size_t dp_rank = 0; dp_rank < step.size(); ++dp_rank) {
+    masks[dp_rank].resize(std::ranges::count_if(step[dp_rank], needs_mask) * words);
     std::size_t index = 0;
-    for (Chunk& chunk : lanes[lane]) {
+    for (Chunk& chunk : step[dp_rank]) {
       if (!needs_mask(chunk)) continue;
-      const Row row = {&chunk, std::span(masks[lane]).subspan(index++ * words, words)};
+      const Row row = {&chunk, std::span(masks[dp_rank]).subspan(index++ * words, words)};
       Choice& choice = row.choice();
       if (choice.is_finished()) continue;
       if (!choice.masks) choice.masks = std::make_unique<MaskBuilder>(*choice.request);

@@ -94,12 +94,12 @@ void keep_sampled_rows(std::span<const StepOrder> orders, int most_kept, StepSha
     return std::ssize(order.logit_rows) <= most_kept;
   };
   if (std::ranges::none_of(orders, drops) || !std::ranges::all_of(orders, fits)) return;
-  for (std::size_t lane = 0; lane < orders.size(); ++lane) {
-    auto next = orders[lane].logit_rows.begin();
+  for (std::size_t dp_rank = 0; dp_rank < orders.size(); ++dp_rank) {
+    auto next = orders[dp_rank].logit_rows.begin();
     int end_row = 0;
     for (PartShape& part : shape.parts) {
-      end_row += part.rows[lane];
-      const auto end = std::ranges::lower_bound(orders[lane].logit_rows, end_row);
+      end_row += part.rows[dp_rank];
+      const auto end = std::ranges::lower_bound(orders[dp_rank].logit_rows, end_row);
       part.kept.push_back(static_cast<std::int32_t>(end - std::exchange(next, end)));
     }
   }
@@ -107,24 +107,24 @@ void keep_sampled_rows(std::span<const StepOrder> orders, int most_kept, StepSha
 
 }  // namespace
 
-int StepShape::rows(int lane) const {
+int StepShape::rows(int dp_rank) const {
   int total = 0;
-  for (const PartShape& part : parts) total += part.rows[lane];
+  for (const PartShape& part : parts) total += part.rows[dp_rank];
   return total;
 }
 
-std::vector<StepOrder> order_step(std::span<const std::vector<Chunk>> lanes,
+std::vector<StepOrder> order_step(std::span<const std::vector<Chunk>> step,
                                   const Settings& settings) {
-  std::vector<StepOrder> orders(lanes.size());
+  std::vector<StepOrder> orders(step.size());
   std::vector<std::int32_t> rows;
   bool only_decodes = true;
-  for (std::size_t lane = 0; lane < lanes.size(); ++lane) {
-    for (const Chunk& chunk : lanes[lane]) {
-      add_rows(chunk, settings.page_size, orders[lane]);
-      add_sampling(chunk, orders[lane]);
+  for (std::size_t dp_rank = 0; dp_rank < step.size(); ++dp_rank) {
+    for (const Chunk& chunk : step[dp_rank]) {
+      add_rows(chunk, settings.page_size, orders[dp_rank]);
+      add_sampling(chunk, orders[dp_rank]);
       only_decodes = only_decodes && is_decode(chunk);
     }
-    rows.push_back(static_cast<std::int32_t>(orders[lane].tokens.size()));
+    rows.push_back(static_cast<std::int32_t>(orders[dp_rank].tokens.size()));
   }
 
   const int most_rows = std::ranges::max(rows);
@@ -147,7 +147,7 @@ bool needs_mask(const Chunk& chunk) {
 
 StepShape graph_shape(int rows, const Settings& settings) {
   return {.uses_graph = true,
-          .parts = parts_of(std::vector(settings.layout.lanes, rows),
+          .parts = parts_of(std::vector(settings.layout.dp_size, rows),
                             splits(settings.overlap, /*only_decodes=*/true, rows))};
 }
 

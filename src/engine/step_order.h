@@ -20,15 +20,15 @@ struct History {
 
 /// How all ranks of a replica run a step.
 struct StepShape {
-  /// Then every lane is padded to the rows of one graph.
+  /// Then every DP rank is padded to the rows of one graph.
   bool uses_graph = false;
   /// The whole step, or its two halves.
   std::vector<PartShape> parts;
 
-  int rows(int lane) const;
+  int rows(int dp_rank) const;
 };
 
-/// All that the ranks of a lane need to run a step. It points to nothing, so it can travel.
+/// All that the ranks of a TP group need to run a step. It points to nothing, so it can travel.
 struct StepOrder {
   StepShape shape;
 
@@ -56,12 +56,12 @@ using StepMasks = std::vector<std::uint32_t>;
 /// Whether it has a row in them.
 bool needs_mask(const Chunk& chunk);
 
-/// The order for each lane of a replica, from what its scheduler chose, which may be nothing.
-/// One place decides on graphs and halves for all lanes, so ranks cannot disagree.
-std::vector<StepOrder> order_step(std::span<const std::vector<Chunk>> lanes,
+/// The order for each DP rank of a replica, from what its scheduler chose, which may be nothing.
+/// One place decides on graphs and halves for all DP ranks, so ranks cannot disagree.
+std::vector<StepOrder> order_step(std::span<const std::vector<Chunk>> step,
                                   const Settings& settings);
 
-/// The shape of a step in which each lane has `rows` decoding or padding rows.
+/// The shape of a step in which each DP rank has `rows` decoding or padding rows.
 StepShape graph_shape(int rows, const Settings& settings);
 
 }  // namespace sailfin

@@ -20,7 +20,7 @@ Activations Activations::slice(std::int64_t first_row, std::int64_t count) const
 }
 
 GatheredTokens GatheredTokens::slice(std::int64_t first_row, std::span<const std::int32_t> rows,
-                                     int lane) const {
+                                     int dp_rank) const {
   const auto rows_before = [&](std::size_t end) {
     return std::accumulate(rows.begin(), rows.begin() + end, std::int64_t{0});
   };
@@ -29,7 +29,7 @@ GatheredTokens GatheredTokens::slice(std::int64_t first_row, std::span<const std
           .logits = logits.slice(first_row, count),
           .partials = partials.slice(first_row, count),
           .tokens = {rows, rows.size() > 1 ? tokens.destinations + first_row : nullptr},
-          .own = {rows_before(lane), rows[lane]}};
+          .own = {rows_before(dp_rank), rows[dp_rank]}};
 }
 
 ActivationBuffers::ActivationBuffers(const ModelConfig& config, const ModelOptions& options)
@@ -69,8 +69,8 @@ std::size_t ActivationBuffers::lay_out(const ModelConfig& config, const ModelOpt
       .gated = place(type, rows, round_up(shard.widest_mlp(), kRowAlignment)),
       .selection = place(DType::kFloat32, rows, shard.kv_heads.count * config.sparse.blocks),
   };
-  const std::int64_t gathered_rows = std::int64_t{rows} * partition.lanes;
-  const bool is_gathered = partition.lanes > 1;
+  const std::int64_t gathered_rows = std::int64_t{rows} * partition.dp_size;
+  const bool is_gathered = partition.dp_size > 1;
   gathered = {
       .hidden = place(type, gathered_rows, is_gathered ? config.hidden_size : 0),
       .logits = place(DType::kFloat32, gathered_rows, config.moe.routing.experts.value),
@@ -79,8 +79,8 @@ std::size_t ActivationBuffers::lay_out(const ModelConfig& config, const ModelOpt
   gathered.tokens.destinations =
       static_cast<std::int32_t*>(place(DType::kFloat32, gathered_rows, is_gathered ? 1 : 0).data);
   chosen = place(type, sequences, config.hidden_size);
-  logit_share = place(DType::kFloat32, partition.width > 1 ? sequences : 0, shard.vocabulary.count);
-  logits = place(DType::kFloat32, partition.place() == 0 ? sequences : 0, config.vocab_size);
+  logit_share = place(DType::kFloat32, partition.tp_size > 1 ? sequences : 0, shard.vocabulary.count);
+  logits = place(DType::kFloat32, partition.tp_rank() == 0 ? sequences : 0, config.vocab_size);
   return size;
 }
 

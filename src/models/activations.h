@@ -31,7 +31,7 @@ inline Matrix narrowed(const Matrix& matrix, std::int64_t columns) {
   return {matrix.data, matrix.type, matrix.rows, columns};
 }
 
-/// What a layer with experts works on: the tokens of all lanes, end to end. With one lane, it has
+/// What a layer with experts works on: the tokens of all DP ranks, end to end. With one DP rank, it has
 /// only the logits.
 struct GatheredTokens {
   Matrix hidden;
@@ -39,11 +39,11 @@ struct GatheredTokens {
   Matrix logits;
   Matrix partials;
   SharedTokens tokens;
-  /// The rows of this rank's lane.
+  /// The rows of this rank's DP rank.
   Range own;
 
-  /// The same memory from `first_row` on, with `rows` for each lane.
-  GatheredTokens slice(std::int64_t first_row, std::span<const std::int32_t> rows, int lane) const;
+  /// The same memory from `first_row` on, with `rows` for each DP rank.
+  GatheredTokens slice(std::int64_t first_row, std::span<const std::int32_t> rows, int dp_rank) const;
   Matrix own_rows(const Matrix& matrix) const { return matrix.slice(own.first, own.count); }
 };
 
@@ -61,7 +61,7 @@ class ActivationBuffers {
   Matrix chosen;
   /// This rank's columns of the logits, if others have the rest.
   Matrix logit_share;
-  /// Only the first rank of a lane has rows.
+  /// Only the first TP rank has rows.
   Matrix logits;
 
  private:

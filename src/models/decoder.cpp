@@ -9,7 +9,7 @@ namespace sailfin {
 namespace {
 
 void reduce_and_norm(MicroBatch& batch, const AddNormArgs& args, bool is_exact) {
-  Group* const group = batch.groups.within_lane;
+  Group* const group = batch.groups.tp_group;
   if (group == nullptr) return batch.ops.add_norm(batch.context, args);
   batch.communicate([&](const Context& context) { group->add_norm(context, args, is_exact); });
 }
@@ -41,7 +41,7 @@ std::string Decoder::layer_module(std::size_t layer) {
 void Decoder::add_embedding() {
   stages_.emplace_back([this](MicroBatch& batch) {
     const Activations& x = batch.activations;
-    const bool is_divided = partition_.width > 1;
+    const bool is_divided = partition_.tp_size > 1;
     if (is_divided) batch.context.stream->zero(x.residual.data, x.residual.bytes());
     vocabulary().embed(batch, is_divided ? x.partial : x.residual);
     reduce_and_norm(batch,
@@ -92,9 +92,9 @@ void Decoder::add_norm(const RmsNorm& norm, const SublayerInput& input, bool fol
 /// Moves the kept rows to where the rest of the layer reads them, by way of buffers that are free.
 /// A second half may put them in the memory of the first, which has dropped its own rows by then.
 void Decoder::keep_rows(MicroBatch& batch) const {
-  const std::vector<std::int32_t>& kept_by_lane = batch.part.shape.kept;
-  if (kept_by_lane.empty()) return;
-  const std::int32_t count = kept_by_lane[partition_.lane()];
+  const std::vector<std::int32_t>& kept_by_dp_rank = batch.part.shape.kept;
+  if (kept_by_dp_rank.empty()) return;
+  const std::int32_t count = kept_by_dp_rank[partition_.dp_rank()];
   const std::int32_t* rows = batch.args.kept_rows + batch.first_kept;
   Activations kept = batch.activations.slice(0, count);
   kept.attended.data = kept.qkv.data;
@@ -103,7 +103,7 @@ void Decoder::keep_rows(MicroBatch& batch) const {
   batch.ops.gather_rows(batch.context, {buffers_.tokens.attended, rows, kept.attended});
   batch.ops.gather_rows(batch.context, {buffers_.tokens.residual, rows, kept.residual});
   batch.activations = kept;
-  batch.gathered = batch.gathered.slice(0, kept_by_lane, partition_.lane());
+  batch.gathered = batch.gathered.slice(0, kept_by_dp_rank, partition_.dp_rank());
   batch.cache_slots = nullptr;
 }
 

@@ -5,23 +5,27 @@
 #include <span>
 #include <vector>
 
+#include "ops/cache.h"
 #include "ops/group.h"
 
 namespace sailfin {
 
-/// The size of a step, or of a half of it, in each lane. All ranks have the same.
+/// The size of a step, or of a half of it, in each DP rank. All ranks have the same.
 struct PartShape {
   std::vector<std::int32_t> rows;
   /// How many of them are among ForwardArgs::kept_rows. Empty if the step drops no rows.
   std::vector<std::int32_t> kept;
 };
 
-/// A step, or a half of it, in this rank's lane.
+/// A step, or a half of it, in this rank's DP rank.
 struct StepPart {
   PartShape shape;
-  Step step;
+  /// For each group of the cache. They differ only in their pages and cache slots.
+  std::vector<Step> steps;
   /// One for each of Model::attention_shapes(), as AttentionArgs::plan.
   std::vector<const std::byte*> plans;
+
+  const Step& step() const { return steps.front(); }
 };
 
 /// What a forward pass reads and writes. The spans are on the host, and point to the device.
@@ -29,8 +33,8 @@ struct ForwardArgs {
   /// One, or two halves of adjacent rows, which needs ModelOptions::overlaps. One half computes
   /// while the other communicates.
   std::span<const StepPart> parts;
-  /// One for each layer.
-  std::span<const LayerCache> caches;
+  /// One for each of cache_needs().
+  std::span<const CachePlanes> caches;
   /// As SamplerState::last_tokens.
   const std::int32_t* last_tokens = nullptr;
   /// On the device, rising: the only rows whose logits will be wanted, at most `limits.sequences`.
@@ -40,8 +44,8 @@ struct ForwardArgs {
 
 /// As in Mesh.
 struct Groups {
-  Group* within_lane = nullptr;
-  Group* across_lanes = nullptr;
+  Group* tp_group = nullptr;
+  Group* dp_group = nullptr;
 };
 
 }  // namespace sailfin

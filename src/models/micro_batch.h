@@ -48,7 +48,7 @@ struct MicroBatch {
 struct SublayerInput {
   /// As AddNormArgs::reader.
   const Weight* reader = nullptr;
-  /// In its lane's rows of GatheredTokens::hidden, and not in Activations::normed.
+  /// In its DP rank's rows of GatheredTokens::hidden, and not in Activations::normed.
   bool is_gathered = false;
 };
 

@@ -82,7 +82,7 @@ WorkspaceNeeds needs_of(const ModelConfig& config, const ModelOptions& options) 
                  .top_k = routing.top_k,
                  .hidden = config.hidden_size,
                  .intermediate = shard.expert_mlp.count,
-                 .lanes = options.partition.lanes};
+                 .dp_size = options.partition.dp_size};
   }
   return needs;
 }
@@ -96,6 +96,18 @@ bool wants_logits(const StepPart& part) {
 }
 
 }  // namespace
+
+std::vector<CacheNeed> cache_needs(const ModelConfig& config, const ModelOptions& options) {
+  std::vector<CacheNeed> needs;
+  for (const LayerConfig& layer : config.layers) {
+    const AttentionShape shape = attention_shape(config, layer, options);
+    const std::size_t plane = size_of(options.has_fp8_cache ? DType::kFloat8 : options.type) *
+                              shape.kv_heads * shape.head_dim;
+    CacheNeed& need = needs.emplace_back(CacheNeed{shape.window, {plane, plane}});
+    if (layer.has_indexer()) need.planes.push_back(size_of(options.type) * shape.head_dim);
+  }
+  return needs;
+}
 
 std::size_t cache_bytes_per_token(const ModelConfig& config, const Partition& partition, DType type,
                                   DType index_type) {
@@ -210,8 +222,8 @@ const std::vector<AttentionShape>& Model::attention_shapes() const { return part
 
 WorkspaceNeeds Model::workspace_needs() const { return needs_of(parts_->config, parts_->options); }
 
-const CacheScales& Model::cache_scales(std::size_t layer) const {
-  return parts_->decoder->layers()[layer].self_attn.cache_scales();
+std::vector<CacheNeed> Model::cache_needs() const {
+  return sailfin::cache_needs(parts_->config, parts_->options);
 }
 
 void Model::join(const Groups& groups) { parts_->groups = groups; }
@@ -224,8 +236,8 @@ void Model::Parts::check_step(const ForwardArgs& args) const {
   std::int64_t rows = 0;
   std::int64_t kept = 0;
   for (const StepPart& part : args.parts) {
-    rows += part.step.rows;
-    if (!part.shape.kept.empty()) kept += part.shape.kept.at(options.partition.lane());
+    rows += part.step().rows;
+    if (!part.shape.kept.empty()) kept += part.shape.kept.at(options.partition.dp_rank());
     if (part.plans.size() != shapes.size() || args.caches.size() != config.layers.size()) {
       fail("a step brings {} plans and {} caches, but the model needs {} and {}", part.plans.size(),
            args.caches.size(), shapes.size(), config.layers.size());
@@ -242,7 +254,7 @@ void Model::Parts::check_step(const ForwardArgs& args) const {
 void Model::forward(const Context& context, const ForwardArgs& args) {
   const Parts& model = *parts_;
   model.check_step(args);
-  const int lane = model.options.partition.lane();
+  const int dp_rank = model.options.partition.dp_rank();
   Context shared = context;
   shared.is_contended = args.parts.size() > 1;
   std::vector<MicroBatch> batches;
@@ -257,14 +269,14 @@ void Model::forward(const Context& context, const ForwardArgs& args) {
          .args = args,
          .part = part,
          .comm_stream = args.parts.size() > 1 ? &model.comm_streams.at(batches.size()) : nullptr,
-         .activations = model.buffers.tokens.slice(first_row, part.step.rows),
-         .gathered = model.buffers.gathered.slice(first_gathered, part.shape.rows, lane),
-         .cache_slots = part.step.cache_slots,
+         .activations = model.buffers.tokens.slice(first_row, part.step().rows),
+         .gathered = model.buffers.gathered.slice(first_gathered, part.shape.rows, dp_rank),
+         .cache_slots = part.step().cache_slots,
          .first_kept = first_kept,
          .rotations = model.rotations});
-    first_row += part.step.rows;
+    first_row += part.step().rows;
     first_gathered += sum_of(part.shape.rows);
-    if (!part.shape.kept.empty()) first_kept += part.shape.kept[lane];
+    if (!part.shape.kept.empty()) first_kept += part.shape.kept[dp_rank];
   }
   run_stages(std::ranges::any_of(args.parts, wants_logits)
                  ? model.decoder->stages()
@@ -284,9 +296,9 @@ Matrix Model::logits(const Context& context, const std::int32_t* rows, std::int3
   if (rows != nullptr) ops.gather_rows(context, {.input = normed, .rows = rows, .output = input});
 
   const Vocabulary& vocabulary = model.decoder->vocabulary();
-  Group* const group = model.groups.within_lane;
+  Group* const group = model.groups.tp_group;
   const Matrix whole =
-      model.options.partition.place() == 0 ? model.buffers.logits.slice(0, count) : Matrix();
+      model.options.partition.tp_rank() == 0 ? model.buffers.logits.slice(0, count) : Matrix();
   const Matrix own = group == nullptr ? whole : model.buffers.logit_share.slice(0, count);
   ops.linear(context, {.input = input, .weight = vocabulary.head(), .output = own});
   if (group != nullptr) group->join_columns(context, {vocabulary.widths(), own, whole});

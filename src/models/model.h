@@ -42,7 +42,9 @@ struct ModelOptions {
   bool overlaps = false;
 };
 
-/// The keys, values and index keys that one rank has of one token in all layers.
+/// What each layer of one rank keeps in the cache.
+std::vector<CacheNeed> cache_needs(const ModelConfig& config, const ModelOptions& options);
+/// Of all layers.
 std::size_t cache_bytes_per_token(const ModelConfig& config, const Partition& partition, DType type,
                                   DType index_type);
 
@@ -79,11 +81,10 @@ class Model {
   /// The distinct shapes among the layers, which differ only in the keys that they read.
   const std::vector<AttentionShape>& attention_shapes() const;
   WorkspaceNeeds workspace_needs() const;
-  /// For that layer's LayerCache.
-  const CacheScales& cache_scales(std::size_t layer) const;
+  std::vector<CacheNeed> cache_needs() const;
 
   /// Comes before the first step, if the partition has several ranks. The groups must outlast the
-  /// last. From then on all ranks call forward() together, and those of a lane logits() too.
+  /// last. From then on all ranks call forward() together, and those of a TP group logits() too.
   void join(const Groups& groups);
 
   /// Runs all layers and the final norm on at most `limits.rows` rows, and fills the cache.
@@ -92,7 +93,7 @@ class Model {
   /// The float32 logits of `count` rows of the latest forward pass, at most `limits.sequences`.
   /// `rows` is on the device; null means the first `count` rows, and saves the gather.
   /// It may be called several times for one pass. Every call writes the same buffer. Only the
-  /// first rank of a lane gets any.
+  /// first TP rank gets any.
   Matrix logits(const Context& context, const std::int32_t* rows, std::int32_t count);
 
  private:

@@ -12,18 +12,18 @@ namespace sailfin {
 
 /// One rank's place among those that run a model together, as in MeshOptions.
 struct Partition {
-  int lanes = 1;
-  int width = 1;
+  int dp_size = 1;
+  int tp_size = 1;
   /// Whether each expert is whole on one rank. Otherwise all ranks have a share of each.
   bool is_expert_parallel = false;
   int rank = 0;
 
-  int ranks() const { return lanes * width; }
-  int lane() const { return rank / width; }
-  int place() const { return rank % width; }
+  int ranks() const { return dp_size * tp_size; }
+  int dp_rank() const { return rank / tp_size; }
+  int tp_rank() const { return rank % tp_size; }
 };
 
-/// What one rank holds of a model. The ranks of a lane divide all but the experts, which all
+/// What one rank holds of a model. The ranks of a TP group divide all but the experts, which all
 /// ranks divide.
 struct Shard {
   /// The partition must have no obstacle().

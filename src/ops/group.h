@@ -13,7 +13,7 @@ namespace sailfin {
 struct SharedTokens {
   /// On the host: how many rows each rank has, which may be none.
   std::span<const std::int32_t> rows;
-  /// One for each row, as AddressArgs::destinations.
+  /// One for each row, as RouteToRanksArgs::destinations.
   std::int32_t* destinations = nullptr;
 };
 
@@ -57,7 +57,7 @@ struct JoinColumnsArgs {
 /// Once it has run, no other rank still reads or writes this one's memory. No rows is no work.
 ///
 /// All ranks give the same budget. In a mesh that spans hosts, all ranks of a host make their calls
-/// across lanes together.
+/// across DP ranks together.
 class Group {
  public:
   Group(int rank, int size) : rank(rank), size(size) {}
@@ -65,7 +65,7 @@ class Group {
 
   /// Ops::add_norm, with the sum of all ranks' partials, which may be overwritten. All ranks get
   /// the same bits. Unless it `is_exact`, a large sum follows MeshOptions::compression. Only the
-  /// ranks of a lane call it, and never with `follows_moe`.
+  /// ranks of a TP group call it, and never with `follows_moe`.
   virtual void add_norm(const Context& context, const AddNormArgs& args, bool is_exact) = 0;
 
   // An all-to-all, which is an all-gather and a reduce-scatter if each row is bound for all ranks.

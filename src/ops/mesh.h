@@ -22,11 +22,11 @@ class Rendezvous {
   virtual std::string own_address() const = 0;
 };
 
-/// The ranks that step together. Those of a lane divide the weights for the same tokens; lanes
-/// have their own tokens, and meet at the experts. Rank r is in lane r / width.
+/// The ranks that step together. Those of a TP group divide the weights for the same tokens; DP ranks
+/// have their own tokens, and meet at the experts. Rank r is in DP rank r / tp_size.
 struct MeshOptions {
-  int lanes = 1;
-  int width = 1;
+  int dp_size = 1;
+  int tp_size = 1;
   /// This host's ranks are adjacent, and start here.
   int first_local_rank = 0;
   /// Null if all ranks are on this host. It must outlive the call that connects them.
@@ -36,7 +36,7 @@ struct MeshOptions {
 
   /// The model's type. Activations have Device::activation_type() of it.
   DType type = DType::kFloat32;
-  /// Of one lane. Logits have at most `limits.sequences` rows.
+  /// Of one DP rank. Logits have at most `limits.sequences` rows.
   StepLimits limits;
   std::int64_t hidden = 0;
   std::int64_t vocab_size = 0;
@@ -45,7 +45,7 @@ struct MeshOptions {
   std::chrono::milliseconds patience = std::chrono::minutes(5);
   PeerUse peer_use = PeerUse::kAny;
 
-  int ranks() const { return lanes * width; }
+  int ranks() const { return dp_size * tp_size; }
 };
 
 /// One rank's place among those that step together. It must not outlive its device, and goes only
@@ -54,9 +54,9 @@ class Mesh {
  public:
   virtual ~Mesh() = default;
 
-  // Each is null if it would have one rank. The second joins the same place of every lane.
-  virtual Group* within_lane() = 0;
-  virtual Group* across_lanes() = 0;
+  // Each is null if it would have one rank. The second joins the same TP rank of every DP rank.
+  virtual Group* tp_group() = 0;
+  virtual Group* dp_group() = 0;
   /// For the log, such as "peer memory" or "NCCL".
   virtual std::string transport() const = 0;
 

@@ -83,7 +83,7 @@ SAILFIN_HOST_DEVICE constexpr std::int32_t destination_bit(int rank) {
 }
 
 /// Finds the ranks that each row must go to, by the very experts that Ops::moe would choose.
-struct AddressArgs {
+struct RouteToRanksArgs {
   /// As in MoeArgs.
   Matrix logits;
   Routing routing;
@@ -103,7 +103,7 @@ struct MoeNeeds {
   /// Of one expert.
   std::int64_t intermediate = 0;
   /// It takes the rows of this many steps at once.
-  std::int32_t lanes = 1;
+  std::int32_t dp_size = 1;
 };
 
 }  // namespace sailfin

@@ -45,7 +45,7 @@ TEST_P(CpuMeshTest, SumsAreInRankOrderOnAnyHostsAndAtAnySize) {
       }
       const SumCall call = upload_sum(mesh, partials, 0);
       mesh.run([&](TestRank& rank) {
-        rank.mesh->within_lane()->add_norm(rank.context(), call.args[rank.index], false);
+        rank.mesh->tp_group()->add_norm(rank.context(), call.args[rank.index], false);
       });
       EXPECT_TRUE(download_sum(mesh, call, 0).values == expected) << hosts << " hosts, " << rows;
     }
@@ -65,7 +65,7 @@ TEST_P(CpuMeshTest, ARowTravelsOnlyToItsDestinations) {
     }
     mesh[0].bench->overwrite(args[0].hidden, HostMatrix(2, 8));
     mesh.run([&](TestRank& rank) {
-      rank.mesh->across_lanes()->dispatch(rank.context(), args[rank.index]);
+      rank.mesh->dp_group()->dispatch(rank.context(), args[rank.index]);
     });
     for (const int rank : {1, 2}) {
       const HostMatrix hidden = mesh[rank].bench->download(args[rank].hidden);
@@ -80,7 +80,7 @@ TEST_P(CpuMeshTest, AHostThatIsGoneIsNoticedAtOnce) {
   const SumCall call = upload_sum(mesh, random_partials(mesh, 40, 576));
   mesh.disconnect_from(1);
   const auto start = std::chrono::steady_clock::now();
-  EXPECT_THAT([&] { mesh[0].mesh->within_lane()->add_norm(mesh[0].context(), call.args[0], true); },
+  EXPECT_THAT([&] { mesh[0].mesh->tp_group()->add_norm(mesh[0].context(), call.args[0], true); },
               ThrowsMessage<Error>(HasSubstr("between hosts")));
   EXPECT_LT(std::chrono::steady_clock::now() - start, std::chrono::seconds(2));
   EXPECT_THROW(mesh[0].mesh->check(), Error);

@@ -93,7 +93,7 @@ class GroupCompressionTest : public MeshTest {
   SumCall run_sum(TestMesh& mesh, std::vector<HostMatrix> partials, bool is_exact = false) {
     SumCall call = upload_sum(mesh, std::move(partials), 0);
     mesh.run([&](TestRank& rank) {
-      rank.mesh->within_lane()->add_norm(rank.context(), call.args[rank.index], is_exact);
+      rank.mesh->tp_group()->add_norm(rank.context(), call.args[rank.index], is_exact);
     });
     return call;
   }

@@ -10,7 +10,7 @@ namespace {
 constexpr Layout kLayouts[] = {{2, 1}, {3, 1}, {4, 1}, {8, 1}, {2, 2}};
 
 struct Traffic {
-  /// For each lane.
+  /// For each DP rank.
   std::vector<std::int32_t> rows;
   int width = 136;
   int experts = 7;
@@ -26,8 +26,8 @@ struct Tokens {
   HostMatrix hidden;
   HostMatrix logits;
 
-  bool is_bound(int row, int lane) const {
-    return destinations[row] != kNoCacheSlot && (destinations[row] >> lane & 1) != 0;
+  bool is_bound(int row, int dp_rank) const {
+    return destinations[row] != kNoCacheSlot && (destinations[row] >> dp_rank & 1) != 0;
   }
 };
 
@@ -42,7 +42,7 @@ class GroupDispatchTest : public MeshTest {
  protected:
   void check(TestMesh& mesh, const Traffic& traffic) {
     SCOPED_TRACE(::testing::PrintToString(traffic.rows));
-    const int width = mesh.options.width;
+    const int width = mesh.options.tp_size;
     std::vector<Tokens> tokens(width);
     for (Tokens& group : tokens) group = make_tokens(traffic);
     std::vector<RankCalls> calls(mesh.size());
@@ -54,8 +54,8 @@ class GroupDispatchTest : public MeshTest {
       std::vector<std::int32_t> rows = traffic.rows;
       own.dispatch.tokens.rows = own.combine.tokens.rows = rows;
       const Context context = traffic.is_on_side ? rank.side_context() : rank.context();
-      rank.mesh->across_lanes()->dispatch(context, own.dispatch);
-      rank.mesh->across_lanes()->combine(context, own.combine);
+      rank.mesh->dp_group()->dispatch(context, own.dispatch);
+      rank.mesh->dp_group()->combine(context, own.combine);
       std::ranges::fill(rows, 0);
     });
     for (int rank = 0; rank < mesh.size(); ++rank) {
@@ -73,22 +73,22 @@ class GroupDispatchTest : public MeshTest {
                      random().matrix(total, traffic.width, bench().activation_type()),
                      random().matrix(total, traffic.experts, DType::kFloat32)};
     for (std::int32_t& destinations : tokens.destinations) {
-      for (int lane = 0; lane < std::ssize(traffic.rows); ++lane) {
-        if (random().chance(traffic.bound_chance)) destinations |= destination_bit(lane);
+      for (int dp_rank = 0; dp_rank < std::ssize(traffic.rows); ++dp_rank) {
+        if (random().chance(traffic.bound_chance)) destinations |= destination_bit(dp_rank);
       }
       if (random().chance(traffic.padding_chance)) destinations = kNoCacheSlot;
     }
     return tokens;
   }
 
-  RankCalls upload(TestBench& own, const Traffic& traffic, const Tokens& tokens, int lane) {
+  RankCalls upload(TestBench& own, const Traffic& traffic, const Tokens& tokens, int dp_rank) {
     const DType type = own.activation_type();
-    RankCalls calls = {.first_row = std::reduce(traffic.rows.begin(), traffic.rows.begin() + lane),
+    RankCalls calls = {.first_row = std::reduce(traffic.rows.begin(), traffic.rows.begin() + dp_rank),
                        .partials = random().matrix(tokens.hidden.rows, traffic.width, type)};
     Tokens known = tokens;
     for (int row = 0; row < tokens.hidden.rows; ++row) {
-      if (!tokens.is_bound(row, lane)) std::fill_n(calls.partials.row(row), traffic.width, 0);
-      if (row >= calls.first_row && row < calls.first_row + traffic.rows[lane]) continue;
+      if (!tokens.is_bound(row, dp_rank)) std::fill_n(calls.partials.row(row), traffic.width, 0);
+      if (row >= calls.first_row && row < calls.first_row + traffic.rows[dp_rank]) continue;
       known.destinations[row] = 0x5555;
       std::fill_n(known.hidden.row(row), traffic.width, NAN);
       std::fill_n(known.logits.row(row), traffic.experts, NAN);
@@ -97,18 +97,18 @@ class GroupDispatchTest : public MeshTest {
     calls.dispatch = {shared, own.upload(known.hidden, type),
                       own.upload(known.logits, DType::kFloat32)};
     calls.combine = {shared, own.upload(calls.partials, type),
-                     own.poisoned(traffic.rows[lane], traffic.width, type)};
+                     own.poisoned(traffic.rows[dp_rank], traffic.width, type)};
     return calls;
   }
 
   static void expect_dispatched(TestBench& own, const DispatchArgs& args, const Tokens& tokens,
-                                int lane) {
+                                int dp_rank) {
     EXPECT_EQ(own.download(args.tokens.destinations, tokens.destinations.size()),
               tokens.destinations);
     EXPECT_TRUE(own.download(args.logits).values == tokens.logits.values);
     const HostMatrix hidden = own.download(args.hidden);
     for (int row = 0; row < hidden.rows; ++row) {
-      if (!tokens.is_bound(row, lane)) continue;
+      if (!tokens.is_bound(row, dp_rank)) continue;
       ASSERT_TRUE(std::equal(hidden.row(row), hidden.row(row + 1), tokens.hidden.row(row))) << row;
     }
   }
@@ -140,13 +140,13 @@ TEST_P(GroupDispatchTest, TakesUnevenAndEmptyRanks) {
     SCOPED_TRACE(layout);
     TestMesh mesh = connect(options_for(layout));
     for (int round = 0; round < 6; ++round) {
-      std::vector<std::int32_t> rows(layout.lanes);
+      std::vector<std::int32_t> rows(layout.dp_size);
       for (std::int32_t& count : rows) count = random().integer(1, 40);
-      rows[round % layout.lanes] = 0;
+      rows[round % layout.dp_size] = 0;
       check(mesh, {.rows = rows, .is_on_side = round >= 3});
     }
-    for (const int busy : {0, layout.lanes - 1}) {
-      std::vector<std::int32_t> rows(layout.lanes);
+    for (const int busy : {0, layout.dp_size - 1}) {
+      std::vector<std::int32_t> rows(layout.dp_size);
       rows[busy] = 1;
       check(mesh, {.rows = rows, .bound_chance = 0.7, .padding_chance = 0});
     }
@@ -157,7 +157,7 @@ TEST_P(GroupDispatchTest, GathersAndScattersRowsThatAreBoundForAll) {
   for (const Layout layout : kLayouts) {
     SCOPED_TRACE(layout);
     TestMesh mesh = connect(options_for(layout));
-    std::vector<std::int32_t> rows(layout.lanes, 9);
+    std::vector<std::int32_t> rows(layout.dp_size, 9);
     rows.back() = mesh.options.limits.rows;
     check(mesh, {.rows = rows, .width = 1032, .bound_chance = 1, .padding_chance = 0});
   }

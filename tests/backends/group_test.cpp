@@ -20,7 +20,7 @@ using ::testing::Not;
 constexpr Layout kLayouts[] = {{1, 2}, {1, 3}, {1, 4}, {1, 8}, {2, 2}};
 
 void add_norm(const TestRank& rank, const SumCall& call) {
-  rank.mesh->within_lane()->add_norm(rank.context(), call.args[rank.index], false);
+  rank.mesh->tp_group()->add_norm(rank.context(), call.args[rank.index], false);
 }
 
 class GroupTest : public MeshTest {
@@ -40,7 +40,7 @@ class GroupTest : public MeshTest {
     std::vector<HostMatrix> inputs;
     std::vector<JoinColumnsArgs> args;
     for (int rank = 0; rank < mesh.size(); ++rank) {
-      const int place = rank % mesh.options.width;
+      const int place = rank % mesh.options.tp_size;
       TestBench& own = *mesh[rank].bench;
       inputs.push_back(random().matrix(rows, widths[place], DType::kFloat32));
       args.push_back(
@@ -49,12 +49,12 @@ class GroupTest : public MeshTest {
            .output = place == 0 ? own.poisoned(rows, total, DType::kFloat32) : Matrix()});
     }
     mesh.run([&](TestRank& rank) {
-      rank.mesh->within_lane()->join_columns(rank.context(), args[rank.index]);
+      rank.mesh->tp_group()->join_columns(rank.context(), args[rank.index]);
     });
-    for (int first = 0; first < mesh.size(); first += mesh.options.width) {
+    for (int first = 0; first < mesh.size(); first += mesh.options.tp_size) {
       std::vector<float> expected;
       for (int row = 0; row < rows; ++row) {
-        for (const int rank : mesh.lane_of(first)) {
+        for (const int rank : mesh.dp_rank_of(first)) {
           expected.insert(expected.end(), inputs[rank].row(row), inputs[rank].row(row + 1));
         }
       }
@@ -71,10 +71,10 @@ TEST_P(GroupTest, EachRankKnowsItsPlaces) {
     };
     for (int rank = 0; rank < mesh.size(); ++rank) {
       Mesh& own = *mesh[rank].mesh;
-      EXPECT_EQ(own.within_lane() == nullptr, layout.width == 1);
-      EXPECT_EQ(own.across_lanes() == nullptr, layout.lanes == 1);
-      EXPECT_EQ(place_in(own.within_lane()), std::pair(rank % layout.width, layout.width));
-      EXPECT_EQ(place_in(own.across_lanes()), std::pair(rank / layout.width, layout.lanes));
+      EXPECT_EQ(own.tp_group() == nullptr, layout.tp_size == 1);
+      EXPECT_EQ(own.dp_group() == nullptr, layout.dp_size == 1);
+      EXPECT_EQ(place_in(own.tp_group()), std::pair(rank % layout.tp_size, layout.tp_size));
+      EXPECT_EQ(place_in(own.dp_group()), std::pair(rank / layout.tp_size, layout.dp_size));
     }
   }
 }
@@ -113,7 +113,7 @@ TEST_P(GroupTest, ManyCallsInARowReuseTheirMemory) {
         void* const memory = reused.args[rank.index].partial.data;
         rank.bench->stream().copy(memory, args.partial.data, args.partial.bytes());
         args.partial.data = memory;
-        rank.mesh->within_lane()->add_norm(rank.context(), args, false);
+        rank.mesh->tp_group()->add_norm(rank.context(), args, false);
       }
     });
     for (const SumCall& call : calls) expect_exact_sum(mesh, call);
@@ -137,7 +137,7 @@ TEST_P(GroupTest, EventsOrderASideStreamBothWays) {
       stream.copy(args.partial.data, own.partial.data, own.partial.bytes());
       stream.record(*ready[rank.index]);
       rank.side_stream->wait(*ready[rank.index]);
-      rank.mesh->within_lane()->add_norm(rank.side_context(), args, false);
+      rank.mesh->tp_group()->add_norm(rank.side_context(), args, false);
       rank.side_stream->record(*done[rank.index]);
       stream.wait(*done[rank.index]);
       stream.copy(own.output.data, args.output.data, own.output.bytes());
@@ -151,7 +151,7 @@ TEST_P(GroupTest, ASideStreamRunsBesideItsCaller) {
   TestMesh mesh = connect(options_for({1, 2}));
   const SumCall call = make_sum(mesh, 3, 64);
   const auto done = make_events(mesh);
-  mesh[0].mesh->within_lane()->add_norm(mesh[0].side_context(), call.args[0], false);
+  mesh[0].mesh->tp_group()->add_norm(mesh[0].side_context(), call.args[0], false);
   mesh[0].side_stream->record(*done[0]);
   EXPECT_FALSE(done[0]->is_done());
   add_norm(mesh[1], call);
@@ -188,8 +188,8 @@ TEST_P(GroupTest, JoinsColumnsOfUnevenOddWidths) {
     SCOPED_TRACE(layout);
     TestMesh mesh = connect(options_for(layout));
     for (const int rows : {1, 16}) {
-      std::vector<std::int64_t> widths(layout.width, 1);
-      for (int i = 1; i < layout.width; ++i) widths[i] = 2 * random().integer(1, 1000) + 1;
+      std::vector<std::int64_t> widths(layout.tp_size, 1);
+      for (int i = 1; i < layout.tp_size; ++i) widths[i] = 2 * random().integer(1, 1000) + 1;
       check_join(mesh, rows, widths);
       std::ranges::reverse(widths);
       check_join(mesh, rows, widths);
@@ -208,10 +208,10 @@ TEST_P(GroupTest, BroadcastsTheFirstRanksValues) {
         memory[rank] = mesh[rank].bench->upload(values[rank]);
       }
       mesh.run([&](TestRank& rank) {
-        rank.mesh->within_lane()->broadcast(rank.context(), std::span(memory[rank.index], count));
+        rank.mesh->tp_group()->broadcast(rank.context(), std::span(memory[rank.index], count));
       });
       for (int rank = 0; rank < mesh.size(); ++rank) {
-        EXPECT_EQ(mesh[rank].bench->download(memory[rank], count), values[mesh.lane_of(rank)[0]])
+        EXPECT_EQ(mesh[rank].bench->download(memory[rank], count), values[mesh.dp_rank_of(rank)[0]])
             << layout << ", rank " << rank;
       }
     }
@@ -227,11 +227,11 @@ TEST_P(GroupTest, NoRowsIsNoWork) {
   mesh.run([&](TestRank& rank) {
     const Matrix none = empty.args[rank.index].partial;
     add_norm(rank, empty);
-    rank.mesh->within_lane()->join_columns(
+    rank.mesh->tp_group()->join_columns(
         rank.context(), {.widths = widths, .input = {.columns = widths[rank.index % 2]}});
-    rank.mesh->within_lane()->broadcast(rank.context(), {});
-    rank.mesh->across_lanes()->dispatch(rank.context(), {{rows}, none, {.columns = 8}});
-    rank.mesh->across_lanes()->combine(rank.context(), {{rows}, none, none});
+    rank.mesh->tp_group()->broadcast(rank.context(), {});
+    rank.mesh->dp_group()->dispatch(rank.context(), {{rows}, none, {.columns = 8}});
+    rank.mesh->dp_group()->combine(rank.context(), {{rows}, none, none});
     add_norm(rank, call);
   });
   expect_exact_sum(mesh, call);
@@ -260,7 +260,7 @@ TEST_P(GroupTest, AMissingRankEndsInAnError) {
     const auto start = steady_clock::now();
     const std::vector<std::string> errors = mesh.try_run([&](TestRank& rank) {
       if (rank.index == 1) return;
-      rank.mesh->within_lane()->add_norm(is_on_side ? rank.side_context() : rank.context(),
+      rank.mesh->tp_group()->add_norm(is_on_side ? rank.side_context() : rank.context(),
                                          call.args[rank.index], false);
     });
     EXPECT_GE(steady_clock::now() - start, options.patience);
@@ -289,7 +289,7 @@ TEST_P(GroupTest, AbortEndsAllWaitsOfAHost) {
   const std::vector<std::string> errors = mesh.try_run([&](TestRank& rank) {
     if (rank.index == 0) add_norm(rank, call);
     if (rank.index != 1) return;
-    rank.mesh->within_lane()->add_norm(rank.side_context(), call.args[1], false);
+    rank.mesh->tp_group()->add_norm(rank.side_context(), call.args[1], false);
     rank.side_stream->record(*done[1]);
     done[1]->wait();
     EXPECT_TRUE(rank.device->is_asynchronous()) << "the side stream's error was lost";

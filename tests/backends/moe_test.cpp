@@ -170,15 +170,15 @@ TEST_P(MoeTest, ARowWithoutALocalExpertGivesZerosEvenForNan) {
   }
 }
 
-TEST_P(MoeTest, TheWorkspaceTakesTheRowsOfAllLanes) {
+TEST_P(MoeTest, TheWorkspaceTakesTheRowsOfAllDpRanks) {
   const MoeLayer layer = make_experts(kSmall);
   const MoeBatch batch = make_batch(layer, kTopTwo, {.rows = 600, .tokens = 29});
   const MoeArgs args = load(make_memory(needs_of(layer, kTopTwo.options, 600)), layer, kTopTwo,
                             batch, Shared::kNone);
   WorkspaceNeeds needs = needs_of(layer, kTopTwo.options, 200);
-  needs.moe.lanes = 2;
+  needs.moe.dp_size = 2;
   EXPECT_THROW(bench().ops().moe(bench().context(needs), args), Error);
-  needs.moe.lanes = 3;
+  needs.moe.dp_size = 3;
   bench().ops().moe(bench().context(needs), args);
   compare_output(args, layer, kTopTwo, batch, Shared::kNone);
 }

@@ -81,7 +81,7 @@ AddNormArgs make_sum(TestBench& own, int rows) {
   return {matrix(), matrix(), {own.upload(std::vector(kWidth, 1.F)), 1}, matrix()};
 }
 
-void check_lane(TestRank& rank, Group& group, int rows) {
+void check_dp_rank(TestRank& rank, Group& group, int rows) {
   TestBench& own = *rank.bench;
   const AddNormArgs sum = make_sum(own, rows);
   std::vector<std::int64_t> widths(group.size, 101);
@@ -121,7 +121,7 @@ void check_lane(TestRank& rank, Group& group, int rows) {
       });
 }
 
-/// For two lanes, whose rows are all bound for both.
+/// For two DP ranks, whose rows are all bound for both.
 void check_place(TestRank& rank, Group& group, const std::vector<std::int32_t>& rows) {
   TestBench& own = *rank.bench;
   const int total = rows[0] + rows[1];
@@ -226,20 +226,20 @@ class NcclTest : public MeshTest {
   }
 };
 
-TEST_P(NcclTest, ALaneSpansHosts) {
+TEST_P(NcclTest, ATpGroupSpansHosts) {
   run_on_two_hosts(options_for({1, 2}), [](TestRank& rank) {
     EXPECT_EQ(rank.mesh->transport(), "NCCL");
-    for (const int rows : {1, 320}) check_lane(rank, *rank.mesh->within_lane(), rows);
+    for (const int rows : {1, 320}) check_dp_rank(rank, *rank.mesh->tp_group(), rows);
     rank.mesh->check();
   });
 }
 
-TEST_P(NcclTest, EachHostHasALane) {
+TEST_P(NcclTest, EachHostHasATpGroup) {
   run_on_two_hosts(options_for({2, 2}), [](TestRank& rank) {
     EXPECT_EQ(rank.mesh->transport(), "peer memory and NCCL");
     for (const auto& rows : {std::vector{3, 300}, {5, 0}, {0, 1}}) {
-      check_lane(rank, *rank.mesh->within_lane(), 4);
-      check_place(rank, *rank.mesh->across_lanes(), rows);
+      check_dp_rank(rank, *rank.mesh->tp_group(), 4);
+      check_place(rank, *rank.mesh->dp_group(), rows);
     }
     rank.mesh->check();
   });
@@ -253,7 +253,7 @@ TEST_P(NcclTest, AHostThatStaysAwayEndsAGraphInAnError) {
     const AddNormArgs sum = make_sum(*rank.bench, 2);
     Stream& stream = rank.bench->stream();
     const auto graph =
-        stream.capture([&] { rank.mesh->within_lane()->add_norm(rank.context(), sum, false); });
+        stream.capture([&] { rank.mesh->tp_group()->add_norm(rank.context(), sum, false); });
     const auto start = steady_clock::now();
     rank.mesh->replay(stream, *graph);
     stream.synchronize();
@@ -271,10 +271,10 @@ TEST_P(NcclTest, AbortEndsAWait) {
       std::this_thread::sleep_for(milliseconds(300));
       rank.mesh->abort();
     });
-    rank.mesh->within_lane()->add_norm(rank.context(), sum, false);
+    rank.mesh->tp_group()->add_norm(rank.context(), sum, false);
     rank.bench->stream().synchronize();
     EXPECT_LT(steady_clock::now() - start, std::chrono::seconds(3));
-    EXPECT_THROW(rank.mesh->within_lane()->add_norm(rank.context(), sum, false), Error);
+    EXPECT_THROW(rank.mesh->tp_group()->add_norm(rank.context(), sum, false), Error);
   });
 }
 

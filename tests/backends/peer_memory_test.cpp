@@ -54,21 +54,21 @@ class OverlappedModel {
   static constexpr int kWidth = 1024;
   static constexpr std::int64_t kMostRows = 320;
 
-  OverlappedModel(TestRank& rank, int lanes)
+  OverlappedModel(TestRank& rank, int dp_size)
       : rank_(rank),
-        lanes_(lanes),
+        dp_size_(dp_size),
         bench_(*rank.bench),
         context_(bench_.context({.limits = {kMostRows, 16}, .widest_layer = kWidth})),
         weight_(make_square_weight(bench_, kWidth, false)),
         start_(bench_.upload(Random(rank.index).matrix(kMostRows, kWidth, bench_.type()),
                              bench_.type())),
         scale_(bench_.upload(std::vector(kWidth, 1.F))),
-        destinations_(bench_.upload(std::vector(lanes * kMostRows, (1 << lanes) - 1))),
-        logits_(bench_.poisoned(lanes * kMostRows, 8, DType::kFloat32)) {
+        destinations_(bench_.upload(std::vector(dp_size * kMostRows, (1 << dp_size) - 1))),
+        logits_(bench_.poisoned(dp_size * kMostRows, 8, DType::kFloat32)) {
     for (Half& half : halves_) {
       half = {bench_.poisoned(kMostRows, kWidth, bench_.type()),
               bench_.poisoned(kMostRows, kWidth, bench_.type()),
-              bench_.poisoned(lanes * kMostRows, kWidth, bench_.type()),
+              bench_.poisoned(dp_size * kMostRows, kWidth, bench_.type()),
               rank.device->create_event()};
     }
   }
@@ -96,32 +96,32 @@ class OverlappedModel {
   struct Half {
     Matrix hidden;
     Matrix residual;
-    /// The rows of all lanes.
+    /// The rows of all DP ranks.
     Matrix partials;
     std::unique_ptr<Event> event;
   };
 
   void queue_layer(const Half& half, int rows) {
     const Context side = {.stream = rank_.side_stream.get(), .sm_budget = kSideBudget};
-    Group* across = rank_.mesh->across_lanes();
+    Group* across = rank_.mesh->dp_group();
     const Matrix hidden = half.hidden.slice(0, rows);
     const Matrix partial = half.partials.slice(across == nullptr ? 0 : across->rank * rows, rows);
     bench_.ops().linear(context_, {hidden, weight_.get(), partial});
     bench_.stream().record(*half.event);
     side.stream->wait(*half.event);
     if (across != nullptr) {
-      const std::vector counts(lanes_, rows);
-      const Matrix all = half.partials.slice(0, std::int64_t{lanes_} * rows);
+      const std::vector counts(dp_size_, rows);
+      const Matrix all = half.partials.slice(0, std::int64_t{dp_size_} * rows);
       across->dispatch(side, {{counts, destinations_}, all, logits_.slice(0, all.rows)});
       across->combine(side, {{counts, destinations_}, all, partial});
     }
-    rank_.mesh->within_lane()->add_norm(
+    rank_.mesh->tp_group()->add_norm(
         side, {partial, half.residual.slice(0, rows), {scale_, 1e-5F}, hidden}, false);
     side.stream->record(*half.event);
   }
 
   TestRank& rank_;
-  int lanes_;
+  int dp_size_;
   TestBench& bench_;
   Context context_;
   std::unique_ptr<Weight> weight_;
@@ -138,7 +138,7 @@ void warm_up_and_replay(TestMesh& mesh) {
   constexpr int kLayers = 60;
   std::vector<std::unique_ptr<OverlappedModel>> models(mesh.size());
   mesh.run([&](TestRank& rank) {
-    models[rank.index] = std::make_unique<OverlappedModel>(rank, mesh.options.lanes);
+    models[rank.index] = std::make_unique<OverlappedModel>(rank, mesh.options.dp_size);
   });
   mesh.run([&](TestRank& rank) {
     OverlappedModel& model = *models[rank.index];
@@ -159,7 +159,7 @@ class PeerMemoryTest : public MeshTest {
  protected:
   void sum(TestMesh& mesh, const SumCall& call, int budget = 0) {
     mesh.run([&](TestRank& rank) {
-      rank.mesh->within_lane()->add_norm({&rank.bench->stream(), nullptr, budget},
+      rank.mesh->tp_group()->add_norm({&rank.bench->stream(), nullptr, budget},
                                          call.args[rank.index], false);
     });
   }
@@ -191,7 +191,7 @@ class PeerMemoryTest : public MeshTest {
     Stream& stream = mesh[0].bench->stream();
     const auto graph = stream.capture([&] {
       for (int i = 0; i < 20; ++i)
-        mesh[0].mesh->within_lane()->add_norm(mesh[0].context(), call.args[0], false);
+        mesh[0].mesh->tp_group()->add_norm(mesh[0].context(), call.args[0], false);
     });
     stream.replay(*graph);
     stream.synchronize();
@@ -331,7 +331,7 @@ TEST_P(PeerMemoryTest, DISABLED_PrintsTheTimeOfTwoRanksOnOneCard) {
         args.partial.rows = args.residual.rows = args.output.rows = rows;
         const auto graph = stream.capture([&] {
           for (int i = 0; i < kCalls; ++i)
-            rank.mesh->within_lane()->add_norm({&stream, nullptr, budget}, args, false);
+            rank.mesh->tp_group()->add_norm({&stream, nullptr, budget}, args, false);
         });
         for (int replay = 0; replay < 2; ++replay) {
           const auto start = steady_clock::now();

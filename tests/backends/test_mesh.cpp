@@ -68,15 +68,15 @@ void TestMesh::connect(int hosts) {
   for (TestRank& rank : ranks_) rank.mesh = meshes_[rank.index].get();
 }
 
-std::vector<int> TestMesh::lane_of(int rank) const {
-  std::vector<int> ranks(options.width);
-  for (int i = 0; i < options.width; ++i) ranks[i] = rank - rank % options.width + i;
+std::vector<int> TestMesh::dp_rank_of(int rank) const {
+  std::vector<int> ranks(options.tp_size);
+  for (int i = 0; i < options.tp_size; ++i) ranks[i] = rank - rank % options.tp_size + i;
   return ranks;
 }
 
 std::vector<int> TestMesh::place_of(int rank) const {
-  std::vector<int> ranks(options.lanes);
-  for (int i = 0; i < options.lanes; ++i) ranks[i] = i * options.width + rank % options.width;
+  std::vector<int> ranks(options.dp_size);
+  for (int i = 0; i < options.dp_size; ++i) ranks[i] = i * options.tp_size + rank % options.tp_size;
   return ranks;
 }
 
@@ -107,12 +107,12 @@ void TestMesh::run(const Work& work) {
 }
 
 std::ostream& operator<<(std::ostream& stream, const Layout& layout) {
-  return stream << layout.lanes << " lanes of " << layout.width;
+  return stream << layout.dp_size << " DP ranks of " << layout.tp_size;
 }
 
 MeshOptions MeshTest::options_for(Layout layout) {
-  return {.lanes = layout.lanes,
-          .width = layout.width,
+  return {.dp_size = layout.dp_size,
+          .tp_size = layout.tp_size,
           .name = "test",
           .type = GetParam().type,
           .limits = {.rows = 320, .sequences = 16},
@@ -142,7 +142,7 @@ SumCall MeshTest::upload_sum(TestMesh& mesh, std::vector<HostMatrix> partials,
   SumCall call = {.partials = std::move(partials),
                   .scale = random().matrix(1, width, DType::kFloat32, 2)};
   for (int rank = 0; rank < mesh.size(); ++rank) {
-    call.residuals.push_back(rank == mesh.lane_of(rank).front()
+    call.residuals.push_back(rank == mesh.dp_rank_of(rank).front()
                                  ? random().matrix(rows, width, type, residual_bound)
                                  : call.residuals.back());
     TestBench& own = *mesh[rank].bench;
@@ -157,7 +157,7 @@ SumCall MeshTest::upload_sum(TestMesh& mesh, std::vector<HostMatrix> partials,
 HostMatrix MeshTest::download_sum(TestMesh& mesh, const SumCall& call, int rank) {
   HostMatrix sums = mesh[rank].bench->download(call.args[rank].residual);
   const HostMatrix output = mesh[rank].bench->download(call.args[rank].output);
-  for (const int peer : mesh.lane_of(rank)) {
+  for (const int peer : mesh.dp_rank_of(rank)) {
     EXPECT_TRUE(mesh[peer].bench->download(call.args[peer].residual).values == sums.values &&
                 mesh[peer].bench->download(call.args[peer].output).values == output.values)
         << "ranks " << rank << " and " << peer << " differ, or have NaN";
@@ -183,18 +183,18 @@ HostMatrix MeshTest::download_sum(TestMesh& mesh, const SumCall& call, int rank)
 void MeshTest::expect_exact_sum(TestMesh& mesh, const SumCall& call) {
   const DType type = bench().activation_type();
   Comparison comparison;
-  for (int first = 0; first < mesh.size(); first += mesh.options.width) {
+  for (int first = 0; first < mesh.size(); first += mesh.options.tp_size) {
     const HostMatrix actual = download_sum(mesh, call, first);
     for (int row = 0; row < actual.rows; ++row) {
       for (int i = 0; i < actual.columns; ++i) {
         double sum = 0;
         double magnitude = 0;
-        for (int rank = first; rank < first + mesh.options.width; ++rank) {
+        for (int rank = first; rank < first + mesh.options.tp_size; ++rank) {
           sum += call.partials[rank].row(row)[i];
           magnitude += std::abs(call.partials[rank].row(row)[i]);
         }
         const double total = sum + call.residuals[first].row(row)[i];
-        const double tolerance = summation_error(mesh.options.width, magnitude) +
+        const double tolerance = summation_error(mesh.options.tp_size, magnitude) +
                                  rounding_error(type, sum) + rounding_error(type, total);
         comparison.check(actual, row, i, {total, tolerance});
       }

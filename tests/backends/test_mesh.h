@@ -53,7 +53,7 @@ class TestMesh {
   int size() const { return options.ranks(); }
   TestRank& operator[](int rank) { return ranks_[rank]; }
   /// The ranks of the mesh that are in a group with this one.
-  std::vector<int> lane_of(int rank) const;
+  std::vector<int> dp_rank_of(int rank) const;
   std::vector<int> place_of(int rank) const;
 
   /// Runs the work on a thread for each rank, waits for what it queued, and checks the mesh.
@@ -74,13 +74,13 @@ class TestMesh {
 };
 
 struct Layout {
-  int lanes = 1;
-  int width = 1;
+  int dp_size = 1;
+  int tp_size = 1;
 };
 
 std::ostream& operator<<(std::ostream& stream, const Layout& layout);
 
-/// One call of Group::add_norm. The ranks of a lane start with the same residual.
+/// One call of Group::add_norm. The ranks of a TP group start with the same residual.
 struct SumCall {
   // For each rank of the mesh.
   std::vector<HostMatrix> partials;
@@ -99,7 +99,7 @@ class MeshTest : public OpTest {
 
   std::vector<HostMatrix> random_partials(const TestMesh& mesh, int rows, int width);
   SumCall upload_sum(TestMesh& mesh, std::vector<HostMatrix> partials, float residual_bound = 1);
-  /// Checks the norm, and that a lane's ranks have the same bits. Returns the rank's residual.
+  /// Checks the norm, and that a TP group's ranks have the same bits. Returns the rank's residual.
   HostMatrix download_sum(TestMesh& mesh, const SumCall& call, int rank);
   /// The same for all ranks, and their sums have lost nothing.
   void expect_exact_sum(TestMesh& mesh, const SumCall& call);

@@ -5,7 +5,7 @@ namespace {
 
 using ZeroRowsTest = MoeRunner;
 
-/// An idle lane runs its layers with no rows. All memory here is empty, between the bench's guards.
+/// An idle DP rank runs its layers with no rows. All memory here is empty, between the bench's guards.
 TEST_P(ZeroRowsTest, EveryOpDoesNothing) {
   constexpr int kWidth = 128;
   const AttentionShape shape = {.query_heads = 2, .kv_heads = 1, .head_dim = 64, .page_size = 64};
@@ -43,7 +43,7 @@ TEST_P(ZeroRowsTest, EveryOpDoesNothing) {
   ops.rope_cache(context,
                  {.qkv = qkv, .shape = shape, .rotations = floats, .step = step, .cache = cache});
   ops.attention(context, {qkv, shape, step, bench().upload(plan), cache, output});
-  ops.address(context, {logits, routing, integers, integers, integers});
+  ops.route_to_ranks(context, {logits, routing, integers, integers, integers});
   ops.moe(context, {.input = input,
                     .logits = logits,
                     .routing = routing,

@@ -157,8 +157,8 @@ class DeferredOps final : public Ops {
     if (const auto& hook = timeline_.probe.before_moe) timeline_.push([=] { hook(args); });
     defer(&Ops::moe, context, args);
   }
-  void address(const Context& context, const AddressArgs& args) override {
-    defer(&Ops::address, context, args);
+  void route_to_ranks(const Context& context, const RouteToRanksArgs& args) override {
+    defer(&Ops::route_to_ranks, context, args);
   }
   void rope_cache(const Context& context, const RopeCacheArgs& args) override {
     defer(&Ops::rope_cache, context, args);

@@ -21,7 +21,7 @@ std::vector<TokenId> prompt_from(TokenId first, int pages) {
   return prompt;
 }
 
-TEST(DpRouter, NewPromptsGoToTheLightestLane) {
+TEST(DpRouter, NewPromptsGoToTheLightestRank) {
   DpRouter router(3, kPageSize, 100);
   const std::vector<std::int64_t> none(3);
   EXPECT_EQ(router.route(prompt_from(0, 2), 5, none), 0);
@@ -30,7 +30,7 @@ TEST(DpRouter, NewPromptsGoToTheLightestLane) {
   EXPECT_EQ(router.route(prompt_from(900, 2), 1, std::vector<std::int64_t>{5, 0, 0}), 0);
 }
 
-TEST(DpRouter, AConversationReturnsToItsLaneUntilThatHasForgottenIt) {
+TEST(DpRouter, AConversationReturnsToItsRankUntilThatHasForgottenIt) {
   DpRouter router(2, kPageSize, 50);
   const auto route = [&](TokenId first, int pages) {
     const std::vector<std::int64_t> all_ended = router.routed();

@@ -30,17 +30,17 @@ class ModelTest : public ::testing::Test {
   }
 
   StepPart part_of(const Model& model, std::int32_t rows, std::optional<std::int32_t> kept = {}) {
-    const std::size_t lanes = options.partition.lanes;
-    StepPart part = {.shape = {.rows = std::vector(lanes, rows)},
-                     .step = {.rows = rows, .cache_slots = cache_slots.data()}};
-    if (kept) part.shape.kept.assign(lanes, *kept);
+    const std::size_t dp_size = options.partition.dp_size;
+    StepPart part = {.shape = {.rows = std::vector(dp_size, rows)},
+                     .steps = {{.rows = rows, .cache_slots = cache_slots.data()}}};
+    if (kept) part.shape.kept.assign(dp_size, *kept);
     for (std::size_t i = 0; i < model.attention_shapes().size(); ++i)
       part.plans.push_back(&plans[i]);
     return part;
   }
 
   void forward(Model& model, const std::vector<StepPart>& parts) {
-    const std::vector<LayerCache> caches(config.layers.size());
+    const std::vector<CachePlanes> caches(config.layers.size(), {.planes = {nullptr, nullptr, nullptr}});
     device.calls.clear();
     model.forward({.stream = &device},
                   {.parts = parts, .caches = caches, .kept_rows = cache_slots.data()});
@@ -178,11 +178,11 @@ TEST_F(MoeModelTest, LoadsOnlyLocalExpertsAndRoutesAmongAll) {
   const std::vector<std::uint64_t> all = std::exchange(device.expert_seeds, {});
   EXPECT_EQ(std::set(all.begin(), all.end()).size(), 2 * 6);
 
-  options.partition = {.width = 4, .is_expert_parallel = true, .rank = 1};
+  options.partition = {.tp_size = 4, .is_expert_parallel = true, .rank = 1};
   Model model = load();
   EXPECT_THAT(device.expert_seeds, ElementsAre(all[2], all[3], all[6 + 2], all[6 + 3]));
   RecordingGroup group(device);
-  model.join({.within_lane = &group});
+  model.join({.tp_group = &group});
   forward(model, 5);
   EXPECT_EQ(device.moes[0].routing.experts, GlobalExpertCount{6});
   EXPECT_EQ(device.moes[0].down->count, LocalExpertCount{2});
@@ -190,11 +190,11 @@ TEST_F(MoeModelTest, LoadsOnlyLocalExpertsAndRoutesAmongAll) {
 }
 
 TEST_F(MoeModelTest, EachHalfComputesWhileTheOtherCommunicates) {
-  options.partition = {.lanes = 2};
+  options.partition = {.dp_size = 2};
   options.overlaps = true;
   Model model = load();
   RecordingGroup group(device);
-  model.join({.across_lanes = &group});
+  model.join({.dp_group = &group});
   forward(model, {part_of(model, 3), part_of(model, 2)});
   std::erase_if(device.calls, [](const std::string& call) {
     return !std::set<std::string>{"attention", "dispatch", "moe", "combine", "wait", "side wait"}
@@ -221,11 +221,11 @@ class SparseModelTest : public MoeModelTest {
 };
 
 TEST_F(SparseModelTest, EachHalfReusesItsOwnSelection) {
-  options.partition = {.lanes = 2, .rank = 1};
+  options.partition = {.dp_size = 2, .rank = 1};
   options.overlaps = true;
   Model model = load();
   RecordingGroup group(device);
-  model.join({.across_lanes = &group});
+  model.join({.dp_group = &group});
   forward(model, {part_of(model, 3), part_of(model, 2)});
   ASSERT_EQ(device.selections.size(), 2);
   const std::int32_t* first = device.selections[0].selection;

@@ -116,7 +116,7 @@ class RecordingDevice final : public Device, public Stream, public Ops {
     note("moe");
     moes.push_back(args);
   }
-  void address(const Context&, const AddressArgs&) override { note("address"); }
+  void route_to_ranks(const Context&, const RouteToRanksArgs&) override { note("route_to_ranks"); }
   void rope_cache(const Context&, const RopeCacheArgs&) override { note("rope_cache"); }
   void select_blocks(const Context&, const SelectBlocksArgs& args) override {
     note("select_blocks");

@@ -93,8 +93,8 @@ class CpuOps final : public Ops {
     auto& workspace = static_cast<CpuWorkspace&>(*context.workspace);
     cpu::moe(processor_, workspace.scratch, workspace.moe, args);
   }
-  void address(const Context& context, const AddressArgs& args) override {
-    cpu::address(processor_, scratch_of(context), args);
+  void route_to_ranks(const Context& context, const RouteToRanksArgs& args) override {
+    cpu::route_to_ranks(processor_, scratch_of(context), args);
   }
   void rope_cache(const Context& /*context*/, const RopeCacheArgs& args) override {
     cpu::rope_cache(processor_, args);

@@ -11,7 +11,7 @@ namespace sailfin::cpu {
 namespace {
 
 std::int64_t rows_served(const WorkspaceNeeds& needs) {
-  return needs.moe.experts.value > 0 ? std::int64_t{needs.moe.lanes} * needs.limits.rows : 0;
+  return needs.moe.experts.value > 0 ? std::int64_t{needs.moe.dp_size} * needs.limits.rows : 0;
 }
 
 void check_size(const MoeWorkspace& workspace, const MoeArgs& args) {
@@ -190,7 +190,7 @@ void moe(const Processor& processor, Scratch& scratch, MoeWorkspace& workspace,
   }
 }
 
-void address(const Processor& processor, Scratch& scratch, const AddressArgs& args) {
+void route_to_ranks(const Processor& processor, Scratch& scratch, const RouteToRanksArgs& args) {
   const auto visit = [&](std::int64_t row, float* memory) {
     std::int32_t destinations = kNoCacheSlot;
     if (!is_padding(args.cache_slots, row)) {

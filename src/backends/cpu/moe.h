@@ -46,6 +46,6 @@ struct MoeWorkspace {
 
 void moe(const Processor& processor, Scratch& scratch, MoeWorkspace& workspace,
          const MoeArgs& args);
-void address(const Processor& processor, Scratch& scratch, const AddressArgs& args);
+void route_to_ranks(const Processor& processor, Scratch& scratch, const RouteToRanksArgs& args);
 
 }  // namespace sailfin::cpu

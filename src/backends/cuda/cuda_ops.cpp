@@ -142,8 +142,8 @@ class CudaOps final : public Ops {
     workspace.moe.run(queue_of(context), workspace.linear, args);
   }
 
-  void address(const Context& context, const AddressArgs& args) override {
-    launch_address(queue_of(context), args);
+  void route_to_ranks(const Context& context, const RouteToRanksArgs& args) override {
+    launch_route_to_ranks(queue_of(context), args);
   }
 
   void rope_cache(const Context& context, const RopeCacheArgs& args) override {

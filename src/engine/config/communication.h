@@ -14,7 +14,7 @@ struct Overlap {
   enum class Steps : std::uint8_t { kNone, kPrefill, kAll };
 
   Steps steps = Steps::kNone;
-  /// A step with a prefill is split if some lane has this many rows.
+  /// A step with a prefill is split if some DP rank has this many rows.
   int min_prefill_rows = 0;
 };
 

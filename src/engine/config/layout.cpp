@@ -55,13 +55,13 @@ Layout layout_for(const EngineOptions& options, const ModelConfig& config, int t
   const bool wants_whole_experts =
       options.enable_expert_parallel || environment_flag("VLLM_TEST_ENABLE_EP").value_or(false);
   Layout layout = {.replicas = options.data_parallel_size,
-                   .width = tensor_size,
+                   .tp_size = tensor_size,
                    .is_expert_parallel = wants_whole_experts && config.has_experts(),
                    .hosts = options.nnodes,
                    .host = static_cast<int>(options.node_rank)};
-  if (options.enable_dp_attention) std::swap(layout.lanes, layout.width);
-  if (layout.is_expert_parallel) layout.lanes *= std::exchange(layout.replicas, 1);
-  if (!config.has_experts()) layout.replicas *= std::exchange(layout.lanes, 1);
+  if (options.enable_dp_attention) std::swap(layout.dp_size, layout.tp_size);
+  if (layout.is_expert_parallel) layout.dp_size *= std::exchange(layout.replicas, 1);
+  if (!config.has_experts()) layout.replicas *= std::exchange(layout.dp_size, 1);
   return layout;
 }
 
@@ -90,7 +90,7 @@ Layout layout_for(const EngineOptions& options, const ModelConfig& config, int t
 
 std::string Layout::description() const {
   std::string text =
-      fmt::format("{} x {} x {} (replicas x lanes x ranks in a lane)", replicas, lanes, width);
+      fmt::format("{} x {} x {} (replicas x DP ranks x TP ranks)", replicas, dp_size, tp_size);
   return is_expert_parallel ? text + " with whole experts" : text;
 }
 

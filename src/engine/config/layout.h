@@ -10,25 +10,25 @@
 
 namespace sailfin {
 
-/// How all ranks share the work. A lane is `width` ranks with one scheduler. A replica is `lanes`
-/// lanes that step together because they share experts. Ranks are numbered in that order, and
+/// How all ranks share the work. A DP rank is `tp_size` TP ranks with one scheduler. A replica is `dp_size`
+/// DP ranks that step together because they share experts. Ranks are numbered in that order, and
 /// each host has an equal run of them.
 struct Layout {
   int replicas = 1;
-  int lanes = 1;
-  int width = 1;
+  int dp_size = 1;
+  int tp_size = 1;
   bool is_expert_parallel = false;
   int hosts = 1;
   int host = 0;
 
-  int ranks_in_replica() const { return lanes * width; }
+  int ranks_in_replica() const { return dp_size * tp_size; }
   int ranks() const { return replicas * ranks_in_replica(); }
-  int all_lanes() const { return replicas * lanes; }
+  int all_dp_ranks() const { return replicas * dp_size; }
   int ranks_on_host() const { return ranks() / hosts; }
   int host_of(int rank) const { return rank / ranks_on_host(); }
   Range local_ranks() const { return {std::int64_t{host} * ranks_on_host(), ranks_on_host()}; }
   Partition partition_of(int rank) const {
-    return {lanes, width, is_expert_parallel, rank % ranks_in_replica()};
+    return {dp_size, tp_size, is_expert_parallel, rank % ranks_in_replica()};
   }
 
   /// For the log, and for hosts to compare.

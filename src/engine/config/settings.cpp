@@ -64,7 +64,7 @@ void drop_needless_communication(Settings& settings) {
     log_warning(
         "ATOM_TBO_PREFILL_MIN_TOKENS is above --max-num-batched-tokens, so no prefill is split");
   }
-  if (settings.compression.codec != Codec::kOff && settings.layout.width == 1) {
+  if (settings.compression.codec != Codec::kOff && settings.layout.tp_size == 1) {
     log_info("Quantizing all-reduces changes nothing: this layout has none");
     settings.compression = {};
   }

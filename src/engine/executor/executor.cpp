@@ -39,21 +39,21 @@ Executor::Executor(const ModelSource& model, const Settings& settings,
 Executor::~Executor() { stop(); }
 
 void Executor::launch(int replica, std::vector<StepOrder> orders) {
-  int lane = replica * settings_.layout.lanes;
+  int dp_rank = replica * settings_.layout.dp_size;
   for (StepOrder& order : orders) {
-    command(lane++, {.kind = RankCommand::Kind::kLaunch, .order = std::move(order)});
+    command(dp_rank++, {.kind = RankCommand::Kind::kLaunch, .order = std::move(order)});
   }
 }
 
-void Executor::sample(int replica, int lane, StepMasks masks) {
-  command(replica * settings_.layout.lanes + lane,
+void Executor::sample(int replica, int dp_rank, StepMasks masks) {
+  command(replica * settings_.layout.dp_size + dp_rank,
           {.kind = RankCommand::Kind::kSample, .masks = std::move(masks)});
 }
 
 std::vector<RankResult> Executor::finish(int replica) {
   const Layout& layout = settings_.layout;
-  for (int lane = 0; lane < layout.lanes; ++lane)
-    command(replica * layout.lanes + lane, {.kind = RankCommand::Kind::kFinish});
+  for (int dp_rank = 0; dp_rank < layout.dp_size; ++dp_rank)
+    command(replica * layout.dp_size + dp_rank, {.kind = RankCommand::Kind::kFinish});
 
   std::vector<RankResult>& results = results_[replica];
   std::unique_lock lock(mutex_);
@@ -128,26 +128,26 @@ void Executor::start_ranks() {
   exchange("ready", "");
 }
 
-void Executor::command(int lane, RankCommand command) {
+void Executor::command(int dp_rank, RankCommand command) {
   const Layout& layout = settings_.layout;
-  const int last_host = layout.host_of((lane + 1) * layout.width - 1);
+  const int last_host = layout.host_of((dp_rank + 1) * layout.tp_size - 1);
   if (last_host != kLeader) {
-    const std::string message = encode(lane, command);
-    for (int host = std::max(layout.host_of(lane * layout.width), 1); host <= last_host; ++host) {
+    const std::string message = encode(dp_rank, command);
+    for (int host = std::max(layout.host_of(dp_rank * layout.tp_size), 1); host <= last_host; ++host) {
       cluster_->send(host, message);
     }
   }
-  local_.post(lane, std::move(command));
+  local_.post(dp_rank, std::move(command));
 }
 
 void Executor::receive(const std::string& message) {
   try {
     if (settings_.layout.host == kLeader) return deliver(decode<RankResult>(message));
     WireReader read(message);
-    int lane = 0;
+    int dp_rank = 0;
     RankCommand command;
-    read(lane, command);
-    local_.post(lane, std::move(command));
+    read(dp_rank, command);
+    local_.post(dp_rank, std::move(command));
   } catch (const std::exception& error) {
     fail(error.what());
   }

@@ -28,10 +28,10 @@ class Executor {
   const std::vector<RankInfo>& ranks() const { return summary_.ranks; }
 
   // For the first host, from one thread for each replica.
-  /// Queues a step, with an order for each lane.
+  /// Queues a step, with an order for each DP rank.
   void launch(int replica, std::vector<StepOrder> orders);
-  /// Lets the last step sample in a lane whose order waits for masks. Must precede the next launch.
-  void sample(int replica, int lane, StepMasks masks);
+  /// Lets the last step sample in a DP rank whose order waits for masks. Must precede the next launch.
+  void sample(int replica, int dp_rank, StepMasks masks);
   /// Waits for the oldest step, and gives a result for each of the replica's ranks. Throws Error if
   /// a rank has failed, or takes longer than Settings::patience.
   std::vector<RankResult> finish(int replica);
@@ -45,7 +45,7 @@ class Executor {
  private:
   void join_cluster(const ModelSource& model);
   void start_ranks();
-  void command(int lane, RankCommand command);
+  void command(int dp_rank, RankCommand command);
   void receive(const std::string& message);
   void deliver(RankResult result);
   /// False if there was a failure before.

@@ -83,10 +83,10 @@ void LocalRanks::start(int page_count) {
   on_each([](Rank& rank) { rank.runner->capture_graphs(); });
 }
 
-void LocalRanks::post(int lane, RankCommand command) {
+void LocalRanks::post(int dp_rank, RankCommand command) {
   const auto shared = std::make_shared<const RankCommand>(std::move(command));
   for (Rank& rank : ranks_) {
-    if (rank.number / settings_.layout.width != lane) continue;
+    if (rank.number / settings_.layout.tp_size != dp_rank) continue;
     rank.thread->post([this, &rank, shared] { obey(rank, *shared); });
   }
 }
@@ -167,8 +167,8 @@ void LocalRanks::connect(Rendezvous* rendezvous) {
     const bool is_whole = std::ssize(members) == layout.ranks_in_replica();
     devices.front()->attach_thread();
     std::vector<std::unique_ptr<Mesh>> meshes =
-        devices.front()->connect(devices, {.lanes = layout.lanes,
-                                           .width = layout.width,
+        devices.front()->connect(devices, {.dp_size = layout.dp_size,
+                                           .tp_size = layout.tp_size,
                                            .first_local_rank = partition_of(*members.front()).rank,
                                            .rendezvous = is_whole ? nullptr : rendezvous,
                                            .name = fmt::format("replica{}", replica),

@@ -37,8 +37,8 @@ class LocalRanks {
   /// Takes the smallest cache that any host reported.
   void start(int page_count);
 
-  /// For this host's ranks of a lane, if it has any. Lanes count through all replicas.
-  void post(int lane, RankCommand command);
+  /// For this host's ranks of a TP group, if it has any. DP ranks count through all replicas.
+  void post(int dp_rank, RankCommand command);
   /// Ends the ranks' waits for each other, and their work. Any thread may call it.
   void abort();
 

@@ -11,7 +11,7 @@
 
 namespace sailfin {
 
-/// What the ranks of a lane are to do next.
+/// What the ranks of a TP group are to do next.
 struct RankCommand {
   enum class Kind : std::uint8_t {
     kLaunch,

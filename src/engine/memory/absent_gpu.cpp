@@ -31,7 +31,7 @@ class AbsentOps final : public Ops {
     const MoeNeeds& moe = needs.moe;
     cuda::check_layer_support(needs.layers);
     cuda::check_routing_support(moe);
-    const std::size_t choices = std::size_t{1} * needs.limits.rows * moe.lanes * moe.top_k;
+    const std::size_t choices = std::size_t{1} * needs.limits.rows * moe.dp_size * moe.top_k;
     return cuda::scratch_bytes_for(needs, cuda::Tuning()) +
            kActivationBytes * choices * (moe.hidden + 2 * moe.intermediate);
   }
@@ -55,7 +55,7 @@ class AbsentOps final : public Ops {
   void add_norm(const Context&, const AddNormArgs&) override { refuse(); }
   void linear(const Context&, const LinearArgs&) override { refuse(); }
   void moe(const Context&, const MoeArgs&) override { refuse(); }
-  void address(const Context&, const AddressArgs&) override { refuse(); }
+  void route_to_ranks(const Context&, const RouteToRanksArgs&) override { refuse(); }
   void rope_cache(const Context&, const RopeCacheArgs&) override { refuse(); }
   void select_blocks(const Context&, const SelectBlocksArgs&) override { refuse(); }
   void attention(const Context&, const AttentionArgs&) override { refuse(); }

@@ -9,13 +9,13 @@
 namespace sailfin {
 namespace {
 
-/// The buffers of a lane's all-reduces on a GPU: over peer memory a step's rows twice, and a slot
-/// for each sender and channel. Lanes exchange their tokens in place.
+/// The buffers of a TP group's all-reduces on a GPU: over peer memory a step's rows twice, and a slot
+/// for each sender and channel. DP ranks exchange their tokens in place.
 std::size_t collective_bytes(const ModelConfig& config, const Settings& settings) {
   constexpr std::size_t kSlotBytesPerRank = std::size_t{4} << 20;
-  if (settings.device == DeviceKind::kCpu || settings.layout.width == 1) return 0;
+  if (settings.device == DeviceKind::kCpu || settings.layout.tp_size == 1) return 0;
   return 2 * size_of(settings.type) * settings.limits.rows * config.hidden_size +
-         kSlotBytesPerRank * settings.layout.width;
+         kSlotBytesPerRank * settings.layout.tp_size;
 }
 
 RankForecast forecast_rank(const PlannedRank& rank, const ModelConfig& config,

@@ -16,19 +16,19 @@ namespace sailfin {
 /// One of a request's `n` replies. Its Sequence belongs to the step thread.
 struct Choice : Sequence {
   Choice(std::shared_ptr<const AcceptedRequest> accepted, int choice_index,
-         std::uint64_t choice_seed, int choice_lane)
+         std::uint64_t choice_seed, int choice_dp_rank)
       : Sequence(accepted->prompt, accepted->max_tokens, accepted->prompt_logprobs.has_value(),
                  {.priority = accepted->priority, .cache_scope = accepted->cache_scope}),
         request(std::move(accepted)),
         index(choice_index),
         seed(choice_seed),
-        lane(choice_lane) {}
+        dp_rank(choice_dp_rank) {}
 
   const std::shared_ptr<const AcceptedRequest> request;
   const int index;
   const std::uint64_t seed;
   /// Counted through all replicas.
-  const int lane;
+  const int dp_rank;
 
   /// Set by any thread once no further Output is wanted: the last has gone, or the caller left.
   std::atomic<bool> is_closed = false;

@@ -53,7 +53,7 @@ void Inbox::wait(int replica) {
 
 void Inbox::sort_into(Choices Mail::* list, const Choices& choices) {
   for (const std::shared_ptr<Choice>& choice : choices) {
-    Box& box = boxes_[choice->lane / lanes_];
+    Box& box = boxes_[choice->dp_rank / dp_size_];
     if ((box.mail.*list).empty()) box.has_mail.notify_one();
     (box.mail.*list).push_back(choice);
   }

@@ -22,7 +22,7 @@ class Inbox {
     bool is_last = false;
   };
 
-  Inbox(int replicas, int lanes_in_replica) : lanes_(lanes_in_replica), boxes_(replicas) {}
+  Inbox(int replicas, int dp_size) : dp_size_(dp_size), boxes_(replicas) {}
 
   /// Those of one replica reach its loop together. Throws Error once the inbox is closed.
   void add(const Choices& choices);
@@ -44,7 +44,7 @@ class Inbox {
 
   void sort_into(Choices Mail::* list, const Choices& choices);
 
-  int lanes_;
+  int dp_size_;
   mutable std::mutex mutex_;
   std::vector<Box> boxes_;
   std::optional<std::string> closing_reason_;

@@ -15,11 +15,11 @@ class KvCache {
  public:
   KvCache(Device& device, const Model& model, const Settings& settings, int page_count);
 
-  std::span<const LayerCache> layers() const { return layers_; }
+  std::span<const CachePlanes> layers() const { return layers_; }
 
  private:
   Buffer memory_;
-  std::vector<LayerCache> layers_;
+  std::vector<CachePlanes> layers_;
 };
 
 }  // namespace sailfin

@@ -38,7 +38,7 @@ std::size_t Runner::step_memory(Device& device, const ModelConfig& config, const
 
 void Runner::join(Mesh& mesh) {
   mesh_ = &mesh;
-  model_.join({mesh.within_lane(), mesh.across_lanes()});
+  model_.join({mesh.tp_group(), mesh.dp_group()});
 }
 
 void Runner::allocate_cache(int page_count) {
@@ -67,7 +67,7 @@ void Runner::launch(const StepOrder& order) {
   if (samples()) {
     for (const PackedHistory& history : packed_->histories) sampler_.rebuild_counts(history);
   }
-  graph_ = order.shape.uses_graph ? &graphs_.at(order.shape.rows(partition_.lane())) : nullptr;
+  graph_ = order.shape.uses_graph ? &graphs_.at(order.shape.rows(partition_.dp_rank())) : nullptr;
   if (graph_ != nullptr) {
     replay(*graph_);
   } else {
@@ -119,7 +119,7 @@ std::vector<Runner::InFlightStep> Runner::create_in_flight_steps(int count) cons
 
 const PackedStep& Runner::upload(const StepOrder& order, const InFlightStep& step) {
   const PackedStep& packed =
-      packer_.pack(order, partition_.lane(), step.inputs.get(), step_buffer_.get());
+      packer_.pack(order, partition_.dp_rank(), step.inputs.get(), step_buffer_.get());
   stream_->copy(step_buffer_.get(), step.inputs.get(), packed.bytes);
   return packed;
 }
@@ -154,7 +154,7 @@ void Runner::end_step() {
 
 void Runner::project_and_sample(const PackedStep& packed, SampleResult* results) {
   int rows = 0;
-  for (const StepPart& part : packed.parts) rows += part.step.rows;
+  for (const StepPart& part : packed.parts) rows += part.step().rows;
   const int most = settings_.limits.sequences;
   const bool are_first =
       !packed.parts.front().shape.kept.empty() || (packed.sample_count == rows && rows <= most);
@@ -167,9 +167,9 @@ void Runner::project_and_sample(const PackedStep& packed, SampleResult* results)
 
 /// Unless it runs ahead, the host names every token of the next step.
 void Runner::share_tokens() {
-  if (partition_.width == 1 || in_flight_.size() == 1) return;
+  if (partition_.tp_size == 1 || in_flight_.size() == 1) return;
   const auto slots = static_cast<std::size_t>(settings_.limits.sequences);
-  mesh_->within_lane()->broadcast(context_, {sampler_.last_tokens(), slots});
+  mesh_->tp_group()->broadcast(context_, {sampler_.last_tokens(), slots});
 }
 
 }  // namespace sailfin

@@ -41,7 +41,7 @@ class Runner {
   /// Queues the rest of a step that has masks, of which launch() queues only the forward pass.
   void sample(const StepMasks& masks);
   /// Waits for the oldest step. Its results, as StepOrder::sample_rows, hold until next launch().
-  /// Only the first rank of a lane has any.
+  /// Only the first TP rank has any.
   std::span<const SampleResult> finish();
   /// Waits for all queued work, whatever becomes of it.
   void drain() noexcept;
@@ -68,8 +68,8 @@ class Runner {
     Matrix logits;
   };
 
-  /// The others of its lane take its tokens, as their own arithmetic might choose other ones.
-  bool samples() const { return partition_.place() == 0; }
+  /// The other TP ranks take its tokens, as their own arithmetic might choose other ones.
+  bool samples() const { return partition_.tp_rank() == 0; }
 
   std::vector<InFlightStep> create_in_flight_steps(int count) const;
   const PackedStep& upload(const StepOrder& order, const InFlightStep& step);

@@ -67,7 +67,7 @@ void Scorer::read(std::span<const TokenId> tokens) {
                      .positions = integers_of(indices_),
                      .cache_slots = integers_of(indices_),
                      .pages = integers_of(indices_)};
-  const StepPart part = {.shape = {.rows = {rows}}, .step = step, .plans = plans};
+  const StepPart part = {.shape = {.rows = {rows}}, .steps = {step}, .plans = plans};
   model_->forward(context_, {.parts = {&part, 1}, .caches = cache_->layers()});
   stream_->synchronize();
 }

@@ -82,10 +82,10 @@ StepPacker::StepPacker(Ops& ops, const Context& context, std::vector<AttentionSh
   for (const AttentionShape& shape : shapes_) capacity_ += parts * plan_bytes(shape, limits_.rows);
 }
 
-const PackedStep& StepPacker::pack(const StepOrder& order, int lane, std::byte* host,
+const PackedStep& StepPacker::pack(const StepOrder& order, int dp_rank, std::byte* host,
                                    const std::byte* device) {
   Writer writer(host, device, capacity_);
-  Step whole = {.rows = order.shape.rows(lane)};
+  Step whole = {.rows = order.shape.rows(dp_rank)};
   whole.tokens = writer.put(std::span(order.tokens), whole.rows);
   whole.positions = writer.put(std::span(order.positions), whole.rows);
   whole.cache_slots = writer.put(std::span(order.cache_slots), whole.rows, kNoCacheSlot);
@@ -93,13 +93,13 @@ const PackedStep& StepPacker::pack(const StepOrder& order, int lane, std::byte* 
   packed_.parts.clear();
   Range rows;
   for (const PartShape& shape : order.shape.parts) {
-    rows = {rows.end(), shape.rows[lane]};
+    rows = {rows.end(), shape.rows[dp_rank]};
     StepPart& part = packed_.parts.emplace_back(pack_part(order, whole, rows, writer));
     part.shape = shape;
-    whole.follows_prefill = part.step.has_prefill;
+    whole.follows_prefill = part.steps[0].has_prefill;
   }
   const std::int32_t* const pages = writer.put(std::span(order.pages));
-  for (StepPart& part : packed_.parts) part.step.pages = pages;
+  for (StepPart& part : packed_.parts) part.steps[0].pages = pages;
 
   packed_.sample_count = static_cast<int>(order.sample_rows.size());
   packed_.sample_rows = writer.put(std::span(order.sample_rows));
@@ -119,24 +119,24 @@ std::size_t StepPacker::plan_bytes(const AttentionShape& shape, int rows) const 
 StepPart StepPacker::pack_part(const StepOrder& order, const Step& whole, const Range& rows,
                                Writer& writer) {
   // Graphs are captured from padding alone.
-  StepPart part = {.step = {.rows = static_cast<std::int32_t>(rows.count),
+  StepPart part = {.steps = {{.rows = static_cast<std::int32_t>(rows.count),
                             .has_decode = order.shape.uses_graph,
                             .follows_prefill = whole.follows_prefill,
                             .tokens = whole.tokens + rows.first,
                             .positions = whole.positions + rows.first,
-                            .cache_slots = whole.cache_slots + rows.first},
+                            .cache_slots = whole.cache_slots + rows.first}},
                    .plans = std::vector<const std::byte*>(shapes_.size())};
   if (rows.count == 0) return part;
   spans_.clear();
   for (const SequenceSpan& sequence : order.sequences) {
     const SequenceSpan piece = clip(sequence, rows);
     if (piece.query_count == 0) continue;
-    (piece.query_count == 1 ? part.step.has_decode : part.step.has_prefill) = true;
+    (piece.query_count == 1 ? part.steps[0].has_decode : part.steps[0].has_prefill) = true;
     spans_.push_back(piece);
   }
   for (std::size_t i = 0; i < shapes_.size(); ++i) {
-    const std::span plan = writer.take(plan_bytes(shapes_[i], part.step.rows), part.plans[i]);
-    ops_.plan_attention(context_, shapes_[i], spans_, part.step.rows, plan);
+    const std::span plan = writer.take(plan_bytes(shapes_[i], part.steps[0].rows), part.plans[i]);
+    ops_.plan_attention(context_, shapes_[i], spans_, part.steps[0].rows, plan);
   }
   return part;
 }

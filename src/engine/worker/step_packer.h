@@ -46,9 +46,9 @@ class StepPacker {
   /// Enough for any step that the scheduler can make of accepted requests.
   std::size_t capacity() const { return capacity_; }
 
-  /// Pads the step to its shape in `lane`. Both buffers have capacity(). The result holds until the
+  /// Pads the step to its shape in `dp_rank`. Both buffers have capacity(). The result holds until the
   /// next call, and as long as the order does.
-  const PackedStep& pack(const StepOrder& order, int lane, std::byte* host,
+  const PackedStep& pack(const StepOrder& order, int dp_rank, std::byte* host,
                          const std::byte* device);
 
  private:

@@ -64,9 +64,14 @@ SelfAttention::SelfAttention(Loader& loader, const std::string& module, const Mo
                              const LayerConfig& layer, const Shard& shard)
     : qkv_proj_(loader.weight(qkv_request(loader.tensors(), module, config, layer, shard))),
       o_proj_(loader.weight(output_request(module, config, shard))),
-      cache_scales_(loader.cache_scales(module)),
       rotary_dim_(config.rope.width),
       has_indexer_(layer.has_indexer()) {
+  const ModelOptions& options = loader.options();
+  const CacheScales scales = loader.cache_scales(module);
+  cache_ = {.type = options.has_fp8_cache ? DType::kFloat8 : options.type,
+            .key_scale = scales.key,
+            .value_scale = scales.value,
+            .index_type = options.type};
   if (config.has_qk_norm) {
     q_norm_ = loader.norm(module + ".q_norm", config.head_dim, config);
     k_norm_ = loader.norm(module + ".k_norm", config.head_dim, config);
@@ -81,9 +86,15 @@ SelfAttention::SelfAttention(Loader& loader, const std::string& module, const Mo
 }
 
 void SelfAttention::attend(const MicroBatch& batch, const AttentionShape& shape,
-                           const std::byte* plan, const LayerCache& cache) const {
+                           const std::byte* plan, const CachePlanes& memory) const {
   const Activations& x = batch.activations;
   if (x.normed.rows == 0) return;
+  const Step& step = batch.part.steps[memory.group];
+  LayerCache cache = cache_;
+  cache.keys = memory.planes[0];
+  cache.values = memory.planes[1];
+  cache.index_keys = has_indexer_ ? memory.planes[2] : nullptr;
+  cache.page_count = memory.page_count;
   const Matrix qkv = narrowed(x.qkv, qkv_proj_->rows);
   auto* const selection =
       shape.is_sparse() ? static_cast<std::int32_t*>(x.selection.data) : nullptr;
@@ -95,19 +106,19 @@ void SelfAttention::attend(const MicroBatch& batch, const AttentionShape& shape,
                                           .query_norm = q_norm_,
                                           .key_norm = k_norm_,
                                           .rotations = batch.rotations,
-                                          .step = batch.part.step,
+                                          .step = step,
                                           .cache = cache,
                                           .rotary_dim = rotary_dim_,
                                           .index_query_norm = index_q_norm_,
                                           .index_key_norm = index_k_norm_,
                                       });
   if (has_indexer_) {
-    batch.ops.select_blocks(batch.context, {qkv, shape, batch.part.step, plan, cache, selection});
+    batch.ops.select_blocks(batch.context, {qkv, shape, step, plan, cache, selection});
   }
   batch.ops.attention(batch.context, {
                                          .qkv = qkv,
                                          .shape = shape,
-                                         .step = batch.part.step,
+                                         .step = step,
                                          .plan = plan,
                                          .cache = cache,
                                          .output = x.attended,

@@ -23,17 +23,17 @@ class SelfAttention {
 
   /// Up to Activations::attended. No later op of a layer lets one row see another.
   void attend(const MicroBatch& batch, const AttentionShape& shape, const std::byte* plan,
-              const LayerCache& cache) const;
+              const CachePlanes& memory) const;
   void project(const MicroBatch& batch) const;
 
   SublayerInput input() const { return {qkv_proj_}; }
-  const CacheScales& cache_scales() const { return cache_scales_; }
 
  private:
   /// With the indexer's projections, if the layer has one.
   const Weight* qkv_proj_;
   const Weight* o_proj_;
-  CacheScales cache_scales_;
+  /// Without its memory.
+  LayerCache cache_;
   RmsNorm q_norm_;
   RmsNorm k_norm_;
   RmsNorm index_q_norm_;

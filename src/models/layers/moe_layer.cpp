@@ -77,18 +77,18 @@ std::vector<std::int32_t> expert_map_of(GlobalExpertCount experts, const Range& 
   return map;
 }
 
-/// Tokens travel only among the ranks that have the same place in their lanes. The sum within a
-/// lane then adds the experts of the other places. A shared expert's output joins the sum on the
+/// Tokens travel only among the ranks that have the same TP rank. The sum within a
+/// TP group then adds the experts of the other TP ranks. A shared expert's output joins the sum on the
 /// token's own rank, so that rank is always a destination.
 std::vector<std::int32_t> holders_of(const ModelConfig& config, Partition partition) {
   std::vector<std::int32_t> holders(
       config.moe.routing.experts.value,
-      config.moe.shared_size > 0 ? destination_bit(partition.lane()) : 0);
-  for (partition.rank = partition.place(); partition.rank < partition.ranks();
-       partition.rank += partition.width) {
+      config.moe.shared_size > 0 ? destination_bit(partition.dp_rank()) : 0);
+  for (partition.rank = partition.tp_rank(); partition.rank < partition.ranks();
+       partition.rank += partition.tp_size) {
     const Range experts = Shard(config, partition).experts;
     for (std::int64_t expert = experts.first; expert < experts.end(); ++expert) {
-      holders[expert] |= destination_bit(partition.lane());
+      holders[expert] |= destination_bit(partition.dp_rank());
     }
   }
   return holders;
@@ -101,7 +101,7 @@ MoeLayer::MoeLayer(Loader& loader, const std::string& layer, const ModelConfig& 
     : partition_(shard.partition),
       routing_(config.moe.routing),
       expert_map_(loader.upload(expert_map_of(routing_.experts, shard.experts))) {
-  if (partition_.lanes > 1) holders_ = loader.upload(holders_of(config, partition_));
+  if (partition_.dp_size > 1) holders_ = loader.upload(holders_of(config, partition_));
   const MoeRequests requests = requests_for(loader.tensors(), layer, config, shard);
   gate_ = loader.weight(requests.router);
   gate_up_proj_ = loader.experts(requests.gate_up);
@@ -126,7 +126,7 @@ std::vector<WeightRequest> MoeLayer::weights(const TensorSource& tensors, const 
 }
 
 void MoeLayer::add_stages(std::vector<Stage>& stages) const {
-  if (partition_.lanes > 1) {
+  if (partition_.dp_size > 1) {
     stages.emplace_back([this](MicroBatch& batch) { dispatch(batch); });
     stages.emplace_back([this](MicroBatch& batch) { combine(batch); });
     return;
@@ -166,14 +166,14 @@ void MoeLayer::run_experts(const MicroBatch& batch, const Matrix& input,
 void MoeLayer::dispatch(MicroBatch& batch) const {
   const GatheredTokens& gathered = batch.gathered;
   share_and_route(batch, gathered.own_rows(gathered.hidden));
-  batch.ops.address(batch.context,
+  batch.ops.route_to_ranks(batch.context,
                     {.logits = gathered.own_rows(gathered.logits),
                      .routing = routing_,
                      .cache_slots = batch.cache_slots,
                      .holders = holders_,
                      .destinations = gathered.tokens.destinations + gathered.own.first});
   batch.communicate([&](const Context& context) {
-    batch.groups.across_lanes->dispatch(context,
+    batch.groups.dp_group->dispatch(context,
                                         {gathered.tokens, gathered.hidden, gathered.logits});
   });
 }
@@ -182,7 +182,7 @@ void MoeLayer::combine(MicroBatch& batch) const {
   const GatheredTokens& gathered = batch.gathered;
   run_experts(batch, gathered.hidden, gathered.tokens.destinations, gathered.partials);
   batch.communicate([&](const Context& context) {
-    batch.groups.across_lanes->combine(
+    batch.groups.dp_group->combine(
         context, {gathered.tokens, gathered.partials, batch.activations.partial});
   });
 }

@@ -25,12 +25,12 @@ class MoeLayer {
   void add_stages(std::vector<Stage>& stages) const;
 
   /// It has no reader, as both the router and the experts read it.
-  SublayerInput input() const { return {.is_gathered = partition_.lanes > 1}; }
+  SublayerInput input() const { return {.is_gathered = partition_.dp_size > 1}; }
   /// As MoeArgs::is_for_norm. No collective may come between the two.
   bool leaves_sum_to_norm() const { return partition_.ranks() == 1; }
 
  private:
-  /// The work on this lane's own tokens.
+  /// The work on this DP rank's own tokens.
   void share_and_route(const MicroBatch& batch, const Matrix& input) const;
   void run_experts(const MicroBatch& batch, const Matrix& input, const std::int32_t* cache_slots,
                    const Matrix& output) const;
@@ -40,7 +40,7 @@ class MoeLayer {
   Partition partition_;
   Routing routing_;
   const std::int32_t* expert_map_;
-  /// As AddressArgs::holders, if there are several lanes.
+  /// As RouteToRanksArgs::holders, if there are several DP ranks.
   const std::int32_t* holders_ = nullptr;
   const Weight* gate_ = nullptr;
   const ExpertWeights* gate_up_proj_ = nullptr;

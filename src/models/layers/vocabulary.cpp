@@ -23,8 +23,8 @@ float dummy_embedding_gain(const ModelConfig& config) {
 
 Vocabulary::Vocabulary(Loader& loader, const ModelConfig& config, const Shard& shard)
     : first_token_(static_cast<std::int32_t>(shard.vocabulary.first)) {
-  for (int place = 0; place < shard.partition.width; ++place) {
-    widths_.push_back(share_of(config.vocab_size, shard.partition.width, place).count);
+  for (int tp_rank = 0; tp_rank < shard.partition.tp_size; ++tp_rank) {
+    widths_.push_back(share_of(config.vocab_size, shard.partition.tp_size, tp_rank).count);
   }
   const std::vector<WeightRequest> requests = weights(loader.tensors(), config, shard);
   embed_tokens_ = lm_head_ = loader.weight(requests.front());
@@ -59,7 +59,7 @@ std::vector<WeightRequest> Vocabulary::weights(const TensorSource& tensors,
 }
 
 void Vocabulary::embed(const MicroBatch& batch, const Matrix& output) const {
-  batch.ops.embed(batch.context, {.tokens = batch.part.step.tokens,
+  batch.ops.embed(batch.context, {.tokens = batch.part.step().tokens,
                                   .last_tokens = batch.args.last_tokens,
                                   .table = embed_tokens_,
                                   .first_token = first_token_,

@@ -8,7 +8,7 @@
 
 namespace sailfin {
 
-/// The embeddings and the head. The ranks of a lane divide both by token.
+/// The embeddings and the head. The ranks of a TP group divide both by token.
 class Vocabulary {
  public:
   Vocabulary(Loader& loader, const ModelConfig& config, const Shard& shard);
@@ -21,7 +21,7 @@ class Vocabulary {
   void embed(const MicroBatch& batch, const Matrix& output) const;
 
   const Weight* head() const { return lm_head_; }
-  /// Of each rank of the lane.
+  /// Of each TP rank.
   const std::vector<std::int64_t>& widths() const { return widths_; }
 
  private:

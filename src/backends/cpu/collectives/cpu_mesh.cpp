@@ -14,8 +14,8 @@ namespace sailfin::cpu {
 namespace {
 
 struct RankGroups {
-  std::unique_ptr<Group> within_lane;
-  std::unique_ptr<Group> across_lanes;
+  std::unique_ptr<Group> tp_group;
+  std::unique_ptr<Group> dp_group;
 };
 
 class CpuMesh final : public Mesh {
@@ -23,8 +23,8 @@ class CpuMesh final : public Mesh {
   CpuMesh(RankGroups groups, std::string transport, std::shared_ptr<Alarm> alarm)
       : groups_(std::move(groups)), transport_(std::move(transport)), alarm_(std::move(alarm)) {}
 
-  Group* within_lane() override { return groups_.within_lane.get(); }
-  Group* across_lanes() override { return groups_.across_lanes.get(); }
+  Group* tp_group() override { return groups_.tp_group.get(); }
+  Group* dp_group() override { return groups_.dp_group.get(); }
   std::string transport() const override { return transport_; }
   void replay(Stream& stream, Graph& graph) override { stream.replay(graph); }
   void abort() override { alarm_->raise("the collectives were aborted"); }
@@ -42,16 +42,16 @@ class MeshBuilder {
       : kernels_(kernels), local_(local), options_(options), groups_(local.count) {}
 
   std::vector<std::unique_ptr<Mesh>> build() {
-    for (int lane = 0; lane < options_.lanes; ++lane) {
-      add_group(list_ranks(lane * options_.width, 1, options_.width), &RankGroups::within_lane,
-                fmt::format("lane{}", lane));
+    for (int dp_rank = 0; dp_rank < options_.dp_size; ++dp_rank) {
+      add_group(list_ranks(dp_rank * options_.tp_size, 1, options_.tp_size), &RankGroups::tp_group,
+                fmt::format("tp{}", dp_rank));
     }
     if (!links_.empty() && options_.compression.codec != Codec::kOff) {
       log_warning("All-reduces between hosts are not compressed, only those within one");
     }
-    for (int place = 0; place < options_.width; ++place) {
-      add_group(list_ranks(place, options_.width, options_.lanes), &RankGroups::across_lanes,
-                fmt::format("place{}", place));
+    for (int tp_rank = 0; tp_rank < options_.tp_size; ++tp_rank) {
+      add_group(list_ranks(tp_rank, options_.tp_size, options_.dp_size), &RankGroups::dp_group,
+                fmt::format("dp{}", tp_rank));
     }
     connect_links();
 

@@ -4,7 +4,7 @@
 
 #include "backends/cuda/plans/attention_plan.h"
 #include "backends/cuda/queue.h"
-#include "ops/ops.h"
+#include "ops/attention.h"
 
 namespace sailfin::cuda {
 

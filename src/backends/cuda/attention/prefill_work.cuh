@@ -2,7 +2,7 @@
 
 #include "backends/cuda/attention/online_softmax.cuh"
 #include "backends/cuda/plans/attention_plan.h"
-#include "ops/ops.h"
+#include "ops/attention.h"
 
 namespace sailfin::cuda {
 

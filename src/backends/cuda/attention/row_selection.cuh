@@ -3,7 +3,7 @@
 // A lone row reads the blocks of its selection as if they lay end to end.
 
 #include "backends/cuda/attention/cache_layout.cuh"
-#include "ops/ops.h"
+#include "ops/attention.h"
 
 namespace sailfin::cuda {
 

@@ -5,7 +5,7 @@
 
 #include "backends/cuda/collectives/link.h"
 #include "ops/compression.h"
-#include "ops/ops.h"
+#include "ops/add_norm.h"
 
 namespace sailfin::cuda {
 

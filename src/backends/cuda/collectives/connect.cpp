@@ -26,16 +26,16 @@ struct Host {
 };
 
 struct Groups {
-  std::unique_ptr<CudaGroup> within_lane;
-  std::unique_ptr<CudaGroup> across_lanes;
+  std::unique_ptr<CudaGroup> tp_group;
+  std::unique_ptr<CudaGroup> dp_group;
 };
 
 class CudaMesh final : public Mesh {
  public:
   CudaMesh(Host host, Groups groups) : host_(std::move(host)), groups_(std::move(groups)) {}
 
-  Group* within_lane() override { return groups_.within_lane.get(); }
-  Group* across_lanes() override { return groups_.across_lanes.get(); }
+  Group* tp_group() override { return groups_.tp_group.get(); }
+  Group* dp_group() override { return groups_.dp_group.get(); }
 
   std::string transport() const override {
     if (!host_.uses_nccl) return "peer memory";
@@ -44,7 +44,7 @@ class CudaMesh final : public Mesh {
 
   void replay(Stream& stream, Graph& graph) override {
     host_.window->run([&] { stream.replay(graph); });
-    for (CudaGroup* group : {groups_.within_lane.get(), groups_.across_lanes.get()}) {
+    for (CudaGroup* group : {groups_.tp_group.get(), groups_.dp_group.get()}) {
       if (group != nullptr) group->watch(static_cast<CudaStream&>(stream));
     }
   }
@@ -68,11 +68,11 @@ class Connector {
 
   /// All hosts take the groups in the same order, so none waits for another in a circle.
   std::vector<std::unique_ptr<Mesh>> run() {
-    const int width = options_.width;
-    for (int lane = 0; width > 1 && lane < options_.lanes; ++lane)
-      plan_group(true, lane * width, 1, width);
-    for (int place = 0; options_.lanes > 1 && place < width; ++place)
-      plan_group(false, place, width, options_.lanes);
+    const int tp_size = options_.tp_size;
+    for (int dp_rank = 0; tp_size > 1 && dp_rank < options_.dp_size; ++dp_rank)
+      plan_group(true, dp_rank * tp_size, 1, tp_size);
+    for (int tp_rank = 0; options_.dp_size > 1 && tp_rank < tp_size; ++tp_rank)
+      plan_group(false, tp_rank, tp_size, options_.dp_size);
     // NCCL reads its settings once, so all groups are probed before the first connects.
     prepare_nccl();
     for (const PlannedGroup& group : planned_) connect(group);
@@ -92,11 +92,11 @@ class Connector {
   };
 
   /// The group of the mesh's ranks `first`, `first + stride` and so on.
-  void plan_group(bool is_lane, int first, int stride, int size) {
+  void plan_group(bool is_tp_group, int first, int stride, int size) {
     GroupPlan plan = {.options = options_,
-                      .name = fmt::format("{}-{}", is_lane ? "lane" : "place", first),
+                      .name = fmt::format("{}-{}", is_tp_group ? "tp" : "dp", first),
                       .size = size,
-                      .is_lane = is_lane,
+                      .is_tp_group = is_tp_group,
                       .alarm = host_.alarm};
     std::vector<int> members;
     for (int rank = 0; rank < size; ++rank) {
@@ -109,9 +109,9 @@ class Connector {
     if (members.empty()) return;
 
     plan.window = std::make_shared<LaunchWindow>(host_.alarm, members.size());
-    // Otherwise two hosts could each launch for another place, and then wait to load a kernel.
+    // Otherwise two hosts could each launch for another TP rank, and then wait to load a kernel.
     const bool spans_hosts = std::ssize(seats_) < options_.ranks();
-    if (!is_lane && spans_hosts) plan.window = host_.window;
+    if (!is_tp_group && spans_hosts) plan.window = host_.window;
 
     Transport transport = choose_transport(survey_group(plan, tuning_), kMostPeers);
     planned_.push_back({std::move(plan), std::move(members), std::move(transport)});
@@ -119,15 +119,15 @@ class Connector {
 
   void prepare_nccl() const {
     std::set<std::string> reasons;
-    bool has_lane_on_nccl = false;
+    bool has_tp_group_on_nccl = false;
     for (const PlannedGroup& group : planned_) {
       if (!group.transport.why_nccl) continue;
       if (group.transport.keeps_nccl_off_peers) setenv("NCCL_P2P_DISABLE", "1", /*replace=*/1);
       reasons.insert(*group.transport.why_nccl);
-      has_lane_on_nccl = has_lane_on_nccl || group.plan.is_lane;
+      has_tp_group_on_nccl = has_tp_group_on_nccl || group.plan.is_tp_group;
     }
     for (const std::string& reason : reasons) log_info("Ranks use NCCL, because {}", reason);
-    if (has_lane_on_nccl && options_.compression.codec != Codec::kOff) {
+    if (has_tp_group_on_nccl && options_.compression.codec != Codec::kOff) {
       log_warning("All-reduces over NCCL are not compressed; that takes peer memory");
     }
   }
@@ -139,7 +139,7 @@ class Connector {
         why_nccl ? connect_over_nccl(group.plan, *why_nccl) : connect_peers(group.plan);
     for (std::size_t seat = 0; seat < ends.size(); ++seat) {
       Groups& groups = groups_[group.members[seat]];
-      (group.plan.is_lane ? groups.within_lane : groups.across_lanes) = std::move(ends[seat]);
+      (group.plan.is_tp_group ? groups.tp_group : groups.dp_group) = std::move(ends[seat]);
     }
   }
 

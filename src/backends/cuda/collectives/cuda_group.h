@@ -24,8 +24,8 @@ struct GroupPlan {
   /// The same on all hosts, and unique in the mesh.
   std::string name;
   int size = 0;
-  /// Whether it is Mesh::within_lane().
-  bool is_lane = false;
+  /// Whether it is Mesh::tp_group().
+  bool is_tp_group = false;
   /// This host's ranks are adjacent in the group, and start here.
   int first_rank = 0;
   std::vector<Seat> seats;

@@ -85,8 +85,8 @@ class PeerGroup final : public CudaGroup {
 }  // namespace
 
 GroupEnds connect_peers(const GroupPlan& plan) {
-  // Only the ranks of a lane add up their partials.
-  const Staging staging = plan.is_lane ? Staging(plan.size, plan.most_blocks(),
+  // Only the ranks of a TP group add up their partials.
+  const Staging staging = plan.is_tp_group ? Staging(plan.size, plan.most_blocks(),
                                                  plan.options.limits.rows, plan.options.hidden)
                                        : Staging(plan.size, 0, 0, 0);
   std::vector<Buffer> memories;

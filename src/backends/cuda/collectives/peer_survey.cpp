@@ -160,7 +160,7 @@ GroupFacts survey_group(const GroupPlan& plan, const Tuning& tuning) {
                       .spans_hosts = std::ssize(plan.seats) < plan.size,
                       .gpus = static_cast<int>(gpus.size()),
                       .is_deterministic = tuning.is_deterministic(),
-                      .compresses = plan.is_lane && plan.options.compression.codec != Codec::kOff};
+                      .compresses = plan.is_tp_group && plan.options.compression.codec != Codec::kOff};
   if (facts.allowed == PeerUse::kNone) return facts;
   facts.access = probe(plan.seats, tuning);
   std::vector<std::string> addresses(gpus.size());

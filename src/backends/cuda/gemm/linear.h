@@ -8,7 +8,7 @@
 #include "backends/cuda/gemm/cublas.h"
 #include "backends/cuda/gemm/hopper_gemm.h"
 #include "backends/cuda/runtime.h"
-#include "ops/ops.h"
+#include "ops/linear.h"
 
 namespace sailfin::cuda {
 

@@ -11,7 +11,7 @@ namespace sailfin::cuda {
 namespace {
 
 void check_rows(const WorkspaceNeeds& needs) {
-  const int most_rows = (std::numeric_limits<int>::max() / 2) / needs.moe.top_k / needs.moe.lanes;
+  const int most_rows = (std::numeric_limits<int>::max() / 2) / needs.moe.top_k / needs.moe.dp_size;
   if (needs.limits.rows > most_rows) {
     fail("the GPU kernels route up to {} tokens at once; lower --max-num-batched-tokens",
          most_rows);
@@ -28,7 +28,7 @@ std::int64_t likely_places(const MoeShape& shape) {
 }  // namespace
 
 MoeLayer::MoeLayer(const WorkspaceNeeds& needs)
-    : needs_(needs.moe), rows_(std::int64_t{needs.limits.rows} * needs.moe.lanes) {
+    : needs_(needs.moe), rows_(std::int64_t{needs.limits.rows} * needs.moe.dp_size) {
   if (needs_.experts.value == 0) return;
   check_rows(needs);
   memory_ = allocate_device(bytes(needs));
@@ -51,7 +51,7 @@ std::size_t MoeLayer::lay_out(const WorkspaceNeeds& needs, std::byte* start) {
     size += round_up(count * sizeof(T), kAlignment);
   };
   const MoeNeeds& moe = needs.moe;
-  const std::int64_t choices = std::int64_t{needs.limits.rows} * moe.lanes * moe.top_k;
+  const std::int64_t choices = std::int64_t{needs.limits.rows} * moe.dp_size * moe.top_k;
   place(routes_.weights, choices);
   for (std::int32_t** list :
        {&routes_.places, &routes_.chosen, &routes_.tokens, &routes_.experts}) {

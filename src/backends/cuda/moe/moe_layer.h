@@ -6,7 +6,8 @@
 
 #include "backends/cuda/gemm/linear.h"
 #include "backends/cuda/moe/routing.h"
-#include "ops/ops.h"
+#include "ops/moe.h"
+#include "ops/workspace.h"
 
 namespace sailfin::cuda {
 

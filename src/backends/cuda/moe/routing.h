@@ -34,6 +34,6 @@ struct Routes {
 
 /// Fills in `routes`, with segments of at most `tile_tokens` places.
 void launch_routing(const Queue& queue, const MoeArgs& args, int tile_tokens, const Routes& routes);
-void launch_address(const Queue& queue, const AddressArgs& args);
+void launch_route_to_ranks(const Queue& queue, const RouteToRanksArgs& args);
 
 }  // namespace sailfin::cuda

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "backends/cuda/plans/tuning.h"
-#include "ops/ops.h"
+#include "ops/workspace.h"
 
 namespace sailfin::cuda {
 

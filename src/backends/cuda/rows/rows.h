@@ -8,7 +8,10 @@
 #include "backends/cuda/plans/op_limits.h"
 #include "backends/cuda/queue.h"
 #include "backends/cuda/weights/packed_weight.h"
-#include "ops/ops.h"
+#include "ops/add_norm.h"
+#include "ops/embed.h"
+#include "ops/gather_rows.h"
+#include "ops/rope_cache.h"
 
 namespace sailfin::cuda {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backends/cuda/queue.h"
-#include "ops/ops.h"
+#include "ops/sample.h"
 
 namespace sailfin::cuda {
 

@@ -6,7 +6,7 @@
 
 #include "backends/cuda/plans/sparse_plan.h"
 #include "backends/cuda/queue.h"
-#include "ops/ops.h"
+#include "ops/attention.h"
 
 namespace sailfin::cuda {
 

@@ -7,7 +7,7 @@
 namespace sailfin::harness {
 namespace {
 
-class AddressTest : public OpTest {
+class RouteToRanksTest : public OpTest {
  protected:
   /// `slots` may be empty. Ranks from 31 on share bits, and some experts have two holders.
   void check(const HostRouting& routing, const HostMatrix& logits,
@@ -16,7 +16,7 @@ class AddressTest : public OpTest {
     for (int expert = 0; expert < logits.columns; ++expert) {
       holders[expert] = destination_bit(expert) | (expert % 5 == 4 ? destination_bit(30) : 0);
     }
-    AddressArgs args = {.logits = bench().upload(logits, DType::kFloat32),
+    RouteToRanksArgs args = {.logits = bench().upload(logits, DType::kFloat32),
                         .routing = routing.options,
                         .cache_slots = slots.empty() ? nullptr : bench().upload(slots),
                         .holders = bench().upload(holders),
@@ -26,7 +26,7 @@ class AddressTest : public OpTest {
     }
     const WorkspaceNeeds needs = {.limits = {static_cast<std::int32_t>(logits.rows), 1},
                                   .moe = {args.routing.experts, args.routing.top_k, 64, 64}};
-    bench().ops().address(bench().context(needs), args);
+    bench().ops().route_to_ranks(bench().context(needs), args);
 
     std::vector<std::int32_t> expected(logits.rows, kNoCacheSlot);
     for (int row = 0; row < logits.rows; ++row) {
@@ -50,7 +50,7 @@ class AddressTest : public OpTest {
   }
 };
 
-TEST_P(AddressTest, JoinsTheHoldersOfARowsExperts) {
+TEST_P(RouteToRanksTest, JoinsTheHoldersOfARowsExperts) {
   for (const auto& [experts, top_k] : {std::pair{1, 1}, {8, 2}, {60, 4}, {200, 8}}) {
     for (const Scoring scoring : {Scoring::kSoftmax, Scoring::kSigmoid}) {
       SCOPED_TRACE(::testing::Message() << top_k << " of " << experts);
@@ -62,20 +62,20 @@ TEST_P(AddressTest, JoinsTheHoldersOfARowsExperts) {
   }
 }
 
-TEST_P(AddressTest, PaddingGoesNowhere) {
+TEST_P(RouteToRanksTest, PaddingGoesNowhere) {
   const HostRouting routing = {.options = {.experts = {8}, .top_k = 2}};
   HostMatrix logits = clear_logits(routing, 5);
   std::fill_n(logits.row(4), 8, NAN);
   check(routing, logits, {7, kNoCacheSlot, 0, 3, kNoCacheSlot});
 }
 
-TEST_P(AddressTest, BreaksTiesAsTheExpertsDo) {
+TEST_P(RouteToRanksTest, BreaksTiesAsTheExpertsDo) {
   HostMatrix logits(2, 20);
   logits.row(1)[17] = 1;
   check({.options = {.experts = {20}, .top_k = 3}}, logits, {});
 }
 
-SAILFIN_ON_ALL_BACKENDS(AddressTest);
+SAILFIN_ON_ALL_BACKENDS(RouteToRanksTest);
 
 }  // namespace
 }  // namespace sailfin::harness

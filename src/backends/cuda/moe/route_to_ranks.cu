@@ -11,7 +11,7 @@ constexpr int kWarps = 4;
 
 template <int kCount>
 __global__ void __launch_bounds__(kWarps* kWarpSize)
-    address(const __grid_constant__ AddressArgs args) {
+    route_to_ranks(const __grid_constant__ RouteToRanksArgs args) {
   release_successor();
   wait_for_predecessor();
   const int lane = threadIdx.x % kWarpSize;
@@ -27,10 +27,10 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
 
 }  // namespace
 
-void launch_address(const Queue& queue, const AddressArgs& args) {
+void launch_route_to_ranks(const Queue& queue, const RouteToRanksArgs& args) {
   const Grid grid = {static_cast<unsigned>(ceil_div(args.logits.rows, kWarps)), kWarps * kWarpSize};
   with_scores_per_lane(args.routing,
-                       [&]<int kCount>() { launch(queue, address<kCount>, grid, args); });
+                       [&]<int kCount>() { launch(queue, route_to_ranks<kCount>, grid, args); });
 }
 
 }  // namespace sailfin::cuda

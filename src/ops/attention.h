@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "core/matrix.h"
+#include "ops/step.h"
+
+namespace sailfin {
+
+/// In a selection: the row has no further block.
+inline constexpr std::int32_t kNoBlock = -1;
+
+/// Chooses blocks for each row and KV head, among those that start at or before the row's position.
+/// A block's score is the largest product of that head's index query with one of its index keys up
+/// to that position. The blocks that the shape always takes come first, and then the highest
+/// scores, the lower block among equals. Any scores, NaN too, give valid blocks.
+struct SelectBlocksArgs {
+  /// As RopeCacheArgs left it.
+  Matrix qkv;
+  AttentionShape shape;
+  Step step;
+  /// As in AttentionArgs.
+  const std::byte* plan = nullptr;
+  LayerCache cache;
+  /// [rows][kv_heads][sparse.blocks]: the blocks in rising order, and then kNoBlock. Padding rows
+  /// may hold anything.
+  std::int32_t* selection = nullptr;
+};
+
+/// Causal softmax attention of the queries in `qkv` over the cache, scaled by head_dim^-0.5.
+/// Query head h uses KV head h / (query_heads / kv_heads). Padding rows of the output are left.
+struct AttentionArgs {
+  /// Its rows may go on with index heads.
+  Matrix qkv;
+  AttentionShape shape;
+  Step step;
+  /// A copy on the device of what Ops::plan_attention wrote for this step and shape.
+  const std::byte* plan = nullptr;
+  LayerCache cache;
+  /// [rows][query_heads * head_dim]
+  Matrix output;
+  /// For a sparse shape: the only blocks that are read, as Ops::select_blocks wrote them for this
+  /// step, in this layer or an earlier one.
+  const std::int32_t* selection = nullptr;
+};
+
+}  // namespace sailfin

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+
+namespace sailfin {
+
+/// What one layer keeps of each token in the paged cache.
+struct CacheNeed {
+  /// As AttentionShape::window. Pages that lie wholly before it are given back.
+  std::int32_t window = 0;
+  /// The bytes that a token takes in each plane, such as the keys and the values.
+  std::vector<std::size_t> planes;
+
+  bool operator==(const CacheNeed&) const = default;
+};
+
+/// The memory that a layer was given for its CacheNeed.
+struct CachePlanes {
+  /// Each has room for `page_count` pages.
+  std::vector<std::byte*> planes;
+  std::int64_t page_count = 0;
+  /// The layers of a group have the same page tables.
+  int group = 0;
+};
+
+}  // namespace sailfin

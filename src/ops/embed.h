@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/matrix.h"
+#include "ops/weights.h"
+
+namespace sailfin {
+
+struct EmbedArgs {
+  /// As Step::tokens.
+  const std::int32_t* tokens = nullptr;
+  const std::int32_t* last_tokens = nullptr;
+  /// May be the weight of a linear layer too.
+  const Weight* table = nullptr;
+  /// The token of the table's first row. Tokens that it lacks give zeros.
+  std::int32_t first_token = 0;
+  Matrix output;
+};
+
+}  // namespace sailfin

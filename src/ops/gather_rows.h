@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/matrix.h"
+
+namespace sailfin {
+
+/// output[i] = input[rows[i]]
+struct GatherRowsArgs {
+  Matrix input;
+  const std::int32_t* rows = nullptr;
+  Matrix output;
+};
+
+}  // namespace sailfin

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "ops/moe.h"
+#include "ops/step.h"
+
+namespace sailfin {
+
+/// The scratch memory of the ops of one stream. Its content is the back end's own.
+class Workspace {
+ public:
+  virtual ~Workspace() = default;
+};
+
+/// What the ops will meet on one rank, so that a back end can refuse it before any weight is read.
+struct LayerShapes {
+  std::int64_t hidden = 0;
+  /// The rank's share of each kind of gated MLP: the dense one, an expert and the shared expert.
+  std::array<std::int64_t, 3> intermediate = {};
+  /// As in RopeCacheArgs.
+  std::int32_t rotary_dim = 0;
+};
+
+/// All that a workspace must be large enough for.
+struct WorkspaceNeeds {
+  StepLimits limits;
+  /// Sparse if any layer is.
+  AttentionShape attention;
+  /// The most rows and Weight::code_columns of any weight that multiplies a whole step.
+  std::int64_t widest_layer = 0;
+  /// Logits come in at most `limits.sequences` rows of this width.
+  std::int64_t vocab_size = 0;
+  MoeNeeds moe;
+  /// No context is longer.
+  std::int32_t max_length = 0;
+  LayerShapes layers;
+};
+
+}  // namespace sailfin

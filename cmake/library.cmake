@@ -2,8 +2,7 @@
 
 file(GLOB binding_sources CONFIGURE_DEPENDS src/binding/*.cpp)
 # Nothing in the library calls every method of Engine, so the linker is handed their object.
-add_library(sailfin_library SHARED ${binding_sources}
-            "$<FILTER:$<TARGET_OBJECTS:sailfin_engine>,INCLUDE,/engine\\.cpp\\.o$>")
+add_library(sailfin_library SHARED ${binding_sources} $<TARGET_OBJECTS:sailfin_api>)
 set(library_exports ${PROJECT_SOURCE_DIR}/src/binding/exports.map)
 set_target_properties(sailfin_library PROPERTIES OUTPUT_NAME sailfin LINKER_LANGUAGE CXX
                       LINK_DEPENDS ${library_exports})

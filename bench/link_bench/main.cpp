@@ -18,6 +18,7 @@
 #include "engine/request/choice.h"
 #include "engine/worker/runner.h"
 #include "options/command_line.h"
+#include "options/compat/variables.h"
 #include "options/engine_flags.h"
 #include "scheduler/scheduler.h"
 #include "simulated_mesh.h"
@@ -99,6 +100,7 @@ class StepTimer {
 int measure(Options options) {
   options.engine.enable_tbo = "prefill";
   options.engine.max_model_len = options.input_len + 1;
+  options.engine = with_foreign_variables(options.engine);
   check_options(options.engine);
   const ModelSource model(options.engine, options.engine.model);
   const std::unique_ptr<Device> gpu = open_cuda_device();

@@ -50,7 +50,7 @@ struct EngineOptions {
   /// Seeds the requests that bring no seed of their own.
   std::int64_t seed = 0;
 
-  // See docs/parallelism.md. An Engine is always the first host; the others run `sailfin serve`.
+  // See docs/parallelism.md. An Engine is always the first node; the others run `sailfin serve`.
   int tensor_parallel_size = 1;
   int data_parallel_size = 1;
   bool enable_expert_parallel = false;
@@ -77,6 +77,16 @@ struct EngineOptions {
   bool deterministic = false;
   /// GPUs reach each other through NCCL alone. NCCL_P2P_DISABLE=1 chooses that too.
   bool disable_custom_all_reduce = false;
+
+  // These have no flag. Where one is unset or false, it goes by the environment variable.
+  /// ATOM_TBO_PREFILL_MIN_TOKENS (docs/parallelism.md).
+  std::optional<int> tbo_prefill_min_tokens;
+  /// AITER_QUICK_REDUCE_CAST_BF16_TO_FP16.
+  std::optional<bool> all_reduce_in_float16;
+  /// AITER_QUICK_REDUCE_MAX_SIZE_BYTES_MB.
+  std::optional<int> all_reduce_max_mebibytes;
+  /// VLLM_MARLIN_USE_ATOMIC_ADD (docs/quantization.md).
+  bool use_atomic_add = false;
 };
 
 /// What one rank holds.

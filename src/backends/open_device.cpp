@@ -26,7 +26,7 @@ std::vector<PlacedDevice> open_cpu_devices(std::size_t count) {
 
 }  // namespace
 
-std::unique_ptr<Device> open_cuda_device(const DevicePlace& place, bool is_deterministic) {
+std::unique_ptr<Device> open_cuda_device(const DevicePlace& place, const Numerics& numerics) {
   // Asked first, because loading the module maps half a gigabyte of cuBLASLt.
   load_cuda_driver();
   const std::filesystem::path path = module_path(kCudaModule);
@@ -37,12 +37,12 @@ std::unique_ptr<Device> open_cuda_device(const DevicePlace& place, bool is_deter
         path.string());
   }
   void* entry = load_entry_point(path, kCudaEntryPoint, "the CUDA back end");
-  const auto create = reinterpret_cast<Device* (*)(const DevicePlace*, bool)>(entry);
-  return std::unique_ptr<Device>(create(&place, is_deterministic));
+  const auto create = reinterpret_cast<Device* (*)(const DevicePlace*, const Numerics*)>(entry);
+  return std::unique_ptr<Device>(create(&place, &numerics));
 }
 
 std::vector<PlacedDevice> open_devices(std::string_view name, std::span<const int> indices,
-                                       bool chose_indices, bool is_deterministic) {
+                                       bool chose_indices, const Numerics& numerics) {
   if (name == "cpu") return open_cpu_devices(indices.size());
   if (name != "auto" && name != "cuda") fail("--device is '{}'; use auto, cuda or cpu", name);
   std::vector<PlacedDevice> devices(indices.size());
@@ -55,7 +55,7 @@ std::vector<PlacedDevice> open_devices(std::string_view name, std::span<const in
   // A shared GPU needs a setting that CUDA reads only at its start.
   std::ranges::stable_partition(order, [](const auto* each) { return each->place.sharers > 1; });
   try {
-    for (PlacedDevice* each : order) each->device = open_cuda_device(each->place, is_deterministic);
+    for (PlacedDevice* each : order) each->device = open_cuda_device(each->place, numerics);
     return devices;
   } catch (const Error& error) {
     if (order.front()->device) {

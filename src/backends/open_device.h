@@ -6,15 +6,13 @@
 #include <vector>
 
 #include "ops/device.h"
+#include "ops/numerics.h"
 
 namespace sailfin {
 
 /// Loads the CUDA module and opens a GPU. Throws Error with the reason.
-///
-/// On a deterministic device, the bits of a row's results depend on no other row of its step, nor
-/// on whether it is prefilled or decoded. A CPU always is one.
 std::unique_ptr<Device> open_cuda_device(const DevicePlace& place = {},
-                                         bool is_deterministic = false);
+                                         const Numerics& numerics = {});
 
 struct PlacedDevice {
   std::unique_ptr<Device> device;
@@ -25,6 +23,6 @@ struct PlacedDevice {
 /// "cuda", or "auto", which takes the CPU and logs why if the machine has no GPU or hides them.
 /// If the user `chose_indices`, it does so only without a driver. An unusable GPU is an Error.
 std::vector<PlacedDevice> open_devices(std::string_view name, std::span<const int> indices,
-                                       bool chose_indices, bool is_deterministic = false);
+                                       bool chose_indices, const Numerics& numerics = {});
 
 }  // namespace sailfin

@@ -12,6 +12,7 @@
 #include "engine/config/settings.h"
 #include "options/command_line.h"
 #include "options/compat/foreign_flags.h"
+#include "options/compat/variables.h"
 #include "options/engine_flags.h"
 #include "server/json_text.h"
 #include "text/template/chat_template.h"
@@ -101,6 +102,7 @@ Keywords read_keywords(const Json& object, bool downloads) {
   }
   parse_command_line(commands, arguments);
   check_peer_settings();
+  keywords.options = with_foreign_variables(keywords.options);
   // The Engine checks these too, but a mistake should show before a long download.
   check_options(keywords.options);
   read_template_overrides(keywords.options);

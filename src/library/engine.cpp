@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "engine/engine_core.h"
 #include "engine/request/validation.h"
+#include "options/compat/variables.h"
 
 namespace sailfin {
 
@@ -20,7 +21,8 @@ Engine::Engine(const EngineOptions& options) {
         options.node_rank);
   }
   read_template_overrides(options);  // A mistake should show before a long download.
-  parts_ = std::make_unique<Parts>(options, gather_resources(options));
+  const EngineOptions resolved = with_foreign_variables(options);
+  parts_ = std::make_unique<Parts>(resolved, gather_resources(resolved));
 }
 
 Engine::~Engine() = default;

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <iterator>
 
-#include "core/environment.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "options/compat/converted_flags.h"
 #include "options/compat/foreign_flags.h"
+#include "options/compat/variables.h"
 #include "options/config_file.h"
 
 namespace sailfin {
@@ -178,25 +178,10 @@ Flag trust_remote_code_flag() {
 }
 
 void check_peer_settings() {
-  for (const char* name : {"VLLM_USE_MODELSCOPE", "SGLANG_USE_MODELSCOPE"}) {
-    if (!environment_flag(name).value_or(false)) continue;
-    fail("{} is not supported; unset it, and name a folder or set HF_ENDPOINT", name);
-  }
+  review_foreign_variables();
   if (trusts_remote_code) {
     log_info("--trust-remote-code changes nothing: no code from a checkpoint ever runs");
   }
-  const auto log_if_set = [](std::initializer_list<const char*> names, std::string_view reason) {
-    for (const char* name : names) {
-      if (environment_variable(name)) log_info("{} changes nothing: {}", name, reason);
-    }
-  };
-  log_if_set({"ATOM_FORCE_ATTN_TRITON", "VLLM_ATTENTION_BACKEND"},
-             "Sailfin has its own attention kernels");
-  log_if_set({"VLLM_LOGGING_LEVEL"}, "Sailfin has one level of logging");
-  log_if_set({"VLLM_ALLOW_LONG_MAX_MODEL_LEN", "SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN"},
-             "a longer context needs --hf-overrides");
-  log_if_set({"VLLM_TORCH_PROFILER_DIR", "SGLANG_TORCH_PROFILER_DIR", "ATOM_TORCH_PROFILER_DIR"},
-             "Sailfin has no profiler to start");
 }
 
 }  // namespace sailfin

@@ -51,9 +51,9 @@ class TunableGpu final : public Device {
   }
 
   Ops& ops() override {
-    std::unique_ptr<Device>& tuned = tuned_[{environment_variable("SAILFIN_CUDA_TUNING"),
-                                             environment_variable("VLLM_MARLIN_USE_ATOMIC_ADD")}];
-    if (!tuned) tuned = open_cuda_device();
+    const auto atomic = environment_variable("VLLM_MARLIN_USE_ATOMIC_ADD");
+    std::unique_ptr<Device>& tuned = tuned_[{environment_variable("SAILFIN_CUDA_TUNING"), atomic}];
+    if (!tuned) tuned = open_cuda_device({}, {.allows_atomic_add = atomic == "1"});
     return tuned->ops();
   }
 

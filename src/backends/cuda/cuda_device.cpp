@@ -10,6 +10,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "ops/mesh.h"
+#include "ops/numerics.h"
 
 namespace sailfin::cuda {
 namespace {
@@ -31,12 +32,13 @@ void ask_for_queues(const DevicePlace& place) {
 }
 
 /// The environment is read here alone: a program may change it while its engine runs.
-Tuning read_tuning(const DevicePlace& place, bool is_deterministic) {
+Tuning read_tuning(const DevicePlace& place, const Numerics& numerics) {
   Tuning tuning = Tuning::from_environment();
   // Blocks that meet in memory wait for blocks that have yet to start. Those of several ranks
   // could fill the card. A cluster starts as a whole.
   if (place.sharers > 1) tuning.set("gemm_meet", static_cast<int>(Meeting::kInCluster));
-  if (is_deterministic) tuning.set("deterministic", 1);
+  if (numerics.is_deterministic) tuning.set("deterministic", 1);
+  if (numerics.allows_atomic_add) tuning.set("atomic", 1);
   return tuning;
 }
 
@@ -58,8 +60,8 @@ void check_index(int index) {
 
 class CudaDevice final : public Device {
  public:
-  CudaDevice(const DevicePlace& place, bool is_deterministic)
-      : index_(place.index), tuning_(read_tuning(place, is_deterministic)) {
+  CudaDevice(const DevicePlace& place, const Numerics& numerics)
+      : index_(place.index), tuning_(read_tuning(place, numerics)) {
     ask_for_queues(place);
     check_index(index_);
     cudaDeviceProp properties = {};
@@ -119,6 +121,6 @@ class CudaDevice final : public Device {
 
 /// The module's only symbol. The caller owns the result. Throws Error.
 extern "C" [[gnu::visibility("default")]] sailfin::Device* sailfin_create_cuda_device(
-    const sailfin::DevicePlace* place, bool is_deterministic) {
-  return new sailfin::cuda::CudaDevice(*place, is_deterministic);
+    const sailfin::DevicePlace* place, const sailfin::Numerics* numerics) {
+  return new sailfin::cuda::CudaDevice(*place, *numerics);
 }

@@ -10,6 +10,7 @@
 #include "core/parallel.h"
 #include "engine/request/validation.h"
 #include "engine/worker/scorer.h"
+#include "options/compat/variables.h"
 #include "options/engine_flags.h"
 #include "text/tokenizer/utf8.h"
 
@@ -103,10 +104,11 @@ std::vector<TokenId> tokens_of(const std::string& text, const Scorer& scorer) {
 /// It runs as it was saved, so that a model can be held against itself without the flags that
 /// quantize it.
 std::unique_ptr<Scorer> load_reference(const PerplexityOptions& options, const Scorer& model) {
-  auto reference = std::make_unique<Scorer>(EngineOptions{.model = options.against,
-                                                          .device = options.engine.device,
-                                                          .dtype = options.engine.dtype,
-                                                          .max_model_len = model.window()});
+  auto reference =
+      std::make_unique<Scorer>(with_foreign_variables({.model = options.against,
+                                                       .device = options.engine.device,
+                                                       .dtype = options.engine.dtype,
+                                                       .max_model_len = model.window()}));
   if (reference->vocab_size() != model.vocab_size()) {
     fail("--against needs a model with the same vocabulary, but {} has {} tokens and {} has {}",
          options.engine.model, model.vocab_size(), options.against, reference->vocab_size());
@@ -135,7 +137,7 @@ int eval_perplexity(const PerplexityOptions& options) {
   if (options.engine.max_model_len == 1)
     fail("--max-model-len must be at least 2 to score a token");
   const std::string text = read_utf8_file(options.file);
-  Scorer model(options.engine);
+  Scorer model(with_foreign_variables(options.engine));
   const std::vector<TokenId> tokens = tokens_of(text, model);
   if (tokens.size() < 2) fail("{} has no token to score: it needs at least two", options.file);
   check_tokens("file", tokens, model.vocab_size());

@@ -12,6 +12,7 @@
 #include "engine/config/model_text.h"
 #include "engine/memory/absent_gpu.h"
 #include "engine/memory/rehearsal.h"
+#include "options/compat/variables.h"
 #include "options/engine_flags.h"
 
 namespace sailfin {
@@ -125,7 +126,8 @@ int report(const InspectOptions& options, const HostResources& resources) {
   return forecast.shortage ? kDoesNotFit : EXIT_SUCCESS;
 }
 
-int inspect(const InspectOptions& options) {
+int inspect(InspectOptions options) {
+  options.engine = with_foreign_variables(options.engine);
   check_options(options.engine);
   read_template_overrides(options.engine);
   EngineOptions dummy = options.engine;

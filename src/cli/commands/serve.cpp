@@ -17,9 +17,9 @@
 #include "cli/failure_watch.h"
 #include "core/environment.h"
 #include "core/error.h"
-#include "engine/config/settings.h"
 #include "engine/executor/follower.h"
 #include "options/compat/foreign_flags.h"
+#include "options/compat/variables.h"
 #include "options/engine_flags.h"
 #include "server/api.h"
 #include "server/http/http_server.h"
@@ -74,8 +74,8 @@ std::optional<TlsContext> tls_of(const ServeOptions& options) {
 
 /// With one seed, replicas and restarts would all answer a prompt with the same samples.
 EngineOptions engine_options_of(const ServeOptions& options) {
-  EngineOptions engine = options.engine;
-  if (!options.has_seed && !wants_determinism(engine)) {
+  EngineOptions engine = with_foreign_variables(options.engine);
+  if (!options.has_seed && !engine.deterministic) {
     std::random_device entropy;
     engine.seed = std::uniform_int_distribution<std::int64_t>()(entropy);
   }
@@ -115,7 +115,7 @@ int serve(const ServeOptions& options) {
   options.check();
   exit_on_signals();
   if (options.engine.node_rank > 0) {
-    follow_leader(options.engine, exit_for_failure,
+    follow_leader(with_foreign_variables(options.engine), exit_for_failure,
                   [&] { outlast_first_host(options.shutdown_timeout); });
     return EXIT_SUCCESS;
   }

@@ -14,7 +14,6 @@ namespace sailfin {
 namespace {
 
 constexpr int kDefaultMinPrefillRows = 8192;
-constexpr const char* kCodecVariable = "AITER_QUICK_REDUCE_QUANTIZATION";
 /// For tests, whose models are tiny.
 constexpr const char* kMinBytesVariable = "SAILFIN_COMPRESS_MIN_BYTES";
 
@@ -25,16 +24,6 @@ constexpr auto kCodecs = std::to_array<std::pair<std::string_view, Codec>>({
     {"int6", Codec::kInt6},
     {"int4", Codec::kInt4},
 });
-
-Codec parse_codec(std::string_view source, const std::string& text) {
-  std::string name = text;
-  for (char& letter : name)
-    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  for (const auto& [known, codec] : kCodecs) {
-    if (name == known) return codec;
-  }
-  fail("{} is '{}'; use NONE, FP, FP8, INT6 or INT4", source, text);
-}
 
 Overlap::Steps parse_steps(std::string_view name) {
   using enum Overlap::Steps;
@@ -55,25 +44,32 @@ std::string_view name_of(Codec codec) {
   return std::ranges::find(kCodecs, codec, &std::pair<std::string_view, Codec>::second)->first;
 }
 
+Codec parse_codec(std::string_view source, std::string_view text) {
+  std::string name(text);
+  for (char& letter : name)
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  for (const auto& [known, codec] : kCodecs) {
+    if (name == known) return codec;
+  }
+  fail("{} is '{}'; use NONE, FP, FP8, INT6 or INT4", source, text);
+}
+
 Overlap overlap_of(const EngineOptions& options, int most_rows) {
   const Overlap::Steps steps = parse_steps(options.enable_tbo);
   if (steps == Overlap::Steps::kNone) return {};
-  return {steps, environment_count("ATOM_TBO_PREFILL_MIN_TOKENS")
-                     .value_or(std::min(kDefaultMinPrefillRows, most_rows))};
+  return {steps,
+          options.tbo_prefill_min_tokens.value_or(std::min(kDefaultMinPrefillRows, most_rows))};
 }
 
 Compression compression_of(const EngineOptions& options) {
   Compression compression;
   if (!options.all_reduce_quantization.empty()) {
     compression.codec = parse_codec("--all-reduce-quantization", options.all_reduce_quantization);
-  } else if (const auto name = environment_variable(kCodecVariable)) {
-    compression.codec = parse_codec(kCodecVariable, *name);
   }
   if (compression.codec == Codec::kOff) return compression;
-  compression.casts_to_float16 =
-      environment_flag("AITER_QUICK_REDUCE_CAST_BF16_TO_FP16").value_or(true);
+  compression.casts_to_float16 = options.all_reduce_in_float16.value_or(true);
   if (const auto bytes = environment_count(kMinBytesVariable)) compression.min_bytes = *bytes;
-  if (const auto mebibytes = environment_count("AITER_QUICK_REDUCE_MAX_SIZE_BYTES_MB")) {
+  if (const auto mebibytes = options.all_reduce_max_mebibytes) {
     compression.max_bytes = static_cast<std::size_t>(*mebibytes) << 20;
   }
   return compression;

@@ -21,9 +21,12 @@ struct Overlap {
 std::string_view name_of(Overlap::Steps steps);
 std::string_view name_of(Codec codec);
 
-// These read the environment too, and throw Error.
+// These throw Error.
+/// `source` is what the message calls the flag or variable that has the `text`.
+Codec parse_codec(std::string_view source, std::string_view text);
 Overlap overlap_of(const EngineOptions& options, int most_rows);
 Compression compression_of(const EngineOptions& options);
+/// Also goes by NCCL's own variables, as NCCL will.
 PeerUse peer_use_of(const EngineOptions& options);
 
 }  // namespace sailfin

@@ -9,7 +9,6 @@
 #include <optional>
 #include <string_view>
 
-#include "core/environment.h"
 #include "core/error.h"
 #include "core/log.h"
 
@@ -52,11 +51,9 @@ void check_sizes(const EngineOptions& options) {
 }
 
 Layout layout_for(const EngineOptions& options, const ModelConfig& config, int tensor_size) {
-  const bool wants_whole_experts =
-      options.enable_expert_parallel || environment_flag("VLLM_TEST_ENABLE_EP").value_or(false);
   Layout layout = {.replicas = options.data_parallel_size,
                    .tp_size = tensor_size,
-                   .is_expert_parallel = wants_whole_experts && config.has_experts(),
+                   .is_expert_parallel = options.enable_expert_parallel && config.has_experts(),
                    .hosts = options.nnodes,
                    .host = static_cast<int>(options.node_rank)};
   if (options.enable_dp_attention) std::swap(layout.dp_size, layout.tp_size);
@@ -96,7 +93,6 @@ std::string Layout::description() const {
 
 void check_layout_options(const EngineOptions& options) {
   check_sizes(options);
-  environment_flag("VLLM_TEST_ENABLE_EP");
   device_indices(options);
   if (options.nnodes > 1) leader_address(options);
 }

@@ -24,7 +24,7 @@ void judge_without_weights(const EngineOptions& options, const std::filesystem::
 
 std::vector<PlacedDevice> open_devices(const EngineOptions& options) {
   return open_devices(options.device, device_indices(options), !options.devices.empty(),
-                      wants_determinism(options));
+                      {options.deterministic, options.use_atomic_add});
 }
 
 std::filesystem::path fetch_model(const EngineOptions& options,

@@ -76,12 +76,7 @@ void drop_needless_communication(Settings& settings) {
 
 }  // namespace
 
-bool wants_determinism(const EngineOptions& options) {
-  return environment_flag("VLLM_BATCH_INVARIANT").value_or(false) || options.deterministic;
-}
-
 void check_options(const EngineOptions& options) {
-  wants_determinism(options);
   parse_dtype(options.dtype);
   is_fp8_cache(options.kv_cache_dtype);
   check_quantization(options);
@@ -94,6 +89,10 @@ void check_options(const EngineOptions& options) {
   check_positive("--max-num-seqs", options.max_num_seqs);
   check_positive("--max-num-batched-tokens", options.max_num_batched_tokens);
   check_positive("--num-gpu-blocks-override", options.num_gpu_blocks_override);
+  if (options.tbo_prefill_min_tokens.value_or(0) < 0 ||
+      options.all_reduce_max_mebibytes.value_or(0) < 0) {
+    fail("tbo_prefill_min_tokens and all_reduce_max_mebibytes must not be negative");
+  }
   const int page_size = options.block_size.value_or(kSmallestPage);
   if (page_size < kSmallestPage || page_size > kLargestPage ||
       !std::has_single_bit(static_cast<unsigned>(page_size))) {
@@ -142,7 +141,7 @@ Settings settle(const EngineOptions& options, const ModelConfig& model, const De
                        .compression = compression_of(options),
                        .patience = std::chrono::ceil<std::chrono::milliseconds>(
                            std::chrono::duration<double>(options.watchdog_timeout)),
-                       .is_deterministic = wants_determinism(options)};
+                       .is_deterministic = options.deterministic};
   drop_needless_communication(settings);
   return settings;
 }

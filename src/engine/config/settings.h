@@ -41,9 +41,6 @@ struct Settings {
   DType cache_type() const { return has_fp8_cache ? DType::kFloat8 : type; }
 };
 
-/// By the option or by VLLM_BATCH_INVARIANT.
-bool wants_determinism(const EngineOptions& options);
-
 /// Throws Error for what is wrong whatever the model, so that it shows before a download.
 void check_options(const EngineOptions& options);
 

@@ -56,13 +56,7 @@ Tuning::Tuning(std::string_view text) {
 }
 
 Tuning Tuning::from_environment() {
-  Tuning tuning(environment_variable("SAILFIN_CUDA_TUNING").value_or(""));
-  if (const auto atomic = environment_variable("VLLM_MARLIN_USE_ATOMIC_ADD")) {
-    if (atomic != "0" && atomic != "1")
-      fail("VLLM_MARLIN_USE_ATOMIC_ADD is '{}'; use 0 or 1", *atomic);
-    tuning.values_["atomic"] = atomic == "1";
-  }
-  return tuning;
+  return Tuning(environment_variable("SAILFIN_CUDA_TUNING").value_or(""));
 }
 
 int Tuning::get(std::string_view name, int otherwise) const {

@@ -16,7 +16,7 @@ class Tuning {
   Tuning() = default;
   /// Throws Error for a malformed entry or an unknown name.
   explicit Tuning(std::string_view text);
-  /// From SAILFIN_CUDA_TUNING, and VLLM_MARLIN_USE_ATOMIC_ADD, which is meant for users.
+  /// From SAILFIN_CUDA_TUNING.
   static Tuning from_environment();
 
   void set(const std::string& name, int value) { values_[name] = value; }

@@ -2,15 +2,14 @@
 
 #include <algorithm>
 #include <chrono>
-#include <condition_variable>
 #include <cstdio>
 #include <cstdlib>
-#include <mutex>
 #include <optional>
 #include <stop_token>
 
 #include "core/log.h"
 #include "core/patience.h"
+#include "core/worker_thread.h"
 
 namespace sailfin {
 namespace {
@@ -31,16 +30,12 @@ void exit_for_failure(const std::string& reason) {
 
 std::jthread start_failure_watch(const Engine& engine) {
   return std::jthread([&engine](const std::stop_token& stop) {
-    std::mutex mutex;
-    std::condition_variable_any wake;
-    std::unique_lock lock(mutex);
-    const auto sleep = [&](auto time) { wake.wait_for(lock, stop, time, [] { return false; }); };
     while (!stop.stop_requested()) {
-      sleep(kPeriod);
+      sleep_unless_stopped(stop, kPeriod);
       const std::optional<std::string> failure = engine.failure();
       if (!failure) continue;
       log_error("Exiting in {} s, because {}", kGrace.count(), *failure);
-      sleep(kGrace);
+      sleep_unless_stopped(stop, kGrace);
       exit_for_failure(*failure);
     }
   });

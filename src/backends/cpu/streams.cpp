@@ -1,17 +1,13 @@
 #include "backends/cpu/streams.h"
 
 #include <chrono>
-#include <condition_variable>
 #include <cstring>
-#include <deque>
 #include <exception>
 #include <future>
-#include <mutex>
-#include <optional>
-#include <thread>
 #include <utility>
 
 #include "core/error.h"
+#include "core/worker_thread.h"
 
 namespace sailfin::cpu {
 namespace {
@@ -55,16 +51,15 @@ class DirectStream final : public CpuStream {
 
 class SideStream final : public CpuStream {
  public:
-  ~SideStream() override {
-    {
-      const std::lock_guard lock(mutex_);
-      is_closing_ = true;
-    }
-    changed_.notify_one();
-    thread_.join();
+  void queue(Work work) override {
+    thread_.post([this, work = std::move(work)] {
+      try {
+        if (!error_) work(pool_);
+      } catch (...) {
+        error_ = std::current_exception();
+      }
+    });
   }
-
-  void queue(Work work) override { push({.work = std::move(work)}); }
   void copy(void* /*target*/, const void* /*source*/, std::size_t /*bytes*/) override {
     fail("a side stream takes collectives and events, not copies");
   }
@@ -79,58 +74,17 @@ class SideStream final : public CpuStream {
   void synchronize() override { wait_for(mark()); }
 
  private:
-  /// One of the two.
-  struct Entry {
-    Work work;
-    std::optional<std::promise<void>> point;
-  };
-
   Point mark() {
-    std::promise<void> promise;
-    Point point = promise.get_future();
-    push({.point = std::move(promise)});
-    return point;
+    return thread_.post([this] {
+      if (error_) std::rethrow_exception(error_);
+    });
   }
 
-  void push(Entry entry) {
-    {
-      const std::lock_guard lock(mutex_);
-      entries_.push_back(std::move(entry));
-    }
-    changed_.notify_one();
-  }
-
-  std::optional<Entry> pop() {
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [this] { return is_closing_ || !entries_.empty(); });
-    if (entries_.empty()) return std::nullopt;
-    Entry entry = std::move(entries_.front());
-    entries_.pop_front();
-    return entry;
-  }
-
-  void serve() {
-    // The device's pool runs one loop at a time, so using it would hold up the other stream.
-    ThreadPool pool(1);
-    std::exception_ptr error;
-    while (std::optional<Entry> entry = pop()) {
-      if (entry->point) {
-        error ? entry->point->set_exception(error) : entry->point->set_value();
-        continue;
-      }
-      try {
-        if (!error) entry->work(pool);
-      } catch (...) {
-        error = std::current_exception();
-      }
-    }
-  }
-
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::deque<Entry> entries_;
-  bool is_closing_ = false;
-  std::thread thread_{[this] { serve(); }};
+  /// The device's pool runs one loop at a time, so using it would hold up the other stream.
+  ThreadPool pool_{1};
+  /// The first one. No work runs after it, and every later point throws it.
+  std::exception_ptr error_;
+  WorkerThread thread_;
 };
 
 }  // namespace

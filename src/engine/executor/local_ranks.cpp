@@ -18,8 +18,17 @@ LocalRanks::LocalRanks(const ModelSource& model, const Settings& settings,
     Rank& rank = ranks_[index];
     rank.number = static_cast<int>(settings.layout.local_ranks().first + index);
     rank.device = std::move(devices[index]);
-    rank.thread.emplace(*rank.device.device, /*speaks=*/index == 0);
+    rank.thread.emplace();
+    // The ranks would all say the same.
+    if (index > 0) rank.thread->post(log_only_errors_on_this_thread);
   }
+}
+
+std::future<void> LocalRanks::Rank::post(std::function<void()> task) {
+  return thread->post([this, task = std::move(task)] {
+    device.device->attach_thread();
+    task();
+  });
 }
 
 LocalRanks::~LocalRanks() {
@@ -87,7 +96,7 @@ void LocalRanks::post(int dp_rank, RankCommand command) {
   const auto shared = std::make_shared<const RankCommand>(std::move(command));
   for (Rank& rank : ranks_) {
     if (rank.number / settings_.layout.tp_size != dp_rank) continue;
-    rank.thread->post([this, &rank, shared] { obey(rank, *shared); });
+    rank.post([this, &rank, shared] { obey(rank, *shared); });
   }
 }
 
@@ -125,7 +134,7 @@ void LocalRanks::on_each(const std::function<void(Rank&)>& task) {
   };
   std::vector<std::future<void>> ends;
   ends.reserve(ranks_.size());
-  for (Rank& rank : ranks_) ends.push_back(rank.thread->post([&] { run(rank); }));
+  for (Rank& rank : ranks_) ends.push_back(rank.post([&] { run(rank); }));
   for (const std::future<void>& end : ends) end.wait();
   if (error) std::rethrow_exception(error);
   for (std::future<void>& end : ends) end.get();
@@ -134,7 +143,7 @@ void LocalRanks::on_each(const std::function<void(Rank&)>& task) {
 MemoryStatus LocalRanks::memory_of(const Sharers& sharers) {
   Rank& rank = *sharers.front();
   MemoryStatus status;
-  rank.thread->post([&] { status = rank.device.device->memory(); }).get();
+  rank.post([&] { status = rank.device.device->memory(); }).get();
   return status;
 }
 

@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "backends/open_device.h"
+#include "core/worker_thread.h"
 #include "engine/config/model_loading.h"
 #include "engine/executor/rank_messages.h"
-#include "engine/worker/rank_thread.h"
 #include "engine/worker/runner.h"
 
 namespace sailfin {
@@ -50,7 +50,10 @@ class LocalRanks {
     std::size_t weight_bytes = 0;
     std::unique_ptr<Mesh> mesh;
     std::optional<Runner> runner;
-    std::optional<RankThread> thread;
+    /// The one thread that uses the device.
+    std::optional<WorkerThread> thread;
+
+    std::future<void> post(std::function<void()> task);
   };
   /// The ranks on one GPU, or on the CPU. They divide its memory.
   using Sharers = std::vector<Rank*>;

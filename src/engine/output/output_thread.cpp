@@ -30,38 +30,13 @@ std::optional<std::string> fault_of(const Work& work) {
 }  // namespace
 
 OutputThread::OutputThread(const Tokenizer* tokenizer, Inbox& inbox)
-    : tokenizer_(tokenizer), inbox_(inbox), thread_([this] { run(); }) {}
-
-OutputThread::~OutputThread() {
-  {
-    const std::lock_guard lock(mutex_);
-    is_stopping_ = true;
-  }
-  has_work_.notify_one();
-  thread_.join();
-}
+    : tokenizer_(tokenizer), inbox_(inbox) {}
 
 void OutputThread::post(Report report) {
   if (report.updates.empty()) return;
-  {
-    const std::lock_guard lock(mutex_);
-    reports_.push_back(std::move(report));
-  }
-  has_work_.notify_one();
-}
-
-void OutputThread::run() {
-  for (std::vector<Report> taken;; taken.clear()) {
-    {
-      std::unique_lock lock(mutex_);
-      has_work_.wait(lock, [this] { return is_stopping_ || !reports_.empty(); });
-      if (reports_.empty()) return;
-      taken.swap(reports_);
-    }
-    for (const Report& report : taken) {
-      for (const Update& update : report.updates) deliver(update, report);
-    }
-  }
+  thread_.post([this, report = std::move(report)] {
+    for (const Update& update : report.updates) deliver(update, report);
+  });
 }
 
 void OutputThread::deliver(const Update& update, const Report& report) {

@@ -1,13 +1,11 @@
 #pragma once
 
-#include <condition_variable>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
-#include <thread>
 #include <vector>
 
+#include "core/worker_thread.h"
 #include "engine/request/choice.h"
 #include "engine/request/inbox.h"
 
@@ -34,26 +32,19 @@ struct Report {
 /// Detokenizes, matches stop strings and calls back, so that the step thread never waits for that.
 class OutputThread {
  public:
-  /// Both must outlive the thread. `tokenizer` may be null.
+  /// Both must outlive the thread, which delivers all that was posted. `tokenizer` may be null.
   OutputThread(const Tokenizer* tokenizer, Inbox& inbox);
-  /// Delivers all that was posted.
-  ~OutputThread();
 
   void post(Report report);
 
  private:
-  void run();
   void deliver(const Update& update, const Report& report);
   std::optional<Output> build_output(const Update& update, const Report& report) const;
   void send(const Update& update, Output output);
 
   const Tokenizer* tokenizer_;
   Inbox& inbox_;
-  std::mutex mutex_;
-  std::condition_variable has_work_;
-  std::vector<Report> reports_;
-  bool is_stopping_ = false;
-  std::thread thread_;
+  WorkerThread thread_;
 };
 
 }  // namespace sailfin

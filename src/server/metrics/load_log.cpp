@@ -1,10 +1,9 @@
 #include "server/metrics/load_log.h"
 
-#include <condition_variable>
-#include <mutex>
 #include <stop_token>
 
 #include "core/log.h"
+#include "core/worker_thread.h"
 
 namespace sailfin {
 namespace {
@@ -37,11 +36,8 @@ void log_load(const Tally& before, const Tally& after, const EngineStats& stats,
 std::jthread start_load_log(const Engine& engine, const Metrics& metrics,
                             std::chrono::duration<double> period) {
   return std::jthread([&engine, &metrics, period](const std::stop_token& stop) {
-    std::mutex mutex;
-    std::condition_variable_any sleep;
-    std::unique_lock lock(mutex);
     Tally before = tally_of(metrics);
-    while (!sleep.wait_for(lock, stop, period, [&] { return stop.stop_requested(); })) {
+    while (sleep_unless_stopped(stop, period)) {
       const Tally after = tally_of(metrics);
       log_load(before, after, engine.stats(), period.count());
       before = after;

@@ -10,7 +10,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <condition_variable>
 #include <csignal>
 #include <exception>
 #include <functional>
@@ -23,6 +22,7 @@
 #include "backends/cpu/gloo/cancellable_transport.h"
 #include "core/error.h"
 #include "core/patience.h"
+#include "core/worker_thread.h"
 
 namespace sailfin::cpu {
 namespace {
@@ -162,12 +162,8 @@ class GlooLink final : public Link {
 
   /// Cancels a collective that outlasts the patience.
   void keep_watch(const std::stop_token& stop) {
-    std::mutex mutex;
-    std::condition_variable_any sleep;
-    std::unique_lock lock(mutex);
     std::uint64_t seen = 0;
-    for (Patience patience(patience_); !stop.stop_requested();) {
-      sleep.wait_for(lock, stop, patience.nap(), [] { return false; });
+    for (Patience patience(patience_); sleep_unless_stopped(stop, patience.nap());) {
       const std::uint64_t edges = edges_;
       if (std::exchange(seen, edges) != edges || edges % 2 == 0) {
         patience = Patience(patience_);

@@ -46,7 +46,7 @@ enum class ReasoningState : std::uint8_t { kAhead, kOpen, kOver };
 
 ReasoningState reasoning_state(const ChatRequest& chat, std::string_view prompt,
                                const ReasoningFormat& format) {
-  prompt = prompt.substr(0, prompt.find_last_not_of(kSpaces) + 1);
+  prompt = without_trailing_spaces(prompt);
   if (prompt.ends_with(format.open)) return ReasoningState::kOpen;
   if (prompt.ends_with(format.close)) return ReasoningState::kOver;
   if (chat.ending != Ending::kInFinalMessage) return ReasoningState::kAhead;

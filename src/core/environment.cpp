@@ -1,8 +1,7 @@
 #include "core/environment.h"
 
-#include <charconv>
-
 #include "core/error.h"
+#include "core/parse_number.h"
 
 namespace sailfin {
 
@@ -17,12 +16,8 @@ std::optional<bool> environment_flag(const char* name) {
 std::optional<int> environment_count(const char* name) {
   const std::optional<std::string> text = environment_variable(name);
   if (!text) return std::nullopt;
-  int count = 0;
-  const char* const last = text->data() + text->size();
-  const auto [end, error] = std::from_chars(text->data(), last, count);
-  if (error != std::errc() || end != last || count < 0) {
-    fail("{} is '{}'; set it to a whole number that is not negative", name, *text);
-  }
+  const std::optional<int> count = parse_non_negative<int>(*text);
+  if (!count) fail("{} is '{}'; set it to a whole number that is not negative", name, *text);
   return count;
 }
 

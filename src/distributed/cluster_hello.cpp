@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <charconv>
 
+#include "core/parse_number.h"
+
 namespace sailfin {
 namespace {
 
@@ -56,12 +58,9 @@ Hello Hello::of(const ClusterOptions& options) {
 std::optional<Hello> Hello::unpack(std::string_view bytes) {
   const std::optional<NamedValues> values = unpack_values(bytes);
   if (!values || values->empty()) return std::nullopt;
-  Hello hello{.fingerprint = {values->begin() + 1, values->end()}};
-  const std::string& host = values->front().second;
-  if (std::from_chars(host.data(), host.data() + host.size(), hello.host).ec != std::errc()) {
-    return std::nullopt;
-  }
-  return hello;
+  const std::optional<int> host = parse_number<int>(values->front().second);
+  if (!host) return std::nullopt;
+  return Hello{.host = *host, .fingerprint = {values->begin() + 1, values->end()}};
 }
 
 std::string Hello::pack() const {

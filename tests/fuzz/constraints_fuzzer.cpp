@@ -51,7 +51,7 @@ void run(const Input& input) {
   GrammarMatcher matcher(compiler.compile(constraint, std::nullopt, true));
 
   std::minstd_rand random(std::hash<std::string>()(constraint.text));
-  std::vector<std::uint32_t> mask((vocabulary().size() + 31) / 32);
+  TokenMask mask(mask_words(vocabulary().size()));
   std::vector<TokenId> reply;
   std::string text;
   while (reply.size() < kMostTokens) {

@@ -3,7 +3,6 @@
 #include <sched.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cstdint>
 #include <fstream>
 #include <sstream>
@@ -15,6 +14,7 @@
 #include "core/environment.h"
 #include "core/error.h"
 #include "core/math.h"
+#include "core/parse_number.h"
 
 namespace sailfin::cpu {
 namespace {
@@ -105,9 +105,8 @@ void apply_limit(const fs::path& folder, const MemoryFiles& files, MemoryStatus&
 
 int parse_thread_count(const std::string& text) {
   // OpenMP allows a list, with one entry for each level of nesting.
-  const char* end = text.data() + std::min(text.find(','), text.size());
-  int count = 0;
-  if (std::from_chars(text.data(), end, count).ptr != end || count < 1 || count > kMaxThreads) {
+  const int count = parse_number<int>(text.substr(0, text.find(','))).value_or(0);
+  if (count < 1 || count > kMaxThreads) {
     fail("OMP_NUM_THREADS is '{}'; use a number from 1 to {}, or unset it", text, kMaxThreads);
   }
   return count;

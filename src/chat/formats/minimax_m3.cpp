@@ -32,8 +32,7 @@ Json scalar_of(std::string_view text, const ArgumentTypes& types) {
     if (types.names("array")) return Json::array();
     if (types.names("object")) return Json::object();
   }
-  const std::string_view solid =
-      without_leading_spaces(text.substr(0, text.find_last_not_of(kSpaces) + 1));
+  const std::string_view solid = trimmed(text);
   const bool is_typed = text.find_first_of("[{") == std::string_view::npos && types.is_typed(solid);
   return is_typed ? Json::parse(solid) : Json(text);
 }

@@ -66,8 +66,7 @@ std::string quoted(std::string_view text) {
 
 std::string value_as_json(std::string_view text, const ArgumentTypes& types) {
   if (types.lists(text)) return quoted(text);
-  std::string_view json = without_leading_spaces(text);
-  json = json.substr(0, json.find_last_not_of(kSpaces) + 1);
+  std::string_view json = trimmed(text);
   if (types.lists(json)) return quoted(json);
   // The template prints these as Python does.
   if (json == "True") json = "true";

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
-#include <charconv>
 #include <exception>
 
 #include "checkpoint/hub/certificates.h"
@@ -168,13 +167,6 @@ Response HttpSession::send(const HttpRequest& request) {
   if (transfer.exception) std::rethrow_exception(transfer.exception);
   if (code != CURLE_OK && !transfer.ended_early) throw_failure(code, request.url, detail.data());
   return std::move(transfer.response);
-}
-
-std::optional<std::int64_t> parse_count(std::string_view text) {
-  std::int64_t count = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), count);
-  if (error != std::errc{} || end != text.end() || count < 0) return std::nullopt;
-  return count;
 }
 
 std::string url_segment(const std::string& text) {

@@ -64,9 +64,6 @@ class HttpSession {
   std::unique_ptr<void, void (*)(void*)> curl_;
 };
 
-/// A header's whole number that is not negative.
-std::optional<std::int64_t> parse_count(std::string_view text);
-
 /// Percent-encodes `text` as one segment of a URL's path.
 std::string url_segment(const std::string& text);
 

@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "checkpoint/hub/retry.h"
+#include "core/parse_number.h"
 
 namespace sailfin::hub {
 namespace {
@@ -35,7 +36,7 @@ std::optional<seconds> time_to_reset(std::string header) {
       const std::size_t start = quota.find(prefix);
       if (start == std::string::npos) return std::nullopt;
       const std::string_view rest = std::string_view(quota).substr(start + prefix.size());
-      return parse_count(rest.substr(0, rest.find(';')));
+      return parse_non_negative<std::int64_t>(rest.substr(0, rest.find(';')));
     };
     if (const auto time = parameter(";t="); time && parameter(";r=") == 0) {
       longest = std::max(longest.value_or(seconds()), seconds(*time));

@@ -11,6 +11,7 @@
 #include "checkpoint/hub/retry.h"
 #include "core/error.h"
 #include "core/json.h"
+#include "core/parse_number.h"
 
 namespace sailfin::hub {
 namespace {
@@ -83,7 +84,8 @@ RemoteFile RemoteRepo::describe(const std::string& commit, const std::string& fi
   const Response response =
       send({.url = url, .timeout = settings_.lookup_timeout, .final_header = "x-linked-size"});
   const std::string hash = unquote_etag(first_header(response, "x-linked-etag", "etag"));
-  const auto size = parse_count(first_header(response, "x-linked-size", "content-length"));
+  const auto size =
+      parse_non_negative<std::int64_t>(first_header(response, "x-linked-size", "content-length"));
   if (!size || !(is_sha1(hash) || is_sha256(hash))) {
     throw HubError(url + " comes without its hash or size; check HF_ENDPOINT and any proxy");
   }

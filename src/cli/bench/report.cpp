@@ -5,12 +5,12 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <optional>
 #include <sstream>
 #include <utility>
 
 #include "core/error.h"
+#include "core/parse_number.h"
 
 namespace sailfin::bench {
 namespace {
@@ -83,14 +83,6 @@ std::vector<std::string> split_at_commas(const std::string& text) {
   return items;
 }
 
-/// Nothing unless all of `text` is a number of at least 0.
-std::optional<double> parse_amount(std::string_view text) {
-  double number = 0;
-  const auto parsed = std::from_chars(text.begin(), text.end(), number);
-  if (parsed.ec != std::errc() || parsed.ptr != text.end() || !(number >= 0)) return std::nullopt;
-  return number;
-}
-
 int peak_concurrency(const std::vector<const RequestRecord*>& records) {
   std::vector<std::pair<Clock::time_point, int>> changes;
   for (const RequestRecord* record : records) {
@@ -153,7 +145,7 @@ Report::Report(const ReportOptions& options, bool is_streamed)
     shown_metrics_.insert(name);
   }
   for (const std::string& text : split_at_commas(options.metric_percentiles)) {
-    const std::optional<double> percent = parse_amount(text);
+    const std::optional<double> percent = parse_non_negative<double>(text);
     if (!percent || *percent > 100) {
       fail("--metric-percentiles takes numbers from 0 to 100, such as 90,99, not '{}'", text);
     }
@@ -162,7 +154,7 @@ Report::Report(const ReportOptions& options, bool is_streamed)
   for (const std::string& goal : options.goodput) {
     const std::size_t colon = goal.find(':');
     const Metric* metric = find_metric(goal.substr(0, colon));
-    const std::optional<double> limit = parse_amount(goal.substr(colon + 1));
+    const std::optional<double> limit = parse_non_negative<double>(goal.substr(colon + 1));
     if (metric == nullptr || !limit) {
       fail("--goodput takes a metric and milliseconds, such as ttft:200 or tpot:20, not '{}'",
            goal);

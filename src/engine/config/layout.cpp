@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cstdint>
 #include <numeric>
 #include <optional>
@@ -11,6 +10,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "core/parse_number.h"
 
 namespace sailfin {
 namespace {
@@ -18,13 +18,6 @@ namespace {
 constexpr int kMostRanks = 1024;
 /// The largest --tensor-parallel-size that a refusal suggests.
 constexpr int kLargestSuggestion = 64;
-
-std::optional<int> parse_index(std::string_view text) {
-  int value = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-  if (error != std::errc() || end != text.end() || value < 0) return std::nullopt;
-  return value;
-}
 
 int ranks_of(const EngineOptions& options) {
   return options.tensor_parallel_size * options.data_parallel_size;
@@ -107,7 +100,8 @@ std::vector<int> device_indices(const EngineOptions& options) {
   }
   for (std::size_t start = 0; start <= options.devices.size();) {
     const std::size_t end = std::min(options.devices.find(',', start), options.devices.size());
-    const auto index = parse_index(std::string_view(options.devices).substr(start, end - start));
+    const auto index =
+        parse_non_negative<int>(std::string_view(options.devices).substr(start, end - start));
     if (!index) fail("--devices is '{}'; list the numbers of GPUs, as in 0,1", options.devices);
     indices.push_back(*index);
     start = end + 1;
@@ -127,8 +121,9 @@ LeaderAddress leader_address(const EngineOptions& options) {
   if (const std::string_view both = options.dist_init_addr; !both.empty()) {
     if (!host.empty()) fail("--dist-init-addr and --master-addr do not go together; leave one out");
     const std::size_t colon = both.rfind(':');
-    const auto given =
-        colon == std::string_view::npos ? std::nullopt : parse_index(both.substr(colon + 1));
+    const auto given = colon == std::string_view::npos
+                           ? std::nullopt
+                           : parse_non_negative<int>(both.substr(colon + 1));
     if (!given || colon == 0) fail("--dist-init-addr is '{}'; give HOST:PORT", both);
     host = both.substr(0, colon);
     port = *given;

@@ -6,7 +6,6 @@
 #include <utility>
 #include <vector>
 
-#include "core/math.h"
 #include "engine/request/mask_pool.h"
 #include "engine/request/token_rules.h"
 
@@ -14,8 +13,6 @@ namespace sailfin {
 namespace {
 
 using Mask = std::span<std::uint32_t>;
-
-constexpr int kBits = 32;
 
 void set_endings(Mask mask, const AcceptedRequest& request, bool is_allowed) {
   for (const TokenId token : request.eos_tokens) set_token(mask, token, is_allowed);
@@ -35,8 +32,6 @@ Fault no_token_left(const TokenRules& rules) {
 }
 
 }  // namespace
-
-std::size_t mask_words(int vocab_size) { return ceil_div(vocab_size, kBits); }
 
 MaskBuilder::MaskBuilder(const AcceptedRequest& request) : request_(request) {
   const TokenRules& rules = *request.rules;

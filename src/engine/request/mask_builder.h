@@ -8,19 +8,12 @@
 #include <string>
 
 #include "engine/request/accepted_request.h"
+#include "text/grammar/token_mask.h"
 
 namespace sailfin {
 
 struct MaskJob;
 class ReasoningBudget;
-
-/// The words of one row of SampleArgs::masks.
-std::size_t mask_words(int vocab_size);
-
-inline void set_token(std::span<std::uint32_t> mask, TokenId token, bool is_allowed) {
-  const std::uint32_t bit = 1U << (token & 31);
-  mask[token >> 5] = is_allowed ? mask[token >> 5] | bit : mask[token >> 5] & ~bit;
-}
 
 /// Why a choice fails.
 struct Fault {

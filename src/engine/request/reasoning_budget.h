@@ -18,6 +18,8 @@ class ReasoningBudget {
   /// `reasoning` has a budget. The tokenizer must outlive this.
   ReasoningBudget(const Reasoning& reasoning, const Tokenizer& tokenizer);
 
+  /// The tokens of the tag that ends the reasoning.
+  std::span<const TokenId> closing() const { return closing_; }
   /// The only token that may follow, if there is one. `reply` extends that of the last call.
   std::optional<TokenId> forced_after(std::span<const TokenId> reply);
   bool is_over() const { return splitter_.is_over() || closing_written_ == closing_.size(); }

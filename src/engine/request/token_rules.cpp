@@ -4,7 +4,6 @@
 #include <string>
 
 #include "core/error.h"
-#include "engine/request/mask_builder.h"
 #include "engine/request/validation.h"
 
 namespace sailfin {
@@ -70,9 +69,8 @@ std::shared_ptr<const TokenRules> read_token_rules(const SamplingParams& params,
                                        params.skip_special_tokens.value_or(true), stop);
   }
   if (has_budget) {
-    const Tokenizer& tokenizer = text.tokenizer_for("reasoning");
-    check_tokens("reasoning", tokenizer.encode(params.reasoning->end, false), vocab_size);
-    rules->budget.emplace(*params.reasoning, tokenizer);
+    rules->budget.emplace(*params.reasoning, text.tokenizer_for("reasoning"));
+    check_tokens("reasoning", rules->budget->closing(), vocab_size);
   }
   return rules;
 }

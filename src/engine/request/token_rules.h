@@ -18,7 +18,7 @@ struct TokenRules {
   std::shared_ptr<Grammar> grammar;
   // Each step goes through these for each choice, and the whole batch waits for that.
   /// The tokens that may ever be taken.
-  grammar::Mask allowed;
+  TokenMask allowed;
   /// Bad words of several tokens, by the one before their last, which may not follow the others.
   std::unordered_multimap<TokenId, std::vector<TokenId>> bad_words;
   /// The request's field that narrows the tokens down, if one does.

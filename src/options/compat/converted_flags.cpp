@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cstdlib>
 #include <filesystem>
 #include <utility>
@@ -11,20 +10,13 @@
 #include "checkpoint/hub/settings.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "core/parse_number.h"
 #include "options/compat/json_flags.h"
 
 namespace sailfin {
 namespace {
 
 using Conversion = void (*)(EngineOptions& options, const std::string& value);
-
-template <typename Number>
-std::optional<Number> parse_number(std::string_view text) {
-  Number number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  if (error != std::errc() || end != text.end()) return std::nullopt;
-  return number;
-}
 
 void convert_dtype(EngineOptions& options, const std::string& value) {
   if (value == "half" || value == "fp16") options.dtype = "float16";

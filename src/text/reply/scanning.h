@@ -16,6 +16,14 @@ inline std::string_view without_leading_spaces(std::string_view text) {
   return text.substr(std::min(text.find_first_not_of(kSpaces), text.size()));
 }
 
+inline std::string_view without_trailing_spaces(std::string_view text) {
+  return text.substr(0, text.find_last_not_of(kSpaces) + 1);
+}
+
+inline std::string_view trimmed(std::string_view text) {
+  return without_leading_spaces(without_trailing_spaces(text));
+}
+
 /// Whether more text could make `text` begin with `marker`, though it does not yet.
 inline bool may_become(std::string_view text, std::string_view marker) {
   return text.size() < marker.size() && marker.starts_with(text);
@@ -66,7 +74,7 @@ class SpaceTrimmer {
  public:
   void write(std::string_view text, std::string& target) {
     if (follows_marker_) text = without_leading_spaces(text);
-    const std::size_t solid = text.find_last_not_of(kSpaces) + 1;
+    const std::size_t solid = without_trailing_spaces(text).size();
     if (solid > 0) {
       flush(target);
       target += text.substr(0, solid);

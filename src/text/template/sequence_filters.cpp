@@ -1,8 +1,8 @@
 #include <algorithm>
-#include <charconv>
 #include <numeric>
 
 #include "core/error.h"
+#include "core/parse_number.h"
 #include "text/template/access.h"
 #include "text/template/builtins.h"
 #include "text/template/operators.h"
@@ -23,10 +23,8 @@ Values split(const Value& text, const char* separator) {
 }
 
 Value path_step(const Value& part) {
-  const std::string& text = part.as_string();
-  std::uint32_t index = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), index);
-  return error == std::errc() && end == text.data() + text.size() ? Value::natural(index) : part;
+  const auto index = parse_number<std::uint32_t>(part.as_string());
+  return index ? Value::natural(*index) : part;
 }
 
 /// The attribute of each item at a path such as "function.name", or the items without a path.

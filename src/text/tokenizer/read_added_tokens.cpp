@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <map>
 #include <string>
 #include <unordered_map>
 #include <utility>
 
 #include "core/error.h"
+#include "core/parse_number.h"
 
 namespace sailfin::tokenizing {
 namespace {
@@ -70,10 +70,9 @@ class TokenList {
 void add_numbered_tokens(const JsonField& by_id, TokenList& list) {
   std::map<TokenId, AddedToken> tokens;
   for (const auto& [key, field] : by_id.members()) {
-    TokenId id = 0;
-    const auto [end, error] = std::from_chars(key.begin(), key.end(), id);
-    if (error != std::errc() || end != key.end()) field.refuse("must have a token id as its key");
-    tokens[id] = read_token(field, /*always_special=*/false);
+    const std::optional<TokenId> id = parse_number<TokenId>(key);
+    if (!id) field.refuse("must have a token id as its key");
+    tokens[*id] = read_token(field, /*always_special=*/false);
   }
   for (auto& [id, token] : tokens) list.set(std::move(token));
 }

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 
 #include "core/environment.h"
 #include "core/error.h"
+#include "core/parse_number.h"
 
 namespace sailfin::cuda {
 namespace {
@@ -45,13 +45,12 @@ Tuning::Tuning(std::string_view text) {
     text.remove_prefix(std::min(entry.size() + 1, text.size()));
     const std::string_view key = entry.substr(0, entry.find('='));
     const std::string_view digits = entry.substr(std::min(key.size() + 1, entry.size()));
-    int value = 0;
-    const auto [end, error] = std::from_chars(digits.begin(), digits.end(), value);
+    const std::optional<int> value = parse_non_negative<int>(digits);
     const bool is_known = std::ranges::count(kNames, key.substr(0, key.find('@'))) > 0;
-    if (!is_known || error != std::errc() || end != digits.end() || value < 0) {
+    if (!is_known || !value) {
       fail("SAILFIN_CUDA_TUNING holds '{}', which is not a known NAME=NUMBER; remove it", entry);
     }
-    values_[std::string(key)] = value;
+    values_[std::string(key)] = *value;
   }
 }
 

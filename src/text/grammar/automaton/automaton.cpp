@@ -86,7 +86,7 @@ void Automaton::fill_mask(const State& state, std::string& reply, std::span<std:
   if (verdict->undecided.empty()) return;
   const Turn turn(*this, work);
   for (const TokenId token : verdict->undecided) {
-    if (after_token(state.expr, token, reply) != kNothing) allow(mask, token);
+    if (after_token(state.expr, token, reply) != kNothing) set_token(mask, token, true);
   }
 }
 
@@ -188,7 +188,7 @@ int Automaton::plain_run_from(const State& state, Work& work) {
 
 const Automaton::Verdict& Automaton::make_verdict(const State& state, Work& work) {
   const int plain_run = plain_run_from(state, work);
-  Mask allowed = vocabulary_->plain_tokens(plain_run);
+  TokenMask allowed = vocabulary_->plain_tokens(plain_run);
   Verdict verdict;
 
   const std::span trie = vocabulary_->trie();
@@ -207,12 +207,13 @@ const Automaton::Verdict& Automaton::make_verdict(const State& state, Work& work
     }
     ++place;
     for (std::uint32_t own = node.first_token; own < trie[place].first_token; ++own) {
-      allow(allowed, tokens[own]);
+      set_token(allowed, tokens[own], true);
     }
     if (place < node.end) rows[node.depth + 1] = &row_of(*next, work);
   }
   for (const auto& [first, last] : rows.front()->tokens) {
-    for (Symbol symbol = first; symbol <= last; ++symbol) allow(allowed, symbol - kFirstToken);
+    for (Symbol symbol = first; symbol <= last; ++symbol)
+      set_token(allowed, symbol - kFirstToken, true);
   }
 
   const Turn turn(*this, work);

@@ -55,7 +55,7 @@ class Automaton {
   };
 
   struct Verdict {
-    const Mask* allowed = nullptr;
+    const TokenMask* allowed = nullptr;
     /// They run into a pause, so whether they may follow depends on the reply.
     std::vector<TokenId> undecided;
   };
@@ -93,7 +93,7 @@ class Automaton {
   std::deque<Row> rows_;
   std::deque<Verdict> verdicts_;
   /// Most states of a counted string have the same.
-  std::set<Mask> masks_;
+  std::set<TokenMask> masks_;
 };
 
 }  // namespace sailfin::grammar

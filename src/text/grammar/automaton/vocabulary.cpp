@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "core/error.h"
-#include "core/math.h"
 #include "text/tokenizer/utf8.h"
 
 namespace sailfin::grammar {
@@ -32,7 +31,7 @@ SymbolRange symbols_of(std::int64_t first, std::int64_t last) {
 }  // namespace
 
 Vocabulary::Vocabulary(std::vector<Token> tokens)
-    : tokens_(std::move(tokens)), plain_(kNotPlain, Mask(ceil_div(size(), 32))) {
+    : tokens_(std::move(tokens)), plain_(kNotPlain, TokenMask(mask_words(size()))) {
   std::vector<std::uint8_t> lengths(tokens_.size());
   std::vector<SymbolRange> usable;
   for (TokenId token = 0; token < size(); ++token) {
@@ -43,7 +42,7 @@ Vocabulary::Vocabulary(std::vector<Token> tokens)
     sorted_.push_back(token);
     lengths[token] = plain_length(text_of(token));
     most_bytes_ = std::max(most_bytes_, text_of(token).size());
-    for (int most = lengths[token]; most < kNotPlain; ++most) allow(plain_[most], token);
+    for (int most = lengths[token]; most < kNotPlain; ++most) set_token(plain_[most], token, true);
   }
   any_token_ = SymbolSet(std::move(usable));
   build_trie(lengths);

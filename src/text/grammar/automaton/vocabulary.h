@@ -8,15 +8,9 @@
 
 #include "sailfin/request.h"
 #include "text/grammar/automaton/symbols.h"
+#include "text/grammar/token_mask.h"
 
 namespace sailfin::grammar {
-
-/// One bit for each token.
-using Mask = std::vector<std::uint32_t>;
-
-inline void allow(std::span<std::uint32_t> mask, TokenId token) {
-  mask[token >> 5] |= 1U << (token & 31);
-}
 
 /// A model's tokens, laid out to be walked through an automaton.
 ///
@@ -67,7 +61,7 @@ class Vocabulary {
   std::span<const TokenId> sorted_tokens() const { return sorted_; }
   std::size_t most_bytes() const { return most_bytes_; }
   /// The plain tokens of up to so many characters.
-  const Mask& plain_tokens(int characters) const { return plain_[characters]; }
+  const TokenMask& plain_tokens(int characters) const { return plain_[characters]; }
 
  private:
   void build_trie(const std::vector<std::uint8_t>& lengths);
@@ -77,7 +71,7 @@ class Vocabulary {
   std::vector<TokenId> sorted_;
   std::vector<TrieNode> trie_;
   std::size_t most_bytes_ = 0;
-  std::vector<Mask> plain_;
+  std::vector<TokenMask> plain_;
 };
 
 }  // namespace sailfin::grammar

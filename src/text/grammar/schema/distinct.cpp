@@ -30,7 +30,7 @@ std::string_view last_value(std::string_view reply) {
       depth += (byte == ']' || byte == '}' ? 1 : 0) - (byte == '[' || byte == '{' ? 1 : 0);
     }
   }
-  return without_leading_spaces(reply.substr(start, reply.find_last_not_of(kSpaces) + 1 - start));
+  return trimmed(reply.substr(start));
 }
 
 Json parsed(std::string_view value) { return parse_json(value, "an item of the reply"); }

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <random>
 
-#include "cli/bench/progress_bar.h"
 #include "core/error.h"
+#include "core/progress_bar.h"
 
 namespace sailfin::bench {
 namespace {
@@ -41,7 +41,7 @@ LoadResult run_load(LoadTarget& target, const LoadOptions& options, std::int64_t
   const std::vector<double> arrivals = arrival_times(options, total, seed);
   const std::size_t seats = options.max_concurrency ? *options.max_concurrency : total;
   std::optional<ProgressBar> progress;
-  if (options.shows_progress) progress.emplace(total);
+  if (options.shows_progress) progress.emplace();
 
   const Clock::time_point start = Clock::now();
   std::size_t sent = 0;
@@ -56,7 +56,7 @@ LoadResult run_load(LoadTarget& target, const LoadOptions& options, std::int64_t
     const std::chrono::duration<double> pause(
         sent < seated ? std::min(arrivals[sent] - elapsed, kLongestWait) : kLongestWait);
     ended = target.wait(now + std::chrono::ceil<Clock::duration>(pause));
-    if (progress) progress->show(ended);
+    if (progress) progress->show_requests(ended, total);
   }
   return {start, seconds(Clock::now() - start), target.take_records()};
 }

@@ -5,10 +5,10 @@
 #include <map>
 #include <utility>
 
-#include "cli/bench/progress_bar.h"
 #include "cli/terminal/interruption.h"
 #include "cli/terminal/printable.h"
 #include "core/log.h"
+#include "core/progress_bar.h"
 #include "ops/sampling.h"
 
 namespace sailfin {
@@ -29,7 +29,7 @@ class BatchRun {
         widest_window_(settings.open_requests) {}
 
   int run() {
-    bench::ProgressBar progress(input_.size());
+    ProgressBar progress;
     bool has_more = true;
     while (has_more || !open_.empty() || !put_off_.empty()) {
       if (const int signal = terminal::take_interruption()) return signal;
@@ -44,7 +44,7 @@ class BatchRun {
       } else {
         for (const auto& [line, response] : api_.wait()) finish(line, response);
       }
-      progress.show(output_.records());
+      progress.show_requests(output_.records(), input_.size());
     }
     return 0;
   }

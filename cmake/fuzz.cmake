@@ -32,7 +32,7 @@ function(sailfin_fuzzer name)
   add_dependencies(fuzzers ${name}_fuzzer)
 endfunction()
 
-set(readers json_text openai/chat_reader openai/generation_request reply/reply_size
+set(readers openai/chat_reader openai/generation_request reply/reply_size
             request/constraints request/fields request/prompts request/scheduling_params
             request/unsupported_fields sglang/sglang_request)
 list(TRANSFORM readers REPLACE ".+" "src/server/\\0.cpp")

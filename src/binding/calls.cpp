@@ -14,9 +14,9 @@
 #include "binding/model.h"
 #include "binding/slow_work.h"
 #include "cli/standard_streams.h"
+#include "core/json_text.h"
 #include "core/log.h"
 #include "engine/config/model_fetching.h"
-#include "server/json_text.h"
 #include "server/openai/generation_request.h"
 
 namespace sailfin::binding {
@@ -26,12 +26,12 @@ template <typename Object>
 constexpr std::string_view kKey = std::is_same_v<Object, Model> ? "model" : "batch";
 
 template <typename Object>
-std::int64_t handle_in(const Fields& arguments) {
+std::int64_t handle_in(const JsonField& arguments) {
   return arguments.integer(kKey<Object>).value();
 }
 
 template <typename Object>
-std::shared_ptr<Object> named_by(const Fields& arguments) {
+std::shared_ptr<Object> named_by(const JsonField& arguments) {
   return Handles<Object>::all().at(handle_in<Object>(arguments));
 }
 
@@ -66,10 +66,10 @@ Json json_of(const Output& output) {
   return json;
 }
 
-Json configure(const Fields& arguments) try {
+Json configure(const JsonField& arguments) try {
   reserve_standard_descriptors();
   const auto [options, honours_priority] =
-      read_keywords(arguments.required("keywords"), /*downloads=*/false);
+      read_keywords(arguments["keywords"].json(), /*downloads=*/false);
   Handles<Model>::all().add(handle_in<Model>(arguments),
                             std::make_shared<Model>(options, honours_priority));
   return options.model;
@@ -78,26 +78,26 @@ Json configure(const Fields& arguments) try {
 }
 
 /// Needs a process of its own.
-Json download(const Fields& arguments) {
+Json download(const JsonField& arguments) {
   const auto read_quietly = [&] {
     log_only_errors_on_this_thread();  // `configure` has given the notes on the same keywords.
-    return read_keywords(arguments.required("keywords"), /*downloads=*/true).options;
+    return read_keywords(arguments["keywords"].json(), /*downloads=*/true).options;
   };
   std::vector<PlacedDevice> devices;
   return fetch_model(std::async(std::launch::async, read_quietly).get(), devices).string();
 }
 
 /// Needs a thread of its own.
-Json load(const Fields& arguments) {
+Json load(const JsonField& arguments) {
   const SlowWork work;
   const auto model = named_by<Model>(arguments);
-  model->load(arguments.text("folder").value());
+  model->load(arguments["folder"].text());
   log_only_errors_on_this_thread();  // The engine has given the warnings about the same files.
   return {{"sampling_defaults", model->sampling_defaults()},
           {"tokenizer_config", model->engine().info().tokenizer_config}};
 }
 
-Json close(const Fields& arguments) {
+Json close(const JsonField& arguments) {
   const SlowWork work;
   auto model = Handles<Model>::all().remove(handle_in<Model>(arguments));
   // A rank that hangs cannot be joined.
@@ -109,38 +109,38 @@ Json close(const Fields& arguments) {
   return {};
 }
 
-Json tokenize(const Fields& arguments) {
-  arguments.required("text");
+Json tokenize(const JsonField& arguments) {
   return named_by<Model>(arguments)->engine().tokenize(
-      arguments.text("text").value(), arguments.boolean("add_special_tokens").value_or(true));
+      arguments["text"].text(), arguments.boolean("add_special_tokens").value_or(true));
 }
 
-Json detokenize(const Fields& arguments) {
+Json detokenize(const JsonField& arguments) {
   return named_by<Model>(arguments)->engine().detokenize(
-      arguments.token_ids("token_ids"), arguments.boolean("skip_special_tokens").value_or(false));
+      read_token_ids(arguments["token_ids"]),
+      arguments.boolean("skip_special_tokens").value_or(false));
 }
 
-Json render(const Fields& arguments) { return named_by<Model>(arguments)->render(arguments); }
+Json render(const JsonField& arguments) { return named_by<Model>(arguments)->render(arguments); }
 
-Json reset_prefix_cache(const Fields& arguments) {
+Json reset_prefix_cache(const JsonField& arguments) {
   named_by<Model>(arguments)->engine().reset_prefix_cache();
   return {};
 }
 
-Json open_batch(const Fields& arguments) {
+Json open_batch(const JsonField& arguments) {
   Handles<Batch>::all().add(handle_in<Batch>(arguments),
                             std::make_shared<Batch>(arguments.boolean("streams").value()));
   return {};
 }
 
-Json add_request(const Fields& arguments) {
-  Request request = named_by<Model>(arguments)->read_request(Fields(arguments.required("body")));
+Json add_request(const JsonField& arguments) {
+  Request request = named_by<Model>(arguments)->read_request(JsonField(arguments["body"].json()));
   Json prompt = request.prompt;
   named_by<Batch>(arguments)->add(std::move(request));
   return prompt;
 }
 
-Json start_batch(const Fields& arguments) try {
+Json start_batch(const JsonField& arguments) try {
   const SlowWork work;
   named_by<Batch>(arguments)->start(named_by<Model>(arguments)->engine());
   return {};
@@ -148,7 +148,7 @@ Json start_batch(const Fields& arguments) try {
   throw error.field() == "constraint" ? renamed(error, "structured_outputs") : error;
 }
 
-Json poll_batch(const Fields& arguments) {
+Json poll_batch(const JsonField& arguments) {
   named_by<Model>(arguments);  // If it has been closed, the error should say so.
   const Batch::News news = named_by<Batch>(arguments)->poll();
   Json::array_t outputs;
@@ -156,21 +156,21 @@ Json poll_batch(const Fields& arguments) {
   return {{"outputs", std::move(outputs)}, {"tokens", news.tokens}};
 }
 
-Json close_batch(const Fields& arguments) {
+Json close_batch(const JsonField& arguments) {
   if (const auto batch = Handles<Batch>::all().remove(handle_in<Batch>(arguments))) {
     batch->interrupt();
   }
   return {};
 }
 
-Json begin_exit(const Fields& /*arguments*/) {
+Json begin_exit(const JsonField& /*arguments*/) {
   guard_slow_work_at_exit();
   return {};
 }
 
 struct Operation {
   std::string_view name;
-  Json (*run)(const Fields& arguments);
+  Json (*run)(const JsonField& arguments);
 };
 
 constexpr Operation kOperations[] = {
@@ -192,7 +192,8 @@ constexpr Operation kOperations[] = {
 
 Json reply_to(std::string_view name, std::string_view arguments) try {
   for (const Operation& operation : kOperations) {
-    if (operation.name == name) return {{"result", operation.run(Fields(parse_body(arguments)))}};
+    if (operation.name == name)
+      return {{"result", operation.run(JsonField(parse_body(arguments)))}};
   }
   fail("libsailfin.so lacks '{}'; build or install it again, with the Python package", name);
 } catch (const RequestError& error) {

@@ -8,13 +8,13 @@
 #include <vector>
 
 #include "core/error.h"
+#include "core/json_text.h"
 #include "core/log.h"
 #include "engine/config/settings.h"
 #include "options/command_line.h"
 #include "options/compat/foreign_flags.h"
 #include "options/compat/variables.h"
 #include "options/engine_flags.h"
-#include "server/json_text.h"
 #include "text/template/chat_template.h"
 
 namespace sailfin::binding {

@@ -8,8 +8,8 @@
 
 #include "checkpoint/config/config.h"
 #include "checkpoint/config/generation_config.h"
+#include "core/json_text.h"
 #include "engine/request/validation.h"
-#include "server/json_text.h"
 #include "server/openai/generation_request.h"
 #include "text/template/chat_template.h"
 
@@ -57,7 +57,7 @@ Json Model::sampling_defaults() const {
   return defaults;
 }
 
-Request Model::read_request(const Fields& body) const {
+Request Model::read_request(const JsonField& body) const {
   Request request = std::move(read_completion_request(body, *engine_).requests.front());
   // Here a missing limit is the rest of the context, whatever the model advises.
   const std::int64_t room = engine_->info().max_model_len - std::ssize(request.prompt);
@@ -69,15 +69,15 @@ Request Model::read_request(const Fields& body) const {
   return request;
 }
 
-std::vector<std::string> Model::render(const Fields& arguments) const {
+std::vector<std::string> Model::render(const JsonField& arguments) const {
   const std::optional<std::string> text = arguments.text("chat_template");
   const std::unique_ptr<ChatTemplate> given = text ? load_template(options_, *text) : nullptr;
   Conversation conversation = {
-      .variables = to_text(arguments.required("variables")),
+      .variables = to_text(arguments["variables"].json()),
       .add_generation_prompt = arguments.boolean("add_generation_prompt").value_or(false),
       .continue_final_message = arguments.boolean("continue_final_message").value_or(false)};
   std::vector<std::string> prompts;
-  for (const Json& messages : arguments.required("conversations")) {
+  for (const Json& messages : arguments["conversations"].json()) {
     conversation.messages = to_text(messages);
     prompts.push_back(given ? given->render(conversation)
                             : engine_->apply_chat_template(conversation));

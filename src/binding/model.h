@@ -27,9 +27,9 @@ class Model {
 
   // These two throw RequestError.
   /// From the body of a completion with one prompt.
-  Request read_request(const Fields& body) const;
+  Request read_request(const JsonField& body) const;
   /// The prompt for each of `conversations`, by `chat_template` or else the model's own.
-  std::vector<std::string> render(const Fields& arguments) const;
+  std::vector<std::string> render(const JsonField& arguments) const;
 
  private:
   EngineOptions options_;

@@ -14,18 +14,31 @@ namespace sailfin {
 namespace {
 
 template <typename Format>
+std::vector<std::string_view> names_of(const std::vector<const Format*>& formats) {
+  std::vector<std::string_view> names;
+  for (const Format* format : formats) {
+    names.insert(names.end(), format->names.begin(), format->names.end());
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
+std::string as_choices(const std::vector<std::string_view>& names) {
+  return fmt::format("`auto`, `none`, `{}` or `{}`.",
+                     fmt::join(names.begin(), names.end() - 1, "`, `"), names.back());
+}
+
+template <typename Format>
 const Format* look_up(const std::vector<const Format*>& formats, std::string_view flag,
                       std::string_view given) {
   if (given == "auto" || given == "none") return nullptr;
   std::string name(given);
   std::ranges::replace(name, '-', '_');
-  std::vector<std::string_view> names;
   for (const Format* format : formats) {
     if (std::ranges::count(format->names, name) > 0) return format;
-    names.insert(names.end(), format->names.begin(), format->names.end());
   }
-  std::ranges::sort(names);
-  fail("--{} must be auto, none or one of {}, not '{}'", flag, fmt::join(names, ", "), given);
+  fail("--{} must be auto, none or one of {}, not '{}'", flag, fmt::join(names_of(formats), ", "),
+       given);
 }
 
 /// How the template writes an earlier call, which is how the model has learned to write one.
@@ -76,5 +89,9 @@ const CallFormat* choose_call_format(std::string_view name, const Engine* engine
   if (name == "auto" && engine != nullptr) return detect_calls(*engine);
   return look_up(call_formats(), "tool-call-parser", name);
 }
+
+std::string reasoning_format_choices() { return as_choices(names_of(reasoning_formats())); }
+
+std::string call_format_choices() { return as_choices(names_of(call_formats())); }
 
 }  // namespace sailfin

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 
 #include "chat/syntax/format.h"
@@ -17,5 +18,9 @@ struct ChatStyle {
 // null, which still checks the name. Both throw Error for an unknown one.
 const ReasoningFormat* choose_reasoning_format(std::string_view name, const Engine* engine);
 const CallFormat* choose_call_format(std::string_view name, const Engine* engine);
+
+// Those values, for the flags' help.
+std::string reasoning_format_choices();
+std::string call_format_choices();
 
 }  // namespace sailfin

@@ -10,13 +10,13 @@
 #include <utility>
 
 #include "core/error.h"
+#include "core/json_text.h"
 #include "core/log.h"
 #include "engine/request/validation.h"
 #include "ops/sampling.h"
 #include "server/api_error.h"
 #include "server/http/blocking_pool.h"
 #include "server/http/request_target.h"
-#include "server/json_text.h"
 #include "server/openai/generation_request.h"
 #include "server/openai/reply_writer.h"
 #include "server/openapi.h"
@@ -54,7 +54,7 @@ struct Call {
   const HttpRequest& request;
   RequestMeter::Clock::time_point arrival;
   /// Empty for a route that takes no body.
-  const Fields& fields;
+  const JsonField& fields;
   const Wake& wake;
   std::stop_token stop;
 };
@@ -149,7 +149,7 @@ Response generate_for_sglang(const Call& call) try {
   throw in_sglang_terms(error, call.fields);
 }
 
-std::vector<TokenId> read_tokens(const Fields& fields, const Engine& engine,
+std::vector<TokenId> read_tokens(const JsonField& fields, const Engine& engine,
                                  const ChatStyle& style) {
   if (fields.find("messages") != nullptr) return tokenize_chat(fields, engine, style);
   const std::optional<std::string> text = fields.text("prompt");
@@ -167,7 +167,8 @@ Response tokenize(const Call& call) {
 }
 
 Response detokenize(const Call& call) {
-  const std::vector<TokenId> tokens = to_token_ids(call.fields.required("tokens"), "tokens");
+  if (!call.fields["tokens"].is_present()) reject("tokens", "tokens is required");
+  const std::vector<TokenId> tokens = read_token_ids(call.fields["tokens"]);
   std::size_t bytes = 0;
   count_decoded_bytes("tokens", tokens, call.model.engine, bytes);
   const bool skips_special = call.fields.boolean("skip_special_tokens").value_or(false);
@@ -378,17 +379,16 @@ Response with_errors_as_responses(const ServedModel& model, const HttpRequest& r
   }
 }
 
-bool may_compile_grammar(const Fields& fields) {
-  const Json* params = fields.find("sampling_params");
-  return asks_for_constraint(fields) ||
-         (params != nullptr && params->is_object() && asks_for_constraint(Fields(*params)));
+bool may_compile_grammar(const JsonField& fields) {
+  const JsonField params = fields["sampling_params"];
+  return asks_for_constraint(fields) || (params.is_object() && asks_for_constraint(params));
 }
 
 Response handle_in_blocking_pool(const Route& route, const Call& call, const Json& body) {
   const auto handle = [&route, &model = call.model, request = call.request, arrival = call.arrival,
                        body](const Wake& wake, const std::stop_token& stop) {
     return with_errors_as_responses(model, request, [&] {
-      return route.handler({model, request, arrival, Fields(body), wake, stop});
+      return route.handler({model, request, arrival, JsonField(body), wake, stop});
     });
   };
   return call.model.blocking_pool->run(handle, call.wake);
@@ -400,7 +400,7 @@ Response dispatch(const ServedModel& model, const HttpRequest& request, const Wa
   if (route == nullptr) return no_route(request);
 
   const Json body = route->takes_body ? parse_body(request.body) : Json::object();
-  const Fields fields(body);
+  const JsonField fields(body);
   const std::string name = fields.text("model").value_or("");
   if (!name.empty() && !model.has_name(name)) return unknown_model(model, name);
   const Call call = {

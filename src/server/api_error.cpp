@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
-#include "server/json_text.h"
+#include "core/json_text.h"
 
 namespace sailfin {
 namespace {

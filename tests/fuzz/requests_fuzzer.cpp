@@ -42,7 +42,7 @@ void expect_success_or_400(const Read& read, const Rename& rename) try {
 void run(const Input& input) {
   static const Engine kEngine({});
   const Json body = parse_body(input[0]);
-  const Fields fields(body);
+  const JsonField fields(body);
   accepts<RequestError>([&] { refuse_unsupported_fields(fields, BodyKind::kChat); });
   asks_for_constraint(fields);
 

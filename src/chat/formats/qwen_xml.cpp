@@ -18,6 +18,7 @@
 #include "chat/formats/formats.h"
 #include "chat/syntax/argument_types.h"
 #include "chat/syntax/structural_tags.h"
+#include "core/json_text.h"
 #include "text/reply/scanning.h"
 
 namespace sailfin {
@@ -60,9 +61,7 @@ Match take_next_tag(std::string_view text, std::string_view& key) {
   return take_named_tag(text, kParameter, key);
 }
 
-std::string quoted(std::string_view text) {
-  return Json(text).dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
-}
+std::string quoted(std::string_view text) { return to_text(Json(text)); }
 
 std::string value_as_json(std::string_view text, const ArgumentTypes& types) {
   if (types.lists(text)) return quoted(text);

@@ -3,14 +3,13 @@
 #include <cstdint>
 #include <filesystem>
 #include <initializer_list>
-#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-#include "core/json.h"
+#include "core/json_field.h"
 
 namespace sailfin {
 
@@ -72,15 +71,14 @@ class Config {
   [[noreturn]] void refuse(std::string_view key, std::string_view reason) const;
 
  private:
-  const Json* find(std::string_view key) const;
-  Config inner(const Json& object, std::string_view key, std::string_view suffix = "") const;
-  std::string source_of(std::string_view key) const;
+  explicit Config(JsonField object) : object_(std::move(object)) {}
 
-  std::shared_ptr<const Json> object_;
-  std::string source_;
+  /// The object as the errors for that key must name it.
+  JsonField holder_of(std::string_view key) const;
+  JsonField field(std::string_view key) const { return holder_of(key)[key]; }
+
+  JsonField object_;
   std::vector<std::string> overridden_;
-  /// The keys that lead to this section, each followed by a dot.
-  std::string path_;
 };
 
 /// Reads the folder's config.json. `overrides` is empty or a JSON object, whose keys replace

@@ -8,6 +8,7 @@
 #include "checkpoint/hub/retry.h"
 #include "core/error.h"
 #include "core/json.h"
+#include "core/json_text.h"
 
 namespace sailfin::hub {
 namespace {
@@ -83,9 +84,7 @@ Grant exchange_id_token(HttpSession& session, const std::string& id_token,
                      {"subject_token_type", "urn:ietf:params:oauth:token-type:id_token"},
                      {"subject_token", id_token},
                      {"resource", resource}};
-  return ask_for_grant(session,
-                       {.type = "application/json",
-                        .body = body.dump(-1, ' ', false, Json::error_handler_t::replace)},
+  return ask_for_grant(session, {.type = "application/json", .body = to_text(body)},
                        "the token of HF_OIDC_RESOURCE");
 }
 

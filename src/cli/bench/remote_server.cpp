@@ -8,8 +8,8 @@
 
 #include "cli/bench/reply_reader.h"
 #include "core/error.h"
+#include "core/json_text.h"
 #include "core/log.h"
-#include "server/json_text.h"
 
 namespace sailfin::bench {
 namespace {

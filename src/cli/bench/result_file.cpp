@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "core/error.h"
-#include "server/json_text.h"
+#include "core/json_text.h"
 
 namespace sailfin::bench {
 

@@ -29,7 +29,7 @@ std::vector<Request> to_engine_requests(const std::vector<bench::BenchRequest>& 
   std::vector<Request> parsed;
   for (const bench::BenchRequest& request : requests) {
     const Json body = bench::request_body(request, options);
-    const Fields fields(body);
+    const JsonField fields(body);
     refuse_unsupported_fields(fields, BodyKind::kCompletion);
     parsed.push_back(std::move(read_completion_request(fields, engine).requests.front()));
   }

@@ -50,7 +50,7 @@ std::vector<Flag> chat_flags(LocalServerOptions& options) {
        .help = "A JSON object of template variables, which a request's own override."},
       {.name = "reasoning-parser",
        .target = &options.reasoning_parser,
-       .help = "`auto`, `none`, `qwen3`, `deepseek_r1` or `minimax_m3`.",
+       .help = reasoning_format_choices(),
        .convert =
            [&options](const std::string& name) {
              // SGLang's name for models whose template opens the tag, which is noticed here anyway.
@@ -63,8 +63,7 @@ std::vector<Flag> request_flags(LocalServerOptions& options) {
   std::vector<Flag> flags = {
       {"served-model-name", &options.served_model_names,
        "The names that requests may use, in place of the model's own."},
-      {"tool-call-parser", &options.tool_call_parser,
-       "`auto`, `none`, `hermes`, `llama3_json`, `mistral`, `qwen3_coder` or `minimax_m3`."},
+      {"tool-call-parser", &options.tool_call_parser, call_format_choices()},
       {"enable-auto-tool-choice", &options.reads_tool_calls, "Let the model call tools."},
   };
   std::ranges::move(scheduling_flags(options.honours_priority), std::back_inserter(flags));

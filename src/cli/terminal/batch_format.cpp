@@ -7,8 +7,8 @@
 #include <array>
 
 #include "core/error.h"
+#include "core/json_text.h"
 #include "server/http/request_target.h"
-#include "server/json_text.h"
 #include "server/request/fields.h"
 
 namespace sailfin::terminal {
@@ -22,7 +22,7 @@ constexpr auto kRoutes =
 void read_fields(const Json& object, BatchRequest& request) {
   if (!object.is_object())
     reject("", "the line must be one JSON object, with custom_id, url and body");
-  const Fields fields(object);
+  const JsonField fields(object);
   request.custom_id = fields.text("custom_id");
   if (!request.custom_id) reject("custom_id", "custom_id is required");
   if (fields.text("method").value_or("POST") != "POST") reject("method", "method must be POST");
@@ -32,7 +32,7 @@ void read_fields(const Json& object, BatchRequest& request) {
   }
   const Json* body = fields.object("body");
   if (body == nullptr) reject("body", "body is required");
-  if (Fields(*body, "body.").boolean("stream").value_or(false)) {
+  if (fields["body"].boolean("stream").value_or(false)) {
     reject("body.stream", "a batch cannot stream; leave stream out");
   }
   request.body = to_text(*body);
@@ -86,7 +86,7 @@ std::string record_of(const RecordLabel& label, const ResponsePart& response) {
 
 BatchFault fault_of(const ResponsePart& response) {
   const Json body = parse_json(response.body, "the response");
-  const Fields error(body.at("error"));
+  const JsonField error(body.at("error"));
   return {"invalid_request", error.text("message").value_or(""), error.text("param").value_or("")};
 }
 

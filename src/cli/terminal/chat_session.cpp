@@ -9,7 +9,7 @@
 #include "cli/terminal/interruption.h"
 #include "cli/terminal/printable.h"
 #include "core/error.h"
-#include "server/json_text.h"
+#include "core/json_text.h"
 #include "server/request/fields.h"
 
 namespace sailfin::terminal {
@@ -130,8 +130,8 @@ std::optional<std::string> ChatSession::stream_reply(const Json& request, Turn& 
   while (api_.unfinished() > 0 && take_interruption() == 0) {
     for (const LocalApi::Arrival& arrival : api_.wait()) {
       for (const Json& chunk : chunks_of(arrival.part)) {
-        const Fields choice(chunk.at("choices").at(0));
-        const Fields delta(choice.required("delta"));
+        const JsonField choice(chunk.at("choices").at(0));
+        const JsonField delta = choice["delta"];
         const std::string reasoning = delta.text("reasoning").value_or("");
         const std::string answer = delta.text("content").value_or("");
         screen_.reasoning(reasoning);

@@ -14,37 +14,32 @@ namespace {
 
 using Mode = ToolChoice::Mode;
 
-Tool read_tool(const Json& value, const std::string& path) {
-  if (!value.is_object()) reject_type(path, "an object", value);
-  const auto definition = std::make_shared<const Json>(value);
-  const Fields tool(*definition, path + ".");
-  if (tool.text("type").value_or("function") != "function") {
-    reject(path + ".type", "{}.type must be 'function'", path);
-  }
-  tool.required("function");
-  const Fields function(*tool.object("function"), path + ".function.");
+Tool read_tool(const JsonField& given) {
+  if (given.text("type").value_or("function") != "function")
+    given["type"].refuse("must be 'function'");
+  const JsonField function = given["function"];
   const std::string name = function.text("name").value_or("");
-  if (name.empty()) reject(path + ".function.name", "{}.function.name is required", path);
-  return {.name = name,
-          .definition = definition,
-          .parameters = function.object("parameters"),
-          .is_strict = function.boolean("strict").value_or(tool.boolean("strict").value_or(false))};
+  if (name.empty()) function["name"].refuse("is required");
+  const bool has_parameters = function.object("parameters") != nullptr;
+  const auto definition = std::make_shared<const Json>(given.json());
+  return {
+      .name = name,
+      .definition = definition,
+      .parameters = has_parameters ? &definition->at("function").at("parameters") : nullptr,
+      .is_strict = function.boolean("strict").value_or(given.boolean("strict").value_or(false))};
 }
 
-Tools read_tools(const Fields& fields) {
+Tools read_tools(const JsonField& fields) {
   constexpr std::size_t kMostTools = 1024;
-  const Json* list = fields.find("tools");
-  if (list == nullptr) return {};
-  if (!list->is_array()) reject_type("tools", "an array", *list);
-  if (list->size() > kMostTools) reject("tools", "tools may have at most {} entries", kMostTools);
+  const JsonField list = fields["tools"];
+  if (!list.is_present()) return {};
+  if (list.size() > kMostTools) reject("tools", "tools may have at most {} entries", kMostTools);
   Tools tools;
-  for (const Json& tool : *list) {
-    tools.push_back(read_tool(tool, fmt::format("tools[{}]", tools.size())));
-  }
+  for (const JsonField& tool : list.items()) tools.push_back(read_tool(tool));
   return tools;
 }
 
-Mode read_tool_mode(const Fields& fields) {
+Mode read_tool_mode(const JsonField& fields) {
   const Json* choice = fields.find("tool_choice");
   if (choice == nullptr || *choice == "auto") return Mode::kAuto;
   if (*choice == "none") return Mode::kNone;
@@ -53,19 +48,19 @@ Mode read_tool_mode(const Fields& fields) {
          "tool_choice must be auto, none, required or an object that names a function");
 }
 
-ToolChoice read_tool_choice(const Fields& fields) {
+ToolChoice read_tool_choice(const JsonField& fields) {
   ToolChoice choice = {
       .mode = read_tool_mode(fields),
       .allows_parallel_calls = fields.boolean("parallel_tool_calls").value_or(true)};
-  if (const Json* named = fields.find("tool_choice"); named != nullptr && named->is_object()) {
-    const Json* function = Fields(*named, "tool_choice.").object("function");
-    if (function == nullptr) reject("tool_choice", "tool_choice.function is required");
-    choice.name = Fields(*function, "tool_choice.function.").text("name").value_or("");
+  if (const JsonField named = fields["tool_choice"]; named.is_object()) {
+    if (named.object("function") == nullptr)
+      reject("tool_choice", "tool_choice.function is required");
+    choice.name = named["function"].text("name").value_or("");
   }
   return choice;
 }
 
-ChatRequest::Ending read_ending(const Fields& fields) {
+ChatRequest::Ending read_ending(const JsonField& fields) {
   const bool continues = fields.boolean("continue_final_message").value_or(false);
   const bool opens_turn = fields.boolean("add_generation_prompt").value_or(!continues);
   if (continues && opens_turn) {
@@ -77,13 +72,12 @@ ChatRequest::Ending read_ending(const Fields& fields) {
 }
 
 /// SGLang takes `thinking` and `reasoning` in the shapes that Anthropic and OpenRouter gave them.
-Fields reasoning_settings(const Fields& fields, const std::string& name) {
+JsonField reasoning_settings(const JsonField& fields, const char* name) {
   static const Json kNone = Json::object();
-  const Json* settings = fields.find(name);
-  return Fields(settings != nullptr && settings->is_object() ? *settings : kNone, name + ".");
+  return fields[name].is_object() ? fields[name] : JsonField(kNone);
 }
 
-std::optional<ReasoningMode> read_reasoning_mode(const Fields& fields) {
+std::optional<ReasoningMode> read_reasoning_mode(const JsonField& fields) {
   const Json* thinking = fields.find("thinking");
   if (thinking == nullptr || thinking->is_boolean()) {
     const std::optional<bool> is_on =
@@ -92,7 +86,7 @@ std::optional<ReasoningMode> read_reasoning_mode(const Fields& fields) {
     if (!is_on) return std::nullopt;
     return *is_on ? ReasoningMode::kEnabled : ReasoningMode::kDisabled;
   }
-  const auto type = Fields(*fields.object("thinking"), "thinking.").text("type");
+  const auto type = fields["thinking"].text("type");
   if (!type) return std::nullopt;
   if (type == "enabled") return ReasoningMode::kEnabled;
   if (type == "adaptive") return ReasoningMode::kAdaptive;
@@ -100,14 +94,14 @@ std::optional<ReasoningMode> read_reasoning_mode(const Fields& fields) {
   reject("thinking.type", "thinking.type must be enabled, adaptive or disabled");
 }
 
-std::shared_ptr<const Json> read_template_variables(const Fields& fields) {
+std::shared_ptr<const Json> read_template_variables(const JsonField& fields) {
   const Json* given = fields.object("chat_template_kwargs");
   Json variables = given != nullptr ? *given : Json::object();
   if (const Json* documents = fields.find("documents")) variables["documents"] = *documents;
   return std::make_shared<const Json>(std::move(variables));
 }
 
-std::optional<std::string> read_reasoning_effort(const Fields& fields) {
+std::optional<std::string> read_reasoning_effort(const JsonField& fields) {
   constexpr auto kEfforts =
       std::to_array<std::string_view>({"none", "minimal", "low", "medium", "high", "xhigh", "max"});
   for (const auto& [holder, key] : {std::pair(reasoning_settings(fields, "thinking"), "effort"),
@@ -116,13 +110,12 @@ std::optional<std::string> read_reasoning_effort(const Fields& fields) {
     std::optional<std::string> effort = holder.text(key);
     if (!effort) continue;
     if (std::ranges::count(kEfforts, *effort) > 0) return effort;
-    const std::string name = holder.name_of(key);
-    reject(name, "{} must be one of {}", name, fmt::join(kEfforts, ", "));
+    holder[key].refuse(fmt::format("must be one of {}", fmt::join(kEfforts, ", ")));
   }
   return std::nullopt;
 }
 
-std::optional<std::int64_t> read_reasoning_budget(const Fields& fields) {
+std::optional<std::int64_t> read_reasoning_budget(const JsonField& fields) {
   constexpr const char* kField = "thinking_token_budget";
   const std::int64_t budget = fields.integer(kField).value_or(
       reasoning_settings(fields, "thinking").integer("budget_tokens").value_or(-1));
@@ -132,10 +125,10 @@ std::optional<std::int64_t> read_reasoning_budget(const Fields& fields) {
 
 }  // namespace
 
-ChatRequest read_conversation(const Fields& fields) {
-  const Json& messages = fields.required("messages");
+ChatRequest read_conversation(const JsonField& fields) {
+  const Json& messages = fields["messages"].json();
   if (!messages.is_array() || messages.empty()) {
-    reject_type("messages", "an array of one or more messages", messages);
+    fields["messages"].refuse_as_not("an array of one or more messages");
   }
   return {.messages = read_messages(messages),
           .ending = read_ending(fields),
@@ -145,7 +138,7 @@ ChatRequest read_conversation(const Fields& fields) {
           .reasoning_effort = read_reasoning_effort(fields)};
 }
 
-ChatRequest read_chat(const Fields& fields) {
+ChatRequest read_chat(const JsonField& fields) {
   ChatRequest chat = read_conversation(fields);
   chat.tool_choice = read_tool_choice(fields);
   chat.reasoning_budget = read_reasoning_budget(fields);
@@ -153,9 +146,9 @@ ChatRequest read_chat(const Fields& fields) {
   return chat;
 }
 
-bool forces_call(const Fields& fields) { return read_tool_mode(fields) == Mode::kRequired; }
+bool forces_call(const JsonField& fields) { return read_tool_mode(fields) == Mode::kRequired; }
 
-bool has_strict_tool(const Fields& fields) {
+bool has_strict_tool(const JsonField& fields) {
   return read_tool_mode(fields) != Mode::kNone &&
          std::ranges::any_of(read_tools(fields), &Tool::is_strict);
 }

@@ -7,15 +7,15 @@
 namespace sailfin {
 
 /// What the text of the prompt depends on.
-ChatRequest read_conversation(const Fields& fields);
+ChatRequest read_conversation(const JsonField& fields);
 
 /// All but `sampling` and `tokenizing`, which it shares with a completion.
-ChatRequest read_chat(const Fields& fields);
+ChatRequest read_chat(const JsonField& fields);
 
 /// Whether `tool_choice` is "required" or names a function.
-bool forces_call(const Fields& fields);
+bool forces_call(const JsonField& fields);
 
 /// Whether the model may call a tool that is strict.
-bool has_strict_tool(const Fields& fields);
+bool has_strict_tool(const JsonField& fields);
 
 }  // namespace sailfin

@@ -24,7 +24,7 @@ constexpr std::int64_t kMaxCopiedEntries = 1 << 22;
 /// Compiled for matching, a stop string takes dozens of times its own size.
 constexpr std::size_t kMaxStopBytes = 1 << 16;
 
-std::vector<std::string> read_stop_strings(const Fields& fields) {
+std::vector<std::string> read_stop_strings(const JsonField& fields) {
   std::vector<std::string> stops = fields.texts("stop");
   std::size_t bytes = 0;
   for (const std::string& stop : stops) bytes += stop.size();
@@ -34,9 +34,9 @@ std::vector<std::string> read_stop_strings(const Fields& fields) {
   return stops;
 }
 
-std::vector<TokenId> read_allowed_tokens(const Fields& fields) {
+std::vector<TokenId> read_allowed_tokens(const JsonField& fields) {
   constexpr const char* kField = "allowed_token_ids";
-  std::vector<TokenId> tokens = fields.token_ids(kField);
+  std::vector<TokenId> tokens = read_token_ids(fields[kField]);
   if (tokens.empty() && fields.find(kField) != nullptr) {
     reject(kField, "{} must not be empty; leave it out to allow all", kField);
   }
@@ -44,7 +44,7 @@ std::vector<TokenId> read_allowed_tokens(const Fields& fields) {
 }
 
 /// All but the length and the logprobs, which the two routes spell differently.
-SamplingParams read_sampling(const Fields& fields) {
+SamplingParams read_sampling(const JsonField& fields) {
   SamplingParams params;
   params.temperature = fields.number("temperature");
   params.top_p = fields.number("top_p");
@@ -53,13 +53,13 @@ SamplingParams read_sampling(const Fields& fields) {
   params.repetition_penalty = fields.number("repetition_penalty");
   params.presence_penalty = fields.number("presence_penalty");
   params.frequency_penalty = fields.number("frequency_penalty");
-  params.logit_bias = fields.numbers_by_token("logit_bias");
+  params.logit_bias = read_numbers_by_token(fields["logit_bias"]);
   params.seed = fields.integer("seed");
   params.n = fields.integer("n").value_or(1);
   params.min_tokens = fields.integer("min_tokens").value_or(0);
   params.ignore_eos = fields.boolean("ignore_eos").value_or(false);
   params.stop = read_stop_strings(fields);
-  params.stop_token_ids = fields.token_ids("stop_token_ids");
+  params.stop_token_ids = read_token_ids(fields["stop_token_ids"]);
   params.include_stop_str_in_output = fields.boolean("include_stop_str_in_output").value_or(false);
   params.include_stop_str_in_output |= fields.boolean("no_stop_trim").value_or(false);
   params.skip_special_tokens = fields.boolean("skip_special_tokens");
@@ -70,18 +70,18 @@ SamplingParams read_sampling(const Fields& fields) {
 }
 
 /// The name of the field that limits the length.
-std::string length_field(const Fields& fields) {
+std::string length_field(const JsonField& fields) {
   return fields.find("max_completion_tokens") != nullptr ? "max_completion_tokens" : "max_tokens";
 }
 
-std::optional<std::int64_t> read_max_tokens(const Fields& fields, std::int64_t least) {
+std::optional<std::int64_t> read_max_tokens(const JsonField& fields, std::int64_t least) {
   const std::string name = length_field(fields);
   const std::optional<std::int64_t> count = fields.integer(name);
   if (count && *count < least) reject(name, "{} must be at least {}, not {}", name, least, *count);
   return count;
 }
 
-ReplyOptions read_reply_options(const Fields& fields, const SamplingParams& params) {
+ReplyOptions read_reply_options(const JsonField& fields, const SamplingParams& params) {
   ReplyOptions reply{
       .choices_per_prompt = params.n,
       .stream = fields.boolean("stream").value_or(false),
@@ -89,9 +89,9 @@ ReplyOptions read_reply_options(const Fields& fields, const SamplingParams& para
       .echo_logprobs = params.prompt_logprobs.has_value(),
       .return_token_ids = fields.boolean("return_token_ids").value_or(false),
       .return_tokens_as_token_ids = fields.boolean("return_tokens_as_token_ids").value_or(false)};
-  if (const Json* object = fields.object("stream_options")) {
+  if (fields.object("stream_options") != nullptr) {
     if (!reply.stream) reject("stream_options", "stream_options needs stream to be true");
-    const Fields options(*object, "stream_options.");
+    const JsonField options = fields["stream_options"];
     reply.include_usage = options.boolean("include_usage").value_or(false);
     reply.continuous_usage =
         options.boolean("continuous_usage_stats").value_or(false) && reply.include_usage;
@@ -99,7 +99,7 @@ ReplyOptions read_reply_options(const Fields& fields, const SamplingParams& para
   return reply;
 }
 
-std::optional<std::int64_t> read_chat_logprobs(const Fields& fields) {
+std::optional<std::int64_t> read_chat_logprobs(const JsonField& fields) {
   const std::int64_t alternatives = fields.integer("top_logprobs").value_or(0);
   if (fields.boolean("logprobs").value_or(false)) return alternatives;
   if (alternatives != 0) reject("top_logprobs", "top_logprobs needs logprobs to be true");
@@ -107,7 +107,7 @@ std::optional<std::int64_t> read_chat_logprobs(const Fields& fields) {
 }
 
 /// An echo may want the prompt's scores too, so the engine lists enough for both.
-void read_prompt_logprobs(const Fields& fields, SamplingParams& params, ReplyOptions& reply) {
+void read_prompt_logprobs(const JsonField& fields, SamplingParams& params, ReplyOptions& reply) {
   reply.echo_alternatives = params.prompt_logprobs.value_or(0);
   reply.prompt_alternatives = fields.integer("prompt_logprobs");
   if (reply.prompt_alternatives.value_or(0) < 0) {
@@ -164,7 +164,7 @@ Request completion_of(const Prompt& prompt, const SamplingParams& params, const 
 
 }  // namespace
 
-GenerationRequest read_completion_request(const Fields& fields, const Engine& engine) {
+GenerationRequest read_completion_request(const JsonField& fields, const Engine& engine) {
   if (const Json* tools = fields.find("tools"); tools != nullptr && *tools != Json::array()) {
     reject("tools", "tools need a chat: use /v1/chat/completions");
   }
@@ -191,7 +191,7 @@ GenerationRequest read_completion_request(const Fields& fields, const Engine& en
   return generation;
 }
 
-GenerationRequest read_chat_request(const Fields& fields, const Engine& engine,
+GenerationRequest read_chat_request(const JsonField& fields, const Engine& engine,
                                     const ChatStyle& style) {
   const bool echo = fields.boolean("echo").value_or(false);
   SamplingParams params = read_sampling(fields);
@@ -218,7 +218,7 @@ GenerationRequest read_chat_request(const Fields& fields, const Engine& engine,
   return generation;
 }
 
-std::vector<TokenId> tokenize_chat(const Fields& fields, const Engine& engine,
+std::vector<TokenId> tokenize_chat(const JsonField& fields, const Engine& engine,
                                    const ChatStyle& style) {
   const ChatRequest chat = read_conversation(fields);
   return engine.tokenize(
@@ -232,7 +232,7 @@ RequestError renamed(const RequestError& error, const std::string& name) {
   return {name, message};
 }
 
-RequestError in_client_terms(const RequestError& error, const Fields& fields, bool is_chat) {
+RequestError in_client_terms(const RequestError& error, const JsonField& fields, bool is_chat) {
   const std::string& field = error.field();
   if (is_chat && field == "prompt") return {"messages", error.what()};
 

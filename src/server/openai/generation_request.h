@@ -16,17 +16,17 @@ struct GenerationRequest {
 };
 
 // These throw RequestError.
-GenerationRequest read_completion_request(const Fields& fields, const Engine& engine);
-GenerationRequest read_chat_request(const Fields& fields, const Engine& engine,
+GenerationRequest read_completion_request(const JsonField& fields, const Engine& engine);
+GenerationRequest read_chat_request(const JsonField& fields, const Engine& engine,
                                     const ChatStyle& style);
 /// The whole prompt, however long it is.
-std::vector<TokenId> tokenize_chat(const Fields& fields, const Engine& engine,
+std::vector<TokenId> tokenize_chat(const JsonField& fields, const Engine& engine,
                                    const ChatStyle& style);
 
 /// The same error about the field `name`, in its message too if that begins with the field.
 RequestError renamed(const RequestError& error, const std::string& name);
 
 /// Renames the field in an error from Engine::submit to the one that the client sent.
-RequestError in_client_terms(const RequestError& error, const Fields& fields, bool is_chat);
+RequestError in_client_terms(const RequestError& error, const JsonField& fields, bool is_chat);
 
 }  // namespace sailfin

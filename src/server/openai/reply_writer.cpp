@@ -8,7 +8,7 @@
 #include <iterator>
 #include <utility>
 
-#include "server/json_text.h"
+#include "core/json_text.h"
 #include "server/reply/random_id.h"
 
 namespace sailfin {

@@ -11,7 +11,7 @@
 
 #include "chat/syntax/structural_tags.h"
 #include "core/error.h"
-#include "server/json_text.h"
+#include "core/json_text.h"
 #include "server/openai/chat_reader.h"
 
 namespace sailfin {
@@ -20,28 +20,14 @@ namespace {
 using Kind = Constraint::Kind;
 using Reader = Constraint (*)(const Json& value, const std::string& field);
 
-std::string text_of(const Json& value, const std::string& field) {
-  if (!value.is_string()) reject_type(field, "a string", value);
-  return value.get<std::string>();
-}
-
 constexpr std::string_view kSchemaPlace =
     R"(a schema goes here: "response_format": {"type": "json_schema", "json_schema": )"
     R"({"name": "NAME", "schema": SCHEMA}})";
 
-/// Null if `object` has none but `known` keys. A null value counts as absent.
-const std::string* find_unknown_key(const Json& object,
-                                    std::initializer_list<std::string_view> known) {
-  for (const auto& [key, value] : object.get_ref<const Json::object_t&>()) {
-    if (!value.is_null() && std::ranges::count(known, key) == 0) return &key;
-  }
-  return nullptr;
-}
-
 /// Such a key may hold the very thing that was to be enforced.
 void refuse_unknown_keys(const Json& object, std::initializer_list<std::string_view> known,
                          const std::string& field, std::string_view path, std::string_view advice) {
-  if (const std::string* key = find_unknown_key(object, known)) {
+  if (const auto key = JsonField(object).unknown_key(known)) {
     reject(field, "{}{} cannot have the key '{:.100}'; {}", field, path, *key, advice);
   }
 }
@@ -49,10 +35,10 @@ void refuse_unknown_keys(const Json& object, std::initializer_list<std::string_v
 /// To JSON Schema, OpenAI's wrapper around a schema is one that allows anything.
 void refuse_wrapped_schema(const Json& schema, const std::string& field) {
   if (!schema.is_object()) return;
-  const Json* type = Fields(schema).find("type");
+  const Json* type = JsonField(schema).find("type");
   if ((type != nullptr && *type != "json_schema") ||
-      find_unknown_key(schema,
-                       {"type", "name", "description", "strict", "schema", "json_schema"})) {
+      JsonField(schema).unknown_key(
+          {"type", "name", "description", "strict", "schema", "json_schema"})) {
     return;
   }
   for (const char* key : {"schema", "json_schema"}) {
@@ -68,29 +54,31 @@ Constraint read_schema(const Json& value, const std::string& field) {
     refuse_wrapped_schema(parse_field(text, field), field);
     return {.text = text};
   }
-  if (!value.is_object() && !value.is_boolean()) reject_type(field, "a JSON Schema", value);
+  if (!value.is_object() && !value.is_boolean())
+    JsonField(value, field).refuse_as_not("a JSON Schema");
   refuse_wrapped_schema(value, field);
   return {.text = to_text(value)};
 }
 
 Constraint read_any_object(const Json& value, const std::string& field) {
-  if (!value.is_boolean()) reject_type(field, "a boolean", value);
+  if (!value.is_boolean()) JsonField(value, field).refuse_as_not("a boolean");
   return {.text = R"({"type":"object"})"};
 }
 
 Constraint read_regex(const Json& value, const std::string& field) {
-  return {.kind = Kind::kRegex, .text = text_of(value, field)};
+  return {.kind = Kind::kRegex, .text = JsonField(value, field).text()};
 }
 
 Constraint read_grammar(const Json& value, const std::string& field) {
-  return {.kind = Kind::kGrammar, .text = text_of(value, field)};
+  return {.kind = Kind::kGrammar, .text = JsonField(value, field).text()};
 }
 
 Constraint read_choice(const Json& value, const std::string& field) {
-  if (!value.is_array() || value.empty()) reject_type(field, "one or more strings", value);
+  if (!value.is_array() || value.empty())
+    JsonField(value, field).refuse_as_not("one or more strings");
   std::string rule;
   for (const Json& choice : value) {
-    if (!choice.is_string()) reject_type(field, "an array of strings alone", choice);
+    if (!choice.is_string()) JsonField(choice, field).refuse_as_not("an array of strings alone");
     rule += (rule.empty() ? "root ::= " : " | ") + to_text(choice);
   }
   return {.kind = Kind::kGrammar, .text = rule};
@@ -102,8 +90,8 @@ Constraint read_structural_tag(const Json& value, const std::string& field) {
     const Json parsed = parse_field(value.get_ref<const std::string&>(), field);
     if (parsed.is_object()) return read_structural_tag(parsed, field);
   }
-  if (!value.is_object()) reject_type(field, "a structural tag", value);
-  const Fields tag(value, field + ".");
+  if (!value.is_object()) JsonField(value, field).refuse_as_not("a structural tag");
+  const JsonField tag(value, field);
   constexpr std::string_view kAdvice =
       "give either a format, or triggers and structures that each have a begin, a schema and an "
       "end";
@@ -112,24 +100,24 @@ Constraint read_structural_tag(const Json& value, const std::string& field) {
     return structural_tag_of(*format);
   }
   refuse_unknown_keys(value, {"type", "structures", "triggers"}, field, "", kAdvice);
-  const Json& structures = tag.required("structures");
+  const Json& structures = tag["structures"].json();
   Json tags = Json::array();
   for (const Json& structure : structures) {
-    if (!structure.is_object()) reject_type(field + ".structures", "objects", structure);
+    if (!structure.is_object())
+      JsonField(structure, field + ".structures").refuse_as_not("objects");
     refuse_unknown_keys(structure, {"begin", "schema", "end"}, field, ".structures", kAdvice);
-    const Fields parts(structure, field + ".structures.");
-    tags.push_back(
-        {{"type", "tag"},
-         {"begin", parts.required("begin")},
-         {"content", {{"type", "json_schema"}, {"json_schema", parts.required("schema")}}},
-         {"end", parts.required("end")}});
+    const JsonField parts(structure, field + ".structures");
+    tags.push_back({{"type", "tag"},
+                    {"begin", parts["begin"].json()},
+                    {"content", {{"type", "json_schema"}, {"json_schema", parts["schema"].json()}}},
+                    {"end", parts["end"].json()}});
   }
   return structural_tag_of(
       {{"type", "triggered_tags"}, {"triggers", tag.texts("triggers")}, {"tags", tags}});
 }
 
 Constraint read_response_format(const Json& value, const std::string& field) {
-  const Fields format(value, field + ".");
+  const JsonField format(value, field);
   const std::string type = format.text("type").value_or("");
   if (type == "structural_tag") return read_structural_tag(value, field);
   if (type != "json_object" && type != "json_schema") {
@@ -148,7 +136,7 @@ Constraint read_response_format(const Json& value, const std::string& field) {
   if (named == nullptr) reject(field, "{}.json_schema is required; {}", field, kSchemaPlace);
   refuse_unknown_keys(*named, {"name", "description", "strict", "schema"}, field, ".json_schema",
                       kSchemaPlace);
-  const Json* schema = Fields(*named).find("schema");
+  const Json* schema = JsonField(*named).find("schema");
   return schema != nullptr ? read_schema(*schema, field) : read_any_object(true, field);
 }
 
@@ -200,10 +188,10 @@ struct Given {
   Reader read;
 };
 
-std::optional<Given> find_given(const Fields& fields) {
+std::optional<Given> find_given(const JsonField& fields) {
   std::vector<Given> given;
   const Json* format = fields.object("response_format");
-  if (format != nullptr && Fields(*format, "response_format.").text("type") != "text") {
+  if (format != nullptr && fields["response_format"].text("type") != "text") {
     given.push_back({"response_format", format, read_response_format});
   } else if (format != nullptr) {
     refuse_unknown_keys(*format, {"type", "name", "description", "strict"}, "response_format",
@@ -231,20 +219,20 @@ std::optional<Given> find_given(const Fields& fields) {
 
 }  // namespace
 
-std::optional<Constraint> read_constraint(const Fields& fields) {
+std::optional<Constraint> read_constraint(const JsonField& fields) {
   const std::optional<Given> given = find_given(fields);
   if (!given) return std::nullopt;
   return given->read(*given->value, given->field);
 }
 
-std::string constraint_field(const Fields& fields) {
+std::string constraint_field(const JsonField& fields) {
   if (forces_call(fields)) return "tool_choice";
   const std::optional<Given> given = find_given(fields);
   if (given) return given->field;
   return has_strict_tool(fields) ? "tools" : "";
 }
 
-bool asks_for_constraint(const Fields& fields) try {
+bool asks_for_constraint(const JsonField& fields) try {
   return !constraint_field(fields).empty();
 } catch (const RequestError&) {
   return true;

@@ -9,13 +9,13 @@
 namespace sailfin {
 
 /// From whichever of the many fields for one the request has. Throws RequestError.
-std::optional<Constraint> read_constraint(const Fields& fields);
+std::optional<Constraint> read_constraint(const JsonField& fields);
 
 /// The field that constrains the reply, `tool_choice` and strict `tools` included. Empty if none
 /// does.
-std::string constraint_field(const Fields& fields);
+std::string constraint_field(const JsonField& fields);
 
 /// Whether it has one, well-formed or not.
-bool asks_for_constraint(const Fields& fields);
+bool asks_for_constraint(const JsonField& fields);
 
 }  // namespace sailfin

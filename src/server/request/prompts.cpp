@@ -11,15 +11,15 @@ namespace sailfin {
 namespace {
 
 Prompt read_prompt(const Json& value, const Tokenizing& how, const Engine& engine) {
-  if (value.is_array())
-    return {.tokens = truncate_prompt(to_token_ids(value, "prompt"), how).tokens};
-  if (!value.is_string()) reject_type("prompt", "a string, token ids or an array of either", value);
-  const auto& text = value.get_ref<const std::string&>();
+  const JsonField prompt(value, "prompt");
+  if (prompt.is_array()) return {.tokens = truncate_prompt(read_token_ids(prompt), how).tokens};
+  prompt.require(prompt.is_text(), "a string, token ids or an array of either");
+  const std::string& text = prompt.text();
   auto [tokens, is_truncated] = tokenize_prompt(text, how, "prompt", engine);
   return {.tokens = std::move(tokens), .text = is_truncated ? std::nullopt : std::optional(text)};
 }
 
-std::optional<std::int64_t> read_most_tokens(const Fields& fields,
+std::optional<std::int64_t> read_most_tokens(const JsonField& fields,
                                              std::optional<std::int64_t> max_tokens,
                                              const Engine& engine) {
   constexpr const char* kField = "truncate_prompt_tokens";
@@ -37,21 +37,21 @@ bool is_batch(const Json& prompt) {
   return prompt.is_array() && !prompt.empty() && !prompt.front().is_number();
 }
 
-std::int64_t count_prompts(const Fields& fields) {
-  const Json& value = fields.required("prompt");
+std::int64_t count_prompts(const JsonField& fields) {
+  const Json& value = fields["prompt"].json();
   return is_batch(value) ? std::ssize(value) : 1;
 }
 
-std::vector<Prompt> read_prompts(const Fields& fields, const Tokenizing& how,
+std::vector<Prompt> read_prompts(const JsonField& fields, const Tokenizing& how,
                                  const Engine& engine) {
-  const Json& value = fields.required("prompt");
+  const Json& value = fields["prompt"].json();
   if (!is_batch(value)) return {read_prompt(value, how, engine)};
   std::vector<Prompt> prompts;
   for (const Json& item : value) prompts.push_back(read_prompt(item, how, engine));
   return prompts;
 }
 
-Tokenizing read_tokenizing(const Fields& fields, const Tokenizing& defaults,
+Tokenizing read_tokenizing(const JsonField& fields, const Tokenizing& defaults,
                            std::optional<std::int64_t> max_tokens, const Engine& engine) {
   const std::string side = fields.text("truncation_side").value_or("left");
   if (side != "left" && side != "right") {

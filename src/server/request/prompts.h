@@ -21,13 +21,14 @@ struct Prompt {
 bool is_batch(const Json& prompt);
 
 /// How many read_prompts would return: at least one.
-std::int64_t count_prompts(const Fields& fields);
+std::int64_t count_prompts(const JsonField& fields);
 
 /// Reads `prompt`: a text, token ids, or an array of either. Throws RequestError.
-std::vector<Prompt> read_prompts(const Fields& fields, const Tokenizing& how, const Engine& engine);
+std::vector<Prompt> read_prompts(const JsonField& fields, const Tokenizing& how,
+                                 const Engine& engine);
 
 /// Reads `add_special_tokens` and the fields that truncate a prompt. Throws RequestError.
-Tokenizing read_tokenizing(const Fields& fields, const Tokenizing& defaults,
+Tokenizing read_tokenizing(const JsonField& fields, const Tokenizing& defaults,
                            std::optional<std::int64_t> max_tokens, const Engine& engine);
 
 }  // namespace sailfin

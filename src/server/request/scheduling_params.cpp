@@ -12,7 +12,7 @@ namespace {
 constexpr std::size_t kMaxSaltBytes = 256;
 
 /// It begins with its length, so that no two pairs of salts join to the same text.
-std::string read_salt(const Fields& fields, const char* name) {
+std::string read_salt(const JsonField& fields, const char* name) {
   const std::optional<std::string> salt = fields.text(name);
   if (salt && (salt->empty() || salt->size() > kMaxSaltBytes)) {
     reject(name, "{} must have from 1 to {} bytes, not {}", name, kMaxSaltBytes, salt->size());
@@ -22,7 +22,7 @@ std::string read_salt(const Fields& fields, const char* name) {
 
 }  // namespace
 
-void read_scheduling_params(const Fields& fields, Urgency urgency, std::span<Request> requests) {
+void read_scheduling_params(const JsonField& fields, Urgency urgency, std::span<Request> requests) {
   std::int64_t priority = fields.integer("priority").value_or(0);
   if (urgency == Urgency::kHigherFirst) {
     priority = -std::max(priority, -std::numeric_limits<std::int64_t>::max());

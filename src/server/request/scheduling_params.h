@@ -11,6 +11,6 @@ namespace sailfin {
 enum class Urgency { kLowerFirst, kHigherFirst };
 
 /// Gives each request the priority and the cache salt that `fields` ask for. Throws RequestError.
-void read_scheduling_params(const Fields& fields, Urgency urgency, std::span<Request> requests);
+void read_scheduling_params(const JsonField& fields, Urgency urgency, std::span<Request> requests);
 
 }  // namespace sailfin

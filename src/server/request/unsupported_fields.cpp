@@ -8,8 +8,7 @@
 #include <optional>
 #include <string_view>
 
-#include "core/error.h"
-#include "server/json_text.h"
+#include "core/json_text.h"
 
 // tests/e2e/test_api_peer_fields.py holds these lists against the others' request types.
 namespace sailfin {
@@ -92,18 +91,18 @@ bool is_neutral(std::string_view name, const Json& value) {
   return std::ranges::count(neutral_values(*groups().at(name)), given) > 0;
 }
 
-void refuse_unsupported_fields(const Fields& fields, BodyKind kind) {
+void refuse_unsupported_fields(const JsonField& fields, BodyKind kind) {
   for (const auto& [name, group] : groups()) {
     const Json* value = fields.find(name);
     if (value == nullptr || group->only_in.value_or(kind) != kind) continue;
     if (is_neutral(name, *value)) continue;
     const nlohmann::json neutral = neutral_values(*group);
-    reject(fields.name_of(name), "{} is not supported yet: leave it out{}", fields.name_of(name),
-           neutral.empty() ? "" : " or set it to " + neutral.front().dump());
+    fields[name].refuse("is not supported yet: leave it out" +
+                        (neutral.empty() ? "" : " or set it to " + neutral.front().dump()));
   }
-  const Json* options = fields.find("stream_options");
-  if (options != nullptr && options->is_object() && kind != BodyKind::kNested) {
-    refuse_unsupported_fields(Fields(*options, "stream_options."), BodyKind::kNested);
+  const JsonField options = fields["stream_options"];
+  if (options.is_object() && kind != BodyKind::kNested) {
+    refuse_unsupported_fields(options, BodyKind::kNested);
   }
 }
 

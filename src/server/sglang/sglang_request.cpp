@@ -50,11 +50,11 @@ constexpr auto kSamplingParams = std::to_array<Spelling>({
     {"structural_tag"},
 });
 
-const char* prompt_field(const Fields& fields) {
+const char* prompt_field(const JsonField& fields) {
   return fields.find("input_ids") != nullptr ? "input_ids" : "text";
 }
 
-Json as_completion_request(const Fields& fields) {
+Json as_completion_request(const JsonField& fields) {
   if ((fields.find("text") == nullptr) == (fields.find("input_ids") == nullptr)) {
     reject("text", "give either text or input_ids");
   }
@@ -64,7 +64,7 @@ Json as_completion_request(const Fields& fields) {
            "or ebnf");
   }
   // An echo lets max_tokens be 0, which only scores the prompt.
-  Json request = {{"prompt", fields.required(prompt_field(fields))}, {"echo", true}};
+  Json request = {{"prompt", fields[prompt_field(fields)].json()}, {"echo", true}};
   const Json* params = fields.object("sampling_params");
   if (params == nullptr) return request;
   for (const auto& [name, value] : params->items()) {
@@ -79,8 +79,9 @@ Json as_completion_request(const Fields& fields) {
   return request;
 }
 
-SglangReplyOptions read_reply_options(const Fields& fields, const std::vector<Request>& requests) {
-  const Json& prompt = fields.required(prompt_field(fields));
+SglangReplyOptions read_reply_options(const JsonField& fields,
+                                      const std::vector<Request>& requests) {
+  const Json& prompt = fields[prompt_field(fields)].json();
   SglangReplyOptions reply = {
       .ids = fields.texts("rid"),
       .choices_per_prompt = requests.front().sampling.n,
@@ -108,11 +109,12 @@ SglangReplyOptions read_reply_options(const Fields& fields, const std::vector<Re
 
 }  // namespace
 
-SglangRequest read_sglang_request(const Fields& fields, const Engine& engine) {
+SglangRequest read_sglang_request(const JsonField& fields, const Engine& engine) {
   const Json completion = as_completion_request(fields);
-  SglangRequest result = {.requests = read_completion_request(Fields(completion), engine).requests};
+  SglangRequest result = {.requests =
+                              read_completion_request(JsonField(completion), engine).requests};
   result.reply = read_reply_options(fields, result.requests);
-  const bool has_length = Fields(completion).find("max_tokens") != nullptr;
+  const bool has_length = JsonField(completion).find("max_tokens") != nullptr;
   for (Request& request : result.requests) {
     SamplingParams& sampling = request.sampling;
     // A length of null, unlike a missing one, asks for the rest of the context.
@@ -127,10 +129,10 @@ SglangRequest read_sglang_request(const Fields& fields, const Engine& engine) {
   return result;
 }
 
-RequestError in_sglang_terms(const RequestError& error, const Fields& fields) {
+RequestError in_sglang_terms(const RequestError& error, const JsonField& fields) {
   const std::string& field = error.field();
   if (field == "constraint") {
-    const Fields params(*fields.object("sampling_params"));
+    const JsonField params(*fields.object("sampling_params"));
     return renamed(error, "sampling_params." + constraint_field(params));
   }
   std::string name = field;

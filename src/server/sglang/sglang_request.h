@@ -31,9 +31,9 @@ struct SglangRequest {
 };
 
 /// Throws RequestError, which names a field as /v1/completions would.
-SglangRequest read_sglang_request(const Fields& fields, const Engine& engine);
+SglangRequest read_sglang_request(const JsonField& fields, const Engine& engine);
 
 /// Renames such a field, or one of Engine::submit's, to the one that the client sent.
-RequestError in_sglang_terms(const RequestError& error, const Fields& fields);
+RequestError in_sglang_terms(const RequestError& error, const JsonField& fields);
 
 }  // namespace sailfin

@@ -8,7 +8,7 @@
 #include <set>
 #include <utility>
 
-#include "server/json_text.h"
+#include "core/json_text.h"
 #include "server/reply/logprobs.h"
 #include "server/reply/random_id.h"
 

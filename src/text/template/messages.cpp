@@ -7,44 +7,11 @@
 #include <utility>
 
 #include "core/error.h"
+#include "core/json_field.h"
 #include "text/template/json_value.h"
 
 namespace sailfin {
 namespace {
-
-/// A value of the request, with the path by which an error names it. A missing one is null.
-struct Field {
-  const Json& value;
-  std::string path;
-
-  Field operator[](std::string_view key) const {
-    static const Json kMissing;
-    require(value.is_object(), "an object");
-    const auto found = value.find(key);
-    return {found == value.end() ? kMissing : *found, fmt::format("{}.{}", path, key)};
-  }
-
-  bool is_given() const { return !value.is_null(); }
-
-  const std::string& string() const {
-    require(value.is_string(), "a string");
-    return value.get_ref<const std::string&>();
-  }
-
-  std::string string_or_empty() const { return is_given() ? string() : std::string(); }
-
-  template <typename Visit>
-  void for_each(Visit visit) const {
-    require(value.is_array(), "an array");
-    for (std::size_t i = 0; i < value.size(); ++i) {
-      visit(Field{value[i], fmt::format("{}[{}]", path, i)});
-    }
-  }
-
-  void require(bool is_met, std::string_view description) const {
-    if (!is_met) reject(path, "{} must be {}", path, description);
-  }
-};
 
 /// Each type of part that is text, and the key of that text.
 constexpr auto kTextParts = std::to_array<std::pair<std::string_view, std::string_view>>({
@@ -62,44 +29,45 @@ constexpr auto kKnownFields =
 
 constexpr std::string_view kTextOnly = "no model is served with images, video or audio";
 
-std::string part_text(const Field& part) {
-  if (part.value.is_string()) return part.string();
-  const Field type = part["type"];
+std::string part_text(const JsonField& part) {
+  if (part.is_text()) return part.text();
+  const JsonField type = part["type"];
   for (const auto& [name, key] : kTextParts) {
-    if (type.string() == name) return part[key].string();
+    if (type.text() == name) return part[key].text();
   }
-  reject(type.path, "{} is '{:.40}', but only text parts are supported: {}", type.path,
-         type.string(), kTextOnly);
+  type.refuse(
+      fmt::format("is '{:.40}', but only text parts are supported: {}", type.text(), kTextOnly));
 }
 
-std::string content_text(const Field& content) {
-  if (!content.is_given() || content.value.is_string()) return content.string_or_empty();
-  content.require(content.value.is_array(), "a string, an array of text parts or null");
+std::string content_text(const JsonField& content) {
+  if (!content.is_present()) return {};
+  if (content.is_text()) return content.text();
+  content.require(content.is_array(), "a string, an array of text parts or null");
   std::string text;
   std::string_view separator;
-  content.for_each([&](const Field& part) {
+  for (const JsonField& part : content.items()) {
     text.append(std::exchange(separator, "\n")).append(part_text(part));
-  });
+  }
   return text;
 }
 
-ToolCall read_call(const Field& function, std::string id) {
-  const Field arguments = function["arguments"];
+ToolCall read_call(const JsonField& function, std::string id) {
+  const JsonField arguments = function["arguments"];
   return {.id = std::move(id),
-          .name = function["name"].string(),
-          .arguments = arguments.value.is_object() ? jinja::spaced_json(arguments.value)
-                                                   : arguments.string_or_empty()};
+          .name = function["name"].text(),
+          .arguments = arguments.is_object() ? jinja::spaced_json(arguments.json())
+                                             : function.text("arguments").value_or("")};
 }
 
-std::vector<ToolCall> read_calls(const Field& message) {
+std::vector<ToolCall> read_calls(const JsonField& message) {
   std::vector<ToolCall> calls;
-  if (const Field list = message["tool_calls"]; list.is_given()) {
-    list.for_each([&](const Field& call) {
-      calls.push_back(read_call(call["function"], call["id"].string_or_empty()));
-    });
+  if (const JsonField list = message["tool_calls"]; list.is_present()) {
+    for (const JsonField& call : list.items()) {
+      calls.push_back(read_call(call["function"], call.text("id").value_or("")));
+    }
   }
   // Some clients repeat the first call in the older field.
-  if (const Field older = message["function_call"]; older.is_given()) {
+  if (const JsonField older = message["function_call"]; older.is_present()) {
     ToolCall call = read_call(older, "");
     const auto is_same = [&](const ToolCall& other) {
       return other.name == call.name && other.arguments == call.arguments;
@@ -109,9 +77,9 @@ std::vector<ToolCall> read_calls(const Field& message) {
   return calls;
 }
 
-std::shared_ptr<const Json> read_other_fields(const Field& message) {
+std::shared_ptr<const Json> read_other_fields(const JsonField& message) {
   Json::object_t others;
-  for (const auto& [key, value] : message.value.get_ref<const Json::object_t&>()) {
+  for (const auto& [key, value] : message.json().get_ref<const Json::object_t&>()) {
     if (!value.is_null() && std::ranges::count(kKnownFields, key) == 0) {
       others.emplace_back(key, value);
     }
@@ -119,26 +87,26 @@ std::shared_ptr<const Json> read_other_fields(const Field& message) {
   return others.empty() ? nullptr : std::make_shared<const Json>(std::move(others));
 }
 
-Message read_message(const Field& field) {
-  Message message = {.role = field["role"].string(),
+Message read_message(const JsonField& field) {
+  Message message = {.role = field["role"].text(),
                      .content = content_text(field["content"]),
                      .calls = read_calls(field),
-                     .call_id = field["tool_call_id"].string_or_empty(),
-                     .name = field["name"].string_or_empty(),
+                     .call_id = field.text("tool_call_id").value_or(""),
+                     .name = field.text("name").value_or(""),
                      .other_fields = read_other_fields(field)};
   if (message.role == "function") message.role = "tool";
-  if (const Field audio = field["audio"]; audio.is_given()) {
-    reject(audio.path, "{} is not supported: {}", audio.path, kTextOnly);
+  if (const JsonField audio = field["audio"]; audio.is_present()) {
+    audio.refuse(fmt::format("is not supported: {}", kTextOnly));
   }
-  const std::string refusal = field["refusal"].string_or_empty();
+  const std::string refusal = field.text("refusal").value_or("");
   if (!refusal.empty() && refusal != message.content) {
     message.content += (message.content.empty() ? "" : "\n") + refusal;
   }
   // Clients and templates each know earlier reasoning by one of two names.
   for (const char* name : {"reasoning_content", "reasoning"}) {
-    const Field reasoning = field[name];
-    if (reasoning.is_given() && !(message.reasoning && reasoning.string().empty())) {
-      message.reasoning = reasoning.string();
+    const JsonField reasoning = field[name];
+    if (reasoning.is_present() && !(message.reasoning && reasoning.text().empty())) {
+      message.reasoning = reasoning.text();
     }
   }
   return message;
@@ -188,8 +156,9 @@ Json write_message(const Message& message, const MessageShape& shape) {
 
 std::vector<Message> read_messages(const Json& messages) {
   std::vector<Message> read;
-  Field{messages, "messages"}.for_each(
-      [&](const Field& message) { read.push_back(read_message(message)); });
+  for (const JsonField& message : JsonField(messages, "messages").items()) {
+    read.push_back(read_message(message));
+  }
   if (read.empty()) reject("messages", "messages must hold at least one message");
   return read;
 }
@@ -210,16 +179,16 @@ Json parsed_arguments(const ToolCall& call) try {
 
 Json read_variables(std::string_view json) {
   Json variables = parse_field(json.empty() ? "{}" : json, "chat_template_kwargs");
-  const Field given{variables, "chat_template_kwargs"};
+  const JsonField given(variables, "chat_template_kwargs");
   for (const char* name : {"messages", "add_generation_prompt", "continue_final_message"}) {
-    if (const Field own = given[name]; variables.contains(name)) {
-      reject(own.path, "{} is not allowed: give {} as a field of the request", own.path, name);
+    if (const JsonField own = given[name]; variables.contains(name)) {
+      own.refuse(fmt::format("is not allowed: give {} as a field of the request", name));
     }
   }
   for (const char* name : {"tools", "documents"}) {
-    const Field list{variables[name], name};
-    if (!list.is_given()) continue;
-    list.for_each([](const Field& entry) { entry.require(entry.value.is_object(), "an object"); });
+    const JsonField list(variables[name], name);
+    if (!list.is_present()) continue;
+    for (const JsonField& entry : list.items()) entry.require(entry.is_object(), "an object");
   }
   return variables;
 }

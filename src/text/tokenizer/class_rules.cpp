@@ -19,16 +19,16 @@ std::string_view text_of(const JsonField& field) {
 bool has_llamas_class(const JsonField& file, const JsonField& settings, std::string_view family) {
   const std::string_view name = text_of(settings["tokenizer_class"]);
   return (name == "LlamaTokenizer" || name == "LlamaTokenizerFast") &&
-         file["model"]["byte_fallback"].flag(false) && family != "mistral" && family != "mixtral" &&
-         family != "ministral" && family != "qwen2";
+         file["model"].boolean("byte_fallback").value_or(false) && family != "mistral" &&
+         family != "mixtral" && family != "ministral" && family != "qwen2";
 }
 
 /// The class keeps only the file's vocabulary and frame. Unless it is `legacy`, text after a
 /// special token gets no space, though older files would give it one.
 void use_llamas_steps(const JsonField& settings, Steps& steps) {
-  const bool adds_space = settings["add_prefix_space"].flag(true);
+  const bool adds_space = settings.boolean("add_prefix_space").value_or(true);
   const PrependScheme scheme =
-      settings["legacy"].flag(false) ? PrependScheme::kAlways : PrependScheme::kFirst;
+      settings.boolean("legacy").value_or(false) ? PrependScheme::kAlways : PrependScheme::kFirst;
   steps.normalizer = normalizer_sequence({});
   steps.pre_tokenizer = metaspace_pre_tokenizer(
       kSpaceMark, adds_space ? scheme : PrependScheme::kNever, /*split=*/false);
@@ -42,7 +42,8 @@ PreTokenizer mistrals_own_split(const JsonField& file, const JsonField& settings
                                 const JsonField& model) {
   constexpr std::size_t kMostTokensOfSmallVocabulary = 100'000;
   const std::string_view version = text_of(model["transformers_version"]);
-  if (!settings["fix_mistral_regex"].flag(false) || text_of(model["model_type"]) != "mistral" ||
+  if (!settings.boolean("fix_mistral_regex").value_or(false) ||
+      text_of(model["model_type"]) != "mistral" ||
       !(version.empty() || version.starts_with("4.")) ||
       file["model"]["vocab"].members().size() <= kMostTokensOfSmallVocabulary) {
     return nullptr;
@@ -59,13 +60,12 @@ PreTokenizer mistrals_own_split(const JsonField& file, const JsonField& settings
 
 Steps read_steps_as_transformers(const JsonField& file, const JsonField& settings,
                                  const std::filesystem::path& folder) {
-  if (settings["split_special_tokens"].flag(false)) {
+  if (settings.boolean("split_special_tokens").value_or(false)) {
     settings["split_special_tokens"].refuse("is not supported; set it to false");
   }
   // transformers does not read that format yet.
   if (is_format_2(file)) return read_steps(file);
-  const JsonFile model_file = JsonFile::if_present(folder / "config.json");
-  const JsonField model = model_file.root();
+  const JsonField model = JsonField::read_file_if_present(folder / "config.json");
   Steps steps = read_steps(file, mistrals_own_split(file, settings, model));
   if (has_llamas_class(file, settings, text_of(model["model_type"]))) {
     use_llamas_steps(settings, steps);

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "text/tokenizer/json_field.h"
+#include "core/json_field.h"
 #include "text/tokenizer/read_pipeline.h"
 
 namespace sailfin::tokenizing {

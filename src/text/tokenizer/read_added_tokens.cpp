@@ -23,13 +23,13 @@ constexpr std::array<std::string_view, 7> kRoles = {
 /// A token is an object, or only its content.
 AddedToken read_token(const JsonField& field, bool always_special) {
   if (field.is_text()) return {.content = field.text(), .special = true};
-  const bool special = always_special || field["special"].flag(false);
+  const bool special = always_special || field.boolean("special").value_or(false);
   return {.content = field["content"].text(),
           .special = special,
-          .normalized = field["normalized"].flag(!special),
-          .single_word = field["single_word"].flag(false),
-          .lstrip = field["lstrip"].flag(false),
-          .rstrip = field["rstrip"].flag(false)};
+          .normalized = field.boolean("normalized").value_or(!special),
+          .single_word = field.boolean("single_word").value_or(false),
+          .lstrip = field.boolean("lstrip").value_or(false),
+          .rstrip = field.boolean("rstrip").value_or(false)};
 }
 
 /// Numbers tokens as `tokenizers` does, whatever ids the files state: a token keeps its id in the
@@ -108,8 +108,8 @@ AddedVocabulary read_added_tokens(const JsonField& file, const JsonField& config
   const JsonField section = file["added_tokens"];
   const JsonField numbered = config["added_tokens_decoder"];
   // Only a config from before added_tokens_decoder is overridden by special_tokens_map.json.
-  const JsonFile map_file = JsonFile::if_present(folder / "special_tokens_map.json");
-  const JsonField overrides = numbered.is_present() ? config : map_file.root();
+  const JsonField map_file = JsonField::read_file_if_present(folder / "special_tokens_map.json");
+  const JsonField overrides = numbered.is_present() ? config : map_file;
 
   TokenList list(vocabulary);
   if (section.is_present()) {

@@ -4,8 +4,8 @@
 #include <optional>
 #include <vector>
 
+#include "core/json_field.h"
 #include "text/tokenizer/added_tokens.h"
-#include "text/tokenizer/json_field.h"
 #include "text/tokenizer/normalizer.h"
 #include "text/tokenizer/vocabulary.h"
 

@@ -17,6 +17,8 @@ namespace {
 // Tables are indexed by id, so one absurd id must not size them.
 constexpr TokenId kMaxTokenId = (1 << 22) - 1;
 
+TokenId read_id(const JsonField& id) { return static_cast<TokenId>(id.integer(0, kMaxTokenId)); }
+
 /// The steps of a section, with each Sequence replaced by the steps under its `list_key`.
 std::vector<JsonField> steps_of(const JsonField& section, std::string_view list_key) {
   if (!section.is_present()) return {};
@@ -76,7 +78,7 @@ PrependScheme read_scheme_name(const JsonField& name) {
 }
 
 PrependScheme read_prepend_scheme(const JsonField& metaspace) {
-  if (!metaspace["add_prefix_space"].flag(true)) return PrependScheme::kNever;
+  if (!metaspace.boolean("add_prefix_space").value_or(true)) return PrependScheme::kNever;
   if (!metaspace["prepend_scheme"].is_present()) return PrependScheme::kAlways;
   return read_scheme_name(metaspace["prepend_scheme"]);
 }
@@ -107,18 +109,19 @@ PreTokenizer read_pre_tokenizer_step(const JsonField& step) {
   const std::string& type = step["type"].text();
   if (type == "Split") {
     return split_pre_tokenizer(read_pattern(step["pattern"]), read_behavior(step),
-                               step["invert"].flag(false));
+                               step.boolean("invert").value_or(false));
   }
   if (type == "Punctuation") return punctuation_pre_tokenizer(read_behavior(step));
   if (type == "WhitespaceSplit") return whitespace_pre_tokenizer();
-  if (type == "Digits") return digits_pre_tokenizer(step["individual_digits"].flag(false));
+  if (type == "Digits")
+    return digits_pre_tokenizer(step.boolean("individual_digits").value_or(false));
   if (type == "ByteLevel") {
-    return byte_level_pre_tokenizer(step["add_prefix_space"].flag(true),
-                                    step["use_regex"].flag(true));
+    return byte_level_pre_tokenizer(step.boolean("add_prefix_space").value_or(true),
+                                    step.boolean("use_regex").value_or(true));
   }
   if (type == "Metaspace") {
     return metaspace_pre_tokenizer(read_space_mark(step), read_prepend_scheme(step),
-                                   step["split"].flag(true));
+                                   step.boolean("split").value_or(true));
   }
   step["type"].refuse_text(
       "ByteLevel, Digits, Metaspace, Punctuation, Split, WhitespaceSplit, Sequence");
@@ -129,7 +132,7 @@ Vocabulary read_vocabulary(const JsonField& field) {
   std::vector<Vocabulary::Entry> entries;
   entries.reserve(members.size());
   for (const auto& [spelling, id] : members) {
-    entries.push_back({std::string(spelling), id.integer(kMaxTokenId)});
+    entries.push_back({std::string(spelling), read_id(id)});
   }
   return Vocabulary(std::move(entries));
 }
@@ -166,9 +169,9 @@ Bpe::Options read_model_options(const JsonField& model) {
     if (model[key].is_present() && !model[key].text().empty())
       model[key].refuse("is not supported");
   }
-  Bpe::Options options{.fuse_unk = model["fuse_unk"].flag(false),
-                       .byte_fallback = model["byte_fallback"].flag(false),
-                       .ignore_merges = model["ignore_merges"].flag(false)};
+  Bpe::Options options{.fuse_unk = model.boolean("fuse_unk").value_or(false),
+                       .byte_fallback = model.boolean("byte_fallback").value_or(false),
+                       .ignore_merges = model.boolean("ignore_merges").value_or(false)};
   if (model["unk_token"].is_present()) options.unk_token = model["unk_token"].text();
   return options;
 }
@@ -186,7 +189,7 @@ Frame read_template(const JsonField& step) {
     const JsonField special =
         item["ids"].is_present() ? item : step["special_tokens"][item["SpecialToken"]["id"].text()];
     for (const JsonField& id : special["ids"].items()) {
-      (texts == 0 ? frame.before : frame.after).push_back(id.integer(kMaxTokenId));
+      (texts == 0 ? frame.before : frame.after).push_back(read_id(id));
     }
     if (frame.before.size() + frame.after.size() > kMostTokens) {
       step["single"].refuse(fmt::format("may add at most {} tokens to a text", kMostTokens));
@@ -214,10 +217,10 @@ void read_rewrite(const JsonField& step, DecoderRules& rules) {
 
 std::size_t read_stripped_spaces(const JsonField& step) {
   constexpr auto kAny = std::numeric_limits<std::int32_t>::max();
-  if (step["content"].text() != " " || step["stop"].integer(kAny) != 0) {
+  if (step["content"].text() != " " || step["stop"].integer(0, kAny) != 0) {
     step.refuse("is a Strip of more than leading spaces, which is not supported");
   }
-  return step["start"].integer(kAny);
+  return step["start"].integer(0, kAny);
 }
 
 DecoderStage read_decoder_step(const JsonField& step, DecoderStage stage, DecoderRules& rules) {
@@ -253,7 +256,7 @@ Normalizer read_normalizer(const JsonField& section) {
 
 /// Format 2 has this in place of the half of ByteLevel that spells bytes, and of its decoder.
 bool is_byte_level(const JsonField& file) {
-  return is_format_2(file) && file["model"]["byte_level"].flag(false);
+  return is_format_2(file) && file["model"].boolean("byte_level").value_or(false);
 }
 
 PreTokenizer read_pre_tokenizer(const JsonField& file, const PreTokenizer& first_split) {

@@ -2,8 +2,8 @@
 
 #include <vector>
 
+#include "core/json_field.h"
 #include "text/tokenizer/bpe.h"
-#include "text/tokenizer/json_field.h"
 #include "text/tokenizer/normalizer.h"
 #include "text/tokenizer/pre_tokenizer.h"
 #include "text/tokenizer/token_texts.h"

@@ -11,11 +11,11 @@ namespace sailfin {
 
 /// Text passes through: added tokens, normalizer, normalized added tokens, pre-tokenizer, model.
 struct Tokenizer::Parts {
-  Parts(const tokenizing::JsonField& file, const tokenizing::JsonField& settings,
-        const std::filesystem::path& folder)
-      : model(read_model(file)),
-        steps(read_steps_as_transformers(file, settings, folder)),
-        added(read_added_tokens(file, settings, folder, model.vocabulary(), steps.normalizer)),
+  Parts(const JsonField& file, const JsonField& settings, const std::filesystem::path& folder)
+      : model(tokenizing::read_model(file)),
+        steps(tokenizing::read_steps_as_transformers(file, settings, folder)),
+        added(tokenizing::read_added_tokens(file, settings, folder, model.vocabulary(),
+                                            steps.normalizer)),
         raw_splitter(added.tokens, /*normalized=*/false),
         normalized_splitter(added.tokens, /*normalized=*/true),
         texts(model.vocabulary(), added.tokens, steps.decoder) {}
@@ -53,8 +53,8 @@ struct Tokenizer::Parts {
 
 Tokenizer::Tokenizer(const std::filesystem::path& folder)
     : parts_(std::make_unique<const Parts>(
-          tokenizing::JsonFile(folder / "tokenizer.json").root(),
-          tokenizing::JsonFile::if_present(folder / "tokenizer_config.json").root(), folder)) {}
+          JsonField::read_file(folder / "tokenizer.json"),
+          JsonField::read_file_if_present(folder / "tokenizer_config.json"), folder)) {}
 
 Tokenizer::~Tokenizer() = default;
 

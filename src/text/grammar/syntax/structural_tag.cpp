@@ -1,11 +1,12 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <array>
 #include <optional>
-#include <set>
 #include <utility>
 
 #include "core/error.h"
+#include "core/json_field.h"
 #include "text/grammar/schema/schema.h"
 #include "text/grammar/syntax/free_text.h"
 #include "text/grammar/syntax/grammars.h"
@@ -14,80 +15,60 @@
 namespace sailfin::grammar {
 namespace {
 
-/// One format's fields. It notes which were asked for, so that no other goes unnoticed.
-class Format {
- public:
-  /// Within a list of tags, the type may be left out.
-  explicit Format(const Json& fields, std::string_view usual_type = "") : fields_(fields) {
-    if (!fields.is_object()) fail("a format must be an object");
-    type_ = usual_type.empty() || find("type") != nullptr ? text("type") : usual_type;
-  }
-
-  const std::string& type() const { return type_; }
-
-  const Json* find(std::string_view key) {
-    asked_.insert(key);
-    const auto found = fields_.find(key);
-    return found == fields_.end() || found->is_null() ? nullptr : &*found;
-  }
-
-  const Json& get(std::string_view key) {
-    const Json* value = find(key);
-    if (value == nullptr) refuse(key, "is required");
-    return *value;
-  }
-
-  std::string text(std::string_view key) {
-    if (!get(key).is_string()) refuse(key, "must be a string");
-    return get(key);
-  }
-
-  std::string text(std::string_view key, const char* fallback) {
-    return find(key) != nullptr ? text(key) : fallback;
-  }
-
-  bool flag(std::string_view key, bool fallback = false) {
-    const Json* value = find(key);
-    if (value != nullptr && !value->is_boolean()) refuse(key, "must be a boolean");
-    return value != nullptr ? value->get<bool>() : fallback;
-  }
-
-  /// -1 is the same as none.
-  std::optional<Count> count(std::string_view key) {
-    const Json* value = find(key);
-    if (value == nullptr || (value->is_number_integer() && *value == -1)) return std::nullopt;
-    if (!value->is_number_unsigned()) refuse(key, "must be a count");
-    return std::min<std::uint64_t>(value->get<std::uint64_t>(), kUnbounded - 1);
-  }
-
-  const Json& list(std::string_view key, bool is_required = true) {
-    static const Json kNone = Json::array();
-    if (!is_required && find(key) == nullptr) return kNone;
-    if (!get(key).is_array()) refuse(key, "must be an array");
-    return get(key);
-  }
-
-  std::vector<std::string> texts(std::string_view key, bool is_required = false) {
-    const Json& values = list(key, is_required);
-    if (!std::ranges::all_of(values, &Json::is_string)) refuse(key, "must hold only strings");
-    return values;
-  }
-
-  void refuse_the_rest() const {
-    for (const auto& [key, value] : fields_.items()) {
-      if (!asked_.contains(key) && !value.is_null()) refuse(key, "is unknown");
-    }
-  }
-
-  [[noreturn]] void refuse(std::string_view key, std::string_view fault) const {
-    fail("{:.40} in a format{}{:.40} {}", key, type_.empty() ? "" : " of type ", type_, fault);
-  }
-
- private:
-  const Json& fields_;
-  std::string type_;
-  std::set<std::string_view> asked_;
+struct FormatType {
+  std::string_view name;
+  /// Beside `type`. Any other may hold the very thing that was to be enforced.
+  std::string_view keys;
 };
+
+constexpr auto kFormatTypes = std::to_array<FormatType>({
+    {"const_string", "value"},
+    {"json_schema", "json_schema any_order max_whitespace_cnt excludes tool strict style"},
+    {"qwen_xml_parameter", "json_schema any_order max_whitespace_cnt excludes tool strict"},
+    {"regex", "pattern"},
+    {"grammar", "grammar syntax"},
+    {"any_text", "excludes max_chars max_tokens"},
+    {"sequence", "elements"},
+    {"or", "elements"},
+    {"optional", "content"},
+    {"plus", "content"},
+    {"star", "content"},
+    {"repeat", "content min max"},
+    {"tag", "begin content end"},
+    {"tags_with_separator", "tags separator at_least_one stop_after_first"},
+    {"triggered_tags", "tags triggers excludes at_least_one stop_after_first"},
+    {"token_triggered_tags", "tags trigger_tokens exclude_tokens at_least_one stop_after_first"},
+    {"dispatch", "rules excludes loop"},
+    {"token_dispatch", "rules exclude_tokens loop"},
+    {"token", "token"},
+    {"exclude_token", "exclude_tokens"},
+    {"any_tokens", "exclude_tokens max_tokens"},
+});
+
+void check_keys(const JsonField& format, std::string_view type) {
+  const auto* known = std::ranges::find(kFormatTypes, type, &FormatType::name);
+  if (known == kFormatTypes.end()) fail("a format has the unknown type '{:.40}'", type);
+  if (const auto key = format.unknown_key({"type", known->keys})) {
+    format[*key].refuse(fmt::format("in a format of type {} is unknown", type));
+  }
+}
+
+/// -1 is the same as none.
+std::optional<Count> count_of(const JsonField& field) {
+  if (!field.is_present()) return std::nullopt;
+  const Json& value = field.json();
+  if (value.is_number_unsigned()) {
+    return std::min<std::uint64_t>(value.get<std::uint64_t>(), kUnbounded - 1);
+  }
+  field.require(whole_number(value) == -1, "a count");
+  return std::nullopt;
+}
+
+std::vector<std::string> texts_of(const JsonField& list) {
+  std::vector<std::string> texts;
+  for (const JsonField& item : list.items()) texts.push_back(item.text());
+  return texts;
+}
 
 /// What ends the nearest tag around a format. Free text and free tokens stop there.
 struct Ends {
@@ -109,25 +90,20 @@ class TagReader {
       : pool_(pool), vocabulary_(vocabulary) {}
 
   StructuralTag read(const Json& tag) {
-    const Expr whole = read(Format(tag, "structural_tag").get("format"), {});
+    if (!tag.is_object()) fail("a structural tag must be an object");
+    const Expr whole = read(JsonField(tag)["format"], {});
     return {whole, std::move(tools_)};
   }
 
  private:
-  Expr read(const Json& fields, const Ends& ends) {
-    Format format(fields);
-    const Expr expr = expr_of(format, ends);
-    format.refuse_the_rest();
-    return expr;
-  }
-
-  Expr expr_of(Format& format, const Ends& ends) {
-    const std::string& type = format.type();
-    if (type == "const_string") return pool_.bytes_of(format.text("value"));
-    if (type == "json_schema") return schema(format, format.text("style", "json"));
+  Expr read(const JsonField& format, const Ends& ends) {
+    const std::string& type = format["type"].text();
+    check_keys(format, type);
+    if (type == "const_string") return pool_.bytes_of(format["value"].text());
+    if (type == "json_schema") return schema(format, format.text("style").value_or("json"));
     if (type == "qwen_xml_parameter") return schema(format, "qwen_xml");
     if (type == "regex") {
-      return pool_.spelled(regex_match(pool_, format.text("pattern")), Spelling::kUtf8);
+      return pool_.spelled(regex_match(pool_, format["pattern"].text()), Spelling::kUtf8);
     }
     if (type == "grammar") return grammar(format);
     if (type == "any_text") return any_text(format, ends);
@@ -137,112 +113,114 @@ class TagReader {
     if (type == "plus") return repeated(format, ends, 1, kUnbounded);
     if (type == "star") return repeated(format, ends, 0, kUnbounded);
     if (type == "repeat") {
-      return repeated(format, ends, format.count("min").value_or(0),
-                      format.count("max").value_or(kUnbounded));
+      return repeated(format, ends, count_of(format["min"]).value_or(0),
+                      count_of(format["max"]).value_or(kUnbounded));
     }
     if (type == "tag") return whole(tag(format));
     if (type == "tags_with_separator") return separated(format);
     if (type == "triggered_tags" || type == "token_triggered_tags") return triggered(format, ends);
     if (type == "dispatch" || type == "token_dispatch") return dispatched(format, ends);
-    if (type == "token") return pool_.one_of(token(format.get("token")));
+    if (type == "token") return pool_.one_of(token(format["token"]));
     if (type == "exclude_token") return free_token(format, ends, {});
-    if (type == "any_tokens") {
-      return pool_.repeat(free_token(format, ends, {}), 0,
-                          format.count("max_tokens").value_or(kUnbounded));
-    }
-    fail("a format has the unknown type '{:.40}'", type);
+    // The one type that is left is any_tokens.
+    return pool_.repeat(free_token(format, ends, {}), 0,
+                        count_of(format["max_tokens"]).value_or(kUnbounded));
   }
 
-  Expr schema(Format& format, const std::string& style) {
-    if (format.flag("any_order")) format.refuse("any_order", "is not supported");
+  Expr schema(const JsonField& format, const std::string& style) {
+    if (format.boolean("any_order").value_or(false)) format["any_order"].refuse("is not supported");
     const SchemaOptions options = {
         .style = style,
-        .most_spaces = format.count("max_whitespace_cnt").value_or(kMostSpaces),
+        .most_spaces = count_of(format["max_whitespace_cnt"]).value_or(kMostSpaces),
         .excluded = format.texts("excludes"),
-        .tool = format.text("tool", ""),
-        .is_strict = format.flag("strict", true)};
-    const Expr value = read_schema(pool_, format.get("json_schema"), options);
+        .tool = format.text("tool").value_or(""),
+        .is_strict = format.boolean("strict").value_or(true)};
+    const Expr value = read_schema(pool_, format["json_schema"].json(), options);
     if (!options.tool.empty()) tools_.emplace_back(options.tool, value);
     return value;
   }
 
-  Expr grammar(Format& format) {
-    const std::string source = format.text("grammar");
-    const std::string syntax = format.text("syntax", is_ebnf(source) ? "ebnf" : "lark");
-    if (syntax != "ebnf" && syntax != "lark") format.refuse("syntax", "must be ebnf or lark");
+  Expr grammar(const JsonField& format) {
+    const std::string source = format["grammar"].text();
+    const std::string syntax = format.text("syntax").value_or(is_ebnf(source) ? "ebnf" : "lark");
+    if (syntax != "ebnf" && syntax != "lark") format["syntax"].refuse("must be ebnf or lark");
     return (syntax == "ebnf" ? read_ebnf : read_lark)(pool_, vocabulary_, source);
   }
 
-  Expr excluded_text(Format& format, const Ends& ends) {
+  Expr excluded_text(const JsonField& format, const Ends& ends) {
     return pool_.either({markers_of(pool_, format.texts("excludes")), ends.text});
   }
 
-  Expr any_text(Format& format, const Ends& ends) {
+  Expr any_text(const JsonField& format, const Ends& ends) {
     Expr text = text_without(pool_, excluded_text(format, ends));
-    if (const auto most = format.count("max_chars")) text = at_most_characters(pool_, text, *most);
-    if (const auto most = format.count("max_tokens")) text = pool_.token_budget(text, *most);
+    if (const auto most = count_of(format["max_chars"]))
+      text = at_most_characters(pool_, text, *most);
+    if (const auto most = count_of(format["max_tokens"])) text = pool_.token_budget(text, *most);
     return text;
   }
 
-  std::vector<Expr> elements(Format& format, const Ends& ends) {
+  std::vector<Expr> elements(const JsonField& format, const Ends& ends) {
     std::vector<Expr> parts;
-    for (const Json& element : format.list("elements")) parts.push_back(read(element, ends));
+    for (const JsonField& element : format["elements"].items())
+      parts.push_back(read(element, ends));
     return parts;
   }
 
-  Expr repeated(Format& format, const Ends& ends, Count least, Count most) {
-    return pool_.repeat(read(format.get("content"), ends), least, most);
+  Expr repeated(const JsonField& format, const Ends& ends, Count least, Count most) {
+    return pool_.repeat(read(format["content"], ends), least, most);
   }
 
-  SymbolSet token(const Json& value) {
-    if (value.is_number_integer()) return {vocabulary_.numbered(value, value)};
-    if (!value.is_string()) fail("a token must be an id or a string");
+  SymbolSet token(const JsonField& field) {
+    if (const Json& id = field.json(); id.is_number_integer())
+      return {vocabulary_.numbered(id, id)};
+    field.require(field.is_text(), "a token's id or a string");
     pool_.spend(vocabulary_.size() / Vocabulary::kTokensPerStep);
-    return vocabulary_.named(value.get_ref<const std::string&>());
+    return vocabulary_.named(field.text());
   }
 
-  SymbolSet tokens(const Json& values) {
+  SymbolSet tokens(const std::vector<JsonField>& fields) {
     std::vector<SymbolRange> ranges;
-    for (const Json& value : values) {
-      const SymbolSet one = token(value);
+    for (const JsonField& field : fields) {
+      const SymbolSet one = token(field);
       ranges.insert(ranges.end(), one.ranges().begin(), one.ranges().end());
     }
     return SymbolSet(std::move(ranges));
   }
 
-  Expr free_token(Format& format, const Ends& ends, const SymbolSet& triggers) {
-    const SymbolSet excluded = tokens(format.list("exclude_tokens", /*is_required=*/false));
+  Expr free_token(const JsonField& format, const Ends& ends, const SymbolSet& triggers) {
+    const JsonField list = format["exclude_tokens"];
+    const SymbolSet excluded = list.is_present() ? tokens(list.items()) : SymbolSet();
     return pool_.one_of(vocabulary_.any_token() - excluded - ends.tokens - triggers);
   }
 
-  Tag tag(Format& format) {
+  Tag tag(const JsonField& format) {
     Tag tag;
-    if (format.get("begin").is_object()) {
-      tag.token = token(Format(format.get("begin"), "token").get("token"));
+    if (const JsonField begin = format["begin"]; begin.is_object()) {
+      tag.token = token(begin["token"]);
     } else {
-      tag.text = format.text("begin");
+      tag.text = begin.text();
     }
     Ends ends;
     std::vector<Expr> ways;
-    if (const Json& end = format.get("end"); end.is_object()) {
-      ends.tokens = token(Format(end, "token").get("token"));
+    if (const JsonField end = format["end"]; end.is_object()) {
+      ends.tokens = token(end["token"]);
       ways = {pool_.one_of(ends.tokens)};
     } else {
-      std::vector texts = end.is_array() ? format.texts("end") : std::vector{format.text("end")};
+      std::vector texts = end.is_array() ? texts_of(end) : std::vector{end.text()};
       if (std::erase(texts, "") > 0) ways.push_back(kEmpty);
       ways.push_back(ends.text = markers_of(pool_, texts));
     }
-    tag.rest = pool_.concat(read(format.get("content"), ends), pool_.either(std::move(ways)));
+    tag.rest = pool_.concat(read(format["content"], ends), pool_.either(std::move(ways)));
     return tag;
   }
 
-  std::vector<Tag> tags(Format& format) {
+  std::vector<Tag> tags(const JsonField& format) {
     std::vector<Tag> all;
-    for (const Json& fields : format.list("tags")) {
-      Format inner(fields, "tag");
-      if (inner.type() != "tag") format.refuse("tags", "must hold only tags");
-      all.push_back(tag(inner));
-      inner.refuse_the_rest();
+    for (const JsonField& item : format["tags"].items()) {
+      // Here the type may be left out.
+      if (item.text("type").value_or("tag") != "tag") format["tags"].refuse("must hold only tags");
+      check_keys(item, "tag");
+      all.push_back(tag(item));
     }
     return all;
   }
@@ -259,21 +237,22 @@ class TagReader {
     return pool_.either(std::move(ways));
   }
 
-  Expr separated(Format& format) {
+  Expr separated(const JsonField& format) {
     const Expr tag = any_of(tags(format));
-    const Expr more = pool_.star(pool_.concat(pool_.bytes_of(format.text("separator")), tag));
-    const Expr some = pool_.concat(tag, format.flag("stop_after_first") ? kEmpty : more);
-    return format.flag("at_least_one") ? some : pool_.optional(some);
+    const Expr more = pool_.star(pool_.concat(pool_.bytes_of(format["separator"].text()), tag));
+    const Expr some =
+        pool_.concat(tag, format.boolean("stop_after_first").value_or(false) ? kEmpty : more);
+    return format.boolean("at_least_one").value_or(false) ? some : pool_.optional(some);
   }
 
-  std::vector<Trigger> text_triggers(Format& format, const std::vector<Tag>& tags) {
-    const std::vector<std::string> texts = format.texts("triggers", /*is_required=*/true);
+  std::vector<Trigger> text_triggers(const JsonField& format, const std::vector<Tag>& tags) {
+    const std::vector<std::string> texts = texts_of(format["triggers"]);
     std::vector<std::vector<Expr>> bodies(texts.size());
     for (const Tag& tag : tags) {
       pool_.spend(texts.size());
       const auto trigger = std::ranges::find_if(
           texts, [&](const std::string& text) { return tag.text.starts_with(text); });
-      if (trigger == texts.end()) format.refuse("tags", "must each begin with a trigger");
+      if (trigger == texts.end()) format["tags"].refuse("must each begin with a trigger");
       bodies[trigger - texts.begin()].push_back(
           pool_.concat(pool_.bytes_of(tag.text.substr(trigger->size())), tag.rest));
     }
@@ -285,38 +264,38 @@ class TagReader {
     return triggers;
   }
 
-  Expr triggered(Format& format, const Ends& ends) {
+  Expr triggered(const JsonField& format, const Ends& ends) {
     const std::vector<Tag> all = tags(format);
-    const bool loops = !format.flag("stop_after_first");
+    const bool loops = !format.boolean("stop_after_first").value_or(false);
     Expr free = kNothing;
-    if (format.type() == "triggered_tags") {
+    if (format["type"].text() == "triggered_tags") {
       free = dispatch_text(pool_, text_triggers(format, all), excluded_text(format, ends), loops);
     } else {
-      const SymbolSet markers = tokens(format.list("trigger_tokens"));
+      const SymbolSet markers = tokens(format["trigger_tokens"].items());
       std::vector<Trigger> triggers;
       for (const Tag& tag : all) {
-        if ((tag.token & markers).empty()) format.refuse("tags", "must each begin with a trigger");
+        if ((tag.token & markers).empty()) format["tags"].refuse("must each begin with a trigger");
         triggers.push_back({pool_.one_of(tag.token), tag.rest});
       }
       free = dispatch_tokens(pool_, triggers, free_token(format, ends, markers), loops);
     }
-    return format.flag("at_least_one") ? pool_.concat(any_of(all), loops ? free : kEmpty) : free;
+    return format.boolean("at_least_one").value_or(false)
+               ? pool_.concat(any_of(all), loops ? free : kEmpty)
+               : free;
   }
 
-  Expr dispatched(Format& format, const Ends& ends) {
-    const bool is_text = format.type() == "dispatch";
+  Expr dispatched(const JsonField& format, const Ends& ends) {
+    const bool is_text = format["type"].text() == "dispatch";
     std::vector<Trigger> triggers;
-    Json markers = Json::array();
-    for (const Json& rule : format.list("rules")) {
-      if (!rule.is_array() || rule.size() != 2 || (is_text && !rule[0].is_string())) {
-        format.refuse("rules", "must hold pairs of a trigger and a format");
-      }
+    std::vector<JsonField> markers;
+    for (const JsonField& rule : format["rules"].items()) {
+      rule.require(rule.is_array() && rule.size() == 2, "a pair of a trigger and a format");
       markers.push_back(rule[0]);
       triggers.push_back(
-          {is_text ? markers_of(pool_, {rule[0].get<std::string>()}) : pool_.one_of(token(rule[0])),
+          {is_text ? markers_of(pool_, {rule[0].text()}) : pool_.one_of(token(rule[0])),
            read(rule[1], {})});
     }
-    const bool loops = format.flag("loop", true);
+    const bool loops = format.boolean("loop").value_or(true);
     if (is_text) return dispatch_text(pool_, triggers, excluded_text(format, ends), loops);
     return dispatch_tokens(pool_, triggers, free_token(format, ends, tokens(markers)), loops);
   }

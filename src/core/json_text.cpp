@@ -1,4 +1,4 @@
-#include "server/json_text.h"
+#include "core/json_text.h"
 
 #include <nlohmann/json.hpp>
 

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "backends/cuda/ptx/system_scope.cuh"
+
 namespace sailfin::bench {
 namespace {
 
@@ -12,15 +14,9 @@ constexpr std::size_t kRoundVectors = std::size_t{kBlocks} * kThreads * kVectors
 /// So that no block of a product or of attention fits beside one.
 constexpr int kSharedBytes = 200 * 1024;
 
-__device__ std::uint64_t nanoseconds_now() {
-  std::uint64_t time;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
-  return time;
-}
-
 __global__ void __launch_bounds__(kThreads)
     hold_and_copy(uint4* memory, std::size_t half_rounds, std::size_t rounds, std::uint64_t time) {
-  const std::uint64_t end = nanoseconds_now() + time;
+  const std::int64_t end = cuda::nanoseconds_now() + static_cast<std::int64_t>(time);
   for (std::size_t round = 0; round < rounds; ++round) {
     uint4* const source = memory + round % half_rounds * kRoundVectors +
                           std::size_t{blockIdx.x} * kThreads * kVectorsAtOnce + threadIdx.x;
@@ -32,7 +28,7 @@ __global__ void __launch_bounds__(kThreads)
     for (std::size_t i = 0; i < kVectorsAtOnce; ++i) __stcs(target + i * kThreads, vectors[i]);
   }
   if (threadIdx.x > 0) return;
-  while (nanoseconds_now() < end) __nanosleep(200);
+  while (cuda::nanoseconds_now() < end) __nanosleep(200);
 }
 
 }  // namespace

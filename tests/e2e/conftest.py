@@ -1,7 +1,7 @@
 import pytest
 
 from support.programs import real_model_folder
-from support.server import DEVICE, Server
+from support.server import DEVICE, TINY, Server
 
 
 @pytest.fixture(scope="session")
@@ -23,6 +23,13 @@ def server(model):
     limits = ["--max-model-len", 4096, "--max-num-seqs", 16, "--num-gpu-blocks-override", 512]
     with Server(model, "--device", DEVICE, *limits) as running:
         yield running
+
+
+@pytest.fixture(scope="module")
+def tiny(model):
+    """A server of one random layer, for a module's own use."""
+    with Server(model, *TINY, "--max-model-len", 64) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

@@ -8,18 +8,12 @@ import pytest
 
 from support.judges import on_request, python_with
 from support.programs import ROOT
-from support.server import DEVICE, TINY, Server
+from support.server import DEVICE, Server
 
 SOURCES = "".join(file.read_text() for file in (ROOT / "src" / "server").rglob("*.cpp"))
 # A field that the server reads must be named somewhere in its code.
 WORDS = set(re.findall(r'"([a-z][a-z0-9_]*)"', SOURCES))
 FITS_NO_FIELD = [[[None]]]
-
-
-@pytest.fixture(scope="module")
-def tiny(model):
-    with Server(model, *TINY, "--max-model-len", 64) as server:
-        yield server
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,6 @@ import pytest
 
 from support.packages import package_file
 from support.programs import ROOT
-from support.server import TINY, Server
 
 CHAT = "/v1/chat/completions"
 COMPLETIONS = "/v1/completions"
@@ -142,12 +141,6 @@ each_type = pytest.mark.parametrize(
     TYPES,
     ids=[f"{package}-{route}-{name}" for route, _, package, _, name in TYPES],
 )
-
-
-@pytest.fixture(scope="module")
-def tiny(model):
-    with Server(model, *TINY, "--max-model-len", 64) as server:
-        yield server
 
 
 def body_with(route, holder, fields):

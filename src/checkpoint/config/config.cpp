@@ -4,11 +4,11 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <cctype>
 #include <cmath>
 #include <utility>
 
 #include "checkpoint/config/overrides.h"
+#include "core/ascii.h"
 
 namespace sailfin {
 namespace {
@@ -168,9 +168,8 @@ std::optional<std::string_view> Config::one_of(
     std::string_view key, std::initializer_list<std::string_view> choices) const {
   const std::optional<std::string> value = text(key);
   if (!value) return std::nullopt;
-  const auto fold = [](unsigned char letter) { return std::tolower(letter); };
   for (const std::string_view choice : choices) {
-    if (std::ranges::equal(*value, choice, {}, fold, fold)) return choice;
+    if (lower_case(*value) == lower_case(choice)) return choice;
   }
   const std::string_view last = *std::rbegin(choices);
   if (choices.size() == 1) refuse(key, fmt::format("only {} is supported", last));

@@ -4,11 +4,11 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <exception>
 
 #include "checkpoint/hub/certificates.h"
 #include "checkpoint/hub/retry.h"
+#include "core/ascii.h"
 #include "core/error.h"
 
 namespace sailfin::hub {
@@ -40,9 +40,7 @@ struct Transfer {
       curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
       response = {.status = static_cast<int>(status)};
     } else if (const std::size_t colon = line.find(':'); colon != std::string_view::npos) {
-      std::string name(line.substr(0, colon));
-      std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
-      response.headers[name] = trim(line.substr(colon + 1));
+      response.headers[lower_case(line.substr(0, colon))] = trim(line.substr(colon + 1));
     } else if (trim(line).empty() && !request.final_header.empty()) {
       ended_early = response.headers.contains(request.final_header);
     }

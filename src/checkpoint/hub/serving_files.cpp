@@ -1,13 +1,13 @@
 #include "checkpoint/hub/serving_files.h"
 
-#include <nlohmann/json.hpp>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
 
 #include "checkpoint/hub/names.h"
+#include "checkpoint/tensors/weight_files.h"
 #include "core/error.h"
-#include "core/json.h"
 
 namespace sailfin::hub {
 namespace {
@@ -44,18 +44,13 @@ std::set<std::string> text_files_among(const std::set<std::string>& files) {
 }
 
 std::set<std::string> shards_named_by(const fs::path& index) {
-  const Json content = read_json_object(index);
-  const auto weight_map = content.find("weight_map");
-  if (weight_map == content.end() || !weight_map->is_object() || weight_map->empty()) {
-    fail("{} names no weights in \"weight_map\"", index.string());
-  }
   std::set<std::string> shards;
-  for (const Json& shard : *weight_map) {
-    if (!shard.is_string() || !is_inner_path(shard.get<std::string>())) {
-      fail("{} names {}, which is not a file inside the model's folder", index.string(),
-           shard.dump());
+  for (const auto& [shard, tensors] : read_weight_index(index)) {
+    // A name that becomes a URL and a file of the cache must be plainer than one that is only read.
+    if (!is_inner_path(shard)) {
+      fail("{} names {:?}, which is not a file inside the model's folder", index.string(), shard);
     }
-    shards.insert(shard.get<std::string>());
+    shards.insert(shard);
   }
   return shards;
 }

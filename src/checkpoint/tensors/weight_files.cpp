@@ -29,8 +29,18 @@ bool stays_inside(const fs::path& path) {
   return !path.empty() && path.is_relative() && std::count(path.begin(), path.end(), "..") == 0;
 }
 
-/// The names of the tensors that the index expects in each shard.
-std::map<std::string, std::vector<std::string>> read_index(const fs::path& index) {
+std::vector<fs::path> files_ending_in(const fs::path& folder, std::string_view ending) {
+  std::vector<fs::path> files;
+  std::error_code error;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
+    if (entry.path().native().ends_with(ending)) files.push_back(entry.path());
+  }
+  return files;
+}
+
+}  // namespace
+
+std::map<std::string, std::vector<std::string>> read_weight_index(const fs::path& index) {
   const Json content = read_json_object(index);
   const auto weight_map = content.find("weight_map");
   if (weight_map == content.end() || !weight_map->is_object() || weight_map->empty()) {
@@ -46,17 +56,6 @@ std::map<std::string, std::vector<std::string>> read_index(const fs::path& index
   }
   return shards;
 }
-
-std::vector<fs::path> files_ending_in(const fs::path& folder, std::string_view ending) {
-  std::vector<fs::path> files;
-  std::error_code error;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
-    if (entry.path().native().ends_with(ending)) files.push_back(entry.path());
-  }
-  return files;
-}
-
-}  // namespace
 
 bool holds_weights(const fs::path& folder) {
   const auto has = [&](const char* ending) { return !files_ending_in(folder, ending).empty(); };
@@ -111,7 +110,7 @@ void WeightFiles::add_file(const fs::path& path) {
 }
 
 void WeightFiles::add_shards(const fs::path& index) {
-  for (const auto& [shard, names] : read_index(index)) {
+  for (const auto& [shard, names] : read_weight_index(index)) {
     const fs::path path = index.parent_path() / shard;
     if (!is_listed(path)) {
       fail("{} is missing, though {} names it; download the model again", path.string(),

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
+#include <string>
 #include <vector>
 
 #include "checkpoint/tensors/mapped_file.h"
@@ -30,6 +32,11 @@ class WeightFiles {
   std::vector<MappedFile> mappings_;
   StoredTensors tensors_;
 };
+
+/// The names of the tensors that an index expects in each shard. Throws Error if a shard would lie
+/// outside the index's folder.
+std::map<std::string, std::vector<std::string>> read_weight_index(
+    const std::filesystem::path& index);
 
 /// Whether the folder has weights in any format, readable or not.
 bool holds_weights(const std::filesystem::path& folder);

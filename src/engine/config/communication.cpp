@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <string>
 #include <string_view>
 #include <utility>
 
+#include "core/ascii.h"
 #include "core/environment.h"
 #include "core/error.h"
 
@@ -45,9 +45,7 @@ std::string_view name_of(Codec codec) {
 }
 
 Codec parse_codec(std::string_view source, std::string_view text) {
-  std::string name(text);
-  for (char& letter : name)
-    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  const std::string name = lower_case(text);
   for (const auto& [known, codec] : kCodecs) {
     if (name == known) return codec;
   }

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cctype>
 #include <string_view>
 
 #include <boost/asio/co_spawn.hpp>
@@ -15,6 +14,7 @@
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/string_body.hpp>
 
+#include "core/ascii.h"
 #include "core/log.h"
 #include "server/api_error.h"
 #include "server/http/request_target.h"
@@ -71,9 +71,7 @@ std::optional<ResponsePart> refusal_for(const error_code& error, const HttpLimit
 HttpHeaders headers_of(const http::fields& fields) {
   HttpHeaders headers;
   for (const auto& field : fields) {
-    for (char& letter : headers.emplace_back(field.name_string(), field.value()).first) {
-      letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-    }
+    headers.emplace_back(lower_case(field.name_string()), field.value());
   }
   return headers;
 }

@@ -1,17 +1,16 @@
 #include "server/http/request_target.h"
 
 #include <algorithm>
-#include <cctype>
 
+#include "core/ascii.h"
 #include "core/percent_encoding.h"
 
 namespace sailfin {
 
 RequestTarget parse_target(std::string_view target) {
   target = target.substr(0, target.find_first_of("?#"));
-  const auto lower = [](unsigned char letter) { return static_cast<char>(std::tolower(letter)); };
   for (const std::string_view scheme : {"http://", "https://"}) {
-    if (!std::ranges::equal(target.substr(0, scheme.size()), scheme, {}, lower)) continue;
+    if (lower_case(target.substr(0, scheme.size())) != scheme) continue;
     target.remove_prefix(scheme.size());
     const std::size_t slash = std::min(target.find('/'), target.size());
     return {.authority = std::string(target.substr(0, slash)),

@@ -4,9 +4,9 @@
 #include <openssl/crypto.h>
 
 #include <algorithm>
-#include <cctype>
 #include <utility>
 
+#include "core/ascii.h"
 #include "server/api.h"
 #include "server/api_error.h"
 #include "server/middleware/origin.h"
@@ -34,8 +34,7 @@ class WithHeaders final : public HttpResponse {
 bool has_key(const HttpRequest& request, const std::vector<std::string>& keys) {
   constexpr std::string_view kScheme = "bearer ";
   std::string_view given = request.header("authorization");
-  const auto lower = [](unsigned char letter) { return static_cast<char>(std::tolower(letter)); };
-  if (!std::ranges::equal(given.substr(0, kScheme.size()), kScheme, {}, lower)) return false;
+  if (lower_case(given.substr(0, kScheme.size())) != kScheme) return false;
   given.remove_prefix(kScheme.size());
   return std::ranges::any_of(keys, [&](std::string_view key) {
     return key.size() == given.size() && CRYPTO_memcmp(key.data(), given.data(), key.size()) == 0;

@@ -3,7 +3,8 @@
 #include <arpa/inet.h>
 
 #include <algorithm>
-#include <cctype>
+
+#include "core/ascii.h"
 
 namespace sailfin {
 namespace {
@@ -25,10 +26,7 @@ bool is_address(const std::string& host) {
 
 Origin Origin::parse(std::string_view url) {
   constexpr std::string_view kSeparator = "://";
-  std::string text(url);
-  for (char& letter : text) {
-    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  }
+  std::string text = lower_case(url);
   const std::size_t scheme_end = text.find(kSeparator);
   if (scheme_end == std::string::npos) return {.host = text};
   Origin origin = {.scheme = text.substr(0, scheme_end)};

@@ -3,7 +3,6 @@
 import json
 import shlex
 import shutil
-import socket
 
 import pytest
 import tokenizers
@@ -11,6 +10,7 @@ import torch
 
 from support import packers
 from support.checkpoints import VOCAB_SIZE
+from support.hosts import free_port
 from support.minimax import EXPERTS, MAX_LENGTH, prompts_of, reference_of
 from support.minimax_serving import NEW_TOKENS, complete_batch, overrides, ranks, sample, serve
 from support.parity import FLOAT32_TOLERANCE, complete
@@ -132,11 +132,6 @@ def add_tokenizer(folder):
     vocabulary = {f"t{id}": id for id in range(VOCAB_SIZE)}
     tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [])).save(str(folder / "tokenizer.json"))
     (folder / "tokenizer_config.json").write_text('{"chat_template": "{{ messages }}"}')
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def test_the_launch_line(mxfp8, tmp_path):

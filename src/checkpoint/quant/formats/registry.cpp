@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 
 #include "checkpoint/quant/formats/format.h"
 #include "checkpoint/quant/formats/settings.h"
+#include "core/ascii.h"
 #include "core/error.h"
 
 namespace sailfin {
@@ -45,7 +45,7 @@ constexpr auto kMethods = std::to_array<Method>({
 std::string method_of(const Config& settings, std::string_view implied) {
   std::optional<std::string> name = settings.text(settings.spelling("quant_method", "method"));
   if (name) {
-    for (char& letter : *name) letter = std::tolower(static_cast<unsigned char>(letter));
+    name = lower_case(*name);
     if (name == "compressed_tensors") return "compressed-tensors";
     // ModelOpt's variants are vLLM's names for its kernels.
     return name->starts_with("modelopt") ? "modelopt" : *name;

@@ -200,6 +200,7 @@ def test_structural_tags(probe, format, admitted, banned):
     ("format", "message"),
     [
         (TRIGGERED | {"at_least_once": True}, "at_least_once in a format of type triggered_tags"),
+        (TRIGGERED | {"excludes": "a"}, "format.excludes must be an array, not a string"),
         (TRIGGERED | {"triggers": ["<g"]}, "must each begin with a trigger"),
         (arguments("json", {}, any_order=True), "any_order"),
         (arguments("glm_xml", {}), "style 'glm_xml'"),

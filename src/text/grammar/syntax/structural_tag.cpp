@@ -70,6 +70,18 @@ std::vector<std::string> texts_of(const JsonField& list) {
   return texts;
 }
 
+std::vector<std::string> excludes_of(const JsonField& format) {
+  return format["excludes"].is_present() ? texts_of(format["excludes"])
+                                         : std::vector<std::string>();
+}
+
+/// Of a tag's `begin` or `end` that is a format, whose type may be left out.
+JsonField token_in(const JsonField& marker) {
+  if (const JsonField type = marker["type"]; type.is_present())
+    type.require(type.is_text(), "a string");
+  return marker["token"];
+}
+
 /// What ends the nearest tag around a format. Free text and free tokens stop there.
 struct Ends {
   Expr text = kNothing;
@@ -132,7 +144,7 @@ class TagReader {
     const SchemaOptions options = {
         .style = style,
         .most_spaces = count_of(format["max_whitespace_cnt"]).value_or(kMostSpaces),
-        .excluded = format.texts("excludes"),
+        .excluded = excludes_of(format),
         .tool = format.text("tool").value_or(""),
         .is_strict = format.boolean("strict").value_or(true)};
     const Expr value = read_schema(pool_, format["json_schema"].json(), options);
@@ -148,7 +160,7 @@ class TagReader {
   }
 
   Expr excluded_text(const JsonField& format, const Ends& ends) {
-    return pool_.either({markers_of(pool_, format.texts("excludes")), ends.text});
+    return pool_.either({markers_of(pool_, excludes_of(format)), ends.text});
   }
 
   Expr any_text(const JsonField& format, const Ends& ends) {
@@ -196,14 +208,14 @@ class TagReader {
   Tag tag(const JsonField& format) {
     Tag tag;
     if (const JsonField begin = format["begin"]; begin.is_object()) {
-      tag.token = token(begin["token"]);
+      tag.token = token(token_in(begin));
     } else {
       tag.text = begin.text();
     }
     Ends ends;
     std::vector<Expr> ways;
     if (const JsonField end = format["end"]; end.is_object()) {
-      ends.tokens = token(end["token"]);
+      ends.tokens = token(token_in(end));
       ways = {pool_.one_of(ends.tokens)};
     } else {
       std::vector texts = end.is_array() ? texts_of(end) : std::vector{end.text()};

@@ -53,7 +53,7 @@ def test_a_bad_revision_is_named(user, revision):
         ({"tiny.gguf": b"1"}, "has no config.json"),
         (TEXT_FILES | {"pytorch_model.bin": b"1"}, "safetensors weights"),
         (TEXT_FILES | {INDEX: index_of(["gone.safetensors"])}, "lacks gone.safetensors"),
-        (TEXT_FILES | {INDEX: index_of([7])}, "names 7"),
+        (TEXT_FILES | {INDEX: index_of([7])}, "puts w0 in 7"),
         (TEXT_FILES | {INDEX: b"{}"}, "weight_map"),
     ],
 )

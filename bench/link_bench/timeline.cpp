@@ -56,38 +56,8 @@ class TimedDevice final : public Device, public Ops {
     ops_.plan_attention(context, shape, sequences, rows, plan);
   }
 
-  void embed(const Context& context, const EmbedArgs& args) override {
-    timeline_.add(context, "embed", [&] { ops_.embed(context, args); });
-  }
-  void add_norm(const Context& context, const AddNormArgs& args) override {
-    timeline_.add(context, "add_norm", [&] { ops_.add_norm(context, args); });
-  }
-  void linear(const Context& context, const LinearArgs& args) override {
-    timeline_.add(context, "linear", [&] { ops_.linear(context, args); });
-  }
-  void moe(const Context& context, const MoeArgs& args) override {
-    timeline_.add(context, "moe", [&] { ops_.moe(context, args); });
-  }
-  void route_to_ranks(const Context& context, const RouteToRanksArgs& args) override {
-    timeline_.add(context, "route_to_ranks", [&] { ops_.route_to_ranks(context, args); });
-  }
-  void rope_cache(const Context& context, const RopeCacheArgs& args) override {
-    timeline_.add(context, "rope_cache", [&] { ops_.rope_cache(context, args); });
-  }
-  void select_blocks(const Context& context, const SelectBlocksArgs& args) override {
-    timeline_.add(context, "select_blocks", [&] { ops_.select_blocks(context, args); });
-  }
-  void attention(const Context& context, const AttentionArgs& args) override {
-    timeline_.add(context, "attention", [&] { ops_.attention(context, args); });
-  }
-  void gather_rows(const Context& context, const GatherRowsArgs& args) override {
-    timeline_.add(context, "gather_rows", [&] { ops_.gather_rows(context, args); });
-  }
-  void count_tokens(const Context& context, const CountTokensArgs& args) override {
-    timeline_.add(context, "count_tokens", [&] { ops_.count_tokens(context, args); });
-  }
-  void sample(const Context& context, const SampleArgs& args) override {
-    timeline_.add(context, "sample", [&] { ops_.sample(context, args); });
+  void run(const Context& context, const Op& op) override {
+    timeline_.add(context, name_of(op), [&] { ops_.run(context, op); });
   }
 
  private:
@@ -115,7 +85,8 @@ cudaStream_t handle_of(const Context& context) {
   return static_cast<const cuda::CudaStream*>(context.stream)->handle();
 }
 
-void Timeline::add(const Context& context, const char* name, const std::function<void()>& work) {
+void Timeline::add(const Context& context, std::string_view name,
+                   const std::function<void()>& work) {
   if (context.workspace != nullptr) computing_ = context;
   if (!is_recording_) return work();
   cudaEvent_t start = mark(context);

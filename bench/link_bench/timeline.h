@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "ops/ops.h"
@@ -17,7 +18,7 @@ cudaStream_t handle_of(const Context& context);
 class Timeline {
  public:
   /// Queues the work, and times it if the timeline is recording.
-  void add(const Context& context, const char* name, const std::function<void()>& work);
+  void add(const Context& context, std::string_view name, const std::function<void()>& work);
   /// Runs a step, and gives a JSON array of [name, start, end] in microseconds.
   std::string record(const std::function<void()>& step);
   /// The context of the latest op.
@@ -25,7 +26,7 @@ class Timeline {
 
  private:
   struct Span {
-    const char* name;
+    std::string_view name;
     cudaEvent_t start;
     cudaEvent_t end;
   };

@@ -7,6 +7,7 @@
 
 #include "ops/cache.h"
 #include "ops/group.h"
+#include "ops/ops.h"
 
 namespace sailfin {
 

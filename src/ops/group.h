@@ -4,7 +4,8 @@
 #include <cstdint>
 #include <span>
 
-#include "ops/ops.h"
+#include "ops/add_norm.h"
+#include "ops/context.h"
 
 namespace sailfin {
 

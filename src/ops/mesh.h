@@ -5,8 +5,10 @@
 #include <string>
 
 #include "ops/compression.h"
+#include "ops/device.h"
 #include "ops/group.h"
 #include "ops/peer_use.h"
+#include "ops/step.h"
 
 namespace sailfin {
 
@@ -22,8 +24,8 @@ class Rendezvous {
   virtual std::string own_address() const = 0;
 };
 
-/// The ranks that step together. Those of a TP group divide the weights for the same tokens; DP ranks
-/// have their own tokens, and meet at the experts. Rank r is in DP rank r / tp_size.
+/// The ranks that step together. Those of a TP group divide the weights for the same tokens; DP
+/// ranks have their own tokens, and meet at the experts. Rank r is in DP rank r / tp_size.
 struct MeshOptions {
   int dp_size = 1;
   int tp_size = 1;

@@ -1,35 +1,60 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string_view>
+#include <variant>
 
-#include "ops/workspace.h"
-#include "ops/embed.h"
 #include "ops/add_norm.h"
-#include "ops/linear.h"
-#include "ops/rope_cache.h"
 #include "ops/attention.h"
-#include "ops/gather_rows.h"
-#include "ops/sample.h"
+#include "ops/context.h"
 #include "ops/device.h"
+#include "ops/embed.h"
+#include "ops/gather_rows.h"
+#include "ops/linear.h"
 #include "ops/moe.h"
+#include "ops/rope_cache.h"
+#include "ops/sample.h"
 #include "ops/step.h"
 #include "ops/weights.h"
+#include "ops/workspace.h"
 
 namespace sailfin {
 
-/// Where and how an op runs.
-struct Context {
-  Stream* stream = nullptr;
-  Workspace* workspace = nullptr;
-  /// The most multiprocessors that a persistent kernel may occupy. Zero means all.
-  int sm_budget = 0;
-  /// Whether a side stream may hold some multiprocessors for a while, so that work should not be
-  /// dealt to them ahead.
-  bool is_contended = false;
-};
+// Every op: the method of Ops that queues it, and the arguments that its header describes.
+// clang-format off
+#define SAILFIN_FOR_EACH_OP(OP)         \
+  OP(embed, EmbedArgs)                  \
+  OP(add_norm, AddNormArgs)             \
+  OP(linear, LinearArgs)                \
+  OP(moe, MoeArgs)                      \
+  OP(route_to_ranks, RouteToRanksArgs)  \
+  OP(rope_cache, RopeCacheArgs)         \
+  OP(select_blocks, SelectBlocksArgs)   \
+  OP(attention, AttentionArgs)          \
+  OP(gather_rows, GatherRowsArgs)       \
+  OP(count_tokens, CountTokensArgs)     \
+  OP(sample, SampleArgs)
+// clang-format on
+
+/// The first type only takes the comma that starts the list.
+template <typename Unused, typename... Args>
+using VariantOfRest = std::variant<Args...>;
+
+#define SAILFIN_OP_TYPE(name, Args) , Args
+/// An op as a value, which can be kept and run later.
+using Op = VariantOfRest<void SAILFIN_FOR_EACH_OP(SAILFIN_OP_TYPE)>;
+#undef SAILFIN_OP_TYPE
+
+inline std::string_view name_of(const Op& op) {
+#define SAILFIN_OP_NAME(name, Args) #name,
+  static constexpr std::array kNames = {SAILFIN_FOR_EACH_OP(SAILFIN_OP_NAME)};
+#undef SAILFIN_OP_NAME
+  return kNames[op.index()];
+}
 
 /// The computations of a back end. Each is as large as a fusion, so that a model names neither
 /// a device nor a weight format.
@@ -65,18 +90,14 @@ class Ops {
                               std::span<const SequenceSpan> sequences, std::int32_t rows,
                               std::span<std::byte> plan) = 0;
 
-  virtual void embed(const Context& context, const EmbedArgs& args) = 0;
-  virtual void add_norm(const Context& context, const AddNormArgs& args) = 0;
-  virtual void linear(const Context& context, const LinearArgs& args) = 0;
-  /// Throws Error for more rows than the workspace was made for.
-  virtual void moe(const Context& context, const MoeArgs& args) = 0;
-  virtual void route_to_ranks(const Context& context, const RouteToRanksArgs& args) = 0;
-  virtual void rope_cache(const Context& context, const RopeCacheArgs& args) = 0;
-  virtual void select_blocks(const Context& context, const SelectBlocksArgs& args) = 0;
-  virtual void attention(const Context& context, const AttentionArgs& args) = 0;
-  virtual void gather_rows(const Context& context, const GatherRowsArgs& args) = 0;
-  virtual void count_tokens(const Context& context, const CountTokensArgs& args) = 0;
-  virtual void sample(const Context& context, const SampleArgs& args) = 0;
+  /// Queues the op. Throws Error for more rows than the workspace was made for.
+  virtual void run(const Context& context, const Op& op) = 0;
+
+  // The same by name: ops.linear(context, {.input = ...}).
+#define SAILFIN_OP_METHOD(name, Args) \
+  void name(const Context& context, const Args& args) { run(context, args); }
+  SAILFIN_FOR_EACH_OP(SAILFIN_OP_METHOD)
+#undef SAILFIN_OP_METHOD
 };
 
 }  // namespace sailfin

@@ -5,6 +5,7 @@
 #include <deque>
 #include <set>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "backends/cpu/cpu_device.h"
@@ -144,50 +145,23 @@ class DeferredOps final : public Ops {
     cpu_.plan_attention(context, shape, sequences, rows, plan);
   }
 
-  void embed(const Context& context, const EmbedArgs& args) override {
-    defer(&Ops::embed, context, args);
-  }
-  void add_norm(const Context& context, const AddNormArgs& args) override {
-    defer(&Ops::add_norm, context, args);
-  }
-  void linear(const Context& context, const LinearArgs& args) override {
-    defer(&Ops::linear, context, args);
-  }
-  void moe(const Context& context, const MoeArgs& args) override {
-    if (const auto& hook = timeline_.probe.before_moe) timeline_.push([=] { hook(args); });
-    defer(&Ops::moe, context, args);
-  }
-  void route_to_ranks(const Context& context, const RouteToRanksArgs& args) override {
-    defer(&Ops::route_to_ranks, context, args);
-  }
-  void rope_cache(const Context& context, const RopeCacheArgs& args) override {
-    defer(&Ops::rope_cache, context, args);
-  }
-  void select_blocks(const Context& context, const SelectBlocksArgs& args) override {
-    defer(&Ops::select_blocks, context, args);
-  }
-  void attention(const Context& context, const AttentionArgs& args) override {
-    defer(&Ops::attention, context, args);
-  }
-  void gather_rows(const Context& context, const GatherRowsArgs& args) override {
-    ++timeline_.probe.gathers;
-    defer(&Ops::gather_rows, context, args);
-  }
-  void count_tokens(const Context& context, const CountTokensArgs& args) override {
-    defer(&Ops::count_tokens, context, args);
-  }
-  void sample(const Context& context, const SampleArgs& args) override {
-    timeline_.forbid_in_capture("sampling");
-    std::fill_n(args.results, args.logits.rows, SampleResult{.chosen = {.token = kNoToken}});
-    if (const auto& hook = timeline_.probe.before_sample) timeline_.push([=] { hook(args); });
-    defer(&Ops::sample, context, args);
+  void run(const Context& context, const Op& op) override {
+    std::visit([this](const auto& args) { watch(args); }, op);
+    timeline_.push([this, context, op] { cpu_.run(context, op); });
   }
 
  private:
+  // What comes before an op is deferred.
   template <typename Args>
-  void defer(void (Ops::*op)(const Context&, const Args&), const Context& context,
-             const Args& args) {
-    timeline_.push([this, op, context, args] { (cpu_.*op)(context, args); });
+  void watch(const Args& /*args*/) {}
+  void watch(const MoeArgs& args) {
+    if (const auto& hook = timeline_.probe.before_moe) timeline_.push([=] { hook(args); });
+  }
+  void watch(const GatherRowsArgs& /*args*/) { ++timeline_.probe.gathers; }
+  void watch(const SampleArgs& args) {
+    timeline_.forbid_in_capture("sampling");
+    std::fill_n(args.results, args.logits.rows, SampleResult{.chosen = {.token = kNoToken}});
+    if (const auto& hook = timeline_.probe.before_sample) timeline_.push([=] { hook(args); });
   }
 
   Ops& cpu_;

@@ -40,7 +40,8 @@ class ModelTest : public ::testing::Test {
   }
 
   void forward(Model& model, const std::vector<StepPart>& parts) {
-    const std::vector<CachePlanes> caches(config.layers.size(), {.planes = {nullptr, nullptr, nullptr}});
+    const std::vector<CachePlanes> caches(config.layers.size(),
+                                          {.planes = {nullptr, nullptr, nullptr}});
     device.calls.clear();
     model.forward({.stream = &device},
                   {.parts = parts, .caches = caches, .kept_rows = cache_slots.data()});
@@ -110,8 +111,8 @@ TEST_F(ModelTest, LayersWithOneWindowShareOnePlan) {
   ASSERT_EQ(model.attention_shapes().size(), 2);
   forward(model, 1);
   std::vector<std::pair<int, int>> windows_and_plans;
-  windows_and_plans.reserve(device.attentions.size());
-  for (const AttentionArgs& args : device.attentions) {
+  windows_and_plans.reserve(device.all<AttentionArgs>().size());
+  for (const AttentionArgs& args : device.all<AttentionArgs>()) {
     windows_and_plans.emplace_back(args.shape.window, args.plan - plans.data());
   }
   EXPECT_THAT(windows_and_plans,
@@ -121,7 +122,7 @@ TEST_F(ModelTest, LayersWithOneWindowShareOnePlan) {
 TEST_F(ModelTest, RowsThatAttentionLeavesAreZero) {
   Model model = load();
   forward(model, options.limits.rows);
-  const Matrix& output = device.attentions.front().output;
+  const Matrix output = device.all<AttentionArgs>().front().output;
   const auto* bytes = static_cast<const std::byte*>(output.data);
   EXPECT_EQ(std::count(bytes, bytes + output.bytes(), std::byte{0}), 16 * 32 * 2);
 }
@@ -150,19 +151,19 @@ TEST_F(MoeModelTest, TheRouterAndTheExpertsBothReadAnUnpreparedInput) {
   forward(model, 5);
   EXPECT_THAT(device.calls, ElementsAre("embed", "add_norm", "linear", "rope_cache", "attention",
                                         "linear", "add_norm", "linear", "moe", "add_norm"));
-  EXPECT_EQ(device.add_norms[1].reader, nullptr);
-  EXPECT_FALSE(device.add_norms[1].follows_moe);
-  EXPECT_EQ(device.add_norms[2].follows_moe, device.moes[0].is_for_norm);
-  EXPECT_EQ(device.moes[0].logits.bytes(), sizeof(float) * 5 * 6);
+  EXPECT_EQ(device.all<AddNormArgs>()[1].reader, nullptr);
+  EXPECT_FALSE(device.all<AddNormArgs>()[1].follows_moe);
+  EXPECT_EQ(device.all<AddNormArgs>()[2].follows_moe, device.all<MoeArgs>()[0].is_for_norm);
+  EXPECT_EQ(device.all<MoeArgs>()[0].logits.bytes(), sizeof(float) * 5 * 6);
 }
 
 TEST_F(MoeModelTest, KeptRowsAreNeverTakenForPadding) {
   config.layers.push_back({.has_experts = true});
   Model model = load();
   forward(model, 5, 2);
-  EXPECT_EQ(device.moes[0].cache_slots, cache_slots.data());
-  EXPECT_EQ(device.moes[1].cache_slots, nullptr);
-  EXPECT_EQ(device.moes[1].logits.rows, 2);
+  EXPECT_EQ(device.all<MoeArgs>()[0].cache_slots, cache_slots.data());
+  EXPECT_EQ(device.all<MoeArgs>()[1].cache_slots, nullptr);
+  EXPECT_EQ(device.all<MoeArgs>()[1].logits.rows, 2);
 }
 
 TEST_F(MoeModelTest, EstimatesItsWorkspaceToo) {
@@ -184,9 +185,9 @@ TEST_F(MoeModelTest, LoadsOnlyLocalExpertsAndRoutesAmongAll) {
   RecordingGroup group(device);
   model.join({.tp_group = &group});
   forward(model, 5);
-  EXPECT_EQ(device.moes[0].routing.experts, GlobalExpertCount{6});
-  EXPECT_EQ(device.moes[0].down->count, LocalExpertCount{2});
-  EXPECT_FALSE(device.moes[0].is_for_norm) << "the sum over the ranks comes first";
+  EXPECT_EQ(device.all<MoeArgs>()[0].routing.experts, GlobalExpertCount{6});
+  EXPECT_EQ(device.all<MoeArgs>()[0].down->count, LocalExpertCount{2});
+  EXPECT_FALSE(device.all<MoeArgs>()[0].is_for_norm) << "the sum over the ranks comes first";
 }
 
 TEST_F(MoeModelTest, EachHalfComputesWhileTheOtherCommunicates) {
@@ -204,9 +205,9 @@ TEST_F(MoeModelTest, EachHalfComputesWhileTheOtherCommunicates) {
               ElementsAre("attention", "side wait", "dispatch", "attention", "side wait",
                           "dispatch", "wait", "moe", "side wait", "combine", "wait", "moe",
                           "side wait", "combine", "wait", "wait"));
-  const Matrix& first = device.moes[0].input;
+  const Matrix first = device.all<MoeArgs>()[0].input;
   EXPECT_EQ(first.rows, 2 * 3);
-  EXPECT_EQ(device.moes[1].input.data, first.slice(first.rows, 0).data);
+  EXPECT_EQ(device.all<MoeArgs>()[1].input.data, first.slice(first.rows, 0).data);
 }
 
 class SparseModelTest : public MoeModelTest {
@@ -227,24 +228,25 @@ TEST_F(SparseModelTest, EachHalfReusesItsOwnSelection) {
   RecordingGroup group(device);
   model.join({.dp_group = &group});
   forward(model, {part_of(model, 3), part_of(model, 2)});
-  ASSERT_EQ(device.selections.size(), 2);
-  const std::int32_t* first = device.selections[0].selection;
-  const std::int32_t* second = device.selections[1].selection;
+  ASSERT_EQ(device.all<SelectBlocksArgs>().size(), 2);
+  const std::int32_t* first = device.all<SelectBlocksArgs>()[0].selection;
+  const std::int32_t* second = device.all<SelectBlocksArgs>()[1].selection;
   EXPECT_EQ(second - first, 3 * config.kv_heads * config.sparse.blocks);
   std::vector<const std::int32_t*> read;
-  read.reserve(device.attentions.size());
-  for (const AttentionArgs& args : device.attentions) read.push_back(args.selection);
+  read.reserve(device.all<AttentionArgs>().size());
+  for (const AttentionArgs& args : device.all<AttentionArgs>()) read.push_back(args.selection);
   EXPECT_THAT(read, ElementsAre(nullptr, first, nullptr, second, first, second));
-  EXPECT_EQ(device.moes[1].first_shared_row, 2);
-  EXPECT_EQ(device.moes[1].shared.rows, 2);
+  EXPECT_EQ(device.all<MoeArgs>()[1].first_shared_row, 2);
+  EXPECT_EQ(device.all<MoeArgs>()[1].shared.rows, 2);
 }
 
 TEST_F(SparseModelTest, OnlyALayerThatSelectsPaysForAnIndexer) {
   Model model = load();
   forward(model, 5);
   std::vector<std::int64_t> heads;
-  heads.reserve(device.attentions.size());
-  for (const AttentionArgs& args : device.attentions) heads.push_back(args.qkv.columns / 8);
+  heads.reserve(device.all<AttentionArgs>().size());
+  for (const AttentionArgs& args : device.all<AttentionArgs>())
+    heads.push_back(args.qkv.columns / 8);
   EXPECT_THAT(heads, ElementsAre(4 + 2 + 2, 4 + 2 + 2 + 2 + 1, 4 + 2 + 2));
   EXPECT_EQ(cache_bytes_per_token(config, {}, DType::kFloat8, DType::kBFloat16),
             3 * (2 + 2) * 8 + 8 * 2);

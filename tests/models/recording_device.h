@@ -3,9 +3,11 @@
 #include <cstring>
 #include <memory>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "ops/mesh.h"
+#include "ops/ops.h"
 
 namespace sailfin {
 
@@ -34,12 +36,19 @@ struct IdleEvent final : Event {
 class RecordingDevice final : public Device, public Stream, public Ops {
  public:
   std::vector<std::string> calls;
-  std::vector<AttentionArgs> attentions;
-  std::vector<SelectBlocksArgs> selections;
-  std::vector<AddNormArgs> add_norms;
-  std::vector<MoeArgs> moes;
+  std::vector<Op> queued;
   std::vector<std::uint64_t> expert_seeds;
   std::size_t bytes_taken = 0;
+
+  /// The queued ops of one kind.
+  template <typename Args>
+  std::vector<Args> all() const {
+    std::vector<Args> found;
+    for (const Op& op : queued) {
+      if (const auto* args = std::get_if<Args>(&op)) found.push_back(*args);
+    }
+    return found;
+  }
 
   DeviceKind kind() const override { return DeviceKind::kCpu; }
   std::string description() const override { return "recorder"; }
@@ -106,29 +115,10 @@ class RecordingDevice final : public Device, public Stream, public Ops {
                       std::int32_t, std::span<std::byte>) override {
     note("plan_attention");
   }
-  void embed(const Context&, const EmbedArgs&) override { note("embed"); }
-  void add_norm(const Context&, const AddNormArgs& args) override {
-    note("add_norm");
-    add_norms.push_back(args);
+  void run(const Context&, const Op& op) override {
+    calls.emplace_back(name_of(op));
+    queued.push_back(op);
   }
-  void linear(const Context&, const LinearArgs&) override { note("linear"); }
-  void moe(const Context&, const MoeArgs& args) override {
-    note("moe");
-    moes.push_back(args);
-  }
-  void route_to_ranks(const Context&, const RouteToRanksArgs&) override { note("route_to_ranks"); }
-  void rope_cache(const Context&, const RopeCacheArgs&) override { note("rope_cache"); }
-  void select_blocks(const Context&, const SelectBlocksArgs& args) override {
-    note("select_blocks");
-    selections.push_back(args);
-  }
-  void attention(const Context&, const AttentionArgs& args) override {
-    note("attention");
-    attentions.push_back(args);
-  }
-  void gather_rows(const Context&, const GatherRowsArgs&) override { note("gather_rows"); }
-  void count_tokens(const Context&, const CountTokensArgs&) override { note("count_tokens"); }
-  void sample(const Context&, const SampleArgs&) override { note("sample"); }
 
  private:
   std::nullptr_t note(const char* call) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <mutex>
+#include <variant>
 
 #include "backends/cpu/collectives/cpu_mesh.h"
 #include "backends/cpu/host.h"
@@ -80,42 +81,42 @@ class CpuOps final : public Ops {
     cpu::plan_attention(sequences, plan);
   }
 
-  void embed(const Context& /*context*/, const EmbedArgs& args) override {
-    cpu::embed(processor_, args);
-  }
-  void add_norm(const Context& /*context*/, const AddNormArgs& args) override {
-    cpu::add_norm(processor_, args);
-  }
-  void linear(const Context& context, const LinearArgs& args) override {
-    cpu::linear(processor_, scratch_of(context), args);
-  }
-  void moe(const Context& context, const MoeArgs& args) override {
-    auto& workspace = static_cast<CpuWorkspace&>(*context.workspace);
-    cpu::moe(processor_, workspace.scratch, workspace.moe, args);
-  }
-  void route_to_ranks(const Context& context, const RouteToRanksArgs& args) override {
-    cpu::route_to_ranks(processor_, scratch_of(context), args);
-  }
-  void rope_cache(const Context& /*context*/, const RopeCacheArgs& args) override {
-    cpu::rope_cache(processor_, args);
-  }
-  void select_blocks(const Context& context, const SelectBlocksArgs& args) override {
-    cpu::select_blocks(processor_, scratch_of(context), args);
-  }
-  void attention(const Context& context, const AttentionArgs& args) override {
-    cpu::attention(processor_, scratch_of(context), args);
-  }
-  void gather_rows(const Context& /*context*/, const GatherRowsArgs& args) override {
-    cpu::gather_rows(processor_, args);
-  }
-  void count_tokens(const Context& /*context*/, const CountTokensArgs& args) override {
-    cpu::count_tokens(args);
-  }
-  void sample(const Context& context, const SampleArgs& args) override {
-    cpu::sample(processor_, scratch_of(context), args);
+  void run(const Context& context, const Op& op) override {
+    std::visit([&](const auto& args) { execute(context, args); }, op);
   }
 
  private:
+  void execute(const Context& /*context*/, const EmbedArgs& args) { cpu::embed(processor_, args); }
+  void execute(const Context& /*context*/, const AddNormArgs& args) {
+    cpu::add_norm(processor_, args);
+  }
+  void execute(const Context& context, const LinearArgs& args) {
+    cpu::linear(processor_, scratch_of(context), args);
+  }
+  void execute(const Context& context, const MoeArgs& args) {
+    auto& workspace = static_cast<CpuWorkspace&>(*context.workspace);
+    cpu::moe(processor_, workspace.scratch, workspace.moe, args);
+  }
+  void execute(const Context& context, const RouteToRanksArgs& args) {
+    cpu::route_to_ranks(processor_, scratch_of(context), args);
+  }
+  void execute(const Context& /*context*/, const RopeCacheArgs& args) {
+    cpu::rope_cache(processor_, args);
+  }
+  void execute(const Context& context, const SelectBlocksArgs& args) {
+    cpu::select_blocks(processor_, scratch_of(context), args);
+  }
+  void execute(const Context& context, const AttentionArgs& args) {
+    cpu::attention(processor_, scratch_of(context), args);
+  }
+  void execute(const Context& /*context*/, const GatherRowsArgs& args) {
+    cpu::gather_rows(processor_, args);
+  }
+  void execute(const Context& /*context*/, const CountTokensArgs& args) { cpu::count_tokens(args); }
+  void execute(const Context& context, const SampleArgs& args) {
+    cpu::sample(processor_, scratch_of(context), args);
+  }
+
   Processor processor_;
   std::mutex arena_mutex_;
   Arena arena_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <utility>
+#include <variant>
 
 #include "backends/cuda/attention/attention.h"
 #include "backends/cuda/gemm/linear.h"
@@ -120,42 +121,47 @@ class CudaOps final : public Ops {
     AttentionPlanner(queue.gpu, *queue.tuning, shape).write(sequences, rows, plan);
   }
 
-  void embed(const Context& context, const EmbedArgs& args) override {
+  void run(const Context& context, const Op& op) override {
+    std::visit([&](const auto& args) { execute(context, args); }, op);
+  }
+
+ private:
+  void execute(const Context& context, const EmbedArgs& args) {
     const auto& table = static_cast<const PackedWeight&>(*args.table);
     launch_copy_rows(queue_of(context), {table.matrix(), args.output.rows, args.tokens},
                      args.output, {args.last_tokens, args.first_token});
   }
 
-  void add_norm(const Context& context, const AddNormArgs& args) override {
+  void execute(const Context& context, const AddNormArgs& args) {
     launch_add_norm(queue_of(context), args,
                     args.follows_moe ? workspace_of(context).moe.left_for_norm() : Combination());
   }
 
-  void linear(const Context& context, const LinearArgs& args) override {
+  void execute(const Context& context, const LinearArgs& args) {
     CudaWorkspace& workspace = workspace_of(context);
     workspace.linear.run(queue_of(context), args,
                          {workspace.scratch.get(), workspace.scratch_bytes});
   }
 
-  void moe(const Context& context, const MoeArgs& args) override {
+  void execute(const Context& context, const MoeArgs& args) {
     CudaWorkspace& workspace = workspace_of(context);
     workspace.moe.run(queue_of(context), workspace.linear, args);
   }
 
-  void route_to_ranks(const Context& context, const RouteToRanksArgs& args) override {
+  void execute(const Context& context, const RouteToRanksArgs& args) {
     launch_route_to_ranks(queue_of(context), args);
   }
 
-  void rope_cache(const Context& context, const RopeCacheArgs& args) override {
+  void execute(const Context& context, const RopeCacheArgs& args) {
     check_rotary_dim(args.rotary_dim);
     launch_rope_cache(queue_of(context), args);
   }
 
-  void select_blocks(const Context& context, const SelectBlocksArgs& args) override {
+  void execute(const Context& context, const SelectBlocksArgs& args) {
     launch_select_blocks(queue_of(context), args, workspace_of(context).sparse_scratch());
   }
 
-  void attention(const Context& context, const AttentionArgs& args) override {
+  void execute(const Context& context, const AttentionArgs& args) {
     const Queue queue = queue_of(context);
     const CudaWorkspace& workspace = workspace_of(context);
     workspace.check_room(args.step.rows, 0);
@@ -175,15 +181,15 @@ class CudaOps final : public Ops {
     if (step.has_decode) launch_decode(queue, args, workspace.decode_scratch());
   }
 
-  void gather_rows(const Context& context, const GatherRowsArgs& args) override {
+  void execute(const Context& context, const GatherRowsArgs& args) {
     launch_copy_rows(queue_of(context), {args.input, args.output.rows, args.rows}, args.output);
   }
 
-  void count_tokens(const Context& context, const CountTokensArgs& args) override {
+  void execute(const Context& context, const CountTokensArgs& args) {
     launch_count_tokens(queue_of(context), args);
   }
 
-  void sample(const Context& context, const SampleArgs& args) override {
+  void execute(const Context& context, const SampleArgs& args) {
     const CudaWorkspace& workspace = workspace_of(context);
     workspace.check_room(0, args.logits.bytes());
     launch_sample(
@@ -191,7 +197,6 @@ class CudaOps final : public Ops {
         {view_of<float>(workspace.scratch), view_of<unsigned long long>(workspace.leaders)});
   }
 
- private:
   std::unique_ptr<PackedWeight> pack(Stream& stream, std::span<const WeightSource> sources) {
     return pack_stack(as_tuned(gpu_, tuning_), static_cast<CudaStream&>(stream), uploader_,
                       sources);

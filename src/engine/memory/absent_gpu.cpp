@@ -51,17 +51,7 @@ class AbsentOps final : public Ops {
                       std::int32_t, std::span<std::byte>) override {
     refuse();
   }
-  void embed(const Context&, const EmbedArgs&) override { refuse(); }
-  void add_norm(const Context&, const AddNormArgs&) override { refuse(); }
-  void linear(const Context&, const LinearArgs&) override { refuse(); }
-  void moe(const Context&, const MoeArgs&) override { refuse(); }
-  void route_to_ranks(const Context&, const RouteToRanksArgs&) override { refuse(); }
-  void rope_cache(const Context&, const RopeCacheArgs&) override { refuse(); }
-  void select_blocks(const Context&, const SelectBlocksArgs&) override { refuse(); }
-  void attention(const Context&, const AttentionArgs&) override { refuse(); }
-  void gather_rows(const Context&, const GatherRowsArgs&) override { refuse(); }
-  void count_tokens(const Context&, const CountTokensArgs&) override { refuse(); }
-  void sample(const Context&, const SampleArgs&) override { refuse(); }
+  void run(const Context&, const Op&) override { refuse(); }
   // NOLINTEND(readability-named-parameter)
 };
 

@@ -16,7 +16,6 @@ namespace sailfin::cuda {
 namespace {
 
 constexpr int kAmpere = 8;
-constexpr int kHopper = 9;
 
 /// Streams take turns in 8 queues of the hardware unless this says otherwise. A collective that
 /// waits at the head of one would hold up a peer's behind it.
@@ -72,8 +71,8 @@ class CudaDevice final : public Device {
            properties.major, properties.minor);
     }
     check(cudaSetDevice(index_), "opening the GPU");
-    Gpu gpu = {properties.multiProcessorCount, properties.major == kHopper};
-    if (gpu.is_hopper) gpu.clusters = count_gemm_clusters();
+    Gpu gpu = {properties.multiProcessorCount, capabilities_of(properties.major)};
+    if (gpu.has.clusters) gpu.clusters = count_gemm_clusters();
     gpu_ = gpu.shared_by(place.sharers);
     ops_ = create_cuda_ops(gpu_, tuning_);
   }

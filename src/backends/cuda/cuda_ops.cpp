@@ -20,7 +20,7 @@ namespace sailfin::cuda {
 namespace {
 
 Gpu as_tuned(Gpu gpu, const Tuning& tuning) {
-  gpu.is_hopper = gpu.is_hopper && tuning.get("portable", 0) == 0;
+  if (tuning.get("portable", 0) != 0) gpu.has = {};
   return gpu;
 }
 
@@ -76,10 +76,8 @@ CudaWorkspace& workspace_of(const Context& context) {
 
 Queue queue_of(const Context& context) {
   const CudaWorkspace& workspace = workspace_of(context);
-  Gpu gpu = workspace.gpu;
-  if (context.sm_budget > 0) gpu.multiprocessors = std::min(gpu.multiprocessors, context.sm_budget);
-  return {static_cast<CudaStream*>(context.stream)->handle(), gpu, &workspace.tuning,
-          context.is_contended};
+  return {static_cast<CudaStream*>(context.stream)->handle(),
+          workspace.gpu.within(context.sm_budget), &workspace.tuning, context.is_contended};
 }
 
 class CudaOps final : public Ops {
@@ -176,7 +174,7 @@ class CudaOps final : public Ops {
     }
     if (args.shape.is_sparse()) launch_sparse_prefill(queue, args, workspace.sparse_scratch());
     if (step.has_prefill) {
-      (queue.gpu.is_hopper ? launch_hopper_prefill : launch_portable_prefill)(queue, args);
+      (queue.gpu.has.wgmma ? launch_hopper_prefill : launch_portable_prefill)(queue, args);
     }
     if (step.has_decode) launch_decode(queue, args, workspace.decode_scratch());
   }

@@ -61,17 +61,21 @@ void launch_untyped(const Queue& queue, const void* kernel, const Grid& grid, co
   if (grid.blocks == 0) return;
   load_kernel(kernel, grid);
   std::array<cudaLaunchAttribute, 2> attributes = {};
-  attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  attributes[0].val.programmaticStreamSerializationAllowed = 1;
-  attributes[1].id = cudaLaunchAttributeClusterDimension;
-  attributes[1].val.clusterDim = {grid.cluster_blocks, 1, 1};
-  const unsigned hopper_attributes = grid.cluster_blocks > 1 ? 2 : 1;
+  unsigned count = 0;
+  if (queue.gpu.has.dependent_launch) {
+    attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (grid.cluster_blocks > 1) {
+    attributes[count].id = cudaLaunchAttributeClusterDimension;
+    attributes[count++].val.clusterDim = {grid.cluster_blocks, 1, 1};
+  }
   const cudaLaunchConfig_t config = {.gridDim = dim3(grid.blocks, grid.layers),
                                      .blockDim = dim3(grid.threads, grid.teams),
                                      .dynamicSmemBytes = grid.shared_bytes,
                                      .stream = queue.stream,
                                      .attrs = attributes.data(),
-                                     .numAttrs = queue.gpu.is_hopper ? hopper_attributes : 0};
+                                     .numAttrs = count};
   void* argument = const_cast<void*>(params);
   check(cudaLaunchKernelExC(&config, kernel, &argument), "launching a kernel");
 }

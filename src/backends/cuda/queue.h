@@ -28,9 +28,9 @@ struct Grid {
   unsigned teams = 1;
 };
 
-/// On Hopper the kernel may start before its predecessor ends. So every kernel must call
-/// wait_for_predecessor() before it writes anything or reads what any kernel wrote, and at least
-/// one of its threads must do so even if there is no work: that keeps the chain of waits whole.
+/// With dependent launch the kernel may start before its predecessor ends. So every kernel must
+/// call wait_for_predecessor() before it writes anything or reads what any kernel wrote, and one of
+/// its threads must do so even if there is no work: that keeps the chain of waits whole.
 void launch_untyped(const Queue& queue, const void* kernel, const Grid& grid, const void* params);
 
 /// Does what the first launch would, so that launching needs no LoadPermit.

@@ -13,8 +13,6 @@ namespace {
 
 /// What a process's CUDA context takes before any allocation.
 constexpr std::size_t kContextBytes = std::size_t{600} << 20;
-/// An H100. Only the size of a step's plan depends on it, and little.
-constexpr cuda::Gpu kTypicalGpu = {.multiprocessors = 132, .is_hopper = true};
 constexpr std::size_t kActivationBytes = 2;
 
 [[noreturn]] void refuse() { fail("this GPU is only planned for, and can run nothing"); }
@@ -38,7 +36,7 @@ class AbsentOps final : public Ops {
 
   std::size_t attention_plan_bytes(const AttentionShape& shape,
                                    const StepLimits& limits) const override {
-    return cuda::AttentionPlanner(kTypicalGpu, cuda::Tuning(), shape).plan_bytes(limits);
+    return cuda::AttentionPlanner(cuda::kH200, cuda::Tuning(), shape).plan_bytes(limits);
   }
 
   // NOLINTBEGIN(readability-named-parameter)

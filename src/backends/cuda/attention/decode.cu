@@ -286,7 +286,7 @@ void launch_decode(const Queue& queue, const AttentionArgs& args, const DecodeSc
                             ? decode<T, kDim, kIsFp8, 1>
                             : decode<T, kDim, kIsFp8, kDecodeHeads / kOctetHeads>;
     launch(queue, kernel, {blocks, warps * kWarpSize, warps * Ring::bytes(stages)},
-           DecodeParams{args, scratch, stages, queue.gpu.is_hopper});
+           DecodeParams{args, scratch, stages, queue.gpu.has.bulk_copies});
   });
 }
 

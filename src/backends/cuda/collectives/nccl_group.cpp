@@ -59,8 +59,8 @@ class NcclGroup final : public CudaGroup {
           kQueueing);
     });
     Queue queue = queue_of(context);
-    // No dependent launch: nothing says when NCCL's kernels release their successors.
-    queue.gpu.is_hopper = false;
+    // Nothing says when NCCL's kernels release their successors.
+    queue.gpu.has.dependent_launch = false;
     launch_add_norm(queue, args, {});
   }
 

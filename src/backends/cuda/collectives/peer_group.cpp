@@ -42,7 +42,7 @@ class PeerGroup final : public CudaGroup {
     void launch_untyped(const void* kernel, const Grid& grid, const void* params) const override {
       Queue queue = group_.queue_of(context_);
       // An early start would take multiprocessors from work that runs beside the predecessor.
-      if (queue.gpu.sharers > 1 || context_.sm_budget > 0) queue.gpu.is_hopper = false;
+      if (queue.gpu.sharers > 1 || context_.sm_budget > 0) queue.gpu.has.dependent_launch = false;
       load_kernel(kernel, grid);
       group_.launch_together(context_, [&] { cuda::launch_untyped(queue, kernel, grid, params); });
     }
@@ -87,8 +87,8 @@ class PeerGroup final : public CudaGroup {
 GroupEnds connect_peers(const GroupPlan& plan) {
   // Only the ranks of a TP group add up their partials.
   const Staging staging = plan.is_tp_group ? Staging(plan.size, plan.most_blocks(),
-                                                 plan.options.limits.rows, plan.options.hidden)
-                                       : Staging(plan.size, 0, 0, 0);
+                                                     plan.options.limits.rows, plan.options.hidden)
+                                           : Staging(plan.size, 0, 0, 0);
   std::vector<Buffer> memories;
   for (const Seat& seat : plan.seats) {
     const OnGpu on_gpu(seat.index);

@@ -49,7 +49,7 @@ bool Linear::run_on_hopper(const Queue& queue, const Product& product, GemmShape
                        {.mail = mail_.get(),
                         .arrivals = view_of<int>(meetings_) + kMeetingStride,
                         .claims = view_of<unsigned>(meetings_)});
-  } else if (queue.gpu.is_hopper && (!suits_cublas(shape) || queue.tuning->is_deterministic())) {
+  } else if (queue.gpu.has.wgmma && (!suits_cublas(shape) || queue.tuning->is_deterministic())) {
     fail("no launch of a product fits SAILFIN_CUDA_TUNING; unset it");
   }
   return plan.has_value();

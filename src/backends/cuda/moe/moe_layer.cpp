@@ -120,7 +120,7 @@ void MoeLayer::run(const Queue& queue, Linear& linear, const MoeArgs& args) {
   };
 
   const bool is_narrow =
-      !queue.gpu.is_hopper || (can_gather(gate_up.operands, grouped.tile_tokens) &&
+      !queue.gpu.has.wgmma || (can_gather(gate_up.operands, grouped.tile_tokens) &&
                                queue.tuning->get("moe_gather", 1) != 0);
   grouped.gathers = is_narrow && !gate_up.needs_prepared_input();
   if (gate_up.needs_prepared_input()) {

@@ -70,10 +70,10 @@ AttentionPlanner::AttentionPlanner(const Gpu& gpu, const Tuning& tuning,
 DecodeGrid AttentionPlanner::decode_grid(int rows) const {
   const int units = rows * bundles_;
   const int multiprocessors = gpu_.multiprocessors;
-  const int resident = gpu_.is_hopper ? resident_blocks(units, multiprocessors) : 2;
+  const int resident = gpu_.has.large_shared_memory ? resident_blocks(units, multiprocessors) : 2;
   int blocks = forced_blocks_ > 0 ? forced_blocks_ : resident * multiprocessors;
   if (forced_split_ > 0) blocks = units * forced_split_;
-  if (!gpu_.is_hopper) return {blocks, 4, kPortableDecodeWarps};
+  if (!gpu_.has.large_shared_memory) return {blocks, 4, kPortableDecodeWarps};
   const int sharing = std::clamp(ceil_div(blocks, multiprocessors), 1, kMostResidentBlocks);
   const int warps = forced_warps_ > 0 ? forced_warps_ : (sharing == 1 ? 8 : 4);
   return {blocks, warps, sharing * warps};

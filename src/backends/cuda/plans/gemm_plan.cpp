@@ -188,7 +188,7 @@ class Search {
 }  // namespace
 
 std::optional<GemmPlan> plan_gemm(const Gpu& gpu, const Tuning& tuning, const GemmShape& shape) {
-  if (!gpu.is_hopper) return std::nullopt;
+  if (!gpu.has.wgmma) return std::nullopt;
   constexpr double kNoLimit = std::numeric_limits<double>::infinity();
   Search search(gpu, tuning, shape);
   const bool is_large =

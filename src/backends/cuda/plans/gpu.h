@@ -10,26 +10,66 @@ inline constexpr int kMaxClusterBlocks = 8;
 /// By the number of blocks in a cluster.
 using ClusterCounts = std::array<int, kMaxClusterBlocks + 1>;
 
+/// What kernels may use beyond Ampere's instructions. The GPU must have it, and so must the code
+/// that this build holds for that GPU.
+struct Capabilities {
+  /// Warpgroup MMAs. The kernels that use them need bulk copies and clusters too.
+  bool wgmma = false;
+  /// TMA: copies of tensors and runs of bytes that signal an mbarrier.
+  bool bulk_copies = false;
+  bool clusters = false;
+  /// A kernel may start before its predecessor has ended.
+  bool dependent_launch = false;
+  /// GEMMs of FP8 weights and FP8 inputs. Without them such weights are widened as they are read.
+  bool fp8_gemm = false;
+  /// An SM has 228 KiB of shared memory.
+  bool large_shared_memory = false;
+
+  bool operator==(const Capabilities&) const = default;
+};
+
+/// For a GPU of this compute capability. Only Hopper has code of its own. Ada and the GPUs after
+/// Hopper run that of sm_80, whatever else they could do.
+constexpr Capabilities capabilities_of(int major) {
+  constexpr int kHopper = 9;
+  if (major != kHopper) return {};
+  return {.wgmma = true,
+          .bulk_copies = true,
+          .clusters = true,
+          .dependent_launch = true,
+          .fp8_gemm = true,
+          .large_shared_memory = true};
+}
+
 /// What launchers know of the GPU that they plan for.
 struct Gpu {
   int multiprocessors = 0;
-  /// Whether wgmma, TMA, clusters and dependent launch may be used.
-  bool is_hopper = false;
-  /// How many clusters run at once if each block fills a multiprocessor. A cluster cannot span two
-  /// of the chip's sections, whose sizes differ from card to card.
+  Capabilities has;
+  /// How many clusters run at once if each block fills an SM. A cluster cannot span two of the
+  /// chip's sections, whose sizes differ from card to card.
   ClusterCounts clusters = {};
   /// The ranks that divide the card. The counts above are of one share.
   int sharers = 1;
 
   Gpu shared_by(int ranks) const {
-    Gpu share = {std::max(multiprocessors / ranks, 1), is_hopper, clusters, ranks};
+    Gpu share = {std::max(multiprocessors / ranks, 1), has, clusters, ranks};
     for (int& count : share.clusters) count = std::min(count, std::max(count / ranks, 1));
     return share;
+  }
+
+  /// As Context::sm_budget.
+  Gpu within(int sm_budget) const {
+    Gpu part = *this;
+    if (sm_budget > 0) part.multiprocessors = std::min(multiprocessors, sm_budget);
+    return part;
   }
 
   int resident_clusters(int blocks) const {
     return std::min(clusters.at(blocks), multiprocessors / blocks);
   }
 };
+
+/// What is planned for where no GPU can be asked: an H100 or H200.
+inline constexpr Gpu kH200 = {132, capabilities_of(9), {0, 132, 66, 39, 30, 22, 17, 15, 15}};
 
 }  // namespace sailfin::cuda

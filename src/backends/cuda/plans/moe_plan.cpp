@@ -21,7 +21,7 @@ double mean_segments(double mean_tokens, int tile_tokens) {
 
 int choose_tile_tokens(const Gpu& gpu, const MoeShape& shape, double mean) {
   const double busiest = std::min<double>(mean + kSpareDeviations * std::sqrt(mean), shape.tokens);
-  if (!gpu.is_hopper) return busiest <= 16 ? 16 : (busiest <= 32 ? 32 : 64);
+  if (!gpu.has.wgmma) return busiest <= 16 ? 16 : (busiest <= 32 ? 32 : 64);
   for (const int width : kTileWidths) {
     if (width >= busiest && (width > kNarrowestTile || shape.mixed_products == 2)) return width;
   }

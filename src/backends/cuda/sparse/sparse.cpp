@@ -74,7 +74,7 @@ void launch_sparse_prefill(const Queue& queue, const AttentionArgs& args,
     params.merged = params.written;
     params.written = {slice, memory + layout.partials[index % 2],
                       reinterpret_cast<float*>(memory + layout.log_sums[index % 2])};
-    (queue.gpu.is_hopper ? launch_hopper_slice : launch_portable_slice)(queue, params);
+    (queue.gpu.has.wgmma ? launch_hopper_slice : launch_portable_slice)(queue, params);
   }
 }
 

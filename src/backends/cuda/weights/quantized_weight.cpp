@@ -35,7 +35,7 @@ Operands choose_operands(const Gpu& gpu, std::span<const WeightSource> sources) 
     return source.quantized->groups(source.columns) == 1 ||
            source.quantized->scale_type == ScaleType::kPowerOfTwo;
   };
-  if (!gpu.is_hopper || !std::ranges::all_of(sources, suits_fp8)) return Operands::kMixed;
+  if (!gpu.has.fp8_gemm || !std::ranges::all_of(sources, suits_fp8)) return Operands::kMixed;
   if (std::ranges::all_of(sources, has_row_scales)) return Operands::kFp8;
   return std::ranges::all_of(sources, has_block_scales) ? Operands::kFp8Blocks : Operands::kMixed;
 }

@@ -7,8 +7,6 @@
 namespace sailfin::cuda {
 namespace {
 
-constexpr Gpu kH200 = {132, true, {0, 132, 66, 39, 30, 22, 17, 15, 15}};
-
 GemmShape four_bits(int tokens, int rows, int columns) {
   return {.tokens = tokens,
           .rows = rows,

@@ -10,8 +10,6 @@
 namespace sailfin::cuda {
 namespace {
 
-constexpr Gpu kH200 = {132, true, {0, 132, 66, 39, 30, 22, 17, 15, 15}};
-
 /// With routing that favours the first `favoured` experts.
 std::int64_t count_segments(const MoeShape& shape, int tile_tokens, int favoured) {
   std::mt19937 random(favoured);

@@ -106,7 +106,7 @@ int measure(Options options) {
   const std::unique_ptr<Device> gpu = open_cuda_device();
   Timeline timeline;
   const std::unique_ptr<Device> device = with_timeline(*gpu, timeline);
-  Settings settings = settle(options.engine, model.config, *device);
+  Settings settings = settle(options.engine, model.config, device->planner());
   const Partition partition = settings.layout.partition_of(0);
 
   SimulatedMesh mesh(*device, timeline, partition);

@@ -13,11 +13,9 @@ class TimedDevice final : public Device, public Ops {
   TimedDevice(Device& device, Timeline& timeline)
       : device_(device), ops_(device.ops()), timeline_(timeline) {}
 
-  DeviceKind kind() const override { return device_.kind(); }
+  const Planner& planner() const override { return device_.planner(); }
   std::string description() const override { return device_.description(); }
-  bool is_asynchronous() const override { return device_.is_asynchronous(); }
   MemoryStatus memory() const override { return device_.memory(); }
-  DType activation_type(DType type) const override { return device_.activation_type(type); }
   void attach_thread() override { device_.attach_thread(); }
   Buffer allocate(std::size_t bytes) override { return device_.allocate(bytes); }
   Buffer allocate_host(std::size_t bytes) override { return device_.allocate_host(bytes); }
@@ -30,9 +28,6 @@ class TimedDevice final : public Device, public Ops {
   }
   Ops& ops() override { return *this; }
 
-  void check_support(DType type, const AttentionShape& shape) const override {
-    ops_.check_support(type, shape);
-  }
   std::unique_ptr<Weight> pack_weight(Stream& stream, const WeightSource& source) override {
     return ops_.pack_weight(stream, source);
   }
@@ -42,18 +37,6 @@ class TimedDevice final : public Device, public Ops {
   }
   std::unique_ptr<Workspace> create_workspace(const WorkspaceNeeds& needs) override {
     return ops_.create_workspace(needs);
-  }
-  std::size_t workspace_bytes(const WorkspaceNeeds& needs) const override {
-    return ops_.workspace_bytes(needs);
-  }
-  std::size_t attention_plan_bytes(const AttentionShape& shape,
-                                   const StepLimits& limits) const override {
-    return ops_.attention_plan_bytes(shape, limits);
-  }
-  void plan_attention(const Context& context, const AttentionShape& shape,
-                      std::span<const SequenceSpan> sequences, std::int32_t rows,
-                      std::span<std::byte> plan) override {
-    ops_.plan_attention(context, shape, sequences, rows, plan);
   }
 
   void run(const Context& context, const Op& op) override {

@@ -49,7 +49,8 @@ class LayerBench::Run {
     lay_out_step();
     const AttentionShape& attention = shape_.attention;
     const StepLimits limits = {step_.rows, static_cast<int>(spans_.size())};
-    ops_.check_support(kType, attention);
+    const Planner& planner = bench.device_.planner();
+    planner.check_support(kType, attention);
     const int index_heads = attention.is_sparse() ? attention.kv_heads + 1 : 0;
     const int qkv_width =
         (attention.query_heads + 2 * attention.kv_heads + index_heads) * attention.head_dim;
@@ -63,8 +64,8 @@ class LayerBench::Run {
     workspace_ = ops_.create_workspace(needs);
     context_ = {bench.stream_.get(), workspace_.get()};
     context_.is_contended = workload.is_contended;
-    std::vector<std::byte> plan(ops_.attention_plan_bytes(attention, limits));
-    ops_.plan_attention(context_, attention, spans_, step_.rows, plan);
+    std::vector<std::byte> plan(planner.attention_plan_bytes(attention, limits));
+    planner.plan_attention(context_, attention, spans_, step_.rows, plan);
     plan_ = upload(plan);
 
     for (Matrix* matrix : {&normed_, &residual_, &partial_}) *matrix = random_rows(shape_.hidden);

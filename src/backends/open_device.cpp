@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "backends/cpu/cpu_device.h"
+#include "backends/cuda/plans/cuda_planner.h"
 #include "backends/gpu_presence.h"
 #include "core/error.h"
 #include "core/log.h"
@@ -14,6 +15,10 @@ namespace {
 
 constexpr const char* kCudaModule = "libsailfin_cuda.so";
 constexpr const char* kCudaEntryPoint = "sailfin_create_cuda_device";
+
+DevicePlace place_among(std::span<const int> indices, int index) {
+  return {index, static_cast<int>(std::ranges::count(indices, index))};
+}
 
 std::vector<PlacedDevice> open_cpu_devices(std::size_t count) {
   std::vector<PlacedDevice> devices(count);
@@ -48,8 +53,7 @@ std::vector<PlacedDevice> open_devices(std::string_view name, std::span<const in
   std::vector<PlacedDevice> devices(indices.size());
   std::vector<PlacedDevice*> order;
   for (std::size_t rank = 0; rank < indices.size(); ++rank) {
-    devices[rank].place = {indices[rank],
-                           static_cast<int>(std::ranges::count(indices, indices[rank]))};
+    devices[rank].place = place_among(indices, indices[rank]);
     order.push_back(&devices[rank]);
   }
   // A shared GPU needs a setting that CUDA reads only at its start.
@@ -77,6 +81,31 @@ std::vector<PlacedDevice> open_devices(std::string_view name, std::span<const in
     log_info("Using the CPU, because {}", reason);
     return open_cpu_devices(indices.size());
   }
+}
+
+std::vector<PlannedDevice> plan_devices(std::span<const PlacedDevice> devices) {
+  std::vector<PlannedDevice> planned;
+  for (const auto& [device, place] : devices) {
+    device->attach_thread();
+    const std::shared_ptr<const Planner> unowned(std::shared_ptr<void>(), &device->planner());
+    planned.push_back({unowned, place, device->description(), device->memory()});
+  }
+  return planned;
+}
+
+std::vector<PlannedDevice> plan_idle_gpus(std::size_t bytes, std::span<const int> indices,
+                                          const Numerics& numerics) {
+  // What a process's CUDA context takes before any allocation.
+  constexpr std::size_t kContextBytes = std::size_t{600} << 20;
+  std::vector<PlannedDevice> planned;
+  for (const int index : indices) {
+    const DevicePlace place = place_among(indices, index);
+    planned.push_back({std::make_shared<cuda::CudaPlanner>(cuda::kH200, place, numerics),
+                       place,
+                       "an idle GPU",
+                       {bytes, bytes - std::min(bytes, kContextBytes)}});
+  }
+  return planned;
 }
 
 }  // namespace sailfin

@@ -36,7 +36,7 @@ class SubmittedChoices final : public Submission {
 EngineCore::EngineCore(const EngineOptions& options, HostResources resources)
     : model_(options, resources.folder),
       defaults_(model_.read_defaults()),
-      settings_(settle(options, model_.config, *resources.devices.front().device)),
+      settings_(settle(options, model_.config, resources.devices.front().device->planner())),
       inbox_(std::make_shared<Inbox>(settings_.layout.replicas, settings_.layout.dp_size)) {
   const auto start = std::chrono::steady_clock::now();
   const Layout& layout = settings_.layout;

@@ -35,7 +35,7 @@ GatheredTokens GatheredTokens::slice(std::int64_t first_row, std::span<const std
 ActivationBuffers::ActivationBuffers(const ModelConfig& config, const ModelOptions& options)
     : memory_(options.device->allocate(bytes(config, options))) {
   const std::size_t size = lay_out(config, options, memory_.get());
-  if (options.device->is_asynchronous()) {
+  if (options.planner->is_asynchronous()) {
     options.stream->zero(memory_.get(), size);
   } else {
     // A CPU commits only the pages that are touched, and few steps are the largest.
@@ -55,7 +55,7 @@ std::size_t ActivationBuffers::lay_out(const ModelConfig& config, const ModelOpt
     size += round_up(matrix.bytes(), kAlignment);
     return matrix;
   };
-  const DType type = options.device->activation_type(options.type);
+  const DType type = options.planner->activation_type(options.type);
   const auto [rows, sequences] = options.limits;
   const Partition& partition = options.partition;
   const Shard shard(config, partition);
@@ -79,7 +79,8 @@ std::size_t ActivationBuffers::lay_out(const ModelConfig& config, const ModelOpt
   gathered.tokens.destinations =
       static_cast<std::int32_t*>(place(DType::kFloat32, gathered_rows, is_gathered ? 1 : 0).data);
   chosen = place(type, sequences, config.hidden_size);
-  logit_share = place(DType::kFloat32, partition.tp_size > 1 ? sequences : 0, shard.vocabulary.count);
+  logit_share =
+      place(DType::kFloat32, partition.tp_size > 1 ? sequences : 0, shard.vocabulary.count);
   logits = place(DType::kFloat32, partition.tp_rank() == 0 ? sequences : 0, config.vocab_size);
   return size;
 }

@@ -73,9 +73,7 @@ WorkspaceNeeds needs_of(const ModelConfig& config, const ModelOptions& options) 
            config.hidden_size, round_up(config.query_width(), 16), routing.experts.value}),
       .vocab_size = config.vocab_size,
       .max_length = options.max_length,
-      .layers = {.hidden = config.hidden_size,
-                 .intermediate = {shard.mlp.count, shard.expert_mlp.count, shard.shared_mlp.count},
-                 .rotary_dim = config.rope.width},
+      .layers = {.hidden = config.hidden_size, .rotary_dim = config.rope.width},
   };
   if (config.has_experts()) {
     needs.moe = {.experts = routing.experts,
@@ -135,8 +133,8 @@ std::vector<AttentionShape> attention_shapes(const ModelConfig& config,
   for (const LayerConfig& layer : config.layers) {
     const AttentionShape shape = attention_shape(config, layer, options);
     if (std::ranges::count(shapes, shape) > 0) continue;
-    options.device->ops().check_support(options.type, shape);
-    if (options.has_fp8_cache) options.device->ops().check_support(DType::kFloat8, shape);
+    options.planner->check_support(options.type, shape);
+    if (options.has_fp8_cache) options.planner->check_support(DType::kFloat8, shape);
     shapes.push_back(shape);
   }
   return shapes;
@@ -146,6 +144,8 @@ std::size_t weight_bytes(const ModelConfig& config, const TensorSource& tensors,
                          const ModelOptions& options) {
   std::size_t total = 0;
   for_each_request(config, tensors, options.partition, [&](const WeightRequest& request) {
+    options.planner->check_weight(
+        {request.name, request.kept_rows(), request.kept_columns().count, request.activation});
     const std::optional<Scheme> scheme = tensors.scheme_of(request);
     total += scheme ? kept_bytes(request, *scheme)
                     : request.kept_rows() * request.kept_columns().count * size_of(options.type);
@@ -156,7 +156,7 @@ std::size_t weight_bytes(const ModelConfig& config, const TensorSource& tensors,
 std::size_t step_bytes(const ModelConfig& config, const ModelOptions& options) {
   const std::size_t rotations = sizeof(float) * options.max_length * config.rotary_dim();
   return rotations + ActivationBuffers::bytes(config, options) +
-         options.device->ops().workspace_bytes(needs_of(config, options));
+         options.planner->workspace_bytes(needs_of(config, options));
 }
 
 void check_tensors(const ModelConfig& config, TensorSource& tensors, ModelOptions options) {

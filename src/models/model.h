@@ -17,7 +17,7 @@
 //   ModelConfig config = describe_model(file);
 //   GenerationConfig generation = read_generation_config(folder, file, config.vocab_size);
 //   auto tensors = open_tensor_source(folder, load_format, read_format(folder, file));
-//   Model model(config, *tensors, {.device = ..., .stream = ..., ...});
+//   Model model(config, *tensors, {.planner = ..., .device = ..., .stream = ..., ...});
 
 namespace sailfin {
 
@@ -26,7 +26,8 @@ namespace sailfin {
 ModelConfig describe_model(const Config& config);
 
 struct ModelOptions {
-  /// Must outlive the model.
+  const Planner* planner = nullptr;
+  /// Must outlive the model. Sizing and checking need none.
   Device* device = nullptr;
   /// Used while loading only.
   Stream* stream = nullptr;
@@ -55,7 +56,8 @@ std::vector<AttentionShape> attention_shapes(const ModelConfig& config,
                                              const ModelOptions& options);
 
 // Together they are the device memory that a Model and its workspace take, give or take the back
-// end's padding. Only the second depends on the limits.
+// end's padding. Only the second depends on the limits. Both throw Error for what the back end has
+// no kernels for.
 std::size_t weight_bytes(const ModelConfig& config, const TensorSource& tensors,
                          const ModelOptions& options);
 std::size_t step_bytes(const ModelConfig& config, const ModelOptions& options);

@@ -35,7 +35,7 @@ struct AttentionArgs {
   Matrix qkv;
   AttentionShape shape;
   Step step;
-  /// A copy on the device of what Ops::plan_attention wrote for this step and shape.
+  /// A copy on the device of what Planner::plan_attention wrote for this step and shape.
   const std::byte* plan = nullptr;
   LayerCache cache;
   /// [rows][query_heads * head_dim]

@@ -13,6 +13,7 @@ namespace sailfin {
 
 class Mesh;
 class Ops;
+class Planner;
 struct MeshOptions;
 
 /// Memory from a Device, aligned to 256 bytes. It must not outlive the device.
@@ -74,14 +75,10 @@ class Device {
  public:
   virtual ~Device() = default;
 
-  virtual DeviceKind kind() const = 0;
+  virtual const Planner& planner() const = 0;
   /// For the log: "NVIDIA H200", or "CPU (AVX2, 8 threads)".
   virtual std::string description() const = 0;
-  /// Whether streams run beside the host, so that the host can work a step ahead.
-  virtual bool is_asynchronous() const = 0;
   virtual MemoryStatus memory() const = 0;
-  /// The type of the activations between ops, for a model whose weights and cache are `type`.
-  virtual DType activation_type(DType type) const = 0;
 
   /// Must be called by each thread before it uses the device.
   virtual void attach_thread() = 0;

@@ -36,7 +36,7 @@ struct MeshOptions {
   /// Starts the keys of this mesh.
   std::string name;
 
-  /// The model's type. Activations have Device::activation_type() of it.
+  /// The model's type. Activations have Planner::activation_type() of it.
   DType type = DType::kFloat32;
   /// Of one DP rank. Logits have at most `limits.sequences` rows.
   StepLimits limits;

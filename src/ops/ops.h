@@ -16,6 +16,7 @@
 #include "ops/gather_rows.h"
 #include "ops/linear.h"
 #include "ops/moe.h"
+#include "ops/planner.h"
 #include "ops/rope_cache.h"
 #include "ops/sample.h"
 #include "ops/step.h"
@@ -59,17 +60,14 @@ inline std::string_view name_of(const Op& op) {
 /// The computations of a back end. Each is as large as a fusion, so that a model names neither
 /// a device nor a weight format.
 ///
-/// Unless they say otherwise, their matrices have Device::activation_type(), and all pointers
+/// Unless they say otherwise, their matrices have Planner::activation_type(), and all pointers
 /// are on the device. Rows never affect each other, except through the cache.
 class Ops {
  public:
   virtual ~Ops() = default;
 
-  /// Throws Error if the back end has no kernels for such a model. With an FP8 cache it is asked a
-  /// second time, about DType::kFloat8.
-  virtual void check_support(DType type, const AttentionShape& shape) const = 0;
   /// The source may go away once this returns. The weight is ready for work queued on `stream`.
-  /// Throws Error for a form that the back end has no kernels for.
+  /// Throws what Planner::check_weight does.
   virtual std::unique_ptr<Weight> pack_weight(Stream& stream, const WeightSource& source) = 0;
   /// The same for one or more experts without biases. They agree in their shape, activation,
   /// gating, coding, group size, padding and input scheme; their scales, zero points and
@@ -77,18 +75,6 @@ class Ops {
   virtual std::unique_ptr<ExpertWeights> pack_experts(Stream& stream,
                                                       std::span<const WeightSource> sources) = 0;
   virtual std::unique_ptr<Workspace> create_workspace(const WorkspaceNeeds& needs) = 0;
-  /// The memory that create_workspace takes, but for small parts that do not grow with the limits.
-  /// Throws Error for layers that the back end has no kernels for.
-  virtual std::size_t workspace_bytes(const WorkspaceNeeds& needs) const = 0;
-
-  /// The room that a plan needs for any step within `limits`, a multiple of 16.
-  virtual std::size_t attention_plan_bytes(const AttentionShape& shape,
-                                           const StepLimits& limits) const = 0;
-  /// Divides a step's attention into work items, on the host, once for all layers of one shape.
-  /// `rows` is Step::rows. `plan` is aligned to 16 bytes.
-  virtual void plan_attention(const Context& context, const AttentionShape& shape,
-                              std::span<const SequenceSpan> sequences, std::int32_t rows,
-                              std::span<std::byte> plan) = 0;
 
   /// Queues the op. Throws Error for more rows than the workspace was made for.
   virtual void run(const Context& context, const Op& op) = 0;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 
 #include "ops/moe.h"
@@ -8,17 +7,9 @@
 
 namespace sailfin {
 
-/// The scratch memory of the ops of one stream. Its content is the back end's own.
-class Workspace {
- public:
-  virtual ~Workspace() = default;
-};
-
 /// What the ops will meet on one rank, so that a back end can refuse it before any weight is read.
 struct LayerShapes {
   std::int64_t hidden = 0;
-  /// The rank's share of each kind of gated MLP: the dense one, an expert and the shared expert.
-  std::array<std::int64_t, 3> intermediate = {};
   /// As in RopeCacheArgs.
   std::int32_t rotary_dim = 0;
 };
@@ -36,6 +27,15 @@ struct WorkspaceNeeds {
   /// No context is longer.
   std::int32_t max_length = 0;
   LayerShapes layers;
+};
+
+/// The scratch memory of the ops of one stream. Its content is the back end's own.
+class Workspace {
+ public:
+  explicit Workspace(const WorkspaceNeeds& needs) : needs(needs) {}
+  virtual ~Workspace() = default;
+
+  const WorkspaceNeeds needs;
 };
 
 }  // namespace sailfin

@@ -180,7 +180,7 @@ TEST_P(AttentionTest, StepsAndLayersShareOneWorkspace) {
 }
 
 TEST_P(AttentionTest, AGraphFollowsANewPlan) {
-  if (!bench().device().is_asynchronous()) GTEST_SKIP() << "this device has no graphs";
+  if (!bench().planner().is_asynchronous()) GTEST_SKIP() << "this device has no graphs";
   const std::vector<Work> work = decodes({1, 4100, 30, 700, 16, 129, 2, 64, 1500, 33});
   for (const AttentionShape& shape : {kNarrow, kWide}) {
     PagedCache cache(bench(), random(), shape, lengths_of(work));

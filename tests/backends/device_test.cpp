@@ -52,9 +52,9 @@ TEST_P(DeviceTest, AnEventWaitsForCopiesAndZeroingInOrder) {
 
 TEST_P(DeviceTest, RefusesAnOddHeadSize) {
   AttentionShape shape = {.query_heads = 4, .kv_heads = 2, .head_dim = 64, .page_size = 16};
-  EXPECT_NO_THROW(bench().ops().check_support(bench().type(), shape));
+  EXPECT_NO_THROW(bench().planner().check_support(bench().type(), shape));
   shape.head_dim = 63;
-  EXPECT_THROW(bench().ops().check_support(bench().type(), shape), Error);
+  EXPECT_THROW(bench().planner().check_support(bench().type(), shape), Error);
 }
 
 SAILFIN_ON_ALL_BACKENDS(DeviceTest);

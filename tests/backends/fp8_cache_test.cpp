@@ -19,7 +19,7 @@ class Fp8CacheTest : public OpTest {
   /// With a sequence for each chunk, which ends where that does.
   PagedCache cache_for(const AttentionShape& shape, const std::vector<Chunk>& chunks,
                        const Fp8Scales& scales) {
-    bench().ops().check_support(DType::kFloat8, shape);
+    bench().planner().check_support(DType::kFloat8, shape);
     std::vector<int> lengths(chunks.size());
     std::ranges::transform(chunks, lengths.begin(), &Chunk::end);
     return {bench(), random(), shape, lengths, scales};
@@ -130,7 +130,7 @@ TEST_P(Fp8CacheTest, SurvivesScoresWhoseExponentialOverflows) {
 }
 
 TEST_P(Fp8CacheTest, AGraphFollowsANewPlan) {
-  if (!bench().device().is_asynchronous()) GTEST_SKIP() << "this device has no graphs";
+  if (!bench().planner().is_asynchronous()) GTEST_SKIP() << "this device has no graphs";
   const std::vector<Chunk> all = decode_chunks({1, 4100, 30, 700});
   PagedCache cache = cache_for(kWide, all, kOddScales);
   cache.fill();

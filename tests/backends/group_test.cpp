@@ -147,7 +147,7 @@ TEST_P(GroupTest, EventsOrderASideStreamBothWays) {
 }
 
 TEST_P(GroupTest, ASideStreamRunsBesideItsCaller) {
-  if (bench().device().is_asynchronous()) GTEST_SKIP() << "a call may wait for the other ranks";
+  if (bench().planner().is_asynchronous()) GTEST_SKIP() << "a call may wait for the other ranks";
   TestMesh mesh = connect(options_for({1, 2}));
   const SumCall call = make_sum(mesh, 3, 64);
   const auto done = make_events(mesh);
@@ -161,7 +161,7 @@ TEST_P(GroupTest, ASideStreamRunsBesideItsCaller) {
 }
 
 TEST_P(GroupTest, AGraphReplaysItsCollectives) {
-  if (!bench().device().is_asynchronous()) GTEST_SKIP() << "this device has no graphs";
+  if (!bench().planner().is_asynchronous()) GTEST_SKIP() << "this device has no graphs";
   for (const Layout layout : kLayouts) {
     SCOPED_TRACE(layout);
     TestMesh mesh = connect(options_for(layout));
@@ -261,7 +261,7 @@ TEST_P(GroupTest, AMissingRankEndsInAnError) {
     const std::vector<std::string> errors = mesh.try_run([&](TestRank& rank) {
       if (rank.index == 1) return;
       rank.mesh->tp_group()->add_norm(is_on_side ? rank.side_context() : rank.context(),
-                                         call.args[rank.index], false);
+                                      call.args[rank.index], false);
     });
     EXPECT_GE(steady_clock::now() - start, options.patience);
     EXPECT_LT(steady_clock::now() - start, std::chrono::seconds(3));
@@ -292,7 +292,7 @@ TEST_P(GroupTest, AbortEndsAllWaitsOfAHost) {
     rank.mesh->tp_group()->add_norm(rank.side_context(), call.args[1], false);
     rank.side_stream->record(*done[1]);
     done[1]->wait();
-    EXPECT_TRUE(rank.device->is_asynchronous()) << "the side stream's error was lost";
+    EXPECT_TRUE(rank.device->planner().is_asynchronous()) << "the side stream's error was lost";
   });
   EXPECT_LT(steady_clock::now() - start, std::chrono::seconds(2));
   for (const int rank : {0, 1}) {

@@ -30,15 +30,14 @@ std::unique_ptr<Device> open_lesser_cpu(std::int64_t target) {
   return device;
 }
 
-/// A GPU reads its tuning once, when it opens. This one takes its ops from a GPU that was opened
-/// with the variables as they are now, so that a test can change them. Weights suit them all.
+/// A GPU reads its tuning once, when it opens. This one takes its ops and planner from a GPU that
+/// was opened with the variables as they are now, so that a test can change them. Weights suit them
+/// all.
 class TunableGpu final : public Device {
  public:
-  DeviceKind kind() const override { return gpu_->kind(); }
+  const Planner& planner() const override { return tuned().planner(); }
   std::string description() const override { return gpu_->description(); }
-  bool is_asynchronous() const override { return gpu_->is_asynchronous(); }
   MemoryStatus memory() const override { return gpu_->memory(); }
-  DType activation_type(DType type) const override { return gpu_->activation_type(type); }
   void attach_thread() override { gpu_->attach_thread(); }
   Buffer allocate(std::size_t bytes) override { return gpu_->allocate(bytes); }
   Buffer allocate_host(std::size_t bytes) override { return gpu_->allocate_host(bytes); }
@@ -50,16 +49,18 @@ class TunableGpu final : public Device {
     fail("a mesh opens devices of its own");
   }
 
-  Ops& ops() override {
+  Ops& ops() override { return tuned().ops(); }
+
+ private:
+  Device& tuned() const {
     const auto atomic = environment_variable("VLLM_MARLIN_USE_ATOMIC_ADD");
     std::unique_ptr<Device>& tuned = tuned_[{environment_variable("SAILFIN_CUDA_TUNING"), atomic}];
     if (!tuned) tuned = open_cuda_device({}, {.allows_atomic_add = atomic == "1"});
-    return tuned->ops();
+    return *tuned;
   }
 
- private:
   std::unique_ptr<Device> gpu_ = open_cuda_device();
-  std::map<std::array<std::optional<std::string>, 2>, std::unique_ptr<Device>> tuned_;
+  mutable std::map<std::array<std::optional<std::string>, 2>, std::unique_ptr<Device>> tuned_;
 };
 
 std::unique_ptr<Device> open_backend(const std::string& name) {

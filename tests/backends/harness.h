@@ -35,11 +35,12 @@ class TestBench {
 
   Device& device() const { return device_; }
   Ops& ops() const { return device_.ops(); }
+  const Planner& planner() const { return device_.planner(); }
   Stream& stream() const { return *stream_; }
   DType type() const { return type_; }
-  DType activation_type() const { return device_.activation_type(type_); }
+  DType activation_type() const { return planner().activation_type(type_); }
   /// Whether widths, head sizes and head counts may be anything.
-  bool takes_any_shape() const { return device_.kind() == DeviceKind::kCpu; }
+  bool takes_any_shape() const { return planner().kind() == DeviceKind::kCpu; }
 
   /// With a new workspace. Fields of `needs` that are left at zero get a small model's values.
   Context context(WorkspaceNeeds needs = {});

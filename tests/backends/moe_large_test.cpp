@@ -23,7 +23,7 @@ class MoeLargeTest : public MoeRunner {
   void SetUp() override {
     MoeRunner::SetUp();
     if (IsSkipped()) return;
-    if (bench().device().kind() != DeviceKind::kCuda || bench().type() != DType::kBFloat16) {
+    if (bench().planner().kind() != DeviceKind::kCuda || bench().type() != DType::kBFloat16) {
       GTEST_SKIP() << "it takes over 10 GB, so it runs on a GPU and in one type";
     }
   }

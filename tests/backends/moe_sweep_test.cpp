@@ -54,7 +54,7 @@ std::string describe(const Call& call) {
 class MoeSweepTest : public MoeRunner {
  protected:
   void sweep(const std::optional<Form>& form, int repeats = 1) {
-    effort_ = bench().device().kind() == DeviceKind::kCuda ? kOnGpu : kOnCpu;
+    effort_ = bench().planner().kind() == DeviceKind::kCuda ? kOnGpu : kOnCpu;
     const std::string name = ::testing::UnitTest::GetInstance()->current_test_info()->name();
     std::uint64_t seed = 0;
     for (const char letter : name) seed = seed * 131 + letter;
@@ -118,7 +118,7 @@ class MoeSweepTest : public MoeRunner {
                  .shared = static_cast<Shared>(std::max(random().integer(-2, 2), 0)),
                  .has_padding = random().chance(0.25),
                  .has_nans = random().chance(0.25),
-                 .replays = random().chance(0.25) && bench().device().is_asynchronous()};
+                 .replays = random().chance(0.25) && bench().planner().is_asynchronous()};
     Routing& options = call.routing.options;
     if (random().chance(0.3)) {
       // The other experts stay empty, and at times all rows go to a single one.

@@ -374,12 +374,12 @@ TEST_P(MoeTest, TheWorkspaceCountsItsExpertsRows) {
       .attention = {.query_heads = 1, .kv_heads = 1, .head_dim = 64, .page_size = 64},
       .widest_layer = 64,
       .vocab_size = 64};
-  const std::size_t dense = bench().ops().workspace_bytes(needs);
+  const std::size_t dense = bench().planner().workspace_bytes(needs);
   needs.moe = {.experts = {8}, .top_k = 2, .hidden = 1024, .intermediate = 512};
-  const std::size_t sparse = bench().ops().workspace_bytes(needs);
+  const std::size_t sparse = bench().planner().workspace_bytes(needs);
   EXPECT_GE(sparse, dense + kRows * needs.moe.intermediate);
   needs.limits.rows *= 2;
-  EXPECT_GE(bench().ops().workspace_bytes(needs), sparse + kRows * needs.moe.intermediate);
+  EXPECT_GE(bench().planner().workspace_bytes(needs), sparse + kRows * needs.moe.intermediate);
 }
 
 SAILFIN_ON_ALL_BACKENDS(MoeTest);

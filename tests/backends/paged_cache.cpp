@@ -14,7 +14,7 @@ constexpr int kUnusedPages = 2;
 PagedCache::PagedCache(TestBench& bench, Random& random, const AttentionShape& shape,
                        const std::vector<int>& lengths, std::optional<Fp8Scales> fp8)
     : bench_(bench), shape_(shape) {
-  bench.ops().check_support(bench.type(), shape);
+  bench.planner().check_support(bench.type(), shape);
   const int width = shape.kv_heads * shape.head_dim;
   const DType type = fp8 ? DType::kFloat8 : bench.type();
   const Fp8Scales scales = fp8.value_or(Fp8Scales());

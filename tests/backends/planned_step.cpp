@@ -13,7 +13,7 @@ PlannedStep::PlannedStep(TestBench& bench, const PagedCache& cache, StepLimits l
                               .attention = cache.shape(),
                               .widest_layer = cache.qkv_width(),
                               .max_length = cache.longest()})),
-      plan_(bench.ops().attention_plan_bytes(cache.shape(), limits)),
+      plan_(bench.planner().attention_plan_bytes(cache.shape(), limits)),
       device_plan_(bench.poisoned<std::byte>(plan_.size())),
       qkv_(bench.poisoned(limits.rows, qkv_width, bench.activation_type())),
       step_(cache.allocate_step(limits.rows)) {
@@ -23,7 +23,7 @@ PlannedStep::PlannedStep(TestBench& bench, const PagedCache& cache, StepLimits l
 void PlannedStep::load(const std::vector<Chunk>& chunks, const HostMatrix& queries,
                        std::int64_t first_column) {
   const std::vector<SequenceSpan> spans = cache_.load_step(chunks, step_);
-  bench_.ops().plan_attention(context_, cache_.shape(), spans, step_.rows, plan_);
+  bench_.planner().plan_attention(context_, cache_.shape(), spans, step_.rows, plan_);
   bench_.overwrite(device_plan_, plan_);
 
   HostMatrix qkv(qkv_.rows, qkv_.columns);

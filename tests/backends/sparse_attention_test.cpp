@@ -222,7 +222,7 @@ TEST_P(SparseAttentionTest, FollowsTheIndexerFromStepToStep) {
 }
 
 TEST_P(SparseAttentionTest, AGraphFollowsANewPlan) {
-  if (!bench().device().is_asynchronous()) GTEST_SKIP() << "this device has no graphs";
+  if (!bench().planner().is_asynchronous()) GTEST_SKIP() << "this device has no graphs";
   check_after_indexer(decode_chunks({1, 4100, 30, 700, 129, 1500}),
                       {{0}, {1}, {2, 3, 4, 5}, {5, 4, 3, 2, 1, 0}, {2}}, /*replays=*/true);
 }

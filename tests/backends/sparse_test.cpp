@@ -59,8 +59,8 @@ std::optional<PagedCache> SparseTest::cache_for(const AttentionShape& shape,
                                                 std::span<const Chunk> chunks,
                                                 std::optional<Fp8Scales> fp8) {
   try {
-    bench().ops().check_support(bench().type(), shape);
-    if (fp8) bench().ops().check_support(DType::kFloat8, shape);
+    bench().planner().check_support(bench().type(), shape);
+    if (fp8) bench().planner().check_support(DType::kFloat8, shape);
   } catch (const Error& error) {
     const bool is_real =
         shape.sparse == kRealSparsity && shape.head_dim == 128 && shape.page_size == 128;

@@ -5,7 +5,8 @@ namespace {
 
 using ZeroRowsTest = MoeRunner;
 
-/// An idle DP rank runs its layers with no rows. All memory here is empty, between the bench's guards.
+/// An idle DP rank runs its layers with no rows. All memory here is empty, between the bench's
+/// guards.
 TEST_P(ZeroRowsTest, EveryOpDoesNothing) {
   constexpr int kWidth = 128;
   const AttentionShape shape = {.query_heads = 2, .kv_heads = 1, .head_dim = 64, .page_size = 64};
@@ -33,9 +34,9 @@ TEST_P(ZeroRowsTest, EveryOpDoesNothing) {
   const std::size_t page_bytes = size_of(bench().type()) * shape.page_size * shape.head_dim;
   const LayerCache cache = {bench().poisoned<std::byte>(page_bytes),
                             bench().poisoned<std::byte>(page_bytes), bench().type(), 1};
-  std::vector<std::byte> plan(ops.attention_plan_bytes(shape, needs.limits));
+  std::vector<std::byte> plan(bench().planner().attention_plan_bytes(shape, needs.limits));
 
-  ops.plan_attention(context, shape, {}, 0, plan);
+  bench().planner().plan_attention(context, shape, {}, 0, plan);
   ops.embed(context, {.tokens = integers, .table = weight.get(), .output = output});
   ops.add_norm(context, {input, input, {floats, 0}, output, weight.get()});
   ops.linear(context, {input, weight.get(), output, true});

@@ -109,7 +109,7 @@ def test_a_gpu_takes_what_was_planned(tmp_path, config):
     present = Report(*flags, "--device", "cuda")
     size = re.search(rf"of {SIZE} free", present.rows["Device"])[1]
     absent = Report(*flags, "--gpu-memory", size)
-    assert absent.steps == pytest.approx(present.steps, rel=0.05)
+    assert absent.steps == pytest.approx(present.steps, abs=0.2 * MIB)
     with Server(*flags, "--device", "cuda", "--load-format", "dummy") as server:
         tokens = server.info()["kv_cache_tokens"]
     for report in (present, absent):
@@ -124,7 +124,7 @@ def test_it_plans_for_a_gpu_that_is_not_here(tmp_path):
     assert whole.token_bytes == [128 * 1024]
     assert 0.9 * 24 * GIB - GIB < whole.total() < 0.9 * 24 * GIB
     assert whole.count("Context") == whole.count("KV cache") < 131072
-    assert "workspace" in whole.rows["Estimated"]
+    assert "driver" in whole.rows["Estimated"]
 
     halves = Report(folder, "--gpu-memory", "24GB", "-tp", 2, "--kv-cache-dtype", "fp8")
     assert halves.weights == pytest.approx([8.03e9] * 2, abs=0.05 * GIB)
@@ -154,6 +154,45 @@ def test_a_model_may_not_fit(tmp_path, flags, cause):
 def test_it_says_why_a_model_is_not_supported(tmp_path, changes, flags, cause):
     report = Report(folder_with(SMALL | changes, tmp_path), "--gpu-memory=80G", *flags, status=2)
     assert report.rows["Supported"].startswith("no") and cause in report.rows["Supported"]
+
+
+ONE_GPU = ["-tp", 4, "--devices", "0,0,0,0", "--gpu-memory-utilization", 0.2]
+
+
+@pytest.mark.parametrize(
+    ("config", "flags", "cause"),
+    [
+        (SMALL | {"intermediate_size": 2044}, [], "mlp.gate_up_proj is 2044 wide"),
+        (MIXTURE | {"intermediate_size": 2044}, [], "experts is 2044 wide"),
+        (MIXTURE | {"num_local_experts": 513}, [], "2 of 513 experts"),
+        (SMALL, ["--dtype", "float32"], "float32"),
+        (SMALL, [*ONE_GPU, "--deterministic", "--disable-custom-all-reduce"], "add up over NCCL"),
+    ],
+)
+def test_a_start_on_a_gpu_refuses_the_same(tmp_path, config, flags, cause):
+    flags = [folder_with(config, tmp_path), "--load-format", "dummy", *flags]
+    verdict = Report(*flags, "--gpu-memory=80G", status=2).rows["Supported"]
+    assert cause in verdict
+    if DEVICE != "cuda":
+        pytest.skip("inspect refused it; the start needs a GPU")
+    started = sailfin("serve", *flags, "--device=cuda", "--port=0")
+    assert started.returncode == 1 and verdict.removeprefix("no: ") in started.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "row", "status"),
+    [
+        (["--hf-overrides.head_dim", 63], "Supported", 2),
+        (["--max-num-batched-tokens", 2_000_000_000], "Fits", 3),
+        (["--max-model-len", 4096, "--num-gpu-blocks-override", 2], "Fits", 3),
+    ],
+)
+def test_a_start_on_the_cpu_refuses_the_same(tmp_path, flags, row, status):
+    flags = [folder_with(SMALL, tmp_path), "--load-format", "dummy", "--device", "cpu", *flags]
+    verdict = Report(*flags, status=status).rows[row].removeprefix("no: ")
+    started = sailfin("serve", *flags, "--port=0")
+    # The free memory differs from one process to the next.
+    assert started.returncode == 1 and verdict.partition(", with ")[0] in started.stderr
 
 
 @pytest.mark.parametrize("size", ["0.9", "80", "-1GiB", "nanGiB", "1e30GiB"])

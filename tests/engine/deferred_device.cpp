@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "backends/cpu/cpu_device.h"
+#include "backends/cpu/cpu_planner.h"
 #include "core/error.h"
 #include "ops/mesh.h"
 
@@ -115,13 +116,15 @@ class DeferredStream final : public Stream {
   Timeline& timeline_;
 };
 
+class DeferredPlanner final : public cpu::CpuPlanner {
+ public:
+  bool is_asynchronous() const override { return true; }
+};
+
 class DeferredOps final : public Ops {
  public:
   DeferredOps(Ops& cpu, Timeline& timeline) : cpu_(cpu), timeline_(timeline) {}
 
-  void check_support(DType type, const AttentionShape& shape) const override {
-    cpu_.check_support(type, shape);
-  }
   std::unique_ptr<Weight> pack_weight(Stream& stream, const WeightSource& source) override {
     return cpu_.pack_weight(stream, source);
   }
@@ -131,18 +134,6 @@ class DeferredOps final : public Ops {
   }
   std::unique_ptr<Workspace> create_workspace(const WorkspaceNeeds& needs) override {
     return cpu_.create_workspace(needs);
-  }
-  std::size_t workspace_bytes(const WorkspaceNeeds& needs) const override {
-    return cpu_.workspace_bytes(needs);
-  }
-  std::size_t attention_plan_bytes(const AttentionShape& shape,
-                                   const StepLimits& limits) const override {
-    return cpu_.attention_plan_bytes(shape, limits);
-  }
-  void plan_attention(const Context& context, const AttentionShape& shape,
-                      std::span<const SequenceSpan> sequences, std::int32_t rows,
-                      std::span<std::byte> plan) override {
-    cpu_.plan_attention(context, shape, sequences, rows, plan);
   }
 
   void run(const Context& context, const Op& op) override {
@@ -172,11 +163,9 @@ class DeferredDevice final : public Device {
  public:
   explicit DeferredDevice(DeviceProbe& probe) : timeline_{.probe = probe} {}
 
-  DeviceKind kind() const override { return DeviceKind::kCpu; }
+  const Planner& planner() const override { return planner_; }
   std::string description() const override { return "a deferred CPU"; }
-  bool is_asynchronous() const override { return true; }
   MemoryStatus memory() const override { return cpu_->memory(); }
-  DType activation_type(DType type) const override { return cpu_->activation_type(type); }
   void attach_thread() override {}
 
   Buffer allocate(std::size_t bytes) override {
@@ -207,6 +196,7 @@ class DeferredDevice final : public Device {
 
  private:
   std::unique_ptr<Device> cpu_ = create_cpu_device();
+  DeferredPlanner planner_;
   Timeline timeline_;
   DeferredOps ops_{cpu_->ops(), timeline_};
 };

@@ -65,6 +65,7 @@ class ModelTest : public ::testing::Test {
       .rope = {.base = 10'000},
   };
   ModelOptions options = {
+      .planner = &device,
       .device = &device,
       .stream = &device,
       .type = DType::kBFloat16,

@@ -32,8 +32,9 @@ struct IdleEvent final : Event {
   void wait() override {}
 };
 
-/// A device, with its stream and ops, that computes nothing and lists what it was asked to do.
-class RecordingDevice final : public Device, public Stream, public Ops {
+/// A device, with its stream, ops and planner, that computes nothing and lists what it was asked to
+/// do.
+class RecordingDevice final : public Device, public Stream, public Ops, public Planner {
  public:
   std::vector<std::string> calls;
   std::vector<Op> queued;
@@ -50,6 +51,7 @@ class RecordingDevice final : public Device, public Stream, public Ops {
     return found;
   }
 
+  const Planner& planner() const override { return *this; }
   DeviceKind kind() const override { return DeviceKind::kCpu; }
   std::string description() const override { return "recorder"; }
   bool is_asynchronous() const override { return false; }
@@ -88,6 +90,7 @@ class RecordingDevice final : public Device, public Stream, public Ops {
   void replay(Graph&) override { note("replay"); }
 
   void check_support(DType, const AttentionShape&) const override {}
+  void check_weight(const WeightShape&) const override {}
   std::unique_ptr<Weight> pack_weight(Stream&, const WeightSource& source) override {
     note("pack_weight");
     bytes_taken += source.rows() * source.columns * size_of(source.type);
@@ -108,13 +111,12 @@ class RecordingDevice final : public Device, public Stream, public Ops {
   std::size_t workspace_bytes(const WorkspaceNeeds& needs) const override {
     return needs.moe.intermediate * needs.moe.top_k * needs.limits.rows;
   }
+  std::size_t collective_bytes(const MeshOptions&, int, int) const override { return 0; }
   std::size_t attention_plan_bytes(const AttentionShape&, const StepLimits&) const override {
     return 0;
   }
   void plan_attention(const Context&, const AttentionShape&, std::span<const SequenceSpan>,
-                      std::int32_t, std::span<std::byte>) override {
-    note("plan_attention");
-  }
+                      std::int32_t, std::span<std::byte>) const override {}
   void run(const Context&, const Op& op) override {
     calls.emplace_back(name_of(op));
     queued.push_back(op);

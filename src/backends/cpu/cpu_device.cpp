@@ -1,11 +1,11 @@
 #include "backends/cpu/cpu_device.h"
 
 #include <algorithm>
-#include <bit>
 #include <mutex>
 #include <variant>
 
 #include "backends/cpu/collectives/cpu_mesh.h"
+#include "backends/cpu/cpu_planner.h"
 #include "backends/cpu/host.h"
 #include "backends/cpu/moe.h"
 #include "backends/cpu/operations.h"
@@ -18,7 +18,7 @@ namespace sailfin::cpu {
 namespace {
 
 struct CpuWorkspace final : Workspace {
-  explicit CpuWorkspace(const WorkspaceNeeds& needs) : moe(needs) {}
+  explicit CpuWorkspace(const WorkspaceNeeds& needs) : Workspace(needs), moe(needs) {}
 
   /// It depends on the number of threads and hardly on the step, so it grows as it is needed.
   Scratch scratch;
@@ -29,26 +29,10 @@ Scratch& scratch_of(const Context& context) {
   return static_cast<CpuWorkspace&>(*context.workspace).scratch;
 }
 
-void check_sparse(const SparseShape& sparse) {
-  if (!std::has_single_bit<std::uint32_t>(sparse.block_size)) {
-    fail("sparse attention has blocks of {} tokens, but needs a power of two", sparse.block_size);
-  }
-  if (sparse.first_blocks + sparse.local_blocks > sparse.blocks) {
-    fail("sparse attention takes {} blocks, too few for {} first and {} local ones", sparse.blocks,
-         sparse.first_blocks, sparse.local_blocks);
-  }
-}
-
 class CpuOps final : public Ops {
  public:
   explicit CpuOps(const Processor& processor) : processor_(processor) {}
 
-  void check_support(DType /*type*/, const AttentionShape& shape) const override {
-    if (shape.head_dim % 2 != 0) {
-      fail("head_dim is {}, but rotary embeddings need an even one", shape.head_dim);
-    }
-    if (shape.is_sparse()) check_sparse(shape.sparse);
-  }
   std::unique_ptr<Weight> pack_weight(Stream& /*stream*/, const WeightSource& source) override {
     const std::lock_guard lock(arena_mutex_);
     if (source.quantized) {
@@ -66,19 +50,6 @@ class CpuOps final : public Ops {
   }
   std::unique_ptr<Workspace> create_workspace(const WorkspaceNeeds& needs) override {
     return std::make_unique<CpuWorkspace>(needs);
-  }
-  std::size_t workspace_bytes(const WorkspaceNeeds& needs) const override {
-    return MoeWorkspace::bytes(needs);
-  }
-
-  std::size_t attention_plan_bytes(const AttentionShape& /*shape*/,
-                                   const StepLimits& limits) const override {
-    return cpu::attention_plan_bytes(limits);
-  }
-  void plan_attention(const Context& /*context*/, const AttentionShape& /*shape*/,
-                      std::span<const SequenceSpan> sequences, std::int32_t /*rows*/,
-                      std::span<std::byte> plan) override {
-    cpu::plan_attention(sequences, plan);
   }
 
   void run(const Context& context, const Op& op) override {
@@ -128,14 +99,12 @@ class CpuDevice final : public Device {
   explicit CpuDevice(const DevicePlace& place)
       : pool_(std::max(1, default_thread_count() / place.sharers)) {}
 
-  DeviceKind kind() const override { return DeviceKind::kCpu; }
+  const Planner& planner() const override { return planner_; }
   std::string description() const override {
     const int threads = pool_.threads();
     return fmt::format("CPU ({}, {} thread{})", kernels_.name, threads, threads == 1 ? "" : "s");
   }
-  bool is_asynchronous() const override { return false; }
   MemoryStatus memory() const override { return host_memory(); }
-  DType activation_type(DType /*type*/) const override { return DType::kFloat32; }
 
   void attach_thread() override {}
 
@@ -153,6 +122,7 @@ class CpuDevice final : public Device {
   Ops& ops() override { return ops_; }
 
  private:
+  CpuPlanner planner_;
   ThreadPool pool_;
   const Kernels& kernels_ = best_kernels();
   CpuOps ops_{{kernels_, pool_}};

@@ -30,17 +30,6 @@ void ask_for_queues(const DevicePlace& place) {
   }
 }
 
-/// The environment is read here alone: a program may change it while its engine runs.
-Tuning read_tuning(const DevicePlace& place, const Numerics& numerics) {
-  Tuning tuning = Tuning::from_environment();
-  // Blocks that meet in memory wait for blocks that have yet to start. Those of several ranks
-  // could fill the card. A cluster starts as a whole.
-  if (place.sharers > 1) tuning.set("gemm_meet", static_cast<int>(Meeting::kInCluster));
-  if (numerics.is_deterministic) tuning.set("deterministic", 1);
-  if (numerics.allows_atomic_add) tuning.set("atomic", 1);
-  return tuning;
-}
-
 void check_index(int index) {
   constexpr int kVersionsInMajor = 1000;
   int count = 0;
@@ -57,29 +46,37 @@ void check_index(int index) {
       index, count);
 }
 
+/// Makes it the calling thread's GPU.
+cudaDeviceProp open_gpu(const DevicePlace& place) {
+  ask_for_queues(place);
+  check_index(place.index);
+  cudaDeviceProp properties = {};
+  check(cudaGetDeviceProperties(&properties, place.index), "looking for a GPU");
+  if (properties.major < kAmpere) {
+    fail("the {} has compute capability {}.{}, and the kernels need 8.0 (Ampere) or later",
+         std::string(properties.name), properties.major, properties.minor);
+  }
+  check(cudaSetDevice(place.index), "opening the GPU");
+  return properties;
+}
+
+/// Of the calling thread's GPU.
+Gpu measure_card(const cudaDeviceProp& properties) {
+  Gpu card = {properties.multiProcessorCount, capabilities_of(properties.major)};
+  if (card.has.clusters) card.clusters = count_gemm_clusters();
+  return card;
+}
+
 class CudaDevice final : public Device {
  public:
-  CudaDevice(const DevicePlace& place, const Numerics& numerics)
-      : index_(place.index), tuning_(read_tuning(place, numerics)) {
-    ask_for_queues(place);
-    check_index(index_);
-    cudaDeviceProp properties = {};
-    check(cudaGetDeviceProperties(&properties, index_), "looking for a GPU");
-    name_ = properties.name;
-    if (properties.major < kAmpere) {
-      fail("the {} has compute capability {}.{}, and the kernels need 8.0 (Ampere) or later", name_,
-           properties.major, properties.minor);
-    }
-    check(cudaSetDevice(index_), "opening the GPU");
-    Gpu gpu = {properties.multiProcessorCount, capabilities_of(properties.major)};
-    if (gpu.has.clusters) gpu.clusters = count_gemm_clusters();
-    gpu_ = gpu.shared_by(place.sharers);
-    ops_ = create_cuda_ops(gpu_, tuning_);
-  }
+  CudaDevice(const cudaDeviceProp& properties, const DevicePlace& place, const Numerics& numerics)
+      : index_(place.index),
+        name_(properties.name),
+        planner_(measure_card(properties), place, numerics),
+        ops_(create_cuda_ops(planner_)) {}
 
-  DeviceKind kind() const override { return DeviceKind::kCuda; }
+  const Planner& planner() const override { return planner_; }
   std::string description() const override { return name_; }
-  bool is_asynchronous() const override { return true; }
 
   MemoryStatus memory() const override {
     MemoryStatus status;
@@ -87,7 +84,6 @@ class CudaDevice final : public Device {
     return status;
   }
 
-  DType activation_type(DType type) const override { return type; }
   void attach_thread() override { check(cudaSetDevice(index_), "opening the GPU"); }
   Buffer allocate(std::size_t bytes) override { return allocate_device(bytes); }
   Buffer allocate_host(std::size_t bytes) override { return allocate_pinned(bytes); }
@@ -100,18 +96,17 @@ class CudaDevice final : public Device {
     std::vector<Seat> seats;
     for (const Device* device : local) {
       const auto& own = static_cast<const CudaDevice&>(*device);
-      seats.push_back({own.index_, own.gpu_});
+      seats.push_back({own.index_, own.planner_.gpu()});
     }
-    return connect_ranks(seats, options, tuning_);
+    return connect_ranks(seats, options, planner_.tuning());
   }
   std::unique_ptr<Event> create_event() override { return std::make_unique<CudaEvent>(); }
   Ops& ops() override { return *ops_; }
 
  private:
   int index_;
-  Tuning tuning_;
   std::string name_;
-  Gpu gpu_;
+  CudaPlanner planner_;
   std::unique_ptr<Ops> ops_;
 };
 
@@ -121,5 +116,5 @@ class CudaDevice final : public Device {
 /// The module's only symbol. The caller owns the result. Throws Error.
 extern "C" [[gnu::visibility("default")]] sailfin::Device* sailfin_create_cuda_device(
     const sailfin::DevicePlace* place, const sailfin::Numerics* numerics) {
-  return new sailfin::cuda::CudaDevice(*place, *numerics);
+  return new sailfin::cuda::CudaDevice(sailfin::cuda::open_gpu(*place), *place, *numerics);
 }

@@ -1,7 +1,5 @@
 #include "backends/cuda/cuda_ops.h"
 
-#include <algorithm>
-#include <utility>
 #include <variant>
 
 #include "backends/cuda/attention/attention.h"
@@ -19,23 +17,17 @@
 namespace sailfin::cuda {
 namespace {
 
-Gpu as_tuned(Gpu gpu, const Tuning& tuning) {
-  if (tuning.get("portable", 0) != 0) gpu.has = {};
-  return gpu;
-}
-
 struct CudaWorkspace final : Workspace {
-  CudaWorkspace(const Gpu& real_gpu, Tuning choices, const WorkspaceNeeds& needs)
-      : tuning(std::move(choices)),
-        gpu(as_tuned(real_gpu, tuning)),
-        limits(needs.limits),
-        max_length(needs.max_length),
+  CudaWorkspace(const CudaPlanner& planner, const WorkspaceNeeds& needs)
+      : Workspace(needs),
+        tuning(planner.tuning()),
+        gpu(planner.gpu()),
         linear(gpu),
         moe(needs),
         scratch_bytes(scratch_bytes_for(needs, tuning)),
         scratch(allocate_device(scratch_bytes)) {
     const std::size_t count =
-        AttentionPlanner(gpu, tuning, needs.attention).decode_partials(limits.rows);
+        AttentionPlanner(gpu, tuning, needs.attention).decode_partials(needs.limits.rows);
     partials = allocate_device(count * decode_partial_floats(needs.attention) * sizeof(float));
     arrivals = allocate_device(count * sizeof(int));
     CudaStream stream;
@@ -46,12 +38,14 @@ struct CudaWorkspace final : Workspace {
   }
 
   void check_room(std::int64_t rows, std::size_t bytes) const {
-    if (rows <= limits.rows && bytes <= scratch_bytes) return;
+    if (rows <= needs.limits.rows && bytes <= scratch_bytes) return;
     fail("an op on {} rows needs {} bytes of scratch memory; its workspace has {} for {} rows",
-         rows, bytes, scratch_bytes, limits.rows);
+         rows, bytes, scratch_bytes, needs.limits.rows);
   }
 
-  SparseScratch sparse_scratch() const { return {{scratch.get(), scratch_bytes}, max_length}; }
+  SparseScratch sparse_scratch() const {
+    return {{scratch.get(), scratch_bytes}, needs.max_length};
+  }
 
   DecodeScratch decode_scratch() const {
     return {view_of<float>(partials), view_of<int>(arrivals)};
@@ -59,8 +53,6 @@ struct CudaWorkspace final : Workspace {
 
   Tuning tuning;
   Gpu gpu;
-  StepLimits limits;
-  int max_length;
   Linear linear;
   MoeLayer moe;
   std::size_t scratch_bytes;
@@ -82,11 +74,7 @@ Queue queue_of(const Context& context) {
 
 class CudaOps final : public Ops {
  public:
-  CudaOps(const Gpu& gpu, Tuning tuning) : gpu_(gpu), tuning_(std::move(tuning)) {}
-
-  void check_support(DType type, const AttentionShape& shape) const override {
-    check_attention_support(type, shape);
-  }
+  explicit CudaOps(const CudaPlanner& planner) : planner_(planner) {}
 
   std::unique_ptr<Weight> pack_weight(Stream& stream, const WeightSource& source) override {
     return pack(stream, {&source, 1});
@@ -97,26 +85,8 @@ class CudaOps final : public Ops {
     return std::make_unique<PackedExperts>(sources, pack(stream, sources));
   }
 
-  std::size_t workspace_bytes(const WorkspaceNeeds& needs) const override {
-    check_layer_support(needs.layers);
-    return scratch_bytes_for(needs, tuning_) + MoeLayer::bytes(needs);
-  }
-
   std::unique_ptr<Workspace> create_workspace(const WorkspaceNeeds& needs) override {
-    return std::make_unique<CudaWorkspace>(gpu_, tuning_, needs);
-  }
-
-  std::size_t attention_plan_bytes(const AttentionShape& shape,
-                                   const StepLimits& limits) const override {
-    return AttentionPlanner(as_tuned(gpu_, tuning_), tuning_, shape).plan_bytes(limits);
-  }
-
-  void plan_attention(const Context& context, const AttentionShape& shape,
-                      std::span<const SequenceSpan> sequences, std::int32_t rows,
-                      std::span<std::byte> plan) override {
-    const Queue queue = queue_of(context);
-    if (shape.is_sparse()) check_lengths(sequences, workspace_of(context).sparse_scratch());
-    AttentionPlanner(queue.gpu, *queue.tuning, shape).write(sequences, rows, plan);
+    return std::make_unique<CudaWorkspace>(planner_, needs);
   }
 
   void run(const Context& context, const Op& op) override {
@@ -196,19 +166,17 @@ class CudaOps final : public Ops {
   }
 
   std::unique_ptr<PackedWeight> pack(Stream& stream, std::span<const WeightSource> sources) {
-    return pack_stack(as_tuned(gpu_, tuning_), static_cast<CudaStream&>(stream), uploader_,
-                      sources);
+    return pack_stack(planner_.gpu(), static_cast<CudaStream&>(stream), uploader_, sources);
   }
 
-  Gpu gpu_;
-  Tuning tuning_;
+  const CudaPlanner& planner_;
   Uploader uploader_;
 };
 
 }  // namespace
 
-std::unique_ptr<Ops> create_cuda_ops(const Gpu& gpu, const Tuning& tuning) {
-  return std::make_unique<CudaOps>(gpu, tuning);
+std::unique_ptr<Ops> create_cuda_ops(const CudaPlanner& planner) {
+  return std::make_unique<CudaOps>(planner);
 }
 
 }  // namespace sailfin::cuda

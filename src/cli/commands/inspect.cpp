@@ -10,7 +10,6 @@
 #include "cli/terminal/printable.h"
 #include "core/error.h"
 #include "engine/config/model_text.h"
-#include "engine/memory/absent_gpu.h"
 #include "engine/memory/rehearsal.h"
 #include "options/compat/variables.h"
 #include "options/engine_flags.h"
@@ -44,18 +43,26 @@ std::size_t parse_gpu_memory(const std::string& text) {
   return static_cast<std::size_t>(bytes);
 }
 
+/// A model's folder and the devices to plan for. Those that are here stay open.
+struct Subject {
+  HostResources resources;
+  std::vector<PlannedDevice> devices;
+};
+
 /// Takes options with dummy weights, for which no weight is downloaded.
-HostResources resources_for(const EngineOptions& options, const std::string& gpu_memory) {
-  if (gpu_memory.empty()) return gather_resources(options);
-  if (options.device == "cpu") fail("--gpu-memory and --device cpu do not go together");
-  const std::size_t bytes = parse_gpu_memory(gpu_memory);
-  check_options(options);
-  HostResources resources = {
-      .folder = find_model_folder({options.model, options.revision, /*needs_weights=*/false})};
-  for (const int index : device_indices(options)) {
-    resources.devices.push_back({create_absent_gpu(bytes), {.index = index}});
+Subject find_subject(const EngineOptions& options, const std::string& gpu_memory) {
+  Subject subject;
+  if (gpu_memory.empty()) {
+    subject.resources = gather_resources(options);
+    subject.devices = plan_devices(subject.resources.devices);
+    return subject;
   }
-  return resources;
+  if (options.device == "cpu") fail("--gpu-memory and --device cpu do not go together");
+  subject.devices =
+      plan_idle_gpus(parse_gpu_memory(gpu_memory), device_indices(options), numerics_of(options));
+  subject.resources.folder =
+      find_model_folder({options.model, options.revision, /*needs_weights=*/false});
+  return subject;
 }
 
 void print_row(std::string_view label, std::string_view text) {
@@ -90,18 +97,19 @@ void print_cache(const MemoryForecast& forecast, const Settings& settings, int m
 }
 
 /// Throws Error if the engine would refuse the model with these flags, however large the device.
-int report(const InspectOptions& options, const HostResources& resources) {
+int report(const InspectOptions& options, const Subject& subject) {
+  const std::filesystem::path& folder = subject.resources.folder;
   // The hub's cache may hold some of the files, and a start would fetch the rest.
   const bool has_weights =
-      std::filesystem::is_directory(options.engine.model) && holds_weights(resources.folder);
+      std::filesystem::is_directory(options.engine.model) && holds_weights(folder);
   EngineOptions present = options.engine;
   if (!has_weights) present.load_format = "dummy";
-  const ModelSource model(present, resources.folder);
+  const ModelSource model(present, folder);
   print_row("Model", fmt::format("{} with {} layers", model.config.architecture,
                                  model.config.layers.size()));
-  const Device& device = *resources.devices.front().device;
+  const PlannedDevice& device = subject.devices.front();
   const auto [settings, forecast, has_tokenizer] =
-      rehearse_start(options.engine, model, resources.devices);
+      rehearse_start(options.engine, model, subject.devices);
 
   print_row("Supported",
             has_tokenizer ? "yes" : "yes, but for token ids only, as there is no tokenizer.json");
@@ -110,8 +118,8 @@ int report(const InspectOptions& options, const HostResources& resources) {
               has_weights ? "their names, types and shapes are right" : "not here, so not checked");
   }
   print_row("Device",
-            fmt::format("{}, with {} of {} free", device.description(),
-                        show_bytes(forecast.memory.available), show_bytes(forecast.memory.total)));
+            fmt::format("{}, with {} of {} free", device.description,
+                        show_bytes(device.memory.available), show_bytes(device.memory.total)));
   print_row("Types", fmt::format("{}, with a KV cache in {}", name_of(settings.type),
                                  name_of(settings.cache_type())));
   if (settings.layout.ranks() > 1) print_row("Ranks", settings.layout.description());
@@ -119,9 +127,9 @@ int report(const InspectOptions& options, const HostResources& resources) {
   print_row("Fits", forecast.shortage ? "no: " + *forecast.shortage : "yes");
   if (!forecast.shortage) print_cache(forecast, settings, model.config.max_length());
   if (settings.device != DeviceKind::kCpu) {
-    print_row("Estimated", options.gpu_memory.empty()
-                               ? "the collectives, and what the driver takes while loading"
-                               : "the workspace, the collectives, and what the driver takes");
+    print_row("Estimated", settings.layout.ranks_in_replica() > 1
+                               ? "what the driver takes, and that NVLink joins the GPUs"
+                               : "what the driver takes");
   }
   return forecast.shortage ? kDoesNotFit : EXIT_SUCCESS;
 }
@@ -132,12 +140,13 @@ int inspect(InspectOptions options) {
   read_template_overrides(options.engine);
   EngineOptions dummy = options.engine;
   dummy.load_format = "dummy";
-  const HostResources resources = resources_for(dummy, options.gpu_memory);
-  if (!std::filesystem::exists(resources.folder / "config.json")) {
-    fail("{} has no config.json; name a model's folder", resources.folder.string());
+  const Subject subject = find_subject(dummy, options.gpu_memory);
+  const std::filesystem::path& folder = subject.resources.folder;
+  if (!std::filesystem::exists(folder / "config.json")) {
+    fail("{} has no config.json; name a model's folder", folder.string());
   }
   try {
-    return report(options, resources);
+    return report(options, subject);
   } catch (const Error& error) {
     print_row("Supported", fmt::format("no: {}", error.what()));
     return kNotSupported;

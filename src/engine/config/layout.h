@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -10,9 +11,9 @@
 
 namespace sailfin {
 
-/// How all ranks share the work. A DP rank is `tp_size` TP ranks with one scheduler. A replica is `dp_size`
-/// DP ranks that step together because they share experts. Ranks are numbered in that order, and
-/// each host has an equal run of them.
+/// How all ranks share the work. A DP rank is `tp_size` TP ranks with one scheduler. A replica is
+/// `dp_size` DP ranks that step together because they share experts. Ranks are numbered in that
+/// order, and each host has an equal run of them.
 struct Layout {
   int replicas = 1;
   int dp_size = 1;
@@ -27,6 +28,12 @@ struct Layout {
   int ranks_on_host() const { return ranks() / hosts; }
   int host_of(int rank) const { return rank / ranks_on_host(); }
   Range local_ranks() const { return {std::int64_t{host} * ranks_on_host(), ranks_on_host()}; }
+  /// This host's ranks of the replica that `rank` is in, counted within that replica.
+  Range local_ranks_of_replica(int rank) const {
+    const int start = rank - rank % ranks_in_replica();
+    const std::int64_t first = std::max<std::int64_t>(local_ranks().first - start, 0);
+    return {first, std::min<std::int64_t>(local_ranks().end() - start, ranks_in_replica()) - first};
+  }
   Partition partition_of(int rank) const {
     return {dp_size, tp_size, is_expert_parallel, rank % ranks_in_replica()};
   }

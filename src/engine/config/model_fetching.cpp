@@ -16,7 +16,8 @@ void judge_without_weights(const EngineOptions& options, const std::filesystem::
   log_only_errors_on_this_thread();
   EngineOptions dummy = options;
   dummy.load_format = "dummy";
-  const Rehearsal start = rehearse_start(options, ModelSource(dummy, folder), devices);
+  const Rehearsal start =
+      rehearse_start(options, ModelSource(dummy, folder), plan_devices(devices));
   if (start.memory.shortage) throw Error(*start.memory.shortage);
 }
 
@@ -24,7 +25,7 @@ void judge_without_weights(const EngineOptions& options, const std::filesystem::
 
 std::vector<PlacedDevice> open_devices(const EngineOptions& options) {
   return open_devices(options.device, device_indices(options), !options.devices.empty(),
-                      {options.deterministic, options.use_atomic_add});
+                      numerics_of(options));
 }
 
 std::filesystem::path fetch_model(const EngineOptions& options,

@@ -91,10 +91,9 @@ void ModelSource::check_weights(const ModelOptions& model_options) const {
   check_tensors(config, *tensors, model_options);
 }
 
-ModelOptions model_options(Device& device, Stream* stream, const Settings& settings,
+ModelOptions model_options(const Planner& planner, const Settings& settings,
                            const Partition& partition) {
-  return {.device = &device,
-          .stream = stream,
+  return {.planner = &planner,
           .type = settings.type,
           .has_fp8_cache = settings.has_fp8_cache,
           .limits = settings.limits,
@@ -102,6 +101,29 @@ ModelOptions model_options(Device& device, Stream* stream, const Settings& setti
           .max_length = settings.max_length,
           .partition = partition,
           .overlaps = settings.overlaps()};
+}
+
+ModelOptions model_options(Device& device, Stream* stream, const Settings& settings,
+                           const Partition& partition) {
+  ModelOptions options = model_options(device.planner(), settings, partition);
+  options.device = &device;
+  options.stream = stream;
+  return options;
+}
+
+MeshOptions mesh_options(const ModelConfig& config, const Settings& settings, int rank) {
+  const Layout& layout = settings.layout;
+  return {.dp_size = layout.dp_size,
+          .tp_size = layout.tp_size,
+          .first_local_rank = static_cast<int>(layout.local_ranks_of_replica(rank).first),
+          .name = fmt::format("replica{}", rank / layout.ranks_in_replica()),
+          .type = settings.type,
+          .limits = settings.limits,
+          .hidden = config.hidden_size,
+          .vocab_size = config.vocab_size,
+          .compression = settings.compression,
+          .patience = settings.patience,
+          .peer_use = settings.peer_use};
 }
 
 }  // namespace sailfin

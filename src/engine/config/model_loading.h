@@ -8,6 +8,7 @@
 #include "checkpoint/config/generation_config.h"
 #include "engine/config/settings.h"
 #include "models/model.h"
+#include "ops/mesh.h"
 #include "sailfin/engine.h"
 
 namespace sailfin {
@@ -44,7 +45,14 @@ struct ModelSource {
   ModelConfig config;
 };
 
+/// For sizing and checking.
+ModelOptions model_options(const Planner& planner, const Settings& settings,
+                           const Partition& partition);
+/// For loading.
 ModelOptions model_options(Device& device, Stream* stream, const Settings& settings,
                            const Partition& partition);
+
+/// For the replica that `rank` is in, without a rendezvous.
+MeshOptions mesh_options(const ModelConfig& config, const Settings& settings, int rank);
 
 }  // namespace sailfin

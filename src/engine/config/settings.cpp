@@ -112,19 +112,19 @@ void check_options(const EngineOptions& options) {
   compression_of(options);
 }
 
-Settings settle(const EngineOptions& options, const ModelConfig& model, const Device& device) {
+Settings settle(const EngineOptions& options, const ModelConfig& model, const Planner& planner) {
   if (options.max_model_len > model.max_length()) {
     fail(
         "--max-model-len is {}, but the model is made for {} tokens; lower it, or extend the "
         "context with --hf-overrides",
         *options.max_model_len, model.max_length());
   }
-  const bool is_cpu = device.kind() == DeviceKind::kCpu;
+  const bool is_cpu = planner.kind() == DeviceKind::kCpu;
   const DeviceDefaults& defaults = is_cpu ? kCpuDefaults : kGpuDefaults;
   const int sequences = options.max_num_seqs.value_or(defaults.sequences);
   const int rows = options.max_num_batched_tokens.value_or(std::max(defaults.rows, sequences));
-  const bool runs_ahead = device.is_asynchronous() || environment_variable(kForceRunAhead) == "1";
-  Settings settings = {.device = device.kind(),
+  const bool runs_ahead = planner.is_asynchronous() || environment_variable(kForceRunAhead) == "1";
+  Settings settings = {.device = planner.kind(),
                        .type = parse_dtype(options.dtype).value_or(default_dtype(model, is_cpu)),
                        .has_fp8_cache = is_fp8_cache(options.kv_cache_dtype),
                        .max_num_seqs = sequences,
@@ -135,13 +135,18 @@ Settings settle(const EngineOptions& options, const ModelConfig& model, const De
                        .page_count = options.num_gpu_blocks_override,
                        .memory_utilization = options.gpu_memory_utilization,
                        .steps_in_flight = runs_ahead ? 2 : 1,
-                       .uses_graphs = device.is_asynchronous() && !options.enforce_eager,
+                       .uses_graphs = planner.is_asynchronous() && !options.enforce_eager,
                        .layout = lay_out(options, model),
                        .overlap = overlap_of(options, rows),
                        .compression = compression_of(options),
                        .patience = std::chrono::ceil<std::chrono::milliseconds>(
                            std::chrono::duration<double>(options.watchdog_timeout)),
                        .is_deterministic = options.deterministic};
+  if (!is_cpu && settings.layout.ranks_in_replica() > 1) {
+    settings.peer_use = peer_use_of(options);
+  } else if (options.disable_custom_all_reduce) {
+    log_info("--disable-custom-all-reduce changes nothing: no GPUs communicate");
+  }
   drop_needless_communication(settings);
   return settings;
 }

@@ -7,7 +7,8 @@
 #include "core/dtype.h"
 #include "engine/config/communication.h"
 #include "engine/config/layout.h"
-#include "ops/device.h"
+#include "ops/numerics.h"
+#include "ops/planner.h"
 #include "ops/step.h"
 #include "sailfin/engine.h"
 
@@ -33,6 +34,7 @@ struct Settings {
   Layout layout;
   Overlap overlap;
   Compression compression;
+  PeerUse peer_use = PeerUse::kAny;
   /// How long a step may take.
   std::chrono::milliseconds patience = {};
   bool is_deterministic = false;
@@ -41,10 +43,14 @@ struct Settings {
   DType cache_type() const { return has_fp8_cache ? DType::kFloat8 : type; }
 };
 
+inline Numerics numerics_of(const EngineOptions& options) {
+  return {.is_deterministic = options.deterministic, .allows_atomic_add = options.use_atomic_add};
+}
+
 /// Throws Error for what is wrong whatever the model, so that it shows before a download.
 void check_options(const EngineOptions& options);
 
 /// Takes options that have been checked. Throws Error if they do not suit the model.
-Settings settle(const EngineOptions& options, const ModelConfig& model, const Device& device);
+Settings settle(const EngineOptions& options, const ModelConfig& model, const Planner& planner);
 
 }  // namespace sailfin

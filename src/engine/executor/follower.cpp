@@ -12,7 +12,8 @@ void follow_leader(const EngineOptions& options,
                    const std::function<void()>& on_ready) {
   HostResources resources = gather_resources(options);
   const ModelSource model(options, resources.folder);
-  const Settings settings = settle(options, model.config, *resources.devices.front().device);
+  const Settings settings =
+      settle(options, model.config, resources.devices.front().device->planner());
   Executor executor(model, settings, std::move(resources.devices),
                     [](const std::string& /*reason*/) {});
   on_ready();

@@ -43,17 +43,12 @@ LocalRanks::~LocalRanks() {
 }
 
 HostReport LocalRanks::load(Rendezvous* rendezvous) {
-  if (settings_.device != DeviceKind::kCpu && settings_.layout.ranks_in_replica() > 1) {
-    peer_use_ = peer_use_of(model_.options);
-  } else if (model_.options.disable_custom_all_reduce) {
-    log_info("--disable-custom-all-reduce changes nothing: no GPUs communicate");
-  }
   const ModelConfig& config = model_.config;
   on_each([&](Rank& rank) {
     rank.tensors = model_.open_weights();
     rank.weight_bytes =
         weight_bytes(config, *rank.tensors,
-                     model_options(*rank.device.device, nullptr, settings_, partition_of(rank)));
+                     model_options(rank.device.device->planner(), settings_, partition_of(rank)));
   });
   const std::vector<Sharers> processors = ranks_by_processor();
   std::vector<MemoryStatus> before;
@@ -73,10 +68,9 @@ HostReport LocalRanks::load(Rendezvous* rendezvous) {
   std::vector<CachePlan> plans;
   for (std::size_t index = 0; index < processors.size(); ++index) {
     const Sharers& sharers = processors[index];
-    plans.push_back(plan_cache(settings_, cache_bytes_per_token(sharers),
-                               {.device = sharers.front()->device.device->kind(),
-                                .before = before[index],
-                                .after = memory_of(sharers)}));
+    plans.push_back(plan_cache(
+        settings_, cache_bytes_per_token(sharers),
+        {.device = settings_.device, .before = before[index], .after = memory_of(sharers)}));
   }
   HostReport report = {.cache = std::ranges::min(plans, {}, &CachePlan::page_count)};
   for (const Rank& rank : ranks_) {
@@ -157,7 +151,7 @@ std::size_t LocalRanks::cache_bytes_per_token(const Sharers& sharers) const {
 void LocalRanks::check_room(const Sharers& sharers, const MemoryStatus& memory) const {
   std::vector<PlannedRank> planned;
   for (const Rank* rank : sharers) {
-    planned.push_back({rank->device.device.get(), partition_of(*rank), rank->weight_bytes});
+    planned.push_back({&rank->device.device->planner(), rank->number, rank->weight_bytes});
   }
   sailfin::check_room(planned, model_.config, settings_, memory);
 }
@@ -173,21 +167,10 @@ void LocalRanks::connect(Rendezvous* rendezvous) {
       members.push_back(&rank);
       devices.push_back(rank.device.device.get());
     }
-    const bool is_whole = std::ssize(members) == layout.ranks_in_replica();
+    MeshOptions options = mesh_options(model_.config, settings_, members.front()->number);
+    if (std::ssize(members) < options.ranks()) options.rendezvous = rendezvous;
     devices.front()->attach_thread();
-    std::vector<std::unique_ptr<Mesh>> meshes =
-        devices.front()->connect(devices, {.dp_size = layout.dp_size,
-                                           .tp_size = layout.tp_size,
-                                           .first_local_rank = partition_of(*members.front()).rank,
-                                           .rendezvous = is_whole ? nullptr : rendezvous,
-                                           .name = fmt::format("replica{}", replica),
-                                           .type = settings_.type,
-                                           .limits = settings_.limits,
-                                           .hidden = model_.config.hidden_size,
-                                           .vocab_size = model_.config.vocab_size,
-                                           .compression = settings_.compression,
-                                           .patience = settings_.patience,
-                                           .peer_use = peer_use_});
+    std::vector<std::unique_ptr<Mesh>> meshes = devices.front()->connect(devices, options);
     const std::lock_guard lock(mutex_);
     for (std::size_t index = 0; index < members.size(); ++index) {
       members[index]->mesh = std::move(meshes[index]);

@@ -71,7 +71,6 @@ class LocalRanks {
   const ModelSource& model_;
   Settings settings_;
   Handlers handlers_;
-  PeerUse peer_use_ = PeerUse::kAny;
   std::vector<Rank> ranks_;
   /// Unmapping a large checkpoint takes a good part of the time that reading it did.
   std::future<void> closing_files_;

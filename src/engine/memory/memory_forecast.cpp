@@ -9,22 +9,16 @@
 namespace sailfin {
 namespace {
 
-/// The buffers of a TP group's all-reduces on a GPU: over peer memory a step's rows twice, and a slot
-/// for each sender and channel. DP ranks exchange their tokens in place.
-std::size_t collective_bytes(const ModelConfig& config, const Settings& settings) {
-  constexpr std::size_t kSlotBytesPerRank = std::size_t{4} << 20;
-  if (settings.device == DeviceKind::kCpu || settings.layout.tp_size == 1) return 0;
-  return 2 * size_of(settings.type) * settings.limits.rows * config.hidden_size +
-         kSlotBytesPerRank * settings.layout.tp_size;
-}
-
 RankForecast forecast_rank(const PlannedRank& rank, const ModelConfig& config,
                            const Settings& settings) {
+  const Partition partition = settings.layout.partition_of(rank.number);
+  const Range local = settings.layout.local_ranks_of_replica(rank.number);
   return {.weight_bytes = rank.weight_bytes,
-          .step_bytes = Runner::step_memory(*rank.device, config, settings, rank.partition),
-          .collective_bytes = collective_bytes(config, settings),
+          .step_bytes = Runner::step_memory(*rank.planner, config, settings, partition),
+          .collective_bytes = rank.planner->collective_bytes(
+              mesh_options(config, settings, rank.number), local.count, partition.rank),
           .bytes_per_token =
-              cache_bytes_per_token(config, rank.partition, settings.cache_type(), settings.type)};
+              cache_bytes_per_token(config, partition, settings.cache_type(), settings.type)};
 }
 
 struct Need {
@@ -44,14 +38,8 @@ Need need_of(std::span<const PlannedRank> sharers, const ModelConfig& config,
   return need;
 }
 
-MemoryStatus memory_of(Device& device) {
-  device.attach_thread();
-  return device.memory();
-}
-
 CachePlan forecast_cache(std::span<const PlannedRank> sharers, const ModelConfig& config,
-                         const Settings& settings) {
-  const MemoryStatus memory = memory_of(*sharers.front().device);
+                         const Settings& settings, const MemoryStatus& memory) {
   check_room(sharers, config, settings, memory);
   const Need need = need_of(sharers, config, settings);
   return plan_cache(settings, need.bytes_per_token,
@@ -74,24 +62,25 @@ void check_room(std::span<const PlannedRank> sharers, const ModelConfig& config,
 }
 
 MemoryForecast forecast_memory(const ModelSource& model, const Settings& settings,
-                               std::span<const PlacedDevice> devices) {
+                               std::span<const PlannedDevice> devices) {
   const std::unique_ptr<TensorSource> tensors = model.open_weights();
-  MemoryForecast forecast = {.memory = memory_of(*devices.front().device)};
+  MemoryForecast forecast;
   std::map<int, std::vector<PlannedRank>> processors;
-  auto number = static_cast<int>(settings.layout.local_ranks().first);
-  for (const auto& [device, place] : devices) {
-    const Partition partition = settings.layout.partition_of(number++);
-    const ModelOptions options = model_options(*device, nullptr, settings, partition);
-    const PlannedRank rank = {device.get(), partition,
+  const auto first = static_cast<int>(settings.layout.local_ranks().first);
+  for (int number = first; const PlannedDevice& device : devices) {
+    const ModelOptions options =
+        model_options(*device.planner, settings, settings.layout.partition_of(number));
+    const PlannedRank rank = {device.planner.get(), number++,
                               weight_bytes(model.config, *tensors, options)};
-    processors[place.index].push_back(rank);
+    processors[device.place.index].push_back(rank);
     forecast.ranks.push_back(forecast_rank(rank, model.config, settings));
   }
   try {
     std::vector<CachePlan> plans;
     plans.reserve(processors.size());
     for (const auto& [index, sharers] : processors) {
-      plans.push_back(forecast_cache(sharers, model.config, settings));
+      const MemoryStatus& memory = devices[sharers.front().number - first].memory;
+      plans.push_back(forecast_cache(sharers, model.config, settings, memory));
     }
     forecast.cache = std::ranges::min(plans, {}, &CachePlan::page_count);
   } catch (const Error& error) {

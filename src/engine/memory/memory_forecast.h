@@ -13,8 +13,9 @@
 namespace sailfin {
 
 struct PlannedRank {
-  Device* device = nullptr;
-  Partition partition;
+  const Planner* planner = nullptr;
+  /// As Layout counts them.
+  int number = 0;
   std::size_t weight_bytes = 0;
 };
 
@@ -35,8 +36,6 @@ struct RankForecast {
 struct MemoryForecast {
   /// Those of this host.
   std::vector<RankForecast> ranks;
-  /// Of the first rank's device.
-  MemoryStatus memory;
   /// What the engine's error would say. Without one, `cache` holds.
   std::optional<std::string> shortage;
   CachePlan cache;
@@ -45,6 +44,6 @@ struct MemoryForecast {
 /// What an engine would settle on. It allocates nothing. Throws Error if the devices cannot run
 /// the model.
 MemoryForecast forecast_memory(const ModelSource& model, const Settings& settings,
-                               std::span<const PlacedDevice> devices);
+                               std::span<const PlannedDevice> devices);
 
 }  // namespace sailfin

@@ -5,12 +5,12 @@
 namespace sailfin {
 
 Rehearsal rehearse_start(const EngineOptions& options, const ModelSource& model,
-                         std::span<const PlacedDevice> devices) {
-  Device& device = *devices.front().device;
+                         std::span<const PlannedDevice> devices) {
+  const Planner& planner = *devices.front().planner;
   model.read_defaults();
-  const Settings settings = settle(options, model.config, device);
+  const Settings settings = settle(options, model.config, planner);
   const MemoryForecast memory = forecast_memory(model, settings, devices);
-  model.check_weights(model_options(device, nullptr, settings, {}));
+  model.check_weights(model_options(planner, settings, {}));
   const ModelText text(model.folder, parse_load_format(options.load_format),
                        read_template_overrides(options));
   return {settings, memory, text.tokenizer() != nullptr};

@@ -13,10 +13,10 @@ struct Rehearsal {
   bool has_tokenizer = false;
 };
 
-/// Takes the steps of a start, but reads no matrix and allocates nothing on the devices. `options`
+/// Takes the steps of a start, but reads no matrix and uses no device. `options`
 /// are those of the start; `model` may have dummy weights in place of files that are yet to come.
 /// Throws the Error that the start would, except for a shortage of memory.
 Rehearsal rehearse_start(const EngineOptions& options, const ModelSource& model,
-                         std::span<const PlacedDevice> devices);
+                         std::span<const PlannedDevice> devices);
 
 }  // namespace sailfin

@@ -19,7 +19,7 @@ Runner::Runner(Device& device, const ModelConfig& config, TensorSource& tensors,
       workspace_(device.ops().create_workspace(model_.workspace_needs())),
       context_{.stream = stream_.get(), .workspace = workspace_.get()},
       sampler_(device, context_, settings, config.vocab_size),
-      packer_(device.ops(), context_, model_.attention_shapes(), settings),
+      packer_(device.planner(), context_, model_.attention_shapes(), settings),
       step_buffer_(device.allocate(packer_.capacity())),
       in_flight_(create_in_flight_steps(settings.steps_in_flight)) {
   stream_->synchronize();
@@ -28,10 +28,10 @@ Runner::Runner(Device& device, const ModelConfig& config, TensorSource& tensors,
 // Steps in flight still use the buffers.
 Runner::~Runner() { drain(); }
 
-std::size_t Runner::step_memory(Device& device, const ModelConfig& config, const Settings& settings,
-                                const Partition& partition) {
-  const ModelOptions options = model_options(device, nullptr, settings, partition);
-  const StepPacker packer(device.ops(), {}, attention_shapes(config, options), settings);
+std::size_t Runner::step_memory(const Planner& planner, const ModelConfig& config,
+                                const Settings& settings, const Partition& partition) {
+  const ModelOptions options = model_options(planner, settings, partition);
+  const StepPacker packer(planner, {}, attention_shapes(config, options), settings);
   return step_bytes(config, options) + Sampler::bytes(settings, config.vocab_size) +
          packer.capacity();
 }

@@ -27,7 +27,7 @@ class Runner {
   ~Runner();
 
   /// The device memory that one takes beside the weights and the cache.
-  static std::size_t step_memory(Device& device, const ModelConfig& config,
+  static std::size_t step_memory(const Planner& planner, const ModelConfig& config,
                                  const Settings& settings, const Partition& partition);
 
   // The rest of the start, in this order. All ranks end each call before any makes the next.

@@ -31,7 +31,7 @@ Scorer::Scorer(EngineOptions options) {
       options.max_model_len.value_or(std::min(kDefaultWindow, config.max_length()));
   options.max_num_batched_tokens = options.max_model_len;
   options.max_num_seqs = kMostRows;
-  settings_ = settle(options, config, *device_);
+  settings_ = settle(options, config, device_->planner());
   const ModelOptions loading = model_options(*device_, stream_.get(), settings_, {});
   const std::unique_ptr<TensorSource> tensors = source.open_weights();
   check_model_fits(weight_bytes(config, *tensors, loading) + step_bytes(config, loading),
@@ -48,15 +48,15 @@ Scorer::Scorer(EngineOptions options) {
 
 void Scorer::read(std::span<const TokenId> tokens) {
   device_->attach_thread();
-  Ops& ops = device_->ops();
+  const Planner& planner = device_->planner();
   const auto rows = static_cast<std::int32_t>(tokens.size());
   const SequenceSpan sequence = {.query_count = rows, .context_length = rows};
   std::vector<Buffer> plan_buffers;
   std::vector<const std::byte*> plans;
   for (const AttentionShape& shape : model_->attention_shapes()) {
     std::vector<std::byte> plan(
-        ops.attention_plan_bytes(shape, {rows, std::min(rows, settings_.limits.sequences)}));
-    ops.plan_attention(context_, shape, {&sequence, 1}, rows, plan);
+        planner.attention_plan_bytes(shape, {rows, std::min(rows, settings_.limits.sequences)}));
+    planner.plan_attention(context_, shape, {&sequence, 1}, rows, plan);
     plans.push_back(plan_buffers.emplace_back(upload(plan)).get());
   }
   const Buffer token_buffer = upload(std::as_bytes(tokens));

@@ -63,9 +63,9 @@ class StepPacker::Writer {
   std::size_t used_ = 0;
 };
 
-StepPacker::StepPacker(Ops& ops, const Context& context, std::vector<AttentionShape> shapes,
-                       const Settings& settings)
-    : ops_(ops),
+StepPacker::StepPacker(const Planner& planner, const Context& context,
+                       std::vector<AttentionShape> shapes, const Settings& settings)
+    : planner_(planner),
       context_(context),
       shapes_(std::move(shapes)),
       limits_(settings.limits),
@@ -112,19 +112,19 @@ const PackedStep& StepPacker::pack(const StepOrder& order, int dp_rank, std::byt
 }
 
 std::size_t StepPacker::plan_bytes(const AttentionShape& shape, int rows) const {
-  return ops_.attention_plan_bytes(shape,
-                                   {.rows = rows, .sequences = std::min(rows, limits_.sequences)});
+  return planner_.attention_plan_bytes(
+      shape, {.rows = rows, .sequences = std::min(rows, limits_.sequences)});
 }
 
 StepPart StepPacker::pack_part(const StepOrder& order, const Step& whole, const Range& rows,
                                Writer& writer) {
   // Graphs are captured from padding alone.
   StepPart part = {.steps = {{.rows = static_cast<std::int32_t>(rows.count),
-                            .has_decode = order.shape.uses_graph,
-                            .follows_prefill = whole.follows_prefill,
-                            .tokens = whole.tokens + rows.first,
-                            .positions = whole.positions + rows.first,
-                            .cache_slots = whole.cache_slots + rows.first}},
+                              .has_decode = order.shape.uses_graph,
+                              .follows_prefill = whole.follows_prefill,
+                              .tokens = whole.tokens + rows.first,
+                              .positions = whole.positions + rows.first,
+                              .cache_slots = whole.cache_slots + rows.first}},
                    .plans = std::vector<const std::byte*>(shapes_.size())};
   if (rows.count == 0) return part;
   spans_.clear();
@@ -136,7 +136,7 @@ StepPart StepPacker::pack_part(const StepOrder& order, const Step& whole, const 
   }
   for (std::size_t i = 0; i < shapes_.size(); ++i) {
     const std::span plan = writer.take(plan_bytes(shapes_[i], part.steps[0].rows), part.plans[i]);
-    ops_.plan_attention(context_, shapes_[i], spans_, part.steps[0].rows, plan);
+    planner_.plan_attention(context_, shapes_[i], spans_, part.steps[0].rows, plan);
   }
   return part;
 }

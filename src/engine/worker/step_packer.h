@@ -39,15 +39,15 @@ struct PackedStep {
 /// A graph reads the first five, so where they start depends on the step's shape alone.
 class StepPacker {
  public:
-  /// `ops` and the context's members must outlive the packer.
-  StepPacker(Ops& ops, const Context& context, std::vector<AttentionShape> shapes,
+  /// `planner` and the context's members must outlive the packer.
+  StepPacker(const Planner& planner, const Context& context, std::vector<AttentionShape> shapes,
              const Settings& settings);
 
   /// Enough for any step that the scheduler can make of accepted requests.
   std::size_t capacity() const { return capacity_; }
 
-  /// Pads the step to its shape in `dp_rank`. Both buffers have capacity(). The result holds until the
-  /// next call, and as long as the order does.
+  /// Pads the step to its shape in `dp_rank`. Both buffers have capacity(). The result holds until
+  /// the next call, and as long as the order does.
   const PackedStep& pack(const StepOrder& order, int dp_rank, std::byte* host,
                          const std::byte* device);
 
@@ -59,7 +59,7 @@ class StepPacker {
   StepPart pack_part(const StepOrder& order, const Step& whole, const Range& rows, Writer& writer);
   void pack_histories(const StepOrder& order, Writer& writer);
 
-  Ops& ops_;
+  const Planner& planner_;
   Context context_;
   std::vector<AttentionShape> shapes_;
   StepLimits limits_;

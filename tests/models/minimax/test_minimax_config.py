@@ -55,7 +55,7 @@ def test_sparse_layers_as_transformers_5_27_names_them(text_only, released, tmp_
     ("settings", "cause"),
     [
         ({"partial_rotary_factor": 0.3125}, "RoPE turn 40 elements"),
-        ({"hidden_size": 132}, "(hidden_size) is 132 wide"),
+        ({"hidden_size": 132}, "is 132 wide"),
         ({"hidden_size": 32776}, "take up to 32768"),
         ({"intermediate_size": 68}, "is 68 wide"),
         ({"dense_intermediate_size": 76}, "is 76 wide"),

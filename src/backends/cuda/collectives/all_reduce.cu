@@ -21,6 +21,9 @@ namespace {
 /// What a rank sends in about the time that a second meeting takes, over NVLink.
 constexpr std::size_t kMostOneShotBytes = std::size_t{2} << 20;
 
+static_assert(kLeastSlotBytes == sizeof(uint4) * kChannelThreads * kNarrowVectors,
+              "a slot holds the vectors of a block of narrow rows");
+
 constexpr int most_threads(int vectors) {
   return vectors == kNarrowVectors ? kChannelThreads : kMaxNormThreads;
 }
@@ -265,17 +268,6 @@ void launch_shots(const PeerLauncher& launcher, const ReduceParams& params,
 }
 
 }  // namespace
-
-Staging::Staging(int ranks, int channels, std::int64_t rows, std::int64_t columns)
-    : rows(rows), columns(columns) {
-  const std::int64_t row_packets = ceil_div(columns, kWarpSize * kVectorSize);
-  // A row for each team of a block.
-  slot_bytes = std::max<std::size_t>(sizeof(uint4) * kChannelThreads * kNarrowVectors,
-                                     row_packets * kPacketBytes);
-  inbox = slots + slot_bytes * 2 * channels * ranks;
-  sums = inbox + round_up(rows * row_packets, ranks) * kPacketBytes;
-  end = sums + rows * row_packets * kPacketBytes;
-}
 
 void launch_all_reduce(const PeerLauncher& launcher, const Staging& staging,
                        const AddNormArgs& args, const Compression& compression) {

@@ -13,11 +13,14 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "backends/cuda/plans/peer_memory.h"
 #include "backends/cuda/ptx/fp8.cuh"
 
 namespace sailfin::cuda {
 
-inline constexpr int kPacketBytes = kWarpSize * sizeof(uint4);
+static_assert(kPacketValues == kWarpSize * kVectorSize && kPacketBytes == kWarpSize * sizeof(uint4),
+              "a packet is a vector from each lane");
+
 inline constexpr int kLanesPerScale = 4;
 inline constexpr float kLargestHalf = 65504;
 

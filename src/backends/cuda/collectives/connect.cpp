@@ -68,11 +68,7 @@ class Connector {
 
   /// All hosts take the groups in the same order, so none waits for another in a circle.
   std::vector<std::unique_ptr<Mesh>> run() {
-    const int tp_size = options_.tp_size;
-    for (int dp_rank = 0; tp_size > 1 && dp_rank < options_.dp_size; ++dp_rank)
-      plan_group(true, dp_rank * tp_size, 1, tp_size);
-    for (int tp_rank = 0; options_.dp_size > 1 && tp_rank < tp_size; ++tp_rank)
-      plan_group(false, tp_rank, tp_size, options_.dp_size);
+    for (const LocalGroup& group : local_groups(options_, std::ssize(seats_))) plan_group(group);
     // NCCL reads its settings once, so all groups are probed before the first connects.
     prepare_nccl();
     for (const PlannedGroup& group : planned_) connect(group);
@@ -86,35 +82,20 @@ class Connector {
  private:
   struct PlannedGroup {
     GroupPlan plan;
-    /// Among this host's ranks.
-    std::vector<int> members;
     Transport transport;
   };
 
-  /// The group of the mesh's ranks `first`, `first + stride` and so on.
-  void plan_group(bool is_tp_group, int first, int stride, int size) {
-    GroupPlan plan = {.options = options_,
-                      .name = fmt::format("{}-{}", is_tp_group ? "tp" : "dp", first),
-                      .size = size,
-                      .is_tp_group = is_tp_group,
-                      .alarm = host_.alarm};
-    std::vector<int> members;
-    for (int rank = 0; rank < size; ++rank) {
-      const int local = first + rank * stride - options_.first_local_rank;
-      if (local < 0 || local >= std::ssize(seats_)) continue;
-      if (members.empty()) plan.first_rank = rank;
-      members.push_back(local);
-      plan.seats.push_back(seats_[local]);
-    }
-    if (members.empty()) return;
-
-    plan.window = std::make_shared<LaunchWindow>(host_.alarm, members.size());
+  void plan_group(const LocalGroup& group) {
+    GroupPlan plan = {group, options_};
+    for (const int member : group.members) plan.seats.push_back(seats_[member]);
+    plan.alarm = host_.alarm;
+    plan.window = std::make_shared<LaunchWindow>(host_.alarm, group.members.size());
     // Otherwise two hosts could each launch for another TP rank, and then wait to load a kernel.
     const bool spans_hosts = std::ssize(seats_) < options_.ranks();
-    if (!is_tp_group && spans_hosts) plan.window = host_.window;
+    if (!group.is_tp_group && spans_hosts) plan.window = host_.window;
 
     Transport transport = choose_transport(survey_group(plan, tuning_), kMostPeers);
-    planned_.push_back({std::move(plan), std::move(members), std::move(transport)});
+    planned_.push_back({std::move(plan), std::move(transport)});
   }
 
   void prepare_nccl() const {
@@ -138,7 +119,7 @@ class Connector {
     GroupEnds ends =
         why_nccl ? connect_over_nccl(group.plan, *why_nccl) : connect_peers(group.plan);
     for (std::size_t seat = 0; seat < ends.size(); ++seat) {
-      Groups& groups = groups_[group.members[seat]];
+      Groups& groups = groups_[group.plan.members[seat]];
       (group.plan.is_tp_group ? groups.tp_group : groups.dp_group) = std::move(ends[seat]);
     }
   }

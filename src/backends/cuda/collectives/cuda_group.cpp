@@ -10,13 +10,8 @@ namespace sailfin::cuda {
 
 int GroupPlan::most_blocks() const {
   int blocks = kMostChannels;
-  for (const Seat& seat : seats) {
-    const Gpu& gpu = seat.gpu;
-    // Blocks that wait must leave half of a shared card free. Spread evenly over more of it, they
-    // could leave no section with room for a late rank's cluster.
-    blocks = std::min(blocks, gpu.sharers > 1 ? gpu.multiprocessors / 2 : gpu.multiprocessors);
-  }
-  return std::max(blocks, 1);
+  for (const Seat& seat : seats) blocks = std::min(blocks, most_channels(seat.gpu));
+  return blocks;
 }
 
 CudaGroup::CudaGroup(const GroupPlan& plan, int seat)

@@ -5,6 +5,7 @@
 
 #include "backends/cuda/collectives/alarm.h"
 #include "backends/cuda/collectives/launch_window.h"
+#include "backends/cuda/plans/mesh_plan.h"
 #include "backends/cuda/queue.h"
 #include "backends/cuda/runtime.h"
 #include "ops/mesh.h"
@@ -19,15 +20,9 @@ struct Seat {
 };
 
 /// A host's part of one group, before it is connected.
-struct GroupPlan {
+struct GroupPlan : LocalGroup {
   const MeshOptions& options;
-  /// The same on all hosts, and unique in the mesh.
-  std::string name;
-  int size = 0;
-  /// Whether it is Mesh::tp_group().
-  bool is_tp_group = false;
-  /// This host's ranks are adjacent in the group, and start here.
-  int first_rank = 0;
+  /// Of the members.
   std::vector<Seat> seats;
   std::shared_ptr<Alarm> alarm;
   std::shared_ptr<LaunchWindow> window;

@@ -26,9 +26,7 @@ class NcclGroup final : public CudaGroup {
  public:
   NcclGroup(const GroupPlan& plan, int seat, const Nccl::Id& id)
       : CudaGroup(plan, seat),
-        columns_bytes_(rank == 0 && plan.is_tp_group
-                           ? sizeof(float) * plan.options.limits.sequences * plan.options.vocab_size
-                           : 0),
+        columns_bytes_(nccl_column_bytes(plan.options, plan, rank)),
         columns_(allocate_device(columns_bytes_)),
         communicator_(plan, seat, id) {}
 

@@ -85,10 +85,7 @@ class PeerGroup final : public CudaGroup {
 }  // namespace
 
 GroupEnds connect_peers(const GroupPlan& plan) {
-  // Only the ranks of a TP group add up their partials.
-  const Staging staging = plan.is_tp_group ? Staging(plan.size, plan.most_blocks(),
-                                                     plan.options.limits.rows, plan.options.hidden)
-                                           : Staging(plan.size, 0, 0, 0);
+  const Staging staging = staging_for(plan.options, plan, plan.most_blocks());
   std::vector<Buffer> memories;
   for (const Seat& seat : plan.seats) {
     const OnGpu on_gpu(seat.index);

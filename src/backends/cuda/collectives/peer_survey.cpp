@@ -155,12 +155,8 @@ std::string pci_address_of(int gpu) {
 GroupFacts survey_group(const GroupPlan& plan, const Tuning& tuning) {
   std::set<int> gpus;
   for (const Seat& seat : plan.seats) gpus.insert(seat.index);
-  GroupFacts facts = {.size = plan.size,
-                      .allowed = plan.options.peer_use,
-                      .spans_hosts = std::ssize(plan.seats) < plan.size,
-                      .gpus = static_cast<int>(gpus.size()),
-                      .is_deterministic = tuning.is_deterministic(),
-                      .compresses = plan.is_tp_group && plan.options.compression.codec != Codec::kOff};
+  GroupFacts facts = known_facts(plan.options, plan, tuning);
+  facts.gpus = static_cast<int>(gpus.size());
   if (facts.allowed == PeerUse::kNone) return facts;
   facts.access = probe(plan.seats, tuning);
   std::vector<std::string> addresses(gpus.size());

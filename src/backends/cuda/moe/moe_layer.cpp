@@ -1,7 +1,6 @@
 #include "backends/cuda/moe/moe_layer.h"
 
 #include <algorithm>
-#include <limits>
 
 #include "backends/cuda/plans/moe_plan.h"
 #include "backends/cuda/rows/rows.h"
@@ -9,14 +8,6 @@
 
 namespace sailfin::cuda {
 namespace {
-
-void check_rows(const WorkspaceNeeds& needs) {
-  const int most_rows = (std::numeric_limits<int>::max() / 2) / needs.moe.top_k / needs.moe.dp_size;
-  if (needs.limits.rows > most_rows) {
-    fail("the GPU kernels route up to {} tokens at once; lower --max-num-batched-tokens",
-         most_rows);
-  }
-}
 
 /// Twice the places that even routing would take, and all of a small step's.
 std::int64_t likely_places(const MoeShape& shape) {
@@ -29,42 +20,26 @@ std::int64_t likely_places(const MoeShape& shape) {
 
 MoeLayer::MoeLayer(const WorkspaceNeeds& needs)
     : needs_(needs.moe), rows_(std::int64_t{needs.limits.rows} * needs.moe.dp_size) {
-  if (needs_.experts.value == 0) return;
-  check_rows(needs);
-  memory_ = allocate_device(bytes(needs));
+  static_assert(sizeof(Segment) == kSegmentBytes, "MoeMemory counts on it");
+  const MoeMemory parts(needs);
+  if (parts.end == 0) return;
+  memory_ = allocate_device(parts.end);
+  std::byte* const start = memory_.get();
+  const auto words = [&](std::size_t offset) { return reinterpret_cast<int*>(start + offset); };
+  routes_ = {.weights = reinterpret_cast<float*>(start + parts.weights),
+             .places = words(parts.places),
+             .chosen = words(parts.chosen),
+             .tokens = words(parts.tokens),
+             .experts = words(parts.experts),
+             .segments = reinterpret_cast<Segment*>(start + parts.segments),
+             .starts = words(parts.starts),
+             .counts = words(parts.counts)};
+  hidden_ = start + parts.hidden;
+  gated_ = start + parts.gated;
+  prepared_ = start + parts.prepared;
   CudaStream stream;
-  stream.zero(memory_.get(), lay_out(needs, memory_.get()));
+  stream.zero(start, parts.end);
   stream.synchronize();
-}
-
-std::size_t MoeLayer::bytes(const WorkspaceNeeds& needs) {
-  // The memory plan asks before any weight is read.
-  check_routing_support(needs.moe);
-  return needs.moe.experts.value == 0 ? 0 : MoeLayer().lay_out(needs, nullptr);
-}
-
-std::size_t MoeLayer::lay_out(const WorkspaceNeeds& needs, std::byte* start) {
-  constexpr std::size_t kAlignment = 256;
-  std::size_t size = 0;
-  const auto place = [&]<typename T>(T*& target, std::int64_t count) {
-    target = start == nullptr ? nullptr : reinterpret_cast<T*>(start + size);
-    size += round_up(count * sizeof(T), kAlignment);
-  };
-  const MoeNeeds& moe = needs.moe;
-  const std::int64_t choices = std::int64_t{needs.limits.rows} * moe.dp_size * moe.top_k;
-  place(routes_.weights, choices);
-  for (std::int32_t** list :
-       {&routes_.places, &routes_.chosen, &routes_.tokens, &routes_.experts}) {
-    place(*list, choices);
-  }
-  place(routes_.starts, kMostExperts + 1);
-  place(routes_.counts, kMostExperts + 1);
-  place(routes_.segments, 1 + moe.experts.value + choices / kNarrowestTile);
-  const std::int64_t rows = choices + kStretchedTile;
-  place(hidden_, 2 * rows * moe.hidden);
-  place(gated_, 2 * rows * moe.intermediate);
-  place(prepared_, 2 * rows * (moe.intermediate + kMostRunPadding));
-  return size;
 }
 
 void MoeLayer::check_size(const MoeArgs& args) const {

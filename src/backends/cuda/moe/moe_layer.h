@@ -30,17 +30,12 @@ class MoeLayer {
   /// Throws Error if the kernels do not take such a layer.
   explicit MoeLayer(const WorkspaceNeeds& needs);
 
-  static std::size_t bytes(const WorkspaceNeeds& needs);
-
   void run(const Queue& queue, Linear& linear, const MoeArgs& args);
 
   /// What the latest run left for add_norm to add up, if anything.
   const Combination& left_for_norm() const { return left_for_norm_; }
 
  private:
-  MoeLayer() = default;
-  /// Places all from `start` on, which may be null. Returns the size of it all.
-  std::size_t lay_out(const WorkspaceNeeds& needs, std::byte* start);
   void check_size(const MoeArgs& args) const;
 
   MoeNeeds needs_;

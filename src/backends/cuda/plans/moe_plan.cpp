@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <utility>
+
+#include "backends/cuda/plans/op_limits.h"
 
 namespace sailfin::cuda {
 namespace {
@@ -29,6 +32,29 @@ int choose_tile_tokens(const Gpu& gpu, const MoeShape& shape, double mean) {
 }
 
 }  // namespace
+
+MoeMemory::MoeMemory(const WorkspaceNeeds& needs) {
+  const MoeNeeds& moe = needs.moe;
+  if (moe.experts.value == 0) return;
+  check_routing_support(needs);
+  constexpr std::size_t kAlignment = 256;
+  constexpr std::size_t kWord = 4;
+  constexpr std::size_t kValue = 2;
+  const auto take = [this](std::size_t bytes) {
+    return std::exchange(end, end + round_up(bytes, kAlignment));
+  };
+  const std::int64_t choices = std::int64_t{needs.limits.rows} * moe.dp_size * moe.top_k;
+  for (std::size_t* list : {&weights, &places, &chosen, &tokens, &experts}) {
+    *list = take(kWord * choices);
+  }
+  starts = take(kWord * (kMostExperts + 1));
+  counts = take(kWord * (kMostExperts + 1));
+  segments = take(kSegmentBytes * (1 + moe.experts.value + choices / kNarrowestTile));
+  const std::int64_t rows = choices + kStretchedTile;
+  hidden = take(kValue * rows * moe.hidden);
+  gated = take(kValue * rows * moe.intermediate);
+  prepared = take(kValue * rows * (moe.intermediate + kMostRunPadding));
+}
 
 std::int64_t most_segments(const MoeShape& shape, int tile_tokens) {
   const std::int64_t choices = shape.tokens * std::min(shape.top_k, shape.local_experts.value);

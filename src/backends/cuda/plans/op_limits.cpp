@@ -1,9 +1,11 @@
 #include "backends/cuda/plans/op_limits.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "backends/cuda/plans/sparse_plan.h"
 #include "core/error.h"
+#include "ops/planner.h"
 
 namespace sailfin::cuda {
 
@@ -28,13 +30,10 @@ void check_rotary_dim(std::int32_t rotary_dim) {
       rotary_dim, kRotaryMultiple);
 }
 
-void check_layer_support(const LayerShapes& layers) {
-  check_width(layers.hidden, "the hidden state (hidden_size)");
-  check_norm_width(layers.hidden);
-  for (const std::int64_t width : layers.intermediate) {
-    check_width(width, "a rank's share of an MLP or an expert (an intermediate_size)");
-  }
-  check_rotary_dim(layers.rotary_dim);
+void check_weight_support(const WeightShape& weight) {
+  check_width(weight.columns, fmt::format("the input of {}", weight.name));
+  if (weight.activation == Activation::kNone) return;
+  check_width(weight.rows / 2, fmt::format("the output of {}", weight.name));
 }
 
 void check_attention_support(DType type, const AttentionShape& shape) {
@@ -48,12 +47,18 @@ void check_attention_support(DType type, const AttentionShape& shape) {
   if (shape.is_sparse()) check_sparse_support(shape);
 }
 
-void check_routing_support(const MoeNeeds& moe) {
+void check_routing_support(const WorkspaceNeeds& needs) {
+  const MoeNeeds& moe = needs.moe;
   if (moe.experts.value > kMostExperts || moe.top_k > kMostChoices) {
     fail(
         "the model takes {} of {} experts, and the GPU kernels take up to {} of {}; use --device "
         "cpu",
         moe.top_k, moe.experts.value, kMostChoices, kMostExperts);
+  }
+  const int most_rows = (std::numeric_limits<int>::max() / 2) / moe.top_k / moe.dp_size;
+  if (needs.limits.rows > most_rows) {
+    fail("the GPU kernels route up to {} tokens at once; lower --max-num-batched-tokens",
+         most_rows);
   }
 }
 

@@ -9,6 +9,10 @@
 #include "backends/cuda/plans/tuning.h"
 #include "ops/workspace.h"
 
+namespace sailfin {
+struct WeightShape;
+}
+
 namespace sailfin::cuda {
 
 inline constexpr int kMostExperts = 512;
@@ -22,10 +26,9 @@ inline constexpr int kRotaryMultiple = 16;
 void check_width(std::int64_t width, std::string_view what = "a layer of the model");
 void check_norm_width(std::int64_t width);
 void check_rotary_dim(std::int32_t rotary_dim);
-/// Those three, which the launchers would otherwise be the first to ask.
-void check_layer_support(const LayerShapes& layers);
+void check_weight_support(const WeightShape& weight);
 void check_attention_support(DType type, const AttentionShape& shape);
-void check_routing_support(const MoeNeeds& moe);
+void check_routing_support(const WorkspaceNeeds& needs);
 
 /// Sampling, products and sparse attention never run at once, so they share this much memory.
 std::size_t scratch_bytes_for(const WorkspaceNeeds& needs, const Tuning& tuning);

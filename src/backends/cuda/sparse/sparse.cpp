@@ -22,14 +22,6 @@ SparsePlanner planner_for(const Queue& queue, const AttentionShape& shape, int r
 
 }  // namespace
 
-void check_lengths(std::span<const SequenceSpan> sequences, const SparseScratch& scratch) {
-  for (const SequenceSpan& sequence : sequences) {
-    if (sequence.context_length <= scratch.max_length) continue;
-    fail("a context of {} tokens is longer than the {} that its workspace was made for",
-         sequence.context_length, scratch.max_length);
-  }
-}
-
 void launch_select_blocks(const Queue& queue, const SelectBlocksArgs& args,
                           const SparseScratch& scratch) {
   const SparsePlanner planner = planner_for(queue, args.shape, args.step.rows, scratch);

@@ -17,9 +17,6 @@ struct SparseScratch {
   int max_length = 0;
 };
 
-/// Throws Error for a context whose scores have no room.
-void check_lengths(std::span<const SequenceSpan> sequences, const SparseScratch& scratch);
-
 void launch_select_blocks(const Queue& queue, const SelectBlocksArgs& args,
                           const SparseScratch& scratch);
 /// For the rows of prefills that leave blocks out. The dense kernels take the others, and decode

@@ -2,6 +2,7 @@
 
 #include "backends/cuda/plans/op_limits.h"
 #include "backends/cuda/weights/quantized_weight.h"
+#include "ops/planner.h"
 #include "ops/sampling.h"
 
 namespace sailfin::cuda {
@@ -58,8 +59,7 @@ std::unique_ptr<PackedWeight> pack_stack(const Gpu& gpu, CudaStream& stream, Upl
   const WeightSource& source = sources.front();
   auto weight = std::make_unique<PackedWeight>(source);
   weight->experts = std::ssize(sources);
-  check_width(weight->columns);
-  if (weight->is_gated()) check_width(weight->outputs());
+  check_weight_support({"a layer", weight->rows, weight->columns, weight->activation});
   if (source.quantized) {
     pack_quantized(gpu, stream, uploader, sources, *weight);
   } else {

@@ -1,0 +1,46 @@
+#include "backends/cpu/cpu_planner.h"
+
+#include <bit>
+
+#include "backends/cpu/moe.h"
+#include "backends/cpu/operations.h"
+#include "core/error.h"
+
+namespace sailfin::cpu {
+namespace {
+
+void check_sparse(const SparseShape& sparse) {
+  if (!std::has_single_bit<std::uint32_t>(sparse.block_size)) {
+    fail("sparse attention has blocks of {} tokens, but needs a power of two", sparse.block_size);
+  }
+  if (sparse.first_blocks + sparse.local_blocks > sparse.blocks) {
+    fail("sparse attention takes {} blocks, too few for {} first and {} local ones", sparse.blocks,
+         sparse.first_blocks, sparse.local_blocks);
+  }
+}
+
+}  // namespace
+
+void CpuPlanner::check_support(DType /*type*/, const AttentionShape& shape) const {
+  if (shape.head_dim % 2 != 0) {
+    fail("head_dim is {}, but rotary embeddings need an even one", shape.head_dim);
+  }
+  if (shape.is_sparse()) check_sparse(shape.sparse);
+}
+
+std::size_t CpuPlanner::workspace_bytes(const WorkspaceNeeds& needs) const {
+  return MoeWorkspace::bytes(needs);
+}
+
+std::size_t CpuPlanner::attention_plan_bytes(const AttentionShape& /*shape*/,
+                                             const StepLimits& limits) const {
+  return cpu::attention_plan_bytes(limits);
+}
+
+void CpuPlanner::plan_attention(const Context& /*context*/, const AttentionShape& /*shape*/,
+                                std::span<const SequenceSpan> sequences, std::int32_t /*rows*/,
+                                std::span<std::byte> plan) const {
+  cpu::plan_attention(sequences, plan);
+}
+
+}  // namespace sailfin::cpu

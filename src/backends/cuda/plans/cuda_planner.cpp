@@ -1,0 +1,75 @@
+#include "backends/cuda/plans/cuda_planner.h"
+
+#include <algorithm>
+
+#include "backends/cuda/plans/attention_plan.h"
+#include "backends/cuda/plans/mesh_plan.h"
+#include "backends/cuda/plans/moe_plan.h"
+#include "backends/cuda/plans/op_limits.h"
+#include "core/error.h"
+
+namespace sailfin::cuda {
+namespace {
+
+/// The scratch memory of sparse attention grows with the context.
+void check_lengths(std::span<const SequenceSpan> sequences, int max_length) {
+  for (const SequenceSpan& sequence : sequences) {
+    if (sequence.context_length <= max_length) continue;
+    fail("a context of {} tokens is longer than the {} that its workspace was made for",
+         sequence.context_length, max_length);
+  }
+}
+
+}  // namespace
+
+CudaPlanner::CudaPlanner(const Gpu& card, const DevicePlace& place, const Numerics& numerics)
+    : gpu_(card.shared_by(place.sharers)), tuning_(Tuning::from_environment()) {
+  // Blocks that meet in memory wait for blocks that have yet to start. Those of several ranks
+  // could fill the card. A cluster starts as a whole.
+  if (place.sharers > 1) tuning_.set("gemm_meet", static_cast<int>(Meeting::kInCluster));
+  if (numerics.is_deterministic) tuning_.set("deterministic", 1);
+  if (numerics.allows_atomic_add) tuning_.set("atomic", 1);
+  if (tuning_.get("portable", 0) != 0) gpu_.has = {};
+}
+
+void CudaPlanner::check_support(DType type, const AttentionShape& shape) const {
+  check_attention_support(type, shape);
+}
+
+void CudaPlanner::check_weight(const WeightShape& weight) const { check_weight_support(weight); }
+
+std::size_t CudaPlanner::workspace_bytes(const WorkspaceNeeds& needs) const {
+  check_norm_width(needs.layers.hidden);
+  check_rotary_dim(needs.layers.rotary_dim);
+  return scratch_bytes_for(needs, tuning_) + MoeMemory(needs).end;
+}
+
+std::size_t CudaPlanner::collective_bytes(const MeshOptions& options, int local_ranks,
+                                          int rank) const {
+  std::size_t bytes = 0;
+  for (const LocalGroup& group : local_groups(options, local_ranks)) {
+    const auto member = std::ranges::find(group.members, rank - options.first_local_rank);
+    if (member == group.members.end()) continue;
+    const int rank_in_group = group.first_rank + static_cast<int>(member - group.members.begin());
+    bytes += choose_transport(known_facts(options, group, tuning_), kMostPeers).why_nccl
+                 ? nccl_column_bytes(options, group, rank_in_group)
+                 : staging_for(options, group, most_channels(gpu_)).end;
+  }
+  return bytes;
+}
+
+std::size_t CudaPlanner::attention_plan_bytes(const AttentionShape& shape,
+                                              const StepLimits& limits) const {
+  return AttentionPlanner(gpu_, tuning_, shape).plan_bytes(limits);
+}
+
+void CudaPlanner::plan_attention(const Context& context, const AttentionShape& shape,
+                                 std::span<const SequenceSpan> sequences, std::int32_t rows,
+                                 std::span<std::byte> plan) const {
+  if (shape.is_sparse() && context.workspace != nullptr) {
+    check_lengths(sequences, context.workspace->needs.max_length);
+  }
+  AttentionPlanner(gpu_.within(context.sm_budget), tuning_, shape).write(sequences, rows, plan);
+}
+
+}  // namespace sailfin::cuda

@@ -24,8 +24,9 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sailfin" / "tidy"
 CLANG_TIDY = "clang-tidy-19"
-# It skips system headers, which makes it three times as fast. It misreads CUDA's intrinsics.
+# It skips system headers, which makes it three times as fast, and ten times on CUDA.
 FAST_CLANG_TIDY = "clang-tidy-22"
+LINTER = FAST_CLANG_TIDY if shutil.which(FAST_CLANG_TIDY) else CLANG_TIDY
 SOURCE_FOLDERS = [ROOT / name for name in ("bench", "include", "src", "tests")]
 SOURCE_SUFFIXES = {".cpp", ".cu"}
 HEADER_SUFFIXES = {".h", ".cuh"}
@@ -36,11 +37,6 @@ CUDA_STAND_INS = ROOT / "scripts" / "clang_cuda"
 class Unit:
     source: Path
     flags: list[str]
-
-    @property
-    def linter(self) -> str:
-        can_be_fast = self.source.suffix != ".cu" and shutil.which(FAST_CLANG_TIDY)
-        return FAST_CLANG_TIDY if can_be_fast else CLANG_TIDY
 
 
 @dataclass
@@ -76,6 +72,7 @@ def cuda_flags(nvcc: str) -> list[str]:
     return [
         *("-x", "cuda", "--cuda-host-only", "-nocudalib", f"--cuda-path={toolkit}"),
         *("-isystem", str(CUDA_STAND_INS), "-isystem", str(toolkit / "include" / "cccl")),
+        *("-include", str(CUDA_STAND_INS / "intrinsics.h")),
     ]
 
 
@@ -108,7 +105,7 @@ def digest(name: str) -> str:
 def record_path(unit: Unit) -> Path:
     settings = [portable(folder / ".clang-tidy") for folder in unit.source.parents]
     settings = [name for name in settings if not os.path.isabs(name)]
-    judges = [str(shutil.which(unit.linter)), __file__, *settings, portable(unit.source)]
+    judges = [str(shutil.which(LINTER)), __file__, *settings, portable(unit.source)]
     key = portable([unit.source, unit.flags, [digest(name) for name in judges]])
     return CACHE / f"{hashlib.sha256(key.encode()).hexdigest()}.json"
 
@@ -125,7 +122,7 @@ def run_clang_tidy(unit: Unit) -> Verdict:
         depfile = Path(scratch) / "inputs.d"
         # clang-tidy removes a plain -MD. Warnings are the real compiler's job.
         flags = [*unit.flags, f"-Wp,-MD,{depfile}", "-w"]
-        command = [unit.linter, "--quiet", str(unit.source), "--", *flags]
+        command = [LINTER, "--quiet", str(unit.source), "--", *flags]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
         inputs = {name: digest(name) for name in read_depfile(depfile)} if depfile.exists() else {}
     complaints = f"{done.stdout}{done.stderr}exit status {done.returncode}\n"
@@ -172,7 +169,7 @@ def parse_arguments() -> argparse.Namespace:
         help="fail if the build leaves out a source, or no source includes a header",
     )
     arguments = parser.parse_args()
-    if not shutil.which(CLANG_TIDY):
+    if not shutil.which(LINTER):
         parser.error(f"{CLANG_TIDY} is missing; run scripts/install_packages.sh test")
     if not (arguments.build / "compile_commands.json").exists():
         parser.error(f"{arguments.build} is not a build folder; run make configure")

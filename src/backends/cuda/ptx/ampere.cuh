@@ -93,7 +93,7 @@ __device__ __forceinline__ void mma(float* sum, const std::uint32_t (&a)[4], std
       ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
       : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])               \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b_low), "r"(b_high))
-  if constexpr (kIsHalf<T>) {
+  if constexpr (kIsHalf<T>) {  // NOLINT(bugprone-branch-clone): it does not read asm
     SAILFIN_MMA("f16");
   } else {
     SAILFIN_MMA("bf16");

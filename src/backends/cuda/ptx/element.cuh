@@ -33,7 +33,7 @@ void with_element(DType type, const Function& function) {
 template <typename T>
 __device__ __forceinline__ std::uint32_t pack(float low, float high) {
   std::uint32_t pair;
-  if constexpr (kIsHalf<T>) {
+  if constexpr (kIsHalf<T>) {  // NOLINT(bugprone-branch-clone): it does not read asm
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   } else {
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));

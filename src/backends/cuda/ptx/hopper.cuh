@@ -137,7 +137,7 @@ __device__ __forceinline__ void send_in_cluster(SharedAddress target, const floa
 /// Adds a pair of 16-bit values to one in global memory, without waiting for the result.
 template <typename T>
 __device__ __forceinline__ void add_pair(void* target, std::uint32_t pair) {
-  if constexpr (kIsHalf<T>) {
+  if constexpr (kIsHalf<T>) {  // NOLINT(bugprone-branch-clone): it does not read asm
     asm volatile("red.global.add.noftz.f16x2 [%0], %1;" ::"l"(target), "r"(pair) : "memory");
   } else {
     asm volatile("red.global.add.noftz.bf16x2 [%0], %1;" ::"l"(target), "r"(pair) : "memory");

@@ -80,7 +80,7 @@ __device__ __forceinline__ void wait_for_products() {
                : SAILFIN_SUMS_##count(0) : "r"(int{accumulates}), __VA_ARGS__)
 
 #define SAILFIN_WGMMA_EITHER(...)                    \
-  if constexpr (kIsHalf<T>) {                        \
+  if constexpr (kIsHalf<T>) { /* NOLINT(bugprone-branch-clone): it does not read asm */ \
     SAILFIN_WGMMA("k16.f32.f16.f16", __VA_ARGS__);   \
   } else {                                           \
     SAILFIN_WGMMA("k16.f32.bf16.bf16", __VA_ARGS__); \

@@ -119,7 +119,7 @@ __global__ void repack_mixed(const RepackParams params) {
       const float factor = ldexpf(stored_scale_factor<T>(layout.coding), -shift);
       return whole == 0 ? 0 : row.scale(column) / whole * factor;
     };
-    std::uint32_t* own = words + layout.run_offset(run) / sizeof(std::uint32_t) + lane() / 4;
+    std::uint32_t* own = &words[layout.run_offset(run) / sizeof(std::uint32_t)] + lane() / 4;
     own[0] =
         pack<T>(scale(low, low_row, 0), scale(high, low_row + 8, high_row_shift(layout.coding)));
     if (!layout.has_zero_points) continue;

@@ -18,7 +18,7 @@ export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
 export SAILFIN_BUILD_DIR := $(abspath $(BUILD))
 
-.PHONY: build serve wheel test configure build-all tools test-cpp test-python lint lint-format lint-python lint-cpp format clean
+.PHONY: build serve wheel test test-full configure build-all tools test-cpp test-python lint lint-format lint-python lint-cpp format clean
 # Ninja and the linter use every core themselves.
 .NOTPARALLEL:
 
@@ -30,16 +30,21 @@ serve: build
 
 # A wheel is for other machines too, so it gets the GPU's code whatever this one has.
 wheel: CUDA = ON
+wheel: ALL_GPUS = -DSAILFIN_HOPPER_ONLY=OFF
 wheel: build
 	scripts/build_wheel.sh "$(BUILD)" dist
 
 test: test-cpp test-python test-fuzz
 
+# What CI has no time for: the code for every GPU, and every family in every format and layout.
+test-full:
+	$(MAKE) test CUDA=ON ALL_GPUS=-DSAILFIN_HOPPER_ONLY=OFF ARGS='-m "" $(ARGS)'
+
 configure:
 	@scripts/install_packages.sh build
 	@nvcc=$$(scripts/find_nvcc.sh "$(CUDA)" "$(CACHE)") && \
 	if [ -n "$$nvcc" ]; then export CUDACXX="$$nvcc"; cuda=ON; else cuda=OFF; fi && \
-	cmake -S . -B "$(BUILD)" -G Ninja --log-level=NOTICE -DSAILFIN_CUDA=$$cuda $(CMAKE_ARGS)
+	cmake -S . -B "$(BUILD)" -G Ninja --log-level=NOTICE -DSAILFIN_CUDA=$$cuda $(ALL_GPUS) $(CMAKE_ARGS)
 
 build-all: configure
 	cmake --build "$(BUILD)"

@@ -9,5 +9,6 @@ cmp -s "$requirements" "$venv/installed.txt" && exit
 "$(dirname "$0")/install_packages.sh" venv
 echo "Installing ${requirements##*/} into $venv" >&2
 python3 -m venv "$venv"
-"$venv/bin/pip" install --quiet --no-cache-dir -r "$requirements"
+# Most of PyTorch and transformers is never imported, and so need not be compiled.
+"$venv/bin/pip" install --quiet --no-cache-dir --no-compile -r "$requirements"
 cp "$requirements" "$venv/installed.txt"

@@ -5,7 +5,7 @@ import shutil
 import pytest
 from safetensors.torch import load_file
 
-from support.checkpoints import edit_tensors
+from support.checkpoints import RECIPES, edit_tensors
 from support.parallel import (
     DTYPE,
     LIMITS,
@@ -14,6 +14,7 @@ from support.parallel import (
     assert_as_on_one_rank,
     assert_serves,
     case,
+    in_every_layout,
     on_one_device,
     serve,
 )
@@ -67,6 +68,19 @@ DATA_PARALLEL = [
 def test_logprobs(model, name, layout):
     with serve(model(name), layout) as server:
         assert_serves(server, model(name), layout)
+
+
+@pytest.mark.full_matrix
+@pytest.mark.parametrize(
+    ("name", "layout"),
+    [
+        each
+        for name in RECIPES
+        for each in in_every_layout(name, "num_experts" in RECIPES[name].settings)
+    ],
+)
+def test_every_family_in_every_layout(model, name, layout):
+    test_logprobs(model, name, layout)
 
 
 @pytest.mark.skipif(DEVICE != "cpu", reason="only float32 is compared with one rank")

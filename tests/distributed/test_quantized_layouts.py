@@ -15,6 +15,7 @@ from support.parallel import (
     assert_as_on_one_rank,
     assert_reports_layout,
     case,
+    in_every_layout,
     on_one_device,
     serve,
 )
@@ -92,6 +93,20 @@ def check(source, folder, layout, *flags):
 )
 def test_logprobs(written, name, layout):
     check(written(name) / "quantized", written(name), layout)
+
+
+@pytest.mark.full_matrix
+@pytest.mark.parametrize(
+    ("name", "layout"),
+    [
+        each
+        for family in ("dense", "mixtral", "qwen3_moe")
+        for form in CASES
+        for each in in_every_layout(f"{family}:{form}", has_experts=family != "dense")
+    ],
+)
+def test_every_format_in_every_layout(written, name, layout):
+    test_logprobs(written, name, layout)
 
 
 @pytest.mark.parametrize(

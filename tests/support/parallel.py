@@ -77,6 +77,17 @@ class Layout:
         )
 
 
+# Each way to divide a model, in a size that every family takes.
+KINDS_OF_LAYOUT = [
+    Layout(tp=2, overlap="all", runs_ahead=True),
+    Layout(dp=2),
+    Layout(tp=2, dp_attention=True),
+    Layout(tp=2, ep=True),
+    Layout(tp=2, dp_attention=True, ep=True, overlap="prefill"),
+    Layout(tp=2, dp=2, ep=True),
+]
+
+
 def on_one_device(ranks: int) -> list[str]:
     return [] if DEVICE == "cpu" else ["--devices", ",".join("0" * ranks)]
 
@@ -87,6 +98,10 @@ def case(name: str, layout: Layout, essential: bool = False) -> object:
     if DEVICE != "cpu" and layout.ranks not in (2, 4):
         marks.append(pytest.mark.skip(reason="one GPU is shared by 2 or 4 ranks"))
     return pytest.param(name, layout, id=f"{name}-{layout}", marks=marks)
+
+
+def in_every_layout(name: str, has_experts: bool) -> list[object]:
+    return [case(name, layout) for layout in KINDS_OF_LAYOUT if has_experts or not layout.ep]
 
 
 def serve(

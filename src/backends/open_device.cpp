@@ -64,7 +64,7 @@ std::vector<PlacedDevice> open_devices(std::string_view name, std::span<const in
   } catch (const Error& error) {
     if (order.front()->device) {
       fail(
-          "{}. This host has {} ranks: lower --tensor-parallel-size or --data-parallel-size, or "
+          "{}. This node has {} ranks: lower --tensor-parallel-size or --data-parallel-size, or "
           "place them with --devices. Use --device cpu to run without a GPU",
           error.what(), indices.size());
     }

@@ -21,7 +21,7 @@ namespace asio = boost::asio;
 class Cluster::Network {
  public:
   Network(const ClusterOptions& options, ClusterHandlers handlers)
-      : host_(options.host), hosts_(options.hosts), handlers_(std::move(handlers)) {
+      : node_(options.node), nodes_(options.nodes), handlers_(std::move(handlers)) {
     gathering_ = Gathering::begin(io_, options,
                                   {.on_start = std::bind_front(&Network::on_start, this),
                                    .on_refusal = std::bind_front(&Network::publish_end, this),
@@ -35,25 +35,25 @@ class Cluster::Network {
 
   void leave() {
     asio::post(io_, [this] {
-      if (host_ == 0) {
-        end(FrameKind::kDismissal, "host 0 has left");
+      if (node_ == 0) {
+        end(FrameKind::kDismissal, "node 0 has left");
       } else {
-        end(FrameKind::kFailure, fmt::format("host {} has left", host_));
+        end(FrameKind::kFailure, fmt::format("node {} has left", node_));
       }
     });
     thread_.join();
   }
 
-  void send(int host, std::string message) {
-    if (host < 0 || host >= hosts_ || (host == 0) == (host_ == 0)) {
-      sailfin::fail("host {} has no connection to host {}", host_, host);
+  void send(int node, std::string message) {
+    if (node < 0 || node >= nodes_ || (node == 0) == (node_ == 0)) {
+      sailfin::fail("node {} has no connection to node {}", node_, node);
     }
     if (message.size() > kMaxFrameBytes) {
       return fail(fmt::format("a message of {} bytes is over the limit of {}", message.size(),
                               kMaxFrameBytes));
     }
-    post([this, host, message = std::move(message)]() mutable {
-      links_.at(host)->send(FrameKind::kMessage, std::move(message));
+    post([this, node, message = std::move(message)]() mutable {
+      links_.at(node)->send(FrameKind::kMessage, std::move(message));
     });
   }
 
@@ -62,7 +62,7 @@ class Cluster::Network {
   }
 
   void set(const std::string& key, const std::string& value) {
-    post([this, entry = pack_values({{key, value}})] { spread_entry(entry, host_); });
+    post([this, entry = pack_values({{key, value}})] { spread_entry(entry, node_); });
   }
 
   std::string get(const std::string& key) {
@@ -96,7 +96,7 @@ class Cluster::Network {
     links_ = std::move(links);
     own_address_ = unmapped(links_.begin()->second->local_address());
     // Followers on the leader's machine may come by loopback, which is of no use to the others.
-    for (const auto& [host, link] : links_) {
+    for (const auto& [node, link] : links_) {
       if (own_address_.is_loopback()) own_address_ = unmapped(link->local_address());
     }
     const std::lock_guard lock(mutex_);
@@ -104,38 +104,38 @@ class Cluster::Network {
     changed_.notify_all();
   }
 
-  void on_frame(int host, FrameKind kind, std::string payload) {
+  void on_frame(int node, FrameKind kind, std::string payload) {
     switch (kind) {
       case FrameKind::kHeartbeat:
         return;
       case FrameKind::kMessage:
-        if (handlers_.on_message) handlers_.on_message(host, std::move(payload));
+        if (handlers_.on_message) handlers_.on_message(node, std::move(payload));
         return;
       case FrameKind::kEntry:
-        return spread_entry(payload, host);
+        return spread_entry(payload, node);
       case FrameKind::kFailure:
         return fail_everywhere(payload);
       case FrameKind::kDismissal:
-        if (host != 0) break;
-        end(FrameKind::kDismissal, "host 0 has left");
+        if (node != 0) break;
+        end(FrameKind::kDismissal, "node 0 has left");
         if (handlers_.on_dismissal) handlers_.on_dismissal();
         return;
       default:
         break;
     }
-    on_loss(host, "it broke the protocol");
+    on_loss(node, "it broke the protocol");
   }
 
-  void on_loss(int host, const std::string& cause) {
-    fail_everywhere(fmt::format("host {} was lost: {}", host, cause));
+  void on_loss(int node, const std::string& cause) {
+    fail_everywhere(fmt::format("node {} was lost: {}", node, cause));
   }
 
-  /// The leader passes every entry on, so that each host has the whole store and `get` is local.
+  /// The leader passes every entry on, so that each node has the whole store and `get` is local.
   void spread_entry(const std::string& entry, int source) {
     const std::optional<NamedValues> values = unpack_values(entry);
     if (!values) return on_loss(source, "it broke the protocol");
-    for (const auto& [host, link] : links_) {
-      if (host != source) link->send(FrameKind::kEntry, entry);
+    for (const auto& [node, link] : links_) {
+      if (node != source) link->send(FrameKind::kEntry, entry);
     }
     const std::lock_guard lock(mutex_);
     for (const auto& [key, value] : *values) store_[key] = value;
@@ -143,7 +143,7 @@ class Cluster::Network {
   }
 
   void fail_here(const std::string& cause) {
-    fail_everywhere(fmt::format("host {} failed: {}", host_, cause));
+    fail_everywhere(fmt::format("node {} failed: {}", node_, cause));
   }
 
   void fail_everywhere(const std::string& reason) {
@@ -156,7 +156,7 @@ class Cluster::Network {
   bool end(FrameKind farewell, const std::string& reason) {
     if (end_) return false;
     gathering_->stop();
-    for (const auto& [host, link] : links_) {
+    for (const auto& [node, link] : links_) {
       link->send(farewell, reason);
       link->finish();
     }
@@ -170,8 +170,8 @@ class Cluster::Network {
     changed_.notify_all();
   }
 
-  const int host_;
-  const int hosts_;
+  const int node_;
+  const int nodes_;
   const ClusterHandlers handlers_;
   asio::io_context io_;
   std::unique_ptr<Gathering> gathering_;
@@ -194,7 +194,7 @@ Cluster::Cluster(const ClusterOptions& options, ClusterHandlers handlers)
 // NOLINTNEXTLINE(bugprone-exception-escape): posting fails only without memory.
 Cluster::~Cluster() { network_->leave(); }
 
-void Cluster::send(int host, std::string message) { network_->send(host, std::move(message)); }
+void Cluster::send(int node, std::string message) { network_->send(node, std::move(message)); }
 
 void Cluster::fail(const std::string& reason) { network_->fail(reason); }
 

@@ -12,47 +12,47 @@
 namespace sailfin {
 
 struct ClusterOptions {
-  int hosts = 1;
-  /// Host 0 leads: it listens, and the others connect to it.
-  int host = 0;
+  int nodes = 1;
+  /// Node 0 leads: it listens, and the others connect to it.
+  int node = 0;
   std::string leader_address;
   int leader_port = 0;
-  /// What all hosts must have in common, by the name that an error gives it.
+  /// What all nodes must have in common, by the name that an error gives it.
   std::vector<std::pair<std::string, std::string>> fingerprint;
 
-  /// How long hosts wait for each other to start.
+  /// How long nodes wait for each other to start.
   std::chrono::milliseconds start_patience = std::chrono::minutes(10);
-  /// A host that is silent for this long has failed. Heartbeats come ten times as often.
+  /// A node that is silent for this long has failed. Heartbeats come ten times as often.
   std::chrono::milliseconds silence_limit = std::chrono::seconds(10);
 };
 
 /// They are called on the cluster's thread, so they must not block, and possibly before its
 /// constructor has returned. One that throws fails the cluster.
 struct ClusterHandlers {
-  /// In the order in which that host sent them.
-  std::function<void(int host, std::string message)> on_message;
-  /// At most one of these is called, once: a host has died, hung or failed, or the leader has
+  /// In the order in which that node sent them.
+  std::function<void(int node, std::string message)> on_message;
+  /// At most one of these is called, once: a node has died, hung or failed, or the leader has
   /// left in good order.
   std::function<void(const std::string& reason)> on_failure;
   std::function<void()> on_dismissal;
 };
 
-/// The connections between the leader and each other host. Any thread may use it.
+/// The connections between the leader and each other node. Any thread may use it.
 class Cluster final : public Rendezvous {
  public:
-  /// Returns when all hosts have joined. Throws Error on all that came, naming the difference, if
+  /// Returns when all nodes have joined. Throws Error on all that came, naming the difference, if
   /// their fingerprints differ.
   Cluster(const ClusterOptions& options, ClusterHandlers handlers);
-  /// Unless it has failed, the leader dismisses the others. To them, any other host that leaves
+  /// Unless it has failed, the leader dismisses the others. To them, any other node that leaves
   /// has failed. No handler is called afterwards.
   ~Cluster() override;
   Cluster(const Cluster&) = delete;
   Cluster& operator=(const Cluster&) = delete;
 
-  /// From the leader to any host, or from any host to the leader. It never blocks, and after a
+  /// From the leader to any node, or from any node to the leader. It never blocks, and after a
   /// failure it does nothing.
-  void send(int host, std::string message);
-  /// Has `on_failure` called on every host, this one too.
+  void send(int node, std::string message);
+  /// Has `on_failure` called on every node, this one too.
   void fail(const std::string& reason);
 
   void set(const std::string& key, const std::string& value) override;

@@ -35,8 +35,8 @@ bool try_listening(tcp::acceptor& acceptor, const tcp::endpoint& endpoint) {
   acceptor.close();
   if (error == boost::system::errc::address_not_available) return false;
   fail(
-      "cannot listen for other hosts on port {} of {}: {}; choose another --master-port, and give "
-      "--node-rank 0 to one host only",
+      "cannot listen for other nodes on port {} of {}: {}; choose another --master-port, and give "
+      "--node-rank 0 to one node only",
       endpoint.port(), endpoint.address().to_string(), error.message());
 }
 
@@ -57,12 +57,12 @@ void listen_as_leader(tcp::acceptor& acceptor, const std::string& address, int p
     if (endpoint.address().is_loopback() && !is_meant_as_loopback(address)) continue;
     if (try_listening(acceptor, endpoint)) return;
   }
-  log_warning("--master-addr {} names no network interface of this host, so it listens on all",
+  log_warning("--master-addr {} names no network interface of this node, so it listens on all",
               address);
   for (const tcp& protocol : {tcp::v6(), tcp::v4()}) {
     if (try_listening(acceptor, tcp::endpoint(protocol, port))) return;
   }
-  fail("cannot listen for other hosts on --master-port {}: this host has no network", port);
+  fail("cannot listen for other nodes on --master-port {}: this node has no network", port);
 }
 
 ip::address unmapped(const ip::address& address) {

@@ -12,7 +12,7 @@ namespace sailfin {
 std::vector<boost::asio::ip::tcp::endpoint> resolve_leader(
     const boost::asio::any_io_executor& executor, const std::string& address, int port);
 
-/// Listens on `address` if other hosts can mean this one's own by it, else on all interfaces.
+/// Listens on `address` if other nodes can mean this one's own by it, else on all interfaces.
 void listen_as_leader(boost::asio::ip::tcp::acceptor& acceptor, const std::string& address,
                       int port);
 

@@ -82,13 +82,13 @@ class Party : public Gathering {
   bool stopped_ = false;
 };
 
-/// It goes on listening after the start, to tell a host too many why it has no place.
+/// It goes on listening after the start, to tell a node too many why it has no place.
 class Leader final : public Party {
  public:
   Leader(asio::io_context& io, const ClusterOptions& options, Handlers handlers)
       : Party(io, options, std::move(handlers)) {
     listen_as_leader(acceptor_, options_.leader_address, options_.leader_port);
-    log_info("Waiting for the other hosts at {}, port {}", options_.leader_address,
+    log_info("Waiting for the other nodes at {}, port {}", options_.leader_address,
              options_.leader_port);
     accept();
     after(deadline_, options_.start_patience, [this] { lose_patience(); });
@@ -113,49 +113,49 @@ class Leader final : public Party {
     });
   }
 
-  int host_of(const Link& link) const {
+  int node_of(const Link& link) const {
     return std::ranges::find(members_, &link, [](const auto& m) { return m.second.get(); })->first;
   }
 
   void on_frame(Link& link, FrameKind kind, std::string payload) override {
     if (strangers_.erase(link.shared_from_this()) == 0) {
-      if (started_) handlers_.on_frame(host_of(link), kind, std::move(payload));
+      if (started_) handlers_.on_frame(node_of(link), kind, std::move(payload));
       return;
     }
     const auto hello = kind == FrameKind::kHello ? Hello::unpack(payload) : std::nullopt;
     if (!hello) return link.close();
     ++arrivals_;
     const std::string objection = refusal_.empty() ? objection_to(*hello) : refusal_;
-    if (objection.empty()) return admit(link, hello->host);
+    if (objection.empty()) return admit(link, hello->node);
     turn_away(link, objection);
-    if (started_) return log_warning("Turned a host away: {}", objection);
+    if (started_) return log_warning("Turned a node away: {}", objection);
     refuse_all(objection);
   }
 
   void on_loss(Link& link, const std::string& cause) override {
     if (strangers_.erase(link.shared_from_this()) > 0) return;
-    if (started_) return handlers_.on_loss(host_of(link), cause);
-    refuse_all(fmt::format("host {} was lost before the start: {}", host_of(link), cause));
+    if (started_) return handlers_.on_loss(node_of(link), cause);
+    refuse_all(fmt::format("node {} was lost before the start: {}", node_of(link), cause));
   }
 
   std::string objection_to(const Hello& hello) const {
     const std::string differences = hello.differences_from(Hello::of(options_));
     if (!differences.empty()) {
-      return fmt::format("the hosts differ: {}; give all the same version, model and settings",
+      return fmt::format("the nodes differ: {}; give all the same version, model and settings",
                          differences);
     }
-    if (hello.host < 1 || hello.host >= options_.hosts || members_.contains(hello.host)) {
-      return fmt::format("--node-rank {} is not free; give each host its own, from 0 to {}",
-                         hello.host, options_.hosts - 1);
+    if (hello.node < 1 || hello.node >= options_.nodes || members_.contains(hello.node)) {
+      return fmt::format("--node-rank {} is not free; give each node its own, from 0 to {}",
+                         hello.node, options_.nodes - 1);
     }
     return {};
   }
 
-  void admit(Link& link, int host) {
+  void admit(Link& link, int node) {
     link.trust();
     link.send(FrameKind::kHeartbeat);
-    members_[host] = link.shared_from_this();
-    if (std::ssize(members_) + 1 < options_.hosts) return;
+    members_[node] = link.shared_from_this();
+    if (std::ssize(members_) + 1 < options_.nodes) return;
     for (const auto& [number, member] : members_) member->send(FrameKind::kStart);
     start(members_);
   }
@@ -165,26 +165,26 @@ class Leader final : public Party {
     link.finish();
   }
 
-  /// Hosts that are a little late get the reason too, or they would call in vain for minutes.
+  /// Nodes that are a little late get the reason too, or they would call in vain for minutes.
   void refuse_all(const std::string& reason) {
-    for (const auto& [host, member] : std::exchange(members_, {})) turn_away(*member, reason);
+    for (const auto& [node, member] : std::exchange(members_, {})) turn_away(*member, reason);
     if (refusal_.empty()) after(deadline_, options_.silence_limit, [this] { give_up(refusal_); });
     refusal_ = reason;
-    if (arrivals_ + 1 >= options_.hosts) give_up(refusal_);
+    if (arrivals_ + 1 >= options_.nodes) give_up(refusal_);
   }
 
   void lose_patience() {
     if (started_) return;
     std::vector<int> missing;
-    for (int host = 1; host < options_.hosts; ++host) {
-      if (!members_.contains(host)) missing.push_back(host);
+    for (int node = 1; node < options_.nodes; ++node) {
+      if (!members_.contains(node)) missing.push_back(node);
     }
     const std::string reason = fmt::format(
-        "no host with --node-rank {} joined within {:g} s; start all {} (--nnodes) with "
+        "no node with --node-rank {} joined within {:g} s; start all {} (--nnodes) with "
         "--master-addr {} --master-port {}",
-        fmt::join(missing, " or "), seconds(options_.start_patience), options_.hosts,
+        fmt::join(missing, " or "), seconds(options_.start_patience), options_.nodes,
         options_.leader_address, options_.leader_port);
-    for (const auto& [host, member] : members_) turn_away(*member, reason);
+    for (const auto& [node, member] : members_) turn_away(*member, reason);
     give_up(reason);
   }
 
@@ -199,7 +199,7 @@ class Follower final : public Party {
  public:
   Follower(asio::io_context& io, const ClusterOptions& options, Handlers handlers)
       : Party(io, options, std::move(handlers)) {
-    log_info("Joining host 0 at {}, port {}", options_.leader_address, options_.leader_port);
+    log_info("Joining node 0 at {}, port {}", options_.leader_address, options_.leader_port);
     after(deadline_, options_.start_patience, [this] {
       // A leader that has answered knows better who is missing, and has its own deadline.
       if (link_ && link_->is_trusted()) return;
@@ -224,7 +224,7 @@ class Follower final : public Party {
   }
 
   void dial_later(const std::string& obstacle) {
-    if (obstacles_.insert(obstacle).second) log_info("Still waiting for host 0: {}", obstacle);
+    if (obstacles_.insert(obstacle).second) log_info("Still waiting for node 0: {}", obstacle);
     obstacle_ = obstacle;
     after(retry_, kRetryDelay, [this] { dial(); });
   }
@@ -238,7 +238,7 @@ class Follower final : public Party {
 
   void on_loss(Link& link, const std::string& cause) override {
     if (started_) return handlers_.on_loss(0, cause);
-    if (link.is_trusted()) return give_up("host 0 was lost before the start: " + cause);
+    if (link.is_trusted()) return give_up("node 0 was lost before the start: " + cause);
     if (!link.is_foreign()) return dial_later(cause);
     obstacle_ = cause;
     fail_to_reach("");
@@ -246,8 +246,8 @@ class Follower final : public Party {
 
   void fail_to_reach(const std::string& when) {
     give_up(
-        fmt::format("cannot reach host 0 at {}, port {}{}: {}; check --master-addr and "
-                    "--master-port, and that one host has --node-rank 0",
+        fmt::format("cannot reach node 0 at {}, port {}{}: {}; check --master-addr and "
+                    "--master-port, and that one node has --node-rank 0",
                     options_.leader_address, options_.leader_port, when, obstacle_));
   }
 
@@ -262,21 +262,21 @@ class Follower final : public Party {
 
 std::unique_ptr<Gathering> Gathering::begin(asio::io_context& io, const ClusterOptions& options,
                                             Handlers handlers) {
-  if (options.hosts < 2) fail("a cluster needs --nnodes of 2 or more, not {}", options.hosts);
-  if (options.host < 0 || options.host >= options.hosts) {
-    fail("--node-rank must be from 0 to {} with --nnodes {}, not {}", options.hosts - 1,
-         options.hosts, options.host);
+  if (options.nodes < 2) fail("a cluster needs --nnodes of 2 or more, not {}", options.nodes);
+  if (options.node < 0 || options.node >= options.nodes) {
+    fail("--node-rank must be from 0 to {} with --nnodes {}, not {}", options.nodes - 1,
+         options.nodes, options.node);
   }
   if (options.leader_address.empty()) {
-    fail("--nnodes {} needs --master-addr, the address of the host with --node-rank 0",
-         options.hosts);
+    fail("--nnodes {} needs --master-addr, the address of the node with --node-rank 0",
+         options.nodes);
   }
   if (options.leader_port < 1 || options.leader_port > kMaxPort) {
     fail("--master-port must be from 1 to {}, not {}", kMaxPort, options.leader_port);
   }
   ClusterOptions plain = options;
   std::erase_if(plain.leader_address, [](char c) { return c == '[' || c == ']'; });
-  if (options.host == 0) return std::make_unique<Leader>(io, plain, std::move(handlers));
+  if (options.node == 0) return std::make_unique<Leader>(io, plain, std::move(handlers));
   return std::make_unique<Follower>(io, plain, std::move(handlers));
 }
 

@@ -13,10 +13,10 @@
 
 namespace sailfin {
 
-/// By the number of the host at the other end.
+/// By the number of the node at the other end.
 using Links = std::map<int, std::shared_ptr<Link>>;
 
-/// Brings the hosts together: the leader admits or refuses each, and the others call it until it
+/// Brings the nodes together: the leader admits or refuses each, and the others call it until it
 /// answers. Only the thread that runs `io` uses it.
 class Gathering {
  public:
@@ -25,8 +25,8 @@ class Gathering {
     std::function<void(Links links)> on_start;
     std::function<void(const std::string& reason)> on_refusal;
     /// For what happens on those links afterwards.
-    std::function<void(int host, FrameKind, std::string payload)> on_frame;
-    std::function<void(int host, const std::string& cause)> on_loss;
+    std::function<void(int node, FrameKind, std::string payload)> on_frame;
+    std::function<void(int node, const std::string& cause)> on_loss;
   };
 
   /// Throws Error if the options are wrong, or the leader cannot listen.

@@ -49,7 +49,7 @@ std::optional<NamedValues> unpack_values(std::string_view bytes) {
 }
 
 Hello Hello::of(const ClusterOptions& options) {
-  Hello hello{.host = options.host, .fingerprint = {{"--nnodes", std::to_string(options.hosts)}}};
+  Hello hello{.node = options.node, .fingerprint = {{"--nnodes", std::to_string(options.nodes)}}};
   hello.fingerprint.insert(hello.fingerprint.end(), options.fingerprint.begin(),
                            options.fingerprint.end());
   return hello;
@@ -58,13 +58,13 @@ Hello Hello::of(const ClusterOptions& options) {
 std::optional<Hello> Hello::unpack(std::string_view bytes) {
   const std::optional<NamedValues> values = unpack_values(bytes);
   if (!values || values->empty()) return std::nullopt;
-  const std::optional<int> host = parse_number<int>(values->front().second);
-  if (!host) return std::nullopt;
-  return Hello{.host = *host, .fingerprint = {values->begin() + 1, values->end()}};
+  const std::optional<int> node = parse_number<int>(values->front().second);
+  if (!node) return std::nullopt;
+  return Hello{.node = *node, .fingerprint = {values->begin() + 1, values->end()}};
 }
 
 std::string Hello::pack() const {
-  return pack_values({{"--node-rank", std::to_string(host)}}) + pack_values(fingerprint);
+  return pack_values({{"--node-rank", std::to_string(node)}}) + pack_values(fingerprint);
 }
 
 std::string Hello::differences_from(const Hello& leader) const {
@@ -74,8 +74,8 @@ std::string Hello::differences_from(const Hello& leader) const {
     const std::optional<std::string> own = value_of(fingerprint, name);
     if (own == expected) return;
     differences +=
-        fmt::format("{}{} is {} on host 0, but {} on host {}", differences.empty() ? "" : "; ",
-                    name, expected.value_or("not set"), own.value_or("not set"), host);
+        fmt::format("{}{} is {} on node 0, but {} on node {}", differences.empty() ? "" : "; ",
+                    name, expected.value_or("not set"), own.value_or("not set"), node);
   };
   for (const auto& [name, value] : leader.fingerprint) compare(name);
   for (const auto& [name, value] : fingerprint) {

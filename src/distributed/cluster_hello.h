@@ -16,10 +16,10 @@ std::string pack_values(const NamedValues& values);
 /// Nothing if the bytes are malformed.
 std::optional<NamedValues> unpack_values(std::string_view bytes);
 
-/// What a host tells the leader about itself.
+/// What a node tells the leader about itself.
 struct Hello {
-  int host = 0;
-  /// With the number of hosts first.
+  int node = 0;
+  /// With the number of nodes first.
   NamedValues fingerprint;
 
   static Hello of(const ClusterOptions& options);

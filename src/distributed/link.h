@@ -13,7 +13,7 @@
 
 namespace sailfin {
 
-/// Hosts of different versions must still understand kHello and kFailure, to name the difference.
+/// Nodes of different versions must still understand kHello and kFailure, to name the difference.
 enum class FrameKind : std::uint32_t {
   kHeartbeat,
   kHello,

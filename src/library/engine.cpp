@@ -16,7 +16,7 @@ struct Engine::Parts : EngineCore {
 Engine::Engine(const EngineOptions& options) {
   if (options.node_rank > 0) {
     fail(
-        "--node-rank is {}, but only the first host takes requests; run `sailfin serve` on this "
+        "--node-rank is {}, but only the first node takes requests; run `sailfin serve` on this "
         "one",
         options.node_rank);
   }

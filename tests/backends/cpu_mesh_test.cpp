@@ -64,9 +64,8 @@ TEST_P(CpuMeshTest, ARowTravelsOnlyToItsDestinations) {
                       own.poisoned(2, 4, DType::kFloat32)});
     }
     mesh[0].bench->overwrite(args[0].hidden, HostMatrix(2, 8));
-    mesh.run([&](TestRank& rank) {
-      rank.mesh->dp_group()->dispatch(rank.context(), args[rank.index]);
-    });
+    mesh.run(
+        [&](TestRank& rank) { rank.mesh->dp_group()->dispatch(rank.context(), args[rank.index]); });
     for (const int rank : {1, 2}) {
       const HostMatrix hidden = mesh[rank].bench->download(args[rank].hidden);
       EXPECT_EQ(count_finite({hidden.row(rank - 1), 8}), 8);
@@ -81,7 +80,7 @@ TEST_P(CpuMeshTest, AHostThatIsGoneIsNoticedAtOnce) {
   mesh.disconnect_from(1);
   const auto start = std::chrono::steady_clock::now();
   EXPECT_THAT([&] { mesh[0].mesh->tp_group()->add_norm(mesh[0].context(), call.args[0], true); },
-              ThrowsMessage<Error>(HasSubstr("between hosts")));
+              ThrowsMessage<Error>(HasSubstr("between nodes")));
   EXPECT_LT(std::chrono::steady_clock::now() - start, std::chrono::seconds(2));
   EXPECT_THROW(mesh[0].mesh->check(), Error);
 }

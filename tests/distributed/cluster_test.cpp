@@ -28,7 +28,7 @@ using testing::ThrowsMessage;
 constexpr auto kSilence = 500ms;
 constexpr auto kPatience = 10s;
 
-/// A blocking socket on loopback, to play a stranger or a host that misbehaves.
+/// A blocking socket on loopback, to play a stranger or a node that misbehaves.
 class RawSocket {
  public:
   explicit RawSocket(int descriptor = socket(AF_INET, SOCK_STREAM, 0)) : descriptor_(descriptor) {
@@ -85,11 +85,11 @@ std::string header(char kind, std::uint64_t bytes) {
 std::string hello_frame(const std::string& hello) { return header(1, hello.size()) + hello; }
 
 /// Joins in the background, and records what its handlers are told.
-class Host {
+class Node {
  public:
-  explicit Host(const ClusterOptions& options)
+  explicit Node(const ClusterOptions& options)
       : joined_(std::async(std::launch::async, [this, options] { join(options); })) {}
-  ~Host() { leave(); }
+  ~Node() { leave(); }
 
   /// Empty if it has joined.
   std::string refusal() {
@@ -118,9 +118,9 @@ class Host {
   void join(const ClusterOptions& options) {
     const ClusterHandlers handlers{
         .on_message =
-            [this](int host, const std::string& message) {
+            [this](int node, const std::string& message) {
               if (message == "poison") throw Error("bad message");
-              record(std::to_string(host) + ": " + message);
+              record(std::to_string(node) + ": " + message);
             },
         .on_failure = [this](const std::string& reason) { record(reason); },
         .on_dismissal = [this] { record("dismissed"); }};
@@ -147,9 +147,9 @@ class Host {
 
 class ClusterTest : public testing::Test {
  protected:
-  ClusterOptions options(int host, int hosts = 2) const {
-    return {.hosts = hosts,
-            .host = host,
+  ClusterOptions options(int node, int nodes = 2) const {
+    return {.nodes = nodes,
+            .node = node,
             .leader_address = address,
             .leader_port = port,
             .fingerprint = {{"the version", "1.0"}, {"--dtype", "float32"}},
@@ -164,7 +164,7 @@ class ClusterTest : public testing::Test {
 };
 
 TEST_F(ClusterTest, MessagesArriveInOrderAndBeforeTheDismissal) {
-  Host leader(options(0, 3)), first(options(1, 3)), second(options(2, 3));
+  Node leader(options(0, 3)), first(options(1, 3)), second(options(2, 3));
   second->send(0, "up");
   EXPECT_THAT(leader.events(1), ElementsAre("2: up"));
 
@@ -179,22 +179,22 @@ TEST_F(ClusterTest, MessagesArriveInOrderAndBeforeTheDismissal) {
 }
 
 TEST_F(ClusterTest, FollowersCannotSendToEachOther) {
-  Host leader(options(0, 3)), first(options(1, 3)), second(options(2, 3));
+  Node leader(options(0, 3)), first(options(1, 3)), second(options(2, 3));
   EXPECT_THROW(first->send(2, "across"), Error);
   EXPECT_THROW(leader->send(3, "beyond"), Error);
 }
 
 TEST_F(ClusterTest, AFollowerWaitsForTheLeader) {
-  Host follower(options(1));
+  Node follower(options(1));
   std::this_thread::sleep_for(250ms);
-  Host leader(options(0));
+  Node leader(options(0));
   EXPECT_EQ(follower->own_address(), "127.0.0.1");
   EXPECT_EQ(leader->own_address(), "127.0.0.1");
 }
 
 TEST_F(ClusterTest, TheLeaderMayBeNamed) {
   address = "localhost";
-  Host leader(options(0)), follower(options(1));
+  Node leader(options(0)), follower(options(1));
   EXPECT_EQ(follower->own_address(), "127.0.0.1");
 }
 
@@ -206,13 +206,13 @@ TEST_F(ClusterTest, WorksOverIpv6) {
     GTEST_SKIP() << "This machine has no IPv6 loopback";
   }
   address = "[::1]";
-  Host leader(options(0)), follower(options(1));
+  Node leader(options(0)), follower(options(1));
   EXPECT_EQ(leader->own_address(), "::1");
   EXPECT_EQ(follower->own_address(), "::1");
 }
 
-TEST_F(ClusterTest, EveryHostSeesTheStore) {
-  Host leader(options(0, 3)), first(options(1, 3)), second(options(2, 3));
+TEST_F(ClusterTest, EveryNodeSeesTheStore) {
+  Node leader(options(0, 3)), first(options(1, 3)), second(options(2, 3));
   auto early = std::async(std::launch::async, [&] { return second->get("id"); });
   const std::string binary("\0\xff:7", 4);
   first->set("id", binary);
@@ -223,67 +223,67 @@ TEST_F(ClusterTest, EveryHostSeesTheStore) {
   EXPECT_EQ(first->get("empty"), "");
 }
 
-TEST_F(ClusterTest, AFailureReachesEveryHostOnceAndEndsWaits) {
-  Host leader(options(0, 3)), first(options(1, 3)), second(options(2, 3));
+TEST_F(ClusterTest, AFailureReachesEveryNodeOnceAndEndsWaits) {
+  Node leader(options(0, 3)), first(options(1, 3)), second(options(2, 3));
   first->fail("out of memory");
   first->fail("and more");
-  for (Host* host : {&leader, &first, &second}) {
-    EXPECT_THAT([&] { (*host)->get("never"); }, ThrowsMessage<Error>(HasSubstr("out of memory")));
+  for (Node* node : {&leader, &first, &second}) {
+    EXPECT_THAT([&] { (*node)->get("never"); }, ThrowsMessage<Error>(HasSubstr("out of memory")));
   }
   leader->send(2, "too late");
-  for (Host* host : {&leader, &first, &second}) {
-    host->leave();
-    EXPECT_THAT(host->events(1), ElementsAre("host 1 failed: out of memory"));
+  for (Node* node : {&leader, &first, &second}) {
+    node->leave();
+    EXPECT_THAT(node->events(1), ElementsAre("node 1 failed: out of memory"));
   }
 }
 
 TEST_F(ClusterTest, AHandlerThatThrowsFailsTheCluster) {
-  Host leader(options(0)), follower(options(1));
+  Node leader(options(0)), follower(options(1));
   leader->send(1, "poison");
-  EXPECT_THAT(leader.events(1), ElementsAre("host 1 failed: bad message"));
+  EXPECT_THAT(leader.events(1), ElementsAre("node 1 failed: bad message"));
 }
 
 TEST_F(ClusterTest, AFollowerThatLeavesHasFailed) {
-  Host leader(options(0, 3)), first(options(1, 3)), second(options(2, 3));
+  Node leader(options(0, 3)), first(options(1, 3)), second(options(2, 3));
   second.leave();
-  EXPECT_THAT(leader.events(1), ElementsAre("host 2 has left"));
-  EXPECT_THAT(first.events(1), ElementsAre("host 2 has left"));
+  EXPECT_THAT(leader.events(1), ElementsAre("node 2 has left"));
+  EXPECT_THAT(first.events(1), ElementsAre("node 2 has left"));
   EXPECT_THAT(second.events(0), IsEmpty());
 }
 
-TEST_F(ClusterTest, HeartbeatsKeepIdleHostsTogether) {
+TEST_F(ClusterTest, HeartbeatsKeepIdleNodesTogether) {
   silence = kSilence;
-  Host leader(options(0, 3)), first(options(1, 3));
+  Node leader(options(0, 3)), first(options(1, 3));
   std::this_thread::sleep_for(kSilence * 3 / 2);
-  Host second(options(2, 3));
+  Node second(options(2, 3));
   std::this_thread::sleep_for(kSilence * 3 / 2);
   first->send(0, "still here");
   EXPECT_THAT(leader.events(1), ElementsAre("1: still here"));
 }
 
-TEST_F(ClusterTest, ASilentHostHasFailed) {
+TEST_F(ClusterTest, ASilentNodeHasFailed) {
   silence = kSilence;
-  Host leader(options(0, 3)), first(options(1, 3));
+  Node leader(options(0, 3)), first(options(1, 3));
   const RawSocket second;
   second.call(port);
   second.write(hello_frame(Hello::of(options(2, 3)).pack()));
-  EXPECT_THAT(first.events(1), ElementsAre("host 2 was lost: it has been silent for 0.5 s"));
+  EXPECT_THAT(first.events(1), ElementsAre("node 2 was lost: it has been silent for 0.5 s"));
   EXPECT_EQ(leader.events(1), first.events(1));
 }
 
-TEST_F(ClusterTest, AHostThatDiesHasFailed) {
-  Host leader(options(0));
+TEST_F(ClusterTest, ANodeThatDiesHasFailed) {
+  Node leader(options(0));
   {
     const RawSocket follower;
     follower.call(port);
     follower.write(hello_frame(Hello::of(options(1)).pack()));
     ASSERT_EQ(leader.refusal(), "");
   }
-  EXPECT_THAT(leader.events(1), ElementsAre(HasSubstr("host 1 was lost")));
+  EXPECT_THAT(leader.events(1), ElementsAre(HasSubstr("node 1 was lost")));
 }
 
 TEST_F(ClusterTest, AnOversizedFrameIsAFailure) {
-  Host leader(options(0));
+  Node leader(options(0));
   const RawSocket follower;
   follower.call(port);
   follower.write(hello_frame(Hello::of(options(1)).pack()) + header(4, std::uint64_t{1} << 40));
@@ -292,7 +292,7 @@ TEST_F(ClusterTest, AnOversizedFrameIsAFailure) {
 
 TEST_F(ClusterTest, StrangersAreDropped) {
   silence = kSilence;
-  Host leader(options(0));
+  Node leader(options(0));
   RawSocket().call(port);
   for (const std::string& bytes :
        {std::string("GET /health HTTP/1.1\r\n\r\n"), std::string(), header(1, 2 << 20),
@@ -304,64 +304,64 @@ TEST_F(ClusterTest, StrangersAreDropped) {
   }
   const RawSocket lingering;
   lingering.call(port);
-  Host follower(options(1));
+  Node follower(options(1));
   follower->send(0, "in");
   EXPECT_THAT(leader.events(1), ElementsAre("1: in"));
 }
 
-TEST_F(ClusterTest, ADifferentFingerprintIsRefusedEvenToALateHost) {
+TEST_F(ClusterTest, ADifferentFingerprintIsRefusedEvenToALateNode) {
   ClusterOptions odd = options(1, 3);
   odd.fingerprint = {{"the version", "1.1"}, {"--dtype", "float32"}, {"--seed", "3"}};
-  Host leader(options(0, 3)), first(odd);
-  EXPECT_THAT(first.refusal(), HasSubstr("differ: the version is 1.0 on host 0, but 1.1 on host 1; "
-                                         "--seed is not set on host 0, but 3 on host 1"));
-  Host second(options(2, 3));
+  Node leader(options(0, 3)), first(odd);
+  EXPECT_THAT(first.refusal(), HasSubstr("differ: the version is 1.0 on node 0, but 1.1 on node 1; "
+                                         "--seed is not set on node 0, but 3 on node 1"));
+  Node second(options(2, 3));
   EXPECT_EQ(second.refusal(), first.refusal());
   EXPECT_EQ(leader.refusal(), first.refusal());
   EXPECT_THAT(leader.events(0), IsEmpty());
 }
 
 TEST_F(ClusterTest, ADifferentCountIsRefused) {
-  Host leader(options(0)), follower(options(2, 3));
+  Node leader(options(0)), follower(options(2, 3));
   EXPECT_THAT((std::vector{leader.refusal(), follower.refusal()}),
-              Each(HasSubstr("--nnodes is 2 on host 0, but 3 on host 2")));
+              Each(HasSubstr("--nnodes is 2 on node 0, but 3 on node 2")));
 }
 
 TEST_F(ClusterTest, ANumberGivenTwiceIsRefused) {
-  Host leader(options(0, 3)), first(options(1, 3)), twin(options(1, 3));
+  Node leader(options(0, 3)), first(options(1, 3)), twin(options(1, 3));
   EXPECT_THAT((std::vector{leader.refusal(), first.refusal(), twin.refusal()}),
               Each(HasSubstr("--node-rank 1 is not free")));
 }
 
-TEST_F(ClusterTest, AHostTooManyDoesNotHarmARunningCluster) {
-  Host leader(options(0)), follower(options(1));
+TEST_F(ClusterTest, ANodeTooManyDoesNotHarmARunningCluster) {
+  Node leader(options(0)), follower(options(1));
   ASSERT_EQ(leader.refusal(), "");
-  EXPECT_THAT(Host(options(1)).refusal(), HasSubstr("--node-rank 1 is not free"));
-  EXPECT_THAT(Host(options(0)).refusal(), AllOf(HasSubstr("in use"), HasSubstr("--master-port")));
+  EXPECT_THAT(Node(options(1)).refusal(), HasSubstr("--node-rank 1 is not free"));
+  EXPECT_THAT(Node(options(0)).refusal(), AllOf(HasSubstr("in use"), HasSubstr("--master-port")));
   follower->send(0, "unharmed");
   EXPECT_THAT(leader.events(1), ElementsAre("1: unharmed"));
 }
 
 TEST_F(ClusterTest, WrongOptionsNameTheirFlag) {
-  EXPECT_THAT(Host(options(2)).refusal(), HasSubstr("--node-rank must be from 0 to 1"));
+  EXPECT_THAT(Node(options(2)).refusal(), HasSubstr("--node-rank must be from 0 to 1"));
   port = 65536;
-  EXPECT_THAT(Host(options(1)).refusal(), HasSubstr("--master-port must be"));
+  EXPECT_THAT(Node(options(1)).refusal(), HasSubstr("--master-port must be"));
   address = "";
-  EXPECT_THAT(Host(options(0)).refusal(), HasSubstr("needs --master-addr"));
+  EXPECT_THAT(Node(options(0)).refusal(), HasSubstr("needs --master-addr"));
 }
 
 TEST_F(ClusterTest, PatienceEnds) {
   patience = kSilence;
-  EXPECT_THAT(Host(options(1)).refusal(), AllOf(HasSubstr("refused"), HasSubstr("--master-addr")));
-  Host leader(options(0, 3)), first(options(1, 3));
+  EXPECT_THAT(Node(options(1)).refusal(), AllOf(HasSubstr("refused"), HasSubstr("--master-addr")));
+  Node leader(options(0, 3)), first(options(1, 3));
   EXPECT_THAT((std::vector{leader.refusal(), first.refusal()}),
-              Each(HasSubstr("no host with --node-rank 2 joined within 0.5 s")));
+              Each(HasSubstr("no node with --node-rank 2 joined within 0.5 s")));
 }
 
 TEST_F(ClusterTest, AnotherKindOfServerIsReportedAtOnce) {
   RawSocket server;
   port = server.listen_anywhere();
-  Host follower(options(1));
+  Node follower(options(1));
   const RawSocket connection = server.accept_one();
   connection.write("HTTP/1.1 400 Bad Request\r\n\r\n");
   EXPECT_THAT(follower.refusal(), AllOf(HasSubstr("protocol"), HasSubstr("--master-port")));

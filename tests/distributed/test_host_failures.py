@@ -119,7 +119,7 @@ def test_an_idle_cluster_names_the_host_that_it_lost(model):
         since = time.monotonic()
         for host in (first, leader):
             assert host.exit_status(since) > 0
-            assert "host 2" in host.log
+            assert "node 2" in host.log
 
 
 def test_a_follower_that_is_told_to_stop_ends_the_leader(model):

@@ -54,7 +54,7 @@ class Host(Server):
         if self.number == 0:
             self._connect()
         else:
-            self._wait_for_line(re.compile(f"Host {self.number} is ready"))
+            self._wait_for_line(re.compile(f"Node {self.number} is ready"))
 
     def exit_status(self, since: float | None = None) -> int:
         """`since` is the time.monotonic() from which EXIT_LIMIT counts."""

@@ -32,7 +32,7 @@ namespace {
 
 constexpr std::chrono::seconds kLoadLogPeriod(10);
 constexpr double kLongestShutdown = 1e6;
-/// The first host gets its signal a little later, or has a last step to end.
+/// The first node gets its signal a little later, or has a last step to end.
 constexpr unsigned kFollowerExtraSeconds = 5;
 
 struct ServeOptions : LocalServerOptions {
@@ -90,9 +90,9 @@ void exit_on_signals() {
   for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, exit_at_once);
 }
 
-/// All hosts are often told to stop at once, and the first needs the others to finish its requests.
-/// It dismisses them when it has. The alarm is for a host that was told alone.
-void outlast_first_host(double shutdown_timeout) {
+/// All nodes are often told to stop at once, and the first needs the others to finish its requests.
+/// It dismisses them when it has. The alarm is for a node that was told alone.
+void outlast_first_node(double shutdown_timeout) {
   if (shutdown_timeout == 0) return;
   static std::atomic<unsigned> seconds;
   seconds = static_cast<unsigned>(std::ceil(shutdown_timeout)) + kFollowerExtraSeconds;
@@ -116,7 +116,7 @@ int serve(const ServeOptions& options) {
   exit_on_signals();
   if (options.engine.node_rank > 0) {
     follow_leader(with_foreign_variables(options.engine), exit_for_failure,
-                  [&] { outlast_first_host(options.shutdown_timeout); });
+                  [&] { outlast_first_node(options.shutdown_timeout); });
     return EXIT_SUCCESS;
   }
   HttpServer server(options.host, static_cast<int>(options.port), tls_of(options));

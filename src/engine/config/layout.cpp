@@ -34,7 +34,7 @@ void check_sizes(const EngineOptions& options) {
   if (options.nnodes < 1 || ranks % options.nnodes != 0) {
     fail(
         "--nnodes is {}, but --tensor-parallel-size times --data-parallel-size is {}, which counts "
-        "the ranks of all hosts; make it a multiple of --nnodes",
+        "the ranks of all nodes; make it a multiple of --nnodes",
         options.nnodes, ranks);
   }
   if (options.node_rank < 0 || options.node_rank >= options.nnodes) {
@@ -47,8 +47,8 @@ Layout layout_for(const EngineOptions& options, const ModelConfig& config, int t
   Layout layout = {.replicas = options.data_parallel_size,
                    .tp_size = tensor_size,
                    .is_expert_parallel = options.enable_expert_parallel && config.has_experts(),
-                   .hosts = options.nnodes,
-                   .host = static_cast<int>(options.node_rank)};
+                   .nodes = options.nnodes,
+                   .node = static_cast<int>(options.node_rank)};
   if (options.enable_dp_attention) std::swap(layout.dp_size, layout.tp_size);
   if (layout.is_expert_parallel) layout.dp_size *= std::exchange(layout.replicas, 1);
   if (!config.has_experts()) layout.replicas *= std::exchange(layout.dp_size, 1);
@@ -108,7 +108,7 @@ std::vector<int> device_indices(const EngineOptions& options) {
   }
   if (std::ssize(indices) != count) {
     fail(
-        "--devices lists {}, but this host has {} (--tensor-parallel-size times "
+        "--devices lists {}, but this node has {} (--tensor-parallel-size times "
         "--data-parallel-size, divided by --nnodes); list a GPU for each rank",
         indices.size(), count == 1 ? "1 rank" : fmt::format("{} ranks", count));
   }
@@ -128,7 +128,7 @@ LeaderAddress leader_address(const EngineOptions& options) {
     host = both.substr(0, colon);
     port = *given;
   }
-  if (host.empty()) fail("--nnodes is {}; give the first host's --master-addr", options.nnodes);
+  if (host.empty()) fail("--nnodes is {}; give the first node's --master-addr", options.nnodes);
   if (port < 1 || port > UINT16_MAX) {
     fail("the port of --master-port or --dist-init-addr must be from 1 to 65535, not {}", port);
   }

@@ -8,7 +8,7 @@
 
 namespace sailfin {
 
-/// A device for each of this host's ranks. Takes options that have been checked. Throws Error.
+/// A device for each of this node's ranks. Takes options that have been checked. Throws Error.
 std::vector<PlacedDevice> open_devices(const EngineOptions& options);
 
 /// The model's folder. Before any weight is downloaded, it throws the Error of any start that the

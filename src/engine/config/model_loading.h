@@ -16,7 +16,7 @@ namespace sailfin {
 /// Throws Error for values of --quantization and --online-quant-config that suit no checkpoint.
 void check_quantization(const EngineOptions& options);
 
-/// What a host needs before it can load a model.
+/// What a node needs before it can load a model.
 struct HostResources {
   std::filesystem::path folder;
   /// One for each of its ranks.

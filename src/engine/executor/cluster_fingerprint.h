@@ -8,7 +8,7 @@
 
 namespace sailfin {
 
-/// All that hosts must have in common to serve a model together, as ClusterOptions::fingerprint.
+/// All that nodes must have in common to serve a model together, as ClusterOptions::fingerprint.
 std::vector<std::pair<std::string, std::string>> cluster_fingerprint(const ModelSource& model,
                                                                      const Settings& settings);
 

@@ -27,7 +27,7 @@ Executor::Executor(const ModelSource& model, const Settings& settings,
              {.on_result = [this](RankResult result) { deliver(std::move(result)); },
               .on_failure = [this](const std::string& reason) { fail(reason); }}) {
   try {
-    if (settings.layout.hosts > 1) join_cluster(model);
+    if (settings.layout.nodes > 1) join_cluster(model);
     start_ranks();
   } catch (const std::exception& error) {
     fail(error.what());
@@ -86,13 +86,13 @@ void Executor::join_cluster(const ModelSource& model) {
   const Layout& layout = settings_.layout;
   const LeaderAddress leader = leader_address(model.options);
   auto cluster = std::make_unique<Cluster>(
-      ClusterOptions{.hosts = layout.hosts,
-                     .host = layout.host,
+      ClusterOptions{.nodes = layout.nodes,
+                     .node = layout.node,
                      .leader_address = leader.host,
                      .leader_port = leader.port,
                      .fingerprint = cluster_fingerprint(model, settings_)},
       ClusterHandlers{
-          .on_message = [this](int /*host*/, const std::string& message) { receive(message); },
+          .on_message = [this](int /*node*/, const std::string& message) { receive(message); },
           .on_failure = [this](const std::string& reason) { note_failure(reason); },
           .on_dismissal =
               [this] {
@@ -106,21 +106,21 @@ void Executor::join_cluster(const ModelSource& model) {
 
 void Executor::start_ranks() {
   const Layout& layout = settings_.layout;
-  // Gives what every host said, once all have.
+  // Gives what every node said, once all have.
   const auto exchange = [&](std::string_view topic, const std::string& own) {
     if (!cluster_) return std::vector{own};
-    cluster_->set(fmt::format("{}/{}", topic, layout.host), own);
-    std::vector<std::string> all(layout.hosts);
-    for (int host = 0; host < layout.hosts; ++host) {
-      all[host] = cluster_->get(fmt::format("{}/{}", topic, host));
+    cluster_->set(fmt::format("{}/{}", topic, layout.node), own);
+    std::vector<std::string> all(layout.nodes);
+    for (int node = 0; node < layout.nodes; ++node) {
+      all[node] = cluster_->get(fmt::format("{}/{}", topic, node));
     }
     return all;
   };
 
-  const HostReport own = local_.load(cluster_.get());
+  const NodeReport own = local_.load(cluster_.get());
   summary_.cache = own.cache;
   for (const std::string& message : exchange("loaded", encode(own))) {
-    const auto report = decode<HostReport>(message);
+    const auto report = decode<NodeReport>(message);
     summary_.cache = std::ranges::min(summary_.cache, report.cache, {}, &CachePlan::page_count);
     summary_.ranks.insert(summary_.ranks.end(), report.ranks.begin(), report.ranks.end());
   }
@@ -130,11 +130,12 @@ void Executor::start_ranks() {
 
 void Executor::command(int dp_rank, RankCommand command) {
   const Layout& layout = settings_.layout;
-  const int last_host = layout.host_of((dp_rank + 1) * layout.tp_size - 1);
-  if (last_host != kLeader) {
+  const int last_node = layout.node_of((dp_rank + 1) * layout.tp_size - 1);
+  if (last_node != kLeader) {
     const std::string message = encode(dp_rank, command);
-    for (int host = std::max(layout.host_of(dp_rank * layout.tp_size), 1); host <= last_host; ++host) {
-      cluster_->send(host, message);
+    for (int node = std::max(layout.node_of(dp_rank * layout.tp_size), 1); node <= last_node;
+         ++node) {
+      cluster_->send(node, message);
     }
   }
   local_.post(dp_rank, std::move(command));
@@ -142,7 +143,7 @@ void Executor::command(int dp_rank, RankCommand command) {
 
 void Executor::receive(const std::string& message) {
   try {
-    if (settings_.layout.host == kLeader) return deliver(decode<RankResult>(message));
+    if (settings_.layout.node == kLeader) return deliver(decode<RankResult>(message));
     WireReader read(message);
     int dp_rank = 0;
     RankCommand command;
@@ -155,7 +156,7 @@ void Executor::receive(const std::string& message) {
 
 void Executor::deliver(RankResult result) {
   const std::lock_guard lock(mutex_);
-  if (settings_.layout.host != kLeader) {
+  if (settings_.layout.node != kLeader) {
     if (cluster_) cluster_->send(kLeader, encode(result));
     return;
   }

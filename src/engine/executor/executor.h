@@ -13,11 +13,11 @@
 
 namespace sailfin {
 
-/// This process's ranks, and its way to those of the others. The first host gives the commands,
+/// This process's ranks, and its way to those of the others. The first node gives the commands,
 /// and gets all results. Any thread may use it.
 class Executor {
  public:
-  /// Returns when the ranks of all hosts are ready. `model` must outlive this, and so must what
+  /// Returns when the ranks of all nodes are ready. `model` must outlive this, and so must what
   /// `on_failure` uses, which is called at most once, on any thread. Throws Error.
   Executor(const ModelSource& model, const Settings& settings, std::vector<PlacedDevice> devices,
            std::function<void(const std::string& reason)> on_failure);
@@ -27,19 +27,20 @@ class Executor {
   int vocab_size() const { return vocab_size_; }
   const std::vector<RankInfo>& ranks() const { return summary_.ranks; }
 
-  // For the first host, from one thread for each replica.
+  // For the first node, from one thread for each replica.
   /// Queues a step, with an order for each DP rank.
   void launch(int replica, std::vector<StepOrder> orders);
-  /// Lets the last step sample in a DP rank whose order waits for masks. Must precede the next launch.
+  /// Lets the last step sample in a DP rank whose order waits for masks. Must precede the next
+  /// launch.
   void sample(int replica, int dp_rank, StepMasks masks);
   /// Waits for the oldest step, and gives a result for each of the replica's ranks. Throws Error if
   /// a rank has failed, or takes longer than Settings::patience.
   std::vector<RankResult> finish(int replica);
 
-  /// For the other hosts. Returns when the first has shut down, and throws Error if any fails.
+  /// For the other nodes. Returns when the first has shut down, and throws Error if any fails.
   void follow();
 
-  /// Stops all ranks of all hosts. The first reason stands.
+  /// Stops all ranks of all nodes. The first reason stands.
   void fail(const std::string& reason);
 
  private:
@@ -56,7 +57,7 @@ class Executor {
   Settings settings_;
   int vocab_size_;
   std::function<void(const std::string&)> on_failure_;
-  HostReport summary_;
+  NodeReport summary_;
 
   std::mutex mutex_;
   std::condition_variable changed_;

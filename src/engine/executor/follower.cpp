@@ -17,14 +17,14 @@ void follow_leader(const EngineOptions& options,
   Executor executor(model, settings, std::move(resources.devices),
                     [](const std::string& /*reason*/) {});
   on_ready();
-  log_info("Host {} is ready", options.node_rank);
+  log_info("Node {} is ready", options.node_rank);
   try {
     executor.follow();
   } catch (const Error& error) {
     on_failure(error.what());
     throw;
   }
-  log_info("Shutting down, as the first host has");
+  log_info("Shutting down, as the first node has");
 }
 
 }  // namespace sailfin

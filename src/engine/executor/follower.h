@@ -7,7 +7,7 @@
 
 namespace sailfin {
 
-/// Lends this host's ranks to the engine of the first host, until that shuts down. Throws Error.
+/// Lends this node's ranks to the engine of the first node, until that shuts down. Throws Error.
 ///
 /// A rank that hangs can keep that from ever returning, so a failure after the start is first
 /// given to `on_failure`. `on_ready` is called when the start is over.

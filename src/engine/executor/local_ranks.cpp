@@ -42,7 +42,7 @@ LocalRanks::~LocalRanks() {
   for (Rank& rank : ranks_) rank.mesh.reset();
 }
 
-HostReport LocalRanks::load(Rendezvous* rendezvous) {
+NodeReport LocalRanks::load(Rendezvous* rendezvous) {
   const ModelConfig& config = model_.config;
   on_each([&](Rank& rank) {
     rank.tensors = model_.open_weights();
@@ -72,7 +72,7 @@ HostReport LocalRanks::load(Rendezvous* rendezvous) {
         settings_, cache_bytes_per_token(sharers),
         {.device = settings_.device, .before = before[index], .after = memory_of(sharers)}));
   }
-  HostReport report = {.cache = std::ranges::min(plans, {}, &CachePlan::page_count)};
+  NodeReport report = {.cache = std::ranges::min(plans, {}, &CachePlan::page_count)};
   for (const Rank& rank : ranks_) {
     report.ranks.push_back(
         {.weight_bytes = static_cast<std::int64_t>(rank.weight_bytes),

@@ -17,7 +17,7 @@
 
 namespace sailfin {
 
-/// The ranks of this host: a device, a runner and a thread for each.
+/// The ranks of this node: a device, a runner and a thread for each.
 class LocalRanks {
  public:
   /// They are called on the ranks' threads.
@@ -32,12 +32,12 @@ class LocalRanks {
   ~LocalRanks();
 
   // The start. Both throw Error.
-  /// Loads the weights and connects the ranks. `rendezvous` is null if there is no other host.
-  HostReport load(Rendezvous* rendezvous);
-  /// Takes the smallest cache that any host reported.
+  /// Loads the weights and connects the ranks. `rendezvous` is null if there is no other node.
+  NodeReport load(Rendezvous* rendezvous);
+  /// Takes the smallest cache that any node reported.
   void start(int page_count);
 
-  /// For this host's ranks of a TP group, if it has any. DP ranks count through all replicas.
+  /// For this node's ranks of a TP group, if it has any. DP ranks count through all replicas.
   void post(int dp_rank, RankCommand command);
   /// Ends the ranks' waits for each other, and their work. Any thread may call it.
   void abort();

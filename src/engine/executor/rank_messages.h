@@ -1,6 +1,6 @@
 #pragma once
 
-// What passes between the first host's step loops and the ranks.
+// What passes between the first node's step loops and the ranks.
 
 #include <cstdint>
 #include <vector>
@@ -33,8 +33,8 @@ struct RankResult {
   std::vector<SampleResult> samples;
 };
 
-/// What a host has once its weights are loaded.
-struct HostReport {
+/// What a node has once its weights are loaded.
+struct NodeReport {
   CachePlan cache;
   std::vector<RankInfo> ranks;
 };
@@ -57,6 +57,6 @@ void members(RankResult& result, auto& visit) {
   visit(result.rank, result.host_wait_seconds, result.samples);
 }
 
-void members(HostReport& report, auto& visit) { visit(report.cache, report.ranks); }
+void members(NodeReport& report, auto& visit) { visit(report.cache, report.ranks); }
 
 }  // namespace sailfin

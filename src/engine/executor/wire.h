@@ -9,7 +9,7 @@
 
 #include "core/error.h"
 
-// Values travel between hosts as their bytes: hosts have checked that they run one version.
+// Values travel between nodes as their bytes: nodes have checked that they run one version.
 // A type that holds vectors lists its members in a function `members(T&, visit)`.
 
 namespace sailfin {
@@ -61,7 +61,7 @@ class WireReader {
 
  private:
   void expect(std::size_t bytes) const {
-    if (bytes > bytes_.size()) fail("a message from another host is cut short");
+    if (bytes > bytes_.size()) fail("a message from another node is cut short");
   }
 
   void copy_to(void* target, std::size_t bytes) {

@@ -34,7 +34,7 @@ struct RankForecast {
 };
 
 struct MemoryForecast {
-  /// Those of this host.
+  /// Those of this node.
   std::vector<RankForecast> ranks;
   /// What the engine's error would say. Without one, `cache` holds.
   std::optional<std::string> shortage;

@@ -132,7 +132,7 @@ std::vector<Flag> foreign_engine_flags() {
       {kRefused, "Sailfin has no pipeline or context parallelism",
        "pipeline-parallel-size|pp-size|pp|-pp=1 decode-context-parallel-size|-dcp=1 "
        "prefill-context-parallel-size|-pcp=1"},
-      {kRefused, "Sailfin spans hosts with --nnodes, --node-rank and --master-addr",
+      {kRefused, "Sailfin spans nodes with --nnodes, --node-rank and --master-addr",
        "headless data-parallel-address= data-parallel-size-local= data-parallel-start-rank=0 "
        "data-parallel-rank="},
       {kRefused, "Sailfin does not move or repeat experts",

@@ -8,7 +8,7 @@
 
 namespace sailfin::cpu {
 
-/// Fails all of a mesh's ranks on this host at once, and for good. Any thread may use it.
+/// Fails all of a mesh's ranks on this node at once, and for good. Any thread may use it.
 class Alarm {
  public:
   /// `wake` ends some waits, now and later, and must not use the alarm.

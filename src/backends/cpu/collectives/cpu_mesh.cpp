@@ -47,7 +47,7 @@ class MeshBuilder {
                 fmt::format("tp{}", dp_rank));
     }
     if (!links_.empty() && options_.compression.codec != Codec::kOff) {
-      log_warning("All-reduces between hosts are not compressed, only those within one");
+      log_warning("All-reduces between nodes are not compressed, only those within one");
     }
     for (int tp_rank = 0; tp_rank < options_.tp_size; ++tp_rank) {
       add_group(list_ranks(tp_rank, options_.tp_size, options_.dp_size), &RankGroups::dp_group,
@@ -132,7 +132,7 @@ std::vector<std::unique_ptr<Mesh>> connect_ranks(const Kernels& kernels, int loc
     fail("a mesh of {} ranks has no ranks {} to {}", options.ranks(), local.first, local.end() - 1);
   }
   if (local.count < options.ranks() && options.rendezvous == nullptr) {
-    fail("this host has {} of {} ranks, and no way to meet the rest", local.count, options.ranks());
+    fail("this node has {} of {} ranks, and no way to meet the rest", local.count, options.ranks());
   }
   return MeshBuilder(kernels, local, options).build();
 }

@@ -8,7 +8,7 @@
 
 namespace sailfin::cpu {
 
-/// Device::connect. A group within this host shares memory, and any other goes through Gloo.
+/// Device::connect. A group within this node shares memory, and any other goes through Gloo.
 std::vector<std::unique_ptr<Mesh>> connect_ranks(const Kernels& kernels, int local_ranks,
                                                  const MeshOptions& options);
 

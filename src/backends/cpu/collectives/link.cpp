@@ -11,12 +11,12 @@ std::unique_ptr<Link> open_link(const LinkOptions& options) {
   const std::filesystem::path path = module_path("libsailfin_gloo.so");
   if (!std::filesystem::exists(path)) {
     fail(
-        "this build cannot join the CPUs of several hosts ({} is missing); install Gloo and run "
+        "this build cannot join the CPUs of several nodes ({} is missing); install Gloo and run "
         "`make build`",
         path.string());
   }
   void* entry =
-      load_entry_point(path, "sailfin_create_gloo_link", "Gloo, which joins the CPUs of hosts,");
+      load_entry_point(path, "sailfin_create_gloo_link", "Gloo, which joins the CPUs of nodes,");
   return std::unique_ptr<Link>(reinterpret_cast<Link* (*)(const LinkOptions*)>(entry)(&options));
 }
 

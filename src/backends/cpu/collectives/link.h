@@ -10,7 +10,7 @@
 
 namespace sailfin::cpu {
 
-/// One rank's connections to the others of a group that spans hosts. It moves bytes.
+/// One rank's connections to the others of a group that spans nodes. It moves bytes.
 ///
 /// Data lies end to end in the order of the ranks, and each has its size, which may be zero. A call
 /// blocks, and throws if a rank is late or gone. After that the link serves no more.
@@ -37,7 +37,7 @@ class Link {
 struct LinkOptions {
   int rank = 0;
   int size = 0;
-  /// Of this host.
+  /// Of this node.
   std::string address;
   std::chrono::milliseconds patience{};
 };

@@ -7,8 +7,8 @@
 
 namespace sailfin::cpu {
 
-/// For ranks on several hosts. The link only moves rows: they are added up here, in the order of
-/// the ranks, so a sum has the bits that it would have within one host. Nothing is compressed.
+/// For ranks on several nodes. The link only moves rows: they are added up here, in the order of
+/// the ranks, so a sum has the bits that it would have within one node. Nothing is compressed.
 std::unique_ptr<Group> create_network_group(const Membership& membership,
                                             std::shared_ptr<Link> link);
 

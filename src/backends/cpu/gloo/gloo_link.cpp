@@ -103,7 +103,7 @@ class GlooLink final : public Link {
 
   void connect(Rendezvous& rendezvous, const std::string& name) override {
     const auto store = std::make_shared<RendezvousStore>(rendezvous, name);
-    // A host that is slow to start must not count against the time for connecting.
+    // A node that is slow to start must not count against the time for connecting.
     store->set(fmt::format("ready{}", context_->rank), {'1'});
     for (int rank = 0; rank < context_->size; ++rank) store->get(fmt::format("ready{}", rank));
     try {
@@ -111,7 +111,7 @@ class GlooLink final : public Link {
     } catch (const Error&) {
       throw;
     } catch (const std::exception& error) {
-      fail("Gloo cannot connect the hosts, which must reach each other on all TCP ports: {}",
+      fail("Gloo cannot connect the nodes, which must reach each other on all TCP ports: {}",
            error.what());
     }
   }
@@ -155,7 +155,7 @@ class GlooLink final : public Link {
     } catch (const std::exception& error) {
       // This tells the ranks that wait for this one.
       context_->closeConnections();
-      fail("a rank was late for a collective between hosts, or is gone: {}",
+      fail("a rank was late for a collective between nodes, or is gone: {}",
            is_late_ ? "the time is up" : error.what());
     }
   }

@@ -10,7 +10,7 @@
 
 namespace sailfin::cuda {
 
-/// Whether a mesh has failed, for all threads and GPUs of a host.
+/// Whether a mesh has failed, for all threads and GPUs of a node.
 class Alarm {
  public:
   explicit Alarm(std::chrono::milliseconds patience);

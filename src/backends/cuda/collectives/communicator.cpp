@@ -142,7 +142,7 @@ void Communicator::wait_until_ready() const {
   while (!keeper_->is_ready) {
     if (patience.is_spent()) {
       alarm.raise(
-          "NCCL did not connect in time; check that the other hosts are running, and set "
+          "NCCL did not connect in time; check that the other nodes are running, and set "
           "NCCL_SOCKET_IFNAME to the network interface that joins them");
     }
     alarm.check();

@@ -12,9 +12,9 @@
 namespace sailfin::cuda {
 namespace {
 
-/// What a host's ranks of a mesh share.
-struct Host {
-  Host(const MeshOptions& options, int ranks)
+/// What a node's ranks of a mesh share.
+struct Node {
+  Node(const MeshOptions& options, int ranks)
       : alarm(std::make_shared<Alarm>(options.patience)),
         window(std::make_shared<LaunchWindow>(alarm, ranks)) {}
 
@@ -32,28 +32,28 @@ struct Groups {
 
 class CudaMesh final : public Mesh {
  public:
-  CudaMesh(Host host, Groups groups) : host_(std::move(host)), groups_(std::move(groups)) {}
+  CudaMesh(Node node, Groups groups) : node_(std::move(node)), groups_(std::move(groups)) {}
 
   Group* tp_group() override { return groups_.tp_group.get(); }
   Group* dp_group() override { return groups_.dp_group.get(); }
 
   std::string transport() const override {
-    if (!host_.uses_nccl) return "peer memory";
-    return host_.uses_peers ? "peer memory and NCCL" : "NCCL";
+    if (!node_.uses_nccl) return "peer memory";
+    return node_.uses_peers ? "peer memory and NCCL" : "NCCL";
   }
 
   void replay(Stream& stream, Graph& graph) override {
-    host_.window->run([&] { stream.replay(graph); });
+    node_.window->run([&] { stream.replay(graph); });
     for (CudaGroup* group : {groups_.tp_group.get(), groups_.dp_group.get()}) {
       if (group != nullptr) group->watch(static_cast<CudaStream&>(stream));
     }
   }
 
-  void abort() override { host_.alarm->raise("the collectives were aborted"); }
-  void check() const override { host_.alarm->check(); }
+  void abort() override { node_.alarm->raise("the collectives were aborted"); }
+  void check() const override { node_.alarm->check(); }
 
  private:
-  Host host_;
+  Node node_;
   Groups groups_;
 };
 
@@ -63,10 +63,10 @@ class Connector {
       : seats_(seats),
         options_(options),
         tuning_(tuning),
-        host_(options, seats.size()),
+        node_(options, seats.size()),
         groups_(seats.size()) {}
 
-  /// All hosts take the groups in the same order, so none waits for another in a circle.
+  /// All nodes take the groups in the same order, so none waits for another in a circle.
   std::vector<std::unique_ptr<Mesh>> run() {
     for (const LocalGroup& group : local_groups(options_, std::ssize(seats_))) plan_group(group);
     // NCCL reads its settings once, so all groups are probed before the first connects.
@@ -75,7 +75,7 @@ class Connector {
     std::vector<std::unique_ptr<Mesh>> meshes;
     meshes.reserve(groups_.size());
     for (Groups& groups : groups_)
-      meshes.push_back(std::make_unique<CudaMesh>(host_, std::move(groups)));
+      meshes.push_back(std::make_unique<CudaMesh>(node_, std::move(groups)));
     return meshes;
   }
 
@@ -88,11 +88,11 @@ class Connector {
   void plan_group(const LocalGroup& group) {
     GroupPlan plan = {group, options_};
     for (const int member : group.members) plan.seats.push_back(seats_[member]);
-    plan.alarm = host_.alarm;
-    plan.window = std::make_shared<LaunchWindow>(host_.alarm, group.members.size());
-    // Otherwise two hosts could each launch for another TP rank, and then wait to load a kernel.
-    const bool spans_hosts = std::ssize(seats_) < options_.ranks();
-    if (!group.is_tp_group && spans_hosts) plan.window = host_.window;
+    plan.alarm = node_.alarm;
+    plan.window = std::make_shared<LaunchWindow>(node_.alarm, group.members.size());
+    // Otherwise two nodes could each launch for another TP rank, and then wait to load a kernel.
+    const bool spans_nodes = std::ssize(seats_) < options_.ranks();
+    if (!group.is_tp_group && spans_nodes) plan.window = node_.window;
 
     Transport transport = choose_transport(survey_group(plan, tuning_), kMostPeers);
     planned_.push_back({std::move(plan), std::move(transport)});
@@ -115,7 +115,7 @@ class Connector {
 
   void connect(const PlannedGroup& group) {
     const std::optional<std::string>& why_nccl = group.transport.why_nccl;
-    (why_nccl ? host_.uses_nccl : host_.uses_peers) = true;
+    (why_nccl ? node_.uses_nccl : node_.uses_peers) = true;
     GroupEnds ends =
         why_nccl ? connect_over_nccl(group.plan, *why_nccl) : connect_peers(group.plan);
     for (std::size_t seat = 0; seat < ends.size(); ++seat) {
@@ -133,7 +133,7 @@ class Connector {
   std::span<const Seat> seats_;
   const MeshOptions& options_;
   const Tuning& tuning_;
-  Host host_;
+  Node node_;
   std::vector<Groups> groups_;
   std::vector<PlannedGroup> planned_;
 };
@@ -143,7 +143,7 @@ class Connector {
 std::vector<std::unique_ptr<Mesh>> connect_ranks(std::span<const Seat> seats,
                                                  const MeshOptions& options, const Tuning& tuning) {
   if (std::ssize(seats) < options.ranks() && options.rendezvous == nullptr) {
-    fail("this host has {} of a mesh's {} ranks, and no way to reach the rest", seats.size(),
+    fail("this node has {} of a mesh's {} ranks, and no way to reach the rest", seats.size(),
          options.ranks());
   }
   return Connector(seats, options, tuning).run();

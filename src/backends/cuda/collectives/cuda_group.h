@@ -12,14 +12,14 @@
 
 namespace sailfin::cuda {
 
-/// Where one of a host's ranks runs.
+/// Where one of a node's ranks runs.
 struct Seat {
   /// As DevicePlace::index.
   int index = 0;
   Gpu gpu;
 };
 
-/// A host's part of one group, before it is connected.
+/// A node's part of one group, before it is connected.
 struct GroupPlan : LocalGroup {
   const MeshOptions& options;
   /// Of the members.
@@ -70,9 +70,9 @@ class CudaGroup : public Group {
 /// One for each seat.
 using GroupEnds = std::vector<std::unique_ptr<CudaGroup>>;
 
-/// For a group on this host alone, whose memory survey_group() has opened.
+/// For a group on this node alone, whose memory survey_group() has opened.
 GroupEnds connect_peers(const GroupPlan& plan);
-/// Returns once the other hosts have made the same call. Throws Error.
+/// Returns once the other nodes have made the same call. Throws Error.
 GroupEnds connect_nccl(const GroupPlan& plan);
 
 }  // namespace sailfin::cuda

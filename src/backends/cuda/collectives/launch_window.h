@@ -11,7 +11,7 @@
 
 namespace sailfin::cuda {
 
-/// Has some of a host's ranks launch work that waits for each other, with nothing in between.
+/// Has some of a node's ranks launch work that waits for each other, with nothing in between.
 ///
 ///   all meet -> each launches -> all meet
 ///

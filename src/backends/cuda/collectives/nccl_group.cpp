@@ -134,7 +134,7 @@ class NcclGroup final : public CudaGroup {
   Communicator communicator_;
 };
 
-/// The host of the first rank makes it.
+/// The node of the first rank makes it.
 Nccl::Id agree_on_id(const GroupPlan& plan) {
   const Nccl& nccl = Nccl::get();
   Rendezvous* rendezvous = plan.options.rendezvous;

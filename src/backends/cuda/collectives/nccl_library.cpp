@@ -22,7 +22,7 @@ const char* advice_for(Nccl::Status status) {
              "and each process has its own NCCL_HOSTID (with NCCL_SOCKET_IFNAME=lo)";
     case Nccl::Status::kSystemError:
     case Nccl::Status::kRemoteError:
-      return "check that the other hosts are running, and set NCCL_SOCKET_IFNAME to the network "
+      return "check that the other nodes are running, and set NCCL_SOCKET_IFNAME to the network "
              "interface that joins them";
     default:
       return "NCCL_DEBUG=INFO makes it say more";

@@ -1,7 +1,7 @@
 #pragma once
 
 // The few calls of NCCL that are used. It is loaded when a group first needs it, and its binary
-// interface is declared here, so that neither building nor serving on one host takes a copy of it.
+// interface is declared here, so that neither building nor serving on one node takes a copy of it.
 
 #include <cuda_runtime_api.h>
 

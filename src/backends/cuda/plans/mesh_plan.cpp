@@ -44,7 +44,7 @@ std::vector<LocalGroup> local_groups(const MeshOptions& options, int local_ranks
 GroupFacts known_facts(const MeshOptions& options, const LocalGroup& group, const Tuning& tuning) {
   return {.size = group.size,
           .allowed = options.peer_use,
-          .spans_hosts = std::ssize(group.members) < group.size,
+          .spans_nodes = std::ssize(group.members) < group.size,
           .gpus = static_cast<int>(group.members.size()),
           .has_nvlink = true,
           .is_deterministic = tuning.is_deterministic(),

@@ -14,20 +14,20 @@
 
 namespace sailfin::cuda {
 
-/// A host's part of one group.
+/// A node's part of one group.
 struct LocalGroup {
-  /// The same on all hosts, and unique in the mesh.
+  /// The same on all nodes, and unique in the mesh.
   std::string name;
   int size = 0;
   /// Whether it is Mesh::tp_group().
   bool is_tp_group = false;
-  /// This host's ranks are adjacent in the group, and start here.
+  /// This node's ranks are adjacent in the group, and start here.
   int first_rank = 0;
-  /// Their places among this host's ranks of the mesh.
+  /// Their places among this node's ranks of the mesh.
   std::vector<int> members;
 };
 
-/// Those that have any of this host's ranks, in an order that all hosts share.
+/// Those that have any of this node's ranks, in an order that all nodes share.
 std::vector<LocalGroup> local_groups(const MeshOptions& options, int local_ranks);
 
 /// It takes the best for what only a probe can tell: a GPU for each rank, all joined by NVLink.

@@ -6,7 +6,7 @@ namespace sailfin::cuda {
 namespace {
 
 std::optional<std::string> what_bars_peer_memory(const GroupFacts& facts, int most_peers) {
-  if (facts.spans_hosts) return "they are on several hosts";
+  if (facts.spans_nodes) return "they are on several nodes";
   if (facts.allowed == PeerUse::kNone) return "NCCL_P2P_DISABLE or NCCL_P2P_LEVEL says so";
   if (facts.allowed == PeerUse::kByNcclAlone) return "--disable-custom-all-reduce says so";
   if (facts.size > most_peers) return fmt::format("peer memory joins at most {}", most_peers);
@@ -26,7 +26,7 @@ Transport choose_transport(const GroupFacts& facts, int most_peers) {
   if (transport.why_nccl && needs_fixed_order) {
     fail(
         "--deterministic cannot hold for {} ranks that add up over NCCL, whose order depends on "
-        "the batch, and they need NCCL because {}; keep the ranks that share a model on one host "
+        "the batch, and they need NCCL because {}; keep the ranks that share a model on one node "
         "with peer memory, or use 2",
         facts.size, *transport.why_nccl);
   }

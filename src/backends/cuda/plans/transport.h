@@ -10,7 +10,7 @@
 
 namespace sailfin::cuda {
 
-/// What the probe found between a host's ranks of a group.
+/// What the probe found between a node's ranks of a group.
 enum class PeerAccess : std::uint8_t {
   kWorks,
   /// The driver offers none.
@@ -22,8 +22,8 @@ enum class PeerAccess : std::uint8_t {
 struct GroupFacts {
   int size = 0;
   PeerUse allowed = PeerUse::kAny;
-  bool spans_hosts = false;
-  /// Of this host's ranks, which may share them.
+  bool spans_nodes = false;
+  /// Of this node's ranks, which may share them.
   int gpus = 1;
   PeerAccess access = PeerAccess::kWorks;
   /// Between each two of those GPUs.

@@ -38,11 +38,11 @@ TEST(Transport, WhatNcclCannotDoStaysOnSoundPcie) {
 }
 
 TEST(Transport, LostWritesKeepNcclOffPeerMemoryToo) {
-  for (const bool spans_hosts : {false, true}) {
+  for (const bool spans_nodes : {false, true}) {
     for (const PeerUse allowed : {PeerUse::kAny, PeerUse::kByNcclAlone}) {
       const GroupFacts facts = {.size = 4,
                                 .allowed = allowed,
-                                .spans_hosts = spans_hosts,
+                                .spans_nodes = spans_nodes,
                                 .gpus = 2,
                                 .access = PeerAccess::kBroken,
                                 .has_nvlink = true,

@@ -32,7 +32,7 @@ GatheredTokens GatheredTokens::slice(std::int64_t first_row, std::span<const std
           .own = {rows_before(dp_rank), rows[dp_rank]}};
 }
 
-ActivationBuffers::ActivationBuffers(const ModelConfig& config, const ModelOptions& options)
+ActivationBuffers::ActivationBuffers(const ModelSpec& config, const ModelOptions& options)
     : memory_(options.device->allocate(bytes(config, options))) {
   const std::size_t size = lay_out(config, options, memory_.get());
   if (options.planner->is_asynchronous()) {
@@ -43,11 +43,11 @@ ActivationBuffers::ActivationBuffers(const ModelConfig& config, const ModelOptio
   }
 }
 
-std::size_t ActivationBuffers::bytes(const ModelConfig& config, const ModelOptions& options) {
+std::size_t ActivationBuffers::bytes(const ModelSpec& config, const ModelOptions& options) {
   return ActivationBuffers().lay_out(config, options, nullptr);
 }
 
-std::size_t ActivationBuffers::lay_out(const ModelConfig& config, const ModelOptions& options,
+std::size_t ActivationBuffers::lay_out(const ModelSpec& config, const ModelOptions& options,
                                        std::byte* start) {
   std::size_t size = 0;
   const auto place = [&](DType type, std::int64_t rows, std::int64_t columns) {

@@ -31,8 +31,8 @@ inline Matrix narrowed(const Matrix& matrix, std::int64_t columns) {
   return {matrix.data, matrix.type, matrix.rows, columns};
 }
 
-/// What a layer with experts works on: the tokens of all DP ranks, end to end. With one DP rank, it has
-/// only the logits.
+/// What a layer with experts works on: the tokens of all DP ranks, end to end. With one DP rank, it
+/// has only the logits.
 struct GatheredTokens {
   Matrix hidden;
   /// float32, with a column for each expert.
@@ -43,7 +43,8 @@ struct GatheredTokens {
   Range own;
 
   /// The same memory from `first_row` on, with `rows` for each DP rank.
-  GatheredTokens slice(std::int64_t first_row, std::span<const std::int32_t> rows, int dp_rank) const;
+  GatheredTokens slice(std::int64_t first_row, std::span<const std::int32_t> rows,
+                       int dp_rank) const;
   Matrix own_rows(const Matrix& matrix) const { return matrix.slice(own.first, own.count); }
 };
 
@@ -51,9 +52,9 @@ struct GatheredTokens {
 class ActivationBuffers {
  public:
   /// Attention leaves padding rows unwritten, and they must be finite, so they start as zeros.
-  ActivationBuffers(const ModelConfig& config, const ModelOptions& options);
+  ActivationBuffers(const ModelSpec& config, const ModelOptions& options);
 
-  static std::size_t bytes(const ModelConfig& config, const ModelOptions& options);
+  static std::size_t bytes(const ModelSpec& config, const ModelOptions& options);
 
   Activations tokens;
   GatheredTokens gathered;
@@ -67,7 +68,7 @@ class ActivationBuffers {
  private:
   ActivationBuffers() = default;
   /// Places the matrices from `start` on, which may be null. Returns the size of them all.
-  std::size_t lay_out(const ModelConfig& config, const ModelOptions& options, std::byte* start);
+  std::size_t lay_out(const ModelSpec& config, const ModelOptions& options, std::byte* start);
 
   Buffer memory_;
 };

@@ -16,7 +16,7 @@ void reduce_and_norm(MicroBatch& batch, const AddNormArgs& args, bool is_exact) 
 
 }  // namespace
 
-DecoderWeights::DecoderWeights(Loader& loader, const ModelConfig& config, const Shard& shard)
+DecoderWeights::DecoderWeights(Loader& loader, const ModelSpec& config, const Shard& shard)
     : vocabulary(loader, config, shard) {
   for (std::size_t index = 0; index < config.layers.size(); ++index) {
     layers.emplace_back(loader, Decoder::layer_module(index), config, config.layers[index], shard);
@@ -24,7 +24,7 @@ DecoderWeights::DecoderWeights(Loader& loader, const ModelConfig& config, const 
   norm = loader.norm("model.norm", config.hidden_size, config);
 }
 
-Decoder::Decoder(Loader& loader, const ModelConfig& config, const Shard& shard,
+Decoder::Decoder(Loader& loader, const ModelSpec& config, const Shard& shard,
                  const std::vector<AttentionShape>& shapes, const ActivationBuffers& buffers)
     : partition_(shard.partition), buffers_(buffers), weights_(loader, config, shard) {
   add_embedding();

@@ -12,7 +12,7 @@
 namespace sailfin {
 
 struct DecoderWeights {
-  DecoderWeights(Loader& loader, const ModelConfig& config, const Shard& shard);
+  DecoderWeights(Loader& loader, const ModelSpec& config, const Shard& shard);
 
   Vocabulary vocabulary;
   std::vector<DecoderLayer> layers;
@@ -23,7 +23,7 @@ struct DecoderWeights {
 class Decoder {
  public:
   /// `buffers` must outlive the decoder.
-  Decoder(Loader& loader, const ModelConfig& config, const Shard& shard,
+  Decoder(Loader& loader, const ModelSpec& config, const Shard& shard,
           const std::vector<AttentionShape>& shapes, const ActivationBuffers& buffers);
   Decoder(const Decoder&) = delete;
   Decoder& operator=(const Decoder&) = delete;

@@ -39,7 +39,7 @@ const ExpertWeights* Loader::experts(std::span<const WeightRequest> requests) {
   return parameters_.experts.emplace_back(ops.pack_experts(*options_.stream, sources)).get();
 }
 
-RmsNorm Loader::norm(const std::string& module, std::int64_t size, const ModelConfig& config) {
+RmsNorm Loader::norm(const std::string& module, std::int64_t size, const ModelSpec& config) {
   std::vector<float> scale = tensors_.read_vector(module + ".weight", size, 1 - config.norm_offset);
   for (float& value : scale) value += config.norm_offset;
   return {.scale = upload(scale), .epsilon = config.norm_epsilon};

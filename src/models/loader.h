@@ -29,7 +29,7 @@ class Loader {
   const Weight* weight(WeightRequest request);
   /// The same for one projection of each local expert. Throws Error unless they share a scheme.
   const ExpertWeights* experts(std::span<const WeightRequest> requests);
-  RmsNorm norm(const std::string& module, std::int64_t size, const ModelConfig& config);
+  RmsNorm norm(const std::string& module, std::int64_t size, const ModelSpec& config);
   /// Dummy weights give zeros.
   const float* bias(const std::string& tensor, std::int64_t size);
   CacheScales cache_scales(const std::string& module);

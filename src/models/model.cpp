@@ -13,7 +13,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "models/decoder.h"
-#include "models/rope_table.h"
+#include "models/rope/rope_table.h"
 
 namespace sailfin {
 namespace {
@@ -21,7 +21,7 @@ namespace {
 /// Enough to fill a link, and few enough that the other half's products hardly miss them.
 constexpr int kSideMultiprocessors = 16;
 
-void for_each_request(const ModelConfig& config, const TensorSource& tensors,
+void for_each_request(const ModelSpec& config, const TensorSource& tensors,
                       const Partition& partition,
                       const std::function<void(const WeightRequest&)>& visit) {
   const Shard shard(config, partition);
@@ -33,14 +33,14 @@ void for_each_request(const ModelConfig& config, const TensorSource& tensors,
   }
 }
 
-void finish_reading(const ModelConfig& config, TensorSource& tensors) {
+void finish_reading(const ModelSpec& config, TensorSource& tensors) {
   std::size_t dropped = config.layers.size();
   while (config.may_drop_layers && tensors.skip(Decoder::layer_module(dropped))) ++dropped;
   for (const std::string& module : config.unused_modules) tensors.skip(module);
   tensors.finish();
 }
 
-void log_schemes(const ModelConfig& config, const TensorSource& tensors) {
+void log_schemes(const ModelSpec& config, const TensorSource& tensors) {
   std::map<std::string, int> counts;
   for_each_request(config, tensors, {}, [&](const WeightRequest& request) {
     const char* kind = request.role == WeightRole::kExpert ? "Experts' layers" : "Linear layers";
@@ -51,14 +51,14 @@ void log_schemes(const ModelConfig& config, const TensorSource& tensors) {
   for (const auto& [layers, count] : counts) log_info("{}: {}", layers, count);
 }
 
-void log_sparse_layers(const ModelConfig& config) {
+void log_sparse_layers(const ModelSpec& config) {
   if (config.indexers() == 0) return;
   log_info("Layers that attend to {} blocks of {} tokens: {} select them, and {} reuse a selection",
            config.sparse.blocks, config.sparse.block_size, config.indexers(),
            std::ranges::count(config.layers, KeyChoice::kReused, &LayerConfig::keys));
 }
 
-WorkspaceNeeds needs_of(const ModelConfig& config, const ModelOptions& options) {
+WorkspaceNeeds needs_of(const ModelSpec& config, const ModelOptions& options) {
   const Shard shard(config, options.partition);
   const Routing& routing = config.moe.routing;
   const bool has_indexer = config.indexers() > 0;
@@ -95,7 +95,7 @@ bool wants_logits(const StepPart& part) {
 
 }  // namespace
 
-std::vector<CacheNeed> cache_needs(const ModelConfig& config, const ModelOptions& options) {
+std::vector<CacheNeed> cache_needs(const ModelSpec& config, const ModelOptions& options) {
   std::vector<CacheNeed> needs;
   for (const LayerConfig& layer : config.layers) {
     const AttentionShape shape = attention_shape(config, layer, options);
@@ -107,13 +107,13 @@ std::vector<CacheNeed> cache_needs(const ModelConfig& config, const ModelOptions
   return needs;
 }
 
-std::size_t cache_bytes_per_token(const ModelConfig& config, const Partition& partition, DType type,
+std::size_t cache_bytes_per_token(const ModelSpec& config, const Partition& partition, DType type,
                                   DType index_type) {
   const std::size_t heads = 2 * config.layers.size() * Shard(config, partition).kv_heads.count;
   return (heads * size_of(type) + config.indexers() * size_of(index_type)) * config.head_dim;
 }
 
-AttentionShape attention_shape(const ModelConfig& config, const LayerConfig& layer,
+AttentionShape attention_shape(const ModelSpec& config, const LayerConfig& layer,
                                const ModelOptions& options) {
   const Shard shard(config, options.partition);
   return {
@@ -127,8 +127,7 @@ AttentionShape attention_shape(const ModelConfig& config, const LayerConfig& lay
   };
 }
 
-std::vector<AttentionShape> attention_shapes(const ModelConfig& config,
-                                             const ModelOptions& options) {
+std::vector<AttentionShape> attention_shapes(const ModelSpec& config, const ModelOptions& options) {
   std::vector<AttentionShape> shapes;
   for (const LayerConfig& layer : config.layers) {
     const AttentionShape shape = attention_shape(config, layer, options);
@@ -140,7 +139,7 @@ std::vector<AttentionShape> attention_shapes(const ModelConfig& config,
   return shapes;
 }
 
-std::size_t weight_bytes(const ModelConfig& config, const TensorSource& tensors,
+std::size_t weight_bytes(const ModelSpec& config, const TensorSource& tensors,
                          const ModelOptions& options) {
   std::size_t total = 0;
   for_each_request(config, tensors, options.partition, [&](const WeightRequest& request) {
@@ -153,13 +152,13 @@ std::size_t weight_bytes(const ModelConfig& config, const TensorSource& tensors,
   return total;
 }
 
-std::size_t step_bytes(const ModelConfig& config, const ModelOptions& options) {
+std::size_t step_bytes(const ModelSpec& config, const ModelOptions& options) {
   const std::size_t rotations = sizeof(float) * options.max_length * config.rotary_dim();
   return rotations + ActivationBuffers::bytes(config, options) +
          options.planner->workspace_bytes(needs_of(config, options));
 }
 
-void check_tensors(const ModelConfig& config, TensorSource& tensors, ModelOptions options) {
+void check_tensors(const ModelSpec& config, TensorSource& tensors, ModelOptions options) {
   options.stream = nullptr;
   Parameters none;
   Loader loader(tensors, options, none);
@@ -170,7 +169,7 @@ void check_tensors(const ModelConfig& config, TensorSource& tensors, ModelOption
 struct Model::Parts {
   void check_step(const ForwardArgs& args) const;
 
-  ModelConfig config;
+  ModelSpec config;
   ModelOptions options;
   std::vector<AttentionShape> shapes = sailfin::attention_shapes(config, options);
   ActivationBuffers buffers{config, options};
@@ -185,7 +184,7 @@ struct Model::Parts {
   std::array<CommStream, 2> comm_streams;
 };
 
-Model::Model(const ModelConfig& config, TensorSource& tensors, const ModelOptions& options)
+Model::Model(const ModelSpec& config, TensorSource& tensors, const ModelOptions& options)
     : parts_(std::make_unique<Parts>(Parts{.config = config, .options = options})) {
   Parts& model = *parts_;
   // A million positions take a while, in which the weights can load.
@@ -216,7 +215,7 @@ Model::~Model() {
   parts_->side_stream.reset();
 }
 
-const ModelConfig& Model::config() const { return parts_->config; }
+const ModelSpec& Model::config() const { return parts_->config; }
 
 const std::vector<AttentionShape>& Model::attention_shapes() const { return parts_->shapes; }
 

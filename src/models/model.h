@@ -6,15 +6,15 @@
 #include <vector>
 
 #include "checkpoint/config/config.h"
-#include "checkpoint/config/model_config.h"
 #include "checkpoint/tensors/tensor_source.h"
 #include "models/forward.h"
+#include "models/model_spec.h"
 #include "models/partition.h"
 
 // From a folder to a model:
 //
 //   Config file = read_config(folder, hf_overrides);
-//   ModelConfig config = describe_model(file);
+//   ModelSpec config = describe_model(file);
 //   GenerationConfig generation = read_generation_config(folder, file, config.vocab_size);
 //   auto tensors = open_tensor_source(folder, load_format, read_format(folder, file));
 //   Model model(config, *tensors, {.planner = ..., .device = ..., .stream = ..., ...});
@@ -23,7 +23,7 @@ namespace sailfin {
 
 /// Finds the family that config.json names, and reads the file as that family does.
 /// Throws Error for a model that cannot be served as it is meant.
-ModelConfig describe_model(const Config& config);
+ModelSpec describe_model(const Config& config);
 
 struct ModelOptions {
   const Planner* planner = nullptr;
@@ -44,27 +44,26 @@ struct ModelOptions {
 };
 
 /// What each layer of one rank keeps in the cache.
-std::vector<CacheNeed> cache_needs(const ModelConfig& config, const ModelOptions& options);
+std::vector<CacheNeed> cache_needs(const ModelSpec& config, const ModelOptions& options);
 /// Of all layers.
-std::size_t cache_bytes_per_token(const ModelConfig& config, const Partition& partition, DType type,
+std::size_t cache_bytes_per_token(const ModelSpec& config, const Partition& partition, DType type,
                                   DType index_type);
 
-AttentionShape attention_shape(const ModelConfig& config, const LayerConfig& layer,
+AttentionShape attention_shape(const ModelSpec& config, const LayerConfig& layer,
                                const ModelOptions& options);
 /// As Model::attention_shapes(). Throws Error if the back end does not support them.
-std::vector<AttentionShape> attention_shapes(const ModelConfig& config,
-                                             const ModelOptions& options);
+std::vector<AttentionShape> attention_shapes(const ModelSpec& config, const ModelOptions& options);
 
 // Together they are the device memory that a Model and its workspace take, give or take the back
 // end's padding. Only the second depends on the limits. Both throw Error for what the back end has
 // no kernels for.
-std::size_t weight_bytes(const ModelConfig& config, const TensorSource& tensors,
+std::size_t weight_bytes(const ModelSpec& config, const TensorSource& tensors,
                          const ModelOptions& options);
-std::size_t step_bytes(const ModelConfig& config, const ModelOptions& options);
+std::size_t step_bytes(const ModelSpec& config, const ModelOptions& options);
 
 /// Throws the Error that loading would for a tensor that is missing, misshapen or left over. It
 /// reads no matrix, and uses no device.
-void check_tensors(const ModelConfig& config, TensorSource& tensors, ModelOptions options);
+void check_tensors(const ModelSpec& config, TensorSource& tensors, ModelOptions options);
 
 /// One rank's share of a model's weights, and its activation buffers, on a device.
 ///
@@ -74,12 +73,12 @@ class Model {
  public:
   /// Asks the back end whether it supports the model, loads it, and waits for the stream.
   /// `tensors` may go away afterwards. Throws Error.
-  Model(const ModelConfig& config, TensorSource& tensors, const ModelOptions& options);
+  Model(const ModelSpec& config, TensorSource& tensors, const ModelOptions& options);
   ~Model();
   Model(const Model&) = delete;
   Model& operator=(const Model&) = delete;
 
-  const ModelConfig& config() const;
+  const ModelSpec& config() const;
   /// The distinct shapes among the layers, which differ only in the keys that they read.
   const std::vector<AttentionShape>& attention_shapes() const;
   WorkspaceNeeds workspace_needs() const;

@@ -24,7 +24,7 @@ Range whole_experts_of(std::int64_t experts, const Partition& partition) {
 
 }  // namespace
 
-Shard::Shard(const ModelConfig& config, const Partition& partition)
+Shard::Shard(const ModelSpec& config, const Partition& partition)
     : partition(partition),
       query_heads(heads_of(config.query_heads, partition)),
       kv_heads(heads_of(config.kv_heads, partition)),
@@ -45,7 +45,7 @@ Shard::Shard(const ModelConfig& config, const Partition& partition)
   }
 }
 
-std::optional<std::string> obstacle(const ModelConfig& config, const Partition& partition) {
+std::optional<std::string> obstacle(const ModelSpec& config, const Partition& partition) {
   const int tp_size = partition.tp_size;
   if (config.query_heads % tp_size != 0) {
     return fmt::format("the model's {} attention heads do not divide among {} ranks",

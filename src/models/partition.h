@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
-#include "checkpoint/config/model_config.h"
 #include "core/range.h"
+#include "models/model_spec.h"
 
 namespace sailfin {
 
@@ -27,7 +27,7 @@ struct Partition {
 /// ranks divide.
 struct Shard {
   /// The partition must have no obstacle().
-  Shard(const ModelConfig& config, const Partition& partition);
+  Shard(const ModelSpec& config, const Partition& partition);
 
   /// Of a row of [queries | keys | values], and of the index heads after them if there are any.
   std::int64_t qkv_heads(bool has_indexer) const {
@@ -50,6 +50,6 @@ struct Shard {
 };
 
 /// Why the model cannot be divided so, if it cannot.
-std::optional<std::string> obstacle(const ModelConfig& config, const Partition& partition);
+std::optional<std::string> obstacle(const ModelSpec& config, const Partition& partition);
 
 }  // namespace sailfin

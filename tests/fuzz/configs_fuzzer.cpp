@@ -10,7 +10,7 @@
 #include "checkpoint/quant/online_config.h"
 #include "fuzz/harness.h"
 #include "models/model.h"
-#include "models/rope_table.h"
+#include "models/rope/rope_table.h"
 
 namespace sailfin::fuzz {
 namespace {
@@ -18,7 +18,7 @@ namespace {
 constexpr int kVocabulary = 100;
 constexpr const char* kModule = "model.layers.0.mlp.down_proj";
 
-void check_model(const ModelConfig& model) {
+void check_model(const ModelSpec& model) {
   expect(model.query_heads % model.kv_heads == 0, "the KV heads divide the query heads");
   expect(model.max_length() > 0 && !model.layers.empty(), "a model has a context and layers");
   const int width = model.rotary_dim();

@@ -54,7 +54,7 @@ class ModelTest : public ::testing::Test {
   RecordingDevice device;
   std::array<std::byte, 4> plans{};
   std::array<std::int32_t, 16> cache_slots{};
-  ModelConfig config = {
+  ModelSpec config = {
       .vocab_size = 101,
       .hidden_size = 24,
       .intermediate_size = 40,

@@ -43,7 +43,7 @@ void check_sizes(const EngineOptions& options) {
   }
 }
 
-Layout layout_for(const EngineOptions& options, const ModelConfig& config, int tensor_size) {
+Layout layout_for(const EngineOptions& options, const ModelSpec& config, int tensor_size) {
   Layout layout = {.replicas = options.data_parallel_size,
                    .tp_size = tensor_size,
                    .is_expert_parallel = options.enable_expert_parallel && config.has_experts(),
@@ -55,7 +55,7 @@ Layout layout_for(const EngineOptions& options, const ModelConfig& config, int t
   return layout;
 }
 
-[[noreturn]] void refuse(const EngineOptions& options, const ModelConfig& config,
+[[noreturn]] void refuse(const EngineOptions& options, const ModelSpec& config,
                          const std::string& reason) {
   const auto works = [&](const EngineOptions& trial, int size) {
     return !obstacle(config, layout_for(trial, config, size).partition_of(0));
@@ -136,7 +136,7 @@ LeaderAddress leader_address(const EngineOptions& options) {
   return {host, static_cast<int>(port)};
 }
 
-Layout lay_out(const EngineOptions& options, const ModelConfig& config) {
+Layout lay_out(const EngineOptions& options, const ModelSpec& config) {
   const Layout layout = layout_for(options, config, options.tensor_parallel_size);
   if (const auto reason = obstacle(config, layout.partition_of(0)))
     refuse(options, config, *reason);

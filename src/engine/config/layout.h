@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "checkpoint/config/model_config.h"
 #include "core/range.h"
+#include "models/model_spec.h"
 #include "models/partition.h"
 #include "sailfin/engine.h"
 
@@ -56,6 +56,6 @@ void check_layout_options(const EngineOptions& options);
 std::vector<int> device_indices(const EngineOptions& options);
 LeaderAddress leader_address(const EngineOptions& options);
 /// Throws Error, naming the sizes that would do, if the model cannot be divided so.
-Layout lay_out(const EngineOptions& options, const ModelConfig& config);
+Layout lay_out(const EngineOptions& options, const ModelSpec& config);
 
 }  // namespace sailfin

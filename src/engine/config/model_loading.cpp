@@ -111,7 +111,7 @@ ModelOptions model_options(Device& device, Stream* stream, const Settings& setti
   return options;
 }
 
-MeshOptions mesh_options(const ModelConfig& config, const Settings& settings, int rank) {
+MeshOptions mesh_options(const ModelSpec& config, const Settings& settings, int rank) {
   const Layout& layout = settings.layout;
   return {.dp_size = layout.dp_size,
           .tp_size = layout.tp_size,

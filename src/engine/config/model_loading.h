@@ -42,7 +42,7 @@ struct ModelSource {
   std::filesystem::path folder;
   /// Its config.json.
   Config file;
-  ModelConfig config;
+  ModelSpec config;
 };
 
 /// For sizing and checking.
@@ -53,6 +53,6 @@ ModelOptions model_options(Device& device, Stream* stream, const Settings& setti
                            const Partition& partition);
 
 /// For the replica that `rank` is in, without a rendezvous.
-MeshOptions mesh_options(const ModelConfig& config, const Settings& settings, int rank);
+MeshOptions mesh_options(const ModelSpec& config, const Settings& settings, int rank);
 
 }  // namespace sailfin

@@ -45,7 +45,7 @@ bool is_fp8_cache(std::string_view name) {
   fail("--kv-cache-dtype is '{}'; use auto for the model's type, or fp8 or fp8_e4m3", name);
 }
 
-DType default_dtype(const ModelConfig& model, bool is_cpu) {
+DType default_dtype(const ModelSpec& model, bool is_cpu) {
   const DType saved = model.saved_type.value_or(DType::kFloat32);
   return saved == DType::kFloat32 && !is_cpu ? DType::kBFloat16 : saved;
 }
@@ -112,7 +112,7 @@ void check_options(const EngineOptions& options) {
   compression_of(options);
 }
 
-Settings settle(const EngineOptions& options, const ModelConfig& model, const Planner& planner) {
+Settings settle(const EngineOptions& options, const ModelSpec& model, const Planner& planner) {
   if (options.max_model_len > model.max_length()) {
     fail(
         "--max-model-len is {}, but the model is made for {} tokens; lower it, or extend the "

@@ -3,10 +3,10 @@
 #include <chrono>
 #include <optional>
 
-#include "checkpoint/config/model_config.h"
 #include "core/dtype.h"
 #include "engine/config/communication.h"
 #include "engine/config/layout.h"
+#include "models/model_spec.h"
 #include "ops/numerics.h"
 #include "ops/planner.h"
 #include "ops/step.h"
@@ -51,6 +51,6 @@ inline Numerics numerics_of(const EngineOptions& options) {
 void check_options(const EngineOptions& options);
 
 /// Takes options that have been checked. Throws Error if they do not suit the model.
-Settings settle(const EngineOptions& options, const ModelConfig& model, const Planner& planner);
+Settings settle(const EngineOptions& options, const ModelSpec& model, const Planner& planner);
 
 }  // namespace sailfin

@@ -43,7 +43,7 @@ LocalRanks::~LocalRanks() {
 }
 
 NodeReport LocalRanks::load(Rendezvous* rendezvous) {
-  const ModelConfig& config = model_.config;
+  const ModelSpec& config = model_.config;
   on_each([&](Rank& rank) {
     rank.tensors = model_.open_weights();
     rank.weight_bytes =

@@ -9,7 +9,7 @@
 namespace sailfin {
 namespace {
 
-RankForecast forecast_rank(const PlannedRank& rank, const ModelConfig& config,
+RankForecast forecast_rank(const PlannedRank& rank, const ModelSpec& config,
                            const Settings& settings) {
   const Partition partition = settings.layout.partition_of(rank.number);
   const Range local = settings.layout.local_ranks_of_replica(rank.number);
@@ -27,7 +27,7 @@ struct Need {
   std::size_t bytes_per_token = 0;
 };
 
-Need need_of(std::span<const PlannedRank> sharers, const ModelConfig& config,
+Need need_of(std::span<const PlannedRank> sharers, const ModelSpec& config,
              const Settings& settings) {
   Need need;
   for (const PlannedRank& rank : sharers) {
@@ -38,7 +38,7 @@ Need need_of(std::span<const PlannedRank> sharers, const ModelConfig& config,
   return need;
 }
 
-CachePlan forecast_cache(std::span<const PlannedRank> sharers, const ModelConfig& config,
+CachePlan forecast_cache(std::span<const PlannedRank> sharers, const ModelSpec& config,
                          const Settings& settings, const MemoryStatus& memory) {
   check_room(sharers, config, settings, memory);
   const Need need = need_of(sharers, config, settings);
@@ -48,7 +48,7 @@ CachePlan forecast_cache(std::span<const PlannedRank> sharers, const ModelConfig
 
 }  // namespace
 
-void check_room(std::span<const PlannedRank> sharers, const ModelConfig& config,
+void check_room(std::span<const PlannedRank> sharers, const ModelSpec& config,
                 const Settings& settings, const MemoryStatus& memory) {
   const auto need_within = [&](const StepLimits& limits) {
     Settings trial = settings;

@@ -21,7 +21,7 @@ struct PlannedRank {
 
 /// For the ranks on one processor, whose memory they divide. Throws Error if their steps cannot
 /// fit beside their weights.
-void check_room(std::span<const PlannedRank> sharers, const ModelConfig& config,
+void check_room(std::span<const PlannedRank> sharers, const ModelSpec& config,
                 const Settings& settings, const MemoryStatus& memory);
 
 struct RankForecast {

@@ -9,7 +9,7 @@
 
 namespace sailfin {
 
-Runner::Runner(Device& device, const ModelConfig& config, TensorSource& tensors,
+Runner::Runner(Device& device, const ModelSpec& config, TensorSource& tensors,
                const Settings& settings, const Partition& partition)
     : device_(device),
       settings_(settings),
@@ -28,7 +28,7 @@ Runner::Runner(Device& device, const ModelConfig& config, TensorSource& tensors,
 // Steps in flight still use the buffers.
 Runner::~Runner() { drain(); }
 
-std::size_t Runner::step_memory(const Planner& planner, const ModelConfig& config,
+std::size_t Runner::step_memory(const Planner& planner, const ModelSpec& config,
                                 const Settings& settings, const Partition& partition) {
   const ModelOptions options = model_options(planner, settings, partition);
   const StepPacker packer(planner, {}, attention_shapes(config, options), settings);

@@ -22,12 +22,12 @@ namespace sailfin {
 class Runner {
  public:
   /// Loads the model. `device` must outlive the runner.
-  Runner(Device& device, const ModelConfig& config, TensorSource& tensors, const Settings& settings,
+  Runner(Device& device, const ModelSpec& config, TensorSource& tensors, const Settings& settings,
          const Partition& partition);
   ~Runner();
 
   /// The device memory that one takes beside the weights and the cache.
-  static std::size_t step_memory(const Planner& planner, const ModelConfig& config,
+  static std::size_t step_memory(const Planner& planner, const ModelSpec& config,
                                  const Settings& settings, const Partition& partition);
 
   // The rest of the start, in this order. All ranks end each call before any makes the next.

@@ -21,7 +21,7 @@ const std::int32_t* integers_of(const Buffer& buffer) {
 Scorer::Scorer(EngineOptions options) {
   HostResources resources = gather_resources(options);
   const ModelSource source(options, resources.folder);
-  const ModelConfig& config = source.config;
+  const ModelSpec& config = source.config;
   text_.emplace(source.folder, parse_load_format(options.load_format), TemplateOverrides());
   device_ = std::move(resources.devices.front().device);
   device_->attach_thread();

@@ -2,8 +2,8 @@
 
 namespace sailfin {
 
-ModelConfig describe_llama(const Config& config) {
-  ModelConfig model = read_shared_settings(config, {.max_position_embeddings = 2048});
+ModelSpec describe_llama(const Config& config) {
+  ModelSpec model = read_shared_settings(config, {.max_position_embeddings = 2048});
   model.has_qkv_bias = config.flag("attention_bias").value_or(false);
   model.has_output_bias = model.has_qkv_bias;
   model.has_mlp_bias = config.flag("mlp_bias").value_or(false);

@@ -1,5 +1,5 @@
-#include "checkpoint/config/sparse_config.h"
 #include "models/families/families.h"
+#include "models/families/minimax_m3_config.h"
 
 namespace sailfin {
 namespace {
@@ -19,7 +19,7 @@ void refuse_variants(const Config& config) {
   }
 }
 
-void set_experts(const Config& config, ModelConfig& model) {
+void set_experts(const Config& config, ModelSpec& model) {
   model.moe = {
       .routing = read_routing(
           config,
@@ -46,14 +46,14 @@ void set_experts(const Config& config, ModelConfig& model) {
 
 }  // namespace
 
-ModelConfig describe_minimax_m3(const Config& config) {
+ModelSpec describe_minimax_m3(const Config& config) {
   refuse_variants(config);
-  ModelConfig model = read_shared_settings(config, {.max_position_embeddings = 524'288,
-                                                    .kv_heads = 4,
-                                                    .head_dim = 128,
-                                                    .rope_base = 5e6,
-                                                    .may_rotate_partly = true,
-                                                    .activation = "swigluoai"});
+  ModelSpec model = read_shared_settings(config, {.max_position_embeddings = 524'288,
+                                                  .kv_heads = 4,
+                                                  .head_dim = 128,
+                                                  .rope_base = 5e6,
+                                                  .may_rotate_partly = true,
+                                                  .activation = "swigluoai"});
   model.has_qk_norm = true;
   model.norm_offset = 1;
   // transformers writes "silu" for hidden_act, and still computes this.

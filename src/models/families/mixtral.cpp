@@ -2,8 +2,8 @@
 
 namespace sailfin {
 
-ModelConfig describe_mixtral(const Config& config) {
-  ModelConfig model = read_shared_settings(
+ModelSpec describe_mixtral(const Config& config) {
+  ModelSpec model = read_shared_settings(
       config,
       {.max_position_embeddings = 131'072, .kv_heads = 8, .norm_epsilon = 1e-5, .rope_base = 1e6});
   model.moe = {

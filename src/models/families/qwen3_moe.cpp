@@ -4,8 +4,8 @@
 
 namespace sailfin {
 
-ModelConfig describe_qwen3_moe(const Config& config) {
-  ModelConfig model =
+ModelSpec describe_qwen3_moe(const Config& config) {
+  ModelSpec model =
       read_shared_settings(config, {.max_position_embeddings = 32'768, .kv_heads = 4});
   // vLLM would add such an expert.
   if (config.integer("shared_expert_intermediate_size").value_or(0) != 0) {

@@ -13,7 +13,7 @@ namespace {
 struct Family {
   std::string_view architecture;
   std::string_view model_type;
-  ModelConfig (*describe)(const Config&);
+  ModelSpec (*describe)(const Config&);
 };
 
 constexpr auto kFamilies = std::to_array<Family>({
@@ -67,9 +67,9 @@ const Family& family_of(const Config& config) {
 
 }  // namespace
 
-ModelConfig describe_model(const Config& config) {
+ModelSpec describe_model(const Config& config) {
   const Family& family = family_of(config);
-  ModelConfig model = family.describe(config);
+  ModelSpec model = family.describe(config);
   model.architecture = family.architecture;
   return model;
 }

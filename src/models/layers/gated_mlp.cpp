@@ -4,13 +4,13 @@
 
 namespace sailfin {
 
-GatedMlp::GatedMlp(Loader& loader, const MlpPlace& place, const ModelConfig& config) {
+GatedMlp::GatedMlp(Loader& loader, const MlpPlace& place, const ModelSpec& config) {
   const std::vector<WeightRequest> requests = weights(place, config);
   gate_up_proj_ = loader.weight(requests.front());
   down_proj_ = loader.weight(requests.back());
 }
 
-std::vector<WeightRequest> GatedMlp::weights(const MlpPlace& place, const ModelConfig& config) {
+std::vector<WeightRequest> GatedMlp::weights(const MlpPlace& place, const ModelSpec& config) {
   const auto& [name, module, width, share] = place;
   WeightRequest gate_up = {
       .name = name + ".gate_up_proj",

@@ -21,10 +21,10 @@ struct MlpPlace {
 /// A layer's MLP, or its shared expert.
 class GatedMlp {
  public:
-  GatedMlp(Loader& loader, const MlpPlace& place, const ModelConfig& config);
+  GatedMlp(Loader& loader, const MlpPlace& place, const ModelSpec& config);
 
   /// Those that the constructor loads: gate and up, and then down.
-  static std::vector<WeightRequest> weights(const MlpPlace& place, const ModelConfig& config);
+  static std::vector<WeightRequest> weights(const MlpPlace& place, const ModelSpec& config);
 
   /// Writes Activations::partial. `is_prepared` is as in LinearArgs.
   void run(const MicroBatch& batch, const Matrix& input, bool is_prepared) const;

@@ -6,7 +6,7 @@ namespace sailfin {
 
 namespace {
 
-Range rows_of(const Range& heads, const ModelConfig& config) {
+Range rows_of(const Range& heads, const ModelSpec& config) {
   return {heads.first * config.head_dim, heads.count * config.head_dim};
 }
 
@@ -16,7 +16,7 @@ std::string indexer_prefix(const TensorSource& tensors, const std::string& modul
 }
 
 WeightRequest qkv_request(const TensorSource& tensors, const std::string& module,
-                          const ModelConfig& config, const LayerConfig& layer, const Shard& shard) {
+                          const ModelSpec& config, const LayerConfig& layer, const Shard& shard) {
   const Range kv_rows = rows_of(shard.kv_heads, config);
   WeightRequest request = {
       .name = module + ".qkv_proj",
@@ -33,7 +33,7 @@ WeightRequest qkv_request(const TensorSource& tensors, const std::string& module
   return request;
 }
 
-WeightRequest output_request(const std::string& module, const ModelConfig& config,
+WeightRequest output_request(const std::string& module, const ModelSpec& config,
                              const Shard& shard) {
   return {.name = module + ".o_proj",
           .modules = {{module + ".o_proj", config.hidden_size}},
@@ -42,7 +42,7 @@ WeightRequest output_request(const std::string& module, const ModelConfig& confi
           .has_bias = config.has_output_bias};
 }
 
-MlpPlace mlp_place(const TensorSource& tensors, const std::string& layer, const ModelConfig& config,
+MlpPlace mlp_place(const TensorSource& tensors, const std::string& layer, const ModelSpec& config,
                    const Shard& shard) {
   const std::string name = layer + ".mlp";
   // transformers may save a plain MLP under the name of the other layers' experts.
@@ -51,7 +51,7 @@ MlpPlace mlp_place(const TensorSource& tensors, const std::string& layer, const 
           config.intermediate_size, shard.mlp};
 }
 
-FeedForward load_feed_forward(Loader& loader, const std::string& module, const ModelConfig& config,
+FeedForward load_feed_forward(Loader& loader, const std::string& module, const ModelSpec& config,
                               const LayerConfig& layer, const Shard& shard) {
   if (!layer.has_experts)
     return GatedMlp(loader, mlp_place(loader.tensors(), module, config, shard), config);
@@ -60,7 +60,7 @@ FeedForward load_feed_forward(Loader& loader, const std::string& module, const M
 
 }  // namespace
 
-SelfAttention::SelfAttention(Loader& loader, const std::string& module, const ModelConfig& config,
+SelfAttention::SelfAttention(Loader& loader, const std::string& module, const ModelSpec& config,
                              const LayerConfig& layer, const Shard& shard)
     : qkv_proj_(loader.weight(qkv_request(loader.tensors(), module, config, layer, shard))),
       o_proj_(loader.weight(output_request(module, config, shard))),
@@ -131,7 +131,7 @@ void SelfAttention::project(const MicroBatch& batch) const {
   batch.ops.linear(batch.context, {.input = x.attended, .weight = o_proj_, .output = x.partial});
 }
 
-DecoderLayer::DecoderLayer(Loader& loader, const std::string& module, const ModelConfig& config,
+DecoderLayer::DecoderLayer(Loader& loader, const std::string& module, const ModelSpec& config,
                            const LayerConfig& layer, const Shard& shard)
     : input_layernorm(loader.norm(module + ".input_layernorm", config.hidden_size, config)),
       self_attn(loader, module + ".self_attn", config, layer, shard),
@@ -140,8 +140,7 @@ DecoderLayer::DecoderLayer(Loader& loader, const std::string& module, const Mode
       mlp(load_feed_forward(loader, module, config, layer, shard)) {}
 
 std::vector<WeightRequest> DecoderLayer::weights(const TensorSource& tensors,
-                                                 const std::string& module,
-                                                 const ModelConfig& config,
+                                                 const std::string& module, const ModelSpec& config,
                                                  const LayerConfig& layer, const Shard& shard) {
   std::vector<WeightRequest> requests =
       layer.has_experts ? MoeLayer::weights(tensors, module, config, shard)

@@ -18,7 +18,7 @@ namespace sailfin {
 
 class SelfAttention {
  public:
-  SelfAttention(Loader& loader, const std::string& module, const ModelConfig& config,
+  SelfAttention(Loader& loader, const std::string& module, const ModelSpec& config,
                 const LayerConfig& layer, const Shard& shard);
 
   /// Up to Activations::attended. No later op of a layer lets one row see another.
@@ -46,12 +46,12 @@ class SelfAttention {
 using FeedForward = std::variant<GatedMlp, MoeLayer>;
 
 struct DecoderLayer {
-  DecoderLayer(Loader& loader, const std::string& module, const ModelConfig& config,
+  DecoderLayer(Loader& loader, const std::string& module, const ModelSpec& config,
                const LayerConfig& layer, const Shard& shard);
 
   /// Those that the constructor loads.
   static std::vector<WeightRequest> weights(const TensorSource& tensors, const std::string& module,
-                                            const ModelConfig& config, const LayerConfig& layer,
+                                            const ModelSpec& config, const LayerConfig& layer,
                                             const Shard& shard);
 
   RmsNorm input_layernorm;

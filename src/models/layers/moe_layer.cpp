@@ -26,7 +26,7 @@ struct MoeRequests {
 };
 
 MoeRequests requests_for(const TensorSource& tensors, const std::string& layer,
-                         const ModelConfig& config, const Shard& shard) {
+                         const ModelSpec& config, const Shard& shard) {
   const MoeNames& names = config.moe.names;
   const std::int32_t width = config.moe.intermediate_size;
   const std::int32_t experts = config.moe.routing.experts.value;
@@ -78,9 +78,9 @@ std::vector<std::int32_t> expert_map_of(GlobalExpertCount experts, const Range& 
 }
 
 /// Tokens travel only among the ranks that have the same TP rank. The sum within a
-/// TP group then adds the experts of the other TP ranks. A shared expert's output joins the sum on the
-/// token's own rank, so that rank is always a destination.
-std::vector<std::int32_t> holders_of(const ModelConfig& config, Partition partition) {
+/// TP group then adds the experts of the other TP ranks. A shared expert's output joins the sum on
+/// the token's own rank, so that rank is always a destination.
+std::vector<std::int32_t> holders_of(const ModelSpec& config, Partition partition) {
   std::vector<std::int32_t> holders(
       config.moe.routing.experts.value,
       config.moe.shared_size > 0 ? destination_bit(partition.dp_rank()) : 0);
@@ -96,7 +96,7 @@ std::vector<std::int32_t> holders_of(const ModelConfig& config, Partition partit
 
 }  // namespace
 
-MoeLayer::MoeLayer(Loader& loader, const std::string& layer, const ModelConfig& config,
+MoeLayer::MoeLayer(Loader& loader, const std::string& layer, const ModelSpec& config,
                    const Shard& shard)
     : partition_(shard.partition),
       routing_(config.moe.routing),
@@ -114,7 +114,7 @@ MoeLayer::MoeLayer(Loader& loader, const std::string& layer, const ModelConfig& 
 }
 
 std::vector<WeightRequest> MoeLayer::weights(const TensorSource& tensors, const std::string& layer,
-                                             const ModelConfig& config, const Shard& shard) {
+                                             const ModelSpec& config, const Shard& shard) {
   MoeRequests requests = requests_for(tensors, layer, config, shard);
   std::vector<WeightRequest> all = {std::move(requests.router)};
   std::ranges::move(requests.gate_up, std::back_inserter(all));
@@ -167,14 +167,13 @@ void MoeLayer::dispatch(MicroBatch& batch) const {
   const GatheredTokens& gathered = batch.gathered;
   share_and_route(batch, gathered.own_rows(gathered.hidden));
   batch.ops.route_to_ranks(batch.context,
-                    {.logits = gathered.own_rows(gathered.logits),
-                     .routing = routing_,
-                     .cache_slots = batch.cache_slots,
-                     .holders = holders_,
-                     .destinations = gathered.tokens.destinations + gathered.own.first});
+                           {.logits = gathered.own_rows(gathered.logits),
+                            .routing = routing_,
+                            .cache_slots = batch.cache_slots,
+                            .holders = holders_,
+                            .destinations = gathered.tokens.destinations + gathered.own.first});
   batch.communicate([&](const Context& context) {
-    batch.groups.dp_group->dispatch(context,
-                                        {gathered.tokens, gathered.hidden, gathered.logits});
+    batch.groups.dp_group->dispatch(context, {gathered.tokens, gathered.hidden, gathered.logits});
   });
 }
 
@@ -182,8 +181,8 @@ void MoeLayer::combine(MicroBatch& batch) const {
   const GatheredTokens& gathered = batch.gathered;
   run_experts(batch, gathered.hidden, gathered.tokens.destinations, gathered.partials);
   batch.communicate([&](const Context& context) {
-    batch.groups.dp_group->combine(
-        context, {gathered.tokens, gathered.partials, batch.activations.partial});
+    batch.groups.dp_group->combine(context,
+                                   {gathered.tokens, gathered.partials, batch.activations.partial});
   });
 }
 

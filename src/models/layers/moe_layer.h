@@ -15,11 +15,11 @@ namespace sailfin {
 /// layer's module.
 class MoeLayer {
  public:
-  MoeLayer(Loader& loader, const std::string& layer, const ModelConfig& config, const Shard& shard);
+  MoeLayer(Loader& loader, const std::string& layer, const ModelSpec& config, const Shard& shard);
 
   /// Those that the constructor loads.
   static std::vector<WeightRequest> weights(const TensorSource& tensors, const std::string& layer,
-                                            const ModelConfig& config, const Shard& shard);
+                                            const ModelSpec& config, const Shard& shard);
 
   /// The layer must stay where it is.
   void add_stages(std::vector<Stage>& stages) const;

@@ -13,7 +13,7 @@ constexpr const char* kHead = "lm_head";
 
 /// Under random weights, attention soon gives all tokens of a sequence one state, and so the same
 /// experts. Embeddings that outweigh what the layers add keep the tokens apart.
-float dummy_embedding_gain(const ModelConfig& config) {
+float dummy_embedding_gain(const ModelSpec& config) {
   if (!config.has_experts() || config.has_tied_embeddings) return 1;
   const float experts_gain = config.moe.routing.scale + (config.moe.shared_size > 0 ? 1 : 0);
   return experts_gain * std::sqrt(static_cast<float>(config.layers.size()) * config.hidden_size);
@@ -21,7 +21,7 @@ float dummy_embedding_gain(const ModelConfig& config) {
 
 }  // namespace
 
-Vocabulary::Vocabulary(Loader& loader, const ModelConfig& config, const Shard& shard)
+Vocabulary::Vocabulary(Loader& loader, const ModelSpec& config, const Shard& shard)
     : first_token_(static_cast<std::int32_t>(shard.vocabulary.first)) {
   for (int tp_rank = 0; tp_rank < shard.partition.tp_size; ++tp_rank) {
     widths_.push_back(share_of(config.vocab_size, shard.partition.tp_size, tp_rank).count);
@@ -41,8 +41,8 @@ Vocabulary::Vocabulary(Loader& loader, const ModelConfig& config, const Shard& s
 /// The embeddings, and then the head if it is another weight. As in transformers, a tied pair may
 /// be saved under either name or both, and two different weights stay apart whatever the config
 /// says.
-std::vector<WeightRequest> Vocabulary::weights(const TensorSource& tensors,
-                                               const ModelConfig& config, const Shard& shard) {
+std::vector<WeightRequest> Vocabulary::weights(const TensorSource& tensors, const ModelSpec& config,
+                                               const Shard& shard) {
   const auto table = [&](const char* module, WeightRole role) {
     return WeightRequest{
         .name = module,

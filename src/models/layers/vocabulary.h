@@ -11,10 +11,10 @@ namespace sailfin {
 /// The embeddings and the head. The ranks of a TP group divide both by token.
 class Vocabulary {
  public:
-  Vocabulary(Loader& loader, const ModelConfig& config, const Shard& shard);
+  Vocabulary(Loader& loader, const ModelSpec& config, const Shard& shard);
 
   /// Those that the constructor loads.
-  static std::vector<WeightRequest> weights(const TensorSource& tensors, const ModelConfig& config,
+  static std::vector<WeightRequest> weights(const TensorSource& tensors, const ModelSpec& config,
                                             const Shard& shard);
 
   /// Zeros for the tokens of other ranks.

@@ -1,4 +1,4 @@
-#include "models/rope_table.h"
+#include "models/rope/rope_table.h"
 
 #include <algorithm>
 #include <cmath>

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "checkpoint/config/config.h"
-#include "checkpoint/config/rope_config.h"
 #include "core/dtype.h"
+#include "models/rope/rope_config.h"
 #include "ops/moe.h"
 #include "ops/step.h"
 
@@ -56,7 +56,7 @@ struct MoeConfig {
 };
 
 /// A decoder-only transformer, in terms that belong to no family. See describe_model().
-struct ModelConfig {
+struct ModelSpec {
   /// Such as "LlamaForCausalLM".
   std::string architecture;
   /// The type that the checkpoint says it was saved in.
@@ -117,7 +117,7 @@ struct FamilyDefaults {
 
 /// Reads the settings that all families spell alike. Biases, q/k norms, windows and experts
 /// stay off.
-ModelConfig read_shared_settings(const Config& config, const FamilyDefaults& defaults);
+ModelSpec read_shared_settings(const Config& config, const FamilyDefaults& defaults);
 
 /// Reads the number of experts, and how many of them a token takes, in place of those of
 /// `defaults`.
@@ -132,11 +132,11 @@ std::int32_t read_mlp_width(const Config& config, std::string_view key, std::int
 // Each reads a list with an entry for each layer, or more if the model may drop layers.
 /// The entries are integers, and all but zero are true.
 std::vector<bool> read_layer_switches(const Config& config, std::string_view key,
-                                      const ModelConfig& model);
+                                      const ModelSpec& model);
 /// The entries are among `kinds`, and the second is true.
 std::vector<bool> read_layer_kinds(const Config& config, std::string_view key,
                                    const std::array<std::string_view, 2>& kinds,
-                                   const ModelConfig& model);
+                                   const ModelSpec& model);
 
 /// `sliding_window`: 4096 if the key is absent, and zero if it is null.
 std::int32_t read_window(const Config& config);
@@ -144,6 +144,6 @@ std::int32_t read_window(const Config& config);
 /// Gives `window` to the layers that `layer_types` calls sliding, or, without that list, to those
 /// from `first_layer` on. A window of zero is none.
 void set_windows(const Config& config, std::int32_t window, std::int64_t first_layer,
-                 ModelConfig& model);
+                 ModelSpec& model);
 
 }  // namespace sailfin

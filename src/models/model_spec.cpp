@@ -1,4 +1,4 @@
-#include "checkpoint/config/model_config.h"
+#include "models/model_spec.h"
 
 #include <algorithm>
 #include <array>
@@ -85,7 +85,7 @@ std::int32_t read_kv_heads(const Config& config, const FamilyDefaults& defaults,
 }
 
 std::int32_t read_head_dim(const Config& config, const FamilyDefaults& defaults,
-                           const ModelConfig& model) {
+                           const ModelSpec& model) {
   const std::int32_t head_dim =
       config.count("head_dim", kMostHeadWidth)
           .value_or(defaults.head_dim.value_or(model.hidden_size / model.query_heads));
@@ -111,7 +111,7 @@ std::optional<std::int32_t> read_expert_count(const Config& config) {
 
 template <typename T>
 std::vector<T> for_each_layer(std::vector<T> list, const Config& config, std::string_view key,
-                              const ModelConfig& model) {
+                              const ModelSpec& model) {
   const std::size_t layers = model.layers.size();
   if (model.may_drop_layers ? list.size() < layers : list.size() != layers) {
     config.refuse(key, fmt::format("it must have one entry for each of {} layers, not {}", layers,
@@ -123,21 +123,21 @@ std::vector<T> for_each_layer(std::vector<T> list, const Config& config, std::st
 
 }  // namespace
 
-bool ModelConfig::has_experts() const {
+bool ModelSpec::has_experts() const {
   return std::ranges::any_of(layers, &LayerConfig::has_experts);
 }
 
-std::int64_t ModelConfig::indexers() const {
+std::int64_t ModelSpec::indexers() const {
   return std::ranges::count_if(layers, &LayerConfig::has_indexer);
 }
 
-std::int64_t ModelConfig::mlp_width() const {
+std::int64_t ModelSpec::mlp_width() const {
   return std::ranges::all_of(layers, &LayerConfig::has_experts) ? 0 : intermediate_size;
 }
 
-ModelConfig read_shared_settings(const Config& config, const FamilyDefaults& defaults) {
+ModelSpec read_shared_settings(const Config& config, const FamilyDefaults& defaults) {
   refuse_unsupported_settings(config, defaults);
-  ModelConfig model;
+  ModelSpec model;
   model.saved_type = read_saved_type(config);
   model.vocab_size = config.required_count("vocab_size", kMostTokens);
   model.hidden_size = config.required_count("hidden_size", kMostWidth);
@@ -177,7 +177,7 @@ std::int32_t read_mlp_width(const Config& config, std::string_view key, std::int
 }
 
 std::vector<bool> read_layer_switches(const Config& config, std::string_view key,
-                                      const ModelConfig& model) {
+                                      const ModelSpec& model) {
   const auto list = for_each_layer(config.integers(key).value_or(std::vector<std::int64_t>()),
                                    config, key, model);
   return {list.begin(), list.end()};
@@ -185,7 +185,7 @@ std::vector<bool> read_layer_switches(const Config& config, std::string_view key
 
 std::vector<bool> read_layer_kinds(const Config& config, std::string_view key,
                                    const std::array<std::string_view, 2>& kinds,
-                                   const ModelConfig& model) {
+                                   const ModelSpec& model) {
   std::vector<bool> switches;
   for (std::string& kind :
        for_each_layer(config.texts(key).value_or(std::vector<std::string>()), config, key, model)) {
@@ -206,7 +206,7 @@ std::int32_t read_window(const Config& config) {
 }
 
 void set_windows(const Config& config, std::int32_t window, std::int64_t first_layer,
-                 ModelConfig& model) {
+                 ModelSpec& model) {
   const bool has_list = config.has("layer_types");
   const std::vector<bool> listed =
       has_list

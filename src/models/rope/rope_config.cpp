@@ -1,4 +1,4 @@
-#include "checkpoint/config/rope_config.h"
+#include "models/rope/rope_config.h"
 
 #include <algorithm>
 #include <cmath>

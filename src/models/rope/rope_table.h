@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "checkpoint/config/rope_config.h"
+#include "models/rope/rope_config.h"
 
 namespace sailfin {
 

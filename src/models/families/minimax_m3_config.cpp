@@ -1,4 +1,4 @@
-#include "checkpoint/config/sparse_config.h"
+#include "models/families/minimax_m3_config.h"
 
 #include <fmt/format.h>
 
@@ -47,7 +47,7 @@ SparseShape read_shape(const Config& config) {
   return shape;
 }
 
-void check_indexer(const Config& config, const ModelConfig& model) {
+void check_indexer(const Config& config, const ModelSpec& model) {
   const auto heads_key = config.spelling("sparse_num_index_heads", "index_n_heads");
   if (config.count(heads_key).value_or(4) != model.kv_heads) {
     config.refuse(heads_key,
@@ -99,7 +99,7 @@ std::string read_sharing(const Config& config, std::size_t layers, bool may_drop
 
 }  // namespace
 
-void set_sparse_attention(const Config& config, ModelConfig& model) {
+void set_sparse_attention(const Config& config, ModelSpec& model) {
   model.may_drop_indexers =
       config.flag("use_index_cache") == true || config.flag("use_sparse_attention") == false ||
       std::ranges::any_of(kSwitches, [&](const char* key) { return config.is_overridden(key); });

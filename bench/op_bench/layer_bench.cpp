@@ -101,7 +101,7 @@ class LayerBench::Run {
     if (has_experts() && (op.starts_with("gate_up") || op == "down")) {
       fail("a layer with experts has no op '{}'; use moe", op);
     }
-    if (op == "gate_up") return linear(normed_, gated_, pass, Activation::kSwiGlu);
+    if (op == "gate_up") return linear(normed_, gated_, pass, ActivationFn::kSwiGlu);
     if (op == "gate_up_plain") return linear(normed_, gate_and_up_, pass);
     if (op == "down") return linear(gated_, partial_, pass);
     if (op == "head") return linear(normed_.slice(0, logits_.rows), logits_, pass);
@@ -185,13 +185,13 @@ class LayerBench::Run {
   }
 
   Measurement linear(const Matrix& input, const Matrix& output, int pass,
-                     Activation activation = Activation::kNone) {
-    const int rows = output.columns * (activation == Activation::kNone ? 1 : 2);
+                     ActivationFn activation = ActivationFn::kNone) {
+    const int rows = output.columns * (activation == ActivationFn::kNone ? 1 : 2);
     const WeightKind kind = {output.type == kType ? format_ : "bf16", rows,
                              static_cast<int>(input.columns), activation};
     LinearArgs args = {input, &bench_.weight(kind, pass), output,
                        has_run_norm_ && input.data == normed_.data};
-    if (activation != Activation::kNone) {
+    if (activation != ActivationFn::kNone) {
       args.reader = &bench_.weight({format_, shape_.hidden, shape_.intermediate}, pass);
       gate_ = args.weight;
     }
@@ -209,7 +209,7 @@ class LayerBench::Run {
     }
     const WeightKind router = {"bf16", shape_.experts, shape_.hidden};
     const WeightKind gate_up = {format_, 2 * shape_.intermediate, shape_.hidden,
-                                Activation::kSwiGlu};
+                                ActivationFn::kSwiGlu};
     const WeightKind down = {format_, shape_.hidden, shape_.intermediate};
     const RoutedBatch& batch = routed_
                                    .try_emplace(pass, bench_.device_, context_, routed_input_,

@@ -12,7 +12,7 @@ struct WeightKind {
   std::string format;
   int rows = 0;
   int columns = 0;
-  Activation activation = Activation::kNone;
+  ActivationFn activation = ActivationFn::kNone;
 
   auto operator<=>(const WeightKind&) const = default;
   /// In a checkpoint, scales included.

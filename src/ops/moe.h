@@ -62,7 +62,7 @@ struct MoeArgs {
   const std::int32_t* expert_map = nullptr;
   /// As Step::cache_slots, or null. Padding rows reach no expert.
   const std::int32_t* cache_slots = nullptr;
-  /// With Activation::kSwiGlu, and without.
+  /// With ActivationFn::kSwiGlu, and without.
   const ExpertWeights* gate_up = nullptr;
   const ExpertWeights* down = nullptr;
   /// What the shared experts gave, if it has data, for as many rows as it has from

@@ -24,7 +24,7 @@ struct WeightPart {
 };
 
 /// What follows the product in Ops::linear.
-enum class Activation : std::uint8_t {
+enum class ActivationFn : std::uint8_t {
   kNone,
   /// As Gating says. The weight has two parts of equal size, gate and then up.
   kSwiGlu,
@@ -130,7 +130,7 @@ struct WeightSource {
   std::optional<QuantizedWeight> quantized;
   /// One value for each row of the stack, or none.
   std::vector<float> bias;
-  Activation activation = Activation::kNone;
+  ActivationFn activation = ActivationFn::kNone;
   Gating gating;
   /// The model's type, which unquantized values are kept in.
   DType type = DType::kFloat32;
@@ -160,7 +160,7 @@ class Weight {
   virtual ~Weight() = default;
 
   /// The width of Ops::linear's result.
-  std::int64_t outputs() const { return activation == Activation::kNone ? rows : rows / 2; }
+  std::int64_t outputs() const { return activation == ActivationFn::kNone ? rows : rows / 2; }
 
   const std::int64_t rows;
   /// The width of the input.
@@ -168,7 +168,7 @@ class Weight {
   /// The same with padding: the number of terms in each sum.
   const std::int64_t code_columns;
   const DType type;
-  const Activation activation;
+  const ActivationFn activation;
   const Gating gating;
 };
 

@@ -142,7 +142,7 @@ TEST_P(DeterminismTest, QuantizedProducts) {
     form_ = form;
     for (const QuantizedShape& shape :
          {QuantizedShape{.parts = {rows}, .columns = columns, .has_bias = true},
-          {.parts = {rows, rows}, .columns = columns, .activation = Activation::kSwiGlu}}) {
+          {.parts = {rows, rows}, .columns = columns, .activation = ActivationFn::kSwiGlu}}) {
       const QuantizedLayer layer = make_layer(shape);
       const HostMatrix input = make_input(scaled(1200, 40), columns);
       compare(layer, input, check_product(*layer.weight, input, output_type(shape)));

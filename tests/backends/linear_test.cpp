@@ -19,7 +19,7 @@ struct LayerShape {
   std::vector<int> parts;
   int columns = 0;
   bool has_bias = false;
-  Activation activation = Activation::kNone;
+  ActivationFn activation = ActivationFn::kNone;
   Gating gating;
   bool gives_float32 = false;
   /// One for each part, if they differ from the type that is kept.
@@ -52,7 +52,7 @@ Expected expected_product(const Layer& layer, const float* input, std::int64_t r
 
 Expected expected_output(const Layer& layer, const float* input, std::int64_t column, DType type) {
   const Expected gate = expected_product(layer, input, column, type);
-  if (layer.shape.activation == Activation::kNone) return gate;
+  if (layer.shape.activation == ActivationFn::kNone) return gate;
   return expected_gating(layer.shape.gating, gate,
                          expected_product(layer, input, column + layer.weight->outputs(), type),
                          type);
@@ -149,18 +149,18 @@ TEST_P(LinearTest, TakesOddWidths) {
   if (!bench().takes_any_shape()) GTEST_SKIP() << "widths are multiples of 8 on this device";
   check({.parts = {1}, .columns = 1}, kSomeRowCounts);
   check({.parts = {33, 5, 5}, .columns = 47, .has_bias = true}, kEveryRowCount);
-  check({.parts = {19, 19}, .columns = 801, .has_bias = true, .activation = Activation::kSwiGlu},
+  check({.parts = {19, 19}, .columns = 801, .has_bias = true, .activation = ActivationFn::kSwiGlu},
         kSomeRowCounts);
 }
 
 TEST_P(LinearTest, SumsDeepRowsIntoFewOutputs) {
   check({.parts = {72}, .columns = 4096}, {1, 2, 8, 16, 17, 65, 150});
   check({.parts = {24}, .columns = 14344, .has_bias = true}, {1, 9, 33});
-  check({.parts = {40, 40}, .columns = 4104, .activation = Activation::kSwiGlu}, {1, 9, 65});
+  check({.parts = {40, 40}, .columns = 4104, .activation = ActivationFn::kSwiGlu}, {1, 9, 65});
 }
 
 TEST_P(LinearTest, MultipliesALayerOfRealSize) {
-  check({.parts = {1536, 1536}, .columns = 576, .activation = Activation::kSwiGlu}, {1, 16, 70});
+  check({.parts = {1536, 1536}, .columns = 576, .activation = ActivationFn::kSwiGlu}, {1, 16, 70});
   check({.parts = {576}, .columns = 1536}, {1, 16, 150});
 }
 
@@ -178,7 +178,8 @@ TEST_P(LinearTest, IsRightInEveryFormOfLaunch) {
     SCOPED_TRACE(form);
     tune("cublas=0," + form);
     check({.parts = {328}, .columns = 712, .has_bias = true}, {3, 24, 50, 90, 128, 180, 300});
-    check({.parts = {200, 200}, .columns = 512, .activation = Activation::kSwiGlu}, {9, 128, 256});
+    check({.parts = {200, 200}, .columns = 512, .activation = ActivationFn::kSwiGlu},
+          {9, 128, 256});
   }
 }
 
@@ -188,7 +189,7 @@ TEST_P(LinearTest, IsRightWhenBlocksClaimTheirTiles) {
   for (const char* form : {"cublas=0,gemm_pair=1", "cublas=0,gemm_pair=2"}) {
     tune(form);
     check({.parts = {1096}, .columns = 1032, .has_bias = true}, {128, 700, 1300});
-    check({.parts = {520, 520}, .columns = 1024, .activation = Activation::kSwiGlu}, {180, 1300});
+    check({.parts = {520, 520}, .columns = 1024, .activation = ActivationFn::kSwiGlu}, {180, 1300});
   }
 }
 
@@ -197,20 +198,20 @@ TEST_P(LinearTest, StacksPartsAndAddsTheBias) {
 }
 
 TEST_P(LinearTest, GatesWithSwiGlu) {
-  check({.parts = {168, 168}, .columns = 104, .activation = Activation::kSwiGlu}, kEveryRowCount);
-  check({.parts = {8, 8}, .columns = 72, .has_bias = true, .activation = Activation::kSwiGlu},
+  check({.parts = {168, 168}, .columns = 104, .activation = ActivationFn::kSwiGlu}, kEveryRowCount);
+  check({.parts = {8, 8}, .columns = 72, .has_bias = true, .activation = ActivationFn::kSwiGlu},
         kSomeRowCounts);
 }
 
 TEST_P(LinearTest, SwiGluSurvivesGatesWhoseExponentialOverflows) {
-  check({.parts = {64, 64}, .columns = 64, .activation = Activation::kSwiGlu, .gain = 50},
+  check({.parts = {64, 64}, .columns = 64, .activation = ActivationFn::kSwiGlu, .gain = 50},
         kSomeRowCounts);
 }
 
 TEST_P(LinearTest, ClampsTheGateAndTheUpValue) {
   LayerShape shape = {.parts = {168, 168},
                       .columns = 104,
-                      .activation = Activation::kSwiGlu,
+                      .activation = ActivationFn::kSwiGlu,
                       .gating = kTightGating};
   check(shape, kEveryRowCount);
   shape.columns = 4104;
@@ -236,7 +237,7 @@ TEST_P(LinearTest, AClampedGateGivesKnownValuesAndKeepsNan) {
                                    {values.row(kWidth), DType::kFloat32, kWidth}},
                          .columns = kWidth,
                          .bias = bias,
-                         .activation = Activation::kSwiGlu,
+                         .activation = ActivationFn::kSwiGlu,
                          .gating = kRealGating,
                          .type = bench().type()});
   const DType type = bench().activation_type();

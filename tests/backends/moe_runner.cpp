@@ -52,7 +52,7 @@ MoeLayer MoeRunner::make_experts(const MoeShape& shape) {
     expert.gating = shape.gating;
     gate_ups.push_back(make_projection({.parts = {shape.intermediate, shape.intermediate},
                                         .columns = shape.hidden,
-                                        .activation = Activation::kSwiGlu,
+                                        .activation = ActivationFn::kSwiGlu,
                                         .gating = shape.gating},
                                        is_quantized, expert.gate_up, storage.emplace_back()));
     downs.push_back(make_projection(

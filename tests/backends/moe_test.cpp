@@ -325,7 +325,7 @@ TEST_P(MoeTest, PaddingColumnsAddNothing) {
 }
 
 TEST_P(MoeTest, DummyExpertsDifferBySeed) {
-  const auto pack = [&](const std::vector<WeightPart>& parts, Activation activation) {
+  const auto pack = [&](const std::vector<WeightPart>& parts, ActivationFn activation) {
     std::vector<WeightSource> sources(2, {.parts = parts,
                                           .columns = 64,
                                           .activation = activation,
@@ -335,8 +335,8 @@ TEST_P(MoeTest, DummyExpertsDifferBySeed) {
     return bench().ops().pack_experts(bench().stream(), sources);
   };
   const MoeLayer layer = {.shape = {.experts = {2}, .hidden = 64, .intermediate = 64},
-                          .gate_up = pack({{.rows = 64}, {.rows = 64}}, Activation::kSwiGlu),
-                          .down = pack({{.rows = 64}}, Activation::kNone)};
+                          .gate_up = pack({{.rows = 64}, {.rows = 64}}, ActivationFn::kSwiGlu),
+                          .down = pack({{.rows = 64}}, ActivationFn::kNone)};
   EXPECT_EQ(layer.gate_up->count, LocalExpertCount{2});
   EXPECT_EQ(layer.gate_up->rows, 128);
   const HostRouting routing = {.options = {.experts = {2}, .top_k = 1}};

@@ -182,7 +182,7 @@ Expected QuantizedTest::expected_product(const QuantizedLayer& layer, const floa
 Expected QuantizedTest::expected_output(const QuantizedLayer& layer, const float* input,
                                         std::int64_t column) {
   const Expected gate = expected_product(layer, input, column);
-  if (layer.shape.activation == Activation::kNone) return gate;
+  if (layer.shape.activation == ActivationFn::kNone) return gate;
   return expected_gating(layer.shape.gating, gate,
                          expected_product(layer, input, column + layer.weight->outputs()),
                          output_type(layer.shape));

@@ -27,7 +27,7 @@ struct QuantizedShape {
   std::vector<int> parts;
   int columns = 0;
   bool has_bias = false;
-  Activation activation = Activation::kNone;
+  ActivationFn activation = ActivationFn::kNone;
   Gating gating;
   bool gives_float32 = false;
   /// Columns of codes that multiply no input, scattered among the others. For a permuted form.

@@ -23,13 +23,14 @@ class QuantizedLinearTest : public QuantizedTest {
     check({.parts = {256}, .columns = 384}, kEveryRowCount);
     check({.parts = {72}, .columns = 256}, {1000, 8192});
     check({.parts = {136, 24, 24}, .columns = 576, .has_bias = true}, kSomeRowCounts);
-    check({.parts = {168, 168}, .columns = 160, .activation = Activation::kSwiGlu}, kSomeRowCounts);
-    check({.parts = {8, 8}, .columns = 32, .has_bias = true, .activation = Activation::kSwiGlu},
+    check({.parts = {168, 168}, .columns = 160, .activation = ActivationFn::kSwiGlu},
+          kSomeRowCounts);
+    check({.parts = {8, 8}, .columns = 32, .has_bias = true, .activation = ActivationFn::kSwiGlu},
           kSomeRowCounts);
     check({.parts = {24}, .columns = 8960, .has_bias = true}, {1, 3, 17, 150});
     check({.parts = {1003}, .columns = 128, .gives_float32 = true}, {1, 17});
     check({.parts = {576}, .columns = 1536}, {1, 16, 70});
-    check({.parts = {4360, 4360}, .columns = 144, .activation = Activation::kSwiGlu},
+    check({.parts = {4360, 4360}, .columns = 144, .activation = ActivationFn::kSwiGlu},
           {1, 30, 60, 600});
     check_after_norm();
     check_nan_row();
@@ -136,7 +137,7 @@ TEST_P(QuantizedLinearTest, ClampsTheGateAndTheUpValue) {
     for (const int columns : {256, 2048}) {
       check({.parts = {168, 168},
              .columns = columns,
-             .activation = Activation::kSwiGlu,
+             .activation = ActivationFn::kSwiGlu,
              .gating = kTightGating},
             {1, 9, 150, 600});
     }
@@ -168,7 +169,7 @@ TEST_P(QuantizedLinearTest, GroupsThatAShareHasCut) {
 TEST_P(QuantizedLinearTest, AGateThatRoundsForItsReaderChangesNothing) {
   form_ = {.coding = Coding::kE4M3, .input = InputScheme::kFp8Static};
   const QuantizedLayer gate =
-      make_layer({.parts = {336, 336}, .columns = 2048, .activation = Activation::kSwiGlu});
+      make_layer({.parts = {336, 336}, .columns = 2048, .activation = ActivationFn::kSwiGlu});
   const QuantizedLayer down = make_layer({.parts = {72}, .columns = 336});
   const DType type = bench().activation_type();
   const Context context = context_for(*gate.weight, 600);
@@ -197,7 +198,7 @@ TEST_P(QuantizedLinearTest, IsRightWhenBlocksClaimTheirTiles) {
   for (const Form& form : {Form{.group_size = 128},
                            Form{.coding = Coding::kE4M3, .input = InputScheme::kFp8PerToken}}) {
     form_ = form;
-    check({.parts = {520, 520}, .columns = 2048, .activation = Activation::kSwiGlu}, {128, 700});
+    check({.parts = {520, 520}, .columns = 2048, .activation = ActivationFn::kSwiGlu}, {128, 700});
   }
 }
 
@@ -207,7 +208,7 @@ TEST_P(QuantizedLinearTest, IsRightInEveryFormOfLaunch) {
     SCOPED_TRACE(launch);
     tune("cublas=0," + launch);
     check({.parts = {328}, .columns = 2192, .has_bias = true}, row_counts);
-    check({.parts = {200, 200}, .columns = 2048, .activation = Activation::kSwiGlu}, row_counts);
+    check({.parts = {200, 200}, .columns = 2048, .activation = ActivationFn::kSwiGlu}, row_counts);
   };
   for (const Form& form :
        {Form{.group_size = 128}, Form{.coding = Coding::kE4M3, .input = InputScheme::kFp8PerToken},

@@ -57,7 +57,7 @@ PanelWeight::PanelWeight(const WeightSource& source, int lanes)
 }
 
 std::int64_t PanelWeight::source_row(std::int64_t panel, int lane) const {
-  if (activation == Activation::kNone) return panel * width() + lane;
+  if (activation == ActivationFn::kNone) return panel * width() + lane;
   const std::int64_t output = panel * lanes_ + lane % lanes_;
   return output < outputs() ? lane / lanes_ * outputs() + output : rows;
 }

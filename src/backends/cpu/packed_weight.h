@@ -18,7 +18,7 @@ struct Kernels;
 class PanelWeight : public Weight {
  public:
   std::int64_t panel_count() const { return ceil_div(outputs(), outputs_per_panel()); }
-  int outputs_per_panel() const { return activation == Activation::kNone ? width() : lanes_; }
+  int outputs_per_panel() const { return activation == ActivationFn::kNone ? width() : lanes_; }
   /// The two vectors' biases, or null.
   const float* panel_bias(std::int64_t index) const {
     return bias_.empty() ? nullptr : &bias_[index * width()];

@@ -74,7 +74,7 @@ struct WeightRequest {
   /// Whether the input comes from such a weight. `column_share` is then of the sorted columns.
   bool has_sorted_input = false;
   bool has_bias = false;
-  Activation activation = Activation::kNone;
+  ActivationFn activation = ActivationFn::kNone;
   Gating gating;
   /// The type to keep the values in.
   DType type = DType::kFloat32;

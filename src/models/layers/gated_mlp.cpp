@@ -18,7 +18,7 @@ std::vector<WeightRequest> GatedMlp::weights(const MlpPlace& place, const ModelS
       .stacked = StackedTensor{module + ".gate_up_proj.weight"},
       .columns = config.hidden_size,
       .has_bias = config.has_mlp_bias,
-      .activation = Activation::kSwiGlu,
+      .activation = ActivationFn::kSwiGlu,
       .gating = config.gating};
   if (config.has_mlp_bias) gate_up.stacked.reset();
   WeightRequest down = {.name = name + ".down_proj",

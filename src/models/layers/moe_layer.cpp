@@ -52,7 +52,7 @@ MoeRequests requests_for(const TensorSource& tensors, const std::string& layer,
         .stacked = StackedTensor{stored + ".experts.gate_up_proj", expert, experts},
         .role = WeightRole::kExpert,
         .columns = config.hidden_size,
-        .activation = Activation::kSwiGlu,
+        .activation = ActivationFn::kSwiGlu,
         .gating = config.gating};
     WeightRequest down = {.name = block + ".experts",
                           .modules = {module(names.down, config.hidden_size)},

@@ -141,7 +141,7 @@ inline void write_outputs(const PanelWeight& weight, std::int64_t panel, const f
     float* target = static_cast<float*>(output.data) + row * output.columns + first_output;
     const Vector first = hn::Add(load(sums), first_bias);
     const Vector second = hn::Add(load(sums + kLanes), second_bias);
-    if (weight.activation == Activation::kSwiGlu) {
+    if (weight.activation == ActivationFn::kSwiGlu) {
       store_up_to(apply_gating(weight.gating, first, second), target, room);
     } else {
       store_up_to(first, target, room);

@@ -39,7 +39,7 @@ class PackedWeight final : public Weight {
   }
   /// Or null.
   const float* bias() const { return view_of<float>(biases); }
-  bool is_gated() const { return activation != Activation::kNone; }
+  bool is_gated() const { return activation != ActivationFn::kNone; }
   /// Whether its input must first be rounded or permuted.
   bool needs_prepared_input() const { return is_fp8(operands) || permutation; }
   std::int64_t expert_bytes() const {

@@ -17,7 +17,7 @@ class SimulatedMesh::SimulatedGroup final : public Group {
 
   void add_norm(const Context& context, const AddNormArgs& args, bool /*is_exact*/) override {
     mesh_.ops_.add_norm(mesh_.timeline_.computing(), args);
-    transfer(context, "link: all-reduce", 2 * args.output.bytes() * (size - 1) / size);
+    transfer(context, "link: all-reduce", 2 * args.residual.bytes() * (size - 1) / size);
   }
 
   void dispatch(const Context& context, const DispatchArgs& args) override {

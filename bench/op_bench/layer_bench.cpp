@@ -178,8 +178,8 @@ class LayerBench::Run {
   /// Both products after a norm take the same form of input.
   Measurement add_norm() {
     const WeightKind qkv = {format_, static_cast<int>(qkv_.columns), shape_.hidden};
-    ops_.add_norm(context_,
-                  {partial_, residual_, {scales_, 1e-5F}, normed_, &bench_.weight(qkv, 0)});
+    const Activation output(normed_, bench_.weight(qkv, 0).input_format());
+    ops_.add_norm(context_, {partial_, residual_, {scales_, 1e-5F}, output});
     has_run_norm_ = true;
     return {.bytes = 4.0 * residual_.bytes()};
   }
@@ -189,13 +189,18 @@ class LayerBench::Run {
     const int rows = output.columns * (activation == ActivationFn::kNone ? 1 : 2);
     const WeightKind kind = {output.type == kType ? format_ : "bf16", rows,
                              static_cast<int>(input.columns), activation};
-    LinearArgs args = {input, &bench_.weight(kind, pass), output,
-                       has_run_norm_ && input.data == normed_.data};
+    const Weight& weight = bench_.weight(kind, pass);
+    // Each pass has weights of its own, so the formats are asked anew.
+    LinearArgs args = {input, &weight, output};
+    if (has_run_norm_ && input.data == normed_.data) args.input = {input, weight.input_format()};
     if (activation != ActivationFn::kNone) {
-      args.reader = &bench_.weight({format_, shape_.hidden, shape_.intermediate}, pass);
-      gate_ = args.weight;
+      const Weight& down = bench_.weight({format_, shape_.hidden, shape_.intermediate}, pass);
+      args.output = {output, weight.output_format_for(down)};
+      gate_ = &weight;
     }
-    if (input.data == gated_.data) args.writer = gate_;
+    if (gate_ != nullptr && input.data == gated_.data) {
+      args.input = {input, gate_->output_format_for(weight)};
+    }
     ops_.linear(context_, args);
     return {.bytes = kind.bytes() + input.bytes() + output.bytes(),
             .flops = 2.0 * rows * input.columns * input.rows};
@@ -218,7 +223,7 @@ class LayerBench::Run {
     if (runs_router) ops_.linear(context_, batch.router());
     ops_.moe(context_,
              {.input = routed_input_,
-              .logits = batch.router().output,
+              .logits = batch.router().output.matrix(),
               .routing = {.experts = {shape_.experts}, .top_k = shape_.top_k, .renormalizes = true},
               .cache_slots = step_.cache_slots,
               .gate_up = &bench_.experts(gate_up, shape_.experts, pass),

@@ -30,9 +30,9 @@ RoutedBatch::RoutedBatch(Device& device, const Context& context, const Matrix& i
                          const Weight& router, std::int32_t top_k) {
   std::vector<float> logits(input.rows * router.rows);
   logits_ = device.allocate(logits.size() * sizeof(float));
-  router_ = {input, &router, {logits_.get(), DType::kFloat32, input.rows, router.rows}};
+  router_ = {input, &router, Matrix{logits_.get(), DType::kFloat32, input.rows, router.rows}};
   device.ops().linear(context, router_);
-  context.stream->copy(logits.data(), logits_.get(), router_.output.bytes());
+  context.stream->copy(logits.data(), logits_.get(), router_.output.matrix().bytes());
   context.stream->synchronize();
   chosen_experts_ = count_chosen(logits, router.rows, top_k);
 }

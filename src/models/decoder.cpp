@@ -43,13 +43,13 @@ void Decoder::add_embedding() {
     const Activations& x = batch.activations;
     const bool is_divided = partition_.tp_size > 1;
     if (is_divided) batch.context.stream->zero(x.residual.data, x.residual.bytes());
+    batch.input = {x.normed, layers().front().self_attn.input().format};
     vocabulary().embed(batch, is_divided ? x.partial : x.residual);
     reduce_and_norm(batch,
                     {.partial = is_divided ? x.partial : Matrix(),
                      .residual = x.residual,
                      .norm = layers().front().input_layernorm,
-                     .output = x.normed,
-                     .reader = layers().front().self_attn.input().reader},
+                     .output = batch.input},
                     /*is_exact=*/true);
   });
 }
@@ -62,30 +62,24 @@ void Decoder::add_layer(std::size_t index, const AttentionShape& shape, std::siz
     layer.self_attn.attend(batch, shape, batch.part.plans[plan], batch.args.caches[index]);
   });
   if (is_last) stages_.emplace_back([this](MicroBatch& batch) { keep_rows(batch); });
-  stages_.emplace_back([&layer](const MicroBatch& batch) { layer.self_attn.project(batch); });
+  stages_.emplace_back([&layer](MicroBatch& batch) { layer.self_attn.project(batch); });
 
   const auto add_feed_forward = [&](const auto& mlp) {
-    add_norm(layer.post_attention_layernorm, mlp.input(), false);
+    add_norm(layer.post_attention_layernorm, mlp.input());
     mlp.add_stages(stages_);
-    if (is_last) return add_norm(weights_.norm, {}, mlp.leaves_sum_to_norm());
+    if (is_last) return add_norm(weights_.norm, {});
     const DecoderLayer& next = layers()[index + 1];
-    add_norm(next.input_layernorm, next.self_attn.input(), mlp.leaves_sum_to_norm());
+    add_norm(next.input_layernorm, next.self_attn.input());
   };
   std::visit(add_feed_forward, layer.mlp);
 }
 
-void Decoder::add_norm(const RmsNorm& norm, const SublayerInput& input, bool follows_moe) {
+void Decoder::add_norm(const RmsNorm& norm, const SublayerInput& input) {
   stages_.emplace_back([=](MicroBatch& batch) {
     const Activations& x = batch.activations;
-    reduce_and_norm(
-        batch,
-        {.partial = x.partial,
-         .residual = x.residual,
-         .norm = norm,
-         .output = input.is_gathered ? batch.gathered.own_rows(batch.gathered.hidden) : x.normed,
-         .reader = input.reader,
-         .follows_moe = follows_moe},
-        /*is_exact=*/false);
+    batch.input = {input.is_gathered ? batch.gathered.own_rows(batch.gathered.hidden) : x.normed,
+                   input.format};
+    reduce_and_norm(batch, {batch.output, x.residual, norm, batch.input}, /*is_exact=*/false);
   });
 }
 

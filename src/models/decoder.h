@@ -43,7 +43,7 @@ class Decoder {
   void add_embedding();
   void add_layer(std::size_t index, const AttentionShape& shape, std::size_t plan);
   /// Ends a sublayer, and gives the next its input.
-  void add_norm(const RmsNorm& norm, const SublayerInput& input, bool follows_moe);
+  void add_norm(const RmsNorm& norm, const SublayerInput& input);
   void keep_rows(MicroBatch& batch) const;
 
   Partition partition_;

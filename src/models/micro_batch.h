@@ -34,6 +34,10 @@ struct MicroBatch {
 
   Activations activations;
   GatheredTokens gathered;
+  /// What the latest norm wrote.
+  Activation input;
+  /// What the latest sublayer gave, until it joins the residual.
+  Partial output;
   /// As Step::cache_slots for the rows of `activations`, or null if none of them is padding.
   const std::int32_t* cache_slots = nullptr;
   /// Among ForwardArgs::kept_rows.
@@ -46,8 +50,7 @@ struct MicroBatch {
 
 /// How a sublayer wants the output of the norm before it.
 struct SublayerInput {
-  /// As AddNormArgs::reader.
-  const Weight* reader = nullptr;
+  ActivationFormat format;
   /// In its DP rank's rows of GatheredTokens::hidden, and not in Activations::normed.
   bool is_gathered = false;
 };

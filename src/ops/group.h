@@ -66,7 +66,7 @@ class Group {
 
   /// Ops::add_norm, with the sum of all ranks' partials, which may be overwritten. All ranks get
   /// the same bits. Unless it `is_exact`, a large sum follows MeshOptions::compression. Only the
-  /// ranks of a TP group call it, and never with `follows_moe`.
+  /// ranks of a TP group call it, and it refuses a pending sum.
   virtual void add_norm(const Context& context, const AddNormArgs& args, bool is_exact) = 0;
 
   // An all-to-all, which is an all-gather and a reduce-scatter if each row is bound for all ranks.

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "core/matrix.h"
+#include "ops/values.h"
 #include "ops/weights.h"
 
 namespace sailfin {
@@ -29,6 +30,9 @@ class ExpertWeights {
   ExpertWeights(const WeightSource& first, LocalExpertCount count)
       : count(count), rows(first.rows()), columns(first.columns) {}
   virtual ~ExpertWeights() = default;
+
+  /// Of down projections: whether Ops::moe can leave the sum of their results to Ops::add_norm.
+  virtual bool can_leave_sum() const { return false; }
 
   const LocalExpertCount count;
   const std::int64_t rows;
@@ -68,10 +72,7 @@ struct MoeArgs {
   /// What the shared experts gave, if it has data, for as many rows as it has from
   /// `first_shared_row` on. It may be the memory of those rows of the output.
   Matrix shared;
-  Matrix output;
-  /// Whether the output is only the partial of the next op, an add_norm that says `follows_moe`.
-  /// The back end may then leave the sum to that.
-  bool is_for_norm = false;
+  Partial output;
   std::int64_t first_shared_row = 0;
 };
 

@@ -21,7 +21,7 @@ struct WeightShape {
   std::string_view name;
   std::int64_t rows = 0;
   std::int64_t columns = 0;
-  Activation activation = Activation::kNone;
+  ActivationFn activation = ActivationFn::kNone;
 };
 
 /// What a back end knows of one rank's device without using it: what it supports, how much memory

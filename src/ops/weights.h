@@ -23,7 +23,7 @@ struct WeightPart {
   std::shared_ptr<const std::byte[]> owner;
 };
 
-/// What follows the product in Ops::linear.
+/// What follows the GEMM in Ops::linear.
 enum class ActivationFn : std::uint8_t {
   kNone,
   /// As Gating says. The weight has two parts of equal size, gate and then up.
@@ -147,6 +147,15 @@ struct WeightSource {
   }
 };
 
+/// How the input of a GEMM is stored. By default it is a plain matrix.
+struct ActivationFormat {
+  bool is_fp8 = false;
+  /// On the device: the scale of all rows, for each expert. Null if each row finds its own.
+  const float* fixed_scale = nullptr;
+
+  bool operator==(const ActivationFormat&) const = default;
+};
+
 /// A weight on a device, in a layout that only its back end knows.
 class Weight {
  public:
@@ -161,6 +170,15 @@ class Weight {
 
   /// The width of Ops::linear's result.
   std::int64_t outputs() const { return activation == ActivationFn::kNone ? rows : rows / 2; }
+
+  /// The format that spares Ops::linear a pass over its input. It takes a plain matrix too.
+  virtual ActivationFormat input_format() const { return {}; }
+  virtual bool can_write(const ActivationFormat& output) const { return !output.is_fp8; }
+  /// The best format for an output that only a GEMM with `next` reads.
+  ActivationFormat output_format_for(const Weight& next) const {
+    const ActivationFormat wanted = next.input_format();
+    return can_write(wanted) ? wanted : ActivationFormat();
+  }
 
   const std::int64_t rows;
   /// The width of the input.

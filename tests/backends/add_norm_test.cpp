@@ -32,7 +32,7 @@ class AddNormTest : public OpTest {
                            args);
 
     const HostMatrix sums = bench().download(args.residual);
-    const HostMatrix output = bench().download(args.output);
+    const HostMatrix output = bench().download(args.output.matrix());
     // The sum may be rounded before the norm, which moves both it and the mean square.
     const double relative_error = 3 * unit_roundoff(type) + summation_error(test.width, 1);
     Comparison sum_comparison;

@@ -59,7 +59,7 @@ TEST_P(AtomicLinearTest, IsRightWhenLaunchedAndWhenReplayed) {
                              bench().poisoned(rows, kRows, bench().type())};
     const auto launch = [&] { bench().ops().linear(context, args); };
     launch();
-    compare(layer, input, bench().download(args.output));
+    compare(layer, input, bench().download(args.output.matrix()));
 
     // Each launch finds the result of the one before in its output.
     const auto graph = bench().stream().capture([&] {
@@ -67,10 +67,10 @@ TEST_P(AtomicLinearTest, IsRightWhenLaunchedAndWhenReplayed) {
       launch();
     });
     for (float& value : input.values) value = -value;
-    bench().overwrite(args.input, input);
+    bench().overwrite(args.input.matrix(), input);
     bench().stream().replay(*graph);
     bench().stream().replay(*graph);
-    compare(layer, input, bench().download(args.output));
+    compare(layer, input, bench().download(args.output.matrix()));
   }
 }
 

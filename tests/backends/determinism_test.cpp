@@ -169,7 +169,7 @@ TEST_P(DeterminismTest, Experts) {
       const MoeArgs args = load(memory, layer, routing, part, Shared::kNone);
       bench().ops().moe(memory.context, args);
       if (rows == batch.rows.size()) compare_output(args, layer, routing, part, Shared::kNone);
-      return bench().download(args.output);
+      return bench().download(args.output.matrix());
     };
     const HostMatrix all = run(batch.rows.size());
     for (const int rows : kRowCounts) {

@@ -184,7 +184,8 @@ TEST_P(GroupCompressionTest, NanStaysInItsRowAndIsNotLost) {
     TestMesh mesh = connect_with(2, {.codec = codec, .min_bytes = 0});
     std::vector<HostMatrix> partials = random_partials(mesh, 3, 40);
     partials[1].row(1)[37] = NAN;
-    const HostMatrix output = mesh[0].bench->download(run_sum(mesh, partials).args[0].output);
+    const HostMatrix output =
+        mesh[0].bench->download(run_sum(mesh, partials).args[0].output.matrix());
     for (int row = 0; row < 3; ++row) {
       EXPECT_EQ(count_finite({output.row(row), 40}), row == 1 ? 0 : 40) << static_cast<int>(codec);
     }

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <thread>
 
+#include "backends/sum_leaving_experts.h"
 #include "backends/test_mesh.h"
 #include "core/error.h"
 
@@ -110,9 +111,10 @@ TEST_P(GroupTest, ManyCallsInARowReuseTheirMemory) {
       for (const SumCall& call : calls) {
         if (delays.chance(0.1)) std::this_thread::sleep_for(milliseconds(1));
         AddNormArgs args = call.args[rank.index];
-        void* const memory = reused.args[rank.index].partial.data;
-        rank.bench->stream().copy(memory, args.partial.data, args.partial.bytes());
-        args.partial.data = memory;
+        const Matrix own = args.partial.matrix();
+        void* const memory = reused.args[rank.index].partial.matrix().data;
+        rank.bench->stream().copy(memory, own.data, own.bytes());
+        args.partial = Matrix{memory, own.type, own.rows, own.columns};
         rank.mesh->tp_group()->add_norm(rank.context(), args, false);
       }
     });
@@ -134,13 +136,13 @@ TEST_P(GroupTest, EventsOrderASideStreamBothWays) {
       args.partial = memory.args[rank.index].partial;
       args.output = memory.args[rank.index].output;
       Stream& stream = rank.bench->stream();
-      stream.copy(args.partial.data, own.partial.data, own.partial.bytes());
+      stream.copy(args.partial.matrix().data, own.partial.matrix().data, own.residual.bytes());
       stream.record(*ready[rank.index]);
       rank.side_stream->wait(*ready[rank.index]);
       rank.mesh->tp_group()->add_norm(rank.side_context(), args, false);
       rank.side_stream->record(*done[rank.index]);
       stream.wait(*done[rank.index]);
-      stream.copy(own.output.data, args.output.data, own.output.bytes());
+      stream.copy(own.output.matrix().data, args.output.matrix().data, own.residual.bytes());
     });
     expect_exact_sum(mesh, call);
   }
@@ -173,7 +175,7 @@ TEST_P(GroupTest, AGraphReplaysItsCollectives) {
     for (int replay = 0; replay < 3; ++replay) {
       call.partials = random_partials(mesh, 5, 576);
       for (int rank = 0; rank < mesh.size(); ++rank) {
-        mesh[rank].bench->overwrite(call.args[rank].partial, call.partials[rank]);
+        mesh[rank].bench->overwrite(call.args[rank].partial.matrix(), call.partials[rank]);
         mesh[rank].bench->overwrite(call.args[rank].residual, call.residuals[rank]);
       }
       mesh.run(
@@ -218,6 +220,17 @@ TEST_P(GroupTest, BroadcastsTheFirstRanksValues) {
   }
 }
 
+TEST_P(GroupTest, RefusesAPendingSumAndGoesOn) {
+  TestMesh mesh = connect(options_for({1, 2}));
+  const SumCall call = make_sum(mesh, 2, 64);
+  const SumLeavingExperts experts;
+  AddNormArgs pending = call.args[0];
+  pending.partial = Partial(pending.partial.matrix(), experts);
+  EXPECT_THROW(mesh[0].mesh->tp_group()->add_norm(mesh[0].context(), pending, false), Error);
+  mesh.run([&](TestRank& rank) { add_norm(rank, call); });
+  expect_exact_sum(mesh, call);
+}
+
 TEST_P(GroupTest, NoRowsIsNoWork) {
   TestMesh mesh = connect(options_for({2, 2}));
   const SumCall empty = make_sum(mesh, 0, 64);
@@ -225,7 +238,7 @@ TEST_P(GroupTest, NoRowsIsNoWork) {
   const std::vector<std::int64_t> widths = {3, 5};
   const std::vector<std::int32_t> rows = {0, 0};
   mesh.run([&](TestRank& rank) {
-    const Matrix none = empty.args[rank.index].partial;
+    const Matrix none = empty.args[rank.index].partial.matrix();
     add_norm(rank, empty);
     rank.mesh->tp_group()->join_columns(
         rank.context(), {.widths = widths, .input = {.columns = widths[rank.index % 2]}});

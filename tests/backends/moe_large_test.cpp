@@ -53,7 +53,7 @@ class MoeLargeTest : public MoeRunner {
     for (int i = 0; i < kSampledBands; ++i) bands.push_back(random().integer(0, kRows - kBandRows));
     for (const int first_row : bands) {
       SCOPED_TRACE(::testing::Message() << "counting from row " << first_row);
-      const HostMatrix output = bench().download(args.output.slice(first_row, kBandRows));
+      const HostMatrix output = bench().download(args.output.matrix().slice(first_row, kBandRows));
       Comparison comparison;
       for (int row = 0; row < kBandRows; ++row) {
         const std::vector<Expected>& token = expected[(first_row + row) % kPeriod];

@@ -152,10 +152,11 @@ MoeArgs MoeRunner::load(const MoeMemory& memory, const MoeLayer& layer, const Ho
                   .output = memory.output.slice(0, rows)};
   upload_rows(args.input, batch.inputs, batch.rows);
   upload_rows(args.logits, batch.logits, batch.rows);
-  bench().poison(args.output.data, with_spare_rows(args.output).bytes());
+  bench().poison(args.output.matrix().data, with_spare_rows(args.output.matrix()).bytes());
   if (shared != Shared::kNone) {
     // The rows outside the range get values too, which must not be added.
-    const Matrix all = shared == Shared::kInOutput ? args.output : memory.shared.slice(0, rows);
+    const Matrix all =
+        shared == Shared::kInOutput ? args.output.matrix() : memory.shared.slice(0, rows);
     upload_rows(all, batch.shared, batch.rows);
     const Range range = batch.shared_rows.value_or(Range{0, rows});
     args.shared = all.slice(range.first, range.count);
@@ -204,12 +205,12 @@ void MoeRunner::compare_output(const MoeArgs& args, const MoeLayer& layer,
   const auto expected = expected_tokens(layer, routing, batch, shared);
   const auto unshared =
       batch.shared_rows ? expected_tokens(layer, routing, batch, Shared::kNone) : expected;
-  const Range range = batch.shared_rows.value_or(Range{0, args.output.rows});
-  const HostMatrix output = bench().download(with_spare_rows(args.output));
-  EXPECT_EQ(count_finite(std::span(output.row(args.output.rows), kSpareRows * output.columns)), 0)
+  const Range range = batch.shared_rows.value_or(Range{0, args.input.rows});
+  const HostMatrix output = bench().download(with_spare_rows(args.output.matrix()));
+  EXPECT_EQ(count_finite(std::span(output.row(args.input.rows), kSpareRows * output.columns)), 0)
       << "rows after the last were written";
   Comparison comparison;
-  for (std::int64_t row = 0; row < args.output.rows; ++row) {
+  for (std::int64_t row = 0; row < args.input.rows; ++row) {
     const std::vector<Expected>& token =
         (range.contains(row) ? expected : unshared)[batch.rows[row]];
     for (std::int64_t i = 0; i < std::ssize(token); ++i) comparison.check(output, row, i, token[i]);

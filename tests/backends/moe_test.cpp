@@ -161,7 +161,7 @@ TEST_P(MoeTest, ARowWithoutALocalExpertGivesZerosEvenForNan) {
       const MoeArgs args = load(memory, layer, routing, batch, Shared::kNone);
       bench().ops().moe(memory.context, args);
       compare_output(args, layer, routing, batch, Shared::kNone);
-      const HostMatrix output = bench().download(args.output);
+      const HostMatrix output = bench().download(args.output.matrix());
       for (int row = 0; row < rows; ++row) {
         if (batch.rows[row] != 0) continue;
         ASSERT_EQ(std::count(output.row(row), output.row(row + 1), 0.F), 144) << row;
@@ -242,14 +242,13 @@ TEST_P(MoeTest, LeavingTheSumToTheNormChangesNothing) {
     const RmsNorm norm = {bench().upload(std::vector<float>(hidden, 1)), 0};
     const auto run = [&](bool is_left) {
       MoeArgs args = load(memory, layer, routing, batch, Shared::kInOutput);
-      args.is_for_norm = is_left;
+      if (is_left) args.output = Partial(args.output.matrix(), *args.down);
       bench().ops().moe(memory.context, args);
       const Matrix normed = bench().poisoned(5, hidden, type);
       bench().ops().add_norm(memory.context, {.partial = args.output,
                                               .residual = bench().upload(residual, type),
                                               .norm = norm,
-                                              .output = normed,
-                                              .follows_moe = is_left});
+                                              .output = normed});
       return bench().download(normed).values;
     };
     EXPECT_TRUE(run(true) == run(false)) << hidden;
@@ -346,7 +345,7 @@ TEST_P(MoeTest, DummyExpertsDifferBySeed) {
   const MoeMemory memory = make_memory(needs_of(layer, routing.options, 2));
   const MoeArgs args = load(memory, layer, routing, batch, Shared::kNone);
   bench().ops().moe(memory.context, args);
-  const HostMatrix output = bench().download(args.output);
+  const HostMatrix output = bench().download(args.output.matrix());
   EXPECT_EQ(count_finite(output.values), 128);
   EXPECT_FALSE(std::equal(output.row(0), output.row(1), output.row(1)));
 }
@@ -361,7 +360,7 @@ TEST_P(MoeTest, RefusesMoreRowsThanItsWorkspaceServes) {
               ::testing::ThrowsMessage<Error>(
                   ::testing::AllOf(::testing::HasSubstr("38"), ::testing::HasSubstr("37"))));
   EXPECT_THROW(bench().ops().moe(bench().context(), args), Error) << "it has no room for experts";
-  EXPECT_EQ(count_finite(bench().download(args.output).values), 0);
+  EXPECT_EQ(count_finite(bench().download(args.output.matrix()).values), 0);
 
   bench().ops().moe(memory.context, args);
   compare_output(args, layer, kTopTwo, batch, Shared::kNone);

@@ -102,7 +102,7 @@ void check_dp_rank(TestRank& rank, Group& group, int rows) {
   run_both_ways(
       rank,
       [&] {
-        own.overwrite(sum.partial, pattern(rows, kWidth, group.rank));
+        own.overwrite(sum.partial.matrix(), pattern(rows, kWidth, group.rank));
         own.stream().zero(sum.residual.data, sum.residual.bytes());
         own.poison(join.output.data, join.output.bytes());
         own.overwrite(values.data(), std::vector(rows, 9 + group.rank));
@@ -115,7 +115,7 @@ void check_dp_rank(TestRank& rank, Group& group, int rows) {
       [&] {
         EXPECT_TRUE(own.download(sum.residual).values ==
                     pattern(rows, kWidth, 0, group.size).values);
-        EXPECT_EQ(count_finite(own.download(sum.output).values), rows * kWidth);
+        EXPECT_EQ(count_finite(own.download(sum.output.matrix()).values), rows * kWidth);
         EXPECT_TRUE(group.rank > 0 || own.download(join.output).values == joined);
         EXPECT_EQ(own.download(values.data(), rows), std::vector(rows, 9));
       });

@@ -160,29 +160,32 @@ class PeerMemoryTest : public MeshTest {
   void sum(TestMesh& mesh, const SumCall& call, int budget = 0) {
     mesh.run([&](TestRank& rank) {
       rank.mesh->tp_group()->add_norm({&rank.bench->stream(), nullptr, budget},
-                                         call.args[rank.index], false);
+                                      call.args[rank.index], false);
     });
   }
 
   void expect_bits_of_one_rank(TestMesh& mesh, int rows, int width, int budget,
-                               const Weight* reader) {
+                               const ActivationFormat& format = {}) {
     SCOPED_TRACE(::testing::Message() << rows << " x " << width << " in " << budget << " blocks");
     SumCall call = upload_sum(mesh, random_partials(mesh, rows, width));
     HostMatrix total(rows, width);
     for (int rank = 0; rank < mesh.size(); ++rank) {
-      call.args[rank].reader = reader;
+      call.args[rank].output = {call.args[rank].output.matrix(), format};
       for (std::size_t i = 0; i < total.values.size(); ++i)
         total.values[i] += call.partials[rank].values[i];
     }
     sum(mesh, call, budget);
     const DType type = bench().type();
-    const AddNormArgs alone = {bench().upload(total, type), bench().upload(call.residuals[0], type),
-                               call.args[0].norm, bench().poisoned(rows, width, type), reader};
+    const AddNormArgs alone = {bench().upload(total, type),
+                               bench().upload(call.residuals[0], type),
+                               call.args[0].norm,
+                               {bench().poisoned(rows, width, type), format}};
     if (context_.stream == nullptr) context_ = bench().context();
     bench().ops().add_norm(context_, alone);
     for (const AddNormArgs& args : call.args) {
       EXPECT_TRUE(bytes_of(bench(), args.residual) == bytes_of(bench(), alone.residual));
-      EXPECT_TRUE(bytes_of(bench(), args.output) == bytes_of(bench(), alone.output));
+      EXPECT_TRUE(bytes_of(bench(), args.output.memory()) ==
+                  bytes_of(bench(), alone.output.memory()));
     }
   }
 
@@ -215,7 +218,7 @@ TEST_P(PeerMemoryTest, GivesTheBitsOfOneRankWithTheSum) {
     for (const int budget : {0, 3}) {
       for (const auto& [rows, width] :
            {std::pair(1, 4096), {11, 2880}, {70, 6144}, {320, 264}, {2, 18432}, {9, 8200}}) {
-        expect_bits_of_one_rank(mesh, rows, width, budget, nullptr);
+        expect_bits_of_one_rank(mesh, rows, width, budget);
       }
     }
   }
@@ -225,7 +228,7 @@ TEST_P(PeerMemoryTest, RoundsItsOutputForAnFp8Reader) {
   TestMesh mesh = connect(options_for({1, 4}));
   const auto reader = make_square_weight(bench(), 2048, true);
   for (const int rows : {1, 40, 300})
-    expect_bits_of_one_rank(mesh, rows, 2048, kSideBudget, reader.get());
+    expect_bits_of_one_rank(mesh, rows, 2048, kSideBudget, reader->input_format());
 }
 
 TEST_P(PeerMemoryTest, RefusesMoreRowsThanTheMeshIsFor) {
@@ -328,7 +331,9 @@ TEST_P(PeerMemoryTest, DISABLED_PrintsTheTimeOfTwoRanksOnOneCard) {
       mesh.run([&](TestRank& rank) {
         Stream& stream = rank.bench->stream();
         AddNormArgs args = call.args[rank.index];
-        args.partial.rows = args.residual.rows = args.output.rows = rows;
+        args.partial = args.partial.matrix().slice(0, rows);
+        args.residual.rows = rows;
+        args.output = args.output.matrix().slice(0, rows);
         const auto graph = stream.capture([&] {
           for (int i = 0; i < kCalls; ++i)
             rank.mesh->tp_group()->add_norm({&stream, nullptr, budget}, args, false);

@@ -81,14 +81,14 @@ class QuantizedLinearTest : public QuantizedTest {
       }
       const float scale = std::sqrt(mean_square(first.values));
       const DType type = bench().activation_type();
-      const Matrix normed = bench().poisoned(input.rows, columns, type);
+      const Activation normed(bench().poisoned(input.rows, columns, type),
+                              layer.weight->input_format());
       const Matrix output = bench().poisoned(input.rows, layer.weight->outputs(), type);
       const Context context = context_for(*layer.weight, input.rows);
       bench().ops().add_norm(context, {.residual = bench().upload(input, type),
                                        .norm = {bench().upload(std::vector(columns, scale)), 0},
-                                       .output = normed,
-                                       .reader = layer.weight.get()});
-      bench().ops().linear(context, {normed, layer.weight.get(), output, /*is_prepared=*/true});
+                                       .output = normed});
+      bench().ops().linear(context, {normed, layer.weight.get(), output});
       compare(layer, input, bench().download(output));
     }
   }
@@ -175,19 +175,14 @@ TEST_P(QuantizedLinearTest, AGateThatRoundsForItsReaderChangesNothing) {
   const Context context = context_for(*gate.weight, 600);
   for (const int rows : {1, 9, 33, 150, 600}) {
     const Matrix input = bench().upload(make_input(rows, 2048), type);
-    const auto run = [&](const Weight* reader, const Weight* writer) {
-      const Matrix gated = bench().poisoned(rows, 336, type);
+    const auto run = [&](const ActivationFormat& format) {
+      const Activation gated(bench().poisoned(rows, 336, type), format);
       const Matrix output = bench().poisoned(rows, 72, type);
-      bench().ops().linear(
-          context,
-          {.input = input, .weight = gate.weight.get(), .output = gated, .reader = reader});
-      bench().ops().linear(
-          context,
-          {.input = gated, .weight = down.weight.get(), .output = output, .writer = writer});
+      bench().ops().linear(context, {input, gate.weight.get(), gated});
+      bench().ops().linear(context, {gated, down.weight.get(), output});
       return bench().download(output).values;
     };
-    EXPECT_TRUE(run(down.weight.get(), gate.weight.get()) == run(nullptr, nullptr))
-        << rows << " rows";
+    EXPECT_TRUE(run(gate.weight->output_format_for(*down.weight)) == run({})) << rows << " rows";
   }
 }
 

@@ -156,10 +156,10 @@ SumCall MeshTest::upload_sum(TestMesh& mesh, std::vector<HostMatrix> partials,
 
 HostMatrix MeshTest::download_sum(TestMesh& mesh, const SumCall& call, int rank) {
   HostMatrix sums = mesh[rank].bench->download(call.args[rank].residual);
-  const HostMatrix output = mesh[rank].bench->download(call.args[rank].output);
+  const HostMatrix output = mesh[rank].bench->download(call.args[rank].output.matrix());
   for (const int peer : mesh.dp_rank_of(rank)) {
     EXPECT_TRUE(mesh[peer].bench->download(call.args[peer].residual).values == sums.values &&
-                mesh[peer].bench->download(call.args[peer].output).values == output.values)
+                mesh[peer].bench->download(call.args[peer].output.matrix()).values == output.values)
         << "ranks " << rank << " and " << peer << " differ, or have NaN";
   }
   // The norm may have read the sum before it was rounded.

@@ -38,21 +38,22 @@ TEST_P(ZeroRowsTest, EveryOpDoesNothing) {
 
   bench().planner().plan_attention(context, shape, {}, 0, plan);
   ops.embed(context, {.tokens = integers, .table = weight.get(), .output = output});
-  ops.add_norm(context, {input, input, {floats, 0}, output, weight.get()});
-  ops.linear(context, {input, weight.get(), output, true});
+  const Activation normed(input, weight->input_format());
+  ops.add_norm(context, {input, input, {floats, 0}, normed});
+  ops.linear(context, {normed, weight.get(), output});
   ops.linear(context, {input, weight.get(), output});
   ops.rope_cache(context,
                  {.qkv = qkv, .shape = shape, .rotations = floats, .step = step, .cache = cache});
   ops.attention(context, {qkv, shape, step, bench().upload(plan), cache, output});
   ops.route_to_ranks(context, {logits, routing, integers, integers, integers});
+  const Partial sum(output, *layer.down);
   ops.moe(context, {.input = input,
                     .logits = logits,
                     .routing = routing,
                     .gate_up = layer.gate_up.get(),
                     .down = layer.down.get(),
-                    .output = output,
-                    .is_for_norm = true});
-  ops.add_norm(context, {output, input, {floats, 0}, output, nullptr, true});
+                    .output = sum});
+  ops.add_norm(context, {sum, input, {floats, 0}, output});
   ops.gather_rows(context, {input, integers, output});
   ops.sample(context, {.logits = logits});
 

@@ -82,6 +82,24 @@ TEST_F(ModelTest, ForwardQueuesEightOpsForEachLayerAndNeitherAllocatesNorWaits) 
                                         "linear", "add_norm", "linear", "linear", "add_norm"));
 }
 
+TEST_F(ModelTest, TheNormsAndTheGateQuantizeForTheNextGemm) {
+  Model model = load();
+  forward(model, 5);
+  const std::vector<LinearArgs> gemms = device.all<LinearArgs>();
+  const std::vector<AddNormArgs> norms = device.all<AddNormArgs>();
+  std::vector<bool> reads_fp8;
+  reads_fp8.reserve(gemms.size());
+  for (const LinearArgs& args : gemms) {
+    check_formats(args.input, *args.weight, args.output);
+    reads_fp8.push_back(args.input.format().is_fp8);
+  }
+  EXPECT_THAT(reads_fp8, ElementsAre(true, false, true, true));
+  EXPECT_EQ(norms[0].output.format(), gemms[0].input.format());
+  EXPECT_EQ(norms[1].output.format(), gemms[2].input.format());
+  EXPECT_EQ(gemms[2].output.format(), gemms[3].input.format());
+  EXPECT_FALSE(norms[2].output.format().is_fp8) << "rows are gathered for the head";
+}
+
 TEST_F(ModelTest, IfNoRowIsKeptTheLastLayerEndsAtItsAttention) {
   Model model = load();
   forward(model, 5, 0);
@@ -152,9 +170,10 @@ TEST_F(MoeModelTest, TheRouterAndTheExpertsBothReadAnUnpreparedInput) {
   forward(model, 5);
   EXPECT_THAT(device.calls, ElementsAre("embed", "add_norm", "linear", "rope_cache", "attention",
                                         "linear", "add_norm", "linear", "moe", "add_norm"));
-  EXPECT_EQ(device.all<AddNormArgs>()[1].reader, nullptr);
-  EXPECT_FALSE(device.all<AddNormArgs>()[1].follows_moe);
-  EXPECT_EQ(device.all<AddNormArgs>()[2].follows_moe, device.all<MoeArgs>()[0].is_for_norm);
+  const std::vector<AddNormArgs> norms = device.all<AddNormArgs>();
+  EXPECT_FALSE(norms[1].output.format().is_fp8);
+  EXPECT_FALSE(norms[1].partial.is_pending());
+  EXPECT_TRUE(norms[2].partial.is_pending());
   EXPECT_EQ(device.all<MoeArgs>()[0].logits.bytes(), sizeof(float) * 5 * 6);
 }
 
@@ -188,7 +207,7 @@ TEST_F(MoeModelTest, LoadsOnlyLocalExpertsAndRoutesAmongAll) {
   forward(model, 5);
   EXPECT_EQ(device.all<MoeArgs>()[0].routing.experts, GlobalExpertCount{6});
   EXPECT_EQ(device.all<MoeArgs>()[0].down->count, LocalExpertCount{2});
-  EXPECT_FALSE(device.all<MoeArgs>()[0].is_for_norm) << "the sum over the ranks comes first";
+  EXPECT_FALSE(device.all<MoeArgs>()[0].output.is_pending()) << "the sum over the ranks comes first";
 }
 
 TEST_F(MoeModelTest, EachHalfComputesWhileTheOtherCommunicates) {

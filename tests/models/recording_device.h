@@ -32,6 +32,27 @@ struct IdleEvent final : Event {
   void wait() override {}
 };
 
+/// Takes FP8, with a scale of its own, as a GPU's weight may.
+class FusingWeight final : public Weight {
+ public:
+  using Weight::Weight;
+
+  ActivationFormat input_format() const override { return {true, &scale_}; }
+  bool can_write(const ActivationFormat& output) const override {
+    return !output.is_fp8 || activation != ActivationFn::kNone;
+  }
+
+ private:
+  float scale_ = 1;
+};
+
+class FusingExperts final : public ExpertWeights {
+ public:
+  using ExpertWeights::ExpertWeights;
+
+  bool can_leave_sum() const override { return true; }
+};
+
 /// A device, with its stream, ops and planner, that computes nothing and lists what it was asked to
 /// do.
 class RecordingDevice final : public Device, public Stream, public Ops, public Planner {
@@ -94,7 +115,7 @@ class RecordingDevice final : public Device, public Stream, public Ops, public P
   std::unique_ptr<Weight> pack_weight(Stream&, const WeightSource& source) override {
     note("pack_weight");
     bytes_taken += source.rows() * source.columns * size_of(source.type);
-    return std::make_unique<Weight>(source);
+    return std::make_unique<FusingWeight>(source);
   }
   std::unique_ptr<ExpertWeights> pack_experts(Stream&,
                                               std::span<const WeightSource> sources) override {
@@ -102,7 +123,7 @@ class RecordingDevice final : public Device, public Stream, public Ops, public P
     for (const WeightSource& source : sources) expert_seeds.push_back(source.random_seed);
     const WeightSource& first = sources.front();
     bytes_taken += sources.size() * first.rows() * first.columns * size_of(first.type);
-    return std::make_unique<ExpertWeights>(
+    return std::make_unique<FusingExperts>(
         first, LocalExpertCount{static_cast<std::int32_t>(sources.size())});
   }
   std::unique_ptr<Workspace> create_workspace(const WorkspaceNeeds&) override {

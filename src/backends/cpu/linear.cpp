@@ -42,7 +42,9 @@ Grid choose_grid(const Processor& processor, std::int64_t rows, const PanelWeigh
 }  // namespace
 
 void linear(const Processor& processor, Scratch& scratch, const LinearArgs& args) {
-  const std::int64_t rows = args.input.rows;
+  const Matrix& input = args.input.matrix();
+  const Matrix& output = args.output.matrix();
+  const std::int64_t rows = input.rows;
   if (rows == 0) return;
   const auto& weight = static_cast<const PanelWeight&>(*args.weight);
   const Grid grid = choose_grid(processor, rows, weight);
@@ -56,8 +58,8 @@ void linear(const Processor& processor, Scratch& scratch, const LinearArgs& args
     const std::int64_t group = block % grid.groups;
     float* const own = memory + thread * thread_floats;
     processor.kernels.multiply_block({
-        .input = args.input.slice(first_row, band_rows),
-        .output = args.output.slice(first_row, band_rows),
+        .input = input.slice(first_row, band_rows),
+        .output = output.slice(first_row, band_rows),
         .weight = &weight,
         .first_panel = weight.panel_count() * group / grid.groups,
         .end_panel = weight.panel_count() * (group + 1) / grid.groups,

@@ -126,13 +126,14 @@ std::vector<std::int64_t> sort_by_expert(std::span<const ExpertChoice> choices,
 
 void start_sum(const Processor& processor, const MoeArgs& args) {
   const std::int64_t shared_rows = args.shared.data != nullptr ? args.shared.rows : 0;
-  for_each_row(processor.pool, args.output, [&](std::int64_t row) {
-    float* const sum = row_of(args.output, row);
+  const Matrix& output = args.output.matrix();
+  for_each_row(processor.pool, output, [&](std::int64_t row) {
+    float* const sum = row_of(output, row);
     const std::int64_t shared_row = row - args.first_shared_row;
     if (shared_row < 0 || shared_row >= shared_rows) {
-      std::fill_n(sum, args.output.columns, 0);
+      std::fill_n(sum, output.columns, 0);
     } else if (const float* shared = row_of(args.shared, shared_row); shared != sum) {
-      std::copy_n(shared, args.output.columns, sum);
+      std::copy_n(shared, output.columns, sum);
     }
   });
 }
@@ -153,10 +154,11 @@ void add_expert(const Processor& processor, Scratch& scratch, const MoeWorkspace
   });
   linear(processor, scratch, {gathered, weight_in(args.gate_up), gated});
   linear(processor, scratch, {gated, weight_in(args.down), gathered});
+  const Matrix& output = args.output.matrix();
   for_each_row(processor.pool, gathered, [&](std::int64_t i) {
     float* const result = row_of(gathered, i);
     processor.kernels.scale(result, hidden, choices[i].weight, result);
-    processor.kernels.add(result, hidden, row_of(args.output, choices[i].row));
+    processor.kernels.add(result, hidden, row_of(output, choices[i].row));
   });
 }
 

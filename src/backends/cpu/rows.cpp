@@ -20,13 +20,13 @@ void embed(const Processor& processor, const EmbedArgs& args) {
 }
 
 void add_norm(const Processor& processor, const AddNormArgs& args) {
+  const Matrix& partial = args.partial.matrix();
+  const Matrix& output = args.output.matrix();
   const std::int64_t width = args.residual.columns;
-  for_each_row(processor.pool, args.output, [&](std::int64_t row) {
+  for_each_row(processor.pool, output, [&](std::int64_t row) {
     float* residual = row_of(args.residual, row);
-    if (args.partial.data != nullptr) {
-      processor.kernels.add(row_of(args.partial, row), width, residual);
-    }
-    processor.kernels.normalize(residual, width, args.norm, row_of(args.output, row));
+    if (partial.data != nullptr) processor.kernels.add(row_of(partial, row), width, residual);
+    processor.kernels.normalize(residual, width, args.norm, row_of(output, row));
   });
 }
 

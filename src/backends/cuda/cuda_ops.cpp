@@ -101,8 +101,7 @@ class CudaOps final : public Ops {
   }
 
   void execute(const Context& context, const AddNormArgs& args) {
-    launch_add_norm(queue_of(context), args,
-                    args.follows_moe ? workspace_of(context).moe.left_for_norm() : Combination());
+    launch_add_norm(queue_of(context), args, workspace_of(context).moe.terms_of(args.partial));
   }
 
   void execute(const Context& context, const LinearArgs& args) {

@@ -30,22 +30,16 @@ std::vector<WeightRequest> GatedMlp::weights(const MlpPlace& place, const ModelS
 }
 
 void GatedMlp::add_stages(std::vector<Stage>& stages) const {
-  stages.emplace_back([this](const MicroBatch& batch) {
-    run(batch, batch.activations.normed, /*is_prepared=*/true);
-  });
+  stages.emplace_back([this](MicroBatch& batch) { run(batch); });
 }
 
-void GatedMlp::run(const MicroBatch& batch, const Matrix& input, bool is_prepared) const {
+void GatedMlp::run(MicroBatch& batch) const {
   const Activations& x = batch.activations;
-  const Matrix gated = narrowed(x.gated, gate_up_proj_->outputs());
-  batch.ops.linear(batch.context, {.input = input,
-                                   .weight = gate_up_proj_,
-                                   .output = gated,
-                                   .is_prepared = is_prepared,
-                                   .reader = down_proj_});
-  batch.ops.linear(
-      batch.context,
-      {.input = gated, .weight = down_proj_, .output = x.partial, .writer = gate_up_proj_});
+  const Activation gated(narrowed(x.gated, gate_up_proj_->outputs()),
+                         gate_up_proj_->output_format_for(*down_proj_));
+  batch.ops.linear(batch.context, {batch.input, gate_up_proj_, gated});
+  batch.ops.linear(batch.context, {gated, down_proj_, x.partial});
+  batch.output = x.partial;
 }
 
 }  // namespace sailfin

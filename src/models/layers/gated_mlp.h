@@ -26,13 +26,12 @@ class GatedMlp {
   /// Those that the constructor loads: gate and up, and then down.
   static std::vector<WeightRequest> weights(const MlpPlace& place, const ModelSpec& config);
 
-  /// Writes Activations::partial. `is_prepared` is as in LinearArgs.
-  void run(const MicroBatch& batch, const Matrix& input, bool is_prepared) const;
+  /// Writes MicroBatch::output.
+  void run(MicroBatch& batch) const;
 
   // As in MoeLayer.
   void add_stages(std::vector<Stage>& stages) const;
-  SublayerInput input() const { return {gate_up_proj_}; }
-  bool leaves_sum_to_norm() const { return false; }
+  SublayerInput input() const { return {gate_up_proj_->input_format()}; }
 
  private:
   const Weight* gate_up_proj_ = nullptr;

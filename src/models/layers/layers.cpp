@@ -98,8 +98,7 @@ void SelfAttention::attend(const MicroBatch& batch, const AttentionShape& shape,
   const Matrix qkv = narrowed(x.qkv, qkv_proj_->rows);
   auto* const selection =
       shape.is_sparse() ? static_cast<std::int32_t*>(x.selection.data) : nullptr;
-  batch.ops.linear(batch.context,
-                   {.input = x.normed, .weight = qkv_proj_, .output = qkv, .is_prepared = true});
+  batch.ops.linear(batch.context, {batch.input, qkv_proj_, qkv});
   batch.ops.rope_cache(batch.context, {
                                           .qkv = qkv,
                                           .shape = shape,
@@ -126,9 +125,10 @@ void SelfAttention::attend(const MicroBatch& batch, const AttentionShape& shape,
                                      });
 }
 
-void SelfAttention::project(const MicroBatch& batch) const {
+void SelfAttention::project(MicroBatch& batch) const {
   const Activations& x = batch.activations;
   batch.ops.linear(batch.context, {.input = x.attended, .weight = o_proj_, .output = x.partial});
+  batch.output = x.partial;
 }
 
 DecoderLayer::DecoderLayer(Loader& loader, const std::string& module, const ModelSpec& config,

@@ -24,9 +24,9 @@ class SelfAttention {
   /// Up to Activations::attended. No later op of a layer lets one row see another.
   void attend(const MicroBatch& batch, const AttentionShape& shape, const std::byte* plan,
               const CachePlanes& memory) const;
-  void project(const MicroBatch& batch) const;
+  void project(MicroBatch& batch) const;
 
-  SublayerInput input() const { return {qkv_proj_}; }
+  SublayerInput input() const { return {qkv_proj_->input_format()}; }
 
  private:
   /// With the indexer's projections, if the layer has one.

@@ -131,23 +131,25 @@ void MoeLayer::add_stages(std::vector<Stage>& stages) const {
     stages.emplace_back([this](MicroBatch& batch) { combine(batch); });
     return;
   }
-  stages.emplace_back([this](const MicroBatch& batch) {
-    const Activations& x = batch.activations;
-    share_and_route(batch, x.normed);
-    run_experts(batch, x.normed, batch.cache_slots, x.partial);
+  stages.emplace_back([this](MicroBatch& batch) {
+    share_and_route(batch);
+    // An all-reduce needs the sum.
+    const Matrix& memory = batch.activations.partial;
+    batch.output = partition_.tp_size > 1 ? Partial(memory) : Partial(memory, *down_proj_);
+    run_experts(batch, batch.input.matrix(), batch.cache_slots, batch.output);
   });
 }
 
 // Halves of a step take turns before and after the routed experts. Those outweigh attention, so
 // the shared expert goes to attention's side, where it hides more of the other half's collective.
-void MoeLayer::share_and_route(const MicroBatch& batch, const Matrix& input) const {
-  if (shared_experts_) shared_experts_->run(batch, input, /*is_prepared=*/false);
+void MoeLayer::share_and_route(MicroBatch& batch) const {
+  if (shared_experts_) shared_experts_->run(batch);
   const Matrix logits = batch.gathered.own_rows(batch.gathered.logits);
-  batch.ops.linear(batch.context, {.input = input, .weight = gate_, .output = logits});
+  batch.ops.linear(batch.context, {batch.input, gate_, logits});
 }
 
 void MoeLayer::run_experts(const MicroBatch& batch, const Matrix& input,
-                           const std::int32_t* cache_slots, const Matrix& output) const {
+                           const std::int32_t* cache_slots, const Partial& output) const {
   batch.ops.moe(batch.context, {
                                    .input = input,
                                    .logits = batch.gathered.logits,
@@ -158,14 +160,13 @@ void MoeLayer::run_experts(const MicroBatch& batch, const Matrix& input,
                                    .down = down_proj_,
                                    .shared = shared_experts_ ? batch.activations.partial : Matrix(),
                                    .output = output,
-                                   .is_for_norm = leaves_sum_to_norm(),
                                    .first_shared_row = batch.gathered.own.first,
                                });
 }
 
 void MoeLayer::dispatch(MicroBatch& batch) const {
   const GatheredTokens& gathered = batch.gathered;
-  share_and_route(batch, gathered.own_rows(gathered.hidden));
+  share_and_route(batch);
   batch.ops.route_to_ranks(batch.context,
                            {.logits = gathered.own_rows(gathered.logits),
                             .routing = routing_,
@@ -179,6 +180,7 @@ void MoeLayer::dispatch(MicroBatch& batch) const {
 
 void MoeLayer::combine(MicroBatch& batch) const {
   const GatheredTokens& gathered = batch.gathered;
+  batch.output = batch.activations.partial;
   run_experts(batch, gathered.hidden, gathered.tokens.destinations, gathered.partials);
   batch.communicate([&](const Context& context) {
     batch.groups.dp_group->combine(context,

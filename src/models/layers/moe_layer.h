@@ -24,16 +24,14 @@ class MoeLayer {
   /// The layer must stay where it is.
   void add_stages(std::vector<Stage>& stages) const;
 
-  /// It has no reader, as both the router and the experts read it.
+  /// It is plain, as both the router and the experts read it.
   SublayerInput input() const { return {.is_gathered = partition_.dp_size > 1}; }
-  /// As MoeArgs::is_for_norm. No collective may come between the two.
-  bool leaves_sum_to_norm() const { return partition_.ranks() == 1; }
 
  private:
   /// The work on this DP rank's own tokens.
-  void share_and_route(const MicroBatch& batch, const Matrix& input) const;
+  void share_and_route(MicroBatch& batch) const;
   void run_experts(const MicroBatch& batch, const Matrix& input, const std::int32_t* cache_slots,
-                   const Matrix& output) const;
+                   const Partial& output) const;
   void dispatch(MicroBatch& batch) const;
   void combine(MicroBatch& batch) const;
 

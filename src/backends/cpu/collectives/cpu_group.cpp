@@ -43,10 +43,11 @@ void CpuGroup::queue(const Context& context, std::function<void(const Processor&
 }
 
 void CpuGroup::add_norm(const Context& context, const AddNormArgs& args, bool is_exact) {
-  if (args.output.rows == 0) return;
-  queue(context, [this, args, is_exact](const Processor& processor) {
+  const Matrix& partial = args.partial.matrix();
+  if (args.output.matrix().rows == 0) return;
+  queue(context, [this, args, partial, is_exact](const Processor& processor) {
     AddNormArgs own = args;
-    if (args.partial.data != nullptr) own.partial = run_sum(processor, args.partial, is_exact);
+    if (partial.data != nullptr) own.partial = run_sum(processor, partial, is_exact);
     cpu::add_norm(processor, own);
   });
 }

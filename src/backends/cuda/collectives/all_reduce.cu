@@ -271,7 +271,7 @@ void launch_shots(const PeerLauncher& launcher, const ReduceParams& params,
 
 void launch_all_reduce(const PeerLauncher& launcher, const Staging& staging,
                        const AddNormArgs& args, const Compression& compression) {
-  const Matrix& output = args.output;
+  const Matrix& output = args.output.memory();
   const ReduceParams params = {launcher.link(), staging, NormRows(args),
                                static_cast<int>(output.rows),
                                output.type == DType::kFloat16 || compression.casts_to_float16};

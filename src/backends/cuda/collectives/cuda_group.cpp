@@ -4,7 +4,6 @@
 
 #include "backends/cuda/collectives/link.h"
 #include "backends/cuda/rows/rows.h"
-#include "core/error.h"
 
 namespace sailfin::cuda {
 
@@ -22,9 +21,8 @@ CudaGroup::CudaGroup(const GroupPlan& plan, int seat)
 
 void CudaGroup::add_norm(const Context& context, const AddNormArgs& args, bool is_exact) {
   alarm_->check();
-  if (args.follows_moe) fail("an all-reduce needs the experts' sum; do not leave it to the norm");
-  if (args.partial.data == nullptr) return launch_add_norm(queue_of(context), args, {});
-  if (args.output.rows > 0) queue_add_norm(context, args, is_exact);
+  if (args.partial.matrix().data == nullptr) return launch_add_norm(queue_of(context), args, {});
+  if (args.output.memory().rows > 0) queue_add_norm(context, args, is_exact);
 }
 
 void CudaGroup::dispatch(const Context& context, const DispatchArgs& args) {

@@ -49,7 +49,7 @@ class NcclGroup final : public CudaGroup {
   }
 
   void queue_add_norm(const Context& context, const AddNormArgs& args, bool /*is_exact*/) override {
-    const Matrix& partial = args.partial;
+    const Matrix& partial = args.partial.matrix();
     run(context, [&](Nccl::Handle handle, cudaStream_t stream) {
       nccl_.check(
           nccl_.all_reduce(partial.data, partial.data, partial.rows * partial.columns,

@@ -52,7 +52,7 @@ class PeerGroup final : public CudaGroup {
   };
 
   void queue_add_norm(const Context& context, const AddNormArgs& args, bool is_exact) override {
-    const Matrix& output = args.output;
+    const Matrix& output = args.output.memory();
     if (output.rows > staging_.rows || output.columns > staging_.columns) {
       fail("an all-reduce got {} rows of {}, and its mesh is for {} of {}", output.rows,
            output.columns, staging_.rows, staging_.columns);

@@ -17,17 +17,6 @@ Matrix place_in(std::span<std::byte> scratch, DType type, std::int64_t rows, std
   return matrix;
 }
 
-const PackedWeight* packed(const Weight* weight) {
-  return static_cast<const PackedWeight*>(weight);
-}
-
-/// Whether the op before has done all that the input needs.
-bool is_ready(const LinearArgs& args) {
-  const PackedWeight& weight = *packed(args.weight);
-  if (args.writer != nullptr) return rounds_for(*packed(args.writer), weight);
-  return args.is_prepared && is_fp8(weight.operands);
-}
-
 }  // namespace
 
 Linear::Linear(const Gpu& gpu) {
@@ -56,15 +45,16 @@ bool Linear::run_on_hopper(const Queue& queue, const Product& product, GemmShape
 }
 
 void Linear::run(const Queue& queue, const LinearArgs& args, std::span<std::byte> scratch) {
-  if (args.input.rows == 0) return;
-  const PackedWeight& weight = *packed(args.weight);
-  if (args.output.type != DType::kFloat32) check_width(weight.outputs());
-  Matrix input = args.input;
-  if (weight.needs_prepared_input() && !is_ready(args)) {
+  const auto& weight = static_cast<const PackedWeight&>(*args.weight);
+  check_formats(args.input, weight, args.output);
+  Matrix input = args.input.memory();
+  if (input.rows == 0) return;
+  if (args.output.memory().type != DType::kFloat32) check_width(weight.outputs());
+  if (weight.needs_prepared_input() && !args.input.format().is_fp8) {
     input = place_in(scratch, input.type, input.rows, weight.code_columns);
-    prepare_rows(queue, weight, {args.input, input.rows}, input);
+    prepare_rows(queue, weight, {args.input.matrix(), input.rows}, input);
   }
-  const Product product = describe_product(weight, input, args.output, packed(args.reader));
+  const Product product = describe_product(weight, input, args.output);
   const bool is_deterministic = queue.tuning->is_deterministic();
   if (is_thin(product) && !is_deterministic) return launch_thin_gemm(queue, product);
   const GemmShape shape = shape_of(product);
@@ -73,11 +63,11 @@ void Linear::run(const Queue& queue, const LinearArgs& args, std::span<std::byte
     const int tile_tokens = portable_tile_tokens(queue, shape);
     return launch_portable_gemm(queue, product, tile_tokens, ceil_div(input.rows, tile_tokens));
   }
-  const Matrix sums = weight.is_gated()
-                          ? place_in(scratch, args.output.type, args.output.rows, weight.rows)
-                          : args.output;
+  const Matrix& output = args.output.matrix();
+  const Matrix sums =
+      weight.is_gated() ? place_in(scratch, output.type, output.rows, weight.rows) : output;
   cublas_.multiply(queue.stream, product, sums);
-  if (shape.has_epilogue) launch_epilogue_pass(queue, sums, weight, args.output);
+  if (shape.has_epilogue) launch_epilogue_pass(queue, sums, weight, output);
 }
 
 void Linear::run_grouped(const Queue& queue, const Product& product, const GroupedShape& grouped) {

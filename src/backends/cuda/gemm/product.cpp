@@ -1,16 +1,10 @@
 #include "backends/cuda/gemm/product.h"
 
-#include "backends/cuda/rows/rows.h"
-
 namespace sailfin::cuda {
 
-bool rounds_for(const PackedWeight& weight, const PackedWeight& reader) {
-  return weight.operands != Operands::kDense && weight.is_gated() && is_fp8(reader.operands) &&
-         reader.input_scales;
-}
-
-Product describe_product(const PackedWeight& weight, const Matrix& input, const Matrix& output,
-                         const PackedWeight* reader) {
+Product describe_product(const PackedWeight& weight, const Matrix& input,
+                         const Activation& result) {
+  const Matrix& output = result.memory();
   const OutputKind kind = output.type == DType::kFloat32 ? OutputKind::kFloat32
                           : weight.is_gated()            ? OutputKind::kSwiGlu
                                                          : OutputKind::kPlain;
@@ -28,14 +22,13 @@ Product describe_product(const PackedWeight& weight, const Matrix& input, const 
                                 .width = output.columns,
                                 .gating = weight.gating}};
   if (is_fp8(weight.operands)) {
-    const Fp8Rows rows = as_fp8_rows(input, weight);
-    product.input = rows.codes;
-    product.token_scales = rows.scales;
+    const Activation quantized(input, weight.input_format());
+    product.input = quantized.codes();
+    product.token_scales = quantized.scales();
   }
-  if (reader != nullptr && rounds_for(weight, *reader)) {
-    const Fp8Rows rows = as_fp8_rows(output, *reader);
-    product.output.fixed_scales = rows.fixed_scales;
-    product.output.token_scales = rows.scales;
+  if (result.format().is_fp8) {
+    product.output.fixed_scales = result.format().fixed_scale;
+    product.output.token_scales = result.scales();
   }
   return product;
 }

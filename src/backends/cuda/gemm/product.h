@@ -6,6 +6,7 @@
 #include "backends/cuda/queue.h"
 #include "backends/cuda/weights/packed_weight.h"
 #include "core/matrix.h"
+#include "ops/values.h"
 
 /// Whether cuBLASLt takes a scale for each row of an FP8 operand.
 #define SAILFIN_CUBLAS_SCALES_ROWS (CUDART_VERSION >= 12090)
@@ -68,13 +69,8 @@ struct Product {
   Grouping grouping;
 };
 
-/// Whether a product with `weight` rounds its output to FP8 for one with `reader`. That takes a
-/// fixed scale, since one for each token needs whole rows.
-bool rounds_for(const PackedWeight& weight, const PackedWeight& reader);
-
 /// A plain product. `input` is what needs no more preparing, in the memory of a 16-bit matrix.
-Product describe_product(const PackedWeight& weight, const Matrix& input, const Matrix& output,
-                         const PackedWeight* reader);
+Product describe_product(const PackedWeight& weight, const Matrix& input, const Activation& result);
 
 GemmShape shape_of(const Product& product);
 

@@ -18,6 +18,8 @@ std::int64_t likely_places(const MoeShape& shape) {
 
 }  // namespace
 
+bool PackedExperts::can_leave_sum() const { return rows <= kWidestCombiningNorm; }
+
 MoeLayer::MoeLayer(const WorkspaceNeeds& needs)
     : needs_(needs.moe), rows_(std::int64_t{needs.limits.rows} * needs.moe.dp_size) {
   static_assert(sizeof(Segment) == kSegmentBytes, "MoeMemory counts on it");
@@ -58,6 +60,7 @@ void MoeLayer::check_size(const MoeArgs& args) const {
 
 void MoeLayer::run(const Queue& queue, Linear& linear, const MoeArgs& args) {
   check_size(args);
+  output_ = args.output;
   if (args.input.rows == 0) return;
   const PackedWeight& gate_up = *static_cast<const PackedExperts*>(args.gate_up)->stack;
   const PackedWeight& down = *static_cast<const PackedExperts*>(args.down)->stack;
@@ -73,7 +76,7 @@ void MoeLayer::run(const Queue& queue, Linear& linear, const MoeArgs& args) {
     return Matrix{memory, args.input.type, places + grouped.tile_tokens, columns};
   };
   const Matrix hidden = sorted(hidden_, args.input.columns);
-  const Matrix gated = sorted(gated_, down.columns);
+  const Activation gated(sorted(gated_, down.columns), gate_up.output_format_for(down));
   const auto rows_of = [&](const Matrix& matrix, const std::int32_t* indices) {
     RowList rows = {matrix, places, indices, routes_.experts};
     if (shape.local_experts.value < shape.experts.value) {
@@ -103,28 +106,30 @@ void MoeLayer::run(const Queue& queue, Linear& linear, const MoeArgs& args) {
   } else if (!grouped.gathers) {
     launch_copy_rows(queue, rows_of(args.input, routes_.tokens), hidden);
   }
-  multiply(gate_up, describe_product(gate_up, grouped.gathers ? args.input : hidden, gated, &down),
-           true);
+  multiply(gate_up, describe_product(gate_up, grouped.gathers ? args.input : hidden, gated), true);
 
   grouped.gathers = false;
-  Matrix input = gated;
-  if (down.needs_prepared_input() && !rounds_for(gate_up, down)) {
+  Matrix input = gated.memory();
+  if (down.needs_prepared_input() && !gated.format().is_fp8) {
     input = sorted(prepared_, down.code_columns);
-    prepare_rows(queue, down, rows_of(gated, nullptr), input);
+    prepare_rows(queue, down, rows_of(gated.matrix(), nullptr), input);
   }
-  multiply(down, describe_product(down, input, hidden, nullptr), false);
+  multiply(down, describe_product(down, input, hidden), false);
 
-  const Combination parts = {.weights = routes_.weights,
-                             .places = routes_.places,
-                             .results = hidden_,
-                             .shared = args.shared.data,
-                             .first_shared = static_cast<int>(args.first_shared_row),
-                             .shared_tokens = static_cast<int>(args.shared.rows),
-                             .top_k = shape.top_k,
-                             .row_vectors = static_cast<int>(hidden.row_bytes() / sizeof(uint4))};
-  const bool is_left = args.is_for_norm && hidden.columns <= kWidestCombiningNorm;
-  left_for_norm_ = is_left ? parts : Combination();
-  if (!is_left) launch_combine(queue, parts, args.output);
+  terms_ = {.weights = routes_.weights,
+            .places = routes_.places,
+            .results = hidden_,
+            .shared = args.shared.data,
+            .first_shared = static_cast<int>(args.first_shared_row),
+            .shared_tokens = static_cast<int>(args.shared.rows),
+            .top_k = shape.top_k,
+            .row_vectors = static_cast<int>(hidden.row_bytes() / sizeof(uint4))};
+  if (!args.output.is_pending()) launch_combine(queue, terms_, args.output.matrix());
+}
+
+Combination MoeLayer::terms_of(const Partial& partial) const {
+  partial.check_is(output_);
+  return partial.is_pending() ? terms_ : Combination();
 }
 
 }  // namespace sailfin::cuda

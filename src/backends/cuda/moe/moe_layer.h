@@ -17,6 +17,8 @@ class PackedExperts final : public ExpertWeights {
       : ExpertWeights(sources.front(), {static_cast<std::int32_t>(sources.size())}),
         stack(std::move(stack)) {}
 
+  bool can_leave_sum() const override;
+
   const std::unique_ptr<PackedWeight> stack;
 };
 
@@ -32,8 +34,8 @@ class MoeLayer {
 
   void run(const Queue& queue, Linear& linear, const MoeArgs& args);
 
-  /// What the latest run left for add_norm to add up, if anything.
-  const Combination& left_for_norm() const { return left_for_norm_; }
+  /// Empty unless the sum is pending. Throws Error if it is not that of the latest run.
+  Combination terms_of(const Partial& partial) const;
 
  private:
   void check_size(const MoeArgs& args) const;
@@ -42,7 +44,9 @@ class MoeLayer {
   std::int64_t rows_ = 0;
   Buffer memory_;
   Routes routes_ = {};
-  Combination left_for_norm_;
+  // Of the latest run.
+  Partial output_;
+  Combination terms_;
   // A row for each place. The products' results follow the sorted input in the same memory.
   std::byte* hidden_ = nullptr;
   std::byte* gated_ = nullptr;

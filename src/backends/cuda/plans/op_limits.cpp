@@ -32,7 +32,7 @@ void check_rotary_dim(std::int32_t rotary_dim) {
 
 void check_weight_support(const WeightShape& weight) {
   check_width(weight.columns, fmt::format("the input of {}", weight.name));
-  if (weight.activation == Activation::kNone) return;
+  if (weight.activation == ActivationFn::kNone) return;
   check_width(weight.rows / 2, fmt::format("the output of {}", weight.name));
 }
 

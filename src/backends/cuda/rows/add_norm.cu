@@ -44,10 +44,11 @@ auto find_kernel(bool is_narrow, const Combination& parts) {
 void launch_add_norm(const Queue& queue, const AddNormArgs& args, const Combination& parts) {
   const NormParams params = {NormRows(args), parts};
   const NormRows& rows = params.rows;
-  with_element(args.output.type, [&]<typename T>() {
+  const Matrix& output = args.output.memory();
+  with_element(output.type, [&]<typename T>() {
     const auto kernel = rows.rounds() ? find_kernel<T, true>(rows.is_narrow(), parts)
                                       : find_kernel<T, false>(rows.is_narrow(), parts);
-    launch(queue, kernel, {static_cast<unsigned>(args.output.rows), rows.threads()}, params);
+    launch(queue, kernel, {static_cast<unsigned>(output.rows), rows.threads()}, params);
   });
 }
 

@@ -17,14 +17,13 @@ static_assert(kWidestCombiningNorm == kNarrowVectors * kMaxNormThreads * kVector
 struct NormRows {
   /// Throws Error for rows that are too wide.
   explicit NormRows(const AddNormArgs& args)
-      : partial(static_cast<const uint4*>(args.partial.data)),
+      : partial(static_cast<const uint4*>(args.partial.memory().data)),
         residual(static_cast<uint4*>(args.residual.data)),
-        output(static_cast<uint4*>(args.output.data)),
+        output(static_cast<uint4*>(args.output.memory().data)),
+        rounded(as_fp8_rows(args.output)),
         norm(args.norm),
-        row_vectors(args.output.columns / kVectorSize) {
-    check_norm_width(args.output.columns);
-    const auto* reader = static_cast<const PackedWeight*>(args.reader);
-    if (reader != nullptr && is_fp8(reader->operands)) rounded = as_fp8_rows(args.output, *reader);
+        row_vectors(args.output.memory().columns / kVectorSize) {
+    check_norm_width(args.output.memory().columns);
   }
 
   SAILFIN_HOST_DEVICE bool rounds() const { return rounded.codes.data != nullptr; }

@@ -17,19 +17,17 @@ namespace sailfin::cuda {
 
 inline constexpr int kWidestCombiningNorm = 8192;
 
-/// The input of an FP8 product: each value is its code times its row's scale.
+/// An Activation in FP8, as a kernel sees it.
 struct Fp8Rows {
   Matrix codes;
   float* scales = nullptr;
-  /// As PackedWeight::input_scales.
   const float* fixed_scales = nullptr;
 };
 
-/// For a product with `weight`, in the memory of a 16-bit matrix of the same shape.
-inline Fp8Rows as_fp8_rows(const Matrix& memory, const PackedWeight& weight) {
-  const Matrix codes = {memory.data, DType::kFloat8, memory.rows, memory.columns};
-  return {codes, static_cast<float*>(codes.slice(codes.rows, 0).data),
-          view_of<float>(weight.input_scales)};
+/// Without data if the activation is plain.
+inline Fp8Rows as_fp8_rows(const Activation& activation) {
+  if (!activation.format().is_fp8) return {};
+  return {activation.codes(), activation.scales(), activation.format().fixed_scale};
 }
 
 /// Rows of a matrix, on their way to a product.
@@ -58,7 +56,7 @@ struct TokenLookup {
 /// output[i] = input.matrix[input.indices[i]], or zeros if it has no such row.
 void launch_copy_rows(const Queue& queue, const RowList& input, const Matrix& output,
                       const TokenLookup& lookup = {});
-/// Unless `parts` is empty, its sum takes the place of the partial. Throws Error beyond
+/// `parts` are the terms of a pending partial, and otherwise empty. Throws Error beyond
 /// kWidestNorm.
 void launch_add_norm(const Queue& queue, const AddNormArgs& args, const Combination& parts);
 void launch_quantize_rows(const Queue& queue, const RowList& input, const Fp8Rows& output);
@@ -71,7 +69,7 @@ void launch_rope_cache(const Queue& queue, const RopeCacheArgs& args);
 inline void prepare_rows(const Queue& queue, const PackedWeight& weight, const RowList& input,
                          const Matrix& output) {
   if (is_fp8(weight.operands))
-    return launch_quantize_rows(queue, input, as_fp8_rows(output, weight));
+    return launch_quantize_rows(queue, input, as_fp8_rows({output, weight.input_format()}));
   launch_permute_columns(queue, input, view_of<std::int32_t>(weight.permutation), output);
 }
 

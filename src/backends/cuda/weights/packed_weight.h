@@ -40,6 +40,15 @@ class PackedWeight final : public Weight {
   /// Or null.
   const float* bias() const { return view_of<float>(biases); }
   bool is_gated() const { return activation != ActivationFn::kNone; }
+  ActivationFormat input_format() const override {
+    return is_fp8(operands) ? ActivationFormat{true, view_of<float>(input_scales)}
+                            : ActivationFormat();
+  }
+  /// An epilogue quantizes only with a fixed scale, since one for each token needs whole rows.
+  bool can_write(const ActivationFormat& output) const override {
+    return !output.is_fp8 ||
+           (operands != Operands::kDense && is_gated() && output.fixed_scale != nullptr);
+  }
   /// Whether its input must first be rounded or permuted.
   bool needs_prepared_input() const { return is_fp8(operands) || permutation; }
   std::int64_t expert_bytes() const {

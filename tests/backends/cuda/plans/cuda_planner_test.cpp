@@ -36,7 +36,7 @@ TEST(CudaPlanner, NamesAWeightThatHasNoKernel) {
   EXPECT_NO_THROW(planner.check_weight({"head", 1001, 64}));
   EXPECT_THAT([&] { planner.check_weight({"down", 64, 100}); },
               ThrowsMessage<Error>(HasSubstr("the input of down is 100 wide")));
-  EXPECT_THAT([&] { planner.check_weight({"gate_up", 200, 64, Activation::kSwiGlu}); },
+  EXPECT_THAT([&] { planner.check_weight({"gate_up", 200, 64, ActivationFn::kSwiGlu}); },
               ThrowsMessage<Error>(HasSubstr("the output of gate_up is 100 wide")));
 }
 

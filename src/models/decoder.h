@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "models/layers/layers.h"
+#include "models/layers/attention.h"
 #include "models/layers/vocabulary.h"
 
 namespace sailfin {

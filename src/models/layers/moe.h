@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "models/layers/gated_mlp.h"
+#include "models/layers/mlp.h"
 #include "models/loader.h"
 #include "models/micro_batch.h"
 

@@ -1,4 +1,4 @@
-#include "models/layers/layers.h"
+#include "models/layers/attention.h"
 
 #include <fmt/core.h>
 

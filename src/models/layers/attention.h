@@ -5,8 +5,8 @@
 #include <variant>
 #include <vector>
 
-#include "models/layers/gated_mlp.h"
-#include "models/layers/moe_layer.h"
+#include "models/layers/mlp.h"
+#include "models/layers/moe.h"
 #include "models/loader.h"
 #include "models/micro_batch.h"
 #include "models/model.h"

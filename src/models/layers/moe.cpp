@@ -1,4 +1,4 @@
-#include "models/layers/moe_layer.h"
+#include "models/layers/moe.h"
 
 #include <fmt/core.h>
 

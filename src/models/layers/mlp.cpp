@@ -1,4 +1,4 @@
-#include "models/layers/gated_mlp.h"
+#include "models/layers/mlp.h"
 
 #include "checkpoint/sharding/sharding.h"
 

@@ -55,8 +55,8 @@ class LayerBench::Run {
     const int qkv_width =
         (attention.query_heads + 2 * attention.kv_heads + index_heads) * attention.head_dim;
     const int mlp_width = has_experts() ? shape_.experts : 2 * shape_.intermediate;
-    WorkspaceNeeds needs = {limits, attention, std::max({shape_.hidden, qkv_width, mlp_width}),
-                            shape_.vocab};
+    WorkspaceNeeds needs = {
+        limits, {attention}, std::max({shape_.hidden, qkv_width, mlp_width}), shape_.vocab};
     if (has_experts()) {
       needs.moe = {{shape_.experts}, shape_.top_k, shape_.hidden, shape_.intermediate};
     }

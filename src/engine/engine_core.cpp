@@ -172,7 +172,7 @@ std::vector<int> EngineCore::route(const std::vector<std::shared_ptr<AcceptedReq
   std::vector<int> dp_ranks;
   dp_ranks.reserve(requests.size());
   // A shared expert's output is rounded together with the experts of its token's own DP rank.
-  const bool dp_rank_matters = settings_.layout.dp_size > 1 && model_.config.moe.shared_size > 0;
+  const bool dp_rank_matters = settings_.layout.dp_size > 1 && model_.config.has_shared_experts();
   const std::lock_guard lock(router_mutex_);
   for (const auto& request : requests) {
     dp_ranks.push_back(

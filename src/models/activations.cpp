@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "core/math.h"
+#include "models/builder.h"
 
 namespace sailfin {
 namespace {
@@ -14,9 +15,9 @@ constexpr std::int64_t kRowAlignment = 8;
 
 }  // namespace
 
-Activations Activations::slice(std::int64_t first_row, std::int64_t count) const {
+HiddenStates HiddenStates::slice(std::int64_t first_row, std::int64_t count) const {
   const auto of = [&](const Matrix& matrix) { return matrix.slice(first_row, count); };
-  return {of(residual), of(normed), of(partial), of(attended), of(qkv), of(gated), of(selection)};
+  return {of(residual), of(normed), of(partial)};
 }
 
 GatheredTokens GatheredTokens::slice(std::int64_t first_row, std::span<const std::int32_t> rows,
@@ -32,22 +33,24 @@ GatheredTokens GatheredTokens::slice(std::int64_t first_row, std::span<const std
           .own = {rows_before(dp_rank), rows[dp_rank]}};
 }
 
-ActivationBuffers::ActivationBuffers(const ModelSpec& config, const ModelOptions& options)
-    : memory_(options.device->allocate(bytes(config, options))) {
-  const std::size_t size = lay_out(config, options, memory_.get());
+ActivationBuffers::ActivationBuffers(const ModelNeeds& needs, const ModelOptions& options)
+    : memory_(options.device->allocate(bytes(needs, options))) {
+  const std::size_t size = lay_out(needs, options, memory_.get());
   if (options.planner->is_asynchronous()) {
     options.stream->zero(memory_.get(), size);
-  } else {
-    // A CPU commits only the pages that are touched, and few steps are the largest.
-    options.stream->zero(tokens.attended.data, tokens.attended.bytes());
+    return;
+  }
+  // A CPU commits only the pages that are touched, and few steps are the largest.
+  for (std::size_t i = 0; i < shared.size(); ++i) {
+    if (needs.buffers[i].starts_as_zeros) options.stream->zero(shared[i].data, shared[i].bytes());
   }
 }
 
-std::size_t ActivationBuffers::bytes(const ModelSpec& config, const ModelOptions& options) {
-  return ActivationBuffers().lay_out(config, options, nullptr);
+std::size_t ActivationBuffers::bytes(const ModelNeeds& needs, const ModelOptions& options) {
+  return ActivationBuffers().lay_out(needs, options, nullptr);
 }
 
-std::size_t ActivationBuffers::lay_out(const ModelSpec& config, const ModelOptions& options,
+std::size_t ActivationBuffers::lay_out(const ModelNeeds& needs, const ModelOptions& options,
                                        std::byte* start) {
   std::size_t size = 0;
   const auto place = [&](DType type, std::int64_t rows, std::int64_t columns) {
@@ -58,30 +61,26 @@ std::size_t ActivationBuffers::lay_out(const ModelSpec& config, const ModelOptio
   const DType type = options.planner->activation_type(options.type);
   const auto [rows, sequences] = options.limits;
   const Partition& partition = options.partition;
-  const Shard shard(config, partition);
-  static_assert(sizeof(float) == sizeof(std::int32_t), "integers take the room of floats");
-  tokens = {
-      .residual = place(type, rows, config.hidden_size),
-      .normed = place(type, rows, config.hidden_size),
-      .partial = place(type, rows, config.hidden_size),
-      .attended = place(type, rows, shard.query_heads.count * config.head_dim),
-      .qkv = place(type, rows, shard.qkv_heads(config.indexers() > 0) * config.head_dim),
-      .gated = place(type, rows, round_up(shard.widest_mlp(), kRowAlignment)),
-      .selection = place(DType::kFloat32, rows, shard.kv_heads.count * config.sparse.blocks),
-  };
+  const std::int64_t hidden = needs.workspace.layers.hidden;
+  const std::int64_t vocab_size = needs.workspace.vocab_size;
+  states = {place(type, rows, hidden), place(type, rows, hidden), place(type, rows, hidden)};
+  for (const BufferNeed& need : needs.buffers) {
+    shared.push_back(place(need.type.value_or(type), rows, round_up(need.columns, kRowAlignment)));
+  }
   const std::int64_t gathered_rows = std::int64_t{rows} * partition.dp_size;
   const bool is_gathered = partition.dp_size > 1;
   gathered = {
-      .hidden = place(type, gathered_rows, is_gathered ? config.hidden_size : 0),
-      .logits = place(DType::kFloat32, gathered_rows, config.moe.routing.experts.value),
-      .partials = place(type, gathered_rows, is_gathered ? config.hidden_size : 0),
+      .hidden = place(type, gathered_rows, is_gathered ? hidden : 0),
+      .logits = place(DType::kFloat32, gathered_rows, needs.workspace.moe.experts.value),
+      .partials = place(type, gathered_rows, is_gathered ? hidden : 0),
   };
+  static_assert(sizeof(float) == sizeof(std::int32_t), "integers take the room of floats");
   gathered.tokens.destinations =
       static_cast<std::int32_t*>(place(DType::kFloat32, gathered_rows, is_gathered ? 1 : 0).data);
-  chosen = place(type, sequences, config.hidden_size);
-  logit_share =
-      place(DType::kFloat32, partition.tp_size > 1 ? sequences : 0, shard.vocabulary.count);
-  logits = place(DType::kFloat32, partition.tp_rank() == 0 ? sequences : 0, config.vocab_size);
+  chosen = place(type, sequences, hidden);
+  logit_share = place(DType::kFloat32, partition.tp_size > 1 ? sequences : 0,
+                      partition.share(vocab_size).count);
+  logits = place(DType::kFloat32, partition.tp_rank() == 0 ? sequences : 0, vocab_size);
   return size;
 }
 

@@ -1,102 +1,77 @@
 #include "models/decoder.h"
 
-#include <fmt/core.h>
-
-#include <algorithm>
-#include <variant>
+#include "core/error.h"
 
 namespace sailfin {
 namespace {
 
-void reduce_and_norm(MicroBatch& batch, const AddNormArgs& args, bool is_exact) {
-  Group* const group = batch.groups.tp_group;
-  if (group == nullptr) return batch.ops.add_norm(batch.context, args);
-  batch.communicate([&](const Context& context) { group->add_norm(context, args, is_exact); });
+/// Adds MicroBatch::output of all TP ranks to the residual, and gives the next sublayer its input.
+Stage add_norm(const RmsNorm& norm, const SublayerInput& input, bool is_exact) {
+  return [=](MicroBatch& batch) {
+    const GatheredTokens& gathered = batch.gathered;
+    batch.input = {input.is_gathered ? gathered.own_rows(gathered.hidden) : batch.states.normed,
+                   input.format};
+    const AddNormArgs args = {batch.output, batch.states.residual, norm, batch.input};
+    Group* const group = batch.groups.tp_group;
+    if (group == nullptr) return batch.ops.add_norm(batch.context, args);
+    batch.communicate([&](const Context& context) { group->add_norm(context, args, is_exact); });
+  };
 }
 
 }  // namespace
 
-DecoderWeights::DecoderWeights(Loader& loader, const ModelSpec& config, const Shard& shard)
-    : vocabulary(loader, config, shard) {
-  for (std::size_t index = 0; index < config.layers.size(); ++index) {
-    layers.emplace_back(loader, Decoder::layer_module(index), config, config.layers[index], shard);
+Decoder::Decoder(Builder& builder) : partition_(builder.partition()), vocabulary_(builder) {
+  const ModelSpec& model = builder.model();
+  for (std::size_t layer = 0; layer < model.layers.size(); ++layer) {
+    for (const SublayerSpec& sublayer : model.layers[layer]) {
+      sublayers_.push_back(sublayer.build(builder, layer_module(layer)));
+    }
   }
-  norm = loader.norm("model.norm", config.hidden_size, config);
+  norm_ = builder.norm("model.norm", model.hidden_size, model.norm);
 }
 
-Decoder::Decoder(Loader& loader, const ModelSpec& config, const Shard& shard,
-                 const std::vector<AttentionShape>& shapes, const ActivationBuffers& buffers)
-    : partition_(shard.partition), buffers_(buffers), weights_(loader, config, shard) {
-  add_embedding();
-  for (std::size_t index = 0; index < layers().size(); ++index) {
-    const AttentionShape shape = attention_shape(config, config.layers[index], loader.options());
-    add_layer(index, shape, std::ranges::find(shapes, shape) - shapes.begin());
+Stages Decoder::stages() const {
+  Stages stages;
+  stages.add([this](MicroBatch& batch) { embed(batch); });
+  for (const auto& sublayer : sublayers_) {
+    const bool follows_embedding = sublayer == sublayers_.front();
+    stages.add(add_norm(sublayer->norm, sublayer->input(), /*is_exact=*/follows_embedding));
+    sublayer->add_stages(stages);
   }
+  stages.add(add_norm(norm_, {}, /*is_exact=*/false));
+  if (stages.mixing_end == 0) fail("no layer of the model lets a token see those before it");
+  stages.list.emplace(
+      stages.list.begin() + stages.mixing_end,
+      [this, spare = stages.mixing_spare](MicroBatch& batch) { keep_rows(batch, spare); });
+  return stages;
 }
 
-std::string Decoder::layer_module(std::size_t layer) {
-  return fmt::format("model.layers.{}", layer);
+void Decoder::embed(MicroBatch& batch) const {
+  const HiddenStates& states = batch.states;
+  if (partition_.tp_size == 1) return vocabulary_.embed(batch, states.residual);
+  batch.context.stream->zero(states.residual.data, states.residual.bytes());
+  vocabulary_.embed(batch, states.partial);
+  batch.output = states.partial;
 }
 
-void Decoder::add_embedding() {
-  stages_.emplace_back([this](MicroBatch& batch) {
-    const Activations& x = batch.activations;
-    const bool is_divided = partition_.tp_size > 1;
-    if (is_divided) batch.context.stream->zero(x.residual.data, x.residual.bytes());
-    batch.input = {x.normed, layers().front().self_attn.input().format};
-    vocabulary().embed(batch, is_divided ? x.partial : x.residual);
-    reduce_and_norm(batch,
-                    {.partial = is_divided ? x.partial : Matrix(),
-                     .residual = x.residual,
-                     .norm = layers().front().input_layernorm,
-                     .output = batch.input},
-                    /*is_exact=*/true);
-  });
-}
-
-void Decoder::add_layer(std::size_t index, const AttentionShape& shape, std::size_t plan) {
-  const DecoderLayer& layer = layers()[index];
-  const bool is_last = index + 1 == layers().size();
-  last_attention_ = stages_.size();
-  stages_.emplace_back([&layer, shape, plan, index](const MicroBatch& batch) {
-    layer.self_attn.attend(batch, shape, batch.part.plans[plan], batch.args.caches[index]);
-  });
-  if (is_last) stages_.emplace_back([this](MicroBatch& batch) { keep_rows(batch); });
-  stages_.emplace_back([&layer](MicroBatch& batch) { layer.self_attn.project(batch); });
-
-  const auto add_feed_forward = [&](const auto& mlp) {
-    add_norm(layer.post_attention_layernorm, mlp.input());
-    mlp.add_stages(stages_);
-    if (is_last) return add_norm(weights_.norm, {});
-    const DecoderLayer& next = layers()[index + 1];
-    add_norm(next.input_layernorm, next.self_attn.input());
-  };
-  std::visit(add_feed_forward, layer.mlp);
-}
-
-void Decoder::add_norm(const RmsNorm& norm, const SublayerInput& input) {
-  stages_.emplace_back([=](MicroBatch& batch) {
-    const Activations& x = batch.activations;
-    batch.input = {input.is_gathered ? batch.gathered.own_rows(batch.gathered.hidden) : x.normed,
-                   input.format};
-    reduce_and_norm(batch, {batch.output, x.residual, norm, batch.input}, /*is_exact=*/false);
-  });
-}
-
-/// Moves the kept rows to where the rest of the layer reads them, by way of buffers that are free.
+/// Moves the kept rows to where the rest of the model reads them, by way of buffers that are free.
 /// A second half may put them in the memory of the first, which has dropped its own rows by then.
-void Decoder::keep_rows(MicroBatch& batch) const {
+void Decoder::keep_rows(MicroBatch& batch, const RowBuffer& spare) const {
   const std::vector<std::int32_t>& kept_by_dp_rank = batch.part.shape.kept;
   if (kept_by_dp_rank.empty()) return;
   const std::int32_t count = kept_by_dp_rank[partition_.dp_rank()];
-  const std::int32_t* rows = batch.args.kept_rows + batch.first_kept;
-  Activations kept = batch.activations.slice(0, count);
-  kept.attended.data = kept.qkv.data;
-  kept.residual = buffers_.chosen.slice(batch.first_kept, count);
-  kept.normed = buffers_.tokens.normed.slice(batch.first_kept, count);
-  batch.ops.gather_rows(batch.context, {buffers_.tokens.attended, rows, kept.attended});
-  batch.ops.gather_rows(batch.context, {buffers_.tokens.residual, rows, kept.residual});
-  batch.activations = kept;
+  const auto gather = [&](const Matrix& own, const Matrix& kept) {
+    // The kept rows count from the start of the step.
+    const Matrix all = own.slice(-batch.first_row, batch.first_row + own.rows);
+    batch.ops.gather_rows(batch.context, {all, batch.args.kept_rows + batch.first_kept, kept});
+    return kept;
+  };
+  batch.mixed =
+      gather(batch.mixed, narrowed(batch.rows_of(spare), batch.mixed.columns).slice(0, count));
+  batch.states = {.residual = gather(batch.states.residual,
+                                     batch.buffers.chosen.slice(batch.first_kept, count)),
+                  .normed = batch.buffers.states.normed.slice(batch.first_kept, count),
+                  .partial = batch.states.partial.slice(0, count)};
   batch.gathered = batch.gathered.slice(0, kept_by_dp_rank, partition_.dp_rank());
   batch.cache_slots = nullptr;
 }

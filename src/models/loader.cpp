@@ -3,62 +3,94 @@
 #include <utility>
 
 #include "core/error.h"
+#include "models/rope/rope_table.h"
 
 namespace sailfin {
 
 WeightSource Loader::read(WeightRequest request) {
-  request.type = options_.type;
+  request.type = options().type;
   if (only_checks()) {
     for (Module& module : request.modules) module.share = Range();
   }
   return tensors_.read_weight(request);
 }
 
-const Weight* Loader::weight(WeightRequest request) {
-  const WeightSource source = read(std::move(request));
-  if (only_checks()) return nullptr;
-  Ops& ops = options_.device->ops();
-  return parameters_.weights.emplace_back(ops.pack_weight(*options_.stream, source)).get();
+std::byte* Loader::allocate(std::size_t bytes) {
+  return parameters_.vectors.emplace_back(options().device->allocate(bytes)).get();
 }
 
-const ExpertWeights* Loader::experts(std::span<const WeightRequest> requests) {
-  const std::optional<Scheme> scheme = tensors_.scheme_of(requests.front());
+template <typename T>
+const T* Loader::copy_to_device(const std::vector<T>& values) {
+  if (only_checks()) return nullptr;
+  std::byte* const target = allocate(values.size() * sizeof(T));
+  options().stream->copy(target, values.data(), values.size() * sizeof(T));
+  return reinterpret_cast<const T*>(target);
+}
+
+const Weight* Loader::load_weight(const WeightRequest& request) {
+  const WeightSource source = read(request);
+  if (only_checks()) return nullptr;
+  Ops& ops = options().device->ops();
+  return parameters_.weights.emplace_back(ops.pack_weight(*options().stream, source)).get();
+}
+
+const ExpertWeights* Loader::experts(const Range& local, const ExpertRequests& requests) {
+  const WeightRequest first = requests(local.first);
+  const std::optional<Scheme> scheme = tensors_.scheme_of(first);
   std::vector<WeightSource> sources;
-  for (const WeightRequest& request : requests) {
+  for (std::int64_t expert = local.first; expert < local.end(); ++expert) {
+    const WeightRequest request = requests(expert);
     if (const auto other = tensors_.scheme_of(request); other != scheme) {
       fail(
           "the tensors of {} are {} and those of {} are {}, but a layer's experts run as one "
           "product; quantize them alike",
-          requests.front().modules.front().name, described(scheme), request.modules.front().name,
+          first.modules.front().name, described(scheme), request.modules.front().name,
           described(other));
     }
     sources.push_back(read(request));
   }
   if (only_checks()) return nullptr;
-  Ops& ops = options_.device->ops();
-  return parameters_.experts.emplace_back(ops.pack_experts(*options_.stream, sources)).get();
+  Ops& ops = options().device->ops();
+  return parameters_.experts.emplace_back(ops.pack_experts(*options().stream, sources)).get();
 }
 
-RmsNorm Loader::norm(const std::string& module, std::int64_t size, const ModelSpec& config) {
-  std::vector<float> scale = tensors_.read_vector(module + ".weight", size, 1 - config.norm_offset);
-  for (float& value : scale) value += config.norm_offset;
-  return {.scale = upload(scale), .epsilon = config.norm_epsilon};
+RmsNorm Loader::norm(const std::string& module, std::int64_t size, const NormSpec& spec) {
+  std::vector<float> scale = tensors_.read_vector(module + ".weight", size, 1 - spec.offset);
+  for (float& value : scale) value += spec.offset;
+  return {.scale = copy_to_device(scale), .epsilon = spec.epsilon};
 }
 
 const float* Loader::bias(const std::string& tensor, std::int64_t size) {
-  return upload(tensors_.read_vector(tensor, size, 0));
+  return copy_to_device(tensors_.read_vector(tensor, size, 0));
 }
 
 CacheScales Loader::cache_scales(const std::string& module) {
-  return tensors_.read_cache_scales(module,
-                                    options_.has_fp8_cache ? DType::kFloat8 : options_.type);
+  return tensors_.read_cache_scales(module, options().cache_type());
 }
 
-const std::byte* Loader::upload_bytes(std::span<const std::byte> bytes) {
+const std::int32_t* Loader::upload(const std::vector<std::int32_t>& values) {
+  return copy_to_device(values);
+}
+
+const float* Loader::load_rotations(const RopeTableNeed& need) {
   if (only_checks()) return nullptr;
-  const Buffer& buffer = parameters_.vectors.emplace_back(options_.device->allocate(bytes.size()));
-  options_.stream->copy(buffer.get(), bytes.data(), bytes.size());
-  return buffer.get();
+  const std::int32_t length = options().max_length;
+  tables_.push_back({allocate(need.bytes(length)),
+                     std::async(std::launch::async, rope_table, need.rope, need.width, length)});
+  return reinterpret_cast<const float*>(tables_.back().target);
+}
+
+void Loader::finish() {
+  std::size_t dropped = model().layers.size();
+  while (model().may_drop_layers && tensors_.skip(layer_module(dropped))) ++dropped;
+  for (const std::string& module : model().unused_modules) tensors_.skip(module);
+  tensors_.finish();
+  if (only_checks()) return;
+  for (PendingTable& table : tables_) {
+    const std::vector<float> values = table.values.get();
+    options().stream->copy(table.target, values.data(), values.size() * sizeof(float));
+  }
+  options().stream->synchronize();
 }
 
 }  // namespace sailfin

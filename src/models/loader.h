@@ -2,12 +2,13 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <future>
 #include <memory>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "models/model.h"
+#include "models/builder.h"
 
 namespace sailfin {
 
@@ -20,39 +21,41 @@ struct Parameters {
 
 /// Moves tensors from a checkpoint to the device, and into `parameters`. Without a stream it only
 /// checks their names, types and shapes, and gives null for each.
-class Loader {
+class Loader final : public Builder {
  public:
-  Loader(TensorSource& tensors, const ModelOptions& options, Parameters& parameters)
-      : tensors_(tensors), options_(options), parameters_(parameters) {}
+  Loader(const ModelSpec& model, const ModelOptions& options, TensorSource& tensors,
+         Parameters& parameters)
+      : Builder(model, options, &tensors), tensors_(tensors), parameters_(parameters) {}
 
-  /// Sets the request's type.
-  const Weight* weight(WeightRequest request);
-  /// The same for one projection of each local expert. Throws Error unless they share a scheme.
-  const ExpertWeights* experts(std::span<const WeightRequest> requests);
-  RmsNorm norm(const std::string& module, std::int64_t size, const ModelSpec& config);
-  /// Dummy weights give zeros.
-  const float* bias(const std::string& tensor, std::int64_t size);
-  CacheScales cache_scales(const std::string& module);
+  void skip(const std::string& module) override { tensors_.skip(module); }
+  const ExpertWeights* experts(const Range& local, const ExpertRequests& requests) override;
+  RmsNorm norm(const std::string& module, std::int64_t size, const NormSpec& spec) override;
+  const float* bias(const std::string& tensor, std::int64_t size) override;
+  CacheScales cache_scales(const std::string& module) override;
+  const std::int32_t* upload(const std::vector<std::int32_t>& values) override;
 
-  template <typename T>
-  const T* upload(const std::vector<T>& values) {
-    return reinterpret_cast<const T*>(upload_bytes(std::as_bytes(std::span(values))));
-  }
-
-  /// As TensorSource::skip.
-  void skip(const std::string& module) { tensors_.skip(module); }
-
-  const TensorSource& tensors() const { return tensors_; }
-  const ModelOptions& options() const { return options_; }
+  /// Fills the RoPE tables, and waits for the stream. Throws Error if a tensor is left over.
+  void finish();
 
  private:
-  bool only_checks() const { return options_.stream == nullptr; }
+  /// A million positions take a while, in which the weights can load.
+  struct PendingTable {
+    std::byte* target = nullptr;
+    std::future<std::vector<float>> values;
+  };
+
+  const Weight* load_weight(const WeightRequest& request) override;
+  const float* load_rotations(const RopeTableNeed& need) override;
+
+  bool only_checks() const { return options().stream == nullptr; }
   WeightSource read(WeightRequest request);
-  const std::byte* upload_bytes(std::span<const std::byte> bytes);
+  std::byte* allocate(std::size_t bytes);
+  template <typename T>
+  const T* copy_to_device(const std::vector<T>& values);
 
   TensorSource& tensors_;
-  const ModelOptions& options_;
   Parameters& parameters_;
+  std::vector<PendingTable> tables_;
 };
 
 }  // namespace sailfin

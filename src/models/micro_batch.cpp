@@ -13,15 +13,6 @@ void resume(MicroBatch& batch) {
 
 }  // namespace
 
-void MicroBatch::communicate(const std::function<void(const Context&)>& collective) {
-  if (comm_stream == nullptr) return collective(context);
-  context.stream->record(*comm_stream->computed);
-  comm_stream->side.stream->wait(*comm_stream->computed);
-  collective(comm_stream->side);
-  comm_stream->side.stream->record(*comm_stream->communicated);
-  is_communicating = true;
-}
-
 void run_stages(std::span<const Stage> stages, std::span<MicroBatch> batches) {
   while (batches.back().next_stage < stages.size()) {
     for (MicroBatch& batch : batches) {

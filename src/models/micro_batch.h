@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "models/activations.h"
@@ -21,8 +22,22 @@ struct CommStream {
 
 /// One part of a step on its way through the layers. It holds all the state that crosses them.
 struct MicroBatch {
-  /// The last call of a stage, on every rank, whatever its rows.
-  void communicate(const std::function<void(const Context&)>& collective);
+  /// Its own rows of a sublayer's buffer.
+  Matrix rows_of(const RowBuffer& buffer) const {
+    const Matrix& all = buffers.shared[buffer.index];
+    return narrowed(all.slice(first_row, states.residual.rows), buffer.columns);
+  }
+
+  /// Calls `collective(context)`. It is the last call of a stage, on every rank, whatever its rows.
+  template <typename Collective>
+  void communicate(const Collective& collective) {
+    if (comm_stream == nullptr) return collective(context);
+    context.stream->record(*comm_stream->computed);
+    comm_stream->side.stream->wait(*comm_stream->computed);
+    collective(comm_stream->side);
+    comm_stream->side.stream->record(*comm_stream->communicated);
+    is_communicating = true;
+  }
 
   Ops& ops;
   const Context& context;
@@ -32,31 +47,47 @@ struct MicroBatch {
   /// Null unless the step is split.
   const CommStream* comm_stream = nullptr;
 
-  Activations activations;
+  const ActivationBuffers& buffers;
+  /// Among those of the step.
+  std::int64_t first_row = 0;
+  HiddenStates states;
   GatheredTokens gathered;
-  /// What the latest norm wrote.
-  Activation input;
-  /// What the latest sublayer gave, until it joins the residual.
-  Partial output;
-  /// As Step::cache_slots for the rows of `activations`, or null if none of them is padding.
+  /// As Step::cache_slots for the rows of `states`, or null if none of them is padding.
   const std::int32_t* cache_slots = nullptr;
   /// Among ForwardArgs::kept_rows.
   std::int32_t first_kept = 0;
-  const float* rotations = nullptr;
+
+  /// What the latest norm wrote.
+  Activation input;
+  /// See Stages::add_mixing().
+  Matrix mixed;
+  /// What the latest sublayer gave, until it joins the residual.
+  Partial output;
 
   std::size_t next_stage = 0;
   bool is_communicating = false;
 };
 
-/// How a sublayer wants the output of the norm before it.
-struct SublayerInput {
-  ActivationFormat format;
-  /// In its DP rank's rows of GatheredTokens::hidden, and not in Activations::normed.
-  bool is_gathered = false;
-};
-
 /// A piece of a model that has at most one collective, at its end.
 using Stage = std::function<void(MicroBatch&)>;
+
+struct Stages {
+  /// For work that takes each row on its own.
+  void add(Stage stage) { list.push_back(std::move(stage)); }
+  /// For work that uses the cache, or lets rows see each other. It leaves all that its sublayer's
+  /// later stages need in MicroBatch::mixed. After the model's last such stage, the decoder may
+  /// drop rows, and move the rest of that matrix to `spare`, which must be as wide.
+  void add_mixing(Stage stage, const RowBuffer& spare) {
+    add(std::move(stage));
+    mixing_end = list.size();
+    mixing_spare = spare;
+  }
+
+  std::vector<Stage> list;
+  // Of the latest add_mixing().
+  std::size_t mixing_end = 0;
+  RowBuffer mixing_spare;
+};
 
 /// Queues all stages for each micro-batch. They take turns at their collectives, and the first
 /// always leads, so the second finds the first's keys and values in the cache.

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <functional>
-#include <future>
 #include <map>
 #include <numeric>
 #include <string>
@@ -13,7 +12,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "models/decoder.h"
-#include "models/rope/rope_table.h"
+#include "models/loader.h"
 
 namespace sailfin {
 namespace {
@@ -21,68 +20,70 @@ namespace {
 /// Enough to fill a link, and few enough that the other half's products hardly miss them.
 constexpr int kSideMultiprocessors = 16;
 
-void for_each_request(const ModelSpec& config, const TensorSource& tensors,
-                      const Partition& partition,
-                      const std::function<void(const WeightRequest&)>& visit) {
-  const Shard shard(config, partition);
-  std::ranges::for_each(Vocabulary::weights(tensors, config, shard), visit);
-  for (std::size_t layer = 0; layer < config.layers.size(); ++layer) {
-    std::ranges::for_each(DecoderLayer::weights(tensors, Decoder::layer_module(layer), config,
-                                                config.layers[layer], shard),
-                          visit);
+using RequestVisitor = std::function<void(const WeightRequest&)>;
+
+class WeightLister final : public Builder {
+ public:
+  WeightLister(const ModelSpec& model, const ModelOptions& options, const TensorSource& tensors,
+               RequestVisitor visit)
+      : Builder(model, options, &tensors), visit_(std::move(visit)) {}
+
+  const ExpertWeights* experts(const Range& local, const ExpertRequests& requests) override {
+    for (std::int64_t expert = local.first; expert < local.end(); ++expert) {
+      visit_(requests(expert));
+    }
+    return nullptr;
   }
+
+ private:
+  const Weight* load_weight(const WeightRequest& request) override {
+    visit_(request);
+    return nullptr;
+  }
+
+  RequestVisitor visit_;
+};
+
+void for_each_request(const ModelSpec& model, const TensorSource& tensors,
+                      const ModelOptions& options, RequestVisitor visit) {
+  WeightLister lister(model, options, tensors, std::move(visit));
+  const Decoder unloaded(lister);
 }
 
-void finish_reading(const ModelSpec& config, TensorSource& tensors) {
-  std::size_t dropped = config.layers.size();
-  while (config.may_drop_layers && tensors.skip(Decoder::layer_module(dropped))) ++dropped;
-  for (const std::string& module : config.unused_modules) tensors.skip(module);
-  tensors.finish();
+ModelNeeds needs_of(const ModelSpec& model, const ModelOptions& options) {
+  Builder builder(model, options);
+  const Decoder unloaded(builder);
+  return builder.needs();
 }
 
-void log_schemes(const ModelSpec& config, const TensorSource& tensors) {
+/// Throws Error if the back end has no kernels for a layer's attention.
+ModelNeeds supported_needs_of(const ModelSpec& model, const ModelOptions& options) {
+  ModelNeeds needs = needs_of(model, options);
+  for (const AttentionShape& shape : needs.attention_shapes) {
+    options.planner->check_support(options.type, shape);
+    if (options.has_fp8_cache) options.planner->check_support(DType::kFloat8, shape);
+  }
+  return needs;
+}
+
+std::unique_ptr<Decoder> load(const ModelSpec& model, TensorSource& tensors,
+                              const ModelOptions& options, Parameters& parameters) {
+  Loader loader(model, options, tensors, parameters);
+  auto decoder = std::make_unique<Decoder>(loader);
+  decoder->vocabulary().warn_if_untied();
+  loader.finish();
+  return decoder;
+}
+
+void log_schemes(const ModelSpec& model, const TensorSource& tensors) {
   std::map<std::string, int> counts;
-  for_each_request(config, tensors, {}, [&](const WeightRequest& request) {
+  for_each_request(model, tensors, {}, [&](const WeightRequest& request) {
     const char* kind = request.role == WeightRole::kExpert ? "Experts' layers" : "Linear layers";
     if (const auto scheme = tensors.scheme_of(request)) {
       ++counts[fmt::format("{} in {}", kind, scheme->description())];
     }
   });
   for (const auto& [layers, count] : counts) log_info("{}: {}", layers, count);
-}
-
-void log_sparse_layers(const ModelSpec& config) {
-  if (config.indexers() == 0) return;
-  log_info("Layers that attend to {} blocks of {} tokens: {} select them, and {} reuse a selection",
-           config.sparse.blocks, config.sparse.block_size, config.indexers(),
-           std::ranges::count(config.layers, KeyChoice::kReused, &LayerConfig::keys));
-}
-
-WorkspaceNeeds needs_of(const ModelSpec& config, const ModelOptions& options) {
-  const Shard shard(config, options.partition);
-  const Routing& routing = config.moe.routing;
-  const bool has_indexer = config.indexers() > 0;
-  WorkspaceNeeds needs = {
-      .limits = options.limits,
-      // A window only takes work away.
-      .attention = attention_shape(
-          config, {.keys = has_indexer ? KeyChoice::kSelected : KeyChoice::kAll}, options),
-      // With act-order, padding can make a share of o_proj as wide as the whole.
-      .widest_layer = std::max<std::int64_t>(
-          {shard.qkv_heads(has_indexer) * config.head_dim, 2 * shard.widest_mlp(),
-           config.hidden_size, round_up(config.query_width(), 16), routing.experts.value}),
-      .vocab_size = config.vocab_size,
-      .max_length = options.max_length,
-      .layers = {.hidden = config.hidden_size, .rotary_dim = config.rope.width},
-  };
-  if (config.has_experts()) {
-    needs.moe = {.experts = routing.experts,
-                 .top_k = routing.top_k,
-                 .hidden = config.hidden_size,
-                 .intermediate = shard.expert_mlp.count,
-                 .dp_size = options.partition.dp_size};
-  }
-  return needs;
 }
 
 std::int64_t sum_of(std::span<const std::int32_t> counts) {
@@ -95,54 +96,28 @@ bool wants_logits(const StepPart& part) {
 
 }  // namespace
 
-std::vector<CacheNeed> cache_needs(const ModelSpec& config, const ModelOptions& options) {
-  std::vector<CacheNeed> needs;
-  for (const LayerConfig& layer : config.layers) {
-    const AttentionShape shape = attention_shape(config, layer, options);
-    const std::size_t plane = size_of(options.has_fp8_cache ? DType::kFloat8 : options.type) *
-                              shape.kv_heads * shape.head_dim;
-    CacheNeed& need = needs.emplace_back(CacheNeed{shape.window, {plane, plane}});
-    if (layer.has_indexer()) need.planes.push_back(size_of(options.type) * shape.head_dim);
+std::vector<CacheNeed> cache_needs(const ModelSpec& model, const ModelOptions& options) {
+  return needs_of(model, options).caches;
+}
+
+std::size_t cache_bytes_per_token(const ModelSpec& model, const Partition& partition,
+                                  DType cache_type, DType type) {
+  std::size_t total = 0;
+  for (const CacheNeed& need : cache_needs(
+           model, {.type = type, .has_fp8_cache = cache_type != type, .partition = partition})) {
+    total = std::accumulate(need.planes.begin(), need.planes.end(), total);
   }
-  return needs;
+  return total;
 }
 
-std::size_t cache_bytes_per_token(const ModelSpec& config, const Partition& partition, DType type,
-                                  DType index_type) {
-  const std::size_t heads = 2 * config.layers.size() * Shard(config, partition).kv_heads.count;
-  return (heads * size_of(type) + config.indexers() * size_of(index_type)) * config.head_dim;
+std::vector<AttentionShape> attention_shapes(const ModelSpec& model, const ModelOptions& options) {
+  return supported_needs_of(model, options).attention_shapes;
 }
 
-AttentionShape attention_shape(const ModelSpec& config, const LayerConfig& layer,
-                               const ModelOptions& options) {
-  const Shard shard(config, options.partition);
-  return {
-      .query_heads = static_cast<std::int32_t>(shard.query_heads.count),
-      .kv_heads = static_cast<std::int32_t>(shard.kv_heads.count),
-      .head_dim = config.head_dim,
-      .page_size = options.page_size,
-      // A window that no context outgrows needs no plan of its own.
-      .window = layer.window < options.max_length ? layer.window : 0,
-      .sparse = layer.keys == KeyChoice::kAll ? SparseShape() : config.sparse,
-  };
-}
-
-std::vector<AttentionShape> attention_shapes(const ModelSpec& config, const ModelOptions& options) {
-  std::vector<AttentionShape> shapes;
-  for (const LayerConfig& layer : config.layers) {
-    const AttentionShape shape = attention_shape(config, layer, options);
-    if (std::ranges::count(shapes, shape) > 0) continue;
-    options.planner->check_support(options.type, shape);
-    if (options.has_fp8_cache) options.planner->check_support(DType::kFloat8, shape);
-    shapes.push_back(shape);
-  }
-  return shapes;
-}
-
-std::size_t weight_bytes(const ModelSpec& config, const TensorSource& tensors,
+std::size_t weight_bytes(const ModelSpec& model, const TensorSource& tensors,
                          const ModelOptions& options) {
   std::size_t total = 0;
-  for_each_request(config, tensors, options.partition, [&](const WeightRequest& request) {
+  for_each_request(model, tensors, options, [&](const WeightRequest& request) {
     options.planner->check_weight(
         {request.name, request.kept_rows(), request.kept_columns().count, request.activation});
     const std::optional<Scheme> scheme = tensors.scheme_of(request);
@@ -152,55 +127,50 @@ std::size_t weight_bytes(const ModelSpec& config, const TensorSource& tensors,
   return total;
 }
 
-std::size_t step_bytes(const ModelSpec& config, const ModelOptions& options) {
-  const std::size_t rotations = sizeof(float) * options.max_length * config.rotary_dim();
-  return rotations + ActivationBuffers::bytes(config, options) +
-         options.planner->workspace_bytes(needs_of(config, options));
+std::size_t step_bytes(const ModelSpec& model, const ModelOptions& options) {
+  const ModelNeeds needs = needs_of(model, options);
+  std::size_t total =
+      ActivationBuffers::bytes(needs, options) + options.planner->workspace_bytes(needs.workspace);
+  for (const RopeTableNeed& table : needs.rope_tables) total += table.bytes(options.max_length);
+  return total;
 }
 
-void check_tensors(const ModelSpec& config, TensorSource& tensors, ModelOptions options) {
+void check_tensors(const ModelSpec& model, TensorSource& tensors, ModelOptions options) {
   options.stream = nullptr;
+  options.partition = {};
   Parameters none;
-  Loader loader(tensors, options, none);
-  const DecoderWeights weights(loader, config, Shard(config, {}));
-  finish_reading(config, tensors);
+  load(model, tensors, options, none);
 }
 
 struct Model::Parts {
   void check_step(const ForwardArgs& args) const;
 
-  ModelSpec config;
+  ModelSpec spec;
   ModelOptions options;
-  std::vector<AttentionShape> shapes = sailfin::attention_shapes(config, options);
-  ActivationBuffers buffers{config, options};
+  ModelNeeds needs = supported_needs_of(spec, options);
+  ActivationBuffers buffers{needs, options};
 
   Parameters parameters;
-  const float* rotations = nullptr;
   std::unique_ptr<Decoder> decoder;
+  Stages stages;
 
   Groups groups;
   std::unique_ptr<Stream> side_stream;
   /// One for each half.
   std::array<CommStream, 2> comm_streams;
+  /// Those of the latest step. It is kept for its memory.
+  std::vector<MicroBatch> batches;
 };
 
-Model::Model(const ModelSpec& config, TensorSource& tensors, const ModelOptions& options)
-    : parts_(std::make_unique<Parts>(Parts{.config = config, .options = options})) {
+Model::Model(const ModelSpec& spec, TensorSource& tensors, const ModelOptions& options)
+    : parts_(std::make_unique<Parts>(Parts{.spec = spec, .options = options})) {
   Parts& model = *parts_;
-  // A million positions take a while, in which the weights can load.
-  auto rotations = std::async(std::launch::async, [&] {
-    return rope_table(config.rope, config.rotary_dim(), options.max_length);
-  });
-  Loader loader(tensors, options, model.parameters);
-  model.decoder = std::make_unique<Decoder>(loader, config, Shard(config, options.partition),
-                                            model.shapes, model.buffers);
+  model.decoder = load(spec, tensors, options, model.parameters);
+  model.stages = model.decoder->stages();
+  model.batches.reserve(model.comm_streams.size());
+  log_schemes(spec, tensors);
+  for (const std::string& note : spec.notes) log_info("{}", note);
 
-  finish_reading(config, tensors);
-  log_schemes(config, tensors);
-  log_sparse_layers(config);
-
-  model.rotations = loader.upload(rotations.get());
-  options.stream->synchronize();
   if (!options.overlaps) return;
   model.side_stream = options.device->create_side_stream();
   for (CommStream& comm_stream : model.comm_streams) {
@@ -215,15 +185,15 @@ Model::~Model() {
   parts_->side_stream.reset();
 }
 
-const ModelSpec& Model::config() const { return parts_->config; }
+const ModelSpec& Model::spec() const { return parts_->spec; }
 
-const std::vector<AttentionShape>& Model::attention_shapes() const { return parts_->shapes; }
-
-WorkspaceNeeds Model::workspace_needs() const { return needs_of(parts_->config, parts_->options); }
-
-std::vector<CacheNeed> Model::cache_needs() const {
-  return sailfin::cache_needs(parts_->config, parts_->options);
+const std::vector<AttentionShape>& Model::attention_shapes() const {
+  return parts_->needs.attention_shapes;
 }
+
+WorkspaceNeeds Model::workspace_needs() const { return parts_->needs.workspace; }
+
+std::vector<CacheNeed> Model::cache_needs() const { return parts_->needs.caches; }
 
 void Model::join(const Groups& groups) { parts_->groups = groups; }
 
@@ -237,9 +207,10 @@ void Model::Parts::check_step(const ForwardArgs& args) const {
   for (const StepPart& part : args.parts) {
     rows += part.step().rows;
     if (!part.shape.kept.empty()) kept += part.shape.kept.at(options.partition.dp_rank());
-    if (part.plans.size() != shapes.size() || args.caches.size() != config.layers.size()) {
+    if (part.plans.size() != needs.attention_shapes.size() ||
+        args.caches.size() != needs.caches.size()) {
       fail("a step brings {} plans and {} caches, but the model needs {} and {}", part.plans.size(),
-           args.caches.size(), shapes.size(), config.layers.size());
+           args.caches.size(), needs.attention_shapes.size(), needs.caches.size());
     }
   }
   const StepLimits& limits = options.limits;
@@ -251,12 +222,13 @@ void Model::Parts::check_step(const ForwardArgs& args) const {
 }
 
 void Model::forward(const Context& context, const ForwardArgs& args) {
-  const Parts& model = *parts_;
+  Parts& model = *parts_;
   model.check_step(args);
   const int dp_rank = model.options.partition.dp_rank();
   Context shared = context;
   shared.is_contended = args.parts.size() > 1;
-  std::vector<MicroBatch> batches;
+  std::vector<MicroBatch>& batches = model.batches;
+  batches.clear();
   std::int64_t first_row = 0;
   std::int64_t first_gathered = 0;
   std::int32_t first_kept = 0;
@@ -268,18 +240,19 @@ void Model::forward(const Context& context, const ForwardArgs& args) {
          .args = args,
          .part = part,
          .comm_stream = args.parts.size() > 1 ? &model.comm_streams.at(batches.size()) : nullptr,
-         .activations = model.buffers.tokens.slice(first_row, part.step().rows),
+         .buffers = model.buffers,
+         .first_row = first_row,
+         .states = model.buffers.states.slice(first_row, part.step().rows),
          .gathered = model.buffers.gathered.slice(first_gathered, part.shape.rows, dp_rank),
          .cache_slots = part.step().cache_slots,
-         .first_kept = first_kept,
-         .rotations = model.rotations});
+         .first_kept = first_kept});
     first_row += part.step().rows;
     first_gathered += sum_of(part.shape.rows);
     if (!part.shape.kept.empty()) first_kept += part.shape.kept[dp_rank];
   }
-  run_stages(std::ranges::any_of(args.parts, wants_logits)
-                 ? model.decoder->stages()
-                 : model.decoder->stages_that_fill_the_cache(),
+  const std::span<const Stage> stages = model.stages.list;
+  run_stages(std::ranges::any_of(args.parts, wants_logits) ? stages
+                                                           : stages.first(model.stages.mixing_end),
              batches);
 }
 
@@ -290,7 +263,7 @@ Matrix Model::logits(const Context& context, const std::int32_t* rows, std::int3
          model.options.limits.sequences);
   }
   Ops& ops = model.options.device->ops();
-  const Matrix& normed = model.buffers.tokens.normed;
+  const Matrix& normed = model.buffers.states.normed;
   const Matrix input = (rows == nullptr ? normed : model.buffers.chosen).slice(0, count);
   if (rows != nullptr) ops.gather_rows(context, {.input = normed, .rows = rows, .output = input});
 

@@ -14,10 +14,10 @@
 // From a folder to a model:
 //
 //   Config file = read_config(folder, hf_overrides);
-//   ModelSpec config = describe_model(file);
-//   GenerationConfig generation = read_generation_config(folder, file, config.vocab_size);
+//   ModelSpec spec = describe_model(file);
+//   GenerationConfig generation = read_generation_config(folder, file, spec.vocab_size);
 //   auto tensors = open_tensor_source(folder, load_format, read_format(folder, file));
-//   Model model(config, *tensors, {.planner = ..., .device = ..., .stream = ..., ...});
+//   Model model(spec, *tensors, {.planner = ..., .device = ..., .stream = ..., ...});
 
 namespace sailfin {
 
@@ -41,29 +41,29 @@ struct ModelOptions {
   Partition partition;
   /// Whether steps may come in halves.
   bool overlaps = false;
+
+  DType cache_type() const { return has_fp8_cache ? DType::kFloat8 : type; }
 };
 
-/// What each layer of one rank keeps in the cache.
-std::vector<CacheNeed> cache_needs(const ModelSpec& config, const ModelOptions& options);
+/// What one rank keeps in the cache, for each sublayer that keeps anything.
+std::vector<CacheNeed> cache_needs(const ModelSpec& model, const ModelOptions& options);
 /// Of all layers.
-std::size_t cache_bytes_per_token(const ModelSpec& config, const Partition& partition, DType type,
-                                  DType index_type);
+std::size_t cache_bytes_per_token(const ModelSpec& model, const Partition& partition,
+                                  DType cache_type, DType type);
 
-AttentionShape attention_shape(const ModelSpec& config, const LayerConfig& layer,
-                               const ModelOptions& options);
 /// As Model::attention_shapes(). Throws Error if the back end does not support them.
-std::vector<AttentionShape> attention_shapes(const ModelSpec& config, const ModelOptions& options);
+std::vector<AttentionShape> attention_shapes(const ModelSpec& model, const ModelOptions& options);
 
 // Together they are the device memory that a Model and its workspace take, give or take the back
 // end's padding. Only the second depends on the limits. Both throw Error for what the back end has
 // no kernels for.
-std::size_t weight_bytes(const ModelSpec& config, const TensorSource& tensors,
+std::size_t weight_bytes(const ModelSpec& model, const TensorSource& tensors,
                          const ModelOptions& options);
-std::size_t step_bytes(const ModelSpec& config, const ModelOptions& options);
+std::size_t step_bytes(const ModelSpec& model, const ModelOptions& options);
 
 /// Throws the Error that loading would for a tensor that is missing, misshapen or left over. It
 /// reads no matrix, and uses no device.
-void check_tensors(const ModelSpec& config, TensorSource& tensors, ModelOptions options);
+void check_tensors(const ModelSpec& model, TensorSource& tensors, ModelOptions options);
 
 /// One rank's share of a model's weights, and its activation buffers, on a device.
 ///
@@ -73,13 +73,13 @@ class Model {
  public:
   /// Asks the back end whether it supports the model, loads it, and waits for the stream.
   /// `tensors` may go away afterwards. Throws Error.
-  Model(const ModelSpec& config, TensorSource& tensors, const ModelOptions& options);
+  Model(const ModelSpec& spec, TensorSource& tensors, const ModelOptions& options);
   ~Model();
   Model(const Model&) = delete;
   Model& operator=(const Model&) = delete;
 
-  const ModelSpec& config() const;
-  /// The distinct shapes among the layers, which differ only in the keys that they read.
+  const ModelSpec& spec() const;
+  /// The distinct shapes among the layers.
   const std::vector<AttentionShape>& attention_shapes() const;
   WorkspaceNeeds workspace_needs() const;
   std::vector<CacheNeed> cache_needs() const;

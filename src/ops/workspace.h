@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "ops/moe.h"
 #include "ops/step.h"
@@ -10,15 +11,15 @@ namespace sailfin {
 /// What the ops will meet on one rank, so that a back end can refuse it before any weight is read.
 struct LayerShapes {
   std::int64_t hidden = 0;
-  /// As in RopeCacheArgs.
-  std::int32_t rotary_dim = 0;
+  /// Each distinct RopeCacheArgs::rotary_dim.
+  std::vector<std::int32_t> rotary_dims;
 };
 
 /// All that a workspace must be large enough for.
 struct WorkspaceNeeds {
   StepLimits limits;
-  /// Sparse if any layer is.
-  AttentionShape attention;
+  /// Each distinct shape. One without a window serves for any window.
+  std::vector<AttentionShape> attention;
   /// The most rows and Weight::code_columns of any weight that multiplies a whole step.
   std::int64_t widest_layer = 0;
   /// Logits come in at most `limits.sequences` rows of this width.

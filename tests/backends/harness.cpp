@@ -139,8 +139,8 @@ void TestBench::check_guards() {
 Context TestBench::context(WorkspaceNeeds needs) {
   constexpr int kSmall = 64;
   if (needs.limits.rows == 0) needs.limits = {.rows = kSmall, .sequences = kSmall};
-  if (needs.attention.head_dim == 0) {
-    needs.attention = {.query_heads = 1, .kv_heads = 1, .head_dim = kSmall, .page_size = kSmall};
+  if (needs.attention.empty()) {
+    needs.attention = {{.query_heads = 1, .kv_heads = 1, .head_dim = kSmall, .page_size = kSmall}};
   }
   if (needs.widest_layer == 0) needs.widest_layer = kSmall;
   if (needs.vocab_size == 0) needs.vocab_size = kSmall;

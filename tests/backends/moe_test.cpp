@@ -370,7 +370,7 @@ TEST_P(MoeTest, TheWorkspaceCountsItsExpertsRows) {
   constexpr int kRows = 8192;
   WorkspaceNeeds needs = {
       .limits = {.rows = kRows, .sequences = 1},
-      .attention = {.query_heads = 1, .kv_heads = 1, .head_dim = 64, .page_size = 64},
+      .attention = {{.query_heads = 1, .kv_heads = 1, .head_dim = 64, .page_size = 64}},
       .widest_layer = 64,
       .vocab_size = 64};
   const std::size_t dense = bench().planner().workspace_bytes(needs);

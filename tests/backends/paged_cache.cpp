@@ -101,13 +101,13 @@ void PagedCache::fill() {
       std::copy_n(sequence.index_keys.row(position), shape.head_dim, qkv.row(row) + 4 * width);
     }
   }
-  bench_.ops().rope_cache(
-      bench_.context({.limits = {step.rows, static_cast<int>(chunks.size())}, .attention = shape}),
-      {.qkv = bench_.upload(qkv, bench_.activation_type()),
-       .shape = shape,
-       .rotations = bench_.upload(no_turn),
-       .step = step,
-       .cache = planes_});
+  bench_.ops().rope_cache(bench_.context({.limits = {step.rows, static_cast<int>(chunks.size())},
+                                          .attention = {shape}}),
+                          {.qkv = bench_.upload(qkv, bench_.activation_type()),
+                           .shape = shape,
+                           .rotations = bench_.upload(no_turn),
+                           .step = step,
+                           .cache = planes_});
 }
 
 void PagedCache::round_to_codes() {

@@ -10,7 +10,7 @@ PlannedStep::PlannedStep(TestBench& bench, const PagedCache& cache, StepLimits l
     : bench_(bench),
       cache_(cache),
       context_(bench.context({.limits = limits,
-                              .attention = cache.shape(),
+                              .attention = {cache.shape()},
                               .widest_layer = cache.qkv_width(),
                               .max_length = cache.longest()})),
       plan_(bench.planner().attention_plan_bytes(cache.shape(), limits)),

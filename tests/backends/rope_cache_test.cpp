@@ -124,7 +124,7 @@ class RopeCacheTest : public SparseTest {
                           .index_key_norm = upload_norm(index_key_scale_)};
     cache.load_step(chunks, args.step);
     bench().ops().rope_cache(
-        bench().context({.limits = {args.step.rows, args.step.rows}, .attention = args.shape}),
+        bench().context({.limits = {args.step.rows, args.step.rows}, .attention = {args.shape}}),
         args);
     return bench().download(args.qkv);
   }

@@ -13,7 +13,7 @@ TEST_P(ZeroRowsTest, EveryOpDoesNothing) {
   const Routing routing = {.experts = {4}, .top_k = 2};
   const MoeLayer layer = make_experts({.experts = {4}, .hidden = kWidth, .intermediate = 64});
   WorkspaceNeeds needs = needs_of(layer, routing, 8);
-  needs.attention = shape;
+  needs.attention = {shape};
   const Context context = bench().context(needs);
 
   const std::vector<std::byte> values =

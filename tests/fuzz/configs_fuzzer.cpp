@@ -9,6 +9,8 @@
 #include "checkpoint/quant/formats/format.h"
 #include "checkpoint/quant/online_config.h"
 #include "fuzz/harness.h"
+#include "models/families/minimax_m3_attention.h"
+#include "models/layers/moe.h"
 #include "models/model.h"
 #include "models/rope/rope_table.h"
 
@@ -18,23 +20,29 @@ namespace {
 constexpr int kVocabulary = 100;
 constexpr const char* kModule = "model.layers.0.mlp.down_proj";
 
-void check_model(const ModelSpec& model) {
-  expect(model.query_heads % model.kv_heads == 0, "the KV heads divide the query heads");
-  expect(model.max_length() > 0 && !model.layers.empty(), "a model has a context and layers");
-  const int width = model.rotary_dim();
-  expect(width > 0 && width % 2 == 0 && width <= model.head_dim, "RoPE turns pairs of a head");
-  const Routing& routing = model.moe.routing;
-  expect(!model.has_experts() || (routing.top_k > 0 && routing.top_k <= routing.experts.value),
-         "a token takes some of the experts");
-  const auto first_sparse = std::ranges::find_if(
-      model.layers, [](const LayerConfig& layer) { return layer.keys != KeyChoice::kAll; });
-  expect(first_sparse == model.layers.end() || first_sparse->has_indexer(),
-         "blocks are selected before they are reused");
+void check_attention(const AttentionSpec& attention) {
+  expect(attention.query_heads % attention.kv_heads == 0, "the KV heads divide the query heads");
+  const int width = attention.rope.width == 0 ? attention.head_dim : attention.rope.width;
+  expect(width > 0 && width % 2 == 0 && width <= attention.head_dim, "RoPE turns pairs of a head");
 
   constexpr int kWidestTable = 128;
-  const std::vector<float> table = rope_table(model.rope, std::min(width, kWidestTable), 2);
+  const std::vector<float> table = rope_table(attention.rope, std::min(width, kWidestTable), 2);
   expect(std::ranges::all_of(table, [](float value) { return std::isfinite(value); }),
          "RoPE's rotations are finite");
+}
+
+void check_model(const ModelSpec& model) {
+  expect(model.max_length > 0 && !model.layers.empty(), "a model has a context and layers");
+  expect(std::ranges::none_of(model.layers, [](const LayerSpec& layer) { return layer.empty(); }),
+         "each layer has sublayers");
+  check_attention(*model.find<AttentionSpec>());
+  if (const auto* moe = model.find<MoeSpec>()) {
+    expect(moe->routing.top_k > 0 && moe->routing.top_k <= moe->routing.experts.value,
+           "a token takes some of the experts");
+  }
+  const auto* first_sparse = model.find<SparseAttentionSpec>();
+  expect(first_sparse == nullptr || first_sparse->has_indexer,
+         "blocks are selected before they are reused");
 }
 
 void check_format(const Format& format) {

@@ -12,6 +12,9 @@
 #include <utility>
 #include <vector>
 
+#include "models/families/minimax_m3_attention.h"
+#include "models/layers/mlp.h"
+#include "models/layers/moe.h"
 #include "models/recording_device.h"
 #include "sailfin/error.h"
 
@@ -19,14 +22,16 @@ namespace sailfin {
 namespace {
 
 using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::ThrowsMessage;
 
 class ModelTest : public ::testing::Test {
  protected:
-  Model load() { return {config, *open_tensor_source({}, LoadFormat::kDummy), options}; }
+  Model load() { return {spec, *open_tensor_source({}, LoadFormat::kDummy), options}; }
 
   std::size_t estimate() const {
-    return weight_bytes(config, *open_tensor_source({}, LoadFormat::kDummy), options) +
-           step_bytes(config, options);
+    return weight_bytes(spec, *open_tensor_source({}, LoadFormat::kDummy), options) +
+           step_bytes(spec, options);
   }
 
   StepPart part_of(const Model& model, std::int32_t rows, std::optional<std::int32_t> kept = {}) {
@@ -40,7 +45,7 @@ class ModelTest : public ::testing::Test {
   }
 
   void forward(Model& model, const std::vector<StepPart>& parts) {
-    const std::vector<CachePlanes> caches(config.layers.size(),
+    const std::vector<CachePlanes> caches(cache_needs(spec, options).size(),
                                           {.planes = {nullptr, nullptr, nullptr}});
     device.calls.clear();
     model.forward({.stream = &device},
@@ -54,16 +59,11 @@ class ModelTest : public ::testing::Test {
   RecordingDevice device;
   std::array<std::byte, 4> plans{};
   std::array<std::int32_t, 16> cache_slots{};
-  ModelSpec config = {
-      .vocab_size = 101,
-      .hidden_size = 24,
-      .intermediate_size = 40,
-      .query_heads = 4,
-      .kv_heads = 2,
-      .head_dim = 8,
-      .layers = {{}},
-      .rope = {.base = 10'000},
-  };
+  AttentionSpec attention = {
+      .query_heads = 4, .kv_heads = 2, .head_dim = 8, .rope = {.base = 10'000}};
+  MlpSpec mlp = {.intermediate_size = 40};
+  MoeSpec moe = {.routing = {.experts = {6}, .top_k = 2}, .intermediate_size = 32};
+  ModelSpec spec = {.vocab_size = 101, .hidden_size = 24, .layers = {{attention, mlp}}};
   ModelOptions options = {
       .planner = &device,
       .device = &device,
@@ -125,7 +125,10 @@ TEST_F(ModelTest, RefusesStepsBeyondItsLimits) {
 }
 
 TEST_F(ModelTest, LayersWithOneWindowShareOnePlan) {
-  config.layers = {{.window = 0}, {.window = 63}, {.window = 64}, {.window = 63}};
+  for (const std::int32_t window : {63, 64, 63}) {
+    attention.window = window;
+    spec.layers.push_back({attention, mlp});
+  }
   Model model = load();
   ASSERT_EQ(model.attention_shapes().size(), 2);
   forward(model, 1);
@@ -147,7 +150,7 @@ TEST_F(ModelTest, RowsThatAttentionLeavesAreZero) {
 }
 
 TEST_F(ModelTest, TiedEmbeddingsAreOneWeight) {
-  config.has_tied_embeddings = true;
+  spec.has_tied_embeddings = true;
   const Model model = load();
   EXPECT_EQ(std::ranges::count(device.calls, "pack_weight"), 1 + 4);
 }
@@ -157,12 +160,109 @@ TEST_F(ModelTest, EstimatesAllItsMemoryButTheNorms) {
   EXPECT_EQ(device.bytes_taken, estimate() + sizeof(float) * 3 * 24);
 }
 
+class TwoWidthsTest : public ModelTest {
+ protected:
+  TwoWidthsTest() {
+    const AttentionSpec wide = {
+        .query_heads = 4, .kv_heads = 1, .head_dim = 32, .rope = {.base = 1e6}};
+    spec.layers = {{attention, mlp}, {wide, mlp}, {attention, mlp}};
+  }
+};
+
+TEST_F(TwoWidthsTest, EachLayerHasItsOwnHeadsAndEqualRopeIsOneTable) {
+  Model model = load();
+  EXPECT_EQ(device.bytes_taken, estimate() + sizeof(float) * 7 * 24);
+  forward(model, 5);
+  const std::vector<RopeCacheArgs> ropes = device.all<RopeCacheArgs>();
+  EXPECT_EQ(ropes[0].qkv.columns, (4 + 2 + 2) * 8);
+  EXPECT_EQ(ropes[1].qkv.columns, (4 + 1 + 1) * 32);
+  EXPECT_NE(ropes[1].rotations, ropes[0].rotations);
+  EXPECT_EQ(ropes[2].rotations, ropes[0].rotations);
+  EXPECT_EQ(model.workspace_needs().attention.size(), 2);
+  const CacheNeed narrow = {.planes = {32, 32}};
+  EXPECT_THAT(cache_needs(spec, options),
+              ElementsAre(narrow, CacheNeed{.planes = {64, 64}}, narrow));
+}
+
+TEST_F(TwoWidthsTest, ASecondHalfFindsItsKeptRowsInANarrowLayer) {
+  options.overlaps = true;
+  Model model = load();
+  forward(model, {part_of(model, 3, 0), part_of(model, 2, 1)});
+  const Matrix attended = device.all<AttentionArgs>().back().output;
+  const Matrix source = device.all<GatherRowsArgs>().at(2).input;
+  EXPECT_EQ(source.columns, attended.columns);
+  EXPECT_EQ(source.slice(3, 0).data, attended.data) << "row 3 of the step is the half's first";
+}
+
+/// Runs another sublayer, and then an op on that one's input or output, as an adapter would.
+struct TapSpec {
+  SublayerSpec inner;
+  bool taps_input = false;
+
+  std::optional<std::string> obstacle(const Partition& partition) const {
+    return inner.obstacle(partition);
+  }
+  std::unique_ptr<Sublayer> build(Builder& builder, const std::string& layer) const;
+};
+
+class Tap final : public Sublayer {
+ public:
+  Tap(Builder& builder, const std::string& layer, const TapSpec& spec,
+      std::unique_ptr<Sublayer> inner)
+      : Sublayer(inner->norm),
+        inner_(std::move(inner)),
+        taps_input_(spec.taps_input),
+        weight_(builder.weight(
+            {.modules = {{layer + ".tap", kWidth}}, .columns = builder.model().hidden_size})),
+        result_(builder.buffer({"tap", kWidth})) {}
+
+  SublayerInput input() const override { return inner_->input(); }
+  void add_stages(Stages& stages) const override {
+    inner_->add_stages(stages);
+    stages.add([this](MicroBatch& batch) {
+      const Matrix& tapped = taps_input_ ? batch.input.matrix() : batch.output.matrix();
+      batch.ops.linear(batch.context, {tapped, weight_, batch.rows_of(result_)});
+    });
+  }
+
+  static constexpr std::int64_t kWidth = 200;
+
+ private:
+  std::unique_ptr<Sublayer> inner_;
+  bool taps_input_;
+  const Weight* weight_;
+  RowBuffer result_;
+};
+
+std::unique_ptr<Sublayer> TapSpec::build(Builder& builder, const std::string& layer) const {
+  return std::make_unique<Tap>(builder, layer, *this, inner.build(builder, layer));
+}
+
+TEST_F(ModelTest, ASublayerOfItsOwnIsSizedAsItIsLoaded) {
+  const std::size_t without = estimate();
+  spec.layers = {{attention, TapSpec{mlp}}};
+  EXPECT_EQ(estimate() - without, 2 * Tap::kWidth * (24 + options.limits.rows));
+  Model model = load();
+  EXPECT_EQ(device.bytes_taken, estimate() + sizeof(float) * 3 * 24);
+  EXPECT_EQ(model.workspace_needs().widest_layer, Tap::kWidth);
+  forward(model, 5, 2);
+  EXPECT_EQ(device.all<LinearArgs>().back().output.matrix().bytes(), Tap::kWidth * 2 * 2);
+}
+
+TEST_F(ModelTest, AnOpBetweenAFusedPairFailsLoudly) {
+  const auto run = [&](const TapSpec& tap) {
+    spec.layers = {{attention, tap}};
+    Model model = load();
+    forward(model, 5);
+  };
+  EXPECT_THAT([&] { run({mlp, /*taps_input=*/true}); }, ThrowsMessage<Error>(HasSubstr("FP8")));
+  EXPECT_THAT([&] { run({moe}); }, ThrowsMessage<Error>(HasSubstr("pending sum")));
+  EXPECT_NO_THROW(run({moe, /*taps_input=*/true}));
+}
+
 class MoeModelTest : public ModelTest {
  protected:
-  MoeModelTest() {
-    config.layers = {{.has_experts = true}};
-    config.moe = {.routing = {.experts = {6}, .top_k = 2}, .intermediate_size = 32};
-  }
+  MoeModelTest() { spec.layers = {{attention, moe}}; }
 };
 
 TEST_F(MoeModelTest, TheRouterAndTheExpertsBothReadAnUnpreparedInput) {
@@ -178,7 +278,7 @@ TEST_F(MoeModelTest, TheRouterAndTheExpertsBothReadAnUnpreparedInput) {
 }
 
 TEST_F(MoeModelTest, KeptRowsAreNeverTakenForPadding) {
-  config.layers.push_back({.has_experts = true});
+  spec.layers.push_back({attention, moe});
   Model model = load();
   forward(model, 5, 2);
   EXPECT_EQ(device.all<MoeArgs>()[0].cache_slots, cache_slots.data());
@@ -207,7 +307,8 @@ TEST_F(MoeModelTest, LoadsOnlyLocalExpertsAndRoutesAmongAll) {
   forward(model, 5);
   EXPECT_EQ(device.all<MoeArgs>()[0].routing.experts, GlobalExpertCount{6});
   EXPECT_EQ(device.all<MoeArgs>()[0].down->count, LocalExpertCount{2});
-  EXPECT_FALSE(device.all<MoeArgs>()[0].output.is_pending()) << "the sum over the ranks comes first";
+  EXPECT_FALSE(device.all<MoeArgs>()[0].output.is_pending())
+      << "the sum over the ranks comes first";
 }
 
 TEST_F(MoeModelTest, EachHalfComputesWhileTheOtherCommunicates) {
@@ -233,12 +334,13 @@ TEST_F(MoeModelTest, EachHalfComputesWhileTheOtherCommunicates) {
 class SparseModelTest : public MoeModelTest {
  protected:
   SparseModelTest() {
-    config.layers = {{},
-                     {.has_experts = true, .keys = KeyChoice::kSelected},
-                     {.has_experts = true, .keys = KeyChoice::kReused}};
-    config.sparse = {.blocks = 3, .block_size = 16, .local_blocks = 1};
-    config.moe.shared_size = 48;
+    moe.shared_size = 48;
+    spec.layers = {{attention, mlp},
+                   {SparseAttentionSpec{attention, sparse, /*has_indexer=*/true}, moe},
+                   {SparseAttentionSpec{attention, sparse, /*has_indexer=*/false}, moe}};
   }
+
+  SparseShape sparse = {.blocks = 4, .block_size = 16, .local_blocks = 1};
 };
 
 TEST_F(SparseModelTest, EachHalfReusesItsOwnSelection) {
@@ -251,7 +353,7 @@ TEST_F(SparseModelTest, EachHalfReusesItsOwnSelection) {
   ASSERT_EQ(device.all<SelectBlocksArgs>().size(), 2);
   const std::int32_t* first = device.all<SelectBlocksArgs>()[0].selection;
   const std::int32_t* second = device.all<SelectBlocksArgs>()[1].selection;
-  EXPECT_EQ(second - first, 3 * config.kv_heads * config.sparse.blocks);
+  EXPECT_EQ(second - first, 3 * attention.kv_heads * sparse.blocks);
   std::vector<const std::int32_t*> read;
   read.reserve(device.all<AttentionArgs>().size());
   for (const AttentionArgs& args : device.all<AttentionArgs>()) read.push_back(args.selection);
@@ -268,9 +370,11 @@ TEST_F(SparseModelTest, OnlyALayerThatSelectsPaysForAnIndexer) {
   for (const AttentionArgs& args : device.all<AttentionArgs>())
     heads.push_back(args.qkv.columns / 8);
   EXPECT_THAT(heads, ElementsAre(4 + 2 + 2, 4 + 2 + 2 + 2 + 1, 4 + 2 + 2));
-  EXPECT_EQ(cache_bytes_per_token(config, {}, DType::kFloat8, DType::kBFloat16),
-            3 * (2 + 2) * 8 + 8 * 2);
-  EXPECT_EQ(model.workspace_needs().attention.sparse, config.sparse);
+  EXPECT_EQ(model.workspace_needs().attention.back().sparse, sparse);
+  options.has_fp8_cache = true;
+  const CacheNeed plain = {.planes = {16, 16}};
+  EXPECT_THAT(cache_needs(spec, options),
+              ElementsAre(plain, CacheNeed{.planes = {16, 16, 16}}, plain));
 }
 
 TEST_F(SparseModelTest, EstimatesTheIndexerAndTheSharedExpert) {

@@ -26,9 +26,15 @@ struct CudaWorkspace final : Workspace {
         moe(needs),
         scratch_bytes(scratch_bytes_for(needs, tuning)),
         scratch(allocate_device(scratch_bytes)) {
-    const std::size_t count =
-        AttentionPlanner(gpu, tuning, needs.attention).decode_partials(needs.limits.rows);
-    partials = allocate_device(count * decode_partial_floats(needs.attention) * sizeof(float));
+    std::size_t count = 0;
+    std::size_t floats = 0;
+    for (const AttentionShape& shape : needs.attention) {
+      const std::size_t own =
+          AttentionPlanner(gpu, tuning, shape).decode_partials(needs.limits.rows);
+      count = std::max(count, own);
+      floats = std::max(floats, own * decode_partial_floats(shape));
+    }
+    partials = allocate_device(floats * sizeof(float));
     arrivals = allocate_device(count * sizeof(int));
     CudaStream stream;
     // compute-sanitizer does not see cuBLASLt's stores, and would report the reads after them.

@@ -125,7 +125,7 @@ int report(const InspectOptions& options, const Subject& subject) {
   if (settings.layout.ranks() > 1) print_row("Ranks", settings.layout.description());
   print_ranks(forecast, settings.layout);
   print_row("Fits", forecast.shortage ? "no: " + *forecast.shortage : "yes");
-  if (!forecast.shortage) print_cache(forecast, settings, model.config.max_length());
+  if (!forecast.shortage) print_cache(forecast, settings, model.config.max_length);
   if (settings.device != DeviceKind::kCpu) {
     print_row("Estimated", settings.layout.ranks_in_replica() > 1
                                ? "what the driver takes, and that NVLink joins the GPUs"

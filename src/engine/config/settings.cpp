@@ -113,11 +113,11 @@ void check_options(const EngineOptions& options) {
 }
 
 Settings settle(const EngineOptions& options, const ModelSpec& model, const Planner& planner) {
-  if (options.max_model_len > model.max_length()) {
+  if (options.max_model_len > model.max_length) {
     fail(
         "--max-model-len is {}, but the model is made for {} tokens; lower it, or extend the "
         "context with --hf-overrides",
-        *options.max_model_len, model.max_length());
+        *options.max_model_len, model.max_length);
   }
   const bool is_cpu = planner.kind() == DeviceKind::kCpu;
   const DeviceDefaults& defaults = is_cpu ? kCpuDefaults : kGpuDefaults;
@@ -130,7 +130,7 @@ Settings settle(const EngineOptions& options, const ModelSpec& model, const Plan
                        .max_num_seqs = sequences,
                        .limits = {.rows = rows, .sequences = std::min(sequences, rows)},
                        .page_size = options.block_size.value_or(defaults.page_size),
-                       .max_length = options.max_model_len.value_or(model.max_length()),
+                       .max_length = options.max_model_len.value_or(model.max_length),
                        .is_length_fixed = options.max_model_len.has_value(),
                        .page_count = options.num_gpu_blocks_override,
                        .memory_utilization = options.gpu_memory_utilization,

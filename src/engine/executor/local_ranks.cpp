@@ -76,7 +76,7 @@ NodeReport LocalRanks::load(Rendezvous* rendezvous) {
   for (const Rank& rank : ranks_) {
     report.ranks.push_back(
         {.weight_bytes = static_cast<std::int64_t>(rank.weight_bytes),
-         .local_experts = static_cast<int>(Shard(config, partition_of(rank)).experts.count)});
+         .local_experts = static_cast<int>(config.local_experts(partition_of(rank)))});
   }
   return report;
 }

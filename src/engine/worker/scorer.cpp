@@ -28,7 +28,7 @@ Scorer::Scorer(EngineOptions options) {
   stream_ = device_->create_stream();
 
   options.max_model_len =
-      options.max_model_len.value_or(std::min(kDefaultWindow, config.max_length()));
+      options.max_model_len.value_or(std::min(kDefaultWindow, config.max_length));
   options.max_num_batched_tokens = options.max_model_len;
   options.max_num_seqs = kMostRows;
   settings_ = settle(options, config, device_->planner());

@@ -25,7 +25,7 @@ class Scorer {
   explicit Scorer(EngineOptions options);
 
   const ModelText& text() const { return *text_; }
-  int vocab_size() const { return model_->config().vocab_size; }
+  int vocab_size() const { return model_->spec().vocab_size; }
   int window() const { return settings_.max_length; }
 
   /// Runs the model on at most window() valid tokens, which see nothing that came before them.

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <cstdint>
+#include <vector>
+
 #include "checkpoint/config/config.h"
 #include "models/model_spec.h"
 
@@ -15,6 +18,6 @@ ModelSpec describe_qwen3(const Config& config);
 ModelSpec describe_qwen3_moe(const Config& config);
 
 /// The rule for sliding windows that the dense Qwen families share.
-void set_qwen_windows(const Config& config, ModelSpec& model);
+std::vector<std::int32_t> read_qwen_windows(const Config& config, const ModelSpec& model);
 
 }  // namespace sailfin

@@ -10,12 +10,15 @@
 #include <vector>
 
 #include "core/log.h"
+#include "models/families/settings.h"
 
 namespace sailfin {
 namespace {
 
 constexpr std::int32_t kMostBlocks = 1 << 10;
 constexpr std::int32_t kMostBlockSize = 1 << 16;
+
+constexpr LayerKind kIndexedAttention = {"indexed_attention", "minimax_m3_sparse"};
 
 constexpr std::string_view kPattern = "index_topk_pattern";
 constexpr std::string_view kPeriod = "index_topk_freq";
@@ -47,22 +50,24 @@ SparseShape read_shape(const Config& config) {
   return shape;
 }
 
-void check_indexer(const Config& config, const ModelSpec& model) {
+void check_indexer(const Config& config, const LlamaLike& parts,
+                   const std::vector<bool>& is_sparse) {
+  const AttentionSpec& attention = parts.attention;
   const auto heads_key = config.spelling("sparse_num_index_heads", "index_n_heads");
-  if (config.count(heads_key).value_or(4) != model.kv_heads) {
-    config.refuse(heads_key,
-                  fmt::format("only one for each of the {} KV heads is supported", model.kv_heads));
+  if (config.count(heads_key).value_or(4) != attention.kv_heads) {
+    config.refuse(heads_key, fmt::format("only one for each of the {} KV heads is supported",
+                                         attention.kv_heads));
   }
   const auto width_key = config.spelling("sparse_index_dim", "index_head_dim");
-  if (config.count(width_key).value_or(128) != model.head_dim) {
-    config.refuse(width_key, fmt::format("only head_dim, {}, is supported", model.head_dim));
+  if (config.count(width_key).value_or(128) != attention.head_dim) {
+    config.refuse(width_key, fmt::format("only head_dim, {}, is supported", attention.head_dim));
   }
   config.expect_text("sparse_score_type", "max");
   constexpr std::string_view kNoValues = "sparse_disable_index_value";
   if (!config.has(kNoValues)) return;
-  const std::vector<bool> lacks_values = read_layer_switches(config, kNoValues, model);
-  for (std::size_t layer = 0; layer < model.layers.size(); ++layer) {
-    if (model.layers[layer].keys == KeyChoice::kAll || lacks_values[layer]) continue;
+  const std::vector<bool> lacks_values = read_layer_switches(config, kNoValues, parts.model);
+  for (std::size_t layer = 0; layer < is_sparse.size(); ++layer) {
+    if (!is_sparse[layer] || lacks_values[layer]) continue;
     config.refuse(kNoValues,
                   fmt::format("layer {} is sparse, and index values are not supported", layer));
   }
@@ -99,27 +104,29 @@ std::string read_sharing(const Config& config, std::size_t layers, bool may_drop
 
 }  // namespace
 
-void set_sparse_attention(const Config& config, ModelSpec& model) {
-  model.may_drop_indexers =
+Sparsity read_sparsity(const Config& config, const LlamaLike& parts) {
+  const ModelSpec& model = parts.model;
+  Sparsity sparsity = {.keys = std::vector(model.layers.size(), KeyChoice::kAll)};
+  sparsity.may_drop_indexers =
       config.flag("use_index_cache") == true || config.flag("use_sparse_attention") == false ||
       std::ranges::any_of(kSwitches, [&](const char* key) { return config.is_overridden(key); });
   const auto key = config.spelling("layer_types", "sparse_attention_freq");
-  if (config.flag("use_sparse_attention") == false || !config.has(key)) return;
+  if (config.flag("use_sparse_attention") == false || !config.has(key)) return sparsity;
   const std::vector<bool> is_sparse =
-      key == "layer_types"
-          ? read_layer_kinds(config, key, {"full_attention", "indexed_attention"}, model)
-          : read_layer_switches(config, key, model);
+      key == "layer_types" ? read_layer_kinds(config, key, kFullAttention, kIndexedAttention, model)
+                           : read_layer_switches(config, key, model);
   const std::size_t sparse_layers = std::count(is_sparse.begin(), is_sparse.end(), true);
-  if (sparse_layers == 0) return;
+  if (sparse_layers == 0) return sparsity;
 
   const std::string sharing = read_sharing(config, sparse_layers, model.may_drop_layers);
   auto letter = sharing.begin();
   for (std::size_t layer = 0; layer < model.layers.size(); ++layer) {
     if (!is_sparse[layer]) continue;
-    model.layers[layer].keys = *letter++ == 'S' ? KeyChoice::kReused : KeyChoice::kSelected;
+    sparsity.keys[layer] = *letter++ == 'S' ? KeyChoice::kReused : KeyChoice::kSelected;
   }
-  model.sparse = read_shape(config);
-  check_indexer(config, model);
+  sparsity.shape = read_shape(config);
+  check_indexer(config, parts, is_sparse);
+  return sparsity;
 }
 
 }  // namespace sailfin

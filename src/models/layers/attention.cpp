@@ -2,152 +2,128 @@
 
 #include <fmt/core.h>
 
-namespace sailfin {
+#include <algorithm>
 
+namespace sailfin {
 namespace {
 
-Range rows_of(const Range& heads, const ModelSpec& config) {
-  return {heads.first * config.head_dim, heads.count * config.head_dim};
-}
-
-/// What the names of the indexer's modules start with. transformers has a spelling of its own.
-std::string indexer_prefix(const TensorSource& tensors, const std::string& module) {
-  return module + (tensors.holds(module + ".indexer") ? ".indexer." : ".index_");
-}
-
-WeightRequest qkv_request(const TensorSource& tensors, const std::string& module,
-                          const ModelSpec& config, const LayerConfig& layer, const Shard& shard) {
-  const Range kv_rows = rows_of(shard.kv_heads, config);
-  WeightRequest request = {
-      .name = module + ".qkv_proj",
-      .modules = {{module + ".q_proj", config.query_width(), rows_of(shard.query_heads, config)},
-                  {module + ".k_proj", config.kv_width(), kv_rows},
-                  {module + ".v_proj", config.kv_width(), kv_rows}},
-      .columns = config.hidden_size,
-      .has_bias = config.has_qkv_bias};
-  if (layer.has_indexer()) {
-    const std::string indexer = indexer_prefix(tensors, module);
-    request.modules.push_back({indexer + "q_proj", config.kv_width(), kv_rows});
-    request.modules.push_back({indexer + "k_proj", config.head_dim});
-  }
-  return request;
-}
-
-WeightRequest output_request(const std::string& module, const ModelSpec& config,
-                             const Shard& shard) {
-  return {.name = module + ".o_proj",
-          .modules = {{module + ".o_proj", config.hidden_size}},
-          .columns = config.query_width(),
-          .column_share = rows_of(shard.query_heads, config),
-          .has_bias = config.has_output_bias};
-}
-
-MlpPlace mlp_place(const TensorSource& tensors, const std::string& layer, const ModelSpec& config,
-                   const Shard& shard) {
-  const std::string name = layer + ".mlp";
-  // transformers may save a plain MLP under the name of the other layers' experts.
-  const std::string other = fmt::format("{}.{}", layer, config.moe.names.block);
-  return {name, !tensors.holds(name) && tensors.holds(other) ? other : name,
-          config.intermediate_size, shard.mlp};
-}
-
-FeedForward load_feed_forward(Loader& loader, const std::string& module, const ModelSpec& config,
-                              const LayerConfig& layer, const Shard& shard) {
-  if (!layer.has_experts)
-    return GatedMlp(loader, mlp_place(loader.tensors(), module, config, shard), config);
-  return MoeLayer(loader, module, config, shard);
+/// Several ranks have the same head if there are more ranks than heads.
+Module heads_of(const std::string& name, std::int64_t heads, std::int64_t head_dim,
+                const Partition& partition) {
+  const std::int64_t first = heads * partition.tp_rank() / partition.tp_size;
+  const std::int64_t count = std::max<std::int64_t>(heads / partition.tp_size, 1);
+  return {name, heads * head_dim, Range{first * head_dim, count * head_dim}};
 }
 
 }  // namespace
 
-SelfAttention::SelfAttention(Loader& loader, const std::string& module, const ModelSpec& config,
-                             const LayerConfig& layer, const Shard& shard)
-    : qkv_proj_(loader.weight(qkv_request(loader.tensors(), module, config, layer, shard))),
-      o_proj_(loader.weight(output_request(module, config, shard))),
-      rotary_dim_(config.rope.width),
-      has_indexer_(layer.has_indexer()) {
-  const ModelOptions& options = loader.options();
-  const CacheScales scales = loader.cache_scales(module);
-  cache_ = {.type = options.has_fp8_cache ? DType::kFloat8 : options.type,
-            .key_scale = scales.key,
-            .value_scale = scales.value,
-            .index_type = options.type};
-  if (config.has_qk_norm) {
-    q_norm_ = loader.norm(module + ".q_norm", config.head_dim, config);
-    k_norm_ = loader.norm(module + ".k_norm", config.head_dim, config);
+std::optional<std::string> AttentionSpec::obstacle(const Partition& partition) const {
+  const int tp_size = partition.tp_size;
+  if (query_heads % tp_size != 0) {
+    return fmt::format("the model's {} attention heads do not divide among {} ranks", query_heads,
+                       tp_size);
   }
-  const std::string indexer = indexer_prefix(loader.tensors(), module);
-  if (has_indexer_) {
-    index_q_norm_ = loader.norm(indexer + "q_norm", config.head_dim, config);
-    index_k_norm_ = loader.norm(indexer + "k_norm", config.head_dim, config);
-  } else if (config.may_drop_indexers) {
-    for (const char* part : {"q_proj", "k_proj", "q_norm", "k_norm"}) loader.skip(indexer + part);
+  if (kv_heads % tp_size != 0 && tp_size % kv_heads != 0) {
+    return fmt::format("the model's {} KV heads can be neither divided among {} ranks nor repeated",
+                       kv_heads, tp_size);
+  }
+  return std::nullopt;
+}
+
+std::unique_ptr<Sublayer> AttentionSpec::build(Builder& builder, const std::string& layer) const {
+  return std::make_unique<Attention>(builder, layer, *this, AttentionParts(builder, layer, *this));
+}
+
+AttentionParts::AttentionParts(const Builder& builder, const std::string& layer,
+                               const AttentionSpec& spec)
+    : module(layer + ".self_attn") {
+  const ModelOptions& options = builder.options();
+  const std::int64_t hidden = builder.model().hidden_size;
+  const Module q = heads_of(module + ".q_proj", spec.query_heads, spec.head_dim, options.partition);
+  const Module k = heads_of(module + ".k_proj", spec.kv_heads, spec.head_dim, options.partition);
+  qkv = {.name = module + ".qkv_proj",
+         .modules = {q, k, {module + ".v_proj", k.rows, k.share}},
+         .columns = hidden,
+         .has_bias = spec.has_qkv_bias};
+  output = {.name = module + ".o_proj",
+            .modules = {{module + ".o_proj", hidden}},
+            .columns = q.rows,
+            .column_share = q.share,
+            .has_bias = spec.has_output_bias};
+  shape = {.query_heads = static_cast<std::int32_t>(q.kept().count / spec.head_dim),
+           .kv_heads = static_cast<std::int32_t>(k.kept().count / spec.head_dim),
+           .head_dim = spec.head_dim,
+           .page_size = options.page_size,
+           // A window that no context outgrows needs no plan of its own.
+           .window = spec.window < options.max_length ? spec.window : 0};
+  const std::size_t plane = size_of(options.cache_type()) * k.kept().count;
+  cache = {shape.window, {plane, plane}};
+}
+
+Attention::Attention(Builder& builder, const std::string& layer, const AttentionSpec& spec,
+                     const AttentionParts& parts)
+    : Sublayer(builder.norm(layer + ".input_layernorm", builder.model().hidden_size, spec.norm)),
+      qkv_proj_(builder.weight(parts.qkv)),
+      o_proj_(builder.weight(parts.output)),
+      rotations_(builder.rotations(spec.rope, spec.head_dim)),
+      rotary_dim_(spec.rope.width),
+      shape_(parts.shape),
+      plan_(builder.attention_plan(parts.shape)),
+      cache_(builder.cache(parts.cache)),
+      cache_type_(builder.options().cache_type()),
+      cache_scales_(builder.cache_scales(parts.module)),
+      qkv_(builder.buffer({"qkv", parts.qkv.kept_rows()})),
+      attended_(builder.buffer({.name = "attended",
+                                .columns = parts.output.kept_columns().count,
+                                .starts_as_zeros = true})) {
+  if (spec.has_qk_norm) {
+    q_norm_ = builder.norm(parts.module + ".q_norm", spec.head_dim, spec.norm);
+    k_norm_ = builder.norm(parts.module + ".k_norm", spec.head_dim, spec.norm);
   }
 }
 
-void SelfAttention::attend(const MicroBatch& batch, const AttentionShape& shape,
-                           const std::byte* plan, const CachePlanes& memory) const {
-  const Activations& x = batch.activations;
-  if (x.normed.rows == 0) return;
+void Attention::add_stages(Stages& stages) const {
+  stages.add_mixing([this](MicroBatch& batch) { mix(batch); }, /*spare=*/qkv_);
+  stages.add([this](MicroBatch& batch) {
+    batch.ops.linear(batch.context, {batch.mixed, o_proj_, batch.states.partial});
+    batch.output = batch.states.partial;
+  });
+}
+
+void Attention::mix(MicroBatch& batch) const {
+  batch.mixed = batch.rows_of(attended_);
+  if (batch.mixed.rows == 0) return;
+  const CachePlanes& memory = batch.args.caches[cache_];
   const Step& step = batch.part.steps[memory.group];
-  LayerCache cache = cache_;
-  cache.keys = memory.planes[0];
-  cache.values = memory.planes[1];
-  cache.index_keys = has_indexer_ ? memory.planes[2] : nullptr;
-  cache.page_count = memory.page_count;
-  const Matrix qkv = narrowed(x.qkv, qkv_proj_->rows);
-  auto* const selection =
-      shape.is_sparse() ? static_cast<std::int32_t*>(x.selection.data) : nullptr;
+  const LayerCache cache = {.keys = memory.planes[0],
+                            .values = memory.planes[1],
+                            .type = cache_type_,
+                            .page_count = memory.page_count,
+                            .key_scale = cache_scales_.key,
+                            .value_scale = cache_scales_.value};
+  const Matrix qkv = batch.rows_of(qkv_);
   batch.ops.linear(batch.context, {batch.input, qkv_proj_, qkv});
-  batch.ops.rope_cache(batch.context, {
-                                          .qkv = qkv,
-                                          .shape = shape,
-                                          .query_norm = q_norm_,
-                                          .key_norm = k_norm_,
-                                          .rotations = batch.rotations,
-                                          .step = step,
-                                          .cache = cache,
-                                          .rotary_dim = rotary_dim_,
-                                          .index_query_norm = index_q_norm_,
-                                          .index_key_norm = index_k_norm_,
-                                      });
-  if (has_indexer_) {
-    batch.ops.select_blocks(batch.context, {qkv, shape, step, plan, cache, selection});
-  }
-  batch.ops.attention(batch.context, {
-                                         .qkv = qkv,
-                                         .shape = shape,
-                                         .step = step,
-                                         .plan = plan,
-                                         .cache = cache,
-                                         .output = x.attended,
-                                         .selection = selection,
-                                     });
+  RopeCacheArgs rope = {.qkv = qkv,
+                        .shape = shape_,
+                        .query_norm = q_norm_,
+                        .key_norm = k_norm_,
+                        .rotations = rotations_,
+                        .step = step,
+                        .cache = cache,
+                        .rotary_dim = rotary_dim_};
+  AttentionArgs attention = {.qkv = qkv,
+                             .shape = shape_,
+                             .step = step,
+                             .plan = batch.part.plans[plan_],
+                             .cache = cache,
+                             .output = batch.mixed};
+  attend(batch, memory, rope, attention);
 }
 
-void SelfAttention::project(MicroBatch& batch) const {
-  const Activations& x = batch.activations;
-  batch.ops.linear(batch.context, {.input = x.attended, .weight = o_proj_, .output = x.partial});
-  batch.output = x.partial;
-}
-
-DecoderLayer::DecoderLayer(Loader& loader, const std::string& module, const ModelSpec& config,
-                           const LayerConfig& layer, const Shard& shard)
-    : input_layernorm(loader.norm(module + ".input_layernorm", config.hidden_size, config)),
-      self_attn(loader, module + ".self_attn", config, layer, shard),
-      post_attention_layernorm(
-          loader.norm(module + ".post_attention_layernorm", config.hidden_size, config)),
-      mlp(load_feed_forward(loader, module, config, layer, shard)) {}
-
-std::vector<WeightRequest> DecoderLayer::weights(const TensorSource& tensors,
-                                                 const std::string& module, const ModelSpec& config,
-                                                 const LayerConfig& layer, const Shard& shard) {
-  std::vector<WeightRequest> requests =
-      layer.has_experts ? MoeLayer::weights(tensors, module, config, shard)
-                        : GatedMlp::weights(mlp_place(tensors, module, config, shard), config);
-  requests.push_back(qkv_request(tensors, module + ".self_attn", config, layer, shard));
-  requests.push_back(output_request(module + ".self_attn", config, shard));
-  return requests;
+void Attention::attend(const MicroBatch& batch, const CachePlanes& /*memory*/, RopeCacheArgs& rope,
+                       AttentionArgs& attention) const {
+  batch.ops.rope_cache(batch.context, rope);
+  batch.ops.attention(batch.context, attention);
 }
 
 }  // namespace sailfin

@@ -1,63 +1,77 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
 #include <string>
-#include <variant>
-#include <vector>
 
-#include "models/layers/mlp.h"
-#include "models/layers/moe.h"
-#include "models/loader.h"
-#include "models/micro_batch.h"
-#include "models/model.h"
-
-// The sublayers that families share. Members have the names that checkpoints use. Each reads its
-// input(), and writes this rank's part of its output to Activations::partial.
+#include "models/rope/rope_config.h"
+#include "models/sublayer.h"
 
 namespace sailfin {
 
-class SelfAttention {
- public:
-  SelfAttention(Loader& loader, const std::string& module, const ModelSpec& config,
-                const LayerConfig& layer, const Shard& shard);
+/// Causal attention with grouped queries and RoPE.
+struct AttentionSpec {
+  std::int32_t query_heads = 0;
+  std::int32_t kv_heads = 0;
+  std::int32_t head_dim = 0;
+  /// As AttentionShape::window.
+  std::int32_t window = 0;
+  RopeConfig rope;
+  /// Of the input, and of the heads if they have any.
+  NormSpec norm;
+  bool has_qk_norm = false;
+  bool has_qkv_bias = false;
+  bool has_output_bias = false;
 
-  /// Up to Activations::attended. No later op of a layer lets one row see another.
-  void attend(const MicroBatch& batch, const AttentionShape& shape, const std::byte* plan,
-              const CachePlanes& memory) const;
-  void project(MicroBatch& batch) const;
-
-  SublayerInput input() const { return {qkv_proj_->input_format()}; }
-
- private:
-  /// With the indexer's projections, if the layer has one.
-  const Weight* qkv_proj_;
-  const Weight* o_proj_;
-  /// Without its memory.
-  LayerCache cache_;
-  RmsNorm q_norm_;
-  RmsNorm k_norm_;
-  RmsNorm index_q_norm_;
-  RmsNorm index_k_norm_;
-  /// As RopeCacheArgs::rotary_dim.
-  std::int32_t rotary_dim_;
-  bool has_indexer_;
+  std::optional<std::string> obstacle(const Partition& partition) const;
+  std::unique_ptr<Sublayer> build(Builder& builder, const std::string& layer) const;
 };
 
-using FeedForward = std::variant<GatedMlp, MoeLayer>;
+/// What one rank has of an AttentionSpec. A variant of attention may add to it.
+struct AttentionParts {
+  AttentionParts(const Builder& builder, const std::string& layer, const AttentionSpec& spec);
 
-struct DecoderLayer {
-  DecoderLayer(Loader& loader, const std::string& module, const ModelSpec& config,
-               const LayerConfig& layer, const Shard& shard);
+  std::string module;
+  /// Its modules are q, k and v.
+  WeightRequest qkv;
+  WeightRequest output;
+  AttentionShape shape;
+  /// Its planes are the keys and the values.
+  CacheNeed cache;
+};
 
-  /// Those that the constructor loads.
-  static std::vector<WeightRequest> weights(const TensorSource& tensors, const std::string& module,
-                                            const ModelSpec& config, const LayerConfig& layer,
-                                            const Shard& shard);
+class Attention : public Sublayer {
+ public:
+  Attention(Builder& builder, const std::string& layer, const AttentionSpec& spec,
+            const AttentionParts& parts);
 
-  RmsNorm input_layernorm;
-  SelfAttention self_attn;
-  RmsNorm post_attention_layernorm;
-  FeedForward mlp;
+  SublayerInput input() const final { return {qkv_proj_->input_format()}; }
+  void add_stages(Stages& stages) const final;
+
+ protected:
+  /// Queues the ops between the two GEMMs. A variant may complete their arguments, and add its own.
+  virtual void attend(const MicroBatch& batch, const CachePlanes& memory, RopeCacheArgs& rope,
+                      AttentionArgs& attention) const;
+
+ private:
+  void mix(MicroBatch& batch) const;
+
+  const Weight* qkv_proj_;
+  const Weight* o_proj_;
+  RmsNorm q_norm_;
+  RmsNorm k_norm_;
+  const float* rotations_;
+  /// As RopeCacheArgs::rotary_dim.
+  std::int32_t rotary_dim_;
+  AttentionShape shape_;
+  std::size_t plan_;
+  std::size_t cache_;
+  DType cache_type_;
+  CacheScales cache_scales_;
+  RowBuffer qkv_;
+  RowBuffer attended_;
 };
 
 }  // namespace sailfin

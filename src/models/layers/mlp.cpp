@@ -1,45 +1,73 @@
 #include "models/layers/mlp.h"
 
+#include <fmt/core.h>
+
 #include "checkpoint/sharding/sharding.h"
 
 namespace sailfin {
+namespace {
 
-GatedMlp::GatedMlp(Loader& loader, const MlpPlace& place, const ModelSpec& config) {
-  const std::vector<WeightRequest> requests = weights(place, config);
-  gate_up_proj_ = loader.weight(requests.front());
-  down_proj_ = loader.weight(requests.back());
+class Mlp final : public Sublayer {
+ public:
+  Mlp(Builder& builder, const std::string& layer, const std::string& module, const MlpSpec& spec)
+      : Sublayer(feed_forward_norm(builder, layer, spec.norm)),
+        mlp_(builder, layer + ".mlp", module, spec) {}
+
+  SublayerInput input() const override { return {mlp_.input_format()}; }
+  void add_stages(Stages& stages) const override {
+    stages.add([this](MicroBatch& batch) { mlp_.run(batch); });
+  }
+
+ private:
+  GatedMlp mlp_;
+};
+
+}  // namespace
+
+std::optional<std::string> MlpSpec::obstacle(const Partition& partition) const {
+  return partition.obstacle_to_share(intermediate_size);
 }
 
-std::vector<WeightRequest> GatedMlp::weights(const MlpPlace& place, const ModelSpec& config) {
-  const auto& [name, module, width, share] = place;
+std::unique_ptr<Sublayer> MlpSpec::build(Builder& builder, const std::string& layer) const {
+  const std::string usual = layer + ".mlp";
+  const std::string other = fmt::format("{}.{}", layer, alias);
+  const bool has_alias = !builder.holds(usual) && builder.holds(other);
+  return std::make_unique<Mlp>(builder, layer, has_alias ? other : usual, *this);
+}
+
+GatedMlp::GatedMlp(Builder& builder, const std::string& name, const std::string& module,
+                   const MlpSpec& spec) {
+  const std::int64_t hidden = builder.model().hidden_size;
+  const std::int64_t width = spec.intermediate_size;
   WeightRequest gate_up = {
       .name = name + ".gate_up_proj",
       .modules = {{module + ".gate_proj", width}, {module + ".up_proj", width}},
       .stacked = StackedTensor{module + ".gate_up_proj.weight"},
-      .columns = config.hidden_size,
-      .has_bias = config.has_mlp_bias,
+      .columns = hidden,
+      .has_bias = spec.has_bias,
       .activation = ActivationFn::kSwiGlu,
-      .gating = config.gating};
-  if (config.has_mlp_bias) gate_up.stacked.reset();
+      .gating = spec.gating};
+  if (spec.has_bias) gate_up.stacked.reset();
   WeightRequest down = {.name = name + ".down_proj",
-                        .modules = {{module + ".down_proj", config.hidden_size}},
+                        .modules = {{module + ".down_proj", hidden}},
                         .columns = width,
-                        .has_bias = config.has_mlp_bias};
+                        .has_bias = spec.has_bias};
+  const Range share = builder.partition().share(width);
   if (share.count < width) divide_gated_pair(gate_up, down, share);
-  return {gate_up, down};
-}
-
-void GatedMlp::add_stages(std::vector<Stage>& stages) const {
-  stages.emplace_back([this](MicroBatch& batch) { run(batch); });
+  gate_up_proj_ = builder.weight(gate_up);
+  down_proj_ = builder.weight(down);
+  gated_ = builder.buffer({"gated", share.count});
 }
 
 void GatedMlp::run(MicroBatch& batch) const {
-  const Activations& x = batch.activations;
-  const Activation gated(narrowed(x.gated, gate_up_proj_->outputs()),
-                         gate_up_proj_->output_format_for(*down_proj_));
+  const Activation gated(batch.rows_of(gated_), gate_up_proj_->output_format_for(*down_proj_));
   batch.ops.linear(batch.context, {batch.input, gate_up_proj_, gated});
-  batch.ops.linear(batch.context, {gated, down_proj_, x.partial});
-  batch.output = x.partial;
+  batch.ops.linear(batch.context, {gated, down_proj_, batch.states.partial});
+  batch.output = batch.states.partial;
+}
+
+RmsNorm feed_forward_norm(Builder& builder, const std::string& layer, const NormSpec& spec) {
+  return builder.norm(layer + ".post_attention_layernorm", builder.model().hidden_size, spec);
 }
 
 }  // namespace sailfin

@@ -3,71 +3,54 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <iterator>
 #include <numeric>
-#include <string_view>
-#include <utility>
+#include <vector>
 
 #include "checkpoint/sharding/sharding.h"
+#include "models/layers/mlp.h"
 
 namespace sailfin {
 namespace {
 
-struct MoeRequests {
-  WeightRequest router;
-  /// By local index.
-  std::vector<WeightRequest> gate_up;
-  std::vector<WeightRequest> down;
-  /// The modules of the experts that are elsewhere.
-  std::vector<std::string> absent;
-  /// The tensor of Routing::selection_bias.
-  std::string bias;
-  MlpPlace shared;
+/// Where a layer's experts are, and how much of each a rank has.
+struct ExpertPlace {
+  /// As in WeightRequest::name.
+  std::string name;
+  /// What the files call them.
+  std::string module;
+  std::int64_t hidden = 0;
+  /// Of the intermediate width.
+  Range share;
 };
 
-MoeRequests requests_for(const TensorSource& tensors, const std::string& layer,
-                         const ModelSpec& config, const Shard& shard) {
-  const MoeNames& names = config.moe.names;
-  const std::int32_t width = config.moe.intermediate_size;
-  const std::int32_t experts = config.moe.routing.experts.value;
-  const std::string block = fmt::format("{}.{}", layer, names.block);
-  // Where transformers stacks the experts, it calls every family's block "mlp".
-  const std::string stored = tensors.holds(layer + ".mlp") ? layer + ".mlp" : block;
+struct ExpertPair {
+  WeightRequest gate_up;
+  WeightRequest down;
+};
 
-  MoeRequests requests = {
-      .router = {.name = block + ".gate",
-                 .modules = {{stored + ".gate", experts}},
-                 .role = WeightRole::kRouter,
-                 .columns = config.hidden_size},
-      .bias = stored + (stored == block ? "" : ".gate") + ".e_score_correction_bias",
-      .shared = {block + ".shared_experts", stored + ".shared_experts", config.moe.shared_size,
-                 shard.shared_mlp}};
-  for (std::int32_t expert = 0; expert < experts; ++expert) {
-    const auto module = [&](std::string_view projection, std::int64_t rows) {
-      return Module{fmt::format("{}.experts.{}.{}", stored, expert, projection), rows};
-    };
-    WeightRequest gate_up = {
-        .name = block + ".experts",
-        .modules = {module(names.gate, width), module(names.up, width)},
-        .stacked = StackedTensor{stored + ".experts.gate_up_proj", expert, experts},
-        .role = WeightRole::kExpert,
-        .columns = config.hidden_size,
-        .activation = ActivationFn::kSwiGlu,
-        .gating = config.gating};
-    WeightRequest down = {.name = block + ".experts",
-                          .modules = {module(names.down, config.hidden_size)},
-                          .stacked = StackedTensor{stored + ".experts.down_proj", expert, experts},
-                          .role = WeightRole::kExpert,
-                          .columns = width};
-    if (!shard.experts.contains(expert)) {
-      requests.absent.push_back(fmt::format("{}.experts.{}", stored, expert));
-      continue;
-    }
-    if (shard.expert_mlp.count < width) divide_gated_pair(gate_up, down, shard.expert_mlp);
-    requests.gate_up.push_back(std::move(gate_up));
-    requests.down.push_back(std::move(down));
-  }
-  return requests;
+ExpertPair requests_for(const MoeSpec& spec, const ExpertPlace& place, std::int32_t expert) {
+  const std::int32_t width = spec.intermediate_size;
+  const auto module = [&](std::string_view projection, std::int64_t rows) {
+    return Module{fmt::format("{}.{}.{}", place.module, expert, projection), rows};
+  };
+  const auto stacked = [&](const char* tensor) {
+    return StackedTensor{place.module + tensor, expert, spec.routing.experts.value};
+  };
+  ExpertPair pair = {
+      .gate_up = {.name = place.name,
+                  .modules = {module(spec.names.gate, width), module(spec.names.up, width)},
+                  .stacked = stacked(".gate_up_proj"),
+                  .role = WeightRole::kExpert,
+                  .columns = place.hidden,
+                  .activation = ActivationFn::kSwiGlu,
+                  .gating = spec.gating},
+      .down = {.name = place.name,
+               .modules = {module(spec.names.down, place.hidden)},
+               .stacked = stacked(".down_proj"),
+               .role = WeightRole::kExpert,
+               .columns = width}};
+  if (place.share.count < width) divide_gated_pair(pair.gate_up, pair.down, place.share);
+  return pair;
 }
 
 /// As MoeArgs::expert_map.
@@ -77,16 +60,15 @@ std::vector<std::int32_t> expert_map_of(GlobalExpertCount experts, const Range& 
   return map;
 }
 
-/// Tokens travel only among the ranks that have the same TP rank. The sum within a
-/// TP group then adds the experts of the other TP ranks. A shared expert's output joins the sum on
-/// the token's own rank, so that rank is always a destination.
-std::vector<std::int32_t> holders_of(const ModelSpec& config, Partition partition) {
+/// Tokens travel only among the ranks that have the same TP rank. The sum within a TP group then
+/// adds the experts of the other TP ranks. A shared expert's output joins the sum on the token's
+/// own rank, so that rank is always a destination.
+std::vector<std::int32_t> holders_of(const MoeSpec& spec, Partition partition) {
   std::vector<std::int32_t> holders(
-      config.moe.routing.experts.value,
-      config.moe.shared_size > 0 ? destination_bit(partition.dp_rank()) : 0);
+      spec.routing.experts.value, spec.shared_size > 0 ? destination_bit(partition.dp_rank()) : 0);
   for (partition.rank = partition.tp_rank(); partition.rank < partition.ranks();
        partition.rank += partition.tp_size) {
-    const Range experts = Shard(config, partition).experts;
+    const Range experts = spec.experts_of(partition);
     for (std::int64_t expert = experts.first; expert < experts.end(); ++expert) {
       holders[expert] |= destination_bit(partition.dp_rank());
     }
@@ -94,98 +76,170 @@ std::vector<std::int32_t> holders_of(const ModelSpec& config, Partition partitio
   return holders;
 }
 
-}  // namespace
+class Moe final : public Sublayer {
+ public:
+  Moe(Builder& builder, const std::string& layer, const MoeSpec& spec);
 
-MoeLayer::MoeLayer(Loader& loader, const std::string& layer, const ModelSpec& config,
-                   const Shard& shard)
-    : partition_(shard.partition),
-      routing_(config.moe.routing),
-      expert_map_(loader.upload(expert_map_of(routing_.experts, shard.experts))) {
-  if (partition_.dp_size > 1) holders_ = loader.upload(holders_of(config, partition_));
-  const MoeRequests requests = requests_for(loader.tensors(), layer, config, shard);
-  gate_ = loader.weight(requests.router);
-  gate_up_proj_ = loader.experts(requests.gate_up);
-  down_proj_ = loader.experts(requests.down);
-  for (const std::string& module : requests.absent) loader.skip(module);
-  if (config.moe.has_selection_bias) {
-    routing_.selection_bias = loader.bias(requests.bias, routing_.experts.value);
+  /// It is plain, as both the router and the experts read it.
+  SublayerInput input() const override { return {.is_gathered = partition_.dp_size > 1}; }
+  void add_stages(Stages& stages) const override;
+
+ private:
+  void add_experts(Builder& builder, const MoeSpec& spec, const ExpertPlace& place);
+
+  Matrix logits_of(const MicroBatch& batch) const {
+    return narrowed(batch.gathered.logits, routing_.experts.value);
   }
-  if (config.moe.shared_size > 0) shared_experts_.emplace(loader, requests.shared, config);
+  /// The work on this DP rank's own tokens.
+  void share_and_route(MicroBatch& batch) const;
+  void run_experts(const MicroBatch& batch, const Matrix& input, const std::int32_t* cache_slots,
+                   const Partial& output) const;
+  void dispatch(MicroBatch& batch) const;
+  void combine(MicroBatch& batch) const;
+
+  Partition partition_;
+  Routing routing_;
+  const std::int32_t* expert_map_ = nullptr;
+  /// As RouteToRanksArgs::holders, if there are several DP ranks.
+  const std::int32_t* holders_ = nullptr;
+  const Weight* gate_ = nullptr;
+  const ExpertWeights* gate_up_proj_ = nullptr;
+  const ExpertWeights* down_proj_ = nullptr;
+  std::optional<GatedMlp> shared_experts_;
+};
+
+Moe::Moe(Builder& builder, const std::string& layer, const MoeSpec& spec)
+    : Sublayer(feed_forward_norm(builder, layer, spec.norm)),
+      partition_(builder.partition()),
+      routing_(spec.routing) {
+  const std::string block = fmt::format("{}.{}", layer, spec.names.block);
+  // Where transformers stacks the experts, it calls every family's block "mlp".
+  const std::string stored = builder.holds(layer + ".mlp") ? layer + ".mlp" : block;
+  const std::int64_t hidden = builder.model().hidden_size;
+  gate_ = builder.weight({.name = block + ".gate",
+                          .modules = {{stored + ".gate", routing_.experts.value}},
+                          .role = WeightRole::kRouter,
+                          .columns = hidden});
+  const Range share = partition_.is_expert_parallel
+                          ? Range{0, spec.intermediate_size}
+                          : share_of(spec.intermediate_size, partition_.ranks(), partition_.rank);
+  add_experts(builder, spec, {block + ".experts", stored + ".experts", hidden, share});
+  if (spec.has_selection_bias) {
+    const std::string owner = stored == block ? stored : stored + ".gate";
+    routing_.selection_bias =
+        builder.bias(owner + ".e_score_correction_bias", routing_.experts.value);
+  }
+  if (spec.shared_size > 0) {
+    shared_experts_.emplace(builder, block + ".shared_experts", stored + ".shared_experts",
+                            MlpSpec{spec.shared_size, spec.gating});
+  }
 }
 
-std::vector<WeightRequest> MoeLayer::weights(const TensorSource& tensors, const std::string& layer,
-                                             const ModelSpec& config, const Shard& shard) {
-  MoeRequests requests = requests_for(tensors, layer, config, shard);
-  std::vector<WeightRequest> all = {std::move(requests.router)};
-  std::ranges::move(requests.gate_up, std::back_inserter(all));
-  std::ranges::move(requests.down, std::back_inserter(all));
-  if (config.moe.shared_size > 0) {
-    std::ranges::move(GatedMlp::weights(requests.shared, config), std::back_inserter(all));
+void Moe::add_experts(Builder& builder, const MoeSpec& spec, const ExpertPlace& place) {
+  const Range local = spec.experts_of(partition_);
+  expert_map_ = builder.upload(expert_map_of(routing_.experts, local));
+  if (partition_.dp_size > 1) holders_ = builder.upload(holders_of(spec, partition_));
+  gate_up_proj_ = builder.experts(
+      local, [&](std::int32_t expert) { return requests_for(spec, place, expert).gate_up; });
+  down_proj_ = builder.experts(
+      local, [&](std::int32_t expert) { return requests_for(spec, place, expert).down; });
+  for (std::int32_t expert = 0; expert < routing_.experts.value; ++expert) {
+    if (!local.contains(expert)) builder.skip(fmt::format("{}.{}", place.module, expert));
   }
-  return all;
+  MoeNeeds& needs = builder.workspace().moe;
+  needs = {.experts = std::max(needs.experts, routing_.experts),
+           .top_k = std::max(needs.top_k, routing_.top_k),
+           .hidden = place.hidden,
+           .intermediate = std::max(needs.intermediate, place.share.count),
+           .dp_size = partition_.dp_size};
 }
 
-void MoeLayer::add_stages(std::vector<Stage>& stages) const {
+void Moe::add_stages(Stages& stages) const {
   if (partition_.dp_size > 1) {
-    stages.emplace_back([this](MicroBatch& batch) { dispatch(batch); });
-    stages.emplace_back([this](MicroBatch& batch) { combine(batch); });
+    stages.add([this](MicroBatch& batch) { dispatch(batch); });
+    stages.add([this](MicroBatch& batch) { combine(batch); });
     return;
   }
-  stages.emplace_back([this](MicroBatch& batch) {
+  stages.add([this](MicroBatch& batch) {
     share_and_route(batch);
     // An all-reduce needs the sum.
-    const Matrix& memory = batch.activations.partial;
-    batch.output = partition_.tp_size > 1 ? Partial(memory) : Partial(memory, *down_proj_);
-    run_experts(batch, batch.input.matrix(), batch.cache_slots, batch.output);
+    const Matrix& memory = batch.states.partial;
+    const Partial sum = partition_.tp_size > 1 ? Partial(memory) : Partial(memory, *down_proj_);
+    run_experts(batch, batch.input.matrix(), batch.cache_slots, sum);
+    batch.output = sum;
   });
 }
 
 // Halves of a step take turns before and after the routed experts. Those outweigh attention, so
 // the shared expert goes to attention's side, where it hides more of the other half's collective.
-void MoeLayer::share_and_route(MicroBatch& batch) const {
+void Moe::share_and_route(MicroBatch& batch) const {
   if (shared_experts_) shared_experts_->run(batch);
-  const Matrix logits = batch.gathered.own_rows(batch.gathered.logits);
-  batch.ops.linear(batch.context, {batch.input, gate_, logits});
+  batch.ops.linear(batch.context, {batch.input, gate_, batch.gathered.own_rows(logits_of(batch))});
 }
 
-void MoeLayer::run_experts(const MicroBatch& batch, const Matrix& input,
-                           const std::int32_t* cache_slots, const Partial& output) const {
-  batch.ops.moe(batch.context, {
-                                   .input = input,
-                                   .logits = batch.gathered.logits,
-                                   .routing = routing_,
-                                   .expert_map = expert_map_,
-                                   .cache_slots = cache_slots,
-                                   .gate_up = gate_up_proj_,
-                                   .down = down_proj_,
-                                   .shared = shared_experts_ ? batch.activations.partial : Matrix(),
-                                   .output = output,
-                                   .first_shared_row = batch.gathered.own.first,
-                               });
+void Moe::run_experts(const MicroBatch& batch, const Matrix& input, const std::int32_t* cache_slots,
+                      const Partial& output) const {
+  batch.ops.moe(batch.context, {.input = input,
+                                .logits = logits_of(batch),
+                                .routing = routing_,
+                                .expert_map = expert_map_,
+                                .cache_slots = cache_slots,
+                                .gate_up = gate_up_proj_,
+                                .down = down_proj_,
+                                .shared = shared_experts_ ? batch.output.matrix() : Matrix(),
+                                .output = output,
+                                .first_shared_row = batch.gathered.own.first});
 }
 
-void MoeLayer::dispatch(MicroBatch& batch) const {
+void Moe::dispatch(MicroBatch& batch) const {
   const GatheredTokens& gathered = batch.gathered;
+  const Matrix logits = logits_of(batch);
   share_and_route(batch);
   batch.ops.route_to_ranks(batch.context,
-                           {.logits = gathered.own_rows(gathered.logits),
+                           {.logits = gathered.own_rows(logits),
                             .routing = routing_,
                             .cache_slots = batch.cache_slots,
                             .holders = holders_,
                             .destinations = gathered.tokens.destinations + gathered.own.first});
   batch.communicate([&](const Context& context) {
-    batch.groups.dp_group->dispatch(context, {gathered.tokens, gathered.hidden, gathered.logits});
+    batch.groups.dp_group->dispatch(context, {gathered.tokens, gathered.hidden, logits});
   });
 }
 
-void MoeLayer::combine(MicroBatch& batch) const {
+void Moe::combine(MicroBatch& batch) const {
   const GatheredTokens& gathered = batch.gathered;
-  batch.output = batch.activations.partial;
   run_experts(batch, gathered.hidden, gathered.tokens.destinations, gathered.partials);
+  batch.output = batch.states.partial;
   batch.communicate([&](const Context& context) {
     batch.groups.dp_group->combine(context,
-                                   {gathered.tokens, gathered.partials, batch.activations.partial});
+                                   {gathered.tokens, gathered.partials, batch.states.partial});
   });
+}
+
+}  // namespace
+
+/// The first ranks take one more each if the experts do not divide evenly.
+Range MoeSpec::experts_of(const Partition& partition) const {
+  if (!partition.is_expert_parallel) return {0, routing.experts.value};
+  const std::int64_t each = routing.experts.value / partition.ranks();
+  const std::int64_t spare = routing.experts.value % partition.ranks();
+  return {partition.rank * each + std::min<std::int64_t>(partition.rank, spare),
+          each + (partition.rank < spare ? 1 : 0)};
+}
+
+std::optional<std::string> MoeSpec::obstacle(const Partition& partition) const {
+  if (partition.is_expert_parallel && routing.experts.value < partition.ranks()) {
+    return fmt::format("the model's {} experts are too few for {} ranks", routing.experts.value,
+                       partition.ranks());
+  }
+  if (!partition.is_expert_parallel && intermediate_size < partition.ranks()) {
+    return fmt::format("the model's experts are too narrow for {} ranks", partition.ranks());
+  }
+  return shared_size > 0 ? partition.obstacle_to_share(shared_size) : std::nullopt;
+}
+
+std::unique_ptr<Sublayer> MoeSpec::build(Builder& builder, const std::string& layer) const {
+  return std::make_unique<Moe>(builder, layer, *this);
 }
 
 }  // namespace sailfin

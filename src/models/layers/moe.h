@@ -1,49 +1,41 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
-#include <vector>
+#include <string_view>
 
-#include "models/layers/mlp.h"
-#include "models/loader.h"
-#include "models/micro_batch.h"
+#include "models/sublayer.h"
 
 namespace sailfin {
 
-/// A router, its experts and perhaps a shared one, in the place of an MLP. `layer` is the decoder
-/// layer's module.
-class MoeLayer {
- public:
-  MoeLayer(Loader& loader, const std::string& layer, const ModelSpec& config, const Shard& shard);
+/// What a family's checkpoints call a layer's mixture of experts, and each expert's projections.
+struct MoeNames {
+  std::string_view block = "mlp";
+  std::string_view gate = "gate_proj";
+  std::string_view up = "up_proj";
+  std::string_view down = "down_proj";
+};
 
-  /// Those that the constructor loads.
-  static std::vector<WeightRequest> weights(const TensorSource& tensors, const std::string& layer,
-                                            const ModelSpec& config, const Shard& shard);
+/// A router, its experts and perhaps a shared one, in the place of an MLP.
+struct MoeSpec {
+  Routing routing;
+  /// Of one expert.
+  std::int32_t intermediate_size = 0;
+  MoeNames names;
+  Gating gating;
+  NormSpec norm;
+  /// Whether the checkpoint has a Routing::selection_bias.
+  bool has_selection_bias = false;
+  /// The intermediate size of an expert that all tokens take, or zero. It is divided as an MLP is.
+  std::int32_t shared_size = 0;
 
-  /// The layer must stay where it is.
-  void add_stages(std::vector<Stage>& stages) const;
+  /// Those that a rank holds, whole or in part.
+  Range experts_of(const Partition& partition) const;
 
-  /// It is plain, as both the router and the experts read it.
-  SublayerInput input() const { return {.is_gathered = partition_.dp_size > 1}; }
-
- private:
-  /// The work on this DP rank's own tokens.
-  void share_and_route(MicroBatch& batch) const;
-  void run_experts(const MicroBatch& batch, const Matrix& input, const std::int32_t* cache_slots,
-                   const Partial& output) const;
-  void dispatch(MicroBatch& batch) const;
-  void combine(MicroBatch& batch) const;
-
-  Partition partition_;
-  Routing routing_;
-  const std::int32_t* expert_map_;
-  /// As RouteToRanksArgs::holders, if there are several DP ranks.
-  const std::int32_t* holders_ = nullptr;
-  const Weight* gate_ = nullptr;
-  const ExpertWeights* gate_up_proj_ = nullptr;
-  const ExpertWeights* down_proj_ = nullptr;
-  std::optional<GatedMlp> shared_experts_;
+  std::optional<std::string> obstacle(const Partition& partition) const;
+  std::unique_ptr<Sublayer> build(Builder& builder, const std::string& layer) const;
 };
 
 }  // namespace sailfin

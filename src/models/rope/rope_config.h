@@ -7,10 +7,14 @@
 
 namespace sailfin {
 
-struct PlainRope {};
+struct PlainRope {
+  bool operator==(const PlainRope&) const = default;
+};
 
 struct LinearRope {
   double factor = 1;
+
+  bool operator==(const LinearRope&) const = default;
 };
 
 struct Llama3Rope {
@@ -18,6 +22,8 @@ struct Llama3Rope {
   double low_frequency_factor = 0;
   double high_frequency_factor = 0;
   std::int32_t original_length = 0;
+
+  bool operator==(const Llama3Rope&) const = default;
 };
 
 struct YarnRope {
@@ -28,6 +34,8 @@ struct YarnRope {
   double beta_slow = 0;
   bool truncate = true;
   std::int32_t original_length = 0;
+
+  bool operator==(const YarnRope&) const = default;
 };
 
 struct RopeConfig {
@@ -37,6 +45,8 @@ struct RopeConfig {
   std::int32_t max_length = 0;
   /// How many of a head's first values turn. Zero means all.
   std::int32_t width = 0;
+
+  bool operator==(const RopeConfig&) const = default;
 };
 
 /// Reads transformers 4's `rope_theta` and `rope_scaling`, or transformers 5's `rope_parameters`.

@@ -40,7 +40,7 @@ void CudaPlanner::check_weight(const WeightShape& weight) const { check_weight_s
 
 std::size_t CudaPlanner::workspace_bytes(const WorkspaceNeeds& needs) const {
   check_norm_width(needs.layers.hidden);
-  check_rotary_dim(needs.layers.rotary_dim);
+  std::ranges::for_each(needs.layers.rotary_dims, check_rotary_dim);
   return scratch_bytes_for(needs, tuning_) + MoeMemory(needs).end;
 }
 

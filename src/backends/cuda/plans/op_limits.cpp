@@ -64,10 +64,12 @@ void check_routing_support(const WorkspaceNeeds& needs) {
 
 std::size_t scratch_bytes_for(const WorkspaceNeeds& needs, const Tuning& tuning) {
   const std::size_t products = std::size_t{2} * needs.limits.rows * needs.widest_layer;
-  const std::size_t sparse = needs.attention.is_sparse()
-                                 ? SparsePlanner(tuning, needs.attention)
-                                       .scratch_bytes(needs.limits.rows, needs.max_length)
-                                 : 0;
+  std::size_t sparse = 0;
+  for (const AttentionShape& shape : needs.attention) {
+    if (!shape.is_sparse()) continue;
+    sparse = std::max(
+        sparse, SparsePlanner(tuning, shape).scratch_bytes(needs.limits.rows, needs.max_length));
+  }
   return std::max({products, sizeof(float) * needs.limits.sequences * needs.vocab_size, sparse});
 }
 

@@ -1,0 +1,104 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "models/activations.h"
+#include "models/model.h"
+#include "models/rope/rope_config.h"
+
+namespace sailfin {
+
+/// RopeCacheArgs::rotations of a layer.
+struct RopeTableNeed {
+  RopeConfig rope;
+  std::int32_t width = 0;
+
+  std::size_t bytes(std::int32_t length) const { return sizeof(float) * length * width; }
+  bool operator==(const RopeTableNeed&) const = default;
+};
+
+/// All that one rank's sublayers have asked for, but their weights.
+struct ModelNeeds {
+  std::vector<BufferNeed> buffers;
+  std::vector<CacheNeed> caches;
+  std::vector<AttentionShape> attention_shapes;
+  std::vector<RopeTableNeed> rope_tables;
+  WorkspaceNeeds workspace;
+};
+
+/// Gives one projection of the expert with that global index.
+using ExpertRequests = std::function<WeightRequest(std::int32_t)>;
+
+/// What a sublayer asks for its weights, buffers, cache and workspace. Sizing, checking and loading
+/// all construct the same sublayers, so they cannot disagree.
+///
+/// This class notes the needs, and gives null for all that is on a device. Those that derive from
+/// it list or load the weights too.
+class Builder {
+ public:
+  /// The partition must have no obstacle(). All arguments must outlive the builder.
+  Builder(const ModelSpec& model, const ModelOptions& options,
+          const TensorSource* tensors = nullptr);
+  virtual ~Builder() = default;
+
+  const ModelSpec& model() const { return model_; }
+  const ModelOptions& options() const { return options_; }
+  const Partition& partition() const { return options_.partition; }
+  const ModelNeeds& needs() const { return needs_; }
+
+  // As in TensorSource, and false without one.
+  bool holds(const std::string& module) const;
+  bool differ(const std::string& module, const std::string& other) const;
+  virtual void skip(const std::string& /*module*/) {}
+
+  /// The request needs no type.
+  const Weight* weight(const WeightRequest& request);
+  /// Throws Error unless the experts share a scheme.
+  virtual const ExpertWeights* experts(const Range& /*local*/, const ExpertRequests& /*requests*/) {
+    return nullptr;
+  }
+  virtual RmsNorm norm(const std::string& /*module*/, std::int64_t /*size*/,
+                       const NormSpec& /*spec*/) {
+    return {};
+  }
+  /// Dummy weights give zeros.
+  virtual const float* bias(const std::string& /*tensor*/, std::int64_t /*size*/) {
+    return nullptr;
+  }
+  virtual CacheScales cache_scales(const std::string& /*module*/) { return {}; }
+  virtual const std::int32_t* upload(const std::vector<std::int32_t>& /*values*/) {
+    return nullptr;
+  }
+
+  /// Layers that ask for one name share its memory, which is as wide as the widest needs it.
+  RowBuffer buffer(const BufferNeed& need);
+  /// An index into ForwardArgs::caches.
+  std::size_t cache(const CacheNeed& need);
+  /// An index into StepPart::plans. Layers of one shape share a plan.
+  std::size_t attention_plan(const AttentionShape& shape);
+  /// Layers with equal RoPE share a table.
+  const float* rotations(const RopeConfig& rope, std::int32_t head_dim);
+  /// For what only the sublayer knows. The other methods add what follows from them.
+  WorkspaceNeeds& workspace() { return needs_.workspace; }
+
+ protected:
+  virtual const Weight* load_weight(const WeightRequest& /*request*/) { return nullptr; }
+  /// Is called once for each distinct table.
+  virtual const float* load_rotations(const RopeTableNeed& /*need*/) { return nullptr; }
+
+ private:
+  const ModelSpec& model_;
+  const ModelOptions& options_;
+  const TensorSource* tensors_;
+  ModelNeeds needs_;
+  /// One for each of the needs' tables.
+  std::vector<const float*> rotations_;
+};
+
+}  // namespace sailfin

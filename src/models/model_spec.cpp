@@ -1,0 +1,37 @@
+#include "models/model_spec.h"
+
+#include <fmt/core.h>
+
+#include "models/layers/moe.h"
+#include "models/sublayer.h"
+
+namespace sailfin {
+
+std::unique_ptr<Sublayer> SublayerSpec::build(Builder& builder, const std::string& layer) const {
+  return spec_->build(builder, layer);
+}
+
+bool ModelSpec::has_experts() const { return find<MoeSpec>() != nullptr; }
+
+bool ModelSpec::has_shared_experts() const {
+  const auto* moe = find<MoeSpec>();
+  return moe != nullptr && moe->shared_size > 0;
+}
+
+std::int64_t ModelSpec::local_experts(const Partition& partition) const {
+  const auto* moe = find<MoeSpec>();
+  return moe == nullptr ? 0 : moe->experts_of(partition).count;
+}
+
+std::string layer_module(std::size_t layer) { return fmt::format("model.layers.{}", layer); }
+
+std::optional<std::string> obstacle(const ModelSpec& model, const Partition& partition) {
+  for (const LayerSpec& layer : model.layers) {
+    for (const SublayerSpec& sublayer : layer) {
+      if (auto reason = sublayer.obstacle(partition)) return reason;
+    }
+  }
+  return partition.obstacle_to_share(model.vocab_size);
+}
+
+}  // namespace sailfin

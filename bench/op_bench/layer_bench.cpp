@@ -65,7 +65,7 @@ class LayerBench::Run {
     context_ = {bench.stream_.get(), workspace_.get()};
     context_.is_contended = workload.is_contended;
     std::vector<std::byte> plan(planner.attention_plan_bytes(attention, limits));
-    planner.plan_attention(context_, attention, spans_, step_.rows, plan);
+    planner.plan_attention(context_, attention, spans_, step_, plan);
     plan_ = upload(plan);
 
     for (Matrix* matrix : {&normed_, &residual_, &partial_}) *matrix = random_rows(shape_.hidden);
@@ -134,8 +134,8 @@ class LayerBench::Run {
       step_.rows += span.query_count;
       page_count_ += ceil_div(span.context_length, page_size);
       longest = std::max(longest, span.context_length);
-      (span.query_count == 1 ? step_.has_decode : step_.has_prefill) = true;
     }
+    step_.fit_to_spans(spans_);
     std::vector<std::int32_t> pages(page_count_);
     std::iota(pages.begin(), pages.end(), 0);
     std::ranges::shuffle(pages, std::mt19937(1));

@@ -56,9 +56,10 @@ class Planner {
   virtual std::size_t attention_plan_bytes(const AttentionShape& shape,
                                            const StepLimits& limits) const = 0;
   /// Divides a step's attention into work items, once for all layers of one shape. `context` is the
-  /// one that its ops will get. `rows` is Step::rows. `plan` is aligned to 16 bytes.
+  /// one that its ops will get. So must be the scalars of `step`, which alone are read. `plan` is
+  /// aligned to 16 bytes.
   virtual void plan_attention(const Context& context, const AttentionShape& shape,
-                              std::span<const SequenceSpan> sequences, std::int32_t rows,
+                              std::span<const SequenceSpan> sequences, const Step& step,
                               std::span<std::byte> plan) const = 0;
 };
 

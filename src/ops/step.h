@@ -1,52 +1,97 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "core/dtype.h"
 #include "core/math.h"
 
 namespace sailfin {
 
-/// One sequence's share of a step: `query_count` adjacent rows, which are the last positions of
-/// a context of `context_length` tokens. Decoding is the case of one row.
+/// A span of up to this many rows is a decode: one token, drafts to verify, or the short end of a
+/// prompt. A longer one is a prefill.
+inline constexpr std::int32_t kMostDecodeRows = 32;
+inline constexpr std::int32_t kMostSlack = 31;
+
+/// One sequence's share of a step: `query_count` adjacent rows, which are the last positions of its
+/// context. The host plans a step ahead, so it may know only bounds of that context's length. The
+/// true one is Step::positions[first_row] + query_count.
 struct SequenceSpan {
   std::int32_t first_row = 0;
   std::int32_t query_count = 0;
+  /// The upper bound, at most WorkspaceNeeds::max_length. Pages are listed up to it, but the keys
+  /// past the true length may hold anything.
   std::int32_t context_length = 0;
   /// Where the sequence's list starts in Step::pages.
   std::int32_t first_page = 0;
+  /// By how much the context may be shorter. It is at most kMostSlack, leaves no row at a negative
+  /// position, and is zero for a prefill.
+  std::int32_t slack = 0;
+
+  bool is_decode() const { return query_count <= kMostDecodeRows; }
+  /// That of the first row, if the context is at its least length.
+  std::int32_t least_position() const { return context_length - slack - query_count; }
 };
 
 /// The cache slot of a padding row, which belongs to no sequence and writes nothing.
 inline constexpr std::int32_t kNoCacheSlot = -1;
 
-/// In a step with no prefill in or just before it, all but this many of a sequence's last keys were
-/// written by earlier steps. One is its own. The other can end a shared page, which another
-/// sequence fills just then.
+/// In a step whose spans all have one row, all but this many of a sequence's last keys were written
+/// by earlier steps. One is its own. The other can end a shared page, which another sequence fills
+/// just then. Longer spans can fill shared pages one after another, so there Step::rows more may be
+/// fresh. Both count back from the least length.
 inline constexpr std::int32_t kFreshDecodeKeys = 2;
 
-/// A flat, ragged batch. The pointers are on the device, and each step begins with a copy to them.
+/// A flat, ragged batch. The pointers are on the device. What they point to is written at the start
+/// of the step, and is complete before any other kernel of the step starts.
 ///
-/// Under a graph only what they point to changes from one replay to the next.
+/// An op's launches depend on the scalars alone, so a graph serves every step that has the same
+/// ones. They are bounds: higher ones than fit_to_spans() gives are right too, but may be slower.
 struct Step {
   /// Counts padding too.
   std::int32_t rows = 0;
-  /// Whether any sequence has one row, and whether any has more.
-  bool has_decode = false;
+  /// No decode has more rows. Zero means that there is none.
+  std::int32_t decode_rows = 0;
+  /// Whether there may be a prefill.
   bool has_prefill = false;
-  /// Whether it is the second half of a step whose first half has a prefill.
+  /// Whether it is the second half of a step, and a span of several rows may start in the first.
   bool follows_prefill = false;
 
   // One entry for each row.
   /// A token id, or ~slot for the token that was last sampled for that sequence slot.
   const std::int32_t* tokens = nullptr;
+  /// Those of a span are consecutive.
   const std::int32_t* positions = nullptr;
   /// page * page_size + offset in the page, or kNoCacheSlot.
   const std::int32_t* cache_slots = nullptr;
 
-  /// The page lists of all sequences, end to end.
+  /// Holds each sequence's list of pages. Under a window, those that lie wholly before the window
+  /// of a span's least_position() are valid pages, but may hold anything, NaN included.
   const std::int32_t* pages = nullptr;
+
+  /// Raises the scalars as far as `spans` need. For half of a step, give the spans of the whole,
+  /// and the row at which the half starts.
+  void fit_to_spans(std::span<const SequenceSpan> spans, std::int32_t first_row = 0) {
+    for (const SequenceSpan& span : spans) {
+      const std::int32_t first = span.first_row - first_row;
+      const std::int32_t own_rows = std::min(first + span.query_count, rows) - std::max(first, 0);
+      if (first < 0 && span.query_count > 1) follows_prefill = true;
+      if (own_rows > kMostDecodeRows) {
+        has_prefill = true;
+      } else {
+        decode_rows = std::max(decode_rows, own_rows);
+      }
+    }
+  }
+
+  /// How many of a decode's first keys were in the cache before the step began.
+  std::int32_t settled_keys(const SequenceSpan& span) const {
+    if (has_prefill || follows_prefill) return 0;
+    const std::int32_t fresh = kFreshDecodeKeys + (decode_rows > 1 ? rows : 0);
+    return std::max(span.context_length - span.slack - fresh, 0);
+  }
 };
 
 /// Attention over a few blocks of keys, which an indexer chooses for each row and KV head. It has a

@@ -108,7 +108,7 @@ void AttentionRunner::check() {
   EXPECT_EQ(count_finite(values), std::ssize(values));
 
   double work = 0;
-  for (const auto& [sequence, begin, end] : chunks_) {
+  for (const auto& [sequence, begin, end, below, above] : chunks_) {
     const int keys = shape.is_sparse()
                          ? std::min(end, shape.sparse.blocks * shape.sparse.block_size)
                          : end - first_visible(shape, begin);
@@ -116,7 +116,7 @@ void AttentionRunner::check() {
   }
   Comparison comparison;
   int row = 0;
-  for (const auto& [sequence, begin, end] : chunks_) {
+  for (const auto& [sequence, begin, end, below, above] : chunks_) {
     for (int position = begin; position < end; ++position, ++row) {
       const bool is_edge = position == begin || position + 1 == end;
       const int sure_head = is_edge ? random_.integer(0, shape.query_heads - 1) : -1;

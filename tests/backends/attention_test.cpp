@@ -38,7 +38,7 @@ constexpr AttentionShape kNarrow = {
 constexpr AttentionShape kWide = {
     .query_heads = 4, .kv_heads = 1, .head_dim = 128, .page_size = 32};
 
-const std::vector<Work> kMixedStep = {{1, 300}, {37, 37}, {1, 1}, {2, 530}, {1, 65}, {20, 270}};
+const std::vector<Work> kMixedStep = {{1, 300}, {37, 37}, {1, 1}, {2, 530}, {1, 65}, {40, 270}};
 
 struct Variation {
   int padding_rows = 0;
@@ -105,19 +105,21 @@ TEST_P(AttentionTest, PrefillsWholePrompts) {
 TEST_P(AttentionTest, PrefillsAfterACachedPrefix) {
   check_both_widths({{2, 3}, {3, 1000}, {16, 32}, {33, 270}, {128, 256}, {130, 141}});
   check_both_widths({{2, 3001}});
+  check_both_widths({{33, 3001}});
+  check_both_widths({{200, 5000}, {40, 40}, {3, 900}});
   check(kNarrow, {{600, 777}});
 }
 
 TEST_P(AttentionTest, PrefillsBesideACollective) {
   bench().contend();
-  check_both_widths({{300, 300}, {2, 40}});
+  check_both_widths({{300, 300}, {2, 40}, {40, 4000}});
 }
 
 TEST_P(AttentionTest, SharesEachKvHeadAmongItsGroup) {
   for (const int head_dim : {64, 128}) {
     for (const int group : {1, 3, 4, 7, 16, 32}) {
       const int kv_heads = group > 4 ? 2 : 3;
-      check({group * kv_heads, kv_heads, head_dim, 16}, {{1, 290}, {19, 70}, {1, 5}, {2, 2}});
+      check({group * kv_heads, kv_heads, head_dim, 16}, {{1, 290}, {39, 70}, {1, 5}, {2, 2}});
     }
   }
 }
@@ -143,6 +145,7 @@ TEST_P(AttentionTest, SeesOnlyItsWindow) {
     }
     shape.window = 1100;
     check(shape, decodes({3000}));
+    check(shape, {{150, 3000}});
   }
 }
 
@@ -160,6 +163,7 @@ TEST_P(AttentionTest, CountsEveryKeyOnce) {
   const Variation counting = {.options = {.query_bound = 0}, .counts_keys = true};
   check_both_widths(decodes({2049}), counting);
   check_both_widths({{1, 1500}, {1, 3}, {140, 900}, {1, 1024}}, counting);
+  check_both_widths({{70, 4100}}, counting);
   AttentionShape windowed = kNarrow;
   windowed.window = 700;
   check(windowed, {{1, 1500}, {140, 900}}, counting);

@@ -67,7 +67,9 @@ class DeterminismTest : public MoeRunner {
     std::vector<std::vector<Chunk>> steps = {
         {{0, length - 1, length}},
         {{0, first, first + 1}},
+        {{0, length - 20, length - 19, 11, 19}},
         {{0, first + 3, first + 5}},
+        {{0, length - 38, length - 6, 25, 6}, {0, first + 9, first + 14, 9, 22}},
         {{0, length - 7, length - 6}, {0, first + 1, length - 30}, {0, length - 33, length}}};
     // So many lone rows that they are not cut into segments.
     auto& crowd = steps.emplace_back();
@@ -85,7 +87,7 @@ class DeterminismTest : public MoeRunner {
     const HostMatrix queries = random().matrix(rows, width, bench().activation_type(), 6);
     const auto rows_for = [&](const HostMatrix& matrix, const std::vector<Chunk>& chunks) {
       HostMatrix part(0, width);
-      for (const auto& [sequence, begin, end] : chunks) {
+      for (const auto& [sequence, begin, end, below, above] : chunks) {
         part.values.insert(part.values.end(), matrix.row(begin - first), matrix.row(end - first));
         part.rows += end - begin;
       }
@@ -95,7 +97,7 @@ class DeterminismTest : public MoeRunner {
     const Matrix output = bench().poisoned(limits.rows, width, bench().activation_type());
     const auto attend = [&](const std::vector<Chunk>& chunks) {
       Selection own;
-      for (const auto& [sequence, begin, end] : chunks) {
+      for (const auto& [sequence, begin, end, below, above] : chunks) {
         own.insert(own.end(), selection.data() + cache.selection_size(begin - first),
                    selection.data() + cache.selection_size(end - first));
       }

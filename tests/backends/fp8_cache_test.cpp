@@ -20,9 +20,7 @@ class Fp8CacheTest : public OpTest {
   PagedCache cache_for(const AttentionShape& shape, const std::vector<Chunk>& chunks,
                        const Fp8Scales& scales) {
     bench().planner().check_support(DType::kFloat8, shape);
-    std::vector<int> lengths(chunks.size());
-    std::ranges::transform(chunks, lengths.begin(), &Chunk::end);
-    return {bench(), random(), shape, lengths, scales};
+    return {bench(), random(), shape, bounds_of(chunks), scales};
   }
 
   void attend(const PagedCache& cache, const std::vector<Chunk>& chunks, float query_bound) {
@@ -92,10 +90,10 @@ TEST_P(Fp8CacheTest, DecodesLongAndCutSequences) {
 }
 
 TEST_P(Fp8CacheTest, PrefillsMoreTilesThanTheGpuHasBlocks) {
-  std::vector<Chunk> chunks = {{0, 2990, 3001}, {1, 0, 600}};
-  for (int sequence = 2; sequence < 300; ++sequence) {
-    const int end = random().integer(2, sequence % 8 == 0 ? 300 : 20);
-    chunks.push_back({sequence, end - 2, end});
+  std::vector<Chunk> chunks = {{0, 2960, 3001}, {1, 0, 600}};
+  for (int sequence = 2; sequence < 150; ++sequence) {
+    const int begin = random().integer(0, sequence % 8 == 0 ? 300 : 20);
+    chunks.push_back({sequence, begin, begin + kMostDecodeRows + 1});
   }
   check_both_widths(chunks);
 }
@@ -103,7 +101,7 @@ TEST_P(Fp8CacheTest, PrefillsMoreTilesThanTheGpuHasBlocks) {
 TEST_P(Fp8CacheTest, SharesEachKvHeadAmongItsGroup) {
   for (const int head_dim : {64, 128}) {
     for (const int group : {1, 7, 16, 32}) {
-      check({2 * group, 2, head_dim, 16}, {{0, 289, 290}, {1, 51, 70}, {2, 4, 5}});
+      check({2 * group, 2, head_dim, 16}, {{0, 289, 290}, {1, 31, 70}, {2, 4, 5}});
     }
   }
 }

@@ -1,6 +1,7 @@
 #include "backends/paged_cache.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/math.h"
 
@@ -110,6 +111,18 @@ void PagedCache::fill() {
                            .cache = planes_});
 }
 
+void PagedCache::poison_around(std::span<const Chunk> chunks) {
+  for (const Chunk& chunk : chunks) {
+    const int first_seen = shape_.window > 0 ? chunk.begin - chunk.below + 1 - shape_.window : 0;
+    const int first_kept = std::max(first_seen, 0) / shape_.page_size * shape_.page_size;
+    Sequence& sequence = sequences_[chunk.sequence];
+    for (HostMatrix* plane : {&sequence.keys, &sequence.values, &sequence.index_keys}) {
+      std::fill(plane->row(0), plane->row(first_kept), NAN);
+      std::fill(plane->row(chunk.end), plane->row(plane->rows), NAN);
+    }
+  }
+}
+
 void PagedCache::round_to_codes() {
   const auto round = [](HostMatrix& plane, float scale) {
     for (float& value : plane.values) value *= 1 / scale;
@@ -134,17 +147,18 @@ std::vector<SequenceSpan> PagedCache::load_step(std::span<const Chunk> chunks, S
   std::vector<SequenceSpan> spans;
   std::vector<std::int32_t> positions;
   std::vector<std::int32_t> slots;
-  step.has_decode = step.has_prefill = false;
-  for (const auto& [sequence, begin, end] : chunks) {
+  for (const auto& [sequence, begin, end, below, above] : chunks) {
     const std::int32_t first_page = sequences_[sequence].first_page;
-    spans.push_back({static_cast<int>(positions.size()), end - begin, end, first_page});
-    (end - begin == 1 ? step.has_decode : step.has_prefill) = true;
+    spans.push_back(
+        {static_cast<int>(positions.size()), end - begin, end + above, first_page, below + above});
     for (int position = begin; position < end; ++position) {
       positions.push_back(position);
       slots.push_back(pages_[first_page + position / shape_.page_size] * shape_.page_size +
                       position % shape_.page_size);
     }
   }
+  step.has_prefill = false;
+  step.fit_to_spans(spans);
   positions.resize(step.rows, 0);
   slots.resize(step.rows, kNoCacheSlot);
   bench_.overwrite(const_cast<std::int32_t*>(step.positions), positions);
@@ -156,6 +170,12 @@ int count_rows(std::span<const Chunk> chunks) {
   int rows = 0;
   for (const Chunk& chunk : chunks) rows += chunk.end - chunk.begin;
   return rows;
+}
+
+std::vector<int> bounds_of(std::span<const Chunk> chunks) {
+  std::vector<int> lengths(chunks.size());
+  for (const Chunk& chunk : chunks) lengths.at(chunk.sequence) = chunk.end + chunk.above;
+  return lengths;
 }
 
 std::vector<Chunk> decode_chunks(const std::vector<int>& lengths) {

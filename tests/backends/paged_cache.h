@@ -14,6 +14,9 @@ struct Chunk {
   int sequence = 0;
   int begin = 0;
   int end = 0;
+  /// The plan is told only that the chunk ends between `end - below` and `end + above`.
+  int below = 0;
+  int above = 0;
 };
 
 struct Fp8Scales {
@@ -52,12 +55,16 @@ class PagedCache {
   /// Writes all keys and values to the device, through a rotation by zero.
   void fill();
 
+  /// Makes NaN of what the chunks' rows must not depend on: the keys past each chunk, and the pages
+  /// before its window. No two chunks may share a sequence.
+  void poison_around(std::span<const Chunk> chunks);
+
   /// Turns the keys and values into what an FP8 cache makes of them.
   void round_to_codes();
 
   /// A step of this many rows, all of them padding.
   Step allocate_step(int rows) const;
-  /// Makes the chunks the first rows of `step`, and the rest padding.
+  /// Makes the chunks the first rows of `step`, and the rest padding. Its decode_rows only rises.
   std::vector<SequenceSpan> load_step(std::span<const Chunk> chunks, Step& step) const;
 
  private:
@@ -77,6 +84,8 @@ class PagedCache {
 };
 
 int count_rows(std::span<const Chunk> chunks);
+/// A sequence for each chunk, as long as the plan thinks that it may be.
+std::vector<int> bounds_of(std::span<const Chunk> chunks);
 /// The last position of a sequence of each length.
 std::vector<Chunk> decode_chunks(const std::vector<int>& lengths);
 

@@ -32,7 +32,7 @@ void poison_unselected(PagedCache& cache, std::span<const Chunk> chunks,
                        const Selection& selection) {
   const AttentionShape& shape = cache.shape();
   auto next = selection.begin();
-  for (const auto& [sequence, begin, end] : chunks) {
+  for (const auto& [sequence, begin, end, below, above] : chunks) {
     HostMatrix is_selected(shape.kv_heads, blocks_seen(shape.sparse, end - 1));
     for (int list = 0; list < (end - begin) * shape.kv_heads; ++list) {
       for (int i = 0; i < shape.sparse.blocks; ++i, ++next) {
@@ -59,6 +59,7 @@ class SparseAttentionTest : public SparseTest {
     const Selection selection = random_selection(random(), shape, chunks, variation.discord);
     if (variation.counts_keys) cache->mark_positions();
     poison_unselected(*cache, chunks, selection);
+    cache->poison_around(chunks);
     cache->fill();
     AttentionRunner runner(bench(), random(), *cache, limits_for(chunks, variation.padding_rows),
                            variation.options);
@@ -81,6 +82,7 @@ class SparseAttentionTest : public SparseTest {
       SCOPED_TRACE(describe(shape, all));
       std::optional<PagedCache> cache = cache_for(shape, all);
       if (!cache) continue;
+      cache->poison_around(all);
       cache->fill();
       const StepLimits limits = limits_for(all, 2);
       AttentionRunner attention(bench(), random(), *cache, limits);
@@ -122,6 +124,11 @@ TEST_P(SparseAttentionTest, DecodesHundredsOfSequences) {
   check_both_widths(decode_chunks(lengths));
 }
 
+TEST_P(SparseAttentionTest, DecodesSeveralRowsWithSlack) {
+  check_both_widths(kSlackStep, {.padding_rows = 2, .discord = 1});
+  check_both_widths(kSlackStep, {.options = {.query_bound = 0}, .counts_keys = true});
+}
+
 TEST_P(SparseAttentionTest, PrefillsWholePrompts) {
   check_both_widths({{0, 0, 2}, {1, 0, 129}});
   check({4, 1, 64, 32, 0, {.blocks = 2, .block_size = 128, .local_blocks = 1}}, {{0, 0, 600}},
@@ -136,7 +143,7 @@ TEST_P(SparseAttentionTest, PrefillsWhetherOrNotRowsAgree) {
 }
 
 TEST_P(SparseAttentionTest, ServesTheRealShape) {
-  const std::vector<Chunk> chunks = {{0, 3199, 3200}, {1, 2170, 2182}, {2, 0, 5}};
+  const std::vector<Chunk> chunks = {{0, 3199, 3200}, {1, 2140, 2182}, {2, 0, 5}};
   check({64, 4, 128, 128, 0, kRealSparsity}, chunks, {.padding_rows = 3});
   check({16, 1, 128, 128, 0, kRealSparsity}, {{0, 4070, 4110}, {1, 2048, 2049}, {2, 2047, 2048}},
         {.options = {.query_bound = 1}, .fp8 = kOddScales});
@@ -145,7 +152,7 @@ TEST_P(SparseAttentionTest, ServesTheRealShape) {
 TEST_P(SparseAttentionTest, SharesEachSelectionAmongItsGroup) {
   for (const int head_dim : {64, 128}) {
     for (const int group : {1, 4, 7, 16}) {
-      check({2 * group, 2, head_dim, 64, 0, kFewBlocks}, {{0, 699, 700}, {1, 630, 650}, {2, 0, 2}});
+      check({2 * group, 2, head_dim, 64, 0, kFewBlocks}, {{0, 699, 700}, {1, 615, 650}, {2, 0, 2}});
     }
   }
 }
@@ -161,7 +168,7 @@ TEST_P(SparseAttentionTest, TakesOtherBlockSizes) {
   for (const int block_size : {1, 4, 16, 32, 64, 256}) {
     check_both_widths(kMixedStep, {}, {.blocks = 3, .block_size = block_size, .local_blocks = 1});
   }
-  check({4, 1, 64, 16, 0, {.blocks = 2, .block_size = 512}}, {{0, 2040, 2060}});
+  check({4, 1, 64, 16, 0, {.blocks = 2, .block_size = 512}}, {{0, 2025, 2060}});
 }
 
 TEST_P(SparseAttentionTest, TakesAnyEvenHeadSize) {
@@ -213,7 +220,7 @@ TEST_P(SparseAttentionTest, WorksInSlicesOfAnySize) {
 TEST_P(SparseAttentionTest, ServesLongStepsAndContexts) {
   if (bench().takes_any_shape()) GTEST_SKIP() << "too slow on a CPU";
   check({16, 1, 128, 128, 0, kFewBlocks}, {{0, 300, 1000}}, {.discord = 1});
-  check({2, 1, 64, 64, 0, {37, 16, 1, 1}}, {{0, 139'980, 140'000}, {1, 2999, 3000}},
+  check({2, 1, 64, 64, 0, {37, 16, 1, 1}}, {{0, 139'960, 140'000}, {1, 2999, 3000}},
         {.discord = 1});
 }
 
@@ -225,6 +232,7 @@ TEST_P(SparseAttentionTest, AGraphFollowsANewPlan) {
   if (!bench().planner().is_asynchronous()) GTEST_SKIP() << "this device has no graphs";
   check_after_indexer(decode_chunks({1, 4100, 30, 700, 129, 1500}),
                       {{0}, {1}, {2, 3, 4, 5}, {5, 4, 3, 2, 1, 0}, {2}}, /*replays=*/true);
+  check_after_indexer(kSlackStep, {{5}, {0, 1, 2, 3, 4, 5, 6}, {4, 1}}, /*replays=*/true);
 }
 
 SAILFIN_ON_ALL_BACKENDS(SparseAttentionTest);

@@ -42,6 +42,7 @@ class SparseSelectionTest : public SparseTest {
         random().matrix(count_rows(chunks), cache->keys(0).columns, bench().type());
     redraw(queries, variation.query);
     for (const Chunk& chunk : chunks) redraw(cache->index_keys(chunk.sequence), variation.key);
+    cache->poison_around(chunks);
     cache->fill();
     SelectionRunner(bench(), random(), *cache, limits_for(chunks, variation.padding_rows),
                     {.is_exact = variation.is_exact})
@@ -75,8 +76,13 @@ TEST_P(SparseSelectionTest, DecodesOneLongSequenceAmongManyShort) {
   check_both_widths(decode_chunks(lengths));
 }
 
+TEST_P(SparseSelectionTest, DecodesSeveralRowsWithSlack) {
+  check_both_widths(kSlackStep, {.padding_rows = 2});
+  check_both_widths(kSlackStep, {}, {.blocks = 1, .block_size = 128});
+}
+
 TEST_P(SparseSelectionTest, ChoosesAmongHundredsOfBlocks) {
-  check({1, 1, 64, 64, 0, kRealSparsity}, {{0, 33'290, 33'300}});
+  check({1, 1, 64, 64, 0, kRealSparsity}, {{0, 33'260, 33'300}});
   check({1, 1, 64, 64, 0, kRealSparsity}, decode_chunks({33'001}));
 }
 
@@ -91,6 +97,7 @@ TEST_P(SparseSelectionTest, ScoresAFewRowsAtATime) {
     SCOPED_TRACE(tuning);
     tune(tuning);
     check_both_widths(kMixedStep, {.padding_rows = 2});
+    check_both_widths(kSlackStep);
     check({11, 11, 64, 32, 0, kFewBlocks}, kMixedStep);
   }
 }

@@ -24,7 +24,7 @@ Selection random_selection(Random& random, const AttentionShape& shape,
                            std::span<const Chunk> chunks, float discord) {
   const SparseShape& sparse = shape.sparse;
   Selection selection;
-  for (const auto& [sequence, begin, end] : chunks) {
+  for (const auto& [sequence, begin, end, below, above] : chunks) {
     const HostMatrix tastes =
         random.matrix(shape.kv_heads, blocks_seen(sparse, end - 1), DType::kFloat32);
     for (int position = begin; position < end; ++position) {
@@ -70,9 +70,7 @@ std::optional<PagedCache> SparseTest::cache_for(const AttentionShape& shape,
     return std::nullopt;
   }
   has_run_ = true;
-  std::vector<int> lengths(chunks.size());
-  std::ranges::transform(chunks, lengths.begin(), &Chunk::end);
-  return PagedCache(bench(), random(), shape, lengths, fp8);
+  return PagedCache(bench(), random(), shape, bounds_of(chunks), fp8);
 }
 
 StepLimits SparseTest::limits_for(std::span<const Chunk> chunks, int padding_rows) {

@@ -23,6 +23,12 @@ inline constexpr SparseShape kRealSparsity = {.blocks = 16, .block_size = 128, .
 /// Blocks of that size, of which short contexts already drop most.
 inline constexpr SparseShape kFewBlocks = {.blocks = 3, .block_size = 128, .local_blocks = 1};
 
+/// Decodes with slack, whose rows and bounds lie across the edges of blocks, and across the length
+/// from which kFewBlocks leaves blocks out.
+inline const std::vector<Chunk> kSlackStep = {
+    {0, 890, 900, 6, 25}, {1, 383, 384, 0, 31},  {2, 380, 390, 9, 1}, {3, 639, 640, 3, 1},
+    {4, 640, 641, 31, 0}, {5, 1000, 1032, 5, 5}, {6, 0, 3, 0, 9}};
+
 /// How many blocks start at or before the position.
 int blocks_seen(const SparseShape& sparse, int position);
 bool is_forced(const SparseShape& sparse, int position, int block);
@@ -37,7 +43,7 @@ class SparseTest : public OpTest {
   /// Skips the test, with the reasons, if the back end has refused all of its shapes.
   void TearDown() override;
 
-  /// A cache with a sequence for each chunk, which ends where that does. If the back end refuses
+  /// A cache with a sequence for each chunk, which ends where that may. If the back end refuses
   /// the shape, it says so and gives none.
   std::optional<PagedCache> cache_for(const AttentionShape& shape, std::span<const Chunk> chunks,
                                       std::optional<Fp8Scales> fp8 = {});

@@ -36,7 +36,7 @@ TEST_P(ZeroRowsTest, EveryOpDoesNothing) {
                             bench().poisoned<std::byte>(page_bytes), bench().type(), 1};
   std::vector<std::byte> plan(bench().planner().attention_plan_bytes(shape, needs.limits));
 
-  bench().planner().plan_attention(context, shape, {}, 0, plan);
+  bench().planner().plan_attention(context, shape, {}, Step(), plan);
   ops.embed(context, {.tokens = integers, .table = weight.get(), .output = output});
   const Activation normed(input, weight->input_format());
   ops.add_norm(context, {input, input, {floats, 0}, normed});

@@ -137,7 +137,7 @@ class RecordingDevice final : public Device, public Stream, public Ops, public P
     return 0;
   }
   void plan_attention(const Context&, const AttentionShape&, std::span<const SequenceSpan>,
-                      std::int32_t, std::span<std::byte>) const override {}
+                      const Step&, std::span<std::byte>) const override {}
   void run(const Context&, const Op& op) override {
     calls.emplace_back(name_of(op));
     queued.push_back(op);

@@ -33,6 +33,7 @@ class Attention {
       : kernels_(processor.kernels),
         pool_(processor.pool),
         args_(args),
+        sequences_(read_plan(args.plan, args.step)),
         head_dim_(args.shape.head_dim),
         group_(args.shape.query_heads / args.shape.kv_heads),
         layout_(head_dim_),
@@ -51,7 +52,7 @@ class Attention {
   /// Tiles that read the same keys are neighbours, and the longest of them comes first.
   std::vector<TilePlace> list_tiles() const {
     std::vector<TilePlace> tiles;
-    for (const SequenceSpan& sequence : read_plan(args_.plan)) {
+    for (const SequenceSpan& sequence : sequences_) {
       const int queries = sequence.query_count * group_;
       const int sharers = args_.selection != nullptr ? group_ : queries;
       const int rows = even_part(sharers, kernels_.tile_rows);
@@ -178,6 +179,7 @@ class Attention {
   const Kernels& kernels_;
   ThreadPool& pool_;
   const AttentionArgs& args_;
+  std::vector<SequenceSpan> sequences_;
   int head_dim_;
   int group_;
   PartialLayout layout_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <span>
+#include <vector>
 
 #include "backends/cpu/operations.h"
 #include "core/error.h"
@@ -18,7 +19,8 @@ struct alignas(16) PlanHeader {
 }  // namespace
 
 std::size_t attention_plan_bytes(const StepLimits& limits) {
-  return sizeof(PlanHeader) + limits.sequences * sizeof(SequenceSpan);
+  return round_up(sizeof(PlanHeader) + limits.sequences * sizeof(SequenceSpan),
+                  alignof(PlanHeader));
 }
 
 void plan_attention(std::span<const SequenceSpan> sequences, std::span<std::byte> plan) {
@@ -30,10 +32,17 @@ void plan_attention(std::span<const SequenceSpan> sequences, std::span<std::byte
   std::ranges::copy(std::as_bytes(sequences), plan.data() + sizeof(header));
 }
 
-std::span<const SequenceSpan> read_plan(const std::byte* plan) {
+std::vector<SequenceSpan> read_plan(const std::byte* plan, const Step& step) {
   PlanHeader header;
   std::memcpy(&header, plan, sizeof(header));
-  return {reinterpret_cast<const SequenceSpan*>(plan + sizeof(header)), header.sequences};
+  const auto* planned = reinterpret_cast<const SequenceSpan*>(plan + sizeof(header));
+  std::vector<SequenceSpan> sequences(planned, planned + header.sequences);
+  for (SequenceSpan& sequence : sequences) {
+    if (sequence.slack == 0) continue;
+    sequence.context_length = step.positions[sequence.first_row] + sequence.query_count;
+    sequence.slack = 0;
+  }
+  return sequences;
 }
 
 }  // namespace sailfin::cpu

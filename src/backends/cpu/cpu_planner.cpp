@@ -38,7 +38,7 @@ std::size_t CpuPlanner::attention_plan_bytes(const AttentionShape& /*shape*/,
 }
 
 void CpuPlanner::plan_attention(const Context& /*context*/, const AttentionShape& /*shape*/,
-                                std::span<const SequenceSpan> sequences, std::int32_t /*rows*/,
+                                std::span<const SequenceSpan> sequences, const Step& /*step*/,
                                 std::span<std::byte> plan) const {
   cpu::plan_attention(sequences, plan);
 }

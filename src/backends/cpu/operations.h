@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/memory.h"
@@ -29,7 +30,8 @@ void rope_cache(const Processor& processor, const RopeCacheArgs& args);
 
 std::size_t attention_plan_bytes(const StepLimits& limits);
 void plan_attention(std::span<const SequenceSpan> sequences, std::span<std::byte> plan);
-std::span<const SequenceSpan> read_plan(const std::byte* plan);
+/// The spans at their true lengths, without slack.
+std::vector<SequenceSpan> read_plan(const std::byte* plan, const Step& step);
 void select_blocks(const Processor& processor, Scratch& scratch, const SelectBlocksArgs& args);
 void attention(const Processor& processor, Scratch& scratch, const AttentionArgs& args);
 

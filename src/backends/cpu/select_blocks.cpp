@@ -52,6 +52,7 @@ class Indexer {
       : kernels_(processor.kernels),
         pool_(processor.pool),
         args_(args),
+        sequences_(read_plan(args.plan, args.step)),
         sparse_(args.shape.sparse),
         heads_(args.shape.kv_heads),
         stretch_keys_(std::max(kStretchKeys, sparse_.block_size)) {}
@@ -67,7 +68,7 @@ class Indexer {
  private:
   std::vector<TilePlace> list_tiles() const {
     std::vector<TilePlace> tiles;
-    for (const SequenceSpan& sequence : read_plan(args_.plan)) {
+    for (const SequenceSpan& sequence : sequences_) {
       const int queries = sequence.query_count * heads_;
       const int rows = even_part(queries, kernels_.tile_rows);
       for (int first = 0; first < queries; first += rows) {
@@ -149,6 +150,7 @@ class Indexer {
   const Kernels& kernels_;
   ThreadPool& pool_;
   const SelectBlocksArgs& args_;
+  std::vector<SequenceSpan> sequences_;
   const SparseShape& sparse_;
   int heads_;
   /// Whole blocks, so that no two tasks raise the same score.

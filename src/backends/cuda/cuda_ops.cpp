@@ -78,6 +78,13 @@ Queue queue_of(const Context& context) {
           workspace.gpu.within(context.sm_budget), &workspace.tuning, context.is_contended};
 }
 
+/// The decode kernels take one row of a sequence, and leave longer spans to those for prefills.
+template <typename Args>
+Args with_lone_decodes(Args args) {
+  args.step.has_prefill = args.step.has_prefill || args.step.decode_rows > 1;
+  return args;
+}
+
 class CudaOps final : public Ops {
  public:
   explicit CudaOps(const CudaPlanner& planner) : planner_(planner) {}
@@ -131,10 +138,12 @@ class CudaOps final : public Ops {
   }
 
   void execute(const Context& context, const SelectBlocksArgs& args) {
-    launch_select_blocks(queue_of(context), args, workspace_of(context).sparse_scratch());
+    launch_select_blocks(queue_of(context), with_lone_decodes(args),
+                         workspace_of(context).sparse_scratch());
   }
 
-  void execute(const Context& context, const AttentionArgs& args) {
+  void execute(const Context& context, const AttentionArgs& given) {
+    const AttentionArgs args = with_lone_decodes(given);
     const Queue queue = queue_of(context);
     const CudaWorkspace& workspace = workspace_of(context);
     workspace.check_room(args.step.rows, 0);
@@ -143,7 +152,7 @@ class CudaOps final : public Ops {
       fail("sparse attention needs a selection");
     if (workspace.tuning.is_deterministic()) {
       if (step.has_prefill) launch_portable_prefill(queue, args);
-      if (step.has_decode || (step.has_prefill && args.shape.is_sparse()))
+      if (step.decode_rows > 0 || (step.has_prefill && args.shape.is_sparse()))
         launch_segment_decode(queue, args, workspace.decode_scratch());
       return;
     }
@@ -151,7 +160,7 @@ class CudaOps final : public Ops {
     if (step.has_prefill) {
       (queue.gpu.has.wgmma ? launch_hopper_prefill : launch_portable_prefill)(queue, args);
     }
-    if (step.has_decode) launch_decode(queue, args, workspace.decode_scratch());
+    if (step.decode_rows > 0) launch_decode(queue, args, workspace.decode_scratch());
   }
 
   void execute(const Context& context, const GatherRowsArgs& args) {

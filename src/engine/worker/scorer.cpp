@@ -51,22 +51,21 @@ void Scorer::read(std::span<const TokenId> tokens) {
   const Planner& planner = device_->planner();
   const auto rows = static_cast<std::int32_t>(tokens.size());
   const SequenceSpan sequence = {.query_count = rows, .context_length = rows};
+  const Buffer token_buffer = upload(std::as_bytes(tokens));
+  Step step = {.rows = rows,
+               .tokens = integers_of(token_buffer),
+               .positions = integers_of(indices_),
+               .cache_slots = integers_of(indices_),
+               .pages = integers_of(indices_)};
+  step.fit_to_spans({&sequence, 1});
   std::vector<Buffer> plan_buffers;
   std::vector<const std::byte*> plans;
   for (const AttentionShape& shape : model_->attention_shapes()) {
     std::vector<std::byte> plan(
         planner.attention_plan_bytes(shape, {rows, std::min(rows, settings_.limits.sequences)}));
-    planner.plan_attention(context_, shape, {&sequence, 1}, rows, plan);
+    planner.plan_attention(context_, shape, {&sequence, 1}, step, plan);
     plans.push_back(plan_buffers.emplace_back(upload(plan)).get());
   }
-  const Buffer token_buffer = upload(std::as_bytes(tokens));
-  const Step step = {.rows = rows,
-                     .has_decode = rows == 1,
-                     .has_prefill = rows > 1,
-                     .tokens = integers_of(token_buffer),
-                     .positions = integers_of(indices_),
-                     .cache_slots = integers_of(indices_),
-                     .pages = integers_of(indices_)};
   const StepPart part = {.shape = {.rows = {rows}}, .steps = {step}, .plans = plans};
   model_->forward(context_, {.parts = {&part, 1}, .caches = cache_->layers()});
   stream_->synchronize();

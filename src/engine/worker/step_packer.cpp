@@ -96,7 +96,6 @@ const PackedStep& StepPacker::pack(const StepOrder& order, int dp_rank, std::byt
     rows = {rows.end(), shape.rows[dp_rank]};
     StepPart& part = packed_.parts.emplace_back(pack_part(order, whole, rows, writer));
     part.shape = shape;
-    whole.follows_prefill = part.steps[0].has_prefill;
   }
   const std::int32_t* const pages = writer.put(std::span(order.pages));
   for (StepPart& part : packed_.parts) part.steps[0].pages = pages;
@@ -120,23 +119,21 @@ StepPart StepPacker::pack_part(const StepOrder& order, const Step& whole, const 
                                Writer& writer) {
   // Graphs are captured from padding alone.
   StepPart part = {.steps = {{.rows = static_cast<std::int32_t>(rows.count),
-                              .has_decode = order.shape.uses_graph,
-                              .follows_prefill = whole.follows_prefill,
+                              .decode_rows = order.shape.uses_graph ? 1 : 0,
                               .tokens = whole.tokens + rows.first,
                               .positions = whole.positions + rows.first,
                               .cache_slots = whole.cache_slots + rows.first}},
                    .plans = std::vector<const std::byte*>(shapes_.size())};
   if (rows.count == 0) return part;
+  part.steps[0].fit_to_spans(order.sequences, static_cast<std::int32_t>(rows.first));
   spans_.clear();
   for (const SequenceSpan& sequence : order.sequences) {
     const SequenceSpan piece = clip(sequence, rows);
-    if (piece.query_count == 0) continue;
-    (piece.query_count == 1 ? part.steps[0].has_decode : part.steps[0].has_prefill) = true;
-    spans_.push_back(piece);
+    if (piece.query_count > 0) spans_.push_back(piece);
   }
   for (std::size_t i = 0; i < shapes_.size(); ++i) {
     const std::span plan = writer.take(plan_bytes(shapes_[i], part.steps[0].rows), part.plans[i]);
-    planner_.plan_attention(context_, shapes_[i], spans_, part.steps[0].rows, plan);
+    planner_.plan_attention(context_, shapes_[i], spans_, part.steps[0], plan);
   }
   return part;
 }

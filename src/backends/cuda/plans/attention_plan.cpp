@@ -119,6 +119,7 @@ void AttentionPlanner::write(std::span<const SequenceSpan> sequences, int rows,
   decodes.reserve(sequences.size());
   std::vector<PrefillTile> tiles;
   for (const SequenceSpan& sequence : sequences) {
+    if (sequence.slack > 0) fail("the GPU kernels need the exact length of each sequence");
     int first_lone = 0;
     if (sequence.query_count > 1) {
       const SequenceSpan dense = dense_part(shape_, sequence);

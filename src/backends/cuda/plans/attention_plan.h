@@ -79,8 +79,6 @@ struct alignas(16) PrefillTile {
   /// The keys that any of the queries sees.
   std::int32_t first_key = 0;
   std::int32_t end_key = 0;
-  /// Named, because kernels would copy unnamed padding byte by byte.
-  std::int32_t padding = 0;
 };
 
 SAILFIN_HOST_DEVICE inline int group_size(const AttentionShape& shape) {

@@ -64,12 +64,13 @@ std::size_t CudaPlanner::attention_plan_bytes(const AttentionShape& shape,
 }
 
 void CudaPlanner::plan_attention(const Context& context, const AttentionShape& shape,
-                                 std::span<const SequenceSpan> sequences, std::int32_t rows,
+                                 std::span<const SequenceSpan> sequences, const Step& step,
                                  std::span<std::byte> plan) const {
   if (shape.is_sparse() && context.workspace != nullptr) {
     check_lengths(sequences, context.workspace->needs.max_length);
   }
-  AttentionPlanner(gpu_.within(context.sm_budget), tuning_, shape).write(sequences, rows, plan);
+  AttentionPlanner(gpu_.within(context.sm_budget), tuning_, shape)
+      .write(sequences, step.rows, plan);
 }
 
 }  // namespace sailfin::cuda

@@ -32,7 +32,7 @@ class CudaPlanner final : public Planner {
   std::size_t attention_plan_bytes(const AttentionShape& shape,
                                    const StepLimits& limits) const override;
   void plan_attention(const Context& context, const AttentionShape& shape,
-                      std::span<const SequenceSpan> sequences, std::int32_t rows,
+                      std::span<const SequenceSpan> sequences, const Step& step,
                       std::span<std::byte> plan) const override;
 
  private:

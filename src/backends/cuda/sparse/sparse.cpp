@@ -32,7 +32,7 @@ void launch_select_blocks(const Queue& queue, const SelectBlocksArgs& args,
                                 planner.score_stride(scratch.max_length), first,
                                 std::min(rows, args.step.rows - first)};
     if (needs_scores && args.step.has_prefill) launch_prefill_scores(queue, params);
-    if (needs_scores && args.step.has_decode) launch_decode_scores(queue, params);
+    if (needs_scores && args.step.decode_rows > 0) launch_decode_scores(queue, params);
     launch_top_blocks(queue, params);
   }
 }

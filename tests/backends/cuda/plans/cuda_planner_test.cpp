@@ -56,7 +56,8 @@ TEST(CudaPlanner, SplitsAttentionWithinItsBudgetOfSms) {
   const auto blocks = [&](const DevicePlace& place, int sm_budget) {
     const CudaPlanner planner(kH200, place, {});
     std::vector<std::byte> plan(planner.attention_plan_bytes(shape, {1, 1}));
-    planner.plan_attention({.sm_budget = sm_budget}, shape, {&sequence, 1}, 1, plan);
+    planner.plan_attention({.sm_budget = sm_budget}, shape, {&sequence, 1},
+                           {.rows = 1, .decode_rows = 1}, plan);
     return reinterpret_cast<const PlanHeader*>(plan.data())->prefill_offset / sizeof(DecodeShare);
   };
   EXPECT_EQ(blocks({}, 0), 132);

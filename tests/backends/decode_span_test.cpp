@@ -148,7 +148,7 @@ TEST_P(DecodeSpanTest, IgnoresThePagesBeforeAWindow) {
 }
 
 TEST_P(DecodeSpanTest, AGraphServesAnyMixOfSpans) {
-  if (!bench().device().is_asynchronous()) GTEST_SKIP() << "this device has no graphs";
+  if (!bench().planner().is_asynchronous()) GTEST_SKIP() << "this device has no graphs";
   std::vector<Chunk> all = random_spans(8, 8, 900);
   all.insert(all.end(), {{8, 10, 10 + kMostDecodeRows}, {9, 4099, 4100, 3, 4}, {10, 0, 1}});
   const auto part = [&](int first, int end) {

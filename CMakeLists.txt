@@ -44,7 +44,8 @@ sailfin_component(tokenizer text/tokenizer sailfin_core PkgConfig::PCRE2 PkgConf
 sailfin_component(template text/template sailfin_core PkgConfig::UTF8PROC)
 sailfin_component(reply text/reply sailfin_core)
 sailfin_component(grammar text/grammar sailfin_tokenizer)
-sailfin_component(scheduler scheduler sailfin_core)
+sailfin_component(cache cache sailfin_core)
+sailfin_component(scheduler scheduler sailfin_cache)
 sailfin_component(distributed distributed sailfin_ops Boost::headers)
 sailfin_component(engine engine sailfin_distributed sailfin_backends sailfin_hub sailfin_models sailfin_tokenizer
                   sailfin_template sailfin_reply sailfin_grammar sailfin_scheduler)

@@ -17,6 +17,7 @@ LAYERS = [
     "src/engine",
     "src/distributed",
     "src/scheduler",
+    "src/cache",
     "src/text",
     "src/models",
     "src/checkpoint",
@@ -28,6 +29,7 @@ LAYERS = [
 # What a folder must not include, though it lies in the same layer or below.
 FORBIDDEN = {
     "src/scheduler": ("src/models/", "src/backends/", "src/ops/device.h", "src/ops/ops.h"),
+    "src/cache": ("src/models/", "src/backends/", "src/ops/device.h", "src/ops/ops.h"),
     "src/text": ("src/models/", "src/backends/", "src/ops/"),
     "src/models": ("src/backends/",),
     "src/backends/cpu": ("src/backends/cuda/",),

@@ -38,17 +38,19 @@ struct Options {
 
 /// As many random prompts as fill a step, in each DP rank.
 std::vector<std::vector<Chunk>> schedule_prompts(const Settings& settings, int length,
-                                                 int vocab_size, int page_count) {
+                                                 int vocab_size, const CacheSpec& cache,
+                                                 int blocks) {
   Scheduler scheduler({.max_sequences = settings.limits.sequences,
                        .max_rows = settings.limits.rows,
-                       .page_count = page_count,
-                       .page_size = settings.page_size});
+                       .max_length = settings.max_length,
+                       .blocks = blocks},
+                      cache);
   for (int index = 0; index < settings.limits.rows / length; ++index) {
     auto request = std::make_shared<AcceptedRequest>(AcceptedRequest{.max_tokens = 1});
     for (int position = 0; position < length; ++position) {
       request->prompt.push_back(static_cast<TokenId>(random_bits(index, position) % vocab_size));
     }
-    scheduler.add(std::make_shared<Choice>(request, 0, 0, 0));
+    scheduler.add(std::make_shared<Choice>(request, 0, 0, 0, 0));
   }
   std::vector<Chunk> chunks;
   scheduler.schedule(chunks);
@@ -113,14 +115,14 @@ int measure(Options options) {
   mesh.moves_bytes = options.moves_bytes;
   Runner runner(*device, model.config, *model.open_weights(), settings, partition);
   if (partition.ranks() > 1) runner.join(mesh);
-  const int page_count = 2 * ceil_div(settings.limits.rows, settings.page_size);
-  runner.allocate_cache(page_count);
-  const auto dp_size =
-      schedule_prompts(settings, options.input_len, model.config.vocab_size, page_count);
+  const int blocks = 2 * ceil_div(settings.limits.rows, settings.page_size);
+  runner.allocate_cache(blocks);
+  const auto chunks = schedule_prompts(settings, options.input_len, model.config.vocab_size,
+                                       runner.cache_spec(), blocks);
   settings.overlap = {Overlap::Steps::kPrefill};
-  const StepOrder split = order_step(dp_size, settings).front();
+  const StepOrder split = order_step(chunks, settings).front();
   settings.overlap = {};
-  const StepOrder whole = order_step(dp_size, settings).front();
+  const StepOrder whole = order_step(chunks, settings).front();
 
   StepTimer timer(runner, mesh.link, options.seconds);
   const double whole_free = timer.time(whole, 0);

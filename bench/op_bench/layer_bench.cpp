@@ -84,7 +84,7 @@ class LayerBench::Run {
     results_ = bench.device_.allocate_host(spans_.size() * sizeof(SampleResult));
     greedy_rows_ = upload(std::vector<SampleRow>(spans_.size()));
     nucleus_rows_ = upload(std::vector(spans_.size(), SampleRow{.temperature = 1, .top_p = 0.9F}));
-    last_token_ = upload(std::vector<std::int32_t>(1));
+    drawn_ = upload(std::vector<std::int32_t>(spans_.size()));
     if (attention.is_sparse()) {
       selection_ = upload(std::vector<std::int32_t>(std::size_t{1} * step_.rows *
                                                     attention.kv_heads * attention.sparse.blocks));
@@ -117,7 +117,8 @@ class LayerBench::Run {
     if (op != "greedy" && op != "top_p") fail("there is no op '{}'", op);
     ops_.sample(context_, {.logits = logits_,
                            .rows = op == "greedy" ? greedy_rows_ : nucleus_rows_,
-                           .state = {.last_tokens = last_token_},
+                           .positions = step_.positions,
+                           .drawn = drawn_,
                            .results = reinterpret_cast<SampleResult*>(results_.get())});
     return {.bytes = 1.0 * logits_.bytes()};
   }
@@ -303,7 +304,7 @@ class LayerBench::Run {
   std::map<int, RoutedBatch> routed_;
   const SampleRow* greedy_rows_ = nullptr;
   const SampleRow* nucleus_rows_ = nullptr;
-  std::int32_t* last_token_ = nullptr;
+  std::int32_t* drawn_ = nullptr;
   Buffer results_;
 };
 

@@ -36,7 +36,8 @@ class SubmittedChoices final : public Submission {
 EngineCore::EngineCore(const EngineOptions& options, HostResources resources)
     : model_(options, resources.folder),
       defaults_(model_.read_defaults()),
-      settings_(settle(options, model_.config, resources.devices.front().device->planner())),
+      settings_(settle(options, model_.config, resources.devices.front().device->planner(),
+                       resources.most_drafts)),
       inbox_(std::make_shared<Inbox>(settings_.layout.replicas, settings_.layout.dp_size)) {
   const auto start = std::chrono::steady_clock::now();
   const Layout& layout = settings_.layout;
@@ -46,7 +47,7 @@ EngineCore::EngineCore(const EngineOptions& options, HostResources resources)
                      read_template_overrides(options));
   });
   const std::string device = resources.devices.front().device->description();
-  executor_.emplace(model_, settings_, std::move(resources.devices),
+  executor_.emplace(model_, settings_, std::move(resources),
                     [this](const std::string& reason) { inbox_->close(failure_message(reason)); });
   try {
     text_ = text.get();
@@ -64,15 +65,17 @@ EngineCore::EngineCore(const EngineOptions& options, HostResources resources)
                                                   defaults_.eos_tokens);
   }
 
-  const int page_count = executor_->cache_plan().page_count;
+  const CachePlan& cache = executor_->cache_plan();
   router_.emplace(layout.all_dp_ranks(), settings_.page_size,
-                  options.enable_prefix_caching ? page_count : 0);
+                  options.enable_prefix_caching ? cache.blocks : 0);
   outputs_.emplace(text_->tokenizer(), *inbox_);
-  const SchedulerOptions scheduling = {.max_sequences = settings_.limits.sequences,
-                                       .max_rows = settings_.limits.rows,
-                                       .page_count = page_count,
-                                       .page_size = settings_.page_size,
-                                       .caches_prefixes = options.enable_prefix_caching};
+  const SchedulerOptions scheduling = {
+      .max_sequences = settings_.slots(),
+      .max_rows = settings_.limits.rows,
+      .max_sampled_rows = std::min(settings_.limits.sequences, kMostRowsWithDrafts),
+      .max_length = cache.max_length,
+      .blocks = cache.blocks,
+      .caches_prefixes = options.enable_prefix_caching};
   for (int replica = 0; replica < layout.replicas; ++replica) {
     loops_.emplace_back(replica, settings_, scheduling, *executor_, *inbox_, mask_pool_, *outputs_);
   }
@@ -104,7 +107,7 @@ std::unique_ptr<Submission> EngineCore::submit(std::vector<Request> requests,
     const std::uint64_t seed = request->seed ? *request->seed : next_seed();
     for (int index = 0; index < request->choices; ++index) {
       choices.push_back(std::make_shared<Choice>(request, index, random_bits(seed, index),
-                                                 dp_ranks[request->index]));
+                                                 dp_ranks[request->index], settings_.most_drafts));
     }
   }
   return std::make_unique<SubmittedChoices>(inbox_, std::move(choices));
@@ -138,7 +141,7 @@ void EngineCore::describe(const std::string& device) {
            .max_num_seqs = settings_.max_num_seqs,
            .max_num_batched_tokens = settings_.limits.rows,
            .block_size = settings_.page_size,
-           .kv_cache_tokens = std::int64_t{cache.page_count} * settings_.page_size,
+           .kv_cache_tokens = std::int64_t{cache.blocks} * settings_.page_size,
            .has_tokenizer = text_->tokenizer() != nullptr,
            .ranks = executor_->ranks(),
            .tokenizer_config = text_->config()};
@@ -146,10 +149,8 @@ void EngineCore::describe(const std::string& device) {
     log_warning("The context is cut from the model's {} tokens to the {} that the KV cache holds",
                 settings_.max_length, cache.max_length);
   }
-  const std::size_t token_bytes = cache_bytes_per_token(
-      model_.config, settings_.layout.partition_of(0), settings_.cache_type(), settings_.type);
   log_info("The context is {} tokens, and the KV cache holds {} ({}{})", info_.max_model_len,
-           info_.kv_cache_tokens, show_bytes(info_.kv_cache_tokens * token_bytes),
+           info_.kv_cache_tokens, show_bytes(cache.blocks * executor_->cache_spec().block_bytes()),
            info_.ranks.size() > 1 ? " on each rank" : "");
   if (!info_.has_tokenizer) log_warning("There is no tokenizer.json, so only token ids are served");
 }

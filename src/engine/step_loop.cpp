@@ -17,6 +17,15 @@ bool ends_reply(const AcceptedRequest& request, TokenId token) {
          std::ranges::binary_search(request.stop_tokens, token);
 }
 
+/// The results of a run that count: those up to the first rejected draft, or to the reply's end.
+std::span<const SampleResult> gained_of(const Choice& choice, std::span<const SampleResult> run) {
+  if (run.empty()) return run;
+  const int most = std::min(run.front().accepted_drafts + 1, choice.tokens_left());
+  int count = 1;
+  while (count < most && !ends_reply(*choice.request, run[count - 1].chosen.token)) ++count;
+  return run.first(count);
+}
+
 void stamp_newcomers(const std::vector<Chunk>& chunks) {
   using Clock = std::chrono::steady_clock;
   for (const Chunk& chunk : chunks) {
@@ -39,7 +48,8 @@ StepLoop::StepLoop(int replica, const Settings& settings, const SchedulerOptions
       steps_(settings.steps_in_flight, ChunksByRank(settings.layout.dp_size)),
       ended_(settings.layout.dp_size) {
   schedulers_.reserve(settings.layout.dp_size);
-  for (int dp_rank = 0; dp_rank < settings.layout.dp_size; ++dp_rank) schedulers_.emplace_back(options);
+  for (int dp_rank = 0; dp_rank < settings.layout.dp_size; ++dp_rank)
+    schedulers_.emplace_back(options, executor.cache_spec());
   thread_ = std::thread([this] { run(); });
 }
 
@@ -102,7 +112,8 @@ bool StepLoop::read_mail() {
 
 bool StepLoop::launch_step() {
   ChunksByRank& step = steps_[launched_ % steps_.size()];
-  for (std::size_t dp_rank = 0; dp_rank < step.size(); ++dp_rank) schedulers_[dp_rank].schedule(step[dp_rank]);
+  for (std::size_t dp_rank = 0; dp_rank < step.size(); ++dp_rank)
+    schedulers_[dp_rank].schedule(step[dp_rank]);
   std::ranges::for_each(step, stamp_newcomers);
   publish_stats();
   if (std::ranges::all_of(step, &std::vector<Chunk>::empty)) return false;
@@ -134,7 +145,7 @@ void StepLoop::retire_step() {
   for (std::size_t dp_rank = 0; dp_rank < step.size(); ++dp_rank) {
     std::span<const SampleResult> results = ranks[dp_rank * settings_.layout.tp_size].samples;
     for (const Chunk& chunk : step[dp_rank]) {
-      const std::size_t count = chunk.scored_count + (chunk.samples ? 1 : 0);
+      const std::size_t count = chunk.scored_count + chunk.sampled_count();
       // A choice that ended after this step was launched has no use for it.
       if (!chunk.sequence->is_finished()) retire_chunk(chunk, results.first(count), report);
       if (const auto& masks = choice_of(chunk).masks; masks && chunk.sequence->is_finished()) {
@@ -153,7 +164,7 @@ void StepLoop::retire_chunk(const Chunk& chunk, std::span<const SampleResult> re
                             Report& report) {
   Scheduler& scheduler = scheduler_of(*chunk.sequence);
   if (results.empty()) {
-    scheduler.retire(chunk, std::nullopt);
+    scheduler.retire(chunk, {});
     return;
   }
   Update& update =
@@ -163,7 +174,9 @@ void StepLoop::retire_chunk(const Chunk& chunk, std::span<const SampleResult> re
                                          .prompt_scores = chunk.scored_count});
   Choice& choice = *update.choice;
   const bool has_no_token = chunk.samples && choice.masks && choice.masks->is_at_end();
-  if (has_no_token) results = results.first(chunk.scored_count);
+  const std::span gained =
+      has_no_token ? results.first(0) : gained_of(choice, results.subspan(chunk.scored_count));
+  results = results.first(chunk.scored_count + gained.size());
   const auto is_broken = [](const SampleResult& result) { return result.chosen.token == kNoToken; };
   if (std::ranges::any_of(results, is_broken)) {
     update.finish = FinishReason::kError;
@@ -181,9 +194,10 @@ void StepLoop::retire_chunk(const Chunk& chunk, std::span<const SampleResult> re
     scheduler.finish(choice);
     return;
   }
-  if (chunk.samples) update.token = results.back().chosen.token;
-  scheduler.retire(chunk, update.token);
-  if (update.token && ends_reply(*choice.request, *update.token)) {
+  update.tokens = {std::ssize(report.tokens), std::ssize(gained)};
+  for (const SampleResult& result : gained) report.tokens.push_back(result.chosen.token);
+  scheduler.retire(chunk, std::span(report.tokens).last(gained.size()));
+  if (!gained.empty() && ends_reply(*choice.request, report.tokens.back())) {
     update.finish = FinishReason::kStop;
     scheduler.finish(choice);
   } else if (choice.is_finished()) {
@@ -220,7 +234,7 @@ void StepLoop::publish_stats() {
             .late_masks = masks_.late_count()};
   for (std::size_t dp_rank = 0; dp_rank < schedulers_.size(); ++dp_rank) {
     const Scheduler& scheduler = schedulers_[dp_rank];
-    const PagePool& pool = scheduler.pool();
+    const PagePool& pool = scheduler.cache().pool();
     const double held_pages = pool.page_count() - pool.available_pages();
     stats_.running += scheduler.running();
     stats_.waiting += scheduler.waiting();

@@ -1,30 +1,39 @@
 #include "engine/step_order.h"
 
 #include <algorithm>
-#include <bit>
+#include <utility>
 
 #include "core/math.h"
-#include "engine/config/graph_buckets.h"
 #include "engine/request/choice.h"
 
 namespace sailfin {
 namespace {
 
-void add_rows(const Chunk& chunk, int page_size, StepOrder& order) {
+void add_rows(const Chunk& chunk, const Settings& settings, StepOrder& order) {
   const Sequence& sequence = *chunk.sequence;
-  order.sequences.push_back({.first_row = static_cast<std::int32_t>(order.tokens.size()),
+  RowSource& source = order.sources.emplace_back(
+      RowSource{.slot = sequence.slot(),
+                .first_row = order.rows(),
+                .rows = chunk.count,
+                .first_page = static_cast<std::int32_t>(chunk.new_pages.first),
+                .page_count = static_cast<std::int32_t>(chunk.new_pages.count),
+                .first_entry = static_cast<std::int32_t>(order.new_pages.size())});
+  order.sequences.push_back({.first_row = source.first_row,
                              .query_count = chunk.count,
-                             .context_length = chunk.end(),
-                             .first_page = static_cast<std::int32_t>(order.pages.size())});
-  const std::span pages = sequence.pages().first(ceil_div(chunk.end(), page_size));
-  order.pages.insert(order.pages.end(), pages.begin(), pages.end());
-  const int page_shift = std::countr_zero(static_cast<unsigned>(page_size));
-  for (int position = chunk.start; position < chunk.end(); ++position) {
-    order.tokens.push_back(sequence.input_at(position));
-    order.positions.push_back(position);
-    order.cache_slots.push_back(pages[position >> page_shift] * page_size +
-                                (position & (page_size - 1)));
+                             .context_length = chunk.end() + chunk.slack,
+                             .first_page = sequence.slot() * settings.pages_per_slot(),
+                             .slack = chunk.slack});
+  const PageTable& table = sequence.page_table();
+  for (int group = 0; group < table.groups(); ++group) {
+    for (const PageId page : table.pages(group).subspan(source.first_page, source.page_count)) {
+      order.new_pages.push_back(page == kNoPage ? 0 : page);
+    }
   }
+  if (chunk.is_on_device()) return;
+  source.start = chunk.start;
+  source.first_token = static_cast<std::int32_t>(order.named_tokens.size());
+  const std::span tokens = sequence.tokens().subspan(chunk.start, chunk.count);
+  order.named_tokens.insert(order.named_tokens.end(), tokens.begin(), tokens.end());
 }
 
 /// For the chunk whose rows were added last.
@@ -36,20 +45,31 @@ void add_sampling(const Chunk& chunk, StepOrder& order) {
        ++position) {
     order.logit_rows.push_back(row_of_first_position + position);
     order.sample_rows.push_back({.slot = choice.slot(),
+                                 .row = order.logit_rows.back(),
                                  .scored_token = choice.tokens()[position + 1],
                                  .top_logprobs = *request.prompt_logprobs});
   }
   if (!chunk.samples) return;
 
-  const bool is_early = chunk.end() - choice.prompt_length() < request.min_tokens;
+  const int first_sampled = chunk.end() - chunk.sampled_count();
+  const bool is_early = first_sampled + 1 - choice.prompt_length() < request.min_tokens;
   const std::vector<LogitBias>& biases = is_early ? request.early_biases : request.biases;
-  order.logit_rows.push_back(row_of_first_position + chunk.end() - 1);
-  SampleRow& row = order.sample_rows.emplace_back(request.sampling);
-  row.slot = choice.slot();
-  row.first_bias = static_cast<int>(order.biases.size());
-  row.bias_count = static_cast<int>(biases.size());
-  row.key = draw_key(choice.seed, chunk.end());
-  if (needs_mask(chunk)) row.mask = order.mask_count++;
+  const SampledRun& run = order.runs.emplace_back(
+      SampledRun{.slot = choice.slot(),
+                 .first_row = row_of_first_position + first_sampled,
+                 .first_sample = static_cast<std::int32_t>(order.sample_rows.size()),
+                 .drafts = chunk.drafts,
+                 .has_penalties = request.sampling.has_penalties() ? 1 : 0});
+  for (int drafts = 0; drafts <= run.drafts; ++drafts) {
+    SampleRow& row = order.sample_rows.emplace_back(request.sampling);
+    row.slot = run.slot;
+    row.row = order.logit_rows.emplace_back(run.first_row + drafts);
+    row.drafts = drafts;
+    row.first_bias = static_cast<int>(order.biases.size());
+    row.bias_count = static_cast<int>(biases.size());
+    row.seed = choice.seed;
+    if (needs_mask(chunk)) row.mask = order.mask_count++;
+  }
   order.biases.insert(order.biases.end(), biases.begin(), biases.end());
 
   if (!chunk.is_first_sample_in_slot || !request.sampling.has_penalties()) return;
@@ -60,7 +80,7 @@ void add_sampling(const Chunk& chunk, StepOrder& order) {
   order.history_tokens.insert(order.history_tokens.end(), tokens.begin(), tokens.end());
 }
 
-bool is_decode(const Chunk& chunk) { return chunk.count == 1 && chunk.samples; }
+bool is_decode(const Chunk& chunk) { return chunk.count == chunk.sampled_count(); }
 
 bool splits(const Overlap& overlap, bool only_decodes, int most_rows) {
   if (overlap.steps == Overlap::Steps::kNone || most_rows < 2) return false;
@@ -88,7 +108,7 @@ std::vector<PartShape> parts_of(const std::vector<std::int32_t>& rows, bool is_s
 /// Scoring a prompt can want more rows of logits than there is room to keep.
 void keep_sampled_rows(std::span<const StepOrder> orders, int most_kept, StepShape& shape) {
   const auto drops = [](const StepOrder& order) {
-    return order.logit_rows.size() < order.tokens.size();
+    return std::ssize(order.logit_rows) < order.rows();
   };
   const auto fits = [&](const StepOrder& order) {
     return std::ssize(order.logit_rows) <= most_kept;
@@ -105,6 +125,20 @@ void keep_sampled_rows(std::span<const StepOrder> orders, int most_kept, StepSha
   }
 }
 
+StepShape graph_shape(const GraphSize& size, const Settings& settings) {
+  return {.graph_span_rows = size.span_rows,
+          .parts = parts_of(std::vector(settings.layout.dp_size, size.rows),
+                            splits(settings.overlap, /*only_decodes=*/true, size.rows))};
+}
+
+void pad_to(const StepShape& shape, int dp_rank, StepOrder& order) {
+  order.shape = shape;
+  const int padding = shape.rows(dp_rank) - order.rows();
+  if (padding == 0) return;
+  order.sources.push_back(
+      {.slot = RowSource::kPadding, .first_row = order.rows(), .rows = padding});
+}
+
 }  // namespace
 
 int StepShape::rows(int dp_rank) const {
@@ -118,25 +152,31 @@ std::vector<StepOrder> order_step(std::span<const std::vector<Chunk>> step,
   std::vector<StepOrder> orders(step.size());
   std::vector<std::int32_t> rows;
   bool only_decodes = true;
+  int span_rows = 0;
   for (std::size_t dp_rank = 0; dp_rank < step.size(); ++dp_rank) {
     for (const Chunk& chunk : step[dp_rank]) {
-      add_rows(chunk, settings.page_size, orders[dp_rank]);
+      add_rows(chunk, settings, orders[dp_rank]);
       add_sampling(chunk, orders[dp_rank]);
       only_decodes = only_decodes && is_decode(chunk);
+      span_rows = std::max(span_rows, chunk.count);
     }
-    rows.push_back(static_cast<std::int32_t>(orders[dp_rank].tokens.size()));
+    rows.push_back(orders[dp_rank].rows());
   }
 
   const int most_rows = std::ranges::max(rows);
   StepShape shape;
-  if (only_decodes && settings.uses_graphs) {
-    const std::vector<int> buckets = graph_buckets(settings.limits.sequences);
-    shape = graph_shape(*std::ranges::lower_bound(buckets, most_rows), settings);
+  const auto graph = std::ranges::find_if(settings.graphs, [&](const GraphSize& size) {
+    return size.span_rows >= span_rows && size.rows >= most_rows;
+  });
+  if (only_decodes && graph != settings.graphs.end()) {
+    shape = graph_shape(*graph, settings);
   } else {
     shape.parts = parts_of(rows, splits(settings.overlap, only_decodes, most_rows));
     keep_sampled_rows(orders, settings.limits.sequences, shape);
   }
-  for (StepOrder& order : orders) order.shape = shape;
+  for (int dp_rank = 0; dp_rank < std::ssize(orders); ++dp_rank) {
+    pad_to(shape, dp_rank, orders[dp_rank]);
+  }
   return orders;
 }
 
@@ -145,10 +185,10 @@ bool needs_mask(const Chunk& chunk) {
   return chunk.samples && choice.request->rules && !(choice.masks && choice.masks->is_done());
 }
 
-StepShape graph_shape(int rows, const Settings& settings) {
-  return {.uses_graph = true,
-          .parts = parts_of(std::vector(settings.layout.dp_size, rows),
-                            splits(settings.overlap, /*only_decodes=*/true, rows))};
+StepOrder padding_order(const GraphSize& size, const Settings& settings) {
+  StepOrder order;
+  pad_to(graph_shape(size, settings), 0, order);
+  return order;
 }
 
 }  // namespace sailfin

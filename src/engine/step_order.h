@@ -4,8 +4,10 @@
 #include <span>
 #include <vector>
 
+#include "engine/config/graph_buckets.h"
 #include "engine/config/settings.h"
 #include "models/forward.h"
+#include "ops/slots.h"
 #include "scheduler/sequence.h"
 
 namespace sailfin {
@@ -20,8 +22,8 @@ struct History {
 
 /// How all ranks of a replica run a step.
 struct StepShape {
-  /// Then every DP rank is padded to the rows of one graph.
-  bool uses_graph = false;
+  /// As GraphSize::span_rows, if every DP rank is padded to the rows of one graph, and else zero.
+  std::int32_t graph_span_rows = 0;
   /// The whole step, or its two halves.
   std::vector<PartShape> parts;
 
@@ -32,22 +34,27 @@ struct StepShape {
 struct StepOrder {
   StepShape shape;
 
-  // As in Step, without padding.
   std::vector<SequenceSpan> sequences;
-  std::vector<std::int32_t> tokens;
-  std::vector<std::int32_t> positions;
-  std::vector<std::int32_t> cache_slots;
-  std::vector<std::int32_t> pages;
+  // As in PlaceRowsArgs, with the padding.
+  std::vector<RowSource> sources;
+  std::vector<std::int32_t> named_tokens;
+  std::vector<std::int32_t> new_pages;
 
-  /// For each chunk in turn, its scored positions and then its sampled one.
+  /// For each chunk in turn, its scored positions and then its sampled ones.
   std::vector<SampleRow> sample_rows;
   /// The row of the step that each belongs to.
   std::vector<std::int32_t> logit_rows;
+  std::vector<SampledRun> runs;
   std::vector<LogitBias> biases;
   /// Unless it is zero, sampling waits for StepMasks with so many rows.
   std::int32_t mask_count = 0;
   std::vector<History> histories;
   std::vector<TokenId> history_tokens;
+
+  /// Without padding.
+  int rows() const {
+    return sequences.empty() ? 0 : sequences.back().first_row + sequences.back().query_count;
+  }
 };
 
 /// As SampleArgs::masks. They follow their order, as they depend on the tokens of the step before.
@@ -61,7 +68,7 @@ bool needs_mask(const Chunk& chunk);
 std::vector<StepOrder> order_step(std::span<const std::vector<Chunk>> step,
                                   const Settings& settings);
 
-/// The shape of a step in which each DP rank has `rows` decoding or padding rows.
-StepShape graph_shape(int rows, const Settings& settings);
+/// A step of padding alone, to capture a graph from.
+StepOrder padding_order(const GraphSize& size, const Settings& settings);
 
 }  // namespace sailfin

@@ -36,8 +36,6 @@ struct ForwardArgs {
   std::span<const StepPart> parts;
   /// One for each of cache_needs().
   std::span<const CachePlanes> caches;
-  /// As SamplerState::last_tokens.
-  const std::int32_t* last_tokens = nullptr;
   /// On the device, rising: the only rows whose logits will be wanted, at most `limits.sequences`.
   /// They become the first rows of the result, and the others skip most of the last layer.
   const std::int32_t* kept_rows = nullptr;

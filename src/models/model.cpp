@@ -100,16 +100,6 @@ std::vector<CacheNeed> cache_needs(const ModelSpec& model, const ModelOptions& o
   return needs_of(model, options).caches;
 }
 
-std::size_t cache_bytes_per_token(const ModelSpec& model, const Partition& partition,
-                                  DType cache_type, DType type) {
-  std::size_t total = 0;
-  for (const CacheNeed& need : cache_needs(
-           model, {.type = type, .has_fp8_cache = cache_type != type, .partition = partition})) {
-    total = std::accumulate(need.planes.begin(), need.planes.end(), total);
-  }
-  return total;
-}
-
 std::vector<AttentionShape> attention_shapes(const ModelSpec& model, const ModelOptions& options) {
   return supported_needs_of(model, options).attention_shapes;
 }
@@ -192,8 +182,6 @@ const std::vector<AttentionShape>& Model::attention_shapes() const {
 }
 
 WorkspaceNeeds Model::workspace_needs() const { return parts_->needs.workspace; }
-
-std::vector<CacheNeed> Model::cache_needs() const { return parts_->needs.caches; }
 
 void Model::join(const Groups& groups) { parts_->groups = groups; }
 

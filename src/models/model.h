@@ -47,9 +47,6 @@ struct ModelOptions {
 
 /// What one rank keeps in the cache, for each sublayer that keeps anything.
 std::vector<CacheNeed> cache_needs(const ModelSpec& model, const ModelOptions& options);
-/// Of all layers.
-std::size_t cache_bytes_per_token(const ModelSpec& model, const Partition& partition,
-                                  DType cache_type, DType type);
 
 /// As Model::attention_shapes(). Throws Error if the back end does not support them.
 std::vector<AttentionShape> attention_shapes(const ModelSpec& model, const ModelOptions& options);
@@ -82,7 +79,6 @@ class Model {
   /// The distinct shapes among the layers.
   const std::vector<AttentionShape>& attention_shapes() const;
   WorkspaceNeeds workspace_needs() const;
-  std::vector<CacheNeed> cache_needs() const;
 
   /// Comes before the first step, if the partition has several ranks. The groups must outlast the
   /// last. From then on all ranks call forward() together, and those of a TP group logits() too.

@@ -7,10 +7,10 @@
 
 namespace sailfin {
 
+/// Starts a forward pass: it runs only once all earlier work of its stream has ended.
 struct EmbedArgs {
   /// As Step::tokens.
   const std::int32_t* tokens = nullptr;
-  const std::int32_t* last_tokens = nullptr;
   /// May be the weight of a linear layer too.
   const Weight* table = nullptr;
   /// The token of the table's first row. Tokens that it lacks give zeros.

@@ -19,6 +19,7 @@
 #include "ops/planner.h"
 #include "ops/rope_cache.h"
 #include "ops/sample.h"
+#include "ops/slots.h"
 #include "ops/step.h"
 #include "ops/weights.h"
 #include "ops/workspace.h"
@@ -28,6 +29,7 @@ namespace sailfin {
 // Every op: the method of Ops that queues it, and the arguments that its header describes.
 // clang-format off
 #define SAILFIN_FOR_EACH_OP(OP)         \
+  OP(place_rows, PlaceRowsArgs)         \
   OP(embed, EmbedArgs)                  \
   OP(add_norm, AddNormArgs)             \
   OP(linear, LinearArgs)                \
@@ -38,7 +40,8 @@ namespace sailfin {
   OP(attention, AttentionArgs)          \
   OP(gather_rows, GatherRowsArgs)       \
   OP(count_tokens, CountTokensArgs)     \
-  OP(sample, SampleArgs)
+  OP(sample, SampleArgs)                \
+  OP(commit_tokens, CommitTokensArgs)
 // clang-format on
 
 /// The first type only takes the comma that starts the list.

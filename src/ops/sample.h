@@ -7,7 +7,7 @@
 
 namespace sailfin {
 
-/// Rebuilds one slot's row of SamplerState::token_counts.
+/// Rebuilds one slot's row of SampleArgs::token_counts.
 struct CountTokensArgs {
   std::uint32_t* counts = nullptr;
   std::int64_t vocab_size = 0;
@@ -17,12 +17,19 @@ struct CountTokensArgs {
   std::int32_t length = 0;
 };
 
+/// Draws a token for each row, and changes no state.
 struct SampleArgs {
   /// float32, and left as it is.
   Matrix logits;
   const SampleRow* rows = nullptr;
   const LogitBias* biases = nullptr;
-  SamplerState state;
+  // As in Step.
+  const std::int32_t* tokens = nullptr;
+  const std::int32_t* positions = nullptr;
+  /// [slots][vocabulary]. Only rows with penalties read it.
+  const std::uint32_t* token_counts = nullptr;
+  /// One for each row: the token of its result.
+  std::int32_t* drawn = nullptr;
   /// One for each row, in memory from Device::allocate_host.
   SampleResult* results = nullptr;
   /// Rows of ceil(vocabulary / 32) words. Bit t % 32 of word t / 32 allows token t.

@@ -13,14 +13,20 @@ inline constexpr int kMaxTopLogprobs = 20;
 struct LogitBias {
   std::int32_t token = 0;
   float bias = 0;
+  /// The token is banned at all positions before this one.
+  std::int32_t banned_until = 0;
+
+  SAILFIN_HOST_DEVICE float at(std::int32_t position) const {
+    return position < banned_until ? -INFINITY : bias;
+  }
 };
 
-/// How to turn one row of logits into a token. In this order:
+/// How to turn one row of logits into the token at the next position. In this order:
 ///
 ///  1. Add the biases, and ban the tokens that the mask leaves out.
 ///  2. Penalize: a token of the prompt or the output has its logit divided by repetition_penalty
 ///     if positive, else multiplied; then one that was generated c > 0 times loses
-///     frequency_penalty * c + presence_penalty.
+///     frequency_penalty * c + presence_penalty. The row's drafts count as generated.
 ///  3. At temperature 0, take the largest logit, and the lowest id among equals. Otherwise, with
 ///     p = softmax(logit / temperature):
 ///  4. Keep the tokens with p >= min_p * max(p); of those, the top_k likeliest; of those, the
@@ -28,9 +34,13 @@ struct LogitBias {
 ///     last one kept stays too.
 ///  5. Take the kept token with the largest (logit - max) / temperature + gumbel_noise().
 struct SampleRow {
-  /// The sequence slot whose state this row reads and updates.
+  /// The sequence slot whose token counts this row reads.
   std::int32_t slot = 0;
-  /// If not negative, nothing is sampled and no state changes: this token is only scored.
+  /// Among the step's rows.
+  std::int32_t row = 0;
+  /// How many of the rows up to that one hold drafts, which the counts do not have.
+  std::int32_t drafts = 0;
+  /// If not negative, nothing is sampled: this token is only scored.
   std::int32_t scored_token = -1;
   /// How many alternatives to report; negative if no log-probability is wanted at all.
   std::int32_t top_logprobs = -1;
@@ -45,10 +55,10 @@ struct SampleRow {
   /// A range of SampleArgs::biases, in which no token appears twice.
   std::int32_t first_bias = 0;
   std::int32_t bias_count = 0;
-  /// From draw_key().
-  std::uint64_t key = 0;
   /// Its row of SampleArgs::masks, unless it is negative.
   std::int32_t mask = -1;
+  /// For draw_key().
+  std::uint64_t seed = 0;
 
   SAILFIN_HOST_DEVICE bool has_penalties() const {
     return repetition_penalty != 1 || presence_penalty != 0 || frequency_penalty != 0;
@@ -68,17 +78,11 @@ struct SampleResult {
   ScoredToken chosen;
   /// Best first, and the lowest id first among equals.
   ScoredToken top[kMaxTopLogprobs];
+  /// In the first row of a SampledRun.
+  std::int32_t accepted_drafts = 0;
 };
 
-/// What sampling keeps on the device between steps, for each sequence slot.
-struct SamplerState {
-  /// [slots]. Always a valid id: a row that gives kNoToken stores 0.
-  std::int32_t* last_tokens = nullptr;
-  /// [slots][vocabulary]: kInPrompt, plus the times that the token was generated. Only rows with
-  /// penalties read and update it.
-  std::uint32_t* token_counts = nullptr;
-};
-
+/// In a token's count: it is in the prompt. The rest says how often it was generated.
 inline constexpr std::uint32_t kInPrompt = 0x8000'0000;
 
 SAILFIN_HOST_DEVICE inline float penalize(float logit, std::uint32_t count, const SampleRow& row) {
@@ -98,7 +102,7 @@ SAILFIN_HOST_DEVICE constexpr std::uint64_t random_bits(std::uint64_t seed, std:
 }
 
 /// Draws depend on the seed and the position alone, never on the batch or the back end.
-constexpr std::uint64_t draw_key(std::uint64_t seed, std::int32_t position) {
+SAILFIN_HOST_DEVICE constexpr std::uint64_t draw_key(std::uint64_t seed, std::int32_t position) {
   return random_bits(seed, position);
 }
 

@@ -60,7 +60,6 @@ struct Step {
   bool follows_prefill = false;
 
   // One entry for each row.
-  /// A token id, or ~slot for the token that was last sampled for that sequence slot.
   const std::int32_t* tokens = nullptr;
   /// Those of a span are consecutive.
   const std::int32_t* positions = nullptr;

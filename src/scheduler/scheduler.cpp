@@ -14,9 +14,9 @@ constexpr std::int64_t kTopRank = std::numeric_limits<std::int64_t>::min();
 
 }  // namespace
 
-Scheduler::Scheduler(const SchedulerOptions& options)
+Scheduler::Scheduler(const SchedulerOptions& options, CacheSpec spec)
     : options_(options),
-      pool_(options.page_count, options.page_size),
+      cache_(std::move(spec), options.blocks, options.max_length, options.caches_prefixes),
       free_slots_(options.max_sequences) {
   std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
 }
@@ -40,18 +40,20 @@ void Scheduler::finish(Sequence& sequence) {
   }
   sequence.state_ = State::kFinished;
   sequence.tokens_ = std::vector<TokenId>();
-  sequence.pages_ = std::vector<PageId>();
 }
 
 void Scheduler::schedule(std::vector<Chunk>& step) {
   step.clear();
   dismiss_fully_scheduled();
   grow_running();
-  Budget budget{.rows = options_.max_rows};
+  // Drafts leave half of the rows to prompts.
+  const int sampled_rows = std::min(options_.max_sampled_rows, options_.max_rows / 2);
+  Budget budget{.rows = options_.max_rows, .drafts = sampled_rows / std::max(running(), 1) - 1};
   // A sequence is admitted only into rows that the others left over, so only the youngest can be
   // short of the end of its prompt, and a long prompt never takes the row of a decoding one.
   for (const auto& sequence : running_) {
-    if (sequence->is_sitting_out_) {
+    // At the end of the context, only the steps in flight can tell whether a position is left.
+    if (sequence->is_sitting_out_ || latest_start(*sequence) >= options_.max_length) {
       keep_room_for(*sequence, /*rows=*/1, budget);
     } else {
       step.push_back(take_chunk(sequence, budget));
@@ -63,15 +65,19 @@ void Scheduler::schedule(std::vector<Chunk>& step) {
   }
 }
 
-void Scheduler::retire(const Chunk& chunk, std::optional<TokenId> sampled) {
+void Scheduler::retire(const Chunk& chunk, std::span<const TokenId> gained) {
   Sequence& sequence = *chunk.sequence;
   if (sequence.is_finished()) return;
   --sequence.steps_in_flight_;
-  if (sampled) {
+  if (chunk.samples) {
     --sequence.samples_in_flight_;
-    sequence.tokens_.push_back(*sampled);
+    sequence.drafts_in_flight_ -= chunk.drafts;
+    sequence.computed_ += static_cast<int>(gained.size()) - 1;
+    sequence.tokens_.insert(sequence.tokens_.end(), gained.begin(), gained.end());
   }
-  if (sequence.ends_after(chunk.end() - 1)) finish(sequence);
+  if (chunk.samples ? sequence.tokens_left() == 0 : chunk.end() == sequence.final_positions()) {
+    finish(sequence);
+  }
 }
 
 void Scheduler::sit_out(Chunk& chunk) {
@@ -103,12 +109,15 @@ void Scheduler::dismiss_fully_scheduled() {
 /// Finds room for each one's next position. It comes before any chunk is taken, because a victim
 /// may be older than the sequence that needs its pages.
 void Scheduler::grow_running() {
+  for (const auto& sequence : running_) {
+    publish(*sequence);
+    cache_.slide(sequence->page_table_, sequence->computed_);
+  }
   for (auto next = running_.begin(); next != running_.end();) {
     Sequence& sequence = **next;
-    if (std::ssize(sequence.pages_) == pages_needed_now(sequence)) {
+    const int end = std::min(latest_start(sequence) + 1, options_.max_length);
+    if (cache_.grow(sequence.page_table_, end) == end) {
       ++next;
-    } else if (pool_.available_pages() > 0) {
-      sequence.pages_.push_back(pool_.allocate());
     } else {
       Sequence& victim = choose_victim();
       if (&victim == &sequence) ++next;
@@ -122,50 +131,35 @@ Sequence& Scheduler::choose_victim() const {
   return **std::ranges::max_element(running_.rbegin(), running_.rend(), {}, &Sequence::rank_);
 }
 
-/// Takes the pages for the whole prompt at once: two half-computed prompts could starve each other.
 bool Scheduler::admit(Sequence& sequence, const Budget& budget) {
   // A preempted sequence starts again from tokens that the host must know.
   if (free_slots_.empty() || sequence.steps_in_flight_ > 0) return false;
   if (sequence.tokens_.empty()) {
     sequence.tokens_.assign(sequence.prompt_.begin(), sequence.prompt_.end());
   }
-  const PrefixId prefix = find_cached_pages(sequence);
-  const int pages = pages_needed_now(sequence);
-  const auto held_already =
-      std::ranges::count_if(hits_, [this](PageId page) { return pool_.holders(page) > 0; });
-  const int reserve = budget.reserved_pages + (may_grow(sequence) ? 1 : 0);
-  if (pages - held_already + reserve > pool_.available_pages()) return false;
+  // The cache has no logits: a position whose prediction is wanted must be computed.
+  const bool is_scoring = sequence.first_unscored_ < sequence.prompt_length() - 1;
+  const int usable = is_scoring ? sequence.first_unscored_ : sequence.known_length() - 1;
+  const CacheManager::Hit hit =
+      cache_.match(sequence.scheduling_.cache_scope, sequence.tokens().first(usable));
+  const int reserve = running_.empty() ? 0 : budget.reserved_pages + reserve_for(sequence);
+  if (cache_.pages_to_admit(hit, positions_due(sequence)) + reserve >
+      cache_.pool().available_pages()) {
+    return false;
+  }
 
-  for (const PageId page : hits_) pool_.share(page);
-  sequence.pages_ = hits_;
-  while (std::ssize(sequence.pages_) < pages) sequence.pages_.push_back(pool_.allocate());
-  sequence.published_pages_ = static_cast<int>(hits_.size());
-  sequence.published_prefix_ = prefix;
-  sequence.computed_ = sequence.published_pages_ * options_.page_size;
+  cache_.admit(sequence.page_table_, hit, positions_due(sequence));
+  sequence.computed_ = static_cast<int>(hit.prefixes.size()) * cache_.spec().page_size();
   if (!sequence.was_preempted_) sequence.cached_tokens_ = sequence.computed_;
 
   sequence.slot_ = free_slots_.back();
   free_slots_.pop_back();
+  sequence.sent_pages_ = 0;
   sequence.has_sampled_in_slot_ = false;
   sequence.is_sitting_out_ = false;
   sequence.state_ = State::kRunning;
   leave_queue(sequence, running_);
   return true;
-}
-
-PrefixId Scheduler::find_cached_pages(const Sequence& sequence) {
-  // The cache has no logits: a position whose prediction is wanted must be computed.
-  const bool is_scoring = sequence.first_unscored_ < sequence.prompt_length() - 1;
-  const int usable = is_scoring ? sequence.first_unscored_ : sequence.known_length() - 1;
-  hits_.clear();
-  PrefixId prefix = pool_.root_of(sequence.scheduling_.cache_scope);
-  for (int index = 0; index < usable / options_.page_size; ++index) {
-    const auto match = pool_.find(prefix, tokens_in_page(sequence, index));
-    if (!match) break;
-    hits_.push_back(match->page);
-    prefix = match->prefix;
-  }
-  return prefix;
 }
 
 void Scheduler::make_up_for_overtaking(const Sequence& admitted) {
@@ -183,24 +177,44 @@ void Scheduler::make_up_for_overtaking(const Sequence& admitted) {
 
 void Scheduler::keep_room_for(const Sequence& sequence, int rows, Budget& budget) const {
   budget.rows -= rows;
-  if (may_grow(sequence)) ++budget.reserved_pages;
+  budget.reserved_pages += reserve_for(sequence);
+}
+
+/// A slot has drafts from its first sample on.
+int Scheduler::drafts_for(const Sequence& sequence, const Budget& budget) const {
+  if (!sequence.has_sampled_in_slot_) return 0;
+  return std::max(std::min({sequence.scheduling_.most_drafts, budget.drafts,
+                            sequence.final_positions() - sequence.computed_ - 1,
+                            options_.max_length - latest_start(sequence) - 1}),
+                  0);
 }
 
 Chunk Scheduler::take_chunk(const std::shared_ptr<Sequence>& owner, Budget& budget) {
   Sequence& sequence = *owner;
-  const int wanted = std::min(sequence.length(), sequence.final_positions()) - sequence.computed_;
+  const int due = positions_due(sequence) - sequence.computed_;
+  const int wanted = std::min(due + drafts_for(sequence, budget), budget.rows);
+  const int end = cache_.grow(sequence.page_table_, latest_start(sequence) + wanted);
+  const int count = end - latest_start(sequence);
+  const int pages = ceil_div(end, cache_.spec().page_size());
   Chunk chunk{.sequence = owner,
               .start = sequence.computed_,
-              .count = std::min(wanted, budget.rows),
+              .count = count,
+              .slack = sequence.drafts_in_flight_,
+              .drafts = std::max(count - due, 0),
+              .new_pages = {sequence.sent_pages_, std::max(pages - sequence.sent_pages_, 0)},
               .first_scored = sequence.first_unscored_};
   const int scored_end = std::min(chunk.end(), sequence.prompt_length() - 1);
   chunk.scored_count = std::max(scored_end - chunk.first_scored, 0);
-  chunk.samples = chunk.end() == sequence.length();
+  chunk.samples = chunk.end() - chunk.drafts == sequence.length();
   chunk.is_first_sample_in_slot =
       chunk.samples && !std::exchange(sequence.has_sampled_in_slot_, true);
 
   keep_room_for(sequence, chunk.count, budget);
-  sequence.computed_ = chunk.end();
+  // A prompt that ran out of pages must stay the youngest.
+  if (count < due) budget.rows = 0;
+  sequence.computed_ = chunk.end() - chunk.drafts;
+  sequence.drafts_in_flight_ += chunk.drafts;
+  sequence.sent_pages_ = static_cast<int>(chunk.new_pages.end());
   sequence.first_unscored_ += chunk.scored_count;
   if (chunk.samples) ++sequence.samples_in_flight_;
   ++sequence.steps_in_flight_;
@@ -235,34 +249,30 @@ void Scheduler::leave_queue(Sequence& sequence, Sequence::Queue& target) {
 /// Even a later sequence of the same step may share these pages, because each layer writes the
 /// cache for all rows before any row attends.
 void Scheduler::publish(Sequence& sequence) {
-  if (!options_.caches_prefixes) return;
-  const int full_pages = std::min(sequence.computed_, sequence.known_length()) / options_.page_size;
-  for (int& index = sequence.published_pages_; index < full_pages; ++index) {
-    sequence.published_prefix_ = pool_.publish(sequence.pages_[index], sequence.published_prefix_,
-                                               tokens_in_page(sequence, index));
-  }
+  const int settled = std::min(sequence.computed_, sequence.known_length());
+  cache_.publish(sequence.page_table_, sequence.scheduling_.cache_scope,
+                 sequence.tokens().first(settled));
 }
 
 void Scheduler::release(Sequence& sequence) {
   publish(sequence);
-  // The tail goes first and so is evicted first: it is of no use without what precedes it.
-  for (; !sequence.pages_.empty(); sequence.pages_.pop_back()) {
-    pool_.release(sequence.pages_.back());
-  }
+  cache_.release(sequence.page_table_);
   free_slots_.push_back(sequence.slot_);
 }
 
-int Scheduler::pages_needed_now(const Sequence& sequence) const {
-  return ceil_div(std::min(sequence.length(), sequence.final_positions()), options_.page_size);
+int Scheduler::latest_start(const Sequence& sequence) {
+  return sequence.computed_ + sequence.drafts_in_flight_;
 }
 
-bool Scheduler::may_grow(const Sequence& sequence) const {
-  return pages_needed_now(sequence) < ceil_div(sequence.final_positions(), options_.page_size);
+int Scheduler::positions_due(const Sequence& sequence) {
+  return std::min(sequence.length(), sequence.final_positions());
 }
 
-std::span<const TokenId> Scheduler::tokens_in_page(const Sequence& sequence, int index) const {
-  const std::size_t page_size = options_.page_size;
-  return sequence.tokens().subspan(index * page_size, page_size);
+int Scheduler::reserve_for(const Sequence& sequence) const {
+  const CacheSpec& spec = cache_.spec();
+  const bool may_grow = ceil_div(positions_due(sequence), spec.page_size()) <
+                        ceil_div(sequence.final_positions(), spec.page_size());
+  return may_grow ? spec.groups() : 0;
 }
 
 }  // namespace sailfin

@@ -3,10 +3,10 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <optional>
+#include <span>
 #include <vector>
 
-#include "scheduler/page_pool.h"
+#include "cache/cache_manager.h"
 #include "scheduler/sequence.h"
 
 namespace sailfin {
@@ -15,9 +15,12 @@ struct SchedulerOptions {
   int max_sequences = 0;
   /// The most positions in one step.
   int max_rows = 0;
-  /// Enough for the longest sequence on its own.
-  int page_count = 0;
-  int page_size = 0;
+  /// Drafts are verified only while they and the running sequences are no more than this.
+  int max_sampled_rows = 0;
+  /// Every position is below this, those of drafts too.
+  int max_length = 0;
+  /// As in CacheSpec. Enough for the longest sequence on its own.
+  int blocks = 0;
   bool caches_prefixes = true;
 };
 
@@ -35,7 +38,7 @@ class Scheduler {
   /// A sequence is promoted once it has lost its pages to more urgent ones so often.
   static constexpr int kMostDisplacements = 3;
 
-  explicit Scheduler(const SchedulerOptions& options);
+  Scheduler(const SchedulerOptions& options, CacheSpec spec);
 
   /// The sequence must need the model.
   void add(std::shared_ptr<Sequence> sequence);
@@ -45,18 +48,19 @@ class Scheduler {
   /// Replaces `step` with the next one, which is empty if nothing can run before a step retires.
   /// The sequences' slots and pages hold until the next call that changes the scheduler.
   void schedule(std::vector<Chunk>& step);
-  /// Takes a chunk's result, with a token if it sampled. Finishes a sequence at its full length.
-  void retire(const Chunk& chunk, std::optional<TokenId> sampled);
+  /// Takes the tokens that a chunk gained: if it sampled, its accepted drafts and one more, but at
+  /// most Sequence::tokens_left(). Finishes a sequence at its full length.
+  void retire(const Chunk& chunk, std::span<const TokenId> gained);
 
   /// Takes back the sampling position of a chunk of the newest step, which must sample no token.
-  /// The host must know the position's token. It is computed again after resume() or preemption.
+  /// The chunk must not be on the device. It is computed again after resume() or preemption.
   static void sit_out(Chunk& chunk);
   static void resume(Sequence& sequence) { sequence.is_sitting_out_ = false; }
 
   int running() const { return static_cast<int>(running_.size()); }
   int waiting() const { return waiting_count_; }
   std::int64_t preemptions() const { return preemptions_; }
-  const PagePool& pool() const { return pool_; }
+  const CacheManager& cache() const { return cache_; }
   /// All that are running or waiting.
   std::vector<std::shared_ptr<Sequence>> sequences() const;
 
@@ -66,7 +70,9 @@ class Scheduler {
   /// What is left while a step is put together.
   struct Budget {
     int rows = 0;
-    /// One for each running sequence that may still grow. Admitting a sequence into these would
+    /// For each sequence.
+    int drafts = 0;
+    /// A block for each running sequence that may still grow. Admitting a sequence into these would
     /// only have it preempted a few steps later.
     int reserved_pages = 0;
   };
@@ -75,9 +81,9 @@ class Scheduler {
   void grow_running();
   Sequence& choose_victim() const;
   bool admit(Sequence& sequence, const Budget& budget);
-  PrefixId find_cached_pages(const Sequence& sequence);
   void make_up_for_overtaking(const Sequence& admitted);
   void keep_room_for(const Sequence& sequence, int rows, Budget& budget) const;
+  int drafts_for(const Sequence& sequence, const Budget& budget) const;
   Chunk take_chunk(const std::shared_ptr<Sequence>& owner, Budget& budget);
   void preempt(Sequence& sequence);
   /// Moves it from the queue to the end of `target`.
@@ -85,20 +91,19 @@ class Scheduler {
   void publish(Sequence& sequence);
   void release(Sequence& sequence);
 
-  int pages_needed_now(const Sequence& sequence) const;
-  bool may_grow(const Sequence& sequence) const;
-  std::span<const TokenId> tokens_in_page(const Sequence& sequence, int index) const;
+  /// The latest position at which its next chunk may start.
+  static int latest_start(const Sequence& sequence);
+  static int positions_due(const Sequence& sequence);
+  int reserve_for(const Sequence& sequence) const;
 
   SchedulerOptions options_;
-  PagePool pool_;
+  CacheManager cache_;
   std::vector<int> free_slots_;
   /// In the order of admission.
   Sequence::Queue running_;
   /// By rank, each oldest first. None is empty.
   std::map<std::int64_t, Sequence::Queue> waiting_;
   int waiting_count_ = 0;
-  /// What find_cached_pages() found.
-  std::vector<PageId> hits_;
   std::int64_t preemptions_ = 0;
   std::int64_t arrivals_ = 0;
   int overtakes_ = 0;

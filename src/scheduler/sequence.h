@@ -7,8 +7,9 @@
 #include <string_view>
 #include <vector>
 
+#include "cache/cache_manager.h"
+#include "core/range.h"
 #include "sailfin/request.h"
-#include "scheduler/prefix_index.h"
 
 namespace sailfin {
 
@@ -18,11 +19,16 @@ struct SchedulingParams {
   std::int64_t priority = 0;
   /// Only sequences of one scope share pages.
   std::string_view cache_scope;
+  /// The most drafts that one step may verify.
+  int most_drafts = 0;
 };
 
 /// One continuation of one prompt. Only the Scheduler changes it.
 ///
 /// Position p holds token p. Computing it writes its keys and values, and predicts token p + 1.
+///
+/// The host cannot know how many drafts the steps in flight will accept. It counts as if none
+/// passed, and keeps room for them all.
 class Sequence {
  public:
   /// `prompt` and the scope must outlive the sequence. It ends after `max_tokens` more at most.
@@ -47,17 +53,12 @@ class Sequence {
   std::span<const TokenId> tokens() const { return tokens_; }
   /// How much of the prompt came from the prefix cache at first.
   int cached_tokens() const { return cached_tokens_; }
+  /// How many more it may gain.
+  int tokens_left() const { return max_length_ - known_length(); }
 
   // These hold while it runs.
   int slot() const { return slot_; }
-  std::span<const PageId> pages() const { return pages_; }
-  /// The token at `position`, or ~slot if that is still on the device.
-  TokenId input_at(int position) const {
-    return position < known_length() ? tokens_[position] : ~slot_;
-  }
-
-  /// Whether the end is reached once every step up to `position` has been retired.
-  bool ends_after(int position) const { return position == max_length_ - 2; }
+  const PageTable& page_table() const { return page_table_; }
 
  private:
   friend class Scheduler;
@@ -86,6 +87,7 @@ class Sequence {
   /// Empty until it is first in the queue, so that many waiting choices share one prompt.
   std::vector<TokenId> tokens_;
   int samples_in_flight_ = 0;
+  int drafts_in_flight_ = 0;
   int steps_in_flight_ = 0;
   /// The first position whose prediction of the prompt is wanted and has not been scheduled.
   int first_unscored_;
@@ -96,22 +98,27 @@ class Sequence {
   bool has_sampled_in_slot_ = false;
   /// It keeps its slot and its pages, but gets no row.
   bool is_sitting_out_ = false;
-  std::vector<PageId> pages_;
-  /// Positions that are in the cache, or will be once the scheduled steps have run.
+  PageTable page_table_;
+  /// The pages whose ids the slot has been sent.
+  int sent_pages_ = 0;
+  /// The positions that are in the cache at least, once the scheduled steps have run.
   int computed_ = 0;
-  int published_pages_ = 0;
-  PrefixId published_prefix_ = kEmptyPrefix;
 };
 
-/// One sequence's part of a step: `count` positions from `start`.
+/// One sequence's part of a step: `count` positions from `start`, or from up to `slack` later.
 struct Chunk {
   std::shared_ptr<Sequence> sequence;
   int start = 0;
   int count = 0;
+  int slack = 0;
+  /// How many of them, at the end, hold drafts.
+  int drafts = 0;
+  /// The pages, counted from the sequence's start, whose ids its slot does not have yet.
+  Range new_pages;
   /// Each of `scored_count` positions from `first_scored` scores the prompt's next token.
   int first_scored = 0;
   int scored_count = 0;
-  /// Whether the last position samples a new token.
+  /// Whether the position before the drafts samples a new token, as each of theirs then does.
   bool samples = false;
   /// Whether that is the first since the sequence got its slot. All its tokens are known then.
   bool is_first_sample_in_slot = false;
@@ -119,6 +126,9 @@ struct Chunk {
   bool has_sat_out = false;
 
   int end() const { return start + count; }
+  int sampled_count() const { return samples ? 1 + drafts : 0; }
+  /// Whether only the device has its tokens and its start. It holds until a step is retired.
+  bool is_on_device() const { return drafts > 0 || start >= std::ssize(sequence->tokens()); }
 };
 
 }  // namespace sailfin

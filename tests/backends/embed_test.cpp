@@ -5,7 +5,7 @@ namespace {
 
 class EmbedTest : public OpTest {
  protected:
-  /// Some rows name a slot's last token, and the first name the ends of the table. It holds the
+  /// The first rows name the ends of the table. It holds the
   /// tokens from `first_token`, and as many again follow them.
   void check(int vocab_size, int width, int rows, int first_token = 0) {
     SCOPED_TRACE(::testing::Message() << rows << " rows of " << vocab_size << " x " << width);
@@ -17,18 +17,13 @@ class EmbedTest : public OpTest {
                            .type = bench().type()});
     const int end = first_token + vocab_size;
     const int all_tokens = end + first_token;
-    const std::vector<std::int32_t> last_tokens = random().permutation(all_tokens);
-    std::vector<std::int32_t> tokens = {end - 1, first_token, ~0};
+    std::vector<std::int32_t> tokens = {end - 1, first_token};
     if (first_token > 0) tokens.insert(tokens.end(), {first_token - 1, end});
-    while (std::ssize(tokens) < rows) {
-      const int index = random().integer(0, all_tokens - 1);
-      tokens.push_back(random().chance(0.3) ? ~index : index);
-    }
+    while (std::ssize(tokens) < rows) tokens.push_back(random().integer(0, all_tokens - 1));
     tokens.resize(rows);
 
     const Matrix output = bench().poisoned(rows, width, bench().activation_type());
     bench().ops().embed(bench().context(), {.tokens = bench().upload(tokens),
-                                            .last_tokens = bench().upload(last_tokens),
                                             .table = weight.get(),
                                             .first_token = first_token,
                                             .output = output});
@@ -36,7 +31,7 @@ class EmbedTest : public OpTest {
     const HostMatrix actual = bench().download(output);
     Comparison comparison;
     for (int row = 0; row < rows; ++row) {
-      const int token = tokens[row] < 0 ? last_tokens[~tokens[row]] : tokens[row];
+      const int token = tokens[row];
       const bool is_held = token >= first_token && token < end;
       for (int i = 0; i < width; ++i) {
         comparison.check(actual, row, i, {is_held ? table.row(token - first_token)[i] : 0});
@@ -45,7 +40,7 @@ class EmbedTest : public OpTest {
   }
 };
 
-TEST_P(EmbedTest, CopiesRowsByIdOrByASlotsLastToken) {
+TEST_P(EmbedTest, CopiesRowsById) {
   check(1, 8, 3);
   check(77, 64, 1);
   check(1003, 576, 300);

@@ -8,8 +8,6 @@
 namespace sailfin::harness {
 namespace {
 
-constexpr std::int32_t kNeverSampled = -7;
-
 void expect_logprob(float actual, const Expected& expected) {
   if (std::isinf(expected.value)) {
     EXPECT_EQ(actual, expected.value);
@@ -32,7 +30,12 @@ void check_logprobs(std::span<const float> logits, int alternatives, const Sampl
 }  // namespace
 
 void SampleBatch::add(const std::vector<float>& logits, SampleRow row,
-                      const std::vector<LogitBias>& biases, std::vector<std::uint32_t> counts) {
+                      const std::vector<LogitBias>& biases, std::vector<std::uint32_t> counts,
+                      const std::vector<std::int32_t>& drafts) {
+  tokens_.push_back(0);
+  tokens_.insert(tokens_.end(), drafts.begin(), drafts.end());
+  row.row = static_cast<std::int32_t>(tokens_.size()) - 1;
+  row.drafts = drafts.size();
   row.first_bias = biases_.size();
   row.bias_count = biases.size();
   rows_.push_back(row);
@@ -68,10 +71,11 @@ std::vector<float> SampleBatch::masked(std::span<const float> logits, const Samp
 void SampleBatch::upload() {
   // Slots run against the rows, and the first belongs to none.
   const int rows = rows_.size();
-  last_tokens_.assign(rows + 1, kNeverSampled);
-  counts_.assign(last_tokens_.size() * vocab_size_, 0);
+  counts_.assign(std::size_t{1} * (rows + 1) * vocab_size_, 0);
+  std::vector<std::int32_t> positions(tokens_.size());
   for (int i = 0; i < rows; ++i) {
     rows_[i].slot = rows - i;
+    positions[rows_[i].row] = kDrawPosition - 1;
     std::ranges::copy(first_counts_[i], counts_of(rows_[i]).begin());
   }
   context_ = bench_.context({.limits = {rows, rows}, .vocab_size = vocab_size_});
@@ -79,7 +83,10 @@ void SampleBatch::upload() {
   args_ = {.logits = bench_.upload(logits_, DType::kFloat32),
            .rows = bench_.upload(rows_),
            .biases = bench_.upload(biases_),
-           .state = {bench_.upload(last_tokens_), bench_.upload(counts_)},
+           .tokens = bench_.upload(tokens_),
+           .positions = bench_.upload(positions),
+           .token_counts = bench_.upload(counts_),
+           .drawn = bench_.poisoned<std::int32_t>(rows),
            .results = reinterpret_cast<SampleResult*>(results_.get()),
            .masks = upload_masks()};
 }
@@ -102,8 +109,8 @@ std::vector<std::int32_t> SampleBatch::run_and_check() {
   std::vector<std::int32_t> tokens = run();
   for (int i = 0; i < std::ssize(rows_) && !::testing::Test::HasFailure(); ++i) check_row(i);
   if (::testing::Test::HasFailure()) return tokens;
-  EXPECT_EQ(bench_.download(args_.state.last_tokens, last_tokens_.size()), last_tokens_);
-  EXPECT_TRUE(bench_.download(args_.state.token_counts, counts_.size()) == counts_);
+  EXPECT_EQ(bench_.download(args_.drawn, tokens.size()), tokens);
+  EXPECT_TRUE(bench_.download(args_.token_counts, counts_.size()) == counts_);
   EXPECT_TRUE(encode(bench_.download(args_.logits).values, DType::kFloat32) ==
               encode(logits_.values, DType::kFloat32))
       << "the logits changed";
@@ -123,12 +130,12 @@ void SampleBatch::check_row(int index) {
     const bool is_broken = acceptable_tokens(logits, {})[0] == kNoToken;
     ASSERT_EQ(token, is_broken ? kNoToken : row.scored_token);
   } else {
+    std::vector<std::uint32_t> counts(counts_of(row).begin(), counts_of(row).end());
+    for (int i = 0; i < row.drafts; ++i) ++counts[tokens_[row.row - i]];
     const std::vector<std::int32_t> acceptable =
-        acceptable_tokens(adjust_logits(masked(logits, row), row, biases_, counts_of(row)), row);
+        acceptable_tokens(adjust_logits(masked(logits, row), row, biases_, counts), row);
     ASSERT_EQ(std::ranges::count(acceptable, token), 1)
         << "got " << token << ", not " << ::testing::PrintToString(acceptable);
-    last_tokens_[row.slot] = token == kNoToken ? 0 : token;
-    if (token != kNoToken && row.has_penalties()) ++counts_of(row)[token];
   }
   if (token != kNoToken && row.top_logprobs >= 0) check_logprobs(logits, row.top_logprobs, result);
 }

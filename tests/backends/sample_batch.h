@@ -8,21 +8,23 @@
 
 namespace sailfin::harness {
 
-/// Rows of logits with their settings, and a sampler's state with one slot for each.
+/// Rows of logits with their settings, each with a slot and a run of the step's rows of its own.
 class SampleBatch {
  public:
   SampleBatch(TestBench& bench, int vocab_size) : bench_(bench), vocab_size_(vocab_size) {}
 
-  /// Sets the range of biases. `counts` is the slot's state, or else zeros.
+  /// Sets the range of biases. `counts` is the slot's, or else zeros. The draw is for
+  /// kDrawPosition.
   void add(const std::vector<float>& logits, SampleRow row,
-           const std::vector<LogitBias>& biases = {}, std::vector<std::uint32_t> counts = {});
+           const std::vector<LogitBias>& biases = {}, std::vector<std::uint32_t> counts = {},
+           const std::vector<std::int32_t>& drafts = {});
 
   /// Gives the value for SampleRow::mask that allows only these tokens.
   std::int32_t add_mask(const std::vector<std::int32_t>& allowed);
 
-  /// Gives the tokens. The state carries over to the next run.
+  /// Gives the tokens.
   std::vector<std::int32_t> run();
-  /// Also compares the tokens, the log-probabilities and the new state with the reference.
+  /// Also compares the tokens and the log-probabilities with the reference.
   std::vector<std::int32_t> run_and_check();
 
  private:
@@ -30,7 +32,6 @@ class SampleBatch {
   std::span<std::uint32_t> counts_of(const SampleRow& row);
   const std::uint32_t* upload_masks();
   std::vector<float> masked(std::span<const float> logits, const SampleRow& row) const;
-  /// Also updates the state that is expected.
   void check_row(int index);
 
   TestBench& bench_;
@@ -41,7 +42,7 @@ class SampleBatch {
   std::vector<std::vector<std::int32_t>> allowed_;
   std::vector<std::vector<std::uint32_t>> first_counts_;
   std::vector<std::uint32_t> counts_;
-  std::vector<std::int32_t> last_tokens_;
+  std::vector<std::int32_t> tokens_;
 
   Context context_;
   Buffer results_;

@@ -49,8 +49,8 @@ std::vector<float> adjust_logits(std::span<const float> logits, const SampleRow&
                                  std::span<const LogitBias> biases,
                                  std::span<const std::uint32_t> counts) {
   std::vector<float> adjusted(logits.begin(), logits.end());
-  for (const auto& [token, bias] : biases.subspan(row.first_bias, row.bias_count)) {
-    adjusted[token] += bias;
+  for (const auto& [token, bias, banned_until] : biases.subspan(row.first_bias, row.bias_count)) {
+    adjusted[token] += kDrawPosition < banned_until ? -INFINITY : bias;
   }
   for (std::size_t token = 0; token < adjusted.size(); ++token) {
     if (counts[token] == 0) continue;
@@ -88,7 +88,7 @@ std::vector<std::int32_t> acceptable_tokens(std::span<const float> logits, const
   const std::size_t surely_kept = kept_weights(logits, ranking, row, -kFilterSlack).size();
   std::vector<double> scores = kept_weights(logits, ranking, row, kFilterSlack);
   for (std::size_t i = 0; i < scores.size(); ++i) {
-    scores[i] = std::log(scores[i]) + gumbel_noise(row.key, ranking[i]);
+    scores[i] = std::log(scores[i]) + gumbel_noise(draw_key(row.seed, kDrawPosition), ranking[i]);
   }
   const double best = std::ranges::max(std::span(scores).first(surely_kept));
   std::vector<std::int32_t> tokens;

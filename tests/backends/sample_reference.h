@@ -11,6 +11,9 @@
 
 namespace sailfin::harness {
 
+/// Where the tests' tokens are drawn.
+inline constexpr std::int32_t kDrawPosition = 41;
+
 /// After the biases and the penalties.
 std::vector<float> adjust_logits(std::span<const float> logits, const SampleRow& row,
                                  std::span<const LogitBias> biases,

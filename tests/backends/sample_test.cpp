@@ -24,11 +24,11 @@ const std::vector<SampleRow> kEachMode = {
 };
 
 /// A key under which `token` draws more noise than all but one token in 60,000.
-std::uint64_t key_that_favours(std::int32_t token) {
+std::uint64_t seed_that_favours(std::int32_t token) {
   constexpr float kLuckyNoise = 11;
-  std::uint64_t key = 0;
-  while (gumbel_noise(key, token) < kLuckyNoise) ++key;
-  return key;
+  std::uint64_t seed = 0;
+  while (gumbel_noise(draw_key(seed, kDrawPosition), token) < kLuckyNoise) ++seed;
+  return seed;
 }
 
 class SampleTest : public OpTest {
@@ -57,15 +57,15 @@ class SampleTest : public OpTest {
     return counts;
   }
 
-  SampleRow with_new_key(SampleRow row) {
-    row.key = random().bits();
+  SampleRow with_new_seed(SampleRow row) {
+    row.seed = random().bits();
     return row;
   }
 
   void check(const std::vector<SampleRow>& modes, int vocab_size, int draws) {
     SampleBatch batch(bench(), vocab_size);
     for (int draw = 0; draw < draws; ++draw) {
-      for (const SampleRow& mode : modes) batch.add(random_logits(vocab_size), with_new_key(mode));
+      for (const SampleRow& mode : modes) batch.add(random_logits(vocab_size), with_new_seed(mode));
     }
     batch.run_and_check();
   }
@@ -73,7 +73,7 @@ class SampleTest : public OpTest {
   /// The tokens that many draws from one row give.
   std::set<std::int32_t> tokens_drawn(const std::vector<float>& logits, const SampleRow& mode) {
     SampleBatch batch(bench(), logits.size());
-    for (int draw = 0; draw < 200; ++draw) batch.add(logits, with_new_key(mode));
+    for (int draw = 0; draw < 200; ++draw) batch.add(logits, with_new_seed(mode));
     const std::vector<std::int32_t> tokens = batch.run_and_check();
     return {tokens.begin(), tokens.end()};
   }
@@ -120,7 +120,7 @@ TEST_P(SampleTest, FiltersCutAtTheExactToken) {
     SampleBatch batch(bench(), logits.size());
     row.temperature = 1;
     for (const std::int32_t token : {last_in, first_out}) {
-      row.key = key_that_favours(token);
+      row.seed = seed_that_favours(token);
       batch.add(logits, row);
     }
     const std::vector<std::int32_t> tokens = batch.run_and_check();
@@ -142,8 +142,8 @@ TEST_P(SampleTest, TheLowestIdLeadsAmongEquals) {
     SampleBatch batch(bench(), vocab_size);
     for (SampleRow mode : kEachMode) {
       mode.top_logprobs = kMaxTopLogprobs;
-      batch.add(tied_logits(vocab_size), with_new_key(mode));
-      batch.add(std::vector<float>(vocab_size, -4), with_new_key(mode));
+      batch.add(tied_logits(vocab_size), with_new_seed(mode));
+      batch.add(std::vector<float>(vocab_size, -4), with_new_seed(mode));
     }
     batch.run_and_check();
   }
@@ -162,9 +162,9 @@ TEST_P(SampleTest, BiasesRaiseLowerAndBanButLeaveTheLogprobs) {
         nudges[i] = {ranking[i], random().uniform(-5, 5)};
       }
       mode.top_logprobs = 2;
-      batch.add(logits, with_new_key(mode), bans);
-      batch.add(logits, with_new_key(mode), nudges);
-      batch.add(logits, with_new_key(mode), {{ranking.back(), 100}});
+      batch.add(logits, with_new_seed(mode), bans);
+      batch.add(logits, with_new_seed(mode), nudges);
+      batch.add(logits, with_new_seed(mode), {{ranking.back(), 100}});
     }
   }
   batch.run_and_check();
@@ -185,7 +185,7 @@ TEST_P(SampleTest, MasksBanTokensOfTheirOwnRowsButLeaveTheLogprobs) {
           if (token != best && random().chance(share)) allowed.push_back(token);
         }
         for (SampleBatch* batch : {&all, &few}) {
-          SampleRow row = with_new_key(mode);
+          SampleRow row = with_new_seed(mode);
           if (share > 0.5) batch->add(logits, row);
           row.mask = batch->add_mask(allowed);
           batch->add(logits, row);
@@ -204,7 +204,7 @@ TEST_P(SampleTest, NoBiasOrPenaltyLiftsAMask) {
   for (SampleRow row : kEachMode) {
     row.mask = pair;
     row.frequency_penalty = -2;
-    batch.add(random_logits(kVocabSize), with_new_key(row), {{30, 100}, {32, 50}},
+    batch.add(random_logits(kVocabSize), with_new_seed(row), {{30, 100}, {32, 50}},
               random_counts(kVocabSize));
     batch.add(random_logits(kVocabSize), {.temperature = row.temperature, .mask = nothing});
   }
@@ -213,7 +213,7 @@ TEST_P(SampleTest, NoBiasOrPenaltyLiftsAMask) {
   EXPECT_EQ(tokens[1], kNoToken);
 }
 
-TEST_P(SampleTest, PenaltiesFollowTheBiasesAndCountEachNewToken) {
+TEST_P(SampleTest, PenaltiesFollowTheBiasesAndCountTheDrafts) {
   constexpr int kFewTokens = 41;
   const std::vector<SampleRow> penalties = {
       {},
@@ -231,10 +231,22 @@ TEST_P(SampleTest, PenaltiesFollowTheBiasesAndCountEachNewToken) {
       std::vector<float> logits = random_logits(kFewTokens, 1);
       // Negative logits are multiplied rather than divided.
       for (float& logit : logits) logit -= draw < kDraws / 2 ? 0 : 4;
-      batch.add(logits, with_new_key(row), {{draw, 2}}, random_counts(kFewTokens));
+      // The drafts repeat the likeliest few tokens, where their penalties decide.
+      const std::vector<std::int32_t> ranking = rank_tokens(logits);
+      std::vector<std::int32_t> drafts(random().integer(0, 1) * random().integer(1, kMostDrafts));
+      for (std::int32_t& draft : drafts) draft = ranking[random().integer(0, 3)];
+      batch.add(logits, with_new_seed(row), {{draw, 2}}, random_counts(kFewTokens), drafts);
     }
   }
-  for (int step = 0; step < 5; ++step) batch.run_and_check();
+  batch.run_and_check();
+}
+
+TEST_P(SampleTest, ABanEndsAtItsPosition) {
+  SampleBatch batch(bench(), kVocabSize);
+  for (const std::int32_t end : {kDrawPosition, kDrawPosition + 1}) {
+    batch.add(random_logits(kVocabSize), {}, {{7, 100, end}, {8, 50}});
+  }
+  EXPECT_EQ(batch.run_and_check(), (std::vector{7, 8}));
 }
 
 TEST_P(SampleTest, PenalizesAllOfALargeVocabulary) {
@@ -243,7 +255,7 @@ TEST_P(SampleTest, PenalizesAllOfALargeVocabulary) {
   for (SampleRow row : kEachMode) {
     row.repetition_penalty = 1.2F;
     row.frequency_penalty = 0.5F;
-    batch.add(random_logits(kManyTokens), with_new_key(row), {}, random_counts(kManyTokens));
+    batch.add(random_logits(kManyTokens), with_new_seed(row), {}, random_counts(kManyTokens));
   }
   batch.run_and_check();
 }
@@ -257,7 +269,7 @@ TEST_P(SampleTest, ARowWithoutAFiniteMaximumGivesNoTokenAndDisturbsNoOther) {
       for (const int token : {0, 517, kVocabSize - 1}) {
         std::vector<float> logits = random_logits(kVocabSize);
         logits[token] = bad;
-        batch.add(logits, with_new_key(row));
+        batch.add(logits, with_new_seed(row));
       }
       batch.add(std::vector(kVocabSize, bad), row);
     }
@@ -287,7 +299,7 @@ TEST_P(SampleTest, ReportsLogprobsOfTheModelsOwnLogits) {
     for (const int alternatives : {0, 1, 5, kMaxTopLogprobs}) {
       const float spread = alternatives == 5 ? 100 : 3;
       batch.add(random_logits(vocab_size, spread),
-                with_new_key({.top_logprobs = alternatives, .top_k = 2, .temperature = 0.02F}));
+                with_new_seed({.top_logprobs = alternatives, .top_k = 2, .temperature = 0.02F}));
     }
     std::vector<float> rising = random_logits(vocab_size);
     std::ranges::sort(rising);
@@ -316,8 +328,8 @@ TEST_P(SampleTest, DrawsHaveTheRightDistribution) {
   for (SampleRow row : {SampleRow{.temperature = 0.9F},
                         SampleRow{.top_k = 15, .temperature = 1.4F, .top_p = 0.8F}}) {
     SampleBatch batch(bench(), kTokens);
-    for (int position = 0; position < kSamples; ++position) {
-      row.key = draw_key(5, position);
+    for (int choice = 0; choice < kSamples; ++choice) {
+      row.seed = random_bits(5, choice);
       batch.add(logits, row);
     }
     const std::vector<std::int32_t> tokens = batch.run();

@@ -85,6 +85,7 @@ class DeferredStream final : public Stream {
       std::ranges::copy(staged, static_cast<std::byte*>(target));
     });
   }
+  void defer(Task task) { timeline_.push(std::move(task)); }
   void zero(void* target, std::size_t bytes) override {
     timeline_.push([=] { std::memset(target, 0, bytes); });
   }
@@ -202,6 +203,10 @@ class DeferredDevice final : public Device {
 };
 
 }  // namespace
+
+void defer(Stream& stream, std::function<void()> work) {
+  static_cast<DeferredStream&>(stream).defer(std::move(work));
+}
 
 std::unique_ptr<Device> create_deferred_device(DeviceProbe& probe) {
   return std::make_unique<DeferredDevice>(probe);

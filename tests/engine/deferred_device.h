@@ -31,4 +31,7 @@ struct DeviceProbe {
 /// and the host sees garbage in a step's results until it has waited.
 std::unique_ptr<Device> create_deferred_device(DeviceProbe& probe);
 
+/// Queues work of the test's own on a stream of such a device.
+void defer(Stream& stream, std::function<void()> work);
+
 }  // namespace sailfin

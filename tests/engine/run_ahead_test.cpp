@@ -1,84 +1,20 @@
-// The path that a GPU takes, on the deferred device. The reference is each request on its own, one
-// step at a time. The models' tests hold that reference to transformers.
+// The path that a GPU takes, on the deferred device.
 
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <cstdlib>
-#include <random>
 #include <vector>
 
 #include "backends/cpu/cpu_device.h"
 #include "engine/config/graph_buckets.h"
 #include "engine/deferred_device.h"
+#include "engine/lone_replies.h"
 #include "engine/tiny_engine.h"
 
 namespace sailfin {
 namespace {
-
-constexpr float kTolerance = 1e-5F;
-
-/// Every field that reaches the device, and many prompts that begin alike.
-std::vector<Request> mixed_requests() {
-  std::mt19937 random(1);
-  const auto draw = [&](int lowest, int highest) {
-    return lowest + static_cast<int>(random() % (highest - lowest + 1));
-  };
-  std::vector<Request> requests(48);
-  for (std::size_t i = 0; i < requests.size(); ++i) {
-    std::vector<TokenId>& prompt = requests[i].prompt;
-    SamplingParams& sampling = requests[i].sampling;
-    const std::size_t length = draw(1, 60);
-    if (i % 3 > 0) prompt = requests[i - 1].prompt;
-    while (prompt.size() < length) prompt.push_back(draw(0, kTinyVocabulary - 1));
-    prompt.resize(length);
-    sampling = {.temperature = draw(0, 2) * 0.5,
-                .top_k = draw(0, 1) * 10,
-                .seed = i,
-                .n = draw(1, 3),
-                .max_tokens = i % 8 == 0 ? 0 : draw(1, 60),
-                .stop_token_ids = {draw(0, kTinyVocabulary - 1)}};
-    if (draw(0, 3) > 0) sampling.logprobs = draw(0, 3);
-    if (draw(0, 3) == 0 || i % 16 == 0) sampling.prompt_logprobs = draw(0, 3);
-    if (draw(0, 1) == 0) sampling.repetition_penalty = 1.5;
-    if (draw(0, 1) == 0) sampling.frequency_penalty = 0.5;
-    if (draw(0, 2) == 0) sampling.logit_bias = {{kTinyEos, 3}, {draw(0, kTinyVocabulary - 1), 2}};
-    if (draw(0, 2) == 0) sampling.min_tokens = *sampling.max_tokens / 2;
-  }
-  return requests;
-}
-
-void expect_same(const std::vector<TokenLogprobs>& actual, const std::vector<TokenLogprobs>& due) {
-  ASSERT_EQ(actual.size(), due.size());
-  for (std::size_t i = 0; i < due.size(); ++i) {
-    ASSERT_EQ(actual[i].chosen.token, due[i].chosen.token);
-    ASSERT_NEAR(actual[i].chosen.logprob, due[i].chosen.logprob, kTolerance);
-    ASSERT_EQ(actual[i].top.size(), due[i].top.size());
-    for (std::size_t rank = 0; rank < due[i].top.size(); ++rank) {
-      ASSERT_NEAR(actual[i].top[rank].logprob, due[i].top[rank].logprob, kTolerance);
-    }
-  }
-}
-
-void expect_replies_as_if_alone(EngineCore& core, const std::vector<Request>& requests,
-                                const char* overrides = "") {
-  const auto alone = start_tiny_model(
-      {.hf_overrides = overrides, .max_num_seqs = 1, .enable_prefix_caching = false},
-      create_cpu_device(), core.info().has_tokenizer);
-  const Replies::Joined actual = Replies(core, requests).wait();
-  for (const auto& [key, due] : Replies(*alone, requests).wait()) {
-    SCOPED_TRACE(testing::Message() << "request " << key.first << ", choice " << key.second);
-    const Output& reply = actual.at(key);
-    ASSERT_NE(due.finish_reason, FinishReason::kError) << due.error;
-    EXPECT_EQ(reply.finish_reason, due.finish_reason) << reply.error;
-    EXPECT_EQ(reply.tokens, due.tokens);
-    EXPECT_EQ(reply.stop_token, due.stop_token);
-    expect_same(reply.logprobs, due.logprobs);
-    expect_same(reply.prompt_logprobs, due.prompt_logprobs);
-  }
-  expect_to_become_idle(core);
-}
 
 TEST(RunAhead, GraphsAndSharedPrefixesChangeNoReply) {
   DeviceProbe probe;
@@ -98,15 +34,18 @@ TEST(RunAhead, PaddingAndKeptRowsChangeNoReplyOfExperts) {
 }
 
 TEST(RunAhead, ChunksAndPreemptionChangeNoReply) {
+  std::vector<Request> requests = mixed_requests();
+  // They are admitted together, and outgrow the cache.
+  requests.push_back({.prompt = {1}, .sampling = {.seed = 1, .n = 4, .ignore_eos = true}});
   for (const bool is_plain : {false, true}) {
     DeviceProbe probe;
     const auto core = start_tiny_model({.max_num_seqs = 6,
                                         .max_num_batched_tokens = 13,
-                                        .num_gpu_blocks_override = 9,
+                                        .num_gpu_blocks_override = 7,
                                         .enable_prefix_caching = !is_plain,
                                         .enforce_eager = is_plain},
                                        create_deferred_device(probe));
-    expect_replies_as_if_alone(*core, mixed_requests());
+    expect_replies_as_if_alone(*core, requests);
     EXPECT_GT(core->stats().preemptions, 0);
     EXPECT_EQ(probe.replays == 0, is_plain);
   }
@@ -129,7 +68,7 @@ TEST(RunAhead, MasksFollowTheirChoicesThroughChunksAndPreemption) {
     DeviceProbe probe;
     const auto core = start_tiny_model({.max_num_seqs = 6,
                                         .max_num_batched_tokens = 13,
-                                        .num_gpu_blocks_override = 9,
+                                        .num_gpu_blocks_override = 7,
                                         .enforce_eager = is_eager},
                                        create_deferred_device(probe), /*has_tokenizer=*/true);
     expect_replies_as_if_alone(*core, requests);
@@ -156,7 +95,7 @@ TEST(RunAhead, SittingOutChangesNoReply) {
   }
   DeviceProbe probe;
   const auto core = start_tiny_model(
-      {.max_num_seqs = 6, .max_num_batched_tokens = 13, .num_gpu_blocks_override = 9},
+      {.max_num_seqs = 6, .max_num_batched_tokens = 13, .num_gpu_blocks_override = 7},
       create_deferred_device(probe), /*has_tokenizer=*/true);
   expect_replies_as_if_alone(*core, requests);
   EXPECT_GT(core->stats().late_masks, 0);
@@ -193,7 +132,7 @@ TEST(RunAhead, OnlySamplingWaitsForMasks) {
 
 TEST(RunAhead, APreemptedChoiceKeepsItsPenaltyCounts) {
   DeviceProbe probe;
-  const auto core = start_tiny_model({.num_gpu_blocks_override = 9}, create_deferred_device(probe));
+  const auto core = start_tiny_model({.num_gpu_blocks_override = 7}, create_deferred_device(probe));
   // The biased tokens take turns, as their counts decide.
   const Request request{.prompt = {1, 2, 3},
                         .sampling = {.frequency_penalty = 2,
@@ -262,6 +201,13 @@ TEST(GraphBuckets, EndAtTheLimitAndWasteLittle) {
     EXPECT_LE(buckets[i] - buckets[i - 1], std::max(8, buckets[i - 1] / 8));
   }
   EXPECT_EQ(graph_buckets(512).size(), 35);
+}
+
+TEST(GraphBuckets, DraftsGetAFewForShortSpansAndAFewForAll) {
+  EXPECT_EQ(graph_sizes(2, 256, 0), (std::vector<GraphSize>{{1, 1}, {1, 2}}));
+  EXPECT_EQ(graph_sizes(2, 256, 5),
+            (std::vector<GraphSize>{{1, 1}, {1, 2}, {4, 4}, {4, 8}, {6, 6}, {6, 8}, {6, 12}}));
+  EXPECT_LE(graph_sizes(512, 256, 7).size(), 35 + 22);
 }
 
 }  // namespace

@@ -39,7 +39,7 @@ void append(const std::vector<T>& source, std::vector<T>& target) {
 
 void join(const Output& output, Output& whole) {
   EXPECT_EQ(whole.finish_reason, FinishReason::kNone);
-  EXPECT_LE(output.tokens.size(), 1);
+  EXPECT_LE(output.tokens.size(), 1 + kTinyDrafts);
   EXPECT_TRUE(whole.tokens.empty() || output.prompt_logprobs.empty());
   append(output.tokens, whole.tokens);
   append(output.logprobs, whole.logprobs);
@@ -55,7 +55,7 @@ void join(const Output& output, Output& whole) {
 }  // namespace
 
 std::unique_ptr<EngineCore> start_tiny_model(EngineOptions options, std::unique_ptr<Device> device,
-                                             bool has_tokenizer) {
+                                             bool has_tokenizer, DrafterFactory drafter) {
   const auto folder =
       std::filesystem::path(testing::TempDir()) / fmt::format("sailfin-tiny-{}", getpid());
   std::filesystem::create_directories(folder);
@@ -64,7 +64,8 @@ std::unique_ptr<EngineCore> start_tiny_model(EngineOptions options, std::unique_
   if (has_tokenizer) write_tokenizer(folder / "tokenizer.json");
   options.load_format = "dummy";
   options.num_gpu_blocks_override = options.num_gpu_blocks_override.value_or(256);
-  HostResources resources = {.folder = folder};
+  HostResources resources = {.folder = folder, .most_drafts = drafter ? kTinyDrafts : 0};
+  resources.drafter = std::move(drafter);
   resources.devices.push_back({std::move(device)});
   auto core = std::make_unique<EngineCore>(options, std::move(resources));
   std::filesystem::remove_all(folder);
@@ -76,6 +77,7 @@ Replies::Replies(EngineCore& core, const std::vector<Request>& requests) {
   submission_ = core.submit(requests, [shared = shared_](const Output& output) {
     const std::lock_guard lock(shared->mutex);
     join(output, shared->joined[{output.request, output.choice}]);
+    ++shared->run_lengths[static_cast<int>(output.tokens.size())];
     if (output.finish_reason != FinishReason::kNone) --shared->unfinished;
     if (shared->unfinished == 0) shared->changed.notify_all();
   });

@@ -14,12 +14,15 @@ namespace sailfin {
 inline constexpr int kTinyVocabulary = 96;
 inline constexpr int kTinyContext = 128;
 inline constexpr TokenId kTinyEos = 5;
+/// For a step, if there is a drafter.
+inline constexpr int kTinyDrafts = 4;
 /// A tokenizer's ids are the characters from this one to 'z', and the last few ids are padding.
 inline constexpr char kTinyFirstLetter = '!';
 
 /// Serves random weights: two layers, of which one has a sliding window.
 std::unique_ptr<EngineCore> start_tiny_model(EngineOptions options, std::unique_ptr<Device> device,
-                                             bool has_tokenizer = false);
+                                             bool has_tokenizer = false,
+                                             DrafterFactory drafter = {});
 
 /// Submits requests, and joins the Outputs of each choice into one.
 class Replies {
@@ -31,6 +34,8 @@ class Replies {
 
   /// Fails the test if a choice does not finish, or gets an Output after its last.
   Joined wait();
+  /// How many Outputs have had each number of tokens, once wait() has returned.
+  const std::map<int, int>& run_lengths() const { return shared_->run_lengths; }
   void cancel() { submission_.reset(); }
 
  private:
@@ -38,6 +43,7 @@ class Replies {
     std::mutex mutex;
     std::condition_variable changed;
     Joined joined;
+    std::map<int, int> run_lengths;
     std::int64_t unfinished = 0;
   };
 

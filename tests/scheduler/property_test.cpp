@@ -1,5 +1,6 @@
-// Random arrivals, stops, late masks and cancellations against a fake device, which runs each step
-// only when it is retired, and whose "model" hashes whatever it finds in a sequence's pages.
+// Random arrivals, stops, drafts, late masks and cancellations, over random groups of a cache. A
+// fake device runs each step only when it is retired, and its "model" hashes whatever it finds in a
+// sequence's pages.
 
 #include <gtest/gtest.h>
 
@@ -12,6 +13,7 @@
 #include <string_view>
 #include <vector>
 
+#include "cache/tiny_spec.h"
 #include "ops/step.h"
 #include "scheduler/scheduler.h"
 
@@ -19,8 +21,9 @@ namespace sailfin {
 namespace {
 
 constexpr int kVocabulary = 3;
+constexpr int kDrafts = 4;
 constexpr int kRequests = 60;
-constexpr int kSeeds = 400;
+constexpr int kSeeds = 600;
 constexpr int kMostSteps = 100'000;
 constexpr std::array<std::string_view, 2> kScopes = {"", "salted"};
 
@@ -49,17 +52,20 @@ struct Case {
 };
 
 struct Tracked : Sequence {
-  Tracked(const Case& request, bool scores, int urgency)
-      : Sequence(request.prompt, static_cast<int>(request.text.size() - request.prompt.size()),
-                 scores, {.priority = urgency, .cache_scope = kScopes.at(request.scope)}),
+  Tracked(const Case& request, bool scores, int urgency, int drafts)
+      : Sequence(
+            request.prompt, static_cast<int>(request.text.size() - request.prompt.size()), scores,
+            {.priority = urgency, .cache_scope = kScopes.at(request.scope), .most_drafts = drafts}),
         truth(request),
         scores_wanted(scores ? prompt_length() - 1 : 0),
-        received(prompt_length()) {}
+        received(prompt_length()),
+        takes_drafts(drafts > 0) {}
 
   const Case& truth;
   int scores_wanted;
   int scores_received = 0;
   int received;
+  bool takes_drafts;
   bool was_cut_short = false;
 };
 
@@ -67,28 +73,43 @@ struct Tracked : Sequence {
 struct Launched {
   Chunk chunk;
   int slot = 0;
-  std::vector<PageId> pages;
+  /// For each group.
+  std::vector<std::vector<PageId>> new_pages;
+  // If the chunk is on the device, these are known once its step runs.
+  int start = 0;
   std::vector<TokenId> inputs;
 
   Tracked& tracked() const { return static_cast<Tracked&>(*chunk.sequence); }
 };
 
+struct Slot {
+  std::vector<std::vector<PageId>> page_tables;
+  int length = 0;
+  std::vector<TokenId> newest;
+  /// Whose penalty counts it holds.
+  const Sequence* owner = nullptr;
+};
+
+struct Tally {
+  std::int64_t preemptions = 0;
+  int cache_hits = 0;
+  int hits_without_a_start = 0;
+  int accepted_drafts = 0;
+};
+
 class Simulation {
  public:
-  explicit Simulation(int seed)
+  Simulation(int seed, Tally& tally)
       : random_(seed),
-        options_{.max_sequences = draw(1, 8),
-                 .max_rows = draw(1, 40),
-                 .page_count = draw(3, 24),
-                 .page_size = 1 << draw(1, 3),
-                 .caches_prefixes = draw(0, 3) > 0},
+        tally_(tally),
+        spec_(spec_with_windows(draw_windows(seed), 1 << draw(1, 3))),
+        options_(draw_options()),
         depth_(draw(1, 3)),
         priorities_(draw(1, 4)),
         has_late_masks_(seed % 2 == 0),
-        scheduler_(options_),
-        cache_(static_cast<std::size_t>(options_.page_count) * options_.page_size),
-        last_tokens_(options_.max_sequences),
-        slot_owners_(options_.max_sequences) {}
+        scheduler_(options_, spec_),
+        cache_(static_cast<std::size_t>(page_count()) * spec_.page_size()),
+        slots_(options_.max_sequences) {}
 
   void run() {
     for (int step = 0; !testing::Test::HasFailure(); ++step) {
@@ -111,12 +132,8 @@ class Simulation {
       }
     }
     for (const auto& sequence : tracked_) check_outcome(*sequence);
-    EXPECT_EQ(scheduler_.pool().available_pages(), options_.page_count);
-  }
-
-  std::int64_t preemptions() const { return scheduler_.preemptions(); }
-  int cache_hits() const {
-    return std::ranges::count_if(tracked_, [](const auto& it) { return it->cached_tokens() > 0; });
+    EXPECT_EQ(scheduler_.cache().pool().available_pages(), page_count());
+    tally_.preemptions += scheduler_.preemptions();
   }
 
  private:
@@ -126,8 +143,28 @@ class Simulation {
     return items[random_() % items.size()];
   }
 
+  std::vector<int> draw_windows(int seed) {
+    if (seed % 3 == 0) return {0};
+    std::vector<int> windows(draw(1, 4));
+    for (int& window : windows) window = draw(0, 2) == 0 ? 0 : draw(2, 20);
+    return windows;
+  }
+
+  SchedulerOptions draw_options() {
+    const int blocks = draw(3, 24);
+    return {.max_sequences = draw(1, 8),
+            .max_rows = draw(1, 40),
+            .max_sampled_rows = draw(1, 30),
+            .max_length = spec_.longest_in(blocks, 150),
+            .blocks = blocks,
+            .caches_prefixes = draw(0, 3) > 0};
+  }
+
+  int page_count() const { return options_.blocks * spec_.groups(); }
+  static bool is_running(const Sequence& sequence) { return sequence.page_table().groups() > 0; }
+
   void arrive() {
-    const int context = options_.page_count * options_.page_size;
+    const int context = options_.max_length;
     // Most prompts begin like an earlier prompt and its reply.
     std::vector<TokenId> prompt;
     if (!cases_.empty() && draw(0, 3) > 0) prompt = pick(cases_).text;
@@ -137,7 +174,8 @@ class Simulation {
     const int max_tokens = draw(0, context - static_cast<int>(length));
     const Case& request = cases_.emplace_back(prompt, max_tokens, draw(0, 3) == 0 ? 1 : 0);
     const bool scores = draw(0, 3) == 0;
-    auto sequence = std::make_shared<Tracked>(request, scores, draw(1, priorities_));
+    auto sequence = std::make_shared<Tracked>(request, scores, draw(1, priorities_),
+                                              draw(0, 1) * draw(1, kDrafts));
     if (!sequence->needs_model()) return;
     tracked_.push_back(sequence);
     scheduler_.add(sequence);
@@ -151,7 +189,7 @@ class Simulation {
   std::set<const Sequence*> running() const {
     std::set<const Sequence*> found;
     for (const auto& sequence : tracked_) {
-      if (!sequence->pages().empty()) found.insert(sequence.get());
+      if (is_running(*sequence)) found.insert(sequence.get());
     }
     return found;
   }
@@ -162,7 +200,7 @@ class Simulation {
     for (const Sequence* admitted : running()) {
       if (running_before.contains(admitted) || admitted->is_promoted()) continue;
       for (const auto& other : all) {
-        EXPECT_FALSE(other->pages().empty() && other->priority() < admitted->priority());
+        EXPECT_FALSE(!is_running(*other) && other->priority() < admitted->priority());
       }
     }
   }
@@ -173,18 +211,33 @@ class Simulation {
     scheduler_.schedule(step);
     expect_no_overtaking(before);
     if (step.empty()) return false;
-    EXPECT_GE(std::ssize(step) + std::ssize(sitting_out_), scheduler_.running())
-        << "a running sequence was left out";
+    for (const Sequence* sequence : running()) {
+      const bool nears_the_end =
+          static_cast<const Tracked*>(sequence)->takes_drafts &&
+          std::ssize(sequence->tokens()) + depth_ * (1 + kDrafts) >= options_.max_length;
+      EXPECT_TRUE(std::ranges::count(step, sequence,
+                                     [](const Chunk& it) { return it.sequence.get(); }) == 1 ||
+                  std::ranges::count(sitting_out_, sequence, &std::shared_ptr<Sequence>::get) > 0 ||
+                  nears_the_end)
+          << "a running sequence was left out";
+    }
     int rows = 0;
     std::set<int> slots;
     std::vector<Launched>& launched = in_flight_.emplace_back();
     for (const Chunk& chunk : step) {
       const Sequence& sequence = *chunk.sequence;
       Launched& copy = launched.emplace_back(Launched{.chunk = chunk, .slot = sequence.slot()});
-      copy.pages.assign(sequence.pages().begin(), sequence.pages().end());
-      for (int at = chunk.start; at < chunk.end(); ++at) {
-        copy.inputs.push_back(sequence.input_at(at));
+      for (int group = 0; group < spec_.groups(); ++group) {
+        const std::span pages = sequence.page_table().pages(group).subspan(chunk.new_pages.first,
+                                                                           chunk.new_pages.count);
+        copy.new_pages.emplace_back(pages.begin(), pages.end());
       }
+      if (!chunk.is_on_device()) {
+        const std::span tokens = sequence.tokens().subspan(chunk.start, chunk.count);
+        copy.start = chunk.start;
+        copy.inputs.assign(tokens.begin(), tokens.end());
+      }
+      EXPECT_LE(chunk.end() + chunk.slack, options_.max_length);
       rows += chunk.count;
       EXPECT_GT(chunk.count, 0);
       EXPECT_LT(chunk.end(), std::ssize(copy.tracked().truth.text));
@@ -195,7 +248,7 @@ class Simulation {
     }
     EXPECT_LE(rows, options_.max_rows);
     for (Launched& copy : launched) {
-      const bool is_known = std::ssize(copy.tracked().tokens()) == copy.chunk.end();
+      const bool is_known = !copy.chunk.is_on_device() && !copy.tracked().takes_drafts;
       if (!has_late_masks_ || !copy.chunk.samples || !is_known || draw(0, 4) > 0) continue;
       Scheduler::sit_out(copy.chunk);
       sitting_out_.push_back(copy.chunk.sequence);
@@ -203,81 +256,139 @@ class Simulation {
     return true;
   }
 
-  State& cached(const Launched& launched, int position) {
-    return cache_.at(launched.pages.at(position / options_.page_size) * options_.page_size +
-                     position % options_.page_size);
+  void place_rows(Launched& launched) {
+    const Chunk& chunk = launched.chunk;
+    Slot& slot = slots_.at(launched.slot);
+    slot.page_tables.resize(spec_.groups());
+    for (int group = 0; group < spec_.groups(); ++group) {
+      std::vector<PageId>& table = slot.page_tables[group];
+      table.resize(chunk.new_pages.first);
+      table.insert(table.end(), launched.new_pages[group].begin(), launched.new_pages[group].end());
+    }
+    if (!launched.inputs.empty()) return;
+    launched.start = slot.length;
+    launched.inputs.assign(slot.newest.begin(), slot.newest.begin() + chunk.count);
+    EXPECT_GE(launched.start, chunk.start);
+    EXPECT_LE(launched.start, chunk.start + chunk.slack);
+  }
+
+  /// Each group marks what it writes, so that a page of another group shows.
+  State& cached(const Launched& launched, int group, int position) {
+    const PageId page = slots_[launched.slot].page_tables[group].at(position / spec_.page_size());
+    return cache_.at(page * spec_.page_size() + position % spec_.page_size());
   }
 
   void write_cache(const Launched& launched) {
-    int position = launched.chunk.start;
-    for (const TokenId input : launched.inputs) {
-      const State before = position == 0 ? State(launched.tracked().truth.scope) * kVocabulary
-                                         : cached(launched, position - 1);
-      cached(launched, position++) = advance(before, input < 0 ? last_tokens_.at(~input) : input);
+    for (int group = 0; group < spec_.groups(); ++group) {
+      int position = launched.start;
+      for (const TokenId input : launched.inputs) {
+        const State before = position == 0 ? State(launched.tracked().truth.scope) * kVocabulary
+                                           : cached(launched, group, position - 1) - group;
+        cached(launched, group, position++) = advance(before, input) + group;
+      }
     }
   }
 
-  std::optional<TokenId> attend_and_sample(const Launched& launched) {
+  /// Checks the keys before `end` that the chunk's rows read.
+  void expect_keys(const Launched& launched, int end) {
+    const std::vector<State>& truth = launched.tracked().truth.states;
+    for (int group = 0; group < spec_.groups(); ++group) {
+      const int window = spec_.window(group);
+      for (int position = window == 0 ? 0 : std::max(launched.start + 1 - window, 0);
+           position < std::min<int>(end, truth.size()); ++position) {
+        ASSERT_EQ(cached(launched, group, position), truth[position] + group);
+      }
+    }
+  }
+
+  std::vector<TokenId> attend_and_sample(const Launched& launched) {
     const Chunk& chunk = launched.chunk;
-    for (int position = 0; position < chunk.end(); ++position) {
-      EXPECT_EQ(cached(launched, position), launched.tracked().truth.states.at(position));
+    Slot& slot = slots_[launched.slot];
+    if (chunk.is_first_sample_in_slot) slot.owner = chunk.sequence.get();
+    slot.length = launched.start + chunk.count - chunk.drafts;
+    std::vector<TokenId> gained;
+    while (chunk.samples) {
+      EXPECT_EQ(slot.owner, chunk.sequence.get());
+      gained.push_back(predict(cached(launched, 0, slot.length - 1)));
+      if (std::ssize(gained) > chunk.drafts || gained.back() != launched.inputs[gained.size()])
+        break;
+      ++slot.length;
+      ++tally_.accepted_drafts;
     }
-    if (chunk.is_first_sample_in_slot) slot_owners_.at(launched.slot) = chunk.sequence.get();
-    if (chunk.has_sat_out) last_tokens_.at(launched.slot) = 0;
-    if (!chunk.samples) return std::nullopt;
-    EXPECT_EQ(slot_owners_.at(launched.slot), chunk.sequence.get());
-    return last_tokens_.at(launched.slot) = predict(cached(launched, chunk.end() - 1));
-  }
+    expect_keys(launched, slot.length);
 
-  /// A GPU reads these keys before the step has written any.
-  void expect_old_keys_to_be_there(const Launched& launched) {
-    for (int position = 0; position < launched.chunk.end() - kFreshDecodeKeys; ++position) {
-      EXPECT_EQ(cached(launched, position), launched.tracked().truth.states.at(position));
+    const std::vector<TokenId>& text = launched.tracked().truth.text;
+    slot.newest = {gained.empty() ? 0 : gained.back()};
+    for (int position = slot.length + 1; position <= slot.length + kDrafts; ++position) {
+      const bool is_right = position < std::ssize(text) && draw(0, 2) > 0;
+      slot.newest.push_back(is_right ? text[position] : draw(0, kVocabulary - 1));
     }
+    return gained;
   }
 
   void retire() {
-    const auto is_decode = [](const Launched& launched) { return launched.inputs.size() == 1; };
-    if (std::ranges::all_of(in_flight_.front(), is_decode)) {
-      for (const Launched& launched : in_flight_.front()) expect_old_keys_to_be_there(launched);
+    std::vector<Launched>& step = in_flight_.front();
+    for (Launched& launched : step) place_rows(launched);
+    const auto only_samples = [](const Launched& launched) {
+      return std::ssize(launched.inputs) == 1 + launched.chunk.drafts;
+    };
+    // A GPU reads these keys before the step has written any.
+    if (std::ranges::all_of(step, only_samples)) {
+      for (const Launched& launched : step)
+        expect_keys(launched, launched.start + 1 - kFreshDecodeKeys);
     }
-    for (const Launched& launched : in_flight_.front()) write_cache(launched);
-    for (const Launched& launched : in_flight_.front()) {
-      const std::optional<TokenId> token = attend_and_sample(launched);
+    for (const Launched& launched : step) write_cache(launched);
+    for (const Launched& launched : step) {
+      std::vector<TokenId> gained = attend_and_sample(launched);
       Tracked& sequence = launched.tracked();
-      if (!sequence.is_finished()) receive(launched.chunk, token, sequence);
-      scheduler_.retire(launched.chunk, token);
-      if (token && draw(0, 40) == 0) cut_short(sequence);
+      if (sequence.is_finished()) continue;
+      gained.resize(std::min<std::size_t>(gained.size(), sequence.tokens_left()));
+      receive(launched, gained);
+      scheduler_.retire(launched.chunk, gained);
+      if (!gained.empty() && draw(0, 40) == 0) cut_short(sequence);
     }
     in_flight_.pop_front();
   }
 
-  static void receive(const Chunk& chunk, std::optional<TokenId> token, Tracked& sequence) {
+  static void receive(const Launched& launched, const std::vector<TokenId>& gained) {
+    const Chunk& chunk = launched.chunk;
+    Tracked& sequence = launched.tracked();
     if (chunk.scored_count > 0) {
       EXPECT_EQ(chunk.first_scored, sequence.scores_received);
       EXPECT_GE(chunk.first_scored, chunk.start);
       EXPECT_LE(chunk.first_scored + chunk.scored_count, chunk.end());
       sequence.scores_received += chunk.scored_count;
     }
-    if (!token) return;
-    EXPECT_EQ(chunk.end(), sequence.received);
-    EXPECT_EQ(*token, sequence.truth.text.at(sequence.received++));
+    if (gained.empty()) return;
+    EXPECT_EQ(launched.start + chunk.count - chunk.drafts, sequence.received);
+    for (const TokenId token : gained)
+      EXPECT_EQ(token, sequence.truth.text.at(sequence.received++));
   }
 
   void check_accounting() const {
-    std::vector<int> holders(options_.page_count);
+    std::vector<int> holders(page_count());
     for (const auto& sequence : tracked_) {
-      for (const PageId page : sequence->pages()) ++holders.at(page);
+      const PageTable& table = sequence->page_table();
+      for (int group = 0; group < table.groups(); ++group) {
+        for (const PageId page : table.pages(group)) {
+          if (page != kNoPage) ++holders.at(page);
+        }
+      }
     }
-    const PagePool& pool = scheduler_.pool();
-    for (PageId page = 0; page < options_.page_count; ++page) {
-      EXPECT_EQ(pool.holders(page), holders[page]);
+    const PagePool& pool = scheduler_.cache().pool();
+    for (PageId page = 0; page < page_count(); ++page) {
+      ASSERT_EQ(pool.holders(page), holders[page]);
     }
+    EXPECT_TRUE(pool.free_pages() < page_count() || scheduler_.cache().tree().size() == 0);
     EXPECT_EQ(pool.free_pages() + pool.cached_pages(), std::ranges::count(holders, 0));
     EXPECT_TRUE(options_.caches_prefixes || pool.cached_pages() == 0);
   }
 
-  static void check_outcome(const Tracked& sequence) {
+  void check_outcome(const Tracked& sequence) {
+    if (sequence.cached_tokens() > 0) ++tally_.cache_hits;
+    if (spec_.first_page(spec_.groups() - 1, sequence.cached_tokens()) > 0) {
+      ++tally_.hits_without_a_start;
+    }
     EXPECT_TRUE(sequence.is_finished());
     if (sequence.was_cut_short) return;
     EXPECT_EQ(sequence.received, std::ssize(sequence.truth.text));
@@ -285,6 +396,8 @@ class Simulation {
   }
 
   std::mt19937 random_;
+  Tally& tally_;
+  CacheSpec spec_;
   SchedulerOptions options_;
   int depth_;
   int priorities_;
@@ -296,23 +409,19 @@ class Simulation {
 
   std::deque<std::vector<Launched>> in_flight_;
   std::vector<State> cache_;
-  std::vector<TokenId> last_tokens_;
-  /// Whose penalty counts each slot holds.
-  std::vector<const Sequence*> slot_owners_;
+  std::vector<Slot> slots_;
 };
 
 TEST(SchedulerProperties, EachSequenceSeesItsOwnTokensAndNoPageIsLost) {
-  std::int64_t preemptions = 0;
-  int cache_hits = 0;
+  Tally tally;
   for (int seed = 0; seed < kSeeds && !HasFailure(); ++seed) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);
-    Simulation simulation(seed);
-    simulation.run();
-    preemptions += simulation.preemptions();
-    cache_hits += simulation.cache_hits();
+    Simulation(seed, tally).run();
   }
-  EXPECT_GT(preemptions, kSeeds);
-  EXPECT_GT(cache_hits, kSeeds);
+  EXPECT_GT(tally.preemptions, kSeeds);
+  EXPECT_GT(tally.cache_hits, kSeeds);
+  EXPECT_GT(tally.hits_without_a_start, kSeeds / 2);
+  EXPECT_GT(tally.accepted_drafts, kSeeds);
 }
 
 }  // namespace

@@ -5,8 +5,11 @@
 #include <deque>
 #include <numeric>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
+
+#include "cache/tiny_spec.h"
 
 namespace sailfin {
 namespace {
@@ -20,11 +23,13 @@ constexpr TokenId kSampled = 999;
 
 class Bench {
  public:
-  explicit Bench(int page_count, int max_rows = 64, int max_sequences = 8)
+  explicit Bench(int blocks, int max_rows = 64, int max_sequences = 8, int window = 0)
       : scheduler({.max_sequences = max_sequences,
                    .max_rows = max_rows,
-                   .page_count = page_count,
-                   .page_size = kPageSize}) {}
+                   .max_sampled_rows = max_sequences,
+                   .max_length = window > 0 ? 1000 : blocks * kPageSize,
+                   .blocks = blocks},
+                  spec_with_windows({window}, kPageSize)) {}
 
   /// The prompt counts up from `first_token`.
   std::shared_ptr<Sequence> add(TokenId first_token, int length, int max_tokens,
@@ -42,9 +47,9 @@ class Bench {
     return step;
   }
 
-  void retire(const Step& step) {
+  void retire(const Step& step, int accepted = 0) {
     for (const Chunk& chunk : step) {
-      scheduler.retire(chunk, chunk.samples ? std::optional(kSampled) : std::nullopt);
+      scheduler.retire(chunk, std::vector(chunk.samples ? 1 + accepted : 0, kSampled));
     }
   }
 
@@ -78,8 +83,8 @@ TEST(Scheduler, PromptsShareAPrefixWithinOneStep) {
   const auto second = bench.add(0, 10, 2);
   const auto whole_pages = bench.add(0, 8, 2);
   EXPECT_EQ(bench.run(), (Shape{{0, 10}, {8, 2}, {4, 4}}));
-  EXPECT_EQ(first->pages()[1], second->pages()[1]);
-  EXPECT_NE(first->pages()[2], second->pages()[2]);
+  EXPECT_EQ(first->page_table().pages(0)[1], second->page_table().pages(0)[1]);
+  EXPECT_NE(first->page_table().pages(0)[2], second->page_table().pages(0)[2]);
   EXPECT_EQ(second->cached_tokens(), 8);
   EXPECT_EQ(whole_pages->cached_tokens(), 4);
 }
@@ -109,13 +114,47 @@ TEST(Scheduler, RunsAheadOnTheLastSampledTokenButNotPastTheEnd) {
   const auto next = bench.add(100, 3, 2);
   const Step prefill = bench.schedule();
   const Step decode = bench.schedule();
-  EXPECT_EQ(sequence->input_at(decode.at(0).start), ~sequence->slot());
+  EXPECT_TRUE(decode.at(0).is_on_device());
 
   bench.retire(prefill);
   EXPECT_EQ(bench.schedule().at(0).sequence, next);
   EXPECT_FALSE(sequence->is_finished());
   bench.retire(decode);
   EXPECT_TRUE(sequence->is_finished());
+}
+
+TEST(Scheduler, PlansForAllDraftsInFlightAndCountsOnNone) {
+  Bench bench(16);
+  const auto sequence = bench.add(0, 3, 20, /*scores_prompt=*/false, {.most_drafts = 3});
+  bench.run();
+  const Step first = bench.schedule();
+  const Chunk second = bench.schedule().at(0);
+  EXPECT_EQ(std::tuple(second.start, second.count, second.slack), std::tuple(4, 4, 3));
+  EXPECT_EQ(sequence->page_table().pages(0).size(), 3);
+
+  bench.retire(first, /*accepted=*/2);
+  const Chunk third = bench.schedule().at(0);
+  EXPECT_EQ(std::tuple(third.start, third.count, third.slack), std::tuple(7, 4, 3));
+}
+
+TEST(Scheduler, DraftsThinOutAsTheBatchGrows) {
+  for (const auto& [sequences, drafts] : {std::pair(1, 5), {2, 3}, {3, 1}, {5, 0}}) {
+    Bench bench(64);
+    for (int i = 0; i < sequences; ++i) bench.add(100 * i, 3, 20, false, {.most_drafts = 5});
+    bench.run();
+    for (const Chunk& chunk : bench.schedule()) EXPECT_EQ(chunk.drafts, drafts);
+  }
+}
+
+TEST(Scheduler, APromptLongerThanTheCacheSlidesThroughIt) {
+  Bench bench(6, /*max_rows=*/64, /*max_sequences=*/8, /*window=*/8);
+  bench.add(0, 50, 1);
+  bench.add(0, 53, 1);
+  EXPECT_EQ(bench.run(), (Shape{{0, 24}}));
+  EXPECT_EQ(bench.run(), (Shape{{24, 16}}));
+  EXPECT_EQ(bench.run(), (Shape{{40, 10}}));
+  EXPECT_EQ(bench.run(), (Shape{{48, 5}}));
+  EXPECT_EQ(bench.scheduler.preemptions(), 0);
 }
 
 TEST(Scheduler, ABatchThatFitsExactlyIsAdmittedTogetherAndNeverPreempted) {

@@ -84,6 +84,10 @@ class CpuOps final : public Ops {
     cpu::gather_rows(processor_, args);
   }
   void execute(const Context& /*context*/, const CountTokensArgs& args) { cpu::count_tokens(args); }
+  void execute(const Context& /*context*/, const PlaceRowsArgs& args) { cpu::place_rows(args); }
+  void execute(const Context& /*context*/, const CommitTokensArgs& args) {
+    cpu::commit_tokens(args);
+  }
   void execute(const Context& context, const SampleArgs& args) {
     cpu::sample(processor_, scratch_of(context), args);
   }

@@ -35,6 +35,8 @@ std::vector<SequenceSpan> read_plan(const std::byte* plan, const Step& step);
 void select_blocks(const Processor& processor, Scratch& scratch, const SelectBlocksArgs& args);
 void attention(const Processor& processor, Scratch& scratch, const AttentionArgs& args);
 
+void place_rows(const PlaceRowsArgs& args);
+void commit_tokens(const CommitTokensArgs& args);
 void count_tokens(const CountTokensArgs& args);
 void sample(const Processor& processor, Scratch& scratch, const SampleArgs& args);
 

@@ -9,8 +9,7 @@ namespace sailfin::cpu {
 void embed(const Processor& processor, const EmbedArgs& args) {
   const auto& table = static_cast<const PackedWeight&>(*args.table);
   for_each_row(processor.pool, args.output, [&](std::int64_t row) {
-    const std::int32_t token = args.tokens[row];
-    const std::int32_t index = (token >= 0 ? token : args.last_tokens[~token]) - args.first_token;
+    const std::int32_t index = args.tokens[row] - args.first_token;
     if (index >= 0 && index < table.rows) {
       table.read_row(index, row_of(args.output, row));
     } else {

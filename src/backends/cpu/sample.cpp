@@ -83,6 +83,7 @@ class RowSampler {
       : kernels_(kernels),
         args_(args),
         row_(args.rows[index]),
+        position_(args.positions[row_.row] + 1),
         raw_(row_of(args.logits, index), args.logits.columns),
         adjusted_(scratch),
         weights_(scratch + raw_.size()) {}
@@ -93,30 +94,35 @@ class RowSampler {
       result.chosen.token = std::isfinite(kernels_.largest(raw_)) ? row_.scored_token : kNoToken;
     } else {
       result.chosen.token = choose(adjust());
-      remember(result.chosen.token);
     }
     if (row_.top_logprobs >= 0 && result.chosen.token != kNoToken) add_logprobs(result);
     return result;
   }
 
  private:
-  std::uint32_t* counts() const { return args_.state.token_counts + row_.slot * raw_.size(); }
-
   Logits adjust() const {
     if (row_.bias_count == 0 && row_.mask < 0 && !row_.has_penalties()) return raw_;
     std::ranges::copy(raw_, adjusted_);
     for (int i = 0; i < row_.bias_count; ++i) {
       const LogitBias& entry = args_.biases[row_.first_bias + i];
-      adjusted_[entry.token] += entry.bias;
+      adjusted_[entry.token] += entry.at(position_);
     }
     if (row_.mask >= 0) apply_mask();
-    if (row_.has_penalties()) {
-      const std::uint32_t* seen = counts();
-      for (std::size_t token = 0; token < raw_.size(); ++token) {
-        if (seen[token] != 0) adjusted_[token] = penalize(adjusted_[token], seen[token], row_);
-      }
-    }
+    if (row_.has_penalties()) apply_penalties();
     return {adjusted_, raw_.size()};
+  }
+
+  void apply_penalties() const {
+    const std::uint32_t* counts = args_.token_counts + row_.slot * raw_.size();
+    const std::span drafts(args_.tokens + row_.row + 1 - row_.drafts, row_.drafts);
+    std::array<float, kMostDrafts> of_drafts = {};
+    std::ranges::transform(drafts, of_drafts.begin(), [&](std::int32_t token) {
+      return penalize(adjusted_[token], counts[token] + std::ranges::count(drafts, token), row_);
+    });
+    for (std::size_t token = 0; token < raw_.size(); ++token) {
+      if (counts[token] != 0) adjusted_[token] = penalize(adjusted_[token], counts[token], row_);
+    }
+    for (std::size_t i = 0; i < drafts.size(); ++i) adjusted_[drafts[i]] = of_drafts.at(i);
   }
 
   void apply_mask() const {
@@ -155,26 +161,22 @@ class RowSampler {
   }
 
   std::int32_t draw(Logits logits, float largest, float lowest) const {
+    const std::uint64_t key = draw_key(row_.seed, position_);
     const float lowest_gap = std::max(std::log(row_.min_p), -kHopelessGap);
     // The likeliest token is always kept, and its score rules out most others cheaply.
     std::int32_t winner = first_token_with(logits, largest);
-    float best = gumbel_noise(row_.key, winner);
+    float best = gumbel_noise(key, winner);
     for (std::int32_t token = 0; token < std::ssize(logits); ++token) {
       if (logits[token] < lowest) continue;
       const float gap = (logits[token] - largest) / row_.temperature;
-      if (gap < lowest_gap || gap + noise_ceiling(row_.key, token) < best) continue;
-      const float score = gap + gumbel_noise(row_.key, token);
+      if (gap < lowest_gap || gap + noise_ceiling(key, token) < best) continue;
+      const float score = gap + gumbel_noise(key, token);
       if (score > best || (score == best && token < winner)) {
         best = score;
         winner = token;
       }
     }
     return winner;
-  }
-
-  void remember(std::int32_t token) const {
-    args_.state.last_tokens[row_.slot] = token == kNoToken ? 0 : token;
-    if (token != kNoToken && row_.has_penalties()) ++counts()[token];
   }
 
   void add_logprobs(SampleResult& result) const {
@@ -190,6 +192,8 @@ class RowSampler {
   const Kernels& kernels_;
   const SampleArgs& args_;
   const SampleRow row_;
+  /// That of the token to be drawn.
+  std::int32_t position_;
   Logits raw_;
   float* adjusted_;
   float* weights_;
@@ -209,6 +213,7 @@ void sample(const Processor& processor, Scratch& scratch, const SampleArgs& args
   processor.pool.run(args.logits.rows, [&](std::int64_t row, int thread) {
     args.results[row] =
         RowSampler(processor.kernels, args, row, memory + thread * thread_floats).run();
+    args.drawn[row] = args.results[row].chosen.token;
   });
 }
 

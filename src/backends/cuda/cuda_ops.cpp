@@ -109,8 +109,11 @@ class CudaOps final : public Ops {
  private:
   void execute(const Context& context, const EmbedArgs& args) {
     const auto& table = static_cast<const PackedWeight&>(*args.table);
-    launch_copy_rows(queue_of(context), {table.matrix(), args.output.rows, args.tokens},
-                     args.output, {args.last_tokens, args.first_token});
+    // Attention reads what place_rows wrote without waiting for the kernel before it.
+    Queue queue = queue_of(context);
+    queue.gpu.has.dependent_launch = false;
+    launch_copy_rows(queue, {table.matrix(), args.output.rows, args.tokens}, args.output,
+                     args.first_token);
   }
 
   void execute(const Context& context, const AddNormArgs& args) {
@@ -169,6 +172,14 @@ class CudaOps final : public Ops {
 
   void execute(const Context& context, const CountTokensArgs& args) {
     launch_count_tokens(queue_of(context), args);
+  }
+
+  void execute(const Context& context, const PlaceRowsArgs& args) {
+    launch_place_rows(queue_of(context), args);
+  }
+
+  void execute(const Context& context, const CommitTokensArgs& args) {
+    launch_commit_tokens(queue_of(context), args);
   }
 
   void execute(const Context& context, const SampleArgs& args) {

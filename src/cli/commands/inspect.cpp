@@ -84,16 +84,16 @@ void print_ranks(const MemoryForecast& forecast, const Layout& layout) {
 }
 
 void print_cache(const MemoryForecast& forecast, const Settings& settings, int model_length) {
-  const std::int64_t tokens = std::int64_t{forecast.cache.page_count} * settings.page_size;
+  const std::int64_t tokens = std::int64_t{forecast.cache.blocks} * settings.page_size;
   const int length = forecast.cache.max_length;
   print_row("KV cache", fmt::format("{} tokens ({}{})", tokens,
                                     show_bytes(tokens * forecast.ranks.front().bytes_per_token),
                                     settings.layout.ranks() > 1 ? " on each rank" : ""));
   print_row("Context", fmt::format("{} of the model's {} tokens, for {} at once at that length",
                                    length, model_length,
-                                   tokens < 2 * std::int64_t{length}
+                                   forecast.longest_at_once == 1
                                        ? "1 request"
-                                       : fmt::format("{} requests", tokens / length)));
+                                       : fmt::format("{} requests", forecast.longest_at_once)));
 }
 
 /// Throws Error if the engine would refuse the model with these flags, however large the device.

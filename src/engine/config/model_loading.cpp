@@ -126,4 +126,8 @@ MeshOptions mesh_options(const ModelSpec& config, const Settings& settings, int 
           .peer_use = settings.peer_use};
 }
 
+CacheSpec cache_spec(const ModelSpec& config, const ModelOptions& options) {
+  return {cache_needs(config, options), options.page_size, options.max_length};
+}
+
 }  // namespace sailfin

@@ -54,6 +54,11 @@ void check_positive(std::string_view flag, std::optional<int> value) {
   if (value && *value < 1) fail("{} must be at least 1, not {}", flag, *value);
 }
 
+int sampled_rows(int sequences, int most_drafts) {
+  const int with_drafts = std::min(sequences, kMostRowsWithDrafts) * (1 + most_drafts);
+  return std::max(sequences, std::min(with_drafts, kMostRowsWithDrafts));
+}
+
 /// Says which of the options have nothing to work on.
 void drop_needless_communication(Settings& settings) {
   if (settings.overlaps() && settings.layout.ranks_in_replica() == 1) {
@@ -112,7 +117,8 @@ void check_options(const EngineOptions& options) {
   compression_of(options);
 }
 
-Settings settle(const EngineOptions& options, const ModelSpec& model, const Planner& planner) {
+Settings settle(const EngineOptions& options, const ModelSpec& model, const Planner& planner,
+                int most_drafts) {
   if (options.max_model_len > model.max_length) {
     fail(
         "--max-model-len is {}, but the model is made for {} tokens; lower it, or extend the "
@@ -124,24 +130,29 @@ Settings settle(const EngineOptions& options, const ModelSpec& model, const Plan
   const int sequences = options.max_num_seqs.value_or(defaults.sequences);
   const int rows = options.max_num_batched_tokens.value_or(std::max(defaults.rows, sequences));
   const bool runs_ahead = planner.is_asynchronous() || environment_variable(kForceRunAhead) == "1";
-  Settings settings = {.device = planner.kind(),
-                       .type = parse_dtype(options.dtype).value_or(default_dtype(model, is_cpu)),
-                       .has_fp8_cache = is_fp8_cache(options.kv_cache_dtype),
-                       .max_num_seqs = sequences,
-                       .limits = {.rows = rows, .sequences = std::min(sequences, rows)},
-                       .page_size = options.block_size.value_or(defaults.page_size),
-                       .max_length = options.max_model_len.value_or(model.max_length),
-                       .is_length_fixed = options.max_model_len.has_value(),
-                       .page_count = options.num_gpu_blocks_override,
-                       .memory_utilization = options.gpu_memory_utilization,
-                       .steps_in_flight = runs_ahead ? 2 : 1,
-                       .uses_graphs = planner.is_asynchronous() && !options.enforce_eager,
-                       .layout = lay_out(options, model),
-                       .overlap = overlap_of(options, rows),
-                       .compression = compression_of(options),
-                       .patience = std::chrono::ceil<std::chrono::milliseconds>(
-                           std::chrono::duration<double>(options.watchdog_timeout)),
-                       .is_deterministic = options.deterministic};
+  Settings settings = {
+      .device = planner.kind(),
+      .type = parse_dtype(options.dtype).value_or(default_dtype(model, is_cpu)),
+      .has_fp8_cache = is_fp8_cache(options.kv_cache_dtype),
+      .max_num_seqs = sequences,
+      .limits = {.rows = rows, .sequences = std::min(sampled_rows(sequences, most_drafts), rows)},
+      .page_size = options.block_size.value_or(defaults.page_size),
+      .max_length = options.max_model_len.value_or(model.max_length),
+      .is_length_fixed = options.max_model_len.has_value(),
+      .blocks = options.num_gpu_blocks_override,
+      .memory_utilization = options.gpu_memory_utilization,
+      .steps_in_flight = runs_ahead ? 2 : 1,
+      .layout = lay_out(options, model),
+      .overlap = overlap_of(options, rows),
+      .compression = compression_of(options),
+      .patience = std::chrono::ceil<std::chrono::milliseconds>(
+          std::chrono::duration<double>(options.watchdog_timeout)),
+      .is_deterministic = options.deterministic,
+      .most_drafts = most_drafts};
+  if (planner.is_asynchronous() && !options.enforce_eager) {
+    settings.graphs = graph_sizes(
+        settings.slots(), std::min(settings.limits.sequences, kMostRowsWithDrafts), most_drafts);
+  }
   if (!is_cpu && settings.layout.ranks_in_replica() > 1) {
     settings.peer_use = peer_use_of(options);
   } else if (options.disable_custom_all_reduce) {

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <optional>
+#include <vector>
 
 #include "core/dtype.h"
 #include "engine/config/communication.h"
+#include "engine/config/graph_buckets.h"
 #include "engine/config/layout.h"
 #include "models/model_spec.h"
 #include "ops/numerics.h"
@@ -14,23 +17,28 @@
 
 namespace sailfin {
 
+/// A larger step is bound by its arithmetic, so drafts would gain nothing.
+inline constexpr int kMostRowsWithDrafts = 256;
+
 /// EngineOptions, with everything settled that does not depend on the memory left for the cache.
 struct Settings {
   DeviceKind device = DeviceKind::kCpu;
   DType type = DType::kFloat32;
   bool has_fp8_cache = false;
   int max_num_seqs = 0;
-  /// A step has a row for each of its sequences, so this may have fewer than `max_num_seqs`.
+  /// Its sequences count the rows of logits, of which drafts have their own.
   StepLimits limits;
   int page_size = 0;
   /// The context that was asked for, or else the model's, which shrinks to fit the cache.
   int max_length = 0;
   bool is_length_fixed = false;
-  std::optional<int> page_count;
+  /// As in CacheSpec.
+  std::optional<int> blocks;
   double memory_utilization = 0;
   /// One, or two if the host runs a step ahead.
   int steps_in_flight = 1;
-  bool uses_graphs = false;
+  /// Empty if all steps run eagerly.
+  std::vector<GraphSize> graphs;
   Layout layout;
   Overlap overlap;
   Compression compression;
@@ -38,7 +46,14 @@ struct Settings {
   /// How long a step may take.
   std::chrono::milliseconds patience = {};
   bool is_deterministic = false;
+  /// That one step verifies for a sequence.
+  int most_drafts = 0;
 
+  /// A step has a row for each of its sequences, so this may be fewer than `max_num_seqs`.
+  int slots() const { return std::min(max_num_seqs, limits.sequences); }
+  int pages_per_slot() const {
+    return static_cast<int>(ceil_div(std::int64_t{max_length}, page_size));
+  }
   bool overlaps() const { return overlap.steps != Overlap::Steps::kNone; }
   DType cache_type() const { return has_fp8_cache ? DType::kFloat8 : type; }
 };
@@ -51,6 +66,7 @@ inline Numerics numerics_of(const EngineOptions& options) {
 void check_options(const EngineOptions& options);
 
 /// Takes options that have been checked. Throws Error if they do not suit the model.
-Settings settle(const EngineOptions& options, const ModelSpec& model, const Planner& planner);
+Settings settle(const EngineOptions& options, const ModelSpec& model, const Planner& planner,
+                int most_drafts = 0);
 
 }  // namespace sailfin

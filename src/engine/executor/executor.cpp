@@ -16,14 +16,13 @@ constexpr int kLeader = 0;
 
 }  // namespace
 
-Executor::Executor(const ModelSource& model, const Settings& settings,
-                   std::vector<PlacedDevice> devices,
+Executor::Executor(const ModelSource& model, const Settings& settings, HostResources resources,
                    std::function<void(const std::string& reason)> on_failure)
     : settings_(settings),
       vocab_size_(model.config.vocab_size),
       on_failure_(std::move(on_failure)),
       results_(settings.layout.replicas),
-      local_(model, settings, std::move(devices),
+      local_(model, settings, std::move(resources),
              {.on_result = [this](RankResult result) { deliver(std::move(result)); },
               .on_failure = [this](const std::string& reason) { fail(reason); }}) {
   try {
@@ -121,10 +120,10 @@ void Executor::start_ranks() {
   summary_.cache = own.cache;
   for (const std::string& message : exchange("loaded", encode(own))) {
     const auto report = decode<NodeReport>(message);
-    summary_.cache = std::ranges::min(summary_.cache, report.cache, {}, &CachePlan::page_count);
+    summary_.cache = std::ranges::min(summary_.cache, report.cache, {}, &CachePlan::blocks);
     summary_.ranks.insert(summary_.ranks.end(), report.ranks.begin(), report.ranks.end());
   }
-  local_.start(summary_.cache.page_count);
+  local_.start(summary_.cache.blocks);
   exchange("ready", "");
 }
 

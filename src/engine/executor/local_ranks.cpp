@@ -11,13 +11,17 @@
 
 namespace sailfin {
 
-LocalRanks::LocalRanks(const ModelSource& model, const Settings& settings,
-                       std::vector<PlacedDevice> devices, Handlers handlers)
-    : model_(model), settings_(settings), handlers_(std::move(handlers)), ranks_(devices.size()) {
+LocalRanks::LocalRanks(const ModelSource& model, const Settings& settings, HostResources resources,
+                       Handlers handlers)
+    : model_(model),
+      settings_(settings),
+      drafter_(std::move(resources.drafter)),
+      handlers_(std::move(handlers)),
+      ranks_(resources.devices.size()) {
   for (std::size_t index = 0; index < ranks_.size(); ++index) {
     Rank& rank = ranks_[index];
     rank.number = static_cast<int>(settings.layout.local_ranks().first + index);
-    rank.device = std::move(devices[index]);
+    rank.device = std::move(resources.devices[index]);
     rank.thread.emplace();
     // The ranks would all say the same.
     if (index > 0) rank.thread->post(log_only_errors_on_this_thread);
@@ -58,7 +62,8 @@ NodeReport LocalRanks::load(Rendezvous* rendezvous) {
   }
 
   on_each([&](Rank& rank) {
-    rank.runner.emplace(*rank.device.device, config, *rank.tensors, settings_, partition_of(rank));
+    rank.runner.emplace(*rank.device.device, config, *rank.tensors, settings_, partition_of(rank),
+                        drafter_ ? drafter_(*rank.device.device) : nullptr);
   });
   closing_files_ = std::async(std::launch::async, [this] {
     for (Rank& rank : ranks_) rank.tensors.reset();
@@ -69,10 +74,10 @@ NodeReport LocalRanks::load(Rendezvous* rendezvous) {
   for (std::size_t index = 0; index < processors.size(); ++index) {
     const Sharers& sharers = processors[index];
     plans.push_back(plan_cache(
-        settings_, cache_bytes_per_token(sharers),
+        settings_, {cache_spec(), sharers.size()},
         {.device = settings_.device, .before = before[index], .after = memory_of(sharers)}));
   }
-  NodeReport report = {.cache = std::ranges::min(plans, {}, &CachePlan::page_count)};
+  NodeReport report = {.cache = std::ranges::min(plans, {}, &CachePlan::blocks)};
   for (const Rank& rank : ranks_) {
     report.ranks.push_back(
         {.weight_bytes = static_cast<std::int64_t>(rank.weight_bytes),
@@ -81,8 +86,8 @@ NodeReport LocalRanks::load(Rendezvous* rendezvous) {
   return report;
 }
 
-void LocalRanks::start(int page_count) {
-  on_each([&](Rank& rank) { rank.runner->allocate_cache(page_count); });
+void LocalRanks::start(int blocks) {
+  on_each([&](Rank& rank) { rank.runner->allocate_cache(blocks); });
   on_each([](Rank& rank) { rank.runner->capture_graphs(); });
 }
 
@@ -139,12 +144,6 @@ MemoryStatus LocalRanks::memory_of(const Sharers& sharers) {
   MemoryStatus status;
   rank.post([&] { status = rank.device.device->memory(); }).get();
   return status;
-}
-
-std::size_t LocalRanks::cache_bytes_per_token(const Sharers& sharers) const {
-  return sharers.size() * sailfin::cache_bytes_per_token(model_.config,
-                                                         partition_of(*sharers.front()),
-                                                         settings_.cache_type(), settings_.type);
 }
 
 /// Throws Error before any weight is read if the steps cannot fit beside them.

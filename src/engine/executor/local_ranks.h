@@ -27,7 +27,7 @@ class LocalRanks {
   };
 
   /// `model` must outlive the ranks.
-  LocalRanks(const ModelSource& model, const Settings& settings, std::vector<PlacedDevice> devices,
+  LocalRanks(const ModelSource& model, const Settings& settings, HostResources resources,
              Handlers handlers);
   ~LocalRanks();
 
@@ -35,7 +35,10 @@ class LocalRanks {
   /// Loads the weights and connects the ranks. `rendezvous` is null if there is no other node.
   NodeReport load(Rendezvous* rendezvous);
   /// Takes the smallest cache that any node reported.
-  void start(int page_count);
+  void start(int blocks);
+
+  /// Once the ranks are loaded.
+  const CacheSpec& cache_spec() const { return ranks_.front().runner->cache_spec(); }
 
   /// For this node's ranks of a TP group, if it has any. DP ranks count through all replicas.
   void post(int dp_rank, RankCommand command);
@@ -63,13 +66,13 @@ class LocalRanks {
   /// Runs the task on all ranks' threads at once, and throws the first error.
   void on_each(const std::function<void(Rank&)>& task);
   MemoryStatus memory_of(const Sharers& sharers);
-  std::size_t cache_bytes_per_token(const Sharers& sharers) const;
   void check_room(const Sharers& sharers, const MemoryStatus& memory) const;
   void connect(Rendezvous* rendezvous);
   void obey(Rank& rank, const RankCommand& command);
 
   const ModelSource& model_;
   Settings settings_;
+  DrafterFactory drafter_;
   Handlers handlers_;
   std::vector<Rank> ranks_;
   /// Unmapping a large checkpoint takes a good part of the time that reading it did.

@@ -44,9 +44,9 @@ struct NodeReport {
 void members(PartShape& part, auto& visit) { visit(part.rows, part.kept); }
 
 void members(StepOrder& order, auto& visit) {
-  visit(order.shape.uses_graph, order.shape.parts, order.sequences, order.tokens, order.positions,
-        order.cache_slots, order.pages, order.sample_rows, order.logit_rows, order.biases,
-        order.mask_count, order.histories, order.history_tokens);
+  visit(order.shape.graph_span_rows, order.shape.parts, order.sequences, order.sources,
+        order.named_tokens, order.new_pages, order.sample_rows, order.logit_rows, order.runs,
+        order.biases, order.mask_count, order.histories, order.history_tokens);
 }
 
 void members(RankCommand& command, auto& visit) {

@@ -9,6 +9,12 @@
 namespace sailfin {
 namespace {
 
+CacheSpec cache_spec_of(const PlannedRank& rank, const ModelSpec& config,
+                        const Settings& settings) {
+  return cache_spec(
+      config, model_options(*rank.planner, settings, settings.layout.partition_of(rank.number)));
+}
+
 RankForecast forecast_rank(const PlannedRank& rank, const ModelSpec& config,
                            const Settings& settings) {
   const Partition partition = settings.layout.partition_of(rank.number);
@@ -17,33 +23,25 @@ RankForecast forecast_rank(const PlannedRank& rank, const ModelSpec& config,
           .step_bytes = Runner::step_memory(*rank.planner, config, settings, partition),
           .collective_bytes = rank.planner->collective_bytes(
               mesh_options(config, settings, rank.number), local.count, partition.rank),
-          .bytes_per_token =
-              cache_bytes_per_token(config, partition, settings.cache_type(), settings.type)};
+          .bytes_per_token = cache_spec_of(rank, config, settings).bytes_per_token()};
 }
 
-struct Need {
-  /// All but the KV cache.
+/// All but the KV cache.
+std::size_t bytes_of(std::span<const PlannedRank> sharers, const ModelSpec& config,
+                     const Settings& settings) {
   std::size_t bytes = 0;
-  std::size_t bytes_per_token = 0;
-};
-
-Need need_of(std::span<const PlannedRank> sharers, const ModelSpec& config,
-             const Settings& settings) {
-  Need need;
   for (const PlannedRank& rank : sharers) {
     const RankForecast own = forecast_rank(rank, config, settings);
-    need.bytes += own.weight_bytes + own.step_bytes + own.collective_bytes;
-    need.bytes_per_token += own.bytes_per_token;
+    bytes += own.weight_bytes + own.step_bytes + own.collective_bytes;
   }
-  return need;
+  return bytes;
 }
 
 CachePlan forecast_cache(std::span<const PlannedRank> sharers, const ModelSpec& config,
                          const Settings& settings, const MemoryStatus& memory) {
   check_room(sharers, config, settings, memory);
-  const Need need = need_of(sharers, config, settings);
-  return plan_cache(settings, need.bytes_per_token,
-                    expected_use(settings.device, memory, need.bytes));
+  return plan_cache(settings, {cache_spec_of(sharers.front(), config, settings), sharers.size()},
+                    expected_use(settings.device, memory, bytes_of(sharers, config, settings)));
 }
 
 }  // namespace
@@ -53,12 +51,11 @@ void check_room(std::span<const PlannedRank> sharers, const ModelSpec& config,
   const auto need_within = [&](const StepLimits& limits) {
     Settings trial = settings;
     trial.limits = limits;
-    return need_of(sharers, config, trial);
+    return bytes_of(sharers, config, trial);
   };
-  // The flags may ask for steps that are too large even to measure.
-  check_steps_fit(settings, need_within({1, 1}).bytes_per_token, settings.device, memory,
-                  [&](const StepLimits& limits) { return need_within(limits).bytes; });
-  check_model_fits(need_within(settings.limits).bytes, memory);
+  check_steps_fit(settings, {cache_spec_of(sharers.front(), config, settings), sharers.size()},
+                  settings.device, memory, need_within);
+  check_model_fits(need_within(settings.limits), memory);
 }
 
 MemoryForecast forecast_memory(const ModelSource& model, const Settings& settings,
@@ -82,7 +79,11 @@ MemoryForecast forecast_memory(const ModelSource& model, const Settings& setting
       const MemoryStatus& memory = devices[sharers.front().number - first].memory;
       plans.push_back(forecast_cache(sharers, model.config, settings, memory));
     }
-    forecast.cache = std::ranges::min(plans, {}, &CachePlan::page_count);
+    forecast.cache = std::ranges::min(plans, {}, &CachePlan::blocks);
+    const CacheSpec spec =
+        cache_spec_of(processors.begin()->second.front(), model.config, settings);
+    forecast.longest_at_once = std::int64_t{forecast.cache.blocks} * spec.groups() /
+                               spec.pages_for(forecast.cache.max_length);
   } catch (const Error& error) {
     forecast.shortage = error.what();
   }

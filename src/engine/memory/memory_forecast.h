@@ -39,6 +39,8 @@ struct MemoryForecast {
   /// What the engine's error would say. Without one, `cache` holds.
   std::optional<std::string> shortage;
   CachePlan cache;
+  /// How many sequences of the longest context it holds.
+  std::int64_t longest_at_once = 0;
 };
 
 /// What an engine would settle on. It allocates nothing. Throws Error if the devices cannot run

@@ -38,45 +38,48 @@ double cpu_cache_bytes(const Settings& settings, double context_bytes, const Mem
   return settings.is_length_fixed ? std::clamp(context_bytes, modest, available) : modest;
 }
 
-int pages_that_fit(const Settings& settings, double page_bytes, const MemoryUse& use) {
-  const std::int64_t context_pages =
-      ceil_div(std::int64_t{settings.max_length}, settings.page_size);
-  const double bytes = use.device == DeviceKind::kCpu
-                           ? cpu_cache_bytes(settings, context_pages * page_bytes, use)
-                           : gpu_cache_bytes(settings, use);
-  const std::int64_t most_pages = std::clamp<std::int64_t>(
-      context_pages, kMostUsefulTokens / settings.page_size, kMostCacheSlots / settings.page_size);
-  return static_cast<int>(std::min<double>(bytes / page_bytes, most_pages));
+std::int64_t most_blocks(const CacheSpec& spec) {
+  return kMostCacheSlots / spec.page_size() / spec.groups();
 }
 
-void check_override(const Settings& settings, double page_bytes, const MemoryUse& use) {
-  const int pages = *settings.page_count;
-  if (pages * page_bytes > use.after.available) {
-    fail("--num-gpu-blocks-override {} needs {}, but only {} is free; lower it", pages,
-         show_bytes(pages * page_bytes), show_bytes(use.after.available));
+int blocks_that_fit(const Settings& settings, const CacheDemand& cache, const MemoryUse& use) {
+  const std::int64_t context = cache.spec.blocks_for(settings.max_length);
+  const double bytes = use.device == DeviceKind::kCpu
+                           ? cpu_cache_bytes(settings, context * cache.block_bytes(), use)
+                           : gpu_cache_bytes(settings, use);
+  const std::int64_t useful = kMostUsefulTokens / settings.page_size / cache.spec.groups();
+  return static_cast<int>(std::min<double>(bytes / cache.block_bytes(),
+                                           std::clamp(context, useful, most_blocks(cache.spec))));
+}
+
+void check_override(const Settings& settings, const CacheDemand& cache, const MemoryUse& use) {
+  const int blocks = *settings.blocks;
+  if (blocks * cache.block_bytes() > use.after.available) {
+    fail("--num-gpu-blocks-override {} needs {}, but only {} is free; lower it", blocks,
+         show_bytes(blocks * cache.block_bytes()), show_bytes(use.after.available));
   }
-  if (pages > kMostCacheSlots / settings.page_size) {
-    fail("--num-gpu-blocks-override is {}, but the KV cache can have at most {} pages", pages,
-         kMostCacheSlots / settings.page_size);
+  if (blocks > most_blocks(cache.spec)) {
+    fail("--num-gpu-blocks-override is {}, but the KV cache can have at most {} pages", blocks,
+         most_blocks(cache.spec));
   }
 }
 
 const char* way_to_more_cache(const Settings& settings, const MemoryUse& use) {
-  if (settings.page_count) return "raise --num-gpu-blocks-override";
+  if (settings.blocks) return "raise --num-gpu-blocks-override";
   return use.device == DeviceKind::kCpu ? "free some memory"
                                         : "raise --gpu-memory-utilization or free GPU memory";
 }
 
 const char* way_to_more_memory(const Settings& settings, DeviceKind device) {
-  if (settings.page_count) return "lower --num-gpu-blocks-override";
+  if (settings.blocks) return "lower --num-gpu-blocks-override";
   if (settings.is_length_fixed) return "lower --max-model-len";
   return way_to_more_cache(settings, {.device = device});
 }
 
-bool has_room_for_cache(const Settings& settings, double page_bytes, const MemoryUse& use) {
-  if (settings.page_count) return *settings.page_count * page_bytes <= use.after.available;
+bool has_room_for_cache(const Settings& settings, const CacheDemand& cache, const MemoryUse& use) {
+  if (settings.blocks) return *settings.blocks * cache.block_bytes() <= use.after.available;
   const int least_tokens = settings.is_length_fixed ? settings.max_length : 1;
-  return pages_that_fit(settings, page_bytes, use) * settings.page_size >= least_tokens;
+  return blocks_that_fit(settings, cache, use) >= cache.spec.blocks_for(least_tokens);
 }
 
 /// The largest number up to `most` for which `holds`, or zero. It holds for all smaller ones.
@@ -106,13 +109,12 @@ void check_model_fits(std::size_t model_bytes, const MemoryStatus& memory) {
       show_bytes(model_bytes), show_bytes(memory.available), show_bytes(memory.total));
 }
 
-void check_steps_fit(const Settings& settings, std::size_t bytes_per_token, DeviceKind device,
+void check_steps_fit(const Settings& settings, const CacheDemand& cache, DeviceKind device,
                      const MemoryStatus& memory, const MemoryNeed& need) {
-  const double page_bytes = static_cast<double>(bytes_per_token) * settings.page_size;
   const int most_rows = largest_where(settings.limits.rows, [&](int rows) {
     const StepLimits limits = {rows, std::min(rows, settings.limits.sequences)};
     const MemoryUse use = expected_use(device, memory, need(limits));
-    return use.after.available > 0 && has_room_for_cache(settings, page_bytes, use);
+    return use.after.available > 0 && has_room_for_cache(settings, cache, use);
   });
   if (most_rows == 0 || most_rows == settings.limits.rows) return;
   fail(
@@ -122,21 +124,19 @@ void check_steps_fit(const Settings& settings, std::size_t bytes_per_token, Devi
       way_to_more_memory(settings, device));
 }
 
-CachePlan plan_cache(const Settings& settings, std::size_t bytes_per_token, const MemoryUse& use) {
-  const double page_bytes = static_cast<double>(bytes_per_token) * settings.page_size;
-  if (settings.page_count) check_override(settings, page_bytes, use);
-  const int pages = settings.page_count.value_or(pages_that_fit(settings, page_bytes, use));
-  const int tokens = pages * settings.page_size;
-  if (tokens >= settings.max_length)
-    return {.page_count = pages, .max_length = settings.max_length};
+CachePlan plan_cache(const Settings& settings, const CacheDemand& cache, const MemoryUse& use) {
+  if (settings.blocks) check_override(settings, cache, use);
+  const int blocks = settings.blocks.value_or(blocks_that_fit(settings, cache, use));
+  const int tokens = cache.spec.longest_in(blocks, settings.max_length);
+  if (tokens == settings.max_length) return {.blocks = blocks, .max_length = tokens};
 
   const char* advice = way_to_more_cache(settings, use);
-  if (pages == 0) fail("the model leaves no memory for the KV cache; {}", advice);
+  if (blocks == 0) fail("the model leaves no memory for the KV cache; {}", advice);
   if (settings.is_length_fixed) {
     fail("--max-model-len is {}, but the KV cache holds only {} tokens ({}); lower it, or {}",
-         settings.max_length, tokens, show_bytes(pages * page_bytes), advice);
+         settings.max_length, tokens, show_bytes(blocks * cache.block_bytes()), advice);
   }
-  return {.page_count = pages, .max_length = tokens};
+  return {.blocks = blocks, .max_length = tokens};
 }
 
 std::string show_bytes(double bytes) {

@@ -4,6 +4,7 @@
 #include <functional>
 #include <string>
 
+#include "cache/cache_spec.h"
 #include "engine/config/settings.h"
 #include "ops/device.h"
 
@@ -16,8 +17,17 @@ struct MemoryUse {
   MemoryStatus after;
 };
 
+/// The KV caches of the ranks that share a processor's memory.
+struct CacheDemand {
+  const CacheSpec& spec;
+  std::size_t ranks = 1;
+
+  double block_bytes() const { return static_cast<double>(spec.block_bytes() * ranks); }
+};
+
 struct CachePlan {
-  int page_count = 0;
+  /// As in CacheSpec.
+  int blocks = 0;
   /// The longest context. The cache holds at least one.
   int max_length = 0;
 };
@@ -34,11 +44,11 @@ using MemoryNeed = std::function<std::size_t(const StepLimits&)>;
 /// Throws Error, naming the most tokens that would do, if the steps of `settings` leave no room for
 /// the least KV cache that it accepts. If no step is small enough, the fault lies elsewhere and
 /// this does nothing. `need` is never asked about more than twice the rows that fit.
-void check_steps_fit(const Settings& settings, std::size_t bytes_per_token, DeviceKind device,
+void check_steps_fit(const Settings& settings, const CacheDemand& cache, DeviceKind device,
                      const MemoryStatus& memory, const MemoryNeed& need);
 
 /// Sizes the KV cache. Throws Error if it cannot hold the context that was asked for.
-CachePlan plan_cache(const Settings& settings, std::size_t bytes_per_token, const MemoryUse& use);
+CachePlan plan_cache(const Settings& settings, const CacheDemand& cache, const MemoryUse& use);
 
 /// Such as "1.5 GiB".
 std::string show_bytes(double bytes);

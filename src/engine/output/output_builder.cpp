@@ -19,21 +19,26 @@ void OutputBuilder::add_prompt_scores(std::span<const SampleResult> scores) {
   }
 }
 
-Output OutputBuilder::build(std::optional<TokenId> token, const SampleResult* score,
+Output OutputBuilder::build(std::span<const TokenId> tokens, std::span<const SampleResult> scores,
                             FinishReason finish) {
-  Output output{.prompt_logprobs = std::exchange(prompt_logprobs_, {}), .finish_reason = finish};
-  if (token) {
-    output.tokens = {*token};
+  Output output{.prompt_logprobs = std::exchange(prompt_logprobs_, {})};
+  if (tokens.empty()) {
+    output.finish_reason = finish;
+    if (decoder_) add_text(std::nullopt, output);
+  }
+  for (std::size_t i = 0; i < tokens.size() && output.finish_reason == FinishReason::kNone; ++i) {
+    const TokenId token = output.tokens.emplace_back(tokens[i]);
     ++generated_;
+    if (!scores.empty()) {
+      output.logprobs.push_back(logprobs_of(scores[i], request_.sampling.top_logprobs));
+    }
+    if (i + 1 == tokens.size()) output.finish_reason = finish;
+    if (output.finish_reason == FinishReason::kStop &&
+        !std::ranges::binary_search(request_.eos_tokens, token)) {
+      output.stop_token = token;
+    }
+    if (decoder_) add_text(token, output);
   }
-  if (score != nullptr) {
-    output.logprobs.push_back(logprobs_of(*score, request_.sampling.top_logprobs));
-  }
-  if (token && finish == FinishReason::kStop &&
-      !std::ranges::binary_search(request_.eos_tokens, *token)) {
-    output.stop_token = token;
-  }
-  if (decoder_) add_text(token, output);
   return output;
 }
 
@@ -55,13 +60,16 @@ void OutputBuilder::add_text(std::optional<TokenId> token, Output& output) {
   const bool is_last = output.finish_reason != FinishReason::kNone;
   // A token that ends the reply is left out of the text, as a stop string is.
   const bool is_hidden = output.finish_reason == FinishReason::kStop && !request_.keeps_stop;
-  if (token && !is_hidden) output.text = decoder_->push(*token);
-  if (is_last) output.text += decoder_->finish();
-  if (!stop_strings_) return;
+  std::string text = token && !is_hidden ? decoder_->push(*token) : std::string();
+  if (is_last) text += decoder_->finish();
+  if (!stop_strings_) {
+    output.text += text;
+    return;
+  }
 
   StopMatcher::Result result =
-      stop_strings_->push(std::move(output.text), generated_ > request_.min_tokens, is_last);
-  output.text = std::move(result.text);
+      stop_strings_->push(std::move(text), generated_ > request_.min_tokens, is_last);
+  output.text += result.text;
   if (result.stop) {
     output.finish_reason = FinishReason::kStop;
     output.stop_string = std::move(result.stop);

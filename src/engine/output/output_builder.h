@@ -20,12 +20,14 @@ class OutputBuilder {
   /// Keeps them for the first Output.
   void add_prompt_scores(std::span<const SampleResult> scores);
 
-  /// `score` is null unless the request wants log-probabilities. A stop string may finish an
-  /// Output that `finish` does not.
-  Output build(std::optional<TokenId> token, const SampleResult* score, FinishReason finish);
+  /// `scores` is empty unless the request wants log-probabilities. A stop string may finish an
+  /// Output that `finish` does not, and the tokens after it are dropped.
+  Output build(std::span<const TokenId> tokens, std::span<const SampleResult> scores,
+               FinishReason finish);
 
  private:
   TokenLogprobs logprobs_of(const SampleResult& score, int alternatives) const;
+  /// Adds to `output`, which has the finish reason that holds after this token.
   void add_text(std::optional<TokenId> token, Output& output);
 
   const AcceptedRequest& request_;

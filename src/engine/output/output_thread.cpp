@@ -58,10 +58,12 @@ std::optional<Output> OutputThread::build_output(const Update& update, const Rep
 
   const std::span scores = std::span(report.scores).subspan(update.first_score);
   choice.builder->add_prompt_scores(scores.first(update.prompt_scores));
-  if (!update.token && update.finish == FinishReason::kNone) return std::nullopt;
-  const bool has_score = update.token && choice.request->sampling.top_logprobs >= 0;
-  return choice.builder->build(update.token, has_score ? &scores[update.prompt_scores] : nullptr,
-                               update.finish);
+  const std::span tokens =
+      std::span(report.tokens).subspan(update.tokens.first, update.tokens.count);
+  if (tokens.empty() && update.finish == FinishReason::kNone) return std::nullopt;
+  const bool has_scores = choice.request->sampling.top_logprobs >= 0;
+  return choice.builder->build(
+      tokens, scores.subspan(update.prompt_scores, has_scores ? tokens.size() : 0), update.finish);
 }
 
 void OutputThread::send(const Update& update, Output output) {

@@ -14,10 +14,11 @@ namespace sailfin {
 /// What a step did for one choice.
 struct Update {
   std::shared_ptr<Choice> choice;
-  std::optional<TokenId> token;
+  /// In Report::tokens.
+  Range tokens;
   FinishReason finish = FinishReason::kNone;
   int cached_tokens = 0;
-  /// Its part of Report::scores: these for the prompt, then the token's if that was asked for.
+  /// Its part of Report::scores: these for the prompt, then the tokens' if those were asked for.
   int first_score = 0;
   int prompt_scores = 0;
   /// With kError.
@@ -26,6 +27,7 @@ struct Update {
 
 struct Report {
   std::vector<Update> updates;
+  std::vector<TokenId> tokens;
   std::vector<SampleResult> scores;
 };
 

@@ -31,10 +31,10 @@ struct AcceptedRequest {
   /// Its salt, and how often the prefix cache had been reset when it came.
   std::string cache_scope;
 
-  /// All but the slot, the biases and the key.
+  /// What is the same for every row of every choice.
   SampleRow sampling;
   std::vector<LogitBias> biases;
-  /// Used in their place until `min_tokens`: they also ban every token that would end the reply.
+  /// The same, but they ban every token that would end the reply before `min_tokens`.
   std::vector<LogitBias> early_biases;
   /// Null unless each token needs a mask.
   std::shared_ptr<const TokenRules> rules;

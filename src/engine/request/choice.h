@@ -16,9 +16,12 @@ namespace sailfin {
 /// One of a request's `n` replies. Its Sequence belongs to the step thread.
 struct Choice : Sequence {
   Choice(std::shared_ptr<const AcceptedRequest> accepted, int choice_index,
-         std::uint64_t choice_seed, int choice_dp_rank)
+         std::uint64_t choice_seed, int choice_dp_rank, int most_drafts)
       : Sequence(accepted->prompt, accepted->max_tokens, accepted->prompt_logprobs.has_value(),
-                 {.priority = accepted->priority, .cache_scope = accepted->cache_scope}),
+                 {.priority = accepted->priority,
+                  .cache_scope = accepted->cache_scope,
+                  // A mask needs the token before it on the host.
+                  .most_drafts = accepted->rules ? 0 : most_drafts}),
         request(std::move(accepted)),
         index(choice_index),
         seed(choice_seed),

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <limits>
 #include <map>
 #include <string_view>
@@ -117,19 +118,24 @@ std::vector<LogitBias> read_biases(const std::map<TokenId, double>& biases, int 
 
 std::vector<LogitBias> with_endings_banned(std::map<TokenId, double> biases,
                                            const AcceptedRequest& request, int vocab_size) {
-  constexpr double kBan = -std::numeric_limits<double>::infinity();
-  for (const TokenId token : request.eos_tokens) biases[token] = kBan;
-  for (const TokenId token : request.stop_tokens) biases[token] = kBan;
+  std::vector<TokenId> endings;
+  std::ranges::set_union(request.eos_tokens, request.stop_tokens, std::back_inserter(endings));
+  for (const TokenId token : endings) biases.try_emplace(token, 0);
   if (biases.size() > kMaxBiases) {
     reject("min_tokens",
            "min_tokens allows at most {} tokens in logit_bias, stop_token_ids and the end of text "
            "together, not {}",
            kMaxBiases, biases.size());
   }
-  if (std::ranges::count(biases, kBan, &std::pair<const TokenId, double>::second) == vocab_size) {
+  if (std::ssize(endings) == vocab_size) {
     reject("min_tokens", "min_tokens cannot be met, because every token ends the reply");
   }
-  return to_list(biases);
+  std::vector<LogitBias> list = to_list(biases);
+  for (LogitBias& entry : list) {
+    if (!std::ranges::binary_search(endings, entry.token)) continue;
+    entry.banned_until = static_cast<int>(request.prompt.size()) + request.min_tokens;
+  }
+  return list;
 }
 
 std::optional<Reasoning> read_reasoning(const std::optional<Reasoning>& reasoning,

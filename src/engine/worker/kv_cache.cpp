@@ -1,27 +1,23 @@
 #include "engine/worker/kv_cache.h"
 
 #include <cstddef>
-#include <utility>
+#include <cstdint>
 
 #include "core/math.h"
 
 namespace sailfin {
 
-KvCache::KvCache(Device& device, const Model& model, const Settings& settings, int page_count) {
+KvCache::KvCache(Device& device, const CacheSpec& spec, int blocks) {
   constexpr std::size_t kPlaneAlignment = 256;
-  const std::size_t tokens = static_cast<std::size_t>(page_count) * settings.page_size;
-  const std::vector<CacheNeed> needs = model.cache_needs();
-  std::size_t total = 0;
-  for (const CacheNeed& need : needs) {
-    for (const std::size_t bytes : need.planes) total += round_up(bytes * tokens, kPlaneAlignment);
+  const std::int64_t pages = std::int64_t{blocks} * spec.groups();
+  std::vector<std::size_t> starts = {0};
+  for (const std::size_t bytes : spec.planes()) {
+    starts.push_back(starts.back() + round_up(bytes * pages * spec.page_size(), kPlaneAlignment));
   }
-  memory_ = device.allocate(total);
-  std::byte* next = memory_.get();
-  for (const CacheNeed& need : needs) {
-    CachePlanes& layer = layers_.emplace_back(CachePlanes{.page_count = page_count});
-    for (const std::size_t bytes : need.planes) {
-      layer.planes.push_back(std::exchange(next, next + round_up(bytes * tokens, kPlaneAlignment)));
-    }
+  memory_ = device.allocate(starts.back());
+  for (const CacheSpec::Layer& layer : spec.layers()) {
+    CachePlanes& own = layers_.emplace_back(CachePlanes{.page_count = pages, .group = layer.group});
+    for (const int plane : layer.planes) own.planes.push_back(memory_.get() + starts[plane]);
   }
 }
 

@@ -3,17 +3,16 @@
 #include <span>
 #include <vector>
 
-#include "engine/config/settings.h"
-#include "models/model.h"
+#include "cache/cache_spec.h"
+#include "ops/cache.h"
 #include "ops/device.h"
-#include "ops/step.h"
 
 namespace sailfin {
 
 /// The memory of the KV cache. It is never cleared: a CPU then commits only the pages in use.
 class KvCache {
  public:
-  KvCache(Device& device, const Model& model, const Settings& settings, int page_count);
+  KvCache(Device& device, const CacheSpec& spec, int blocks);
 
   std::span<const CachePlanes> layers() const { return layers_; }
 

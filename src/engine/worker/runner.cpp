@@ -2,15 +2,16 @@
 
 #include <algorithm>
 #include <exception>
+#include <utility>
 
 #include "core/log.h"
-#include "engine/config/graph_buckets.h"
 #include "engine/config/model_loading.h"
 
 namespace sailfin {
 
 Runner::Runner(Device& device, const ModelSpec& config, TensorSource& tensors,
-               const Settings& settings, const Partition& partition)
+               const Settings& settings, const Partition& partition,
+               std::unique_ptr<Drafter> drafter)
     : device_(device),
       settings_(settings),
       partition_(partition),
@@ -18,8 +19,13 @@ Runner::Runner(Device& device, const ModelSpec& config, TensorSource& tensors,
       model_(config, tensors, model_options(device, stream_.get(), settings, partition)),
       workspace_(device.ops().create_workspace(model_.workspace_needs())),
       context_{.stream = stream_.get(), .workspace = workspace_.get()},
-      sampler_(device, context_, settings, config.vocab_size),
-      packer_(device.planner(), context_, model_.attention_shapes(), settings),
+      cache_spec_(
+          sailfin::cache_spec(config, model_options(device.planner(), settings, partition))),
+      slots_(device, *stream_, settings, cache_spec_.groups()),
+      sampler_(device, context_, settings, config.vocab_size, slots_),
+      drafter_(std::move(drafter)),
+      packer_(device.planner(), context_, model_.attention_shapes(), settings,
+              cache_spec_.groups()),
       step_buffer_(device.allocate(packer_.capacity())),
       in_flight_(create_in_flight_steps(settings.steps_in_flight)) {
   stream_->synchronize();
@@ -31,9 +37,10 @@ Runner::~Runner() { drain(); }
 std::size_t Runner::step_memory(const Planner& planner, const ModelSpec& config,
                                 const Settings& settings, const Partition& partition) {
   const ModelOptions options = model_options(planner, settings, partition);
-  const StepPacker packer(planner, {}, attention_shapes(config, options), settings);
+  const int groups = sailfin::cache_spec(config, options).groups();
+  const StepPacker packer(planner, {}, attention_shapes(config, options), settings, groups);
   return step_bytes(config, options) + Sampler::bytes(settings, config.vocab_size) +
-         packer.capacity();
+         Slots::bytes(settings, groups) + packer.capacity();
 }
 
 void Runner::join(Mesh& mesh) {
@@ -41,18 +48,15 @@ void Runner::join(Mesh& mesh) {
   model_.join({mesh.tp_group(), mesh.dp_group()});
 }
 
-void Runner::allocate_cache(int page_count) {
-  cache_.emplace(device_, model_, settings_, page_count);
-}
+void Runner::allocate_cache(int blocks) { cache_.emplace(device_, cache_spec_, blocks); }
 
 void Runner::capture_graphs() {
-  if (!settings_.uses_graphs) return;
-  for (const int rows : graph_buckets(settings_.limits.sequences)) {
-    const PackedStep& packed = upload({.shape = graph_shape(rows, settings_)}, in_flight_.front());
-    DecodeGraph& decode = graphs_[rows];
+  for (const GraphSize& size : settings_.graphs) {
+    const PackedStep& packed = upload(padding_order(size, settings_), in_flight_.front());
+    DecodeGraph& decode = graphs_[size];
     const auto run = [&] {
       forward(packed);
-      decode.logits = model_.logits(context_, nullptr, rows);
+      decode.logits = model_.logits(context_, nullptr, size.rows);
     };
     // A first launch may load kernels and pick algorithms, which a capture does not allow.
     run();
@@ -67,7 +71,8 @@ void Runner::launch(const StepOrder& order) {
   if (samples()) {
     for (const PackedHistory& history : packed_->histories) sampler_.rebuild_counts(history);
   }
-  graph_ = order.shape.uses_graph ? &graphs_.at(order.shape.rows(partition_.dp_rank())) : nullptr;
+  const GraphSize size = {order.shape.graph_span_rows, order.shape.rows(partition_.dp_rank())};
+  graph_ = size.span_rows > 0 ? &graphs_.at(size) : nullptr;
   if (graph_ != nullptr) {
     replay(*graph_);
   } else {
@@ -98,6 +103,14 @@ std::span<const SampleResult> Runner::finish() {
   return {step.first_result(), static_cast<std::size_t>(step.result_count)};
 }
 
+void Runner::read_logits(const Range& rows, std::vector<float>& logits) {
+  const Matrix own = model_.logits(context_, packed_->logit_rows + rows.first,
+                                   static_cast<std::int32_t>(rows.count));
+  logits.resize(own.rows * own.columns);
+  stream_->copy(logits.data(), own.data, own.bytes());
+  stream_->synchronize();
+}
+
 void Runner::drain() noexcept {
   try {
     device_.attach_thread();
@@ -119,16 +132,16 @@ std::vector<Runner::InFlightStep> Runner::create_in_flight_steps(int count) cons
 
 const PackedStep& Runner::upload(const StepOrder& order, const InFlightStep& step) {
   const PackedStep& packed =
-      packer_.pack(order, partition_.dp_rank(), step.inputs.get(), step_buffer_.get());
+      packer_.pack(order, partition_.dp_rank(), slots_, step.inputs.get(), step_buffer_.get());
   stream_->copy(step_buffer_.get(), step.inputs.get(), packed.bytes);
+  device_.ops().place_rows(context_, packed.placing);
   return packed;
 }
 
 void Runner::forward(const PackedStep& packed) {
-  model_.forward(context_, {.parts = packed.parts,
-                            .caches = cache_->layers(),
-                            .last_tokens = sampler_.last_tokens(),
-                            .kept_rows = packed.logit_rows});
+  model_.forward(
+      context_,
+      {.parts = packed.parts, .caches = cache_->layers(), .kept_rows = packed.logit_rows});
 }
 
 void Runner::replay(const DecodeGraph& decode) {
@@ -147,7 +160,7 @@ void Runner::end_step() {
   } else if (samples() && count > 0) {
     sampler_.sample(*packed_, 0, graph_->logits.slice(0, count), step.first_result());
   }
-  if (count > 0) share_tokens();
+  if (packed_->run_count > 0) commit(step.first_result());
   step.result_count = samples() ? count : 0;
   stream_->record(*step.done);
 }
@@ -165,11 +178,15 @@ void Runner::project_and_sample(const PackedStep& packed, SampleResult* results)
   }
 }
 
-/// Unless it runs ahead, the host names every token of the next step.
-void Runner::share_tokens() {
-  if (partition_.tp_size == 1 || in_flight_.size() == 1) return;
-  const auto slots = static_cast<std::size_t>(settings_.limits.sequences);
-  mesh_->tp_group()->broadcast(context_, {sampler_.last_tokens(), slots});
+void Runner::commit(SampleResult* results) {
+  // Unless it runs ahead or drafts, the host names every token of the next step.
+  const bool reads_slots = in_flight_.size() > 1 || drafter_;
+  if (partition_.tp_size > 1 && reads_slots) {
+    mesh_->tp_group()->broadcast(context_,
+                                 {slots_.drawn(), static_cast<std::size_t>(packed_->sample_count)});
+  }
+  if (samples() || reads_slots) sampler_.commit(*packed_, samples() ? results : nullptr);
+  if (drafter_) drafter_->draft(context_, *packed_, slots_.state());
 }
 
 }  // namespace sailfin

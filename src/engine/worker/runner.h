@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "engine/config/settings.h"
+#include "engine/worker/drafter.h"
 #include "engine/worker/kv_cache.h"
 #include "engine/worker/sampler.h"
 #include "engine/worker/step_packer.h"
@@ -23,17 +24,19 @@ class Runner {
  public:
   /// Loads the model. `device` must outlive the runner.
   Runner(Device& device, const ModelSpec& config, TensorSource& tensors, const Settings& settings,
-         const Partition& partition);
+         const Partition& partition, std::unique_ptr<Drafter> drafter = nullptr);
   ~Runner();
 
   /// The device memory that one takes beside the weights and the cache.
   static std::size_t step_memory(const Planner& planner, const ModelSpec& config,
                                  const Settings& settings, const Partition& partition);
 
+  const CacheSpec& cache_spec() const { return cache_spec_; }
+
   // The rest of the start, in this order. All ranks end each call before any makes the next.
   /// For a partition of several ranks. The mesh must outlive the runner's steps.
   void join(Mesh& mesh);
-  void allocate_cache(int page_count);
+  void allocate_cache(int blocks);
   void capture_graphs();
 
   /// Queues a step. Fewer than Settings::steps_in_flight may be unfinished.
@@ -43,6 +46,9 @@ class Runner {
   /// Waits for the oldest step. Its results, as StepOrder::sample_rows, hold until next launch().
   /// Only the first TP rank has any.
   std::span<const SampleResult> finish();
+  /// Copies to the host the logits of some of StepOrder::logit_rows, of a finished step that was
+  /// launched last and sampled nothing. They are at most StepLimits::sequences.
+  void read_logits(const Range& rows, std::vector<float>& logits);
   /// Waits for all queued work, whatever becomes of it.
   void drain() noexcept;
 
@@ -72,12 +78,13 @@ class Runner {
   bool samples() const { return partition_.tp_rank() == 0; }
 
   std::vector<InFlightStep> create_in_flight_steps(int count) const;
+  /// Also places the rows.
   const PackedStep& upload(const StepOrder& order, const InFlightStep& step);
   void forward(const PackedStep& packed);
   void replay(const DecodeGraph& decode);
   void end_step();
   void project_and_sample(const PackedStep& packed, SampleResult* results);
-  void share_tokens();
+  void commit(SampleResult* results);
 
   Device& device_;
   Settings settings_;
@@ -87,14 +94,17 @@ class Runner {
   Model model_;
   std::unique_ptr<Workspace> workspace_;
   Context context_;
+  CacheSpec cache_spec_;
+  Slots slots_;
   Sampler sampler_;
+  /// May be null.
+  std::unique_ptr<Drafter> drafter_;
   StepPacker packer_;
   /// One is enough: the stream puts each upload after the step before it.
   Buffer step_buffer_;
   std::vector<InFlightStep> in_flight_;
   std::optional<KvCache> cache_;
-  /// By their rows.
-  std::map<int, DecodeGraph> graphs_;
+  std::map<GraphSize, DecodeGraph> graphs_;
 
   // The step that was launched last.
   const PackedStep* packed_ = nullptr;

@@ -8,28 +8,24 @@ namespace sailfin {
 namespace {
 
 std::size_t mask_bytes(const Settings& settings, int vocab_size) {
-  return sizeof(std::uint32_t) * mask_words(vocab_size) * settings.limits.sequences;
+  return sizeof(std::uint32_t) * mask_words(vocab_size) * settings.slots();
 }
 
 }  // namespace
 
-Sampler::Sampler(Device& device, const Context& context, const Settings& settings, int vocab_size)
+Sampler::Sampler(Device& device, const Context& context, const Settings& settings, int vocab_size,
+                 const Slots& slots)
     : ops_(device.ops()),
       context_(context),
       vocab_size_(vocab_size),
-      last_tokens_(device.allocate(sizeof(std::int32_t) * settings.limits.sequences)),
-      token_counts_(
-          device.allocate(sizeof(std::uint32_t) * settings.limits.sequences * vocab_size)),
+      slots_(slots),
+      token_counts_(device.allocate(sizeof(std::uint32_t) * settings.slots() * vocab_size)),
       spare_history_(device.allocate(sizeof(TokenId) * settings.max_length)),
       host_masks_(device.allocate_host(mask_bytes(settings, vocab_size))),
-      masks_(device.allocate(mask_bytes(settings, vocab_size))),
-      state_{.last_tokens = reinterpret_cast<std::int32_t*>(last_tokens_.get()),
-             .token_counts = reinterpret_cast<std::uint32_t*>(token_counts_.get())} {
-  context.stream->zero(state_.last_tokens, sizeof(std::int32_t) * settings.limits.sequences);
-}
+      masks_(device.allocate(mask_bytes(settings, vocab_size))) {}
 
 std::size_t Sampler::bytes(const Settings& settings, int vocab_size) {
-  return (sizeof(std::int32_t) + sizeof(std::uint32_t) * vocab_size) * settings.limits.sequences +
+  return sizeof(std::uint32_t) * vocab_size * settings.slots() +
          sizeof(TokenId) * settings.max_length + mask_bytes(settings, vocab_size);
 }
 
@@ -41,7 +37,7 @@ void Sampler::rebuild_counts(const PackedHistory& history) {
                           history.on_host.size_bytes());
     tokens = reinterpret_cast<const std::int32_t*>(spare_history_.get());
   }
-  ops_.count_tokens(context_, {.counts = state_.token_counts + history.slot * vocab_size_,
+  ops_.count_tokens(context_, {.counts = token_counts() + history.slot * vocab_size_,
                                .vocab_size = vocab_size_,
                                .tokens = tokens,
                                .prompt_length = history.prompt_length,
@@ -60,9 +56,24 @@ void Sampler::sample(const PackedStep& packed, int first, const Matrix& logits,
   ops_.sample(context_, {.logits = logits,
                          .rows = packed.sample_rows + first,
                          .biases = packed.biases,
-                         .state = state_,
+                         .tokens = packed.placing.tokens,
+                         .positions = packed.placing.positions,
+                         .token_counts = token_counts(),
+                         .drawn = slots_.drawn() + first,
                          .results = results + first,
                          .masks = packed.has_masks ? masks : nullptr});
+}
+
+void Sampler::commit(const PackedStep& packed, SampleResult* results) {
+  ops_.commit_tokens(context_, {.state = slots_.state(),
+                                .runs = packed.runs,
+                                .run_count = packed.run_count,
+                                .tokens = packed.placing.tokens,
+                                .positions = packed.placing.positions,
+                                .drawn = slots_.drawn(),
+                                .token_counts = token_counts(),
+                                .results = results,
+                                .vocab_size = vocab_size_});
 }
 
 }  // namespace sailfin

@@ -8,15 +8,14 @@
 
 namespace sailfin {
 
-/// Queues sampling, and owns what it keeps on the device from one step to the next.
+/// Queues draws and commits, and owns the token counts and the masks.
 class Sampler {
  public:
-  Sampler(Device& device, const Context& context, const Settings& settings, int vocab_size);
+  Sampler(Device& device, const Context& context, const Settings& settings, int vocab_size,
+          const Slots& slots);
 
   /// The device memory that one takes.
   static std::size_t bytes(const Settings& settings, int vocab_size);
-
-  std::int32_t* last_tokens() const { return state_.last_tokens; }
 
   /// Gives a slot the penalty counts of the sequence that has just taken it.
   void rebuild_counts(const PackedHistory& history);
@@ -24,17 +23,22 @@ class Sampler {
   void upload_masks(const StepMasks& masks);
   /// `logits` are those of the step's sample rows from `first` on. `results` is for all of them.
   void sample(const PackedStep& packed, int first, const Matrix& logits, SampleResult* results);
+  /// Once all rows are drawn. `results` is null on a rank that got the draws from another.
+  void commit(const PackedStep& packed, SampleResult* results);
 
  private:
+  std::uint32_t* token_counts() const {
+    return reinterpret_cast<std::uint32_t*>(token_counts_.get());
+  }
+
   Ops& ops_;
   Context context_;
   std::int64_t vocab_size_;
-  Buffer last_tokens_;
+  const Slots& slots_;
   Buffer token_counts_;
   Buffer spare_history_;
   Buffer host_masks_;
   Buffer masks_;
-  SamplerState state_;
 };
 
 }  // namespace sailfin

@@ -12,10 +12,6 @@ namespace {
 
 constexpr int kDefaultWindow = 2048;
 
-const std::int32_t* integers_of(const Buffer& buffer) {
-  return reinterpret_cast<const std::int32_t*>(buffer.get());
-}
-
 }  // namespace
 
 Scorer::Scorer(EngineOptions options) {
@@ -25,65 +21,47 @@ Scorer::Scorer(EngineOptions options) {
   text_.emplace(source.folder, parse_load_format(options.load_format), TemplateOverrides());
   device_ = std::move(resources.devices.front().device);
   device_->attach_thread();
-  stream_ = device_->create_stream();
+  vocab_size_ = config.vocab_size;
 
   options.max_model_len =
       options.max_model_len.value_or(std::min(kDefaultWindow, config.max_length));
   options.max_num_batched_tokens = options.max_model_len;
   options.max_num_seqs = kMostRows;
   settings_ = settle(options, config, device_->planner());
-  const ModelOptions loading = model_options(*device_, stream_.get(), settings_, {});
+  // One rank runs the whole model, whatever the options say.
+  settings_.layout = {};
+  settings_.overlap = {};
   const std::unique_ptr<TensorSource> tensors = source.open_weights();
-  check_model_fits(weight_bytes(config, *tensors, loading) + step_bytes(config, loading),
-                   device_->memory());
-  model_ = std::make_unique<Model>(config, *tensors, loading);
-  workspace_ = device_->ops().create_workspace(model_->workspace_needs());
-  context_ = {.stream = stream_.get(), .workspace = workspace_.get()};
-  cache_.emplace(*device_, *model_, settings_, ceil_div(window(), settings_.page_size));
-
-  std::vector<std::int32_t> indices(window());
-  std::iota(indices.begin(), indices.end(), 0);
-  indices_ = upload(std::as_bytes(std::span(indices)));
+  check_model_fits(
+      weight_bytes(config, *tensors, model_options(device_->planner(), settings_, {})) +
+          Runner::step_memory(device_->planner(), config, settings_, {}),
+      device_->memory());
+  runner_.emplace(*device_, config, *tensors, settings_, Partition());
+  runner_->allocate_cache(settings_.pages_per_slot());
 }
 
 void Scorer::read(std::span<const TokenId> tokens) {
-  device_->attach_thread();
-  const Planner& planner = device_->planner();
+  const auto count_to = [](int end) {
+    std::vector<std::int32_t> numbers(end);
+    std::iota(numbers.begin(), numbers.end(), 0);
+    return numbers;
+  };
   const auto rows = static_cast<std::int32_t>(tokens.size());
-  const SequenceSpan sequence = {.query_count = rows, .context_length = rows};
-  const Buffer token_buffer = upload(std::as_bytes(tokens));
-  Step step = {.rows = rows,
-               .tokens = integers_of(token_buffer),
-               .positions = integers_of(indices_),
-               .cache_slots = integers_of(indices_),
-               .pages = integers_of(indices_)};
-  step.fit_to_spans({&sequence, 1});
-  std::vector<Buffer> plan_buffers;
-  std::vector<const std::byte*> plans;
-  for (const AttentionShape& shape : model_->attention_shapes()) {
-    std::vector<std::byte> plan(
-        planner.attention_plan_bytes(shape, {rows, std::min(rows, settings_.limits.sequences)}));
-    planner.plan_attention(context_, shape, {&sequence, 1}, step, plan);
-    plans.push_back(plan_buffers.emplace_back(upload(plan)).get());
-  }
-  const StepPart part = {.shape = {.rows = {rows}}, .steps = {step}, .plans = plans};
-  model_->forward(context_, {.parts = {&part, 1}, .caches = cache_->layers()});
-  stream_->synchronize();
+  const int pages = settings_.pages_per_slot();
+  device_->attach_thread();
+  runner_->launch({.shape = {.parts = {{.rows = {rows}}}},
+                   .sequences = {{.query_count = rows, .context_length = rows}},
+                   .sources = {{.rows = rows, .start = 0, .page_count = pages}},
+                   .named_tokens = {tokens.begin(), tokens.end()},
+                   .new_pages = count_to(pages * runner_->cache_spec().groups()),
+                   .logit_rows = count_to(rows)});
+  runner_->finish();
 }
 
 std::span<const float> Scorer::logits(int first, int count) {
   device_->attach_thread();
-  const Matrix logits = model_->logits(context_, integers_of(indices_) + first, count);
-  logits_.resize(logits.rows * logits.columns);
-  stream_->copy(logits_.data(), logits.data, logits.bytes());
-  stream_->synchronize();
+  runner_->read_logits({first, count}, logits_);
   return logits_;
-}
-
-Buffer Scorer::upload(std::span<const std::byte> bytes) {
-  Buffer buffer = device_->allocate(bytes.size());
-  stream_->copy(buffer.get(), bytes.data(), bytes.size());
-  return buffer;
 }
 
 }  // namespace sailfin

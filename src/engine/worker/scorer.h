@@ -1,14 +1,12 @@
 #pragma once
 
-#include <cstdint>
 #include <memory>
 #include <optional>
 #include <span>
 #include <vector>
 
 #include "engine/config/model_text.h"
-#include "engine/worker/kv_cache.h"
-#include "models/model.h"
+#include "engine/worker/runner.h"
 #include "sailfin/engine.h"
 
 namespace sailfin {
@@ -25,7 +23,7 @@ class Scorer {
   explicit Scorer(EngineOptions options);
 
   const ModelText& text() const { return *text_; }
-  int vocab_size() const { return model_->spec().vocab_size; }
+  int vocab_size() const { return vocab_size_; }
   int window() const { return settings_.max_length; }
 
   /// Runs the model on at most window() valid tokens, which see nothing that came before them.
@@ -34,19 +32,12 @@ class Scorer {
   std::span<const float> logits(int first, int count);
 
  private:
-  Buffer upload(std::span<const std::byte> bytes);
-
-  // Each may use those above it, and so is destroyed before them.
   std::unique_ptr<Device> device_;
-  std::unique_ptr<Stream> stream_;
   Settings settings_;
+  int vocab_size_ = 0;
   std::optional<ModelText> text_;
-  std::unique_ptr<Model> model_;
-  std::unique_ptr<Workspace> workspace_;
-  Context context_;
-  std::optional<KvCache> cache_;
-  /// 0, 1, 2 and so on: a window's positions, and its cache slots, pages and rows too.
-  Buffer indices_;
+  /// It uses the device, and so is destroyed before it.
+  std::optional<Runner> runner_;
   std::vector<float> logits_;
 };
 

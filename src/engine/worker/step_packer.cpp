@@ -45,12 +45,11 @@ class StepPacker::Writer {
     return {reinterpret_cast<T*>(host_ + start), count};
   }
 
-  /// Gives where the values will be on the device, padded to `least` of them.
+  /// Gives where the values will be on the device.
   template <typename T>
-  const T* put(std::span<const T> values, std::size_t least = 0, T padding = {}) {
+  const T* put(std::span<const T> values) {
     const T* on_device = nullptr;
-    const std::span section = take(std::max(values.size(), least), on_device);
-    std::fill(std::ranges::copy(values, section.begin()).out, section.end(), padding);
+    std::ranges::copy(values, take(values.size(), on_device).begin());
     return on_device;
   }
 
@@ -64,17 +63,17 @@ class StepPacker::Writer {
 };
 
 StepPacker::StepPacker(const Planner& planner, const Context& context,
-                       std::vector<AttentionShape> shapes, const Settings& settings)
+                       std::vector<AttentionShape> shapes, const Settings& settings, int groups)
     : planner_(planner),
       context_(context),
       shapes_(std::move(shapes)),
       limits_(settings.limits),
       history_room_(static_cast<std::size_t>(settings.max_length) + limits_.rows) {
-  const std::size_t sequences = limits_.sequences;
-  const std::size_t pages_each = ceil_div<std::size_t>(settings.max_length, settings.page_size);
-  constexpr int kIntegersPerRow = 4;  // A token, a position, a cache slot and a logit row.
+  const std::size_t sequences = settings.slots();
+  constexpr int kIntegersPerRow = 2;  // A token and a logit row.
   capacity_ = kIntegersPerRow * section_bytes<std::int32_t>(limits_.rows) +
-              section_bytes<PageId>(sequences * pages_each) +
+              section_bytes<RowSource>(sequences + 1) + section_bytes<SampledRun>(sequences) +
+              section_bytes<PageId>(sequences * groups * settings.pages_per_slot()) +
               section_bytes<SampleRow>(limits_.rows) +
               section_bytes<LogitBias>(sequences * kMaxBiases) +
               section_bytes<TokenId>(history_room_) + sequences * kAlignment;
@@ -82,27 +81,33 @@ StepPacker::StepPacker(const Planner& planner, const Context& context,
   for (const AttentionShape& shape : shapes_) capacity_ += parts * plan_bytes(shape, limits_.rows);
 }
 
-const PackedStep& StepPacker::pack(const StepOrder& order, int dp_rank, std::byte* host,
-                                   const std::byte* device) {
+const PackedStep& StepPacker::pack(const StepOrder& order, int dp_rank, const Slots& slots,
+                                   std::byte* host, const std::byte* device) {
   Writer writer(host, device, capacity_);
-  Step whole = {.rows = order.shape.rows(dp_rank)};
-  whole.tokens = writer.put(std::span(order.tokens), whole.rows);
-  whole.positions = writer.put(std::span(order.positions), whole.rows);
-  whole.cache_slots = writer.put(std::span(order.cache_slots), whole.rows, kNoCacheSlot);
-
-  packed_.parts.clear();
+  packed_.parts.resize(order.shape.parts.size());
   Range rows;
-  for (const PartShape& shape : order.shape.parts) {
-    rows = {rows.end(), shape.rows[dp_rank]};
-    StepPart& part = packed_.parts.emplace_back(pack_part(order, whole, rows, writer));
-    part.shape = shape;
+  for (std::size_t index = 0; index < packed_.parts.size(); ++index) {
+    StepPart& part = packed_.parts[index];
+    part.shape = order.shape.parts[index];
+    rows = {rows.end(), part.shape.rows[dp_rank]};
+    const Step step = plan_part(order, rows, part, writer);
+    part.steps.assign(slots.state().groups, step);
+    for (int group = 0; group < slots.state().groups; ++group) {
+      slots.point(part.steps[group], group, rows.first);
+    }
   }
-  const std::int32_t* const pages = writer.put(std::span(order.pages));
-  for (StepPart& part : packed_.parts) part.steps[0].pages = pages;
+
+  packed_.placing = slots.placing();
+  packed_.placing.sources = writer.put(std::span(order.sources));
+  packed_.placing.source_count = static_cast<int>(order.sources.size());
+  packed_.placing.named_tokens = writer.put(std::span(order.named_tokens));
+  packed_.placing.new_pages = writer.put(std::span(order.new_pages));
 
   packed_.sample_count = static_cast<int>(order.sample_rows.size());
   packed_.sample_rows = writer.put(std::span(order.sample_rows));
   packed_.logit_rows = writer.put(std::span(order.logit_rows));
+  packed_.run_count = static_cast<int>(order.runs.size());
+  packed_.runs = writer.put(std::span(order.runs));
   packed_.biases = writer.put(std::span(order.biases));
   packed_.has_masks = order.mask_count > 0;
   pack_histories(order, writer);
@@ -115,27 +120,26 @@ std::size_t StepPacker::plan_bytes(const AttentionShape& shape, int rows) const 
       shape, {.rows = rows, .sequences = std::min(rows, limits_.sequences)});
 }
 
-StepPart StepPacker::pack_part(const StepOrder& order, const Step& whole, const Range& rows,
-                               Writer& writer) {
+Step StepPacker::plan_part(const StepOrder& order, const Range& rows, StepPart& part,
+                           Writer& writer) {
   // Graphs are captured from padding alone.
-  StepPart part = {.steps = {{.rows = static_cast<std::int32_t>(rows.count),
-                              .decode_rows = order.shape.uses_graph ? 1 : 0,
-                              .tokens = whole.tokens + rows.first,
-                              .positions = whole.positions + rows.first,
-                              .cache_slots = whole.cache_slots + rows.first}},
-                   .plans = std::vector<const std::byte*>(shapes_.size())};
-  if (rows.count == 0) return part;
-  part.steps[0].fit_to_spans(order.sequences, static_cast<std::int32_t>(rows.first));
+  const int span_rows = order.shape.graph_span_rows;
+  Step step = {.rows = static_cast<std::int32_t>(rows.count),
+               .decode_rows = std::min<std::int32_t>(span_rows, rows.count),
+               .follows_prefill = span_rows > 1 && rows.first > 0};
+  part.plans.assign(shapes_.size(), nullptr);
+  if (rows.count == 0) return step;
+  step.fit_to_spans(order.sequences, static_cast<std::int32_t>(rows.first));
   spans_.clear();
   for (const SequenceSpan& sequence : order.sequences) {
     const SequenceSpan piece = clip(sequence, rows);
     if (piece.query_count > 0) spans_.push_back(piece);
   }
   for (std::size_t i = 0; i < shapes_.size(); ++i) {
-    const std::span plan = writer.take(plan_bytes(shapes_[i], part.steps[0].rows), part.plans[i]);
-    planner_.plan_attention(context_, shapes_[i], spans_, part.steps[0], plan);
+    const std::span plan = writer.take(plan_bytes(shapes_[i], step.rows), part.plans[i]);
+    planner_.plan_attention(context_, shapes_[i], spans_, step, plan);
   }
-  return part;
+  return step;
 }
 
 void StepPacker::pack_histories(const StepOrder& order, Writer& writer) {

@@ -7,6 +7,7 @@
 
 #include "engine/config/settings.h"
 #include "engine/step_order.h"
+#include "engine/worker/slots.h"
 
 namespace sailfin {
 
@@ -22,11 +23,14 @@ struct PackedHistory {
 /// Where a StepOrder lies once the first `bytes` of its buffer have been copied to the device.
 struct PackedStep {
   std::size_t bytes = 0;
+  PlaceRowsArgs placing;
   std::vector<StepPart> parts;
 
   int sample_count = 0;
   const SampleRow* sample_rows = nullptr;
   const std::int32_t* logit_rows = nullptr;
+  int run_count = 0;
+  const SampledRun* runs = nullptr;
   const LogitBias* biases = nullptr;
   bool has_masks = false;
   std::vector<PackedHistory> histories;
@@ -34,29 +38,29 @@ struct PackedStep {
 
 /// Writes all that the device needs for a step into one buffer, so that one copy carries it:
 ///
-///   tokens, positions, cache slots, plans, pages | sample rows, logit rows, biases, histories
+///   plans | sources, tokens, new pages | sample rows, logit rows, runs, biases, histories
 ///
-/// A graph reads the first five, so where they start depends on the step's shape alone.
+/// A graph reads the plans, so where they start depends on the step's shape alone.
 class StepPacker {
  public:
   /// `planner` and the context's members must outlive the packer.
   StepPacker(const Planner& planner, const Context& context, std::vector<AttentionShape> shapes,
-             const Settings& settings);
+             const Settings& settings, int groups);
 
   /// Enough for any step that the scheduler can make of accepted requests.
   std::size_t capacity() const { return capacity_; }
 
-  /// Pads the step to its shape in `dp_rank`. Both buffers have capacity(). The result holds until
-  /// the next call, and as long as the order does.
-  const PackedStep& pack(const StepOrder& order, int dp_rank, std::byte* host,
+  /// Both buffers have capacity(). The result holds until the next call, and as long as the order
+  /// does.
+  const PackedStep& pack(const StepOrder& order, int dp_rank, const Slots& slots, std::byte* host,
                          const std::byte* device);
 
  private:
   class Writer;
 
   std::size_t plan_bytes(const AttentionShape& shape, int rows) const;
-  /// `whole` has the rows of all parts.
-  StepPart pack_part(const StepOrder& order, const Step& whole, const Range& rows, Writer& writer);
+  /// Gives the part's step, but for its pointers.
+  Step plan_part(const StepOrder& order, const Range& rows, StepPart& part, Writer& writer);
   void pack_histories(const StepOrder& order, Writer& writer);
 
   const Planner& planner_;

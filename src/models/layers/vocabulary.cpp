@@ -59,7 +59,6 @@ void Vocabulary::warn_if_untied() const {
 
 void Vocabulary::embed(const MicroBatch& batch, const Matrix& output) const {
   batch.ops.embed(batch.context, {.tokens = batch.part.step().tokens,
-                                  .last_tokens = batch.args.last_tokens,
                                   .table = embed_tokens_,
                                   .first_token = first_token_,
                                   .output = output});

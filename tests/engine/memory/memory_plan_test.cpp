@@ -19,6 +19,10 @@ constexpr int kPageSize = 64;
 constexpr int kPagesPerGiB = 128;
 constexpr int kReservedPages = kPagesPerGiB / 2;
 
+CacheSpec spec_of(std::size_t token_bytes = kTokenBytes, int window = 0) {
+  return {std::vector<CacheNeed>{{window, {token_bytes}}}, kPageSize, 131072};
+}
+
 Settings settings_for(int max_length, bool is_length_fixed, double utilization = 0.75) {
   return {.page_size = kPageSize,
           .max_length = max_length,
@@ -39,7 +43,7 @@ MemoryUse cpu(std::size_t free_gib) {
 
 void expect_refusal(const Settings& settings, const MemoryUse& use, const std::string& words) {
   try {
-    plan_cache(settings, kTokenBytes, use);
+    plan_cache(settings, {spec_of()}, use);
     ADD_FAILURE() << "no error with: " << words;
   } catch (const Error& error) {
     EXPECT_NE(std::string(error.what()).find(words), std::string::npos) << error.what();
@@ -48,7 +52,7 @@ void expect_refusal(const Settings& settings, const MemoryUse& use, const std::s
 
 TEST(MemoryPlan, TheCacheGetsWhatTheModelLeavesOfTheShare) {
   const auto pages = [](std::size_t free_gib) {
-    return plan_cache(settings_for(4096, false), kTokenBytes, gpu(free_gib)).page_count;
+    return plan_cache(settings_for(4096, false), {spec_of()}, gpu(free_gib)).blocks;
   };
   EXPECT_EQ(pages(80), (60 - 16) * kPagesPerGiB - kReservedPages);
   EXPECT_EQ(pages(65), pages(80)) << "another process does not count against the share";
@@ -56,40 +60,49 @@ TEST(MemoryPlan, TheCacheGetsWhatTheModelLeavesOfTheShare) {
 }
 
 TEST(MemoryPlan, TheContextShrinksToFitUnlessItWasAskedFor) {
-  EXPECT_EQ(plan_cache(settings_for(131072, false), kTokenBytes, gpu(17)).max_length, 4096);
+  EXPECT_EQ(plan_cache(settings_for(131072, false), {spec_of()}, gpu(17)).max_length, 4096);
   expect_refusal(settings_for(131072, true), gpu(17), "131072, but the KV cache holds only 4096");
   expect_refusal(settings_for(131072, false, 0.1), gpu(80), "raise --gpu-memory-utilization");
 }
 
+TEST(MemoryPlan, AWindowLetsTheContextOutgrowTheCache) {
+  const auto longest = [](int window) {
+    return plan_cache(settings_for(131072, false), {spec_of(kTokenBytes, window)}, gpu(17))
+        .max_length;
+  };
+  EXPECT_EQ(longest(2048), 131072);
+  EXPECT_EQ(longest(8192), 4096);
+}
+
 TEST(MemoryPlan, ACpuIsModestUnlessTheContextNeedsMore) {
-  EXPECT_EQ(plan_cache(settings_for(131072, false), kTokenBytes, cpu(60)).max_length, 32768);
-  EXPECT_EQ(plan_cache(settings_for(131072, false), kTokenBytes, cpu(2)).max_length, 8192);
-  EXPECT_EQ(plan_cache(settings_for(131071, true), kTokenBytes, cpu(60)).page_count, 2048);
+  EXPECT_EQ(plan_cache(settings_for(131072, false), {spec_of()}, cpu(60)).max_length, 32768);
+  EXPECT_EQ(plan_cache(settings_for(131072, false), {spec_of()}, cpu(2)).max_length, 8192);
+  EXPECT_EQ(plan_cache(settings_for(131071, true), {spec_of()}, cpu(60)).blocks, 2048);
   expect_refusal(settings_for(131072, true), cpu(8), "free some memory");
 }
 
 TEST(MemoryPlan, AnOverrideWinsIfItFits) {
   Settings settings = settings_for(4096, true, 0.1);
-  settings.page_count = 100;
-  EXPECT_EQ(plan_cache(settings, kTokenBytes, gpu(80)).page_count, 100);
-  settings.page_count = 10;
+  settings.blocks = 100;
+  EXPECT_EQ(plan_cache(settings, {spec_of()}, gpu(80)).blocks, 100);
+  settings.blocks = 10;
   expect_refusal(settings, gpu(80), "raise --num-gpu-blocks-override");
-  settings.page_count = 65 * kPagesPerGiB;
+  settings.blocks = 65 * kPagesPerGiB;
   expect_refusal(settings, gpu(80), "needs 65.0 GiB, but only 64.0 GiB is free");
 }
 
 TEST(MemoryPlan, CacheSlotsOfATinyModelStayWithin32Bits) {
   Settings settings = settings_for(4096, false);
-  EXPECT_LT(plan_cache(settings, 4, gpu(80)).page_count, (1U << 31) / kPageSize);
-  settings.page_count = (1U << 31) / kPageSize;
-  EXPECT_THROW(plan_cache(settings, 4, gpu(80)), Error);
+  EXPECT_LT(plan_cache(settings, {spec_of(4)}, gpu(80)).blocks, (1U << 31) / kPageSize);
+  settings.blocks = (1U << 31) / kPageSize;
+  EXPECT_THROW(plan_cache(settings, {spec_of(4)}, gpu(80)), Error);
 }
 
 /// What check_steps_fit says of 16 GiB of weights and 1 MiB for each row, or nothing.
 std::string verdict_on(int rows, Settings settings, DeviceKind device = DeviceKind::kCuda) {
   settings.limits = {.rows = rows, .sequences = 512};
   try {
-    check_steps_fit(settings, kTokenBytes, device, gpu(80).before, [](const StepLimits& limits) {
+    check_steps_fit(settings, {spec_of()}, device, gpu(80).before, [](const StepLimits& limits) {
       EXPECT_LE(limits.sequences, limits.rows);
       EXPECT_LE(limits.rows, 2 * 64 * 1024);
       return 16 * kGiB + limits.rows * (kGiB / 1024);
@@ -116,7 +129,7 @@ TEST(MemoryPlan, AStepTooLargeIsRefusedWithTheLargestThatLeavesACache) {
   expect_most_rows((60 - 16) * 1024 - kMargins - kContext, settings_for(131072, true));
   expect_most_rows((80 - 16) * 1024 - kContext, settings_for(131072, true), DeviceKind::kCpu);
   Settings overridden = settings_for(4096, true);
-  overridden.page_count = 100;
+  overridden.blocks = 100;
   expect_most_rows((80 - 16) * 1024 - 256 - 100 * kPage, overridden);
 }
 

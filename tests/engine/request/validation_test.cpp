@@ -63,7 +63,9 @@ TEST(Validation, BiasesAndBansShareOneLimit) {
   for (TokenId token = 0; token < kMaxBiases; ++token) params.logit_bias[token] = 1;
   const AcceptedRequest request = accept(params);
   EXPECT_EQ(request.early_biases.size(), kMaxBiases);
-  EXPECT_EQ(request.early_biases[3].bias, -INFINITY);
+  const int first = static_cast<int>(request.prompt.size());
+  EXPECT_EQ(request.early_biases[3].at(first), -INFINITY);
+  EXPECT_EQ(request.early_biases[3].at(first + 1), 1);
   EXPECT_EQ(request.biases[3].bias, 1);
 
   params.stop_token_ids = {kMaxBiases};

@@ -47,15 +47,9 @@ struct RowList {
   unsigned blocks() const { return used == nullptr ? count : likely_used; }
 };
 
-/// As in EmbedArgs.
-struct TokenLookup {
-  const std::int32_t* last_tokens = nullptr;
-  std::int32_t first_token = 0;
-};
-
-/// output[i] = input.matrix[input.indices[i]], or zeros if it has no such row.
+/// output[i] = input.matrix[input.indices[i] - first_index], or zeros if it has no such row.
 void launch_copy_rows(const Queue& queue, const RowList& input, const Matrix& output,
-                      const TokenLookup& lookup = {});
+                      std::int32_t first_index = 0);
 /// `parts` are the terms of a pending partial, and otherwise empty. Throws Error beyond
 /// kWidestNorm.
 void launch_add_norm(const Queue& queue, const AddNormArgs& args, const Combination& parts);

@@ -127,7 +127,7 @@ class Candidates {
   std::uint32_t farthest_ = kFarthest;
 };
 
-__device__ __forceinline__ int choose(const LogitRow& row, const SampleRow& settings,
+__device__ __forceinline__ int choose(const LogitRow& row, const SampleRow& settings, int position,
                                       const Ranked* leaders) {
   const Ranked best = best_in_block(
       leaders == nullptr ? own_best(row) : leaders[blockIdx.x * kLeaders + threadIdx.x % kLeaders]);
@@ -138,7 +138,7 @@ __device__ __forceinline__ int choose(const LogitRow& row, const SampleRow& sett
   if (has_top_k || settings.top_p < 1) candidates.measure();
   if (has_top_k) candidates.keep_likeliest(settings.top_k);
   if (settings.top_p < 1) candidates.keep_mass(settings.top_p);
-  return candidates.draw(settings.key);
+  return candidates.draw(draw_key(settings.seed, position));
 }
 
 /// A row of SampleArgs::masks, or none.
@@ -160,18 +160,23 @@ class Mask {
 
 /// Writes the row with its biases, mask and penalties to `adjusted`.
 __device__ __forceinline__ void adjust(const LogitRow& row, const SampleRow& settings,
-                                       const SampleArgs& args, const std::uint32_t* counts,
-                                       float* adjusted) {
+                                       const SampleArgs& args, int position, float* adjusted) {
   const Mask mask(args, settings.mask);
+  const std::uint32_t* counts = args.token_counts + settings.slot * args.logits.columns;
   const auto penalized = [&](int token, float logit) {
     logit = mask.apply(token, logit);
-    return settings.has_penalties() ? penalize(logit, counts[token], settings) : logit;
+    if (!settings.has_penalties()) return logit;
+    std::uint32_t count = counts[token];
+#pragma unroll 1
+    for (int i = 0; i < settings.drafts; ++i)
+      count += args.tokens[settings.row - i] == token ? 1 : 0;
+    return penalize(logit, count, settings);
   };
   row.for_each([&](int token, float logit) { adjusted[token] = penalized(token, logit); });
   __syncthreads();
   for (int i = threadIdx.x; i < settings.bias_count; i += kSamplerThreads) {
-    const auto [token, bias] = args.biases[settings.first_bias + i];
-    adjusted[token] = penalized(token, row.logits[token] + bias);
+    const LogitBias bias = args.biases[settings.first_bias + i];
+    adjusted[bias.token] = penalized(bias.token, row.logits[bias.token] + bias.at(position));
   }
   __syncthreads();
 }
@@ -224,6 +229,7 @@ __global__ void __launch_bounds__(kSamplerThreads) find_leaders(const SamplePara
 
 __global__ void __launch_bounds__(kSamplerThreads) sample(const SampleParams params) {
   const SampleArgs& args = params.args;
+  release_successor();
   wait_for_predecessor();
   const SampleRow settings = args.rows[blockIdx.x];
   const std::int64_t size = args.logits.columns;
@@ -231,27 +237,23 @@ __global__ void __launch_bounds__(kSamplerThreads) sample(const SampleParams par
                         static_cast<int>(size)};
   int token = settings.scored_token;
   if (token < 0) {
-    std::uint32_t* counts = args.state.token_counts + settings.slot * size;
+    const int position = args.positions[settings.row] + 1;
     LogitRow source = row;
     // The leaders have seen the mask, and a greedy row reads nothing else.
     const bool leaders_suffice = params.scratch.leaders != nullptr && settings.temperature == 0;
     if (settings.has_penalties() || settings.bias_count > 0 ||
         (settings.mask >= 0 && !leaders_suffice)) {
       float* adjusted = params.scratch.adjusted + blockIdx.x * size;
-      adjust(row, settings, args, counts, adjusted);
+      adjust(row, settings, args, position, adjusted);
       source.logits = adjusted;
     }
-    token =
-        choose(source, settings, source.logits == row.logits ? params.scratch.leaders : nullptr);
-    if (threadIdx.x == 0) {
-      args.state.last_tokens[settings.slot] = max(token, 0);
-      if (token != kNoToken && settings.has_penalties()) ++counts[token];
-    }
+    token = choose(source, settings, position,
+                   source.logits == row.logits ? params.scratch.leaders : nullptr);
   } else if (!isfinite(value_of(best_in_block(own_best(row))))) {
     token = kNoToken;
   }
   SampleResult& result = args.results[blockIdx.x];
-  if (threadIdx.x == 0) result.chosen.token = token;
+  if (threadIdx.x == 0) result.chosen.token = args.drawn[blockIdx.x] = token;
   if (token != kNoToken && settings.top_logprobs >= 0) {
     report_logprobs(row, token, settings.top_logprobs, result);
   }

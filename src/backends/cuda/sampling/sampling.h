@@ -2,10 +2,14 @@
 
 #include "backends/cuda/queue.h"
 #include "ops/sample.h"
+#include "ops/slots.h"
 
 namespace sailfin::cuda {
 
+void launch_place_rows(const Queue& queue, const PlaceRowsArgs& args);
+void launch_commit_tokens(const Queue& queue, const CommitTokensArgs& args);
 void launch_count_tokens(const Queue& queue, const CountTokensArgs& args);
+
 /// With up to this many rows, kLeaders blocks first search each, so that more multiprocessors read.
 inline constexpr int kMostSharedRows = 24;
 inline constexpr int kLeaders = 32;

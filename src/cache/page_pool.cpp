@@ -1,4 +1,4 @@
-#include "scheduler/page_pool.h"
+#include "cache/page_pool.h"
 
 #include <numeric>
 
@@ -6,26 +6,16 @@
 
 namespace sailfin {
 
-PagePool::PagePool(int page_count, int page_size)
-    : holders_(page_count),
-      free_(page_count),
-      ring_(page_count + 1),
-      index_(page_count, page_size) {
+PagePool::PagePool(int page_count)
+    : holders_(page_count), free_(page_count), ring_(page_count + 1) {
   std::iota(free_.rbegin(), free_.rend(), 0);
   ring_[anchor()] = {.older = anchor(), .newer = anchor()};
 }
 
 PageId PagePool::allocate() {
-  if (available_pages() == 0) fail("all {} pages of the KV cache are held", page_count());
-  PageId page = 0;
-  if (free_.empty()) {
-    page = ring_[anchor()].newer;
-    leave_ring(page);
-    index_.erase(page);
-  } else {
-    page = free_.back();
-    free_.pop_back();
-  }
+  if (free_.empty()) fail("none of the {} pages of the KV cache is free", page_count());
+  const PageId page = free_.back();
+  free_.pop_back();
   holders_[page] = 1;
   return page;
 }
@@ -34,18 +24,20 @@ void PagePool::share(PageId page) {
   if (holders_[page]++ == 0) leave_ring(page);
 }
 
-void PagePool::release(PageId page) {
+void PagePool::release(PageId page, bool is_worth_keeping) {
   if (--holders_[page] > 0) return;
-  if (index_.contains(page)) {
+  if (is_worth_keeping) {
     join_ring(page);
   } else {
     free_.push_back(page);
   }
 }
 
-PrefixId PagePool::publish(PageId page, PrefixId parent, std::span<const TokenId> tokens) {
-  if (const auto twin = index_.find(parent, tokens)) return twin->prefix;
-  return index_.insert(page, parent, tokens);
+PageId PagePool::evict() {
+  const PageId page = ring_[anchor()].newer;
+  leave_ring(page);
+  free_.push_back(page);
+  return page;
 }
 
 void PagePool::join_ring(PageId page) {

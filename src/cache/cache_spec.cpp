@@ -1,0 +1,97 @@
+#include "cache/cache_spec.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <ranges>
+#include <utility>
+
+#include "core/math.h"
+
+namespace sailfin {
+
+CacheSpec::CacheSpec(std::span<const CacheNeed> needs, int page_size, int max_length)
+    : page_size_(page_size), layers_(needs.size()) {
+  // One group wastes nothing on short contexts, but frees nothing on long ones.
+  std::vector<int> all(needs.size());
+  std::iota(all.begin(), all.end(), 0);
+  add_group(/*window=*/0, all, needs);
+
+  const auto waste_of = [&](const CacheSpec& spec) {
+    const auto short_bytes = static_cast<double>(spec.bytes_per_token());
+    return short_bytes * (short_bytes / spec.groups() * spec.pages_for(max_length));
+  };
+  // More groups must be worth their tables.
+  constexpr double kLeastGain = 0.98;
+  for (int size = static_cast<int>(needs.size()); size > 0; --size) {
+    CacheSpec other = in_groups_of(size, needs, page_size);
+    if (other.groups() > kMostGroups) break;
+    const double bar = other.groups() > groups() ? kLeastGain : 1;
+    if (waste_of(other) <= bar * waste_of(*this)) *this = std::move(other);
+  }
+}
+
+CacheSpec CacheSpec::in_groups_of(int size, std::span<const CacheNeed> needs, int page_size) {
+  std::map<int, std::vector<int>> by_window;
+  for (int layer = 0; layer < std::ssize(needs); ++layer) {
+    by_window[needs[layer].window].push_back(layer);
+  }
+  CacheSpec spec(page_size);
+  spec.layers_.resize(needs.size());
+  for (const auto& [window, alike] : by_window) {
+    for (std::span rest(alike); !rest.empty();) {
+      const std::size_t count = std::min<std::size_t>(size, rest.size());
+      spec.add_group(window, rest.first(count), needs);
+      rest = rest.subspan(count);
+    }
+  }
+  return spec;
+}
+
+void CacheSpec::add_group(int window, std::span<const int> members,
+                          std::span<const CacheNeed> needs) {
+  // For each size, where the planes of the pool begin that the group has not taken.
+  std::map<std::size_t, std::ptrdiff_t> untaken;
+  for (const int member : members) {
+    Layer& layer = layers_[member];
+    layer.group = groups();
+    for (const std::size_t bytes : needs[member].planes) {
+      const std::ptrdiff_t plane =
+          std::find(planes_.begin() + untaken[bytes], planes_.end(), bytes) - planes_.begin();
+      if (plane == std::ssize(planes_)) planes_.push_back(bytes);
+      untaken[bytes] = plane + 1;
+      layer.planes.push_back(static_cast<int>(plane));
+    }
+  }
+  windows_.push_back(window);
+}
+
+std::size_t CacheSpec::bytes_per_token() const {
+  return windows_.size() * std::reduce(planes_.begin(), planes_.end());
+}
+
+int CacheSpec::first_page(int group, int position) const {
+  return window(group) == 0 ? 0 : std::max(position + 1 - window(group), 0) / page_size_;
+}
+
+std::int64_t CacheSpec::pages_for(int length) const {
+  const std::int64_t whole = ceil_div(std::int64_t{length}, page_size_);
+  std::int64_t pages = 0;
+  for (const std::int64_t window : windows_) {
+    // A page of new tokens, and the window before it, may each start within a page.
+    pages += window == 0 ? whole : std::min(whole, ceil_div(window - 1, page_size_) + 2);
+  }
+  return pages;
+}
+
+std::int64_t CacheSpec::blocks_for(int length) const {
+  return ceil_div(pages_for(length), groups());
+}
+
+int CacheSpec::longest_in(std::int64_t blocks, int most) const {
+  const auto fits = [&](int shorter) { return blocks_for(shorter + 1) <= blocks; };
+  const auto lengths = std::views::iota(0, most);
+  return static_cast<int>(std::ranges::partition_point(lengths, fits) - lengths.begin());
+}
+
+}  // namespace sailfin

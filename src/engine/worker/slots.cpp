@@ -1,0 +1,57 @@
+#include "engine/worker/slots.h"
+
+#include <limits>
+
+#include "core/error.h"
+#include "core/math.h"
+
+namespace sailfin {
+
+Slots::Slots(Device& device, Stream& stream, const Settings& settings, int groups)
+    : memory_(device.allocate(bytes(settings, groups))) {
+  // Page tables must hold valid ids even where a sequence has no page.
+  stream.zero(memory_.get(), lay_out(settings, groups, memory_.get()));
+  if (std::int64_t{settings.slots()} * settings.pages_per_slot() >
+      std::numeric_limits<std::int32_t>::max()) {
+    fail("{} sequences of {} tokens have too many pages; lower --max-num-seqs or --max-model-len",
+         settings.slots(), settings.max_length);
+  }
+}
+
+std::size_t Slots::bytes(const Settings& settings, int groups) {
+  return Slots().lay_out(settings, groups, nullptr);
+}
+
+void Slots::point(Step& step, int group, std::int64_t first_row) const {
+  step.tokens = placing_.tokens + first_row;
+  step.positions = placing_.positions + first_row;
+  step.cache_slots = placing_.cache_slots + group * placing_.most_rows + first_row;
+  step.pages = state().pages_of(group, 0);
+}
+
+std::size_t Slots::lay_out(const Settings& settings, int groups, std::byte* start) {
+  constexpr std::size_t kAlignment = 256;
+  std::size_t size = 0;
+  const auto take = [&](std::size_t count) {
+    auto* const array = start == nullptr ? nullptr : reinterpret_cast<std::int32_t*>(start + size);
+    size += round_up(count * sizeof(std::int32_t), kAlignment);
+    return array;
+  };
+  const std::size_t slots = settings.slots();
+  const std::size_t rows = settings.limits.rows;
+  placing_ = {.state = {.lengths = take(slots),
+                        .newest = take(slots * (1 + kMostDrafts)),
+                        .page_tables = take(groups * slots * settings.pages_per_slot()),
+                        .slots = settings.slots(),
+                        .groups = groups,
+                        .pages_per_slot = settings.pages_per_slot(),
+                        .page_size = settings.page_size},
+              .tokens = take(rows),
+              .positions = take(rows),
+              .cache_slots = take(groups * rows),
+              .most_rows = settings.limits.rows};
+  drawn_ = take(rows);
+  return size;
+}
+
+}  // namespace sailfin

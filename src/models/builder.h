@@ -32,8 +32,15 @@ struct ModelNeeds {
   WorkspaceNeeds workspace;
 };
 
-/// Gives one projection of the expert with that global index.
-using ExpertRequests = std::function<WeightRequest(std::int32_t)>;
+/// The two projections of a gated expert, or of all local ones.
+template <typename T>
+struct GatedPair {
+  T gate_up = {};
+  T down = {};
+};
+
+/// Gives those of the expert with that global index. It is not called unless they are wanted.
+using ExpertRequests = std::function<GatedPair<WeightRequest>(std::int32_t)>;
 
 /// What a sublayer asks for its weights, buffers, cache and workspace. Sizing, checking and loading
 /// all construct the same sublayers, so they cannot disagree.
@@ -60,8 +67,9 @@ class Builder {
   /// The request needs no type.
   const Weight* weight(const WeightRequest& request);
   /// Throws Error unless the experts share a scheme.
-  virtual const ExpertWeights* experts(const Range& /*local*/, const ExpertRequests& /*requests*/) {
-    return nullptr;
+  virtual GatedPair<const ExpertWeights*> experts(const Range& /*local*/,
+                                                  const ExpertRequests& /*requests*/) {
+    return {};
   }
   virtual RmsNorm norm(const std::string& /*module*/, std::int64_t /*size*/,
                        const NormSpec& /*spec*/) {

@@ -34,12 +34,22 @@ const Weight* Loader::load_weight(const WeightRequest& request) {
   return parameters_.weights.emplace_back(ops.pack_weight(*options().stream, source)).get();
 }
 
-const ExpertWeights* Loader::experts(const Range& local, const ExpertRequests& requests) {
-  const WeightRequest first = requests(local.first);
+GatedPair<const ExpertWeights*> Loader::experts(const Range& local,
+                                                const ExpertRequests& requests) {
+  GatedPair<std::vector<WeightRequest>> all;
+  for (std::int64_t expert = local.first; expert < local.end(); ++expert) {
+    auto [gate_up, down] = requests(expert);
+    all.gate_up.push_back(std::move(gate_up));
+    all.down.push_back(std::move(down));
+  }
+  return {load_experts(all.gate_up), load_experts(all.down)};
+}
+
+const ExpertWeights* Loader::load_experts(std::span<const WeightRequest> requests) {
+  const WeightRequest& first = requests.front();
   const std::optional<Scheme> scheme = tensors_.scheme_of(first);
   std::vector<WeightSource> sources;
-  for (std::int64_t expert = local.first; expert < local.end(); ++expert) {
-    const WeightRequest request = requests(expert);
+  for (const WeightRequest& request : requests) {
     if (const auto other = tensors_.scheme_of(request); other != scheme) {
       fail(
           "the tensors of {} are {} and those of {} are {}, but a layer's experts run as one "

@@ -28,7 +28,8 @@ class Loader final : public Builder {
       : Builder(model, options, &tensors), tensors_(tensors), parameters_(parameters) {}
 
   void skip(const std::string& module) override { tensors_.skip(module); }
-  const ExpertWeights* experts(const Range& local, const ExpertRequests& requests) override;
+  GatedPair<const ExpertWeights*> experts(const Range& local,
+                                          const ExpertRequests& requests) override;
   RmsNorm norm(const std::string& module, std::int64_t size, const NormSpec& spec) override;
   const float* bias(const std::string& tensor, std::int64_t size) override;
   CacheScales cache_scales(const std::string& module) override;
@@ -49,6 +50,7 @@ class Loader final : public Builder {
 
   bool only_checks() const { return options().stream == nullptr; }
   WeightSource read(WeightRequest request);
+  const ExpertWeights* load_experts(std::span<const WeightRequest> requests);
   std::byte* allocate(std::size_t bytes);
   template <typename T>
   const T* copy_to_device(const std::vector<T>& values);

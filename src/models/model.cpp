@@ -28,11 +28,14 @@ class WeightLister final : public Builder {
                RequestVisitor visit)
       : Builder(model, options, &tensors), visit_(std::move(visit)) {}
 
-  const ExpertWeights* experts(const Range& local, const ExpertRequests& requests) override {
+  GatedPair<const ExpertWeights*> experts(const Range& local,
+                                          const ExpertRequests& requests) override {
     for (std::int64_t expert = local.first; expert < local.end(); ++expert) {
-      visit_(requests(expert));
+      const auto [gate_up, down] = requests(expert);
+      visit_(gate_up);
+      visit_(down);
     }
-    return nullptr;
+    return {};
   }
 
  private:

@@ -23,12 +23,8 @@ struct ExpertPlace {
   Range share;
 };
 
-struct ExpertPair {
-  WeightRequest gate_up;
-  WeightRequest down;
-};
-
-ExpertPair requests_for(const MoeSpec& spec, const ExpertPlace& place, std::int32_t expert) {
+GatedPair<WeightRequest> requests_for(const MoeSpec& spec, const ExpertPlace& place,
+                                      std::int32_t expert) {
   const std::int32_t width = spec.intermediate_size;
   const auto module = [&](std::string_view projection, std::int64_t rows) {
     return Module{fmt::format("{}.{}.{}", place.module, expert, projection), rows};
@@ -36,7 +32,7 @@ ExpertPair requests_for(const MoeSpec& spec, const ExpertPlace& place, std::int3
   const auto stacked = [&](const char* tensor) {
     return StackedTensor{place.module + tensor, expert, spec.routing.experts.value};
   };
-  ExpertPair pair = {
+  GatedPair<WeightRequest> pair = {
       .gate_up = {.name = place.name,
                   .modules = {module(spec.names.gate, width), module(spec.names.up, width)},
                   .stacked = stacked(".gate_up_proj"),
@@ -103,8 +99,7 @@ class Moe final : public Sublayer {
   /// As RouteToRanksArgs::holders, if there are several DP ranks.
   const std::int32_t* holders_ = nullptr;
   const Weight* gate_ = nullptr;
-  const ExpertWeights* gate_up_proj_ = nullptr;
-  const ExpertWeights* down_proj_ = nullptr;
+  GatedPair<const ExpertWeights*> experts_;
   std::optional<GatedMlp> shared_experts_;
 };
 
@@ -139,12 +134,13 @@ void Moe::add_experts(Builder& builder, const MoeSpec& spec, const ExpertPlace& 
   const Range local = spec.experts_of(partition_);
   expert_map_ = builder.upload(expert_map_of(routing_.experts, local));
   if (partition_.dp_size > 1) holders_ = builder.upload(holders_of(spec, partition_));
-  gate_up_proj_ = builder.experts(
-      local, [&](std::int32_t expert) { return requests_for(spec, place, expert).gate_up; });
-  down_proj_ = builder.experts(
-      local, [&](std::int32_t expert) { return requests_for(spec, place, expert).down; });
-  for (std::int32_t expert = 0; expert < routing_.experts.value; ++expert) {
-    if (!local.contains(expert)) builder.skip(fmt::format("{}.{}", place.module, expert));
+  experts_ = builder.experts(
+      local, [&](std::int32_t expert) { return requests_for(spec, place, expert); });
+  // Sizing has no tensors, and may run hundreds of times in a search.
+  if (builder.holds(place.module)) {
+    for (std::int32_t expert = 0; expert < routing_.experts.value; ++expert) {
+      if (!local.contains(expert)) builder.skip(fmt::format("{}.{}", place.module, expert));
+    }
   }
   MoeNeeds& needs = builder.workspace().moe;
   needs = {.experts = std::max(needs.experts, routing_.experts),
@@ -164,7 +160,7 @@ void Moe::add_stages(Stages& stages) const {
     share_and_route(batch);
     // An all-reduce needs the sum.
     const Matrix& memory = batch.states.partial;
-    const Partial sum = partition_.tp_size > 1 ? Partial(memory) : Partial(memory, *down_proj_);
+    const Partial sum = partition_.tp_size > 1 ? Partial(memory) : Partial(memory, *experts_.down);
     run_experts(batch, batch.input.matrix(), batch.cache_slots, sum);
     batch.output = sum;
   });
@@ -184,8 +180,8 @@ void Moe::run_experts(const MicroBatch& batch, const Matrix& input, const std::i
                                 .routing = routing_,
                                 .expert_map = expert_map_,
                                 .cache_slots = cache_slots,
-                                .gate_up = gate_up_proj_,
-                                .down = down_proj_,
+                                .gate_up = experts_.gate_up,
+                                .down = experts_.down,
                                 .shared = shared_experts_ ? batch.output.matrix() : Matrix(),
                                 .output = output,
                                 .first_shared_row = batch.gathered.own.first});

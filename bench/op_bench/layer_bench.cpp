@@ -27,7 +27,7 @@ double now() {
 /// Summed over the rows, each of which takes its own block.
 double count_read_keys(const SparseShape& sparse, const SequenceSpan& span) {
   double keys = 0;
-  for (int at = span.context_length - span.query_count; at < span.context_length; ++at) {
+  for (int at = span.least_position(); at < span.context_length - span.slack; ++at) {
     const int dropped = sparse.blocks > 0 ? at / sparse.block_size + 1 - sparse.blocks : 0;
     keys += at + 1 - std::max(dropped, 0) * sparse.block_size;
   }
@@ -46,7 +46,8 @@ class LayerBench::Run {
         format_(workload.weights),
         cache_type_(workload.cache_type),
         spans_(workload.sequences) {
-    lay_out_step();
+    step_.decode_rows = workload.decode_rows;
+    lay_out_step(workload.slack);
     const AttentionShape& attention = shape_.attention;
     const StepLimits limits = {step_.rows, static_cast<int>(spans_.size())};
     const Planner& planner = bench.device_.planner();
@@ -126,10 +127,12 @@ class LayerBench::Run {
  private:
   bool has_experts() const { return shape_.experts > 0; }
 
-  void lay_out_step() {
+  void lay_out_step(int slack) {
     const int page_size = shape_.attention.page_size;
     int longest = 0;
     for (SequenceSpan& span : spans_) {
+      span.slack = span.is_decode() ? slack : 0;
+      span.context_length += span.slack;
       span.first_row = step_.rows;
       span.first_page = page_count_;
       step_.rows += span.query_count;
@@ -143,7 +146,7 @@ class LayerBench::Run {
     std::vector<std::int32_t> positions;
     std::vector<std::int32_t> slots;
     for (const SequenceSpan& span : spans_) {
-      for (int at = span.context_length - span.query_count; at < span.context_length; ++at) {
+      for (int at = span.least_position(); at < span.context_length - span.slack; ++at) {
         positions.push_back(at);
         slots.push_back(pages[span.first_page + at / page_size] * page_size + at % page_size);
       }

@@ -34,8 +34,12 @@ struct Workload {
   DType cache_type = DType::kBFloat16;
   /// Names of ops, to run in this order.
   std::vector<std::string> ops;
-  /// Only `query_count` and `context_length` matter.
+  /// Only `query_count` and `context_length`, which is the true one, matter.
   std::vector<SequenceSpan> sequences;
+  /// By how much the plan overestimates the length of each decode.
+  int slack = 0;
+  /// The least Step::decode_rows, as in a graph that was captured for longer spans.
+  int decode_rows = 0;
   bool is_contended = false;
   /// How long to go on timing, after a warm-up of a third of that.
   double seconds = 0.03;

@@ -3,11 +3,12 @@
 //
 //   bandwidth
 //   ops=attention sequences=1x50000+127x200 tuning=decode_split=8
+//   ops=attention sequences=8x32768:5+8x2048 slack=4 decode_rows=8
 //   ops=qkv,o,gate_up,down sequences=4x4096:4096 seconds=3
 //   ops=qkv,rope_cache,attention sequences=16x4096 weights=w4 cache=fp8
 //   ops=moe sequences=16x1 experts=128 top_k=8 hidden=2048 intermediate=768
 //
-// Sequences are COUNTxCONTEXT, with :ROWS for a prefill. `tuning` is SAILFIN_CUDA_TUNING. The
+// Sequences are COUNTxCONTEXT, with :ROWS for several rows. `tuning` is SAILFIN_CUDA_TUNING. The
 // shapes are Llama-3.1-8B's unless hidden, intermediate, vocab, query_heads, kv_heads, head_dim,
 // page_size or window is given. random_weight.cpp lists the formats of `weights`.
 //
@@ -15,7 +16,7 @@
 // and `moe_only` the latter alone.
 //
 // With `sparse_blocks`, attention reads so many blocks of `sparse_block_size` keys, which `select`
-// chooses. `contended=1` is Context::is_contended.
+// chooses. `contended=1` is Context::is_contended. `slack` and `decode_rows` are those of Workload.
 
 #include <cstdio>
 #include <cstdlib>
@@ -68,6 +69,8 @@ Workload parse_workload(const std::string& line) {
                                              {"head_dim", &attention.head_dim},
                                              {"page_size", &attention.page_size},
                                              {"window", &attention.window},
+                                             {"slack", &workload.slack},
+                                             {"decode_rows", &workload.decode_rows},
                                              {"experts", &workload.shape.experts},
                                              {"top_k", &workload.shape.top_k},
                                              {"sparse_blocks", &attention.sparse.blocks},

@@ -27,14 +27,14 @@ struct CudaWorkspace final : Workspace {
         scratch_bytes(scratch_bytes_for(needs, tuning)),
         scratch(allocate_device(scratch_bytes)) {
     std::size_t count = 0;
-    std::size_t floats = 0;
+    std::size_t partial_bytes = 0;
     for (const AttentionShape& shape : needs.attention) {
-      const std::size_t own =
-          AttentionPlanner(gpu, tuning, shape).decode_partials(needs.limits.rows);
-      count = std::max(count, own);
-      floats = std::max(floats, own * decode_partial_floats(shape));
+      const AttentionPlanner attention(gpu, tuning, shape);
+      const std::size_t slot_bytes = sizeof(float) * slot_floats(shape.head_dim);
+      count = std::max<std::size_t>(count, attention.most_partials(needs.limits.rows));
+      partial_bytes = std::max(partial_bytes, attention.most_slots(needs.limits.rows) * slot_bytes);
     }
-    partials = allocate_device(floats * sizeof(float));
+    partials = allocate_device(partial_bytes);
     arrivals = allocate_device(count * sizeof(int));
     CudaStream stream;
     // compute-sanitizer does not see cuBLASLt's stores, and would report the reads after them.
@@ -53,7 +53,7 @@ struct CudaWorkspace final : Workspace {
     return {{scratch.get(), scratch_bytes}, needs.max_length};
   }
 
-  DecodeScratch decode_scratch() const {
+  AttentionScratch attention_scratch() const {
     return {view_of<float>(partials), view_of<int>(arrivals)};
   }
 
@@ -76,13 +76,6 @@ Queue queue_of(const Context& context) {
   const CudaWorkspace& workspace = workspace_of(context);
   return {static_cast<CudaStream*>(context.stream)->handle(),
           workspace.gpu.within(context.sm_budget), &workspace.tuning, context.is_contended};
-}
-
-/// The decode kernels take one row of a sequence, and leave longer spans to those for prefills.
-template <typename Args>
-Args with_lone_decodes(Args args) {
-  args.step.has_prefill = args.step.has_prefill || args.step.decode_rows > 1;
-  return args;
 }
 
 class CudaOps final : public Ops {
@@ -141,29 +134,33 @@ class CudaOps final : public Ops {
   }
 
   void execute(const Context& context, const SelectBlocksArgs& args) {
-    launch_select_blocks(queue_of(context), with_lone_decodes(args),
-                         workspace_of(context).sparse_scratch());
+    launch_select_blocks(queue_of(context), args, workspace_of(context).sparse_scratch());
   }
 
-  void execute(const Context& context, const AttentionArgs& given) {
-    const AttentionArgs args = with_lone_decodes(given);
+  void execute(const Context& context, const AttentionArgs& args) {
     const Queue queue = queue_of(context);
     const CudaWorkspace& workspace = workspace_of(context);
     workspace.check_room(args.step.rows, 0);
     const Step& step = args.step;
     if (args.shape.is_sparse() && args.selection == nullptr && step.rows > 0)
       fail("sparse attention needs a selection");
+    const AttentionScratch scratch = workspace.attention_scratch();
     if (workspace.tuning.is_deterministic()) {
-      if (step.has_prefill) launch_portable_prefill(queue, args);
+      if (step.has_prefill) launch_portable_prefill(queue, {args});
       if (step.decode_rows > 0 || (step.has_prefill && args.shape.is_sparse()))
-        launch_segment_decode(queue, args, workspace.decode_scratch());
+        launch_segment_decode(queue, args, scratch);
       return;
     }
     if (args.shape.is_sparse()) launch_sparse_prefill(queue, args, workspace.sparse_scratch());
-    if (step.has_prefill) {
-      (queue.gpu.has.wgmma ? launch_hopper_prefill : launch_portable_prefill)(queue, args);
+    const SpanKernel kernel =
+        AttentionPlanner(queue.gpu, workspace.tuning, args.shape).span_kernel(step);
+    if (step.has_prefill || kernel == SpanKernel::kTiles) {
+      const PrefillParams params = {args, scratch.partials};
+      (queue.gpu.has.wgmma ? launch_hopper_prefill : launch_portable_prefill)(queue, params);
+      launch_merge(queue, params);
     }
-    if (step.decode_rows > 0) launch_decode(queue, args, workspace.decode_scratch());
+    if (step.decode_rows == 0) return;
+    (kernel == SpanKernel::kSpans ? launch_hopper_spans : launch_decode)(queue, args, scratch);
   }
 
   void execute(const Context& context, const GatherRowsArgs& args) {

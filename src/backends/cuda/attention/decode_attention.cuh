@@ -12,20 +12,17 @@
 #include <cstdint>
 
 #include "backends/cuda/attention/attention.h"
+#include "backends/cuda/attention/cache_operands.cuh"
 #include "backends/cuda/attention/online_softmax.cuh"
 
 namespace sailfin::cuda {
 
-inline constexpr int kOctetHeads = 8;
-
 template <typename T, int kDim, bool kIsFp8, int kOctets>
 class DecodeAttention {
-  using Layout = HeadLayout<kDim, kIsFp8>;
+  using Operands = CacheOperands<T, kDim, kIsFp8>;
   using Scaling = CacheScaling<T, kIsFp8>;
-  static constexpr int kSteps = kDim / 16;
-  static constexpr int kLoads = Layout::kTokenVectors / 2;
-  /// A load of codes also brings the dims that lie kLoads steps on.
-  static constexpr int kParts = kSteps / kLoads;
+  static constexpr int kSteps = Operands::kSteps;
+  static constexpr int kLoads = Operands::kLoads;
   /// Weights may grow by this many bits before the sums are rescaled, which few tiles then need.
   static constexpr int kSlackBits = 6;
 
@@ -35,7 +32,7 @@ class DecodeAttention {
       : scale_(kScoreScale<kDim> * Scaling::score_factor(cache)) {
 #pragma unroll
     for (int octet = 0; octet < kOctets; ++octet) {
-      const int head = octet * kOctetHeads + lane() / 4;
+      const int head = octet * kOctetQueries + lane() / 4;
       const auto* pairs = reinterpret_cast<const std::uint32_t*>(heads) + head * kDim / 2;
 #pragma unroll
       for (int i = 0; i < 2 * kSteps; ++i) {
@@ -58,14 +55,8 @@ class DecodeAttention {
 #pragma unroll
     for (int load = 0; load < kLoads; ++load) {
       std::uint32_t loaded[4];
-      load_matrices(loaded, keys + Layout::offset(lane() % 16, 2 * load + lane() / 16));
-      if (kIsFp8 && load == 0) {
-#pragma unroll
-        for (int i = 0; i < 4 * kOctets; ++i) {
-          scores[i / 4][0][i % 4] = loaded[i / 2 % 2] == kFaultyCodes ? NAN : 0;
-        }
-      }
-      for_each_product(loaded, load, [&](const auto& operand, int step, int octet) {
+      Operands::load_keys(loaded, keys, load);
+      for_each_product<true>(loaded, load, [&](const auto& operand, int step, int octet) {
         const std::uint32_t* queries = octets_[octet].queries + 2 * step;
         mma<T>(scores[octet][2 * step / kSteps], operand, queries[0], queries[1]);
       });
@@ -84,15 +75,14 @@ class DecodeAttention {
 #pragma unroll
     for (int load = 0; load < kLoads; ++load) {
       std::uint32_t loaded[4];
-      load_matrices_transposed(
-          loaded, values + Layout::offset(lane() / 16 * 8 + lane() % 8, 2 * load + lane() / 8 % 2));
-      for_each_product(loaded, load, [&](const auto& operand, int step, int octet) {
+      Operands::load_values(loaded, values, load);
+      for_each_product<false>(loaded, load, [&](const auto& operand, int step, int octet) {
         mma<T>(octets_[octet].output[step], operand, weights[octet][0], weights[octet][1]);
       });
     }
   }
 
-  /// Writes the first `count` heads in the form of a partial.
+  /// Writes the partials of the first `count` heads.
   __device__ __forceinline__ void store(float* partial, int count) const {
 #pragma unroll
     for (int i = 0; i < 2 * kOctets; ++i) {
@@ -102,9 +92,9 @@ class DecodeAttention {
 #pragma unroll
       for (int step = 4; step < kWarpSize; step *= 2)
         total += __shfl_xor_sync(kAllLanes, total, step);
-      const int head = i / 2 * kOctetHeads + lane() % 4 * 2 + column;
+      const int head = i / 2 * kOctetQueries + lane() % 4 * 2 + column;
       if (head >= count) continue;
-      const int start = head * (kDim + kPartialHeadExtra);
+      const int start = head * slot_floats(kDim);
 #pragma unroll
       for (int row = 0; row < 2 * kSteps; ++row) {
         partial[start + 8 * row + lane() / 4] = octet.output[row / 2][row % 2 * 2 + column];
@@ -128,14 +118,13 @@ class DecodeAttention {
   static __device__ int lane() { return threadIdx.x % kWarpSize; }
 
   /// Calls `multiply(operand, step, octet)` for the steps of 16 dims that a load has brought.
-  template <typename Multiply>
+  template <bool kAreKeys, typename Multiply>
   static __device__ __forceinline__ void for_each_product(const std::uint32_t (&loaded)[4],
                                                           int load, const Multiply& multiply) {
 #pragma unroll
-    for (int part = 0; part < kParts; ++part) {
+    for (int part = 0; part < Operands::kParts; ++part) {
       std::uint32_t operand[4];
-#pragma unroll
-      for (int i = 0; i < 4; ++i) operand[i] = kIsFp8 ? widen_codes<T>(loaded[i], part) : loaded[i];
+      Operands::widen(operand, loaded, part, kAreKeys && load == 0 && part == 0);
 #pragma unroll
       for (int octet = 0; octet < kOctets; ++octet) multiply(operand, part * kLoads + load, octet);
     }

@@ -1,5 +1,6 @@
 // Flash attention over the paged cache on wgmma. A persistent block takes 128 queries of one KV
-// head at a time, and walks their keys in blocks of 128 from the last to the first.
+// head at a time, and walks their keys, or a piece of them, in blocks of 128 from the last to the
+// first.
 //
 //   warpgroups 0, 1:  64 queries each, in registers. They take turns on the tensor cores, so that
 //                     one's softmax runs during the other's products. Within a turn the scores of
@@ -36,14 +37,16 @@ class TileAttention {
                            RingCursor& ring)
       : memory_(memory), warp_(warp), ring_(ring), softmax_(cache) {}
 
-  __device__ __forceinline__ void run(const AttentionArgs& args, int round) {
+  __device__ __forceinline__ void run(const PrefillParams& params, int round) {
+    const AttentionArgs& args = params.args;
     take_queries(round);
     const PrefillWork& work = memory_.work(group(), round);
-    const VisibleKeys visible = work.visible_keys(args.shape.window, 16 * warp_ + lane() / 4);
-    // Blocks that start in this range are wholly visible to the whole tile.
-    const int first_clear = first_visible_key(args.shape.window, work.tile.end_key - 1);
-    const int last_clear = work.position(0) + 1 - kBlockKeys;
+    const VisibleKeys visible = work.visible_keys(args.shape.window, own_query());
     const int end = first_block(work.tile);
+    // Blocks that start in this range are wholly visible to the whole tile.
+    const int first_clear =
+        max(first_visible_key(args.shape.window, work.position(kPrefillQueries - 1)), end);
+    const int last_clear = work.position(0) + 1 - kBlockKeys;
     int key = last_block(work.tile);
 
     wait_for_phase(memory_.full(kKeys, ring_.stage), ring_.parity);
@@ -75,12 +78,16 @@ class TileAttention {
     pin_registers(output_);
     release(kValues, ring_.stage);
     ring_.advance(kStages);
+    if (work.tile.partial != kWholeTile) {
+      return work.store_partials(params, own_query(), softmax_, output_);
+    }
     softmax_.normalize(args.cache, output_);
     store_output(args, work);
   }
 
  private:
   static __device__ int lane() { return threadIdx.x % kWarpSize; }
+  __device__ int own_query() const { return 16 * warp_ + lane() / 4; }
   __device__ int group() const { return warp_ / 4; }
   __device__ void take_turn() const { sync_named(kFirstTurnBarrier + group(), 2 * kWarpgroupSize); }
   __device__ void pass_turn() const {
@@ -199,7 +206,8 @@ class TileAttention {
 
 template <typename T, int kDim, bool kIsFp8>
 __global__ void __launch_bounds__(kThreads, 1)
-    hopper_prefill(const __grid_constant__ AttentionArgs args) {
+    hopper_prefill(const __grid_constant__ PrefillParams params) {
+  const AttentionArgs& args = params.args;
   constexpr int kLoaderRegisters = kIsFp8 ? 56 : 40;
   constexpr int kComputeRegisters = kIsFp8 ? 224 : 232;
   extern __shared__ __align__(kSwizzleAtomBytes) std::byte prefill_shared[];
@@ -238,7 +246,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     const PrefillSchedule schedule(args);
     RingCursor ring;
     for (int round = 0; schedule.has_round(round); ++round) {
-      TileAttention<T, kDim, kIsFp8>(args.cache, memory, warp, ring).run(args, round);
+      TileAttention<T, kDim, kIsFp8>(args.cache, memory, warp, ring).run(params, round);
     }
     // Takes the last turn that the second warpgroup passed, so that no barrier is left half full.
     if (!is_second) sync_named(kFirstTurnBarrier, 2 * kWarpgroupSize);
@@ -248,15 +256,15 @@ __global__ void __launch_bounds__(kThreads, 1)
 }  // namespace
 }  // namespace prefill
 
-void launch_hopper_prefill(const Queue& queue, const AttentionArgs& args) {
+void launch_hopper_prefill(const Queue& queue, const PrefillParams& params) {
   // With many small shares, the GPU itself deals them to the multiprocessors that are free.
   constexpr int kContendedWaves = 8;
   const unsigned blocks = queue.gpu.multiprocessors * (queue.is_contended ? kContendedWaves : 1);
-  with_head(args, [&]<typename T, int kDim, bool kIsFp8>() {
+  with_head(params.args, [&]<typename T, int kDim, bool kIsFp8>() {
     using Memory = prefill::PrefillMemory<kDim>;
     constexpr unsigned kBytes = kIsFp8 ? Memory::kBytesWithCodes : Memory::kBytes;
     launch(queue, prefill::hopper_prefill<T, kDim, kIsFp8>, {blocks, prefill::kThreads, kBytes},
-           args);
+           params);
   });
 }
 

@@ -7,13 +7,14 @@
 
 #include "backends/cuda/attention/cache_layout.cuh"
 #include "backends/cuda/attention/fp8_cache.cuh"
+#include "backends/cuda/attention/gather_queries.cuh"
 #include "backends/cuda/attention/prefill_work.cuh"
 #include "backends/cuda/ptx/dependent_launch.cuh"
 #include "backends/cuda/ptx/hopper.cuh"
 
 namespace sailfin::cuda::prefill {
 
-inline constexpr int kBlockKeys = 128;
+inline constexpr int kBlockKeys = kPrefillKeys;
 inline constexpr int kStages = 2;
 inline constexpr int kGroupQueries = kPrefillQueries / 2;
 inline constexpr int kLoaderWarps = 4;
@@ -88,6 +89,16 @@ __device__ __forceinline__ void finish_values(SharedAddress buffer, const std::b
   __syncwarp();
 }
 
+/// So may those in the pages before a window.
+__device__ __forceinline__ void clear_values(SharedAddress buffer, int bytes) {
+#pragma unroll 1
+  for (int offset = threadIdx.x % kWarpSize * 16; offset < bytes; offset += kWarpSize * 16) {
+    store_shared(buffer + offset, {});
+  }
+  fence_async_proxy();
+  __syncwarp();
+}
+
 template <int kDim>
 __device__ __forceinline__ void load_plane(const AttentionArgs& args,
                                            const PrefillMemory<kDim>& memory, Plane plane) {
@@ -102,13 +113,14 @@ __device__ __forceinline__ void load_plane(const AttentionArgs& args,
   for (int round = 0; schedule.has_round(round); ++round) {
     const PrefillWork work = schedule.work(round);
     const auto locate = [&](int key) {
-      const int page = args.step.pages[work.tile.sequence.first_page + page_index(args.shape, key)];
+      const int page = args.step.pages[work.tile.first_page + page_index(args.shape, key)];
       return source + Layout::locate(args.shape, page, work.kv_head, key);
     };
     for (int key = last_block(work.tile); key >= first_block(work.tile); key -= kBlockKeys) {
-      const int real = min(work.tile.sequence.context_length - key, kBlockKeys);
+      const int real = min(max(work.tile.context_length - key, 0), kBlockKeys);
       const int copied = (real + (plane == kKeys ? 7 : 0)) & -8;
-      const int own = min(copied - lane * run, run);
+      const int skipped = max((work.tile.first_key & -run) - key, 0);
+      const int own = lane * run < skipped ? 0 : min(copied - lane * run, run);
       const std::byte* page = own > 0 ? locate(key + lane * run) : nullptr;
       const SharedAddress buffer = memory.buffer(plane, ring.stage);
       const SharedAddress full = memory.full(plane, ring.stage);
@@ -121,7 +133,8 @@ __device__ __forceinline__ void load_plane(const AttentionArgs& args,
       if (plane == kValues && real < kBlockKeys) {
         finish_values<kDim>(buffer, locate(key + ((real - 1) & -8)), real);
       }
-      if (lane == 0) arrive_and_expect(full, copied * Layout::kTokenBytes);
+      if (plane == kValues && skipped > 0) clear_values(buffer, skipped * Layout::kTokenBytes);
+      if (lane == 0) arrive_and_expect(full, (copied - skipped) * Layout::kTokenBytes);
       ring.advance(kStages);
     }
   }
@@ -132,19 +145,10 @@ template <typename T, int kDim>
 __device__ __forceinline__ void copy_queries(const AttentionArgs& args,
                                              const PrefillMemory<kDim>& memory,
                                              const PrefillWork& work, int first) {
-  using Layout = HeadLayout<kDim>;
-  const int lane = threadIdx.x % kWarpSize;
-  const int vector = lane % Layout::kTokenVectors;
-  // Each lane finds one row, because that takes a division. Spare rows repeat the first.
-  const auto own_head = reinterpret_cast<std::uintptr_t>(
-      work.head_in<T, kDim>(args.qkv, work.has_query(first + lane) ? first + lane : 0));
-#pragma unroll 2
-  for (int step = 0; step < kWarpSize; step += kWarpSize / Layout::kTokenVectors) {
-    const int row = step + lane / Layout::kTokenVectors;
-    const auto* head = reinterpret_cast<const uint4*>(__shfl_sync(kAllLanes, own_head, row));
-    copy_async(memory.buffer(kQueries, 0) + Layout::offset(first + row, vector), head + vector,
-               true);
-  }
+  // Spare rows repeat the first.
+  const int own = first + threadIdx.x % kWarpSize;
+  gather_queries<kDim, 2>(memory.buffer(kQueries, 0), first,
+                          work.head_in<T, kDim>(args.qkv, work.has_query(own) ? own : 0), [] {});
 }
 
 template <typename T, int kDim>
@@ -214,7 +218,7 @@ class CodeLoader {
 
   __device__ __forceinline__ void look_up(const PrefillWork& work, int block) {
     const int key = min(tile_key(block, lane() % kOwnTiles), work.tile.end_key - 1);
-    page_ = args_.step.pages[work.tile.sequence.first_page + page_index(args_.shape, key)];
+    page_ = args_.step.pages[work.tile.first_page + page_index(args_.shape, key)];
   }
 
   __device__ __forceinline__ void fetch(Plane plane, const PrefillWork& work, int block) const {

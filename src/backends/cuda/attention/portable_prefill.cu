@@ -16,7 +16,8 @@ constexpr int kWarps = kPrefillQueries / 16;
 constexpr int kTiles = 4;
 constexpr int kBlockKeys = kTiles * kKeyTile;
 static_assert(kWarps == 2 * kTiles, "each warp copies one tile of keys or of values");
-static_assert(kShortestSegment % kBlockKeys == 0, "segments end where blocks do");
+static_assert(kShortestSegment % kBlockKeys == 0 && kPrefillKeys % kBlockKeys == 0,
+              "segments and pieces end where blocks do");
 
 template <int kDim, bool kIsFp8 = false>
 constexpr int kPlaneBytes = kBlockKeys * HeadLayout<kDim, kIsFp8>::kTokenBytes;
@@ -24,9 +25,10 @@ template <int kDim>
 constexpr int kStagesBytes = 4 * kPlaneBytes<kDim>;
 
 template <typename T, int kDim, bool kIsFp8, bool kHasSegments>
-__device__ __forceinline__ void attend_tile(const AttentionArgs& args, const PrefillWork& work,
+__device__ __forceinline__ void attend_tile(const PrefillParams& params, const PrefillWork& work,
                                             SharedAddress stages) {
   using Layout = HeadLayout<kDim, kIsFp8>;
+  const AttentionArgs& args = params.args;
   const PrefillTile& tile = work.tile;
   const int warp = threadIdx.x / kWarpSize;
   const int lane = threadIdx.x % kWarpSize;
@@ -40,9 +42,8 @@ __device__ __forceinline__ void attend_tile(const AttentionArgs& args, const Pre
       stages + kStagesBytes<kDim> + warp * (kPlaneBytes<kDim, true> / kTiles);
   const auto fetch = [&](int first_key) {
     const int key = first_key + warp % kTiles * kKeyTile;
-    const int real = tile.end_key - key;
-    const int page =
-        real > 0 ? args.step.pages[tile.sequence.first_page + page_index(args.shape, key)] : 0;
+    const int real = tokens_to_copy(key, tile.first_key, min(tile.end_key, tile.context_length));
+    const int page = real > 0 ? args.step.pages[tile.first_page + page_index(args.shape, key)] : 0;
     copy_key_tile<Layout>(kIsFp8 ? own_codes : own_tile(first_key),
                           warp < kTiles ? args.cache.keys : args.cache.values,
                           Layout::locate(args.shape, page, work.kv_head, key), real);
@@ -90,6 +91,8 @@ __device__ __forceinline__ void attend_tile(const AttentionArgs& args, const Pre
 
   if constexpr (kHasSegments) {
     sums.normalize(args.cache);
+  } else if (tile.partial != kWholeTile) {
+    return work.store_partials(params, own, attention.softmax, attention.output);
   } else {
     attention.softmax.normalize(args.cache, attention.output);
   }
@@ -104,24 +107,25 @@ __device__ __forceinline__ void attend_tile(const AttentionArgs& args, const Pre
 
 template <typename T, int kDim, bool kIsFp8, bool kHasSegments>
 __global__ void __launch_bounds__(kWarps* kWarpSize)
-    portable_prefill(const __grid_constant__ AttentionArgs args) {
+    portable_prefill(const __grid_constant__ PrefillParams params) {
   extern __shared__ __align__(128) std::byte stages[];
   wait_for_predecessor();
-  const PrefillSchedule schedule(args);
+  const PrefillSchedule schedule(params.args);
   for (int round = 0; schedule.has_round(round); ++round) {
-    attend_tile<T, kDim, kIsFp8, kHasSegments>(args, schedule.work(round), shared_address(stages));
+    attend_tile<T, kDim, kIsFp8, kHasSegments>(params, schedule.work(round),
+                                               shared_address(stages));
   }
 }
 
 }  // namespace
 
-void launch_portable_prefill(const Queue& queue, const AttentionArgs& args) {
+void launch_portable_prefill(const Queue& queue, const PrefillParams& params) {
   const unsigned blocks = queue.gpu.multiprocessors;
-  with_head(args, [&]<typename T, int kDim, bool kIsFp8>() {
+  with_head(params.args, [&]<typename T, int kDim, bool kIsFp8>() {
     constexpr unsigned kBytes = kStagesBytes<kDim> + (kIsFp8 ? 2 * kPlaneBytes<kDim, true> : 0);
     const auto kernel = queue.tuning->is_deterministic() ? portable_prefill<T, kDim, kIsFp8, true>
                                                          : portable_prefill<T, kDim, kIsFp8, false>;
-    launch(queue, kernel, {blocks, kWarps * kWarpSize, kBytes}, args);
+    launch(queue, kernel, {blocks, kWarps * kWarpSize, kBytes}, params);
   });
 }
 

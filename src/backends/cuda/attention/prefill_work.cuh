@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/cuda/attention/online_softmax.cuh"
+#include "backends/cuda/attention/partials.cuh"
 #include "backends/cuda/plans/attention_plan.h"
 #include "ops/attention.h"
 
@@ -13,23 +14,34 @@ struct PrefillWork {
   int group;
 
   __device__ bool has_query(int query) const {
-    return tile.first_query + query < tile.sequence.query_count * group;
+    return tile.first_query + query < tile.rows * group;
   }
 
   /// A query past the end of the sequence counts as its last.
   __device__ int position(int query) const {
-    const SequenceSpan& sequence = tile.sequence;
-    const int token = min((tile.first_query + query) / group, sequence.query_count - 1);
-    return sequence.context_length - sequence.query_count + token;
+    return tile.context_length - tile.rows + min((tile.first_query + query) / group, tile.rows - 1);
   }
 
   /// The query's head in `matrix`, which is the queries or the output.
   template <typename T, int kDim>
   __device__ T* head_in(const Matrix& matrix, int query) const {
-    const int token = (tile.first_query + query) / group;
-    const int head = kv_head * group + tile.first_query + query - token * group;
-    return static_cast<T*>(matrix.data) + (tile.sequence.first_row + token) * matrix.columns +
-           head * kDim;
+    return cuda::head_in<T, kDim>(matrix, {tile.first_row, kv_head * group, group},
+                                  tile.first_query + query);
+  }
+
+  /// For a piece of a cut tile, and a thread whose first half is `query`.
+  template <typename Softmax, int kSums>
+  __device__ __forceinline__ void store_partials(const PrefillParams& params, int query,
+                                                 const Softmax& softmax,
+                                                 const float (&output)[kSums]) const {
+    const int first = first_prefill_slot(tile.partial, kv_head, params.args.shape.kv_heads) + query;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const float total = sum_lanes<4>(softmax.total[half]);
+      if (!has_query(query + 8 * half)) continue;
+      store_partial_half(output, half, {softmax.largest[half], total},
+                         slot_at<2 * kSums>(params.partials, first + 8 * half));
+    }
   }
 
   /// For a thread whose first half is `query`.
@@ -40,13 +52,12 @@ struct PrefillWork {
   }
 };
 
-/// Deals the work to the blocks, longest first, in rounds that go there and back.
 class PrefillSchedule {
  public:
   __device__ explicit PrefillSchedule(const AttentionArgs& args) : args_(args) {
-    const PlanHeader header = *reinterpret_cast<const PlanHeader*>(args.plan);
-    count_ = header.prefill_tile_count * args.shape.kv_heads;
-    offset_ = header.prefill_offset;
+    const PlanSection tiles = reinterpret_cast<const PlanHeader*>(args.plan)->prefill_tiles;
+    count_ = tiles.count * args.shape.kv_heads;
+    offset_ = tiles.offset;
   }
 
   __device__ bool has_round(int round) const { return index(round) < count_; }
@@ -54,13 +65,15 @@ class PrefillSchedule {
   __device__ PrefillWork work(int round) const {
     const auto* tiles = reinterpret_cast<const PrefillTile*>(args_.plan + offset_);
     const int kv_heads = args_.shape.kv_heads;
-    return {tiles[index(round) / kv_heads], index(round) % kv_heads, group_size(args_.shape)};
+    PrefillTile tile = tiles[index(round) / kv_heads];
+    if (tile.context_length == kUnknown) {
+      tile.context_length = args_.step.positions[tile.first_row] + tile.rows;
+    }
+    return {tile, index(round) % kv_heads, group_size(args_.shape)};
   }
 
  private:
-  static __device__ int index(int round) {
-    return round * gridDim.x + (round % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
-  }
+  static __device__ int index(int round) { return dealt_item(round, blockIdx.x, gridDim.x); }
 
   const AttentionArgs& args_;
   int count_;

@@ -1,10 +1,11 @@
-// Deterministic attention of lone rows, with the arithmetic of portable_prefill.cu: the query heads
-// of a KV head are a warp's 16 queries. Warps never wait for each other.
+// Deterministic attention for decodes, with the arithmetic of portable_prefill.cu: a warp's 16
+// queries are the heads of one KV head, in as many rows as fit. Warps never wait for each other.
 //
 //   warp:  takes runs of the plan (plans/segment_plan.h), through two stages of its own
-//   grid:  if a row was cut, the last warp to finish adds up its segments, in their order
+//   grid:  if a run was cut, the last warp to finish adds up its segments, in their order
 
 #include "backends/cuda/attention/attention.h"
+#include "backends/cuda/attention/decode_piece.cuh"
 #include "backends/cuda/attention/row_selection.cuh"
 #include "backends/cuda/attention/segment_sums.cuh"
 #include "backends/cuda/ptx/dependent_launch.cuh"
@@ -12,7 +13,7 @@
 namespace sailfin::cuda {
 namespace {
 
-static_assert(kDecodeHeads == 16, "a bundle is one operand");
+static_assert(kWarpQueries == 16, "a bundle is one operand");
 
 /// Of keys, and then of values.
 constexpr int kStageTiles = 2 * kSoftmaxTiles;
@@ -22,36 +23,28 @@ constexpr int kTileBytes = kKeyTile * HeadLayout<kDim, kIsFp8>::kTokenBytes;
 template <int kDim>
 constexpr int kWarpBytes = 2 * kStageTiles * kTileBytes<kDim>;
 
-struct SegmentParams {
-  AttentionArgs args;
-  DecodeScratch scratch;
-};
-
 /// One warp's work on one run, for one bundle of heads.
 template <typename T, int kDim, bool kIsFp8>
 class RunAttention {
   using Layout = HeadLayout<kDim, kIsFp8>;
   using Sums = SegmentSums<T, kDim, kIsFp8>;
-  static constexpr int kHeadFloats = kDim + kPartialHeadExtra;
   static constexpr int kStageBytes = kStageTiles * kTileBytes<kDim, kIsFp8>;
 
  public:
-  __device__ __forceinline__ RunAttention(const SegmentParams& params, const SegmentRun& run,
+  __device__ __forceinline__ RunAttention(const DecodeParams& params, const SegmentRun& run,
                                           int bundle, int bundles, SharedAddress stages)
       : args_(params.args),
-        scratch_(params.scratch),
+        params_(params),
         keys_(run.keys),
         piece_(run.piece),
-        stages_(stages) {
-    const int per_kv_head = bundles_per_kv_head(args_.shape);
-    const int in_group = bundle % per_kv_head * kDecodeHeads;
-    kv_head_ = bundle / per_kv_head;
-    first_head_ = kv_head_ * group_size(args_.shape) + in_group;
-    heads_ = min(group_size(args_.shape) - in_group, kDecodeHeads);
+        stages_(stages),
+        bundle_(decode_bundle(args_.shape, keys_.row, bundle)),
+        kv_head_(bundle / bundles_per_kv_head(args_.shape)),
+        queries_(keys_.rows * bundle_.heads) {
     piece_.first_partial = piece_.first_partial * bundles + bundle * piece_.count;
-    if (args_.selection == nullptr) return;
-    blocks_ = selection_of(args_, keys_.row, kv_head_);
-    keys_.end_key = min(keys_.end_key, selected_end(args_, blocks_, keys_.row));
+    if (args_.selection != nullptr) blocks_ = follow_selection(args_, kv_head_, keys_);
+    keys_.position = first_position(args_.step, keys_);
+    keys_.end_key = min(keys_.end_key, keys_.position + keys_.rows);
   }
 
   __device__ __forceinline__ void run() const {
@@ -61,21 +54,16 @@ class RunAttention {
     sums.normalize(args_.cache);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      if (own_head(half) < heads_)
-        store_half(sums.output, half, head_in(args_.output, own_head(half)));
+      if (own_query(half) < queries_)
+        store_half(sums.output, half, head_of(args_.output, own_query(half)));
     }
   }
 
  private:
   static __device__ int lane() { return threadIdx.x % kWarpSize; }
-  static __device__ int own_head(int half) { return lane() / 4 + 8 * half; }
-  __device__ T* head_in(const Matrix& matrix, int head) const {
-    return static_cast<T*>(matrix.data) + keys_.row * matrix.columns + (first_head_ + head) * kDim;
-  }
-  __device__ float* partial_of(int index, int head) const {
-    const std::int64_t partial = piece_.first_partial + index;
-    // NOLINTNEXTLINE(bugprone-implicit-widening-of-multiplication-result): within one partial.
-    return scratch_.partials + partial * decode_partial_floats(args_.shape) + head * kHeadFloats;
+  static __device__ int own_query(int half) { return lane() / 4 + 8 * half; }
+  __device__ T* head_of(const Matrix& matrix, int query) const {
+    return head_in<T, kDim>(matrix, bundle_, query);
   }
   __device__ SharedAddress stage_of(unsigned key) const {
     return stages_ + key / kSoftmaxKeys % 2 * kStageBytes;
@@ -102,7 +90,7 @@ class RunAttention {
       const std::int64_t offset =
           Layout::locate(args_.shape, page_index(args_.shape, slot), kv_head_, slot);
       const SharedAddress target = stage_of(first_key) + tile * kTileBytes<kDim, kIsFp8>;
-      const int real = keys_.end_key - first_key - tile * kKeyTile;
+      const int real = tokens_to_copy(first_key + tile * kKeyTile, keys_.first_key, keys_.end_key);
       copy_key_tile<Layout>(target, args_.cache.keys, offset, real);
       copy_key_tile<Layout>(target + kStageBytes / 2, args_.cache.values, offset, real);
     }
@@ -130,23 +118,28 @@ class RunAttention {
 #pragma unroll 1
     for (int stage = 0; stage < 2; ++stage) fetch(start, start + stage * kSoftmaxKeys, slots);
     typename Sums::Attention attention(args_.cache);
+    VisibleKeys visible;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const int head = own_head(half);
-      attention.load_query(half, head < heads_ ? head_in(args_.qkv, head) : nullptr);
+      const int query = own_query(half);
+      attention.load_query(half, query < queries_ ? head_of(args_.qkv, query) : nullptr);
+      const int position = keys_.position + min(query / bundle_.heads, keys_.rows - 1);
+      visible.first[half] = first_visible_key(args_.shape.window, position);
+      visible.end[half] = min(position + 1, keys_.end_key);
     }
 #pragma unroll
     for (auto& step : attention.queries) CacheScaling<T, kIsFp8>::lift_queries(step);
 
-    const int first = keys_.first_key;
+    const int first_common = first_visible_key(args_.shape.window, keys_.position + keys_.rows - 1);
     const int end = keys_.end_key;
     for (int key = start; key < end; sums.end_segment(attention)) {
 #pragma unroll 1
       for (const int stop = min(segment_end(key), end); key < stop; key += kSoftmaxKeys) {
         const SharedAddress keys = take(key);
+        const bool needs_mask =
+            key < first_common || key + kSoftmaxKeys > min(end, keys_.position + 1);
         attention.template attend<kSoftmaxTiles>(keys, keys + kSoftmaxTiles * kTileBytes<kDim>, key,
-                                                 key < first || key + kSoftmaxKeys > end,
-                                                 {{first, first}, {end, end}});
+                                                 needs_mask, visible);
         __syncwarp();
         fetch(start, key + 2 * kSoftmaxKeys, slots);
       }
@@ -156,27 +149,22 @@ class RunAttention {
   __device__ __forceinline__ void leave_partial(const Sums& sums) const {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      if (own_head(half) >= heads_) continue;
-      auto* pairs = reinterpret_cast<float2*>(partial_of(piece_.index, own_head(half)));
-#pragma unroll
-      for (int i = 0; i < kDim / 8; ++i) {
-        pairs[4 * i + lane() % 4] = {sums.output[4 * i + 2 * half],
-                                     sums.output[4 * i + 2 * half + 1]};
-      }
-      if (lane() % 4 == 0) pairs[kDim / 2] = {sums.scales[half].largest, sums.scales[half].total};
+      if (own_query(half) >= queries_) continue;
+      store_partial_half(sums.output, half, {sums.scales[half].largest, sums.scales[half].total},
+                         params_.slot_of<kDim>(piece_, piece_.index, own_query(half)));
     }
     __syncwarp();
-    int* arrivals = scratch_.arrivals + piece_.first_partial;
+    int* arrivals = params_.arrivals_of(piece_);
     if (!__any_sync(kAllLanes, lane() == 0 && count_arrival(arrivals) == piece_.count - 1)) return;
     __syncwarp();
     if (lane() == 0) *arrivals = 0;
-    for (int head = lane() / kHeadLanes; head < heads_; head += kWarpSize / kHeadLanes) {
-      add_up_partials(head);
+    for (int query = lane() / kHeadLanes; query < queries_; query += kWarpSize / kHeadLanes) {
+      add_up_partials(query);
     }
   }
 
-  /// Each lane takes some vectors of one head.
-  __device__ __forceinline__ void add_up_partials(int head) const {
+  /// Each lane takes some vectors of one query.
+  __device__ __forceinline__ void add_up_partials(int query) const {
     constexpr int kVectors = kDim / 4 / kHeadLanes;
     constexpr int kPartialsAtOnce = 8;
     const auto place = [](int vector) { return vector * kHeadLanes + lane() % kHeadLanes; };
@@ -187,7 +175,8 @@ class RunAttention {
       float2 scales[kPartialsAtOnce];
 #pragma unroll
       for (int i = 0; i < kPartialsAtOnce; ++i) {
-        const float* partial = partial_of(min(first + i, piece_.count - 1), head);
+        const float* partial =
+            params_.slot_of<kDim>(piece_, min(first + i, piece_.count - 1), query);
         scales[i] = __ldcg(reinterpret_cast<const float2*>(partial + kDim));
 #pragma unroll
         for (int j = 0; j < kVectors; ++j)
@@ -209,7 +198,7 @@ class RunAttention {
     const float factor = CacheScaling<T, kIsFp8>::output_factor(args_.cache, scale.total);
 #pragma unroll
     for (int j = 0; j < kVectors; ++j) {
-      reinterpret_cast<uint2*>(head_in(args_.output, head))[place(j)] = {
+      reinterpret_cast<uint2*>(head_of(args_.output, query))[place(j)] = {
           pack<T>(sums[j].x * factor, sums[j].y * factor),
           pack<T>(sums[j].z * factor, sums[j].w * factor)};
     }
@@ -218,32 +207,30 @@ class RunAttention {
   static constexpr int kHeadLanes = 8;
 
   const AttentionArgs& args_;
-  const DecodeScratch& scratch_;
+  const DecodeParams& params_;
   DecodeSequence keys_;
   DecodePiece piece_;
   SharedAddress stages_;
+  QueryBundle bundle_;
+  int kv_head_;
+  int queries_;
   /// Null if attention is dense.
   const std::int32_t* blocks_ = nullptr;
-  int kv_head_;
-  int first_head_;
-  int heads_;
 };
 
 template <typename T, int kDim, bool kIsFp8>
 __global__ void __launch_bounds__(kSegmentWarps* kWarpSize, kResidentSegmentBlocks)
-    segment_decode(const __grid_constant__ SegmentParams params) {
+    segment_decode(const __grid_constant__ DecodeParams params) {
   extern __shared__ __align__(128) std::byte segment_stages[];
   const AttentionArgs& args = params.args;
   const auto* runs = reinterpret_cast<const SegmentRun*>(args.plan + sizeof(PlanHeader));
   const int bundles = args.shape.kv_heads * bundles_per_kv_head(args.shape);
   const int count = reinterpret_cast<const PlanHeader*>(args.plan)->decode_count * bundles;
   const int warp = threadIdx.x / kWarpSize;
-  // Few runs spread over the blocks, and many are dealt in rounds that go there and back.
+  // Few runs spread over the blocks.
   const int warps = gridDim.x * kSegmentWarps;
   const int seat = warp * gridDim.x + blockIdx.x;
-  const auto index = [&](int round) {
-    return round * warps + (round % 2 == 0 ? seat : warps - 1 - seat);
-  };
+  const auto index = [&](int round) { return dealt_item(round, seat, warps); };
   release_successor();
   wait_for_predecessor();
   for (int round = 0; index(round) < count; ++round) {
@@ -256,12 +243,13 @@ __global__ void __launch_bounds__(kSegmentWarps* kWarpSize, kResidentSegmentBloc
 }  // namespace
 
 void launch_segment_decode(const Queue& queue, const AttentionArgs& args,
-                           const DecodeScratch& scratch) {
+                           const AttentionScratch& scratch) {
+  const int slots = AttentionPlanner(queue.gpu, *queue.tuning, args.shape).partial_slots(args.step);
   const unsigned blocks = kResidentSegmentBlocks * queue.gpu.multiprocessors;
   with_head(args, [&]<typename T, int kDim, bool kIsFp8>() {
     launch(queue, segment_decode<T, kDim, kIsFp8>,
            {blocks, kSegmentWarps * kWarpSize, kSegmentWarps * kWarpBytes<kDim>},
-           SegmentParams{args, scratch});
+           DecodeParams{args, scratch, slots});
   });
 }
 

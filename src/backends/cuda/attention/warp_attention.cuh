@@ -76,6 +76,12 @@ __device__ __forceinline__ void store_half(const float (&output)[kSums], int hal
   }
 }
 
+/// How many tokens to copy of the tile at `key`, for rows that see keys `first_key` up to
+/// `end_key`. Others may be NaN, which a weight of zero would not remove.
+__device__ __forceinline__ int tokens_to_copy(int key, int first_key, int end_key) {
+  return key + kKeyTile > first_key ? end_key - key : 0;
+}
+
 /// One warp starts to copy a tile of a plane. Tokens from `real_tokens` on become zeros.
 template <typename Layout>
 __device__ __forceinline__ void copy_key_tile(SharedAddress target, const void* plane,

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backends/cuda/plans/decode_split.h"
+#include "backends/cuda/plans/prefill_split.h"
 #include "backends/cuda/plans/segment_plan.h"
 #include "core/error.h"
 
@@ -12,6 +13,10 @@ namespace sailfin::cuda {
 namespace {
 
 constexpr int kMostResidentBlocks = 3;
+constexpr int kSectionAlignment = 16;
+/// In a larger step, the wide kernel for spans gains little on the prefill kernel, and slows down
+/// the decodes of one row.
+constexpr int kMostWideSpanRows = 128;
 
 /// How many keys a row reads at most, given that there are `length`.
 int read_keys(const AttentionShape& shape, int length) {
@@ -30,14 +35,36 @@ void add_prefill_tiles(const AttentionShape& shape, const SequenceSpan& sequence
                        std::vector<PrefillTile>& tiles) {
   const int group = group_size(shape);
   const int queries = sequence.query_count * group;
-  const int first_position = sequence.context_length - sequence.query_count;
+  const int first_position = sequence.least_position();
   for (int first = 0; first < queries; first += kPrefillQueries) {
     const int last = std::min(first + kPrefillQueries, queries) - 1;
-    tiles.push_back({.sequence = sequence,
+    tiles.push_back({.first_row = sequence.first_row,
+                     .rows = sequence.query_count,
+                     .context_length = sequence.slack == 0 ? sequence.context_length : kUnknown,
+                     .first_page = sequence.first_page,
                      .first_query = first,
                      .first_key = first_visible_key(shape.window, first_position + first / group),
-                     .end_key = first_position + last / group + 1});
+                     .end_key = first_position + sequence.slack + last / group + 1});
   }
+}
+
+/// `rows` rows of a span, from its row `first` on.
+DecodeSequence decode_of(const AttentionShape& shape, const Step& step, const SequenceSpan& span,
+                         int first, int rows) {
+  const int least = span.least_position() + first;
+  return {.row = span.first_row + first,
+          .first_page = span.first_page,
+          .first_key = first_visible_key(shape.window, least),
+          .end_key = read_keys(shape, least + span.slack + rows),
+          .rows = rows,
+          .position = span.slack == 0 ? least : kUnknown,
+          .settled_end = step.settled_keys(span)};
+}
+
+void check_span(const SequenceSpan& span, const Step& step) {
+  if (span.is_decode() ? span.query_count <= step.decode_rows : step.has_prefill && span.slack == 0)
+    return;
+  fail("a span of {} rows with a slack of {} does not fit its step", span.query_count, span.slack);
 }
 
 /// Few units are fastest in few pieces, and many need neighbours that hide their starts and ends.
@@ -47,11 +74,27 @@ int resident_blocks(int units, int multiprocessors) {
   return units > 1.6 * multiprocessors && units <= 2 * multiprocessors ? 2 : kMostResidentBlocks;
 }
 
-template <typename T>
-std::byte* append(std::byte* target, const std::vector<T>& values) {
-  if (!values.empty()) std::memcpy(target, values.data(), values.size() * sizeof(T));
-  return target + values.size() * sizeof(T);
-}
+/// Appends sections to a plan, after the room for its header.
+class SectionWriter {
+ public:
+  explicit SectionWriter(std::span<std::byte> plan) : plan_(plan) {}
+
+  template <typename T>
+  PlanSection append(const std::vector<T>& values) {
+    const std::span bytes = std::as_bytes(std::span(values));
+    const std::size_t offset = round_up(used_, kSectionAlignment);
+    used_ = offset + bytes.size();
+    if (used_ > plan_.size()) {
+      fail("a step exceeds the {} bytes of its attention plan", plan_.size());
+    }
+    std::ranges::copy(bytes, plan_.begin() + offset);
+    return {static_cast<int>(offset), static_cast<int>(values.size())};
+  }
+
+ private:
+  std::span<std::byte> plan_;
+  std::size_t used_ = sizeof(PlanHeader);
+};
 
 }  // namespace
 
@@ -60,16 +103,28 @@ AttentionPlanner::AttentionPlanner(const Gpu& gpu, const Tuning& tuning,
     : shape_(shape),
       gpu_(gpu),
       bundles_(shape.kv_heads * bundles_per_kv_head(shape)),
+      heads_(std::min(group_size(shape), kWarpQueries)),
       is_deterministic_(tuning.is_deterministic()),
       forced_split_(tuning.get("decode_split", 0)),
       forced_blocks_(tuning.get("decode_blocks", 0)),
-      forced_warps_(tuning.get("decode_warps", 0)) {
+      forced_warps_(tuning.get("decode_warps", 0)),
+      span_queries_(tuning.get("span_queries", kSpanQueries)),
+      forced_piece_(tuning.get("prefill_piece", 0)) {
   if (shape.is_sparse()) sparse_.emplace(tuning, shape);
 }
 
-DecodeGrid AttentionPlanner::decode_grid(int rows) const {
-  const int units = rows * bundles_;
+SpanKernel AttentionPlanner::span_kernel(const Step& step) const {
+  if (step.decode_rows <= 1 || shape_.is_sparse()) return SpanKernel::kRows;
+  if (is_deterministic_) return SpanKernel::kSpans;
+  const int widest = step.rows <= kMostWideSpanRows ? span_queries_ : span_queries_ / 2;
+  return gpu_.has.wgmma && step.decode_rows * heads_ <= widest ? SpanKernel::kSpans
+                                                               : SpanKernel::kTiles;
+}
+
+DecodeGrid AttentionPlanner::decode_grid(const Step& step) const {
   const int multiprocessors = gpu_.multiprocessors;
+  if (span_kernel(step) == SpanKernel::kSpans) return {multiprocessors};
+  const int units = step.rows * bundles_;
   const int resident = gpu_.has.large_shared_memory ? resident_blocks(units, multiprocessors) : 2;
   int blocks = forced_blocks_ > 0 ? forced_blocks_ : resident * multiprocessors;
   if (forced_split_ > 0) blocks = units * forced_split_;
@@ -80,28 +135,49 @@ DecodeGrid AttentionPlanner::decode_grid(int rows) const {
 }
 
 int AttentionPlanner::most_decode_blocks(int rows) const {
-  return std::max(decode_grid(rows).blocks, kMostResidentBlocks * gpu_.multiprocessors);
+  return std::max(decode_grid({.rows = rows}).blocks, kMostResidentBlocks * gpu_.multiprocessors);
 }
 
-int AttentionPlanner::decode_partials(int rows) const {
+int AttentionPlanner::partial_slots(const Step& step) const {
+  if (span_kernel(step) != SpanKernel::kSpans) return heads_;
+  return std::min(step.decode_rows * heads_, is_deterministic_ ? kWarpQueries : kSpanQueries);
+}
+
+int AttentionPlanner::most_partials(int rows) const {
   return is_deterministic_ ? kSegmentPartials : 2 * most_decode_blocks(rows);
 }
 
+int AttentionPlanner::most_slots(int rows) const {
+  if (is_deterministic_) return kSegmentPartials * partial_slots({.decode_rows = rows});
+  static_assert(2 * kSpanQueries <= kPrefillPiecesPerSm * kPrefillQueries,
+                "there is room for the two pieces of each block that takes spans");
+  return std::max(most_partials(rows) * heads_,
+                  kPrefillPiecesPerSm * gpu_.multiprocessors * kPrefillQueries);
+}
+
 std::size_t AttentionPlanner::plan_bytes(const StepLimits& limits) const {
-  const std::size_t whole_tiles = std::int64_t{limits.rows} * group_size(shape_) / kPrefillQueries;
-  const int lone_rows = shape_.is_sparse() ? limits.rows : limits.sequences;
-  const std::size_t decode_bytes =
-      is_deterministic_ ? (lone_rows + kSegmentPartials / bundles_) * sizeof(SegmentRun)
-                        : most_decode_blocks(limits.rows) * sizeof(DecodeShare);
-  return sizeof(PlanHeader) + decode_bytes +
-         (whole_tiles + limits.sequences) * sizeof(PrefillTile) +
-         (sparse_ ? sparse_->plan_bytes(limits) : 0);
+  const std::size_t decodes =
+      shape_.is_sparse() ? limits.rows : std::min(limits.rows, limits.sequences * kMostDecodeRows);
+  const std::size_t blocks = most_decode_blocks(limits.rows);
+  std::size_t bytes = sizeof(PlanHeader);
+  if (is_deterministic_) {
+    bytes += (decodes + kSegmentPartials / bundles_) * sizeof(SegmentRun);
+  } else {
+    bytes += blocks * sizeof(DecodeShare) + decodes * sizeof(DecodeSequence);
+  }
+  if (const int spans = std::min(limits.sequences, limits.rows / 2)) {
+    const std::size_t whole = std::int64_t{limits.rows} * group_size(shape_) / kPrefillQueries;
+    const std::size_t pieces = std::size_t{kPrefillPiecesPerSm} * gpu_.multiprocessors;
+    bytes += (whole + spans + pieces / shape_.kv_heads) * sizeof(PrefillTile) +
+             pieces / 2 * sizeof(CutQueries);
+  }
+  return round_up(bytes, kSectionAlignment) + (sparse_ ? sparse_->plan_bytes(limits) : 0);
 }
 
 std::vector<DecodeShare> AttentionPlanner::share_out(std::span<const DecodeSequence> decodes,
-                                                     int rows) const {
-  std::vector<DecodeShare> shares(decode_grid(rows).blocks);
-  if (forced_split_ > 0) {
+                                                     const Step& step) const {
+  std::vector<DecodeShare> shares(decode_grid(step).blocks);
+  if (forced_split_ > 0 && span_kernel(step) != SpanKernel::kSpans) {
     split_decode(decodes, bundles_, forced_split_, shares);
   } else {
     balance_decode(decodes, bundles_, shares);
@@ -112,56 +188,44 @@ std::vector<DecodeShare> AttentionPlanner::share_out(std::span<const DecodeSeque
   return shares;
 }
 
-void AttentionPlanner::write(std::span<const SequenceSpan> sequences, int rows,
+void AttentionPlanner::write(std::span<const SequenceSpan> sequences, const Step& step,
                              std::span<std::byte> plan) const {
-  static_assert(sizeof(DecodeSequence) <= sizeof(PrefillTile), "plan_bytes counts on it");
+  const int most_rows = partial_slots(step) / heads_;
+  const int most_untiled = span_kernel(step) == SpanKernel::kTiles ? 1 : kMostDecodeRows;
   std::vector<DecodeSequence> decodes;
   decodes.reserve(sequences.size());
   std::vector<PrefillTile> tiles;
-  for (const SequenceSpan& sequence : sequences) {
-    if (sequence.slack > 0) fail("the GPU kernels need the exact length of each sequence");
-    int first_lone = 0;
-    if (sequence.query_count > 1) {
-      const SequenceSpan dense = dense_part(shape_, sequence);
+  for (const SequenceSpan& span : sequences) {
+    check_span(span, step);
+    int row = 0;
+    if (span.query_count > most_untiled) {
+      const SequenceSpan dense = dense_part(shape_, span);
       add_prefill_tiles(shape_, dense, tiles);
       // The sparse prefill's sums are not those of decoding.
-      first_lone = is_deterministic_ ? std::max(dense.query_count, 0) : sequence.query_count;
+      row = is_deterministic_ ? std::max(dense.query_count, 0) : span.query_count;
     }
-    for (int row = first_lone; row < sequence.query_count; ++row) {
-      const int position = sequence.context_length - sequence.query_count + row;
-      decodes.push_back({sequence.first_row + row, sequence.first_page,
-                         first_visible_key(shape_.window, position),
-                         read_keys(shape_, position + 1)});
+    for (; row < span.query_count; row += most_rows) {
+      const int rows = std::min(most_rows, span.query_count - row);
+      decodes.push_back(decode_of(shape_, step, span, row, rows));
     }
   }
-  // Longest first, so that the blocks finish together.
-  std::ranges::stable_sort(tiles, std::greater(),
-                           [](const PrefillTile& tile) { return tile.end_key - tile.first_key; });
 
-  std::vector<DecodeShare> shares;
-  std::vector<SegmentRun> runs;
+  SectionWriter writer(plan);
+  PlanHeader header;
   if (is_deterministic_) {
-    runs = plan_segment_runs(decodes, bundles_, gpu_);
-    decodes.clear();
+    header.decode_count = writer.append(plan_segment_runs(decodes, bundles_, gpu_)).count;
   } else {
-    shares = share_out(decodes, rows);
+    const std::vector<DecodeShare> shares = share_out(decodes, step);
+    writer.append(shares);
+    header.decode_count = writer.append(decodes).count;
+    const int length = best_piece_length(tiles, shape_.kv_heads, gpu_.multiprocessors);
+    header.cut_queries =
+        writer.append(cut_tiles(shape_, forced_piece_ > 0 ? forced_piece_ : length, tiles));
   }
-
-  const std::size_t prefill_offset = sizeof(PlanHeader) + std::span(shares).size_bytes() +
-                                     std::span(decodes).size_bytes() + std::span(runs).size_bytes();
-  const std::size_t sparse_offset = prefill_offset + tiles.size() * sizeof(PrefillTile);
-  const std::vector<std::byte> sparse =
-      sparse_ ? sparse_->plan(sequences) : std::vector<std::byte>();
-  if (sparse_offset + sparse.size() > plan.size()) {
-    fail("a step of {} rows in {} sequences exceeds the limits of its attention plan", rows,
-         sequences.size());
-  }
-  const PlanHeader header = {static_cast<int>(decodes.size() + runs.size()),
-                             static_cast<int>(tiles.size()), static_cast<int>(prefill_offset),
-                             static_cast<int>(sparse_offset)};
+  sort_tiles(tiles);
+  header.prefill_tiles = writer.append(tiles);
+  if (sparse_) header.sparse_offset = writer.append(sparse_->plan(sequences)).offset;
   std::memcpy(plan.data(), &header, sizeof(header));
-  append(append(append(append(plan.data() + sizeof(header), shares), decodes), runs), tiles);
-  append(plan.data() + sparse_offset, sparse);
 }
 
 }  // namespace sailfin::cuda

@@ -3,11 +3,13 @@
 // How a step's attention is divided among thread blocks. The host writes a plan for each step and
 // fixed grids walk it, so one graph serves any lengths:
 //
-//   PlanHeader | DecodeShare, one for each block | DecodeSequence... | PrefillTile...
+//   PlanHeader | DecodeShare, one for each block | DecodeSequence... | PrefillTile... |
+//   CutQueries...
 //
 // A deterministic plan has the runs of segment_plan.h in place of the shares and sequences.
 // For a sparse shape, the lists of sparse_plan.h follow.
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -24,28 +26,47 @@ namespace sailfin::cuda {
 
 /// The keys that a warp takes at a time. No page is smaller, and cuts fall on multiples of it.
 inline constexpr int kKeyTile = 16;
-/// The query heads of one KV head that a decode block serves at once.
-inline constexpr int kDecodeHeads = 16;
+// A query is a (row, query head) pair. A decode warp takes one or two octets of them.
+inline constexpr int kOctetQueries = 8;
+inline constexpr int kWarpQueries = 16;
+/// The most queries that the kernel for decodes of several rows serves at once.
+inline constexpr int kSpanQueries = 64;
 /// The decode warps on a multiprocessor: the most that have registers, and how many other GPUs get.
 inline constexpr int kMostDecodeWarps = 12;
 inline constexpr int kPortableDecodeWarps = 8;
-/// The (token, query head) pairs of one KV head that a prefill block serves at once.
+/// The queries of one KV head that a prefill block serves at once.
 inline constexpr int kPrefillQueries = 128;
+/// The keys that it takes at a time on Hopper. Cuts fall on multiples of it.
+inline constexpr int kPrefillKeys = 128;
+
+struct alignas(8) PlanSection {
+  /// In bytes from the start of the plan.
+  std::int32_t offset = 0;
+  std::int32_t count = 0;
+};
 
 struct alignas(16) PlanHeader {
   std::int32_t decode_count = 0;
-  std::int32_t prefill_tile_count = 0;
-  // In bytes from the start of the plan.
-  std::int32_t prefill_offset = 0;
   std::int32_t sparse_offset = 0;
+  PlanSection prefill_tiles;
+  PlanSection cut_queries;
 };
 
-/// A sequence with one row, which sees keys `first_key` up to `end_key`.
-struct alignas(16) DecodeSequence {
+/// In place of a position or a length that slack leaves open. Step::positions then gives it.
+inline constexpr std::int32_t kUnknown = -1;
+
+/// Some rows of a decode, from `row` on. At any of its lengths, they see no keys but those from
+/// `first_key` up to `end_key`.
+struct DecodeSequence {
   std::int32_t row = 0;
   std::int32_t first_page = 0;
   std::int32_t first_key = 0;
   std::int32_t end_key = 0;
+  std::int32_t rows = 1;
+  /// That of the first row. Having it here spares plain decoding a load.
+  std::int32_t position = kUnknown;
+  /// Keys below this one were in the cache before the step began.
+  std::int32_t settled_end = 0;
 };
 
 /// One of the `count` pieces into which a unit was cut. Piece i leaves its result in partial
@@ -56,7 +77,7 @@ struct DecodePiece {
   std::int32_t count = 1;
 };
 
-/// A decode block's work. A unit is one sequence's keys for one bundle of query heads, numbered
+/// A decode block's work. A unit is a DecodeSequence for one bundle of query heads, numbered
 /// bundle * sequences + sequence, so that a share meets many lengths. Only a share's first and last
 /// unit can be cut.
 struct alignas(16) DecodeShare {
@@ -71,14 +92,40 @@ struct alignas(16) DecodeShare {
   DecodePiece last_piece;
 };
 
-/// Up to kPrefillQueries queries of a sequence, for every KV head. Query q of a sequence is head
-/// q % group of its token q / group.
+/// In place of the partial of a tile that was not cut.
+inline constexpr std::int32_t kWholeTile = -1;
+
+/// Up to kPrefillQueries queries of a span, for every KV head.
 struct alignas(16) PrefillTile {
-  SequenceSpan sequence;
+  // Those of the whole span.
+  std::int32_t first_row = 0;
+  std::int32_t rows = 0;
+  std::int32_t context_length = 0;
+  std::int32_t first_page = 0;
+
   std::int32_t first_query = 0;
-  /// The keys that any of the queries sees.
+  /// The keys that any of the queries sees, or a piece of them.
   std::int32_t first_key = 0;
   std::int32_t end_key = 0;
+  std::int32_t partial = kWholeTile;
+};
+
+/// Query heads of one KV head, in adjacent rows. Query q is head q % heads of row q / heads.
+struct QueryBundle {
+  std::int32_t first_row = 0;
+  std::int32_t first_head = 0;
+  std::int32_t heads = 0;
+};
+
+/// Queries whose keys were cut. Piece p left its partial for query first_query + i in slot
+/// first_slot + p * stride + i.
+struct alignas(16) CutQueries {
+  QueryBundle bundle;
+  std::int32_t first_query = 0;
+  std::int32_t queries = 0;
+  std::int32_t pieces = 0;
+  std::int32_t first_slot = 0;
+  std::int32_t stride = 0;
 };
 
 SAILFIN_HOST_DEVICE inline int group_size(const AttentionShape& shape) {
@@ -86,7 +133,25 @@ SAILFIN_HOST_DEVICE inline int group_size(const AttentionShape& shape) {
 }
 
 SAILFIN_HOST_DEVICE inline int bundles_per_kv_head(const AttentionShape& shape) {
-  return ceil_div(group_size(shape), kDecodeHeads);
+  return ceil_div(group_size(shape), kWarpQueries);
+}
+
+/// Bundle number `index` of a decode's rows.
+SAILFIN_HOST_DEVICE inline QueryBundle decode_bundle(const AttentionShape& shape, int first_row,
+                                                     int index) {
+  const int kv_head = index / bundles_per_kv_head(shape);
+  const int in_group = index % bundles_per_kv_head(shape) * kWarpQueries;
+  return {first_row, kv_head * group_size(shape) + in_group,
+          std::min(group_size(shape) - in_group, int{kWarpQueries})};
+}
+
+SAILFIN_HOST_DEVICE inline int first_prefill_slot(int partial, int kv_head, int kv_heads) {
+  return (partial * kv_heads + kv_head) * kPrefillQueries;
+}
+
+/// Deals work, which is sorted longest first, in rounds that go there and back.
+SAILFIN_HOST_DEVICE inline int dealt_item(int round, int seat, int seats) {
+  return round * seats + (round % 2 == 0 ? seat : seats - 1 - seat);
 }
 
 SAILFIN_HOST_DEVICE inline int first_visible_key(int window, int position) {
@@ -102,30 +167,50 @@ struct DecodeGrid {
   int resident_warps = 0;
 };
 
+/// Which kernel takes a step's decodes of several rows.
+enum class SpanKernel {
+  /// That for one row, row by row. Under a selection each has keys of its own.
+  kRows,
+  /// One of their own, which then takes the decodes of one row too.
+  kSpans,
+  /// That for prefills.
+  kTiles,
+};
+
 class AttentionPlanner {
  public:
   AttentionPlanner(const Gpu& gpu, const Tuning& tuning, const AttentionShape& shape);
 
-  /// For a step of `rows` rows. It does not depend on any length.
-  DecodeGrid decode_grid(int rows) const;
-  /// The most partial results that a step of up to `rows` rows can have.
-  int decode_partials(int rows) const;
+  // These depend on the step's scalars alone.
+  SpanKernel span_kernel(const Step& step) const;
+  DecodeGrid decode_grid(const Step& step) const;
+  /// The slots of each partial of the step's decodes. No unit has more queries.
+  int partial_slots(const Step& step) const;
+  // For any step of up to `rows` rows: the most partials of decodes, and the most slots in use.
+  int most_partials(int rows) const;
+  int most_slots(int rows) const;
   std::size_t plan_bytes(const StepLimits& limits) const;
-  /// Throws Error if the plan has too little room.
-  void write(std::span<const SequenceSpan> sequences, int rows, std::span<std::byte> plan) const;
+  /// Throws Error if the plan has too little room, or a span is beyond the step's scalars.
+  void write(std::span<const SequenceSpan> sequences, const Step& step,
+             std::span<std::byte> plan) const;
 
  private:
   /// For any step of up to `rows` rows.
   int most_decode_blocks(int rows) const;
-  std::vector<DecodeShare> share_out(std::span<const DecodeSequence> decodes, int rows) const;
+  std::vector<DecodeShare> share_out(std::span<const DecodeSequence> decodes,
+                                     const Step& step) const;
 
   AttentionShape shape_;
   Gpu gpu_;
   int bundles_;
+  /// Those of the widest bundle.
+  int heads_;
   bool is_deterministic_;
   int forced_split_;
   int forced_blocks_;
   int forced_warps_;
+  int span_queries_;
+  int forced_piece_;
   std::optional<SparsePlanner> sparse_;
 };
 

@@ -69,8 +69,7 @@ void CudaPlanner::plan_attention(const Context& context, const AttentionShape& s
   if (shape.is_sparse() && context.workspace != nullptr) {
     check_lengths(sequences, context.workspace->needs.max_length);
   }
-  AttentionPlanner(gpu_.within(context.sm_budget), tuning_, shape)
-      .write(sequences, step.rows, plan);
+  AttentionPlanner(gpu_.within(context.sm_budget), tuning_, shape).write(sequences, step, plan);
 }
 
 }  // namespace sailfin::cuda

@@ -33,13 +33,11 @@ SAILFIN_HOST_DEVICE constexpr int segment_end(int key) {
   return (key | (length - 1)) + 1;
 }
 
-/// What a warp does for one bundle of heads: all the keys of a row, or one segment of them.
-struct alignas(16) SegmentRun {
+/// What a warp does for one bundle of heads: all the keys of some rows, or one segment of them.
+struct alignas(8) SegmentRun {
   DecodeSequence keys;
   /// Partials count for one bundle here.
   DecodePiece piece;
-  /// As in PrefillTile.
-  std::int32_t padding = 0;
 };
 
 /// The runs of `rows`, longest first. They are at most kSegmentPartials / bundles more than those.

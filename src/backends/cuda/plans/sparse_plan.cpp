@@ -64,8 +64,9 @@ SparsePlanner::SparsePlanner(const Tuning& tuning, const AttentionShape& shape)
       forced_scored_rows_(tuning.get("sparse_scored", 0)) {}
 
 std::size_t SparsePlanner::plan_bytes(const StepLimits& limits) const {
-  static_assert(sizeof(ScoredDecode) == sizeof(RowRun), "a sequence has one or the other");
-  return sizeof(SparseHeader) + (limits.sequences + limits.rows / slice_units_) * sizeof(RowRun);
+  static_assert(sizeof(ScoredDecode) >= sizeof(RowRun), "a sequence has one or the other");
+  return sizeof(SparseHeader) + limits.rows / slice_units_ * sizeof(RowRun) +
+         round_up(limits.sequences * sizeof(ScoredDecode), alignof(SparseHeader));
 }
 
 SparseWork SparsePlanner::list_work(std::span<const SequenceSpan> sequences) const {
@@ -73,8 +74,9 @@ SparseWork SparsePlanner::list_work(std::span<const SequenceSpan> sequences) con
   SparseWork work;
   for (const SequenceSpan& sequence : sequences) {
     if (sequence.context_length <= first_sparse) continue;
-    if (sequence.query_count == 1) {
-      work.decodes.push_back({sequence.first_row, sequence.first_page, sequence.context_length});
+    if (sequence.is_decode()) {
+      work.decodes.push_back(
+          {sequence.first_row, sequence.query_count, sequence.first_page, sequence.context_length});
       continue;
     }
     const int end = sequence.first_row + sequence.query_count;

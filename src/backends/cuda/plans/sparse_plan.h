@@ -33,7 +33,8 @@ struct alignas(16) SparseHeader {
   std::int32_t decode_count = 0;
 };
 
-/// Adjacent rows of one sequence's prefill. They lie in one slice for each KV head.
+/// Adjacent rows of one sequence. Those in a plan are of a prefill, and lie in one slice for each
+/// KV head.
 struct alignas(16) RowRun {
   std::int32_t first_row = 0;
   std::int32_t rows = 0;
@@ -41,9 +42,11 @@ struct alignas(16) RowRun {
   std::int32_t first_page = 0;
 };
 
-struct alignas(16) ScoredDecode {
+struct ScoredDecode {
   std::int32_t row = 0;
+  std::int32_t rows = 0;
   std::int32_t first_page = 0;
+  /// As in SequenceSpan, a bound.
   std::int32_t context_length = 0;
   /// The blocks of this sequence and of those before it.
   std::int32_t end_block = 0;

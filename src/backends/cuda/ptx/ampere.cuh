@@ -137,6 +137,13 @@ __device__ __forceinline__ int count_arrival(int* counter) {
   return earlier;
 }
 
+/// Polls such a counter.
+__device__ __forceinline__ int load_acquired(const int* counter) {
+  int count;
+  asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(count) : "l"(counter) : "memory");
+  return count;
+}
+
 /// Waits until all `count` parties have come, with the same ordering. Each meeting adds kRound to
 /// the counter, so it needs no reset.
 __device__ __forceinline__ void meet(int* counter, int party, int count) {
@@ -147,9 +154,8 @@ __device__ __forceinline__ void meet(int* counter, int party, int count) {
                : "=r"(earlier)
                : "l"(counter), "r"(share)
                : "memory");
-  // NOLINTNEXTLINE(bugprone-infinite-loop): the load changes `now`.
   for (unsigned now = earlier + share; now / kRound == earlier / kRound;) {
-    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(now) : "l"(counter) : "memory");
+    now = load_acquired(counter);
   }
 }
 

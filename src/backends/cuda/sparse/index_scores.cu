@@ -196,10 +196,10 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   }
 }
 
-/// One warp scores the keys from `start` up to `end` for 32 heads of a run of one row.
+/// One warp scores the keys from `start` up to `end` for 32 queries of a decode.
 template <typename T, int kDim>
 __device__ __forceinline__ void score_keys(const ScoreParams& params, const RowRun& run,
-                                           int first_head, int start, int end,
+                                           int first_query, int start, int end,
                                            SharedAddress stages) {
   const auto stage_at = [&](unsigned key) {
     return stages + key / kKeyTile % kStages * kTileBytes<kDim>;
@@ -207,7 +207,7 @@ __device__ __forceinline__ void score_keys(const ScoreParams& params, const RowR
   const auto fetch = [&](int key) { fetch_tile<kDim>(params.args, run, key, end, stage_at(key)); };
 #pragma unroll 1
   for (int stage = 0; stage < kStages; ++stage) fetch(start + stage * kKeyTile);
-  WarpScores<T, kDim> scores(params, run, first_head);
+  WarpScores<T, kDim> scores(params, run, first_query);
 #pragma unroll 1
   for (int key = start; key < end; key += kKeyTile) {
     wait_for_copies<kStages - 1>();
@@ -227,12 +227,14 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   const auto blocks_before = [&](int index) {
     return index == 0 ? 0 : decodes[index - 1].end_block;
   };
-  const auto blocks_before_row = [&](int row) {
-    return blocks_before(
-        find_first(decodes, count, [&](const ScoredDecode& decode) { return decode.row >= row; }));
-  };
-  const int start = blocks_before_row(params.first_row);
-  const std::int64_t total = blocks_before_row(params.first_row + params.rows) - start;
+  const int end_row = params.first_row + params.rows;
+  const int start = blocks_before(find_first(decodes, count, [&](const ScoredDecode& decode) {
+    return decode.row + decode.rows > params.first_row;
+  }));
+  const std::int64_t total =
+      blocks_before(find_first(decodes, count,
+                               [&](const ScoredDecode& decode) { return decode.row >= end_row; })) -
+      start;
   const int warp = blockIdx.x * kWarps + threadIdx.x / kWarpSize;
   const int warps = gridDim.x * kWarps;
   const int first = start + total * warp / warps;
@@ -250,10 +252,12 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     const int origin = blocks_before(index);
     const int end_key =
         min((min(end, sequence.end_block) - origin) * size, sequence.context_length);
-    for (int head = 0; head < params.args.shape.kv_heads; head += 32) {
-      score_keys<T, kDim>(params,
-                          {sequence.row, 1, sequence.context_length - 1, sequence.first_page}, head,
-                          (block - origin) * size, end_key, stages);
+    // The keys go on to the bound, and the rows' positions hide those that are not there.
+    const int row = max(sequence.row, params.first_row);
+    const RowRun run = {row, min(sequence.row + sequence.rows, end_row) - row,
+                        params.args.step.positions[row], sequence.first_page};
+    for (int query = 0; query < run.rows * params.args.shape.kv_heads; query += 32) {
+      score_keys<T, kDim>(params, run, query, (block - origin) * size, end_key, stages);
     }
     block = sequence.end_block;
   }

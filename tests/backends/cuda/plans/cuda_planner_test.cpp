@@ -58,7 +58,8 @@ TEST(CudaPlanner, SplitsAttentionWithinItsBudgetOfSms) {
     std::vector<std::byte> plan(planner.attention_plan_bytes(shape, {1, 1}));
     planner.plan_attention({.sm_budget = sm_budget}, shape, {&sequence, 1},
                            {.rows = 1, .decode_rows = 1}, plan);
-    return reinterpret_cast<const PlanHeader*>(plan.data())->prefill_offset / sizeof(DecodeShare);
+    const int end = reinterpret_cast<const PlanHeader*>(plan.data())->prefill_tiles.offset;
+    return (end - sizeof(PlanHeader)) / sizeof(DecodeShare);
   };
   EXPECT_EQ(blocks({}, 0), 132);
   EXPECT_EQ(blocks({.sharers = 2}, 0), 66);

@@ -1,0 +1,505 @@
+// Attention for decodes of several rows, on wgmma. A block walks its share of the plan
+// (attention_plan.h), in rounds of 128 or 256 keys. All of a unit's queries, 32 or 64 at most, are
+// the columns of both products, so each key and value leaves shared memory once and is widened
+// once:
+//
+//   scores[key][query]  = keys[key][dim]   * queries[dim][query]    warp w: keys 16 w to 16 w + 15
+//   output[dim][query] += values[dim][key] * weights[key][query]    warp w: dims 16 w to 16 w + 15
+//
+// Between the two, the eight warps share each query's largest score, and then the weights. So no
+// two of them hold the same sum, and a unit ends without a merge. Warp 8 copies keys and values,
+// and warps 9 and 10 gather queries.
+//
+// If a unit was cut, its partials are too many for the block that finishes last. So the last few
+// blocks wait for each other at their ends, and each merges an equal part. That is safe because
+// there is one block for each SM. The others leave, and the next kernel can start to prefetch.
+
+#include <cmath>
+#include <cstdint>
+
+#include "backends/cuda/attention/attention.h"
+#include "backends/cuda/attention/cache_operands.cuh"
+#include "backends/cuda/attention/hopper_span_loaders.cuh"
+#include "backends/cuda/ptx/wgmma.cuh"
+
+namespace sailfin::cuda {
+namespace spans {
+namespace {
+
+constexpr int kComputeThreads = kComputeWarps * kWarpSize;
+constexpr int kThreads = kComputeThreads + kWarpgroupSize;
+/// It is in the warp that is least likely to have quads to merge.
+constexpr int kCountingThread = kComputeThreads - 1;
+
+struct SpanParams : DecodeParams {
+  /// A merging block should read about two to the power of this many quads.
+  int merged_bits;
+};
+
+__device__ __forceinline__ void sync_compute_warps() { sync_named(1, kComputeThreads); }
+
+/// One warp's work on one piece. A thread has sums for two queries in each octet, its columns.
+template <typename T, int kDim, bool kIsFp8, int kQueries>
+class SpanAttention {
+  using Memory = SpanMemory<kDim, kIsFp8, kQueries>;
+  using Operands = CacheOperands<T, kDim, kIsFp8>;
+  using Scaling = CacheScaling<T, kIsFp8>;
+  static constexpr int kTileBytes = kKeyTile * Memory::Layout::kTokenBytes;
+  static constexpr int kSums = kQueries / 2;
+  static constexpr int kColumns = kQueries / 4;
+  /// Each lane also keeps the softmax's state for one query in every 32.
+  static constexpr int kKept = kQueries / kWarpSize;
+  using Sums = float[kSums];
+  /// The warp's dims of each tile of a stage.
+  using Values = std::uint32_t[kComputeWarps][4];
+
+ public:
+  __device__ __forceinline__ SpanAttention(const DecodeParams& params, Memory& memory,
+                                           const Piece& piece, int warp)
+      : params_(params),
+        memory_(memory),
+        warp_(warp),
+        piece_(piece),
+        end_key_(min(piece_.keys.end_key, piece_.keys.position + piece_.keys.rows)) {
+#pragma unroll
+    for (float& origin : origins_) origin = kLowestScore;
+  }
+
+  /// `parity` is that of the barrier of the piece's queries.
+  __device__ __forceinline__ void run(RingCursor& ring, int parity) {
+    int key = first_stage_key(piece_);
+    if constexpr (Memory::kRoundStages == 2) {
+#pragma unroll 1
+      for (; key + kStageKeys < piece_.keys.end_key; key += 2 * kStageKeys) {
+        attend<2>(key, ring, parity);
+      }
+    }
+#pragma unroll 1
+    for (; key < piece_.keys.end_key; key += kStageKeys) attend<1>(key, ring, parity);
+
+    if (piece_.place.count == 1) {
+      store_output();
+    } else {
+      store_partials();
+    }
+    sync_compute_warps();
+  }
+
+ private:
+  static __device__ int lane() { return threadIdx.x % kWarpSize; }
+  static __device__ constexpr int column_of(int sum) { return sum / 4 * 2 + sum % 2; }
+  static __device__ constexpr int sum_of(int column, int half) {
+    return column / 2 * 4 + 2 * half + column % 2;
+  }
+  static __device__ int query_of(int column) {
+    return column / 2 * kOctetQueries + lane() % 4 * 2 + column % 2;
+  }
+  /// A narrow head leaves the second warpgroup only its scores.
+  __device__ bool has_dims() const { return kDim == 16 * kComputeWarps || 16 * warp_ < kDim; }
+
+  static __device__ __forceinline__ void release(std::uint64_t& barrier) {
+    __syncwarp();
+    if (lane() == 0) arrive(shared_address(&barrier));
+  }
+
+  /// Queues a product of `operands` in registers with rows of Layout in shared memory.
+  template <typename Layout, int kSteps>
+  static __device__ __forceinline__ void issue(Sums& sums, std::uint32_t (&operands)[kSteps][4],
+                                               const std::byte* rows, bool accumulates) {
+    const std::uint64_t start = describe_operand(shared_address(rows), Layout::kOctetBytes);
+#pragma unroll
+    for (auto& operand : operands) pin_registers(operand);
+    begin_products();
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+      wgmma<T, 0>(sums, operands[step],
+                  advance_operand(start, step / 4 * Layout::kAtomBytes + step % 4 * 32),
+                  accumulates || step > 0);
+    }
+    commit_products();
+  }
+
+  /// One round: kStages stages of keys from `key` on.
+  template <int kStages>
+  __device__ __forceinline__ void attend(int key, RingCursor& ring, int parity) {
+    Sums scores[kStages];
+    Values values[kStages];
+#pragma unroll
+    for (int i = 0; i < kStages; ++i) {
+      wait_for_phase(shared_address(&memory_.full[ring.stage]), ring.parity);
+      const SharedAddress stage = shared_address(memory_.stages[ring.stage]);
+      std::uint32_t keys[Operands::kSteps][4];
+      load_keys(stage + warp_ * kTileBytes, keys);
+      if (i == 0) wait_for_phase(shared_address(&memory_.queries_full), parity);
+      issue<HeadLayout<kDim>>(scores[i], keys, memory_.queries, false);
+      load_values(stage + Memory::kPlaneBytes, values[i]);
+      release(memory_.empty[ring.stage]);
+      ring.advance(Memory::kStages);
+    }
+    wait_for_products<0>();
+#pragma unroll
+    for (int i = 0; i < kStages; ++i) {
+      pin_registers(scores[i]);
+      mask_scores(key + i * kStageKeys + warp_ * kKeyTile, scores[i]);
+    }
+    if (key + kStages * kStageKeys >= piece_.keys.end_key) release(memory_.queries_empty);
+    weigh(scores);
+    if (!has_dims()) return;
+#pragma unroll
+    for (int i = 0; !kIsFp8 && i < kStages; ++i) {
+      const int real_keys = end_key_ - key - i * kStageKeys;
+      if (real_keys < kStageKeys) clear_values(real_keys, values[i]);
+    }
+    pin_registers(output_);
+#pragma unroll
+    for (int i = 0; i < kStages; ++i) {
+      issue<WeightLayout>(output_, values[i], memory_.weights[i], true);
+    }
+    wait_for_products<0>();
+    pin_registers(output_);
+  }
+
+  static __device__ __forceinline__ void load_keys(SharedAddress tile,
+                                                   std::uint32_t (&keys)[Operands::kSteps][4]) {
+#pragma unroll
+    for (int load = 0; load < Operands::kLoads; ++load) {
+      std::uint32_t loaded[4];
+      Operands::load_keys(loaded, tile, load);
+#pragma unroll
+      for (int part = 0; part < Operands::kParts; ++part) {
+        Operands::widen(keys[part * Operands::kLoads + load], loaded, part, load + part == 0);
+      }
+    }
+  }
+
+  __device__ __forceinline__ void load_values(SharedAddress plane, Values& values) const {
+#pragma unroll
+    for (int tile = 0; tile < kComputeWarps; ++tile) {
+      std::uint32_t loaded[4];
+      Operands::load_values(loaded, plane + tile * kTileBytes, warp_ % Operands::kLoads);
+      Operands::widen(values[tile], loaded, warp_ / Operands::kLoads, false);
+    }
+  }
+
+  /// Queries are ordered by row, so those that see a key are a range, found without a division.
+  __device__ __forceinline__ void mask_scores(int first_key, Sums& scores) const {
+    const int window = params_.args.shape.window;
+    const int position = piece_.keys.position;
+    if (first_key >= first_visible_key(window, position + piece_.keys.rows - 1) &&
+        first_key + kKeyTile <= min(position + 1, end_key_)) {
+      return;
+    }
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int key = first_key + lane() / 4 + 8 * half;
+      const int first_row = key - position;
+      const int rows = piece_.keys.rows;
+      const int end_row = key >= end_key_ ? 0 : (window > 0 ? min(first_row + window, rows) : rows);
+      const int first = max(first_row, 0) * piece_.bundle.heads;
+      const int end = max(end_row, 0) * piece_.bundle.heads;
+#pragma unroll
+      for (int column = 0; column < kColumns; ++column) {
+        if (query_of(column) < first || query_of(column) >= end) {
+          scores[sum_of(column, half)] = -INFINITY;
+        }
+      }
+    }
+  }
+
+  /// Unwritten values may be NaN, which a weight of zero would not remove.
+  static __device__ __forceinline__ void clear_values(int real_keys, Values& values) {
+#pragma unroll
+    for (int i = 0; i < 4 * kComputeWarps; ++i) {
+      const int left = real_keys - i / 2 * 8 - lane() % 4 * 2;
+      values[i / 4][i % 4] &= left > 1 ? ~0U : (left > 0 ? 0xFFFF : 0);
+    }
+  }
+
+  /// Combines each query's `numbers` over the block. A lane keeps one column in every eight, and
+  /// at each step it gives away the half of its numbers that it will not keep.
+  template <typename Combine>
+  __device__ __forceinline__ void combine(float (&numbers)[kColumns], float (&kept)[kKept],
+                                          const Combine& both) const {
+#pragma unroll
+    for (int first = 0; first < kColumns; first += 8) {
+#pragma unroll
+      for (int half = 4; half > 0; half /= 2) {
+        const bool keeps_upper = (lane() & 4 * half) != 0;
+#pragma unroll
+        for (int i = first; i < first + half; ++i) {
+          const float given = keeps_upper ? numbers[i] : numbers[i + half];
+          numbers[i] = both(keeps_upper ? numbers[i + half] : numbers[i],
+                            __shfl_xor_sync(kAllLanes, given, 4 * half));
+        }
+      }
+      memory_.exchange[warp_][4 * first + lane()] = numbers[first];
+    }
+    sync_compute_warps();
+#pragma unroll
+    for (int i = 0; i < kKept; ++i) {
+      kept[i] = memory_.exchange[0][kWarpSize * i + lane()];
+#pragma unroll
+      for (int warp = 1; warp < kComputeWarps; ++warp) {
+        kept[i] = both(kept[i], memory_.exchange[warp][kWarpSize * i + lane()]);
+      }
+    }
+  }
+
+  /// Gives each of the thread's columns its number, from the lane that keeps it.
+  static __device__ __forceinline__ void spread(const float (&kept)[kKept],
+                                                float (&numbers)[kColumns]) {
+#pragma unroll
+    for (int column = 0; column < kColumns; ++column) {
+      numbers[column] = __shfl_sync(kAllLanes, kept[column / 8], column % 8 * 4 + lane() % 4);
+    }
+  }
+
+  /// Turns the scores into weights in shared memory.
+  template <int kStages>
+  __device__ __forceinline__ void weigh(Sums (&scores)[kStages]) {
+    const float scale = kScoreScale<kDim> * Scaling::score_factor(params_.args.cache);
+    float numbers[kColumns];
+#pragma unroll
+    for (int column = 0; column < kColumns; ++column) {
+      numbers[column] = scores[0][sum_of(column, 0)];
+#pragma unroll
+      for (int i = 1; i < 2 * kStages; ++i) {
+        numbers[column] = fmaxf(numbers[column], scores[i / 2][sum_of(column, i % 2)]);
+      }
+    }
+    float corrections[kKept];
+    combine(numbers, corrections, [](float a, float b) { return fmaxf(a, b); });
+    bool has_risen = false;
+#pragma unroll
+    for (int i = 0; i < kKept; ++i) {
+      const float next = fmaxf(origins_[i], fmaf(corrections[i], scale, -Scaling::kLiftBits));
+      has_risen |= next > origins_[i];
+      corrections[i] = fast_exp2(origins_[i] - next);
+      origins_[i] = next;
+    }
+
+    if (__any_sync(kAllLanes, has_risen)) {
+      spread(corrections, numbers);
+      scale_output(numbers);
+#pragma unroll
+      for (int column = 0; column < kColumns; ++column) totals_[column] *= numbers[column];
+    }
+
+    spread(origins_, numbers);
+#pragma unroll
+    for (int stage = 0; stage < kStages; ++stage) {
+      Sums& weights = scores[stage];
+#pragma unroll
+      for (int i = 0; i < kSums; ++i) {
+        weights[i] = fast_exp2(fmaf(weights[i], scale, -numbers[column_of(i)]));
+        totals_[column_of(i)] += weights[i];
+      }
+#pragma unroll
+      for (int first = 0; first < kQueries; first += 16) {
+        std::uint32_t matrices[4];
+        pack_weights<T>(&weights[first / 2], matrices);
+        const int offset =
+            WeightLayout::offset(first + lane() / 16 * 8 + lane() % 8, 2 * warp_ + lane() / 8 % 2);
+        store_matrices_transposed(shared_address(memory_.weights[stage]) + offset, matrices);
+      }
+    }
+    fence_async_proxy();
+    sync_compute_warps();
+  }
+
+  __device__ __forceinline__ void scale_output(const float (&factors)[kColumns]) {
+#pragma unroll
+    for (int i = 0; i < kSums; ++i) output_[i] *= factors[column_of(i)];
+  }
+
+  __device__ __forceinline__ void add_up_totals(float (&totals)[kKept]) {
+    combine(totals_, totals, [](float a, float b) { return a + b; });
+  }
+
+  __device__ __forceinline__ void store_output() {
+    const AttentionArgs& args = params_.args;
+    float kept[kKept];
+    add_up_totals(kept);
+    if (!has_dims()) return;
+#pragma unroll
+    for (float& total : kept) total = Scaling::output_factor(args.cache, total);
+    float factors[kColumns];
+    spread(kept, factors);
+    scale_output(factors);
+#pragma unroll
+    for (int first = 0; first < kQueries; first += kOctetQueries) {
+      if (first >= piece_.queries()) break;
+      const int query = first + lane() / 4;
+      auto* pairs =
+          reinterpret_cast<std::uint32_t*>(head_in<T, kDim>(args.output, piece_.bundle, query));
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const float* sums = &output_[first / 2 + 2 * half];
+        const std::uint32_t pair = transpose_matrix(pack<T>(sums[0], sums[1]));
+        if (query < piece_.queries()) pairs[8 * warp_ + 4 * half + lane() % 4] = pair;
+      }
+    }
+  }
+
+  __device__ __forceinline__ void store_partials() {
+    float* const slots = params_.template slot_of<kDim>(piece_.place, piece_.place.index, 0);
+#pragma unroll
+    for (int i = 0; i < kSums; ++i) {
+      const int query = query_of(column_of(i));
+      if (!has_dims() || query >= piece_.queries()) continue;
+      slots[query * slot_floats(kDim) + 16 * warp_ + 8 * half_of(i) + lane() / 4] = output_[i];
+    }
+    float totals[kKept];
+    add_up_totals(totals);
+#pragma unroll
+    for (int i = 0; i < kKept; ++i) {
+      const int query = query_of(8 * i + lane() / 4);
+      if (warp_ > 0 || query >= piece_.queries()) continue;
+      *reinterpret_cast<float2*>(slot_at<kDim>(slots, query) + kDim) = {origins_[i], totals[i]};
+    }
+  }
+
+  const DecodeParams& params_;
+  Memory& memory_;
+  int warp_;
+  const Piece& piece_;
+  /// The true one.
+  int end_key_;
+  Sums output_ = {};
+  /// The sums of this thread's weights.
+  float totals_[kColumns] = {};
+  /// The scaled scores whose weight is one.
+  float origins_[kKept];
+};
+
+/// Merges a part of a unit's quads, kAtOnce of them in each thread.
+template <typename T, int kDim, bool kIsFp8, int kAtOnce>
+__device__ __forceinline__ void merge_quads(const DecodeParams& params, const Piece& piece,
+                                            int first, int end) {
+  const int stride = params.partial_slots * slot_floats(kDim);
+#pragma unroll 1
+  for (int index = first + threadIdx.x; index < end; index += kAtOnce * kComputeThreads) {
+    Quad<kDim> quads[kAtOnce];
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      quads[i] = Quad<kDim>(min(index + i * kComputeThreads, end - 1));
+      const float* slot = params.slot_of<kDim>(piece.place, 0, quads[i].query());
+      if constexpr (kAtOnce == 1) {
+        quads[i].merge_global(slot, stride, piece.place.count);
+      } else {
+        quads[i].merge_few(slot, stride, piece.place.count);
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      if (index + i * kComputeThreads >= end) break;
+      quads[i].template store_output<kIsFp8>(
+          params.args.cache, head_in<T, kDim>(params.args.output, piece.bundle, quads[i].query()));
+    }
+  }
+}
+
+/// If the piece was among the last to arrive, waits for the rest and merges a part. Each such block
+/// counts itself a second time once it has seen them all, and the last one clears the counter.
+template <typename T, int kDim, bool kIsFp8>
+__device__ __forceinline__ void merge_if_late(const SpanParams& params, const Piece& piece,
+                                              const int& ticket) {
+  const int count = piece.place.count;
+  if (count == 1) return;
+  const int quads = piece.queries() * Quad<kDim>::kPerHead;
+  const int mergers = min(((quads * count - 1) >> params.merged_bits) + 1, count);
+  if (threadIdx.x == kCountingThread && ticket >= count - mergers) {
+    int* arrivals = params.arrivals_of(piece.place);
+    for (int seen = ticket + 1; seen < count;) seen = load_acquired(arrivals);
+    atomicInc(reinterpret_cast<unsigned*>(arrivals), count + mergers - 1);
+  }
+  const int each = round_up(ceil_div(quads, mergers), kWarpSize);
+  sync_compute_warps();
+  const int part = ticket - (count - mergers);
+  if (part < 0) return;
+  const int end = min((part + 1) * each, quads);
+  if (count <= Quad<kDim>::kFewSlots) {
+    merge_quads<T, kDim, kIsFp8, 4>(params, piece, part * each, end);
+  } else {
+    merge_quads<T, kDim, kIsFp8, 1>(params, piece, part * each, end);
+  }
+}
+
+template <typename T, int kDim, bool kIsFp8, int kQueries>
+__global__ void __launch_bounds__(kThreads, 1)
+    hopper_spans(const __grid_constant__ SpanParams params) {
+  using Memory = SpanMemory<kDim, kIsFp8, kQueries>;
+  extern __shared__ __align__(kSwizzleAtomBytes) std::byte span_shared[];
+  Memory& memory = *reinterpret_cast<Memory*>(span_shared);
+  const AttentionArgs& args = params.args;
+  const BlockShare work(args.plan);
+  const DecodeShare& share = work.share;
+  release_successor();
+  if (threadIdx.x < Memory::kStages) {
+    init_barrier(shared_address(&memory.full[threadIdx.x]), 1);
+    init_barrier(shared_address(&memory.empty[threadIdx.x]), kComputeWarps);
+    if (threadIdx.x == 0) {
+      init_barrier(shared_address(&memory.piece_full), 1);
+      init_barrier(shared_address(&memory.queries_full), kQueries);
+      init_barrier(shared_address(&memory.queries_empty), kComputeWarps);
+    }
+    publish_barriers();
+  }
+  __syncthreads();
+
+  const int warp = uniform_warp_index();
+  if (warp >= kComputeWarps) {
+    shrink_registers<88>();
+    const int first_query = (warp - kComputeWarps - 1) * kWarpSize;
+    if (warp == kComputeWarps) {
+      load_keys(args, work, memory);
+      if (blockIdx.x == 0) wait_for_predecessor();
+    } else if (first_query < kQueries) {
+      load_queries<T, kDim, kIsFp8>(args, work, memory, first_query);
+    }
+  } else {
+    grow_registers<208>();
+    RingCursor ring;
+    Piece piece = {};
+    for (int unit = share.first_unit; unit <= share.last_unit; ++unit) {
+      const int parity = (unit - share.first_unit) & 1;
+      wait_for_phase(shared_address(&memory.piece_full), parity);
+      piece = memory.piece;
+      SpanAttention<T, kDim, kIsFp8, kQueries>(params, memory, piece, warp).run(ring, parity);
+      if (piece.place.count > 1 && threadIdx.x == kCountingThread) {
+        memory.tickets[unit == share.last_unit] = count_arrival(params.arrivals_of(piece.place));
+      }
+    }
+    // Only the last and the first unit can be cut.
+#pragma unroll 1
+    for (bool is_last = true;; is_last = false) {
+      merge_if_late<T, kDim, kIsFp8>(params, piece, memory.tickets[is_last]);
+      if (!is_last || share.first_unit >= share.last_unit) break;
+      piece = work.piece(args, share.first_unit);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace spans
+
+void launch_hopper_spans(const Queue& queue, const AttentionArgs& args,
+                         const AttentionScratch& scratch) {
+  const AttentionPlanner planner(queue.gpu, *queue.tuning, args.shape);
+  const unsigned blocks = planner.decode_grid(args.step).blocks;
+  const spans::SpanParams params = {{args, scratch, planner.partial_slots(args.step)},
+                                    queue.tuning->get("span_merge", 11)};
+  with_head(args, [&]<typename T, int kDim, bool kIsFp8>() {
+    const auto launch_for = [&]<int kQueries>() {
+      launch(queue, spans::hopper_spans<T, kDim, kIsFp8, kQueries>,
+             {blocks, spans::kThreads, sizeof(spans::SpanMemory<kDim, kIsFp8, kQueries>)}, params);
+    };
+    if (params.partial_slots <= kSpanQueries / 2) {
+      launch_for.template operator()<kSpanQueries / 2>();
+    } else {
+      launch_for.template operator()<kSpanQueries>();
+    }
+  });
+}
+
+}  // namespace sailfin::cuda

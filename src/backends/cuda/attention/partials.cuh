@@ -1,0 +1,137 @@
+#pragma once
+
+// What a query has found in some of its keys is a partial. A slot holds one:
+//
+//   the unnormalized output | the scaled score whose weight is one | the sum of the weights
+
+#include <cstdint>
+
+#include "backends/cuda/attention/attention.h"
+#include "backends/cuda/attention/online_softmax.cuh"
+
+namespace sailfin::cuda {
+
+/// A query's head in `matrix`, which is the queries or the output. Without kHasRows the bundle is
+/// known to have one row, which spares a division.
+template <typename T, int kDim, bool kHasRows = true>
+__device__ __forceinline__ T* head_in(const Matrix& matrix, const QueryBundle& bundle, int query) {
+  const int row = kHasRows ? query / bundle.heads : 0;
+  const int head = bundle.first_head + query - row * bundle.heads;
+  return static_cast<T*>(matrix.data) + (bundle.first_row + row) * matrix.columns + head * kDim;
+}
+
+template <int kDim, typename Float>
+__device__ __forceinline__ Float* slot_at(Float* partials, int slot) {
+  return partials + std::int64_t{slot} * slot_floats(kDim);
+}
+
+/// Writes this thread's part of one half of the sums of online_softmax.cuh to a slot.
+template <int kSums>
+__device__ __forceinline__ void store_partial_half(const float (&output)[kSums], int half,
+                                                   float2 largest_and_total, float* slot) {
+  auto* pairs = reinterpret_cast<float2*>(slot);
+#pragma unroll
+  for (int i = 0; i < kSums / 4; ++i) {
+    pairs[4 * i + threadIdx.x % 4] = {output[4 * i + 2 * half], output[4 * i + 2 * half + 1]};
+  }
+  if (threadIdx.x % 4 == 0) pairs[kSums] = largest_and_total;
+}
+
+/// Four output values of one query, with its largest score and sum of weights.
+template <int kDim>
+class Quad {
+ public:
+  static constexpr int kPerHead = kDim / 4;
+  static constexpr int kFewSlots = 4;
+
+  /// `index` counts the quads of some queries, one query after another.
+  __device__ explicit Quad(unsigned index = 0)
+      : query_(index / kPerHead), quad_(index % kPerHead) {}
+
+  __device__ int query() const { return query_; }
+
+  /// Takes in `count` slots in shared memory, which lie `stride` floats apart.
+  __device__ __forceinline__ void merge_shared(const float* slot, int stride, int count) {
+    merge<4>(slot, stride, count, [](const auto* source) { return *source; });
+  }
+
+  /// The same for slots that other thread blocks wrote.
+  __device__ __forceinline__ void merge_global(const float* slot, int stride, int count) {
+    // On an H200, each of 8 KV heads can get 17 SMs, and a short context takes half of them.
+    if (count <= 9) return merge<9>(slot, stride, count, LoadGlobal());
+    merge<17>(slot, stride, count, LoadGlobal());
+  }
+
+  /// The same for up to kFewSlots. It has no branch, so the loads of several quads can overlap.
+  __device__ __forceinline__ void merge_few(const float* slot, int stride, int count) {
+    merge_batch<kFewSlots>(slot, stride, count, LoadGlobal());
+  }
+
+  __device__ __forceinline__ void store_partial(float* slot) const {
+    reinterpret_cast<float4*>(slot)[quad_] = values_;
+    if (quad_ == 0) *reinterpret_cast<float2*>(slot + kDim) = {largest_, total_};
+  }
+
+  template <bool kIsFp8, typename T>
+  __device__ __forceinline__ void store_output(const LayerCache& cache, T* head) const {
+    const float factor = CacheScaling<T, kIsFp8>::output_factor(cache, total_);
+    reinterpret_cast<uint2*>(head)[quad_] = {pack<T>(values_.x * factor, values_.y * factor),
+                                             pack<T>(values_.z * factor, values_.w * factor)};
+  }
+
+ private:
+  struct LoadGlobal {
+    template <typename Vector>
+    __device__ Vector operator()(const Vector* source) const {
+      return __ldcg(source);
+    }
+  };
+
+  template <int kBatch, typename Load>
+  __device__ __forceinline__ void merge(const float* slot, int stride, int count,
+                                        const Load& load) {
+#pragma unroll 1
+    for (; count > 0; count -= kBatch, slot += kBatch * stride) {
+      merge_batch<kBatch>(slot, stride, count, load);
+    }
+  }
+
+  /// The loads of up to kBatch slots are under way at once.
+  template <int kBatch, typename Load>
+  __device__ __forceinline__ void merge_batch(const float* slot, int stride, int count,
+                                              const Load& load) {
+    float4 parts[kBatch];
+    float2 statistics[kBatch];
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      parts[i] = {};
+      statistics[i] = {kLowestScore, 0};
+      if (i < count) {
+        parts[i] = load(reinterpret_cast<const float4*>(slot + i * stride) + quad_);
+        statistics[i] = load(reinterpret_cast<const float2*>(slot + i * stride + kDim));
+      }
+    }
+    float next = largest_;
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) next = fmaxf(next, statistics[i].x);
+    const float keep = fast_exp2(largest_ - next);
+    values_ = {values_.x * keep, values_.y * keep, values_.z * keep, values_.w * keep};
+    total_ *= keep;
+    largest_ = next;
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      const float weight = fast_exp2(statistics[i].x - next);
+      values_ = {values_.x + parts[i].x * weight, values_.y + parts[i].y * weight,
+                 values_.z + parts[i].z * weight, values_.w + parts[i].w * weight};
+      total_ += statistics[i].y * weight;
+    }
+  }
+
+  int query_;
+  int quad_;
+  float4 values_ = {};
+  float largest_ = kLowestScore;
+  float total_ = 0;
+};
+
+}  // namespace sailfin::cuda

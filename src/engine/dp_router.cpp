@@ -10,8 +10,9 @@
 namespace sailfin {
 namespace {
 
-/// A prompt that is all cached outweighs this many more sequences in a DP rank, plus this share of the
-/// lightest load. A prefix that all prompts share thus spreads once one DP rank has filled a little.
+/// A prompt that is all cached outweighs this many more sequences in a DP rank, plus this share of
+/// the lightest load. A prefix that all prompts share thus spreads once one DP rank has filled a
+/// little.
 constexpr double kHitSequences = 4;
 constexpr double kHitShareOfLoad = 0.25;
 
@@ -29,14 +30,18 @@ DpRouter::DpRouter(int dp_size, int page_size, int page_count)
       page_count_(dp_size > 1 ? page_count : 0),
       routed_(dp_size),
       serials_(dp_size),
-      tables_(dp_size, std::vector<Entry>(static_cast<std::size_t>(kEntriesPerPage) * page_count_)) {}
+      tables_(dp_size,
+              std::vector<Entry>(static_cast<std::size_t>(kEntriesPerPage) * page_count_)) {}
 
 int DpRouter::route(std::span<const TokenId> prompt, int sequences,
                     std::span<const std::int64_t> ended, std::string_view cache_scope) {
   const int dp_size = static_cast<int>(routed_.size());
-  const auto load_of = [&](int dp_rank) { return static_cast<double>(routed_[dp_rank] - ended[dp_rank]); };
+  const auto load_of = [&](int dp_rank) {
+    return static_cast<double>(routed_[dp_rank] - ended[dp_rank]);
+  };
   double lightest = std::numeric_limits<double>::infinity();
-  for (int dp_rank = 0; dp_rank < dp_size; ++dp_rank) lightest = std::min(lightest, load_of(dp_rank));
+  for (int dp_rank = 0; dp_rank < dp_size; ++dp_rank)
+    lightest = std::min(lightest, load_of(dp_rank));
   const double worth_of_page = (kHitSequences + kHitShareOfLoad * lightest) * page_size_ /
                                static_cast<double>(prompt.size());
 
@@ -45,8 +50,8 @@ int DpRouter::route(std::span<const TokenId> prompt, int sequences,
   std::vector<std::tuple<double, std::int64_t, int>> costs;
   costs.reserve(dp_size);
   for (int dp_rank = 0; dp_rank < dp_size; ++dp_rank) {
-    costs.emplace_back(load_of(dp_rank) - worth_of_page * cached_pages(dp_rank, prefixes), routed_[dp_rank],
-                       dp_rank);
+    costs.emplace_back(load_of(dp_rank) - worth_of_page * cached_pages(dp_rank, prefixes),
+                       routed_[dp_rank], dp_rank);
   }
   const int best = std::get<int>(std::ranges::min(costs));
 

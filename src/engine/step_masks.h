@@ -18,8 +18,8 @@ class MaskGatherer {
   MaskGatherer(MaskPool& pool, Inbox& inbox, int vocab_size)
       : pool_(pool), inbox_(inbox), vocab_size_(vocab_size) {}
 
-  /// For each DP rank's chunks, once all earlier steps have been retired. A DP rank's are empty if none
-  /// of its chunks needs a mask.
+  /// For each DP rank's chunks, once all earlier steps have been retired. A DP rank's are empty if
+  /// none of its chunks needs a mask.
   std::vector<StepMasks> gather(std::span<std::vector<Chunk>> step);
   /// Its time is how long a mask may be waited for without holding anyone up.
   void note_step_end();

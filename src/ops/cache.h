@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <vector>
 
-
 namespace sailfin {
 
 /// What one layer keeps of each token in the paged cache.

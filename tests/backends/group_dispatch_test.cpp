@@ -83,8 +83,9 @@ class GroupDispatchTest : public MeshTest {
 
   RankCalls upload(TestBench& own, const Traffic& traffic, const Tokens& tokens, int dp_rank) {
     const DType type = own.activation_type();
-    RankCalls calls = {.first_row = std::reduce(traffic.rows.begin(), traffic.rows.begin() + dp_rank),
-                       .partials = random().matrix(tokens.hidden.rows, traffic.width, type)};
+    RankCalls calls = {
+        .first_row = std::reduce(traffic.rows.begin(), traffic.rows.begin() + dp_rank),
+        .partials = random().matrix(tokens.hidden.rows, traffic.width, type)};
     Tokens known = tokens;
     for (int row = 0; row < tokens.hidden.rows; ++row) {
       if (!tokens.is_bound(row, dp_rank)) std::fill_n(calls.partials.row(row), traffic.width, 0);

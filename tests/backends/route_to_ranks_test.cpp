@@ -17,10 +17,10 @@ class RouteToRanksTest : public OpTest {
       holders[expert] = destination_bit(expert) | (expert % 5 == 4 ? destination_bit(30) : 0);
     }
     RouteToRanksArgs args = {.logits = bench().upload(logits, DType::kFloat32),
-                        .routing = routing.options,
-                        .cache_slots = slots.empty() ? nullptr : bench().upload(slots),
-                        .holders = bench().upload(holders),
-                        .destinations = bench().upload(std::vector(logits.rows, 0x5555))};
+                             .routing = routing.options,
+                             .cache_slots = slots.empty() ? nullptr : bench().upload(slots),
+                             .holders = bench().upload(holders),
+                             .destinations = bench().upload(std::vector(logits.rows, 0x5555))};
     if (!routing.selection_bias.empty()) {
       args.routing.selection_bias = bench().upload(routing.selection_bias);
     }

@@ -27,7 +27,7 @@ def serve(folder, dtype, *flags, block_size=16):
     return Server(
         folder,
         *("--device", DEVICE, "--dtype", dtype, "--max-model-len", MAX_LENGTH),
-        *("--max-num-seqs", 8, "--max-num-batched-tokens", STEP_TOKENS),
+        *("--max-num-seqs", 16, "--max-num-batched-tokens", STEP_TOKENS),
         *("--block-size", block_size, "--num-gpu-blocks-override", CACHE_TOKENS // block_size),
         *flags,
     )
@@ -89,7 +89,8 @@ def test_prefix_hits(served):
 
 def test_preemption(served):
     before = served.server.info()["preemptions"]
-    prompts = random_prompts(6, range(20, 60, 5), VOCAB_SIZE)
+    # So many that they outgrow the cache even where a window gives pages back.
+    prompts = random_prompts(6, range(2, 34, 2), VOCAB_SIZE)
     sequences, _ = complete(served.server, prompts, 130)
     assert served.server.info()["preemptions"] > before
     served.reference.check(sequences)

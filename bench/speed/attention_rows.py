@@ -1,4 +1,4 @@
-"""Rows A: one layer's attention, over shuffled pages."""
+"""Rows A and V4: one layer's attention, over shuffled pages."""
 
 from speed.case import CUDNN, Case, Timing
 from speed.floors import Sequences, attention_cost
@@ -18,15 +18,23 @@ LONG_DECODES = [
 RAGGED_DECODE = [Sequences(1, 50000), Sequences(127, 200)]
 PREFILLS = [Sequences(4, 4096, 4096), Sequences(1, 8192, 8192), Sequences(1, 32768, 32768)]
 
+# A token and its seven drafts, and the least share of the speed of one row, by context.
+VERIFIED_ROWS = 8
+VERIFY_SPEEDS = {2048: 0.77, 32768: 0.87, 131072: 0.87}
+SHORT_PREFILLS = [Sequences(1, 32768, 200), Sequences(1, 120000, 200)]
+
 FIXED_SPLITS = (1, 4, 8, 16, 32, 64)
 BEST_SPLIT = "best fixed split"
 BF16_CACHE = "bf16 cache"
+ONE_ROW = "one row"
 # With so few bytes, the start and the end of a kernel weigh more.
 SMALL_CACHES = (Sequences(1, 32768), Sequences(128, 256))
 
 # How long each side is timed. A prefill slows down as the GPU meets its power limit.
 DECODE_SECONDS = 0.03
 PREFILL_SECONDS = 0.3
+# Both sides of a ratio must outlast the low clocks that a GEMM or a prefill leaves behind.
+VERIFY_SECONDS = 0.5
 
 
 def describe(step: list[Sequences]) -> str:
@@ -78,6 +86,28 @@ def fp8_cache_case(group: Sequences) -> Case:
     )
 
 
+def verify_case(context: int, speed: float) -> Case:
+    one_row = [Sequences(1, context)]
+    return Case(
+        "V4",
+        f"Decode of {VERIFIED_ROWS} rows, 1 × {context:,}",
+        MICROSECONDS,
+        [Target(speed, ONE_ROW)],
+        lambda rig: time_ours(rig, [Sequences(1, context, VERIFIED_ROWS)], VERIFY_SECONDS),
+        baselines={ONE_ROW: lambda rig: time_ours(rig, one_row, VERIFY_SECONDS).seconds},
+    )
+
+
+def short_prefill_case(group: Sequences) -> Case:
+    return Case(
+        "A7",
+        f"Prefill, the last {group.rows} of {group.context:,}",
+        MICROSECONDS,
+        [],
+        lambda rig: time_ours(rig, [group], PREFILL_SECONDS),
+    )
+
+
 def cases(shape: Shape) -> list[Case]:
     def bandwidth(step: list[Sequences]) -> Unit:
         return Unit("TB/s", attention_cost(shape, step).bytes / 1e12, is_rate=True)
@@ -100,4 +130,6 @@ def cases(shape: Shape) -> list[Case]:
         split_case(RAGGED_DECODE),
         *(cudnn_case("A5", group, rate(group), 0.95) for group in PREFILLS),
         *map(fp8_cache_case, LONG_DECODES),
+        *map(short_prefill_case, SHORT_PREFILLS),
+        *(verify_case(context, speed) for context, speed in VERIFY_SPEEDS.items()),
     ]

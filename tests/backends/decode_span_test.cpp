@@ -1,6 +1,7 @@
 // Decodes of several rows, and those whose lengths only the device knows.
 
 #include <algorithm>
+#include <cmath>
 #include <tuple>
 
 #include "backends/attention_runner.h"
@@ -104,18 +105,46 @@ TEST_P(DecodeSpanTest, TakesAnyMixOfSpans) {
     check_both_widths(random_spans(3, 8, 2500));
     check_both_widths(random_spans(12, kMostDecodeRows, 700), {.padding_rows = 7});
     check_both_widths(random_spans(256, 4, 40));
+    check_both_widths(random_spans(100, 8, 700));
+    check_both_widths(random_spans(100, 8, 700), kFp8);
     check_both_widths(random_spans(12, 16, 700), kFp8);
   });
+}
+
+TEST_P(DecodeSpanTest, DecodesBesideACollective) {
+  bench().contend();
+  check_both_widths({{0, 3000, 3008, 2, 5}});
+  check_both_widths(random_spans(9, 8, 1500));
+}
+
+/// Each step is small enough for the widest kernel, which takes up to 64 queries of a KV head.
+TEST_P(DecodeSpanTest, MergesAnyNumberOfPieces) {
+  for (const int length : {400, 900, 2200, 4000, 9000}) {
+    for (const int rows : {8, 16}) {
+      const std::vector<Chunk> chunks = {{0, length - rows, length, 3, 4}};
+      check_both_widths(chunks, kCounting);
+      check_both_widths(chunks, kFp8);
+    }
+  }
 }
 
 TEST_P(DecodeSpanTest, SharesEachKvHeadAmongRowsAndHeads) {
   in_both_modes([&] {
     for (const int head_dim : {64, 128}) {
       for (const int group : {1, 2, 5, 7, 8, 12, 16, 20}) {
-        check({2 * group, 2, head_dim, 16}, random_spans(4, 16, 600));
+        for (const int rows : {3, 16})
+          check({2 * group, 2, head_dim, 16}, random_spans(4, rows, 600));
       }
     }
   });
+}
+
+TEST_P(DecodeSpanTest, TakesEveryPageSize) {
+  AttentionShape shape = kWide;
+  shape.window = 500;
+  for (shape.page_size = 16; shape.page_size <= 256; shape.page_size *= 2) {
+    for (const int rows : {8, kMostDecodeRows}) check(shape, random_spans(6, rows, 1200));
+  }
 }
 
 TEST_P(DecodeSpanTest, CountsEveryKeyOnce) {
@@ -127,7 +156,40 @@ TEST_P(DecodeSpanTest, CountsEveryKeyOnce) {
 }
 
 TEST_P(DecodeSpanTest, SurvivesScoresWhoseExponentialOverflows) {
-  check_both_widths(random_spans(4, 16, 1500), {.options = {.query_bound = 200}});
+  for (const int rows : {8, 16, kMostDecodeRows})
+    check_both_widths(random_spans(4, rows, 1500), {.options = {.query_bound = 200}});
+}
+
+TEST_P(DecodeSpanTest, AFaultyTokenSpoilsItsOwnRowAndThoseAfterIt) {
+  const auto check_fault = [&](const AttentionShape& shape, int rows,
+                               std::optional<Fp8Scales> fp8) {
+    const std::vector<Chunk> chunks = {{0, 590, 590 + rows, 2, 3}};
+    const int sound_rows = rows / 2;
+    PagedCache cache(bench(), random(), shape, bounds_of(chunks), fp8);
+    HostMatrix& values = cache.values(0);
+    std::fill_n(values.row(chunks[0].begin + sound_rows), values.columns, NAN);
+    cache.fill();
+    const std::int64_t width = std::int64_t{shape.query_heads} * shape.head_dim;
+    const Matrix output = bench().upload(HostMatrix(rows, width), bench().activation_type());
+    PlannedStep step(bench(), cache, {rows, 1}, cache.qkv_width());
+    step.load(chunks, random().matrix(rows, width, output.type), 0);
+    bench().ops().attention(step.context(),
+                            {step.qkv(), shape, step.step(), step.plan(), cache.planes(), output});
+    const HostMatrix result = bench().download(output);
+    for (int row = 0; row < rows; ++row) {
+      EXPECT_EQ(count_finite(std::span(result.row(row), width)), row < sound_rows ? width : 0)
+          << "row " << row << " of " << rows << ", heads of " << shape.head_dim
+          << (fp8 ? ", FP8" : "");
+    }
+  };
+  in_both_modes([&] {
+    for (const AttentionShape& shape : {kNarrow, kWide}) {
+      for (const int rows : {1, 8, 16, kMostDecodeRows}) {
+        check_fault(shape, rows, std::nullopt);
+        check_fault(shape, rows, kFp8.fp8);
+      }
+    }
+  });
 }
 
 TEST_P(DecodeSpanTest, IgnoresThePagesBeforeAWindow) {
@@ -135,7 +197,8 @@ TEST_P(DecodeSpanTest, IgnoresThePagesBeforeAWindow) {
     for (const int window : {1, 16, 37, 300}) {
       std::vector<Chunk> chunks = random_spans(8, kMostDecodeRows, 700);
       check_both_widths(chunks, {}, window);
-      check_both_widths(random_spans(8, 1, 700), {}, window);
+      for (const int rows : {1, 8, 16}) check_both_widths(random_spans(8, rows, 700), {}, window);
+      check_both_widths(random_spans(8, 8, 700), kFp8, window);
       // These start at several places in a block of keys.
       for (const int begin : {383, 420, 449, 500, 511}) {
         const int sequence = std::ssize(chunks);
@@ -149,22 +212,25 @@ TEST_P(DecodeSpanTest, IgnoresThePagesBeforeAWindow) {
 
 TEST_P(DecodeSpanTest, AGraphServesAnyMixOfSpans) {
   if (!bench().planner().is_asynchronous()) GTEST_SKIP() << "this device has no graphs";
-  std::vector<Chunk> all = random_spans(8, 8, 900);
-  all.insert(all.end(), {{8, 10, 10 + kMostDecodeRows}, {9, 4099, 4100, 3, 4}, {10, 0, 1}});
-  const auto part = [&](int first, int end) {
-    return std::vector(all.begin() + first, all.begin() + end);
+  const auto check_graph = [&](const AttentionShape& shape, int most_rows) {
+    std::vector<Chunk> all = random_spans(8, 8, 900);
+    all.insert(all.end(), {{8, 10, 10 + most_rows}, {9, 4099, 4100, 3, 4}, {10, 0, 1}});
+    const auto part = [&](int first, int end) {
+      return std::vector(all.begin() + first, all.begin() + end);
+    };
+    const PagedCache cache = poisoned_cache(shape, all);
+    AttentionRunner runner(bench(), random(), cache, {count_rows(all), 16});
+    runner.run_and_check(part(8, 9));
+    const auto graph = bench().stream().capture([&] { runner.launch(); });
+    for (const auto& chunks : {part(0, 1), all, part(9, 11), part(2, 8)}) {
+      runner.prepare(chunks);
+      bench().stream().replay(*graph);
+      runner.check();
+    }
   };
   in_both_modes([&] {
-    for (const AttentionShape& shape : {kNarrow, kWide}) {
-      const PagedCache cache = poisoned_cache(shape, all);
-      AttentionRunner runner(bench(), random(), cache, {count_rows(all), 16});
-      runner.run_and_check(part(8, 9));
-      const auto graph = bench().stream().capture([&] { runner.launch(); });
-      for (const auto& chunks : {part(0, 1), all, part(9, 11), part(2, 8)}) {
-        runner.prepare(chunks);
-        bench().stream().replay(*graph);
-        runner.check();
-      }
+    for (const int most_rows : {8, 16, kMostDecodeRows}) {
+      for (const AttentionShape& shape : {kNarrow, kWide}) check_graph(shape, most_rows);
     }
   });
 }

@@ -98,6 +98,13 @@ def test_attention_rows_are_judged_by_the_measured_ceilings_and_the_best_split(s
     assert [by_row[row]["holds"] for row in ("A1", "A3", "A4")] == [None, False, False]
 
 
+def test_verifying_drafts_is_judged_against_one_row(script):
+    script.run("V4 --peers none", [0])
+    assert [set(result["seconds"]) for result in script.results()] == [
+        {"Sailfin", "floor", "one row"}
+    ] * 3
+
+
 def test_quantized_ops_are_judged_against_16_bits(script):
     script.run("A6 Q1 Q2 Q3 --peers none", [1])
     # The fake is 1.43 times as fast with an FP8 cache, and twice with 4-bit weights.

@@ -14,8 +14,8 @@ struct AttentionScratch {
   int* arrivals = nullptr;
 };
 
-/// A slot ends with two statistics, padded to a vector.
-SAILFIN_HOST_DEVICE constexpr int slot_floats(int head_dim) { return head_dim + 4; }
+/// A slot ends with two statistics. It is padded to whole sectors of L2, which are faster to write.
+SAILFIN_HOST_DEVICE constexpr int slot_floats(int head_dim) { return head_dim + 8; }
 
 /// For the shares of a plan whose units have one row.
 void launch_decode(const Queue& queue, const AttentionArgs& args, const AttentionScratch& scratch);

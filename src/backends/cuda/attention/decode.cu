@@ -130,7 +130,7 @@ __device__ __forceinline__ void merge_and_store(const RowParams& params, const P
   __syncthreads();
   for (int index = threadIdx.x; index < quads; index += blockDim.x) {
     Quad<kDim> quad(index);
-    const int start = quad.query() * slot_floats(kDim);
+    const int start = quad.query() * kSharedSlotFloats<kDim>;
     quad.merge_shared(reinterpret_cast<const float*>(rings) + start, ring_floats,
                       blockDim.x / kWarpSize);
     if (piece.place.count == 1) {

@@ -17,6 +17,10 @@
 
 namespace sailfin::cuda {
 
+/// In shared memory a slot is padded so that a warp writes to every bank.
+template <int kDim>
+inline constexpr int kSharedSlotFloats = kDim + 4;
+
 template <typename T, int kDim, bool kIsFp8, int kOctets>
 class DecodeAttention {
   using Operands = CacheOperands<T, kDim, kIsFp8>;
@@ -94,7 +98,7 @@ class DecodeAttention {
         total += __shfl_xor_sync(kAllLanes, total, step);
       const int head = i / 2 * kOctetQueries + lane() % 4 * 2 + column;
       if (head >= count) continue;
-      const int start = head * slot_floats(kDim);
+      const int start = head * kSharedSlotFloats<kDim>;
 #pragma unroll
       for (int row = 0; row < 2 * kSteps; ++row) {
         partial[start + 8 * row + lane() / 4] = octet.output[row / 2][row % 2 * 2 + column];

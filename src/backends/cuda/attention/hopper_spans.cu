@@ -8,11 +8,7 @@
 //
 // Between the two, the eight warps share each query's largest score, and then the weights. So no
 // two of them hold the same sum, and a unit ends without a merge. Warp 8 copies keys and values,
-// and warps 9 and 10 gather queries.
-//
-// If a unit was cut, its partials are too many for the block that finishes last. So the last few
-// blocks wait for each other at their ends, and each merges an equal part. That is safe because
-// there is one block for each SM. The others leave, and the next kernel can start to prefetch.
+// and warps 9 and 10 gather queries. hopper_span_merge.cuh says how cut units end.
 
 #include <cmath>
 #include <cstdint>
@@ -20,23 +16,14 @@
 #include "backends/cuda/attention/attention.h"
 #include "backends/cuda/attention/cache_operands.cuh"
 #include "backends/cuda/attention/hopper_span_loaders.cuh"
+#include "backends/cuda/attention/hopper_span_merge.cuh"
 #include "backends/cuda/ptx/wgmma.cuh"
 
 namespace sailfin::cuda {
 namespace spans {
 namespace {
 
-constexpr int kComputeThreads = kComputeWarps * kWarpSize;
 constexpr int kThreads = kComputeThreads + kWarpgroupSize;
-/// It is in the warp that is least likely to have quads to merge.
-constexpr int kCountingThread = kComputeThreads - 1;
-
-struct SpanParams : DecodeParams {
-  /// A merging block should read about two to the power of this many quads.
-  int merged_bits;
-};
-
-__device__ __forceinline__ void sync_compute_warps() { sync_named(1, kComputeThreads); }
 
 /// One warp's work on one piece. A thread has sums for two queries in each octet, its columns.
 template <typename T, int kDim, bool kIsFp8, int kQueries>
@@ -273,7 +260,7 @@ class SpanAttention {
 #pragma unroll
     for (int i = 0; i < kKept; ++i) {
       const float next = fmaxf(origins_[i], fmaf(corrections[i], scale, -Scaling::kLiftBits));
-      has_risen |= next > origins_[i];
+      has_risen |= next > origins_[i] && origins_[i] != kLowestScore;
       corrections[i] = fast_exp2(origins_[i] - next);
       origins_[i] = next;
     }
@@ -342,7 +329,7 @@ class SpanAttention {
   }
 
   __device__ __forceinline__ void store_partials() {
-    float* const slots = params_.template slot_of<kDim>(piece_.place, piece_.place.index, 0);
+    float* const slots = slot_of<kDim, kQueries>(params_, piece_, piece_.place.index, 0);
 #pragma unroll
     for (int i = 0; i < kSums; ++i) {
       const int query = query_of(column_of(i));
@@ -371,59 +358,6 @@ class SpanAttention {
   /// The scaled scores whose weight is one.
   float origins_[kKept];
 };
-
-/// Merges a part of a unit's quads, kAtOnce of them in each thread.
-template <typename T, int kDim, bool kIsFp8, int kAtOnce>
-__device__ __forceinline__ void merge_quads(const DecodeParams& params, const Piece& piece,
-                                            int first, int end) {
-  const int stride = params.partial_slots * slot_floats(kDim);
-#pragma unroll 1
-  for (int index = first + threadIdx.x; index < end; index += kAtOnce * kComputeThreads) {
-    Quad<kDim> quads[kAtOnce];
-#pragma unroll
-    for (int i = 0; i < kAtOnce; ++i) {
-      quads[i] = Quad<kDim>(min(index + i * kComputeThreads, end - 1));
-      const float* slot = params.slot_of<kDim>(piece.place, 0, quads[i].query());
-      if constexpr (kAtOnce == 1) {
-        quads[i].merge_global(slot, stride, piece.place.count);
-      } else {
-        quads[i].merge_few(slot, stride, piece.place.count);
-      }
-    }
-#pragma unroll
-    for (int i = 0; i < kAtOnce; ++i) {
-      if (index + i * kComputeThreads >= end) break;
-      quads[i].template store_output<kIsFp8>(
-          params.args.cache, head_in<T, kDim>(params.args.output, piece.bundle, quads[i].query()));
-    }
-  }
-}
-
-/// If the piece was among the last to arrive, waits for the rest and merges a part. Each such block
-/// counts itself a second time once it has seen them all, and the last one clears the counter.
-template <typename T, int kDim, bool kIsFp8>
-__device__ __forceinline__ void merge_if_late(const SpanParams& params, const Piece& piece,
-                                              const int& ticket) {
-  const int count = piece.place.count;
-  if (count == 1) return;
-  const int quads = piece.queries() * Quad<kDim>::kPerHead;
-  const int mergers = min(((quads * count - 1) >> params.merged_bits) + 1, count);
-  if (threadIdx.x == kCountingThread && ticket >= count - mergers) {
-    int* arrivals = params.arrivals_of(piece.place);
-    for (int seen = ticket + 1; seen < count;) seen = load_acquired(arrivals);
-    atomicInc(reinterpret_cast<unsigned*>(arrivals), count + mergers - 1);
-  }
-  const int each = round_up(ceil_div(quads, mergers), kWarpSize);
-  sync_compute_warps();
-  const int part = ticket - (count - mergers);
-  if (part < 0) return;
-  const int end = min((part + 1) * each, quads);
-  if (count <= Quad<kDim>::kFewSlots) {
-    merge_quads<T, kDim, kIsFp8, 4>(params, piece, part * each, end);
-  } else {
-    merge_quads<T, kDim, kIsFp8, 1>(params, piece, part * each, end);
-  }
-}
 
 template <typename T, int kDim, bool kIsFp8, int kQueries>
 __global__ void __launch_bounds__(kThreads, 1)
@@ -473,7 +407,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     // Only the last and the first unit can be cut.
 #pragma unroll 1
     for (bool is_last = true;; is_last = false) {
-      merge_if_late<T, kDim, kIsFp8>(params, piece, memory.tickets[is_last]);
+      merge_if_late<T, kDim, kIsFp8, kQueries>(params, piece, memory.tickets[is_last]);
       if (!is_last || share.first_unit >= share.last_unit) break;
       piece = work.piece(args, share.first_unit);
     }
@@ -488,7 +422,7 @@ void launch_hopper_spans(const Queue& queue, const AttentionArgs& args,
   const AttentionPlanner planner(queue.gpu, *queue.tuning, args.shape);
   const unsigned blocks = planner.decode_grid(args.step).blocks;
   const spans::SpanParams params = {{args, scratch, planner.partial_slots(args.step)},
-                                    queue.tuning->get("span_merge", 11)};
+                                    !queue.is_contended && queue.gpu.sharers == 1};
   with_head(args, [&]<typename T, int kDim, bool kIsFp8>() {
     const auto launch_for = [&]<int kQueries>() {
       launch(queue, spans::hopper_spans<T, kDim, kIsFp8, kQueries>,

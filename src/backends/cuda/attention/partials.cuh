@@ -11,6 +11,10 @@
 
 namespace sailfin::cuda {
 
+// On an H200, each of 8 KV heads can get 17 SMs, and a context of 2,048 takes half of them.
+inline constexpr int kLongContextPieces = 17;
+inline constexpr int kShortContextPieces = 9;
+
 /// A query's head in `matrix`, which is the queries or the output. Without kHasRows the bundle is
 /// known to have one row, which spares a division.
 template <typename T, int kDim, bool kHasRows = true>
@@ -42,7 +46,6 @@ template <int kDim>
 class Quad {
  public:
   static constexpr int kPerHead = kDim / 4;
-  static constexpr int kFewSlots = 4;
 
   /// `index` counts the quads of some queries, one query after another.
   __device__ explicit Quad(unsigned index = 0)
@@ -57,14 +60,14 @@ class Quad {
 
   /// The same for slots that other thread blocks wrote.
   __device__ __forceinline__ void merge_global(const float* slot, int stride, int count) {
-    // On an H200, each of 8 KV heads can get 17 SMs, and a short context takes half of them.
-    if (count <= 9) return merge<9>(slot, stride, count, LoadGlobal());
-    merge<17>(slot, stride, count, LoadGlobal());
+    if (count <= kShortContextPieces) return merge_up_to<kShortContextPieces>(slot, stride, count);
+    merge<kLongContextPieces>(slot, stride, count, LoadGlobal());
   }
 
-  /// The same for up to kFewSlots. It has no branch, so the loads of several quads can overlap.
-  __device__ __forceinline__ void merge_few(const float* slot, int stride, int count) {
-    merge_batch<kFewSlots>(slot, stride, count, LoadGlobal());
+  /// The same for up to kSlots. It has no branch, so other work can overlap its loads.
+  template <int kSlots>
+  __device__ __forceinline__ void merge_up_to(const float* slot, int stride, int count) {
+    merge_batch<kSlots>(slot, stride, count, LoadGlobal());
   }
 
   __device__ __forceinline__ void store_partial(float* slot) const {

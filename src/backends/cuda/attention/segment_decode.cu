@@ -42,8 +42,9 @@ class RunAttention {
         kv_head_(bundle / bundles_per_kv_head(args_.shape)),
         queries_(keys_.rows * bundle_.heads) {
     piece_.first_partial = piece_.first_partial * bundles + bundle * piece_.count;
-    if (args_.selection != nullptr) blocks_ = follow_selection(args_, kv_head_, keys_);
     keys_.position = first_position(args_.step, keys_);
+    wait_for_predecessor();
+    if (args_.selection != nullptr) blocks_ = follow_selection(args_, kv_head_, keys_);
     keys_.end_key = min(keys_.end_key, keys_.position + keys_.rows);
   }
 
@@ -232,12 +233,12 @@ __global__ void __launch_bounds__(kSegmentWarps* kWarpSize, kResidentSegmentBloc
   const int seat = warp * gridDim.x + blockIdx.x;
   const auto index = [&](int round) { return dealt_item(round, seat, warps); };
   release_successor();
-  wait_for_predecessor();
   for (int round = 0; index(round) < count; ++round) {
     RunAttention<T, kDim, kIsFp8>(params, runs[index(round) / bundles], index(round) % bundles,
                                   bundles, shared_address(segment_stages) + warp * kWarpBytes<kDim>)
         .run();
   }
+  if (blockIdx.x == 0) wait_for_predecessor();
 }
 
 }  // namespace

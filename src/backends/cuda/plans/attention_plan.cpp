@@ -108,8 +108,7 @@ AttentionPlanner::AttentionPlanner(const Gpu& gpu, const Tuning& tuning,
       forced_split_(tuning.get("decode_split", 0)),
       forced_blocks_(tuning.get("decode_blocks", 0)),
       forced_warps_(tuning.get("decode_warps", 0)),
-      span_queries_(tuning.get("span_queries", kSpanQueries)),
-      forced_piece_(tuning.get("prefill_piece", 0)) {
+      span_queries_(tuning.get("span_queries", kSpanQueries)) {
   if (shape.is_sparse()) sparse_.emplace(tuning, shape);
 }
 
@@ -140,7 +139,9 @@ int AttentionPlanner::most_decode_blocks(int rows) const {
 
 int AttentionPlanner::partial_slots(const Step& step) const {
   if (span_kernel(step) != SpanKernel::kSpans) return heads_;
-  return std::min(step.decode_rows * heads_, is_deterministic_ ? kWarpQueries : kSpanQueries);
+  const int queries = step.decode_rows * heads_;
+  if (is_deterministic_) return std::min(queries, kWarpQueries);
+  return queries <= kSpanQueries / 2 ? kSpanQueries / 2 : kSpanQueries;
 }
 
 int AttentionPlanner::most_partials(int rows) const {
@@ -218,9 +219,7 @@ void AttentionPlanner::write(std::span<const SequenceSpan> sequences, const Step
     const std::vector<DecodeShare> shares = share_out(decodes, step);
     writer.append(shares);
     header.decode_count = writer.append(decodes).count;
-    const int length = best_piece_length(tiles, shape_.kv_heads, gpu_.multiprocessors);
-    header.cut_queries =
-        writer.append(cut_tiles(shape_, forced_piece_ > 0 ? forced_piece_ : length, tiles));
+    header.cut_queries = writer.append(cut_tiles(shape_, gpu_.multiprocessors, tiles));
   }
   sort_tiles(tiles);
   header.prefill_tiles = writer.append(tiles);

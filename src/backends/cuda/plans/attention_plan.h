@@ -210,7 +210,6 @@ class AttentionPlanner {
   int forced_blocks_;
   int forced_warps_;
   int span_queries_;
-  int forced_piece_;
   std::optional<SparsePlanner> sparse_;
 };
 

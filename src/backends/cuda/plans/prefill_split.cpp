@@ -44,14 +44,7 @@ int finish_time(const std::vector<PrefillTile>& tiles, int length, int kv_heads,
   return std::ranges::max(times);
 }
 
-}  // namespace
-
-void sort_tiles(std::vector<PrefillTile>& tiles) {
-  std::ranges::stable_sort(tiles, {}, [](const PrefillTile& tile) {
-    return std::pair(tile.first_key - tile.end_key, tile.first_key);
-  });
-}
-
+/// If the tiles are best left whole, it is that of the longest.
 int best_piece_length(const std::vector<PrefillTile>& tiles, int kv_heads, int sms) {
   int longest = 1;
   for (const PrefillTile& tile : tiles) longest = std::max(longest, block_count(tile));
@@ -70,8 +63,17 @@ int best_piece_length(const std::vector<PrefillTile>& tiles, int kv_heads, int s
   return best;
 }
 
-std::vector<CutQueries> cut_tiles(const AttentionShape& shape, int length,
+}  // namespace
+
+void sort_tiles(std::vector<PrefillTile>& tiles) {
+  std::ranges::stable_sort(tiles, {}, [](const PrefillTile& tile) {
+    return std::pair(tile.first_key - tile.end_key, tile.first_key);
+  });
+}
+
+std::vector<CutQueries> cut_tiles(const AttentionShape& shape, int sms,
                                   std::vector<PrefillTile>& tiles) {
+  const int length = best_piece_length(tiles, shape.kv_heads, sms);
   const int group = group_size(shape);
   std::vector<CutQueries> cuts;
   int partials = 0;

@@ -13,13 +13,9 @@ inline constexpr int kPrefillPiecesPerSm = 4;
 /// are neighbours.
 void sort_tiles(std::vector<PrefillTile>& tiles);
 
-/// The length, in blocks of keys, down to which tiles should be cut for `sms` thread blocks to
-/// finish soonest. If they are best left whole, it is that of the longest.
-int best_piece_length(const std::vector<PrefillTile>& tiles, int kv_heads, int sms);
-
-/// Replaces each tile of more than `length` blocks of keys with even pieces of it, and lists what
-/// must then be merged.
-std::vector<CutQueries> cut_tiles(const AttentionShape& shape, int length,
+/// Replaces long tiles with even pieces of them, if `sms` thread blocks then finish sooner. Lists
+/// what must be merged.
+std::vector<CutQueries> cut_tiles(const AttentionShape& shape, int sms,
                                   std::vector<PrefillTile>& tiles);
 
 }  // namespace sailfin::cuda

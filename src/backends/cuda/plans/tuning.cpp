@@ -31,8 +31,6 @@ constexpr auto kNames = std::to_array<std::string_view>({
     "decode_blocks",     // DecodeGrid::blocks
     "decode_warps",      // DecodeGrid::warps
     "span_queries",      // Decodes with more queries go to the prefill kernel.
-    "span_merge",        // SpanParams::merged_bits
-    "prefill_piece",     // Cuts tiles into pieces of at most this many blocks of keys.
     "sparse_units",      // The most units of a Slice.
     "sparse_item",       // SparsePlanner::item_tokens
     "sparse_merge",      // SparsePlanner::merged_heads

@@ -64,6 +64,18 @@ struct Segment {
   }
 };
 
+template <typename T>
+HWY_INLINE Vector load_keys(const T* source) {
+  const Vector keys = load(source);
+#if HWY_TARGET >= HWY_EMU128 || (HWY_ARCH_X86 && HWY_TARGET >= HWY_SSE4)
+  // Without an instruction for it, Highway widens a float16 NaN to a number past the largest.
+  if constexpr (std::is_same_v<T, hwy::float16_t>) {
+    return hn::IfThenElse(hn::Ge(hn::Abs(keys), splat(0x1p16F)), splat(NAN), keys);
+  }
+#endif
+  return keys;
+}
+
 /// Walks down two groups of keys. Pages lie anywhere, out of the hardware's sight, so it also
 /// prefetches the values of these groups and the keys of the next two.
 template <typename T>
@@ -75,8 +87,8 @@ struct KeySource {
   HWY_INLINE void seek(std::int64_t /*k*/) {}
 
   HWY_INLINE void next(Vector& first, Vector& second) {
-    first = load(groups[0] + offset);
-    second = load(groups[1] + offset);
+    first = load_keys(groups[0] + offset);
+    second = load_keys(groups[1] + offset);
 #pragma GCC unroll 4
     for (const T* group : ahead) prefetch_to_second_level(group + offset);
     offset += kLanes;

@@ -87,6 +87,9 @@ struct EngineOptions {
   std::optional<int> all_reduce_max_mebibytes;
   /// VLLM_MARLIN_USE_ATOMIC_ADD (docs/quantization.md).
   bool use_atomic_add = false;
+
+  /// Empty for the default, "none", or a JSON object in vLLM's shape (docs/speculation.md).
+  std::string speculative_config;
 };
 
 /// What one rank holds.
@@ -110,6 +113,10 @@ struct EngineInfo {
   std::vector<RankInfo> ranks;
   /// The text of `eos_token` and its like, and of `chat_template`, where the model has them.
   std::map<std::string, std::string> tokenizer_config;
+  /// vLLM's name for what drafts tokens, such as "ngram" or "eagle3"; or "none".
+  std::string speculative_method = "none";
+  /// The most drafts that a sequence verifies in a step.
+  int num_speculative_tokens = 0;
 };
 
 /// The load after the latest step.
@@ -127,6 +134,15 @@ struct EngineStats {
   std::vector<std::int64_t> requests_by_rank;
   /// How often a choice has sat out a step because its constraint's mask was not ready.
   std::int64_t late_masks = 0;
+  /// How often a sequence has verified any drafts, how many, and how many of those were accepted.
+  std::int64_t drafts = 0;
+  std::int64_t draft_tokens = 0;
+  std::int64_t accepted_tokens = 0;
+  /// How often the first draft was accepted, the second, and so on.
+  std::vector<std::int64_t> accepted_tokens_by_position;
+  /// How often a sequence was decoded, with drafts or without. A step gives a sequence
+  /// 1 + accepted_tokens / decode_steps tokens.
+  std::int64_t decode_steps = 0;
 };
 
 /// The arguments of the model's chat template. JSON is passed as text.

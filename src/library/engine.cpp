@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "engine/config/speculation.h"
 #include "engine/engine_core.h"
 #include "engine/request/validation.h"
 #include "options/compat/variables.h"
@@ -22,6 +23,7 @@ Engine::Engine(const EngineOptions& options) {
   }
   read_template_overrides(options);  // A mistake should show before a long download.
   const EngineOptions resolved = with_foreign_variables(options);
+  review_speculation(resolved);
   parts_ = std::make_unique<Parts>(resolved, gather_resources(resolved));
 }
 

@@ -9,6 +9,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "engine/config/model_loading.h"
+#include "engine/config/speculation.h"
 
 namespace sailfin {
 namespace {
@@ -112,6 +113,7 @@ void check_options(const EngineOptions& options) {
     fail("--watchdog-timeout must be above 0 and at most {} seconds, not {}", kLongestPatience,
          options.watchdog_timeout);
   }
+  read_speculation(options);
   check_layout_options(options);
   overlap_of(options, 0);
   compression_of(options);

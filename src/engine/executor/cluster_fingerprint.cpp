@@ -30,6 +30,7 @@ std::vector<std::pair<std::string, std::string>> cluster_fingerprint(const Model
       {"--kv-cache-dtype", show(name_of(settings.cache_type()))},
       {"--quantization", options.quantization},
       {"--online-quant-config", options.online_quant_config},
+      {"--speculative-config", options.speculative_config},
       {"--max-model-len", show(settings.max_length)},
       {"--max-num-seqs", show(settings.max_num_seqs)},
       {"--max-num-batched-tokens", show(settings.limits.rows)},

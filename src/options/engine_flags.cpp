@@ -7,6 +7,7 @@
 #include "core/log.h"
 #include "options/compat/converted_flags.h"
 #include "options/compat/foreign_flags.h"
+#include "options/compat/speculative_flags.h"
 #include "options/compat/variables.h"
 #include "options/config_file.h"
 
@@ -123,6 +124,12 @@ std::vector<Flag> with_engine_flags(EngineOptions& options, const std::vector<Fl
        .help =
            "Give a request the same bits whatever else is served. VLLM_BATCH_INVARIANT=1 does too.",
        .aliases = {"enable-deterministic-inference"}},
+      {.name = "speculative-config",
+       .target = &options.speculative_config,
+       .help = "`none`, or a JSON object in vLLM's shape that chooses the drafter. Without it, "
+               "`bench` does not speculate, and the other commands use the checkpoint's MTP head "
+               "or lookup.",
+       .aliases = {"-sc"}},
       trust_remote_code_flag(),
       {.name = "generation-config",
        .target = &options.generation_config,
@@ -137,7 +144,8 @@ std::vector<Flag> with_engine_flags(EngineOptions& options, const std::vector<Fl
   };
   std::ranges::move(parallel_flags(options), std::back_inserter(flags));
   flags.insert(flags.end(), own.begin(), own.end());
-  for (const auto& group : {converted_engine_flags(options), foreign_engine_flags()}) {
+  for (const auto& group :
+       {converted_engine_flags(options), speculative_flags(options), foreign_engine_flags()}) {
     // A command may act on what the others ignore.
     std::ranges::copy_if(group, std::back_inserter(flags), [&](const Flag& flag) {
       return std::ranges::count(own, flag.name, &Flag::name) == 0;

@@ -86,12 +86,22 @@ const Keys* group_of(std::string_view key, std::span<const Keys> groups) {
   return found == groups.end() ? nullptr : &*found;
 }
 
+/// Nothing for the name of a checkpoint's format.
+std::optional<std::string> quantization_of(const JsonField& field) {
+  if (field.text() == "fp8") return "fp8";
+  if (field.text() == "none" || field.text() == "unquant") return "none";
+  return std::nullopt;
+}
+
 /// Why a key changes nothing, or empty if it is read. Throws Error for one that is refused.
 std::string_view reason_to_ignore(std::string_view key, const JsonField& value,
                                   DraftMethod method) {
   if (!value.is_present() || kCommonKeys.has(key)) return {};
   const bool is_lookup = method == DraftMethod::kLookup;
   if (kLookupKeys.has(key)) return is_lookup ? "" : kLookupKeys.reason;
+  if (key == "quantization" && !quantization_of(value)) {
+    return "a drafter is read as it is stored, or quantized to fp8";
+  }
   if (kModelKeys.has(key)) return is_lookup ? kModelKeys.reason : "";
   if (const Keys* ignored = group_of(key, kIgnoredKeys)) return ignored->reason;
   const Keys* refused = group_of(key, kRefusedKeys);
@@ -128,9 +138,8 @@ void read_drafter(const JsonField& config, const std::string& target, Speculatio
   }
   if (method == kNone || method == kLookup) return;
 
-  if (const auto name = config.text("quantization")) {
-    // Any other name describes a quantized checkpoint, which is read as it is stored.
-    speculation.quantization = *name == "fp8" ? "fp8" : "none";
+  if (config["quantization"].is_present()) {
+    speculation.quantization = quantization_of(config["quantization"]);
   }
   if (method == kMtp && (model.empty() || model == target)) return;
   if (model.empty()) {

@@ -124,11 +124,30 @@ std::vector<Flag> foreign_engine_flags() {
        "disable-mm-preprocessor-cache allowed-local-media-path= mm-encoder-tp-mode= "
        "mm-attention-backend= language-model-only"},
       {kIgnored, "Sailfin has one level of logging, and no profiler to start",
-       "log-level= show-time-cost decode-log-interval= torch-profiler-dir= profiler-config="},
+       "log-level= show-time-cost decode-log-interval= torch-profiler-dir= profiler-config= "
+       "spec-trace-dir="},
       {kIgnored, "it only tunes a feature that is off",
        "max-loras= max-lora-rank= max-cpu-loras= max-loras-per-batch= lora-backend= "
-       "num-speculative-tokens= speculative-num-steps= speculative-eagle-topk= "
-       "speculative-num-draft-tokens="},
+       "speculative-domino-candidate-pool-size= speculative-dfly-block-size="},
+      {kIgnored, "Sailfin picks the drafter's kernels, and what it reads",
+       "speculative-attention-mode= speculative-draft-attention-backend= "
+       "speculative-dsa-topk-backend= speculative-moe-runner-backend= speculative-moe-a2a-backend= "
+       "speculative-enable-w4a4-mxfp4-megamoe speculative-dspark-lm-head-dtype= "
+       "speculative-token-map= speculative-draft-window-size= speculative-draft-sink-size= "
+       "enable-multi-layer-eagle"},
+      {kIgnored, "the drafter follows the target's flags",
+       "speculative-draft-load-format= speculative-draft-kv-cache-dtype="},
+      {kIgnored, "the number of drafts always adapts",
+       "speculative-adaptive speculative-adaptive-config= speculative-dspark-sps-table-path= "
+       "speculative-dspark-confidence-sts-path= "
+       "speculative-dspark-align-verify-tokens-to-graph-tier dspark-config="},
+      {kIgnored, "a draft is accepted when it is the token that the target samples",
+       "speculative-use-rejection-sampling speculative-use-block-verification"},
+      {kIgnored, "lookup reads only the request's own tokens, and runs a tree as a chain",
+       "speculative-ngram-min-bfs-breadth= speculative-ngram-max-bfs-breadth= "
+       "speculative-ngram-match-type= speculative-ngram-capacity= "
+       "speculative-ngram-external-corpus-path= speculative-ngram-external-sam-budget= "
+       "speculative-ngram-external-corpus-max-tokens="},
       {kRefused, "Sailfin has no pipeline or context parallelism",
        "pipeline-parallel-size|pp-size|pp|-pp=1 decode-context-parallel-size|-dcp=1 "
        "prefill-context-parallel-size|-pcp=1"},
@@ -137,10 +156,10 @@ std::vector<Flag> foreign_engine_flags() {
        "data-parallel-rank="},
       {kRefused, "Sailfin does not move or repeat experts",
        "enable-eplb ep-num-redundant-experts=0"},
-      {kRefused, "Sailfin has no speculative decoding",
-       "speculative-config= speculative-model= speculative-algorithm=none "
-       "speculative-draft-model-path= method="},
-      {kRefused, "Sailfin has no LoRA adapters", "enable-lora lora-modules=... lora-paths=..."},
+      {kRefused, "Sailfin has no lossy acceptance of drafts",
+       "speculative-accept-threshold-single=1,1.0 speculative-accept-threshold-acc=1,1.0"},
+      {kRefused, "Sailfin has no LoRA adapters",
+       "enable-lora lora-modules=... lora-paths=... uno-lora-path="},
       {kRefused, "Sailfin does not offload or transfer weights or the KV cache",
        "cpu-offload-gb=0 kv-offloading-size=0 kv-transfer-config= kv-events-config= "
        "enable-hierarchical-cache enable-lmcache disaggregation-mode=null enable-sleep-mode "

@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "engine/config/communication.h"
+#include "options/compat/speculative_flags.h"
 
 namespace sailfin {
 namespace {
@@ -45,6 +46,7 @@ EngineOptions with_foreign_variables(EngineOptions options) {
     options.tbo_prefill_min_tokens = environment_count("ATOM_TBO_PREFILL_MIN_TOKENS");
   }
   read_quick_reduce(options);
+  pin_acceptance_by_variables(options);
   return options;
 }
 
@@ -55,6 +57,9 @@ void review_foreign_variables() {
   }
   log_if_set({"ATOM_FORCE_ATTN_TRITON", "VLLM_ATTENTION_BACKEND"},
              "Sailfin has its own attention kernels");
+  review_acceptance_variables();
+  log_if_set({"SGLANG_SIMULATE_ACC_TOKEN_MODE", "SGLANG_SIMULATE_ACC_GREEDY"},
+             "Sailfin pins acceptance in one way");
   log_if_set({"VLLM_LOGGING_LEVEL"}, "Sailfin has one level of logging");
   log_if_set({"VLLM_ALLOW_LONG_MAX_MODEL_LEN", "SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN"},
              "a longer context needs --hf-overrides");

@@ -17,6 +17,7 @@
 #include "server/api_error.h"
 #include "server/http/blocking_pool.h"
 #include "server/http/request_target.h"
+#include "server/metrics/tokens_per_step.h"
 #include "server/openai/generation_request.h"
 #include "server/openai/reply_writer.h"
 #include "server/openapi.h"
@@ -273,11 +274,14 @@ Response server_info(const Call& call) {
                        {"max_num_batched_tokens", info.max_num_batched_tokens},
                        {"kv_cache_tokens", info.kv_cache_tokens},
                        {"has_tokenizer", info.has_tokenizer},
+                       {"speculative_method", info.speculative_method},
+                       {"num_speculative_tokens", info.num_speculative_tokens},
                        {"running", stats.running},
                        {"waiting", stats.waiting},
                        {"kv_cache_usage", stats.kv_cache_usage},
                        {"preemptions", stats.preemptions},
                        {"late_masks", stats.late_masks},
+                       {"tokens_per_step", tokens_per_step(stats).value_or(1)},
                        {"ranks", ranks},
                        {"tbo_split_steps", stats.tbo_split_steps},
                        // SGLang's bench_serving looks into the first of these.

@@ -28,6 +28,9 @@ PACES = {
     "time_to_first_token_seconds_count": 4,
     "inter_token_latency_seconds_sum": 5,
     "inter_token_latency_seconds_count": 250,
+    "spec_decode_num_steps_total": 100,
+    "spec_decode_num_draft_tokens_total": 200,
+    "spec_decode_num_accepted_tokens_total": 150,
 }
 
 
@@ -236,7 +239,8 @@ def test_the_charts_do_their_sums_and_survive_a_restart(page, reciter):
     readings_at(100)
     expect(page.get_by_role("status")).to_have_text("Connected")
     rates = ["250 tokens/s", "12K tokens/s", "1.5 s", "20 ms"]
-    assert readings_at(101) == [*rates, "101 requests", "1,234 requests", "12.5 %", "25 %"]
+    others = ["101 requests", "1,234 requests", "12.5 %", "25 %", "2.5 tokens", "75 %"]
+    assert readings_at(101) == [*rates, *others]
     assert [text.strip() for text in readings_at(2)[:4]] == ["–"] * 4
     assert readings_at(3)[:4] == rates
     # Two points, each alone between gaps, at half of a scale that ends at 500.

@@ -18,9 +18,7 @@ EngineScript& engine_script() {
   return script;
 }
 
-struct Engine::Parts {
-  EngineInfo info{.vocab_size = 256, .max_model_len = 64, .has_tokenizer = true};
-};
+struct Engine::Parts {};
 
 Engine::Engine(const EngineOptions& /*options*/) : parts_(std::make_unique<Parts>()) {
   engine_script() = {};
@@ -55,7 +53,7 @@ std::string Engine::apply_chat_template(const Conversation& conversation) const 
 
 void Engine::reset_prefix_cache() {}
 
-const EngineInfo& Engine::info() const { return parts_->info; }
+const EngineInfo& Engine::info() const { return engine_script().info; }
 EngineStats Engine::stats() const { return engine_script().stats; }
 std::optional<std::string> Engine::failure() const { return engine_script().failure; }
 

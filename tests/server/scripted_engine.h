@@ -13,6 +13,7 @@ namespace sailfin {
 /// faults and pick the moment of each Output. Constructing an Engine resets the script.
 struct EngineScript {
   std::optional<std::string> failure;
+  EngineInfo info{.vocab_size = 256, .max_model_len = 64, .has_tokenizer = true};
   EngineStats stats;
   /// From the latest submit().
   std::vector<Request> requests;

@@ -5,6 +5,8 @@
 
 #include <utility>
 
+#include "server/metrics/tokens_per_step.h"
+
 namespace sailfin {
 namespace {
 
@@ -32,8 +34,11 @@ std::string Metrics::page(const Engine& engine) const {
         .Add(joined(labels_, std::move(more)))
         .Set(value);
   };
-  const auto total = [&](const char* name, const char* help, double value) {
-    family(prometheus::BuildCounter(), now, name, help).Add(labels_).Increment(value);
+  const auto total = [&](const char* name, const char* help, double value,
+                         prometheus::Labels more = {}) {
+    family(prometheus::BuildCounter(), now, name, help)
+        .Add(joined(labels_, std::move(more)))
+        .Increment(value);
   };
   gauge("num_requests_running", "Requests in the batch.", stats.running);
   gauge("num_requests_waiting", "Requests in the queue.", stats.waiting);
@@ -50,6 +55,19 @@ std::string Metrics::page(const Engine& engine) const {
          {"num_gpu_blocks", std::to_string(info.kv_cache_tokens / info.block_size)}});
   total("num_preemptions_total", "Requests that lost their cache.", stats.preemptions);
   total("prefix_cache_queries_total", "Tokens of prompts.", prompt_tokens.Value());
+  if (speculates(info)) {
+    total("spec_decode_num_steps_total", "Decode steps of a request.", stats.decode_steps);
+    total("spec_decode_num_drafts_total", "Those that verified drafts.", stats.drafts);
+    total("spec_decode_num_draft_tokens_total", "Tokens drafted.", stats.draft_tokens);
+    total("spec_decode_num_verified_tokens_total", "Drafts verified.", stats.draft_tokens);
+    total("spec_decode_num_accepted_tokens_total", "Drafts accepted.", stats.accepted_tokens);
+    std::vector<std::int64_t> accepted = stats.accepted_tokens_by_position;
+    accepted.resize(info.num_speculative_tokens);
+    for (std::size_t position = 0; position < accepted.size(); ++position) {
+      total("spec_decode_num_accepted_tokens_per_pos_total", "Drafts accepted at a position.",
+            accepted[position], {{"position", std::to_string(position)}});
+    }
+  }
   const prometheus::TextSerializer serializer;
   return serializer.Serialize(now.Collect()) + serializer.Serialize(registry_.Collect());
 }

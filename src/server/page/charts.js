@@ -3,6 +3,7 @@
 const SHOWN_SECONDS = 60;
 /** Rates and means are taken over about so long, which smooths out single steps. */
 const WINDOW_SECONDS = 5;
+const ACCEPTED = "spec_decode_num_accepted_tokens_total";
 
 // A measure gives a value for the time between two samples, or NaN if there is none.
 
@@ -20,6 +21,10 @@ function ratio(part, whole) {
 
 function mean(histogram) {
   return ratio(`${histogram}_sum`, `${histogram}_count`);
+}
+
+function tokensPerStep(before, now) {
+  return 1 + ratio(ACCEPTED, "spec_decode_num_steps_total")(before, now);
 }
 
 function gauge(name) {
@@ -45,6 +50,15 @@ const CHARTS = {
     {
       name: "Prefix hits",
       measure: ratio("prefix_cache_hits_total", "prompt_tokens_total"),
+      unit: inPercent,
+      least: 1,
+    },
+  ],
+  Speculation: [
+    { name: "Tokens a step", measure: tokensPerStep, unit: inTokens, least: 2 },
+    {
+      name: "Drafts accepted",
+      measure: ratio(ACCEPTED, "spec_decode_num_draft_tokens_total"),
       unit: inPercent,
       least: 1,
     },

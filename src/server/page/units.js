@@ -6,6 +6,10 @@ function inTokenRate(rate) {
   return [SHORT.format(rate), "tokens/s"];
 }
 
+function inTokens(count) {
+  return [SHORT.format(count), count === 1 ? "token" : "tokens"];
+}
+
 function inTime(seconds) {
   return seconds < 1 ? [SHORT.format(seconds * 1000), "ms"] : [SHORT.format(seconds), "s"];
 }

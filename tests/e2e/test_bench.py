@@ -105,3 +105,18 @@ def test_512_streams_get_every_token_with_no_tokenizer_on_either_side(model, tmp
         load = "--num-prompts 1024 --max-concurrency 512 --input 4 --output-len 50 --vocab-size 512"
         _, (record,) = bench("serve", tmp_path, "--base-url", server.url, *load.split())
     assert record["output_lens"] == [50] * 1024 and record["max_concurrent_requests"] == 512
+
+
+def test_flags_of_speculation_that_change_nothing_or_the_output_are_logged_once(model, tmp_path):
+    config = {"method": "ngram", "draft_tensor_parallel_size": 1, "enforce_eager": None}
+    flags = ["-sc", json.dumps(config), "--speculative-eagle-topk", 4, "--speculative-adaptive"]
+    flags += ["--spec-decode-acceptance-length", 1.5, "--input-len", 8, "--output-len", 1]
+    result, _ = bench("one-batch", tmp_path, model, *TINY, *SMALL_CACHE, *flags)
+    for line in [
+        "draft_tensor_parallel_size in --speculative-config changes nothing",
+        "--speculative-adaptive changes nothing",
+        "a tree of drafts as a chain",
+        "pinned at 1.5 tokens a step, so the output is not the model's",
+    ]:
+        assert result.stderr.count(line) == 1, result.stderr
+    assert "enforce_eager" not in result.stderr

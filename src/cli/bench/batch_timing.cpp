@@ -6,6 +6,7 @@
 #include "cli/bench/dataset.h"
 #include "cli/bench/engine_target.h"
 #include "core/error.h"
+#include "server/metrics/tokens_per_step.h"
 
 namespace sailfin::bench {
 namespace {
@@ -97,9 +98,11 @@ BatchTiming time_batch(Engine& engine, const BatchShape& shape, std::mt19937_64&
   std::vector<RequestRecord> records = run_batch(engine, with_output_len(shape, 1), random);
   BatchTiming timing{.prefill = duration_of(records)};
   if (shape.output_len > 1) {
-    const double waited = engine.stats().host_wait_seconds;
+    const EngineStats before = engine.stats();
     records = run_batch(engine, shape, random);
-    timing.host_wait = engine.stats().host_wait_seconds - waited;
+    const EngineStats after = engine.stats();
+    timing.host_wait = after.host_wait_seconds - before.host_wait_seconds;
+    if (speculates(engine.info())) timing.tokens_per_step = tokens_per_step(after, before);
     std::vector<double> steps = whole_batch_steps(records);
     if (steps.empty()) fail("the batch never decoded as a whole: raise --output-len");
     timing.median_decode = Sample(std::move(steps)).median();

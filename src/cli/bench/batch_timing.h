@@ -27,6 +27,8 @@ struct BatchTiming {
   std::int64_t total_tokens = 0;
   /// The part of `total` that EngineStats::host_wait_seconds counts.
   double host_wait = 0;
+  /// What a decode step gave a request on average, if the Engine speculates.
+  std::optional<double> tokens_per_step;
 };
 
 /// The length of each request's reply, if a step holds `step_tokens`, which is at least the batch.
@@ -34,7 +36,7 @@ struct BatchTiming {
 /// that many more tokens, so that the batch stays whole until the last request ends.
 std::vector<std::int64_t> reply_lengths(const BatchShape& shape, int step_tokens);
 
-/// The gaps between the last request's tokens, in seconds, while every request was decoding.
+/// The gaps between the last request's Outputs, in seconds, while every request was decoding.
 std::vector<double> whole_batch_steps(std::span<const RequestRecord> records);
 
 /// Warms up, then times greedy batches of random prompts: one that only prefills, and one that runs

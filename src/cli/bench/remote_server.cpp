@@ -6,6 +6,7 @@
 #include <thread>
 #include <utility>
 
+#include "cli/bench/draft_counts.h"
 #include "cli/bench/reply_reader.h"
 #include "core/error.h"
 #include "core/json_text.h"
@@ -159,6 +160,12 @@ void RemoteServer::flush_cache() {
   fail(
       "--flush-cache: the server took neither /flush_cache nor /reset_prefix_cache; "
       "give each run a --seed of its own instead");
+}
+
+std::optional<EngineStats> RemoteServer::draft_counts() {
+  std::string page;
+  if (!client_.fetch(base_url_ + "/metrics", std::nullopt, page).error.empty()) return std::nullopt;
+  return read_draft_counts(page);
 }
 
 std::unique_ptr<LoadTarget> RemoteServer::make_target(const std::string& endpoint,

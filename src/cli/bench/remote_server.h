@@ -10,6 +10,7 @@
 #include "cli/bench/http_client.h"
 #include "cli/bench/load.h"
 #include "cli/bench/request_body.h"
+#include "sailfin/engine.h"
 
 namespace sailfin::bench {
 
@@ -29,6 +30,8 @@ class RemoteServer {
   ModelCard find_model(const std::string& model, double patience);
   /// Empties the prefix cache, by SGLang's route or vLLM's.
   void flush_cache();
+  /// From its metrics. Nothing if they do not answer, or say nothing of speculation.
+  std::optional<EngineStats> draft_counts();
   /// The bodies are written here, before the clock starts. The target must not outlive the server.
   std::unique_ptr<LoadTarget> make_target(const std::string& endpoint,
                                           std::span<const BenchRequest> requests,

@@ -71,6 +71,15 @@ constexpr auto kTotals = std::to_array<std::pair<const char*, const char*>>({
     {"Peak concurrent requests", "max_concurrent_requests"},
 });
 
+/// The labels of `vllm bench serve`.
+constexpr auto kDraftFigures = std::to_array<std::pair<const char*, const char*>>({
+    {"Acceptance rate (%)", "spec_decode_acceptance_rate"},
+    {"Acceptance length", "spec_decode_acceptance_length"},
+    {"Drafts", "spec_decode_num_drafts"},
+    {"Draft tokens", "spec_decode_draft_tokens"},
+    {"Accepted tokens", "spec_decode_accepted_tokens"},
+});
+
 const Metric* find_metric(std::string_view name) {
   const auto* found = std::ranges::find(kMetrics, name, &Metric::name);
   return found == kMetrics.end() ? nullptr : found;
@@ -232,6 +241,12 @@ std::string Report::table(const Json& summary, std::string_view title) const {
       add_row(fmt::format("P{:g} {} (ms)", percent, metric.label),
               key(fmt::format("p{:g}", percent)));
     }
+  }
+  if (summary.contains("tokens_per_step")) {
+    text += fmt::format("{:-^{}}\n", "Speculative Decoding", kWidth);
+    add_row(summary.contains("is_acceptance_pinned") ? "Tokens a step (pinned)" : "Tokens a step",
+            "tokens_per_step");
+    for (const auto& [label, key] : kDraftFigures) add_row(label, key);
   }
   return text + std::string(kWidth, '=') + '\n';
 }

@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "cli/bench/draft_counts.h"
 #include "core/error.h"
 #include "core/log.h"
 
@@ -57,11 +58,15 @@ int Workload::run(const Subject& subject, std::string_view title,
   std::vector<BenchRequest> requests = make_requests(dataset, subject.model, seed_);
   check_fit(requests, subject.model.max_model_len);
   warm_up(subject, requests);
+  const std::optional<EngineStats> before = subject.draft_counts();
   const LoadResult result =
       run_load(*subject.make_target(std::move(requests)), options_.load, seed_);
 
   Json record = settings(subject, dataset);
   record.update(report_.summarize(result));
+  if (const auto after = before ? subject.draft_counts() : std::nullopt) {
+    record.update(draft_figures(*before, *after, subject.is_acceptance_pinned));
+  }
   print_lengths("Input", result.records, &RequestRecord::input_len);
   print_lengths("Output", result.records, &RequestRecord::output_len);
   fmt::print("{}", report_.table(record, title));

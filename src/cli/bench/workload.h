@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,6 +12,7 @@
 #include "cli/bench/report.h"
 #include "cli/bench/request_body.h"
 #include "cli/bench/result_file.h"
+#include "sailfin/engine.h"
 
 namespace sailfin::bench {
 
@@ -35,6 +37,9 @@ struct Subject {
   std::function<std::unique_ptr<LoadTarget>(std::vector<BenchRequest>)> make_target;
   /// If set, it runs between the warm-up and the measurement.
   std::function<void()> after_warm_up;
+  /// Its counts so far, or nothing if it does not speculate.
+  std::function<std::optional<EngineStats>()> draft_counts;
+  bool is_acceptance_pinned = false;
 };
 
 class Workload {

@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "cli/bench/batch_timing.h"
+#include "cli/bench/draft_counts.h"
 #include "cli/bench/result_file.h"
 #include "cli/commands/commands.h"
 #include "core/error.h"
@@ -48,7 +49,7 @@ std::vector<BatchShape> cases_of(const BenchOptions& options) {
 EngineOptions engine_options_for(const BenchOptions& options) {
   const std::int64_t batch = std::ranges::max(options.batch_sizes);
   const std::int64_t input = std::ranges::max(options.input_lens);
-  EngineOptions engine = options.engine;
+  EngineOptions engine = bench::with_speculation_if_asked(options.engine);
   if (!engine.max_num_seqs) engine.max_num_seqs = batch;
   if (!engine.max_num_batched_tokens) {
     engine.max_num_batched_tokens = std::max(batch, std::min(batch * input, kMaxStepTokens));
@@ -91,9 +92,9 @@ std::optional<std::string> obstacle_to(const BatchShape& shape, const EngineInfo
 }
 
 /// The keys are those of SGLang's bench_one_batch: seconds, and tokens a second.
-Json record_of(const std::string& run_name, const BatchShape& shape, const BatchTiming& timing) {
+Json record_of(const BenchOptions& options, const BatchShape& shape, const BatchTiming& timing) {
   const double batch = shape.batch_size;
-  Json record = {{"run_name", run_name},
+  Json record = {{"run_name", options.run_name},
                  {"batch_size", shape.batch_size},
                  {"input_len", shape.input_len},
                  {"output_len", shape.output_len},
@@ -101,8 +102,13 @@ Json record_of(const std::string& run_name, const BatchShape& shape, const Batch
                  {"prefill_throughput", batch * shape.input_len / timing.prefill}};
   if (timing.median_decode) {
     record["median_decode_latency"] = *timing.median_decode;
-    record["median_decode_throughput"] = batch / *timing.median_decode;
+    record["median_decode_throughput"] =
+        batch * timing.tokens_per_step.value_or(1) / *timing.median_decode;
     record["host_wait_latency"] = timing.host_wait;
+  }
+  if (timing.tokens_per_step) {
+    record["tokens_per_step"] = *timing.tokens_per_step;
+    if (bench::pins_acceptance(options.engine)) record["is_acceptance_pinned"] = true;
   }
   record["total_latency"] = timing.total;
   record["overall_throughput"] = timing.total_tokens / timing.total;
@@ -125,6 +131,10 @@ void print_record(const BatchShape& shape, const Json& record) {
   print_row("prefill", "prefill_latency", "prefill_throughput");
   print_row("median decode", "median_decode_latency", "median_decode_throughput");
   print_row("total", "total_latency", "overall_throughput");
+  if (record.contains("tokens_per_step")) {
+    fmt::print("  {:<14}{:>12.3f}{}\n", "tokens a step", record["tokens_per_step"].get<double>(),
+               record.contains("is_acceptance_pinned") ? " (pinned)" : "");
+  }
   std::fflush(stdout);
 }
 
@@ -140,7 +150,7 @@ int bench_one_batch(const BenchOptions& options) {
       status = EXIT_FAILURE;
       continue;
     }
-    const Json record = record_of(options.run_name, shape, time_batch(engine, shape, random));
+    const Json record = record_of(options, shape, time_batch(engine, shape, random));
     print_record(shape, record);
     file.write(record);
   }

@@ -167,7 +167,8 @@ int bench_serve(const BenchServeOptions& options) {
   bench::Subject subject{.backend = options.backend,
                          .model_id = card.name,
                          .model = {options.vocab_size, card.max_model_len, tokenize},
-                         .make_target = make_target};
+                         .make_target = make_target,
+                         .draft_counts = [&] { return server.draft_counts(); }};
   if (options.flush_cache) subject.after_warm_up = [&] { server.flush_cache(); };
   return workload.run(subject, "Serving Benchmark Result", files);
 }

@@ -3,11 +3,13 @@
 #include <memory>
 #include <utility>
 
+#include "cli/bench/draft_counts.h"
 #include "cli/bench/engine_target.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/workload_flags.h"
 #include "core/error.h"
 #include "options/engine_flags.h"
+#include "server/metrics/tokens_per_step.h"
 #include "server/openai/generation_request.h"
 #include "server/request/unsupported_fields.h"
 
@@ -46,7 +48,7 @@ int bench_throughput(ThroughputOptions options) {
   const bench::ResultFile file(options.result_filename, "result-filename", /*appends=*/true);
 
   check_peer_settings();
-  Engine engine(options.engine);
+  Engine engine(bench::with_speculation_if_asked(options.engine));
   const auto tokenize = [&](std::string_view text, bool add_special_tokens) {
     return engine.tokenize(text, add_special_tokens);
   };
@@ -54,11 +56,16 @@ int bench_throughput(ThroughputOptions options) {
     return bench::make_engine_target(engine,
                                      to_engine_requests(requests, options.workload.body, engine));
   };
+  const auto draft_counts = [&] {
+    return speculates(engine.info()) ? std::optional(engine.stats()) : std::nullopt;
+  };
   const bench::Subject subject{.backend = options.backend,
                                .model_id = options.engine.model,
                                .model = {engine.info().vocab_size, engine.info().max_model_len,
                                          tokenize, engine.info().has_tokenizer},
-                               .make_target = make_target};
+                               .make_target = make_target,
+                               .draft_counts = draft_counts,
+                               .is_acceptance_pinned = bench::pins_acceptance(options.engine)};
   return workload.run(subject, "Offline Throughput Benchmark Result", {file});
 }
 

@@ -29,6 +29,7 @@ class MockOpenAI(ThreadingHTTPServer):
         self.card = {"id": "no/such-model", "max_model_len": 8192}
         self.unready_answers = 0
         self.other_routes = set()
+        self.metrics = None
         self.paths, self.bodies, self.headers = [], [], []
 
     def __enter__(self):
@@ -45,6 +46,9 @@ class Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_GET(self):
+        if self.path == "/metrics":
+            page = self.server.metrics
+            return self.send_text(200, page()) if page else self.answer(404, {})
         self.server.unready_answers -= 1
         if self.server.unready_answers >= 0:
             return self.answer(503, {"error": "loading"})
@@ -75,7 +79,10 @@ class Handler(BaseHTTPRequestHandler):
         self.send_piece(b"")
 
     def answer(self, status, content):
-        text = json.dumps(content, indent=1).encode()
+        self.send_text(status, json.dumps(content, indent=1))
+
+    def send_text(self, status, content):
+        text = content.encode()
         self.send_response(status)
         self.send_header("Content-Length", str(len(text)))
         self.end_headers()

@@ -6,6 +6,7 @@ import socket
 import threading
 
 import numpy as np
+import prometheus_client
 import pytest
 
 from cli.bench.mock_openai import chunks_of
@@ -193,3 +194,45 @@ def test_bad_flag_is_named_before_anything_is_sent(bench, mock, flags):
     (line,) = bench(flags, status=1).stderr.splitlines()
     assert line.startswith("sailfin: error: ") and flags.split()[0] in line
     assert mock.paths == []
+
+
+@pytest.mark.parametrize(("steps", "tokens_per_step"), [(None, 2.5), (6, 2.0)])
+def test_speculation_is_reported_from_what_the_metrics_gain(bench, mock, steps, tokens_per_step):
+    """The page is written by the library that vLLM uses. Only Sailfin counts `steps`."""
+
+    def page():
+        registry = prometheus_client.CollectorRegistry()
+        counts = {"drafts": 4, "draft_tokens": 8, "accepted_tokens": 6, "steps": steps}
+        for name, count in counts.items():
+            if count:
+                counter = prometheus_client.Counter(
+                    f"vllm:spec_decode_num_{name}", "", ["engine"], registry=registry
+                )
+                for engine in "01":
+                    counter.labels(engine).inc(1e7 + count * len(mock.bodies))
+        counter = prometheus_client.Counter(
+            "vllm:spec_decode_num_accepted_tokens_per_pos", "", ["position"], registry=registry
+        )
+        for position, count in enumerate([8, 4]):
+            counter.labels(position).inc(count * len(mock.bodies))
+        return prometheus_client.generate_latest(registry).decode()
+
+    mock.metrics = page
+    result = bench(SMALL, 3, "--num-warmups", 2)
+    assert {key: value for key, value in result.record.items() if "spec_decode" in key} == {
+        "spec_decode_acceptance_rate": 75,
+        "spec_decode_acceptance_length": 2.5,
+        "spec_decode_num_drafts": 24,
+        "spec_decode_draft_tokens": 48,
+        "spec_decode_accepted_tokens": 36,
+        "spec_decode_per_position_acceptance_rates": [1, 0.5],
+    }
+    assert result.record["tokens_per_step"] == tokens_per_step
+    assert re.search(rf"Tokens a step: +{tokens_per_step:.2f}\n", result.stdout)
+
+
+@pytest.mark.parametrize("page", [None, "vllm:spec_decode_num_drafts_total", "up 1"])
+def test_a_server_that_counts_no_drafts_gets_no_such_figures(bench, mock, page):
+    mock.metrics = page and (lambda: page)
+    result = bench(SMALL, 1)
+    assert "tokens_per_step" not in result.record and "Speculative" not in result.stdout

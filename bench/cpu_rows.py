@@ -86,7 +86,8 @@ class Sailfin:
 
     def server_command(self, port: int) -> Command:
         address: Command = ["--host", HOST, "--port", port]
-        return [self.program, "serve", *self.engine_flags(), *address, "--no-enable-prefix-caching"]
+        plain: Command = ["--no-enable-prefix-caching", "--speculative-config", "none"]
+        return [self.program, "serve", *self.engine_flags(), *address, *plain]
 
     def engine_flags(self) -> Command:
         return [self.model, "--device", "cpu", "--dtype", "bfloat16"]

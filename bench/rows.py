@@ -37,6 +37,7 @@ from speed.tables import describe_ceilings, plain_table
 
 HERE = Path(__file__).resolve().parent
 MISSED, FAILED = 1, 2
+REAL_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
 
 def parse_shape(text: str) -> Shape:
@@ -71,6 +72,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--timeout", type=parse_positive, default=300, help="seconds for a start or a figure")
     add("--logs", type=Path, metavar="DIR", help="keep each program's output here")
     add("--vllm-flags", type=shlex.split, default=[], help="as in --vllm-flags=--enforce-eager")
+    add("--real-model", default=REAL_MODEL, help="for V6: a folder, or a name on the hub")
     add("--shape", type=parse_shape, default=Shape(), help="as in layers=2,hidden=64")
     add("--device", choices=["cuda", "cpu"], default="cuda", help="cpu is for tests")
     arguments = parser.parse_intermixed_args()
@@ -87,7 +89,12 @@ def open_rig(arguments: argparse.Namespace) -> Iterator[Rig]:
     if not (programs / "bin").is_dir():
         raise BenchError(f"{programs} has no bin folder; run `make build`, or give --programs")
     settings = Settings(
-        arguments.shape, programs, arguments.device, arguments.timeout, arguments.vllm_flags
+        arguments.shape,
+        programs,
+        arguments.device,
+        arguments.timeout,
+        arguments.vllm_flags,
+        arguments.real_model,
     )
     with tempfile.TemporaryDirectory(prefix="sailfin-rows-") as scratch:
         logs = arguments.logs or Path(scratch)

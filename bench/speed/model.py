@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
+from speed.drafter import Drafter
 from speed.precision import BF16, QUANTIZATION_CONFIGS, Precision
 from speed.processes import Command
 from speed.shape import Experts, Shape
@@ -64,7 +65,7 @@ class Servable(Protocol):
     def config(self) -> dict[str, Any]: ...
 
 
-def write_config(model: Servable, folder: Path) -> Path:
+def write_config(model: Servable | Drafter, folder: Path) -> Path:
     folder.mkdir(exist_ok=True)
     (folder / "config.json").write_text(json.dumps(model.config()))
     return folder
@@ -76,10 +77,12 @@ class Model:
     precision: Precision = BF16
     family: Literal["llama", "qwen2", "mixtral", "qwen3_moe"] = "llama"
     experts: Experts | None = None
+    drafter: Drafter | None = None
 
     @property
     def name(self) -> str:
-        return f"{self.family}-{self.precision.weights}-{self.precision.cache}"
+        name = f"{self.family}-{self.precision.weights}-{self.precision.cache}"
+        return f"{name}-{self.drafter.name}" if self.drafter else name
 
     @property
     def flags(self) -> Command:

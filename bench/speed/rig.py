@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from speed.drafter import Drafter
 from speed.floors import Ceilings, Sequences, layer_gemm_costs
 from speed.model import Model, Servable, write_config
 from speed.precision import BF16, Precision
@@ -53,6 +54,8 @@ class Settings:
     device: str
     timeout: float
     vllm_flags: list[str]
+    # A folder or a name on the hub.
+    real_model: str
 
 
 class Rig:
@@ -166,6 +169,17 @@ class Rig:
         prompts: Command = ["--vocab-size", model.shape.vocab, "--no-progress"]
         return self._bench("serve", [*address, *prompts, *flags])[0][0]
 
+    def real_bench(self, server_flags: Command, flags: Command) -> Any:
+        """The same for our server of the model with real weights, which starts anew."""
+        self._release()
+        model = self.settings.real_model
+        command: Command = [self._program("sailfin"), "serve", model, *server_flags]
+        command = [*command, "--device", self.settings.device]
+        with Server(command, self._log("sailfin"), self.settings.timeout, {}) as server:
+            server.await_first_token(model)
+            address: Command = ["--host", HOST, "--port", server.port]
+            return self._bench("serve", [*address, "--no-progress", *flags])[0][0]
+
     def start_seconds(self, engine: str) -> float:
         """From the start of that engine's first server of the unquantized model to its token."""
         if (engine, self.model) not in self._start_seconds:
@@ -192,13 +206,20 @@ class Rig:
     def _program(self, name: str) -> Path:
         return self.settings.programs / "bin" / name
 
-    def _folder(self, model: Servable) -> Path:
+    def _folder(self, model: Servable | Drafter) -> Path:
         folder = self.scratch / model.name
         return folder if folder.exists() else write_config(model, folder)
 
     def _engine_flags(self, model: Servable) -> Command:
         weights: Command = [self._folder(model), "--load-format", "dummy", *model.flags]
         return [*weights, "--device", self.settings.device]
+
+    def _speculation_flags(self, engine: str, drafter: Drafter | None) -> Command:
+        if not drafter:
+            # Random weights loop, so lookup would flatter us.
+            return ["--speculative-config", "none"] if engine == OURS else []
+        config = drafter.speculative_config(self._folder(drafter) if drafter.has_weights else None)
+        return ["--speculative-config", json.dumps(config)]
 
     def _op_bench(self) -> Worker:
         command = [self._program("op_bench")]
@@ -246,6 +267,7 @@ class Rig:
             command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server"]
             command = [*command, "--model", self._folder(model), *model.flags]
             command = [*command, *VLLM_FLAGS, *LOAD_LIMITS, *self.settings.vllm_flags]
+        command = [*command, *self._speculation_flags(engine, model.drafter)]
         environment = VLLM_ENVIRONMENT if engine == VLLM else {}
         return Server(command, self._log(engine.lower()), self.settings.timeout, environment)
 

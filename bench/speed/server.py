@@ -22,7 +22,7 @@ class Server(Process):
             self.port: int = listener.getsockname()[1]
         super().__init__([*command, "--host", HOST, "--port", self.port], log, timeout, environment)
 
-    def await_first_token(self, model: Path) -> float:
+    def await_first_token(self, model: Path | str) -> float:
         """Returns the seconds since the process started."""
         body = json.dumps(
             {"model": str(model), "prompt": [2, 3, 4], "max_tokens": 1, "temperature": 0}

@@ -7,6 +7,7 @@ from speed import (
     overlap_rows,
     quantized_rows,
     sparse_rows,
+    speculation_rows,
     start_rows,
     step_rows,
 )
@@ -23,6 +24,7 @@ def all_cases(shape: Shape, scale: float) -> list[Case]:
         *moe_rows.cases(shape),
         *overlap_rows.cases(shape),
         *sparse_rows.cases(shape),
+        *speculation_rows.cases(shape, scale),
         *start_rows.cases(shape),
     ]
     return sorted(cases, key=lambda case: case.row)

@@ -6,6 +6,7 @@ import transformers
 from torch.utils.flop_counter import FlopCounterMode
 
 from speed.checkpoint import checkpoint_bytes, write_checkpoint
+from speed.drafter import Drafter
 from speed.floors import (
     Ceilings,
     Cost,
@@ -134,3 +135,15 @@ def test_a_workload_is_the_sum_of_its_steps(precision):
     ceilings = Ceilings(3, 70, 110)
     floor = ceilings.floor(workload_costs(TINY, lengths, precision))
     assert floor == pytest.approx(ceilings.floor(expected), rel=1e-12)
+
+
+def test_a_speculative_token_pays_its_share_of_the_target_and_of_each_draft():
+    def step_bytes(method):
+        return 3 * sum(cost.bytes for cost in Drafter(Shape(), method, 4, 3).token_costs(1, 2048))
+
+    plain = sum(cost.bytes for cost in step_costs(Shape(), [Sequences(1, 2048)]))
+    assert step_bytes("ngram") == pytest.approx(plain)
+    # A Llama layer with a QKV of twice the width, its cache and a head of 32,000, and three taps.
+    layer = 4096 * (2 * 6144 + 4096 + 3 * 14336) + 2048 * 2 * 1024
+    values = 4 * (layer + 32000 * 4096) + 3 * 4096 * 4096
+    assert step_bytes("eagle3") - plain == pytest.approx(2 * values)

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from support.programs import ROOT, program
+from support.reciter import write_reciter
 
 TINY = "layers=1,hidden=32,intermediate=32,vocab=256,query_heads=2,kv_heads=1,head_dim=16"
 # The wide head makes a step slow enough to reach the client alone.
@@ -22,7 +23,8 @@ FAKE_VLLM = """
 import os, sys
 foreign = {"--skip-tokenizer-init", "--disable-log-stats", "--disable-uvicorn-access-log"}
 flags = [word for word in sys.argv[1:] if word not in foreign]
-os.execv(os.environ["SAILFIN"], ["sailfin", "serve", "--device", "cpu", *flags])
+own = ["--device", "cpu", "--speculative-config", "none"]
+os.execv(os.environ["SAILFIN"], ["sailfin", "serve", *own, *flags])
 """
 
 
@@ -186,6 +188,33 @@ def test_overlap_is_judged_by_the_share_of_the_link_that_it_hides(script):
     assert [result["holds"] for result in results] == [True, False, True, True, True, True]
     assert [result["note"][:3] for result in results[:3]] == ["85%", "75%", "85%"]
     assert all("simulated" in result["work"] for result in results)
+
+
+def test_drafters_are_served_on_both_sides_with_pinned_acceptance(script):
+    script.run(f"V1 V2 V3 --shape {TINY},layers=8 --scale 0.05 --logs {script.folder}/logs", [0, 1])
+    sides = [set(result["seconds"]) for result in script.results()]
+    served = {"Sailfin", "vLLM"}
+    assert sides == [served | {"floor"}, served, served, *[served | {"floor"}] * 2]
+    for pattern in ("sailfin-*", "vllm-*"):
+        logs = "".join(path.read_text() for path in sorted(script.folder.glob(f"logs/{pattern}")))
+        assert re.findall(r"pinned at ([\d.]+)", logs) == ["3", "4.5"]
+
+
+def test_failing_drafts_are_judged_against_a_server_without_any(script):
+    script.run(f"V5 --shape {TINY},layers=8 --scale 0.002 --logs {script.folder}/logs", [0, 1])
+    assert [set(each["seconds"]) for each in script.results()] == [
+        {"Sailfin", "no speculation"}
+    ] * 6
+    logs = [(script.folder / f"logs/sailfin-{count}.log").read_text() for count in (1, 2)]
+    assert ["pinned at 1.05" in log for log in logs] == [True, False]
+
+
+def test_real_text_is_timed_with_and_without_speculation(script, tmp_path):
+    model = write_reciter(tmp_path / "reciter", "{{ messages[0].content }}", "A short reply.")
+    script.run(f"V6 --real-model {model}", [0, 1])
+    assert [set(each["seconds"]) for each in script.results()] == [
+        {"Sailfin", "no speculation"}
+    ] * 2
 
 
 def test_a_failing_kernel_spares_the_other_sides(script):

@@ -50,7 +50,7 @@ std::vector<std::vector<Chunk>> schedule_prompts(const Settings& settings, int l
     for (int position = 0; position < length; ++position) {
       request->prompt.push_back(static_cast<TokenId>(random_bits(index, position) % vocab_size));
     }
-    scheduler.add(std::make_shared<Choice>(request, 0, 0, 0, 0));
+    scheduler.add(std::make_shared<Choice>(request, 0, 0, 0));
   }
   std::vector<Chunk> chunks;
   scheduler.schedule(chunks);
@@ -101,6 +101,7 @@ class StepTimer {
 
 int measure(Options options) {
   options.engine.enable_tbo = "prefill";
+  options.engine.speculative_config = "none";
   options.engine.max_model_len = options.input_len + 1;
   options.engine = with_foreign_variables(options.engine);
   check_options(options.engine);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <functional>
 #include <future>
 #include <utility>
 
@@ -37,7 +38,7 @@ EngineCore::EngineCore(const EngineOptions& options, HostResources resources)
     : model_(options, resources.folder),
       defaults_(model_.read_defaults()),
       settings_(settle(options, model_.config, resources.devices.front().device->planner(),
-                       resources.most_drafts)),
+                       model_.drafter)),
       inbox_(std::make_shared<Inbox>(settings_.layout.replicas, settings_.layout.dp_size)) {
   const auto start = std::chrono::steady_clock::now();
   const Layout& layout = settings_.layout;
@@ -47,7 +48,7 @@ EngineCore::EngineCore(const EngineOptions& options, HostResources resources)
                      read_template_overrides(options));
   });
   const std::string device = resources.devices.front().device->description();
-  executor_.emplace(model_, settings_, std::move(resources),
+  executor_.emplace(model_, settings_, std::move(resources.devices),
                     [this](const std::string& reason) { inbox_->close(failure_message(reason)); });
   try {
     text_ = text.get();
@@ -75,7 +76,8 @@ EngineCore::EngineCore(const EngineOptions& options, HostResources resources)
       .max_sampled_rows = std::min(settings_.limits.sequences, kMostRowsWithDrafts),
       .max_length = cache.max_length,
       .blocks = cache.blocks,
-      .caches_prefixes = options.enable_prefix_caching};
+      .caches_prefixes = options.enable_prefix_caching,
+      .lookahead = settings_.draft.source ? settings_.draft.most_drafts : 0};
   for (int replica = 0; replica < layout.replicas; ++replica) {
     loops_.emplace_back(replica, settings_, scheduling, *executor_, *inbox_, mask_pool_, *outputs_);
   }
@@ -107,7 +109,7 @@ std::unique_ptr<Submission> EngineCore::submit(std::vector<Request> requests,
     const std::uint64_t seed = request->seed ? *request->seed : next_seed();
     for (int index = 0; index < request->choices; ++index) {
       choices.push_back(std::make_shared<Choice>(request, index, random_bits(seed, index),
-                                                 dp_ranks[request->index], settings_.most_drafts));
+                                                 dp_ranks[request->index]));
     }
   }
   return std::make_unique<SubmittedChoices>(inbox_, std::move(choices));
@@ -124,6 +126,14 @@ EngineStats EngineCore::stats() const {
     total.host_wait_seconds = std::max(total.host_wait_seconds, stats.host_wait_seconds);
     total.tbo_split_steps += stats.tbo_split_steps;
     total.late_masks += stats.late_masks;
+    total.drafts += stats.drafts;
+    total.draft_tokens += stats.draft_tokens;
+    total.accepted_tokens += stats.accepted_tokens;
+    total.decode_steps += stats.decode_steps;
+    std::vector<std::int64_t>& accepted = total.accepted_tokens_by_position;
+    accepted.resize(settings_.draft.most_drafts);
+    std::ranges::transform(accepted, stats.accepted_tokens_by_position, accepted.begin(),
+                           std::plus());
   }
   const std::lock_guard lock(router_mutex_);
   for (const std::int64_t count : router_->routed()) {
@@ -144,7 +154,9 @@ void EngineCore::describe(const std::string& device) {
            .kv_cache_tokens = std::int64_t{cache.blocks} * settings_.page_size,
            .has_tokenizer = text_->tokenizer() != nullptr,
            .ranks = executor_->ranks(),
-           .tokenizer_config = text_->config()};
+           .tokenizer_config = text_->config(),
+           .speculative_method = std::string(name_of(settings_.draft.method())),
+           .num_speculative_tokens = settings_.draft.most_drafts};
   if (cache.max_length < settings_.max_length) {
     log_warning("The context is cut from the model's {} tokens to the {} that the KV cache holds",
                 settings_.max_length, cache.max_length);
@@ -152,6 +164,11 @@ void EngineCore::describe(const std::string& device) {
   log_info("The context is {} tokens, and the KV cache holds {} ({}{})", info_.max_model_len,
            info_.kv_cache_tokens, show_bytes(cache.blocks * executor_->cache_spec().block_bytes()),
            info_.ranks.size() > 1 ? " on each rank" : "");
+  if (const DraftSettings& draft = settings_.draft; draft.most_drafts > 0) {
+    log_info("Speculating with up to {} drafts a step, {}{}", draft.most_drafts,
+             draft.source ? "from " + draft.asked.model : "looked up in each request's own tokens",
+             draft.asked.is_default ? "; --speculative-config none turns it off" : "");
+  }
   if (!info_.has_tokenizer) log_warning("There is no tokenizer.json, so only token ids are served");
 }
 

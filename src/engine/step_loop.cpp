@@ -44,9 +44,11 @@ StepLoop::StepLoop(int replica, const Settings& settings, const SchedulerOptions
       inbox_(inbox),
       outputs_(outputs),
       masks_(mask_pool, inbox, executor.vocab_size()),
+      policy_(executor.draft_policy()),
       arrived_(settings.layout.dp_size),
       steps_(settings.steps_in_flight, ChunksByRank(settings.layout.dp_size)),
       ended_(settings.layout.dp_size) {
+  counts_.accepted_tokens_by_position.resize(settings.draft.most_drafts);
   schedulers_.reserve(settings.layout.dp_size);
   for (int dp_rank = 0; dp_rank < settings.layout.dp_size; ++dp_rank)
     schedulers_.emplace_back(options, executor.cache_spec());
@@ -99,7 +101,10 @@ bool StepLoop::read_mail() {
   for (std::shared_ptr<Choice>& choice : mail.arrived) {
     ++arrived_[choice->dp_rank % arrived_.size()];
     if (choice->needs_model()) {
-      scheduler_of(*choice).add(choice);
+      Scheduler& scheduler = scheduler_of(*choice);
+      scheduler.add(choice);
+      ask_for_drafts(*choice,
+                     std::min(scheduler.running() + scheduler.waiting(), settings_.slots()), 0);
     } else {
       report.updates.push_back({.choice = std::move(choice), .finish = FinishReason::kLength});
     }
@@ -118,7 +123,7 @@ bool StepLoop::launch_step() {
   publish_stats();
   if (std::ranges::all_of(step, &std::vector<Chunk>::empty)) return false;
   std::vector<StepOrder> orders = order_step(step, settings_);
-  if (orders.front().shape.parts.size() > 1) ++split_steps_;
+  if (orders.front().shape.parts.size() > 1) ++counts_.tbo_split_steps;
   const bool has_masks = std::ranges::any_of(orders, &StepOrder::mask_count);
   executor_.launch(replica_, std::move(orders));
   ++launched_;
@@ -140,7 +145,7 @@ void StepLoop::retire_step() {
   ChunksByRank& step = steps_[retired_++ % steps_.size()];
   const std::vector<RankResult> ranks = executor_.finish(replica_);
   masks_.note_step_end();
-  host_wait_seconds_ = ranks.front().host_wait_seconds;
+  counts_.host_wait_seconds = ranks.front().host_wait_seconds;
   Report report;
   for (std::size_t dp_rank = 0; dp_rank < step.size(); ++dp_rank) {
     std::span<const SampleResult> results = ranks[dp_rank * settings_.layout.tp_size].samples;
@@ -197,12 +202,32 @@ void StepLoop::retire_chunk(const Chunk& chunk, std::span<const SampleResult> re
   update.tokens = {std::ssize(report.tokens), std::ssize(gained)};
   for (const SampleResult& result : gained) report.tokens.push_back(result.chosen.token);
   scheduler.retire(chunk, std::span(report.tokens).last(gained.size()));
+  if (!gained.empty()) weigh_drafts(chunk, gained.front(), static_cast<int>(gained.size()));
   if (!gained.empty() && ends_reply(*choice.request, report.tokens.back())) {
     update.finish = FinishReason::kStop;
     scheduler.finish(choice);
   } else if (choice.is_finished()) {
     update.finish = FinishReason::kLength;
   }
+}
+
+void StepLoop::weigh_drafts(const Chunk& chunk, const SampleResult& run, int gained) {
+  if (!policy_) return;
+  auto& choice = static_cast<Choice&>(*chunk.sequence);
+  counts_.decode_steps += chunk.start >= choice.prompt_length() ? 1 : 0;
+  counts_.drafts += chunk.drafts > 0 ? 1 : 0;
+  counts_.draft_tokens += chunk.drafts;
+  counts_.accepted_tokens += gained - 1;
+  for (int index = 0; index < gained - 1; ++index) ++counts_.accepted_tokens_by_position[index];
+  DraftPolicy::learn(choice.acceptance, chunk.drafts, run.accepted_drafts);
+  ask_for_drafts(choice, std::max(scheduler_of(choice).running(), 1), run.matched_tokens);
+}
+
+void StepLoop::ask_for_drafts(Choice& choice, int batch, int matched_tokens) {
+  // A mask needs the token before it on the host.
+  if (!policy_ || (choice.request->rules && !(choice.masks && choice.masks->is_done()))) return;
+  const int length = std::max(choice.prompt_length(), static_cast<int>(choice.tokens().size()));
+  choice.ask_for_drafts(policy_->choose(choice.acceptance, {batch, length, matched_tokens}));
 }
 
 void StepLoop::fail_unfinished() {
@@ -229,9 +254,8 @@ void StepLoop::fail_unfinished() {
 
 void StepLoop::publish_stats() {
   const std::lock_guard lock(stats_mutex_);
-  stats_ = {.host_wait_seconds = host_wait_seconds_,
-            .tbo_split_steps = split_steps_,
-            .late_masks = masks_.late_count()};
+  stats_ = counts_;
+  stats_.late_masks = masks_.late_count();
   for (std::size_t dp_rank = 0; dp_rank < schedulers_.size(); ++dp_rank) {
     const Scheduler& scheduler = schedulers_[dp_rank];
     const PagePool& pool = scheduler.cache().pool();

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <thread>
@@ -51,6 +52,9 @@ class StepLoop {
   void send_masks(ChunksByRank& step);
   void retire_step();
   void retire_chunk(const Chunk& chunk, std::span<const SampleResult> results, Report& report);
+  /// `run` is the result of its first sampled row.
+  void weigh_drafts(const Chunk& chunk, const SampleResult& run, int gained);
+  void ask_for_drafts(Choice& choice, int batch, int matched_tokens);
   void fail_unfinished();
   void publish_stats();
   Scheduler& scheduler_of(const Sequence& sequence);
@@ -61,6 +65,7 @@ class StepLoop {
   Inbox& inbox_;
   OutputThread& outputs_;
   MaskGatherer masks_;
+  std::optional<DraftPolicy> policy_;
   std::vector<Scheduler> schedulers_;
   /// The choices that each DP rank has had.
   std::vector<std::int64_t> arrived_;
@@ -68,8 +73,8 @@ class StepLoop {
   std::vector<ChunksByRank> steps_;
   std::size_t launched_ = 0;
   std::size_t retired_ = 0;
-  std::int64_t split_steps_ = 0;
-  double host_wait_seconds_ = 0;
+  /// The counters that the loop itself keeps.
+  EngineStats counts_;
 
   mutable std::mutex stats_mutex_;
   EngineStats stats_;

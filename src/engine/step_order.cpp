@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/math.h"
+#include "engine/draft/draft_policy.h"
 #include "engine/request/choice.h"
 
 namespace sailfin {
@@ -29,6 +30,7 @@ void add_rows(const Chunk& chunk, const Settings& settings, StepOrder& order) {
       order.new_pages.push_back(page == kNoPage ? 0 : page);
     }
   }
+  if (!chunk.samples) source.next_token = sequence.tokens()[chunk.end()];
   if (chunk.is_on_device()) return;
   source.start = chunk.start;
   source.first_token = static_cast<std::int32_t>(order.named_tokens.size());
@@ -36,8 +38,22 @@ void add_rows(const Chunk& chunk, const Settings& settings, StepOrder& order) {
   order.named_tokens.insert(order.named_tokens.end(), tokens.begin(), tokens.end());
 }
 
-/// For the chunk whose rows were added last.
-void add_sampling(const Chunk& chunk, StepOrder& order) {
+// These two are for the chunk whose rows were added last.
+
+void add_drafting(const Chunk& chunk, int most_drafts, StepOrder& order) {
+  if (chunk.next_drafts == 0) return;
+  const auto row = static_cast<std::int32_t>(order.draft_slots.size());
+  order.sources.back().draft_row = row;
+  order.next_drafts = std::max(order.next_drafts, chunk.next_drafts);
+  order.draft_slots.push_back(chunk.sequence->slot());
+  order.draft_spans.push_back({.first_row = row,
+                               .query_count = 1,
+                               .context_length = chunk.end() + chunk.slack + most_drafts,
+                               .first_page = order.sequences.back().first_page,
+                               .slack = chunk.slack + chunk.drafts + most_drafts - 1});
+}
+
+void add_sampling(const Chunk& chunk, const Speculation& speculation, StepOrder& order) {
   const Choice& choice = choice_of(chunk);
   const AcceptedRequest& request = *choice.request;
   const int row_of_first_position = order.sequences.back().first_row - chunk.start;
@@ -59,7 +75,8 @@ void add_sampling(const Chunk& chunk, StepOrder& order) {
                  .first_row = row_of_first_position + first_sampled,
                  .first_sample = static_cast<std::int32_t>(order.sample_rows.size()),
                  .drafts = chunk.drafts,
-                 .has_penalties = request.sampling.has_penalties() ? 1 : 0});
+                 .has_penalties = request.sampling.has_penalties() ? 1 : 0,
+                 .pinned_drafts = pinned_drafts(speculation, choice.seed, chunk.start)});
   for (int drafts = 0; drafts <= run.drafts; ++drafts) {
     SampleRow& row = order.sample_rows.emplace_back(request.sampling);
     row.slot = run.slot;
@@ -156,7 +173,8 @@ std::vector<StepOrder> order_step(std::span<const std::vector<Chunk>> step,
   for (std::size_t dp_rank = 0; dp_rank < step.size(); ++dp_rank) {
     for (const Chunk& chunk : step[dp_rank]) {
       add_rows(chunk, settings, orders[dp_rank]);
-      add_sampling(chunk, orders[dp_rank]);
+      add_sampling(chunk, settings.draft.asked, orders[dp_rank]);
+      add_drafting(chunk, settings.draft.most_drafts, orders[dp_rank]);
       only_decodes = only_decodes && is_decode(chunk);
       span_rows = std::max(span_rows, chunk.count);
     }

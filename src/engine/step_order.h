@@ -51,6 +51,12 @@ struct StepOrder {
   std::vector<History> histories;
   std::vector<TokenId> history_tokens;
 
+  // What a model drafts after the step: so many tokens for each of these slots.
+  std::int32_t next_drafts = 0;
+  std::vector<std::int32_t> draft_slots;
+  /// Each has the one row of a later pass, with the slack of them all.
+  std::vector<SequenceSpan> draft_spans;
+
   /// Without padding.
   int rows() const {
     return sequences.empty() ? 0 : sequences.back().first_row + sequences.back().query_count;

@@ -4,12 +4,11 @@
 
 #include "core/math.h"
 #include "models/builder.h"
+#include "ops/carver.h"
 
 namespace sailfin {
 namespace {
 
-// That of a Buffer.
-constexpr std::size_t kAlignment = 256;
 /// In values: a second half starts where kernels can load narrowed rows from.
 constexpr std::int64_t kRowAlignment = 8;
 
@@ -52,36 +51,31 @@ std::size_t ActivationBuffers::bytes(const ModelNeeds& needs, const ModelOptions
 
 std::size_t ActivationBuffers::lay_out(const ModelNeeds& needs, const ModelOptions& options,
                                        std::byte* start) {
-  std::size_t size = 0;
-  const auto place = [&](DType type, std::int64_t rows, std::int64_t columns) {
-    const Matrix matrix = {start == nullptr ? nullptr : start + size, type, rows, columns};
-    size += round_up(matrix.bytes(), kAlignment);
-    return matrix;
-  };
+  Carver carver(start);
   const DType type = options.planner->activation_type(options.type);
   const auto [rows, sequences] = options.limits;
   const Partition& partition = options.partition;
   const std::int64_t hidden = needs.workspace.layers.hidden;
   const std::int64_t vocab_size = needs.workspace.vocab_size;
-  states = {place(type, rows, hidden), place(type, rows, hidden), place(type, rows, hidden)};
+  states = {carver.matrix(type, rows, hidden), carver.matrix(type, rows, hidden),
+            carver.matrix(type, rows, hidden)};
   for (const BufferNeed& need : needs.buffers) {
-    shared.push_back(place(need.type.value_or(type), rows, round_up(need.columns, kRowAlignment)));
+    shared.push_back(
+        carver.matrix(need.type.value_or(type), rows, round_up(need.columns, kRowAlignment)));
   }
   const std::int64_t gathered_rows = std::int64_t{rows} * partition.dp_size;
   const bool is_gathered = partition.dp_size > 1;
   gathered = {
-      .hidden = place(type, gathered_rows, is_gathered ? hidden : 0),
-      .logits = place(DType::kFloat32, gathered_rows, needs.workspace.moe.experts.value),
-      .partials = place(type, gathered_rows, is_gathered ? hidden : 0),
+      .hidden = carver.matrix(type, gathered_rows, is_gathered ? hidden : 0),
+      .logits = carver.matrix(DType::kFloat32, gathered_rows, needs.workspace.moe.experts.value),
+      .partials = carver.matrix(type, gathered_rows, is_gathered ? hidden : 0),
   };
-  static_assert(sizeof(float) == sizeof(std::int32_t), "integers take the room of floats");
-  gathered.tokens.destinations =
-      static_cast<std::int32_t*>(place(DType::kFloat32, gathered_rows, is_gathered ? 1 : 0).data);
-  chosen = place(type, sequences, hidden);
-  logit_share = place(DType::kFloat32, partition.tp_size > 1 ? sequences : 0,
-                      partition.share(vocab_size).count);
-  logits = place(DType::kFloat32, partition.tp_rank() == 0 ? sequences : 0, vocab_size);
-  return size;
+  gathered.tokens.destinations = carver.array<std::int32_t>(is_gathered ? gathered_rows : 0);
+  chosen = carver.matrix(type, sequences, hidden);
+  logit_share = carver.matrix(DType::kFloat32, partition.tp_size > 1 ? sequences : 0,
+                              partition.share(vocab_size).count);
+  logits = carver.matrix(DType::kFloat32, partition.tp_rank() == 0 ? sequences : 0, vocab_size);
+  return carver.size();
 }
 
 }  // namespace sailfin

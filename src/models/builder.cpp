@@ -29,7 +29,7 @@ std::size_t intern(std::vector<T>& list, const T& value) {
 Builder::Builder(const ModelSpec& model, const ModelOptions& options, const TensorSource* tensors)
     : model_(model), options_(options), tensors_(tensors) {
   needs_.workspace = {.limits = options.limits,
-                      .vocab_size = model.vocab_size,
+                      .vocab_size = model.head_size.value_or(model.vocab_size),
                       .max_length = options.max_length,
                       .layers = {.hidden = model.hidden_size}};
 }

@@ -83,6 +83,15 @@ class Builder {
   virtual const std::int32_t* upload(const std::vector<std::int32_t>& /*values*/) {
     return nullptr;
   }
+  /// For a table that grows with the limits, and so is not made just to size a model.
+  virtual const std::int32_t* upload_lazily(
+      const std::function<std::vector<std::int32_t>()>& /*make*/) {
+    return nullptr;
+  }
+  /// Gives none unless it reads the checkpoint.
+  virtual std::vector<std::int64_t> integers(const std::string& /*tensor*/, std::int64_t /*size*/) {
+    return {};
+  }
 
   /// Layers that ask for one name share its memory, which is as wide as the widest needs it.
   RowBuffer buffer(const BufferNeed& need);

@@ -18,25 +18,41 @@ Stage add_norm(const RmsNorm& norm, const SublayerInput& input, bool is_exact) {
   };
 }
 
+Stage copy_taps(std::int32_t layer) {
+  return [layer](MicroBatch& batch) {
+    const Matrix& residual = batch.states.residual;
+    for (const Tap& tap : batch.args.taps) {
+      if (tap.layer != layer) continue;
+      batch.ops.gather_rows(
+          batch.context,
+          {.input = residual, .output = tap.output.slice(batch.first_row, residual.rows)});
+    }
+  };
+}
+
 }  // namespace
 
 Decoder::Decoder(Builder& builder) : partition_(builder.partition()), vocabulary_(builder) {
   const ModelSpec& model = builder.model();
   for (std::size_t layer = 0; layer < model.layers.size(); ++layer) {
+    layer_starts_.push_back(sublayers_.size());
     for (const SublayerSpec& sublayer : model.layers[layer]) {
-      sublayers_.push_back(sublayer.build(builder, layer_module(layer)));
+      sublayers_.push_back(sublayer.build(builder, model.layer_module(layer)));
     }
   }
-  norm_ = builder.norm("model.norm", model.hidden_size, model.norm);
+  norm_ = builder.norm(model.body + "norm", model.hidden_size, model.norm);
 }
 
 Stages Decoder::stages() const {
   Stages stages;
   stages.add([this](MicroBatch& batch) { embed(batch); });
-  for (const auto& sublayer : sublayers_) {
-    const bool follows_embedding = sublayer == sublayers_.front();
-    stages.add(add_norm(sublayer->norm, sublayer->input(), /*is_exact=*/follows_embedding));
-    sublayer->add_stages(stages);
+  std::int32_t layer = 0;
+  for (std::size_t index = 0; index < sublayers_.size(); ++index) {
+    const Sublayer& sublayer = *sublayers_[index];
+    stages.add(add_norm(sublayer.norm, sublayer.input(), /*is_exact=*/index == 0));
+    if (layer < std::ssize(layer_starts_) && layer_starts_[layer] == index)
+      stages.add(copy_taps(layer++));
+    sublayer.add_stages(stages);
   }
   stages.add(add_norm(norm_, {}, /*is_exact=*/false));
   if (stages.mixing_end == 0) fail("no layer of the model lets a token see those before it");

@@ -29,6 +29,8 @@ class Decoder {
   Partition partition_;
   Vocabulary vocabulary_;
   std::vector<std::unique_ptr<Sublayer>> sublayers_;
+  /// Among the sublayers.
+  std::vector<std::size_t> layer_starts_;
   RmsNorm norm_;
 };
 

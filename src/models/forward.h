@@ -29,6 +29,20 @@ struct StepPart {
   const Step& step() const { return steps.front(); }
 };
 
+/// Asks for a copy of the residual stream as it enters a layer, with a row for each of the step's.
+struct Tap {
+  std::int32_t layer = 0;
+  Matrix output;
+};
+
+/// What a drafter's head reads beside the tokens.
+struct Features {
+  Matrix matrix;
+  /// Whether that is the target's taps, one below the other with StepLimits::rows each. Otherwise
+  /// it is the head's own output of the pass before.
+  bool are_taps = false;
+};
+
 /// What a forward pass reads and writes. The spans are on the host, and point to the device.
 struct ForwardArgs {
   /// One, or two halves of adjacent rows, which needs ModelOptions::overlaps. One half computes
@@ -39,6 +53,8 @@ struct ForwardArgs {
   /// On the device, rising: the only rows whose logits will be wanted, at most `limits.sequences`.
   /// They become the first rows of the result, and the others skip most of the last layer.
   const std::int32_t* kept_rows = nullptr;
+  std::span<const Tap> taps;
+  Features features;
 };
 
 /// As in Mesh.

@@ -82,6 +82,14 @@ const std::int32_t* Loader::upload(const std::vector<std::int32_t>& values) {
   return copy_to_device(values);
 }
 
+const std::int32_t* Loader::upload_lazily(const std::function<std::vector<std::int32_t>()>& make) {
+  return only_checks() ? nullptr : upload(make());
+}
+
+std::vector<std::int64_t> Loader::integers(const std::string& tensor, std::int64_t size) {
+  return tensors_.read_integers(tensor, size);
+}
+
 const float* Loader::load_rotations(const RopeTableNeed& need) {
   if (only_checks()) return nullptr;
   const std::int32_t length = options().max_length;
@@ -92,7 +100,7 @@ const float* Loader::load_rotations(const RopeTableNeed& need) {
 
 void Loader::finish() {
   std::size_t dropped = model().layers.size();
-  while (model().may_drop_layers && tensors_.skip(layer_module(dropped))) ++dropped;
+  while (model().may_drop_layers && tensors_.skip(model().layer_module(dropped))) ++dropped;
   for (const std::string& module : model().unused_modules) tensors_.skip(module);
   tensors_.finish();
   if (only_checks()) return;

@@ -107,17 +107,21 @@ std::vector<AttentionShape> attention_shapes(const ModelSpec& model, const Model
   return supported_needs_of(model, options).attention_shapes;
 }
 
-std::size_t weight_bytes(const ModelSpec& model, const TensorSource& tensors,
-                         const ModelOptions& options) {
-  std::size_t total = 0;
+WeightCensus count_weights(const ModelSpec& model, const TensorSource& tensors,
+                           const ModelOptions& options) {
+  WeightCensus census;
   for_each_request(model, tensors, options, [&](const WeightRequest& request) {
     options.planner->check_weight(
         {request.name, request.kept_rows(), request.kept_columns().count, request.activation});
     const std::optional<Scheme> scheme = tensors.scheme_of(request);
-    total += scheme ? kept_bytes(request, *scheme)
-                    : request.kept_rows() * request.kept_columns().count * size_of(options.type);
+    const std::int64_t values = request.kept_rows() * request.kept_columns().count;
+    const bool is_looked_up = request.role == WeightRole::kEmbedding && !model.has_tied_embeddings;
+    WeightCensus::Part& others = is_looked_up ? census.embeddings : census.dense;
+    WeightCensus::Part& part = request.role == WeightRole::kExpert ? census.experts : others;
+    part.values += static_cast<double>(values);
+    part.bytes += scheme ? kept_bytes(request, *scheme) : values * size_of(options.type);
   });
-  return total;
+  return census;
 }
 
 std::size_t step_bytes(const ModelSpec& model, const ModelOptions& options) {
@@ -185,6 +189,19 @@ const std::vector<AttentionShape>& Model::attention_shapes() const {
 }
 
 WorkspaceNeeds Model::workspace_needs() const { return parts_->needs.workspace; }
+
+const std::vector<CacheNeed>& Model::cache_needs() const { return parts_->needs.caches; }
+
+const Weight* Model::embeddings() const { return parts_->decoder->vocabulary().embeddings(); }
+
+const std::int32_t* Model::token_offsets() const {
+  return parts_->decoder->vocabulary().token_offsets();
+}
+
+Matrix Model::output(bool is_normed) const {
+  const HiddenStates& states = parts_->batches.front().states;
+  return is_normed ? states.normed : states.residual;
+}
 
 void Model::join(const Groups& groups) { parts_->groups = groups; }
 

@@ -41,6 +41,8 @@ struct ModelOptions {
   Partition partition;
   /// Whether steps may come in halves.
   bool overlaps = false;
+  /// Those of the target, for a drafter that borrows them.
+  const Weight* embeddings = nullptr;
 
   DType cache_type() const { return has_fp8_cache ? DType::kFloat8 : type; }
 };
@@ -51,11 +53,27 @@ std::vector<CacheNeed> cache_needs(const ModelSpec& model, const ModelOptions& o
 /// As Model::attention_shapes(). Throws Error if the back end does not support them.
 std::vector<AttentionShape> attention_shapes(const ModelSpec& model, const ModelOptions& options);
 
+/// One rank's matrices, by what reads them.
+struct WeightCensus {
+  struct Part {
+    double values = 0;
+    std::size_t bytes = 0;
+  };
+
+  /// Every row of a step is multiplied with these.
+  Part dense;
+  Part experts;
+  /// Unless they are the head too.
+  Part embeddings;
+
+  std::size_t bytes() const { return dense.bytes + experts.bytes + embeddings.bytes; }
+};
+
 // Together they are the device memory that a Model and its workspace take, give or take the back
 // end's padding. Only the second depends on the limits. Both throw Error for what the back end has
 // no kernels for.
-std::size_t weight_bytes(const ModelSpec& model, const TensorSource& tensors,
-                         const ModelOptions& options);
+WeightCensus count_weights(const ModelSpec& model, const TensorSource& tensors,
+                           const ModelOptions& options);
 std::size_t step_bytes(const ModelSpec& model, const ModelOptions& options);
 
 /// Throws the Error that loading would for a tensor that is missing, misshapen or left over. It
@@ -79,6 +97,10 @@ class Model {
   /// The distinct shapes among the layers.
   const std::vector<AttentionShape>& attention_shapes() const;
   WorkspaceNeeds workspace_needs() const;
+  const std::vector<CacheNeed>& cache_needs() const;
+  // As in Vocabulary.
+  const Weight* embeddings() const;
+  const std::int32_t* token_offsets() const;
 
   /// Comes before the first step, if the partition has several ranks. The groups must outlast the
   /// last. From then on all ranks call forward() together, and those of a TP group logits() too.
@@ -86,6 +108,9 @@ class Model {
 
   /// Runs all layers and the final norm on at most `limits.rows` rows, and fills the cache.
   void forward(const Context& context, const ForwardArgs& args);
+
+  /// The rows that the latest pass kept, before the final norm or after it. It must not be split.
+  Matrix output(bool is_normed) const;
 
   /// The float32 logits of `count` rows of the latest forward pass, at most `limits.sequences`.
   /// `rows` is on the device; null means the first `count` rows, and saves the gather.

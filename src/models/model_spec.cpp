@@ -23,7 +23,10 @@ std::int64_t ModelSpec::local_experts(const Partition& partition) const {
   return moe == nullptr ? 0 : moe->experts_of(partition).count;
 }
 
-std::string layer_module(std::size_t layer) { return fmt::format("model.layers.{}", layer); }
+std::string ModelSpec::layer_module(std::size_t layer) const {
+  return layer == 0 && first_layer_module ? *first_layer_module
+                                          : fmt::format("{}layers.{}", body, layer);
+}
 
 std::optional<std::string> obstacle(const ModelSpec& model, const Partition& partition) {
   for (const LayerSpec& layer : model.layers) {

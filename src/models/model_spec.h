@@ -81,6 +81,19 @@ struct ModelSpec {
   NormSpec norm;
   bool has_tied_embeddings = false;
 
+  // For drafters.
+  /// The rows of the head. If they are fewer than the tokens, the tensor "d2t" says which they are.
+  std::optional<std::int32_t> head_size;
+  /// Whether it takes ModelOptions::embeddings, and has none.
+  bool borrows_embeddings = false;
+  /// What the names of all modules but the head start with.
+  std::string body = "model.";
+  /// If the first layer has a name of its own.
+  std::optional<std::string> first_layer_module;
+
+  /// What checkpoints call that layer.
+  std::string layer_module(std::size_t layer) const;
+
   /// Whether the user set the number of layers, so that the checkpoint may hold further ones.
   bool may_drop_layers = false;
   /// What else a checkpoint may hold that the model does not read.
@@ -104,9 +117,6 @@ struct ModelSpec {
   /// How many of a layer's experts a rank holds, whole or in part.
   std::int64_t local_experts(const Partition& partition) const;
 };
-
-/// What checkpoints call that layer.
-std::string layer_module(std::size_t layer);
 
 /// Why the model cannot be divided so, if it cannot.
 std::optional<std::string> obstacle(const ModelSpec& model, const Partition& partition);

@@ -9,6 +9,7 @@ namespace sailfin {
 /// output[i] = input[rows[i]]
 struct GatherRowsArgs {
   Matrix input;
+  /// Null means the first ones.
   const std::int32_t* rows = nullptr;
   Matrix output;
 };

@@ -12,9 +12,11 @@
 #include "ops/attention.h"
 #include "ops/context.h"
 #include "ops/device.h"
+#include "ops/draft_rows.h"
 #include "ops/embed.h"
 #include "ops/gather_rows.h"
 #include "ops/linear.h"
+#include "ops/look_up.h"
 #include "ops/moe.h"
 #include "ops/planner.h"
 #include "ops/rope_cache.h"
@@ -41,7 +43,10 @@ namespace sailfin {
   OP(gather_rows, GatherRowsArgs)       \
   OP(count_tokens, CountTokensArgs)     \
   OP(sample, SampleArgs)                \
-  OP(commit_tokens, CommitTokensArgs)
+  OP(commit_tokens, CommitTokensArgs)   \
+  OP(look_up, LookUpArgs)               \
+  OP(shift_tokens, ShiftTokensArgs)     \
+  OP(place_drafts, PlaceDraftsArgs)
 // clang-format on
 
 /// The first type only takes the comma that starts the list.

@@ -78,8 +78,10 @@ struct SampleResult {
   ScoredToken chosen;
   /// Best first, and the lowest id first among equals.
   ScoredToken top[kMaxTopLogprobs];
-  /// In the first row of a SampledRun.
+  // In the first row of a SampledRun.
   std::int32_t accepted_drafts = 0;
+  /// The length of the passage that Ops::look_up found, if it ran.
+  std::int32_t matched_tokens = 0;
 };
 
 /// In a token's count: it is in the prompt. The rest says how often it was generated.

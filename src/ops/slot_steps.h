@@ -17,6 +17,23 @@ SAILFIN_HOST_DEVICE inline void add_new_pages(const PlaceRowsArgs& args, const R
   }
 }
 
+/// `slot` may be RowSource::kPadding.
+SAILFIN_HOST_DEVICE inline void place_row(const PlaceRowsArgs& args, int row, std::int32_t slot,
+                                          std::int32_t token, std::int32_t position) {
+  const SlotState& state = args.state;
+  args.tokens[row] = token;
+  args.positions[row] = position;
+  for (int group = 0; group < state.groups; ++group) {
+    const bool is_padding = slot == RowSource::kPadding;
+    const std::int32_t cache_slot =
+        is_padding ? kNoCacheSlot : state.cache_slot(state.pages_of(group, slot), position);
+    args.cache_slots[group * args.most_rows + row] = cache_slot;
+    if (!is_padding && args.token_cache.tokens != nullptr && group == args.token_cache.group) {
+      args.token_cache.tokens[cache_slot] = token;
+    }
+  }
+}
+
 /// Comes after all of the source's add_new_pages().
 SAILFIN_HOST_DEVICE inline void place_rows_of(const PlaceRowsArgs& args, const RowSource& source,
                                               int first, int stride) {
@@ -27,24 +44,18 @@ SAILFIN_HOST_DEVICE inline void place_rows_of(const PlaceRowsArgs& args, const R
   const std::int32_t* const tokens =
       is_named ? args.named_tokens + source.first_token : state.newest_of(source.slot);
   for (int index = first; index < source.rows; index += stride) {
-    const int row = source.first_row + index;
-    const std::int32_t position = is_padding ? 0 : start + index;
-    args.tokens[row] = is_padding ? 0 : tokens[index];
-    args.positions[row] = position;
-    for (int group = 0; group < state.groups; ++group) {
-      args.cache_slots[group * args.most_rows + row] =
-          is_padding
-              ? kNoCacheSlot
-              : state.pages_of(group, source.slot)[position / state.page_size] * state.page_size +
-                    position % state.page_size;
-    }
+    place_row(args, source.first_row + index, source.slot, is_padding ? 0 : tokens[index],
+              is_padding ? 0 : start + index);
   }
 }
 
 SAILFIN_HOST_DEVICE inline void commit_run(const CommitTokensArgs& args, const SampledRun& run) {
   const std::int32_t* const drawn = args.drawn + run.first_sample;
   int accepted = 0;
-  while (accepted < run.drafts && drawn[accepted] == args.tokens[run.first_row + accepted + 1]) {
+  while (accepted < run.drafts &&
+         (run.pinned_drafts == SampledRun::kUnpinned
+              ? drawn[accepted] == args.tokens[run.first_row + accepted + 1]
+              : accepted < run.pinned_drafts)) {
     ++accepted;
   }
   // Even a failed draw moves the slot on: the step after it has been planned for that.

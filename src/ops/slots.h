@@ -32,6 +32,17 @@ struct SlotState {
   SAILFIN_HOST_DEVICE std::int32_t* pages_of(std::int32_t group, std::int32_t slot) const {
     return page_tables + (std::int64_t{group} * slots + slot) * pages_per_slot;
   }
+  /// As in Step::cache_slots, given the slot's pages.
+  SAILFIN_HOST_DEVICE std::int32_t cache_slot(const std::int32_t* pages,
+                                              std::int32_t position) const {
+    return pages[position / page_size] * page_size + position % page_size;
+  }
+};
+
+/// A plane of the cache with the id of each token.
+struct TokenCache {
+  std::int32_t* tokens = nullptr;
+  std::int32_t group = 0;
 };
 
 /// Where the rows of one sequence come from.
@@ -52,6 +63,10 @@ struct RowSource {
   std::int32_t first_page = 0;
   std::int32_t page_count = 0;
   std::int32_t first_entry = 0;
+  /// The token after the last row, or kFromSlot if the step samples it.
+  std::int32_t next_token = kFromSlot;
+  /// Among the sequences that a model drafts for after the step, unless it is negative.
+  std::int32_t draft_row = -1;
 };
 
 /// Brings the page tables up to date, and writes a step's tokens, positions and cache slots. A
@@ -69,10 +84,14 @@ struct PlaceRowsArgs {
   /// [groups][most_rows]
   std::int32_t* cache_slots = nullptr;
   std::int64_t most_rows = 0;
+  /// Gets the tokens too, if there is one.
+  TokenCache token_cache;
 };
 
 /// The rows in which one sequence samples: that of its newest token, and one for each draft.
 struct SampledRun {
+  static constexpr std::int32_t kUnpinned = -1;
+
   std::int32_t slot = 0;
   /// Among the step's rows.
   std::int32_t first_row = 0;
@@ -81,6 +100,8 @@ struct SampledRun {
   std::int32_t drafts = 0;
   /// Whether it keeps token counts. It is a whole word, so that the struct has no padding.
   std::int32_t has_penalties = 0;
+  /// For benchmarks: so many drafts pass, whatever was drawn.
+  std::int32_t pinned_drafts = kUnpinned;
 };
 
 /// Accepts each run's drafts for as long as the row before drew that very token, and gives the

@@ -155,6 +155,7 @@ bool Scheduler::admit(Sequence& sequence, const Budget& budget) {
   sequence.slot_ = free_slots_.back();
   free_slots_.pop_back();
   sequence.sent_pages_ = 0;
+  sequence.ready_drafts_ = 0;
   sequence.has_sampled_in_slot_ = false;
   sequence.is_sitting_out_ = false;
   sequence.state_ = State::kRunning;
@@ -180,13 +181,32 @@ void Scheduler::keep_room_for(const Sequence& sequence, int rows, Budget& budget
   budget.reserved_pages += reserve_for(sequence);
 }
 
-/// A slot has drafts from its first sample on.
 int Scheduler::drafts_for(const Sequence& sequence, const Budget& budget) const {
-  if (!sequence.has_sampled_in_slot_) return 0;
-  return std::max(std::min({sequence.scheduling_.most_drafts, budget.drafts,
+  return std::max(std::min({sequence.wanted_drafts_, sequence.ready_drafts_, budget.drafts,
                             sequence.final_positions() - sequence.computed_ - 1,
                             options_.max_length - latest_start(sequence) - 1}),
                   0);
+}
+
+void Scheduler::plan_drafting(Chunk& chunk, const Budget& budget) {
+  Sequence& sequence = *chunk.sequence;
+  int end = chunk.end() + chunk.slack;
+  if (options_.lookahead == 0) {
+    sequence.ready_drafts_ = chunk.samples ? std::numeric_limits<int>::max() : 0;
+  } else {
+    const int left = sequence.final_positions() - (chunk.end() - chunk.drafts) - 1;
+    const int wanted = std::min({sequence.wanted_drafts_, budget.drafts, left});
+    const int reach = end + options_.lookahead;
+    if (chunk.samples && wanted > 0 && reach <= options_.max_length &&
+        cache_.grow(sequence.page_table_, reach) == reach) {
+      chunk.next_drafts = wanted;
+      end = reach;
+    }
+    sequence.ready_drafts_ = chunk.next_drafts;
+  }
+  const int pages = std::max(ceil_div(end, cache_.spec().page_size()), sequence.sent_pages_);
+  chunk.new_pages = {sequence.sent_pages_, pages - sequence.sent_pages_};
+  sequence.sent_pages_ = pages;
 }
 
 Chunk Scheduler::take_chunk(const std::shared_ptr<Sequence>& owner, Budget& budget) {
@@ -195,13 +215,11 @@ Chunk Scheduler::take_chunk(const std::shared_ptr<Sequence>& owner, Budget& budg
   const int wanted = std::min(due + drafts_for(sequence, budget), budget.rows);
   const int end = cache_.grow(sequence.page_table_, latest_start(sequence) + wanted);
   const int count = end - latest_start(sequence);
-  const int pages = ceil_div(end, cache_.spec().page_size());
   Chunk chunk{.sequence = owner,
               .start = sequence.computed_,
               .count = count,
               .slack = sequence.drafts_in_flight_,
               .drafts = std::max(count - due, 0),
-              .new_pages = {sequence.sent_pages_, std::max(pages - sequence.sent_pages_, 0)},
               .first_scored = sequence.first_unscored_};
   const int scored_end = std::min(chunk.end(), sequence.prompt_length() - 1);
   chunk.scored_count = std::max(scored_end - chunk.first_scored, 0);
@@ -209,12 +227,13 @@ Chunk Scheduler::take_chunk(const std::shared_ptr<Sequence>& owner, Budget& budg
   chunk.is_first_sample_in_slot =
       chunk.samples && !std::exchange(sequence.has_sampled_in_slot_, true);
 
+  plan_drafting(chunk, budget);
+
   keep_room_for(sequence, chunk.count, budget);
   // A prompt that ran out of pages must stay the youngest.
   if (count < due) budget.rows = 0;
   sequence.computed_ = chunk.end() - chunk.drafts;
   sequence.drafts_in_flight_ += chunk.drafts;
-  sequence.sent_pages_ = static_cast<int>(chunk.new_pages.end());
   sequence.first_unscored_ += chunk.scored_count;
   if (chunk.samples) ++sequence.samples_in_flight_;
   ++sequence.steps_in_flight_;

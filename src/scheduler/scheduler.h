@@ -22,6 +22,9 @@ struct SchedulerOptions {
   /// As in CacheSpec. Enough for the longest sequence on its own.
   int blocks = 0;
   bool caches_prefixes = true;
+  /// The positions past a chunk that a model fills as it drafts. If it is zero, drafts cost no room
+  /// and every sample brings all that a sequence may ask for.
+  int lookahead = 0;
 };
 
 /// Decides what each step computes. The most urgent is admitted first and preempted last; among
@@ -84,6 +87,7 @@ class Scheduler {
   void make_up_for_overtaking(const Sequence& admitted);
   void keep_room_for(const Sequence& sequence, int rows, Budget& budget) const;
   int drafts_for(const Sequence& sequence, const Budget& budget) const;
+  void plan_drafting(Chunk& chunk, const Budget& budget);
   Chunk take_chunk(const std::shared_ptr<Sequence>& owner, Budget& budget);
   void preempt(Sequence& sequence);
   /// Moves it from the queue to the end of `target`.

@@ -19,11 +19,9 @@ struct SchedulingParams {
   std::int64_t priority = 0;
   /// Only sequences of one scope share pages.
   std::string_view cache_scope;
-  /// The most drafts that one step may verify.
-  int most_drafts = 0;
 };
 
-/// One continuation of one prompt. Only the Scheduler changes it.
+/// One continuation of one prompt. Only the Scheduler moves it on.
 ///
 /// Position p holds token p. Computing it writes its keys and values, and predicts token p + 1.
 ///
@@ -47,6 +45,9 @@ class Sequence {
   /// Whether it has a token to sample or to score at all.
   bool needs_model() const { return first_unscored_ < max_length_ - 1; }
   bool is_finished() const { return state_ == State::kFinished; }
+
+  /// For the steps that are yet to be scheduled. They verify fewer if room is short.
+  void ask_for_drafts(int count) { wanted_drafts_ = count; }
 
   // These hold from the first step until the sequence is finished.
   /// The prompt, and the sampled tokens that have reached the host.
@@ -94,7 +95,11 @@ class Sequence {
   int cached_tokens_ = 0;
   bool was_preempted_ = false;
 
+  int wanted_drafts_ = 0;
+
   int slot_ = 0;
+  /// Those that its slot has, once the scheduled steps have run.
+  int ready_drafts_ = 0;
   bool has_sampled_in_slot_ = false;
   /// It keeps its slot and its pages, but gets no row.
   bool is_sitting_out_ = false;
@@ -113,6 +118,8 @@ struct Chunk {
   int slack = 0;
   /// How many of them, at the end, hold drafts.
   int drafts = 0;
+  /// How many a model is to draft after the step. See SchedulerOptions::lookahead.
+  int next_drafts = 0;
   /// The pages, counted from the sequence's start, whose ids its slot does not have yet.
   Range new_pages;
   /// Each of `scored_count` positions from `first_scored` scores the prompt's next token.

@@ -85,7 +85,6 @@ class DeferredStream final : public Stream {
       std::ranges::copy(staged, static_cast<std::byte*>(target));
     });
   }
-  void defer(Task task) { timeline_.push(std::move(task)); }
   void zero(void* target, std::size_t bytes) override {
     timeline_.push([=] { std::memset(target, 0, bytes); });
   }
@@ -140,6 +139,10 @@ class DeferredOps final : public Ops {
   void run(const Context& context, const Op& op) override {
     std::visit([this](const auto& args) { watch(args); }, op);
     timeline_.push([this, context, op] { cpu_.run(context, op); });
+    const auto* look_up = std::get_if<LookUpArgs>(&op);
+    if (const auto& hook = timeline_.probe.after_look_up; hook && look_up != nullptr) {
+      timeline_.push([hook, args = *look_up] { hook(args); });
+    }
   }
 
  private:
@@ -203,10 +206,6 @@ class DeferredDevice final : public Device {
 };
 
 }  // namespace
-
-void defer(Stream& stream, std::function<void()> work) {
-  static_cast<DeferredStream&>(stream).defer(std::move(work));
-}
 
 std::unique_ptr<Device> create_deferred_device(DeviceProbe& probe) {
   return std::make_unique<DeferredDevice>(probe);

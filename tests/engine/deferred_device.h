@@ -14,6 +14,8 @@ struct DeviceProbe {
   std::function<void(const SampleArgs&)> before_sample;
   /// The same before each mixture of experts, unless it is empty.
   std::function<void(const MoeArgs&)> before_moe;
+  /// The same just after each lookup, whose drafts it may replace.
+  std::function<void(const LookUpArgs&)> after_look_up;
 
   std::atomic<int> steps = 0;
   std::atomic<int> most_steps_in_flight = 0;
@@ -30,8 +32,5 @@ struct DeviceProbe {
 /// host waits for it, a graph keeps the arguments that it was captured with, new memory holds NaN,
 /// and the host sees garbage in a step's results until it has waited.
 std::unique_ptr<Device> create_deferred_device(DeviceProbe& probe);
-
-/// Queues work of the test's own on a stream of such a device.
-void defer(Stream& stream, std::function<void()> work);
 
 }  // namespace sailfin

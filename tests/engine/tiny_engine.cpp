@@ -39,7 +39,7 @@ void append(const std::vector<T>& source, std::vector<T>& target) {
 
 void join(const Output& output, Output& whole) {
   EXPECT_EQ(whole.finish_reason, FinishReason::kNone);
-  EXPECT_LE(output.tokens.size(), 1 + kTinyDrafts);
+  EXPECT_LE(output.tokens.size(), 1 + kMostDrafts);
   EXPECT_TRUE(whole.tokens.empty() || output.prompt_logprobs.empty());
   append(output.tokens, whole.tokens);
   append(output.logprobs, whole.logprobs);
@@ -54,18 +54,21 @@ void join(const Output& output, Output& whole) {
 
 }  // namespace
 
+std::filesystem::path tiny_folder() {
+  return std::filesystem::path(testing::TempDir()) / fmt::format("sailfin-tiny-{}", getpid());
+}
+
 std::unique_ptr<EngineCore> start_tiny_model(EngineOptions options, std::unique_ptr<Device> device,
-                                             bool has_tokenizer, DrafterFactory drafter) {
-  const auto folder =
-      std::filesystem::path(testing::TempDir()) / fmt::format("sailfin-tiny-{}", getpid());
+                                             bool has_tokenizer) {
+  const std::filesystem::path folder = tiny_folder();
   std::filesystem::create_directories(folder);
   std::ofstream(folder / "config.json")
       << fmt::format(kConfig, kTinyVocabulary, kTinyContext, kTinyEos);
   if (has_tokenizer) write_tokenizer(folder / "tokenizer.json");
   options.load_format = "dummy";
+  if (options.speculative_config.empty()) options.speculative_config = "none";
   options.num_gpu_blocks_override = options.num_gpu_blocks_override.value_or(256);
-  HostResources resources = {.folder = folder, .most_drafts = drafter ? kTinyDrafts : 0};
-  resources.drafter = std::move(drafter);
+  HostResources resources = {.folder = folder};
   resources.devices.push_back({std::move(device)});
   auto core = std::make_unique<EngineCore>(options, std::move(resources));
   std::filesystem::remove_all(folder);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <condition_variable>
+#include <filesystem>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -14,15 +15,16 @@ namespace sailfin {
 inline constexpr int kTinyVocabulary = 96;
 inline constexpr int kTinyContext = 128;
 inline constexpr TokenId kTinyEos = 5;
-/// For a step, if there is a drafter.
-inline constexpr int kTinyDrafts = 4;
 /// A tokenizer's ids are the characters from this one to 'z', and the last few ids are padding.
 inline constexpr char kTinyFirstLetter = '!';
 
-/// Serves random weights: two layers, of which one has a sliding window.
+/// Has the model while an engine starts.
+std::filesystem::path tiny_folder();
+
+/// Serves random weights: two layers, of which one has a sliding window. It speculates only if
+/// the options ask for that.
 std::unique_ptr<EngineCore> start_tiny_model(EngineOptions options, std::unique_ptr<Device> device,
-                                             bool has_tokenizer = false,
-                                             DrafterFactory drafter = {});
+                                             bool has_tokenizer = false);
 
 /// Submits requests, and joins the Outputs of each choice into one.
 class Replies {

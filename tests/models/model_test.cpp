@@ -30,7 +30,7 @@ class ModelTest : public ::testing::Test {
   Model load() { return {spec, *open_tensor_source({}, LoadFormat::kDummy), options}; }
 
   std::size_t estimate() const {
-    return weight_bytes(spec, *open_tensor_source({}, LoadFormat::kDummy), options) +
+    return count_weights(spec, *open_tensor_source({}, LoadFormat::kDummy), options).bytes() +
            step_bytes(spec, options);
   }
 

@@ -53,13 +53,14 @@ struct Case {
 
 struct Tracked : Sequence {
   Tracked(const Case& request, bool scores, int urgency, int drafts)
-      : Sequence(
-            request.prompt, static_cast<int>(request.text.size() - request.prompt.size()), scores,
-            {.priority = urgency, .cache_scope = kScopes.at(request.scope), .most_drafts = drafts}),
+      : Sequence(request.prompt, static_cast<int>(request.text.size() - request.prompt.size()),
+                 scores, {.priority = urgency, .cache_scope = kScopes.at(request.scope)}),
         truth(request),
         scores_wanted(scores ? prompt_length() - 1 : 0),
         received(prompt_length()),
-        takes_drafts(drafts > 0) {}
+        takes_drafts(drafts > 0) {
+    ask_for_drafts(drafts);
+  }
 
   const Case& truth;
   int scores_wanted;
@@ -157,7 +158,8 @@ class Simulation {
             .max_sampled_rows = draw(1, 30),
             .max_length = spec_.longest_in(blocks, 150),
             .blocks = blocks,
-            .caches_prefixes = draw(0, 3) > 0};
+            .caches_prefixes = draw(0, 3) > 0,
+            .lookahead = draw(0, 1) * kDrafts};
   }
 
   int page_count() const { return options_.blocks * spec_.groups(); }
@@ -266,6 +268,7 @@ class Simulation {
       table.insert(table.end(), launched.new_pages[group].begin(), launched.new_pages[group].end());
     }
     if (!launched.inputs.empty()) return;
+    ASSERT_GE(std::ssize(slot.newest), chunk.count);
     launched.start = slot.length;
     launched.inputs.assign(slot.newest.begin(), slot.newest.begin() + chunk.count);
     EXPECT_GE(launched.start, chunk.start);
@@ -317,9 +320,15 @@ class Simulation {
     }
     expect_keys(launched, slot.length);
 
+    // A model that drafts writes ahead, which must harm no one.
+    for (int ahead = 0; chunk.next_drafts > 0 && ahead < options_.lookahead; ++ahead) {
+      for (int group = 0; group < spec_.groups(); ++group)
+        cached(launched, group, slot.length + ahead) = 0;
+    }
+    const int drafts = options_.lookahead > 0 ? chunk.next_drafts : kDrafts;
     const std::vector<TokenId>& text = launched.tracked().truth.text;
     slot.newest = {gained.empty() ? 0 : gained.back()};
-    for (int position = slot.length + 1; position <= slot.length + kDrafts; ++position) {
+    for (int position = slot.length + 1; position <= slot.length + drafts; ++position) {
       const bool is_right = position < std::ssize(text) && draw(0, 2) > 0;
       slot.newest.push_back(is_right ? text[position] : draw(0, kVocabulary - 1));
     }
@@ -345,6 +354,7 @@ class Simulation {
       gained.resize(std::min<std::size_t>(gained.size(), sequence.tokens_left()));
       receive(launched, gained);
       scheduler_.retire(launched.chunk, gained);
+      if (sequence.takes_drafts) sequence.ask_for_drafts(draw(0, kDrafts));
       if (!gained.empty() && draw(0, 40) == 0) cut_short(sequence);
     }
     in_flight_.pop_front();

@@ -125,7 +125,8 @@ TEST(Scheduler, RunsAheadOnTheLastSampledTokenButNotPastTheEnd) {
 
 TEST(Scheduler, PlansForAllDraftsInFlightAndCountsOnNone) {
   Bench bench(16);
-  const auto sequence = bench.add(0, 3, 20, /*scores_prompt=*/false, {.most_drafts = 3});
+  const auto sequence = bench.add(0, 3, 20);
+  sequence->ask_for_drafts(3);
   bench.run();
   const Step first = bench.schedule();
   const Chunk second = bench.schedule().at(0);
@@ -140,7 +141,7 @@ TEST(Scheduler, PlansForAllDraftsInFlightAndCountsOnNone) {
 TEST(Scheduler, DraftsThinOutAsTheBatchGrows) {
   for (const auto& [sequences, drafts] : {std::pair(1, 5), {2, 3}, {3, 1}, {5, 0}}) {
     Bench bench(64);
-    for (int i = 0; i < sequences; ++i) bench.add(100 * i, 3, 20, false, {.most_drafts = 5});
+    for (int i = 0; i < sequences; ++i) bench.add(100 * i, 3, 20)->ask_for_drafts(5);
     bench.run();
     for (const Chunk& chunk : bench.schedule()) EXPECT_EQ(chunk.drafts, drafts);
   }

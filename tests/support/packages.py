@@ -17,8 +17,7 @@ def package_file(requirement, member, pip_flags=()) -> Path:
 
     In an sdist, `member` leaves out the top folder. The package is not installed.
     """
-    assert "==" in requirement, f"pin {requirement} to one version, so that the tests repeat"
-    folder = CACHE / requirement.replace("==", "-")
+    folder = _folder_of(requirement)
     target = folder / "files" / member
     if not target.exists():
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -28,6 +27,20 @@ def package_file(requirement, member, pip_flags=()) -> Path:
             partial.write_bytes(_read_member(_archive(requirement, folder, pip_flags), member))
             partial.replace(target)
     return target
+
+
+def package_wheel(requirement) -> Path:
+    """A pure Python wheel, to put on `sys.path` without the packages that it asks for."""
+    folder = _folder_of(requirement)
+    folder.mkdir(parents=True, exist_ok=True)
+    with open(folder / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        return _archive(requirement, folder, ())
+
+
+def _folder_of(requirement):
+    assert "==" in requirement, f"pin {requirement} to one version, so that the tests repeat"
+    return CACHE / requirement.replace("==", "-")
 
 
 def _archive(requirement, folder, pip_flags):

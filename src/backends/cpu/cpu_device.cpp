@@ -88,6 +88,11 @@ class CpuOps final : public Ops {
   void execute(const Context& /*context*/, const CommitTokensArgs& args) {
     cpu::commit_tokens(args);
   }
+  void execute(const Context& /*context*/, const LookUpArgs& args) {
+    cpu::look_up(processor_, args);
+  }
+  void execute(const Context& /*context*/, const ShiftTokensArgs& args) { cpu::shift_tokens(args); }
+  void execute(const Context& /*context*/, const PlaceDraftsArgs& args) { cpu::place_drafts(args); }
   void execute(const Context& context, const SampleArgs& args) {
     cpu::sample(processor_, scratch_of(context), args);
   }

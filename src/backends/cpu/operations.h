@@ -37,6 +37,9 @@ void attention(const Processor& processor, Scratch& scratch, const AttentionArgs
 
 void place_rows(const PlaceRowsArgs& args);
 void commit_tokens(const CommitTokensArgs& args);
+void look_up(const Processor& processor, const LookUpArgs& args);
+void shift_tokens(const ShiftTokensArgs& args);
+void place_drafts(const PlaceDraftsArgs& args);
 void count_tokens(const CountTokensArgs& args);
 void sample(const Processor& processor, Scratch& scratch, const SampleArgs& args);
 

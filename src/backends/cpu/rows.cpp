@@ -31,7 +31,8 @@ void add_norm(const Processor& processor, const AddNormArgs& args) {
 
 void gather_rows(const Processor& processor, const GatherRowsArgs& args) {
   for_each_row(processor.pool, args.output, [&](std::int64_t row) {
-    std::memcpy(args.output.slice(row, 1).data, args.input.slice(args.rows[row], 1).data,
+    std::memcpy(args.output.slice(row, 1).data,
+                args.input.slice(args.rows == nullptr ? row : args.rows[row], 1).data,
                 args.output.row_bytes());
   });
 }

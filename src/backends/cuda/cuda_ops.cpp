@@ -3,6 +3,7 @@
 #include <variant>
 
 #include "backends/cuda/attention/attention.h"
+#include "backends/cuda/drafts/drafts.h"
 #include "backends/cuda/gemm/linear.h"
 #include "backends/cuda/moe/moe_layer.h"
 #include "backends/cuda/plans/attention_plan.h"
@@ -177,6 +178,18 @@ class CudaOps final : public Ops {
 
   void execute(const Context& context, const CommitTokensArgs& args) {
     launch_commit_tokens(queue_of(context), args);
+  }
+
+  void execute(const Context& context, const LookUpArgs& args) {
+    launch_look_up(queue_of(context), args);
+  }
+
+  void execute(const Context& context, const ShiftTokensArgs& args) {
+    launch_shift_tokens(queue_of(context), args);
+  }
+
+  void execute(const Context& context, const PlaceDraftsArgs& args) {
+    launch_place_drafts(queue_of(context), args);
   }
 
   void execute(const Context& context, const SampleArgs& args) {

@@ -30,6 +30,7 @@ struct OnlineConfig {
   std::vector<Rule> rules;
   /// For the layers that none matches.
   std::optional<OnlineFormat> format;
+  bool converts_head = false;
 };
 
 /// Takes the JSON of `--online-quant-config`, as ATOM defines it. Throws Error.

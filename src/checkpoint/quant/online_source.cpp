@@ -21,10 +21,6 @@ bool has_values(const WeightSource& source) {
                           : source.parts.front().data != nullptr;
 }
 
-bool may_convert(const WeightRequest& request) {
-  return request.role == WeightRole::kLayer || request.role == WeightRole::kExpert;
-}
-
 /// An exclusion may also name any module or tensor of the files that is part of the layer.
 bool applies(const OnlineConfig::Rule& rule, const WeightRequest& request) {
   const auto names_part = [&](const Module& module) {
@@ -91,6 +87,9 @@ class OnlineSource final : public TensorSource {
                                  float dummy_value) override {
     return source_->read_vector(tensor, size, dummy_value);
   }
+  std::vector<std::int64_t> read_integers(const std::string& tensor, std::int64_t size) override {
+    return source_->read_integers(tensor, size);
+  }
   CacheScales read_cache_scales(const std::string& module, DType cache_type) override {
     return source_->read_cache_scales(module, cache_type);
   }
@@ -105,6 +104,11 @@ class OnlineSource final : public TensorSource {
   }
 
  private:
+  bool may_convert(const WeightRequest& request) const {
+    return request.role == WeightRole::kLayer || request.role == WeightRole::kExpert ||
+           (request.role == WeightRole::kHead && config_.converts_head);
+  }
+
   WeightSource read_converted(const WeightRequest& request, const Scheme& scheme) {
     // A block spans rows as the files have them, so such rows are sorted only afterwards.
     std::vector<std::int32_t> order;

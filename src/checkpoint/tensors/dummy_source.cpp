@@ -92,6 +92,11 @@ class DummySource final : public TensorSource {
     return std::vector<float>(size, dummy_value);
   }
 
+  std::vector<std::int64_t> read_integers(const std::string& /*tensor*/,
+                                          std::int64_t size) override {
+    return std::vector<std::int64_t>(size);
+  }
+
   CacheScales read_cache_scales(const std::string& /*module*/, DType /*cache_type*/) override {
     return {};
   }

@@ -67,6 +67,16 @@ class FileSource final : public TensorSource {
     return reader_.read_floats(tensor, {{size}});
   }
 
+  std::vector<std::int64_t> read_integers(const std::string& tensor, std::int64_t size) override {
+    const StoredTensor& stored = reader_.take(tensor, {"I64", "I32"}, {{size}});
+    const auto widen = [&]<typename T>(std::vector<T> values) {
+      std::memcpy(values.data(), stored.bytes.data(), stored.bytes.size());
+      return std::vector<std::int64_t>(values.begin(), values.end());
+    };
+    return stored.type == "I64" ? widen(std::vector<std::int64_t>(size))
+                                : widen(std::vector<std::int32_t>(size));
+  }
+
   CacheScales read_cache_scales(const std::string& module, DType cache_type) override {
     if (!std::exchange(has_read_scales_, true)) log_unused_cache_scales(reader_, cache_type);
     return take_cache_scales(reader_, module, cache_type);

@@ -107,7 +107,9 @@ void TensorReader::skip_if_zero(const std::string& name) {
 
 bool TensorReader::skip_within(const std::string& module) {
   const std::string prefix = module + ".";
-  return std::erase_if(unread_, [&](const auto& name) { return name.starts_with(prefix); }) > 0;
+  return std::erase_if(unread_, [&](const auto& name) {
+           return name == module || name.starts_with(prefix);
+         }) > 0;
 }
 
 void TensorReader::check_all_read() const {

@@ -109,6 +109,8 @@ class TensorSource {
   /// Dummy weights give `dummy_value` for all of it.
   virtual std::vector<float> read_vector(const std::string& tensor, std::int64_t size,
                                          float dummy_value) = 0;
+  /// Dummy weights give zeros.
+  virtual std::vector<std::int64_t> read_integers(const std::string& tensor, std::int64_t size) = 0;
   /// For the attention `module`. Ones, if the files have none or the cache is not FP8.
   virtual CacheScales read_cache_scales(const std::string& module, DType cache_type) = 0;
 

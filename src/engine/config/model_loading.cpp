@@ -67,7 +67,8 @@ ModelSource::ModelSource(EngineOptions options, std::filesystem::path folder)
     : options(std::move(options)),
       folder(std::move(folder)),
       file(read_config(this->folder, this->options.hf_overrides)),
-      config(describe_model(file)) {}
+      config(describe_model(file)),
+      drafter(DraftSource::find(this->options, config)) {}
 
 std::unique_ptr<TensorSource> ModelSource::open_weights() const {
   std::shared_ptr<const Format> format = read_format(folder, file);
@@ -89,6 +90,7 @@ void ModelSource::check_weights(const ModelOptions& model_options) const {
   if (load_format == LoadFormat::kDummy) return;
   const auto tensors = open_tensor_source(folder, load_format, read_format(folder, file));
   check_tensors(config, *tensors, model_options);
+  if (drafter) check_tensors(drafter->spec().model, *drafter->open_weights(), model_options);
 }
 
 ModelOptions model_options(const Planner& planner, const Settings& settings,
@@ -124,10 +126,6 @@ MeshOptions mesh_options(const ModelSpec& config, const Settings& settings, int 
           .compression = settings.compression,
           .patience = settings.patience,
           .peer_use = settings.peer_use};
-}
-
-CacheSpec cache_spec(const ModelSpec& config, const ModelOptions& options) {
-  return {cache_needs(config, options), options.page_size, options.max_length};
 }
 
 }  // namespace sailfin

@@ -5,10 +5,8 @@
 #include <vector>
 
 #include "backends/open_device.h"
-#include "cache/cache_spec.h"
 #include "checkpoint/config/generation_config.h"
 #include "engine/config/settings.h"
-#include "engine/worker/drafter.h"
 #include "models/model.h"
 #include "ops/mesh.h"
 #include "sailfin/engine.h"
@@ -23,9 +21,6 @@ struct HostResources {
   std::filesystem::path folder;
   /// One for each of its ranks.
   std::vector<PlacedDevice> devices;
-  /// Without one there are no drafts.
-  DrafterFactory drafter;
-  int most_drafts = 0;
 };
 
 /// Checks the options, opens the devices and downloads the model if need be. Throws Error.
@@ -48,6 +43,8 @@ struct ModelSource {
   /// Its config.json.
   Config file;
   ModelSpec config;
+  /// Null unless a model drafts.
+  std::shared_ptr<const DraftSource> drafter;
 };
 
 /// For sizing and checking.
@@ -56,8 +53,6 @@ ModelOptions model_options(const Planner& planner, const Settings& settings,
 /// For loading.
 ModelOptions model_options(Device& device, Stream* stream, const Settings& settings,
                            const Partition& partition);
-/// It is the same for all ranks.
-CacheSpec cache_spec(const ModelSpec& config, const ModelOptions& options);
 
 /// For the replica that `rank` is in, without a rendezvous.
 MeshOptions mesh_options(const ModelSpec& config, const Settings& settings, int rank);

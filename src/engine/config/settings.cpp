@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <string_view>
+#include <utility>
 
 #include "checkpoint/tensors/tensor_source.h"
 #include "core/environment.h"
@@ -120,7 +121,7 @@ void check_options(const EngineOptions& options) {
 }
 
 Settings settle(const EngineOptions& options, const ModelSpec& model, const Planner& planner,
-                int most_drafts) {
+                std::shared_ptr<const DraftSource> drafter) {
   if (options.max_model_len > model.max_length) {
     fail(
         "--max-model-len is {}, but the model is made for {} tokens; lower it, or extend the "
@@ -132,12 +133,14 @@ Settings settle(const EngineOptions& options, const ModelSpec& model, const Plan
   const int sequences = options.max_num_seqs.value_or(defaults.sequences);
   const int rows = options.max_num_batched_tokens.value_or(std::max(defaults.rows, sequences));
   const bool runs_ahead = planner.is_asynchronous() || environment_variable(kForceRunAhead) == "1";
+  const DraftSettings draft = DraftSettings::settle(options, std::move(drafter));
   Settings settings = {
       .device = planner.kind(),
       .type = parse_dtype(options.dtype).value_or(default_dtype(model, is_cpu)),
       .has_fp8_cache = is_fp8_cache(options.kv_cache_dtype),
       .max_num_seqs = sequences,
-      .limits = {.rows = rows, .sequences = std::min(sampled_rows(sequences, most_drafts), rows)},
+      .limits = {.rows = rows,
+                 .sequences = std::min(sampled_rows(sequences, draft.most_drafts), rows)},
       .page_size = options.block_size.value_or(defaults.page_size),
       .max_length = options.max_model_len.value_or(model.max_length),
       .is_length_fixed = options.max_model_len.has_value(),
@@ -150,10 +153,11 @@ Settings settle(const EngineOptions& options, const ModelSpec& model, const Plan
       .patience = std::chrono::ceil<std::chrono::milliseconds>(
           std::chrono::duration<double>(options.watchdog_timeout)),
       .is_deterministic = options.deterministic,
-      .most_drafts = most_drafts};
+      .draft = draft};
   if (planner.is_asynchronous() && !options.enforce_eager) {
-    settings.graphs = graph_sizes(
-        settings.slots(), std::min(settings.limits.sequences, kMostRowsWithDrafts), most_drafts);
+    settings.graphs =
+        graph_sizes(settings.slots(), std::min(settings.limits.sequences, kMostRowsWithDrafts),
+                    draft.most_drafts);
   }
   if (!is_cpu && settings.layout.ranks_in_replica() > 1) {
     settings.peer_use = peer_use_of(options);

@@ -9,6 +9,7 @@
 #include "engine/config/communication.h"
 #include "engine/config/graph_buckets.h"
 #include "engine/config/layout.h"
+#include "engine/draft/draft_settings.h"
 #include "models/model_spec.h"
 #include "ops/numerics.h"
 #include "ops/planner.h"
@@ -16,9 +17,6 @@
 #include "sailfin/engine.h"
 
 namespace sailfin {
-
-/// A larger step is bound by its arithmetic, so drafts would gain nothing.
-inline constexpr int kMostRowsWithDrafts = 256;
 
 /// EngineOptions, with everything settled that does not depend on the memory left for the cache.
 struct Settings {
@@ -46,8 +44,7 @@ struct Settings {
   /// How long a step may take.
   std::chrono::milliseconds patience = {};
   bool is_deterministic = false;
-  /// That one step verifies for a sequence.
-  int most_drafts = 0;
+  DraftSettings draft;
 
   /// A step has a row for each of its sequences, so this may be fewer than `max_num_seqs`.
   int slots() const { return std::min(max_num_seqs, limits.sequences); }
@@ -67,6 +64,6 @@ void check_options(const EngineOptions& options);
 
 /// Takes options that have been checked. Throws Error if they do not suit the model.
 Settings settle(const EngineOptions& options, const ModelSpec& model, const Planner& planner,
-                int most_drafts = 0);
+                std::shared_ptr<const DraftSource> drafter = nullptr);
 
 }  // namespace sailfin

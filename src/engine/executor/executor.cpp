@@ -16,13 +16,14 @@ constexpr int kLeader = 0;
 
 }  // namespace
 
-Executor::Executor(const ModelSource& model, const Settings& settings, HostResources resources,
+Executor::Executor(const ModelSource& model, const Settings& settings,
+                   std::vector<PlacedDevice> devices,
                    std::function<void(const std::string& reason)> on_failure)
     : settings_(settings),
       vocab_size_(model.config.vocab_size),
       on_failure_(std::move(on_failure)),
       results_(settings.layout.replicas),
-      local_(model, settings, std::move(resources),
+      local_(model, settings, std::move(devices),
              {.on_result = [this](RankResult result) { deliver(std::move(result)); },
               .on_failure = [this](const std::string& reason) { fail(reason); }}) {
   try {

@@ -19,12 +19,13 @@ class Executor {
  public:
   /// Returns when the ranks of all nodes are ready. `model` must outlive this, and so must what
   /// `on_failure` uses, which is called at most once, on any thread. Throws Error.
-  Executor(const ModelSource& model, const Settings& settings, HostResources resources,
+  Executor(const ModelSource& model, const Settings& settings, std::vector<PlacedDevice> devices,
            std::function<void(const std::string& reason)> on_failure);
   ~Executor();
 
   const CachePlan& cache_plan() const { return summary_.cache; }
   const CacheSpec& cache_spec() const { return local_.cache_spec(); }
+  std::optional<DraftPolicy> draft_policy() const { return local_.draft_policy(); }
   int vocab_size() const { return vocab_size_; }
   const std::vector<RankInfo>& ranks() const { return summary_.ranks; }
 

@@ -13,8 +13,9 @@ void follow_leader(const EngineOptions& options,
   HostResources resources = gather_resources(options);
   const ModelSource model(options, resources.folder);
   const Settings settings =
-      settle(options, model.config, resources.devices.front().device->planner());
-  Executor executor(model, settings, std::move(resources), [](const std::string& /*reason*/) {});
+      settle(options, model.config, resources.devices.front().device->planner(), model.drafter);
+  Executor executor(model, settings, std::move(resources.devices),
+                    [](const std::string& /*reason*/) {});
   on_ready();
   log_info("Node {} is ready", options.node_rank);
   try {

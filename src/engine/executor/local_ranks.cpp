@@ -7,21 +7,18 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "engine/draft/model_drafter.h"
 #include "engine/memory/memory_forecast.h"
 
 namespace sailfin {
 
-LocalRanks::LocalRanks(const ModelSource& model, const Settings& settings, HostResources resources,
-                       Handlers handlers)
-    : model_(model),
-      settings_(settings),
-      drafter_(std::move(resources.drafter)),
-      handlers_(std::move(handlers)),
-      ranks_(resources.devices.size()) {
+LocalRanks::LocalRanks(const ModelSource& model, const Settings& settings,
+                       std::vector<PlacedDevice> devices, Handlers handlers)
+    : model_(model), settings_(settings), handlers_(std::move(handlers)), ranks_(devices.size()) {
   for (std::size_t index = 0; index < ranks_.size(); ++index) {
     Rank& rank = ranks_[index];
     rank.number = static_cast<int>(settings.layout.local_ranks().first + index);
-    rank.device = std::move(resources.devices[index]);
+    rank.device = std::move(devices[index]);
     rank.thread.emplace();
     // The ranks would all say the same.
     if (index > 0) rank.thread->post(log_only_errors_on_this_thread);
@@ -50,9 +47,8 @@ NodeReport LocalRanks::load(Rendezvous* rendezvous) {
   const ModelSpec& config = model_.config;
   on_each([&](Rank& rank) {
     rank.tensors = model_.open_weights();
-    rank.weight_bytes =
-        weight_bytes(config, *rank.tensors,
-                     model_options(rank.device.device->planner(), settings_, partition_of(rank)));
+    rank.weights = Runner::count_weights(rank.device.device->planner(), config, *rank.tensors,
+                                         settings_, partition_of(rank));
   });
   const std::vector<Sharers> processors = ranks_by_processor();
   std::vector<MemoryStatus> before;
@@ -62,8 +58,7 @@ NodeReport LocalRanks::load(Rendezvous* rendezvous) {
   }
 
   on_each([&](Rank& rank) {
-    rank.runner.emplace(*rank.device.device, config, *rank.tensors, settings_, partition_of(rank),
-                        drafter_ ? drafter_(*rank.device.device) : nullptr);
+    rank.runner.emplace(*rank.device.device, config, *rank.tensors, settings_, partition_of(rank));
   });
   closing_files_ = std::async(std::launch::async, [this] {
     for (Rank& rank : ranks_) rank.tensors.reset();
@@ -80,7 +75,7 @@ NodeReport LocalRanks::load(Rendezvous* rendezvous) {
   NodeReport report = {.cache = std::ranges::min(plans, {}, &CachePlan::blocks)};
   for (const Rank& rank : ranks_) {
     report.ranks.push_back(
-        {.weight_bytes = static_cast<std::int64_t>(rank.weight_bytes),
+        {.weight_bytes = static_cast<std::int64_t>(rank.weights.bytes()),
          .local_experts = static_cast<int>(config.local_experts(partition_of(rank)))});
   }
   return report;
@@ -89,6 +84,20 @@ NodeReport LocalRanks::load(Rendezvous* rendezvous) {
 void LocalRanks::start(int blocks) {
   on_each([&](Rank& rank) { rank.runner->allocate_cache(blocks); });
   on_each([](Rank& rank) { rank.runner->capture_graphs(); });
+}
+
+std::optional<DraftPolicy> LocalRanks::draft_policy() const {
+  const DraftSettings& draft = settings_.draft;
+  if (draft.most_drafts == 0) return std::nullopt;
+  const Rank& rank = ranks_.front();
+  const ModelOptions options =
+      model_options(rank.device.device->planner(), settings_, partition_of(rank));
+  std::optional<StepCost> drafter;
+  if (draft.source) {
+    const ModelSpec& model = draft.source->spec().model;
+    drafter.emplace(model, rank.weights.drafter, drafter_options(model, options));
+  }
+  return DraftPolicy(draft, {model_.config, rank.weights.target, options}, drafter);
 }
 
 void LocalRanks::post(int dp_rank, RankCommand command) {
@@ -150,7 +159,7 @@ MemoryStatus LocalRanks::memory_of(const Sharers& sharers) {
 void LocalRanks::check_room(const Sharers& sharers, const MemoryStatus& memory) const {
   std::vector<PlannedRank> planned;
   for (const Rank* rank : sharers) {
-    planned.push_back({&rank->device.device->planner(), rank->number, rank->weight_bytes});
+    planned.push_back({&rank->device.device->planner(), rank->number, rank->weights.bytes()});
   }
   sailfin::check_room(planned, model_.config, settings_, memory);
 }

@@ -12,6 +12,7 @@
 #include "backends/open_device.h"
 #include "core/worker_thread.h"
 #include "engine/config/model_loading.h"
+#include "engine/draft/draft_policy.h"
 #include "engine/executor/rank_messages.h"
 #include "engine/worker/runner.h"
 
@@ -27,7 +28,7 @@ class LocalRanks {
   };
 
   /// `model` must outlive the ranks.
-  LocalRanks(const ModelSource& model, const Settings& settings, HostResources resources,
+  LocalRanks(const ModelSource& model, const Settings& settings, std::vector<PlacedDevice> devices,
              Handlers handlers);
   ~LocalRanks();
 
@@ -37,7 +38,9 @@ class LocalRanks {
   /// Takes the smallest cache that any node reported.
   void start(int blocks);
 
-  /// Once the ranks are loaded.
+  // Once the ranks are loaded.
+  /// Unset without speculation.
+  std::optional<DraftPolicy> draft_policy() const;
   const CacheSpec& cache_spec() const { return ranks_.front().runner->cache_spec(); }
 
   /// For this node's ranks of a TP group, if it has any. DP ranks count through all replicas.
@@ -50,7 +53,7 @@ class LocalRanks {
     int number = 0;
     PlacedDevice device;
     std::unique_ptr<TensorSource> tensors;
-    std::size_t weight_bytes = 0;
+    RankWeights weights;
     std::unique_ptr<Mesh> mesh;
     std::optional<Runner> runner;
     /// The one thread that uses the device.
@@ -72,7 +75,6 @@ class LocalRanks {
 
   const ModelSource& model_;
   Settings settings_;
-  DrafterFactory drafter_;
   Handlers handlers_;
   std::vector<Rank> ranks_;
   /// Unmapping a large checkpoint takes a good part of the time that reading it did.

@@ -11,8 +11,8 @@ namespace {
 
 CacheSpec cache_spec_of(const PlannedRank& rank, const ModelSpec& config,
                         const Settings& settings) {
-  return cache_spec(
-      config, model_options(*rank.planner, settings, settings.layout.partition_of(rank.number)));
+  return Runner::cache_spec(*rank.planner, config, settings,
+                            settings.layout.partition_of(rank.number));
 }
 
 RankForecast forecast_rank(const PlannedRank& rank, const ModelSpec& config,
@@ -65,10 +65,9 @@ MemoryForecast forecast_memory(const ModelSource& model, const Settings& setting
   std::map<int, std::vector<PlannedRank>> processors;
   const auto first = static_cast<int>(settings.layout.local_ranks().first);
   for (int number = first; const PlannedDevice& device : devices) {
-    const ModelOptions options =
-        model_options(*device.planner, settings, settings.layout.partition_of(number));
-    const PlannedRank rank = {device.planner.get(), number++,
-                              weight_bytes(model.config, *tensors, options)};
+    const RankWeights weights = Runner::count_weights(
+        *device.planner, model.config, *tensors, settings, settings.layout.partition_of(number));
+    const PlannedRank rank = {device.planner.get(), number++, weights.bytes()};
     processors[device.place.index].push_back(rank);
     forecast.ranks.push_back(forecast_rank(rank, model.config, settings));
   }

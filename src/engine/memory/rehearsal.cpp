@@ -8,7 +8,7 @@ Rehearsal rehearse_start(const EngineOptions& options, const ModelSource& model,
                          std::span<const PlannedDevice> devices) {
   const Planner& planner = *devices.front().planner;
   model.read_defaults();
-  const Settings settings = settle(options, model.config, planner);
+  const Settings settings = settle(options, model.config, planner, model.drafter);
   const MemoryForecast memory = forecast_memory(model, settings, devices);
   model.check_weights(model_options(planner, settings, {}));
   const ModelText text(model.folder, parse_load_format(options.load_format),

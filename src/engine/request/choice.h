@@ -6,6 +6,7 @@
 #include <memory>
 #include <utility>
 
+#include "engine/draft/acceptance.h"
 #include "engine/output/output_builder.h"
 #include "engine/request/accepted_request.h"
 #include "engine/request/mask_builder.h"
@@ -16,12 +17,9 @@ namespace sailfin {
 /// One of a request's `n` replies. Its Sequence belongs to the step thread.
 struct Choice : Sequence {
   Choice(std::shared_ptr<const AcceptedRequest> accepted, int choice_index,
-         std::uint64_t choice_seed, int choice_dp_rank, int most_drafts)
+         std::uint64_t choice_seed, int choice_dp_rank)
       : Sequence(accepted->prompt, accepted->max_tokens, accepted->prompt_logprobs.has_value(),
-                 {.priority = accepted->priority,
-                  .cache_scope = accepted->cache_scope,
-                  // A mask needs the token before it on the host.
-                  .most_drafts = accepted->rules ? 0 : most_drafts}),
+                 {.priority = accepted->priority, .cache_scope = accepted->cache_scope}),
         request(std::move(accepted)),
         index(choice_index),
         seed(choice_seed),
@@ -39,6 +37,8 @@ struct Choice : Sequence {
   std::chrono::steady_clock::time_point scheduled_at;
   /// Belongs to the step thread, from the first mask on.
   std::unique_ptr<MaskBuilder> masks;
+  /// Belongs to the step thread.
+  Acceptance acceptance;
   /// Belongs to the output thread.
   std::unique_ptr<OutputBuilder> builder;
 };

@@ -2,16 +2,15 @@
 
 #include <algorithm>
 #include <exception>
-#include <utility>
 
 #include "core/log.h"
 #include "engine/config/model_loading.h"
+#include "engine/draft/model_drafter.h"
 
 namespace sailfin {
 
 Runner::Runner(Device& device, const ModelSpec& config, TensorSource& tensors,
-               const Settings& settings, const Partition& partition,
-               std::unique_ptr<Drafter> drafter)
+               const Settings& settings, const Partition& partition)
     : device_(device),
       settings_(settings),
       partition_(partition),
@@ -19,12 +18,12 @@ Runner::Runner(Device& device, const ModelSpec& config, TensorSource& tensors,
       model_(config, tensors, model_options(device, stream_.get(), settings, partition)),
       workspace_(device.ops().create_workspace(model_.workspace_needs())),
       context_{.stream = stream_.get(), .workspace = workspace_.get()},
-      cache_spec_(
-          sailfin::cache_spec(config, model_options(device.planner(), settings, partition))),
+      cache_spec_(cache_spec(device.planner(), config, settings, partition)),
       slots_(device, *stream_, settings, cache_spec_.groups()),
       sampler_(device, context_, settings, config.vocab_size, slots_),
-      drafter_(std::move(drafter)),
-      packer_(device.planner(), context_, model_.attention_shapes(), settings,
+      drafter_(
+          create_drafter({device, context_, settings_, partition_, model_, slots_, cache_spec_})),
+      packer_({device.planner(), context_, model_.attention_shapes(), settings.limits}, settings,
               cache_spec_.groups()),
       step_buffer_(device.allocate(packer_.capacity())),
       in_flight_(create_in_flight_steps(settings.steps_in_flight)) {
@@ -34,47 +33,73 @@ Runner::Runner(Device& device, const ModelSpec& config, TensorSource& tensors,
 // Steps in flight still use the buffers.
 Runner::~Runner() { drain(); }
 
+RankWeights Runner::count_weights(const Planner& planner, const ModelSpec& config,
+                                  const TensorSource& tensors, const Settings& settings,
+                                  const Partition& partition) {
+  const ModelOptions options = model_options(planner, settings, partition);
+  RankWeights weights = {sailfin::count_weights(config, tensors, options)};
+  if (const auto& source = settings.draft.source) {
+    const ModelSpec& model = source->spec().model;
+    weights.drafter =
+        sailfin::count_weights(model, *source->open_weights(), drafter_options(model, options));
+  }
+  return weights;
+}
+
+CacheSpec Runner::cache_spec(const Planner& planner, const ModelSpec& config,
+                             const Settings& settings, const Partition& partition) {
+  const ModelOptions options = model_options(planner, settings, partition);
+  std::vector<CacheNeed> needs = cache_needs(config, options);
+  add_cache_needs(settings, options, needs);
+  return {needs, settings.page_size, settings.max_length};
+}
+
 std::size_t Runner::step_memory(const Planner& planner, const ModelSpec& config,
                                 const Settings& settings, const Partition& partition) {
   const ModelOptions options = model_options(planner, settings, partition);
-  const int groups = sailfin::cache_spec(config, options).groups();
-  const StepPacker packer(planner, {}, attention_shapes(config, options), settings, groups);
+  const int groups = cache_spec(planner, config, settings, partition).groups();
+  const StepPacker packer({planner, {}, attention_shapes(config, options), settings.limits},
+                          settings, groups);
   return step_bytes(config, options) + Sampler::bytes(settings, config.vocab_size) +
-         Slots::bytes(settings, groups) + packer.capacity();
+         Slots::bytes(settings, groups) + packer.capacity() +
+         (settings.draft.source ? ModelDrafter::step_memory(settings, config, options) : 0);
 }
 
 void Runner::join(Mesh& mesh) {
   mesh_ = &mesh;
   model_.join({mesh.tp_group(), mesh.dp_group()});
+  if (drafter_) drafter_->join(mesh);
 }
 
-void Runner::allocate_cache(int blocks) { cache_.emplace(device_, cache_spec_, blocks); }
+void Runner::allocate_cache(int blocks) {
+  cache_.emplace(device_, cache_spec_, blocks);
+  if (!drafter_) return;
+  drafter_->use_cache(cache_->layers());
+  slots_.cache_tokens(drafter_->token_cache());
+}
 
 void Runner::capture_graphs() {
   for (const GraphSize& size : settings_.graphs) {
     const PackedStep& packed = upload(padding_order(size, settings_), in_flight_.front());
-    DecodeGraph& decode = graphs_[size];
-    const auto run = [&] {
+    graphs_[size].capture(*stream_, [&] {
       forward(packed);
-      decode.logits = model_.logits(context_, nullptr, size.rows);
-    };
-    // A first launch may load kernels and pick algorithms, which a capture does not allow.
-    run();
-    decode.graph = stream_->capture(run);
-    stream_->synchronize();  // The next bucket's upload reads the same host memory.
+      return model_.logits(context_, nullptr, size.rows);
+    });
   }
+  if (drafter_) drafter_->capture_graphs();
   if (mesh_ != nullptr) mesh_->check();
 }
 
 void Runner::launch(const StepOrder& order) {
+  if (drafter_) drafter_->prepare(order);
   packed_ = &upload(order, in_flight_[launched_++ % in_flight_.size()]);
   if (samples()) {
     for (const PackedHistory& history : packed_->histories) sampler_.rebuild_counts(history);
   }
   const GraphSize size = {order.shape.graph_span_rows, order.shape.rows(partition_.dp_rank())};
-  graph_ = size.span_rows > 0 ? &graphs_.at(size) : nullptr;
-  if (graph_ != nullptr) {
-    replay(*graph_);
+  graph_logits_.reset();
+  if (size.span_rows > 0) {
+    graph_logits_ = graphs_.at(size).replay(*stream_, mesh_);
   } else {
     forward(*packed_);
   }
@@ -139,28 +164,22 @@ const PackedStep& Runner::upload(const StepOrder& order, const InFlightStep& ste
 }
 
 void Runner::forward(const PackedStep& packed) {
-  model_.forward(
-      context_,
-      {.parts = packed.parts, .caches = cache_->layers(), .kept_rows = packed.logit_rows});
-}
-
-void Runner::replay(const DecodeGraph& decode) {
-  if (mesh_ == nullptr) {
-    stream_->replay(*decode.graph);
-  } else {
-    mesh_->replay(*stream_, *decode.graph);
-  }
+  model_.forward(context_, {.parts = packed.parts,
+                            .caches = cache_->layers().first(model_.cache_needs().size()),
+                            .kept_rows = packed.logit_rows,
+                            .taps = drafter_ ? drafter_->taps() : std::span<const Tap>()});
 }
 
 void Runner::end_step() {
   InFlightStep& step = in_flight_[(launched_ - 1) % in_flight_.size()];
   const int count = packed_->sample_count;
-  if (graph_ == nullptr) {
+  if (!graph_logits_) {
     project_and_sample(*packed_, step.first_result());
   } else if (samples() && count > 0) {
-    sampler_.sample(*packed_, 0, graph_->logits.slice(0, count), step.first_result());
+    sampler_.sample(*packed_, 0, graph_logits_->slice(0, count), step.first_result());
   }
   if (packed_->run_count > 0) commit(step.first_result());
+  if (drafter_) drafter_->draft(*packed_, samples() ? step.first_result() : nullptr);
   step.result_count = samples() ? count : 0;
   stream_->record(*step.done);
 }
@@ -186,7 +205,6 @@ void Runner::commit(SampleResult* results) {
                                  {slots_.drawn(), static_cast<std::size_t>(packed_->sample_count)});
   }
   if (samples() || reads_slots) sampler_.commit(*packed_, samples() ? results : nullptr);
-  if (drafter_) drafter_->draft(context_, *packed_, slots_.state());
 }
 
 }  // namespace sailfin

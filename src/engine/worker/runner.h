@@ -9,7 +9,8 @@
 #include <vector>
 
 #include "engine/config/settings.h"
-#include "engine/worker/drafter.h"
+#include "engine/draft/drafter.h"
+#include "engine/worker/decode_graph.h"
 #include "engine/worker/kv_cache.h"
 #include "engine/worker/sampler.h"
 #include "engine/worker/step_packer.h"
@@ -18,15 +19,29 @@
 
 namespace sailfin {
 
+struct RankWeights {
+  WeightCensus target;
+  WeightCensus drafter;
+
+  std::size_t bytes() const { return target.bytes() + drafter.bytes(); }
+};
+
 /// Runs one rank's steps, and owns all that lies on its device. Nothing is allocated after the
 /// start. One thread at a time may use it, once it is attached to the device.
 class Runner {
  public:
   /// Loads the model. `device` must outlive the runner.
   Runner(Device& device, const ModelSpec& config, TensorSource& tensors, const Settings& settings,
-         const Partition& partition, std::unique_ptr<Drafter> drafter = nullptr);
+         const Partition& partition);
   ~Runner();
 
+  // What one would have, worked out with no device.
+  static RankWeights count_weights(const Planner& planner, const ModelSpec& config,
+                                   const TensorSource& tensors, const Settings& settings,
+                                   const Partition& partition);
+  /// It is the same for all ranks.
+  static CacheSpec cache_spec(const Planner& planner, const ModelSpec& config,
+                              const Settings& settings, const Partition& partition);
   /// The device memory that one takes beside the weights and the cache.
   static std::size_t step_memory(const Planner& planner, const ModelSpec& config,
                                  const Settings& settings, const Partition& partition);
@@ -68,12 +83,6 @@ class Runner {
     SampleResult* first_result() const { return reinterpret_cast<SampleResult*>(results.get()); }
   };
 
-  /// A decode step from the embedding to the logits.
-  struct DecodeGraph {
-    std::unique_ptr<Graph> graph;
-    Matrix logits;
-  };
-
   /// The other TP ranks take its tokens, as their own arithmetic might choose other ones.
   bool samples() const { return partition_.tp_rank() == 0; }
 
@@ -81,7 +90,6 @@ class Runner {
   /// Also places the rows.
   const PackedStep& upload(const StepOrder& order, const InFlightStep& step);
   void forward(const PackedStep& packed);
-  void replay(const DecodeGraph& decode);
   void end_step();
   void project_and_sample(const PackedStep& packed, SampleResult* results);
   void commit(SampleResult* results);
@@ -108,8 +116,8 @@ class Runner {
 
   // The step that was launched last.
   const PackedStep* packed_ = nullptr;
-  /// Null if it ran eagerly.
-  const DecodeGraph* graph_ = nullptr;
+  /// Unset if it ran eagerly.
+  std::optional<Matrix> graph_logits_;
 
   std::size_t launched_ = 0;
   std::size_t finished_ = 0;

@@ -15,6 +15,7 @@ constexpr int kDefaultWindow = 2048;
 }  // namespace
 
 Scorer::Scorer(EngineOptions options) {
+  options.speculative_config = "none";
   HostResources resources = gather_resources(options);
   const ModelSource source(options, resources.folder);
   const ModelSpec& config = source.config;
@@ -33,7 +34,7 @@ Scorer::Scorer(EngineOptions options) {
   settings_.overlap = {};
   const std::unique_ptr<TensorSource> tensors = source.open_weights();
   check_model_fits(
-      weight_bytes(config, *tensors, model_options(device_->planner(), settings_, {})) +
+      Runner::count_weights(device_->planner(), config, *tensors, settings_, {}).bytes() +
           Runner::step_memory(device_->planner(), config, settings_, {}),
       device_->memory());
   runner_.emplace(*device_, config, *tensors, settings_, Partition());

@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "core/error.h"
-#include "core/math.h"
+#include "ops/carver.h"
 
 namespace sailfin {
 
@@ -22,21 +22,20 @@ std::size_t Slots::bytes(const Settings& settings, int groups) {
   return Slots().lay_out(settings, groups, nullptr);
 }
 
-void Slots::point(Step& step, int group, std::int64_t first_row) const {
+std::vector<Step> Slots::steps_from(Step step, std::int64_t first_row) const {
   step.tokens = placing_.tokens + first_row;
   step.positions = placing_.positions + first_row;
-  step.cache_slots = placing_.cache_slots + group * placing_.most_rows + first_row;
-  step.pages = state().pages_of(group, 0);
+  std::vector steps(state().groups, step);
+  for (int group = 0; group < state().groups; ++group) {
+    steps[group].cache_slots = placing_.cache_slots + group * placing_.most_rows + first_row;
+    steps[group].pages = state().pages_of(group, 0);
+  }
+  return steps;
 }
 
 std::size_t Slots::lay_out(const Settings& settings, int groups, std::byte* start) {
-  constexpr std::size_t kAlignment = 256;
-  std::size_t size = 0;
-  const auto take = [&](std::size_t count) {
-    auto* const array = start == nullptr ? nullptr : reinterpret_cast<std::int32_t*>(start + size);
-    size += round_up(count * sizeof(std::int32_t), kAlignment);
-    return array;
-  };
+  Carver carver(start);
+  const auto take = [&](std::size_t count) { return carver.array<std::int32_t>(count); };
   const std::size_t slots = settings.slots();
   const std::size_t rows = settings.limits.rows;
   placing_ = {.state = {.lengths = take(slots),
@@ -51,7 +50,7 @@ std::size_t Slots::lay_out(const Settings& settings, int groups, std::byte* star
               .cache_slots = take(groups * rows),
               .most_rows = settings.limits.rows};
   drawn_ = take(rows);
-  return size;
+  return carver.size();
 }
 
 }  // namespace sailfin

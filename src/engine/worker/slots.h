@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <vector>
 
 #include "engine/config/settings.h"
 #include "ops/ops.h"
@@ -21,8 +22,10 @@ class Slots {
   const PlaceRowsArgs& placing() const { return placing_; }
   /// One for each row, as SampleArgs::drawn.
   std::int32_t* drawn() const { return drawn_; }
-  /// Points `step` to the rows from `first_row` on, as a group of the cache sees them.
-  void point(Step& step, int group, std::int64_t first_row) const;
+  /// Gives StepPart::steps, for the rows from `first_row` on. `step` has the scalars.
+  std::vector<Step> steps_from(Step step, std::int64_t first_row) const;
+
+  void cache_tokens(const TokenCache& cache) { placing_.token_cache = cache; }
 
  private:
   Slots() = default;

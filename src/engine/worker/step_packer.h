@@ -7,6 +7,7 @@
 
 #include "engine/config/settings.h"
 #include "engine/step_order.h"
+#include "engine/worker/attention_plans.h"
 #include "engine/worker/slots.h"
 
 namespace sailfin {
@@ -43,9 +44,7 @@ struct PackedStep {
 /// A graph reads the plans, so where they start depends on the step's shape alone.
 class StepPacker {
  public:
-  /// `planner` and the context's members must outlive the packer.
-  StepPacker(const Planner& planner, const Context& context, std::vector<AttentionShape> shapes,
-             const Settings& settings, int groups);
+  StepPacker(AttentionPlans plans, const Settings& settings, int groups);
 
   /// Enough for any step that the scheduler can make of accepted requests.
   std::size_t capacity() const { return capacity_; }
@@ -56,17 +55,11 @@ class StepPacker {
                          const std::byte* device);
 
  private:
-  class Writer;
+  StepPart plan_part(const StepOrder& order, const Range& rows, const Slots& slots,
+                     SectionWriter& writer);
+  void pack_histories(const StepOrder& order, SectionWriter& writer);
 
-  std::size_t plan_bytes(const AttentionShape& shape, int rows) const;
-  /// Gives the part's step, but for its pointers.
-  Step plan_part(const StepOrder& order, const Range& rows, StepPart& part, Writer& writer);
-  void pack_histories(const StepOrder& order, Writer& writer);
-
-  const Planner& planner_;
-  Context context_;
-  std::vector<AttentionShape> shapes_;
-  StepLimits limits_;
+  AttentionPlans plans_;
   /// In tokens. It holds the histories of any step without prefix hits.
   std::size_t history_room_;
   std::size_t capacity_ = 0;

@@ -68,7 +68,7 @@ std::vector<SublayerSpec> read_feed_forwards(const Config& config, const ModelSp
 void note_sparsity(const Sparsity& sparsity, ModelSpec& model) {
   for (std::size_t layer = 0; layer < model.layers.size(); ++layer) {
     if (!sparsity.may_drop_indexers || sparsity.keys[layer] == KeyChoice::kSelected) continue;
-    std::ranges::move(indexer_modules(layer_module(layer)),
+    std::ranges::move(indexer_modules(model.layer_module(layer)),
                       std::back_inserter(model.unused_modules));
   }
   if (sparsity.shape.blocks == 0) return;

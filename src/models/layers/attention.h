@@ -47,8 +47,8 @@ class Attention : public Sublayer {
   Attention(Builder& builder, const std::string& layer, const AttentionSpec& spec,
             const AttentionParts& parts);
 
-  SublayerInput input() const final { return {qkv_proj_->input_format()}; }
-  void add_stages(Stages& stages) const final;
+  SublayerInput input() const override { return {qkv_proj_->input_format()}; }
+  void add_stages(Stages& stages) const override;
 
  protected:
   /// Queues the ops between the two GEMMs. A variant may complete their arguments, and add its own.

@@ -3,13 +3,13 @@
 #include <cmath>
 
 #include "checkpoint/sharding/sharding.h"
+#include "core/error.h"
 #include "core/log.h"
 #include "models/layers/moe.h"
 
 namespace sailfin {
 namespace {
 
-constexpr const char* kEmbeddings = "model.embed_tokens";
 constexpr const char* kHead = "lm_head";
 
 /// Under random weights, attention soon gives all tokens of a sequence one state, and so the same
@@ -21,40 +21,62 @@ float dummy_embedding_gain(const ModelSpec& model) {
   return experts_gain * std::sqrt(static_cast<float>(model.layers.size()) * model.hidden_size);
 }
 
+const std::int32_t* load_token_offsets(Builder& builder, std::int32_t head_size) {
+  const std::int32_t vocab_size = builder.model().vocab_size;
+  std::vector<std::int32_t> offsets;
+  for (const std::int64_t offset : builder.integers("d2t", head_size)) {
+    const std::int64_t row = std::ssize(offsets);
+    if (offset < -row || offset >= vocab_size - row) {
+      fail(
+          "tensor d2t moves row {} of the head by {}, which is outside the {} tokens; check that "
+          "the drafter belongs to this model",
+          row, offset, vocab_size);
+    }
+    offsets.push_back(static_cast<std::int32_t>(offset));
+  }
+  return builder.upload(offsets);
+}
+
 }  // namespace
 
 // As in transformers, a tied pair may be saved under either name or both, and two different weights
 // stay apart whatever the config says.
-Vocabulary::Vocabulary(Builder& builder) {
+Vocabulary::Vocabulary(Builder& builder)
+    : embeddings_module_(builder.model().body + "embed_tokens") {
   const ModelSpec& model = builder.model();
   const Partition& partition = builder.partition();
-  const Range share = partition.share(model.vocab_size);
-  first_token_ = static_cast<std::int32_t>(share.first);
+  const std::int32_t head_size = model.head_size.value_or(model.vocab_size);
+  first_token_ = static_cast<std::int32_t>(partition.share(model.vocab_size).first);
   for (int tp_rank = 0; tp_rank < partition.tp_size; ++tp_rank) {
-    widths_.push_back(share_of(model.vocab_size, partition.tp_size, tp_rank).count);
+    widths_.push_back(share_of(head_size, partition.tp_size, tp_rank).count);
   }
-  const auto table = [&](const char* module, WeightRole role) {
+  if (head_size < model.vocab_size) token_offsets_ = load_token_offsets(builder, head_size);
+  const auto table = [&](const std::string& module, WeightRole role) {
+    const std::int32_t rows = role == WeightRole::kHead ? head_size : model.vocab_size;
     return builder.weight(
         {.name = module,
-         .modules = {{module, model.vocab_size, share}},
+         .modules = {{module, rows, partition.share(rows)}},
          .role = role,
          .columns = model.hidden_size,
          .dummy_gain = role == WeightRole::kEmbedding ? dummy_embedding_gain(model) : 1});
   };
-  is_untied_ = model.has_tied_embeddings && builder.differ(kEmbeddings, kHead);
+  is_untied_ = model.has_tied_embeddings && builder.differ(embeddings_module_, kHead);
   if (!model.has_tied_embeddings || is_untied_) {
-    embed_tokens_ = table(kEmbeddings, WeightRole::kEmbedding);
+    embed_tokens_ = model.borrows_embeddings ? builder.options().embeddings
+                                             : table(embeddings_module_, WeightRole::kEmbedding);
     lm_head_ = table(kHead, WeightRole::kHead);
     return;
   }
-  const bool has_head_only = builder.holds(kHead) && !builder.holds(kEmbeddings);
-  embed_tokens_ = lm_head_ = table(has_head_only ? kHead : kEmbeddings, WeightRole::kEmbedding);
+  const bool has_head_only = builder.holds(kHead) && !builder.holds(embeddings_module_);
+  embed_tokens_ = lm_head_ =
+      table(has_head_only ? kHead : embeddings_module_, WeightRole::kEmbedding);
   builder.skip(kHead);
 }
 
 void Vocabulary::warn_if_untied() const {
   if (!is_untied_) return;
-  log_warning("tie_word_embeddings is set, but {} and {} differ; using both", kEmbeddings, kHead);
+  log_warning("tie_word_embeddings is set, but {} and {} differ; using both", embeddings_module_,
+              kHead);
 }
 
 void Vocabulary::embed(const MicroBatch& batch, const Matrix& output) const {

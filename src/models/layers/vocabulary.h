@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "models/builder.h"
@@ -19,6 +20,9 @@ class Vocabulary {
   /// For a checkpoint that says that the two are one weight, and holds two.
   void warn_if_untied() const;
 
+  const Weight* embeddings() const { return embed_tokens_; }
+  /// As PlaceDraftsArgs::token_offsets.
+  const std::int32_t* token_offsets() const { return token_offsets_; }
   const Weight* head() const { return lm_head_; }
   /// Of each TP rank.
   const std::vector<std::int64_t>& widths() const { return widths_; }
@@ -26,6 +30,8 @@ class Vocabulary {
  private:
   std::int32_t first_token_ = 0;
   std::vector<std::int64_t> widths_;
+  std::string embeddings_module_;
+  const std::int32_t* token_offsets_ = nullptr;
   bool is_untied_ = false;
   const Weight* embed_tokens_ = nullptr;
   const Weight* lm_head_ = nullptr;

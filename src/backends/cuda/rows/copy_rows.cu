@@ -15,7 +15,8 @@ struct CopyParams {
 };
 
 __device__ __forceinline__ void copy_row(const CopyParams& params, std::int64_t row) {
-  const std::int32_t index = params.input.indices[row] - params.first_index;
+  const std::int32_t index =
+      (params.input.indices == nullptr ? row : params.input.indices[row]) - params.first_index;
   const bool is_present = index >= 0 && index < params.input.matrix.rows;
   const uint4* source =
       static_cast<const uint4*>(params.input.matrix.data) + index * params.row_vectors;

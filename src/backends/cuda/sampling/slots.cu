@@ -20,6 +20,7 @@ __global__ void __launch_bounds__(kPlacingThreads)
 __global__ void __launch_bounds__(kCommittingThreads)
     commit_tokens(const __grid_constant__ CommitTokensArgs args) {
   const int index = blockIdx.x * kCommittingThreads + threadIdx.x;
+  release_successor();
   // The runs come by a copy, which no kernel overtakes.
   const SampledRun run = args.runs[min(index, args.run_count - 1)];
   wait_for_predecessor();

@@ -36,6 +36,7 @@ NOT_RUN = {
     ("docs/parsers.md", "parser_bench"): "builds",
     ("docs/performance.md", "bench/rows.py"): "needs a GPU",
     ("docs/performance.md", "bench/cpu_rows.py"): "needs llama.cpp",
+    ("docs/speculation.md", "EAGLE3"): "needs a gated model; tests/engine/draft has tiny heads",
     ("docs/tokenizers.md", "save_pretrained"): "is transformers' code, and rewrites the folder",
 }
 NOT_CODE = {"", "text", "json", "jsonl", "yaml", "ini", "toml"}

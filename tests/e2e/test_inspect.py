@@ -121,14 +121,15 @@ def test_it_plans_for_a_gpu_that_is_not_here(tmp_path):
     whole = Report(folder, "--gpu-memory", "24GiB")
     # The 8.03 billion parameters that its model card gives.
     assert whole.weights == pytest.approx([2 * 8.03e9], abs=0.05 * GIB)
-    assert whole.token_bytes == [128 * 1024]
+    # Lookup keeps each token's id.
+    assert whole.token_bytes == [128 * 1024 + 4]
     assert 0.9 * 24 * GIB - GIB < whole.total() < 0.9 * 24 * GIB
     assert whole.count("Context") == whole.count("KV cache") < 131072
     assert "driver" in whole.rows["Estimated"]
 
     halves = Report(folder, "--gpu-memory", "24GB", "-tp", 2, "--kv-cache-dtype", "fp8")
     assert halves.weights == pytest.approx([8.03e9] * 2, abs=0.05 * GIB)
-    assert halves.token_bytes == [32 * 1024] * 2
+    assert halves.token_bytes == [32 * 1024 + 4] * 2
     assert halves.count("Context") == 131072
 
 

@@ -12,7 +12,7 @@ from support.server import DEVICE
 def test_a_short_soak(tmp_path, monkeypatch):
     # The freed memory that ASan holds back would look like growth.
     monkeypatch.setenv("ASAN_OPTIONS", f"{os.environ.get('ASAN_OPTIONS', '')}:quarantine_size_mb=1")
-    folder = write_checkpoint(RECIPES["mistral"], tmp_path)
+    folder = write_checkpoint(RECIPES["qwen2"], tmp_path)
     command = [sys.executable, ROOT / "bench/soak.py", program("sailfin"), folder]
     flags = f"--seconds 4 --streams 200 --cases 24 --idle-seconds 2 --device {DEVICE}"
     flags += " --num-gpu-blocks-override 96"

@@ -99,7 +99,8 @@ def test_neighbours_in_the_batch_are_unharmed(server):
         for _ in range(5):
             assert_fails(server, [NAN_TOKEN] * 9)
         events = [line.removeprefix("data: ") for line in neighbour.iter_lines() if "{" in line]
-    beside = [json.loads(it)["choices"][0]["logprobs"]["token_logprobs"][0] for it in events]
+    chunks = [json.loads(event)["choices"][0]["logprobs"] for event in events]
+    beside = [logprob for chunk in chunks for logprob in chunk["token_logprobs"]]
     assert len(beside) == len(alone)
     # On a GPU the batch changes the rounding.
     assert DEVICE != "cpu" or beside == alone

@@ -11,7 +11,7 @@ DTYPE = "float32" if DEVICE == "cpu" else "bfloat16"
 
 @pytest.mark.known_fault
 def test_a_prompt_is_chunked_if_it_fits_the_pool_and_refused_if_not(tmp_path):
-    folder = write_checkpoint(RECIPES["mistral"], tmp_path)
+    folder = write_checkpoint(RECIPES["llama3"], tmp_path)
     limits = ["--max-num-batched-tokens", 32, "--max-num-seqs", 8]
     pool = ["--block-size", 16, "--num-gpu-blocks-override", 8]
     fitting, too_long, short = random_prompts(0, [100, 200, 3], VOCAB_SIZE)

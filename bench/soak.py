@@ -90,8 +90,18 @@ def make_requests(count: int, vocab_size: int, draw: random.Random) -> Iterator[
         }
 
 
+def join(whole: Json, chunk: Json) -> None:
+    for key, value in chunk.items():
+        if isinstance(value, dict):
+            join(whole.setdefault(key, {}), value)
+        elif isinstance(value, str | list) and key in whole:
+            whole[key] += value
+        elif value is not None:
+            whole[key] = value
+
+
 def answer_of(stream: bytes) -> Json:
-    """Each choice's chunks in order: text, tokens, logprobs and why it ended."""
+    """Each choice's text, tokens, logprobs and why it ended, wherever its chunks were cut."""
     *events, last, rest = stream.decode().split("\n\n")
     if (last, rest) != ("data: [DONE]", ""):
         raise ValueError(f"a stream ends with {stream[-200:]!r}")
@@ -101,7 +111,7 @@ def answer_of(stream: bytes) -> Json:
         if "error" in chunk:
             raise ValueError(chunk["error"]["message"])
         for choice in chunk["choices"]:
-            answer.setdefault(str(choice["index"]), []).append(choice)
+            join(answer.setdefault(str(choice["index"]), {}), choice)
     return answer
 
 
@@ -187,7 +197,7 @@ class Clients:
             raise ValueError(f"request {number} got another answer than it did alone")
         self.longest_wait = max(self.longest_wait, time.monotonic() - start)
         self.counts["right"] += 1
-        self.counts["tokens"] += sum(map(len, answer.values()))
+        self.counts["tokens"] += sum(len(it.get("token_ids", [])) for it in answer.values())
 
     async def drop(self, response: aiohttp.ClientResponse) -> None:
         """Half leave from the queue, and half in the middle of their reply."""

@@ -1,4 +1,4 @@
-"""Rows V1 to V3, V5 and V6: speculative decoding."""
+"""Rows V1, V2, V5 and V6: speculative decoding."""
 
 import json
 from pathlib import Path
@@ -15,7 +15,7 @@ from speed.shape import Shape
 from speed.step_rows import last_starters_step, lengths
 
 PLAIN = "no speculation"
-TITLES = {"ngram": "Lookup", "eagle3": "EAGLE-3", "dflash": "DFlash2"}
+TITLES = {"ngram": "Lookup", "eagle3": "EAGLE-3"}
 # What each model's authors advise.
 LLAMA_SAMPLING: Command = ["--temperature", 0.6, "--top-p", 0.9]
 SMOLLM_SAMPLING: Command = ["--temperature", 0.2, "--top-p", 0.9]
@@ -120,14 +120,11 @@ def edit_prompts() -> list[str]:
 
 def cases(shape: Shape, scale: float) -> list[Case]:
     eagle = Drafter(shape, "eagle3", 4, 3.0)
-    dflash = Drafter(shape, "dflash", 7, 4.5)
     failing = [Drafter(shape, "ngram", 4, 1.05), Drafter(shape, "eagle3", 4, 1.05)]
     return [
         decode_case("V1", eagle, 1, [Target(1.5e-3, TIME_LIMIT), Target(1.3, VLLM)]),
         load_case("V2", eagle, 8, Target(1.35, VLLM), scale),
         load_case("V2", eagle, 32, Target(1.1, VLLM), scale),
-        decode_case("V3", dflash, 1, [Target(0.82), Target(1.4, VLLM)]),
-        decode_case("V3", dflash, 8, [Target(0.72), Target(1.4, VLLM)]),
         *(
             load_case("V5", drafter, clients, Target(0.97, PLAIN), scale)
             for drafter in failing

@@ -191,13 +191,13 @@ def test_overlap_is_judged_by_the_share_of_the_link_that_it_hides(script):
 
 
 def test_drafters_are_served_on_both_sides_with_pinned_acceptance(script):
-    script.run(f"V1 V2 V3 --shape {TINY},layers=8 --scale 0.05 --logs {script.folder}/logs", [0, 1])
+    script.run(f"V1 V2 --shape {TINY},layers=8 --scale 0.05 --logs {script.folder}/logs", [0, 1])
     sides = [set(result["seconds"]) for result in script.results()]
     served = {"Sailfin", "vLLM"}
-    assert sides == [served | {"floor"}, served, served, *[served | {"floor"}] * 2]
+    assert sides == [served | {"floor"}, served, served]
     for pattern in ("sailfin-*", "vllm-*"):
         logs = "".join(path.read_text() for path in sorted(script.folder.glob(f"logs/{pattern}")))
-        assert re.findall(r"pinned at ([\d.]+)", logs) == ["3", "4.5"]
+        assert re.findall(r"pinned at ([\d.]+)", logs) == ["3"]
 
 
 def test_failing_drafts_are_judged_against_a_server_without_any(script):

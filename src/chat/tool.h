@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,6 +23,12 @@ struct Tool {
 };
 
 using Tools = std::vector<Tool>;
+
+inline constexpr std::size_t kMostTools = 1024;
+
+/// For a protocol whose tools have another shape than the templates know. `parameters` may be null.
+Tool make_tool(const std::string& name, const std::optional<std::string>& description,
+               const Json* parameters, bool is_strict);
 
 /// The last with that name, or null.
 inline const Tool* find_tool(const Tools& tools, std::string_view name) {

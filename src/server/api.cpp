@@ -293,12 +293,19 @@ Response model_info(const Call& call) {
   return respond_json({{"model_path", model}, {"tokenizer_path", model}, {"is_generation", true}});
 }
 
+bool may_compile_grammar(const JsonField& fields) {
+  const JsonField params = fields["sampling_params"];
+  return asks_for_constraint(fields) || (params.is_object() && asks_for_constraint(params));
+}
+
 struct Route {
   std::string_view method;
   std::string_view path;
   Response (*handler)(const Call&);
   RoutePolicy policy;
   bool takes_body = method == "POST";
+  /// Whether a body may take so long that it must not hold up a worker. It does not throw.
+  bool (*may_block)(const JsonField&) = may_compile_grammar;
 };
 
 constexpr RoutePolicy kGenerates = {.entry = RoutePolicy::Entry::kQueued};
@@ -383,11 +390,6 @@ Response with_errors_as_responses(const ServedModel& model, const HttpRequest& r
   }
 }
 
-bool may_compile_grammar(const JsonField& fields) {
-  const JsonField params = fields["sampling_params"];
-  return asks_for_constraint(fields) || (params.is_object() && asks_for_constraint(params));
-}
-
 Response handle_in_blocking_pool(const Route& route, const Call& call, const Json& body) {
   const auto handle = [&route, &model = call.model, request = call.request, arrival = call.arrival,
                        body](const Wake& wake, const std::stop_token& stop) {
@@ -409,8 +411,8 @@ Response dispatch(const ServedModel& model, const HttpRequest& request, const Wa
   if (!name.empty() && !model.has_name(name)) return unknown_model(model, name);
   const Call call = {
       .model = model, .request = request, .arrival = arrival, .fields = fields, .wake = wake};
-  return may_compile_grammar(fields) ? handle_in_blocking_pool(*route, call, body)
-                                     : route->handler(call);
+  return route->may_block(fields) ? handle_in_blocking_pool(*route, call, body)
+                                  : route->handler(call);
 }
 
 }  // namespace

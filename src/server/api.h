@@ -7,6 +7,7 @@
 
 #include "chat/chat_style.h"
 #include "sailfin/engine.h"
+#include "server/api_error.h"
 #include "server/http/http.h"
 #include "server/metrics/metrics.h"
 
@@ -36,6 +37,7 @@ struct RoutePolicy {
 
   Entry entry = Entry::kAlways;
   bool needs_key = true;
+  const Protocol* protocol = &kCompletionsProtocol;
 };
 
 /// That of the request's route. One that has no route needs the key to learn so.

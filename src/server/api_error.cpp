@@ -18,12 +18,20 @@ std::string_view error_type(HttpStatus status) {
 
 }  // namespace
 
+Json openai_error(const ApiError& error) {
+  return {{"message", error.message},
+          {"type", error_type(error.status)},
+          {"param", error.param.empty() ? Json() : Json(error.param)},
+          {"code", static_cast<int>(error.status)}};
+}
+
+std::string openai_error_body(const ApiError& error) {
+  return to_text({{"error", openai_error(error)}});
+}
+
 ResponsePart error_response(HttpStatus status, std::string_view message, std::string_view param) {
-  const Json error = {{"message", message},
-                      {"type", error_type(status)},
-                      {"param", param.empty() ? Json() : Json(param)},
-                      {"code", static_cast<int>(status)}};
-  return {.status = status, .body = to_text({{"error", error}})};
+  const ApiError error = {status, std::string(message), std::string(param)};
+  return {.status = status, .body = openai_error_body(error), .error = error};
 }
 
 ResponsePart busy_response(std::string_view reason) {
@@ -33,8 +41,14 @@ ResponsePart busy_response(std::string_view reason) {
   return error;
 }
 
-std::string last_events(const ResponsePart& error) {
-  return fmt::format("data: {}\n\n{}", error.body, kLastEvent);
+std::string named_event(const Json& data) {
+  return fmt::format("event: {}\ndata: {}\n\n", data.at("type").get_ref<const std::string&>(),
+                     to_text(data));
+}
+
+std::string last_events(const ApiError& error, const Protocol& protocol) {
+  const std::string data = fmt::format("data: {}\n\n", protocol.error_body(error));
+  return protocol.names_events ? "event: error\n" + data : data + std::string(kLastEvent);
 }
 
 }  // namespace sailfin

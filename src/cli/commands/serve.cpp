@@ -26,6 +26,7 @@
 #include "server/metrics/load_log.h"
 #include "server/middleware/access.h"
 #include "server/middleware/admission.h"
+#include "server/middleware/protocol_errors.h"
 
 namespace sailfin {
 namespace {
@@ -126,8 +127,8 @@ int serve(const ServeOptions& options) {
   std::jthread load_log;
   if (options.logs_stats) load_log = start_load_log(engine, *api.metrics, kLoadLogPeriod);
   Admission admission(engine, options.queue);
-  const HttpHandler handler =
-      with_access_rules(with_admission(make_api(engine, api), admission), std::move(rules));
+  const HttpHandler handler = with_protocol_errors(
+      with_access_rules(with_admission(make_api(engine, api), admission), std::move(rules)));
   server.run(handler, {.timeout = std::chrono::duration<double>(options.shutdown_timeout),
                        .on_begin = [&] { admission.close(); },
                        .on_timeout = [&] { admission.cut_off(); }});

@@ -48,6 +48,14 @@ struct HttpRequest {
   }
 };
 
+/// What a refusal or a failure says, in the shape of no protocol.
+struct ApiError {
+  HttpStatus status = HttpStatus::kBadRequest;
+  std::string message;
+  /// The request field at fault, or empty if there is no single one.
+  std::string param;
+};
+
 /// A whole response, or a piece of a streamed one. The first piece sets the status and headers.
 struct ResponsePart {
   HttpStatus status = HttpStatus::kOk;
@@ -55,6 +63,8 @@ struct ResponsePart {
   HttpHeaders headers;
   std::string body;
   bool is_last = true;
+  /// Set if the body is nothing but this error.
+  std::optional<ApiError> error;
 };
 
 /// The connection pulls from this whenever it can write, so whatever piles up during one write

@@ -17,8 +17,11 @@ ResponsePart closed_response() { return busy_response("the server is shutting do
 /// Holds a request's place for as long as its response has more to give.
 class Admission::Admitted final : public HttpResponse {
  public:
-  Admitted(Admission& admission, std::size_t body_bytes, Wake wake_connection)
-      : bytes(body_bytes), wake(std::move(wake_connection)), admission_(admission) {}
+  Admitted(Admission& admission, const HttpRequest& request, Wake wake_connection)
+      : bytes(request.body.size()),
+        wake(std::move(wake_connection)),
+        admission_(admission),
+        protocol_(*policy_of(request).protocol) {}
   ~Admitted() override { admission_.leave(*this); }
 
   std::optional<ResponsePart> take() override {
@@ -40,10 +43,11 @@ class Admission::Admitted final : public HttpResponse {
   ResponsePart with_error(std::optional<ResponsePart> unsent) const {
     ResponsePart error = busy_response("the server shut down before the reply was complete");
     if (!has_begun_) return error;
-    return {.body = (unsent ? unsent->body : "") + last_events(error)};
+    return {.body = (unsent ? unsent->body : "") + last_events(error.error.value(), protocol_)};
   }
 
   Admission& admission_;
+  const Protocol& protocol_;
   bool has_begun_ = false;
 };
 
@@ -54,7 +58,7 @@ std::unique_ptr<HttpResponse> Admission::handle(const HttpHandler& handler,
     return std::make_unique<ReadyResponse>(closed_response());
   }
   if (entry != RoutePolicy::Entry::kQueued) return handler(request, wake);
-  auto admitted = std::make_unique<Admitted>(*this, request.body.size(), wake);
+  auto admitted = std::make_unique<Admitted>(*this, request, wake);
   if (auto refusal = enter(*admitted)) return std::make_unique<ReadyResponse>(std::move(*refusal));
   admitted->response = handler(request, wake);
   return admitted;

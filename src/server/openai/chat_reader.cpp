@@ -30,7 +30,6 @@ Tool read_tool(const JsonField& given) {
 }
 
 Tools read_tools(const JsonField& fields) {
-  constexpr std::size_t kMostTools = 1024;
   const JsonField list = fields["tools"];
   if (!list.is_present()) return {};
   if (list.size() > kMostTools) reject("tools", "tools may have at most {} entries", kMostTools);

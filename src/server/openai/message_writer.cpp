@@ -7,14 +7,6 @@
 #include "server/reply/random_id.h"
 
 namespace sailfin {
-namespace {
-
-std::string new_call_id(const CallFormat& format) {
-  constexpr std::size_t kLength = 24;
-  return format.id_length > 0 ? random_id(format.id_length) : "call_" + random_id(kLength);
-}
-
-}  // namespace
 
 void MessageWriter::write(const ReplyOptions& options, const std::string& echo,
                           std::string_view text, bool is_last, Json& message) {
@@ -47,7 +39,7 @@ void MessageWriter::write_call(const ReplyOptions& options, ChatEvent event,
     Json& call = calls.emplace_back();
     if (options.stream) call["index"] = call_count_ - 1;
     if (begins) {
-      call["id"] = new_call_id(*options.format.calls);
+      call["id"] = new_call_id(*options.format.calls, "call_");
       call["type"] = "function";
       call["function"]["name"] = std::move(event.text);
     }

@@ -44,13 +44,13 @@ std::optional<ResponsePart> OutputWriter::write(std::deque<Output>& outputs) {
   append_after_run(events);
   // The head leaves at once, so that a client knows that its request was accepted.
   if (events.empty() && has_sent_head_) return std::nullopt;
-  if (is_complete()) events += kLastEvent;
+  if (is_complete() && !protocol_.names_events) events += kLastEvent;
   return stream_part(std::move(events), is_complete());
 }
 
 ResponsePart OutputWriter::end_with(ResponsePart error, std::string events) {
   if (!is_stream_) return error;
-  events += last_events(error);
+  events += failure_events(error.error.value());
   return stream_part(std::move(events), /*is_last=*/true);
 }
 

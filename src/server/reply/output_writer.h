@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "sailfin/output.h"
+#include "server/api_error.h"
 #include "server/http/http.h"
 
 namespace sailfin {
@@ -15,8 +16,9 @@ namespace sailfin {
 /// error a reply that would take more than kMaxReplyMemory.
 class OutputWriter {
  public:
-  OutputWriter(bool is_stream, std::size_t choices_per_prompt)
-      : is_stream_(is_stream), choices_per_prompt_(choices_per_prompt) {}
+  OutputWriter(bool is_stream, std::size_t choices_per_prompt,
+               const Protocol& protocol = kCompletionsProtocol)
+      : is_stream_(is_stream), choices_per_prompt_(choices_per_prompt), protocol_(protocol) {}
   virtual ~OutputWriter() = default;
 
   /// Takes a run of `outputs` from the front, which is all of them unless they make much text, and
@@ -56,6 +58,10 @@ class OutputWriter {
   /// Outside a stream, the JSON of a choice that has ended. It frees the choice's Outputs.
   virtual std::string whole_choice(std::size_t index) = 0;
   virtual Envelope envelope() = 0;
+  /// The events that end a stream which cannot go on.
+  virtual std::string failure_events(const ApiError& error) {
+    return last_events(error, protocol_);
+  }
 
   /// False if the reply has grown too large.
   bool take_in(Output output, std::string& events);
@@ -65,6 +71,7 @@ class OutputWriter {
 
   bool is_stream_;
   std::size_t choices_per_prompt_;
+  const Protocol& protocol_;
   std::string constraint_field_ = "constraint";
   bool has_sent_head_ = false;
   std::vector<Choice> choices_;

@@ -17,4 +17,10 @@ std::string random_id(std::size_t length) {
   return id;
 }
 
+std::string new_call_id(const CallFormat& format, std::string_view prefix) {
+  constexpr std::size_t kLength = 24;
+  return format.id_length > 0 ? random_id(format.id_length)
+                              : std::string(prefix) + random_id(kLength);
+}
+
 }  // namespace sailfin

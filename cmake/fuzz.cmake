@@ -34,7 +34,9 @@ endfunction()
 
 set(readers openai/chat_reader openai/generation_request reply/reply_size
             request/constraints request/fields request/prompts request/scheduling_params
-            request/unsupported_fields sglang/sglang_request)
+            request/unsupported_fields sglang/sglang_request
+            openai/responses/response_input openai/responses/response_request
+            openai/responses/response_tools)
 list(TRANSFORM readers REPLACE ".+" "src/server/\\0.cpp")
 file(GLOB chat_sources CONFIGURE_DEPENDS src/chat/*.cpp)
 list(APPEND readers ${chat_sources})

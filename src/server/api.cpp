@@ -20,6 +20,7 @@
 #include "server/metrics/tokens_per_step.h"
 #include "server/openai/generation_request.h"
 #include "server/openai/reply_writer.h"
+#include "server/openai/responses/response_writer.h"
 #include "server/openapi.h"
 #include "server/page/browser_page.h"
 #include "server/reply/generation.h"
@@ -131,6 +132,20 @@ Response chat(const Call& call) {
 Response complete(const Call& call) {
   refuse_unsupported_fields(call.fields, BodyKind::kCompletion);
   return generate(call, read_completion_request(call.fields, call.model.engine));
+}
+
+Response create_response(const Call& call) try {
+  const Engine& engine = call.model.engine;
+  ResponseRequest read = read_response_request(call.fields, engine, call.model.options.style);
+  read.reply.model = call.model.name();
+  read.reply.request_id = request_id_of(call);
+  log_skipped_tools(read.skipped_tools);
+  return start(
+      call, {std::move(read.request)},
+      [&](const RequestError& error) { return in_response_terms(error, call.fields); },
+      [&] { return std::make_unique<ResponseWriter>(std::move(read.reply), engine); });
+} catch (const RequestError& error) {
+  throw in_response_terms(error, call.fields);
 }
 
 /// SageMaker's one route for everything.
@@ -309,6 +324,8 @@ struct Route {
 };
 
 constexpr RoutePolicy kGenerates = {.entry = RoutePolicy::Entry::kQueued};
+constexpr RoutePolicy kGeneratesResponse = {.entry = kGenerates.entry,
+                                            .protocol = &kResponsesProtocol};
 constexpr RoutePolicy kWorks = {.entry = RoutePolicy::Entry::kUntilShutdown};
 constexpr RoutePolicy kInforms = {};
 constexpr RoutePolicy kProbe = {.entry = RoutePolicy::Entry::kUntilShutdown, .needs_key = false};
@@ -317,6 +334,8 @@ constexpr RoutePolicy kPublic = {.needs_key = false};
 constexpr auto kRoutes = std::to_array<Route>({
     {"POST", "/v1/chat/completions", chat, kGenerates},
     {"POST", "/v1/completions", complete, kGenerates},
+    {"POST", "/v1/responses", create_response, kGeneratesResponse, /*takes_body=*/true,
+     response_has_constraint},
     {"POST", "/invocations", invoke, kGenerates},
     {"POST", "/generate", generate_for_sglang, kGenerates},
     {"POST", "/tokenize", tokenize, kWorks},

@@ -41,14 +41,18 @@ ResponsePart busy_response(std::string_view reason) {
   return error;
 }
 
+std::string named_event(std::string_view name, std::string_view data) {
+  return fmt::format("event: {}\ndata: {}\n\n", name, data);
+}
+
 std::string named_event(const Json& data) {
-  return fmt::format("event: {}\ndata: {}\n\n", data.at("type").get_ref<const std::string&>(),
-                     to_text(data));
+  return named_event(data.at("type").get_ref<const std::string&>(), to_text(data));
 }
 
 std::string last_events(const ApiError& error, const Protocol& protocol) {
-  const std::string data = fmt::format("data: {}\n\n", protocol.error_body(error));
-  return protocol.names_events ? "event: error\n" + data : data + std::string(kLastEvent);
+  const std::string body = protocol.error_body(error);
+  if (protocol.names_events) return named_event("error", body);
+  return fmt::format("data: {}\n\n{}", body, kLastEvent);
 }
 
 }  // namespace sailfin

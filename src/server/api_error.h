@@ -31,7 +31,9 @@ ResponsePart busy_response(std::string_view reason);
 
 inline constexpr std::string_view kLastEvent = "data: [DONE]\n\n";
 
-/// A server-sent event whose name is the `type` in `data`.
+/// A server-sent event. `data` is one line.
+std::string named_event(std::string_view name, std::string_view data);
+/// One whose name is the `type` in `data`.
 std::string named_event(const Json& data);
 
 /// Ends a stream that has begun, and so can no longer have the status of `error`.

@@ -54,7 +54,15 @@ def test_the_routes_are_the_servers(document):
 
 
 @pytest.mark.parametrize(
-    "path", ["/v1/completions", "/v1/chat/completions", "/generate", "/tokenize", "/detokenize"]
+    "path",
+    [
+        "/v1/completions",
+        "/v1/chat/completions",
+        "/v1/responses",
+        "/generate",
+        "/tokenize",
+        "/detokenize",
+    ],
 )
 def test_the_fields_are_those_that_a_route_reads(tiny, document, path):
     body = body_of(path, document)

@@ -9,6 +9,7 @@ import time
 import pytest
 from openai.types import BatchError, Completion
 from openai.types.chat import ChatCompletion
+from openai.types.responses import Response
 
 from support.checkpoints import edit_tensors
 from support.programs import program
@@ -98,6 +99,23 @@ def test_records_have_openais_shape(batch):
     assert len(Completion.model_validate(text["response"]["body"]).choices) == 2
     # Files that exist hold such ids.
     assert chat["id"] == "batch_req_" + hashlib.sha256(lines[0].encode()).hexdigest()[:16]
+
+
+def test_responses_join_a_batch_that_has_begun(batch):
+    lines = [request("chat")]
+    batch.write(lines)
+    batch.run()
+    lines += [request("response", "/v1/responses", input="Hello")]
+    lines += [request("stored", "/v1/responses", input="Hello", previous_response_id="resp_1")]
+    batch.write(lines)
+    before = batch.output.read_bytes()
+    batch.run()
+    after = batch.output.read_bytes()
+    _, response, stored = sorted(batch.records(), key=lambda record: record["custom_id"])
+    assert Response.model_validate(response["response"]["body"]).output_text == TEXT
+    assert stored["error"]["param"] == "previous_response_id"
+    batch.run()
+    assert after.startswith(before) and batch.output.read_bytes() == after
 
 
 def test_each_bad_line_gets_a_record(batch):

@@ -9,6 +9,7 @@
 #include "engine/request/validation.h"
 #include "fuzz/harness.h"
 #include "server/openai/generation_request.h"
+#include "server/openai/responses/response_request.h"
 #include "server/request/constraints.h"
 #include "server/request/unsupported_fields.h"
 #include "server/sglang/sglang_request.h"
@@ -56,6 +57,12 @@ void run(const Input& input) {
   if (is_chat) {
     expect_success_or_400(
         [&] { validate(read_chat_request(fields, kEngine, style).requests, kEngine); }, rename);
+  }
+  if (body.contains("input")) {
+    response_has_constraint(fields);
+    expect_success_or_400(
+        [&] { validate({read_response_request(fields, kEngine, style).request}, kEngine); },
+        [&](const RequestError& error) { in_response_terms(error, fields); });
   }
   if (body.contains("prompt")) {
     expect_success_or_400(

@@ -1,4 +1,4 @@
-"""Two network namespaces with a cable between them. They need no privileges, and end with us."""
+"""Network namespaces: one alone, or two with a cable. They need no privileges, and end with us."""
 
 import contextlib
 import shutil
@@ -57,6 +57,18 @@ def skip_without_namespaces() -> None:
     probe = subprocess.run(command, capture_output=True, text=True)
     if probe.returncode != 0:
         pytest.skip(f"this machine allows no network namespaces: {probe.stderr.strip()}")
+
+
+@contextlib.contextmanager
+def loopback_only() -> Iterator[Namespace]:
+    """What runs in here can reach no network."""
+    skip_without_namespaces()
+    with contextlib.ExitStack() as stack:
+        namespace = Namespace(stack, "unshare", "--map-root-user")
+        namespace.ip("link set lo up")
+        links = subprocess.check_output([*namespace.prefix, IP, "-brief", "link", "show", "up"])
+        assert [line.split()[0] for line in links.splitlines()] == [b"lo"]
+        yield namespace
 
 
 @contextlib.contextmanager

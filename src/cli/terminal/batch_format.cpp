@@ -16,7 +16,7 @@ namespace {
 
 constexpr std::string_view kIdPrefix = kRecordStart.substr(kRecordStart.rfind('"') + 1);
 constexpr auto kRoutes =
-    std::to_array<std::string_view>({"/v1/chat/completions", "/v1/completions"});
+    std::to_array<std::string_view>({"/v1/chat/completions", "/v1/completions", "/v1/responses"});
 
 /// Throws RequestError, and leaves what it has read by then.
 void read_fields(const Json& object, BatchRequest& request) {
@@ -28,7 +28,7 @@ void read_fields(const Json& object, BatchRequest& request) {
   if (fields.text("method").value_or("POST") != "POST") reject("method", "method must be POST");
   request.url = without_spare_slashes(parse_target(fields.text("url").value_or("")).path);
   if (std::ranges::count(kRoutes, request.url) == 0) {
-    reject("url", "url must be {}, not '{:.200}'", fmt::join(kRoutes, " or "), request.url);
+    reject("url", "url must be one of {}, not '{:.200}'", fmt::join(kRoutes, ", "), request.url);
   }
   const Json* body = fields.object("body");
   if (body == nullptr) reject("body", "body is required");

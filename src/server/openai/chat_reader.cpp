@@ -114,6 +114,8 @@ std::optional<std::string> read_reasoning_effort(const JsonField& fields) {
   return std::nullopt;
 }
 
+}  // namespace
+
 std::optional<std::int64_t> read_reasoning_budget(const JsonField& fields) {
   constexpr const char* kField = "thinking_token_budget";
   const std::int64_t budget = fields.integer(kField).value_or(
@@ -122,19 +124,22 @@ std::optional<std::int64_t> read_reasoning_budget(const JsonField& fields) {
   return budget == -1 ? std::nullopt : std::optional(budget);
 }
 
-}  // namespace
+ChatRequest read_template_settings(const JsonField& fields) {
+  return {.template_variables = read_template_variables(fields),
+          .reasoning_mode = read_reasoning_mode(fields),
+          .reasoning_effort = read_reasoning_effort(fields)};
+}
 
 ChatRequest read_conversation(const JsonField& fields) {
   const Json& messages = fields["messages"].json();
   if (!messages.is_array() || messages.empty()) {
     fields["messages"].refuse_as_not("an array of one or more messages");
   }
-  return {.messages = read_messages(messages),
-          .ending = read_ending(fields),
-          .tools = read_tools(fields),
-          .template_variables = read_template_variables(fields),
-          .reasoning_mode = read_reasoning_mode(fields),
-          .reasoning_effort = read_reasoning_effort(fields)};
+  ChatRequest chat = read_template_settings(fields);
+  chat.messages = read_messages(messages);
+  chat.ending = read_ending(fields);
+  chat.tools = read_tools(fields);
+  return chat;
 }
 
 ChatRequest read_chat(const JsonField& fields) {

@@ -6,6 +6,11 @@
 /// Reads the chat in a request of OpenAI's API. All of these throw RequestError.
 namespace sailfin {
 
+/// The template's variables and its switches for reasoning, in a chat that has no messages yet.
+ChatRequest read_template_settings(const JsonField& fields);
+
+std::optional<std::int64_t> read_reasoning_budget(const JsonField& fields);
+
 /// What the text of the prompt depends on.
 ChatRequest read_conversation(const JsonField& fields);
 

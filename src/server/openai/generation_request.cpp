@@ -43,7 +43,8 @@ std::vector<TokenId> read_allowed_tokens(const JsonField& fields) {
   return tokens;
 }
 
-/// All but the length and the logprobs, which the two routes spell differently.
+}  // namespace
+
 SamplingParams read_sampling(const JsonField& fields) {
   SamplingParams params;
   params.temperature = fields.number("temperature");
@@ -68,6 +69,8 @@ SamplingParams read_sampling(const JsonField& fields) {
   params.bad_words = fields.texts("bad_words");
   return params;
 }
+
+namespace {
 
 /// The name of the field that limits the length.
 std::string length_field(const JsonField& fields) {

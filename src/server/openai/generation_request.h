@@ -16,6 +16,8 @@ struct GenerationRequest {
 };
 
 // These throw RequestError.
+/// All but the length and the logprobs, which the routes spell differently.
+SamplingParams read_sampling(const JsonField& fields);
 GenerationRequest read_completion_request(const JsonField& fields, const Engine& engine);
 GenerationRequest read_chat_request(const JsonField& fields, const Engine& engine,
                                     const ChatStyle& style);

@@ -225,10 +225,30 @@ std::optional<Constraint> read_constraint(const JsonField& fields) {
   return given->read(*given->value, given->field);
 }
 
+std::optional<Constraint> read_flat_format(const Json& value, const std::string& field) {
+  constexpr std::string_view kAdvice = "a schema goes into its `schema`, with the type json_schema";
+  const JsonField format(value, field);
+  const std::string& type = format["type"].text();
+  if (type == "json_schema") {
+    refuse_unknown_keys(value, {"type", "name", "description", "strict", "schema"}, field, "",
+                        kAdvice);
+    return read_schema(format["schema"].json(), field);
+  }
+  if (type != "text" && type != "json_object")
+    format["type"].refuse_text("text, json_object, json_schema");
+  refuse_unknown_keys(value, {"type", "name", "description", "strict"}, field,
+                      " of the type " + type, kAdvice);
+  return type == "text" ? std::nullopt : std::optional(read_any_object(true, field));
+}
+
+std::string answer_constraint_field(const JsonField& fields) {
+  const std::optional<Given> given = find_given(fields);
+  return given ? given->field : "";
+}
+
 std::string constraint_field(const JsonField& fields) {
   if (forces_call(fields)) return "tool_choice";
-  const std::optional<Given> given = find_given(fields);
-  if (given) return given->field;
+  if (std::string field = answer_constraint_field(fields); !field.empty()) return field;
   return has_strict_tool(fields) ? "tools" : "";
 }
 

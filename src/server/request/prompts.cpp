@@ -26,12 +26,16 @@ std::optional<std::int64_t> read_most_tokens(const JsonField& fields,
   const std::optional<std::int64_t> kept = fields.integer(kField);
   if (!kept || *kept >= 1) return kept;
   if (*kept != -1) reject(kField, "{} must be -1 or at least 1, not {}", kField, *kept);
+  return room_for_prompt(max_tokens, engine);
+}
+
+}  // namespace
+
+std::int64_t room_for_prompt(std::optional<std::int64_t> max_tokens, const Engine& engine) {
   // A limit that leaves no room for any prompt is cut to fit, and must not empty this one.
   const std::int64_t context = engine.info().max_model_len;
   return std::max<std::int64_t>(context - (max_tokens < context ? max_tokens.value_or(1) : 1), 1);
 }
-
-}  // namespace
 
 bool is_batch(const Json& prompt) {
   return prompt.is_array() && !prompt.empty() && !prompt.front().is_number();

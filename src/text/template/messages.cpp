@@ -39,24 +39,9 @@ std::string part_text(const JsonField& part) {
       fmt::format("is '{:.40}', but only text parts are supported: {}", type.text(), kTextOnly));
 }
 
-std::string content_text(const JsonField& content) {
-  if (!content.is_present()) return {};
-  if (content.is_text()) return content.text();
-  content.require(content.is_array(), "a string, an array of text parts or null");
-  std::string text;
-  std::string_view separator;
-  for (const JsonField& part : content.items()) {
-    text.append(std::exchange(separator, "\n")).append(part_text(part));
-  }
-  return text;
-}
-
 ToolCall read_call(const JsonField& function, std::string id) {
-  const JsonField arguments = function["arguments"];
-  return {.id = std::move(id),
-          .name = function["name"].text(),
-          .arguments = arguments.is_object() ? jinja::spaced_json(arguments.json())
-                                             : function.text("arguments").value_or("")};
+  return {
+      .id = std::move(id), .name = function["name"].text(), .arguments = read_arguments(function)};
 }
 
 std::vector<ToolCall> read_calls(const JsonField& message) {
@@ -89,7 +74,7 @@ std::shared_ptr<const Json> read_other_fields(const JsonField& message) {
 
 Message read_message(const JsonField& field) {
   Message message = {.role = field["role"].text(),
-                     .content = content_text(field["content"]),
+                     .content = read_content(field["content"]),
                      .calls = read_calls(field),
                      .call_id = field.text("tool_call_id").value_or(""),
                      .name = field.text("name").value_or(""),
@@ -153,6 +138,24 @@ Json write_message(const Message& message, const MessageShape& shape) {
 }
 
 }  // namespace
+
+std::string read_content(const JsonField& content) {
+  if (!content.is_present()) return {};
+  if (content.is_text()) return content.text();
+  content.require(content.is_array(), "a string, an array of text parts or null");
+  std::string text;
+  std::string_view separator;
+  for (const JsonField& part : content.items()) {
+    text.append(std::exchange(separator, "\n")).append(part_text(part));
+  }
+  return text;
+}
+
+std::string read_arguments(const JsonField& call) {
+  const JsonField arguments = call["arguments"];
+  return arguments.is_object() ? jinja::spaced_json(arguments.json())
+                               : call.text("arguments").value_or("");
+}
 
 std::vector<Message> read_messages(const Json& messages) {
   std::vector<Message> read;

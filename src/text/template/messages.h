@@ -10,6 +10,8 @@
 
 namespace sailfin {
 
+class JsonField;
+
 struct ToolCall {
   /// Empty if the client gave none.
   std::string id;
@@ -40,6 +42,12 @@ struct MessageShape {
   /// In place of an empty string.
   bool null_content_beside_calls = false;
 };
+
+// These two throw RequestError, and give an empty text for what is absent.
+/// From a string, or from text parts.
+std::string read_content(const JsonField& content);
+/// The JSON text of a call's `arguments`, which may be that text or an object.
+std::string read_arguments(const JsonField& call);
 
 /// At least one message, from any of the shapes of OpenAI's API. Throws RequestError, naming the
 /// field.

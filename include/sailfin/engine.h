@@ -90,6 +90,13 @@ struct EngineOptions {
 
   /// Empty for the default, "none", or a JSON object in vLLM's shape (docs/speculation.md).
   std::string speculative_config;
+
+  /// For each rank. It wins over gpu_memory_utilization, and num_gpu_blocks_override over it.
+  std::optional<std::uint64_t> kv_cache_memory_bytes;
+  /// The most alternatives that a request may ask for, up to 20.
+  std::int64_t max_logprobs = 20;
+  /// Under "processed_logprobs", a request whose sampling would change its logprobs is refused.
+  std::string logprobs_mode = "raw_logprobs";
 };
 
 /// What one rank holds.
@@ -117,6 +124,8 @@ struct EngineInfo {
   std::string speculative_method = "none";
   /// The most drafts that a sequence verifies in a step.
   int num_speculative_tokens = 0;
+  int max_logprobs = 20;
+  std::string logprobs_mode = "raw_logprobs";
 };
 
 /// The load after the latest step.
@@ -143,6 +152,10 @@ struct EngineStats {
   /// How often a sequence was decoded, with drafts or without. A step gives a sequence
   /// 1 + accepted_tokens / decode_steps tokens.
   std::int64_t decode_steps = 0;
+  /// The tokens of prompts that all steps have computed, and those that they have generated.
+  std::int64_t step_tokens = 0;
+  /// How many steps had at most 1 of those, 2, 3 or 4, 5 to 8, and so on.
+  std::vector<std::int64_t> steps_by_tokens;
 };
 
 /// The arguments of the model's chat template. JSON is passed as text.
@@ -186,6 +199,8 @@ class __attribute__((visibility("default"))) Engine {
 
   /// A token's bytes in the middle of a text. Empty if the tokenizer lacks it or there is none.
   std::string token_bytes(TokenId token) const;
+  /// The same token as tokenizer.json spells it, such as "Ġthe".
+  std::string token_spelling(TokenId token) const;
 
   /// Later requests find nothing that earlier ones have cached. Those go on undisturbed.
   void reset_prefix_cache();

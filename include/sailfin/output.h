@@ -19,7 +19,7 @@ struct Logprob {
 
 struct TokenLogprobs {
   Logprob chosen;
-  /// The likeliest tokens at this position, best first.
+  /// The likeliest tokens at this position, or those of `logprob_token_ids`. The best is first.
   std::vector<Logprob> top;
 };
 
@@ -52,6 +52,10 @@ struct Output {
   std::chrono::steady_clock::time_point scheduled_at;
   /// With kError: the field at fault if the request itself is the cause, and so would fail again.
   std::optional<std::string> error_field;
+  /// How often the choice has lost its KV cache so far.
+  int preemptions = 0;
+  /// When the engine gave this Output.
+  std::chrono::steady_clock::time_point made_at;
 };
 
 }  // namespace sailfin

@@ -73,6 +73,9 @@ struct SamplingParams {
   std::vector<std::string> bad_words;
   /// If the reply may reason first. The constraint and `stop` then apply to its answer alone.
   std::optional<Reasoning> reasoning;
+
+  /// With any, each generated token's alternatives are these and itself, whatever `logprobs` is.
+  std::vector<TokenId> logprob_token_ids;
 };
 
 struct Request {

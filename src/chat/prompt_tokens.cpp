@@ -45,7 +45,10 @@ PromptTokens truncate_between(std::vector<TokenId> tokens, const Tokenizing& how
   if (before + after > how.most_tokens) before = after = 0;
   const auto first = how.truncates_end ? tokens.end() - after - excess : tokens.begin() + before;
   tokens.erase(first, first + excess);
-  return {.tokens = std::move(tokens), .is_truncated = true};
+  return {.tokens = std::move(tokens),
+          .is_truncated = true,
+          .added_before = before,
+          .added_after = after};
 }
 
 }  // namespace

@@ -20,6 +20,9 @@ struct Tokenizing {
 struct PromptTokens {
   std::vector<TokenId> tokens;
   bool is_truncated = false;
+  /// If it is truncated: how many at each end the tokenizer added to the text's own.
+  std::int64_t added_before = 0;
+  std::int64_t added_after = 0;
 };
 
 /// Truncation spares the special tokens that the tokenizer adds, if there is room for them. Throws

@@ -130,6 +130,10 @@ EngineStats EngineCore::stats() const {
     total.draft_tokens += stats.draft_tokens;
     total.accepted_tokens += stats.accepted_tokens;
     total.decode_steps += stats.decode_steps;
+    total.step_tokens += stats.step_tokens;
+    std::vector<std::int64_t>& steps = total.steps_by_tokens;
+    steps.resize(std::max(steps.size(), stats.steps_by_tokens.size()));
+    std::ranges::transform(stats.steps_by_tokens, steps, steps.begin(), std::plus());
     std::vector<std::int64_t>& accepted = total.accepted_tokens_by_position;
     accepted.resize(settings_.draft.most_drafts);
     std::ranges::transform(accepted, stats.accepted_tokens_by_position, accepted.begin(),

@@ -1,6 +1,7 @@
 #include "engine/step_loop.h"
 
 #include <algorithm>
+#include <bit>
 #include <chrono>
 #include <exception>
 #include <iterator>
@@ -24,6 +25,18 @@ std::span<const SampleResult> gained_of(const Choice& choice, std::span<const Sa
   int count = 1;
   while (count < most && !ends_reply(*choice.request, run[count - 1].chosen.token)) ++count;
   return run.first(count);
+}
+
+int prompt_rows_of(const Chunk& chunk) {
+  return std::max(std::min(chunk.end(), chunk.sequence->prompt_length()) - chunk.start, 0);
+}
+
+void count_step(std::size_t tokens, EngineStats& counts) {
+  if (tokens == 0) return;
+  const std::size_t bucket = std::bit_width(tokens - 1);
+  counts.steps_by_tokens.resize(std::max(counts.steps_by_tokens.size(), bucket + 1));
+  ++counts.steps_by_tokens[bucket];
+  counts.step_tokens += static_cast<std::int64_t>(tokens);
 }
 
 void stamp_newcomers(const std::vector<Chunk>& chunks) {
@@ -147,19 +160,24 @@ void StepLoop::retire_step() {
   masks_.note_step_end();
   counts_.host_wait_seconds = ranks.front().host_wait_seconds;
   Report report;
+  std::size_t prompt_rows = 0;
   for (std::size_t dp_rank = 0; dp_rank < step.size(); ++dp_rank) {
     std::span<const SampleResult> results = ranks[dp_rank * settings_.layout.tp_size].samples;
     for (const Chunk& chunk : step[dp_rank]) {
-      const std::size_t count = chunk.scored_count + chunk.sampled_count();
+      const std::size_t named = choice_of(chunk).request->logprob_tokens.size();
+      const std::size_t count =
+          chunk.scored_count + chunk.sampled_count() + (chunk.samples ? named : 0);
+      prompt_rows += prompt_rows_of(chunk);
       // A choice that ended after this step was launched has no use for it.
       if (!chunk.sequence->is_finished()) retire_chunk(chunk, results.first(count), report);
       if (const auto& masks = choice_of(chunk).masks; masks && chunk.sequence->is_finished()) {
         masks->release();
       }
-      results = results.subspan(count + (chunk.has_sat_out ? 1 : 0));
+      results = results.subspan(count + (chunk.has_sat_out ? 1 + named : 0));
     }
     step[dp_rank].clear();
   }
+  count_step(prompt_rows + report.tokens.size(), counts_);
   // First, so that whoever gets an Output sees the load as it is after it.
   publish_stats();
   outputs_.post(std::move(report));
@@ -175,13 +193,15 @@ void StepLoop::retire_chunk(const Chunk& chunk, std::span<const SampleResult> re
   Update& update =
       report.updates.emplace_back(Update{.choice = std::static_pointer_cast<Choice>(chunk.sequence),
                                          .cached_tokens = chunk.sequence->cached_tokens(),
+                                         .preemptions = chunk.sequence->preemptions(),
                                          .first_score = static_cast<int>(report.scores.size()),
                                          .prompt_scores = chunk.scored_count});
   Choice& choice = *update.choice;
   const bool has_no_token = chunk.samples && choice.masks && choice.masks->is_at_end();
   const std::span gained =
       has_no_token ? results.first(0) : gained_of(choice, results.subspan(chunk.scored_count));
-  results = results.first(chunk.scored_count + gained.size());
+  const std::vector<TokenId>& named = choice.request->logprob_tokens;
+  results = results.first(chunk.scored_count + gained.size() * (1 + named.size()));
   const auto is_broken = [](const SampleResult& result) { return result.chosen.token == kNoToken; };
   if (std::ranges::any_of(results, is_broken)) {
     update.finish = FinishReason::kError;
@@ -224,6 +244,7 @@ void StepLoop::weigh_drafts(const Chunk& chunk, const SampleResult& run, int gai
 }
 
 void StepLoop::ask_for_drafts(Choice& choice, int batch, int matched_tokens) {
+  if (!choice.request->logprob_tokens.empty()) return;
   // A mask needs the token before it on the host.
   if (!policy_ || (choice.request->rules && !(choice.masks && choice.masks->is_done()))) return;
   const int length = std::max(choice.prompt_length(), static_cast<int>(choice.tokens().size()));

@@ -87,6 +87,12 @@ void add_sampling(const Chunk& chunk, const Speculation& speculation, StepOrder&
     row.seed = choice.seed;
     if (needs_mask(chunk)) row.mask = order.mask_count++;
   }
+  for (const TokenId token : request.logprob_tokens) {
+    order.sample_rows.push_back({.slot = run.slot,
+                                 .row = order.logit_rows.emplace_back(run.first_row),
+                                 .scored_token = token,
+                                 .top_logprobs = 0});
+  }
   order.biases.insert(order.biases.end(), biases.begin(), biases.end());
 
   if (!chunk.is_first_sample_in_slot || !request.sampling.has_penalties()) return;
@@ -164,6 +170,10 @@ int StepShape::rows(int dp_rank) const {
   return total;
 }
 
+bool StepOrder::repeats_rows() const {
+  return std::ranges::adjacent_find(logit_rows) != logit_rows.end();
+}
+
 std::vector<StepOrder> order_step(std::span<const std::vector<Chunk>> step,
                                   const Settings& settings) {
   std::vector<StepOrder> orders(step.size());
@@ -186,11 +196,13 @@ std::vector<StepOrder> order_step(std::span<const std::vector<Chunk>> step,
   const auto graph = std::ranges::find_if(settings.graphs, [&](const GraphSize& size) {
     return size.span_rows >= span_rows && size.rows >= most_rows;
   });
-  if (only_decodes && graph != settings.graphs.end()) {
+  // A graph, and a last layer that drops rows, give each row's logits once.
+  const bool repeats_rows = std::ranges::any_of(orders, &StepOrder::repeats_rows);
+  if (only_decodes && !repeats_rows && graph != settings.graphs.end()) {
     shape = graph_shape(*graph, settings);
   } else {
     shape.parts = parts_of(rows, splits(settings.overlap, only_decodes, most_rows));
-    keep_sampled_rows(orders, settings.limits.sequences, shape);
+    if (!repeats_rows) keep_sampled_rows(orders, settings.limits.sequences, shape);
   }
   for (int dp_rank = 0; dp_rank < std::ssize(orders); ++dp_rank) {
     pad_to(shape, dp_rank, orders[dp_rank]);

@@ -40,7 +40,7 @@ struct StepOrder {
   std::vector<std::int32_t> named_tokens;
   std::vector<std::int32_t> new_pages;
 
-  /// For each chunk in turn, its scored positions and then its sampled ones.
+  /// For each chunk in turn, its scored positions, its sampled ones, and its `logprob_token_ids`.
   std::vector<SampleRow> sample_rows;
   /// The row of the step that each belongs to.
   std::vector<std::int32_t> logit_rows;
@@ -56,6 +56,9 @@ struct StepOrder {
   std::vector<std::int32_t> draft_slots;
   /// Each has the one row of a later pass, with the slack of them all.
   std::vector<SequenceSpan> draft_spans;
+
+  /// Whether a row has several sample rows, so that their logits must be gathered one by one.
+  bool repeats_rows() const;
 
   /// Without padding.
   int rows() const {

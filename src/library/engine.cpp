@@ -54,6 +54,11 @@ std::string Engine::token_bytes(TokenId token) const {
   return tokenizer != nullptr ? std::string(tokenizer->token_bytes(token)) : std::string();
 }
 
+std::string Engine::token_spelling(TokenId token) const {
+  const Tokenizer* tokenizer = parts_->text().tokenizer();
+  return tokenizer != nullptr ? std::string(tokenizer->token_spelling(token)) : std::string();
+}
+
 void Engine::reset_prefix_cache() { parts_->reset_prefix_cache(); }
 
 const EngineInfo& Engine::info() const { return parts_->info(); }

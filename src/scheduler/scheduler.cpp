@@ -46,9 +46,11 @@ void Scheduler::schedule(std::vector<Chunk>& step) {
   step.clear();
   dismiss_fully_scheduled();
   grow_running();
+  int rows = options_.max_rows;
+  for (const auto& sequence : running_) rows -= sequence->scheduling_.extra_rows;
   // Drafts leave half of the rows to prompts.
-  const int sampled_rows = std::min(options_.max_sampled_rows, options_.max_rows / 2);
-  Budget budget{.rows = options_.max_rows, .drafts = sampled_rows / std::max(running(), 1) - 1};
+  const int sampled_rows = std::min(options_.max_sampled_rows, rows / 2);
+  Budget budget{.rows = rows, .drafts = sampled_rows / std::max(running(), 1) - 1};
   // A sequence is admitted only into rows that the others left over, so only the youngest can be
   // short of the end of its prompt, and a long prompt never takes the row of a decoding one.
   for (const auto& sequence : running_) {
@@ -60,6 +62,7 @@ void Scheduler::schedule(std::vector<Chunk>& step) {
     }
   }
   while (budget.rows > 0 && !waiting_.empty() && admit(*waiting_.begin()->second.front(), budget)) {
+    budget.rows -= running_.back()->scheduling_.extra_rows;
     step.push_back(take_chunk(running_.back(), budget));
     make_up_for_overtaking(*running_.back());
   }
@@ -134,6 +137,7 @@ Sequence& Scheduler::choose_victim() const {
 bool Scheduler::admit(Sequence& sequence, const Budget& budget) {
   // A preempted sequence starts again from tokens that the host must know.
   if (free_slots_.empty() || sequence.steps_in_flight_ > 0) return false;
+  if (budget.rows <= sequence.scheduling_.extra_rows) return false;
   if (sequence.tokens_.empty()) {
     sequence.tokens_.assign(sequence.prompt_.begin(), sequence.prompt_.end());
   }
@@ -150,7 +154,7 @@ bool Scheduler::admit(Sequence& sequence, const Budget& budget) {
 
   cache_.admit(sequence.page_table_, hit, positions_due(sequence));
   sequence.computed_ = static_cast<int>(hit.prefixes.size()) * cache_.spec().page_size();
-  if (!sequence.was_preempted_) sequence.cached_tokens_ = sequence.computed_;
+  if (sequence.preemptions_ == 0) sequence.cached_tokens_ = sequence.computed_;
 
   sequence.slot_ = free_slots_.back();
   free_slots_.pop_back();
@@ -244,7 +248,7 @@ Chunk Scheduler::take_chunk(const std::shared_ptr<Sequence>& owner, Budget& budg
 void Scheduler::preempt(Sequence& sequence) {
   release(sequence);
   sequence.state_ = State::kWaiting;
-  sequence.was_preempted_ = true;
+  ++sequence.preemptions_;
   const auto is_more_urgent = [&](const auto& other) {
     return other->priority() < sequence.priority();
   };

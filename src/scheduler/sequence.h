@@ -19,6 +19,9 @@ struct SchedulingParams {
   std::int64_t priority = 0;
   /// Only sequences of one scope share pages.
   std::string_view cache_scope;
+  /// Rows of a step's budget that it takes beside its positions, for as long as it runs. They must
+  /// be fewer than SchedulerOptions::max_rows.
+  int extra_rows = 0;
 };
 
 /// One continuation of one prompt. Only the Scheduler moves it on.
@@ -54,6 +57,7 @@ class Sequence {
   std::span<const TokenId> tokens() const { return tokens_; }
   /// How much of the prompt came from the prefix cache at first.
   int cached_tokens() const { return cached_tokens_; }
+  int preemptions() const { return preemptions_; }
   /// How many more it may gain.
   int tokens_left() const { return max_length_ - known_length(); }
 
@@ -93,7 +97,7 @@ class Sequence {
   /// The first position whose prediction of the prompt is wanted and has not been scheduled.
   int first_unscored_;
   int cached_tokens_ = 0;
-  bool was_preempted_ = false;
+  int preemptions_ = 0;
 
   int wanted_drafts_ = 0;
 

@@ -106,6 +106,7 @@ Response generate(const Call& call, GenerationRequest request) {
   const bool is_chat = request.reply.is_chat;
   request.reply.model = call.model.name();
   request.reply.request_id = request_id_of(call);
+  if (call.model.options.times_replies) request.reply.timed_from = RequestMeter::Clock::now();
   std::size_t echo_bytes = 0;
   for (const ReplyPrompt& prompt : request.reply.prompts) echo_bytes += prompt.echo_text.size();
   // An echo in a chat is of the last message, which may be nearly all of the prompt.
@@ -177,9 +178,21 @@ Response tokenize(const Call& call) {
   refuse_unsupported_fields(call.fields, BodyKind::kTokens);
   const std::vector<TokenId> tokens =
       read_tokens(call.fields, call.model.engine, call.model.options.style);
+  if (const auto most = call.model.options.most_tokenized; most && std::ssize(tokens) > *most) {
+    reject("input_tokens",
+           "the text has {} tokens, but the maximum context length of /tokenize is {} "
+           "(--max-tokenize-tokens); split it",
+           tokens.size(), *most);
+  }
+  Json spellings;
+  if (call.fields.boolean("return_token_strs").value_or(false)) {
+    spellings = Json::array();
+    for (const TokenId token : tokens) spellings.push_back(call.model.engine.token_spelling(token));
+  }
   return respond_json({{"count", tokens.size()},
                        {"max_model_len", call.model.engine.info().max_model_len},
-                       {"tokens", tokens}});
+                       {"tokens", tokens},
+                       {"token_strs", std::move(spellings)}});
 }
 
 Response detokenize(const Call& call) {

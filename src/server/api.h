@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,10 @@ struct ApiOptions {
   std::shared_ptr<Metrics> metrics = std::make_shared<Metrics>(names.at(0));
   /// False gives all requests one priority.
   bool honours_priority = true;
+  /// Whether a reply of one choice has `metrics`.
+  bool times_replies = false;
+  /// The limit of /tokenize.
+  std::optional<int> most_tokenized;
 };
 
 /// What a route asks of those that stand before it.

@@ -114,7 +114,7 @@ def test_tokenize_and_detokenize_agree_with_tokenizers(server, tokenizer):
     text = "<|im_start|>Snow is 雪, and 🦀 is a crab.\n"
     ids = tokenizer.encode(text).ids
     reply = server.post("/tokenize", prompt=text, add_special_tokens=False)
-    assert reply == {"count": len(ids), "max_model_len": 4096, "tokens": ids}
+    assert reply == {"count": len(ids), "max_model_len": 4096, "tokens": ids, "token_strs": None}
     assert server.post("/detokenize", tokens=ids) == {"prompt": text}
 
 

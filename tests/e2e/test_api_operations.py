@@ -127,9 +127,18 @@ def test_metrics_count_what_was_served(guarded):
         "request_generation_tokens_sum": 13,
         "request_max_num_generation_tokens_sum": 11,
         "request_queue_time_seconds_count": 5,
+        "request_params_n_sum": 5,
+        "request_params_n_count": 3,
+        "request_params_max_tokens_sum": 2 * 5 + 3 * 16,
+        "request_num_preemptions_bucket 0": 5,
+        # What the cache did not hold, and what was generated.
+        "iteration_tokens_total_sum": 83 - 32 + 13,
+        "admission_rejections_total queue_full": 0,
     }
     assert {name: after[name] - before[name] for name in gained} == gained
-    assert after["cache_config_info 16 256"] == 1
+    assert after["cache_config_info 16 1.000000 4096 256"] == 1
+    small, large = (f"iteration_tokens_total_bucket {bound}" for bound in (32, 64))
+    assert after[large] - before[large] == after[small] - before[small] + 1
 
     def seconds(name):
         return after[f"{name}_seconds_sum"] - before[f"{name}_seconds_sum"]
@@ -141,9 +150,9 @@ def test_metrics_count_what_was_served(guarded):
 
 
 @pytest.mark.skipif(not shutil.which("promtool"), reason="needs promtool, of Prometheus")
-def test_promtool_objects_only_to_the_colon_in_the_peers_names(server):
+def test_promtool_objects_only_to_the_peers_names(server):
     server.post(ROUTE, prompt="a", max_tokens=2)
-    page = server.http.get("/metrics").text
+    page = server.http.get("/metrics").text.replace("iteration_tokens_total", "iteration_tokens")
 
     def check(text):
         command = ["promtool", "check", "metrics"]

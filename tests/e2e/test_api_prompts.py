@@ -50,7 +50,8 @@ def test_tokenizer_info_has_the_models_own_settings(server, model):
     with open(f"{model}/tokenizer_config.json") as file:
         config = json.load(file)
     info = server.http.get("/tokenizer_info").json()
-    assert {"eos_token", "chat_template"} <= info.keys() and info.items() <= config.items()
+    assert {"eos_token", "chat_template", "tokenizer_class"} <= info.keys()
+    assert info.items() <= config.items()
 
 
 @pytest.mark.parametrize("is_file", [True, False])

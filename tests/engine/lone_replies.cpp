@@ -50,6 +50,7 @@ std::vector<Request> mixed_requests() {
     if (draw(0, 1) == 0) sampling.frequency_penalty = 0.5;
     if (draw(0, 2) == 0) sampling.logit_bias = {{kTinyEos, 3}, {draw(0, kTinyVocabulary - 1), 2}};
     if (draw(0, 2) == 0) sampling.min_tokens = *sampling.max_tokens / 2;
+    if (i % 6 == 1) sampling.logprob_token_ids = {3, 40, 7};
   }
   return requests;
 }

@@ -47,6 +47,8 @@ std::string Engine::detokenize(std::span<const TokenId> tokens,
 
 std::string Engine::token_bytes(TokenId token) const { return {static_cast<char>(token)}; }
 
+std::string Engine::token_spelling(TokenId token) const { return token_bytes(token); }
+
 std::string Engine::apply_chat_template(const Conversation& conversation) const {
   return conversation.messages;
 }

@@ -26,6 +26,7 @@
 #include "server/metrics/load_log.h"
 #include "server/middleware/access.h"
 #include "server/middleware/admission.h"
+#include "server/middleware/load_report.h"
 #include "server/middleware/protocol_errors.h"
 
 namespace sailfin {
@@ -44,6 +45,9 @@ struct ServeOptions : LocalServerOptions {
   std::vector<std::string> allowed_origins;
   std::string certificate_file;
   std::string key_file;
+  bool makes_request_ids = false;
+  bool times_replies = false;
+  std::optional<int> most_tokenized;
   bool logs_stats = true;
   bool has_seed = false;
   QueueLimits queue;
@@ -51,7 +55,8 @@ struct ServeOptions : LocalServerOptions {
 };
 
 AccessRules access_rules_of(const ServeOptions& options) {
-  AccessRules rules = {.api_keys = options.api_keys};
+  AccessRules rules = {.api_keys = options.api_keys,
+                       .makes_request_ids = options.makes_request_ids};
   if (std::ranges::count(rules.api_keys, "") > 0) fail("--api-key must not be empty");
   if (const auto key = environment_variable("VLLM_API_KEY"); key && rules.api_keys.empty()) {
     rules.api_keys = {*key};
@@ -122,13 +127,16 @@ int serve(const ServeOptions& options) {
   }
   HttpServer server(options.host, static_cast<int>(options.port), tls_of(options));
   Engine engine(engine_options_of(options));
-  const ApiOptions api = options.api_for(engine);
+  ApiOptions api = options.api_for(engine);
+  api.times_replies = options.times_replies;
+  api.most_tokenized = options.most_tokenized;
   const std::jthread failure_watch = start_failure_watch(engine);
   std::jthread load_log;
   if (options.logs_stats) load_log = start_load_log(engine, *api.metrics, kLoadLogPeriod);
-  Admission admission(engine, options.queue);
-  const HttpHandler handler = with_protocol_errors(
-      with_access_rules(with_admission(make_api(engine, api), admission), std::move(rules)));
+  Admission admission(engine, options.queue, [&] { api.metrics->turned_away.Increment(); });
+  const HttpHandler routes = with_load_reports(make_api(engine, api), engine);
+  const HttpHandler handler =
+      with_protocol_errors(with_access_rules(with_admission(routes, admission), std::move(rules)));
   server.run(handler, {.timeout = std::chrono::duration<double>(options.shutdown_timeout),
                        .on_begin = [&] { admission.close(); },
                        .on_timeout = [&] { admission.cut_off(); }});
@@ -167,6 +175,12 @@ Command serve_command() {
       {.name = "ssl-keyfile",
        .target = &options->key_file,
        .help = "Its PEM key, unless that is in the same file."},
+      {"enable-request-id-headers", &options->makes_request_ids,
+       "Give an X-Request-Id header to the response to a request that has none."},
+      {"enable-per-request-metrics", &options->times_replies,
+       "Add `metrics`, with its timings, to a completion or chat of one choice."},
+      {"max-tokenize-tokens", &options->most_tokenized,
+       "The most tokens that /tokenize gives. A longer text gets a 400."},
       {"log-stats",
        &options->logs_stats,
        "Log the throughput and the load every 10 s.",

@@ -1,6 +1,7 @@
 #include "engine/output/output_builder.h"
 
 #include <algorithm>
+#include <functional>
 #include <string>
 #include <utility>
 
@@ -30,7 +31,8 @@ Output OutputBuilder::build(std::span<const TokenId> tokens, std::span<const Sam
     const TokenId token = output.tokens.emplace_back(tokens[i]);
     ++generated_;
     if (!scores.empty()) {
-      output.logprobs.push_back(logprobs_of(scores[i], request_.sampling.top_logprobs));
+      const std::size_t each = scores.size() / tokens.size();
+      output.logprobs.push_back(logprobs_of_generated(scores.subspan(i * each, each)));
     }
     if (i + 1 == tokens.size()) output.finish_reason = finish;
     if (output.finish_reason == FinishReason::kStop &&
@@ -53,6 +55,18 @@ TokenLogprobs OutputBuilder::logprobs_of(const SampleResult& score, int alternat
   for (int rank = 0; rank < alternatives; ++rank) {
     logprobs.top.push_back(with_bytes(score.top[rank]));
   }
+  return logprobs;
+}
+
+TokenLogprobs OutputBuilder::logprobs_of_generated(std::span<const SampleResult> scores) const {
+  TokenLogprobs logprobs = logprobs_of(scores.front(), request_.sampling.top_logprobs);
+  if (scores.size() == 1) return logprobs;
+  logprobs.top.push_back(logprobs.chosen);
+  for (const SampleResult& named : scores.subspan(1)) {
+    if (named.chosen.token == logprobs.chosen.token) continue;
+    logprobs.top.push_back(logprobs_of(named, 0).chosen);
+  }
+  std::ranges::stable_sort(logprobs.top, std::greater(), &Logprob::logprob);
   return logprobs;
 }
 

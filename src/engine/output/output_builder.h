@@ -20,13 +20,15 @@ class OutputBuilder {
   /// Keeps them for the first Output.
   void add_prompt_scores(std::span<const SampleResult> scores);
 
-  /// `scores` is empty unless the request wants log-probabilities. A stop string may finish an
-  /// Output that `finish` does not, and the tokens after it are dropped.
+  /// `scores` is empty unless the request wants log-probabilities. Then each token's is followed by
+  /// those of `logprob_token_ids`. A stop string may finish an Output that `finish` does not, and
+  /// the tokens after it are dropped.
   Output build(std::span<const TokenId> tokens, std::span<const SampleResult> scores,
                FinishReason finish);
 
  private:
   TokenLogprobs logprobs_of(const SampleResult& score, int alternatives) const;
+  TokenLogprobs logprobs_of_generated(std::span<const SampleResult> scores) const;
   /// Adds to `output`, which has the finish reason that holds after this token.
   void add_text(std::optional<TokenId> token, Output& output);
 

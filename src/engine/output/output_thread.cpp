@@ -62,8 +62,9 @@ std::optional<Output> OutputThread::build_output(const Update& update, const Rep
       std::span(report.tokens).subspan(update.tokens.first, update.tokens.count);
   if (tokens.empty() && update.finish == FinishReason::kNone) return std::nullopt;
   const bool has_scores = choice.request->sampling.top_logprobs >= 0;
+  const std::size_t per_token = has_scores ? 1 + choice.request->logprob_tokens.size() : 0;
   return choice.builder->build(
-      tokens, scores.subspan(update.prompt_scores, has_scores ? tokens.size() : 0), update.finish);
+      tokens, scores.subspan(update.prompt_scores, per_token * tokens.size()), update.finish);
 }
 
 void OutputThread::send(const Update& update, Output output) {
@@ -71,7 +72,9 @@ void OutputThread::send(const Update& update, Output output) {
   output.request = choice.request->index;
   output.choice = choice.index;
   output.cached_tokens = update.cached_tokens;
+  output.preemptions = update.preemptions;
   output.scheduled_at = choice.scheduled_at;
+  output.made_at = std::chrono::steady_clock::now();
   if (output.finish_reason != FinishReason::kNone) {
     choice.is_closed = true;
     choice.builder.reset();

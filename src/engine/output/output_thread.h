@@ -18,6 +18,7 @@ struct Update {
   Range tokens;
   FinishReason finish = FinishReason::kNone;
   int cached_tokens = 0;
+  int preemptions = 0;
   /// Its part of Report::scores: these for the prompt, then the tokens' if those were asked for.
   int first_score = 0;
   int prompt_scores = 0;

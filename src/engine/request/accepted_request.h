@@ -40,6 +40,8 @@ struct AcceptedRequest {
   std::shared_ptr<const TokenRules> rules;
   std::optional<Reasoning> reasoning;
   std::optional<int> prompt_logprobs;
+  /// Each is scored by a sample row of its own, after the one that samples. There are no drafts.
+  std::vector<TokenId> logprob_tokens;
 
   /// Both sorted. The first is empty under `ignore_eos`.
   std::vector<TokenId> eos_tokens;

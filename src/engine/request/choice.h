@@ -19,7 +19,9 @@ struct Choice : Sequence {
   Choice(std::shared_ptr<const AcceptedRequest> accepted, int choice_index,
          std::uint64_t choice_seed, int choice_dp_rank)
       : Sequence(accepted->prompt, accepted->max_tokens, accepted->prompt_logprobs.has_value(),
-                 {.priority = accepted->priority, .cache_scope = accepted->cache_scope}),
+                 {.priority = accepted->priority,
+                  .cache_scope = accepted->cache_scope,
+                  .extra_rows = static_cast<int>(accepted->logprob_tokens.size())}),
         request(std::move(accepted)),
         index(choice_index),
         seed(choice_seed),

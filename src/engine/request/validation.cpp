@@ -97,6 +97,22 @@ std::vector<TokenId> sorted_set(std::vector<TokenId> tokens) {
   return tokens;
 }
 
+std::vector<TokenId> read_logprob_tokens(const std::vector<TokenId>& tokens,
+                                         const EngineInfo& engine) {
+  constexpr const char* kField = "logprob_token_ids";
+  constexpr int kMostTokens = 256;
+  if (tokens.empty()) return {};
+  if (std::ssize(tokens) > kMostTokens) {
+    reject(kField, "{} has {} tokens, but may have at most {}", kField, tokens.size(), kMostTokens);
+  }
+  if (std::ssize(tokens) >= engine.max_num_batched_tokens) {
+    reject(kField, "{} has {} tokens, but must have fewer than --max-num-batched-tokens, {}",
+           kField, tokens.size(), engine.max_num_batched_tokens);
+  }
+  check_tokens(kField, tokens, engine.vocab_size);
+  return sorted_set(tokens);
+}
+
 std::vector<LogitBias> to_list(const std::map<TokenId, double>& biases) {
   std::vector<LogitBias> list;
   list.reserve(biases.size());
@@ -160,7 +176,7 @@ std::optional<Reasoning> read_reasoning(const std::optional<Reasoning>& reasonin
 std::optional<StopStrings> read_stop_strings(const SamplingParams& params, bool has_tokenizer) {
   if (params.stop.empty()) return std::nullopt;
   if (!has_tokenizer)
-    reject("stop", "stop needs a tokenizer, which the model lacks; use stop_token_ids");
+    reject("stop", "stop strings require a tokenizer, which the model lacks; use stop_token_ids");
   return StopStrings(params);
 }
 
@@ -191,6 +207,8 @@ AcceptedRequest accept_request(Request request, const GenerationConfig& defaults
 
   accepted.sampling = read_sampling(params, defaults, vocab_size);
   accepted.prompt_logprobs = read_logprobs("prompt_logprobs", params.prompt_logprobs, vocab_size);
+  accepted.logprob_tokens = read_logprob_tokens(params.logprob_token_ids, engine);
+  if (!accepted.logprob_tokens.empty()) accepted.sampling.top_logprobs = 0;
 
   if (!params.ignore_eos) accepted.eos_tokens = sorted_set(defaults.eos_tokens);
   accepted.stop_tokens = sorted_set(params.stop_token_ids);
@@ -218,8 +236,9 @@ void reject_long_prompt(const std::string& field, std::string_view tokens, std::
 void check_tokens(const std::string& field, std::span<const TokenId> tokens, int vocab_size) {
   for (const TokenId token : tokens) {
     if (token < 0 || token >= vocab_size) {
-      reject(field, "{} has the token id {}, but the model's ids are 0 to {}", field, token,
-             vocab_size - 1);
+      reject(field,
+             "{} has the token id {}, which is out of vocabulary: the model's {} ids are 0 to {}",
+             field, token, vocab_size, vocab_size - 1);
     }
   }
 }

@@ -188,8 +188,8 @@ void Runner::project_and_sample(const PackedStep& packed, SampleResult* results)
   int rows = 0;
   for (const StepPart& part : packed.parts) rows += part.step().rows;
   const int most = settings_.limits.sequences;
-  const bool are_first =
-      !packed.parts.front().shape.kept.empty() || (packed.sample_count == rows && rows <= most);
+  const bool are_first = !packed.parts.front().shape.kept.empty() ||
+                         (packed.sample_count == rows && rows <= most && !packed.repeats_rows);
   for (int first = 0; first < packed.sample_count; first += most) {
     const Matrix logits = model_.logits(context_, are_first ? nullptr : packed.logit_rows + first,
                                         std::min(packed.sample_count - first, most));

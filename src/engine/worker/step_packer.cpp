@@ -55,6 +55,7 @@ const PackedStep& StepPacker::pack(const StepOrder& order, int dp_rank, const Sl
   packed_.sample_count = static_cast<int>(order.sample_rows.size());
   packed_.sample_rows = writer.put(std::span(order.sample_rows));
   packed_.logit_rows = writer.put(std::span(order.logit_rows));
+  packed_.repeats_rows = order.repeats_rows();
   packed_.run_count = static_cast<int>(order.runs.size());
   packed_.runs = writer.put(std::span(order.runs));
   packed_.biases = writer.put(std::span(order.biases));

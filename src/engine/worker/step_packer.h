@@ -30,6 +30,7 @@ struct PackedStep {
   int sample_count = 0;
   const SampleRow* sample_rows = nullptr;
   const std::int32_t* logit_rows = nullptr;
+  bool repeats_rows = false;
   int run_count = 0;
   const SampledRun* runs = nullptr;
   const LogitBias* biases = nullptr;

@@ -182,7 +182,7 @@ std::vector<Flag> foreign_server_flags() {
   return flags_of({
       {kIgnored, "that is always on",
        "enable-reasoning enable-metrics enable-cache-report enable-prompt-tokens-details "
-       "enable-request-id-headers enable-tokenizer-info-endpoint"},
+       "enable-tokenizer-info-endpoint"},
       {kIgnored, "Sailfin logs no requests",
        "disable-log-requests enable-log-requests enable-log-outputs log-requests "
        "log-requests-level= max-log-len= log-level-http= uvicorn-log-level= "

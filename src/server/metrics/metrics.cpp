@@ -3,6 +3,7 @@
 #include <prometheus/gauge.h>
 #include <prometheus/text_serializer.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "server/metrics/tokens_per_step.h"
@@ -18,6 +19,20 @@ auto& family(Builder builder, prometheus::Registry& registry, const char* name, 
 prometheus::Labels joined(prometheus::Labels labels, prometheus::Labels more) {
   labels.merge(more);
   return labels;
+}
+
+void add_step_sizes(const EngineStats& stats, const prometheus::Labels& labels,
+                    prometheus::Registry& registry) {
+  constexpr int kLargestBound = 16384;
+  prometheus::Histogram::BucketBoundaries bounds;
+  for (int bound = 1; bound <= kLargestBound; bound *= 2) bounds.push_back(bound);
+  std::vector<double> counts(bounds.size() + 1);
+  for (std::size_t bucket = 0; bucket < stats.steps_by_tokens.size(); ++bucket) {
+    counts[std::min(bucket, bounds.size())] += stats.steps_by_tokens[bucket];
+  }
+  family(prometheus::BuildHistogram(), registry, "iteration_tokens_total", "The tokens of a step.")
+      .Add(labels, bounds)
+      .ObserveMultiple(counts, stats.step_tokens);
 }
 
 }  // namespace
@@ -42,6 +57,8 @@ std::string Metrics::page(const Engine& engine) const {
   };
   gauge("num_requests_running", "Requests in the batch.", stats.running);
   gauge("num_requests_waiting", "Requests in the queue.", stats.waiting);
+  gauge("num_requests_waiting_by_reason", "They only ever wait for room.", stats.waiting,
+        {{"reason", "capacity"}});
   gauge("kv_cache_usage_perc", "The share of the KV cache in use.", stats.kv_cache_usage);
   gauge("gpu_cache_usage_perc", "The older name of kv_cache_usage_perc.", stats.kv_cache_usage);
   const auto for_sglang = [&](const char* name, const char* help, double value) {
@@ -52,7 +69,11 @@ std::string Metrics::page(const Engine& engine) const {
   for_sglang("sglang:token_usage", "The share of the KV cache in use.", stats.kv_cache_usage);
   gauge("cache_config_info", "The size of the KV cache.", 1,
         {{"block_size", std::to_string(info.block_size)},
-         {"num_gpu_blocks", std::to_string(info.kv_cache_tokens / info.block_size)}});
+         {"num_gpu_blocks", std::to_string(info.kv_cache_tokens / info.block_size)},
+         {"kv_cache_size_tokens", std::to_string(info.kv_cache_tokens)},
+         {"kv_cache_max_concurrency",
+          std::to_string(static_cast<double>(info.kv_cache_tokens) / info.max_model_len)}});
+  add_step_sizes(stats, labels_, now);
   total("num_preemptions_total", "Requests that lost their cache.", stats.preemptions);
   total("prefix_cache_queries_total", "Tokens of prompts.", prompt_tokens.Value());
   if (speculates(info)) {
@@ -72,27 +93,32 @@ std::string Metrics::page(const Engine& engine) const {
   return serializer.Serialize(now.Collect()) + serializer.Serialize(registry_.Collect());
 }
 
-prometheus::Counter& Metrics::counter(const char* name, const char* help) {
-  return family(prometheus::BuildCounter(), registry_, name, help).Add(labels_);
+prometheus::Counter& Metrics::counter(const char* name, const char* help, prometheus::Labels more) {
+  return family(prometheus::BuildCounter(), registry_, name, help)
+      .Add(joined(labels_, std::move(more)));
 }
 
 prometheus::Counter& Metrics::ending(const char* reason) {
-  return family(prometheus::BuildCounter(), registry_, "request_success_total",
-                "Requests that have ended.")
-      .Add(joined(labels_, {{"finished_reason", reason}}));
+  return counter("request_success_total", "Requests that have ended.",
+                 {{"finished_reason", reason}});
+}
+
+prometheus::Histogram& Metrics::histogram(const char* name, const char* help,
+                                          const prometheus::Histogram::BucketBoundaries& bounds) {
+  return family(prometheus::BuildHistogram(), registry_, name, help).Add(labels_, bounds);
 }
 
 prometheus::Histogram& Metrics::times(const char* name, const char* help) {
   const prometheus::Histogram::BucketBoundaries seconds = {
       0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1,
       2,     5,     10,    20,   50,   100,  200, 500, 1000};
-  return family(prometheus::BuildHistogram(), registry_, name, help).Add(labels_, seconds);
+  return histogram(name, help, seconds);
 }
 
 prometheus::Histogram& Metrics::lengths(const char* name, const char* help) {
   const prometheus::Histogram::BucketBoundaries tokens = {
       1, 2, 5, 10, 20, 50, 100, 200, 500, 1e3, 2e3, 5e3, 1e4, 2e4, 5e4, 1e5, 2e5, 5e5, 1e6};
-  return family(prometheus::BuildHistogram(), registry_, name, help).Add(labels_, tokens);
+  return histogram(name, help, tokens);
 }
 
 }  // namespace sailfin

@@ -30,6 +30,9 @@ class Metrics {
   prometheus::Counter& reached_length = ending("length");
   prometheus::Counter& aborted = ending("abort");
   prometheus::Counter& failed = ending("error");
+  prometheus::Counter& turned_away =
+      counter("admission_rejections_total", "Requests that found the queue full.",
+              {{"reason", "queue_full"}});
 
   prometheus::Histogram& first_token =
       times("time_to_first_token_seconds", "From arrival to the first token.");
@@ -53,10 +56,17 @@ class Metrics {
       lengths("request_generation_tokens", "The length of a reply.");
   prometheus::Histogram& longest_reply =
       lengths("request_max_num_generation_tokens", "The length of a prompt's longest reply.");
+  prometheus::Histogram& choices = lengths("request_params_n", "The choices asked for a prompt.");
+  prometheus::Histogram& max_tokens =
+      lengths("request_params_max_tokens", "The limit on a reply, where there is one.");
+  prometheus::Histogram& preemptions = histogram(
+      "request_num_preemptions", "How often a request lost its cache.", {0, 1, 2, 5, 10, 20, 50});
 
  private:
-  prometheus::Counter& counter(const char* name, const char* help);
+  prometheus::Counter& counter(const char* name, const char* help, prometheus::Labels more = {});
   prometheus::Counter& ending(const char* reason);
+  prometheus::Histogram& histogram(const char* name, const char* help,
+                                   const prometheus::Histogram::BucketBoundaries& bounds);
   prometheus::Histogram& times(const char* name, const char* help);
   prometheus::Histogram& lengths(const char* name, const char* help);
 };

@@ -19,8 +19,10 @@ RequestMeter::RequestMeter(std::shared_ptr<Metrics> metrics, Clock::time_point a
     : metrics_(std::move(metrics)),
       arrival_(arrival),
       choices_per_prompt_(requests.front().sampling.n) {
-  for (const Request& request : requests)
-    prompts_.push_back({.length = std::ssize(request.prompt)});
+  for (const Request& request : requests) {
+    prompts_.push_back(
+        {.length = std::ssize(request.prompt), .max_tokens = request.sampling.max_tokens});
+  }
 }
 
 void RequestMeter::observe(const Output& output) {
@@ -61,9 +63,12 @@ void RequestMeter::count_end(const Output& output, const Progress& progress) {
   PromptProgress& prompt = prompts_[output.request];
   metrics.prompt_length.Observe(prompt.length);
   metrics.reply_length.Observe(progress.tokens);
+  metrics.preemptions.Observe(output.preemptions);
+  if (prompt.max_tokens) metrics.max_tokens.Observe(*prompt.max_tokens);
   prompt.longest_reply = std::max(prompt.longest_reply, progress.tokens);
   if (++prompt.finished_choices == choices_per_prompt_) {
     metrics.longest_reply.Observe(prompt.longest_reply);
+    metrics.choices.Observe(choices_per_prompt_);
   }
 }
 

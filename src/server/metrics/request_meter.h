@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "sailfin/output.h"
@@ -33,6 +34,7 @@ class RequestMeter {
 
   struct PromptProgress {
     std::int64_t length = 0;
+    std::optional<std::int64_t> max_tokens;
     std::int64_t finished_choices = 0;
     std::int64_t longest_reply = 0;
   };

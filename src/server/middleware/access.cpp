@@ -10,26 +10,11 @@
 #include "server/api.h"
 #include "server/api_error.h"
 #include "server/middleware/origin.h"
+#include "server/middleware/with_headers.h"
+#include "server/reply/random_id.h"
 
 namespace sailfin {
 namespace {
-
-class WithHeaders final : public HttpResponse {
- public:
-  WithHeaders(std::unique_ptr<HttpResponse> response, HttpHeaders headers)
-      : response_(std::move(response)), headers_(std::move(headers)) {}
-
-  std::optional<ResponsePart> take() override {
-    std::optional<ResponsePart> part = response_->take();
-    if (!part) return part;
-    for (auto& header : std::exchange(headers_, {})) part->headers.push_back(std::move(header));
-    return part;
-  }
-
- private:
-  std::unique_ptr<HttpResponse> response_;
-  HttpHeaders headers_;
-};
 
 bool has_key(const HttpRequest& request, const std::vector<std::string>& keys) {
   constexpr std::string_view kScheme = "bearer ";
@@ -65,10 +50,13 @@ Page page_of(const HttpRequest& request, const AccessRules& rules) {
                                                                    : Page::kForeign;
 }
 
-HttpHeaders headers_for(const HttpRequest& request, Page page) {
+HttpHeaders headers_for(const HttpRequest& request, const AccessRules& rules, Page page) {
+  constexpr std::size_t kIdLength = 32;
   HttpHeaders headers;
   if (const std::string_view id = request.header("x-request-id"); !id.empty()) {
     headers.emplace_back("X-Request-Id", id);
+  } else if (rules.makes_request_ids) {
+    headers.emplace_back("X-Request-Id", random_id(kIdLength));
   }
   if (page != Page::kNone) headers.emplace_back("Vary", "Origin");
   if (page != Page::kAllowed) return headers;
@@ -112,7 +100,8 @@ HttpHandler with_access_rules(HttpHandler handler, AccessRules rules) {
     std::optional<ResponsePart> answer = own_answer(request, rules, page);
     std::unique_ptr<HttpResponse> response =
         answer ? std::make_unique<ReadyResponse>(std::move(*answer)) : handler(request, wake);
-    return std::make_unique<WithHeaders>(std::move(response), headers_for(request, page));
+    return std::make_unique<WithHeaders>(
+        std::move(response), [headers = headers_for(request, rules, page)] { return headers; });
   };
 }
 

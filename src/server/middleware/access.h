@@ -12,6 +12,8 @@ struct AccessRules {
   std::vector<std::string> api_keys;
   /// The web origins whose pages may call the server, beside its own and local ones. "*" is all.
   std::vector<std::string> allowed_origins;
+  /// Whether a response gets an X-Request-Id even if its request has none.
+  bool makes_request_ids = false;
 };
 
 /// Puts API keys and the rules for web pages before `handler`, and repeats a request's X-Request-Id

@@ -59,7 +59,10 @@ std::unique_ptr<HttpResponse> Admission::handle(const HttpHandler& handler,
   }
   if (entry != RoutePolicy::Entry::kQueued) return handler(request, wake);
   auto admitted = std::make_unique<Admitted>(*this, request, wake);
-  if (auto refusal = enter(*admitted)) return std::make_unique<ReadyResponse>(std::move(*refusal));
+  if (auto refusal = enter(*admitted)) {
+    on_full_();
+    return std::make_unique<ReadyResponse>(std::move(*refusal));
+  }
   admitted->response = handler(request, wake);
   return admitted;
 }

@@ -96,6 +96,12 @@ std::optional<ReasoningMode> read_reasoning_mode(const JsonField& fields) {
 std::shared_ptr<const Json> read_template_variables(const JsonField& fields) {
   const Json* given = fields.object("chat_template_kwargs");
   Json variables = given != nullptr ? *given : Json::object();
+  // In transformers these would change the tokens, and not the template's text.
+  for (const char* option : {"padding", "max_length", "tokenizer_kwargs"}) {
+    if (!variables.contains(option)) continue;
+    reject("chat_template_kwargs",
+           "chat_template_kwargs cannot have {}, an option of the tokenizer; leave it out", option);
+  }
   if (const Json* documents = fields.find("documents")) variables["documents"] = *documents;
   return std::make_shared<const Json>(std::move(variables));
 }

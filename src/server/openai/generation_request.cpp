@@ -67,6 +67,7 @@ SamplingParams read_sampling(const JsonField& fields) {
   params.constraint = read_constraint(fields);
   params.allowed_token_ids = read_allowed_tokens(fields);
   params.bad_words = fields.texts("bad_words");
+  params.logprob_token_ids = read_token_ids(fields["logprob_token_ids"]);
   return params;
 }
 
@@ -85,6 +86,9 @@ std::optional<std::int64_t> read_max_tokens(const JsonField& fields, std::int64_
 }
 
 ReplyOptions read_reply_options(const JsonField& fields, const SamplingParams& params) {
+  if (!params.logprob_token_ids.empty() && (!params.logprobs || params.max_tokens == 0)) {
+    reject("logprob_token_ids", "logprob_token_ids needs logprobs, and a token to be generated");
+  }
   ReplyOptions reply{
       .choices_per_prompt = params.n,
       .stream = fields.boolean("stream").value_or(false),
@@ -129,7 +133,7 @@ void check_prompt_count(std::int64_t count, const SamplingParams& params) {
   std::int64_t entries = std::ssize(params.logit_bias) + std::ssize(params.stop_token_ids);
   for (const std::string& stop : params.stop) entries += std::ssize(stop) + 1;
   for (const std::string& word : params.bad_words) entries += std::ssize(word) + 1;
-  entries += std::ssize(params.allowed_token_ids);
+  entries += std::ssize(params.allowed_token_ids) + std::ssize(params.logprob_token_ids);
   if (params.constraint) entries += std::ssize(params.constraint->text);
   if (entries > kMaxCopiedEntries / count) {
     reject("prompt",
@@ -143,7 +147,9 @@ std::string text_of(const Prompt& prompt, const Engine& engine) {
   if (prompt.text) return *prompt.text;
   if (!engine.info().has_tokenizer) return {};
   try {
-    return engine.detokenize(prompt.tokens, /*skip_special_tokens=*/false);
+    return engine.detokenize(
+        std::span(prompt.tokens).subspan(prompt.shown.first, prompt.shown.count),
+        /*skip_special_tokens=*/false);
   } catch (const RequestError& error) {
     throw RequestError("prompt", error.what());
   }
@@ -152,7 +158,8 @@ std::string text_of(const Prompt& prompt, const Engine& engine) {
 ReplyPrompt echo_of(const Prompt& prompt, const Engine& engine) {
   return {.tokens = prompt.tokens,
           .echo_text = text_of(prompt, engine),
-          .first_token_bytes = prompt.tokens.empty() ? "" : engine.token_bytes(prompt.tokens[0])};
+          .first_token_bytes = prompt.tokens.empty() ? "" : engine.token_bytes(prompt.tokens[0]),
+          .shown = prompt.shown};
 }
 
 Request completion_of(const Prompt& prompt, const SamplingParams& params, const Engine& engine) {
@@ -163,6 +170,18 @@ Request completion_of(const Prompt& prompt, const SamplingParams& params, const 
     request.sampling.max_tokens = kDefaultCompletionTokens;
   }
   return request;
+}
+
+/// A router that has tokenized a chat sends the ids along, in place of what its messages make.
+std::optional<std::vector<TokenId>> read_forwarded_prompt(const JsonField& fields) {
+  constexpr const char* kField = "kv_transfer_params";
+  const Json* given = fields.object(kField);
+  if (given == nullptr || given->empty()) return std::nullopt;
+  const JsonField tokens = fields[kField]["prompt_token_ids"];
+  if (given->size() > 1 || !tokens.is_present()) {
+    reject(kField, "{} may only have prompt_token_ids: there is no disaggregated prefill", kField);
+  }
+  return read_token_ids(tokens);
 }
 
 }  // namespace
@@ -207,10 +226,16 @@ GenerationRequest read_chat_request(const JsonField& fields, const Engine& engin
   chat.tokenizing = read_tokenizing(fields, chat.tokenizing, params.max_tokens, engine);
   chat.sampling = std::move(params);
   PreparedChat prepared = prepare_chat(chat, engine, style);
+  const auto forwarded = read_forwarded_prompt(fields);
+  if (forwarded) prepared.request.prompt = truncate_prompt(*forwarded, chat.tokenizing).tokens;
 
   ReplyOptions& reply = generation.reply;
   const Message& last = chat.messages.back();
   reply.is_chat = true;
+  if (fields.boolean("return_prompt_text").value_or(false)) {
+    reply.prompt_text =
+        forwarded ? text_of({.tokens = *forwarded}, engine) : render_chat(chat, engine, style);
+  }
   reply.format = std::move(prepared.format);
   reply.includes_reasoning = fields.boolean("include_reasoning").value_or(true);
   if (chat.ending != ChatRequest::Ending::kInNewTurn) reply.role = last.role;

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "chat/syntax/format.h"
+#include "core/range.h"
 #include "sailfin/request.h"
 
 namespace sailfin {
@@ -17,6 +19,8 @@ struct ReplyPrompt {
   std::string echo_text;
   /// With echoed logprobs: the first token has no score, so no Output brings its bytes.
   std::string first_token_bytes;
+  /// The tokens that echoed logprobs list.
+  Range shown;
 };
 
 /// The request fields that shape the reply and that the Engine never sees.
@@ -42,6 +46,10 @@ struct ReplyOptions {
   std::optional<std::int64_t> prompt_alternatives;
   bool return_token_ids = false;
   bool return_tokens_as_token_ids = false;
+  /// With `return_prompt_text`.
+  std::optional<std::string> prompt_text;
+  /// When the request was submitted, if the reply is to have `metrics`.
+  std::optional<std::chrono::steady_clock::time_point> timed_from;
 };
 
 }  // namespace sailfin

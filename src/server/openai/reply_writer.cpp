@@ -56,6 +56,7 @@ ReplyWriter::ReplyWriter(ReplyOptions options)
       options_(std::move(options)),
       opening_(opening_of(options_)),
       unfinished_(options_.prompts.size() * options_.choices_per_prompt) {
+  if (options_.timed_from && unfinished_ == 1) timer_.emplace(*options_.timed_from);
   choices_.reserve(unfinished_);
   while (choices_.size() < unfinished_) {
     choices_.push_back({.logprobs = CompletionLogprobs(options_.return_tokens_as_token_ids),
@@ -65,7 +66,7 @@ ReplyWriter::ReplyWriter(ReplyOptions options)
 
 void ReplyWriter::append_after_run(std::string& events) {
   if (!is_complete() || !options_.include_usage) return;
-  events += fmt::format("data: {}],\"usage\":{}}}\n\n", opening_, to_text(total_usage()));
+  events += fmt::format("data: {}]{}}}\n\n", opening_, closing_members());
 }
 
 void ReplyWriter::add(Output output, std::string& events) {
@@ -74,11 +75,12 @@ void ReplyWriter::add(Output output, std::string& events) {
   choice.token_count += std::ssize(output.tokens);
   choice.cached_tokens = std::max(choice.cached_tokens, output.cached_tokens);
   if (output.finish_reason != FinishReason::kNone) --unfinished_;
+  if (timer_) timer_->observe(output);
 
   Output& unsent = choice.unsent;
   unsent.text += output.text;
   move_to_end(output.tokens, unsent.tokens);
-  add_prompt_scores(std::move(output.prompt_logprobs), choice);
+  add_prompt_scores(std::move(output.prompt_logprobs), prompt_of(index).shown, choice);
   move_to_end(output.logprobs, unsent.logprobs);
   unsent.finish_reason = output.finish_reason;
   unsent.stop_string = std::move(output.stop_string);
@@ -86,9 +88,13 @@ void ReplyWriter::add(Output output, std::string& events) {
   if (options_.stream) append_chunk(index, events);
 }
 
-void ReplyWriter::add_prompt_scores(std::vector<TokenLogprobs> scores, Choice& choice) const {
+void ReplyWriter::add_prompt_scores(std::vector<TokenLogprobs> scores, const Range& shown,
+                                    Choice& choice) const {
   if (options_.prompt_alternatives && !scores.empty()) choice.prompt_scores = scores;
-  if (!options_.echo_logprobs) return;
+  if (!options_.echo_logprobs || scores.empty()) return;
+  // The first token has no score.
+  scores.resize(std::max<std::int64_t>(shown.end() - 1, 0));
+  scores.erase(scores.begin(), scores.begin() + std::max<std::int64_t>(shown.first - 1, 0));
   for (TokenLogprobs& position : scores) position.top.resize(options_.echo_alternatives);
   move_to_end(scores, choice.unsent.logprobs);
 }
@@ -114,8 +120,8 @@ std::string ReplyWriter::whole_choice(std::size_t index) {
 }
 
 ReplyWriter::Envelope ReplyWriter::envelope() {
-  return {opening_, fmt::format("]{},\"usage\":{}}}", chat_prompt_members(choices_.front()),
-                                to_text(total_usage()))};
+  return {opening_,
+          fmt::format("]{}{}}}", chat_prompt_members(choices_.front()), closing_members())};
 }
 
 Json ReplyWriter::take_choice(std::size_t index) {
@@ -130,17 +136,29 @@ Json ReplyWriter::take_choice(std::size_t index) {
   Json::object_t json;
   json.reserve(kMostMembers);
   json["index"] = index;
+  bool has_content = !unsent.text.empty();
   if (options_.is_chat) {
     Json& message = json[options_.stream ? "delta" : "message"];
     if (is_first) message["role"] = options_.role;
     choice.message.write(options_, echo, unsent.text, unsent.finish_reason != FinishReason::kNone,
                          message);
+    has_content =
+        message["content"].is_string() && !message["content"].get_ref<std::string&>().empty();
   } else {
     json["text"] = echo + unsent.text;
   }
+  if (timer_ && options_.stream && has_content) timer_->note_content();
   json["logprobs"] = logprobs_of(index, unsent, is_first);
   json["finish_reason"] = finish_reason_of(unsent, choice.message.has_calls());
   json["stop_reason"] = stop_reason_of(unsent);
+  if (!options_.stream) {
+    // The openai SDK has attributes for vLLM's own keys only if they are there.
+    json["token_ids"] = nullptr;
+    if (!options_.is_chat) {
+      json["prompt_token_ids"] = nullptr;
+      json["prompt_logprobs"] = nullptr;
+    }
+  }
   if (options_.return_token_ids) {
     json["token_ids"] = unsent.tokens;
     if (is_first && !options_.is_chat) json["prompt_token_ids"] = prompt.tokens;
@@ -157,20 +175,30 @@ Json ReplyWriter::logprobs_of(std::size_t index, const Output& unsent, bool is_f
   if (options_.is_chat) return chat_logprobs(unsent.logprobs, options_.return_tokens_as_token_ids);
   const ReplyPrompt& prompt = prompt_of(index);
   const Logprob first_token{.token = prompt.tokens.front(), .bytes = prompt.first_token_bytes};
-  const bool shows_prompt = is_first && options_.echo_logprobs;
+  const bool shows_prompt =
+      is_first && options_.echo_logprobs && prompt.shown.first == 0 && prompt.shown.count > 0;
   return choices_[index].logprobs.next(shows_prompt ? &first_token : nullptr, unsent.logprobs);
 }
 
 std::string ReplyWriter::chat_prompt_members(const Choice& choice) const {
   std::string members;
   if (!options_.is_chat) return members;
-  if (options_.return_token_ids) {
-    members += ",\"prompt_token_ids\":" + to_text(options_.prompts.front().tokens);
-  }
-  if (options_.prompt_alternatives) {
-    members += ",\"prompt_logprobs\":" +
-               to_text(prompt_logprobs(choice.prompt_scores, *options_.prompt_alternatives));
-  }
+  const auto add = [&](const char* name, const Json& value) {
+    if (value.is_null() && options_.stream) return;
+    members += fmt::format(",\"{}\":{}", name, to_text(value));
+  };
+  const std::optional<std::int64_t>& alternatives = options_.prompt_alternatives;
+  add("prompt_token_ids",
+      options_.return_token_ids ? Json(options_.prompts.front().tokens) : Json());
+  add("prompt_logprobs",
+      alternatives ? prompt_logprobs(choice.prompt_scores, *alternatives) : Json());
+  add("prompt_text", options_.prompt_text ? Json(*options_.prompt_text) : Json());
+  return members;
+}
+
+std::string ReplyWriter::closing_members() const {
+  std::string members = ",\"usage\":" + to_text(total_usage());
+  if (timer_) members += ",\"metrics\":" + to_text(timer_->metrics(options_.stream));
   return members;
 }
 

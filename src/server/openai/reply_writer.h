@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -8,6 +9,7 @@
 #include "sailfin/output.h"
 #include "server/openai/message_writer.h"
 #include "server/openai/reply_options.h"
+#include "server/openai/reply_timer.h"
 #include "server/reply/logprobs.h"
 #include "server/reply/output_writer.h"
 
@@ -37,13 +39,16 @@ class ReplyWriter final : public OutputWriter {
   Envelope envelope() override;
   void append_after_run(std::string& events) override;
 
-  void add_prompt_scores(std::vector<TokenLogprobs> scores, Choice& choice) const;
+  void add_prompt_scores(std::vector<TokenLogprobs> scores, const Range& shown,
+                         Choice& choice) const;
   void append_chunk(std::size_t index, std::string& events);
   /// The JSON of what is unsent of a choice, which then counts as sent.
   Json take_choice(std::size_t index);
   Json logprobs_of(std::size_t index, const Output& unsent, bool is_first);
   /// What a chat reply says of its prompt beside its choices, each member after a comma.
   std::string chat_prompt_members(const Choice& choice) const;
+  /// The usage and the timings, in the same way.
+  std::string closing_members() const;
   Json total_usage() const;
   const ReplyPrompt& prompt_of(std::size_t index) const;
 
@@ -52,6 +57,7 @@ class ReplyWriter final : public OutputWriter {
   std::string opening_;
   std::vector<Choice> choices_;
   std::size_t unfinished_;
+  std::optional<ReplyTimer> timer_;
   bool has_sent_chunk_ = false;
 };
 

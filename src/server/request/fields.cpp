@@ -1,5 +1,6 @@
 #include "server/request/fields.h"
 
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <utility>
@@ -38,14 +39,22 @@ std::vector<TokenId> read_token_ids(const JsonField& field) {
 std::map<TokenId, double> read_numbers_by_token(const JsonField& field) {
   if (!field.is_present()) return {};
   field.require(field.is_object(), "an object");
+  constexpr std::size_t kMostShown = 8;
   std::map<TokenId, double> numbers;
+  std::vector<std::string> bad_keys;
   for (const auto& [digits, item] : field.json().get_ref<const Json::object_t&>()) {
     const std::optional<TokenId> token = parse_number<TokenId>(digits);
-    if (!token) field.refuse(fmt::format("has the key '{:.40}', which is not a token id", digits));
+    if (!token) {
+      if (bad_keys.size() < kMostShown) bad_keys.push_back(fmt::format("'{:.40}'", digits));
+      continue;
+    }
     if (!item.is_number()) {
       field.refuse(fmt::format("holds {}, which is not a number", describe(item)));
     }
     numbers[*token] = item.get<double>();
+  }
+  if (!bad_keys.empty()) {
+    field.refuse(fmt::format("has keys that are not token ids: {}", fmt::join(bad_keys, ", ")));
   }
   return numbers;
 }

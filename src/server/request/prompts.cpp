@@ -15,8 +15,10 @@ Prompt read_prompt(const Json& value, const Tokenizing& how, const Engine& engin
   if (prompt.is_array()) return {.tokens = truncate_prompt(read_token_ids(prompt), how).tokens};
   prompt.require(prompt.is_text(), "a string, token ids or an array of either");
   const std::string& text = prompt.text();
-  auto [tokens, is_truncated] = tokenize_prompt(text, how, "prompt", engine);
-  return {.tokens = std::move(tokens), .text = is_truncated ? std::nullopt : std::optional(text)};
+  PromptTokens read = tokenize_prompt(text, how, "prompt", engine);
+  if (!read.is_truncated) return {.tokens = std::move(read.tokens), .text = text};
+  const std::int64_t own = std::ssize(read.tokens) - read.added_before - read.added_after;
+  return {.tokens = std::move(read.tokens), .shown = {read.added_before, own}};
 }
 
 std::optional<std::int64_t> read_most_tokens(const JsonField& fields,

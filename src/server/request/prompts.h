@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "chat/prompt_tokens.h"
+#include "core/range.h"
 #include "sailfin/engine.h"
 #include "server/request/fields.h"
 
@@ -15,6 +16,8 @@ struct Prompt {
   std::vector<TokenId> tokens;
   /// Unset if the client sent ids, or if it was truncated.
   std::optional<std::string> text;
+  /// The tokens that an echo shows: of a truncated text, not those that the tokenizer added.
+  Range shown = {0, std::ssize(tokens)};
 };
 
 /// Whether this is an array of prompts, and not one prompt's ids.

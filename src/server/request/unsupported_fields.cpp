@@ -21,6 +21,8 @@ struct Group {
   std::string_view names;
   /// Set if other bodies honour these.
   std::optional<BodyKind> only_in;
+  /// The bodies that honour these, if most do not.
+  std::array<std::optional<BodyKind>, 2> except_in;
 };
 
 constexpr auto kUnsupported = std::to_array<Group>({
@@ -48,9 +50,13 @@ constexpr auto kUnsupported = std::to_array<Group>({
     {"[]",
      "token_ids_logprob token_ids_logprob_rows multi_item_delimiter_indices "
      "token_indices_to_pool "},
-    {"[[]]", "logprob_token_ids "},
+    {.neutral = "[[]]",
+     .names = "logprob_token_ids ",
+     .except_in = {BodyKind::kChat, BodyKind::kCompletion}},
+    {.neutral = "[false]", .names = "return_token_strs ", .except_in = {BodyKind::kTokens}},
+    {.neutral = "[false]", .names = "return_prompt_text ", .except_in = {BodyKind::kChat}},
     {"[false]",
-     "return_token_strs return_token_offsets return_prompt_text return_prompt_token_ids "
+     "return_token_offsets return_prompt_token_ids "
      "return_weight_versions return_hidden_states return_routed_experts return_indexer_topk "
      "return_entropy return_bytes return_meta_info return_cached_tokens_details "
      "return_spec_tokens_details return_input_ids_in_sglext return_output_ids_in_sglext "
@@ -60,7 +66,8 @@ constexpr auto kUnsupported = std::to_array<Group>({
     {"[]",
      "lora_path lora_id session_params bootstrap_host bootstrap_port bootstrap_room "
      "bootstrap_pair_key decode_tp_size disagg_prefill_dp_rank encoder_handoff "},
-    {"[{}]", "kv_transfer_params ec_transfer_params "},
+    {.neutral = "[{}]", .names = "kv_transfer_params ", .except_in = {BodyKind::kChat}},
+    {"[{}]", "ec_transfer_params "},
     {"[false]", "background "},
 });
 
@@ -95,7 +102,7 @@ void refuse_unsupported_fields(const JsonField& fields, BodyKind kind) {
   for (const auto& [name, group] : groups()) {
     const Json* value = fields.find(name);
     if (value == nullptr || group->only_in.value_or(kind) != kind) continue;
-    if (is_neutral(name, *value)) continue;
+    if (std::ranges::count(group->except_in, kind) > 0 || is_neutral(name, *value)) continue;
     const nlohmann::json neutral = neutral_values(*group);
     fields[name].refuse("is not supported yet: leave it out" +
                         (neutral.empty() ? "" : " or set it to " + neutral.front().dump()));

@@ -7,7 +7,7 @@
 namespace sailfin {
 
 /// The objects that differ in which fields they honour.
-enum class BodyKind : std::uint8_t { kChat, kCompletion, kGenerate, kTokens, kNested };
+enum class BodyKind : std::uint8_t { kChat, kCompletion, kGenerate, kResponse, kTokens, kNested };
 
 /// Throws RequestError for a field that vLLM, SGLang or OpenAI act on, that Sailfin has no feature
 /// for, and that would change the reply. Ignoring it would give a wrong answer with status 200.

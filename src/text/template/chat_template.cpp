@@ -81,6 +81,7 @@ std::map<std::string, std::string> read_tokenizer_config(const std::filesystem::
   for (const auto& [name, token] : files.special_tokens) {
     if (token.is(jinja::Kind::kString)) config[name.as_string()] = token.as_string();
   }
+  if (!files.tokenizer_class.empty()) config["tokenizer_class"] = files.tokenizer_class;
   if (files.general) config["chat_template"] = files.general->text;
   return config;
 }

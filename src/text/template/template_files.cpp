@@ -85,6 +85,9 @@ TemplateFiles read_template_files(const path& folder) {
                         files);
   }
 
+  if (const Value name = config.as_dict().get("tokenizer_class"); name.is(Kind::kString)) {
+    files.tokenizer_class = name.as_string();
+  }
   read_special_tokens(config.as_dict(), files.special_tokens);
   // transformers reads the older file only beside a config of the older kind, and then it wins.
   if (config.as_dict().get("added_tokens_decoder").is_absent()) {

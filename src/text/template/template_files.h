@@ -20,6 +20,8 @@ struct TemplateFiles {
   std::optional<TemplateSource> for_tools;
   /// `bos_token` and its like.
   jinja::Dict special_tokens;
+  /// Empty if tokenizer_config.json names none.
+  std::string tokenizer_class;
 };
 
 /// Follows transformers' order of precedence. Throws Error, naming a malformed file.

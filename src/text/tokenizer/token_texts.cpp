@@ -28,7 +28,10 @@ std::string_view TokenTexts::first_bytes(TokenId token) const {
 
 void TokenTexts::add(TokenId token, const std::string& spelling, bool special) {
   if (token >= std::ssize(texts_)) texts_.resize(token + 1);
-  texts_[token] = {.bytes = decode(spelling, rules_.rewrites), .exists = true, .special = special};
+  texts_[token] = {.bytes = decode(spelling, rules_.rewrites),
+                   .spelling = spelling,
+                   .exists = true,
+                   .special = special};
   if (!rules_.first_rewrites) return;
   first_bytes_.resize(texts_.size());
   first_bytes_[token] = decode(spelling, *rules_.first_rewrites);

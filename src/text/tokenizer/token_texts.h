@@ -34,6 +34,7 @@ class TokenTexts {
  public:
   struct Text {
     std::string bytes;
+    std::string spelling;
     bool exists = false;
     bool special = false;
   };

@@ -77,6 +77,10 @@ std::string Tokenizer::decode(std::span<const TokenId> tokens, bool skip_special
 
 std::string_view Tokenizer::token_bytes(TokenId token) const { return texts().find(token).bytes; }
 
+std::string_view Tokenizer::token_spelling(TokenId token) const {
+  return texts().find(token).spelling;
+}
+
 std::vector<TokenId> Tokenizer::eos_tokens() const {
   if (const auto eos = parts_->added.eos_token) return {*eos};
   return {};

@@ -28,6 +28,8 @@ class Tokenizer {
   std::string decode(std::span<const TokenId> tokens, bool skip_special_tokens) const;
   /// A token's bytes in the middle of a text; empty for an id that the tokenizer lacks.
   std::string_view token_bytes(TokenId token) const;
+  /// As tokenizer.json has it; empty for an id that the tokenizer lacks.
+  std::string_view token_spelling(TokenId token) const;
   /// The ids that tokenizer_config.json names as the end of a text.
   std::vector<TokenId> eos_tokens() const;
 

@@ -50,8 +50,9 @@ class Drafts : public testing::Test {
       text.insert(text.end(), reply.tokens.begin(), reply.tokens.end());
     }
     probe.before_sample = [this](const SampleArgs& args) {
-      for (const SampleRow& row : std::span(args.rows, args.logits.rows))
-        seeds[row.slot] = row.seed;
+      for (const SampleRow& row : std::span(args.rows, args.logits.rows)) {
+        if (row.scored_token < 0) seeds[row.slot] = row.seed;
+      }
     };
     probe.after_look_up = [this](const LookUpArgs& args) {
       for (const SampledRun& run : std::span(args.runs, args.run_count)) {

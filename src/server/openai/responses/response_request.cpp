@@ -105,7 +105,7 @@ std::string response_constraint_field(const JsonField& fields) {
 ResponseRequest read_response_request(const JsonField& fields, const Engine& engine,
                                       const ChatStyle& style) {
   refuse_stored_state(fields);
-  refuse_unsupported_fields(fields, BodyKind::kChat);
+  refuse_unsupported_fields(fields, BodyKind::kResponse);
   ChatRequest chat = read_template_settings(fields);
   ResponseTools tools = read_response_tools(fields);
   chat.tools = std::move(tools.tools);

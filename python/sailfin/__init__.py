@@ -1,5 +1,6 @@
 """Runs open language models in this process, with the offline API of vLLM."""
 
+from sailfin.engine.arg_utils import EngineArgs
 from sailfin.inputs import TextPrompt, TokensPrompt
 from sailfin.llm import LLM
 from sailfin.logprobs import Logprob
@@ -12,6 +13,7 @@ __version__ = "0.1.0"
 __all__ = [
     "LLM",
     "CompletionOutput",
+    "EngineArgs",
     "Logprob",
     "RequestOutput",
     "SamplingParams",

@@ -40,7 +40,9 @@ class Request:
         choice = output["choice"]
         logprobs = None
         if self.body["logprobs"] is not None:
-            logprobs = self._logprobs_of(output["logprobs"])
+            logprobs = self._logprobs_of(
+                output["logprobs"], ranks=not self.body["logprob_token_ids"]
+            )
             pairs = zip(logprobs, output["tokens"], strict=True)
             gain = sum(position[token].logprob for position, token in pairs)
             self._sums[choice] = self._sums.get(choice, 0.0) + gain
@@ -68,14 +70,16 @@ class Request:
             num_cached_tokens=outputs[0]["cached_tokens"],
         )
 
-    def _logprobs_of(self, positions: Sequence[Sequence[Any]]) -> list[dict[int, Logprob]]:
+    def _logprobs_of(
+        self, positions: Sequence[Sequence[Any]], ranks: bool = True
+    ) -> list[dict[int, Logprob]]:
         """The chosen token comes first, and gains a rank if it comes again among the likeliest."""
         has_text = self.body["detokenize"]
         return [
             {
                 token: Logprob(
                     logprob=-math.inf if logprob is None else logprob,
-                    rank=rank or None,
+                    rank=rank if ranks and rank else None,
                     decoded_token=text if has_text and text else None,
                 )
                 for rank, (token, logprob, text) in enumerate(entries)
@@ -125,6 +129,8 @@ def _fields_of(params: SamplingParams) -> dict[str, Any]:
     for name in ("logprobs", "prompt_logprobs"):
         if body[name] is True:
             body[name] = 1
+    if params.logprob_token_ids and params.logprobs is None:
+        body["logprobs"] = 0
     if isinstance(params.logit_bias, Mapping):
         body["logit_bias"] = {str(token): bias for token, bias in params.logit_bias.items()}
     if (constraint := params.structured_outputs) is not None:

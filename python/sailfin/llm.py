@@ -10,6 +10,7 @@ from sailfin._batch import run_batch
 from sailfin._model import Model
 from sailfin._progress import start_progress
 from sailfin._request import Request, is_token
+from sailfin.engine.arg_utils import EngineArgs
 from sailfin.inputs import Conversation, PromptType, TextPrompt, TokensPrompt
 from sailfin.outputs import CompletionOutput, RequestOutput
 from sailfin.sampling_params import SamplingParams
@@ -32,6 +33,10 @@ class LLM:
             kwargs["hf_token"] = str(kwargs["hf_token"])
         self._model = Model({"model": model, **kwargs})
         self._request_ids = itertools.count()
+
+    @classmethod
+    def from_engine_args(cls, engine_args: EngineArgs) -> "LLM":
+        return cls(**vars(engine_args))
 
     def generate(
         self,

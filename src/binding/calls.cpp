@@ -66,6 +66,8 @@ Json json_of(const Output& output) {
   return json;
 }
 
+Json list_keywords(const JsonField& /*arguments*/) { return describe_keywords(); }
+
 Json configure(const JsonField& arguments) try {
   reserve_standard_descriptors();
   const auto [options, honours_priority] =
@@ -174,6 +176,7 @@ struct Operation {
 };
 
 constexpr Operation kOperations[] = {
+    {"list_keywords", list_keywords},
     {"configure", configure},
     {"download", download},
     {"load", load},

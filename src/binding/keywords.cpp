@@ -88,6 +88,23 @@ void add_argument(std::string key, const Json& value, const std::vector<Flag>& f
 
 }  // namespace
 
+Json describe_keywords() {
+  Keywords keywords;
+  const std::vector<Flag> of_servers = foreign_server_flags();
+  Json::array_t list;
+  for (const Flag& flag : flags_of(keywords, /*downloads=*/false)) {
+    // A script may have flags of its own by these names.
+    if (std::ranges::count(of_servers, flag.name, &Flag::name) > 0) continue;
+    if (flag.name == "chat-template") continue;
+    list.push_back({{"name", flag.name},
+                    {"aliases", flag.aliases},
+                    {"is_switch", flag.is_switch()},
+                    {"may_be_bare", !flag.choices.empty()},
+                    {"help", flag.foreign() == nullptr ? Json(flag.help) : Json()}});
+  }
+  return list;
+}
+
 Keywords read_keywords(const Json& object, bool downloads) {
   // Some flags keep their values in globals.
   static std::mutex mutex;

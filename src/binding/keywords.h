@@ -15,4 +15,8 @@ struct Keywords {
 /// The flags about the hub hold for a whole process, so only the one that `downloads` obeys them.
 Keywords read_keywords(const Json& object, bool downloads);
 
+/// The keywords that a script's command line should have, as python/sailfin/engine/arg_utils.py
+/// reads them.
+Json describe_keywords();
+
 }  // namespace sailfin::binding

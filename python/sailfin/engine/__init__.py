@@ -1,0 +1,1 @@
+"""Named as in vLLM, so that its scripts find these modules."""

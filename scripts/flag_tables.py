@@ -50,11 +50,26 @@ def own_rows(help_text: str) -> list[str]:
     return [row(f"`{name}`", value and f"`{value}`", marked(text)) for name, value, text in found]
 
 
-def foreign_rows(help_text: str, treatment: str) -> list[str]:
+def folded(names: list[str], every: set[str]) -> list[str]:
+    """Writes `--hicache-*` where `names` has several flags that start so, and no other row any."""
+
+    def shortest(name: str) -> str:
+        for dash in re.finditer(r"(?<=\w)-", name.partition("=")[0]):
+            start = name[: dash.end()]
+            family = {other for other in every if other.startswith(start)}
+            if len(family) > 2 and family <= set(names):
+                return f"{start}*"
+        return name
+
+    return list(dict.fromkeys(map(shortest, names)))
+
+
+def foreign_rows(help_text: str, treatment: str, every: set[str]) -> list[str]:
     section = help_text.partition(f"{treatment} flags of other engines:\n")[2].split("\n\n")[0]
     pairs = re.findall(r"^  (\S.*)\n    (.*)$", section, re.M)
     return [
-        row(", ".join(f"`{name}`" for name in names.split()), marked(text)) for text, names in pairs
+        row(", ".join(f"`{name}`" for name in folded(names.split(), every)), marked(text))
+        for text, names in pairs
     ]
 
 
@@ -74,8 +89,9 @@ def tables(program: Path) -> dict[str, list[str]]:
         is_client = command == "bench serve"
         shared = set(sections["Workload flags"]) if is_client else placed
         sections[f"sailfin {command}"] = [r for r in rows[command] if r not in shared]
+    every = set(re.findall(r"(?<![\w-])--[\w-]+", " ".join(helps.values())))
     for treatment in TREATMENTS:
-        found = [r for text in helps.values() for r in foreign_rows(text, treatment)]
+        found = [r for text in helps.values() for r in foreign_rows(text, treatment, every)]
         sections[f"{treatment} flags"] = list(dict.fromkeys(found))
     return sections
 

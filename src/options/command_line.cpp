@@ -58,7 +58,7 @@ CLI::Option* add_option(CLI::App& app, const Flag& flag, Plain& target) {
       flag.is_positional ? fmt::format("{0},--{0}", flag.name) : "--" + flag.name;
   CLI::Option* option = app.add_option(names, target, help_of(flag))->capture_default_str();
   // Scripts override a flag by repeating it.
-  return option->take_last()->required(flag.is_positional);
+  return option->take_last()->required(flag.is_positional && !flag.is_optional);
 }
 
 template <typename Number>
@@ -85,6 +85,13 @@ CLI::Option* add_option(CLI::App& app, const Flag& flag, std::optional<int>& tar
   return app.add_option_function<std::string>("--" + flag.name, store, help_of(flag))
       ->take_last()
       ->option_text("COUNT=auto");
+}
+
+CLI::Option* add_option(CLI::App& app, const Flag& flag, std::optional<std::uint64_t>& target) {
+  const auto store = [&](const std::string& text) { target = parse_bytes(text, flag.name); };
+  return app.add_option_function<std::string>("--" + flag.name, store, help_of(flag))
+      ->take_last()
+      ->option_text("BYTES");
 }
 
 CLI::Option* add_option(CLI::App& app, const Flag& flag, std::vector<int>& target) {

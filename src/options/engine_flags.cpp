@@ -31,10 +31,13 @@ std::vector<Flag> parallel_flags(EngineOptions& options) {
       {"enable-expert-parallel",
        &options.enable_expert_parallel,
        "Keep each expert whole, on one of all the ranks.",
-       {"enable-ep-moe"}},
+       {"enable-ep-moe", "-ep"}},
       {"enable-dp-attention", &options.enable_dp_attention,
        "Give each rank its own requests and cache, and divide only the experts."},
-      {"devices", &options.devices, "The GPU of each of this node's ranks, as in `0,1` or `0,0`."},
+      {"devices",
+       &options.devices,
+       "The GPU of each of this node's ranks, as in `0,1` or `0,0`.",
+       {"device-ids"}},
       {.name = "enable-tbo",
        .target = &options.enable_tbo,
        .help = "The steps to split so that one half computes while the other communicates: "
@@ -46,8 +49,8 @@ std::vector<Flag> parallel_flags(EngineOptions& options) {
        "`none`."},
       {"disable-custom-all-reduce", &options.disable_custom_all_reduce,
        "Join GPUs through NCCL alone. NCCL_P2P_DISABLE=1 does too."},
-      {"nnodes", &options.nnodes, "The nodes that the ranks are spread over."},
-      {"node-rank", &options.node_rank, "This node's number. Node 0 takes the requests."},
+      {"nnodes", &options.nnodes, "The nodes that the ranks are spread over.", {"-n"}},
+      {"node-rank", &options.node_rank, "This node's number. Node 0 takes the requests.", {"-r"}},
       {"master-addr", &options.master_addr, "The address at which the other nodes reach node 0."},
       {"master-port", &options.master_port, "The port at which they do."},
       {"dist-init-addr",
@@ -71,8 +74,10 @@ std::vector<Flag> with_model_flags(EngineOptions& options, const std::vector<Fla
       {"revision", &options.revision, "The branch, tag or commit to take from the hub."},
       {"device", &options.device, "`cuda`, `cpu`, or `auto` for the GPU if there is one."},
       {"dtype", &options.dtype, "`auto`, `bfloat16`, `float16`, or on the CPU `float32`."},
-      {"quantization", &options.quantization,
-       "`fp8` quantizes a model while it loads. A quantized checkpoint needs no flag."},
+      {"quantization",
+       &options.quantization,
+       "`fp8` quantizes a model while it loads. A quantized checkpoint needs no flag.",
+       {"-q"}},
       {"online-quant-config", &options.online_quant_config,
        "A JSON object that says which layers to quantize while they load, and how."},
       {"kv-cache-dtype", &options.kv_cache_dtype, "`auto` for the model's type, or `fp8`."},
@@ -82,6 +87,12 @@ std::vector<Flag> with_model_flags(EngineOptions& options, const std::vector<Fla
        "A JSON object to merge into config.json.",
        {"json-model-override-args"}},
   };
+  // As in vLLM, `-q` is the question in `chat`.
+  for (const Flag& flag : own) {
+    for (const std::string& alias : flag.aliases) {
+      for (Flag& shared : flags) std::erase(shared.aliases, alias);
+    }
+  }
   flags.insert(flags.end(), own.begin(), own.end());
   accept_foreign_values(flags, options);
   return flags;
@@ -107,13 +118,20 @@ std::vector<Flag> with_engine_flags(EngineOptions& options, const std::vector<Fl
        {"page-size"}},
       {"num-gpu-blocks-override", &options.num_gpu_blocks_override,
        "The number of pages in the KV cache, on any device."},
-      {"gpu-memory-utilization", &options.gpu_memory_utilization,
-       "The share of the GPU's memory to use. The KV cache gets what the model leaves."},
+      {"gpu-memory-utilization",
+       &options.gpu_memory_utilization,
+       "The share of the GPU's memory to use. The KV cache gets what the model leaves.",
+       {"device-memory-utilization"}},
+      {"kv-cache-memory-bytes", &options.kv_cache_memory_bytes,
+       "The size of each rank's KV cache, such as `20G`, in place of that share."},
       {"enable-prefix-caching",
        &options.enable_prefix_caching,
        "Reuse the KV cache of prompts that begin alike.",
        {"!disable-radix-cache", "!disable-radix"}},
-      {"enforce-eager", &options.enforce_eager, "Run without CUDA graphs.", {"disable-cuda-graph"}},
+      {"enforce-eager",
+       &options.enforce_eager,
+       "Run without CUDA graphs.",
+       {"disable-cuda-graph", "disable-decode-cuda-graph"}},
       {"seed",
        &options.seed,
        "Seeds the requests that bring no seed of their own. Without it or --deterministic, `serve` "
@@ -130,6 +148,11 @@ std::vector<Flag> with_engine_flags(EngineOptions& options, const std::vector<Fl
                "`bench` does not speculate, and the other commands use the checkpoint's MTP head "
                "or lookup.",
        .aliases = {"-sc"}},
+      {"max-logprobs", &options.max_logprobs,
+       "The most alternatives that a request may ask for, up to 20."},
+      {"logprobs-mode", &options.logprobs_mode,
+       "`raw_logprobs`, or `processed_logprobs`, which refuses a request whose sampling would "
+       "change them."},
       trust_remote_code_flag(),
       {.name = "generation-config",
        .target = &options.generation_config,

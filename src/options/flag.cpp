@@ -20,10 +20,23 @@ namespace {
 double multiplier_of(std::string_view suffix, bool has_fraction) {
   if (suffix == "k") return 1e3;
   if (suffix == "m") return 1e6;
+  if (suffix == "g") return 1e9;
+  if (suffix == "t") return 1e12;
   if (has_fraction) return 0;
   if (suffix == "K") return 1 << 10;
   if (suffix == "M") return 1 << 20;
+  if (suffix == "G") return 1 << 30;
+  if (suffix == "T") return std::int64_t{1} << 40;
   return suffix.empty() ? 1 : 0;
+}
+
+/// Zero if it is no number.
+double scaled_number(std::string_view text) {
+  double number = 0;
+  const char* end = text.end();
+  const char* suffix = std::from_chars(text.begin(), end, number, std::chars_format::fixed).ptr;
+  const bool has_fraction = text.find('.') != std::string_view::npos;
+  return std::round(number * multiplier_of({suffix, end}, has_fraction));
 }
 
 /// The flag that a spelling means, and what the parser calls it.
@@ -97,16 +110,21 @@ Flag& flag_called(std::string_view name, std::vector<Flag>& flags) {
 
 int parse_count(std::string_view text, std::string_view flag) {
   constexpr int kLargest = std::numeric_limits<int>::max();
-  double number = 0;
-  const char* end = text.end();
-  const char* suffix = std::from_chars(text.begin(), end, number, std::chars_format::fixed).ptr;
-  const bool has_fraction = text.find('.') != std::string_view::npos;
-  const double count = std::round(number * multiplier_of({suffix, end}, has_fraction));
+  const double count = scaled_number(text);
   if (!(count >= 1 && count <= kLargest)) {
     fail("--{} must be a count from 1 to {}, such as 4096, 32k or 32K, not '{}'", flag, kLargest,
          text);
   }
   return static_cast<int>(count);
+}
+
+std::uint64_t parse_bytes(std::string_view text, std::string_view flag) {
+  constexpr double kLargest = std::int64_t{1} << 50;
+  const double bytes = scaled_number(text);
+  if (!(bytes >= 1 && bytes <= kLargest)) {
+    fail("--{} must be a number of bytes, such as 1048576, 1.5g or 20G, not '{}'", flag, text);
+  }
+  return static_cast<std::uint64_t>(bytes);
 }
 
 std::optional<int> parse_limit(std::string_view text, std::string_view flag) {

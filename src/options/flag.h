@@ -27,10 +27,10 @@ struct Foreign {
 struct Flag {
   /// Without the dashes. A bool also gets `--no-NAME`.
   std::string name;
-  /// An int is a count, and an optional one a limit that can be `auto`.
+  /// An int is a count, and an optional one a limit that can be `auto`. An unsigned one is bytes.
   std::variant<std::string*, bool*, double*, std::int64_t*, std::optional<double>*,
                std::optional<std::int64_t>*, int*, std::optional<int>*, std::vector<int>*,
-               std::vector<std::string>*, Foreign>
+               std::vector<std::string>*, std::optional<std::uint64_t>*, Foreign>
       target;
   std::string help;
   /// What other engines call it. After a `!`, an alias stands for `--no-NAME`. One that
@@ -49,6 +49,8 @@ struct Flag {
   bool outlasts_that = false;
   /// Whether a list of texts may be `[]`.
   bool may_be_empty = false;
+  /// Whether a positional flag may be left out.
+  bool is_optional = false;
 
   const Foreign* foreign() const { return std::get_if<Foreign>(&target); }
   bool is_switch() const;
@@ -63,6 +65,9 @@ using FlagValues = std::map<std::string, std::string>;
 /// A positive integer, with vLLM's suffixes: 32k is 32000, 1.5k is 1500 and 32K is 32768.
 /// Throws Error, naming `flag`.
 int parse_count(std::string_view text, std::string_view flag);
+
+/// The same for a number of bytes, such as 20g or 20G.
+std::uint64_t parse_bytes(std::string_view text, std::string_view flag);
 
 /// A count, or nothing for `auto` and -1.
 std::optional<int> parse_limit(std::string_view text, std::string_view flag);

@@ -102,9 +102,19 @@ Response start(const Call& call, std::vector<Request> requests, const Rename& re
                           call.stop);
 }
 
+void follow_flags(const Call& call, ReplyOptions& reply) {
+  const ApiOptions& options = call.model.options;
+  reply.return_tokens_as_token_ids =
+      call.fields.boolean("return_tokens_as_token_ids").value_or(options.returns_token_ids);
+  if (!reply.stream) return;
+  reply.include_usage |= options.forces_last_usage || options.forces_all_usage;
+  reply.continuous_usage |= options.forces_all_usage;
+}
+
 Response generate(const Call& call, GenerationRequest request) {
   const bool is_chat = request.reply.is_chat;
   request.reply.model = call.model.name();
+  follow_flags(call, request.reply);
   request.reply.request_id = request_id_of(call);
   if (call.model.options.times_replies) request.reply.timed_from = RequestMeter::Clock::now();
   std::size_t echo_bytes = 0;

@@ -28,6 +28,11 @@ struct ApiOptions {
   bool times_replies = false;
   /// The limit of /tokenize.
   std::optional<int> most_tokenized;
+  /// The default of the field `return_tokens_as_token_ids`.
+  bool returns_token_ids = false;
+  /// Whatever `stream_options` says, a stream ends with its usage, or has it in every chunk too.
+  bool forces_last_usage = false;
+  bool forces_all_usage = false;
 };
 
 /// What a route asks of those that stand before it.

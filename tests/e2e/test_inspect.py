@@ -82,6 +82,17 @@ def test_a_server_settles_on_the_same(tmp_path, config, flags):
     assert report.count("Context") == info["max_model_len"] < config["max_position_embeddings"]
 
 
+def test_the_cache_takes_the_whole_pages_of_a_size_in_bytes(tmp_path):
+    flags = [folder_with(MIXTURE, tmp_path), "--device", DEVICE, "--block-size", 16]
+    flags += ["-tp", 2, "--devices", "0,0", "--kv-cache-memory-bytes"]
+    report = Report(*flags, "1m")
+    with Server(*flags, "1m", "--load-format", "dummy") as server:
+        tokens = server.info()["kv_cache_tokens"]
+    assert report.count("KV cache") == tokens == 10**6 // report.token_bytes[0] // 16 * 16
+    for size in ("100T", "9"):
+        assert "--kv-cache-memory-bytes" in Report(*flags, size, status=3).rows["Fits"]
+
+
 def test_the_kernel_counts_as_much_memory(tmp_path):
     """The program's own memory is the same in all runs, so each is held against the first."""
     base = [folder_with(SMALL, tmp_path), "--device", "cpu", "--load-format", "dummy"]

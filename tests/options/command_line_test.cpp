@@ -69,6 +69,20 @@ TEST_F(CommandLine, SglangsLayoutsKeepTheirNumberOfRanks) {
   EXPECT_EQ(layout("m --tp 8 --dp 2 --enable-dp-attention"), std::tuple(4, 2, false, true));
   EXPECT_EQ(layout("m --tp 4 --dp 2 --ep-size 1"), std::tuple(4, 2, false, false));
   EXPECT_EQ(layout("m -tp 4 -dp 2 --enable-dp-attention"), std::tuple(4, 2, true, false));
+  EXPECT_EQ(layout("m --ep 8 --attn-dp-size 8 --tp 8"), std::tuple(8, 1, true, true));
+  EXPECT_EQ(layout("m --tp 8 --attn-dp-size 2 --moe-dp-size 1"), std::tuple(4, 2, false, true));
+  EXPECT_EQ(layout("m --tp 4 --dp 2 --attn-dp-size 1"), std::tuple(4, 2, false, false));
+  EXPECT_THAT(error_of("m --tp 8 --attn-dp-size 3"), HasSubstr("--attn-dp-size 3 must divide"));
+  EXPECT_THAT(error_of("m --tp 8 --dp 2 --attn-dp-size 2"), HasSubstr("do not go together"));
+}
+
+TEST_F(CommandLine, ReadsBytesAndCapsAsVllmDoes) {
+  EXPECT_EQ(parse("m --kv-cache-memory-bytes 20G").kv_cache_memory_bytes, std::uint64_t{20} << 30);
+  EXPECT_EQ(parse("m --kv-cache-memory-bytes 1.5g").kv_cache_memory_bytes, 1'500'000'000U);
+  EXPECT_THAT(error_of("m --kv-cache-memory-bytes 0"), HasSubstr("a number of bytes"));
+  EXPECT_EQ(parse("m --max-num-active-seqs 4 --max-num-seqs 8").max_num_seqs, 4);
+  EXPECT_EQ(parse("m --additional-config.online_quant_config.a 1").online_quant_config,
+            R"({"a":1})");
 }
 
 TEST_F(CommandLine, ForeignFlagsTakeTheirValuesAndNoMore) {

@@ -29,13 +29,13 @@ def package_file(requirement, member, pip_flags=()) -> Path:
     return target
 
 
-def package_wheel(requirement) -> Path:
-    """A pure Python wheel, to put on `sys.path` without the packages that it asks for."""
+def package_wheel(requirement, pip_flags=()) -> Path:
+    """A wheel to read, or to put on `sys.path` without the packages that it asks for."""
     folder = _folder_of(requirement)
     folder.mkdir(parents=True, exist_ok=True)
     with open(folder / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        return _archive(requirement, folder, ())
+        return _archive(requirement, folder, pip_flags)
 
 
 def _folder_of(requirement):

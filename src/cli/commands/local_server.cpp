@@ -37,7 +37,10 @@ ApiOptions LocalServerOptions::api_for(const Engine& loaded) const {
           .names = names(),
           .version = kVersion,
           .style = chat_style_of(*this, &loaded),
-          .honours_priority = honours_priority};
+          .honours_priority = honours_priority,
+          .returns_token_ids = returns_token_ids,
+          .forces_last_usage = forces_last_usage,
+          .forces_all_usage = forces_all_usage};
 }
 
 std::vector<Flag> chat_flags(LocalServerOptions& options) {
@@ -65,6 +68,8 @@ std::vector<Flag> request_flags(LocalServerOptions& options) {
        "The names that requests may use, in place of the model's own."},
       {"tool-call-parser", &options.tool_call_parser, call_format_choices()},
       {"enable-auto-tool-choice", &options.reads_tool_calls, "Let the model call tools."},
+      {"return-tokens-as-token-ids", &options.returns_token_ids,
+       "Spell tokens in logprobs as `token_id:N`, unless a request says otherwise."},
   };
   std::ranges::move(scheduling_flags(options.honours_priority), std::back_inserter(flags));
   return flags;

@@ -18,6 +18,9 @@ struct LocalServerOptions {
   std::string reasoning_parser = "auto";
   bool reads_tool_calls = true;
   bool honours_priority = true;
+  bool returns_token_ids = false;
+  bool forces_last_usage = false;
+  bool forces_all_usage = false;
 
   /// What requests may call the model. Replies use the first.
   std::vector<std::string> names() const;

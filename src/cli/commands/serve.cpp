@@ -28,6 +28,7 @@
 #include "server/middleware/admission.h"
 #include "server/middleware/load_report.h"
 #include "server/middleware/protocol_errors.h"
+#include "server/middleware/root_path.h"
 
 namespace sailfin {
 namespace {
@@ -41,6 +42,7 @@ struct ServeOptions : LocalServerOptions {
   std::string host = "127.0.0.1";
   std::int64_t port = 8000;
   std::optional<std::int64_t> server_port;
+  std::string root_path;
   std::vector<std::string> api_keys;
   std::vector<std::string> allowed_origins;
   std::string certificate_file;
@@ -137,9 +139,10 @@ int serve(const ServeOptions& options) {
   const HttpHandler routes = with_load_reports(make_api(engine, api), engine);
   const HttpHandler handler =
       with_protocol_errors(with_access_rules(with_admission(routes, admission), std::move(rules)));
-  server.run(handler, {.timeout = std::chrono::duration<double>(options.shutdown_timeout),
-                       .on_begin = [&] { admission.close(); },
-                       .on_timeout = [&] { admission.cut_off(); }});
+  server.run(with_root_path(handler, options.root_path),
+             {.timeout = std::chrono::duration<double>(options.shutdown_timeout),
+              .on_begin = [&] { admission.close(); },
+              .on_timeout = [&] { admission.cut_off(); }});
   exit_on_signals();
   watch_exit(engine, std::chrono::duration<double>(options.engine.watchdog_timeout));
   return EXIT_SUCCESS;
@@ -161,6 +164,14 @@ Command serve_command() {
            },
        .stands_for = "port",
        .outlasts_that = true},
+      {"root-path",
+       &options->root_path,
+       "A proxy's prefix, such as `/llm`. Every route answers with it and without.",
+       {"fastapi-root-path"}},
+      {"enable-force-include-usage", &options->forces_all_usage,
+       "Put the usage in every chunk of a streamed completion or chat, and in a last one."},
+      {"stream-response-default-include-usage", &options->forces_last_usage,
+       "Put it in that last one alone."},
       {"api-key", &options->api_keys,
        "Keys, of which a request needs one. The default is VLLM_API_KEY."},
       {.name = "allowed-origins",

@@ -11,6 +11,7 @@
 #include "core/log.h"
 #include "engine/config/model_loading.h"
 #include "engine/config/speculation.h"
+#include "ops/sampling.h"
 
 namespace sailfin {
 namespace {
@@ -54,6 +55,19 @@ DType default_dtype(const ModelSpec& model, bool is_cpu) {
 
 void check_positive(std::string_view flag, std::optional<int> value) {
   if (value && *value < 1) fail("{} must be at least 1, not {}", flag, *value);
+}
+
+void check_logprobs(const EngineOptions& options) {
+  if (options.max_logprobs < 0 || options.max_logprobs > kMaxTopLogprobs) {
+    fail("--max-logprobs is not supported as {}: the sampler reports from 0 to {} alternatives",
+         options.max_logprobs, kMaxTopLogprobs);
+  }
+  if (options.logprobs_mode != "raw_logprobs" && options.logprobs_mode != "processed_logprobs") {
+    fail(
+        "--logprobs-mode is not supported as '{}': the sampler reports no logits; use raw_logprobs "
+        "or processed_logprobs",
+        options.logprobs_mode);
+  }
 }
 
 int sampled_rows(int sequences, int most_drafts) {
@@ -114,6 +128,7 @@ void check_options(const EngineOptions& options) {
     fail("--watchdog-timeout must be above 0 and at most {} seconds, not {}", kLongestPatience,
          options.watchdog_timeout);
   }
+  check_logprobs(options);
   read_speculation(options);
   check_layout_options(options);
   overlap_of(options, 0);
@@ -145,7 +160,10 @@ Settings settle(const EngineOptions& options, const ModelSpec& model, const Plan
       .max_length = options.max_model_len.value_or(model.max_length),
       .is_length_fixed = options.max_model_len.has_value(),
       .blocks = options.num_gpu_blocks_override,
+      .cache_bytes = options.kv_cache_memory_bytes,
       .memory_utilization = options.gpu_memory_utilization,
+      .max_logprobs = static_cast<int>(options.max_logprobs),
+      .logprobs_mode = options.logprobs_mode,
       .steps_in_flight = runs_ahead ? 2 : 1,
       .layout = lay_out(options, model),
       .overlap = overlap_of(options, rows),

@@ -32,7 +32,11 @@ struct Settings {
   bool is_length_fixed = false;
   /// As in CacheSpec.
   std::optional<int> blocks;
+  /// Of each rank's KV cache. It counts if `blocks` is unset.
+  std::optional<std::uint64_t> cache_bytes;
   double memory_utilization = 0;
+  int max_logprobs = 0;
+  std::string logprobs_mode;
   /// One, or two if the host runs a step ahead.
   int steps_in_flight = 1;
   /// Empty if all steps run eagerly.

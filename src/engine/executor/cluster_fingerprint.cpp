@@ -36,6 +36,7 @@ std::vector<std::pair<std::string, std::string>> cluster_fingerprint(const Model
       {"--max-num-batched-tokens", show(settings.limits.rows)},
       {"--block-size", show(settings.page_size)},
       {"--num-gpu-blocks-override", show(settings.blocks.value_or(0))},
+      {"--kv-cache-memory-bytes", show(settings.cache_bytes.value_or(0))},
       {"--enforce-eager", show(settings.graphs.empty())},
       {"--deterministic", show(settings.is_deterministic)},
       {"the number of steps in flight", show(settings.steps_in_flight)},

@@ -52,32 +52,55 @@ int blocks_that_fit(const Settings& settings, const CacheDemand& cache, const Me
                                            std::clamp(context, useful, most_blocks(cache.spec))));
 }
 
-void check_override(const Settings& settings, const CacheDemand& cache, const MemoryUse& use) {
-  const int blocks = *settings.blocks;
+/// The flag that fixes the cache's size, or null.
+const char* size_flag(const Settings& settings) {
+  if (settings.blocks) return "--num-gpu-blocks-override";
+  return settings.cache_bytes ? "--kv-cache-memory-bytes" : nullptr;
+}
+
+/// What that flag was given.
+std::uint64_t given_size(const Settings& settings) {
+  return settings.blocks ? *settings.blocks : settings.cache_bytes.value_or(0);
+}
+
+std::int64_t given_blocks(const Settings& settings, const CacheSpec& spec) {
+  return static_cast<std::int64_t>(given_size(settings) /
+                                   (settings.blocks ? 1 : spec.block_bytes()));
+}
+
+int checked_blocks(const Settings& settings, const CacheDemand& cache, const MemoryUse& use) {
+  const std::int64_t blocks = given_blocks(settings, cache.spec);
   if (blocks * cache.block_bytes() > use.after.available) {
-    fail("--num-gpu-blocks-override {} needs {}, but only {} is free; lower it", blocks,
+    fail("{} {} needs {}, but only {} is free; lower it", size_flag(settings), given_size(settings),
          show_bytes(blocks * cache.block_bytes()), show_bytes(use.after.available));
   }
   if (blocks > most_blocks(cache.spec)) {
-    fail("--num-gpu-blocks-override is {}, but the KV cache can have at most {} pages", blocks,
-         most_blocks(cache.spec));
+    fail("{} is {}, but the KV cache can have at most {} pages", size_flag(settings),
+         given_size(settings), most_blocks(cache.spec));
   }
+  if (blocks == 0) {
+    fail("{} is {}, but one page of the KV cache takes {} bytes; raise it", size_flag(settings),
+         given_size(settings), cache.spec.block_bytes());
+  }
+  return static_cast<int>(blocks);
 }
 
-const char* way_to_more_cache(const Settings& settings, const MemoryUse& use) {
-  if (settings.blocks) return "raise --num-gpu-blocks-override";
+std::string way_to_more_cache(const Settings& settings, const MemoryUse& use) {
+  if (size_flag(settings) != nullptr) return fmt::format("raise {}", size_flag(settings));
   return use.device == DeviceKind::kCpu ? "free some memory"
                                         : "raise --gpu-memory-utilization or free GPU memory";
 }
 
-const char* way_to_more_memory(const Settings& settings, DeviceKind device) {
-  if (settings.blocks) return "lower --num-gpu-blocks-override";
+std::string way_to_more_memory(const Settings& settings, DeviceKind device) {
+  if (size_flag(settings) != nullptr) return fmt::format("lower {}", size_flag(settings));
   if (settings.is_length_fixed) return "lower --max-model-len";
   return way_to_more_cache(settings, {.device = device});
 }
 
 bool has_room_for_cache(const Settings& settings, const CacheDemand& cache, const MemoryUse& use) {
-  if (settings.blocks) return *settings.blocks * cache.block_bytes() <= use.after.available;
+  if (size_flag(settings) != nullptr) {
+    return given_blocks(settings, cache.spec) * cache.block_bytes() <= use.after.available;
+  }
   const int least_tokens = settings.is_length_fixed ? settings.max_length : 1;
   return blocks_that_fit(settings, cache, use) >= cache.spec.blocks_for(least_tokens);
 }
@@ -125,12 +148,12 @@ void check_steps_fit(const Settings& settings, const CacheDemand& cache, DeviceK
 }
 
 CachePlan plan_cache(const Settings& settings, const CacheDemand& cache, const MemoryUse& use) {
-  if (settings.blocks) check_override(settings, cache, use);
-  const int blocks = settings.blocks.value_or(blocks_that_fit(settings, cache, use));
+  const int blocks = size_flag(settings) != nullptr ? checked_blocks(settings, cache, use)
+                                                    : blocks_that_fit(settings, cache, use);
   const int tokens = cache.spec.longest_in(blocks, settings.max_length);
   if (tokens == settings.max_length) return {.blocks = blocks, .max_length = tokens};
 
-  const char* advice = way_to_more_cache(settings, use);
+  const std::string advice = way_to_more_cache(settings, use);
   if (blocks == 0) fail("the model leaves no memory for the KV cache; {}", advice);
   if (settings.is_length_fixed) {
     fail("--max-model-len is {}, but the KV cache holds only {} tokens ({}); lower it, or {}",

@@ -45,9 +45,9 @@ T chosen(std::optional<T> requested, std::optional<T> models, T neutral) {
 }
 
 std::optional<int> read_logprobs(const char* field, std::optional<std::int64_t> count,
-                                 int vocab_size) {
+                                 const EngineInfo& engine) {
   if (!count) return std::nullopt;
-  return in_range<std::int64_t>(field, *count, 0, std::min(kMaxTopLogprobs, vocab_size));
+  return in_range<std::int64_t>(field, *count, 0, std::min(engine.max_logprobs, engine.vocab_size));
 }
 
 SampleRow read_sampling(const SamplingParams& params, const GenerationConfig& defaults,
@@ -63,7 +63,6 @@ SampleRow read_sampling(const SamplingParams& params, const GenerationConfig& de
   require("repetition_penalty", repetition, std::isfinite(repetition) && repetition > 0, "above 0");
 
   SampleRow row;
-  row.top_logprobs = read_logprobs("logprobs", params.logprobs, vocab_size).value_or(-1);
   row.top_k = top_k > 0 && top_k < vocab_size ? top_k : 0;
   row.temperature = temperature < kLowestTemperature || top_p == 0 ? 0 : to_factor(temperature);
   row.top_p = to_factor(top_p);
@@ -76,6 +75,33 @@ SampleRow read_sampling(const SamplingParams& params, const GenerationConfig& de
       "frequency_penalty", chosen(params.frequency_penalty, defaults.frequency_penalty, 0.0),
       -kMaxPenalty, kMaxPenalty);
   return row;
+}
+
+/// The sampler reports the model's own logprobs, which are the processed ones only if sampling
+/// leaves the logits alone. As in vLLM, a greedy draw neither scales nor filters them.
+void require_unprocessed(const SampleRow& row, const SamplingParams& params) {
+  const bool draws = row.temperature != 0;
+  const std::pair<const char*, bool> processors[] = {
+      {"temperature", draws && row.temperature != 1},
+      {"top_k", draws && row.top_k != 0},
+      {"top_p", draws && row.top_p != 1},
+      {"min_p", draws && row.min_p != 0},
+      {"repetition_penalty", row.repetition_penalty != 1},
+      {"presence_penalty", row.presence_penalty != 0},
+      {"frequency_penalty", row.frequency_penalty != 0},
+      {"logit_bias", !params.logit_bias.empty()},
+      {"min_tokens", params.min_tokens > 0},
+      {"structured output", params.constraint.has_value()},
+      {"allowed_token_ids", !params.allowed_token_ids.empty()},
+      {"bad_words", !params.bad_words.empty()},
+      {"thinking_token_budget", params.reasoning && params.reasoning->token_budget}};
+  for (const auto& [name, is_on] : processors) {
+    if (!is_on) continue;
+    reject("logprobs",
+           "logprobs after {} are not supported, and --logprobs-mode processed_logprobs asks for "
+           "them; turn that off in the request, or use raw_logprobs",
+           name);
+  }
 }
 
 int read_max_tokens(std::optional<std::int64_t> max_tokens, std::int64_t prompt_length,
@@ -206,9 +232,13 @@ AcceptedRequest accept_request(Request request, const GenerationConfig& defaults
   if (params.seed && *params.seed != kUnsetSeed) accepted.seed = *params.seed;
 
   accepted.sampling = read_sampling(params, defaults, vocab_size);
-  accepted.prompt_logprobs = read_logprobs("prompt_logprobs", params.prompt_logprobs, vocab_size);
+  accepted.prompt_logprobs = read_logprobs("prompt_logprobs", params.prompt_logprobs, engine);
+  accepted.sampling.top_logprobs = read_logprobs("logprobs", params.logprobs, engine).value_or(-1);
   accepted.logprob_tokens = read_logprob_tokens(params.logprob_token_ids, engine);
   if (!accepted.logprob_tokens.empty()) accepted.sampling.top_logprobs = 0;
+  if (accepted.sampling.top_logprobs >= 0 && engine.logprobs_mode == "processed_logprobs") {
+    require_unprocessed(accepted.sampling, params);
+  }
 
   if (!params.ignore_eos) accepted.eos_tokens = sorted_set(defaults.eos_tokens);
   accepted.stop_tokens = sorted_set(params.stop_token_ids);

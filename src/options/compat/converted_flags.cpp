@@ -1,6 +1,7 @@
 #include "options/compat/converted_flags.h"
 
 #include <fmt/format.h>
+#include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <cstdlib>
@@ -9,6 +10,8 @@
 
 #include "checkpoint/hub/settings.h"
 #include "core/error.h"
+#include "core/json_field.h"
+#include "core/json_text.h"
 #include "core/log.h"
 #include "core/parse_number.h"
 #include "options/compat/json_flags.h"
@@ -72,27 +75,40 @@ void convert_prefill_tokens(EngineOptions& options, const std::string& value) {
       std::min(tokens, options.max_num_batched_tokens.value_or(tokens));
 }
 
+void convert_running_cap(EngineOptions& options, const std::string& value) {
+  const int sequences = parse_count(value, "max-num-active-seqs");
+  options.max_num_seqs = std::min(sequences, options.max_num_seqs.value_or(sequences));
+}
+
+/// Makes `size` DP ranks out of the ranks of --tp, as `flag` asks.
+void divide_attention(EngineOptions& options, int size, std::string_view flag) {
+  const int ranks = options.tensor_parallel_size;
+  if (ranks % size != 0)
+    fail("for DP attention, {} {} must divide --tp-size {}, which counts all ranks", flag, size,
+         ranks);
+  options.enable_dp_attention = size == ranks;
+  options.data_parallel_size = size == ranks ? 1 : size;
+  if (size == ranks) return;
+  options.tensor_parallel_size = ranks / size;
+  options.enable_expert_parallel = true;
+  log_info(
+      "DP attention with --tp-size {} {} {} is taken as -tp {} -dp {} --enable-expert-parallel",
+      ranks, flag, size, ranks / size, size);
+}
+
 /// Under DP attention SGLang's --dp divides the ranks of --tp, where vLLM's multiplies them.
 void convert_dp_size(EngineOptions& options, const std::string& value) {
   const int size = parse_count(value, "data-parallel-size");
   options.data_parallel_size = size;
-  const int ranks = options.tensor_parallel_size;
-  if (!options.enable_dp_attention || size == 1) return;
-  if (ranks % size != 0)
-    fail(
-        "with --enable-dp-attention, --dp-size {} must divide --tp-size {}, which counts all ranks",
-        size, ranks);
-  if (size == ranks) {
-    options.data_parallel_size = 1;
-    return;
-  }
-  options.tensor_parallel_size = ranks / size;
-  options.enable_dp_attention = false;
-  options.enable_expert_parallel = true;
-  log_info(
-      "--tp-size {} --dp-size {} --enable-dp-attention is taken as -tp {} -dp {} "
-      "--enable-expert-parallel",
-      ranks, size, ranks / size, size);
+  if (options.enable_dp_attention && size > 1) divide_attention(options, size, "--dp-size");
+}
+
+void convert_attention_dp_size(EngineOptions& options, const std::string& value) {
+  const int size = parse_count(value, "attn-dp-size");
+  if (size == 1) return;
+  if (options.data_parallel_size > 1)
+    fail("--attn-dp-size and --dp-size do not go together; leave one out");
+  divide_attention(options, size, "--attn-dp-size");
 }
 
 void convert_ep_size(EngineOptions& options, const std::string& value) {
@@ -139,6 +155,38 @@ void convert_rope_scaling(EngineOptions& options, const std::string& value) {
 
 void convert_rope_theta(EngineOptions& options, const std::string& value) {
   options.hf_overrides = with_json_key(options.hf_overrides, "rope_theta", value, "--hf-overrides");
+}
+
+/// Most of its keys choose kernels.
+void check_attention_config(EngineOptions& /*options*/, const std::string& value) {
+  const JsonField config =
+      JsonField::of_file(parse_json(value, "--attention-config"), "--attention-config");
+  if (config.boolean("use_non_causal").value_or(false))
+    fail(
+        "use_non_causal in --attention-config is not supported: attention is causal; leave it out");
+  const std::string type = config.text("indexer_kv_dtype").value_or("auto");
+  if (type != "auto" && type != "bf16") {
+    fail(
+        "indexer_kv_dtype in --attention-config is not supported as '{}': the index cache is not "
+        "quantized; leave it out",
+        type);
+  }
+  log_info("--attention-config changes nothing: Sailfin has its own kernels");
+}
+
+/// A platform's plug-in may give any key a meaning, so an unknown one is refused.
+void convert_additional_config(EngineOptions& options, const std::string& value) {
+  const JsonField config =
+      JsonField::of_file(parse_json(value, "--additional-config"), "--additional-config");
+  for (const auto& [key, field] : config.members()) {
+    if (key == "online_quant_config") {
+      if (options.online_quant_config.empty()) options.online_quant_config = to_text(field.json());
+    } else if (key.starts_with("gdn_") || key.starts_with("kda_")) {
+      log_info("{} in --additional-config changes nothing: Sailfin has its own kernels", key);
+    } else {
+      fail("{} in --additional-config is not supported; leave it out", key);
+    }
+  }
 }
 
 void check_tokenizer(EngineOptions& options, const std::string& value) {
@@ -195,6 +243,18 @@ std::vector<Flag> converted_engine_flags(EngineOptions& options) {
        {"empty", "xavier", "zero"}},
       {"rope-scaling", {}, convert_rope_scaling, "", "Sets rope_scaling in --hf-overrides."},
       {"rope-theta", {}, convert_rope_theta, "", "Sets rope_theta in --hf-overrides."},
+      {"additional-config",
+       {},
+       convert_additional_config,
+       "",
+       "Sets --online-quant-config from that key. Choices of kernels are ignored, and other keys "
+       "refused."},
+      {"attention-config",
+       {"-ac"},
+       check_attention_config,
+       "",
+       "Ignored, unless it asks for use_non_causal or a quantized indexer_kv_dtype, which are "
+       "refused."},
       {"sampling-defaults",
        {},
        convert_sampling_defaults,
@@ -211,10 +271,17 @@ std::vector<Flag> converted_engine_flags(EngineOptions& options) {
        "num-gpu-blocks-override",
        "--num-gpu-blocks-override, in tokens. Pages have 64 unless --block-size is given."},
       {"max-prefill-tokens",
-       {},
+       {"max-num-scheduled-tokens"},
        convert_prefill_tokens,
        "max-num-batched-tokens",
        "--max-num-batched-tokens. If both are given, the smaller counts.",
+       {},
+       /*outlasts_that=*/true},
+      {"max-num-active-seqs",
+       {"max-running-requests-cap"},
+       convert_running_cap,
+       "max-num-seqs",
+       "--max-num-seqs. If both are given, the smaller counts.",
        {},
        /*outlasts_that=*/true},
       {"dp-size",
@@ -223,6 +290,11 @@ std::vector<Flag> converted_engine_flags(EngineOptions& options) {
        "data-parallel-size",
        "--data-parallel-size, but with --enable-dp-attention it divides the ranks of --tp, as in "
        "SGLang."},
+      {"attn-dp-size",
+       {"attention-data-parallel-size"},
+       convert_attention_dp_size,
+       "",
+       "DP attention, with so many DP ranks made of the ranks of --tp."},
       {"ep-size",
        {"ep", "expert-parallel-size"},
        convert_ep_size,

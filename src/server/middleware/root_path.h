@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+
+#include "server/http/http.h"
+
+namespace sailfin {
+
+/// Serves each route under `root` too, as FastAPI does, so a proxy may strip that prefix or not.
+/// It must stand before all that looks at a path.
+HttpHandler with_root_path(HttpHandler handler, const std::string& root);
+
+}  // namespace sailfin

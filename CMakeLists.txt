@@ -57,7 +57,7 @@ sailfin_component(chat chat sailfin_chat_formats sailfin_api)
 sailfin_component(server server sailfin_chat Boost::headers OpenSSL::SSL PkgConfig::PROMETHEUS)
 include(cmake/embedded_files.cmake)
 sailfin_component(bench cli/bench sailfin_server CURL::libcurl)
-sailfin_component(terminal cli/terminal sailfin_server OpenSSL::Crypto)
+sailfin_component(terminal cli/terminal sailfin_server OpenSSL::Crypto PkgConfig::EDIT)
 sailfin_component(cli cli sailfin_bench sailfin_terminal)
 
 include(cmake/benchmarks.cmake)

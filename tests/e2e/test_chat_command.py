@@ -5,13 +5,14 @@ import os
 import re
 import select
 import subprocess
+import termios
 import time
 
 import pytest
 
 from support.programs import program
 from support.reciter import write_reciter
-from support.server import DEVICE, TINY, sailfin
+from support.server import DEVICE, TINY, Server, sailfin
 
 PATIENCE = 60
 PROMPT = "\n> "
@@ -56,14 +57,15 @@ def user(text):
 class Terminal:
     """A pseudo-terminal that controls the program, so that its keys send signals."""
 
-    def __init__(self, *arguments):
+    def __init__(self, *arguments, env=None):
         self.keys, screen = os.openpty()
+        termios.tcsetwinsize(screen, (24, 400))
         self.process = subprocess.Popen(
             ["setsid", "--ctty", *command(*arguments)],
             stdin=screen,
             stdout=screen,
             stderr=screen,
-            env=os.environ | {"NO_COLOR": "1"},
+            env=os.environ | {"NO_COLOR": "1", "TERM": "xterm"} | (env or {}),
         )
         os.close(screen)
 
@@ -141,6 +143,62 @@ def test_a_conversation_on_a_terminal(reciter):
         terminal.type("/clear\n")
         assert history_in(terminal.type("show\n")) == [system]
         assert terminal.leave("/exit\n") == 0
+
+
+def test_lines_are_edited_and_recalled_but_never_stored(reciter, tmp_path):
+    left, up, start = "\x1b[D", "\x1b[A", "\x01"
+    env = {"HOME": str(tmp_path), "XDG_STATE_HOME": str(tmp_path), "LC_ALL": "C"}
+    answered = rf"(?s)\[Answer\].*{PROMPT}"
+    with Terminal(*reciter, env=env) as terminal:
+        terminal.type(f"雪cé{left}af{start}\t\n", until=answered)
+        terminal.type(f"{up}\x7f!\n", until=answered)
+        history = [user("\t雪café"), REPLY, user("\t雪caf!"), REPLY]
+        assert history_in(terminal.type("show\n")) == history
+        assert terminal.leave(CTRL_D) == 0
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.fixture(scope="module")
+def running(model):
+    flags = ["--api-key", "secret", "--served-model-name", "first", "second"]
+    with Server(model, *TINY, *flags, "--enable-force-include-usage") as server:
+        server.http.headers["Authorization"] = "Bearer secret"
+        yield server
+
+
+def test_a_running_server_answers_as_it_does_any_client(running):
+    fields = {"messages": [user("Hi")], "temperature": 0, "max_tokens": 5}
+    answer = running.post("/v1/chat/completions", **fields)["choices"][0]["message"]["content"]
+    flags = ["--temperature", 0, "--max-tokens", 5, "-q", "Hi"]
+    by_flag = sailfin("chat", "--url", running.url, "--api-key", "secret", *flags)
+    by_variable = sailfin(
+        "chat", "second", "--url", f"{running.url}/v1/", *flags, env={"VLLM_API_KEY": "secret"}
+    )
+    for result in (by_flag, by_variable):
+        assert (result.returncode, result.stdout) == (0, answer + "\n"), result.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--api-key", "wrong"], "wants a key"),
+        (["--api-key", "a\nb"], "one line"),
+        (["third"], "no model 'third'"),
+        (["--top-p", 7], "error: top_p must be"),
+        (["--max-model-len", 99], "--max-model-len does not go with --url"),
+        (["--url", "nowhere"], "must start with http://"),
+    ],
+)
+def test_a_mistake_about_a_running_server_is_named(running, flags, cause):
+    status, _, log = piped(b"", "--url", running.url, "--api-key", "secret", *flags)
+    assert status == 1 and cause in log
+
+
+def test_ctrl_c_frees_a_running_server(running):
+    with Terminal("--url", running.url, "--api-key", "secret", "--temperature", 0) as terminal:
+        terminal.type("go\n", until=r"(?s)go\n.{8}")
+        assert terminal.type(CTRL_C).endswith(f"[Stopped]{PROMPT}")
+        running.wait_for(running=0)
 
 
 def test_a_full_context_forgets_the_oldest_turns(reciter):

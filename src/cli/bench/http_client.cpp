@@ -44,7 +44,7 @@ struct Transfer {
   }
 
   HttpOutcome outcome(CURLcode result) const {
-    HttpOutcome outcome{.status = status()};
+    HttpOutcome outcome{.status = status(), .refusal = refusal};
     if (result != CURLE_OK) {
       const char* reason = detail[0] != '\0' ? detail.data() : curl_easy_strerror(result);
       outcome.error = fmt::format("{}: {}", call.url, reason);

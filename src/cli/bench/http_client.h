@@ -16,6 +16,8 @@ struct HttpOutcome {
   int status = 0;
   /// Empty after a whole response with a status of 2xx.
   std::string error;
+  /// The start of the body of a response with another status.
+  std::string refusal;
 };
 
 struct HttpCall {

@@ -96,7 +96,8 @@ class ServerTarget final : public LoadTarget {
   LagWatch lag_;
 };
 
-/// Empty if `text` is not a list of models.
+}  // namespace
+
 std::vector<ModelCard> read_cards(const std::string& text) {
   std::vector<ModelCard> cards;
   try {
@@ -111,8 +112,6 @@ std::vector<ModelCard> read_cards(const std::string& text) {
   }
   return cards;
 }
-
-}  // namespace
 
 RemoteServer::RemoteServer(std::vector<std::string> base_urls,
                            const std::vector<std::string>& headers)

@@ -19,6 +19,9 @@ struct ModelCard {
   std::optional<int> max_model_len;
 };
 
+/// Empty if `text` is not a list of models.
+std::vector<ModelCard> read_cards(const std::string& text);
+
 /// An OpenAI-compatible server. Methods throw Error.
 class RemoteServer {
  public:

@@ -6,9 +6,11 @@
 
 #include "cli/commands/commands.h"
 #include "cli/commands/local_server.h"
+#include "cli/commands/remote_api.h"
 #include "cli/terminal/chat_input.h"
 #include "cli/terminal/chat_session.h"
 #include "cli/terminal/interruption.h"
+#include "core/environment.h"
 #include "core/error.h"
 #include "options/engine_flags.h"
 
@@ -24,6 +26,10 @@ struct ChatOptions {
   terminal::ChatSettings settings;
   std::string question;
   bool is_quick = false;
+  std::string url;
+  std::string api_key;
+  /// One that was given, and that only a model in this process could follow.
+  std::string local_flag;
 };
 
 /// A message may start with a path.
@@ -57,20 +63,55 @@ void converse(terminal::ChatSession& session, terminal::Screen& screen) {
   }
 }
 
+void check_place(const ChatOptions& options) {
+  if (!options.url.empty()) {
+    if (options.local_flag.empty()) return;
+    fail("--{} does not go with --url; give it to the server", options.local_flag);
+  }
+  if (options.server.engine.model.empty()) fail("model is required, or --url for a running server");
+  if (!options.api_key.empty()) fail("--api-key needs --url");
+}
+
 int chat(const ChatOptions& options) {
+  check_place(options);
   const std::string question =
       options.question == "-" ? TextFile::standard_input().read_rest() : options.question;
   if (options.is_quick && question.empty()) fail("--quick needs a question");
-  LocalServer server(options.server);
-  terminal::Screen screen;
-  terminal::ChatSession session(server.api, screen, options.settings,
-                                server.engine.info().max_model_len);
-  if (options.is_quick) {
-    session.say(question);
+  terminal::ChatSettings settings = options.settings;
+  const auto talk = [&](terminal::LocalApi& api, std::optional<int> context) {
+    terminal::Screen screen;
+    terminal::ChatSession session(api, screen, settings, context);
+    if (options.is_quick) {
+      session.say(question);
+    } else {
+      converse(session, screen);
+    }
+  };
+  if (options.url.empty()) {
+    LocalServer server(options.server);
+    talk(server.api, server.engine.info().max_model_len);
   } else {
-    converse(session, screen);
+    const std::string key = options.api_key.empty()
+                                ? environment_variable("VLLM_API_KEY").value_or("")
+                                : options.api_key;
+    const RemoteApi server(options.url, key);
+    const bench::ModelCard card = server.find_model(options.server.engine.model);
+    settings.model = card.name;
+    terminal::LocalApi api(server.handler(), [] {});
+    talk(api, card.max_model_len);
   }
   return EXIT_SUCCESS;
+}
+
+/// Makes each flag but the model and those in `own` leave its name in `given`.
+void note_local_flags(std::vector<Flag>& flags, const std::vector<Flag>& own, std::string& given) {
+  for (Flag& flag : flags) {
+    if (flag.is_positional || std::ranges::count(own, flag.name, &Flag::name) > 0) continue;
+    flag.convert = [&given, name = flag.name, convert = flag.convert](const std::string& value) {
+      given = name;
+      if (convert) convert(value);
+    };
+  }
 }
 
 }  // namespace
@@ -78,7 +119,11 @@ int chat(const ChatOptions& options) {
 Command chat_command() {
   const auto options = std::make_shared<ChatOptions>();
   terminal::ChatSettings& settings = options->settings;
-  std::vector<Flag> flags = {
+  const std::vector<Flag> own = {
+      {"url", &options->url,
+       "Talk to this running server, such as `http://127.0.0.1:8000`. The model is then one of its "
+       "names, by default the first."},
+      {"api-key", &options->api_key, "That server's key. The default is VLLM_API_KEY."},
       {.name = "quick",
        .target = &options->question,
        .help = "Answer this one question and leave. `-` takes all of the standard input.",
@@ -94,10 +139,14 @@ Command chat_command() {
       {"repetition-penalty", &settings.repetition_penalty, "Above 1, it discourages repeats."},
       {"max-tokens", &settings.max_tokens, "The most tokens in a reply."},
   };
+  std::vector<Flag> flags = own;
   std::ranges::move(chat_flags(options->server), std::back_inserter(flags));
+  flags = with_engine_flags(options->server.engine, flags);
+  flag_called("model", flags).is_optional = true;
+  note_local_flags(flags, own, options->local_flag);
   return {.name = "chat",
           .summary = "Talk to a model in the terminal.",
-          .flags = with_engine_flags(options->server.engine, flags),
+          .flags = std::move(flags),
           .run = [options] { return chat(*options); }};
 }
 

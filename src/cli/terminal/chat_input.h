@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "cli/terminal/line_editor.h"
 #include "core/text_file.h"
 
 namespace sailfin::terminal {
@@ -12,13 +13,13 @@ class ChatInput {
  public:
   ChatInput();
 
-  bool is_interactive() const { return is_interactive_; }
+  bool is_interactive() const { return editor_.has_value(); }
 
   /// Never blank. Nothing at the end of the input. On a terminal, Ctrl-C starts it afresh.
   std::optional<std::string> read_message();
 
  private:
-  bool is_interactive_;
+  std::optional<LineEditor> editor_;
   TextFile lines_ = TextFile::standard_input();
 };
 

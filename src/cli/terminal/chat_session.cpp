@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <limits>
 #include <string_view>
 #include <utility>
 
@@ -24,7 +25,8 @@ constexpr int kReplyShare = 4;
 /// Throws Error if it is one. A template can put any text into the message.
 Json read_reply(std::string_view text) {
   Json reply = parse_json(text, "the reply");
-  if (reply.contains("error")) throw Error(printable(reply["error"]["message"].get<std::string>()));
+  const JsonField error = JsonField(reply, "the reply")["error"];
+  if (error.is_present()) throw Error(printable(error["message"].text()));
   return reply;
 }
 
@@ -32,18 +34,23 @@ std::vector<Json> chunks_of(const ResponsePart& part) {
   if (part.status != HttpStatus::kOk) return {read_reply(part.body)};
   constexpr std::string_view kStart = "data: {";
   std::vector<Json> chunks;
-  for (std::string_view rest = part.body; rest.starts_with(kStart);) {
-    const std::size_t end = rest.find("\n\n");
-    chunks.push_back(read_reply(rest.substr(0, end).substr(kStart.size() - 1)));
-    rest.remove_prefix(end + 2);
+  for (std::string_view rest = part.body; !rest.empty();) {
+    const std::string_view line = rest.substr(0, rest.find('\n'));
+    if (line.starts_with(kStart)) chunks.push_back(read_reply(line.substr(kStart.size() - 1)));
+    rest.remove_prefix(std::min(line.size() + 1, rest.size()));
   }
   return chunks;
 }
 
 }  // namespace
 
-ChatSession::ChatSession(LocalApi& api, Screen& screen, ChatSettings settings, int context)
-    : api_(api), screen_(screen), settings_(std::move(settings)), context_(context) {
+ChatSession::ChatSession(LocalApi& api, Screen& screen, ChatSettings settings,
+                         std::optional<int> context)
+    : api_(api),
+      screen_(screen),
+      settings_(std::move(settings)),
+      knows_context_(context.has_value()),
+      context_(context.value_or(std::numeric_limits<int>::max())) {
   ask(kChatRoute, request_for(messages_of({}, "?")));
 }
 
@@ -99,6 +106,7 @@ Json ChatSession::messages_of(std::span<const Turn> turns, const std::string& qu
 
 Json ChatSession::request_for(const Json& messages) const {
   Json request = {{"messages", messages}, {"stream", true}};
+  if (!settings_.model.empty()) request["model"] = settings_.model;
   const auto set = [&](const char* field, const auto& value) {
     if (value) request[field] = *value;
   };
@@ -113,15 +121,19 @@ Json ChatSession::request_for(const Json& messages) const {
 ResponsePart ChatSession::ask(const char* path, const Json& request) {
   api_.post(kTicket, path, to_text(request));
   std::vector<LocalApi::Arrival> arrivals;
-  while (arrivals.empty()) arrivals = api_.wait();
+  while (arrivals.empty() && take_interruption() == 0) arrivals = api_.wait();
   api_.cancel(kTicket);
+  if (arrivals.empty()) fail("stopped before the server answered");
   ResponsePart& part = arrivals.front().part;
   if (part.status != HttpStatus::kOk) read_reply(part.body);
   return std::move(part);
 }
 
 int ChatSession::room_after(const Json& messages) {
-  return context_ - read_reply(ask("/tokenize", {{"messages", messages}}).body)["count"].get<int>();
+  if (!knows_context_) return context_;
+  const Json reply = read_reply(ask("/tokenize", {{"messages", messages}}).body);
+  const JsonField count = JsonField(reply, "the reply")["count"];
+  return context_ - static_cast<int>(count.integer(0, std::numeric_limits<int>::max()));
 }
 
 std::optional<std::string> ChatSession::stream_reply(const Json& request, Turn& turn) {
@@ -130,9 +142,12 @@ std::optional<std::string> ChatSession::stream_reply(const Json& request, Turn& 
   while (api_.unfinished() > 0 && take_interruption() == 0) {
     for (const LocalApi::Arrival& arrival : api_.wait()) {
       for (const Json& chunk : chunks_of(arrival.part)) {
-        const JsonField choice(chunk.at("choices").at(0));
+        const JsonField choices = JsonField(chunk, "the reply")["choices"];
+        if (choices.size() == 0) continue;  // It has only the usage.
+        const JsonField choice = choices[0];
         const JsonField delta = choice["delta"];
-        const std::string reasoning = delta.text("reasoning").value_or("");
+        const std::string reasoning =
+            delta.text("reasoning").value_or(delta.text("reasoning_content").value_or(""));
         const std::string answer = delta.text("content").value_or("");
         screen_.reasoning(reasoning);
         screen_.answer(answer);

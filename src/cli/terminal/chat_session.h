@@ -14,6 +14,7 @@ namespace sailfin::terminal {
 
 /// What is unset is left to the server.
 struct ChatSettings {
+  std::string model;
   std::string system_prompt;
   std::optional<double> temperature;
   std::optional<double> top_p;
@@ -26,8 +27,9 @@ struct ChatSettings {
 /// A conversation, held as any client of /v1/chat/completions would hold it.
 class ChatSession {
  public:
-  /// Throws Error if the settings or the model allow no chat at all.
-  ChatSession(LocalApi& api, Screen& screen, ChatSettings settings, int context);
+  /// Throws Error if the settings or the model allow no chat at all. Without a `context`, the
+  /// server is left to refuse a conversation that is too long.
+  ChatSession(LocalApi& api, Screen& screen, ChatSettings settings, std::optional<int> context);
 
   /// Shows the reply as it comes, until it ends or is interrupted. The oldest turns make room for
   /// it. Throws Error, and then leaves the conversation as it was.
@@ -52,6 +54,7 @@ class ChatSession {
   LocalApi& api_;
   Screen& screen_;
   ChatSettings settings_;
+  bool knows_context_;
   int context_;
   std::vector<Turn> turns_;
 };

@@ -136,6 +136,12 @@ Response generate(const Call& call, GenerationRequest request) {
 
 Response chat(const Call& call) {
   refuse_unsupported_fields(call.fields, BodyKind::kChat);
+  constexpr const char* kForwarded = "kv_transfer_params";
+  if (const Json* given = call.fields.object(kForwarded);
+      given != nullptr && !given->empty() && !call.model.options.takes_prompt_ids) {
+    reject(kForwarded, "{} needs a server with --enable-prompt-token-ids; leave it out",
+           kForwarded);
+  }
   return generate(call,
                   read_chat_request(call.fields, call.model.engine, call.model.options.style));
 }

@@ -26,6 +26,9 @@ struct ApiOptions {
   bool honours_priority = true;
   /// Whether a reply of one choice has `metrics`.
   bool times_replies = false;
+  /// Whether a chat's `kv_transfer_params` may replace its prompt, unseen by a gateway that checks
+  /// the messages.
+  bool takes_prompt_ids = false;
   /// The limit of /tokenize.
   std::optional<int> most_tokenized;
   /// The default of the field `return_tokens_as_token_ids`.

@@ -31,6 +31,7 @@ def flagged(model, tmp_path_factory):
     )
     framed.save(str(folder / "tokenizer.json"))
     flags = ["--enable-request-id-headers", "--enable-per-request-metrics"]
+    flags += ["--enable-prompt-token-ids"]
     flags += ["--max-tokenize-tokens", 8, "--max-num-batched-tokens", 16]
     with Server(folder, *TINY, *flags) as server:
         yield server
@@ -125,15 +126,17 @@ def test_tokenize_keeps_to_its_limit(flagged):
     assert "--max-tokenize-tokens" in refusal(flagged, "/tokenize", prompt=" a" * 7)["message"]
 
 
-def test_a_chat_gives_its_prompt_and_takes_forwarded_ids(tiny, tokenizer):
+def test_a_chat_gives_its_prompt_and_takes_forwarded_ids(tiny, flagged, tokenizer):
     asks = {"return_token_ids": True, "return_prompt_text": True}
     first = tiny.post(CHAT, **HELLO, **asks)
     assert tokenizer.encode(first["prompt_text"]).ids == first["prompt_token_ids"]
     ids = tokenizer.encode("Other words").ids
-    second = tiny.post(CHAT, **HELLO, **asks, kv_transfer_params={"prompt_token_ids": ids})
+    forwarded = {"kv_transfer_params": {"prompt_token_ids": ids}}
+    assert "--enable-prompt-token-ids" in refusal(tiny, CHAT, **HELLO, **forwarded)["message"]
+    second = flagged.post(CHAT, **HELLO, **asks, **forwarded)
     assert (second["prompt_token_ids"], second["prompt_text"]) == (ids, "Other words")
     more = {"prompt_token_ids": ids, "do_remote_prefill": True}
-    assert refusal(tiny, CHAT, **HELLO, kv_transfer_params=more)["param"] == "kv_transfer_params"
+    assert "may only" in refusal(flagged, CHAT, **HELLO, kv_transfer_params=more)["message"]
 
 
 def test_errors_name_every_bad_key(tiny):

@@ -49,6 +49,7 @@ struct ServeOptions : LocalServerOptions {
   std::string key_file;
   bool makes_request_ids = false;
   bool times_replies = false;
+  bool takes_prompt_ids = false;
   std::optional<int> most_tokenized;
   bool logs_stats = true;
   bool has_seed = false;
@@ -131,6 +132,7 @@ int serve(const ServeOptions& options) {
   Engine engine(engine_options_of(options));
   ApiOptions api = options.api_for(engine);
   api.times_replies = options.times_replies;
+  api.takes_prompt_ids = options.takes_prompt_ids;
   api.most_tokenized = options.most_tokenized;
   const std::jthread failure_watch = start_failure_watch(engine);
   std::jthread load_log;
@@ -190,6 +192,8 @@ Command serve_command() {
        "Give an X-Request-Id header to the response to a request that has none."},
       {"enable-per-request-metrics", &options->times_replies,
        "Add `metrics`, with its timings, to a completion or chat of one choice."},
+      {"enable-prompt-token-ids", &options->takes_prompt_ids,
+       "Let `kv_transfer_params.prompt_token_ids` replace a chat's prompt."},
       {"max-tokenize-tokens", &options->most_tokenized,
        "The most tokens that /tokenize gives. A longer text gets a 400."},
       {"log-stats",

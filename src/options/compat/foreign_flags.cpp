@@ -343,7 +343,7 @@ std::vector<Flag> foreign_server_flags() {
        "trust-request-chat-template hf-chat-template-name= completion-template= "
        "reasoning-config= inkling2-tool-call-author-name-mode="},
       {kRefused, "Sailfin's API lacks those routes or fields",
-       "tokens-only enable-scale-out enable-prompt-token-ids enable-response-store "
+       "tokens-only enable-scale-out enable-response-store "
        "enable-streaming-session "
        "per-request-spec-decode-metrics=none fingerprint-mode=none weight-version=default"},
   });

@@ -53,6 +53,7 @@ turns = [(usage.input_tokens, usage.input_tokens_details.cached_tokens) for usag
 parts = [part for message in result.all_messages() for part in message.parts]
 results = [part.content for part in parts if part.part_kind == "tool-return"]
 usages = [message.usage for message in result.all_messages() if message.kind == "response"]
+assert result.response.provider_response_id.startswith("resp_")
 turns = [(usage.input_tokens, usage.cache_read_tokens) for usage in usages]
 """,
 }

@@ -291,6 +291,23 @@ def test_text_and_logprobs_are_those_of_a_chat(server):
             assert ours.logprob == pytest.approx(theirs["logprob"], abs=0.1)
 
 
+def test_logprobs_leave_out_the_reasoning_and_its_markers(tmp_path):
+    write_reciter(
+        tmp_path,
+        real_template("Qwen3"),
+        f"<think>\n{THOUGHT}\n</think>\n\n{REMARK}",
+        ["<think>", "</think>"],
+    )
+    with Server(tmp_path, "--device", DEVICE, "--num-gpu-blocks-override", 256) as server:
+        for response in ask_both_ways(server, input="Up", include=["message.output_text.logprobs"]):
+            first, *rest = (bytes(each.bytes) for each in response.output[1].content[0].logprobs)
+            # The model's tokens cut through markers, so the first may begin within one.
+            joined = b"".join([first, *rest])
+            assert joined.endswith(REMARK.encode()) and len(joined) - len(first) < len(
+                REMARK.encode()
+            )
+
+
 IMAGE = {"role": "user", "content": [{"type": "input_image", "image_url": "data:,"}]}
 BAD_SCHEMA = {"type": "string", "pattern": "("}
 

@@ -69,6 +69,16 @@ TEST_F(ApiTest, FaultInMidStreamIsAnErrorEventAfterTheText) {
                                   "\n\ndata: [DONE]\n\n"));
 }
 
+TEST_F(ApiTest, FaultInAStreamOfResponsesFailsTheResponseThatItCreated) {
+  const auto response = api({"POST", "/v1/responses", R"({"input": "a", "stream": true})"}, [] {});
+  script.emit(fault("bad"));
+  const ResponsePart part = response->take().value();
+  EXPECT_TRUE(part.is_last);
+  EXPECT_THAT(part.body, ContainsRegex("^event: response.created\n.*event: response.failed\n"));
+  EXPECT_THAT(part.body, HasSubstr(R"("error":{"code":"server_error","message":"bad"})"));
+  EXPECT_THAT(part.body, EndsWith("}}\n\n"));
+}
+
 TEST_F(ApiTest, FaultWithoutAStreamIsA500) {
   const auto response = complete(R"({"prompt": "a"})");
   script.emit(piece("so far"));

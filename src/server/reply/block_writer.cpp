@@ -13,6 +13,25 @@ ReplyBlock::Kind block_kind_of(const ChatEvent& event) {
                                                  : ReplyBlock::Kind::kCall;
 }
 
+/// Takes the tokens that wrote `text` from the front of `held`, and leaves those after them. The
+/// tokens before the start of a block are dropped: they wrote a marker.
+std::vector<TokenLogprobs> take_tokens_of(std::string_view text, bool begins_block,
+                                          std::vector<TokenLogprobs>& held) {
+  std::string bytes;
+  for (const TokenLogprobs& position : held) bytes += position.chosen.bytes;
+  const std::size_t start = bytes.rfind(text);
+  // It began in a token that has been taken, or a special token within it was skipped.
+  if (start == std::string::npos) return std::exchange(held, {});
+  std::vector<TokenLogprobs> taken;
+  auto next = held.begin();
+  for (std::size_t end = 0; end < start + text.size(); ++next) {
+    end += next->chosen.bytes.size();
+    if (end > start || !begins_block) taken.push_back(std::move(*next));
+  }
+  held.erase(held.begin(), next);
+  return taken;
+}
+
 }  // namespace
 
 void BlockWriter::add(Output output, std::string& events) {
@@ -23,7 +42,7 @@ void BlockWriter::add(Output output, std::string& events) {
 
   ChatEvents pieces = parser_.push(output.text, output.finish_reason != FinishReason::kNone);
   for (ChatEvent& piece : pieces) add_piece(std::move(piece), events);
-  if (!pieces.empty()) held_logprobs_.clear();
+  if (!pieces.empty() && blocks_.back().kind != ReplyBlock::Kind::kText) held_logprobs_.clear();
 
   totals_.finish_reason = output.finish_reason;
   totals_.stop_string = std::move(output.stop_string);
@@ -45,10 +64,11 @@ void BlockWriter::add_piece(ChatEvent event, std::string& events) {
 
   ReplyBlock& block = blocks_.back();
   const std::size_t earlier = block.logprobs.size();
-  block.text += event.text;
   if (kind == ReplyBlock::Kind::kText) {
-    std::ranges::move(std::exchange(held_logprobs_, {}), std::back_inserter(block.logprobs));
+    std::ranges::move(take_tokens_of(event.text, block.text.empty(), held_logprobs_),
+                      std::back_inserter(block.logprobs));
   }
+  block.text += event.text;
   if (is_stream()) events += extend_block(event.text, std::span(block.logprobs).subspan(earlier));
 }
 

@@ -245,7 +245,7 @@ std::string ResponseWriter::response_text(std::string_view status, const Json& e
                    {"incomplete_details",
                     status == kIncomplete ? Json{{"reason", "max_output_tokens"}} : Json()},
                    {"usage", status == kInProgress ? Json() : usage()}};
-  if (options_.shows_tokens && is_complete()) {
+  if (options_.shows_tokens) {
     response["input_messages"] = raw_messages(options_.prompt, engine_);
     response["output_messages"] = raw_messages(totals().tokens, engine_);
   }

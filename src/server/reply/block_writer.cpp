@@ -40,8 +40,8 @@ void BlockWriter::add(Output output, std::string& events) {
   std::ranges::move(output.logprobs, std::back_inserter(held_logprobs_));
   if (is_stream() && !std::exchange(has_begun_, true)) events += begin_reply();
 
-  ChatEvents pieces = parser_.push(output.text, output.finish_reason != FinishReason::kNone);
-  for (ChatEvent& piece : pieces) add_piece(std::move(piece), events);
+  const ChatEvents pieces = parser_.push(output.text, output.finish_reason != FinishReason::kNone);
+  for (const ChatEvent& piece : pieces) add_piece(piece, events);
   if (!pieces.empty() && blocks_.back().kind != ReplyBlock::Kind::kText) held_logprobs_.clear();
 
   totals_.finish_reason = output.finish_reason;
@@ -52,7 +52,7 @@ void BlockWriter::add(Output output, std::string& events) {
   events += end_reply();
 }
 
-void BlockWriter::add_piece(ChatEvent event, std::string& events) {
+void BlockWriter::add_piece(const ChatEvent& event, std::string& events) {
   const ReplyBlock::Kind kind = block_kind_of(event);
   const bool begins_call = event.kind == ChatEvent::Kind::kCall;
   if (begins_call || blocks_.empty() || blocks_.back().kind != kind) {

@@ -55,7 +55,7 @@ class BlockWriter : public OutputWriter {
   virtual std::string whole_reply() = 0;
 
   void add(Output output, std::string& events) final;
-  void add_piece(ChatEvent event, std::string& events);
+  void add_piece(const ChatEvent& event, std::string& events);
   bool keeps_all() const final { return true; }
   std::string whole_choice(std::size_t /*index*/) final { return whole_reply(); }
   Envelope envelope() final { return {}; }

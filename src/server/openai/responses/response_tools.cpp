@@ -156,7 +156,7 @@ std::optional<std::string> read_chosen(const JsonField& choice, const ToolOrigin
   if (type == kToolSearch) return type;
   if (type != "function" && type != "custom") return std::nullopt;
   read_name(choice);
-  const std::string name = read_function_name(choice);
+  std::string name = read_function_name(choice);
   if (origins.contains(name)) return name;
   // OpenAI's types have no place for the namespace here.
   const auto has_name = [&](const auto& entry) { return entry.second.name == name; };

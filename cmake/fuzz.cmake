@@ -32,7 +32,8 @@ function(sailfin_fuzzer name)
   add_dependencies(fuzzers ${name}_fuzzer)
 endfunction()
 
-set(readers openai/chat_reader openai/generation_request reply/reply_size
+set(readers anthropic/messages_request anthropic/tool_reader anthropic/turn_reader
+            openai/chat_reader openai/generation_request reply/reply_size
             request/constraints request/fields request/prompts request/scheduling_params
             request/unsupported_fields sglang/sglang_request
             openai/responses/response_input openai/responses/response_request

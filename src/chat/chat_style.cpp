@@ -80,6 +80,16 @@ const ReasoningFormat* detect_reasoning(const Engine& engine) {
 
 }  // namespace
 
+bool template_hoists_system(const Engine& engine) try {
+  const std::string prompt = engine.apply_chat_template(
+      {.messages = R"([{"role": "system", "content": "Be brief"}, {"role": "user", "content": "Hi"},
+          {"role": "assistant", "content": "Hello"}, {"role": "user", "content": "EARLIER"},
+          {"role": "system", "content": "LATER"}])"});
+  return prompt.find("LATER") < prompt.find("EARLIER");
+} catch (const RequestError&) {
+  return false;
+}
+
 const ReasoningFormat* choose_reasoning_format(std::string_view name, const Engine* engine) {
   if (name == "auto" && engine != nullptr) return detect_reasoning(*engine);
   return look_up(reasoning_formats(), "reasoning-parser", name);

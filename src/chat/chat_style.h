@@ -12,7 +12,12 @@ namespace sailfin {
 struct ChatStyle {
   const ReasoningFormat* reasoning = nullptr;
   const CallFormat* calls = nullptr;
+  /// Its template has no place for a system message in mid-conversation, which so goes to the
+  /// front.
+  bool hoists_system = false;
 };
+
+bool template_hoists_system(const Engine& engine);
 
 // For the values of --reasoning-parser and --tool-call-parser. Without an engine, "auto" gives
 // null, which still checks the name. Both throw Error for an unknown one.

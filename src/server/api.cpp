@@ -14,6 +14,8 @@
 #include "core/log.h"
 #include "engine/request/validation.h"
 #include "ops/sampling.h"
+#include "server/anthropic/messages_request.h"
+#include "server/anthropic/messages_writer.h"
 #include "server/api_error.h"
 #include "server/http/blocking_pool.h"
 #include "server/http/request_target.h"
@@ -182,6 +184,48 @@ Response generate_for_sglang(const Call& call) try {
   throw in_sglang_terms(error, call.fields);
 }
 
+/// The prefix cache keeps whole pages, and a prompt's last token is always computed.
+std::int64_t reusable_tokens(const ServedModel& model, std::int64_t prompt_tokens) {
+  if (!model.options.caches_prefixes) return 0;
+  const int page_size = model.engine.info().block_size;
+  return (prompt_tokens - 1) / page_size * page_size;
+}
+
+Response create_message(const Call& call) try {
+  PreparedChat chat =
+      anthropic::read_request(call.fields, call.model.engine, call.model.options.style);
+  const std::int64_t prompt_tokens = std::ssize(chat.request.prompt);
+  anthropic::Reply reply = {.model = call.model.name(),
+                            .request_id = request_id_of(call),
+                            .format = std::move(chat.format),
+                            .stream = call.fields.boolean("stream").value_or(false),
+                            .only_fills_cache = call.fields.integer("max_tokens") == 0,
+                            .prompt_tokens = prompt_tokens,
+                            .reusable_tokens = reusable_tokens(call.model, prompt_tokens)};
+  return start(
+      call, {std::move(chat.request)},
+      [&](const RequestError& error) { return anthropic::in_messages_terms(error, call.fields); },
+      [&] { return anthropic::make_writer(std::move(reply)); });
+} catch (const RequestError& error) {
+  throw anthropic::in_messages_terms(error, call.fields);
+}
+
+void check_tokenized(const ServedModel& model, std::int64_t count) {
+  if (const auto most = model.options.most_tokenized; most && count > *most) {
+    reject("input_tokens",
+           "the text has {} tokens, but the maximum context length of /tokenize is {} "
+           "(--max-tokenize-tokens); split it",
+           count, *most);
+  }
+}
+
+Response count_message_tokens(const Call& call) {
+  const std::int64_t count =
+      anthropic::count_tokens(call.fields, call.model.engine, call.model.options.style);
+  check_tokenized(call.model, count);
+  return respond_json({{"input_tokens", count}});
+}
+
 std::vector<TokenId> read_tokens(const JsonField& fields, const Engine& engine,
                                  const ChatStyle& style) {
   if (fields.find("messages") != nullptr) return tokenize_chat(fields, engine, style);
@@ -194,12 +238,7 @@ Response tokenize(const Call& call) {
   refuse_unsupported_fields(call.fields, BodyKind::kTokens);
   const std::vector<TokenId> tokens =
       read_tokens(call.fields, call.model.engine, call.model.options.style);
-  if (const auto most = call.model.options.most_tokenized; most && std::ssize(tokens) > *most) {
-    reject("input_tokens",
-           "the text has {} tokens, but the maximum context length of /tokenize is {} "
-           "(--max-tokenize-tokens); split it",
-           tokens.size(), *most);
-  }
+  check_tokenized(call.model, std::ssize(tokens));
   Json spellings;
   if (call.fields.boolean("return_token_strs").value_or(false)) {
     spellings = Json::array();
@@ -359,6 +398,9 @@ constexpr RoutePolicy kWorks = {.entry = RoutePolicy::Entry::kUntilShutdown};
 constexpr RoutePolicy kInforms = {};
 constexpr RoutePolicy kProbe = {.entry = RoutePolicy::Entry::kUntilShutdown, .needs_key = false};
 constexpr RoutePolicy kPublic = {.needs_key = false};
+constexpr RoutePolicy kGeneratesMessage = {.entry = kGenerates.entry,
+                                           .protocol = &anthropic::kProtocol};
+constexpr RoutePolicy kCountsMessage = {.entry = kWorks.entry, .protocol = &anthropic::kProtocol};
 
 constexpr auto kRoutes = std::to_array<Route>({
     {"POST", "/v1/chat/completions", chat, kGenerates},
@@ -367,6 +409,10 @@ constexpr auto kRoutes = std::to_array<Route>({
      response_has_constraint},
     {"POST", "/invocations", invoke, kGenerates},
     {"POST", "/generate", generate_for_sglang, kGenerates},
+    {"POST", "/v1/messages", create_message, kGeneratesMessage, /*takes_body=*/true,
+     anthropic::asks_for_grammar},
+    {"POST", "/v1/messages/count_tokens", count_message_tokens, kCountsMessage, /*takes_body=*/true,
+     [](const JsonField& /*fields*/) { return false; }},
     {"POST", "/tokenize", tokenize, kWorks},
     {"POST", "/detokenize", detokenize, kWorks},
     {"GET", "/tokenizer_info", tokenizer_info, kInforms},

@@ -36,6 +36,8 @@ struct ApiOptions {
   /// Whatever `stream_options` says, a stream ends with its usage, or has it in every chunk too.
   bool forces_last_usage = false;
   bool forces_all_usage = false;
+  /// As the engine was started.
+  bool caches_prefixes = false;
 };
 
 /// What a route asks of those that stand before it.

@@ -22,6 +22,10 @@ NOT_RUN = {
     ("docs/agents.md", "codex"): "needs Codex; test_agents.py runs it with the page's settings",
     ("docs/agents.md", "from agents import"): "needs the SDK; test_agents.py runs it",
     ("docs/agents.md", "from pydantic_ai import"): "needs the SDK; test_agents.py runs it",
+    (
+        "docs/agents.md",
+        "import anthropic",
+    ): "needs a model that calls tools; test_agents.py has one",
     ("docs/api.md", "--ssl-certfile"): "needs a certificate; test_api_tls.py makes one",
     ("docs/benchmarks.md", "bench one-batch"): "takes minutes on a CPU",
     ("docs/benchmarks.md", "bench throughput"): "takes hours on a CPU",

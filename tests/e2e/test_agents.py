@@ -10,16 +10,15 @@ import pytest
 
 from support.judges import on_request, python_with
 from support.namespaces import loopback_only
-from support.packages import package_wheel
+from support.packages import package_file, package_wheel
 from support.pages import PAGES, blocks_of
 from support.reciter import write_reciter
 from support.server import DEVICE, REQUEST_TIMEOUT, Server
 from support.templates import real_template
 
-pytestmark = on_request
-
 SDKS = ("openai-agents==0.30.0", "pydantic-ai-slim[openai]==2.85.0")
 CODEX = "openai-codex-cli-bin==0.173.0"
+CLAUDE_CODE = "claude-agent-sdk==0.2.205"
 KEY = "made-up"
 ANSWER = "Yes, bring one."
 PAGE_URL = "http://127.0.0.1:8000"
@@ -81,6 +80,7 @@ result = agent.run_sync("Do I need a coat in Bergen?", event_stream_handler=drai
 }
 
 
+@on_request
 @pytest.mark.parametrize("streams", [False, True])
 @pytest.mark.parametrize("sdk", REPORTS)
 def test_an_sdk_calls_its_tool_and_hits_the_cache(sdk, streams, tmp_path):
@@ -141,6 +141,7 @@ def run_codex(codex, folder, arguments):
         return [json.loads(line) for line in run.stdout.splitlines()], server.log
 
 
+@on_request
 def test_codex_runs_a_command_and_hits_the_cache(codex, tmp_path):
     call = {"cmd": "echo fin$((6*7))"}
     arguments = server_arguments(tmp_path / "model", "exec_command", call, 1 << 17)
@@ -157,7 +158,68 @@ def test_codex_runs_a_command_and_hits_the_cache(codex, tmp_path):
     assert log.count('"web_search"') == 1
 
 
+@on_request
 def test_codex_is_told_that_the_context_is_too_small(codex, tmp_path):
     events, _ = run_codex(codex, tmp_path, server_arguments(tmp_path / "model", "none", {}, 4096))
     assert events[-1]["type"] == "turn.failed"
     assert "context window" in events[-1]["error"]["message"]
+
+
+@pytest.mark.parametrize("streams", [False, True])
+def test_the_anthropic_sdk_calls_its_tool_and_hits_the_cache(streams, tmp_path, capsys):
+    script = example_with("import anthropic").replace("unused", KEY)
+    if streams:
+        script = script.replace("[question]", "[question], stream=True")
+        script = script.replace("list(runner)", "[each.get_final_message() for each in runner]")
+    names = {}
+    with Server(*server_arguments(tmp_path, "weather", {"town": "Bergen"}, 4096)) as server:
+        exec(script.replace(PAGE_URL, server.url), names)
+        names["client"].close()
+    first, second = names["replies"]
+    assert [block.type for block in first.content] == ["thinking", "tool_use"]
+    assert first.content[-1].input == {"town": "Bergen"}
+    # The model says this only after a tool's result.
+    assert capsys.readouterr().out.splitlines()[-1] == ANSWER
+    assert first.usage.cache_read_input_tokens == 0
+    assert second.usage.cache_read_input_tokens >= first.usage.cache_creation_input_tokens > 0
+
+
+def run_claude_code(folder, arguments):
+    """Its events. It has nothing of ours but the settings, and no network."""
+    claude = package_file(CLAUDE_CODE, "claude_agent_sdk/_bundled/claude")
+    claude.chmod(0o755)
+    home, work = folder / "home", folder / "work"
+    (home / ".claude").mkdir(parents=True)
+    work.mkdir()
+    (work / "forecast.txt").write_text("Rain in Bergen")
+    with loopback_only() as namespace, ServerWithin(namespace, *arguments) as server:
+        settings = example_with("ANTHROPIC_BASE_URL").replace(PAGE_URL, server.url)
+        # The reciter has a token for each byte.
+        settings = settings.replace("unused", KEY).replace("40960", str(1 << 17))
+        (home / ".claude" / "settings.json").write_text(settings)
+        command = [*namespace.prefix, "env", "-i", f"--chdir={work}", f"HOME={home}", claude]
+        command += ["--print", "--verbose", "--output-format=stream-json", "Go."]
+        run = subprocess.run(
+            command, input="", capture_output=True, text=True, timeout=REQUEST_TIMEOUT
+        )
+        print(run.stdout, run.stderr)
+        return [json.loads(line) for line in run.stdout.splitlines()]
+
+
+@on_request
+def test_claude_code_reads_a_file_and_hits_the_cache(tmp_path):
+    arguments = server_arguments(tmp_path / "model", "Read", {"file_path": "forecast.txt"}, 1 << 17)
+    *events, end = run_claude_code(tmp_path, arguments)
+    (result,) = (each["message"]["content"][0] for each in events if each["type"] == "user")
+    assert "Rain in Bergen" in result["content"]
+    assert (end["is_error"], end["result"]) == (False, ANSWER)
+    assert end["modelUsage"]["local"]["contextWindow"] == 1 << 17
+    first, *_, last = (each["message"]["usage"] for each in events if each["type"] == "assistant")
+    assert first["cache_read_input_tokens"] == 0
+    assert last["cache_read_input_tokens"] >= first["cache_creation_input_tokens"] > 0
+
+
+@on_request
+def test_claude_code_is_told_that_the_context_is_too_small(tmp_path):
+    *_, end = run_claude_code(tmp_path, server_arguments(tmp_path / "model", "none", {}, 4096))
+    assert end["is_error"] and end["result"].startswith("Prompt is too long")

@@ -59,6 +59,8 @@ def test_the_routes_are_the_servers(document):
         "/v1/completions",
         "/v1/chat/completions",
         "/v1/responses",
+        "/v1/messages",
+        "/v1/messages/count_tokens",
         "/generate",
         "/tokenize",
         "/detokenize",

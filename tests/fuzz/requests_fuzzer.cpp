@@ -8,6 +8,7 @@
 #include "chat/formats/formats.h"
 #include "engine/request/validation.h"
 #include "fuzz/harness.h"
+#include "server/anthropic/messages_request.h"
 #include "server/openai/generation_request.h"
 #include "server/openai/responses/response_request.h"
 #include "server/request/constraints.h"
@@ -51,12 +52,22 @@ void run(const Input& input) {
   std::vector<const CallFormat*> formats = call_formats();
   formats.push_back(nullptr);
   const ChatStyle style = {.reasoning = size % 5 < 3 ? &think_reasoning() : nullptr,
-                           .calls = formats[size % formats.size()]};
+                           .calls = formats[size % formats.size()],
+                           .hoists_system = size % 2 == 0};
   const bool is_chat = body.contains("messages");
   const auto rename = [&](const RequestError& error) { in_client_terms(error, fields, is_chat); };
   if (is_chat) {
     expect_success_or_400(
         [&] { validate(read_chat_request(fields, kEngine, style).requests, kEngine); }, rename);
+    anthropic::asks_for_grammar(fields);
+    expect_success_or_400(
+        [&] {
+          const std::int64_t count = anthropic::count_tokens(fields, kEngine, style);
+          const Request request = anthropic::read_request(fields, kEngine, style).request;
+          expect(std::ssize(request.prompt) == count, "count_tokens counts the prompt");
+          validate({request}, kEngine);
+        },
+        [&](const RequestError& error) { anthropic::in_messages_terms(error, fields); });
   }
   if (body.contains("input")) {
     response_has_constraint(fields);

@@ -13,7 +13,8 @@ namespace {
 ChatStyle chat_style_of(const LocalServerOptions& options, const Engine* engine) {
   const CallFormat* calls = choose_call_format(options.tool_call_parser, engine);
   return {.reasoning = choose_reasoning_format(options.reasoning_parser, engine),
-          .calls = options.reads_tool_calls ? calls : nullptr};
+          .calls = options.reads_tool_calls ? calls : nullptr,
+          .hoists_system = engine != nullptr && template_hoists_system(*engine)};
 }
 
 const EngineOptions& checked(const LocalServerOptions& options) {
@@ -40,7 +41,8 @@ ApiOptions LocalServerOptions::api_for(const Engine& loaded) const {
           .honours_priority = honours_priority,
           .returns_token_ids = returns_token_ids,
           .forces_last_usage = forces_last_usage,
-          .forces_all_usage = forces_all_usage};
+          .forces_all_usage = forces_all_usage,
+          .caches_prefixes = engine.enable_prefix_caching};
 }
 
 std::vector<Flag> chat_flags(LocalServerOptions& options) {

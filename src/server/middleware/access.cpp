@@ -16,14 +16,19 @@
 namespace sailfin {
 namespace {
 
-bool has_key(const HttpRequest& request, const std::vector<std::string>& keys) {
-  constexpr std::string_view kScheme = "bearer ";
-  std::string_view given = request.header("authorization");
-  if (lower_case(given.substr(0, kScheme.size())) != kScheme) return false;
-  given.remove_prefix(kScheme.size());
-  return std::ranges::any_of(keys, [&](std::string_view key) {
+bool is_key(std::string_view given, const std::vector<std::string>& keys) {
+  return !given.empty() && std::ranges::any_of(keys, [&](std::string_view key) {
     return key.size() == given.size() && CRYPTO_memcmp(key.data(), given.data(), key.size()) == 0;
   });
+}
+
+/// Anthropic's clients may send both headers, and have another service's key in one of them.
+bool has_key(const HttpRequest& request, const std::vector<std::string>& keys) {
+  constexpr std::string_view kScheme = "bearer ";
+  const std::string_view authorization = request.header("authorization");
+  const bool is_bearer = lower_case(authorization.substr(0, kScheme.size())) == kScheme;
+  return (is_bearer && is_key(authorization.substr(kScheme.size()), keys)) ||
+         is_key(request.header("x-api-key"), keys);
 }
 
 /// A browser asks this before a request, and sends no key with it.
@@ -84,9 +89,9 @@ std::optional<ResponsePart> own_answer(const HttpRequest& request, const AccessR
   if (page == Page::kForeign) return refusal_of_page(request, rules);
   if (is_preflight(request)) return ResponsePart{.content_type = "text/plain"};
   if (rules.api_keys.empty() || !policy_of(request).needs_key) return std::nullopt;
-  ResponsePart refusal =
-      error_response(HttpStatus::kUnauthorized,
-                     "the API key is missing or wrong: send 'Authorization: Bearer KEY'");
+  ResponsePart refusal = error_response(
+      HttpStatus::kUnauthorized,
+      "the API key is missing or wrong: send 'Authorization: Bearer KEY' or 'x-api-key: KEY'");
   refusal.headers.emplace_back("WWW-Authenticate", "Bearer");
   return refusal;
 }

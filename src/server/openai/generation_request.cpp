@@ -21,18 +21,6 @@ constexpr std::int64_t kDefaultCompletionTokens = 16;
 constexpr std::int64_t kMaxChoices = 65536;
 /// Each prompt gets a copy of the stops and biases, so a small body could fill the memory.
 constexpr std::int64_t kMaxCopiedEntries = 1 << 22;
-/// Compiled for matching, a stop string takes dozens of times its own size.
-constexpr std::size_t kMaxStopBytes = 1 << 16;
-
-std::vector<std::string> read_stop_strings(const JsonField& fields) {
-  std::vector<std::string> stops = fields.texts("stop");
-  std::size_t bytes = 0;
-  for (const std::string& stop : stops) bytes += stop.size();
-  if (bytes > kMaxStopBytes) {
-    reject("stop", "stop has {} bytes of text, but may have at most {}", bytes, kMaxStopBytes);
-  }
-  return stops;
-}
 
 std::vector<TokenId> read_allowed_tokens(const JsonField& fields) {
   constexpr const char* kField = "allowed_token_ids";
@@ -59,7 +47,7 @@ SamplingParams read_sampling(const JsonField& fields) {
   params.n = fields.integer("n").value_or(1);
   params.min_tokens = fields.integer("min_tokens").value_or(0);
   params.ignore_eos = fields.boolean("ignore_eos").value_or(false);
-  params.stop = read_stop_strings(fields);
+  params.stop = read_stop_strings(fields, "stop");
   params.stop_token_ids = read_token_ids(fields["stop_token_ids"]);
   params.include_stop_str_in_output = fields.boolean("include_stop_str_in_output").value_or(false);
   params.include_stop_str_in_output |= fields.boolean("no_stop_trim").value_or(false);

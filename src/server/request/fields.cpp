@@ -59,4 +59,16 @@ std::map<TokenId, double> read_numbers_by_token(const JsonField& field) {
   return numbers;
 }
 
+std::vector<std::string> read_stop_strings(const JsonField& fields, const char* name) {
+  // Compiled for matching, a stop string takes dozens of times its own size.
+  constexpr std::size_t kMostBytes = 1 << 16;
+  std::vector<std::string> stops = fields.texts(name);
+  std::size_t bytes = 0;
+  for (const std::string& stop : stops) bytes += stop.size();
+  if (bytes > kMostBytes) {
+    reject(name, "{} has {} bytes of text, but may have at most {}", name, bytes, kMostBytes);
+  }
+  return stops;
+}
+
 }  // namespace sailfin

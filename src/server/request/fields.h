@@ -3,6 +3,7 @@
 // What a request's body has beyond what JsonField reads. Ranges are the Engine's to check.
 
 #include <map>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -18,5 +19,6 @@ Json parse_body(std::string_view body);
 std::vector<TokenId> read_token_ids(const JsonField& field);
 /// From an object whose keys are token ids.
 std::map<TokenId, double> read_numbers_by_token(const JsonField& field);
+std::vector<std::string> read_stop_strings(const JsonField& fields, const char* name);
 
 }  // namespace sailfin

@@ -375,13 +375,13 @@ def test_new_headers_and_reminders_leave_the_conversation_cached(model, tmp_path
     history = [QUESTION, said("system", "The lift is old.")]
     usages = []
     with reciting(tmp_path, "Hello", model) as client:
-        for step in range(4):
+        for step in range(3):
             system = [text(f"{HEADER} {step}"), text("Be brief.")]
             fields = request_of(system=system, messages=history, tools=[RIDE])
             usages.append(client.messages.create(**fields).usage)
             call = turn("assistant", THOUGHT, RIDING | {"id": f"call{step:05}"})
             done = turn("user", result(text("Up"), tool_use_id=f"call{step:05}"))
-            history += [call, done, said("system", f"Reminder {step}. " * 10)]
+            history += [call, done, said("system", f"Reminder {step}. " * 40)]
     for earlier, later in itertools.pairwise(usages):
         assert prompt_length(later) > prompt_length(earlier) + len(history[-1]["content"])
         assert later.cache_read_input_tokens >= prompt_length(earlier) - 2 * PAGE_SIZE

@@ -91,7 +91,7 @@ def head_logits(head, states, text, newest):
     hook = head.lm_head.register_forward_hook(lambda _, __, logits: passes.append(logits))
     with hook, torch.compiler.set_stance("force_eager"):
         head(
-            torch.nn.functional.pad(taps.float(), (0, 0, 0, drafts)),
+            torch.nn.functional.pad(taps, (0, 0, 0, drafts)),
             tokens,
             torch.zeros_like(tokens),
             ttt_steps=drafts + 1,

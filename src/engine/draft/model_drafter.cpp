@@ -14,18 +14,19 @@ std::size_t buffer_capacity(const AttentionPlans& plans, const StepLimits& limit
          SectionWriter::bytes<std::int32_t>(limits.sequences);
 }
 
-/// Throws Error for what only a layout with several ranks cannot do.
-ModelOptions checked_options(const ModelSpec& drafter, const Drafter::Rank& rank) {
-  ModelOptions options = drafter_options(
-      drafter, model_options(rank.device, rank.context.stream, rank.settings, rank.partition));
-  const int tp_size = rank.partition.tp_size;
-  if (drafter.borrows_embeddings && options.partition.tp_size != tp_size) {
+void check_layout(const ModelSpec& drafter, const ModelSpec& target, int own_tp_size, int tp_size) {
+  if (drafter.borrows_embeddings && own_tp_size != tp_size) {
     fail("the drafter uses the model's embeddings, but {}; lower --tensor-parallel-size",
          *obstacle(drafter, {.tp_size = tp_size}));
   }
-  if (options.partition.tp_size > 1 && drafter.hidden_size > rank.target.spec().hidden_size) {
+  if (own_tp_size > 1 && drafter.hidden_size > target.hidden_size) {
     fail("the drafter is wider than the model, which --tensor-parallel-size does not allow");
   }
+}
+
+ModelOptions loading_options(const ModelSpec& drafter, const Drafter::Rank& rank) {
+  ModelOptions options = drafter_options(
+      drafter, model_options(rank.device, rank.context.stream, rank.settings, rank.partition));
   options.embeddings = rank.target.embeddings();
   return options;
 }
@@ -56,7 +57,7 @@ std::size_t ModelDrafter::Scratch::lay_out(const DraftModelSpec& spec, std::int6
 ModelDrafter::ModelDrafter(const Rank& rank)
     : rank_(rank),
       spec_(rank.settings.draft.source->spec()),
-      options_(checked_options(spec_.model, rank)),
+      options_(loading_options(spec_.model, rank)),
       model_(spec_.model, *rank.settings.draft.source->open_weights(), options_),
       workspace_(rank.device.ops().create_workspace(model_.workspace_needs())),
       context_{.stream = rank.context.stream, .workspace = workspace_.get()},
@@ -86,6 +87,7 @@ std::size_t ModelDrafter::step_memory(const Settings& settings, const ModelSpec&
                                       const ModelOptions& target_options) {
   const DraftModelSpec& spec = settings.draft.source->spec();
   const ModelOptions options = drafter_options(spec.model, target_options);
+  check_layout(spec.model, target, options.partition.tp_size, target_options.partition.tp_size);
   const AttentionPlans plans(*options.planner, {}, attention_shapes(spec.model, options),
                              options.limits);
   return step_bytes(spec.model, options) + buffer_capacity(plans, options.limits) +

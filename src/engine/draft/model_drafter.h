@@ -24,7 +24,8 @@ class ModelDrafter final : public Drafter {
  public:
   explicit ModelDrafter(const Rank& rank);
 
-  /// The device memory that one takes beside the weights and the cache.
+  /// The device memory that one takes beside the weights and the cache. Throws Error if it cannot
+  /// run in the target's layout.
   static std::size_t step_memory(const Settings& settings, const ModelSpec& target,
                                  const ModelOptions& target_options);
 

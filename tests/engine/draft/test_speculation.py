@@ -121,6 +121,12 @@ def test_a_drafter_that_does_not_fit_stops_the_start(
     assert reason in start.stdout + start.stderr
 
 
+def test_a_head_that_borrows_embeddings_must_divide_as_the_model_does(model, tmp_path):
+    flags = changed_head(model, tmp_path, {"num_attention_heads": 3, "num_key_value_heads": 1})
+    report = sailfin("inspect", model("llama"), "--gpu-memory", "24GiB", "-tp", 2, *flags)
+    assert "uses the model's embeddings, but" in report.stdout
+
+
 def test_pinned_acceptance(model):
     pins = {"rejection_sample_method": "synthetic", "synthetic_acceptance_length": 2.5}
     flags = speculating(model, "lookup", num_speculative_tokens=4, **pins)

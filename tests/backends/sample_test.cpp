@@ -233,7 +233,7 @@ TEST_P(SampleTest, PenaltiesFollowTheBiasesAndCountTheDrafts) {
       for (float& logit : logits) logit -= draw < kDraws / 2 ? 0 : 4;
       // The drafts repeat the likeliest few tokens, where their penalties decide.
       const std::vector<std::int32_t> ranking = rank_tokens(logits);
-      std::vector<std::int32_t> drafts(random().integer(0, 1) * random().integer(1, kMostDrafts));
+      std::vector<std::int32_t> drafts(random().chance(0.5) ? random().integer(1, kMostDrafts) : 0);
       for (std::int32_t& draft : drafts) draft = ranking[random().integer(0, 3)];
       batch.add(logits, with_new_seed(row), {{draw, 2}}, random_counts(kFewTokens), drafts);
     }

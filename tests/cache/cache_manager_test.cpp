@@ -121,13 +121,13 @@ TEST(CacheManager, AHitIsTheLongestPrefixThatEveryGroupServes) {
 
 TEST(CacheManager, PrefixesWithoutPagesStayBounded) {
   Cache cache({2}, 4);
-  std::vector<PageTable> running;
+  std::vector<PageTable> running(3);
   for (int round = 0; round < 20; ++round) {
     cache.serve(counting(round, kLongest), std::to_string(round));
     EXPECT_LE(cache.tree().size(), kLongest + 2);
   }
   // Together they have more prefixes than there is room for, so the last publishes only a part.
-  for (int round = 0; round < 3; ++round) running.push_back(cache.hold(counting(round, kLongest)));
+  for (int round = 0; round < 3; ++round) running[round] = cache.hold(counting(round, kLongest));
   EXPECT_TRUE(cache.tree().is_full());
   for (PageTable& table : running) cache.release(table);
   cache.serve(counting(7, kLongest));

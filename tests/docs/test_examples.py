@@ -41,9 +41,10 @@ NOT_RUN = {
     ("docs/operations.md", "bench/soak.py"): "needs a GPU",
     ("docs/parallelism.md", "--nnodes"): "needs two hosts",
     ("docs/parsers.md", "parser_bench"): "builds",
-    ("docs/performance.md", "bench/rows.py"): "needs a GPU",
+    ("docs/performance.md", "bench/rows.py --json"): "needs a GPU",
+    ("docs/performance.md", "bench/rows.py V1"): "needs a GPU",
     ("docs/performance.md", "bench/cpu_rows.py"): "needs llama.cpp",
-    ("docs/speculation.md", "EAGLE3"): "needs a gated model; tests/engine/draft has tiny heads",
+    ("docs/speculation.md", "eagle3"): "needs a gated model; tests/engine/draft has tiny heads",
     ("docs/tokenizers.md", "save_pretrained"): "is transformers' code, and rewrites the folder",
 }
 NOT_CODE = {"", "text", "json", "jsonl", "yaml", "ini", "toml"}

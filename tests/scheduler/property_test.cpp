@@ -216,7 +216,8 @@ class Simulation {
     for (const Sequence* sequence : running()) {
       const bool nears_the_end =
           static_cast<const Tracked*>(sequence)->takes_drafts &&
-          std::ssize(sequence->tokens()) + depth_ * (1 + kDrafts) >= options_.max_length;
+          std::ssize(sequence->tokens()) + std::int64_t{depth_} * (1 + kDrafts) >=
+              options_.max_length;
       EXPECT_TRUE(std::ranges::count(step, sequence,
                                      [](const Chunk& it) { return it.sequence.get(); }) == 1 ||
                   std::ranges::count(sitting_out_, sequence, &std::shared_ptr<Sequence>::get) > 0 ||

@@ -232,8 +232,9 @@ AcceptedRequest accept_request(Request request, const GenerationConfig& defaults
   if (params.seed && *params.seed != kUnsetSeed) accepted.seed = *params.seed;
 
   accepted.sampling = read_sampling(params, defaults, vocab_size);
-  accepted.prompt_logprobs = read_logprobs("prompt_logprobs", params.prompt_logprobs, engine);
   accepted.sampling.top_logprobs = read_logprobs("logprobs", params.logprobs, engine).value_or(-1);
+  // Second, as `echo` copies its count from `logprobs`, which an error should then name.
+  accepted.prompt_logprobs = read_logprobs("prompt_logprobs", params.prompt_logprobs, engine);
   accepted.logprob_tokens = read_logprob_tokens(params.logprob_token_ids, engine);
   if (!accepted.logprob_tokens.empty()) accepted.sampling.top_logprobs = 0;
   if (accepted.sampling.top_logprobs >= 0 && engine.logprobs_mode == "processed_logprobs") {

@@ -25,6 +25,7 @@ struct EagleAttentionSpec : AttentionSpec {
   /// Whether hidden_norm(g) takes the place of g in the residual.
   bool has_normed_residual = false;
 
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): SublayerSpec knows the type.
   std::unique_ptr<Sublayer> build(Builder& builder, const std::string& layer) const;
 };
 

@@ -14,6 +14,7 @@ struct SparseAttentionSpec : AttentionSpec {
   /// Without one, it reads the blocks that the last layer with one selected.
   bool has_indexer = true;
 
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): SublayerSpec knows the type.
   std::unique_ptr<Sublayer> build(Builder& builder, const std::string& layer) const;
 };
 

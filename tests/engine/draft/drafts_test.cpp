@@ -106,14 +106,14 @@ TEST_F(Drafts, ChangeNoReply) {
 }
 
 TEST_F(Drafts, PenaltiesAndMinTokensHoldWithinARun) {
-  std::vector<Request> requests;
-  for (int index = 0; index < 12; ++index) {
+  std::vector<Request> requests(12);
+  for (int index = 0; index < std::ssize(requests); ++index) {
     // The biased tokens take turns, as their counts decide, until the end may come.
-    requests.push_back({.prompt = {1, 2, 3},
-                        .sampling = {.frequency_penalty = 2,
-                                     .logit_bias = {{kTinyEos, 100}, {10, 90}, {11, 89}, {12, 85}},
-                                     .seed = index,
-                                     .min_tokens = 10 + index}});
+    requests[index] = {.prompt = {1, 2, 3},
+                       .sampling = {.frequency_penalty = 2,
+                                    .logit_bias = {{kTinyEos, 100}, {10, 90}, {11, 89}, {12, 85}},
+                                    .seed = index,
+                                    .min_tokens = 10 + index}};
   }
   const auto core = start({}, requests);
   expect_replies_as_if_alone(*core, requests);

@@ -94,6 +94,7 @@ class Quad {
   __device__ __forceinline__ void merge(const float* slot, int stride, int count,
                                         const Load& load) {
 #pragma unroll 1
+    // NOLINTNEXTLINE(bugprone-implicit-widening-of-multiplication-result): the offsets are small.
     for (; count > 0; count -= kBatch, slot += kBatch * stride) {
       merge_batch<kBatch>(slot, stride, count, load);
     }
@@ -110,8 +111,10 @@ class Quad {
       parts[i] = {};
       statistics[i] = {kLowestScore, 0};
       if (i < count) {
+        // NOLINTBEGIN(bugprone-implicit-widening-of-multiplication-result): the offsets are small.
         parts[i] = load(reinterpret_cast<const float4*>(slot + i * stride) + quad_);
         statistics[i] = load(reinterpret_cast<const float2*>(slot + i * stride + kDim));
+        // NOLINTEND(bugprone-implicit-widening-of-multiplication-result)
       }
     }
     float next = largest_;

@@ -210,7 +210,9 @@ def test_failing_drafts_are_judged_against_a_server_without_any(script):
 
 
 def test_real_text_is_timed_with_and_without_speculation(script, tmp_path):
-    model = write_reciter(tmp_path / "reciter", "{{ messages[0].content }}", "A short reply.")
+    # A short reply can reach the client in one read, which leaves no time between its tokens.
+    reply = " ".join(map(str, range(100, 270)))
+    model = write_reciter(tmp_path / "reciter", "{{ messages[0].content }}", reply)
     script.run(f"V6 --real-model {model}", [0, 1])
     assert [set(each["seconds"]) for each in script.results()] == [
         {"Sailfin", "no speculation"}

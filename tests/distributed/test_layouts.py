@@ -77,6 +77,8 @@ def test_logprobs(model, name, layout):
         each
         for name in RECIPES
         for each in in_every_layout(name, "num_experts" in RECIPES[name].settings)
+        # Two ranks cannot divide its three heads.
+        if name != "llama2" or each.values[1].tp == 1 or each.values[1].dp_attention
     ],
 )
 def test_every_family_in_every_layout(model, name, layout):

@@ -77,7 +77,7 @@ class Layout:
         )
 
 
-# Each way to divide a model, in a size that every family takes.
+# Each way to divide a model, in its smallest size.
 KINDS_OF_LAYOUT = [
     Layout(tp=2, overlap="all", runs_ahead=True),
     Layout(dp=2),

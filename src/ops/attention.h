@@ -31,7 +31,7 @@ struct SelectBlocksArgs {
 /// Causal softmax attention of the queries in `qkv` over the cache, scaled by head_dim^-0.5.
 /// Query head h uses KV head h / (query_heads / kv_heads). Padding rows of the output are left.
 struct AttentionArgs {
-  /// Its rows may go on with index heads.
+  /// Its rows may go on with index heads or gates.
   Matrix qkv;
   AttentionShape shape;
   Step step;
@@ -43,6 +43,9 @@ struct AttentionArgs {
   /// For a sparse shape: the only blocks that are read, as Ops::select_blocks wrote them for this
   /// step, in this layer or an earlier one.
   const std::int32_t* selection = nullptr;
+  /// Whether each row of `qkv` ends in a gate for each value of the output, which is then
+  /// multiplied by the gate's sigmoid.
+  bool is_gated = false;
 };
 
 }  // namespace sailfin

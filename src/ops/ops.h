@@ -11,9 +11,11 @@
 #include "ops/add_norm.h"
 #include "ops/attention.h"
 #include "ops/context.h"
+#include "ops/delta_net.h"
 #include "ops/device.h"
 #include "ops/draft_rows.h"
 #include "ops/embed.h"
+#include "ops/gate_rows.h"
 #include "ops/gather_rows.h"
 #include "ops/linear.h"
 #include "ops/look_up.h"
@@ -37,9 +39,11 @@ namespace sailfin {
   OP(linear, LinearArgs)                \
   OP(moe, MoeArgs)                      \
   OP(route_to_ranks, RouteToRanksArgs)  \
+  OP(gate_rows, GateRowsArgs)           \
   OP(rope_cache, RopeCacheArgs)         \
   OP(select_blocks, SelectBlocksArgs)   \
   OP(attention, AttentionArgs)          \
+  OP(delta_net, DeltaNetArgs)           \
   OP(gather_rows, GatherRowsArgs)       \
   OP(count_tokens, CountTokensArgs)     \
   OP(sample, SampleArgs)                \
@@ -69,7 +73,7 @@ inline std::string_view name_of(const Op& op) {
 /// a device nor a weight format.
 ///
 /// Unless they say otherwise, their matrices have Planner::activation_type(), and all pointers
-/// are on the device. Rows never affect each other, except through the cache.
+/// are on the device. Rows never affect each other, except through the cache and the states.
 class Ops {
  public:
   virtual ~Ops() = default;

@@ -7,6 +7,7 @@
 
 #include "ops/context.h"
 #include "ops/device.h"
+#include "ops/state.h"
 #include "ops/step.h"
 #include "ops/weights.h"
 #include "ops/workspace.h"
@@ -61,6 +62,11 @@ class Planner {
   virtual void plan_attention(const Context& context, const AttentionShape& shape,
                               std::span<const SequenceSpan> sequences, const Step& step,
                               std::span<std::byte> plan) const = 0;
+
+  // The same for recurrent layers, all of which share one plan. As with attention, a span of more
+  // than kMostDecodeRows needs Step::has_prefill, and any other Step::decode_rows.
+  virtual std::size_t state_plan_bytes(const StepLimits& limits) const = 0;
+  virtual void plan_states(std::span<const StateSpan> spans, std::span<std::byte> plan) const = 0;
 };
 
 }  // namespace sailfin

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "ops/delta_net.h"
 #include "ops/moe.h"
 #include "ops/step.h"
 
@@ -28,6 +29,8 @@ struct WorkspaceNeeds {
   /// No context is longer.
   std::int32_t max_length = 0;
   LayerShapes layers;
+  /// Each distinct shape.
+  std::vector<DeltaNetShape> delta_nets;
 };
 
 /// The scratch memory of the ops of one stream. Its content is the back end's own.

@@ -138,6 +138,8 @@ class RecordingDevice final : public Device, public Stream, public Ops, public P
   }
   void plan_attention(const Context&, const AttentionShape&, std::span<const SequenceSpan>,
                       const Step&, std::span<std::byte>) const override {}
+  std::size_t state_plan_bytes(const StepLimits&) const override { return 0; }
+  void plan_states(std::span<const StateSpan>, std::span<std::byte>) const override {}
   void run(const Context&, const Op& op) override {
     calls.emplace_back(name_of(op));
     queued.push_back(op);

@@ -171,8 +171,11 @@ class Attention {
 
   void write_output(const TilePlace& place, const float* totals) const {
     for (int row = 0; row < place.rows; ++row, totals += layout_.stride) {
-      kernels_.scale(totals, head_dim_, 1 / totals[layout_.weight_sum],
-                     head_in(args_.output, place, row));
+      float* const output = head_in(args_.output, place, row);
+      kernels_.scale(totals, head_dim_, 1 / totals[layout_.weight_sum], output);
+      if (!args_.is_gated) continue;
+      const std::int64_t first_gate = args_.qkv.columns - args_.output.columns;
+      kernels_.gate(head_in(args_.qkv, place, row) + first_gate, head_dim_, output);
     }
   }
 

@@ -71,6 +71,9 @@ class CpuOps final : public Ops {
   void execute(const Context& context, const RouteToRanksArgs& args) {
     cpu::route_to_ranks(processor_, scratch_of(context), args);
   }
+  void execute(const Context& /*context*/, const GateRowsArgs& args) {
+    cpu::gate_rows(processor_, args);
+  }
   void execute(const Context& /*context*/, const RopeCacheArgs& args) {
     cpu::rope_cache(processor_, args);
   }
@@ -79,6 +82,9 @@ class CpuOps final : public Ops {
   }
   void execute(const Context& context, const AttentionArgs& args) {
     cpu::attention(processor_, scratch_of(context), args);
+  }
+  void execute(const Context& context, const DeltaNetArgs& args) {
+    cpu::delta_net(processor_, scratch_of(context), args);
   }
   void execute(const Context& /*context*/, const GatherRowsArgs& args) {
     cpu::gather_rows(processor_, args);

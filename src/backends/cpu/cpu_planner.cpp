@@ -3,7 +3,7 @@
 #include <bit>
 
 #include "backends/cpu/moe.h"
-#include "backends/cpu/operations.h"
+#include "backends/cpu/span_list.h"
 #include "core/error.h"
 
 namespace sailfin::cpu {
@@ -34,13 +34,21 @@ std::size_t CpuPlanner::workspace_bytes(const WorkspaceNeeds& needs) const {
 
 std::size_t CpuPlanner::attention_plan_bytes(const AttentionShape& /*shape*/,
                                              const StepLimits& limits) const {
-  return cpu::attention_plan_bytes(limits);
+  return SpanList<SequenceSpan>::bytes(limits);
 }
 
 void CpuPlanner::plan_attention(const Context& /*context*/, const AttentionShape& /*shape*/,
                                 std::span<const SequenceSpan> sequences, const Step& /*step*/,
                                 std::span<std::byte> plan) const {
-  cpu::plan_attention(sequences, plan);
+  SpanList<SequenceSpan>::write(sequences, plan);
+}
+
+std::size_t CpuPlanner::state_plan_bytes(const StepLimits& limits) const {
+  return SpanList<StateSpan>::bytes(limits);
+}
+
+void CpuPlanner::plan_states(std::span<const StateSpan> spans, std::span<std::byte> plan) const {
+  SpanList<StateSpan>::write(spans, plan);
 }
 
 }  // namespace sailfin::cpu

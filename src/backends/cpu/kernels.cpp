@@ -32,6 +32,8 @@ const Kernels* kernels() {
       .scale = scale,
       .normalize = normalize,
       .rotate = rotate,
+      .gate = gate,
+      .apply_delta_rule = apply_delta_rule,
       .largest = largest,
       .exponentiate = exponentiate,
   };

@@ -90,6 +90,17 @@ struct PartialLayout {
   int stride;
 };
 
+/// One row of one head of Gated DeltaNet, after the convolution and the norms.
+struct DeltaRow {
+  int key_dim = 0;
+  int value_dim = 0;
+  const float* query = nullptr;
+  const float* key = nullptr;
+  const float* value = nullptr;
+  float decay = 0;
+  float beta = 0;
+};
+
 struct Kernels {
   /// The instruction set.
   const char* name;
@@ -120,6 +131,10 @@ struct Kernels {
   void (*normalize)(const float* input, std::int64_t count, const RmsNorm& norm, float* output);
   /// `rotation` is one position's cosines and sines, for the first `width` elements of the head.
   void (*rotate)(const float* rotation, int width, float* head);
+  /// Multiplies each value by its gate's sigmoid. The gates may be the values.
+  void (*gate)(const float* gates, std::int64_t count, float* values);
+  /// Takes the row into a state of [key_dim][value_dim], and writes what its query then reads.
+  void (*apply_delta_rule)(const DeltaRow& row, float* state, float* output);
 
   /// NaN if any value is.
   float (*largest)(std::span<const float> values);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -24,16 +25,16 @@ struct Processor {
 
 void embed(const Processor& processor, const EmbedArgs& args);
 void add_norm(const Processor& processor, const AddNormArgs& args);
+void gate_rows(const Processor& processor, const GateRowsArgs& args);
 void gather_rows(const Processor& processor, const GatherRowsArgs& args);
 void linear(const Processor& processor, Scratch& scratch, const LinearArgs& args);
 void rope_cache(const Processor& processor, const RopeCacheArgs& args);
 
-std::size_t attention_plan_bytes(const StepLimits& limits);
-void plan_attention(std::span<const SequenceSpan> sequences, std::span<std::byte> plan);
 /// The spans at their true lengths, without slack.
 std::vector<SequenceSpan> read_plan(const std::byte* plan, const Step& step);
 void select_blocks(const Processor& processor, Scratch& scratch, const SelectBlocksArgs& args);
 void attention(const Processor& processor, Scratch& scratch, const AttentionArgs& args);
+void delta_net(const Processor& processor, Scratch& scratch, const DeltaNetArgs& args);
 
 void place_rows(const PlaceRowsArgs& args);
 void commit_tokens(const CommitTokensArgs& args);
@@ -42,6 +43,8 @@ void shift_tokens(const ShiftTokensArgs& args);
 void place_drafts(const PlaceDraftsArgs& args);
 void count_tokens(const CountTokensArgs& args);
 void sample(const Processor& processor, Scratch& scratch, const SampleArgs& args);
+
+inline float sigmoid(float x) { return 1 / (1 + std::exp(-x)); }
 
 inline float* row_of(const Matrix& matrix, std::int64_t row) {
   return static_cast<float*>(matrix.data) + row * matrix.columns;

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
 #include "backends/cpu/operations.h"
 #include "backends/cpu/packed_weight.h"
@@ -26,6 +27,15 @@ void add_norm(const Processor& processor, const AddNormArgs& args) {
     float* residual = row_of(args.residual, row);
     if (partial.data != nullptr) processor.kernels.add(row_of(partial, row), width, residual);
     processor.kernels.normalize(residual, width, args.norm, row_of(output, row));
+  });
+}
+
+void gate_rows(const Processor& processor, const GateRowsArgs& args) {
+  for_each_row(processor.pool, args.values, [&](std::int64_t row) {
+    const float logit = std::inner_product(args.weight, args.weight + args.input.columns,
+                                           row_of(args.input, row), 0.F);
+    float* const values = row_of(args.values, row);
+    processor.kernels.scale(values, args.values.columns, sigmoid(logit), values);
   });
 }
 

@@ -129,6 +129,10 @@ class CudaOps final : public Ops {
     launch_route_to_ranks(queue_of(context), args);
   }
 
+  void execute(const Context& /*context*/, const GateRowsArgs& /*args*/) {
+    fail("a shared expert's gate has no GPU kernel; use --device cpu");
+  }
+
   void execute(const Context& context, const RopeCacheArgs& args) {
     check_rotary_dim(args.rotary_dim);
     launch_rope_cache(queue_of(context), args);
@@ -143,6 +147,7 @@ class CudaOps final : public Ops {
     const CudaWorkspace& workspace = workspace_of(context);
     workspace.check_room(args.step.rows, 0);
     const Step& step = args.step;
+    if (args.is_gated) fail("attention's output gate has no GPU kernel; use --device cpu");
     if (args.shape.is_sparse() && args.selection == nullptr && step.rows > 0)
       fail("sparse attention needs a selection");
     const AttentionScratch scratch = workspace.attention_scratch();
@@ -162,6 +167,10 @@ class CudaOps final : public Ops {
     }
     if (step.decode_rows == 0) return;
     (kernel == SpanKernel::kSpans ? launch_hopper_spans : launch_decode)(queue, args, scratch);
+  }
+
+  void execute(const Context& /*context*/, const DeltaNetArgs& args) {
+    check_delta_net_support(args.shape);
   }
 
   void execute(const Context& context, const GatherRowsArgs& args) {

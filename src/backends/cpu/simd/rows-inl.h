@@ -58,6 +58,40 @@ inline void rotate(const float* rotation, int width, float* head) {
   }
 }
 
+inline void gate(const float* gates, std::int64_t count, float* values) {
+  for (std::int64_t i = 0; i < count; i += kLanes) {
+    const std::int64_t left = count - i;
+    const Vector x = load_up_to(gates + i, left);
+    const Vector power = exp_of_nonpositive(hn::Neg(hn::Abs(x)));
+    const Vector sigmoid =
+        hn::Div(hn::IfThenElse(hn::Lt(x, splat(0)), power, splat(1)), hn::Add(power, splat(1)));
+    store_up_to(hn::Mul(load_up_to(values + i, left), sigmoid), values + i, left);
+  }
+}
+
+inline void apply_delta_rule(const DeltaRow& row, float* state, float* output) {
+  const Vector decay = splat(row.decay);
+  for (int i = 0; i < row.value_dim; i += kLanes) {
+    const int left = row.value_dim - i;
+    Vector recalled = splat(0);
+    float* cells = state + i;
+    for (int k = 0; k < row.key_dim; ++k, cells += row.value_dim) {
+      recalled = hn::MulAdd(load_up_to(cells, left), splat(row.key[k]), recalled);
+    }
+    const Vector error = hn::NegMulAdd(recalled, decay, load_up_to(row.value + i, left));
+    const Vector correction = hn::Mul(error, splat(row.beta));
+    Vector read = splat(0);
+    cells = state + i;
+    for (int k = 0; k < row.key_dim; ++k, cells += row.value_dim) {
+      const Vector cell =
+          hn::MulAdd(correction, splat(row.key[k]), hn::Mul(load_up_to(cells, left), decay));
+      store_up_to(cell, cells, left);
+      read = hn::MulAdd(cell, splat(row.query[k]), read);
+    }
+    store_up_to(read, output + i, left);
+  }
+}
+
 inline float largest(std::span<const float> values) {
   Vector peak = splat(kMinusInfinity);
   auto has_nan = hn::FirstN(Floats(), 0);

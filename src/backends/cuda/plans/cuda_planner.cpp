@@ -41,6 +41,7 @@ void CudaPlanner::check_weight(const WeightShape& weight) const { check_weight_s
 std::size_t CudaPlanner::workspace_bytes(const WorkspaceNeeds& needs) const {
   check_norm_width(needs.layers.hidden);
   std::ranges::for_each(needs.layers.rotary_dims, check_rotary_dim);
+  std::ranges::for_each(needs.delta_nets, check_delta_net_support);
   return scratch_bytes_for(needs, tuning_) + MoeMemory(needs).end;
 }
 
@@ -70,6 +71,13 @@ void CudaPlanner::plan_attention(const Context& context, const AttentionShape& s
     check_lengths(sequences, context.workspace->needs.max_length);
   }
   AttentionPlanner(gpu_.within(context.sm_budget), tuning_, shape).write(sequences, step, plan);
+}
+
+std::size_t CudaPlanner::state_plan_bytes(const StepLimits& /*limits*/) const { return 0; }
+
+void CudaPlanner::plan_states(std::span<const StateSpan> /*spans*/,
+                              std::span<std::byte> /*plan*/) const {
+  check_delta_net_support({});
 }
 
 }  // namespace sailfin::cuda

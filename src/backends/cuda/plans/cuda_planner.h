@@ -35,6 +35,9 @@ class CudaPlanner final : public Planner {
                       std::span<const SequenceSpan> sequences, const Step& step,
                       std::span<std::byte> plan) const override;
 
+  std::size_t state_plan_bytes(const StepLimits& limits) const override;
+  void plan_states(std::span<const StateSpan> spans, std::span<std::byte> plan) const override;
+
  private:
   Gpu gpu_;
   Tuning tuning_;

@@ -47,6 +47,10 @@ void check_attention_support(DType type, const AttentionShape& shape) {
   if (shape.is_sparse()) check_sparse_support(shape);
 }
 
+void check_delta_net_support(const DeltaNetShape& /*shape*/) {
+  fail("the model has Gated DeltaNet layers, which have no GPU kernels; use --device cpu");
+}
+
 void check_routing_support(const WorkspaceNeeds& needs) {
   const MoeNeeds& moe = needs.moe;
   if (moe.experts.value > kMostExperts || moe.top_k > kMostChoices) {

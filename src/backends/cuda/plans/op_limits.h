@@ -28,6 +28,7 @@ void check_norm_width(std::int64_t width);
 void check_rotary_dim(std::int32_t rotary_dim);
 void check_weight_support(const WeightShape& weight);
 void check_attention_support(DType type, const AttentionShape& shape);
+void check_delta_net_support(const DeltaNetShape& shape);
 void check_routing_support(const WorkspaceNeeds& needs);
 
 /// Sampling, products and sparse attention never run at once, so they share this much memory.

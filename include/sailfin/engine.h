@@ -93,9 +93,9 @@ struct EngineOptions {
 
   /// For each rank. It wins over gpu_memory_utilization, and num_gpu_blocks_override over it.
   std::optional<std::uint64_t> kv_cache_memory_bytes;
-  /// The most alternatives that a request may ask for, up to 20.
+  /// The most alternatives that a request may ask for, or -1 for the whole vocabulary.
   std::int64_t max_logprobs = 20;
-  /// Under "processed_logprobs", a request whose sampling would change its logprobs is refused.
+  /// "raw_logprobs", "processed_logprobs", "raw_logits" or "processed_logits" (docs/api.md).
   std::string logprobs_mode = "raw_logprobs";
 };
 
@@ -124,6 +124,7 @@ struct EngineInfo {
   std::string speculative_method = "none";
   /// The most drafts that a sequence verifies in a step.
   int num_speculative_tokens = 0;
+  /// At most the size of the vocabulary.
   int max_logprobs = 20;
   std::string logprobs_mode = "raw_logprobs";
 };
@@ -166,6 +167,8 @@ struct Conversation {
   std::string variables;
   bool add_generation_prompt = true;
   bool continue_final_message = false;
+  /// The text of a Jinja template to use in place of the model's, or empty.
+  std::string chat_template;
 };
 
 /// Owns submitted requests: destroying it cancels those that have not finished.

@@ -9,7 +9,8 @@
 
 namespace sailfin {
 
-/// A log-probability of the model itself: before penalties, biases and temperature.
+/// By default a log-probability of the model itself: before penalties, biases and temperature. See
+/// EngineOptions::logprobs_mode.
 struct Logprob {
   TokenId token = 0;
   float logprob = 0;

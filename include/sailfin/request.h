@@ -61,7 +61,8 @@ struct SamplingParams {
   /// Defaults to the model's generation_config.json, and then to true.
   std::optional<bool> skip_special_tokens;
 
-  /// If set, each generated token comes with its log-probability and this many alternatives.
+  /// If set, each generated token comes with its log-probability and this many alternatives,
+  /// or all tokens for -1.
   std::optional<std::int64_t> logprobs;
   /// The same for the tokens of the prompt.
   std::optional<std::int64_t> prompt_logprobs;

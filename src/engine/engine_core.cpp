@@ -162,7 +162,7 @@ void EngineCore::describe(const std::string& device) {
            .speculative_method = std::string(name_of(settings_.draft.method())),
            .num_speculative_tokens = settings_.draft.most_drafts,
            .max_logprobs = settings_.max_logprobs,
-           .logprobs_mode = settings_.logprobs_mode};
+           .logprobs_mode = model_.options.logprobs_mode};
   if (cache.max_length < settings_.max_length) {
     log_warning("The context is cut from the model's {} tokens to the {} that the KV cache holds",
                 settings_.max_length, cache.max_length);

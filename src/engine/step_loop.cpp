@@ -162,18 +162,25 @@ void StepLoop::retire_step() {
   Report report;
   std::size_t prompt_rows = 0;
   for (std::size_t dp_rank = 0; dp_rank < step.size(); ++dp_rank) {
-    std::span<const SampleResult> results = ranks[dp_rank * settings_.layout.tp_size].samples;
+    const RankResult& sampling_rank = ranks[dp_rank * settings_.layout.tp_size];
+    std::span results(sampling_rank.samples);
+    std::span alternatives(sampling_rank.alternatives);
     for (const Chunk& chunk : step[dp_rank]) {
-      const std::size_t named = choice_of(chunk).request->logprob_tokens.size();
+      const AcceptedRequest& request = *choice_of(chunk).request;
+      const std::size_t named = request.logprob_tokens.size();
       const std::size_t count =
           chunk.scored_count + chunk.sampled_count() + (chunk.samples ? named : 0);
       prompt_rows += prompt_rows_of(chunk);
       // A choice that ended after this step was launched has no use for it.
-      if (!chunk.sequence->is_finished()) retire_chunk(chunk, results.first(count), report);
+      if (!chunk.sequence->is_finished()) {
+        retire_chunk(chunk, results.first(count), alternatives, report);
+      }
       if (const auto& masks = choice_of(chunk).masks; masks && chunk.sequence->is_finished()) {
         masks->release();
       }
       results = results.subspan(count + (chunk.has_sat_out ? 1 + named : 0));
+      const int sampled = chunk.sampled_count() + (chunk.has_sat_out ? 1 : 0);
+      alternatives = alternatives.subspan(request.alternatives_of(chunk.scored_count, sampled));
     }
     step[dp_rank].clear();
   }
@@ -184,7 +191,7 @@ void StepLoop::retire_step() {
 }
 
 void StepLoop::retire_chunk(const Chunk& chunk, std::span<const SampleResult> results,
-                            Report& report) {
+                            std::span<const ScoredToken> alternatives, Report& report) {
   Scheduler& scheduler = scheduler_of(*chunk.sequence);
   if (results.empty()) {
     scheduler.retire(chunk, {});
@@ -195,7 +202,8 @@ void StepLoop::retire_chunk(const Chunk& chunk, std::span<const SampleResult> re
                                          .cached_tokens = chunk.sequence->cached_tokens(),
                                          .preemptions = chunk.sequence->preemptions(),
                                          .first_score = static_cast<int>(report.scores.size()),
-                                         .prompt_scores = chunk.scored_count});
+                                         .prompt_scores = chunk.scored_count,
+                                         .first_alternative = report.alternatives.size()});
   Choice& choice = *update.choice;
   const bool has_no_token = chunk.samples && choice.masks && choice.masks->is_at_end();
   const std::span gained =
@@ -213,6 +221,9 @@ void StepLoop::retire_chunk(const Chunk& chunk, std::span<const SampleResult> re
   const bool wants_all_scores = choice.request->sampling.top_logprobs >= 0;
   const std::span scores = wants_all_scores ? results : results.first(chunk.scored_count);
   report.scores.insert(report.scores.end(), scores.begin(), scores.end());
+  const std::span listed =
+      alternatives.first(choice.request->alternatives_of(chunk.scored_count, gained.size()));
+  report.alternatives.insert(report.alternatives.end(), listed.begin(), listed.end());
   if (has_no_token) {
     update.fault = choice.masks->fault();
     update.finish = update.fault ? FinishReason::kError : FinishReason::kStop;
@@ -244,7 +255,7 @@ void StepLoop::weigh_drafts(const Chunk& chunk, const SampleResult& run, int gai
 }
 
 void StepLoop::ask_for_drafts(Choice& choice, int batch, int matched_tokens) {
-  if (!choice.request->logprob_tokens.empty()) return;
+  if (choice.request->extra_rows > 0) return;
   // A mask needs the token before it on the host.
   if (!policy_ || (choice.request->rules && !(choice.masks && choice.masks->is_done()))) return;
   const int length = std::max(choice.prompt_length(), static_cast<int>(choice.tokens().size()));

@@ -51,7 +51,8 @@ class StepLoop {
   bool launch_step();
   void send_masks(ChunksByRank& step);
   void retire_step();
-  void retire_chunk(const Chunk& chunk, std::span<const SampleResult> results, Report& report);
+  void retire_chunk(const Chunk& chunk, std::span<const SampleResult> results,
+                    std::span<const ScoredToken> alternatives, Report& report);
   /// `run` is the result of its first sampled row.
   void weigh_drafts(const Chunk& chunk, const SampleResult& run, int gained);
   void ask_for_drafts(Choice& choice, int batch, int matched_tokens);

@@ -38,6 +38,14 @@ void add_rows(const Chunk& chunk, const Settings& settings, StepOrder& order) {
   order.named_tokens.insert(order.named_tokens.end(), tokens.begin(), tokens.end());
 }
 
+/// For a row of the step.
+SampleRow& add_sample_row(SampleRow settings, int row, StepOrder& order) {
+  settings.row = order.logit_rows.emplace_back(row);
+  settings.first_alternative = order.alternative_count;
+  order.alternative_count += std::max(settings.top_logprobs, 0);
+  return order.sample_rows.emplace_back(settings);
+}
+
 // These two are for the chunk whose rows were added last.
 
 void add_drafting(const Chunk& chunk, int most_drafts, StepOrder& order) {
@@ -59,11 +67,10 @@ void add_sampling(const Chunk& chunk, const Speculation& speculation, StepOrder&
   const int row_of_first_position = order.sequences.back().first_row - chunk.start;
   for (int position = chunk.first_scored; position < chunk.first_scored + chunk.scored_count;
        ++position) {
-    order.logit_rows.push_back(row_of_first_position + position);
-    order.sample_rows.push_back({.slot = choice.slot(),
-                                 .row = order.logit_rows.back(),
-                                 .scored_token = choice.tokens()[position + 1],
-                                 .top_logprobs = *request.prompt_logprobs});
+    add_sample_row({.slot = choice.slot(),
+                    .scored_token = choice.tokens()[position + 1],
+                    .top_logprobs = *request.prompt_logprobs},
+                   row_of_first_position + position, order);
   }
   if (!chunk.samples) return;
 
@@ -78,9 +85,8 @@ void add_sampling(const Chunk& chunk, const Speculation& speculation, StepOrder&
                  .has_penalties = request.sampling.has_penalties() ? 1 : 0,
                  .pinned_drafts = pinned_drafts(speculation, choice.seed, chunk.start)});
   for (int drafts = 0; drafts <= run.drafts; ++drafts) {
-    SampleRow& row = order.sample_rows.emplace_back(request.sampling);
+    SampleRow& row = add_sample_row(request.sampling, run.first_row + drafts, order);
     row.slot = run.slot;
-    row.row = order.logit_rows.emplace_back(run.first_row + drafts);
     row.drafts = drafts;
     row.first_bias = static_cast<int>(order.biases.size());
     row.bias_count = static_cast<int>(biases.size());
@@ -88,10 +94,8 @@ void add_sampling(const Chunk& chunk, const Speculation& speculation, StepOrder&
     if (needs_mask(chunk)) row.mask = order.mask_count++;
   }
   for (const TokenId token : request.logprob_tokens) {
-    order.sample_rows.push_back({.slot = run.slot,
-                                 .row = order.logit_rows.emplace_back(run.first_row),
-                                 .scored_token = token,
-                                 .top_logprobs = 0});
+    // Processed logprobs depend on all the settings of the draw.
+    add_sample_row(order.sample_rows[run.first_sample], run.first_row, order).scored_token = token;
   }
   order.biases.insert(order.biases.end(), biases.begin(), biases.end());
 

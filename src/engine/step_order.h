@@ -45,6 +45,8 @@ struct StepOrder {
   /// The row of the step that each belongs to.
   std::vector<std::int32_t> logit_rows;
   std::vector<SampledRun> runs;
+  /// How many the sample rows list, one row after another.
+  std::int32_t alternative_count = 0;
   std::vector<LogitBias> biases;
   /// Unless it is zero, sampling waits for StepMasks with so many rows.
   std::int32_t mask_count = 0;

@@ -34,6 +34,10 @@ struct SampleArgs {
   SampleResult* results = nullptr;
   /// Rows of ceil(vocabulary / 32) words. Bit t % 32 of word t / 32 allows token t.
   const std::uint32_t* masks = nullptr;
+  /// In memory from Device::allocate_host. Each row's likeliest tokens, of equals those with the
+  /// lowest ids, in no order. No row may ask for more than the vocabulary has.
+  ScoredToken* alternatives = nullptr;
+  LogprobsMode logprobs_mode;
 };
 
 }  // namespace sailfin

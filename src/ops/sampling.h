@@ -7,7 +7,17 @@
 
 namespace sailfin {
 
-inline constexpr int kMaxTopLogprobs = 20;
+/// What SampleRow::top_logprobs reports, as vLLM's --logprobs-mode.
+struct LogprobsMode {
+  /// Of the logits that are drawn from, and not the model's: after steps 1 to 4 of SampleRow, and
+  /// so divided by a temperature other than 0, with minus infinity for the tokens that are out.
+  bool is_processed = false;
+  /// The logits themselves, in place of their log-softmax.
+  bool gives_logits = false;
+
+  /// What a processed logit is measured from. A log-softmax is more exact from the largest.
+  SAILFIN_HOST_DEVICE float origin(float largest) const { return gives_logits ? 0 : largest; }
+};
 
 /// Added to one token's logit. Minus infinity bans the token.
 struct LogitBias {
@@ -40,10 +50,12 @@ struct SampleRow {
   std::int32_t row = 0;
   /// How many of the rows up to that one hold drafts, which the counts do not have.
   std::int32_t drafts = 0;
-  /// If not negative, nothing is sampled: this token is only scored.
+  /// If not negative, nothing is drawn: this token is only scored.
   std::int32_t scored_token = -1;
   /// How many alternatives to report; negative if no log-probability is wanted at all.
   std::int32_t top_logprobs = -1;
+  /// Where they go in SampleArgs::alternatives.
+  std::int32_t first_alternative = 0;
   /// Zero keeps all.
   std::int32_t top_k = 0;
   float temperature = 0;
@@ -70,14 +82,17 @@ inline constexpr std::int32_t kNoToken = -1;
 
 struct ScoredToken {
   std::int32_t token = 0;
-  /// From the logits as the model gave them.
+  /// As the LogprobsMode has it.
   float logprob = 0;
 };
 
+/// Among equals, the lower id is.
+inline bool is_likelier(const ScoredToken& one, const ScoredToken& other) {
+  return one.logprob != other.logprob ? one.logprob > other.logprob : one.token < other.token;
+}
+
 struct SampleResult {
   ScoredToken chosen;
-  /// Best first, and the lowest id first among equals.
-  ScoredToken top[kMaxTopLogprobs];
   // In the first row of a SampledRun.
   std::int32_t accepted_drafts = 0;
   /// The length of the passage that Ops::look_up found, if it ran.

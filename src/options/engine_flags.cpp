@@ -149,10 +149,10 @@ std::vector<Flag> with_engine_flags(EngineOptions& options, const std::vector<Fl
                "or lookup.",
        .aliases = {"-sc"}},
       {"max-logprobs", &options.max_logprobs,
-       "The most alternatives that a request may ask for, up to 20."},
+       "The most alternatives that a request may ask for, or -1 for the whole vocabulary."},
       {"logprobs-mode", &options.logprobs_mode,
-       "`raw_logprobs`, or `processed_logprobs`, which refuses a request whose sampling would "
-       "change them."},
+       "`raw_logprobs`, `processed_logprobs`, `raw_logits` or `processed_logits`. Processed values "
+       "are those that the token is drawn from."},
       trust_remote_code_flag(),
       {.name = "generation-config",
        .target = &options.generation_config,

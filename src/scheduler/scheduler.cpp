@@ -142,8 +142,7 @@ bool Scheduler::admit(Sequence& sequence, const Budget& budget) {
     sequence.tokens_.assign(sequence.prompt_.begin(), sequence.prompt_.end());
   }
   // The cache has no logits: a position whose prediction is wanted must be computed.
-  const bool is_scoring = sequence.first_unscored_ < sequence.prompt_length() - 1;
-  const int usable = is_scoring ? sequence.first_unscored_ : sequence.known_length() - 1;
+  const int usable = sequence.is_scoring() ? sequence.first_unscored_ : sequence.known_length() - 1;
   const CacheManager::Hit hit =
       cache_.match(sequence.scheduling_.cache_scope, sequence.tokens().first(usable));
   const int reserve = running_.empty() ? 0 : budget.reserved_pages + reserve_for(sequence);
@@ -216,7 +215,8 @@ void Scheduler::plan_drafting(Chunk& chunk, const Budget& budget) {
 Chunk Scheduler::take_chunk(const std::shared_ptr<Sequence>& owner, Budget& budget) {
   Sequence& sequence = *owner;
   const int due = positions_due(sequence) - sequence.computed_;
-  const int wanted = std::min(due + drafts_for(sequence, budget), budget.rows);
+  const int cost = sequence.is_scoring() ? sequence.scheduling_.rows_per_scored : 1;
+  const int wanted = std::min(due + drafts_for(sequence, budget), ceil_div(budget.rows, cost));
   const int end = cache_.grow(sequence.page_table_, latest_start(sequence) + wanted);
   const int count = end - latest_start(sequence);
   Chunk chunk{.sequence = owner,
@@ -233,7 +233,7 @@ Chunk Scheduler::take_chunk(const std::shared_ptr<Sequence>& owner, Budget& budg
 
   plan_drafting(chunk, budget);
 
-  keep_room_for(sequence, chunk.count, budget);
+  keep_room_for(sequence, chunk.count + std::max(count - 1, 0) * (cost - 1), budget);
   // A prompt that ran out of pages must stay the youngest.
   if (count < due) budget.rows = 0;
   sequence.computed_ = chunk.end() - chunk.drafts;

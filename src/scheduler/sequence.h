@@ -22,6 +22,8 @@ struct SchedulingParams {
   /// Rows of a step's budget that it takes beside its positions, for as long as it runs. They must
   /// be fewer than SchedulerOptions::max_rows.
   int extra_rows = 0;
+  /// What each position but the first takes of the budget, in a chunk that scores the prompt.
+  int rows_per_scored = 1;
 };
 
 /// One continuation of one prompt. Only the Scheduler moves it on.
@@ -73,6 +75,7 @@ class Sequence {
   enum class State { kNew, kWaiting, kRunning, kLeaving, kFinished };
 
   int known_length() const { return static_cast<int>(tokens_.size()); }
+  bool is_scoring() const { return first_unscored_ < prompt_length() - 1; }
   int length() const { return known_length() + samples_in_flight_; }
   /// The last token predicts nothing that is wanted, so it is never computed.
   int final_positions() const { return max_length_ - 1; }

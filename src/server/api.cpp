@@ -127,7 +127,8 @@ Response generate(const Call& call, GenerationRequest request) {
     return in_client_terms(error, call.fields, is_chat);
   };
   try {
-    check_reply_size(request.requests, echoes || (request.reply.return_token_ids && !is_chat));
+    check_reply_size(request.requests, echoes || (request.reply.return_token_ids && !is_chat),
+                     call.model.engine.info());
     if (!request.reply.stream) check_echo_size(echo_bytes, request.reply.choices_per_prompt);
     return start(call, std::move(request.requests), rename,
                  [&] { return std::make_unique<ReplyWriter>(std::move(request.reply)); });
@@ -158,6 +159,7 @@ Response create_response(const Call& call) try {
   ResponseRequest read = read_response_request(call.fields, engine, call.model.options.style);
   read.reply.model = call.model.name();
   read.reply.request_id = request_id_of(call);
+  check_reply_size({&read.request, 1}, /*repeats_prompts=*/false, engine.info());
   log_skipped_tools(read.skipped_tools);
   return start(
       call, {std::move(read.request)},
@@ -175,7 +177,7 @@ Response invoke(const Call& call) {
 Response generate_for_sglang(const Call& call) try {
   refuse_unsupported_fields(call.fields, BodyKind::kGenerate);
   SglangRequest request = read_sglang_request(call.fields, call.model.engine);
-  check_reply_size(request.requests, /*repeats_prompts=*/false);
+  check_reply_size(request.requests, /*repeats_prompts=*/false, call.model.engine.info());
   return start(
       call, std::move(request.requests),
       [&](const RequestError& error) { return in_sglang_terms(error, call.fields); },

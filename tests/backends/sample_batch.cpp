@@ -16,16 +16,7 @@ void expect_logprob(float actual, const Expected& expected) {
   }
 }
 
-void check_logprobs(std::span<const float> logits, int alternatives, const SampleResult& result) {
-  const std::vector<Expected> expected = expected_logprobs(logits);
-  expect_logprob(result.chosen.logprob, expected[result.chosen.token]);
-  if (alternatives == 0) return;
-  const std::vector<std::int32_t> ranking = rank_tokens(logits);
-  for (int i = 0; i < std::min<int>(alternatives, ranking.size()); ++i) {
-    ASSERT_EQ(result.top[i].token, ranking[i]) << "alternative " << i;
-    expect_logprob(result.top[i].logprob, expected[ranking[i]]);
-  }
-}
+constexpr std::byte kUnwritten{0x7F};
 
 }  // namespace
 
@@ -38,6 +29,10 @@ void SampleBatch::add(const std::vector<float>& logits, SampleRow row,
   row.drafts = drafts.size();
   row.first_bias = biases_.size();
   row.bias_count = biases.size();
+  row.top_logprobs = std::min(row.top_logprobs, vocab_size_);
+  // One that belongs to no row follows each.
+  row.first_alternative = alternative_count_;
+  alternative_count_ += std::max(row.top_logprobs, 0) + 1;
   rows_.push_back(row);
   biases_.insert(biases_.end(), biases.begin(), biases.end());
   logits_.values.insert(logits_.values.end(), logits.begin(), logits.end());
@@ -80,6 +75,7 @@ void SampleBatch::upload() {
   }
   context_ = bench_.context({.limits = {rows, rows}, .vocab_size = vocab_size_});
   results_ = bench_.device().allocate_host(rows * sizeof(SampleResult));
+  alternatives_ = bench_.device().allocate_host(alternative_count_ * sizeof(ScoredToken));
   args_ = {.logits = bench_.upload(logits_, DType::kFloat32),
            .rows = bench_.upload(rows_),
            .biases = bench_.upload(biases_),
@@ -88,7 +84,9 @@ void SampleBatch::upload() {
            .token_counts = bench_.upload(counts_),
            .drawn = bench_.poisoned<std::int32_t>(rows),
            .results = reinterpret_cast<SampleResult*>(results_.get()),
-           .masks = upload_masks()};
+           .masks = upload_masks(),
+           .alternatives = reinterpret_cast<ScoredToken*>(alternatives_.get()),
+           .logprobs_mode = mode_};
 }
 
 std::span<std::uint32_t> SampleBatch::counts_of(const SampleRow& row) {
@@ -97,7 +95,8 @@ std::span<std::uint32_t> SampleBatch::counts_of(const SampleRow& row) {
 
 std::vector<std::int32_t> SampleBatch::run() {
   if (!results_) upload();
-  std::fill_n(results_.get(), rows_.size() * sizeof(SampleResult), std::byte{0x7F});
+  std::fill_n(results_.get(), rows_.size() * sizeof(SampleResult), kUnwritten);
+  std::fill_n(alternatives_.get(), alternative_count_ * sizeof(ScoredToken), kUnwritten);
   bench_.ops().sample(context_, args_);
   bench_.stream().synchronize();
   std::vector<std::int32_t> tokens(rows_.size());
@@ -126,18 +125,42 @@ void SampleBatch::check_row(int index) {
   const std::span<const float> logits(logits_.row(index), vocab_size_);
   const SampleResult& result = args_.results[index];
   const std::int32_t token = result.chosen.token;
+  const int end = row.first_alternative + std::max(row.top_logprobs, 0);
+  EXPECT_EQ(alternatives_.get()[end * sizeof(ScoredToken)], kUnwritten) << "one too many";
+  std::vector<std::uint32_t> counts(counts_of(row).begin(), counts_of(row).end());
+  for (int i = 0; i < row.drafts; ++i) ++counts[tokens_[row.row - i]];
+  const std::vector<float> adjusted = adjust_logits(masked(logits, row), row, biases_, counts);
+  const std::span<const float> reported = mode_.is_processed ? std::span(adjusted) : logits;
   if (row.scored_token >= 0) {
-    const bool is_broken = acceptable_tokens(logits, {})[0] == kNoToken;
+    const bool is_broken = acceptable_tokens(reported, {})[0] == kNoToken;
     ASSERT_EQ(token, is_broken ? kNoToken : row.scored_token);
   } else {
-    std::vector<std::uint32_t> counts(counts_of(row).begin(), counts_of(row).end());
-    for (int i = 0; i < row.drafts; ++i) ++counts[tokens_[row.row - i]];
-    const std::vector<std::int32_t> acceptable =
-        acceptable_tokens(adjust_logits(masked(logits, row), row, biases_, counts), row);
+    const std::vector<std::int32_t> acceptable = acceptable_tokens(adjusted, row);
     ASSERT_EQ(std::ranges::count(acceptable, token), 1)
         << "got " << token << ", not " << ::testing::PrintToString(acceptable);
   }
-  if (token != kNoToken && row.top_logprobs >= 0) check_logprobs(logits, row.top_logprobs, result);
+  if (token != kNoToken && row.top_logprobs >= 0) check_logprobs(reported, row, result.chosen);
+}
+
+void SampleBatch::check_logprobs(std::span<const float> logits, const SampleRow& row,
+                                 const ScoredToken& chosen) {
+  const std::vector<float> reported =
+      mode_.is_processed ? process_logits(logits, row) : std::vector(logits.begin(), logits.end());
+  const std::vector<Expected> expected =
+      mode_.gives_logits ? expected_logits(reported) : expected_logprobs(reported);
+  expect_logprob(chosen.logprob, expected[chosen.token]);
+  if (row.top_logprobs == 0) return;
+  std::vector<std::int32_t> listed;
+  for (const ScoredToken& entry :
+       std::span(args_.alternatives + row.first_alternative, row.top_logprobs)) {
+    expect_logprob(entry.logprob, expected.at(listed.emplace_back(entry.token)));
+    if (::testing::Test::HasFailure()) return;
+  }
+  std::vector<std::int32_t> likeliest = rank_tokens(reported);
+  likeliest.resize(row.top_logprobs);
+  std::ranges::sort(likeliest);
+  std::ranges::sort(listed);
+  EXPECT_EQ(listed, likeliest);
 }
 
 }  // namespace sailfin::harness

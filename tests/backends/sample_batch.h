@@ -11,10 +11,11 @@ namespace sailfin::harness {
 /// Rows of logits with their settings, each with a slot and a run of the step's rows of its own.
 class SampleBatch {
  public:
-  SampleBatch(TestBench& bench, int vocab_size) : bench_(bench), vocab_size_(vocab_size) {}
+  SampleBatch(TestBench& bench, int vocab_size, LogprobsMode mode = {})
+      : bench_(bench), vocab_size_(vocab_size), mode_(mode) {}
 
-  /// Sets the range of biases. `counts` is the slot's, or else zeros. The draw is for
-  /// kDrawPosition.
+  /// Sets the ranges of biases and alternatives. `counts` is the slot's, or else zeros. The draw is
+  /// for kDrawPosition.
   void add(const std::vector<float>& logits, SampleRow row,
            const std::vector<LogitBias>& biases = {}, std::vector<std::uint32_t> counts = {},
            const std::vector<std::int32_t>& drafts = {});
@@ -33,9 +34,13 @@ class SampleBatch {
   const std::uint32_t* upload_masks();
   std::vector<float> masked(std::span<const float> logits, const SampleRow& row) const;
   void check_row(int index);
+  /// `logits` are the adjusted ones in a processed mode.
+  void check_logprobs(std::span<const float> logits, const SampleRow& row,
+                      const ScoredToken& chosen);
 
   TestBench& bench_;
   int vocab_size_;
+  LogprobsMode mode_;
   HostMatrix logits_;
   std::vector<SampleRow> rows_;
   std::vector<LogitBias> biases_;
@@ -46,6 +51,8 @@ class SampleBatch {
 
   Context context_;
   Buffer results_;
+  int alternative_count_ = 0;
+  Buffer alternatives_;
   SampleArgs args_;
 };
 

@@ -98,6 +98,28 @@ std::vector<std::int32_t> acceptable_tokens(std::span<const float> logits, const
   return tokens;
 }
 
+std::vector<float> process_logits(std::span<const float> logits, const SampleRow& row) {
+  std::vector<float> processed(logits.begin(), logits.end());
+  if (row.temperature == 0) return processed;
+  const std::vector<std::int32_t> ranking = rank_tokens(logits);
+  const std::size_t kept = kept_weights(logits, ranking, row, 0).size();
+  for (std::size_t i = 0; i < ranking.size(); ++i) {
+    processed[ranking[i]] = i < kept ? logits[ranking[i]] / row.temperature : -INFINITY;
+  }
+  return processed;
+}
+
+std::vector<Expected> expected_logits(std::span<const float> logits) {
+  // A penalty may cancel most of a logit, but not of its rounding.
+  constexpr double kLargestPenalty = 8;
+  std::vector<Expected> expected;
+  for (const float logit : logits) {
+    expected.push_back(
+        {logit, 4 * rounding_error(DType::kFloat32, std::abs(logit) + kLargestPenalty)});
+  }
+  return expected;
+}
+
 std::vector<Expected> expected_logprobs(std::span<const float> logits) {
   const double largest = std::ranges::max(logits);
   double mass = 0;

@@ -28,6 +28,10 @@ std::vector<double> kept_probabilities(std::span<const float> logits, const Samp
 /// The one right token, and any that float32 rounding could put in its place.
 std::vector<std::int32_t> acceptable_tokens(std::span<const float> logits, const SampleRow& row);
 
+/// After the temperature, and with minus infinity for what the filters remove.
+std::vector<float> process_logits(std::span<const float> logits, const SampleRow& row);
+
+std::vector<Expected> expected_logits(std::span<const float> logits);
 std::vector<Expected> expected_logprobs(std::span<const float> logits);
 
 }  // namespace sailfin::harness

@@ -12,6 +12,12 @@ namespace {
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr int kVocabSize = 1003;
 constexpr int kDraws = 24;
+constexpr int kSomeAlternatives = 20;
+
+const std::vector<LogprobsMode> kEachLogprobsMode = {{},
+                                                     {.gives_logits = true},
+                                                     {.is_processed = true},
+                                                     {.is_processed = true, .gives_logits = true}};
 
 const std::vector<SampleRow> kEachMode = {
     {.temperature = 0},
@@ -141,7 +147,7 @@ TEST_P(SampleTest, TheLowestIdLeadsAmongEquals) {
   for (const int vocab_size : {kVocabSize, 20'000}) {
     SampleBatch batch(bench(), vocab_size);
     for (SampleRow mode : kEachMode) {
-      mode.top_logprobs = kMaxTopLogprobs;
+      mode.top_logprobs = kSomeAlternatives;
       batch.add(tied_logits(vocab_size), with_new_seed(mode));
       batch.add(std::vector<float>(vocab_size, -4), with_new_seed(mode));
     }
@@ -296,16 +302,73 @@ TEST_P(SampleTest, ARowWithoutAFiniteMaximumScoresNoToken) {
 TEST_P(SampleTest, ReportsLogprobsOfTheModelsOwnLogits) {
   for (const int vocab_size : {3, kVocabSize, 50'257}) {
     SampleBatch batch(bench(), vocab_size);
-    for (const int alternatives : {0, 1, 5, kMaxTopLogprobs}) {
+    for (const int alternatives : {0, 1, 5, kSomeAlternatives}) {
       const float spread = alternatives == 5 ? 100 : 3;
       batch.add(random_logits(vocab_size, spread),
                 with_new_seed({.top_logprobs = alternatives, .top_k = 2, .temperature = 0.02F}));
     }
     std::vector<float> rising = random_logits(vocab_size);
     std::ranges::sort(rising);
-    batch.add(rising, {.top_logprobs = kMaxTopLogprobs});
+    batch.add(rising, {.top_logprobs = kSomeAlternatives});
     batch.run_and_check();
   }
+}
+
+TEST_P(SampleTest, ListsAnyNumberOfAlternatives) {
+  for (const int vocab_size : {kVocabSize, 20'000}) {
+    SampleBatch batch(bench(), vocab_size);
+    // A GPU takes another path above 128.
+    for (const int alternatives : {100, 128, 129, 1000, vocab_size - 1, vocab_size}) {
+      batch.add(random_logits(vocab_size), {.top_logprobs = alternatives});
+      batch.add(tied_logits(vocab_size), {.top_logprobs = alternatives});
+      std::vector few_left(vocab_size, -kInfinity);
+      few_left[700] = few_left[900] = 1;
+      batch.add(few_left, {.scored_token = 3, .top_logprobs = alternatives});
+    }
+    batch.run_and_check();
+  }
+}
+
+TEST_P(SampleTest, ReportsWhatTheLogprobsModeAsksFor) {
+  for (const LogprobsMode mode : kEachLogprobsMode) {
+    SampleBatch all(bench(), kVocabSize, mode);
+    for (const SampleRow& settings : kEachMode) {
+      // A GPU takes another path for few rows.
+      SampleBatch few(bench(), kVocabSize, mode);
+      for (SampleBatch* batch : {&all, &few}) {
+        for (const int alternatives : {-1, 0, kSomeAlternatives, kVocabSize}) {
+          SampleRow row = with_new_seed(settings);
+          row.top_logprobs = alternatives;
+          batch->add(random_logits(kVocabSize), row);
+          batch->add(tied_logits(kVocabSize), row);
+          row.mask = batch->add_mask({1, 5, 8, 9, 33, 64, 100, 400, 517, kVocabSize - 1});
+          batch->add(random_logits(kVocabSize), row);
+          row.repetition_penalty = 1.3F;
+          row.frequency_penalty = 0.5F;
+          if (alternatives >= 0) row.scored_token = random().chance(0.5) ? 8 : -1;
+          batch->add(random_logits(kVocabSize), row, {{8, 4}, {9, -kInfinity}},
+                     random_counts(kVocabSize), {5, 8});
+        }
+      }
+      few.run_and_check();
+    }
+    all.run_and_check();
+  }
+}
+
+TEST_P(SampleTest, ATokenThatCannotWinKeepsItsProcessedLogprob) {
+  constexpr int kManyTokens = 50'257;
+  SampleBatch batch(bench(), kManyTokens, {.is_processed = true});
+  for (SampleRow row : {SampleRow{}, SampleRow{.top_k = 300}, SampleRow{.min_p = 1e-30F},
+                        SampleRow{.top_k = 40'000, .min_p = 1e-20F}, SampleRow{.top_p = 0.9F}}) {
+    row.temperature = 0.125F;
+    row.top_logprobs = 400;
+    batch.add(random_logits(kManyTokens), with_new_seed(row));
+    std::vector<float> logits = tied_logits(kManyTokens);
+    logits[77] = 9;
+    batch.add(logits, with_new_seed(row));
+  }
+  batch.run_and_check();
 }
 
 TEST_P(SampleTest, AScoredTokenChangesNoState) {

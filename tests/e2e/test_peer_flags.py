@@ -73,9 +73,6 @@ def test_a_launch_line_gets_as_far_as_the_model(line):
 @pytest.mark.parametrize(
     "line",
     [
-        "--max-logprobs 21",
-        "--max-logprobs -1",
-        "--logprobs-mode raw_logits",
         "--attn-cp-size 2",
         "--masked-token-ids 1 2",
         "--admin-api-key x",
@@ -90,7 +87,7 @@ def test_what_would_change_the_result_is_refused_by_name(line):
 
 @pytest.fixture(scope="module")
 def flagged(model):
-    flags = "--root-path /llm/ --api-key k --max-logprobs 3 --logprobs-mode processed_logprobs"
+    flags = "--root-path /llm/ --api-key k --max-logprobs 3"
     flags += " --enable-force-include-usage --return-tokens-as-token-ids"
     with Server(model, *TINY, *flags.split()) as server:
         server.http.headers["Authorization"] = "Bearer k"
@@ -126,8 +123,7 @@ def test_tokens_are_ids_unless_the_request_objects(flagged):
     [
         ({"logprobs": 4}, "from 0 to 3"),
         ({"prompt_logprobs": 4}, "from 0 to 3"),
-        ({"logprobs": 1, "temperature": 0.5}, "after temperature"),
-        ({"logprobs": 1, "temperature": 0, "logit_bias": {"5": 1}}, "after logit_bias"),
+        ({"logprobs": -1}, "--max-logprobs allows more"),
     ],
 )
 def test_logprobs_that_the_flags_rule_out_are_refused(flagged, fields, cause):

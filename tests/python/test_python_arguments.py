@@ -54,7 +54,7 @@ def test_the_keywords_of_other_engines_are_converted_or_named(model, capfd, tmp_
         ({"speculative_config": {"method": "medusa"}}, 'speculative_config: method is "medusa"'),
         ({"speculative_algorithm": "EAGLE3", "speculative_num_steps": 3}, "no model is named"),
         ({"speculative_accept_threshold_acc": 0.5}, "no lossy acceptance"),
-        ({"logprobs_mode": "raw_logits"}, "logprobs_mode is not supported"),
+        ({"logprobs_mode": "logits"}, "logprobs_mode is 'logits'"),
         ({"tokenizer": "other/model"}, "tokenizer must be the model"),
         ({"chat_template": "{% if %}"}, "cannot read chat_template"),
     ],

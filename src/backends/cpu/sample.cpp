@@ -62,17 +62,17 @@ std::int32_t first_token_with(Logits logits, float logit) {
   return std::ranges::find(logits, logit) - logits.begin();
 }
 
-/// Keeps `top` sorted by logit as the tokens go by. Few of them get past the first test.
+/// Keeps `top` as a heap with the worst in front. Few tokens get past the comparison with that.
 void find_likeliest(Logits logits, std::span<ScoredToken> top) {
   if (top.empty()) return;
-  std::size_t count = 0;
-  for (std::size_t token = 0; token < logits.size(); ++token) {
-    const float logit = logits[token];
-    if (count == top.size() && logit <= top.back().logprob) continue;
-    count = std::min(count + 1, top.size());
-    std::size_t place = count - 1;
-    for (; place > 0 && top[place - 1].logprob < logit; --place) top[place] = top[place - 1];
-    top[place] = {static_cast<std::int32_t>(token), logit};
+  std::int32_t token = 0;
+  for (; token < std::ssize(top); ++token) top[token] = {token, logits[token]};
+  std::ranges::make_heap(top, is_likelier);
+  for (; token < std::ssize(logits); ++token) {
+    if (logits[token] <= top.front().logprob) continue;
+    std::ranges::pop_heap(top, is_likelier);
+    top.back() = {token, logits[token]};
+    std::ranges::push_heap(top, is_likelier);
   }
 }
 
@@ -89,14 +89,23 @@ class RowSampler {
         weights_(scratch + raw_.size()) {}
 
   SampleResult run() const {
-    SampleResult result;
-    if (row_.scored_token >= 0) {
-      result.chosen.token = std::isfinite(kernels_.largest(raw_)) ? row_.scored_token : kNoToken;
-    } else {
-      result.chosen.token = choose(adjust());
+    const bool draws = row_.scored_token < 0;
+    const bool reports_processed = row_.top_logprobs >= 0 && args_.logprobs_mode.is_processed;
+    const Logits logits = draws || reports_processed ? adjust() : raw_;
+    const float largest = kernels_.largest(logits);
+    if (!std::isfinite(largest)) return {.chosen = {.token = kNoToken}};
+
+    ScoredToken chosen = {.token = row_.scored_token};
+    Logits reported = reports_processed ? logits : raw_;
+    if (row_.temperature == 0) {
+      if (draws) chosen.token = first_token_with(logits, largest);
+    } else if (draws || reports_processed) {
+      const float lowest = lowest_kept(logits, largest);
+      if (draws) chosen.token = draw(logits, largest, lowest);
+      if (reports_processed) reported = process(logits, largest, lowest);
     }
-    if (row_.top_logprobs >= 0 && result.chosen.token != kNoToken) add_logprobs(result);
-    return result;
+    if (row_.top_logprobs >= 0) add_logprobs(reported, chosen);
+    return {.chosen = chosen};
   }
 
  private:
@@ -131,13 +140,6 @@ class RowSampler {
     for (std::size_t token = 0; token < raw_.size(); ++token) {
       if ((words[token / kBits] >> token % kBits & 1) == 0) adjusted_[token] = -kInfinity;
     }
-  }
-
-  std::int32_t choose(Logits logits) const {
-    const float largest = kernels_.largest(logits);
-    if (!std::isfinite(largest)) return kNoToken;
-    if (row_.temperature == 0) return first_token_with(logits, largest);
-    return draw(logits, largest, lowest_kept(logits, largest));
   }
 
   /// Applies top_k and top_p. What min_p removes is judged by weight, here and in the draw.
@@ -179,13 +181,26 @@ class RowSampler {
     return winner;
   }
 
-  void add_logprobs(SampleResult& result) const {
-    const float largest = kernels_.largest(raw_);
-    const double log_mass = std::log(kernels_.exponentiate(raw_, largest, 1, weights_));
+  /// `logits` may be the adjusted ones, which it overwrites.
+  Logits process(Logits logits, float largest, float lowest) const {
+    const float lowest_gap = std::log(row_.min_p);
+    const float origin = args_.logprobs_mode.origin(largest);
+    std::ranges::transform(logits, adjusted_, [&](float logit) {
+      const bool is_out = logit < lowest || (logit - largest) / row_.temperature < lowest_gap;
+      return is_out ? -kInfinity : (logit - origin) / row_.temperature;
+    });
+    return {adjusted_, logits.size()};
+  }
+
+  void add_logprobs(Logits logits, ScoredToken& chosen) const {
+    const std::span top(args_.alternatives + row_.first_alternative, row_.top_logprobs);
+    chosen.logprob = logits[chosen.token];
+    find_likeliest(logits, top);
+    if (args_.logprobs_mode.gives_logits) return;
+    const float largest = kernels_.largest(logits);
+    const double log_mass = std::log(kernels_.exponentiate(logits, largest, 1, weights_));
     const auto to_logprob = [&](double logit) { return logit - largest - log_mass; };
-    result.chosen.logprob = to_logprob(raw_[result.chosen.token]);
-    const std::span top(result.top, std::min<std::size_t>(row_.top_logprobs, raw_.size()));
-    find_likeliest(raw_, top);
+    chosen.logprob = to_logprob(chosen.logprob);
     for (ScoredToken& entry : top) entry.logprob = to_logprob(entry.logprob);
   }
 

@@ -9,9 +9,9 @@
 #include "core/environment.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "engine/config/alternatives.h"
 #include "engine/config/model_loading.h"
 #include "engine/config/speculation.h"
-#include "ops/sampling.h"
 
 namespace sailfin {
 namespace {
@@ -57,17 +57,15 @@ void check_positive(std::string_view flag, std::optional<int> value) {
   if (value && *value < 1) fail("{} must be at least 1, not {}", flag, *value);
 }
 
-void check_logprobs(const EngineOptions& options) {
-  if (options.max_logprobs < 0 || options.max_logprobs > kMaxTopLogprobs) {
-    fail("--max-logprobs is not supported as {}: the sampler reports from 0 to {} alternatives",
-         options.max_logprobs, kMaxTopLogprobs);
-  }
-  if (options.logprobs_mode != "raw_logprobs" && options.logprobs_mode != "processed_logprobs") {
-    fail(
-        "--logprobs-mode is not supported as '{}': the sampler reports no logits; use raw_logprobs "
-        "or processed_logprobs",
-        options.logprobs_mode);
-  }
+LogprobsMode parse_logprobs_mode(std::string_view name) {
+  if (name == "raw_logprobs") return {};
+  if (name == "processed_logprobs") return {.is_processed = true};
+  if (name == "raw_logits") return {.gives_logits = true};
+  if (name == "processed_logits") return {.is_processed = true, .gives_logits = true};
+  fail(
+      "--logprobs-mode is '{}'; use raw_logprobs, processed_logprobs, raw_logits or "
+      "processed_logits",
+      name);
 }
 
 int sampled_rows(int sequences, int most_drafts) {
@@ -128,7 +126,10 @@ void check_options(const EngineOptions& options) {
     fail("--watchdog-timeout must be above 0 and at most {} seconds, not {}", kLongestPatience,
          options.watchdog_timeout);
   }
-  check_logprobs(options);
+  if (options.max_logprobs < kAllAlternatives) {
+    fail("--max-logprobs must be at least 0, or -1 for all tokens, not {}", options.max_logprobs);
+  }
+  parse_logprobs_mode(options.logprobs_mode);
   read_speculation(options);
   check_layout_options(options);
   overlap_of(options, 0);
@@ -162,8 +163,9 @@ Settings settle(const EngineOptions& options, const ModelSpec& model, const Plan
       .blocks = options.num_gpu_blocks_override,
       .cache_bytes = options.kv_cache_memory_bytes,
       .memory_utilization = options.gpu_memory_utilization,
-      .max_logprobs = static_cast<int>(options.max_logprobs),
-      .logprobs_mode = options.logprobs_mode,
+      .max_logprobs = static_cast<int>(std::min<std::int64_t>(
+          count_alternatives(options.max_logprobs, model.vocab_size), model.vocab_size)),
+      .logprobs_mode = parse_logprobs_mode(options.logprobs_mode),
       .steps_in_flight = runs_ahead ? 2 : 1,
       .layout = lay_out(options, model),
       .overlap = overlap_of(options, rows),

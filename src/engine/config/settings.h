@@ -13,6 +13,7 @@
 #include "models/model_spec.h"
 #include "ops/numerics.h"
 #include "ops/planner.h"
+#include "ops/sampling.h"
 #include "ops/step.h"
 #include "sailfin/engine.h"
 
@@ -35,8 +36,9 @@ struct Settings {
   /// Of each rank's KV cache. It counts if `blocks` is unset.
   std::optional<std::uint64_t> cache_bytes;
   double memory_utilization = 0;
+  /// At most the size of the vocabulary.
   int max_logprobs = 0;
-  std::string logprobs_mode;
+  LogprobsMode logprobs_mode;
   /// One, or two if the host runs a step ahead.
   int steps_in_flight = 1;
   /// Empty if all steps run eagerly.

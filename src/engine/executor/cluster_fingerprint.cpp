@@ -39,6 +39,8 @@ std::vector<std::pair<std::string, std::string>> cluster_fingerprint(const Model
       {"--block-size", show(settings.page_size)},
       {"--num-gpu-blocks-override", show(settings.blocks.value_or(0))},
       {"--kv-cache-memory-bytes", show(settings.cache_bytes.value_or(0))},
+      {"--max-logprobs", show(settings.max_logprobs)},
+      {"--logprobs-mode", options.logprobs_mode},
       {"--enforce-eager", show(settings.graphs.empty())},
       {"--deterministic", show(settings.is_deterministic)},
       {"the number of steps in flight", show(settings.steps_in_flight)},

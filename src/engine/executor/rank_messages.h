@@ -31,6 +31,7 @@ struct RankResult {
   int rank = 0;
   double host_wait_seconds = 0;
   std::vector<SampleResult> samples;
+  std::vector<ScoredToken> alternatives;
 };
 
 /// What a node has once its weights are loaded.
@@ -46,8 +47,8 @@ void members(PartShape& part, auto& visit) { visit(part.rows, part.kept); }
 void members(StepOrder& order, auto& visit) {
   visit(order.shape.graph_span_rows, order.shape.parts, order.sequences, order.sources,
         order.named_tokens, order.new_pages, order.sample_rows, order.logit_rows, order.runs,
-        order.biases, order.mask_count, order.histories, order.history_tokens, order.next_drafts,
-        order.draft_slots, order.draft_spans);
+        order.alternative_count, order.biases, order.mask_count, order.histories,
+        order.history_tokens, order.next_drafts, order.draft_slots, order.draft_spans);
 }
 
 void members(RankCommand& command, auto& visit) {
@@ -55,7 +56,7 @@ void members(RankCommand& command, auto& visit) {
 }
 
 void members(RankResult& result, auto& visit) {
-  visit(result.rank, result.host_wait_seconds, result.samples);
+  visit(result.rank, result.host_wait_seconds, result.samples, result.alternatives);
 }
 
 void members(NodeReport& report, auto& visit) { visit(report.cache, report.ranks); }

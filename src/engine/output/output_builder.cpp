@@ -14,14 +14,16 @@ OutputBuilder::OutputBuilder(const AcceptedRequest& request, const Tokenizer* to
   }
 }
 
-void OutputBuilder::add_prompt_scores(std::span<const SampleResult> scores) {
-  for (const SampleResult& score : scores) {
-    prompt_logprobs_.push_back(logprobs_of(score, *request_.prompt_logprobs));
+void OutputBuilder::add_prompt_scores(std::span<const SampleResult> scores,
+                                      std::span<const ScoredToken> alternatives) {
+  const std::size_t listed = request_.alternatives_of(1, 0);
+  for (std::size_t i = 0; i < scores.size(); ++i) {
+    prompt_logprobs_.push_back(logprobs_of(scores[i], alternatives.subspan(i * listed, listed)));
   }
 }
 
 Output OutputBuilder::build(std::span<const TokenId> tokens, std::span<const SampleResult> scores,
-                            FinishReason finish) {
+                            std::span<const ScoredToken> alternatives, FinishReason finish) {
   Output output{.prompt_logprobs = std::exchange(prompt_logprobs_, {})};
   if (tokens.empty()) {
     output.finish_reason = finish;
@@ -32,7 +34,9 @@ Output OutputBuilder::build(std::span<const TokenId> tokens, std::span<const Sam
     ++generated_;
     if (!scores.empty()) {
       const std::size_t each = scores.size() / tokens.size();
-      output.logprobs.push_back(logprobs_of_generated(scores.subspan(i * each, each)));
+      const std::size_t listed = request_.alternatives_of(0, 1);
+      output.logprobs.push_back(logprobs_of_generated(scores.subspan(i * each, each),
+                                                      alternatives.subspan(i * listed, listed)));
     }
     if (i + 1 == tokens.size()) output.finish_reason = finish;
     if (output.finish_reason == FinishReason::kStop &&
@@ -44,27 +48,29 @@ Output OutputBuilder::build(std::span<const TokenId> tokens, std::span<const Sam
   return output;
 }
 
-TokenLogprobs OutputBuilder::logprobs_of(const SampleResult& score, int alternatives) const {
+TokenLogprobs OutputBuilder::logprobs_of(const SampleResult& score,
+                                         std::span<const ScoredToken> alternatives) const {
   const auto with_bytes = [this](const ScoredToken& scored) {
     Logprob logprob{.token = scored.token, .logprob = scored.logprob};
     if (tokenizer_ != nullptr) logprob.bytes = tokenizer_->token_bytes(scored.token);
     return logprob;
   };
   TokenLogprobs logprobs{.chosen = with_bytes(score.chosen)};
-  logprobs.top.reserve(alternatives);
-  for (int rank = 0; rank < alternatives; ++rank) {
-    logprobs.top.push_back(with_bytes(score.top[rank]));
-  }
+  std::vector sorted(alternatives.begin(), alternatives.end());
+  std::ranges::sort(sorted, is_likelier);
+  logprobs.top.reserve(sorted.size());
+  for (const ScoredToken& entry : sorted) logprobs.top.push_back(with_bytes(entry));
   return logprobs;
 }
 
-TokenLogprobs OutputBuilder::logprobs_of_generated(std::span<const SampleResult> scores) const {
-  TokenLogprobs logprobs = logprobs_of(scores.front(), request_.sampling.top_logprobs);
+TokenLogprobs OutputBuilder::logprobs_of_generated(
+    std::span<const SampleResult> scores, std::span<const ScoredToken> alternatives) const {
+  TokenLogprobs logprobs = logprobs_of(scores.front(), alternatives);
   if (scores.size() == 1) return logprobs;
   logprobs.top.push_back(logprobs.chosen);
   for (const SampleResult& named : scores.subspan(1)) {
     if (named.chosen.token == logprobs.chosen.token) continue;
-    logprobs.top.push_back(logprobs_of(named, 0).chosen);
+    logprobs.top.push_back(logprobs_of(named, {}).chosen);
   }
   std::ranges::stable_sort(logprobs.top, std::greater(), &Logprob::logprob);
   return logprobs;

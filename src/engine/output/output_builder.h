@@ -17,18 +17,23 @@ class OutputBuilder {
   /// Both must outlive the builder. Without a tokenizer there is no text.
   OutputBuilder(const AcceptedRequest& request, const Tokenizer* tokenizer);
 
+  // `alternatives` begins with those of each score in turn.
+
   /// Keeps them for the first Output.
-  void add_prompt_scores(std::span<const SampleResult> scores);
+  void add_prompt_scores(std::span<const SampleResult> scores,
+                         std::span<const ScoredToken> alternatives);
 
   /// `scores` is empty unless the request wants log-probabilities. Then each token's is followed by
   /// those of `logprob_token_ids`. A stop string may finish an Output that `finish` does not, and
   /// the tokens after it are dropped.
   Output build(std::span<const TokenId> tokens, std::span<const SampleResult> scores,
-               FinishReason finish);
+               std::span<const ScoredToken> alternatives, FinishReason finish);
 
  private:
-  TokenLogprobs logprobs_of(const SampleResult& score, int alternatives) const;
-  TokenLogprobs logprobs_of_generated(std::span<const SampleResult> scores) const;
+  TokenLogprobs logprobs_of(const SampleResult& score,
+                            std::span<const ScoredToken> alternatives) const;
+  TokenLogprobs logprobs_of_generated(std::span<const SampleResult> scores,
+                                      std::span<const ScoredToken> alternatives) const;
   /// Adds to `output`, which has the finish reason that holds after this token.
   void add_text(std::optional<TokenId> token, Output& output);
 

@@ -57,14 +57,17 @@ std::optional<Output> OutputThread::build_output(const Update& update, const Rep
     choice.builder = std::make_unique<OutputBuilder>(*choice.request, tokenizer_);
 
   const std::span scores = std::span(report.scores).subspan(update.first_score);
-  choice.builder->add_prompt_scores(scores.first(update.prompt_scores));
+  const std::span alternatives = std::span(report.alternatives).subspan(update.first_alternative);
+  choice.builder->add_prompt_scores(scores.first(update.prompt_scores), alternatives);
   const std::span tokens =
       std::span(report.tokens).subspan(update.tokens.first, update.tokens.count);
   if (tokens.empty() && update.finish == FinishReason::kNone) return std::nullopt;
   const bool has_scores = choice.request->sampling.top_logprobs >= 0;
   const std::size_t per_token = has_scores ? 1 + choice.request->logprob_tokens.size() : 0;
   return choice.builder->build(
-      tokens, scores.subspan(update.prompt_scores, per_token * tokens.size()), update.finish);
+      tokens, scores.subspan(update.prompt_scores, per_token * tokens.size()),
+      alternatives.subspan(choice.request->alternatives_of(update.prompt_scores, 0)),
+      update.finish);
 }
 
 void OutputThread::send(const Update& update, Output output) {

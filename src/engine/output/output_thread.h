@@ -22,6 +22,8 @@ struct Update {
   /// Its part of Report::scores: these for the prompt, then the tokens' if those were asked for.
   int first_score = 0;
   int prompt_scores = 0;
+  /// Where the alternatives of those begin in Report::alternatives.
+  std::size_t first_alternative = 0;
   /// With kError.
   std::shared_ptr<const Fault> fault;
 };
@@ -30,6 +32,7 @@ struct Report {
   std::vector<Update> updates;
   std::vector<TokenId> tokens;
   std::vector<SampleResult> scores;
+  std::vector<ScoredToken> alternatives;
 };
 
 /// Detokenizes, matches stop strings and calls back, so that the step thread never waits for that.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -40,8 +41,11 @@ struct AcceptedRequest {
   std::shared_ptr<const TokenRules> rules;
   std::optional<Reasoning> reasoning;
   std::optional<int> prompt_logprobs;
-  /// Each is scored by a sample row of its own, after the one that samples. There are no drafts.
+  /// Each is scored by a sample row of its own, after the one that samples.
   std::vector<TokenId> logprob_tokens;
+  // As in SchedulingParams. With extra rows, there are no drafts.
+  int extra_rows = 0;
+  int rows_per_scored = 1;
 
   /// Both sorted. The first is empty under `ignore_eos`.
   std::vector<TokenId> eos_tokens;
@@ -54,6 +58,11 @@ struct AcceptedRequest {
   /// The request's place in its submission.
   int index = 0;
   std::shared_ptr<const OutputCallback> on_output;
+
+  /// How many alternatives so many positions list together.
+  std::size_t alternatives_of(std::size_t scored, std::size_t sampled) const {
+    return scored * prompt_logprobs.value_or(0) + sampled * std::max(sampling.top_logprobs, 0);
+  }
 };
 
 }  // namespace sailfin

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "engine/config/alternatives.h"
 
 namespace sailfin {
 namespace {
@@ -47,7 +48,23 @@ T chosen(std::optional<T> requested, std::optional<T> models, T neutral) {
 std::optional<int> read_logprobs(const char* field, std::optional<std::int64_t> count,
                                  const EngineInfo& engine) {
   if (!count) return std::nullopt;
-  return in_range<std::int64_t>(field, *count, 0, std::min(engine.max_logprobs, engine.vocab_size));
+  const std::int64_t alternatives = count_alternatives(*count, engine.vocab_size);
+  const int most = std::min(engine.max_logprobs, engine.vocab_size);
+  if (alternatives < 0 || alternatives > most) {
+    reject(field, "{} must be from 0 to {}, not {}{}", field, most, *count,
+           alternatives > most && most < engine.vocab_size ? "; --max-logprobs allows more" : "");
+  }
+  return alternatives;
+}
+
+/// The rows that score `logprob_token_ids` list no alternatives, so their room serves as well.
+void reserve_rows(const EngineInfo& engine, AcceptedRequest& request) {
+  const int per_row = alternatives_per_row(engine.max_logprobs, engine.max_num_batched_tokens);
+  const auto rows_for = [per_row](int count) { return ceil_div(std::max(count, 1), per_row); };
+  request.rows_per_scored = rows_for(request.prompt_logprobs.value_or(0));
+  request.extra_rows =
+      std::max({static_cast<int>(request.logprob_tokens.size()),
+                rows_for(request.sampling.top_logprobs) - 1, request.rows_per_scored - 1});
 }
 
 SampleRow read_sampling(const SamplingParams& params, const GenerationConfig& defaults,
@@ -75,33 +92,6 @@ SampleRow read_sampling(const SamplingParams& params, const GenerationConfig& de
       "frequency_penalty", chosen(params.frequency_penalty, defaults.frequency_penalty, 0.0),
       -kMaxPenalty, kMaxPenalty);
   return row;
-}
-
-/// The sampler reports the model's own logprobs, which are the processed ones only if sampling
-/// leaves the logits alone. As in vLLM, a greedy draw neither scales nor filters them.
-void require_unprocessed(const SampleRow& row, const SamplingParams& params) {
-  const bool draws = row.temperature != 0;
-  const std::pair<const char*, bool> processors[] = {
-      {"temperature", draws && row.temperature != 1},
-      {"top_k", draws && row.top_k != 0},
-      {"top_p", draws && row.top_p != 1},
-      {"min_p", draws && row.min_p != 0},
-      {"repetition_penalty", row.repetition_penalty != 1},
-      {"presence_penalty", row.presence_penalty != 0},
-      {"frequency_penalty", row.frequency_penalty != 0},
-      {"logit_bias", !params.logit_bias.empty()},
-      {"min_tokens", params.min_tokens > 0},
-      {"structured output", params.constraint.has_value()},
-      {"allowed_token_ids", !params.allowed_token_ids.empty()},
-      {"bad_words", !params.bad_words.empty()},
-      {"thinking_token_budget", params.reasoning && params.reasoning->token_budget}};
-  for (const auto& [name, is_on] : processors) {
-    if (!is_on) continue;
-    reject("logprobs",
-           "logprobs after {} are not supported, and --logprobs-mode processed_logprobs asks for "
-           "them; turn that off in the request, or use raw_logprobs",
-           name);
-  }
 }
 
 int read_max_tokens(std::optional<std::int64_t> max_tokens, std::int64_t prompt_length,
@@ -237,9 +227,7 @@ AcceptedRequest accept_request(Request request, const GenerationConfig& defaults
   accepted.prompt_logprobs = read_logprobs("prompt_logprobs", params.prompt_logprobs, engine);
   accepted.logprob_tokens = read_logprob_tokens(params.logprob_token_ids, engine);
   if (!accepted.logprob_tokens.empty()) accepted.sampling.top_logprobs = 0;
-  if (accepted.sampling.top_logprobs >= 0 && engine.logprobs_mode == "processed_logprobs") {
-    require_unprocessed(accepted.sampling, params);
-  }
+  reserve_rows(engine, accepted);
 
   if (!params.ignore_eos) accepted.eos_tokens = sorted_set(defaults.eos_tokens);
   accepted.stop_tokens = sorted_set(params.stop_token_ids);

@@ -4,6 +4,7 @@
 #include <exception>
 
 #include "core/log.h"
+#include "engine/config/alternatives.h"
 #include "engine/config/model_loading.h"
 #include "engine/draft/model_drafter.h"
 
@@ -119,13 +120,13 @@ void Runner::sample(const StepMasks& masks) {
   end_step();
 }
 
-std::span<const SampleResult> Runner::finish() {
+StepResults Runner::finish() {
   const InFlightStep& step = in_flight_[finished_++ % in_flight_.size()];
   const bool was_busy = !step.done->is_done();
   step.done->wait();
   if (was_busy) last_seen_busy_ = Clock::now();
   if (mesh_ != nullptr) mesh_->check();
-  return {step.first_result(), static_cast<std::size_t>(step.result_count)};
+  return step.filled;
 }
 
 void Runner::read_logits(const Range& rows, std::vector<float>& logits) {
@@ -147,9 +148,12 @@ void Runner::drain() noexcept {
 
 std::vector<Runner::InFlightStep> Runner::create_in_flight_steps(int count) const {
   std::vector<InFlightStep> steps(count);
+  const std::size_t rows = settings_.limits.rows;
+  const int per_row = alternatives_per_row(settings_.max_logprobs, settings_.limits.rows);
   for (InFlightStep& step : steps) {
     step.inputs = device_.allocate_host(packer_.capacity());
-    step.results = device_.allocate_host(sizeof(SampleResult) * settings_.limits.rows);
+    step.results = device_.allocate_host(sizeof(SampleResult) * rows);
+    if (samples()) step.alternatives = device_.allocate_host(sizeof(ScoredToken) * rows * per_row);
     step.done = device_.create_event();
   }
   return steps;
@@ -173,18 +177,22 @@ void Runner::forward(const PackedStep& packed) {
 void Runner::end_step() {
   InFlightStep& step = in_flight_[(launched_ - 1) % in_flight_.size()];
   const int count = packed_->sample_count;
+  if (samples()) {
+    step.filled = {std::span(step.first_result(), count),
+                   std::span(reinterpret_cast<ScoredToken*>(step.alternatives.get()),
+                             packed_->alternative_count)};
+  }
   if (!graph_logits_) {
-    project_and_sample(*packed_, step.first_result());
+    project_and_sample(*packed_, step.filled);
   } else if (samples() && count > 0) {
-    sampler_.sample(*packed_, 0, graph_logits_->slice(0, count), step.first_result());
+    sampler_.sample(*packed_, 0, graph_logits_->slice(0, count), step.filled);
   }
   if (packed_->run_count > 0) commit(step.first_result());
   if (drafter_) drafter_->draft(*packed_, samples() ? step.first_result() : nullptr);
-  step.result_count = samples() ? count : 0;
   stream_->record(*step.done);
 }
 
-void Runner::project_and_sample(const PackedStep& packed, SampleResult* results) {
+void Runner::project_and_sample(const PackedStep& packed, const StepResults& results) {
   int rows = 0;
   for (const StepPart& part : packed.parts) rows += part.step().rows;
   const int most = settings_.limits.sequences;

@@ -60,7 +60,7 @@ class Runner {
   void sample(const StepMasks& masks);
   /// Waits for the oldest step. Its results, as StepOrder::sample_rows, hold until next launch().
   /// Only the first TP rank has any.
-  std::span<const SampleResult> finish();
+  StepResults finish();
   /// Copies to the host the logits of some of StepOrder::logit_rows, of a finished step that was
   /// launched last and sampled nothing. They are at most StepLimits::sequences.
   void read_logits(const Range& rows, std::vector<float>& logits);
@@ -77,7 +77,9 @@ class Runner {
   struct InFlightStep {
     Buffer inputs;
     Buffer results;
-    int result_count = 0;
+    Buffer alternatives;
+    /// The parts of those two that the step fills.
+    StepResults filled;
     std::unique_ptr<Event> done;
 
     SampleResult* first_result() const { return reinterpret_cast<SampleResult*>(results.get()); }
@@ -91,7 +93,7 @@ class Runner {
   const PackedStep& upload(const StepOrder& order, const InFlightStep& step);
   void forward(const PackedStep& packed);
   void end_step();
-  void project_and_sample(const PackedStep& packed, SampleResult* results);
+  void project_and_sample(const PackedStep& packed, const StepResults& results);
   void commit(SampleResult* results);
 
   Device& device_;

@@ -18,6 +18,7 @@ Sampler::Sampler(Device& device, const Context& context, const Settings& setting
     : ops_(device.ops()),
       context_(context),
       vocab_size_(vocab_size),
+      logprobs_mode_(settings.logprobs_mode),
       slots_(slots),
       token_counts_(device.allocate(sizeof(std::uint32_t) * settings.slots() * vocab_size)),
       spare_history_(device.allocate(sizeof(TokenId) * settings.max_length)),
@@ -51,7 +52,7 @@ void Sampler::upload_masks(const StepMasks& masks) {
 }
 
 void Sampler::sample(const PackedStep& packed, int first, const Matrix& logits,
-                     SampleResult* results) {
+                     const StepResults& results) {
   const auto* masks = reinterpret_cast<const std::uint32_t*>(masks_.get());
   ops_.sample(context_, {.logits = logits,
                          .rows = packed.sample_rows + first,
@@ -60,8 +61,10 @@ void Sampler::sample(const PackedStep& packed, int first, const Matrix& logits,
                          .positions = packed.placing.positions,
                          .token_counts = token_counts(),
                          .drawn = slots_.drawn() + first,
-                         .results = results + first,
-                         .masks = packed.has_masks ? masks : nullptr});
+                         .results = results.samples.data() + first,
+                         .masks = packed.has_masks ? masks : nullptr,
+                         .alternatives = results.alternatives.data(),
+                         .logprobs_mode = logprobs_mode_});
 }
 
 void Sampler::commit(const PackedStep& packed, SampleResult* results) {

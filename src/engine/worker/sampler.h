@@ -1,12 +1,19 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 #include "engine/config/settings.h"
 #include "engine/worker/step_packer.h"
 #include "ops/ops.h"
 
 namespace sailfin {
+
+/// Where a step's samples go, in memory from Device::allocate_host.
+struct StepResults {
+  std::span<SampleResult> samples;
+  std::span<ScoredToken> alternatives;
+};
 
 /// Queues draws and commits, and owns the token counts and the masks.
 class Sampler {
@@ -22,7 +29,8 @@ class Sampler {
   /// For the next calls of sample(). The last step that had masks must have ended.
   void upload_masks(const StepMasks& masks);
   /// `logits` are those of the step's sample rows from `first` on. `results` is for all of them.
-  void sample(const PackedStep& packed, int first, const Matrix& logits, SampleResult* results);
+  void sample(const PackedStep& packed, int first, const Matrix& logits,
+              const StepResults& results);
   /// Once all rows are drawn. `results` is null on a rank that got the draws from another.
   void commit(const PackedStep& packed, SampleResult* results);
 
@@ -34,6 +42,7 @@ class Sampler {
   Ops& ops_;
   Context context_;
   std::int64_t vocab_size_;
+  LogprobsMode logprobs_mode_;
   const Slots& slots_;
   Buffer token_counts_;
   Buffer spare_history_;

@@ -53,6 +53,7 @@ const PackedStep& StepPacker::pack(const StepOrder& order, int dp_rank, const Sl
   packed_.placing.new_pages = writer.put(std::span(order.new_pages));
 
   packed_.sample_count = static_cast<int>(order.sample_rows.size());
+  packed_.alternative_count = order.alternative_count;
   packed_.sample_rows = writer.put(std::span(order.sample_rows));
   packed_.logit_rows = writer.put(std::span(order.logit_rows));
   packed_.repeats_rows = order.repeats_rows();

@@ -28,6 +28,7 @@ struct PackedStep {
   std::vector<StepPart> parts;
 
   int sample_count = 0;
+  int alternative_count = 0;
   const SampleRow* sample_rows = nullptr;
   const std::int32_t* logit_rows = nullptr;
   bool repeats_rows = false;

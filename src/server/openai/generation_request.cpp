@@ -7,6 +7,7 @@
 
 #include "chat/chat.h"
 #include "core/error.h"
+#include "engine/config/alternatives.h"
 #include "server/openai/chat_reader.h"
 #include "server/reply/reply_size.h"
 #include "server/request/constraints.h"
@@ -102,13 +103,16 @@ std::optional<std::int64_t> read_chat_logprobs(const JsonField& fields) {
 }
 
 /// An echo may want the prompt's scores too, so the engine lists enough for both.
-void read_prompt_logprobs(const JsonField& fields, SamplingParams& params, ReplyOptions& reply) {
-  reply.echo_alternatives = params.prompt_logprobs.value_or(0);
-  reply.prompt_alternatives = fields.integer("prompt_logprobs");
-  if (reply.prompt_alternatives.value_or(0) < 0) {
-    reject("prompt_logprobs", "prompt_logprobs must be at least 0: it cannot list all tokens");
-  }
-  params.prompt_logprobs = std::max(params.prompt_logprobs, reply.prompt_alternatives);
+void read_prompt_logprobs(const JsonField& fields, const Engine& engine, SamplingParams& params,
+                          ReplyOptions& reply) {
+  constexpr const char* kField = "prompt_logprobs";
+  const int vocab_size = engine.info().vocab_size;
+  reply.echo_alternatives = count_alternatives(params.prompt_logprobs.value_or(0), vocab_size);
+  const std::optional<std::int64_t> asked = fields.integer(kField);
+  if (!asked) return;
+  if (*asked < kAllAlternatives) fields[kField].refuse("must be at least 0, or -1 for all tokens");
+  reply.prompt_alternatives = count_alternatives(*asked, vocab_size);
+  if (*reply.prompt_alternatives >= reply.echo_alternatives) params.prompt_logprobs = asked;
 }
 
 /// Before any prompt is tokenized or copied.
@@ -187,7 +191,7 @@ GenerationRequest read_completion_request(const JsonField& fields, const Engine&
   if (echo) params.prompt_logprobs = params.logprobs;
 
   GenerationRequest generation{.reply = read_reply_options(fields, params)};
-  read_prompt_logprobs(fields, params, generation.reply);
+  read_prompt_logprobs(fields, engine, params, generation.reply);
   check_prompt_count(count_prompts(fields), params);
   const Tokenizing tokenizing = read_tokenizing(fields, {}, params.max_tokens, engine);
   std::size_t echo_bytes = 0;
@@ -209,7 +213,7 @@ GenerationRequest read_chat_request(const JsonField& fields, const Engine& engin
   params.logprobs = read_chat_logprobs(fields);
 
   GenerationRequest generation{.reply = read_reply_options(fields, params)};
-  read_prompt_logprobs(fields, params, generation.reply);
+  read_prompt_logprobs(fields, engine, params, generation.reply);
   ChatRequest chat = read_chat(fields);
   chat.tokenizing = read_tokenizing(fields, chat.tokenizing, params.max_tokens, engine);
   chat.sampling = std::move(params);

@@ -17,8 +17,10 @@ inline constexpr std::size_t kTrimBytes = 64 << 20;
 inline constexpr std::size_t kReplyCopies = 2;
 
 /// Throws RequestError if the reply would repeat or score too much of the prompts, which each
-/// choice does for itself: a small request could ask for more than the memory holds.
-void check_reply_size(std::span<const Request> requests, bool repeats_prompts);
+/// choice does for itself, or list too many alternatives: a small request could ask for more than
+/// the memory holds.
+void check_reply_size(std::span<const Request> requests, bool repeats_prompts,
+                      const EngineInfo& engine);
 
 /// Throws RequestError if a reply that is held whole has no room to echo this much `n` times.
 void check_echo_size(std::size_t echo_bytes, std::int64_t n);

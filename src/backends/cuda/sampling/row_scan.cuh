@@ -56,6 +56,12 @@ __device__ __forceinline__ float value_of(Ranked ranked) {
   return __uint_as_float((ordered & kFloatSign) != 0 ? ordered & ~kFloatSign : ~ordered);
 }
 
+__device__ __forceinline__ Ranked own_best(const LogitRow& row) {
+  Ranked best = 0;
+  row.for_each([&](int token, float logit) { best = max(best, rank(logit, token)); });
+  return best;
+}
+
 /// Every thread gets the result.
 template <typename T, typename Combine>
 __device__ __forceinline__ T reduce_block(T value, const Combine& combine) {

@@ -6,6 +6,7 @@
 // not depend on the order of the atomic additions.
 
 #include "backends/cuda/ptx/dependent_launch.cuh"
+#include "backends/cuda/sampling/logprobs.cuh"
 #include "backends/cuda/sampling/row_scan.cuh"
 #include "backends/cuda/sampling/sampling.h"
 
@@ -23,10 +24,8 @@ struct SampleParams {
   SampleScratch scratch;
 };
 
-__device__ __forceinline__ Ranked own_best(const LogitRow& row) {
-  Ranked best = 0;
-  row.for_each([&](int token, float logit) { best = max(best, rank(logit, token)); });
-  return best;
+__device__ __forceinline__ bool has_top_k(const SampleRow& settings, const LogitRow& row) {
+  return settings.top_k > 0 && settings.top_k < row.size;
 }
 
 /// The tokens that may still be drawn.
@@ -66,16 +65,36 @@ class Candidates {
     return token_of(best_in_block(best));
   }
 
+  /// Writes the processed logits, of which `processed` may hold the row's own.
+  __device__ void process(const SampleRow& settings, float origin, float* processed) const {
+    // A hopeless token was no candidate, but still has its chance unless a filter removes it.
+    float lowest_logit = INFINITY;
+    if (settings.top_p >= 1 && farthest_ == kFarthest) {
+      lowest_logit =
+          has_top_k(settings, row_) ? value_of(bar_of_likeliest(row_, settings.top_k)) : -INFINITY;
+    }
+    const float lowest_score = logf(settings.min_p);
+    row_.for_each([&](int token, float logit) {
+      const bool stays = has(logit) || (logit >= lowest_logit && score(logit) >= lowest_score);
+      processed[token] = stays ? (logit - origin) / settings.temperature : -INFINITY;
+    });
+    __syncthreads();
+  }
+
  private:
   __device__ float score(float logit) const { return (logit - largest_) * coldness_; }
   __device__ std::uint32_t distance(float logit) const {
     return min(__float2uint_rz((largest_ - logit) * distance_scale_), kFarthest);
   }
 
+  __device__ bool has(float logit) const {
+    return score(logit) >= lowest_score_ && distance(logit) <= farthest_;
+  }
+
   template <typename Visit>
   __device__ __forceinline__ void for_each(const Visit& visit) const {
     row_.for_each([&](int token, float logit) {
-      if (score(logit) >= lowest_score_ && distance(logit) <= farthest_) visit(token, logit);
+      if (has(logit)) visit(token, logit);
     });
   }
 
@@ -127,18 +146,20 @@ class Candidates {
   std::uint32_t farthest_ = kFarthest;
 };
 
+/// Unless `processed` is null, a temperature other than 0 fills it.
 __device__ __forceinline__ int choose(const LogitRow& row, const SampleRow& settings, int position,
-                                      const Ranked* leaders) {
+                                      const Ranked* leaders, LogprobsMode mode, float* processed) {
   const Ranked best = best_in_block(
       leaders == nullptr ? own_best(row) : leaders[blockIdx.x * kLeaders + threadIdx.x % kLeaders]);
   if (!isfinite(value_of(best))) return kNoToken;
   if (settings.temperature == 0) return token_of(best);
   Candidates candidates(row, value_of(best), settings);
-  const bool has_top_k = settings.top_k > 0 && settings.top_k < row.size;
-  if (has_top_k || settings.top_p < 1) candidates.measure();
-  if (has_top_k) candidates.keep_likeliest(settings.top_k);
+  if (has_top_k(settings, row) || settings.top_p < 1) candidates.measure();
+  if (has_top_k(settings, row)) candidates.keep_likeliest(settings.top_k);
   if (settings.top_p < 1) candidates.keep_mass(settings.top_p);
-  return candidates.draw(draw_key(settings.seed, position));
+  const int token = candidates.draw(draw_key(settings.seed, position));
+  if (processed != nullptr) candidates.process(settings, mode.origin(value_of(best)), processed);
+  return token;
 }
 
 /// A row of SampleArgs::masks, or none.
@@ -181,32 +202,6 @@ __device__ __forceinline__ void adjust(const LogitRow& row, const SampleRow& set
   __syncthreads();
 }
 
-__device__ __forceinline__ void report_logprobs(const LogitRow& row, int chosen, int alternatives,
-                                                SampleResult& result) {
-  Ranked own = own_best(row);
-  Ranked best = best_in_block(own);
-  const float largest = value_of(best);
-  float mass = 0;
-  row.for_each([&](int, float logit) { mass += expf(logit - largest); });
-  const float log_mass = logf(sum_in_block(mass));
-  if (threadIdx.x == 0) result.chosen.logprob = row.logits[chosen] - largest - log_mass;
-
-  for (int place = 0; place < min(alternatives, row.size); ++place) {
-    if (threadIdx.x == 0) result.top[place] = {token_of(best), value_of(best) - largest - log_mass};
-    // The whole block looks for the next best among the tokens of the thread that won.
-    const int owner = token_of(best) % kSamplerThreads;
-    Ranked next = 0;
-    for (std::int64_t token = owner + threadIdx.x * kSamplerThreads; token < row.size;
-         token += std::int64_t{kSamplerThreads} * kSamplerThreads) {
-      const Ranked other = rank(row.logits[token], token);
-      if (other < best) next = max(next, other);
-    }
-    next = best_in_block(next);
-    if (static_cast<int>(threadIdx.x) == owner) own = next;
-    best = best_in_block(own);
-  }
-}
-
 __global__ void __launch_bounds__(kSamplerThreads) find_leaders(const SampleParams params) {
   release_successor();
   const Matrix& logits = params.args.logits;
@@ -227,6 +222,8 @@ __global__ void __launch_bounds__(kSamplerThreads) find_leaders(const SamplePara
   if (threadIdx.x == 0) params.scratch.leaders[blockIdx.y * kLeaders + blockIdx.x] = best;
 }
 
+/// The processed mode is compiled apart, so that it costs the others no registers.
+template <bool kIsProcessed>
 __global__ void __launch_bounds__(kSamplerThreads) sample(const SampleParams params) {
   const SampleArgs& args = params.args;
   release_successor();
@@ -236,26 +233,33 @@ __global__ void __launch_bounds__(kSamplerThreads) sample(const SampleParams par
   const LogitRow row = {static_cast<const float*>(args.logits.data) + blockIdx.x * size,
                         static_cast<int>(size)};
   int token = settings.scored_token;
-  if (token < 0) {
+  const bool reports_processed = kIsProcessed && settings.top_logprobs >= 0;
+  LogitRow reported = row;
+  if (token < 0 || reports_processed) {
+    float* const adjusted = params.scratch.adjusted + blockIdx.x * size;
     const int position = args.positions[settings.row] + 1;
     LogitRow source = row;
     // The leaders have seen the mask, and a greedy row reads nothing else.
-    const bool leaders_suffice = params.scratch.leaders != nullptr && settings.temperature == 0;
+    const bool leaders_suffice =
+        params.scratch.leaders != nullptr && settings.temperature == 0 && !reports_processed;
     if (settings.has_penalties() || settings.bias_count > 0 ||
         (settings.mask >= 0 && !leaders_suffice)) {
-      float* adjusted = params.scratch.adjusted + blockIdx.x * size;
       adjust(row, settings, args, position, adjusted);
       source.logits = adjusted;
     }
-    token = choose(source, settings, position,
-                   source.logits == row.logits ? params.scratch.leaders : nullptr);
+    const int drawn = choose(source, settings, position,
+                             source.logits == row.logits ? params.scratch.leaders : nullptr,
+                             args.logprobs_mode, reports_processed ? adjusted : nullptr);
+    if (token < 0 || drawn == kNoToken) token = drawn;
+    if (reports_processed) reported.logits = settings.temperature == 0 ? source.logits : adjusted;
   } else if (!isfinite(value_of(best_in_block(own_best(row))))) {
     token = kNoToken;
   }
   SampleResult& result = args.results[blockIdx.x];
   if (threadIdx.x == 0) result.chosen.token = args.drawn[blockIdx.x] = token;
   if (token != kNoToken && settings.top_logprobs >= 0) {
-    report_logprobs(row, token, settings.top_logprobs, result);
+    report_logprobs(reported, args.logprobs_mode, token, result.chosen.logprob,
+                    {args.alternatives + settings.first_alternative, settings.top_logprobs});
   }
 }
 
@@ -270,7 +274,8 @@ void launch_sample(const Queue& queue, const SampleArgs& args, const SampleScrat
   } else {
     params.scratch.leaders = nullptr;
   }
-  launch(queue, sample, {rows, kSamplerThreads}, params);
+  launch(queue, args.logprobs_mode.is_processed ? sample<true> : sample<false>,
+         {rows, kSamplerThreads}, params);
 }
 
 }  // namespace sailfin::cuda

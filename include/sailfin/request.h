@@ -77,6 +77,12 @@ struct SamplingParams {
 
   /// With any, each generated token's alternatives are these and itself, whatever `logprobs` is.
   std::vector<TokenId> logprob_token_ids;
+
+  /// Nothing is drawn: the choices are the best of a search with `n` beams, and each has one
+  /// Output.
+  bool use_beam_search = false;
+  /// A beam's score is the sum of its logprobs over its length to this power.
+  double length_penalty = 1;
 };
 
 struct Request {

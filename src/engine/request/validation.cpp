@@ -205,6 +205,8 @@ AcceptedRequest accept_request(Request request, const GenerationConfig& defaults
   check_tokens("prompt", request.prompt, vocab_size);
   check_tokens("stop_token_ids", params.stop_token_ids, vocab_size);
 
+  if (params.use_beam_search) reject("use_beam_search", "use_beam_search is not supported yet");
+
   AcceptedRequest accepted;
   accepted.max_tokens =
       read_max_tokens(params.max_tokens, std::ssize(request.prompt), engine.max_model_len);

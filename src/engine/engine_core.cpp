@@ -9,6 +9,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "engine/config/model_loading.h"
+#include "engine/memory/default_drafter.h"
 #include "engine/request/token_rules.h"
 #include "engine/request/validation.h"
 
@@ -37,8 +38,7 @@ class SubmittedChoices final : public Submission {
 EngineCore::EngineCore(const EngineOptions& options, HostResources resources)
     : model_(options, resources.folder),
       defaults_(model_.read_defaults()),
-      settings_(settle(options, model_.config, resources.devices.front().device->planner(),
-                       model_.drafter)),
+      settings_(settle_on(model_, plan_devices(resources.devices))),
       inbox_(std::make_shared<Inbox>(settings_.layout.replicas, settings_.layout.dp_size)) {
   const auto start = std::chrono::steady_clock::now();
   const Layout& layout = settings_.layout;
@@ -70,14 +70,13 @@ EngineCore::EngineCore(const EngineOptions& options, HostResources resources)
   router_.emplace(layout.all_dp_ranks(), settings_.page_size,
                   options.enable_prefix_caching ? cache.blocks : 0);
   outputs_.emplace(text_->tokenizer(), *inbox_);
-  const SchedulerOptions scheduling = {
-      .max_sequences = settings_.slots(),
-      .max_rows = settings_.limits.rows,
-      .max_sampled_rows = std::min(settings_.limits.sequences, kMostRowsWithDrafts),
-      .max_length = cache.max_length,
-      .blocks = cache.blocks,
-      .caches_prefixes = options.enable_prefix_caching,
-      .lookahead = settings_.draft.source ? settings_.draft.most_drafts : 0};
+  const SchedulerOptions scheduling = {.max_sequences = settings_.slots(),
+                                       .max_rows = settings_.limits.rows,
+                                       .max_sampled_rows = settings_.rows_with_drafts(),
+                                       .max_length = cache.max_length,
+                                       .blocks = cache.blocks,
+                                       .caches_prefixes = options.enable_prefix_caching,
+                                       .lookahead = settings_.draft.lookahead()};
   for (int replica = 0; replica < layout.replicas; ++replica) {
     loops_.emplace_back(replica, settings_, scheduling, *executor_, *inbox_, mask_pool_, *outputs_);
   }
@@ -171,8 +170,10 @@ void EngineCore::describe(const std::string& device) {
            info_.kv_cache_tokens, show_bytes(cache.blocks * executor_->cache_spec().block_bytes()),
            info_.ranks.size() > 1 ? " on each rank" : "");
   if (const DraftSettings& draft = settings_.draft; draft.most_drafts > 0) {
+    const std::string origin =
+        draft.asked.model.empty() ? "the model's MTP head" : draft.asked.model;
     log_info("Speculating with up to {} drafts a step, {}{}", draft.most_drafts,
-             draft.source ? "from " + draft.asked.model : "looked up in each request's own tokens",
+             draft.source ? "from " + origin : "looked up in each request's own tokens",
              draft.asked.is_default ? "; --speculative-config none turns it off" : "");
   }
   if (!info_.has_tokenizer) log_warning("There is no tokenizer.json, so only token ids are served");

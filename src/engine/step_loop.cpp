@@ -27,6 +27,14 @@ std::span<const SampleResult> gained_of(const Choice& choice, std::span<const Sa
   return run.first(count);
 }
 
+/// `newest` is as in StepResults.
+void note_drafts(const Chunk& chunk, std::span<const TokenId> newest) {
+  auto& choice = static_cast<Choice&>(*chunk.sequence);
+  if (newest.empty() || !choice.masks) return;
+  std::ranges::copy(newest.subspan(choice.slot() * (1 + kMostDrafts) + 1, kMostDrafts),
+                    choice.drafts.begin());
+}
+
 int prompt_rows_of(const Chunk& chunk) {
   return std::max(std::min(chunk.end(), chunk.sequence->prompt_length()) - chunk.start, 0);
 }
@@ -56,7 +64,7 @@ StepLoop::StepLoop(int replica, const Settings& settings, const SchedulerOptions
       executor_(executor),
       inbox_(inbox),
       outputs_(outputs),
-      masks_(mask_pool, inbox, executor.vocab_size()),
+      masks_(mask_pool, inbox, replica, executor.vocab_size()),
       policy_(executor.draft_policy()),
       arrived_(settings.layout.dp_size),
       steps_(settings.steps_in_flight, ChunksByRank(settings.layout.dp_size)),
@@ -147,8 +155,13 @@ bool StepLoop::launch_step() {
 /// The devices run the step's forward pass meanwhile.
 void StepLoop::send_masks(ChunksByRank& step) {
   while (retired_ + 1 < launched_) retire_step();
+  int choices = 0;
+  for (std::size_t dp_rank = 0; dp_rank < step.size(); ++dp_rank) {
+    const Scheduler& scheduler = schedulers_[dp_rank];
+    choices += std::max<int>(scheduler.running(), step[dp_rank].size()) + scheduler.waiting();
+  }
   int dp_rank = 0;
-  for (StepMasks& masks : masks_.gather(step)) {
+  for (StepMasks& masks : masks_.gather(step, /*is_alone=*/choices == 1)) {
     if (!masks.empty()) executor_.sample(replica_, dp_rank, std::move(masks));
     ++dp_rank;
   }
@@ -173,13 +186,14 @@ void StepLoop::retire_step() {
       prompt_rows += prompt_rows_of(chunk);
       // A choice that ended after this step was launched has no use for it.
       if (!chunk.sequence->is_finished()) {
+        note_drafts(chunk, sampling_rank.newest);
         retire_chunk(chunk, results.first(count), alternatives, report);
       }
       if (const auto& masks = choice_of(chunk).masks; masks && chunk.sequence->is_finished()) {
         masks->release();
       }
-      results = results.subspan(count + (chunk.has_sat_out ? 1 + named : 0));
-      const int sampled = chunk.sampled_count() + (chunk.has_sat_out ? 1 : 0);
+      results = results.subspan(count + (chunk.void_samples > 0 ? chunk.void_samples + named : 0));
+      const int sampled = chunk.sampled_count() + chunk.void_samples;
       alternatives = alternatives.subspan(request.alternatives_of(chunk.scored_count, sampled));
     }
     step[dp_rank].clear();
@@ -255,9 +269,7 @@ void StepLoop::weigh_drafts(const Chunk& chunk, const SampleResult& run, int gai
 }
 
 void StepLoop::ask_for_drafts(Choice& choice, int batch, int matched_tokens) {
-  if (choice.request->extra_rows > 0) return;
-  // A mask needs the token before it on the host.
-  if (!policy_ || (choice.request->rules && !(choice.masks && choice.masks->is_done()))) return;
+  if (!policy_ || choice.request->extra_rows > 0) return;
   const int length = std::max(choice.prompt_length(), static_cast<int>(choice.tokens().size()));
   choice.ask_for_drafts(policy_->choose(choice.acceptance, {batch, length, matched_tokens}));
 }

@@ -15,12 +15,13 @@ namespace sailfin {
 class MaskGatherer {
  public:
   /// Both must outlive it.
-  MaskGatherer(MaskPool& pool, Inbox& inbox, int vocab_size)
-      : pool_(pool), inbox_(inbox), vocab_size_(vocab_size) {}
+  MaskGatherer(MaskPool& pool, Inbox& inbox, int replica, int vocab_size)
+      : pool_(pool), inbox_(inbox), replica_(replica), vocab_size_(vocab_size) {}
 
   /// For each DP rank's chunks, once all earlier steps have been retired. A DP rank's are empty if
-  /// none of its chunks needs a mask.
-  std::vector<StepMasks> gather(std::span<std::vector<Chunk>> step);
+  /// none of its chunks needs a mask. A choice that `is_alone` is waited for until there is mail:
+  /// sitting out would drop its drafts, which must not follow a clock.
+  std::vector<StepMasks> gather(std::span<std::vector<Chunk>> step, bool is_alone);
   /// Its time is how long a mask may be waited for without holding anyone up.
   void note_step_end();
   std::int64_t late_count() const { return late_count_; }
@@ -28,6 +29,7 @@ class MaskGatherer {
  private:
   MaskPool& pool_;
   Inbox& inbox_;
+  int replica_;
   int vocab_size_;
   std::int64_t late_count_ = 0;
   MaskPool::Clock::time_point last_step_end_;

@@ -48,7 +48,7 @@ SampleRow& add_sample_row(SampleRow settings, int row, StepOrder& order) {
 
 // These two are for the chunk whose rows were added last.
 
-void add_drafting(const Chunk& chunk, int most_drafts, StepOrder& order) {
+void add_drafting(const Chunk& chunk, StepOrder& order) {
   if (chunk.next_drafts == 0) return;
   const auto row = static_cast<std::int32_t>(order.draft_slots.size());
   order.sources.back().draft_row = row;
@@ -56,9 +56,9 @@ void add_drafting(const Chunk& chunk, int most_drafts, StepOrder& order) {
   order.draft_slots.push_back(chunk.sequence->slot());
   order.draft_spans.push_back({.first_row = row,
                                .query_count = 1,
-                               .context_length = chunk.end() + chunk.slack + most_drafts,
+                               .context_length = chunk.end() + chunk.slack + 1,
                                .first_page = order.sequences.back().first_page,
-                               .slack = chunk.slack + chunk.drafts + most_drafts - 1});
+                               .slack = chunk.slack + chunk.drafts});
 }
 
 void add_sampling(const Chunk& chunk, const Speculation& speculation, StepOrder& order) {
@@ -160,10 +160,14 @@ StepShape graph_shape(const GraphSize& size, const Settings& settings) {
 
 void pad_to(const StepShape& shape, int dp_rank, StepOrder& order) {
   order.shape = shape;
-  const int padding = shape.rows(dp_rank) - order.rows();
-  if (padding == 0) return;
+  if (shape.graph_span_rows == 0) return;
+  const int rows = shape.rows(dp_rank);
   order.sources.push_back(
-      {.slot = RowSource::kPadding, .first_row = order.rows(), .rows = padding});
+      {.slot = RowSource::kPadding, .first_row = order.rows(), .rows = rows - order.rows()});
+  // A graph goes through as many of each as any of its steps could have.
+  order.sources.resize(rows + 1, {.slot = RowSource::kPadding});
+  order.sample_rows.resize(rows);
+  order.runs.resize(rows, {.slot = RowSource::kPadding});
 }
 
 }  // namespace
@@ -188,7 +192,7 @@ std::vector<StepOrder> order_step(std::span<const std::vector<Chunk>> step,
     for (const Chunk& chunk : step[dp_rank]) {
       add_rows(chunk, settings, orders[dp_rank]);
       add_sampling(chunk, settings.draft.asked, orders[dp_rank]);
-      add_drafting(chunk, settings.draft.most_drafts, orders[dp_rank]);
+      add_drafting(chunk, orders[dp_rank]);
       only_decodes = only_decodes && is_decode(chunk);
       span_rows = std::max(span_rows, chunk.count);
     }
@@ -206,7 +210,8 @@ std::vector<StepOrder> order_step(std::span<const std::vector<Chunk>> step,
     shape = graph_shape(*graph, settings);
   } else {
     shape.parts = parts_of(rows, splits(settings.overlap, only_decodes, most_rows));
-    if (!repeats_rows) keep_sampled_rows(orders, settings.limits.sequences, shape);
+    if (!repeats_rows && !settings.draft.taps_output())
+      keep_sampled_rows(orders, settings.limits.sequences, shape);
   }
   for (int dp_rank = 0; dp_rank < std::ssize(orders); ++dp_rank) {
     pad_to(shape, dp_rank, orders[dp_rank]);

@@ -41,8 +41,9 @@ struct StepOrder {
   std::vector<std::int32_t> new_pages;
 
   /// For each chunk in turn, its scored positions, its sampled ones, and its `logprob_token_ids`.
+  /// These and the runs are padded in a graph.
   std::vector<SampleRow> sample_rows;
-  /// The row of the step that each belongs to.
+  /// The row of the step that each belongs to, without the padding.
   std::vector<std::int32_t> logit_rows;
   std::vector<SampledRun> runs;
   /// How many the sample rows list, one row after another.
@@ -56,7 +57,7 @@ struct StepOrder {
   // What a model drafts after the step: so many tokens for each of these slots.
   std::int32_t next_drafts = 0;
   std::vector<std::int32_t> draft_slots;
-  /// Each has the one row of a later pass, with the slack of them all.
+  /// Each has the row of the sequence's newest token, once the step is committed.
   std::vector<SequenceSpan> draft_spans;
 
   /// Whether a row has several sample rows, so that their logits must be gathered one by one.

@@ -60,8 +60,8 @@ std::size_t ActivationBuffers::lay_out(const ModelNeeds& needs, const ModelOptio
   states = {carver.matrix(type, rows, hidden), carver.matrix(type, rows, hidden),
             carver.matrix(type, rows, hidden)};
   for (const BufferNeed& need : needs.buffers) {
-    shared.push_back(
-        carver.matrix(need.type.value_or(type), rows, round_up(need.columns, kRowAlignment)));
+    shared.push_back(carver.matrix(need.type.value_or(type), need.is_for_logits ? sequences : rows,
+                                   round_up(need.columns, kRowAlignment)));
   }
   const std::int64_t gathered_rows = std::int64_t{rows} * partition.dp_size;
   const bool is_gathered = partition.dp_size > 1;

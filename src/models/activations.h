@@ -20,6 +20,8 @@ struct BufferNeed {
   std::optional<DType> type;
   /// For an op that leaves padding rows unwritten, since they must be finite.
   bool starts_as_zeros = false;
+  /// Whether it has only as many rows as the logits.
+  bool is_for_logits = false;
 };
 
 /// What a sublayer got for a BufferNeed. See MicroBatch::rows_of().

@@ -69,6 +69,7 @@ std::size_t Builder::attention_plan(const AttentionShape& shape) {
   AttentionShape largest = shape;
   // A window only takes work away.
   largest.window = 0;
+  largest.sees_whole_span = false;
   intern(workspace().attention, largest);
   return intern(needs_.attention_shapes, shape);
 }

@@ -76,16 +76,12 @@ class Builder {
     return {};
   }
   /// Dummy weights give zeros.
-  virtual const float* bias(const std::string& /*tensor*/, std::int64_t /*size*/) {
+  virtual const float* floats(const std::string& /*tensor*/,
+                              const std::vector<std::int64_t>& /*shape*/) {
     return nullptr;
   }
   virtual CacheScales cache_scales(const std::string& /*module*/) { return {}; }
   virtual const std::int32_t* upload(const std::vector<std::int32_t>& /*values*/) {
-    return nullptr;
-  }
-  /// For a table that grows with the limits, and so is not made just to size a model.
-  virtual const std::int32_t* upload_lazily(
-      const std::function<std::vector<std::int32_t>()>& /*make*/) {
     return nullptr;
   }
   /// Gives none unless it reads the checkpoint.

@@ -13,19 +13,20 @@ Stage add_norm(const RmsNorm& norm, const SublayerInput& input, bool is_exact) {
                    input.format};
     const AddNormArgs args = {batch.output, batch.states.residual, norm, batch.input};
     Group* const group = batch.groups.tp_group;
-    if (group == nullptr) return batch.ops.add_norm(batch.context, args);
+    if (group == nullptr || batch.output.memory().data == nullptr)
+      return batch.ops.add_norm(batch.context, args);
     batch.communicate([&](const Context& context) { group->add_norm(context, args, is_exact); });
   };
 }
 
-Stage copy_taps(std::int32_t layer) {
-  return [layer](MicroBatch& batch) {
-    const Matrix& residual = batch.states.residual;
+Stage copy_taps(std::int32_t layer, Matrix HiddenStates::* tapped) {
+  return [=](MicroBatch& batch) {
+    const Matrix& states = batch.states.*tapped;
     for (const Tap& tap : batch.args.taps) {
       if (tap.layer != layer) continue;
       batch.ops.gather_rows(
           batch.context,
-          {.input = residual, .output = tap.output.slice(batch.first_row, residual.rows)});
+          {.input = states, .output = tap.output.slice(batch.first_row, states.rows)});
     }
   };
 }
@@ -40,7 +41,11 @@ Decoder::Decoder(Builder& builder) : partition_(builder.partition()), vocabulary
       sublayers_.push_back(sublayer.build(builder, model.layer_module(layer)));
     }
   }
-  norm_ = builder.norm(model.body + "norm", model.hidden_size, model.norm);
+  norm_ = builder.norm(model.final_norm_module.value_or(model.body + "norm"), model.hidden_size,
+                       model.norm);
+  if (model.draft_choice) {
+    draft_chooser_.emplace(builder, *model.draft_choice, vocabulary_.token_offsets());
+  }
 }
 
 Stages Decoder::stages() const {
@@ -51,10 +56,11 @@ Stages Decoder::stages() const {
     const Sublayer& sublayer = *sublayers_[index];
     stages.add(add_norm(sublayer.norm, sublayer.input(), /*is_exact=*/index == 0));
     if (layer < std::ssize(layer_starts_) && layer_starts_[layer] == index)
-      stages.add(copy_taps(layer++));
+      stages.add(copy_taps(layer++, &HiddenStates::residual));
     sublayer.add_stages(stages);
   }
   stages.add(add_norm(norm_, {}, /*is_exact=*/false));
+  stages.add(copy_taps(layer, &HiddenStates::normed));
   if (stages.mixing_end == 0) fail("no layer of the model lets a token see those before it");
   stages.list.emplace(
       stages.list.begin() + stages.mixing_end,

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
+#include "models/drafters/draft_chooser.h"
 #include "models/layers/vocabulary.h"
 #include "models/sublayer.h"
 
@@ -17,6 +19,8 @@ class Decoder {
   Decoder& operator=(const Decoder&) = delete;
 
   const Vocabulary& vocabulary() const { return vocabulary_; }
+  /// Only a drafter has one.
+  const DraftChooser& draft_chooser() const { return draft_chooser_.value(); }
 
   /// Those that take tokens to the final norm. The decoder must be loaded, and outlive them. A step
   /// that wants no logits may stop at Stages::mixing_end.
@@ -32,6 +36,7 @@ class Decoder {
   /// Among the sublayers.
   std::vector<std::size_t> layer_starts_;
   RmsNorm norm_;
+  std::optional<DraftChooser> draft_chooser_;
 };
 
 }  // namespace sailfin

@@ -30,17 +30,21 @@ struct StepPart {
 };
 
 /// Asks for a copy of the residual stream as it enters a layer, with a row for each of the step's.
+/// The layer after the last stands for the output of the final norm, for which no row may be
+/// dropped.
 struct Tap {
   std::int32_t layer = 0;
   Matrix output;
 };
 
-/// What a drafter's head reads beside the tokens.
-struct Features {
-  Matrix matrix;
-  /// Whether that is the target's taps, one below the other with StepLimits::rows each. Otherwise
-  /// it is the head's own output of the pass before.
-  bool are_taps = false;
+/// The rows of a drafter's pass: a block for each sequence, whose rows give drafts from `first_row`
+/// on.
+struct DraftPass {
+  std::int32_t sequences = 0;
+  std::int32_t block_rows = 1;
+  std::int32_t first_row = 0;
+  /// As in PlaceDraftsArgs.
+  const std::int32_t* anchors = nullptr;
 };
 
 /// What a forward pass reads and writes. The spans are on the host, and point to the device.
@@ -54,7 +58,8 @@ struct ForwardArgs {
   /// They become the first rows of the result, and the others skip most of the last layer.
   const std::int32_t* kept_rows = nullptr;
   std::span<const Tap> taps;
-  Features features;
+  /// What a drafter's head reads beside the tokens. It may be overwritten.
+  Matrix features;
 };
 
 /// As in Mesh.

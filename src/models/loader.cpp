@@ -65,13 +65,13 @@ const ExpertWeights* Loader::load_experts(std::span<const WeightRequest> request
 }
 
 RmsNorm Loader::norm(const std::string& module, std::int64_t size, const NormSpec& spec) {
-  std::vector<float> scale = tensors_.read_vector(module + ".weight", size, 1 - spec.offset);
+  std::vector<float> scale = tensors_.read_floats(module + ".weight", {size}, 1 - spec.offset);
   for (float& value : scale) value += spec.offset;
   return {.scale = copy_to_device(scale), .epsilon = spec.epsilon};
 }
 
-const float* Loader::bias(const std::string& tensor, std::int64_t size) {
-  return copy_to_device(tensors_.read_vector(tensor, size, 0));
+const float* Loader::floats(const std::string& tensor, const std::vector<std::int64_t>& shape) {
+  return copy_to_device(tensors_.read_floats(tensor, shape, 0));
 }
 
 CacheScales Loader::cache_scales(const std::string& module) {
@@ -80,10 +80,6 @@ CacheScales Loader::cache_scales(const std::string& module) {
 
 const std::int32_t* Loader::upload(const std::vector<std::int32_t>& values) {
   return copy_to_device(values);
-}
-
-const std::int32_t* Loader::upload_lazily(const std::function<std::vector<std::int32_t>()>& make) {
-  return only_checks() ? nullptr : upload(make());
 }
 
 std::vector<std::int64_t> Loader::integers(const std::string& tensor, std::int64_t size) {
@@ -102,7 +98,7 @@ void Loader::finish() {
   std::size_t dropped = model().layers.size();
   while (model().may_drop_layers && tensors_.skip(model().layer_module(dropped))) ++dropped;
   for (const std::string& module : model().unused_modules) tensors_.skip(module);
-  tensors_.finish();
+  if (!model().shares_files) tensors_.finish();
   if (only_checks()) return;
   for (PendingTable& table : tables_) {
     const std::vector<float> values = table.values.get();

@@ -31,11 +31,9 @@ class Loader final : public Builder {
   GatedPair<const ExpertWeights*> experts(const Range& local,
                                           const ExpertRequests& requests) override;
   RmsNorm norm(const std::string& module, std::int64_t size, const NormSpec& spec) override;
-  const float* bias(const std::string& tensor, std::int64_t size) override;
+  const float* floats(const std::string& tensor, const std::vector<std::int64_t>& shape) override;
   CacheScales cache_scales(const std::string& module) override;
   const std::int32_t* upload(const std::vector<std::int32_t>& values) override;
-  const std::int32_t* upload_lazily(
-      const std::function<std::vector<std::int32_t>()>& make) override;
   std::vector<std::int64_t> integers(const std::string& tensor, std::int64_t size) override;
 
   /// Fills the RoPE tables, and waits for the stream. Throws Error if a tensor is left over.

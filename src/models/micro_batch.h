@@ -63,8 +63,15 @@ struct MicroBatch {
   Matrix mixed;
   /// What the latest sublayer gave, until it joins the residual.
   Partial output;
+  /// As in ForwardArgs.
+  Matrix features;
+
+  /// Whether nothing will read what the running stage gives, but for what it puts in the cache.
+  bool only_caches() const { return next_stage == caching_end; }
 
   std::size_t next_stage = 0;
+  /// Stages::mixing_end, in a step that stops there.
+  std::size_t caching_end = 0;
   bool is_communicating = false;
 };
 
@@ -84,6 +91,8 @@ struct Stages {
   }
 
   std::vector<Stage> list;
+  /// A drafter's, for Model::read_taps().
+  std::vector<Stage> for_taps;
   // Of the latest add_mixing().
   std::size_t mixing_end = 0;
   RowBuffer mixing_spare;

@@ -140,7 +140,9 @@ void check_tensors(const ModelSpec& model, TensorSource& tensors, ModelOptions o
 }
 
 struct Model::Parts {
-  void check_step(const ForwardArgs& args) const;
+  void check_step() const;
+  /// Sets up the batches.
+  void begin(const Context& caller, const ForwardArgs& step);
 
   ModelSpec spec;
   ModelOptions options;
@@ -155,7 +157,9 @@ struct Model::Parts {
   std::unique_ptr<Stream> side_stream;
   /// One for each half.
   std::array<CommStream, 2> comm_streams;
-  /// Those of the latest step. It is kept for its memory.
+  // Those of the latest step.
+  Context context;
+  ForwardArgs args;
   std::vector<MicroBatch> batches;
 };
 
@@ -194,9 +198,7 @@ const std::vector<CacheNeed>& Model::cache_needs() const { return parts_->needs.
 
 const Weight* Model::embeddings() const { return parts_->decoder->vocabulary().embeddings(); }
 
-const std::int32_t* Model::token_offsets() const {
-  return parts_->decoder->vocabulary().token_offsets();
-}
+const Weight* Model::head() const { return parts_->decoder->vocabulary().head(); }
 
 Matrix Model::output(bool is_normed) const {
   const HiddenStates& states = parts_->batches.front().states;
@@ -205,7 +207,7 @@ Matrix Model::output(bool is_normed) const {
 
 void Model::join(const Groups& groups) { parts_->groups = groups; }
 
-void Model::Parts::check_step(const ForwardArgs& args) const {
+void Model::Parts::check_step() const {
   const std::size_t most_parts = options.overlaps ? comm_streams.size() : 1;
   if (args.parts.empty() || args.parts.size() > most_parts) {
     fail("a step has {} parts, and the model takes up to {}", args.parts.size(), most_parts);
@@ -229,39 +231,60 @@ void Model::Parts::check_step(const ForwardArgs& args) const {
   }
 }
 
-void Model::forward(const Context& context, const ForwardArgs& args) {
-  Parts& model = *parts_;
-  model.check_step(args);
-  const int dp_rank = model.options.partition.dp_rank();
-  Context shared = context;
-  shared.is_contended = args.parts.size() > 1;
-  std::vector<MicroBatch>& batches = model.batches;
+void Model::Parts::begin(const Context& caller, const ForwardArgs& step) {
+  context = caller;
+  context.is_contended = step.parts.size() > 1;
+  args = step;
+  check_step();
+  const int dp_rank = options.partition.dp_rank();
   batches.clear();
   std::int64_t first_row = 0;
   std::int64_t first_gathered = 0;
   std::int32_t first_kept = 0;
   for (const StepPart& part : args.parts) {
     batches.push_back(
-        {.ops = model.options.device->ops(),
-         .context = shared,
-         .groups = model.groups,
+        {.ops = options.device->ops(),
+         .context = context,
+         .groups = groups,
          .args = args,
          .part = part,
-         .comm_stream = args.parts.size() > 1 ? &model.comm_streams.at(batches.size()) : nullptr,
-         .buffers = model.buffers,
+         .comm_stream = args.parts.size() > 1 ? &comm_streams.at(batches.size()) : nullptr,
+         .buffers = buffers,
          .first_row = first_row,
-         .states = model.buffers.states.slice(first_row, part.step().rows),
-         .gathered = model.buffers.gathered.slice(first_gathered, part.shape.rows, dp_rank),
+         .states = buffers.states.slice(first_row, part.step().rows),
+         .gathered = buffers.gathered.slice(first_gathered, part.shape.rows, dp_rank),
          .cache_slots = part.step().cache_slots,
-         .first_kept = first_kept});
+         .first_kept = first_kept,
+         .features = args.features});
     first_row += part.step().rows;
     first_gathered += sum_of(part.shape.rows);
     if (!part.shape.kept.empty()) first_kept += part.shape.kept[dp_rank];
   }
-  const std::span<const Stage> stages = model.stages.list;
-  run_stages(std::ranges::any_of(args.parts, wants_logits) ? stages
-                                                           : stages.first(model.stages.mixing_end),
-             batches);
+}
+
+void Model::forward(const Context& context, const ForwardArgs& args) {
+  Parts& model = *parts_;
+  model.begin(context, args);
+  std::span<const Stage> stages = model.stages.list;
+  if (std::ranges::none_of(args.parts, wants_logits)) {
+    stages = stages.first(model.stages.mixing_end);
+    for (MicroBatch& batch : model.batches) batch.caching_end = stages.size();
+  }
+  run_stages(stages, model.batches);
+}
+
+Matrix Model::read_taps(const Context& context, ForwardArgs args, std::span<const Tap> taps) {
+  Parts& model = *parts_;
+  args.taps = taps;
+  args.features = taps.front().output.slice(0, args.parts.front().step().rows);
+  model.begin(context, args);
+  run_stages(model.stages.for_taps, model.batches);
+  return model.batches.front().features;
+}
+
+DraftTable Model::choose_drafts(const Context& context, const DraftPass& pass) {
+  return parts_->decoder->draft_chooser().choose(
+      parts_->batches.front(), logits(context, nullptr, pass.sequences * pass.block_rows), pass);
 }
 
 Matrix Model::logits(const Context& context, const std::int32_t* rows, std::int32_t count) {

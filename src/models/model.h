@@ -41,8 +41,9 @@ struct ModelOptions {
   Partition partition;
   /// Whether steps may come in halves.
   bool overlaps = false;
-  /// Those of the target, for a drafter that borrows them.
+  // Those of the target, for a drafter that borrows them.
   const Weight* embeddings = nullptr;
+  const Weight* head = nullptr;
 
   DType cache_type() const { return has_fp8_cache ? DType::kFloat8 : type; }
 };
@@ -100,7 +101,7 @@ class Model {
   const std::vector<CacheNeed>& cache_needs() const;
   // As in Vocabulary.
   const Weight* embeddings() const;
-  const std::int32_t* token_offsets() const;
+  const Weight* head() const;
 
   /// Comes before the first step, if the partition has several ranks. The groups must outlast the
   /// last. From then on all ranks call forward() together, and those of a TP group logits() too.
@@ -117,6 +118,14 @@ class Model {
   /// It may be called several times for one pass. Every call writes the same buffer. Only the
   /// first TP rank gets any.
   Matrix logits(const Context& context, const std::int32_t* rows, std::int32_t count);
+
+  // For drafters.
+  /// Gives ForwardArgs::features for the rows of a whole step. A drafter whose cache follows from
+  /// them alone fills it too.
+  Matrix read_taps(const Context& context, ForwardArgs args, std::span<const Tap> taps);
+  /// Takes the place of logits(), after a forward() on that pass. Only the first TP rank's table is
+  /// filled.
+  DraftTable choose_drafts(const Context& context, const DraftPass& pass);
 
  private:
   struct Parts;

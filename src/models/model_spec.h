@@ -14,6 +14,7 @@ namespace sailfin {
 
 class Builder;
 class Sublayer;
+struct DraftModelSpec;
 
 struct NormSpec {
   float epsilon = 0;
@@ -65,6 +66,18 @@ class SublayerSpec {
 /// The sublayers of one of the checkpoint's layers, in the order in which they run.
 using LayerSpec = std::vector<SublayerSpec>;
 
+enum class MarkovGate : std::uint8_t { kNone, kGated, kRecurrent };
+
+/// How a drafter gets from its logits to drafts. By default each row gives its best token.
+struct DraftChoiceSpec {
+  // DFlash2 picks among each row's best candidates, by the token before.
+  std::int32_t selector_rank = 0;
+  std::int32_t candidates = 0;
+  // DSpark adds to each row's logits, by the token before.
+  std::int32_t markov_rank = 0;
+  MarkovGate markov_gate = MarkovGate::kNone;
+};
+
 /// A decoder-only model, in terms that belong to no family. See describe_model().
 struct ModelSpec {
   /// Such as "LlamaForCausalLM".
@@ -80,19 +93,27 @@ struct ModelSpec {
   /// The one after the last layer.
   NormSpec norm;
   bool has_tied_embeddings = false;
+  /// Null unless the config says that the checkpoint has one. See describe_mtp().
+  std::shared_ptr<const DraftModelSpec> mtp;
 
   // For drafters.
+  std::optional<DraftChoiceSpec> draft_choice;
   /// The rows of the head. If they are fewer than the tokens, the tensor "d2t" says which they are.
   std::optional<std::int32_t> head_size;
-  /// Whether it takes ModelOptions::embeddings, and has none.
+  // Whether it takes those of ModelOptions, and has none.
   bool borrows_embeddings = false;
+  bool borrows_head = false;
   /// What the names of all modules but the head start with.
   std::string body = "model.";
-  /// If the first layer has a name of its own.
+  // If they have names of their own.
   std::optional<std::string> first_layer_module;
+  std::optional<std::string> final_norm_module;
+  /// Whether its tensors lie among those of its target.
+  bool shares_files = false;
 
   /// What checkpoints call that layer.
   std::string layer_module(std::size_t layer) const;
+  std::string embeddings_module() const { return body + "embed_tokens"; }
 
   /// Whether the user set the number of layers, so that the checkpoint may hold further ones.
   bool may_drop_layers = false;

@@ -28,7 +28,7 @@ struct SelectBlocksArgs {
   std::int32_t* selection = nullptr;
 };
 
-/// Causal softmax attention of the queries in `qkv` over the cache, scaled by head_dim^-0.5.
+/// Softmax attention of the queries in `qkv` over the cache, scaled by head_dim^-0.5.
 /// Query head h uses KV head h / (query_heads / kv_heads). Padding rows of the output are left.
 struct AttentionArgs {
   /// Its rows may go on with index heads or gates.

@@ -1,7 +1,7 @@
 #pragma once
 
-// The rows of a model that drafts, once a step is committed. Its first pass takes the step's own
-// rows, and each later one a row for every sequence that drafts.
+// The rows of a model that drafts, once a step is committed. It follows the step's own rows, which
+// brings its cache up to date, and then makes passes over the sequences that draft.
 
 #include <cstdint>
 
@@ -12,7 +12,7 @@ namespace sailfin {
 /// Gives each of a step's rows the token that follows it, as far as the sequence has one.
 struct ShiftTokensArgs {
   SlotState state;
-  /// As in PlaceRowsArgs, without the padding.
+  /// As in PlaceRowsArgs.
   const RowSource* sources = nullptr;
   std::int32_t source_count = 0;
   // As in Step.
@@ -26,6 +26,7 @@ struct ShiftTokensArgs {
 
 SAILFIN_HOST_DEVICE inline void shift_tokens_of(const ShiftTokensArgs& args,
                                                 const RowSource& source, int first, int stride) {
+  if (source.slot == RowSource::kPadding) return;
   const bool has_sampled = source.next_token == RowSource::kFromSlot;
   const int last = has_sampled
                        ? args.state.lengths[source.slot] - 1 - args.positions[source.first_row]
@@ -41,39 +42,65 @@ SAILFIN_HOST_DEVICE inline void shift_tokens_of(const ShiftTokensArgs& args,
   }
 }
 
-/// Stores a pass's draws as drafts, and makes them the rows of the next.
+/// The sequences of a pass.
+struct DraftSlots {
+  /// RowSource::kPadding stands for none.
+  const std::int32_t* slots = nullptr;
+  std::int32_t count = 0;
+};
+
+/// Gives each sequence a block of rows: its latest draft, or else its newest token, and then masks.
 struct PlaceDraftsArgs {
   /// Only its state and its outputs count.
   PlaceRowsArgs placing;
-  const std::int32_t* slots = nullptr;
-  std::int32_t slot_count = 0;
-  /// To place, padding included. With none, the drafts are only stored.
-  std::int32_t rows = 0;
-  /// Among a slot's newest tokens.
-  std::int32_t index = 0;
-  /// As in SampleArgs. If it is null, the slots have that token already.
-  const std::int32_t* drawn = nullptr;
-  /// Unless it is null, a draw plus its entry is the token.
-  const std::int32_t* token_offsets = nullptr;
+  DraftSlots sequences;
+  std::int32_t block_rows = 1;
+  std::int32_t mask_token = 0;
   /// By how much a row's position is below that of its token.
   std::int32_t lag = 0;
+  /// The first token of each block.
+  std::int32_t* anchors = nullptr;
 };
 
 SAILFIN_HOST_DEVICE inline void place_draft(const PlaceDraftsArgs& args, int row) {
   const SlotState& state = args.placing.state;
-  if (row >= args.slot_count) {
-    if (row < args.rows) place_row(args.placing, row, RowSource::kPadding, 0, 0);
-    return;
+  const int index = row % args.block_rows;
+  const std::int32_t slot = args.sequences.slots[row / args.block_rows];
+  std::int32_t token = 0;
+  std::int32_t position = 0;
+  if (slot != RowSource::kPadding) {
+    token = index == 0 ? state.newest_of(slot)[state.drafted[slot]] : args.mask_token;
+    position = state.lengths[slot] + state.drafted[slot] + index - args.lag;
   }
-  const std::int32_t slot = args.slots[row];
-  std::int32_t& token = state.newest_of(slot)[args.index];
-  if (args.drawn != nullptr) {
-    const std::int32_t drawn = args.drawn[row] == kNoToken ? 0 : args.drawn[row];
-    token = drawn + (args.token_offsets == nullptr ? 0 : args.token_offsets[drawn]);
+  place_row(args.placing, row, slot, token, position);
+  if (index == 0) args.anchors[row / args.block_rows] = token;
+}
+
+/// The drafts that one pass gave.
+struct DraftTable {
+  std::int32_t* tokens = nullptr;
+  /// For each sequence.
+  std::int32_t drafts = 1;
+  std::int32_t sequence_stride = 1;
+  std::int32_t draft_stride = 1;
+};
+
+/// Appends them to those that the slots have.
+struct StoreDraftsArgs {
+  SlotState state;
+  DraftSlots sequences;
+  DraftTable table;
+};
+
+SAILFIN_HOST_DEVICE inline void store_drafts_of(const StoreDraftsArgs& args, int sequence) {
+  const std::int32_t slot = args.sequences.slots[sequence];
+  if (slot == RowSource::kPadding) return;
+  const DraftTable& table = args.table;
+  std::int32_t* const next = args.state.newest_of(slot) + 1 + args.state.drafted[slot];
+  for (int draft = 0; draft < table.drafts; ++draft) {
+    next[draft] = table.tokens[sequence * table.sequence_stride + draft * table.draft_stride];
   }
-  if (row < args.rows) {
-    place_row(args.placing, row, slot, token, state.lengths[slot] + args.index - args.lag);
-  }
+  args.state.drafted[slot] += table.drafts;
 }
 
 }  // namespace sailfin

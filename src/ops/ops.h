@@ -11,12 +11,15 @@
 #include "ops/add_norm.h"
 #include "ops/attention.h"
 #include "ops/context.h"
+#include "ops/convolve_blocks.h"
 #include "ops/delta_net.h"
 #include "ops/device.h"
+#include "ops/draft_choice.h"
 #include "ops/draft_rows.h"
 #include "ops/embed.h"
 #include "ops/gate_rows.h"
 #include "ops/gather_rows.h"
+#include "ops/join_rows.h"
 #include "ops/linear.h"
 #include "ops/look_up.h"
 #include "ops/moe.h"
@@ -32,25 +35,31 @@ namespace sailfin {
 
 // Every op: the method of Ops that queues it, and the arguments that its header describes.
 // clang-format off
-#define SAILFIN_FOR_EACH_OP(OP)         \
-  OP(place_rows, PlaceRowsArgs)         \
-  OP(embed, EmbedArgs)                  \
-  OP(add_norm, AddNormArgs)             \
-  OP(linear, LinearArgs)                \
-  OP(moe, MoeArgs)                      \
-  OP(route_to_ranks, RouteToRanksArgs)  \
-  OP(gate_rows, GateRowsArgs)           \
-  OP(rope_cache, RopeCacheArgs)         \
-  OP(select_blocks, SelectBlocksArgs)   \
-  OP(attention, AttentionArgs)          \
-  OP(delta_net, DeltaNetArgs)           \
-  OP(gather_rows, GatherRowsArgs)       \
-  OP(count_tokens, CountTokensArgs)     \
-  OP(sample, SampleArgs)                \
-  OP(commit_tokens, CommitTokensArgs)   \
-  OP(look_up, LookUpArgs)               \
-  OP(shift_tokens, ShiftTokensArgs)     \
-  OP(place_drafts, PlaceDraftsArgs)
+#define SAILFIN_FOR_EACH_OP(OP)           \
+  OP(place_rows, PlaceRowsArgs)           \
+  OP(embed, EmbedArgs)                    \
+  OP(add_norm, AddNormArgs)               \
+  OP(linear, LinearArgs)                  \
+  OP(moe, MoeArgs)                        \
+  OP(route_to_ranks, RouteToRanksArgs)    \
+  OP(gate_rows, GateRowsArgs)             \
+  OP(rope_cache, RopeCacheArgs)           \
+  OP(select_blocks, SelectBlocksArgs)     \
+  OP(attention, AttentionArgs)            \
+  OP(delta_net, DeltaNetArgs)             \
+  OP(gather_rows, GatherRowsArgs)         \
+  OP(count_tokens, CountTokensArgs)       \
+  OP(sample, SampleArgs)                  \
+  OP(commit_tokens, CommitTokensArgs)     \
+  OP(look_up, LookUpArgs)                 \
+  OP(shift_tokens, ShiftTokensArgs)       \
+  OP(place_drafts, PlaceDraftsArgs)       \
+  OP(join_rows, JoinRowsArgs)             \
+  OP(convolve_blocks, ConvolveBlocksArgs) \
+  OP(top_tokens, TopTokensArgs)           \
+  OP(select_drafts, SelectDraftsArgs)     \
+  OP(gate_markov, GateMarkovArgs)         \
+  OP(store_drafts, StoreDraftsArgs)
 // clang-format on
 
 /// The first type only takes the comma that starts the list.

@@ -50,9 +50,10 @@ SAILFIN_HOST_DEVICE inline void place_rows_of(const PlaceRowsArgs& args, const R
 }
 
 SAILFIN_HOST_DEVICE inline void commit_run(const CommitTokensArgs& args, const SampledRun& run) {
+  if (run.slot == RowSource::kPadding) return;
   const std::int32_t* const drawn = args.drawn + run.first_sample;
   int accepted = 0;
-  while (accepted < run.drafts &&
+  while (accepted < run.drafts && drawn[accepted + 1] != kNoToken &&
          (run.pinned_drafts == SampledRun::kUnpinned
               ? drawn[accepted] == args.tokens[run.first_row + accepted + 1]
               : accepted < run.pinned_drafts)) {
@@ -61,6 +62,7 @@ SAILFIN_HOST_DEVICE inline void commit_run(const CommitTokensArgs& args, const S
   // Even a failed draw moves the slot on: the step after it has been planned for that.
   args.state.lengths[run.slot] = args.positions[run.first_row] + accepted + 1;
   *args.state.newest_of(run.slot) = drawn[accepted] == kNoToken ? 0 : drawn[accepted];
+  if (args.state.drafted != nullptr) args.state.drafted[run.slot] = 0;
   if (args.results == nullptr) return;
   args.results[run.first_sample].accepted_drafts = accepted;
   for (int index = 0; run.has_penalties != 0 && index <= accepted; ++index) {

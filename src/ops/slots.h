@@ -25,6 +25,8 @@ struct SlotState {
   std::int32_t groups = 0;
   std::int32_t pages_per_slot = 0;
   std::int32_t page_size = 0;
+  /// [slots]: how many drafts a model has stored since the slot moved on. It may be null.
+  std::int32_t* drafted = nullptr;
 
   SAILFIN_HOST_DEVICE std::int32_t* newest_of(std::int32_t slot) const {
     return newest + std::int64_t{slot} * (1 + kMostDrafts);
@@ -92,6 +94,7 @@ struct PlaceRowsArgs {
 struct SampledRun {
   static constexpr std::int32_t kUnpinned = -1;
 
+  /// Or RowSource::kPadding.
   std::int32_t slot = 0;
   /// Among the step's rows.
   std::int32_t first_row = 0;
@@ -106,6 +109,7 @@ struct SampledRun {
 
 /// Accepts each run's drafts for as long as the row before drew that very token, and gives the
 /// slot those and the next draw. They are the tokens that one step after another would have drawn.
+/// A draft whose own row drew no token counts as rejected, so the next step starts with that row.
 struct CommitTokensArgs {
   SlotState state;
   const SampledRun* runs = nullptr;

@@ -118,6 +118,9 @@ struct AttentionShape {
   std::int32_t window = 0;
   /// It never goes with a window.
   SparseShape sparse;
+  /// Whether a query also sees the later keys of its span. The spans of a step must then all have
+  /// Step::decode_rows rows, and start at multiples of that. It never goes with sparse attention.
+  bool sees_whole_span = false;
 
   SAILFIN_HOST_DEVICE bool is_sparse() const { return sparse.blocks > 0; }
   bool operator==(const AttentionShape&) const = default;

@@ -85,9 +85,11 @@ void Scheduler::retire(const Chunk& chunk, std::span<const TokenId> gained) {
 
 void Scheduler::sit_out(Chunk& chunk) {
   Sequence& sequence = *chunk.sequence;
-  --chunk.count;
+  chunk.void_samples = chunk.sampled_count();
+  chunk.count -= chunk.void_samples;
   chunk.samples = false;
-  chunk.has_sat_out = true;
+  sequence.drafts_in_flight_ -= std::exchange(chunk.drafts, 0);
+  sequence.ready_drafts_ = 0;
   --sequence.computed_;
   --sequence.samples_in_flight_;
   sequence.is_sitting_out_ = true;

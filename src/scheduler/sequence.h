@@ -136,8 +136,8 @@ struct Chunk {
   bool samples = false;
   /// Whether that is the first since the sequence got its slot. All its tokens are known then.
   bool is_first_sample_in_slot = false;
-  /// Whether it was launched with one more position, whose sample is void.
-  bool has_sat_out = false;
+  /// If it sat out: how many more positions it was launched with, whose samples are void.
+  int void_samples = 0;
 
   int end() const { return start + count; }
   int sampled_count() const { return samples ? 1 + drafts : 0; }

@@ -122,8 +122,10 @@ void AttentionRunner::check() {
       const int sure_head = is_edge ? random_.integer(0, shape.query_heads - 1) : -1;
       for (int head = 0; head < shape.query_heads; ++head) {
         if (head != sure_head && !random_.chance(kReferenceBudget / work)) continue;
+        const int last = shape.sees_whole_span ? end - 1 : position;
         const std::vector<Expected> expected =
-            expected_head(row, sequence, head, keys_read(selection, row, position, head));
+            expected_head(row, sequence, head,
+                          keys_read(selection, row, head, first_visible(shape, position), last));
         for (int i = 0; i < shape.head_dim; ++i) {
           comparison.check(output, row, head * shape.head_dim + i, expected[i]);
         }
@@ -138,14 +140,14 @@ void AttentionRunner::run_and_check(const std::vector<Chunk>& chunks) {
   check();
 }
 
-std::vector<int> AttentionRunner::keys_read(const Selection& selection, int row, int position,
-                                            int head) const {
+std::vector<int> AttentionRunner::keys_read(const Selection& selection, int row, int head,
+                                            int first, int last) const {
   const AttentionShape& shape = cache_.shape();
   const std::size_t kv_head = head / (shape.query_heads / shape.kv_heads);
   const std::span blocks = std::span(selection).subspan(
       cache_.selection_size(row) + kv_head * shape.sparse.blocks, shape.sparse.blocks);
   std::vector<int> keys;
-  for (int key = first_visible(shape, position); key <= position; ++key) {
+  for (int key = first; key <= last; ++key) {
     if (!shape.is_sparse() || std::ranges::count(blocks, key / shape.sparse.block_size) > 0) {
       keys.push_back(key);
     }

@@ -38,8 +38,9 @@ class AttentionRunner {
   void run_and_check(const std::vector<Chunk>& chunks);
 
  private:
-  /// The positions that a head of the row reads.
-  std::vector<int> keys_read(const Selection& selection, int row, int position, int head) const;
+  /// The positions that a head of the row reads, of those from `first` to `last`.
+  std::vector<int> keys_read(const Selection& selection, int row, int head, int first,
+                             int last) const;
   std::vector<Expected> expected_head(int row, int sequence, int head,
                                       std::span<const int> positions) const;
 

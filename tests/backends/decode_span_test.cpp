@@ -210,6 +210,22 @@ TEST_P(DecodeSpanTest, IgnoresThePagesBeforeAWindow) {
   });
 }
 
+TEST_P(DecodeSpanTest, ABlockOfDraftsSeesAllOfItself) {
+  in_both_modes([&] {
+    for (const auto& [count, rows] : {std::pair(1, 8), {3, 2}, {5, 7}, {16, 16}, {40, 4}}) {
+      std::vector<Chunk> chunks = random_spans(count, 1, count == 1 ? 3000 : 600);
+      for (Chunk& chunk : chunks) chunk.end = chunk.begin + rows;
+      for (AttentionShape shape : {kNarrow, kWide}) {
+        shape.sees_whole_span = true;
+        check(shape, chunks, {.padding_rows = rows});
+        check(shape, chunks, kCounting);
+        shape.window = 37;
+        check(shape, chunks, count % 2 == 0 ? kFp8 : Variation());
+      }
+    }
+  });
+}
+
 TEST_P(DecodeSpanTest, AGraphServesAnyMixOfSpans) {
   if (!bench().planner().is_asynchronous()) GTEST_SKIP() << "this device has no graphs";
   const auto check_graph = [&](const AttentionShape& shape, int most_rows) {

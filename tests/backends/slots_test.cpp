@@ -129,10 +129,12 @@ TEST_P(SlotsTest, ARunKeepsItsDraftsUpToTheFirstThatWasNotDrawn) {
     const SampledRun& run = runs.emplace_back(SampledRun{
         slot, static_cast<int>(tokens.size()), static_cast<int>(drawn.size()), drafts, slot % 2});
     for (int row = 0; row <= drafts; ++row) {
-      tokens.push_back(row == 0 ? 0 : (drawn.back() + (row == right + 1 ? 1 : 0)) % kVocabSize);
+      // Where a draft's own draw fails, that alone rejects it.
+      const bool is_wrong = row == right + 1 && slot % 7 != 0;
+      tokens.push_back(row == 0 ? 0 : (drawn.back() + (is_wrong ? 1 : 0)) % kVocabSize);
       positions.push_back(slot + row);
-      drawn.push_back(row == right && slot % 7 == 0 ? kNoToken
-                                                    : random().integer(0, kVocabSize - 1));
+      const bool fails = slot % 7 == 0 && row >= (right == 0 ? 0 : right + 1);
+      drawn.push_back(fails ? kNoToken : random().integer(0, kVocabSize - 1));
       if (row <= right && drawn.back() != kNoToken) {
         counts[slot * kVocabSize + drawn.back()] += run.has_penalties;
       }
@@ -141,10 +143,12 @@ TEST_P(SlotsTest, ARunKeepsItsDraftsUpToTheFirstThatWasNotDrawn) {
     newest_[std::size_t{kNewest} * slot] = std::max(drawn[run.first_sample + right], 0);
   }
 
+  runs.push_back({.slot = RowSource::kPadding});
+
   const Buffer results = bench().device().allocate_host(drawn.size() * sizeof(SampleResult));
   const CommitTokensArgs args = {.state = state,
                                  .runs = bench().upload(runs),
-                                 .run_count = kSlots,
+                                 .run_count = kSlots + 1,
                                  .tokens = bench().upload(tokens),
                                  .positions = bench().upload(positions),
                                  .drawn = bench().upload(drawn),

@@ -11,7 +11,7 @@
 #include "backends/cpu/cpu_device.h"
 #include "backends/cpu/cpu_planner.h"
 #include "core/error.h"
-#include "ops/mesh.h"
+#include "ops/watched_device.h"
 
 namespace sailfin {
 namespace {
@@ -19,13 +19,27 @@ namespace {
 using Task = std::function<void()>;
 constexpr int kPoison = 0xFF;
 
+struct DeferredGraph final : Graph {
+  /// What happens as soon as it is queued.
+  std::vector<Task> at_once;
+  std::vector<Task> tasks;
+};
+
 /// The one queue of the device, which all its streams share.
 struct Timeline {
   void push(Task task) {
     if (capture != nullptr) {
-      capture->push_back(std::move(task));
+      capture->tasks.push_back(std::move(task));
     } else {
       queue.push_back(std::move(task));
+    }
+  }
+
+  void do_at_once(Task task) const {
+    if (capture != nullptr) {
+      capture->at_once.push_back(std::move(task));
+    } else {
+      task();
     }
   }
 
@@ -47,9 +61,11 @@ struct Timeline {
   DeviceProbe& probe;
   std::deque<Task> queue;
   std::size_t done = 0;
-  std::vector<Task>* capture = nullptr;
+  DeferredGraph* capture = nullptr;
   std::set<const void*> pinned;
   int steps_in_flight = 0;
+  /// Until then, what runs is the padding that graphs are captured from.
+  bool has_had_step = false;
 };
 
 struct DeferredEvent final : Event {
@@ -64,17 +80,13 @@ struct DeferredEvent final : Event {
   std::size_t place = 0;
 };
 
-struct DeferredGraph final : Graph {
-  std::vector<Task> tasks;
-};
-
 class DeferredStream final : public Stream {
  public:
   explicit DeferredStream(Timeline& timeline) : timeline_(timeline) {}
 
   void copy(void* target, const void* source, std::size_t bytes) override {
     timeline_.forbid_in_capture("a copy from the host");
-    if (timeline_.pinned.contains(source)) {
+    if (timeline_.pinned.contains(source) || timeline_.pinned.contains(target)) {
       ++timeline_.probe.pinned_copies;
       timeline_.push([=] { std::memcpy(target, source, bytes); });
       return;
@@ -92,6 +104,7 @@ class DeferredStream final : public Stream {
     static_cast<DeferredEvent&>(event).place = timeline_.end();
     DeviceProbe& probe = timeline_.probe;
     ++probe.steps;
+    timeline_.has_had_step = true;
     probe.most_steps_in_flight =
         std::max(probe.most_steps_in_flight.load(), ++timeline_.steps_in_flight);
   }
@@ -101,7 +114,7 @@ class DeferredStream final : public Stream {
 
   std::unique_ptr<Graph> capture(const std::function<void()>& work) override {
     auto graph = std::make_unique<DeferredGraph>();
-    timeline_.capture = &graph->tasks;
+    timeline_.capture = graph.get();
     work();
     timeline_.capture = nullptr;
     return graph;
@@ -109,6 +122,7 @@ class DeferredStream final : public Stream {
   void replay(Graph& graph) override {
     ++timeline_.probe.replays;
     if (timeline_.steps_in_flight > 0) ++timeline_.probe.replays_ahead;
+    for (const Task& task : static_cast<DeferredGraph&>(graph).at_once) task();
     for (const Task& task : static_cast<DeferredGraph&>(graph).tasks) timeline_.push(task);
   }
 
@@ -121,46 +135,37 @@ class DeferredPlanner final : public cpu::CpuPlanner {
   bool is_asynchronous() const override { return true; }
 };
 
-class DeferredOps final : public Ops {
+/// Runs the CPU's ops on the timeline, between the probe's hooks.
+class Deferrer {
  public:
-  DeferredOps(Ops& cpu, Timeline& timeline) : cpu_(cpu), timeline_(timeline) {}
+  Deferrer(Ops& cpu, Timeline& timeline) : cpu_(cpu), timeline_(timeline), probe_(timeline.probe) {}
 
-  std::unique_ptr<Weight> pack_weight(Stream& stream, const WeightSource& source) override {
-    return cpu_.pack_weight(stream, source);
-  }
-  std::unique_ptr<ExpertWeights> pack_experts(Stream& stream,
-                                              std::span<const WeightSource> sources) override {
-    return cpu_.pack_experts(stream, sources);
-  }
-  std::unique_ptr<Workspace> create_workspace(const WorkspaceNeeds& needs) override {
-    return cpu_.create_workspace(needs);
-  }
-
-  void run(const Context& context, const Op& op) override {
-    std::visit([this](const auto& args) { watch(args); }, op);
-    timeline_.push([this, context, op] { cpu_.run(context, op); });
-    const auto* look_up = std::get_if<LookUpArgs>(&op);
-    if (const auto& hook = timeline_.probe.after_look_up; hook && look_up != nullptr) {
-      timeline_.push([hook, args = *look_up] { hook(args); });
+  void operator()(const Context& context, const Op& op) const {
+    if (timeline_.capture == nullptr) ++probe_.eager_ops;
+    if (std::holds_alternative<GatherRowsArgs>(op)) ++probe_.gathers;
+    if (const auto* sample = std::get_if<SampleArgs>(&op)) {
+      timeline_.do_at_once([args = *sample] {
+        std::fill_n(args.results, args.logits.rows, SampleResult{.chosen = {.token = kNoToken}});
+      });
     }
+    timeline_.push([this, context, op] {
+      call(probe_.before_moe, op);
+      call(probe_.before_sample, op);
+      cpu_.run(context, op);
+      call(probe_.after_look_up, op);
+    });
   }
 
  private:
-  // What comes before an op is deferred.
   template <typename Args>
-  void watch(const Args& /*args*/) {}
-  void watch(const MoeArgs& args) {
-    if (const auto& hook = timeline_.probe.before_moe) timeline_.push([=] { hook(args); });
-  }
-  void watch(const GatherRowsArgs& /*args*/) { ++timeline_.probe.gathers; }
-  void watch(const SampleArgs& args) {
-    timeline_.forbid_in_capture("sampling");
-    std::fill_n(args.results, args.logits.rows, SampleResult{.chosen = {.token = kNoToken}});
-    if (const auto& hook = timeline_.probe.before_sample) timeline_.push([=] { hook(args); });
+  void call(const std::function<void(const Args&)>& hook, const Op& op) const {
+    if (!timeline_.has_had_step) return;
+    if (const auto* args = std::get_if<Args>(&op); args != nullptr && hook) hook(*args);
   }
 
   Ops& cpu_;
   Timeline& timeline_;
+  DeviceProbe& probe_;
 };
 
 class DeferredDevice final : public Device {
@@ -202,7 +207,7 @@ class DeferredDevice final : public Device {
   std::unique_ptr<Device> cpu_ = create_cpu_device();
   DeferredPlanner planner_;
   Timeline timeline_;
-  DeferredOps ops_{cpu_->ops(), timeline_};
+  WatchedDevice ops_{*cpu_, Deferrer(cpu_->ops(), timeline_)};
 };
 
 }  // namespace

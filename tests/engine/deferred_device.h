@@ -22,6 +22,8 @@ struct DeviceProbe {
   std::atomic<int> replays = 0;
   /// Those that were queued before the host had waited for the step before.
   std::atomic<int> replays_ahead = 0;
+  /// Those that were queued outside a graph.
+  std::atomic<int> eager_ops = 0;
   std::atomic<int> gathers = 0;
   std::atomic<int> pinned_copies = 0;
   std::atomic<int> pageable_copies = 0;

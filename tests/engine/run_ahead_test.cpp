@@ -177,7 +177,7 @@ TEST(RunAhead, ABatchTakesOneCopyAStepAndNoStepTooMany) {
                                      .ignore_eos = true}};
   Replies(*core, {request, request}).wait();
   EXPECT_EQ(probe.steps, kTokens);
-  EXPECT_EQ(probe.replays, kTokens - 1);
+  EXPECT_EQ(probe.replays, 2 * (kTokens - 1));
   EXPECT_EQ(probe.gathers, 2);
   EXPECT_EQ(probe.pinned_copies, kTokens);
   EXPECT_EQ(probe.pageable_copies, 0);

@@ -8,7 +8,10 @@
 #include "checkpoint/config/generation_config.h"
 #include "checkpoint/quant/formats/format.h"
 #include "checkpoint/quant/online_config.h"
+#include "checkpoint/tensors/dummy_source.h"
 #include "fuzz/harness.h"
+#include "models/drafters/dflash.h"
+#include "models/drafters/eagle3.h"
 #include "models/families/minimax_m3_attention.h"
 #include "models/layers/moe.h"
 #include "models/model.h"
@@ -45,6 +48,22 @@ void check_model(const ModelSpec& model) {
          "blocks are selected before they are reused");
 }
 
+/// As the config of a drafter.
+void check_drafter(const Config& config) {
+  if (!is_dflash(config) && !is_eagle3(config)) return;
+  constexpr int kLayers = 12;
+  const ModelSpec target = {
+      .vocab_size = kVocabulary, .hidden_size = 64, .layers = std::vector<LayerSpec>(kLayers)};
+  const auto describe = is_dflash(config) ? describe_dflash : describe_eagle3;
+  const DraftModelSpec drafter = describe(config, *create_dummy_source(nullptr), target);
+  expect(!drafter.taps.empty() && std::ranges::min(drafter.taps) >= 0 &&
+             std::ranges::max(drafter.taps) < kLayers,
+         "a drafter taps layers of its target");
+  const DraftBlock block = drafter.block.value_or(DraftBlock{.rows = 2});
+  expect(block.first_row < block.rows && block.mask_token < drafter.model.vocab_size,
+         "a block has a draft, and its mask is a token");
+}
+
 void check_format(const Format& format) {
   for (const char* module : {kModule, "lm_head"}) {
     format.ignores(module);
@@ -78,6 +97,7 @@ void run(const Input& input) {
   set_file("quantize_config.json", input[3]);
   const Config config = read_config(folder(), input[1]);
   accepts([&] { check_model(describe_model(config)); });
+  accepts([&] { check_drafter(config); });
   accepts([&] {
     if (const auto format = read_format(folder(), config)) check_format(*format);
   });

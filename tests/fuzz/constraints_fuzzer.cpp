@@ -11,6 +11,7 @@
 #include "core/json.h"
 #include "fuzz/harness.h"
 #include "text/grammar/grammar.h"
+#include "text/grammar/token_mask.h"
 
 namespace sailfin::fuzz {
 namespace {
@@ -54,9 +55,12 @@ void run(const Input& input) {
   TokenMask mask(mask_words(vocabulary().size()));
   std::vector<TokenId> reply;
   std::string text;
+  TokenMask foreseen;
   while (reply.size() < kMostTokens) {
     try {
       if (!matcher.fill_if_known(reply, mask)) matcher.fill(reply, mask, {});
+      expect(foreseen == mask || std::ranges::none_of(foreseen, std::identity()),
+             "the mask after a draft is the one after that token, unless the limits left it empty");
     } catch (const Error& error) {
       expect(!std::string_view(error.what()).ends_with("breaks it"), "an allowed token is taken");
       return;
@@ -65,15 +69,21 @@ void run(const Input& input) {
            "a reply under a schema is JSON");
     std::vector<TokenId> allowed;
     for (TokenId token = 0; token < std::ssize(vocabulary()); ++token) {
-      if ((mask[token / 32] >> token % 32 & 1) != 0) allowed.push_back(token);
+      if (has_token(mask, token)) allowed.push_back(token);
     }
     expect(constraint.kind != Kind::kRegex || matcher.is_complete() || !allowed.empty(),
            "a pattern has no dead end");
     if (allowed.empty()) return;
     // The first few tokens end strings and lists.
-    reply.push_back(
+    const TokenId next =
         allowed[random() %
-                (random() % 2 == 0 ? allowed.size() : std::min<std::size_t>(allowed.size(), 4))]);
+                (random() % 2 == 0 ? allowed.size() : std::min<std::size_t>(allowed.size(), 4))];
+    // The second draft is never taken.
+    const std::vector<TokenId> drafts = {next, allowed[random() % allowed.size()]};
+    TokenMask masks((1 + drafts.size()) * mask.size());
+    if (!matcher.fill_if_known(reply, masks, drafts)) matcher.fill(reply, masks, {}, drafts);
+    foreseen.assign(masks.begin() + std::ssize(mask), masks.end() - std::ssize(mask));
+    reply.push_back(next);
     text += vocabulary()[reply.back()].text;
   }
 }

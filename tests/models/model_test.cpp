@@ -100,10 +100,10 @@ TEST_F(ModelTest, TheNormsAndTheGateQuantizeForTheNextGemm) {
   EXPECT_FALSE(norms[2].output.format().is_fp8) << "rows are gathered for the head";
 }
 
-TEST_F(ModelTest, IfNoRowIsKeptTheLastLayerEndsAtItsAttention) {
+TEST_F(ModelTest, IfNoRowIsKeptTheLastLayerOnlyWritesItsCache) {
   Model model = load();
   forward(model, 5, 0);
-  EXPECT_THAT(device.calls, ElementsAre("embed", "add_norm", "linear", "rope_cache", "attention"));
+  EXPECT_THAT(device.calls, ElementsAre("embed", "add_norm", "linear", "rope_cache"));
 }
 
 TEST_F(ModelTest, LogitsGatherOnlyWhenRowsAreChosen) {

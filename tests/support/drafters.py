@@ -1,6 +1,7 @@
 """Tiny random EAGLE-3 heads, made and run by speculators, and saved in each dialect."""
 
 import functools
+import importlib
 import sys
 from unittest import mock
 
@@ -21,9 +22,21 @@ def speculators():
     sys.path.append(str(package_wheel("speculators==0.9.0")))
     # Only its trainer needs this module, which would import several large packages.
     sys.modules["speculators.train.data"] = mock.MagicMock()
-    from speculators.models import eagle3
+    return importlib.import_module("speculators.models")
 
-    return eagle3
+
+def randomized(drafter):
+    generator = torch.Generator().manual_seed(1)
+    for name, parameter in drafter.named_parameters():
+        noise = torch.randn(parameter.shape, generator=generator)
+        parameter.data = scaled(name, noise).bfloat16().float()
+    return drafter.eval()
+
+
+def to_favoured(draft_vocab_size):
+    """A `d2t` by which every draft is one of FAVOURED."""
+    rows = torch.arange(draft_vocab_size)
+    return torch.tensor(FAVOURED)[rows % 2] - rows
 
 
 def make_head(target, taps, layers=None, draft_vocab_size=HEAD_SIZE, **settings):
@@ -42,15 +55,10 @@ def make_head(target, taps, layers=None, draft_vocab_size=HEAD_SIZE, **settings)
         **settings,
     )
     config.transformer_layer_config._attn_implementation = "eager"
-    head = speculators().Eagle3DraftModel(config).eval()
-    generator = torch.Generator().manual_seed(1)
-    for name, parameter in head.named_parameters():
-        noise = torch.randn(parameter.shape, generator=generator)
-        parameter.data = scaled(name, noise).bfloat16().float()
+    head = randomized(speculators().Eagle3DraftModel(config))
     head.embed_tokens.weight.data = target.get_input_embeddings().weight.data.float()
     if draft_vocab_size != VOCAB_SIZE:
-        rows = torch.arange(draft_vocab_size)
-        head.d2t = torch.tensor(FAVOURED)[rows % 2] - rows
+        head.d2t = to_favoured(draft_vocab_size)
     head.settings = {"draft_vocab_size": draft_vocab_size, **settings}
     return head
 

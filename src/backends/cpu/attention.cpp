@@ -112,7 +112,8 @@ class Attention {
     const int end =
         sequence.context_length - sequence.query_count + (place.first_query + row) / group_ + 1;
     const int window = args_.shape.window;
-    return {window > 0 ? std::max(end - window, 0) : 0, end};
+    return {window > 0 ? std::max(end - window, 0) : 0,
+            args_.shape.sees_whole_span ? sequence.context_length : end};
   }
 
   /// Calls `visit(keys)`, in order, for each run of the tile's keys that lies within one segment.

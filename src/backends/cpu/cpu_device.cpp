@@ -99,6 +99,20 @@ class CpuOps final : public Ops {
   }
   void execute(const Context& /*context*/, const ShiftTokensArgs& args) { cpu::shift_tokens(args); }
   void execute(const Context& /*context*/, const PlaceDraftsArgs& args) { cpu::place_drafts(args); }
+  void execute(const Context& /*context*/, const JoinRowsArgs& args) {
+    cpu::join_rows(processor_, args);
+  }
+  void execute(const Context& /*context*/, const ConvolveBlocksArgs& args) {
+    cpu::convolve_blocks(processor_, args);
+  }
+  void execute(const Context& /*context*/, const TopTokensArgs& args) {
+    cpu::top_tokens(processor_, args);
+  }
+  void execute(const Context& /*context*/, const SelectDraftsArgs& args) {
+    cpu::select_drafts(processor_, args);
+  }
+  void execute(const Context& /*context*/, const GateMarkovArgs& args) { cpu::gate_markov(args); }
+  void execute(const Context& /*context*/, const StoreDraftsArgs& args) { cpu::store_drafts(args); }
   void execute(const Context& context, const SampleArgs& args) {
     cpu::sample(processor_, scratch_of(context), args);
   }

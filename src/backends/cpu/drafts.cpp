@@ -6,6 +6,7 @@ namespace sailfin::cpu {
 
 void look_up(const Processor& processor, const LookUpArgs& args) {
   processor.pool.run(args.run_count, [&](std::int64_t run, int /*thread*/) {
+    if (args.runs[run].slot == RowSource::kPadding) return;
     const OwnText text(args, args.runs[run]);
     OwnText::Match best = 0;
     for (int end = text.end(); end > text.first() && !text.is_longest(best);) {
@@ -26,7 +27,11 @@ void shift_tokens(const ShiftTokensArgs& args) {
 }
 
 void place_drafts(const PlaceDraftsArgs& args) {
-  for (int row = 0; row < std::max(args.rows, args.slot_count); ++row) place_draft(args, row);
+  for (int row = 0; row < args.sequences.count * args.block_rows; ++row) place_draft(args, row);
+}
+
+void store_drafts(const StoreDraftsArgs& args) {
+  for (int index = 0; index < args.sequences.count; ++index) store_drafts_of(args, index);
 }
 
 }  // namespace sailfin::cpu

@@ -41,6 +41,12 @@ void commit_tokens(const CommitTokensArgs& args);
 void look_up(const Processor& processor, const LookUpArgs& args);
 void shift_tokens(const ShiftTokensArgs& args);
 void place_drafts(const PlaceDraftsArgs& args);
+void join_rows(const Processor& processor, const JoinRowsArgs& args);
+void convolve_blocks(const Processor& processor, const ConvolveBlocksArgs& args);
+void top_tokens(const Processor& processor, const TopTokensArgs& args);
+void select_drafts(const Processor& processor, const SelectDraftsArgs& args);
+void gate_markov(const GateMarkovArgs& args);
+void store_drafts(const StoreDraftsArgs& args);
 void count_tokens(const CountTokensArgs& args);
 void sample(const Processor& processor, Scratch& scratch, const SampleArgs& args);
 

@@ -47,4 +47,26 @@ void gather_rows(const Processor& processor, const GatherRowsArgs& args) {
   });
 }
 
+void join_rows(const Processor& processor, const JoinRowsArgs& args) {
+  for_each_row(processor.pool, args.output, [&](std::int64_t row) {
+    float* target = row_of(args.output, row);
+    for (const auto& [input, norm] : std::span(args.parts, args.count)) {
+      if (norm.scale == nullptr) {
+        std::copy_n(input.row<float>(row), input.count, target);
+      } else {
+        processor.kernels.normalize(input.row<float>(row), input.count, norm, target);
+      }
+      target += input.count;
+    }
+  });
+}
+
+void convolve_blocks(const Processor& processor, const ConvolveBlocksArgs& args) {
+  for_each_row(processor.pool, args.output, [&](std::int64_t row) {
+    for (int column = 0; column < args.output.columns; ++column) {
+      convolve_value<float>(args, static_cast<int>(row), column);
+    }
+  });
+}
+
 }  // namespace sailfin::cpu

@@ -201,6 +201,32 @@ class CudaOps final : public Ops {
     launch_place_drafts(queue_of(context), args);
   }
 
+  void execute(const Context& context, const JoinRowsArgs& args) {
+    launch_join_rows(queue_of(context), args);
+  }
+
+  void execute(const Context& context, const ConvolveBlocksArgs& args) {
+    launch_convolve_blocks(queue_of(context), args);
+  }
+
+  void execute(const Context& context, const TopTokensArgs& args) {
+    const CudaWorkspace& workspace = workspace_of(context);
+    workspace.check_room(0, top_tokens_scratch_bytes(args));
+    launch_top_tokens(queue_of(context), args, workspace.scratch.get());
+  }
+
+  void execute(const Context& context, const SelectDraftsArgs& args) {
+    launch_select_drafts(queue_of(context), args);
+  }
+
+  void execute(const Context& context, const GateMarkovArgs& args) {
+    launch_gate_markov(queue_of(context), args);
+  }
+
+  void execute(const Context& context, const StoreDraftsArgs& args) {
+    launch_store_drafts(queue_of(context), args);
+  }
+
   void execute(const Context& context, const SampleArgs& args) {
     const CudaWorkspace& workspace = workspace_of(context);
     workspace.check_room(0, args.logits.bytes());

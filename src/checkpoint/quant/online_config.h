@@ -30,7 +30,9 @@ struct OnlineConfig {
   std::vector<Rule> rules;
   /// For the layers that none matches.
   std::optional<OnlineFormat> format;
-  bool converts_head = false;
+  /// A drafter has its head converted too, and keeps the layers that are quantized already or that
+  /// cannot be.
+  bool is_drafter = false;
 };
 
 /// Takes the JSON of `--online-quant-config`, as ATOM defines it. Throws Error.

@@ -10,6 +10,7 @@
 #include "checkpoint/sharding/row_cut.h"
 #include "checkpoint/sharding/sharding.h"
 #include "checkpoint/tensors/dummy_source.h"
+#include "checkpoint/tensors/forwarding_source.h"
 #include "core/error.h"
 #include "core/log.h"
 
@@ -43,10 +44,10 @@ WeightRequest with_whole_blocks(WeightRequest request, const Scheme& scheme, boo
   return request;
 }
 
-class OnlineSource final : public TensorSource {
+class OnlineSource final : public ForwardingSource {
  public:
   OnlineSource(std::unique_ptr<TensorSource> source, OnlineConfig config)
-      : source_(std::move(source)), config_(std::move(config)) {}
+      : ForwardingSource(std::move(source)), config_(std::move(config)) {}
 
   std::optional<Scheme> scheme_of(const WeightRequest& request) const override {
     const std::optional<OnlineFormat> format = format_for(request);
@@ -68,8 +69,8 @@ class OnlineSource final : public TensorSource {
     for (const auto& [format, layers] : converted_) {
       counts += fmt::format("{} to {}, ", layers.size(), format);
     }
-    log_info("Layers quantized while loading: {}{} left as in the checkpoint", counts,
-             kept_.size());
+    log_info("{} quantized while loading: {}{} left as in the checkpoint",
+             config_.is_drafter ? "The drafter's layers" : "Layers", counts, kept_.size());
     for (const OnlineConfig::Rule& rule : config_.rules) {
       if (matched_.contains(&rule)) continue;
       log_warning(
@@ -80,24 +81,6 @@ class OnlineSource final : public TensorSource {
     }
   }
 
-  std::vector<std::int32_t> row_order(const WeightRequest& request) override {
-    return source_->row_order(request);
-  }
-  std::vector<float> read_vector(const std::string& tensor, std::int64_t size,
-                                 float dummy_value) override {
-    return source_->read_vector(tensor, size, dummy_value);
-  }
-  std::vector<std::int64_t> read_integers(const std::string& tensor, std::int64_t size) override {
-    return source_->read_integers(tensor, size);
-  }
-  CacheScales read_cache_scales(const std::string& module, DType cache_type) override {
-    return source_->read_cache_scales(module, cache_type);
-  }
-  std::string fingerprint() const override { return source_->fingerprint(); }
-  bool holds(const std::string& module) const override { return source_->holds(module); }
-  bool differ(const std::string& module, const std::string& other) const override {
-    return source_->differ(module, other);
-  }
   bool skip(const std::string& module) override {
     note_exclusions(module);
     return source_->skip(module);
@@ -106,7 +89,7 @@ class OnlineSource final : public TensorSource {
  private:
   bool may_convert(const WeightRequest& request) const {
     return request.role == WeightRole::kLayer || request.role == WeightRole::kExpert ||
-           (request.role == WeightRole::kHead && config_.converts_head);
+           (request.role == WeightRole::kHead && config_.is_drafter);
   }
 
   WeightSource read_converted(const WeightRequest& request, const Scheme& scheme) {
@@ -121,6 +104,7 @@ class OnlineSource final : public TensorSource {
       return weight;
     }
     weight.quantized = quantize_to_fp8(weight, scheme);
+    if (!weight.quantized && config_.is_drafter) return source_->read_weight(request);
     if (!weight.quantized) fail("the tensors of {} hold a value that is not finite", request.name);
 
     std::vector<KeptRows> rows;
@@ -141,7 +125,7 @@ class OnlineSource final : public TensorSource {
   std::optional<OnlineFormat> format_for(const WeightRequest& request) const {
     if (!may_convert(request)) return std::nullopt;
     const std::optional<Scheme> stored = source_->scheme_of(request);
-    if (stored && is_integer(stored->coding)) return std::nullopt;
+    if (stored && (config_.is_drafter || is_integer(stored->coding))) return std::nullopt;
     for (const OnlineConfig::Rule& rule : config_.rules) {
       if (applies(rule, request)) return rule.format;
     }
@@ -162,7 +146,6 @@ class OnlineSource final : public TensorSource {
     }
   }
 
-  std::unique_ptr<TensorSource> source_;
   OnlineConfig config_;
   std::set<const OnlineConfig::Rule*> matched_;
   // By name, so that the experts of a layer count once.

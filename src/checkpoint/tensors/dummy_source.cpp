@@ -87,9 +87,11 @@ class DummySource final : public TensorSource {
 
   std::vector<std::int32_t> row_order(const WeightRequest& /*request*/) override { return {}; }
 
-  std::vector<float> read_vector(const std::string& /*tensor*/, std::int64_t size,
+  std::vector<float> read_floats(const std::string& /*tensor*/,
+                                 const std::vector<std::int64_t>& shape,
                                  float dummy_value) override {
-    return std::vector<float>(size, dummy_value);
+    return std::vector(std::reduce(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies()),
+                       dummy_value);
   }
 
   std::vector<std::int64_t> read_integers(const std::string& /*tensor*/,

@@ -62,9 +62,9 @@ class FileSource final : public TensorSource {
                                  *scheme);
   }
 
-  std::vector<float> read_vector(const std::string& tensor, std::int64_t size,
+  std::vector<float> read_floats(const std::string& tensor, const Shape& shape,
                                  float /*dummy_value*/) override {
-    return reader_.read_floats(tensor, {{size}});
+    return reader_.read_floats(tensor, {shape});
   }
 
   std::vector<std::int64_t> read_integers(const std::string& tensor, std::int64_t size) override {

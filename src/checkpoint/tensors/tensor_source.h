@@ -40,7 +40,7 @@ enum class WeightRole : std::uint8_t {
   kLayer,
   /// One expert's projection.
   kExpert,
-  /// Chooses experts. Quantized only if the checkpoint has it so.
+  /// Small, such as that which chooses experts. Quantized only if the checkpoint has it so.
   kRouter,
   /// Quantized only if the checkpoint has it so.
   kHead,
@@ -107,7 +107,8 @@ class TensorSource {
   /// The order that WeightRequest::sorted_for gives each module's rows. Empty means their own.
   virtual std::vector<std::int32_t> row_order(const WeightRequest& request) = 0;
   /// Dummy weights give `dummy_value` for all of it.
-  virtual std::vector<float> read_vector(const std::string& tensor, std::int64_t size,
+  virtual std::vector<float> read_floats(const std::string& tensor,
+                                         const std::vector<std::int64_t>& shape,
                                          float dummy_value) = 0;
   /// Dummy weights give zeros.
   virtual std::vector<std::int64_t> read_integers(const std::string& tensor, std::int64_t size) = 0;

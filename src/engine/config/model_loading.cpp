@@ -68,7 +68,7 @@ ModelSource::ModelSource(EngineOptions options, std::filesystem::path folder)
       folder(std::move(folder)),
       file(read_config(this->folder, this->options.hf_overrides)),
       config(describe_model(file)),
-      drafter(DraftSource::find(this->options, config)) {}
+      drafter(DraftSource::find(this->options, files(), config)) {}
 
 std::unique_ptr<TensorSource> ModelSource::open_weights() const {
   std::shared_ptr<const Format> format = read_format(folder, file);
@@ -86,11 +86,16 @@ GenerationConfig ModelSource::read_defaults() const {
 }
 
 void ModelSource::check_weights(const ModelOptions& model_options) const {
-  const LoadFormat load_format = parse_load_format(options.load_format);
-  if (load_format == LoadFormat::kDummy) return;
-  const auto tensors = open_tensor_source(folder, load_format, read_format(folder, file));
-  check_tensors(config, *tensors, model_options);
-  if (drafter) check_tensors(drafter->spec().model, *drafter->open_weights(), model_options);
+  if (files().load_format != LoadFormat::kDummy) {
+    check_tensors(config, *files().open(), model_options);
+  }
+}
+
+void ModelSource::check_drafter(const Settings& settings, const ModelOptions& model_options) const {
+  const auto& source = settings.draft.source;
+  if (source && files().load_format != LoadFormat::kDummy) {
+    check_tensors(source->spec().model, *source->open_weights(), model_options);
+  }
 }
 
 ModelOptions model_options(const Planner& planner, const Settings& settings,

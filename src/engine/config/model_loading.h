@@ -35,15 +35,17 @@ struct ModelSource {
   std::unique_ptr<TensorSource> open_weights() const;
   /// Its generation_config.json, with the options' overrides. Throws Error.
   GenerationConfig read_defaults() const;
-  /// As check_tensors().
+  // As check_tensors().
   void check_weights(const ModelOptions& model_options) const;
+  void check_drafter(const Settings& settings, const ModelOptions& model_options) const;
+  CheckpointFiles files() const { return {folder, file, parse_load_format(options.load_format)}; }
 
   EngineOptions options;
   std::filesystem::path folder;
   /// Its config.json.
   Config file;
   ModelSpec config;
-  /// Null unless a model drafts.
+  /// Null unless a model may draft. See settle_on().
   std::shared_ptr<const DraftSource> drafter;
 };
 

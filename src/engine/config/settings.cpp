@@ -136,6 +136,17 @@ void check_options(const EngineOptions& options) {
   compression_of(options);
 }
 
+void settle_drafts(const EngineOptions& options, const Planner& planner,
+                   std::shared_ptr<const DraftSource> drafter, Settings& settings) {
+  settings.draft = DraftSettings::settle(options, std::move(drafter));
+  const int most_drafts = settings.draft.most_drafts;
+  settings.limits.sequences =
+      std::min(sampled_rows(settings.max_num_seqs, most_drafts), settings.limits.rows);
+  if (planner.is_asynchronous() && !options.enforce_eager) {
+    settings.graphs = graph_sizes(settings.slots(), settings.rows_with_drafts(), most_drafts);
+  }
+}
+
 Settings settle(const EngineOptions& options, const ModelSpec& model, const Planner& planner,
                 std::shared_ptr<const DraftSource> drafter) {
   if (options.max_model_len > model.max_length) {
@@ -149,14 +160,12 @@ Settings settle(const EngineOptions& options, const ModelSpec& model, const Plan
   const int sequences = options.max_num_seqs.value_or(defaults.sequences);
   const int rows = options.max_num_batched_tokens.value_or(std::max(defaults.rows, sequences));
   const bool runs_ahead = planner.is_asynchronous() || environment_variable(kForceRunAhead) == "1";
-  const DraftSettings draft = DraftSettings::settle(options, std::move(drafter));
   Settings settings = {
       .device = planner.kind(),
       .type = parse_dtype(options.dtype).value_or(default_dtype(model, is_cpu)),
       .has_fp8_cache = is_fp8_cache(options.kv_cache_dtype),
       .max_num_seqs = sequences,
-      .limits = {.rows = rows,
-                 .sequences = std::min(sampled_rows(sequences, draft.most_drafts), rows)},
+      .limits = {.rows = rows},
       .page_size = options.block_size.value_or(defaults.page_size),
       .max_length = options.max_model_len.value_or(model.max_length),
       .is_length_fixed = options.max_model_len.has_value(),
@@ -172,13 +181,8 @@ Settings settle(const EngineOptions& options, const ModelSpec& model, const Plan
       .compression = compression_of(options),
       .patience = std::chrono::ceil<std::chrono::milliseconds>(
           std::chrono::duration<double>(options.watchdog_timeout)),
-      .is_deterministic = options.deterministic,
-      .draft = draft};
-  if (planner.is_asynchronous() && !options.enforce_eager) {
-    settings.graphs =
-        graph_sizes(settings.slots(), std::min(settings.limits.sequences, kMostRowsWithDrafts),
-                    draft.most_drafts);
-  }
+      .is_deterministic = options.deterministic};
+  settle_drafts(options, planner, std::move(drafter), settings);
   if (!is_cpu && settings.layout.ranks_in_replica() > 1) {
     settings.peer_use = peer_use_of(options);
   } else if (options.disable_custom_all_reduce) {

@@ -57,6 +57,11 @@ struct Settings {
   int pages_per_slot() const {
     return static_cast<int>(ceil_div(std::int64_t{max_length}, page_size));
   }
+  /// The most rows of a step that verifies drafts.
+  int rows_with_drafts() const { return std::min(limits.sequences, kMostRowsWithDrafts); }
+  /// Whether graphs also hold what follows the logits. All ranks of a mesh must replay collectives
+  /// together, and there each DP rank goes its own way.
+  bool captures_endings() const { return layout.tp_size == 1 || layout.dp_size == 1; }
   bool overlaps() const { return overlap.steps != Overlap::Steps::kNone; }
   DType cache_type() const { return has_fp8_cache ? DType::kFloat8 : type; }
 };
@@ -71,5 +76,8 @@ void check_options(const EngineOptions& options);
 /// Takes options that have been checked. Throws Error if they do not suit the model.
 Settings settle(const EngineOptions& options, const ModelSpec& model, const Planner& planner,
                 std::shared_ptr<const DraftSource> drafter = nullptr);
+/// The part of that which depends on the drafter.
+void settle_drafts(const EngineOptions& options, const Planner& planner,
+                   std::shared_ptr<const DraftSource> drafter, Settings& settings);
 
 }  // namespace sailfin

@@ -50,7 +50,7 @@ struct Keys {
 constexpr Keys kCommonKeys = {
     "",
     "method num_speculative_tokens num_speculative_tokens_per_batch_size rejection_sample_method "
-    "synthetic_acceptance_length synthetic_acceptance_rates"};
+    "synthetic_acceptance_length synthetic_acceptance_rates enable_adaptive_verification"};
 constexpr Keys kLookupKeys = {"the drafter is a model",
                               "prompt_lookup_min prompt_lookup_max suffix_decoding_max_tree_depth"};
 constexpr Keys kModelKeys = {"lookup has no weights", "model revision quantization"};
@@ -65,7 +65,6 @@ constexpr auto kIgnoredKeys = std::to_array<Keys>({
     {"no code from a checkpoint ever runs", "code_revision"},
     {"a draft is accepted when it is the token that the target samples",
      "draft_sample_method draft_temperature_scale"},
-    {"the number of drafts always adapts", "enable_adaptive_verification"},
     {"lookup reads only the request's own tokens, and follows one match",
      "suffix_decoding_max_cached_requests suffix_decoding_corpus_tokens "
      "suffix_decoding_max_spec_factor suffix_decoding_min_token_prob"},
@@ -95,13 +94,14 @@ std::optional<std::string> quantization_of(const JsonField& field) {
 
 /// Why a key changes nothing, or empty if it is read. Throws Error for one that is refused.
 std::string_view reason_to_ignore(std::string_view key, const JsonField& value,
-                                  DraftMethod method) {
+                                  const Speculation& speculation) {
   if (!value.is_present() || kCommonKeys.has(key)) return {};
-  const bool is_lookup = method == DraftMethod::kLookup;
+  const bool is_lookup = speculation.method == DraftMethod::kLookup;
   if (kLookupKeys.has(key)) return is_lookup ? "" : kLookupKeys.reason;
   if (key == "quantization" && !quantization_of(value)) {
     return "a drafter is read as it is stored, or quantized to fp8";
   }
+  if (key == "quantization" && speculation.is_default) return {};
   if (kModelKeys.has(key)) return is_lookup ? kModelKeys.reason : "";
   if (const Keys* ignored = group_of(key, kIgnoredKeys)) return ignored->reason;
   const Keys* refused = group_of(key, kRefusedKeys);
@@ -136,11 +136,10 @@ void read_drafter(const JsonField& config, const std::string& target, Speculatio
   } else if (!model.empty() && model != "ngram" && model != "[ngram]") {
     method = kFromCheckpoint;
   }
-  if (method == kNone || method == kLookup) return;
-
   if (config["quantization"].is_present()) {
     speculation.quantization = quantization_of(config["quantization"]);
   }
+  if (method == kNone || method == kLookup) return;
   if (method == kMtp && (model.empty() || model == target)) return;
   if (model.empty()) {
     config["method"].refuse_value("no model is named; give the drafter's folder or hub name");
@@ -253,9 +252,10 @@ Speculation read_speculation(const EngineOptions& options) {
   Speculation speculation;
   read_drafter(config, options.model, speculation);
   for (const auto& [key, value] : config.members()) {
-    reason_to_ignore(key, value, speculation.method);
+    reason_to_ignore(key, value, speculation);
   }
   speculation.most_drafts = count_of(config["num_speculative_tokens"]);
+  speculation.adapts = config.boolean("enable_adaptive_verification").value_or(true);
   speculation.by_batch = read_limits(config["num_speculative_tokens_per_batch_size"]);
   if (speculation.method == DraftMethod::kLookup) read_matches(config, speculation);
   read_acceptance(config, speculation);
@@ -267,7 +267,7 @@ void review_speculation(const EngineOptions& options) {
   if (speculation.method == DraftMethod::kNone) return;
   const JsonField config = JsonField::of_file(speculative_object(options), kFlag);
   for (const auto& [key, value] : config.members()) {
-    const std::string_view reason = reason_to_ignore(key, value, speculation.method);
+    const std::string_view reason = reason_to_ignore(key, value, speculation);
     if (!reason.empty()) log_info("{} in {} changes nothing: {}", key, kFlag, reason);
   }
   if (!speculation.is_pinned()) return;

@@ -32,6 +32,8 @@ struct Speculation {
   std::string revision;
   /// Any positive number: the engine lowers it.
   std::optional<int> most_drafts;
+  /// Whether the number of drafts follows their acceptance. If not, it is the most.
+  bool adapts = true;
   /// Sorted, from a batch of 1, and with no overlap. There may be gaps.
   std::vector<DraftLimit> by_batch;
   /// The tokens that lookup must match, and those that it compares.

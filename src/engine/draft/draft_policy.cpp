@@ -49,11 +49,14 @@ int DraftPolicy::choose(Acceptance& acceptance, const Situation& now) const {
     acceptance.kind = match >= std::min(kLongMatch, *asked.most_match) ? 1 : 0;
     prior = acceptance.kind == 1 ? kLongMatchChance : kShortMatchChance;
   }
+  if (!settings_.asked.adapts) return std::max(most_for(now.batch), 0);
   const Acceptance::Record& record = acceptance.records.at(acceptance.kind);
   const double believed = kPriorTrials * record.belief;
   const double chance = (record.accepted + prior * believed) / (record.tried + believed);
 
-  const double pass = drafter_ ? drafter_->seconds(now.batch, 1, now.length) : 0;
+  const int pass_rows = drafter_ ? std::min(settings_.pass_rows(), 1 + most_for(now.batch)) : 0;
+  const double pass = drafter_ ? drafter_->seconds(now.batch, pass_rows, now.length) : 0;
+  const bool is_one_pass = drafter_ && settings_.source->spec().block;
   double best_rate = 1 / target_.seconds(now.batch, 1, now.length);
   int best = 0;
   double tokens = 1;
@@ -61,8 +64,8 @@ int DraftPolicy::choose(Acceptance& acceptance, const Situation& now) const {
   for (int drafts = 1, most = most_for(now.batch); drafts <= most; ++drafts) {
     tokens += reach *= chance;
     const double rate =
-        tokens /
-        (target_.seconds(now.batch, 1 + drafts, now.length) * kVerifyingOverhead + pass * drafts);
+        tokens / (target_.seconds(now.batch, 1 + drafts, now.length) * kVerifyingOverhead +
+                  pass * (is_one_pass ? 1 : drafts));
     if (rate <= best_rate) continue;
     best_rate = rate;
     best = drafts;

@@ -33,7 +33,7 @@ class LookupDrafter final : public Drafter {
 
   TokenCache token_cache() const override { return args_.cache; }
 
-  void draft(const PackedStep& step, SampleResult* results) override {
+  void follow(const PackedStep& step, SampleResult* results) override {
     if (step.run_count == 0) return;
     args_.runs = step.runs;
     args_.run_count = step.run_count;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
@@ -33,16 +34,22 @@ class Drafter {
   virtual void join(Mesh& /*mesh*/) {}
   /// Gets the memory for all of cache_needs().
   virtual void use_cache(std::span<const CachePlanes> layers) = 0;
-  virtual void capture_graphs() {}
+  /// `upload` prepares an order and sends it to the device.
+  virtual void capture_graphs(const std::function<void(const StepOrder&)>& /*upload*/) {}
 
   // What each step keeps for it. Both hold once it has its cache.
   virtual TokenCache token_cache() const { return {}; }
   virtual std::span<const Tap> taps() const { return {}; }
 
-  /// Comes before the step's forward pass.
-  virtual void prepare(const StepOrder& /*order*/) {}
-  /// Queues the drafting, once the step is committed. `results` are as in CommitTokensArgs.
-  virtual void draft(const PackedStep& step, SampleResult* results) = 0;
+  /// What prepare() writes at most.
+  virtual std::size_t order_bytes() const { return 0; }
+  /// Comes before the step's own sections. It writes as much for all steps of one graph.
+  virtual void prepare(const StepOrder& /*order*/, SectionWriter& /*writer*/) {}
+  /// Queues what comes of a committed step. It is the same for all steps of one graph. `results`
+  /// are as in CommitTokensArgs.
+  virtual void follow(const PackedStep& step, SampleResult* results) = 0;
+  /// Queues the rest.
+  virtual void draft() {}
 };
 
 /// Null without speculation. Loads a model if there is one, and throws Error.

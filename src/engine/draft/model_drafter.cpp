@@ -9,14 +9,19 @@
 namespace sailfin {
 namespace {
 
-std::size_t buffer_capacity(const AttentionPlans& plans, const StepLimits& limits) {
-  return plans.bytes(limits.rows) + plans.bytes(limits.sequences) +
-         SectionWriter::bytes<std::int32_t>(limits.sequences);
+/// A pass's graph must find its slots and plans at one place whatever the step, and the step's
+/// graphs theirs whatever the pass. So a pass always takes this much of the order's buffer.
+std::size_t pass_bytes(const AttentionPlans& plans, const StepLimits& limits) {
+  return SectionWriter::bytes<std::int32_t>(limits.sequences) + plans.bytes(limits.sequences);
+}
+
+std::size_t order_bytes_of(const AttentionPlans& plans, const StepLimits& limits) {
+  return pass_bytes(plans, limits) + plans.bytes(limits.rows);
 }
 
 void check_layout(const ModelSpec& drafter, const ModelSpec& target, int own_tp_size, int tp_size) {
-  if (drafter.borrows_embeddings && own_tp_size != tp_size) {
-    fail("the drafter uses the model's embeddings, but {}; lower --tensor-parallel-size",
+  if ((drafter.borrows_embeddings || drafter.borrows_head) && own_tp_size != tp_size) {
+    fail("the drafter uses the model's embeddings or head, but {}; lower --tensor-parallel-size",
          *obstacle(drafter, {.tp_size = tp_size}));
   }
   if (own_tp_size > 1 && drafter.hidden_size > target.hidden_size) {
@@ -28,6 +33,7 @@ ModelOptions loading_options(const ModelSpec& drafter, const Drafter::Rank& rank
   ModelOptions options = drafter_options(
       drafter, model_options(rank.device, rank.context.stream, rank.settings, rank.partition));
   options.embeddings = rank.target.embeddings();
+  options.head = rank.target.head();
   return options;
 }
 
@@ -50,7 +56,7 @@ std::size_t ModelDrafter::Scratch::lay_out(const DraftModelSpec& spec, std::int6
   fed_back = carver.matrix(type, sequences, spec.model.hidden_size);
   next_tokens = carver.array<std::int32_t>(rows);
   last_rows = carver.array<std::int32_t>(sequences);
-  sample_rows = carver.array<SampleRow>(sequences);
+  anchors = carver.array<std::int32_t>(sequences);
   return carver.size();
 }
 
@@ -61,25 +67,17 @@ ModelDrafter::ModelDrafter(const Rank& rank)
       model_(spec_.model, *rank.settings.draft.source->open_weights(), options_),
       workspace_(rank.device.ops().create_workspace(model_.workspace_needs())),
       context_{.stream = rank.context.stream, .workspace = workspace_.get()},
-      results_(rank.device.allocate_host(sizeof(SampleResult) * options_.limits.sequences)),
-      plans_(rank.device.planner(), context_, model_.attention_shapes(), options_.limits),
-      capacity_(buffer_capacity(plans_, options_.limits)),
-      step_buffer_(rank.device.allocate(capacity_)),
-      placing_{.placing = rank.slots.placing(),
-               .token_offsets = model_.token_offsets(),
-               .lag = is_head() ? 1 : 0} {
+      plans_(rank.device.planner(), context_, model_.attention_shapes(), options_.limits) {
   const std::int64_t tap_width = rank.target.spec().hidden_size;
   memory_ = rank.device.allocate(scratch_.lay_out(spec_, tap_width, options_, nullptr));
-  scratch_.lay_out(spec_, tap_width, options_, memory_.get());
-  context_.stream->zero(scratch_.fed_back.data, scratch_.fed_back.bytes());
-  const std::vector<SampleRow> greedy(options_.limits.sequences);
-  context_.stream->copy(scratch_.sample_rows, greedy.data(), std::span(greedy).size_bytes());
+  std::byte* const end =
+      memory_.get() + scratch_.lay_out(spec_, tap_width, options_, memory_.get());
+  // Padding rows read all but the taps before anything has written them.
+  context_.stream->zero(scratch_.fed_back.data,
+                        end - static_cast<std::byte*>(scratch_.fed_back.data));
   for (const std::int32_t layer : spec_.taps) {
     const std::int64_t rows = options_.limits.rows;
     taps_.push_back({layer, scratch_.taps.slice(std::ssize(taps_) * rows, rows)});
-  }
-  for (int step = 0; step < rank.settings.steps_in_flight; ++step) {
-    host_buffers_.push_back(rank.device.allocate_host(capacity_));
   }
 }
 
@@ -90,7 +88,7 @@ std::size_t ModelDrafter::step_memory(const Settings& settings, const ModelSpec&
   check_layout(spec.model, target, options.partition.tp_size, target_options.partition.tp_size);
   const AttentionPlans plans(*options.planner, {}, attention_shapes(spec.model, options),
                              options.limits);
-  return step_bytes(spec.model, options) + buffer_capacity(plans, options.limits) +
+  return step_bytes(spec.model, options) + order_bytes_of(plans, options.limits) +
          Scratch().lay_out(spec, target.hidden_size, options, nullptr);
 }
 
@@ -103,112 +101,123 @@ void ModelDrafter::use_cache(std::span<const CachePlanes> layers) {
   caches_ = layers.last(model_.cache_needs().size());
 }
 
-void ModelDrafter::capture_graphs() {
-  // All ranks of a mesh must replay collectives together, and DP ranks draft each on their own.
-  if (options_.partition.tp_size > 1 && rank_.partition.dp_size > 1) return;
+void ModelDrafter::capture_graphs(const std::function<void(const StepOrder&)>& upload) {
+  if (!rank_.settings.captures_endings()) return;
   for (const auto& [span_rows, rows] : rank_.settings.graphs) {
     // A sequence drafts only if the next step has two rows for it.
-    if (span_rows > 1 || 2 * rows > kMostRowsWithDrafts) break;
-    SectionWriter writer(host_buffers_.front().get(), step_buffer_.get(), capacity_);
-    later_ = part_for({}, {.rows = rows, .decode_rows = 1}, writer);
-    context_.stream->copy(step_buffer_.get(), host_buffers_.front().get(), writer.used());
-    rank_.device.ops().place_drafts(context_, {.placing = placing_.placing, .rows = rows});
-    graphs_[rows].capture(*context_.stream, [this] { return run_later_pass(); });
+    if (span_rows > 1 || 2 * rows > rank_.settings.rows_with_drafts()) break;
+    StepOrder order = padding_order({1, 1}, rank_.settings);
+    order.next_drafts = 1;
+    order.draft_slots.assign(rows, RowSource::kPadding);
+    upload(order);
+    graphs_[rows].capture(*context_.stream, [this] { run_pass(); });
   }
 }
 
-void ModelDrafter::prepare(const StepOrder& order) {
-  first_ = {};
-  if (order.rows() == 0) return;
-  std::byte* const host = host_buffers_[prepared_++ % host_buffers_.size()].get();
-  SectionWriter writer(host, step_buffer_.get(), capacity_);
+std::size_t ModelDrafter::order_bytes() const { return order_bytes_of(plans_, options_.limits); }
+
+void ModelDrafter::prepare(const StepOrder& order, SectionWriter& writer) {
+  SectionWriter own = writer.part(pass_bytes(plans_, options_.limits));
+  prepare_passes(order, own);
+
+  const int rows = order.shape.rows(rank_.partition.dp_rank());
+  Step step = {.rows = rows, .decode_rows = std::min(order.shape.graph_span_rows, rows)};
+  step.fit_to_spans(order.sequences);
+  // The last layer only writes its keys and values.
+  const bool attends = !spec_.block && spec_.model.layers.size() > 1;
+  followed_ = {.shape = {.rows = {rows}, .kept = {0}},
+               .steps = rank_.slots.steps_from(step, 0),
+               .plans = attends ? plans_.write(order.sequences, step, writer)
+                                : std::vector<const std::byte*>(model_.attention_shapes().size())};
+}
+
+void ModelDrafter::prepare_passes(const StepOrder& order, SectionWriter& writer) {
   const int count = static_cast<int>(order.draft_slots.size());
-  // A graph finds its plans at the start of the buffer.
+  passes_ = 0;
+  if (count == 0) return;
   const auto graph = graphs_.lower_bound(count);
-  const int rows = graph == graphs_.end() || count == 0 ? count : graph->first;
-  later_ = part_for(order.draft_spans, {.rows = rows, .decode_rows = 1}, writer);
-  first_ = part_for(order.sequences, {.rows = order.rows()}, writer);
-  first_.shape.kept = {is_head() ? count : 0};
-  placing_.slots = writer.put(std::span(order.draft_slots));
-  placing_.slot_count = count;
-  source_count_ = static_cast<int>(order.sequences.size());
-  drafts_ = order.next_drafts;
-  context_.stream->copy(step_buffer_.get(), host, writer.used());
+  pass_ = {.sequences = graph == graphs_.end() ? count : graph->first, .anchors = scratch_.anchors};
+  if (spec_.block) {
+    // A crowd gets shorter blocks, as it verifies fewer drafts.
+    pass_.first_row = spec_.block->first_row;
+    pass_.block_rows = std::min(rank_.settings.draft.pass_rows(),
+                                rank_.settings.rows_with_drafts() / pass_.sequences);
+    if (pass_.block_rows <= pass_.first_row) return;
+  }
+  passes_ = spec_.block ? 1 : order.next_drafts;
+
+  const std::span slots = writer.take(options_.limits.sequences, slots_);
+  std::fill(std::ranges::copy(order.draft_slots, slots.begin()).out, slots.end(),
+            RowSource::kPadding);
+  // One plan serves all passes.
+  spans_ = order.draft_spans;
+  for (SequenceSpan& span : spans_) {
+    span.first_row *= pass_.block_rows;
+    span.query_count = pass_.block_rows;
+    span.context_length += pass_.block_rows - 1 + passes_ - 1 - (spec_.is_head() ? 1 : 0);
+    span.slack += passes_ - 1;
+  }
+  const Step step = {.rows = pass_.sequences * pass_.block_rows, .decode_rows = pass_.block_rows};
+  passed_ = {.shape = {.rows = {step.rows}},
+             .steps = rank_.slots.steps_from(step, 0),
+             .plans = plans_.write(spans_, step, writer)};
 }
 
-void ModelDrafter::draft(const PackedStep& step, SampleResult* /*results*/) {
-  if (first_.steps.empty()) return;
-  run_first_pass(step);
-  if (placing_.slot_count == 0) return;
-  if (is_head()) draw(finish_pass(placing_.slot_count));
+void ModelDrafter::follow(const PackedStep& step, SampleResult* /*results*/) {
+  if (followed_.step().rows == 0) return;
+  Ops& ops = rank_.device.ops();
+  ForwardArgs args = {.parts = {&followed_, 1}, .caches = caches_};
+  if (!taps_.empty()) args.features = model_.read_taps(context_, args, taps_);
+  if (spec_.block) return;
+  if (spec_.is_head()) {
+    ops.shift_tokens(context_, {.state = rank_.slots.state(),
+                                .sources = step.placing.sources,
+                                .source_count = step.placing.source_count,
+                                .tokens = step.placing.tokens,
+                                .positions = step.placing.positions,
+                                .next_tokens = scratch_.next_tokens,
+                                .last_rows = scratch_.last_rows});
+    ops.gather_rows(
+        context_, {args.features, scratch_.last_rows, scratch_.fed_back.slice(0, step.run_count)});
+    for (Step& own : followed_.steps) own.tokens = scratch_.next_tokens;
+  }
+  model_.forward(context_, args);
+}
 
-  const int rows = later_.step().rows;
-  const auto graph = graphs_.find(rows);
-  for (placing_.index = is_head() ? 1 : 0;; ++placing_.index) {
-    placing_.drawn = placing_.index == 0 ? nullptr : rank_.slots.drawn();
-    placing_.rows = placing_.index == drafts_ ? 0 : rows;
-    rank_.device.ops().place_drafts(context_, placing_);
-    if (placing_.index == drafts_) return;
-    const bool is_eager = graph == graphs_.end();
-    draw(is_eager ? run_later_pass()
-                  : graph->second.replay(*context_.stream,
-                                         options_.partition.tp_size > 1 ? mesh_ : nullptr));
+void ModelDrafter::draft() {
+  const auto graph = graphs_.find(pass_.sequences);
+  for (int pass = 0; pass < passes_; ++pass) {
+    if (graph == graphs_.end()) {
+      run_pass();
+    } else {
+      graph->second.replay(*context_.stream, rank_.partition.tp_size > 1 ? mesh_ : nullptr);
+    }
   }
 }
 
-StepPart ModelDrafter::part_for(std::span<const SequenceSpan> spans, Step step,
-                                SectionWriter& writer) const {
-  step.fit_to_spans(spans);
-  return {.shape = {.rows = {step.rows}},
-          .steps = rank_.slots.steps_from(step, 0),
-          .plans = plans_.write(spans, step, writer)};
-}
-
-void ModelDrafter::run_first_pass(const PackedStep& step) {
-  if (is_head()) {
-    rank_.device.ops().shift_tokens(context_, {.state = rank_.slots.state(),
-                                               .sources = step.placing.sources,
-                                               .source_count = source_count_,
-                                               .tokens = step.placing.tokens,
-                                               .positions = step.placing.positions,
-                                               .next_tokens = scratch_.next_tokens,
-                                               .last_rows = scratch_.last_rows});
-    for (Step& own : first_.steps) own.tokens = scratch_.next_tokens;
+void ModelDrafter::run_pass() {
+  Ops& ops = rank_.device.ops();
+  const DraftSlots sequences = {slots_, pass_.sequences};
+  ops.place_drafts(context_, {.placing = rank_.slots.placing(),
+                              .sequences = sequences,
+                              .block_rows = pass_.block_rows,
+                              .mask_token = spec_.block ? spec_.block->mask_token : 0,
+                              .lag = spec_.is_head() ? 1 : 0,
+                              .anchors = scratch_.anchors});
+  const Matrix fed_back = scratch_.fed_back.slice(0, pass_.sequences);
+  model_.forward(context_, {.parts = {&passed_, 1}, .caches = caches_, .features = fed_back});
+  const Matrix output = model_.output(spec_.feeds_back_normed);
+  if (spec_.is_head() && output.data != fed_back.data) {
+    ops.gather_rows(context_, {.input = output, .output = fed_back});
   }
-  model_.forward(context_, {.parts = {&first_, 1},
-                            .caches = caches_,
-                            .kept_rows = scratch_.last_rows,
-                            .features = {scratch_.taps, /*are_taps=*/true}});
-}
-
-Matrix ModelDrafter::run_later_pass() {
-  model_.forward(context_,
-                 {.parts = {&later_, 1}, .caches = caches_, .features = {scratch_.fed_back}});
-  return finish_pass(later_.step().rows);
-}
-
-Matrix ModelDrafter::finish_pass(int rows) {
-  if (is_head()) {
-    rank_.device.ops().gather_rows(context_, {.input = model_.output(spec_.feeds_back_normed),
-                                              .output = scratch_.fed_back.slice(0, rows)});
+  const DraftTable table = model_.choose_drafts(context_, pass_);
+  if (rank_.partition.tp_size > 1) {
+    // The other TP ranks take the first one's drafts, as their own arithmetic might choose others.
+    const int last =
+        (pass_.sequences - 1) * table.sequence_stride + (table.drafts - 1) * table.draft_stride;
+    mesh_->tp_group()->broadcast(context_, {table.tokens, static_cast<std::size_t>(last + 1)});
   }
-  return model_.logits(context_, nullptr, rows);
-}
-
-/// The other TP ranks take the first one's drafts, as their own arithmetic might choose others.
-void ModelDrafter::draw(const Matrix& logits) {
-  const Slots& slots = rank_.slots;
-  if (rank_.partition.tp_rank() == 0) {
-    rank_.device.ops().sample(context_,
-                              {.logits = logits.slice(0, placing_.slot_count),
-                               .rows = scratch_.sample_rows,
-                               .positions = slots.placing().positions,
-                               .drawn = slots.drawn(),
-                               .results = reinterpret_cast<SampleResult*>(results_.get())});
-  }
-  if (rank_.partition.tp_size == 1) return;
-  mesh_->tp_group()->broadcast(context_,
-                               {slots.drawn(), static_cast<std::size_t>(placing_.slot_count)});
+  ops.store_drafts(context_, {rank_.slots.state(), sequences, table});
 }
 
 }  // namespace sailfin

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "engine/draft/drafter.h"
-#include "engine/worker/decode_graph.h"
+#include "engine/worker/step_graph.h"
 
 namespace sailfin {
 
@@ -13,13 +13,10 @@ namespace sailfin {
 /// be, and otherwise whole. DP ranks draft each on their own.
 ModelOptions drafter_options(const ModelSpec& drafter, ModelOptions target);
 
-/// Drafts one token after another with a small model, which has layers of its own in the cache.
+/// Drafts with a small model, which has layers of its own in the cache.
 ///
-///   first pass     the rows of the step, which brings its cache up to date
-///   later passes   a row for each sequence that drafts, in a graph
-///
-/// A head that taps the target gets its first draft from the first pass. A plain model needs one
-/// more, for the newest token.
+///   follow()   the rows of the step, as far as it takes to bring that cache up to date
+///   draft()    passes over the sequences that draft: one for each draft, or one for a whole block
 class ModelDrafter final : public Drafter {
  public:
   explicit ModelDrafter(const Rank& rank);
@@ -31,10 +28,12 @@ class ModelDrafter final : public Drafter {
 
   void join(Mesh& mesh) override;
   void use_cache(std::span<const CachePlanes> layers) override;
-  void capture_graphs() override;
+  void capture_graphs(const std::function<void(const StepOrder&)>& upload) override;
   std::span<const Tap> taps() const override { return taps_; }
-  void prepare(const StepOrder& order) override;
-  void draft(const PackedStep& step, SampleResult* results) override;
+  std::size_t order_bytes() const override;
+  void prepare(const StepOrder& order, SectionWriter& writer) override;
+  void follow(const PackedStep& step, SampleResult* results) override;
+  void draft() override;
 
  private:
   /// The memory beside the model's own.
@@ -44,20 +43,16 @@ class ModelDrafter final : public Drafter {
                         const ModelOptions& options, std::byte* start);
 
     Matrix taps;
+    /// A head's features for its next pass.
     Matrix fed_back;
+    // As in ShiftTokensArgs.
     std::int32_t* next_tokens = nullptr;
     std::int32_t* last_rows = nullptr;
-    /// All zeros, which is a greedy draw.
-    SampleRow* sample_rows = nullptr;
+    std::int32_t* anchors = nullptr;
   };
 
-  bool is_head() const { return !spec_.taps.empty(); }
-  StepPart part_for(std::span<const SequenceSpan> spans, Step step, SectionWriter& writer) const;
-  void run_first_pass(const PackedStep& step);
-  /// Gives the logits.
-  Matrix run_later_pass();
-  Matrix finish_pass(int rows);
-  void draw(const Matrix& logits);
+  void prepare_passes(const StepOrder& order, SectionWriter& writer);
+  void run_pass();
 
   Rank rank_;
   const DraftModelSpec& spec_;
@@ -70,24 +65,17 @@ class ModelDrafter final : public Drafter {
   Scratch scratch_;
   std::vector<Tap> taps_;
   std::span<const CachePlanes> caches_;
-  /// What the draws report, which nothing reads.
-  Buffer results_;
-  /// By their rows.
-  std::map<int, DecodeGraph> graphs_;
-
   AttentionPlans plans_;
-  std::size_t capacity_;
-  /// One for each step in flight.
-  std::vector<Buffer> host_buffers_;
-  Buffer step_buffer_;
-  std::size_t prepared_ = 0;
+  /// Of one pass, by its sequences.
+  std::map<int, StepGraph> graphs_;
 
   // Of the step that was prepared last.
-  StepPart first_;
-  StepPart later_;
-  int source_count_ = 0;
-  int drafts_ = 0;
-  PlaceDraftsArgs placing_;
+  StepPart followed_;
+  StepPart passed_;
+  DraftPass pass_;
+  const std::int32_t* slots_ = nullptr;
+  int passes_ = 0;
+  std::vector<SequenceSpan> spans_;
 };
 
 }  // namespace sailfin

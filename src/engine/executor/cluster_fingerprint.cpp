@@ -18,6 +18,8 @@ std::vector<std::pair<std::string, std::string>> cluster_fingerprint(const Model
       {"--device", settings.device == DeviceKind::kCpu ? "cpu" : "cuda"},
       {"the hash of the model's config.json, with --hf-overrides",
        fmt::format("{:016x}", std::hash<std::string>()(model.file.dump()))},
+      {"the speculative method, which --speculative-config can fix,",
+       show(name_of(settings.draft.method()))},
       {"the hash of the drafter's config.json",
        show(model.drafter ? std::hash<std::string>()(model.drafter->file().dump()) : 0)},
       {"--load-format",

@@ -4,6 +4,7 @@
 
 #include "core/log.h"
 #include "engine/executor/executor.h"
+#include "engine/memory/default_drafter.h"
 
 namespace sailfin {
 
@@ -12,8 +13,7 @@ void follow_leader(const EngineOptions& options,
                    const std::function<void()>& on_ready) {
   HostResources resources = gather_resources(options);
   const ModelSource model(options, resources.folder);
-  const Settings settings =
-      settle(options, model.config, resources.devices.front().device->planner(), model.drafter);
+  const Settings settings = settle_on(model, plan_devices(resources.devices));
   Executor executor(model, settings, std::move(resources.devices),
                     [](const std::string& /*reason*/) {});
   on_ready();

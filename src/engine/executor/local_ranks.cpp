@@ -194,11 +194,12 @@ void LocalRanks::obey(Rank& rank, const RankCommand& command) {
   try {
     if (command.kind == RankCommand::Kind::kLaunch) return rank.runner->launch(command.order);
     if (command.kind == RankCommand::Kind::kSample) return rank.runner->sample(command.masks);
-    const auto [samples, alternatives] = rank.runner->finish();
+    const auto [samples, alternatives, newest] = rank.runner->finish();
     handlers_.on_result({.rank = rank.number,
                          .host_wait_seconds = rank.runner->host_wait().count(),
                          .samples = {samples.begin(), samples.end()},
-                         .alternatives = {alternatives.begin(), alternatives.end()}});
+                         .alternatives = {alternatives.begin(), alternatives.end()},
+                         .newest = {newest.begin(), newest.end()}});
   } catch (const std::exception& error) {
     if (is_aborted_) return;
     handlers_.on_failure(settings_.layout.ranks() == 1

@@ -32,6 +32,7 @@ struct RankResult {
   double host_wait_seconds = 0;
   std::vector<SampleResult> samples;
   std::vector<ScoredToken> alternatives;
+  std::vector<TokenId> newest;
 };
 
 /// What a node has once its weights are loaded.
@@ -56,7 +57,7 @@ void members(RankCommand& command, auto& visit) {
 }
 
 void members(RankResult& result, auto& visit) {
-  visit(result.rank, result.host_wait_seconds, result.samples, result.alternatives);
+  visit(result.rank, result.host_wait_seconds, result.samples, result.alternatives, result.newest);
 }
 
 void members(NodeReport& report, auto& visit) { visit(report.cache, report.ranks); }

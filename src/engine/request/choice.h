@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <cstdint>
@@ -10,6 +11,7 @@
 #include "engine/output/output_builder.h"
 #include "engine/request/accepted_request.h"
 #include "engine/request/mask_builder.h"
+#include "ops/slots.h"
 #include "scheduler/sequence.h"
 
 namespace sailfin {
@@ -40,7 +42,9 @@ struct Choice : Sequence {
   std::chrono::steady_clock::time_point scheduled_at;
   /// Belongs to the step thread, from the first mask on.
   std::unique_ptr<MaskBuilder> masks;
-  /// Belongs to the step thread.
+  // These belong to the step thread.
+  /// While it needs masks: those in its slot after the last step that was retired.
+  std::array<TokenId, kMostDrafts> drafts = {};
   Acceptance acceptance;
   /// Belongs to the output thread.
   std::unique_ptr<OutputBuilder> builder;

@@ -42,13 +42,20 @@ Inbox::Mail Inbox::take(int replica) {
   return std::exchange(mail, {});
 }
 
+bool Inbox::has_mail(int replica) const {
+  const std::lock_guard lock(mutex_);
+  return is_due(boxes_[replica].mail);
+}
+
 void Inbox::wait(int replica) {
   std::unique_lock lock(mutex_);
   Box& box = boxes_[replica];
-  box.has_mail.wait(lock, [&] {
-    return closing_reason_ || !box.mail.arrived.empty() || !box.mail.cancelled.empty() ||
-           !box.mail.resumed.empty();
-  });
+  box.has_mail.wait(lock, [&] { return is_due(box.mail); });
+}
+
+bool Inbox::is_due(const Mail& mail) const {
+  return closing_reason_ || !mail.arrived.empty() || !mail.cancelled.empty() ||
+         !mail.resumed.empty();
 }
 
 void Inbox::sort_into(Choices Mail::* list, const Choices& choices) {

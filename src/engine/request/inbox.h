@@ -33,7 +33,9 @@ class Inbox {
   std::optional<std::string> closing_reason() const;
 
   Mail take(int replica);
-  /// Sleeps until there is something to take.
+  /// Whether there is something to take.
+  bool has_mail(int replica) const;
+  /// Sleeps until there is.
   void wait(int replica);
 
  private:
@@ -42,6 +44,7 @@ class Inbox {
     std::condition_variable has_mail;
   };
 
+  bool is_due(const Mail& mail) const;
   void sort_into(Choices Mail::* list, const Choices& choices);
 
   int dp_size_;

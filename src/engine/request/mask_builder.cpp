@@ -33,10 +33,9 @@ Fault no_token_left(const TokenRules& rules) {
 
 }  // namespace
 
-MaskBuilder::MaskBuilder(const AcceptedRequest& request) : request_(request) {
-  const TokenRules& rules = *request.rules;
-  if (rules.grammar) job_ = std::make_shared<MaskJob>(rules.grammar);
-  if (rules.budget) budget_ = std::make_unique<ReasoningBudget>(*rules.budget);
+MaskBuilder::MaskBuilder(const AcceptedRequest& request)
+    : request_(request), budget_(request.rules->budget) {
+  if (request.rules->grammar) job_ = std::make_shared<MaskJob>(request.rules->grammar);
 }
 
 MaskBuilder::~MaskBuilder() { release(); }
@@ -45,27 +44,47 @@ void MaskBuilder::release() {
   if (job_) std::exchange(job_, nullptr)->stop.request_stop();
 }
 
-bool MaskBuilder::fill(std::span<const TokenId> reply, Mask mask) {
+bool MaskBuilder::fill(std::span<const TokenId> reply, Mask masks,
+                       std::span<const TokenId> drafts) {
   if (!job_) {
-    std::ranges::fill(mask, ~0U);
-  } else if (!follow_grammar(reply, mask)) {
+    std::ranges::fill(masks, ~0U);
+  } else if (!follow_grammar(reply, masks, drafts)) {
     return false;
   } else if (job_->fault) {
     is_at_end_ = true;
     fault_ = std::make_shared<Fault>(*job_->fault);
     return true;
   }
-  if (const auto forced = budget_ ? budget_->forced_after(reply) : std::nullopt) {
+  const std::size_t words = masks.size() / (1 + drafts.size());
+  finish_mask(reply, 0, budget_, masks.first(words));
+  is_at_end_ = std::ranges::none_of(masks.first(words), std::identity());
+  if (is_at_end_ && !(job_ && job_->matcher.is_complete())) {
+    fault_ = std::make_shared<Fault>(no_token_left(*request_.rules));
+  }
+  if (drafts.empty()) return true;
+
+  drafted_.resize(reply_size_);
+  drafted_.insert(drafted_.end(), reply.begin() + std::ssize(drafted_), reply.end());
+  reply_size_ = reply.size();
+  std::optional<ReasoningBudget> budget = budget_;
+  int row = 0;
+  for (; row < std::ssize(drafts) && has_token(masks.subspan(row * words), drafts[row]); ++row) {
+    drafted_.push_back(drafts[row]);
+    finish_mask(drafted_, row + 1, budget, masks.subspan((row + 1) * words, words));
+  }
+  std::ranges::fill(masks.subspan((row + 1) * words), 0);
+  return true;
+}
+
+void MaskBuilder::finish_mask(std::span<const TokenId> reply, int drafts,
+                              std::optional<ReasoningBudget>& budget, Mask mask) {
+  if (const auto forced = budget ? budget->forced_after(reply) : std::nullopt) {
     std::ranges::fill(mask, 0);
     set_token(mask, *forced, true);
-    return true;
+    return;
   }
-  const bool is_complete = job_ && job_->matcher.is_complete();
-  if (is_complete) set_endings(mask, request_, true);
+  if (job_ && job_->matcher.is_complete(drafts)) set_endings(mask, request_, true);
   apply_rules(reply, mask);
-  is_at_end_ = std::ranges::none_of(mask, std::identity());
-  if (is_at_end_ && !is_complete) fault_ = std::make_shared<Fault>(no_token_left(*request_.rules));
-  return true;
 }
 
 bool MaskBuilder::is_done() const {
@@ -73,19 +92,22 @@ bool MaskBuilder::is_done() const {
   return !rules.grammar && rules.narrowing_field == nullptr && budget_->is_over();
 }
 
-/// Leaves the mask as it is unless there is one.
-bool MaskBuilder::follow_grammar(std::span<const TokenId> reply, Mask mask) {
+/// Leaves the masks empty unless it has them.
+bool MaskBuilder::follow_grammar(std::span<const TokenId> reply, Mask masks,
+                                 std::span<const TokenId> drafts) {
   MaskJob& job = *job_;
   const MaskJob::Stage stage = job.stage;
   if (stage == MaskJob::Stage::kUnderWay) return false;
   if (stage == MaskJob::Stage::kDone) {
-    if (!job.fault) std::ranges::copy(job.mask, mask.begin());
+    if (!job.fault) std::ranges::copy(std::span(job.masks).first(masks.size()), masks.begin());
     job.stage = MaskJob::Stage::kIdle;
     return true;
   }
-  if (job.matcher.fill_if_known(reply, mask)) return true;
+  if (job.matcher.fill_if_known(reply, masks, drafts)) return true;
+  std::ranges::fill(masks, 0);
   job.reply.insert(job.reply.end(), reply.begin() + std::ssize(job.reply), reply.end());
-  job.mask.resize(mask.size());
+  job.drafts.assign(drafts.begin(), drafts.end());
+  job.masks.resize(masks.size());
   return false;
 }
 

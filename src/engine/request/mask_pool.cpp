@@ -41,9 +41,9 @@ void MaskPool::start(const std::shared_ptr<MaskJob>& job) {
   }
 }
 
-void MaskPool::wait_for(std::span<MaskJob* const> jobs, Clock::time_point deadline) {
+bool MaskPool::wait_for(std::span<MaskJob* const> jobs, Clock::time_point deadline) {
   std::unique_lock lock(mutex_);
-  has_result_.wait_until(lock, deadline, [&jobs] {
+  return has_result_.wait_until(lock, deadline, [&jobs] {
     while (!jobs.empty() && jobs.front()->stage == MaskJob::Stage::kDone) jobs = jobs.subspan(1);
     return jobs.empty();
   });
@@ -93,7 +93,7 @@ void MaskPool::work() {
 
 void MaskPool::run(MaskJob& job) try {
   const std::stop_callback on_shutdown(shutdown_.get_token(), [&job] { job.stop.request_stop(); });
-  job.matcher.fill(job.reply, job.mask, job.stop.get_token());
+  job.matcher.fill(job.reply, job.masks, job.stop.get_token(), job.drafts);
 } catch (const Error& error) {
   job.fault = {std::string("constraint cannot be followed: ") + error.what(), "constraint"};
 } catch (const std::exception& error) {

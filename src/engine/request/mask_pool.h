@@ -34,7 +34,8 @@ struct MaskJob {
   GrammarMatcher matcher;
 
   std::vector<TokenId> reply;
-  std::vector<std::uint32_t> mask;
+  std::vector<TokenId> drafts;
+  std::vector<std::uint32_t> masks;
   std::optional<Fault> fault;
   /// From its start to its end, the last time.
   std::chrono::nanoseconds duration = {};
@@ -52,7 +53,8 @@ class MaskPool {
   ~MaskPool();
 
   void start(const std::shared_ptr<MaskJob>& job);
-  void wait_for(std::span<MaskJob* const> jobs, Clock::time_point deadline);
+  /// Whether all are done.
+  bool wait_for(std::span<MaskJob* const> jobs, Clock::time_point deadline);
   /// False if the job is done already. Otherwise a thread of the pool calls `on_done` once it is.
   bool call_when_done(MaskJob& job, std::function<void()> on_done);
 

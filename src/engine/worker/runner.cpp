@@ -26,7 +26,8 @@ Runner::Runner(Device& device, const ModelSpec& config, TensorSource& tensors,
           create_drafter({device, context_, settings_, partition_, model_, slots_, cache_spec_})),
       packer_({device.planner(), context_, model_.attention_shapes(), settings.limits}, settings,
               cache_spec_.groups()),
-      step_buffer_(device.allocate(packer_.capacity())),
+      order_bytes_(packer_.capacity() + (drafter_ ? drafter_->order_bytes() : 0)),
+      step_buffer_(device.allocate(order_bytes_)),
       in_flight_(create_in_flight_steps(settings.steps_in_flight)) {
   stream_->synchronize();
 }
@@ -81,28 +82,36 @@ void Runner::allocate_cache(int blocks) {
 
 void Runner::capture_graphs() {
   for (const GraphSize& size : settings_.graphs) {
-    const PackedStep& packed = upload(padding_order(size, settings_), in_flight_.front());
-    graphs_[size].capture(*stream_, [&] {
-      forward(packed);
-      return model_.logits(context_, nullptr, size.rows);
+    const StepOrder padding = padding_order(size, settings_);
+    upload(padding, in_flight_.front());
+    DecodeGraphs& graphs = graphs_[size];
+    graphs.forward.capture(*stream_, [&] {
+      forward();
+      graphs.logits = model_.logits(context_, nullptr, size.rows);
     });
+    if (!settings_.captures_endings()) continue;
+    replayed_ = &graphs;
+    for (const InFlightStep& step : in_flight_) {
+      graphs.endings.emplace_back().capture(*stream_, [&] { queue_ending(step); });
+    }
   }
-  if (drafter_) drafter_->capture_graphs();
+  if (drafter_) {
+    drafter_->capture_graphs([this](const StepOrder& order) { upload(order, in_flight_.front()); });
+  }
   if (mesh_ != nullptr) mesh_->check();
 }
 
 void Runner::launch(const StepOrder& order) {
-  if (drafter_) drafter_->prepare(order);
-  packed_ = &upload(order, in_flight_[launched_++ % in_flight_.size()]);
+  upload(order, in_flight_[launched_++ % in_flight_.size()]);
   if (samples()) {
     for (const PackedHistory& history : packed_->histories) sampler_.rebuild_counts(history);
   }
   const GraphSize size = {order.shape.graph_span_rows, order.shape.rows(partition_.dp_rank())};
-  graph_logits_.reset();
-  if (size.span_rows > 0) {
-    graph_logits_ = graphs_.at(size).replay(*stream_, mesh_);
+  replayed_ = size.span_rows > 0 ? &graphs_.at(size) : nullptr;
+  if (replayed_ != nullptr) {
+    replayed_->forward.replay(*stream_, mesh_);
   } else {
-    forward(*packed_);
+    forward();
   }
   if (!packed_->has_masks) end_step();
 
@@ -151,48 +160,66 @@ std::vector<Runner::InFlightStep> Runner::create_in_flight_steps(int count) cons
   const std::size_t rows = settings_.limits.rows;
   const int per_row = alternatives_per_row(settings_.max_logprobs, settings_.limits.rows);
   for (InFlightStep& step : steps) {
-    step.inputs = device_.allocate_host(packer_.capacity());
+    step.inputs = device_.allocate_host(order_bytes_);
     step.results = device_.allocate_host(sizeof(SampleResult) * rows);
     if (samples()) step.alternatives = device_.allocate_host(sizeof(ScoredToken) * rows * per_row);
+    step.newest = device_.allocate_host(slots_.newest().size_bytes());
     step.done = device_.create_event();
   }
   return steps;
 }
 
-const PackedStep& Runner::upload(const StepOrder& order, const InFlightStep& step) {
-  const PackedStep& packed =
-      packer_.pack(order, partition_.dp_rank(), slots_, step.inputs.get(), step_buffer_.get());
-  stream_->copy(step_buffer_.get(), step.inputs.get(), packed.bytes);
-  device_.ops().place_rows(context_, packed.placing);
-  return packed;
+void Runner::upload(const StepOrder& order, const InFlightStep& step) {
+  SectionWriter writer(step.inputs.get(), step_buffer_.get(), order_bytes_);
+  if (drafter_) drafter_->prepare(order, writer);
+  packed_ = &packer_.pack(order, partition_.dp_rank(), slots_, writer);
+  stream_->copy(step_buffer_.get(), step.inputs.get(), writer.used());
+  device_.ops().place_rows(context_, packed_->placing);
 }
 
-void Runner::forward(const PackedStep& packed) {
-  model_.forward(context_, {.parts = packed.parts,
+void Runner::forward() {
+  model_.forward(context_, {.parts = packed_->parts,
                             .caches = cache_->layers().first(model_.cache_needs().size()),
-                            .kept_rows = packed.logit_rows,
+                            .kept_rows = packed_->logit_rows,
                             .taps = drafter_ ? drafter_->taps() : std::span<const Tap>()});
 }
 
+StepResults Runner::InFlightStep::results_of(const PackedStep& packed) const {
+  return {std::span(reinterpret_cast<SampleResult*>(results.get()), packed.sample_count),
+          std::span(reinterpret_cast<ScoredToken*>(alternatives.get()), packed.alternative_count)};
+}
+
 void Runner::end_step() {
-  InFlightStep& step = in_flight_[(launched_ - 1) % in_flight_.size()];
-  const int count = packed_->sample_count;
-  if (samples()) {
-    step.filled = {std::span(step.first_result(), count),
-                   std::span(reinterpret_cast<ScoredToken*>(step.alternatives.get()),
-                             packed_->alternative_count)};
+  const std::size_t index = (launched_ - 1) % in_flight_.size();
+  InFlightStep& step = in_flight_[index];
+  if (samples()) step.filled = step.results_of(*packed_);
+  if (replayed_ == nullptr || replayed_->endings.empty() || packed_->has_masks) {
+    queue_ending(step);
+  } else {
+    replayed_->endings[index].replay(*stream_, partition_.tp_size > 1 ? mesh_ : nullptr);
   }
-  if (!graph_logits_) {
-    project_and_sample(*packed_, step.filled);
-  } else if (samples() && count > 0) {
-    sampler_.sample(*packed_, 0, graph_logits_->slice(0, count), step.filled);
+  if (drafter_) drafter_->draft();
+  if (drafter_ && samples() && packed_->has_masks) {
+    const std::span newest = slots_.newest();
+    step.filled.newest = {reinterpret_cast<TokenId*>(step.newest.get()), newest.size()};
+    stream_->copy(step.newest.get(), newest.data(), newest.size_bytes());
   }
-  if (packed_->run_count > 0) commit(step.first_result());
-  if (drafter_) drafter_->draft(*packed_, samples() ? step.first_result() : nullptr);
   stream_->record(*step.done);
 }
 
-void Runner::project_and_sample(const PackedStep& packed, const StepResults& results) {
+void Runner::queue_ending(const InFlightStep& step) {
+  const StepResults results = samples() ? step.results_of(*packed_) : StepResults();
+  if (replayed_ == nullptr) {
+    project_and_sample(results);
+  } else if (samples()) {
+    sampler_.sample(*packed_, 0, replayed_->logits, results);
+  }
+  if (packed_->run_count > 0) commit(results.samples.data());
+  if (drafter_) drafter_->follow(*packed_, results.samples.data());
+}
+
+void Runner::project_and_sample(const StepResults& results) {
+  const PackedStep& packed = *packed_;
   int rows = 0;
   for (const StepPart& part : packed.parts) rows += part.step().rows;
   const int most = settings_.limits.sequences;
@@ -212,7 +239,7 @@ void Runner::commit(SampleResult* results) {
     mesh_->tp_group()->broadcast(context_,
                                  {slots_.drawn(), static_cast<std::size_t>(packed_->sample_count)});
   }
-  if (samples() || reads_slots) sampler_.commit(*packed_, samples() ? results : nullptr);
+  if (samples() || reads_slots) sampler_.commit(*packed_, results);
 }
 
 }  // namespace sailfin

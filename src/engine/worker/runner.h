@@ -10,9 +10,9 @@
 
 #include "engine/config/settings.h"
 #include "engine/draft/drafter.h"
-#include "engine/worker/decode_graph.h"
 #include "engine/worker/kv_cache.h"
 #include "engine/worker/sampler.h"
+#include "engine/worker/step_graph.h"
 #include "engine/worker/step_packer.h"
 #include "models/model.h"
 #include "ops/mesh.h"
@@ -78,22 +78,36 @@ class Runner {
     Buffer inputs;
     Buffer results;
     Buffer alternatives;
-    /// The parts of those two that the step fills.
+    Buffer newest;
+    /// The parts of those three that the step fills.
     StepResults filled;
     std::unique_ptr<Event> done;
 
-    SampleResult* first_result() const { return reinterpret_cast<SampleResult*>(results.get()); }
+    /// Without `newest`.
+    StepResults results_of(const PackedStep& packed) const;
+  };
+
+  /// Those of one GraphSize.
+  struct DecodeGraphs {
+    /// From the embedding to the logits.
+    StepGraph forward;
+    Matrix logits;
+    /// From there to the drafter's first pass, for each of `in_flight_`. There may be none.
+    std::vector<StepGraph> endings;
   };
 
   /// The other TP ranks take its tokens, as their own arithmetic might choose other ones.
   bool samples() const { return partition_.tp_rank() == 0; }
 
   std::vector<InFlightStep> create_in_flight_steps(int count) const;
-  /// Also places the rows.
-  const PackedStep& upload(const StepOrder& order, const InFlightStep& step);
-  void forward(const PackedStep& packed);
+  /// Also places the rows. The others are for that step.
+  void upload(const StepOrder& order, const InFlightStep& step);
+  void forward();
   void end_step();
-  void project_and_sample(const PackedStep& packed, const StepResults& results);
+  /// Draws the tokens, commits them, and has the drafter follow.
+  void queue_ending(const InFlightStep& step);
+  void project_and_sample(const StepResults& results);
+  /// `results` are null on a rank that does not sample.
   void commit(SampleResult* results);
 
   Device& device_;
@@ -110,16 +124,17 @@ class Runner {
   /// May be null.
   std::unique_ptr<Drafter> drafter_;
   StepPacker packer_;
+  std::size_t order_bytes_;
   /// One is enough: the stream puts each upload after the step before it.
   Buffer step_buffer_;
   std::vector<InFlightStep> in_flight_;
   std::optional<KvCache> cache_;
-  std::map<GraphSize, DecodeGraph> graphs_;
+  std::map<GraphSize, DecodeGraphs> graphs_;
 
   // The step that was launched last.
   const PackedStep* packed_ = nullptr;
-  /// Unset if it ran eagerly.
-  std::optional<Matrix> graph_logits_;
+  /// Null if it ran eagerly.
+  const DecodeGraphs* replayed_ = nullptr;
 
   std::size_t launched_ = 0;
   std::size_t finished_ = 0;

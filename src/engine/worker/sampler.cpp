@@ -8,7 +8,7 @@ namespace sailfin {
 namespace {
 
 std::size_t mask_bytes(const Settings& settings, int vocab_size) {
-  return sizeof(std::uint32_t) * mask_words(vocab_size) * settings.slots();
+  return sizeof(std::uint32_t) * mask_words(vocab_size) * settings.limits.sequences;
 }
 
 }  // namespace

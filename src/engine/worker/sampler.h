@@ -13,6 +13,8 @@ namespace sailfin {
 struct StepResults {
   std::span<SampleResult> samples;
   std::span<ScoredToken> alternatives;
+  /// SlotState::newest after a step with masks, since those of the next depend on its drafts.
+  std::span<TokenId> newest;
 };
 
 /// Queues draws and commits, and owns the token counts and the masks.

@@ -40,6 +40,13 @@ class SectionWriter {
     return on_device;
   }
 
+  /// For sections that take so much together, however much they need.
+  SectionWriter part(std::size_t size) {
+    const std::byte* on_device = nullptr;
+    std::byte* const on_host = take(size, on_device).data();
+    return {on_host, on_device, size};
+  }
+
   std::size_t used() const { return used_; }
 
  private:

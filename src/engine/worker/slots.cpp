@@ -11,14 +11,14 @@ Slots::Slots(Device& device, Stream& stream, const Settings& settings, int group
     : memory_(device.allocate(bytes(settings, groups))) {
   // Page tables must hold valid ids even where a sequence has no page.
   stream.zero(memory_.get(), lay_out(settings, groups, memory_.get()));
+}
+
+std::size_t Slots::bytes(const Settings& settings, int groups) {
   if (std::int64_t{settings.slots()} * settings.pages_per_slot() >
       std::numeric_limits<std::int32_t>::max()) {
     fail("{} sequences of {} tokens have too many pages; lower --max-num-seqs or --max-model-len",
          settings.slots(), settings.max_length);
   }
-}
-
-std::size_t Slots::bytes(const Settings& settings, int groups) {
   return Slots().lay_out(settings, groups, nullptr);
 }
 
@@ -44,7 +44,8 @@ std::size_t Slots::lay_out(const Settings& settings, int groups, std::byte* star
                         .slots = settings.slots(),
                         .groups = groups,
                         .pages_per_slot = settings.pages_per_slot(),
-                        .page_size = settings.page_size},
+                        .page_size = settings.page_size,
+                        .drafted = take(slots)},
               .tokens = take(rows),
               .positions = take(rows),
               .cache_slots = take(groups * rows),

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "engine/config/settings.h"
@@ -14,10 +15,13 @@ class Slots {
  public:
   Slots(Device& device, Stream& stream, const Settings& settings, int groups);
 
-  /// The device memory that one takes.
+  /// The device memory that one takes. Throws Error if their pages cannot be counted.
   static std::size_t bytes(const Settings& settings, int groups);
 
   const SlotState& state() const { return placing_.state; }
+  std::span<const std::int32_t> newest() const {
+    return {state().newest, state().newest_of(state().slots)};
+  }
   /// All but what a step brings.
   const PlaceRowsArgs& placing() const { return placing_; }
   /// One for each row, as SampleArgs::drawn.

@@ -27,8 +27,8 @@ StepPacker::StepPacker(AttentionPlans plans, const Settings& settings, int group
   const std::size_t sequences = settings.slots();
   constexpr int kIntegersPerRow = 2;  // A token and a logit row.
   capacity_ = kIntegersPerRow * SectionWriter::bytes<std::int32_t>(settings.limits.rows) +
-              SectionWriter::bytes<RowSource>(sequences + 1) +
-              SectionWriter::bytes<SampledRun>(sequences) +
+              SectionWriter::bytes<RowSource>(settings.limits.sequences + 1) +
+              SectionWriter::bytes<SampledRun>(settings.limits.sequences) +
               SectionWriter::bytes<PageId>(sequences * groups * settings.pages_per_slot()) +
               SectionWriter::bytes<SampleRow>(settings.limits.rows) +
               SectionWriter::bytes<LogitBias>(sequences * kMaxBiases) +
@@ -37,8 +37,7 @@ StepPacker::StepPacker(AttentionPlans plans, const Settings& settings, int group
 }
 
 const PackedStep& StepPacker::pack(const StepOrder& order, int dp_rank, const Slots& slots,
-                                   std::byte* host, const std::byte* device) {
-  SectionWriter writer(host, device, capacity_);
+                                   SectionWriter& writer) {
   packed_.parts.clear();
   Range rows;
   for (const PartShape& shape : order.shape.parts) {
@@ -49,20 +48,19 @@ const PackedStep& StepPacker::pack(const StepOrder& order, int dp_rank, const Sl
   packed_.placing = slots.placing();
   packed_.placing.sources = writer.put(std::span(order.sources));
   packed_.placing.source_count = static_cast<int>(order.sources.size());
-  packed_.placing.named_tokens = writer.put(std::span(order.named_tokens));
-  packed_.placing.new_pages = writer.put(std::span(order.new_pages));
-
   packed_.sample_count = static_cast<int>(order.sample_rows.size());
-  packed_.alternative_count = order.alternative_count;
   packed_.sample_rows = writer.put(std::span(order.sample_rows));
-  packed_.logit_rows = writer.put(std::span(order.logit_rows));
-  packed_.repeats_rows = order.repeats_rows();
   packed_.run_count = static_cast<int>(order.runs.size());
   packed_.runs = writer.put(std::span(order.runs));
   packed_.biases = writer.put(std::span(order.biases));
+
+  packed_.placing.named_tokens = writer.put(std::span(order.named_tokens));
+  packed_.placing.new_pages = writer.put(std::span(order.new_pages));
+  packed_.logit_rows = writer.put(std::span(order.logit_rows));
+  packed_.repeats_rows = order.repeats_rows();
+  packed_.alternative_count = order.alternative_count;
   packed_.has_masks = order.mask_count > 0;
   pack_histories(order, writer);
-  packed_.bytes = writer.used();
   return packed_;
 }
 

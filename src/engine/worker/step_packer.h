@@ -21,9 +21,8 @@ struct PackedHistory {
   const std::int32_t* on_device = nullptr;
 };
 
-/// Where a StepOrder lies once the first `bytes` of its buffer have been copied to the device.
+/// Where a StepOrder lies once its buffer has been copied to the device.
 struct PackedStep {
-  std::size_t bytes = 0;
   PlaceRowsArgs placing;
   std::vector<StepPart> parts;
 
@@ -41,9 +40,9 @@ struct PackedStep {
 
 /// Writes all that the device needs for a step into one buffer, so that one copy carries it:
 ///
-///   plans | sources, tokens, new pages | sample rows, logit rows, runs, biases, histories
+///   plans, sources, sample rows, runs, biases | tokens, new pages, logit rows, histories
 ///
-/// A graph reads the plans, so where they start depends on the step's shape alone.
+/// Graphs read the first five, so where they start depends on the step's shape alone.
 class StepPacker {
  public:
   StepPacker(AttentionPlans plans, const Settings& settings, int groups);
@@ -51,10 +50,9 @@ class StepPacker {
   /// Enough for any step that the scheduler can make of accepted requests.
   std::size_t capacity() const { return capacity_; }
 
-  /// Both buffers have capacity(). The result holds until the next call, and as long as the order
-  /// does.
-  const PackedStep& pack(const StepOrder& order, int dp_rank, const Slots& slots, std::byte* host,
-                         const std::byte* device);
+  /// The result holds until the next call, and as long as the order does.
+  const PackedStep& pack(const StepOrder& order, int dp_rank, const Slots& slots,
+                         SectionWriter& writer);
 
  private:
   StepPart plan_part(const StepOrder& order, const Range& rows, const Slots& slots,

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "checkpoint/config/config.h"
-#include "models/model_spec.h"
+#include "models/families/llama_like.h"
 
 namespace sailfin {
 
@@ -16,6 +16,13 @@ ModelSpec describe_mixtral(const Config& config);
 ModelSpec describe_qwen2(const Config& config);
 ModelSpec describe_qwen3(const Config& config);
 ModelSpec describe_qwen3_moe(const Config& config);
+
+// Drafters have the layers of these two families.
+inline constexpr FamilyDefaults kLlamaDefaults = {.max_position_embeddings = 2048};
+inline constexpr FamilyDefaults kQwen3Defaults = {
+    .max_position_embeddings = 32'768, .kv_heads = 32, .head_dim = 128};
+LlamaLike read_llama_parts(const Config& config, const FamilyDefaults& defaults);
+LlamaLike read_qwen3_parts(const Config& config, const FamilyDefaults& defaults);
 
 /// The rule for sliding windows that the dense Qwen families share.
 std::vector<std::int32_t> read_qwen_windows(const Config& config, const ModelSpec& model);

@@ -43,7 +43,7 @@ void refuse_unsupported_settings(const Config& config, const FamilyDefaults& def
   }
   // transformers would load that file, whatever others there are.
   config.one_of("transformers_weights", {"model.safetensors", "model.safetensors.index.json"});
-  if (config.flag("is_causal") == false) {
+  if (!defaults.may_see_ahead && config.flag("is_causal") == false) {
     config.refuse("is_causal", "only causal attention is supported");
   }
   if (config.number("logit_scale").value_or(1) != 1) {

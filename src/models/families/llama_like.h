@@ -26,6 +26,8 @@ struct FamilyDefaults {
   bool may_rotate_partly = false;
   /// A `hidden_act` that the family takes beside "silu".
   std::string_view activation = "swish";
+  /// Whether `is_causal` is the family's to read.
+  bool may_see_ahead = false;
 };
 
 /// The parts of a model whose config.json has Llama's keys, for its family to adjust and compose.

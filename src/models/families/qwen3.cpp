@@ -3,12 +3,16 @@
 
 namespace sailfin {
 
-ModelSpec describe_qwen3(const Config& config) {
-  LlamaLike parts =
-      read_llama_like(config, {.max_position_embeddings = 32'768, .kv_heads = 32, .head_dim = 128});
+LlamaLike read_qwen3_parts(const Config& config, const FamilyDefaults& defaults) {
+  LlamaLike parts = read_llama_like(config, defaults);
   parts.attention.has_qkv_bias = config.flag("attention_bias").value_or(false);
   parts.attention.has_output_bias = parts.attention.has_qkv_bias;
   parts.attention.has_qk_norm = true;
+  return parts;
+}
+
+ModelSpec describe_qwen3(const Config& config) {
+  const LlamaLike parts = read_qwen3_parts(config, kQwen3Defaults);
   return parts.stack(read_qwen_windows(config, parts.model));
 }
 

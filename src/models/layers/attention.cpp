@@ -90,40 +90,41 @@ void Attention::add_stages(Stages& stages) const {
   });
 }
 
+RopeCacheArgs Attention::rope_cache_args(const MicroBatch& batch, const Matrix& qkv) const {
+  const CachePlanes& memory = batch.args.caches[cache_];
+  return {.qkv = qkv,
+          .shape = shape_,
+          .query_norm = q_norm_,
+          .key_norm = k_norm_,
+          .rotations = rotations_,
+          .step = batch.part.steps[memory.group],
+          .cache = {.keys = memory.planes[0],
+                    .values = memory.planes[1],
+                    .type = cache_type_,
+                    .page_count = memory.page_count,
+                    .key_scale = cache_scales_.key,
+                    .value_scale = cache_scales_.value},
+          .rotary_dim = rotary_dim_};
+}
+
 void Attention::mix(MicroBatch& batch) const {
   batch.mixed = batch.rows_of(attended_);
   if (batch.mixed.rows == 0) return;
-  const CachePlanes& memory = batch.args.caches[cache_];
-  const Step& step = batch.part.steps[memory.group];
-  const LayerCache cache = {.keys = memory.planes[0],
-                            .values = memory.planes[1],
-                            .type = cache_type_,
-                            .page_count = memory.page_count,
-                            .key_scale = cache_scales_.key,
-                            .value_scale = cache_scales_.value};
-  const Matrix qkv = batch.rows_of(qkv_);
-  batch.ops.linear(batch.context, {batch.input, qkv_proj_, qkv});
-  RopeCacheArgs rope = {.qkv = qkv,
-                        .shape = shape_,
-                        .query_norm = q_norm_,
-                        .key_norm = k_norm_,
-                        .rotations = rotations_,
-                        .step = step,
-                        .cache = cache,
-                        .rotary_dim = rotary_dim_};
-  AttentionArgs attention = {.qkv = qkv,
+  RopeCacheArgs rope = rope_cache_args(batch, batch.rows_of(qkv_));
+  batch.ops.linear(batch.context, {batch.input, qkv_proj_, rope.qkv});
+  AttentionArgs attention = {.qkv = rope.qkv,
                              .shape = shape_,
-                             .step = step,
+                             .step = rope.step,
                              .plan = batch.part.plans[plan_],
-                             .cache = cache,
+                             .cache = rope.cache,
                              .output = batch.mixed};
-  attend(batch, memory, rope, attention);
+  attend(batch, batch.args.caches[cache_], rope, attention);
 }
 
 void Attention::attend(const MicroBatch& batch, const CachePlanes& /*memory*/, RopeCacheArgs& rope,
                        AttentionArgs& attention) const {
   batch.ops.rope_cache(batch.context, rope);
-  batch.ops.attention(batch.context, attention);
+  if (!batch.only_caches()) batch.ops.attention(batch.context, attention);
 }
 
 }  // namespace sailfin

@@ -51,6 +51,7 @@ class Attention : public Sublayer {
   void add_stages(Stages& stages) const override;
 
  protected:
+  RopeCacheArgs rope_cache_args(const MicroBatch& batch, const Matrix& qkv) const;
   /// Queues the ops between the two GEMMs. A variant may complete their arguments, and add its own.
   virtual void attend(const MicroBatch& batch, const CachePlanes& memory, RopeCacheArgs& rope,
                       AttentionArgs& attention) const;

@@ -122,7 +122,7 @@ Moe::Moe(Builder& builder, const std::string& layer, const MoeSpec& spec)
   if (spec.has_selection_bias) {
     const std::string owner = stored == block ? stored : stored + ".gate";
     routing_.selection_bias =
-        builder.bias(owner + ".e_score_correction_bias", routing_.experts.value);
+        builder.floats(owner + ".e_score_correction_bias", {routing_.experts.value});
   }
   if (spec.shared_size > 0) {
     shared_experts_.emplace(builder, block + ".shared_experts", stored + ".shared_experts",

@@ -10,8 +10,6 @@
 namespace sailfin {
 namespace {
 
-constexpr const char* kHead = "lm_head";
-
 /// Under random weights, attention soon gives all tokens of a sequence one state, and so the same
 /// experts. Embeddings that outweigh what the layers add keep the tokens apart.
 float dummy_embedding_gain(const ModelSpec& model) {
@@ -41,8 +39,7 @@ const std::int32_t* load_token_offsets(Builder& builder, std::int32_t head_size)
 
 // As in transformers, a tied pair may be saved under either name or both, and two different weights
 // stay apart whatever the config says.
-Vocabulary::Vocabulary(Builder& builder)
-    : embeddings_module_(builder.model().body + "embed_tokens") {
+Vocabulary::Vocabulary(Builder& builder) : embeddings_module_(builder.model().embeddings_module()) {
   const ModelSpec& model = builder.model();
   const Partition& partition = builder.partition();
   const std::int32_t head_size = model.head_size.value_or(model.vocab_size);
@@ -60,23 +57,23 @@ Vocabulary::Vocabulary(Builder& builder)
          .columns = model.hidden_size,
          .dummy_gain = role == WeightRole::kEmbedding ? dummy_embedding_gain(model) : 1});
   };
-  is_untied_ = model.has_tied_embeddings && builder.differ(embeddings_module_, kHead);
+  is_untied_ = model.has_tied_embeddings && builder.differ(embeddings_module_, kHeadModule);
   if (!model.has_tied_embeddings || is_untied_) {
     embed_tokens_ = model.borrows_embeddings ? builder.options().embeddings
                                              : table(embeddings_module_, WeightRole::kEmbedding);
-    lm_head_ = table(kHead, WeightRole::kHead);
+    lm_head_ = model.borrows_head ? builder.options().head : table(kHeadModule, WeightRole::kHead);
     return;
   }
-  const bool has_head_only = builder.holds(kHead) && !builder.holds(embeddings_module_);
+  const bool has_head_only = builder.holds(kHeadModule) && !builder.holds(embeddings_module_);
   embed_tokens_ = lm_head_ =
-      table(has_head_only ? kHead : embeddings_module_, WeightRole::kEmbedding);
-  builder.skip(kHead);
+      table(has_head_only ? kHeadModule : embeddings_module_, WeightRole::kEmbedding);
+  builder.skip(kHeadModule);
 }
 
 void Vocabulary::warn_if_untied() const {
   if (!is_untied_) return;
   log_warning("tie_word_embeddings is set, but {} and {} differ; using both", embeddings_module_,
-              kHead);
+              kHeadModule);
 }
 
 void Vocabulary::embed(const MicroBatch& batch, const Matrix& output) const {

@@ -9,6 +9,8 @@
 
 namespace sailfin {
 
+inline constexpr const char* kHeadModule = "lm_head";
+
 /// The embeddings and the head. The ranks of a TP group divide both by token.
 class Vocabulary {
  public:
@@ -21,7 +23,7 @@ class Vocabulary {
   void warn_if_untied() const;
 
   const Weight* embeddings() const { return embed_tokens_; }
-  /// As PlaceDraftsArgs::token_offsets.
+  /// As TopTokensArgs::token_offsets.
   const std::int32_t* token_offsets() const { return token_offsets_; }
   const Weight* head() const { return lm_head_; }
   /// Of each TP rank.

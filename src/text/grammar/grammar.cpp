@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bitset>
 #include <list>
 #include <mutex>
 #include <string>
@@ -12,6 +13,7 @@
 
 #include "core/error.h"
 #include "text/grammar/automaton/automaton.h"
+#include "text/grammar/token_mask.h"
 #include "text/grammar/translation.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -82,22 +84,30 @@ class Grammar {
 
 class GrammarMatcher::Place {
  public:
+  using Tokens = std::span<const TokenId>;
+  using Masks = std::span<std::uint32_t>;
+
   explicit Place(std::shared_ptr<Grammar> grammar)
       : grammar_(std::move(grammar)),
         automaton_(grammar_->automaton()),
         state_(&automaton_->start()) {}
 
-  bool fill_if_known(std::span<const TokenId> reply, std::span<std::uint32_t> mask) {
+  bool fill_if_known(Tokens reply, Masks masks, Tokens drafts) {
     for (const TokenId token : reply.subspan(followed_)) {
       const Automaton::State* next = automaton_->known_successor(*state_, token);
       if (next == nullptr) return false;
       move_to(*next, token);
     }
-    return Automaton::copy_known_mask(*state_, mask);
+    if (!Automaton::copy_known_mask(*state_, masks.first(masks.size() / (1 + drafts.size())))) {
+      return false;
+    }
+    return look_ahead(masks, drafts, [this](const State& state, TokenId draft, Masks mask) {
+      const State* next = automaton_->known_successor(state, draft);
+      return next != nullptr && Automaton::copy_known_mask(*next, mask) ? next : nullptr;
+    });
   }
 
-  void fill(std::span<const TokenId> reply, std::span<std::uint32_t> mask,
-            const std::stop_token& stop) {
+  void fill(Tokens reply, Masks masks, const std::stop_token& stop, Tokens drafts) {
     const GrammarLimits& limits = grammar_->source().limits;
     const bool moves = grammar_->is_overgrown(*automaton_, bytes_after_move_);
     if (moves) {
@@ -116,12 +126,45 @@ class GrammarMatcher::Place {
     }
     if (moves) bytes_after_move_ = automaton_->bytes() - bytes_before;
     Work work = allowance();
-    automaton_->fill_mask(*state_, text_, mask, work);
+    automaton_->fill_mask(*state_, text_, masks.first(masks.size() / (1 + drafts.size())), work);
+
+    const std::size_t text_size = text_.size();
+    // All drafts share one allowance. One that it does not cover is only rejected.
+    work = allowance();
+    look_ahead(masks, drafts, [&](const State& state, TokenId draft, Masks mask) -> const State* {
+      try {
+        const State* next = automaton_->successor(state, draft, text_, work);
+        text_ += grammar_->source().vocabulary->text_of(draft);
+        if (next != nullptr) automaton_->fill_mask(*next, text_, mask, work);
+        return next;
+      } catch (const Error&) {
+        return nullptr;
+      }
+    });
+    text_.resize(text_size);
   }
 
-  bool is_complete() const { return Automaton::is_final(*state_); }
+  bool is_complete(int drafts) const { return are_complete_[drafts]; }
 
  private:
+  using State = Automaton::State;
+
+  /// Given the first mask. `advance` fills the one after a draft and returns its state, or null if
+  /// it cannot, which makes the result false.
+  bool look_ahead(Masks masks, Tokens drafts, const auto& advance) {
+    const std::size_t words = masks.size() / (1 + drafts.size());
+    const State* state = state_;
+    are_complete_ = Automaton::is_final(*state) ? 1 : 0;
+    std::size_t row = 0;
+    while (row < drafts.size() && has_token(masks.subspan(row * words), drafts[row])) {
+      state = advance(*state, drafts[row], masks.subspan((row + 1) * words, words));
+      if (state == nullptr) break;
+      are_complete_[++row] = Automaton::is_final(*state);
+    }
+    std::ranges::fill(masks.subspan((row + 1) * words), 0);
+    return state != nullptr;
+  }
+
   void move_to(const Automaton::State& next, TokenId token) {
     state_ = &next;
     text_ += grammar_->source().vocabulary->text_of(token);
@@ -134,6 +177,7 @@ class GrammarMatcher::Place {
   std::size_t followed_ = 0;
   std::string text_;
   std::size_t bytes_after_move_ = 0;
+  std::bitset<32> are_complete_;
 };
 
 GrammarMatcher::GrammarMatcher(std::shared_ptr<Grammar> grammar)
@@ -141,16 +185,17 @@ GrammarMatcher::GrammarMatcher(std::shared_ptr<Grammar> grammar)
 
 GrammarMatcher::~GrammarMatcher() = default;
 
-bool GrammarMatcher::fill_if_known(std::span<const TokenId> reply, std::span<std::uint32_t> mask) {
-  return place_->fill_if_known(reply, mask);
+bool GrammarMatcher::fill_if_known(std::span<const TokenId> reply, std::span<std::uint32_t> masks,
+                                   std::span<const TokenId> drafts) {
+  return place_->fill_if_known(reply, masks, drafts);
 }
 
-void GrammarMatcher::fill(std::span<const TokenId> reply, std::span<std::uint32_t> mask,
-                          const std::stop_token& stop) {
-  place_->fill(reply, mask, stop);
+void GrammarMatcher::fill(std::span<const TokenId> reply, std::span<std::uint32_t> masks,
+                          const std::stop_token& stop, std::span<const TokenId> drafts) {
+  place_->fill(reply, masks, stop, drafts);
 }
 
-bool GrammarMatcher::is_complete() const { return place_->is_complete(); }
+bool GrammarMatcher::is_complete(int drafts) const { return place_->is_complete(drafts); }
 
 class GrammarCompiler::Cache {
  public:

@@ -45,14 +45,17 @@ class GrammarMatcher {
 
   // Both take the reply so far, which extends that of the last call by tokens that were allowed.
   // They set the bits of the tokens that may come next, and clear the rest. No end of text is set.
+  // A mask for each of fewer than 32 `drafts` follows, as if the reply had gone on with them. From
+  // the first draft that may not follow, those are empty.
   /// Returns false unless an earlier reply has done the work. It neither waits nor throws.
-  bool fill_if_known(std::span<const TokenId> reply, std::span<std::uint32_t> mask);
-  /// Throws Error beyond the limits, or once `stop` is requested.
-  void fill(std::span<const TokenId> reply, std::span<std::uint32_t> mask,
-            const std::stop_token& stop);
+  bool fill_if_known(std::span<const TokenId> reply, std::span<std::uint32_t> masks,
+                     std::span<const TokenId> drafts = {});
+  /// Throws Error if the first mask is beyond the limits, or once `stop` is requested.
+  void fill(std::span<const TokenId> reply, std::span<std::uint32_t> masks,
+            const std::stop_token& stop, std::span<const TokenId> drafts = {});
 
-  /// Whether the reply may end where the last mask was made.
-  bool is_complete() const;
+  /// Whether the reply of the last call may end, after so many of its drafts.
+  bool is_complete(int drafts = 0) const;
 
  private:
   class Place;

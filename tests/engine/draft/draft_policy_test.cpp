@@ -83,6 +83,15 @@ TEST(DraftPolicy, ObeysTheLimitsOfTheConfig) {
   }
 }
 
+TEST(DraftPolicy, IgnoresFailuresIfItIsNotToAdapt) {
+  const DraftPolicy policy = lookup_for(llama(), R"({"enable_adaptive_verification": false})");
+  Acceptance acceptance;
+  for (int step = 0; step < 100; ++step) {
+    ASSERT_EQ(policy.choose(acceptance, {1, kLength, kLongMatch}), 7);
+    DraftPolicy::learn(acceptance, 7, 0);
+  }
+}
+
 TEST(DraftPolicy, PinnedAcceptanceHasTheMeanThatWasAskedFor) {
   const auto mean_of = [](const Speculation& asked) {
     constexpr int kSteps = 20'000;

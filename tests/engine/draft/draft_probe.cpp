@@ -1,13 +1,15 @@
-// Serves one request, and prints a line of JSON with the drafter's logits for each draft, and then
-// one with the reply.
+// Serves one request, and prints a line of JSON with the drafter's logits for each of its passes,
+// and then one with the reply.
 //
 //   draft_probe DEVICE DTYPE MODEL SPECULATIVE_CONFIG '{"prompt": [...], "favoured": [...]}'
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <exception>
 #include <future>
 #include <nlohmann/json.hpp>
+#include <variant>
 #include <vector>
 
 #include "core/json.h"
@@ -25,23 +27,44 @@ std::vector<T> download(const Context& context, const T* values, std::size_t cou
   return copy;
 }
 
+/// Of the one sequence that runs.
+class PassPrinter {
+ public:
+  void see(const Context& context, const TopTokensArgs& args) {
+    for (int row = 0; row < args.logits.matrix.rows; ++row) {
+      std::vector<float>& own =
+          logits_.emplace_back(download(context, args.logits.row<float>(row), args.logits.count));
+      if (args.bias.data == nullptr) continue;
+      const auto bias = download(context, static_cast<const float*>(args.bias.data), own.size());
+      std::ranges::transform(own, bias, own.begin(), std::plus());
+    }
+  }
+
+  void see(const Context& context, const StoreDraftsArgs& args) {
+    const SlotState& state = args.state;
+    const int slot = download(context, args.sequences.slots, 1).front();
+    const int drafted = download(context, state.drafted + slot, 1).front();
+    logits_.erase(logits_.begin(), logits_.end() - args.table.drafts);
+    const Json line = {{"position", download(context, state.lengths + slot, 1).front()},
+                       {"newest", download(context, state.newest_of(slot), 1 + drafted)},
+                       {"logits", std::exchange(logits_, {})}};
+    fmt::print("{}\n", line.dump());
+  }
+
+  void see(const Context& /*context*/, const auto& /*args*/) {}
+
+ private:
+  std::vector<std::vector<float>> logits_;
+};
+
 void serve(const EngineOptions& options, const Json& wish) {
   HostResources resources = gather_resources(options);
   const std::unique_ptr<Device> device = std::move(resources.devices.front().device);
-  Matrix logits;
+  PassPrinter printer;
   resources.devices.front().device =
       std::make_unique<WatchedDevice>(*device, [&](const Context& context, const Op& op) {
         device->ops().run(context, op);
-        if (const auto* sample = std::get_if<SampleArgs>(&op)) logits = sample->logits;
-        const auto* placed = std::get_if<PlaceDraftsArgs>(&op);
-        if (placed == nullptr || placed->drawn == nullptr) return;
-        const SlotState& state = placed->placing.state;
-        const int slot = download(context, placed->slots, 1).front();
-        const Json line = {
-            {"position", download(context, state.lengths + slot, 1).front()},
-            {"newest", download(context, state.newest_of(slot), placed->index + 1)},
-            {"logits", download(context, static_cast<const float*>(logits.data), logits.columns)}};
-        fmt::print("{}\n", line.dump());
+        std::visit([&](const auto& args) { printer.see(context, args); }, op);
       });
 
   Request request = {
@@ -74,6 +97,7 @@ int main(int argc, char** argv) {
                     // The prompt comes in several chunks.
                     .max_num_batched_tokens = 48,
                     .num_gpu_blocks_override = 64,
+                    .enforce_eager = true,
                     .speculative_config = words.at(4)},
                    sailfin::Json::parse(words.at(5)));
   } catch (const std::exception& error) {

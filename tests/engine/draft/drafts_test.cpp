@@ -51,11 +51,12 @@ class Drafts : public testing::Test {
     }
     probe.before_sample = [this](const SampleArgs& args) {
       for (const SampleRow& row : std::span(args.rows, args.logits.rows)) {
-        if (row.scored_token < 0) seeds[row.slot] = row.seed;
+        if (row.scored_token < 0 && row.seed != 0) seeds[row.slot] = row.seed;
       }
     };
     probe.after_look_up = [this](const LookUpArgs& args) {
       for (const SampledRun& run : std::span(args.runs, args.run_count)) {
+        if (run.slot == RowSource::kPadding) continue;
         write_drafts(script, seeds[run.slot], args.state.lengths[run.slot],
                      args.state.newest_of(run.slot));
         args.results[run.first_sample].matched_tokens = args.most_match;
@@ -75,14 +76,13 @@ TEST_F(Drafts, AStepGivesOneToFiveTokensWithTheHostAhead) {
   const std::vector<Request> requests = {
       {.prompt = {1, 2, 3}, .sampling = {.seed = 1, .ignore_eos = true}}};
   const auto core = start({}, requests);
-  probe.replays = 0;
   Replies replies(*core, requests);
   EXPECT_EQ(replies.wait().at({0, 0}).tokens.size(), kTinyContext - 3);
   EXPECT_THAT(replies.run_lengths(), ElementsAre(Pair(1, Gt(2)), Pair(2, Gt(2)), Pair(3, Gt(2)),
                                                  Pair(4, Gt(2)), Pair(5, Gt(2))));
   EXPECT_LT(probe.steps, kTinyContext / 2);
   // Only near the end of the context must a step wait for the one before it.
-  EXPECT_GT(probe.replays_ahead, probe.steps - 8);
+  EXPECT_GT(probe.replays_ahead, 2 * (probe.steps - 8));
   expect_replies_as_if_alone(*core, requests);
 }
 
@@ -120,6 +120,53 @@ TEST_F(Drafts, PenaltiesAndMinTokensHoldWithinARun) {
   for (const auto& [key, reply] : Replies(*core, requests).wait()) {
     EXPECT_EQ(reply.tokens.size(), 11 + key.first);
   }
+}
+
+TEST_F(Drafts, AreVerifiedUnderEveryKindOfMask) {
+  const auto matching = [](const char* pattern) {
+    return Constraint{.kind = Constraint::Kind::kRegex, .text = pattern};
+  };
+  const std::vector<SamplingParams> all = {
+      {.constraint = matching("([a-f]{2}[0-9]|[A-Z]){30}")},
+      // It may end after any token.
+      {.logit_bias = {{kTinyEos, 4}}, .min_tokens = 30, .constraint = matching("[a-z]+")},
+      {.allowed_token_ids = {'a' - kTinyFirstLetter, 'b' - kTinyFirstLetter,
+                             'c' - kTinyFirstLetter},
+       .bad_words = {"aa", "bcb", "cab"}},
+      {.constraint = matching("[0-9]{9}"),
+       .reasoning = Reasoning{.end = "</t>", .token_budget = 33}}};
+  for (SamplingParams sampling : all) {
+    sampling.seed = 5;
+    sampling.n = 3;
+    sampling.max_tokens = 70;
+    sampling.logprobs = 2;
+    const std::vector<Request> requests = {{.prompt = {1, 2, 3}, .sampling = sampling}};
+    const auto core = start({}, requests);
+    expect_replies_as_if_alone(*core, requests);
+    EXPECT_GT(core->stats().accepted_tokens, 20);
+    EXPECT_GT(core->stats().draft_tokens, core->stats().accepted_tokens);
+  }
+}
+
+TEST_F(Drafts, AModelsPassesAndAllButPlacingTheRowsAreInGraphs) {
+  const std::vector<Request> requests = {
+      {.prompt = {1, 2, 3},
+       .sampling = {.logit_bias = {{10, 30}, {11, 29}}, .seed = 1, .ignore_eos = true}}};
+  const auto accepted = [&](bool is_eager) {
+    const auto core = start_tiny_model(
+        {.hf_overrides = kDeeper, .enforce_eager = is_eager, .speculative_config = tiny_drafter()},
+        create_deferred_device(probe));
+    probe.steps = 0;
+    probe.eager_ops = 0;
+    Replies(*core, requests).wait();
+    return std::pair(core->stats().draft_tokens, core->stats().accepted_tokens);
+  };
+  const auto eager = accepted(true);
+  const int ops_of_a_step = probe.eager_ops / probe.steps;
+  EXPECT_EQ(accepted(false), eager);
+  EXPECT_GT(eager.first, 0);
+  // The prompt's step has no graph.
+  EXPECT_LT(probe.eager_ops, probe.steps + 2 * ops_of_a_step);
 }
 
 TEST_F(Drafts, FromLookupOrAModelChangeNoReplyAndAllocateNothing) {

@@ -1,65 +1,18 @@
-"""What drafters compute, against speculators and transformers. A wrong one spoils no reply."""
-
-import copy
-import json
-import subprocess
+"""What heads and draft models compute, against speculators and transformers."""
 
 import pytest
 import torch
-import transformers
 
-from support.checkpoints import VOCAB_SIZE
-from support.drafters import FAVOURED, head_logits, make_head, save_head
-from support.parity import (
-    ALLOWED_ERROR_RATIO,
-    ALLOWED_PEAK_RATIO,
-    FLOAT32_TOLERANCE,
-    WideProducts,
-    random_prompts,
-)
-from support.programs import program
-from support.server import DEVICE
+from support.draft_probe import converted, draft, has_accepted, load, share_of_limit
+from support.drafters import head_logits, make_head, save_head
 
-DTYPE = "float32" if DEVICE == "cpu" else "float16"
-(PROMPT,) = random_prompts(1, [110], VOCAB_SIZE)
 TAPS = [1, 4, 9]
-
-
-def load(folder, dtype="float32"):
-    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
-
-
-def draft(target, drafter):
-    """Gives the prompt with its reply, and what the drafter had and gave for each draft."""
-    config = json.dumps({"model": str(drafter)})
-    wish = json.dumps({"prompt": PROMPT, "favoured": FAVOURED})
-    command = [program("draft_probe"), DEVICE, DTYPE, target, config, wish]
-    probe = subprocess.run(command, capture_output=True, text=True, timeout=120)
-    assert probe.returncode == 0, probe.stderr
-    *drafts, reply = map(json.loads, probe.stdout.splitlines())
-    text = PROMPT + reply
-    # The host may have been a step ahead when the reply ended.
-    return text, [row for row in drafts if row["position"] < len(text)]
-
-
-@torch.no_grad()
-def share_of_limit(drafts, oracle):
-    """The largest error, over what the parity tests allow. `oracle(dtype)` gives all the logits."""
-    exact = oracle("float32")
-    error = (torch.tensor([row["logits"] for row in drafts]) - exact).abs().max()
-    limit = FLOAT32_TOLERANCE
-    if DTYPE != "float32":
-        with WideProducts():
-            limit = ALLOWED_PEAK_RATIO * ALLOWED_ERROR_RATIO * (oracle(DTYPE) - exact).abs().max()
-    print(f"largest error {error:.2e}, limit {limit:.2e}")
-    return error / limit
 
 
 def check_head(target, head, folder):
     text, drafts = draft(target, folder)
     assert max(len(row["newest"]) for row in drafts) > (3 if len(head.layers) == 1 else 2)
-    positions = sorted({row["position"] for row in drafts})
-    assert positions != list(range(positions[0], positions[-1] + 1)), "no draft was accepted"
+    assert has_accepted(drafts)
     for row in drafts:
         best = torch.tensor(row["logits"]).argmax()
         assert row["newest"][-1] == best + head.d2t[best]
@@ -67,10 +20,7 @@ def check_head(target, head, folder):
 
     def oracle(dtype):
         states = load(target, dtype)(torch.tensor([text]), output_hidden_states=True).hidden_states
-        own = copy.deepcopy(head)
-        # As in a model that transformers loads, RoPE's frequencies stay in float32.
-        for parameter in own.parameters():
-            parameter.data = parameter.data.to(getattr(torch, dtype))
+        own = converted(head, dtype)
         asked = [(text[: row["position"]], row["newest"][:-1]) for row in drafts]
         return torch.stack([head_logits(own, states, *context) for context in asked])
 

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -58,7 +59,7 @@ def plain_replies(folder, layout):
         return replies(server)
 
 
-@pytest.mark.parametrize("drafter", ["lookup", "head", "small"])
+@pytest.mark.parametrize("drafter", ["lookup", "head", "small", "dflash2", "dspark"])
 @pytest.mark.parametrize(
     ("name", "layout"),
     [
@@ -72,28 +73,30 @@ def test_replies_are_the_same_bits(model, name, layout, drafter):
     with serve(model(name), layout, *EXACT, *speculating(model, drafter)) as server:
         assert replies(server) == plain_replies(model(name), layout)
         assert counter(server, "draft_tokens") > counter(server, "accepted_tokens")
-        # The small model knows nothing of the bias.
-        assert counter(server, "accepted_tokens") > 0 or drafter == "small"
+        # Those two know nothing of the bias.
+        assert counter(server, "accepted_tokens") > 0 or drafter in ("small", "dflash2")
         server.wait_for(running=0, waiting=0, kv_cache_usage=0)
 
 
-def test_a_quantized_drafter_changes_no_reply(model):
-    flags = speculating(model, "head", quantization="fp8")
+@pytest.mark.parametrize("quantization", [None, "none"])
+def test_a_drafter_is_quantized_unless_that_is_turned_off(model, quantization):
+    flags = speculating(model, "head", quantization=quantization)
     with serve(model("llama"), Layout(), *EXACT, *flags) as server:
-        assert "6 to ptpc_fp8" in server.log
+        assert ("6 to ptpc_fp8" in server.log) == (quantization is None)
         assert replies(server) == plain_replies(model("llama"), Layout())
         assert counter(server, "accepted_tokens") > 0
 
 
-def changed_head(model, tmp_path, config=None, change=None):
-    folder = shutil.copytree(model("head"), tmp_path / "head")
+def changed_head(model, tmp_path, config=None, change=None, name="head"):
+    folder = shutil.copytree(model(name), tmp_path / "head")
     edit_config(folder, config or {})
     edit_tensors(folder / "model.safetensors", change or (lambda tensors: None))
     return "--speculative-config", json.dumps({"model": str(folder)})
 
 
-def test_a_drafter_that_gives_nan_costs_no_request(model, tmp_path):
-    flags = changed_head(model, tmp_path, change=lambda t: t["fc.weight"].fill_(float("nan")))
+@pytest.mark.parametrize("name", ["head", "dflash2", "dspark"])
+def test_a_drafter_that_gives_nan_costs_no_request(model, tmp_path, name):
+    flags = changed_head(model, tmp_path, None, lambda t: t["fc.weight"].fill_(math.nan), name)
     with serve(model("windows"), Layout(), *EXACT, *flags) as server:
         assert replies(server) == plain_replies(model("windows"), Layout())
         assert counter(server, "draft_tokens") > 0
@@ -107,7 +110,7 @@ def test_a_drafter_that_gives_nan_costs_no_request(model, tmp_path):
         ({"vocab_size": 2000}, None, "vocabulary of 2000 tokens, but the model has 1003"),
         ({"eagle_config": {"eagle_aux_hidden_state_layer_ids": [1, 9]}}, None, "has 10 layers"),
         ({"eagle_config": {"eagle_aux_hidden_state_layer_ids": [1, 8]}}, None, "fc.weight"),
-        ({"architectures": ["DFlashDraftModel"]}, None, "DFlash and DSpark"),
+        ({"architectures": ["DFlashDraftModel"]}, None, "mask_token_id"),
         (None, lambda tensors: tensors["d2t"].add_(700), "outside the 1003 tokens"),
     ],
 )
@@ -121,10 +124,27 @@ def test_a_drafter_that_does_not_fit_stops_the_start(
     assert reason in start.stdout + start.stderr
 
 
+@pytest.mark.parametrize(
+    ("config", "reason"),
+    [
+        ({"num_target_layers": 36}, "a model of 36 layers, but this one has 10"),
+        ({"hidden_size": 64}, "hidden states of width 64"),
+        ({"target_layer_ids": [1, 9]}, "has 10 layers"),
+        ({"architectures": ["DominoDraftModel"]}, "only DFlashDraftModel"),
+        ({"final_logit_softcapping": 30}, "final_logit_softcapping"),
+    ],
+)
+def test_a_block_drafter_that_does_not_fit_is_refused(model, tmp_path, config, reason):
+    flags = changed_head(model, tmp_path, config, name="dflash2")
+    start = sailfin("serve", model("llama"), "--port=0", *LIMITS, *flags)
+    assert start.returncode != 0
+    assert reason in start.stderr
+
+
 def test_a_head_that_borrows_embeddings_must_divide_as_the_model_does(model, tmp_path):
     flags = changed_head(model, tmp_path, {"num_attention_heads": 3, "num_key_value_heads": 1})
     report = sailfin("inspect", model("llama"), "--gpu-memory", "24GiB", "-tp", 2, *flags)
-    assert "uses the model's embeddings, but" in report.stdout
+    assert "uses the model's embeddings or head, but" in report.stdout
 
 
 def test_pinned_acceptance(model):

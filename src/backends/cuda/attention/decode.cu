@@ -81,6 +81,7 @@ __device__ __forceinline__ void attend_warp(const AttentionArgs& args, Piece pie
     blocks = follow_selection(args, piece.kv_head, piece.keys);
   }
   const int position = first_position(args.step, piece.keys);
+  const int ahead = keys_ahead(args.shape, args.step, piece.keys.row);
   PageWindow window(args, piece, blocks);
   int& end_key = piece.keys.end_key;
   const auto fetch = [&](int tile) {
@@ -97,7 +98,7 @@ __device__ __forceinline__ void attend_warp(const AttentionArgs& args, Piece pie
   }
   // The shuffle tells the compiler that the lanes agree.
   const int last_key = __shfl_sync(kAllLanes, position, 0);
-  end_key = __shfl_sync(kAllLanes, min(end_key, position + 1), 0);
+  end_key = __shfl_sync(kAllLanes, min(end_key, position + 1 + ahead), 0);
   const int first_key = first_visible_key(args.shape.window, last_key);
   wait_for_predecessor();
 

@@ -17,6 +17,12 @@ struct Piece {
   __device__ int queries() const { return keys.rows * bundle.heads; }
 };
 
+/// Where the keys that any of its rows sees end, once it has its true position.
+__device__ __forceinline__ int true_end_key(const AttentionArgs& args, const DecodeSequence& keys) {
+  return min(keys.end_key, keys.position + keys.rows +
+                               keys_ahead(args.shape, args.step, keys.row + keys.rows - 1));
+}
+
 struct DecodeParams {
   AttentionArgs args;
   AttentionScratch scratch;

@@ -47,7 +47,7 @@ class SpanAttention {
         memory_(memory),
         warp_(warp),
         piece_(piece),
-        end_key_(min(piece_.keys.end_key, piece_.keys.position + piece_.keys.rows)) {
+        end_key_(true_end_key(params.args, piece_.keys)) {
 #pragma unroll
     for (float& origin : origins_) origin = kLowestScore;
   }
@@ -182,7 +182,8 @@ class SpanAttention {
       const int first_row = key - position;
       const int rows = piece_.keys.rows;
       const int end_row = key >= end_key_ ? 0 : (window > 0 ? min(first_row + window, rows) : rows);
-      const int first = max(first_row, 0) * piece_.bundle.heads;
+      const int first =
+          params_.args.shape.sees_whole_span ? 0 : max(first_row, 0) * piece_.bundle.heads;
       const int end = max(end_row, 0) * piece_.bundle.heads;
 #pragma unroll
       for (int column = 0; column < kColumns; ++column) {

@@ -45,7 +45,7 @@ class RunAttention {
     keys_.position = first_position(args_.step, keys_);
     wait_for_predecessor();
     if (args_.selection != nullptr) blocks_ = follow_selection(args_, kv_head_, keys_);
-    keys_.end_key = min(keys_.end_key, keys_.position + keys_.rows);
+    keys_.end_key = true_end_key(args_, keys_);
   }
 
   __device__ __forceinline__ void run() const {
@@ -126,7 +126,8 @@ class RunAttention {
       attention.load_query(half, query < queries_ ? head_of(args_.qkv, query) : nullptr);
       const int position = keys_.position + min(query / bundle_.heads, keys_.rows - 1);
       visible.first[half] = first_visible_key(args_.shape.window, position);
-      visible.end[half] = min(position + 1, keys_.end_key);
+      visible.end[half] =
+          args_.shape.sees_whole_span ? keys_.end_key : min(position + 1, keys_.end_key);
     }
 #pragma unroll
     for (auto& step : attention.queries) CacheScaling<T, kIsFp8>::lift_queries(step);

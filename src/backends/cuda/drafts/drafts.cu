@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "backends/cuda/drafts/drafts.h"
 #include "backends/cuda/ptx/dependent_launch.cuh"
 #include "backends/cuda/sampling/row_scan.cuh"
@@ -18,6 +16,7 @@ __global__ void __launch_bounds__(kSamplerThreads)
   // The runs come by a copy, which no kernel overtakes.
   const SampledRun run = args.runs[blockIdx.x];
   wait_for_predecessor();
+  if (run.slot == RowSource::kPadding) return;
   const OwnText text(args, run);
   OwnText::Match best = 0;
   for (int top = ((text.end() - 1) & -kQuad) - kQuad * static_cast<int>(threadIdx.x);
@@ -52,6 +51,7 @@ __global__ void __launch_bounds__(kSamplerThreads)
 __global__ void __launch_bounds__(kThreads)
     shift_tokens(const __grid_constant__ ShiftTokensArgs args) {
   const RowSource source = args.sources[blockIdx.x];
+  release_successor();
   wait_for_predecessor();
   shift_tokens_of(args, source, threadIdx.x, kThreads);
 }
@@ -59,7 +59,15 @@ __global__ void __launch_bounds__(kThreads)
 __global__ void __launch_bounds__(kThreads)
     place_drafts(const __grid_constant__ PlaceDraftsArgs args) {
   wait_for_predecessor();
-  place_draft(args, blockIdx.x * kThreads + threadIdx.x);
+  const int row = blockIdx.x * kThreads + threadIdx.x;
+  if (row < args.sequences.count * args.block_rows) place_draft(args, row);
+}
+
+__global__ void __launch_bounds__(kThreads)
+    store_drafts(const __grid_constant__ StoreDraftsArgs args) {
+  wait_for_predecessor();
+  const int index = blockIdx.x * kThreads + threadIdx.x;
+  if (index < args.sequences.count) store_drafts_of(args, index);
 }
 
 }  // namespace
@@ -73,8 +81,13 @@ void launch_shift_tokens(const Queue& queue, const ShiftTokensArgs& args) {
 }
 
 void launch_place_drafts(const Queue& queue, const PlaceDraftsArgs& args) {
-  const unsigned blocks = ceil_div(std::max(args.rows, args.slot_count), kThreads);
+  const unsigned blocks = ceil_div(args.sequences.count * args.block_rows, kThreads);
   launch(queue, place_drafts, {blocks, kThreads}, args);
+}
+
+void launch_store_drafts(const Queue& queue, const StoreDraftsArgs& args) {
+  const unsigned blocks = ceil_div(args.sequences.count, kThreads);
+  launch(queue, store_drafts, {blocks, kThreads}, args);
 }
 
 }  // namespace sailfin::cuda

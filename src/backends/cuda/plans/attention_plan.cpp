@@ -52,10 +52,11 @@ void add_prefill_tiles(const AttentionShape& shape, const SequenceSpan& sequence
 DecodeSequence decode_of(const AttentionShape& shape, const Step& step, const SequenceSpan& span,
                          int first, int rows) {
   const int least = span.least_position() + first;
+  const int ahead = keys_ahead(shape, step, span.first_row + first + rows - 1);
   return {.row = span.first_row + first,
           .first_page = span.first_page,
           .first_key = first_visible_key(shape.window, least),
-          .end_key = read_keys(shape, least + span.slack + rows),
+          .end_key = read_keys(shape, least + span.slack + rows + ahead),
           .rows = rows,
           .position = span.slack == 0 ? least : kUnknown,
           .settled_end = step.settled_keys(span)};
@@ -115,6 +116,8 @@ AttentionPlanner::AttentionPlanner(const Gpu& gpu, const Tuning& tuning,
 SpanKernel AttentionPlanner::span_kernel(const Step& step) const {
   if (step.decode_rows <= 1 || shape_.is_sparse()) return SpanKernel::kRows;
   if (is_deterministic_) return SpanKernel::kSpans;
+  // The kernels for prefills are causal.
+  if (shape_.sees_whole_span) return gpu_.has.wgmma ? SpanKernel::kSpans : SpanKernel::kRows;
   const int widest = step.rows <= kMostWideSpanRows ? span_queries_ : span_queries_ / 2;
   return gpu_.has.wgmma && step.decode_rows * heads_ <= widest ? SpanKernel::kSpans
                                                                : SpanKernel::kTiles;

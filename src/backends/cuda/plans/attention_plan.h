@@ -158,6 +158,11 @@ SAILFIN_HOST_DEVICE inline int first_visible_key(int window, int position) {
   return window > 0 && position >= window ? position + 1 - window : 0;
 }
 
+/// How many keys after its own a decode's row sees.
+SAILFIN_HOST_DEVICE inline int keys_ahead(const AttentionShape& shape, const Step& step, int row) {
+  return shape.sees_whole_span ? step.decode_rows - 1 - row % step.decode_rows : 0;
+}
+
 struct DecodeGrid {
   int blocks = 0;
   /// In a block.

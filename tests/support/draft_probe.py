@@ -41,7 +41,8 @@ def draft(target, drafter):
     Each has the `position` of the newest token, that token and all drafts so far as `newest`, and
     the `logits` of its own drafts.
     """
-    config = json.dumps({"model": str(drafter), "quantization": "none"})
+    keys = {"quantization": "none", "enable_adaptive_verification": False}
+    config = json.dumps({"model": str(drafter), **keys})
     wish = json.dumps({"prompt": PROMPT, "favoured": FAVOURED})
     command = [program("draft_probe"), DEVICE, DTYPE, target, config, wish]
     probe = subprocess.run(command, capture_output=True, text=True, timeout=120)

@@ -23,13 +23,14 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import asdict, fields
 from pathlib import Path
+from typing import Any
 
 from speed.breakdown import break_down, breakdown_table
 from speed.case import PEER_PACKAGES, Case
 from speed.floors import parse_step
 from speed.processes import BenchError
-from speed.results import Report
-from speed.rig import TORCH_PEER, Rig, Settings
+from speed.results import OURS, Report
+from speed.rig import TORCH_PEER, VLLM, Rig, Settings
 from speed.runner import Runner
 from speed.shape import Shape
 from speed.suites import all_cases, select
@@ -57,6 +58,13 @@ def parse_positive(text: str) -> float:
     return float(text)
 
 
+def parse_keys(text: str) -> dict[str, Any]:
+    with contextlib.suppress(ValueError):
+        if isinstance(keys := json.loads(text), dict):
+            return keys
+    raise argparse.ArgumentTypeError(f"{text} is not a JSON object")
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -72,6 +80,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--timeout", type=parse_positive, default=300, help="seconds for a start or a figure")
     add("--logs", type=Path, metavar="DIR", help="keep each program's output here")
     add("--vllm-flags", type=shlex.split, default=[], help="as in --vllm-flags=--enforce-eager")
+    add("--drafter-keys", type=parse_keys, default={}, help="JSON for our --speculative-config")
+    add("--vllm-drafter-keys", type=parse_keys, default={}, help="the same for vLLM's")
     add("--real-model", default=REAL_MODEL, help="for V6: a folder, or a name on the hub")
     add("--shape", type=parse_shape, default=Shape(), help="as in layers=2,hidden=64")
     add("--device", choices=["cuda", "cpu"], default="cuda", help="cpu is for tests")
@@ -95,6 +105,7 @@ def open_rig(arguments: argparse.Namespace) -> Iterator[Rig]:
         arguments.timeout,
         arguments.vllm_flags,
         arguments.real_model,
+        {OURS: arguments.drafter_keys, VLLM: arguments.vllm_drafter_keys},
     )
     with tempfile.TemporaryDirectory(prefix="sailfin-rows-") as scratch:
         logs = arguments.logs or Path(scratch)

@@ -37,6 +37,8 @@ class Case:
     ours: Callable[[Rig], Timing]
     # Each gives seconds.
     peers: dict[str, Callable[[Rig], float]] = field(default_factory=dict)
-    # Peers that need no package, and so are timed right after ours in every run.
+    # Peers that need no package, and so are timed after ours in every run.
     baselines: dict[str, Callable[[Rig], float]] = field(default_factory=dict)
     needs_fp8_rate: bool = False
+    # Its baselines need another server, so they wait until all of ours are timed, and share it.
+    defers_baselines: bool = False

@@ -56,6 +56,8 @@ class Settings:
     vllm_flags: list[str]
     # A folder or a name on the hub.
     real_model: str
+    # For each engine, what it adds to the speculative config of a drafter with weights.
+    drafter_keys: dict[str, dict[str, Any]]
 
 
 class Rig:
@@ -170,15 +172,16 @@ class Rig:
         return self._bench("serve", [*address, *prompts, *flags])[0][0]
 
     def real_bench(self, server_flags: Command, flags: Command) -> Any:
-        """The same for our server of the model with real weights, which starts anew."""
-        self._release()
+        """The same for our server of the model with real weights."""
         model = self.settings.real_model
         command: Command = [self._program("sailfin"), "serve", model, *server_flags]
         command = [*command, "--device", self.settings.device]
-        with Server(command, self._log("sailfin"), self.settings.timeout, {}) as server:
-            server.await_first_token(model)
-            address: Command = ["--host", HOST, "--port", server.port]
-            return self._bench("serve", [*address, "--no-progress", *flags])[0][0]
+        server = self._hold(
+            str(command), lambda: Server(command, self._log("sailfin"), self.settings.timeout, {})
+        )
+        server.await_first_token(model)
+        address: Command = ["--host", HOST, "--port", server.port]
+        return self._bench("serve", [*address, "--no-progress", *flags])[0][0]
 
     def start_seconds(self, engine: str) -> float:
         """From the start of that engine's first server of the unquantized model to its token."""
@@ -218,7 +221,9 @@ class Rig:
         if not drafter:
             # Random weights loop, so lookup would flatter us.
             return ["--speculative-config", "none"] if engine == OURS else []
-        config = drafter.speculative_config(self._folder(drafter) if drafter.has_weights else None)
+        config = drafter.speculative_config()
+        if drafter.has_weights:
+            config |= {"model": str(self._folder(drafter)), **self.settings.drafter_keys[engine]}
         return ["--speculative-config", json.dumps(config)]
 
     def _op_bench(self) -> Worker:

@@ -31,13 +31,20 @@ class Runner:
         self._measure_ceilings(any(case.needs_fp8_rate for case in cases))
         for case in cases:
             self._record(case, OURS, partial(self._time_our_case, case))
-            for name, measure in case.baselines.items():
-                self._record(case, name, partial(measure, self._rig))
+            if not case.defers_baselines:
+                self._time_baselines(case)
+        for case in cases:
+            if case.defers_baselines:
+                self._time_baselines(case)
 
     def time_peers(self, cases: list[Case], peers: tuple[str, ...]) -> None:
         for case in cases:
             for peer in filter(case.peers.__contains__, peers):
                 self._record(case, peer, partial(case.peers[peer], self._rig))
+
+    def _time_baselines(self, case: Case) -> None:
+        for name, measure in case.baselines.items():
+            self._record(case, name, partial(measure, self._rig))
 
     def _measure_ceilings(self, needs_fp8_rate: bool) -> None:
         try:

@@ -1,5 +1,6 @@
-"""Rows V1, V2, V5 and V6: speculative decoding."""
+"""Rows V1 to V3, V5 and V6: speculative decoding."""
 
+import functools
 import json
 from pathlib import Path
 from typing import Any
@@ -15,12 +16,13 @@ from speed.shape import Shape
 from speed.step_rows import last_starters_step, lengths
 
 PLAIN = "no speculation"
-TITLES = {"ngram": "Lookup", "eagle3": "EAGLE-3"}
+TITLES = {"ngram": "Lookup", "eagle3": "EAGLE-3", "dflash": "DFlash2"}
 # What each model's authors advise.
 LLAMA_SAMPLING: Command = ["--temperature", 0.6, "--top-p", 0.9]
 SMOLLM_SAMPLING: Command = ["--temperature", 0.2, "--top-p", 0.9]
 CONTEXT = 2048
 REPLY_TOKENS = 512
+INPUT_LEN, OUTPUT_LEN = 1000, 200
 SHORTEST_SHARE = 0.8
 REQUESTS_PER_CLIENT = 4
 
@@ -64,29 +66,32 @@ def decode_case(row: str, drafter: Drafter, clients: int, targets: list[Target])
     return Case(row, work, MILLISECONDS, targets, ours, peers)
 
 
+# Several drafters are judged against one run without any.
+@functools.cache
+def serve_load(rig: Rig, engine: str, model: Model, clients: int, count: int) -> Any:
+    load = [*lengths(INPUT_LEN, OUTPUT_LEN), "--random-range-ratio", SHORTEST_SHARE]
+    load += ["--num-prompts", count, "--max-concurrency", clients, *LLAMA_SAMPLING]
+    record = rig.serve_bench(engine, [*load, "--num-warmups", min(clients, count)], model)
+    return checked(record, int(count * OUTPUT_LEN * SHORTEST_SHARE))
+
+
 def load_case(row: str, drafter: Drafter, clients: int, target: Target, scale: float) -> Case:
     """Against vLLM with the same drafter, or against Sailfin with none."""
-    input_len, output_len = 1000, 200
     count = scaled(REQUESTS_PER_CLIENT * clients, scale)
     model = Model(drafter.target, drafter=drafter)
-
-    def serve(rig: Rig, engine: str, served: Model) -> Any:
-        load = [*lengths(input_len, output_len), "--random-range-ratio", SHORTEST_SHARE]
-        load += ["--num-prompts", count, "--max-concurrency", clients, *LLAMA_SAMPLING]
-        record = rig.serve_bench(engine, [*load, "--num-warmups", min(clients, count)], served)
-        return checked(record, int(count * output_len * SHORTEST_SHARE))
+    serve = functools.partial(serve_load, clients=clients, count=count)
 
     def ours(rig: Rig) -> Timing:
         record = serve(rig, OURS, model)
         return Timing(record["duration"], note=note_of(record))
 
-    work = f"{title_of(drafter, clients)}, {count} requests of {input_len}/{output_len}"
+    work = f"{title_of(drafter, clients)}, {count} requests of {INPUT_LEN}/{OUTPUT_LEN}"
     unit = Unit("requests/s", count, is_rate=True)
     if target.against == VLLM:
         peers = {VLLM: lambda rig: serve(rig, VLLM, model)["duration"]}
         return Case(row, work, unit, [target], ours, peers)
     baselines = {PLAIN: lambda rig: serve(rig, OURS, rig.model)["duration"]}
-    return Case(row, work, unit, [target], ours, baselines=baselines)
+    return Case(row, work, unit, [target], ours, baselines=baselines, defers_baselines=True)
 
 
 def real_text_case(work: str, prompts: list[str], speedup: float) -> Case:
@@ -110,7 +115,8 @@ def real_text_case(work: str, prompts: list[str], speedup: float) -> Case:
 
     baselines = {PLAIN: lambda rig: token_seconds(serve(rig, ["--speculative-config", "none"]))}
     work = f"Real weights and no flags, a token of {work}"
-    return Case("V6", work, MILLISECONDS, [Target(speedup, PLAIN)], ours, baselines=baselines)
+    targets = [Target(speedup, PLAIN)]
+    return Case("V6", work, MILLISECONDS, targets, ours, baselines=baselines, defers_baselines=True)
 
 
 def edit_prompts() -> list[str]:
@@ -120,11 +126,14 @@ def edit_prompts() -> list[str]:
 
 def cases(shape: Shape, scale: float) -> list[Case]:
     eagle = Drafter(shape, "eagle3", 4, 3.0)
+    dflash = Drafter(shape, "dflash", 7, 4.5)
     failing = [Drafter(shape, "ngram", 4, 1.05), Drafter(shape, "eagle3", 4, 1.05)]
     return [
         decode_case("V1", eagle, 1, [Target(1.5e-3, TIME_LIMIT), Target(1.3, VLLM)]),
         load_case("V2", eagle, 8, Target(1.35, VLLM), scale),
         load_case("V2", eagle, 32, Target(1.1, VLLM), scale),
+        decode_case("V3", dflash, 1, [Target(0.82), Target(1.4, VLLM)]),
+        decode_case("V3", dflash, 8, [Target(0.72), Target(1.4, VLLM)]),
         *(
             load_case("V5", drafter, clients, Target(0.97, PLAIN), scale)
             for drafter in failing

@@ -191,13 +191,13 @@ def test_overlap_is_judged_by_the_share_of_the_link_that_it_hides(script):
 
 
 def test_drafters_are_served_on_both_sides_with_pinned_acceptance(script):
-    script.run(f"V1 V2 --shape {TINY},layers=8 --scale 0.05 --logs {script.folder}/logs", [0, 1])
+    script.run(f"V1 V2 V3 --shape {TINY},layers=8 --scale 0.05 --logs {script.folder}/logs", [0, 1])
     sides = [set(result["seconds"]) for result in script.results()]
     served = {"Sailfin", "vLLM"}
-    assert sides == [served | {"floor"}, served, served]
+    assert sides == [served | {"floor"}, served, served, *[served | {"floor"}] * 2]
     for pattern in ("sailfin-*", "vllm-*"):
         logs = "".join(path.read_text() for path in sorted(script.folder.glob(f"logs/{pattern}")))
-        assert re.findall(r"pinned at ([\d.]+)", logs) == ["3"]
+        assert re.findall(r"pinned at ([\d.]+)", logs) == ["3", "4.5"]
 
 
 def test_failing_drafts_are_judged_against_a_server_without_any(script):
@@ -205,8 +205,16 @@ def test_failing_drafts_are_judged_against_a_server_without_any(script):
     assert [set(each["seconds"]) for each in script.results()] == [
         {"Sailfin", "no speculation"}
     ] * 6
-    logs = [(script.folder / f"logs/sailfin-{count}.log").read_text() for count in (1, 2)]
-    assert ["pinned at 1.05" in log for log in logs] == [True, False]
+    logs = [path.read_text() for path in sorted(script.folder.glob("logs/sailfin-*"))]
+    assert ["pinned at 1.05" in log for log in logs] == [True, True, False]
+
+
+def test_each_side_gets_its_own_keys_for_the_drafter(script):
+    keys = '--drafter-keys {"synthetic_acceptance_length":2}'
+    keys += ' --vllm-drafter-keys {"synthetic_acceptance_length":4}'
+    script.run(f"V1 --shape {TINY},layers=8 --logs {script.folder}/logs {keys}", [0, 1])
+    logs = [(script.folder / f"logs/{name}-1.log").read_text() for name in ("sailfin", "vllm")]
+    assert re.findall(r"pinned at ([\d.]+)", "".join(logs)) == ["2", "4"]
 
 
 def test_real_text_is_timed_with_and_without_speculation(script, tmp_path):

@@ -49,6 +49,7 @@ LEAST_OPEN_SHARE = 0.9
 MOST_GROWTH_MIB = 16
 MOST_IDLE_PERCENT = 1
 SAMPLES = 40
+DRAFT_COUNTER = re.compile(r"^vllm:spec_decode_num_(draft|accepted)_tokens_total\S* (\S+)", re.M)
 PATIENCE = 600
 
 
@@ -162,6 +163,12 @@ class Clients:
         async with self.session.get("/server_info") as response:
             return dict(await response.json())
 
+    async def drafts(self) -> Counter[str]:
+        """Empty if the server does not speculate."""
+        async with self.session.get("/metrics") as response:
+            counts = DRAFT_COUNTER.findall(await response.text())
+        return Counter({name: int(float(count)) for name, count in counts})
+
     async def learn_answers(self, count: int) -> None:
         """One request at a time, and each with a salt of its own, so that nothing is cached."""
         for body in make_requests(count, (await self.info())["vocab_size"], self.draw):
@@ -224,13 +231,15 @@ async def overload(clients: Clients, server: Process, streams: int, seconds: flo
             samples.append(Sample(clients.open_streams, server.resident_mib()))
         return samples
 
-    before, start = await clients.info(), time.monotonic()
+    before, drafts_before, start = await clients.info(), await clients.drafts(), time.monotonic()
     visits = asyncio.gather(*(clients.visit_until(start + seconds) for _ in range(streams)))
     first, gpu_halfway = await watch_half(), await asyncio.to_thread(gpu_mib)
     second, gpu_end = await watch_half(), await asyncio.to_thread(gpu_mib)
     await visits
     counts, open_streams = clients.counts, [sample.open_streams for sample in first + second]
     preemptions = (await clients.info())["preemptions"] - before["preemptions"]
+    drafts = await clients.drafts()
+    drafts.subtract(drafts_before)
     figures = [
         Figure("Device", before["device"]),
         Figure("Time", f"{seconds:.0f} s, and {time.monotonic() - start - seconds:.0f} s to end"),
@@ -253,6 +262,9 @@ async def overload(clients: Clients, server: Process, streams: int, seconds: flo
             "Resident memory", *(max(s.resident_mib for s in half) for half in (first, second))
         ),
     ]
+    if drafts:
+        value = f"{drafts['accepted']} accepted of {drafts['draft']}"
+        figures.append(Figure("Drafts", value))
     if gpu_halfway is not None and gpu_end is not None:
         figures.append(flatness("GPU memory", gpu_halfway, gpu_end))
     return figures

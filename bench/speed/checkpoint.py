@@ -1,4 +1,4 @@
-"""Writes a safetensors folder quickly, for timing the loader."""
+"""Writes safetensors folders of random weights quickly."""
 
 import json
 import math
@@ -7,6 +7,7 @@ import struct
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from speed.drafter import EAGLE_TAPS, Drafter
 from speed.model import Model, write_config
 from speed.shape import BFLOAT16_BYTES, Shape
 
@@ -15,19 +16,23 @@ Tensors = dict[str, tuple[int, ...]]
 PATTERN_BYTES = 1 << 22
 
 
-def shards_of(shape: Shape) -> list[Tensors]:
-    table = (shape.vocab, shape.hidden)
-    layer: Tensors = {
+def layer_of(shape: Shape, attention_input: int) -> Tensors:
+    return {
         "input_layernorm": (shape.hidden,),
         "post_attention_layernorm": (shape.hidden,),
-        "self_attn.q_proj": (shape.query_width, shape.hidden),
-        "self_attn.k_proj": (shape.kv_width, shape.hidden),
-        "self_attn.v_proj": (shape.kv_width, shape.hidden),
+        "self_attn.q_proj": (shape.query_width, attention_input),
+        "self_attn.k_proj": (shape.kv_width, attention_input),
+        "self_attn.v_proj": (shape.kv_width, attention_input),
         "self_attn.o_proj": (shape.hidden, shape.query_width),
         "mlp.gate_proj": (shape.intermediate, shape.hidden),
         "mlp.up_proj": (shape.intermediate, shape.hidden),
         "mlp.down_proj": (shape.hidden, shape.intermediate),
     }
+
+
+def shards_of(shape: Shape) -> list[Tensors]:
+    table = (shape.vocab, shape.hidden)
+    layer = layer_of(shape, shape.hidden)
     return [
         {"model.embed_tokens.weight": table},
         {"model.norm.weight": (shape.hidden,), "lm_head.weight": table},
@@ -75,3 +80,13 @@ def write_checkpoint(shape: Shape, folder: Path) -> None:
     pattern = small_random_values()
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda file: write_shard(folder / file, shards[file], pattern), shards))
+
+
+def write_eagle_weights(drafter: Drafter, folder: Path) -> None:
+    width = drafter.target.hidden
+    layer = layer_of(drafter.target, 2 * width) | {"hidden_norm": (width,)}
+    tensors = {f"midlayer.{name}.weight": size for name, size in layer.items()}
+    tensors["fc.weight"] = (width, EAGLE_TAPS * width)
+    tensors["norm.weight"] = (width,)
+    tensors["lm_head.weight"] = (drafter.eagle_vocab, width)
+    write_shard(folder / "model.safetensors", tensors, small_random_values())

@@ -45,7 +45,7 @@ class Drafter:
         if self.method == "eagle3":
             return replace(self.target, layers=1).config() | {
                 "architectures": ["LlamaForCausalLMEagle3"],
-                "draft_vocab_size": self._eagle_vocab,
+                "draft_vocab_size": self.eagle_vocab,
             }
         # The taps are spread evenly from the second layer to the third from the end.
         span = max(self.target.layers - 4, 0) / (DFLASH_LAYERS - 1)
@@ -74,7 +74,7 @@ class Drafter:
         return [cost.times(1 / self.pinned_length) for cost in costs]
 
     @property
-    def _eagle_vocab(self) -> int:
+    def eagle_vocab(self) -> int:
         return min(EAGLE_VOCAB, self.target.vocab)
 
     def _eagle_costs(self, block: Sequences) -> list[Cost]:
@@ -84,7 +84,7 @@ class Drafter:
             # Its QKV also reads the embedding.
             gemm_cost(*shape.layer_matrices()["qkv"], count),
             attention_cost(shape, [replace(block, rows=1)]),
-            gemm_cost(self._eagle_vocab, shape.hidden, count),
+            gemm_cost(self.eagle_vocab, shape.hidden, count),
         ]
         taps = gemm_cost(shape.hidden, EAGLE_TAPS * shape.hidden, count)
         return [taps, *(cost.times(self.drafts) for cost in one_draft)]

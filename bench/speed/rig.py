@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from speed.checkpoint import write_eagle_weights
 from speed.drafter import Drafter
 from speed.floors import Ceilings, Sequences, layer_gemm_costs
 from speed.model import Model, Servable, write_config
@@ -222,6 +223,10 @@ class Rig:
             # Random weights loop, so lookup would flatter us.
             return ["--speculative-config", "none"] if engine == OURS else []
         config = drafter.speculative_config()
+        if engine == VLLM and drafter.method == "eagle3":
+            # A dummy head would draft with the target's whole lm_head, in place of its small one.
+            write_eagle_weights(drafter, self._folder(drafter))
+            config["draft_load_config"] = {"load_format": "safetensors"}
         if drafter.has_weights:
             config |= {"model": str(self._folder(drafter)), **self.settings.drafter_keys[engine]}
         return ["--speculative-config", json.dumps(config)]

@@ -6,6 +6,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("SAILFIN_BUILD_DIR", ROOT / "build")).resolve()
 REAL_MODEL = os.environ.get("SAILFIN_TEST_MODEL", "HuggingFaceTB/SmolLM2-135M-Instruct")
+LARGER_MODEL = os.environ.get("SAILFIN_TEST_LARGER_MODEL", "HuggingFaceTB/SmolLM2-1.7B-Instruct")
 
 
 def program(name):
@@ -14,11 +15,11 @@ def program(name):
     return path
 
 
-def real_model_folder():
-    """The real model's files, downloaded by huggingface_hub unless REAL_MODEL is a folder."""
-    if Path(REAL_MODEL).is_dir():
-        return Path(REAL_MODEL)
+def real_model_folder(name=REAL_MODEL):
+    """A real model's files, downloaded by huggingface_hub unless it is a folder."""
+    if Path(name).is_dir():
+        return Path(name)
     from huggingface_hub import snapshot_download
 
     wanted = ["model.safetensors", "config.json", "generation_config.json", "token*", "special*"]
-    return Path(snapshot_download(REAL_MODEL, allow_patterns=wanted))
+    return Path(snapshot_download(name, allow_patterns=wanted))

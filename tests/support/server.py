@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import httpx
+from prometheus_client.parser import text_string_to_metric_families
 
 from support.programs import program
 
@@ -72,6 +73,12 @@ class Server:
 
     def info(self):
         return self.http.get("/server_info").raise_for_status().json()
+
+    def draft_counter(self, name):
+        for family in text_string_to_metric_families(self.http.get("/metrics").text):
+            if family.name == f"vllm:spec_decode_num_{name}":
+                return sum(sample.value for sample in family.samples)
+        raise KeyError(name)
 
     def post(self, path, **fields):
         """The JSON reply to a request that must succeed."""

@@ -4,10 +4,12 @@
 #include <chrono>
 #include <cmath>
 #include <numeric>
+#include <optional>
 #include <random>
 
 #include "core/error.h"
 #include "raw_kernels.h"
+#include "recurrent_batch.h"
 #include "routed_batch.h"
 
 namespace sailfin::bench {
@@ -54,13 +56,16 @@ class LayerBench::Run {
     planner.check_support(kType, attention);
     const int index_heads = attention.is_sparse() ? attention.kv_heads + 1 : 0;
     const int qkv_width =
-        (attention.query_heads + 2 * attention.kv_heads + index_heads) * attention.head_dim;
+        ((shape_.is_gated ? 2 : 1) * attention.query_heads + 2 * attention.kv_heads + index_heads) *
+        attention.head_dim;
     const int mlp_width = has_experts() ? shape_.experts : 2 * shape_.intermediate;
     WorkspaceNeeds needs = {
         limits, {attention}, std::max({shape_.hidden, qkv_width, mlp_width}), shape_.vocab};
     if (has_experts()) {
       needs.moe = {{shape_.experts}, shape_.top_k, shape_.hidden, shape_.intermediate};
     }
+    const bool is_recurrent = std::ranges::count(workload.ops, "delta_net") > 0;
+    if (is_recurrent) needs.delta_nets = {shape_.delta_net};
     needs.max_length = std::ranges::max(spans_, {}, &SequenceSpan::context_length).context_length;
     workspace_ = ops_.create_workspace(needs);
     context_ = {bench.stream_.get(), workspace_.get()};
@@ -68,6 +73,7 @@ class LayerBench::Run {
     std::vector<std::byte> plan(planner.attention_plan_bytes(attention, limits));
     planner.plan_attention(context_, attention, spans_, step_, plan);
     plan_ = upload(plan);
+    if (is_recurrent) recurrent_.emplace(bench.device_, context_, shape_.delta_net, spans_, step_);
 
     for (Matrix* matrix : {&normed_, &residual_, &partial_}) *matrix = random_rows(shape_.hidden);
     qkv_ = random_rows(qkv_width);
@@ -115,6 +121,10 @@ class LayerBench::Run {
       return {.bytes = 2.0 * qkv_.bytes()};
     }
     if (op == "attention") return attention(pass);
+    if (op == "delta_net") {
+      ops_.delta_net(context_, recurrent_->args(pass));
+      return {.bytes = recurrent_->bytes()};
+    }
     if (op != "greedy" && op != "top_p") fail("there is no op '{}'", op);
     ops_.sample(context_, {.logits = logits_,
                            .rows = op == "greedy" ? greedy_rows_ : nucleus_rows_,
@@ -254,8 +264,8 @@ class LayerBench::Run {
   }
 
   Measurement attention(int pass) {
-    ops_.attention(context_,
-                   {qkv_, shape_.attention, step_, plan_, cache(pass), heads_, selection_});
+    ops_.attention(context_, {qkv_, shape_.attention, step_, plan_, cache(pass), heads_, selection_,
+                              shape_.is_gated});
     Measurement cost = {.bytes = 2.0 * heads_.bytes()};
     for (const SequenceSpan& span : spans_) {
       const double keys = count_read_keys(shape_.attention.sparse, span);
@@ -305,6 +315,7 @@ class LayerBench::Run {
   /// No op writes it, so that the routes stay as they were counted.
   Matrix routed_input_;
   std::map<int, RoutedBatch> routed_;
+  std::optional<RecurrentBatch> recurrent_;
   const SampleRow* greedy_rows_ = nullptr;
   const SampleRow* nucleus_rows_ = nullptr;
   std::int32_t* drawn_ = nullptr;

@@ -25,6 +25,9 @@ struct LayerShape {
                               .head_dim = 128,
                               .page_size = 64,
                               .sparse = {.block_size = 128, .local_blocks = 1}};
+  bool is_gated = false;
+  DeltaNetShape delta_net = {
+      .key_heads = 16, .value_heads = 48, .key_dim = 128, .value_dim = 128, .taps = 4};
 };
 
 struct Workload {

@@ -15,6 +15,9 @@
 // With `experts`, `intermediate` is that of one expert. `moe` is the router's product and Ops::moe,
 // and `moe_only` the latter alone.
 //
+// `delta_net` has `value_heads` and `key_heads` of 128, by default the 48 and 16 of Qwen3.5-27B.
+// `gated=1` is AttentionArgs::is_gated.
+//
 // With `sparse_blocks`, attention reads so many blocks of `sparse_block_size` keys, which `select`
 // chooses. `contended=1` is Context::is_contended. `slack` and `decode_rows` are those of Workload.
 
@@ -71,6 +74,8 @@ Workload parse_workload(const std::string& line) {
                                              {"window", &attention.window},
                                              {"slack", &workload.slack},
                                              {"decode_rows", &workload.decode_rows},
+                                             {"value_heads", &workload.shape.delta_net.value_heads},
+                                             {"key_heads", &workload.shape.delta_net.key_heads},
                                              {"experts", &workload.shape.experts},
                                              {"top_k", &workload.shape.top_k},
                                              {"sparse_blocks", &attention.sparse.blocks},
@@ -90,6 +95,8 @@ Workload parse_workload(const std::string& line) {
       workload.cache_type = value == "fp8" ? DType::kFloat8 : DType::kBFloat16;
     } else if (key == "contended") {
       workload.is_contended = value == "1";
+    } else if (key == "gated") {
+      workload.shape.is_gated = value == "1";
     } else if (key == "seconds") {
       workload.seconds = std::stod(value);
     } else if (key == "tuning") {

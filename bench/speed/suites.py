@@ -2,6 +2,7 @@
 
 from speed import (
     attention_rows,
+    delta_net_rows,
     load_rows,
     moe_rows,
     overlap_rows,
@@ -18,6 +19,7 @@ from speed.shape import Shape
 def all_cases(shape: Shape, scale: float) -> list[Case]:
     cases = [
         *attention_rows.cases(shape),
+        *delta_net_rows.cases(),
         *step_rows.cases(shape),
         *load_rows.cases(shape, scale),
         *quantized_rows.cases(shape, scale),

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 namespace sailfin::harness {
 namespace {
@@ -59,7 +60,8 @@ AttentionRunner::AttentionRunner(TestBench& bench, Random& random, const PagedCa
       cache_(cache),
       options_(options),
       step_(bench, cache, limits,
-            options.lacks_indexer ? cache.first_index_column() : cache.qkv_width()),
+            (options.lacks_indexer ? cache.first_index_column() : cache.qkv_width()) +
+                (options.is_gated ? cache.shape().query_heads * cache.shape().head_dim : 0)),
       output_(bench.poisoned(limits.rows,
                              std::int64_t{cache.shape().query_heads} * cache.shape().head_dim,
                              bench.activation_type())) {
@@ -77,7 +79,14 @@ void AttentionRunner::prepare(const std::vector<Chunk>& chunks) {
   chunks_ = chunks;
   queries_ =
       random_.matrix(count_rows(chunks), output_.columns, output_.type, options_.query_bound);
-  step_.load(chunks, queries_, 0);
+  if (options_.is_gated) gates_ = random_.matrix(queries_.rows, queries_.columns, output_.type, 4);
+  HostMatrix qkv(queries_.rows, step_.qkv().columns);
+  std::ranges::fill(qkv.values, std::numeric_limits<float>::quiet_NaN());
+  for (std::int64_t row = 0; row < qkv.rows; ++row) {
+    std::copy_n(queries_.row(row), queries_.columns, qkv.row(row));
+    std::copy_n(gates_.row(row), gates_.columns, qkv.row(row + 1) - gates_.columns);
+  }
+  step_.load(chunks, qkv, 0);
 
   bench_.poison(output_.data, output_.bytes());
   const Matrix padding = output_.slice(queries_.rows, output_.rows - queries_.rows);
@@ -95,7 +104,8 @@ void AttentionRunner::launch() {
                                            .plan = step_.plan(),
                                            .cache = planes,
                                            .output = output_,
-                                           .selection = selection_});
+                                           .selection = selection_,
+                                           .is_gated = options_.is_gated});
 }
 
 void AttentionRunner::check() {
@@ -185,6 +195,10 @@ std::vector<Expected> AttentionRunner::expected_head(int row, int sequence, int 
         weight_error * std::sqrt(squares[i]) + smallest_step(type) * std::sqrt(count);
     expected[i] = {sums[i], kSpread * spread + weight_error * std::abs(sums[i]) +
                                 rounding_error(type, sums[i])};
+    if (!options_.is_gated) continue;
+    const double gate = 1 / (1 + std::exp(-double{gates_.row(row)[head * head_dim + i]}));
+    expected[i] = {sums[i] * gate,
+                   expected[i].tolerance * gate + rounding_error(type, sums[i] * gate)};
   }
   return expected;
 }

@@ -15,6 +15,7 @@ struct AttentionOptions {
   double key_error = 0;
   /// For a sparse shape: whether the layer has neither index heads nor index keys.
   bool lacks_indexer = false;
+  bool is_gated = false;
 };
 
 /// Runs steps of a fixed number of rows, all at the same addresses and on one workspace.
@@ -53,6 +54,8 @@ class AttentionRunner {
   std::int32_t* selection_ = nullptr;
   std::vector<Chunk> chunks_;
   HostMatrix queries_;
+  /// Empty unless the layer is gated.
+  HostMatrix gates_;
 };
 
 }  // namespace sailfin::harness

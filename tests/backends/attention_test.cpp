@@ -37,6 +37,8 @@ constexpr AttentionShape kNarrow = {
     .query_heads = 6, .kv_heads = 2, .head_dim = 64, .page_size = 16};
 constexpr AttentionShape kWide = {
     .query_heads = 4, .kv_heads = 1, .head_dim = 128, .page_size = 32};
+constexpr AttentionShape kWidest = {
+    .query_heads = 3, .kv_heads = 1, .head_dim = 256, .page_size = 64};
 
 const std::vector<Work> kMixedStep = {{1, 300}, {37, 37}, {1, 1}, {2, 530}, {1, 65}, {40, 270}};
 
@@ -66,9 +68,8 @@ class AttentionTest : public OpTest {
         .run_and_check(chunks);
   }
 
-  void check_both_widths(const std::vector<Work>& work, Variation variation = {}) {
-    check(kNarrow, work, variation);
-    check(kWide, work, variation);
+  void check_each_width(const std::vector<Work>& work, Variation variation = {}) {
+    for (const AttentionShape& shape : {kNarrow, kWide, kWidest}) check(shape, work, variation);
   }
 
   std::vector<int> random_lengths(int count, int longest) {
@@ -79,44 +80,44 @@ class AttentionTest : public OpTest {
 };
 
 TEST_P(AttentionTest, DecodesAtTheEdgesOfPagesAndTiles) {
-  check_both_widths(
+  check_each_width(
       decodes({1, 2, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129, 255, 256, 257, 513}));
 }
 
 TEST_P(AttentionTest, DecodesOneSequenceAlone) {
-  for (const int length : {1, 17, 256, 1025, 5003}) check_both_widths(decodes({length}));
+  for (const int length : {1, 17, 256, 1025, 5003}) check_each_width(decodes({length}));
 }
 
 TEST_P(AttentionTest, DecodesOneLongSequenceAmongManyShort) {
   std::vector<int> lengths = random_lengths(60, 40);
   lengths[23] = 6001;
-  check_both_widths(decodes(lengths));
+  check_each_width(decodes(lengths));
 }
 
 TEST_P(AttentionTest, DecodesHundredsOfSequences) {
-  check_both_widths(decodes(random_lengths(261, 70)));
+  check_each_width(decodes(random_lengths(261, 70)));
 }
 
 TEST_P(AttentionTest, PrefillsWholePrompts) {
-  check_both_widths({{2, 2}, {15, 15}, {16, 16}, {17, 17}, {64, 64}, {65, 65}, {129, 129}});
-  check_both_widths({{600, 600}});
+  check_each_width({{2, 2}, {15, 15}, {16, 16}, {17, 17}, {64, 64}, {65, 65}, {129, 129}});
+  check_each_width({{600, 600}});
 }
 
 TEST_P(AttentionTest, PrefillsAfterACachedPrefix) {
-  check_both_widths({{2, 3}, {3, 1000}, {16, 32}, {33, 270}, {128, 256}, {130, 141}});
-  check_both_widths({{2, 3001}});
-  check_both_widths({{33, 3001}});
-  check_both_widths({{200, 5000}, {40, 40}, {3, 900}});
+  check_each_width({{2, 3}, {3, 1000}, {16, 32}, {33, 270}, {128, 256}, {130, 141}});
+  check_each_width({{2, 3001}});
+  check_each_width({{33, 3001}});
+  check_each_width({{200, 5000}, {40, 40}, {3, 900}});
   check(kNarrow, {{600, 777}});
 }
 
 TEST_P(AttentionTest, PrefillsBesideACollective) {
   bench().contend();
-  check_both_widths({{300, 300}, {2, 40}, {40, 4000}});
+  check_each_width({{300, 300}, {2, 40}, {40, 4000}});
 }
 
 TEST_P(AttentionTest, SharesEachKvHeadAmongItsGroup) {
-  for (const int head_dim : {64, 128}) {
+  for (const int head_dim : {64, 128, 256}) {
     for (const int group : {1, 3, 4, 7, 16, 32}) {
       const int kv_heads = group > 4 ? 2 : 3;
       check({group * kv_heads, kv_heads, head_dim, 16}, {{1, 290}, {39, 70}, {1, 5}, {2, 2}});
@@ -125,7 +126,7 @@ TEST_P(AttentionTest, SharesEachKvHeadAmongItsGroup) {
 }
 
 TEST_P(AttentionTest, TakesEveryPageSize) {
-  for (AttentionShape shape : {kNarrow, kWide}) {
+  for (AttentionShape shape : {kNarrow, kWide, kWidest}) {
     for (shape.page_size = 16; shape.page_size <= 256; shape.page_size *= 2) {
       check(shape, kMixedStep);
     }
@@ -133,12 +134,12 @@ TEST_P(AttentionTest, TakesEveryPageSize) {
 }
 
 TEST_P(AttentionTest, TakesAnyEvenHeadSize) {
-  if (!bench().takes_any_shape()) GTEST_SKIP() << "heads are 64 or 128 wide on this device";
+  if (!bench().takes_any_shape()) GTEST_SKIP() << "heads are 64, 128 or 256 wide on this device";
   for (const int head_dim : {2, 6, 16, 34, 80, 258}) check({4, 2, head_dim, 16}, kMixedStep);
 }
 
 TEST_P(AttentionTest, SeesOnlyItsWindow) {
-  for (AttentionShape shape : {kNarrow, kWide}) {
+  for (AttentionShape shape : {kNarrow, kWide, kWidest}) {
     for (const int window : {1, 2, 16, 37, 64, 300}) {
       shape.window = window;
       check(shape, {{1, 700}, {1, window}, {1, window + 1}, {90, 90}, {70, 580}, {2, 257}});
@@ -150,20 +151,24 @@ TEST_P(AttentionTest, SeesOnlyItsWindow) {
 }
 
 TEST_P(AttentionTest, LeavesPaddingRows) {
-  check_both_widths(decodes({40, 700, 3}), {.padding_rows = 13});
-  check_both_widths(kMixedStep, {.padding_rows = 5});
+  check_each_width(decodes({40, 700, 3}), {.padding_rows = 13});
+  check_each_width(kMixedStep, {.padding_rows = 5});
+}
+
+TEST_P(AttentionTest, GatesItsOutput) {
+  check_each_width(kMixedStep, {.padding_rows = 3, .options = {.is_gated = true}});
 }
 
 TEST_P(AttentionTest, SurvivesScoresWhoseExponentialOverflows) {
-  check_both_widths(kMixedStep, {.options = {.query_bound = 200}});
-  check_both_widths(decodes({2500}), {.options = {.query_bound = 200}});
+  check_each_width(kMixedStep, {.options = {.query_bound = 200}});
+  check_each_width(decodes({2500}), {.options = {.query_bound = 200}});
 }
 
 TEST_P(AttentionTest, CountsEveryKeyOnce) {
   const Variation counting = {.options = {.query_bound = 0}, .counts_keys = true};
-  check_both_widths(decodes({2049}), counting);
-  check_both_widths({{1, 1500}, {1, 3}, {140, 900}, {1, 1024}}, counting);
-  check_both_widths({{70, 4100}}, counting);
+  check_each_width(decodes({2049}), counting);
+  check_each_width({{1, 1500}, {1, 3}, {140, 900}, {1, 1024}}, counting);
+  check_each_width({{70, 4100}}, counting);
   AttentionShape windowed = kNarrow;
   windowed.window = 700;
   check(windowed, {{1, 1500}, {140, 900}}, counting);
@@ -186,7 +191,7 @@ TEST_P(AttentionTest, StepsAndLayersShareOneWorkspace) {
 TEST_P(AttentionTest, AGraphFollowsANewPlan) {
   if (!bench().planner().is_asynchronous()) GTEST_SKIP() << "this device has no graphs";
   const std::vector<Work> work = decodes({1, 4100, 30, 700, 16, 129, 2, 64, 1500, 33});
-  for (const AttentionShape& shape : {kNarrow, kWide}) {
+  for (const AttentionShape& shape : {kNarrow, kWide, kWidest}) {
     PagedCache cache(bench(), random(), shape, lengths_of(work));
     cache.fill();
     AttentionRunner runner(bench(), random(), cache, {.rows = 8, .sequences = 8});

@@ -13,6 +13,8 @@ constexpr AttentionShape kNarrow = {
     .query_heads = 6, .kv_heads = 2, .head_dim = 64, .page_size = 16};
 constexpr AttentionShape kWide = {
     .query_heads = 8, .kv_heads = 2, .head_dim = 128, .page_size = 32};
+constexpr AttentionShape kWidest = {
+    .query_heads = 4, .kv_heads = 1, .head_dim = 256, .page_size = 64};
 
 struct Variation {
   int padding_rows = 0;
@@ -63,9 +65,9 @@ class DecodeSpanTest : public OpTest {
     AttentionRunner(bench(), random(), cache, limits, variation.options).run_and_check(chunks);
   }
 
-  void check_both_widths(const std::vector<Chunk>& chunks, const Variation& variation = {},
-                         int window = 0) {
-    for (AttentionShape shape : {kNarrow, kWide}) {
+  void check_each_width(const std::vector<Chunk>& chunks, const Variation& variation = {},
+                        int window = 0) {
+    for (AttentionShape shape : {kNarrow, kWide, kWidest}) {
       shape.window = window;
       check(shape, chunks, variation);
     }
@@ -84,37 +86,37 @@ class DecodeSpanTest : public OpTest {
 
 TEST_P(DecodeSpanTest, FindsTheLengthOfOneRow) {
   in_both_modes([&] {
-    check_both_widths(random_spans(30, 1, 600), {.padding_rows = 3});
-    check_both_widths(random_spans(5, 1, 600), kFp8);
+    check_each_width(random_spans(30, 1, 600), {.padding_rows = 3});
+    check_each_width(random_spans(5, 1, 600), kFp8);
     // The last piece of the plan's keys is empty, or has a single one.
-    for (const int end : {1, 256, 257, 1024}) check_both_widths({{0, end - 1, end, 0, kMostSlack}});
+    for (const int end : {1, 256, 257, 1024}) check_each_width({{0, end - 1, end, 0, kMostSlack}});
   });
 }
 
 TEST_P(DecodeSpanTest, TakesEachCountOfRows) {
   in_both_modes([&] {
     for (const int rows : {2, 3, 4, 5, 8, 9, 16, 17, 31, kMostDecodeRows}) {
-      check_both_widths({{0, 0, rows}});
-      check_both_widths({{0, 1020, 1020 + rows, 20, 11}});
+      check_each_width({{0, 0, rows}});
+      check_each_width({{0, 1020, 1020 + rows, 20, 11}});
     }
   });
 }
 
 TEST_P(DecodeSpanTest, TakesAnyMixOfSpans) {
   in_both_modes([&] {
-    check_both_widths(random_spans(3, 8, 2500));
-    check_both_widths(random_spans(12, kMostDecodeRows, 700), {.padding_rows = 7});
-    check_both_widths(random_spans(256, 4, 40));
-    check_both_widths(random_spans(100, 8, 700));
-    check_both_widths(random_spans(100, 8, 700), kFp8);
-    check_both_widths(random_spans(12, 16, 700), kFp8);
+    check_each_width(random_spans(3, 8, 2500));
+    check_each_width(random_spans(12, kMostDecodeRows, 700), {.padding_rows = 7});
+    check_each_width(random_spans(256, 4, 40));
+    check_each_width(random_spans(100, 8, 700));
+    check_each_width(random_spans(100, 8, 700), kFp8);
+    check_each_width(random_spans(12, 16, 700), kFp8);
   });
 }
 
 TEST_P(DecodeSpanTest, DecodesBesideACollective) {
   bench().contend();
-  check_both_widths({{0, 3000, 3008, 2, 5}});
-  check_both_widths(random_spans(9, 8, 1500));
+  check_each_width({{0, 3000, 3008, 2, 5}});
+  check_each_width(random_spans(9, 8, 1500));
 }
 
 /// Each step is small enough for the widest kernel, which takes up to 64 queries of a KV head.
@@ -122,15 +124,15 @@ TEST_P(DecodeSpanTest, MergesAnyNumberOfPieces) {
   for (const int length : {400, 900, 2200, 4000, 9000}) {
     for (const int rows : {8, 16}) {
       const std::vector<Chunk> chunks = {{0, length - rows, length, 3, 4}};
-      check_both_widths(chunks, kCounting);
-      check_both_widths(chunks, kFp8);
+      check_each_width(chunks, kCounting);
+      check_each_width(chunks, kFp8);
     }
   }
 }
 
 TEST_P(DecodeSpanTest, SharesEachKvHeadAmongRowsAndHeads) {
   in_both_modes([&] {
-    for (const int head_dim : {64, 128}) {
+    for (const int head_dim : {64, 128, 256}) {
       for (const int group : {1, 2, 5, 7, 8, 12, 16, 20}) {
         for (const int rows : {3, 16})
           check({2 * group, 2, head_dim, 16}, random_spans(4, rows, 600));
@@ -140,24 +142,25 @@ TEST_P(DecodeSpanTest, SharesEachKvHeadAmongRowsAndHeads) {
 }
 
 TEST_P(DecodeSpanTest, TakesEveryPageSize) {
-  AttentionShape shape = kWide;
-  shape.window = 500;
-  for (shape.page_size = 16; shape.page_size <= 256; shape.page_size *= 2) {
-    for (const int rows : {8, kMostDecodeRows}) check(shape, random_spans(6, rows, 1200));
+  for (AttentionShape shape : {kWide, kWidest}) {
+    shape.window = 500;
+    for (shape.page_size = 16; shape.page_size <= 256; shape.page_size *= 2) {
+      for (const int rows : {8, kMostDecodeRows}) check(shape, random_spans(6, rows, 1200));
+    }
   }
 }
 
 TEST_P(DecodeSpanTest, CountsEveryKeyOnce) {
   in_both_modes([&] {
-    check_both_widths({{0, 2044, 2052, 7, 3}}, kCounting);
-    check_both_widths(random_spans(6, kMostDecodeRows, 1500), kCounting);
-    check_both_widths(random_spans(6, 8, 1500), kCounting, 700);
+    check_each_width({{0, 2044, 2052, 7, 3}}, kCounting);
+    check_each_width(random_spans(6, kMostDecodeRows, 1500), kCounting);
+    check_each_width(random_spans(6, 8, 1500), kCounting, 700);
   });
 }
 
 TEST_P(DecodeSpanTest, SurvivesScoresWhoseExponentialOverflows) {
   for (const int rows : {8, 16, kMostDecodeRows})
-    check_both_widths(random_spans(4, rows, 1500), {.options = {.query_bound = 200}});
+    check_each_width(random_spans(4, rows, 1500), {.options = {.query_bound = 200}});
 }
 
 TEST_P(DecodeSpanTest, AFaultyTokenSpoilsItsOwnRowAndThoseAfterIt) {
@@ -183,7 +186,7 @@ TEST_P(DecodeSpanTest, AFaultyTokenSpoilsItsOwnRowAndThoseAfterIt) {
     }
   };
   in_both_modes([&] {
-    for (const AttentionShape& shape : {kNarrow, kWide}) {
+    for (const AttentionShape& shape : {kNarrow, kWide, kWidest}) {
       for (const int rows : {1, 8, 16, kMostDecodeRows}) {
         check_fault(shape, rows, std::nullopt);
         check_fault(shape, rows, kFp8.fp8);
@@ -196,16 +199,16 @@ TEST_P(DecodeSpanTest, IgnoresThePagesBeforeAWindow) {
   in_both_modes([&] {
     for (const int window : {1, 16, 37, 300}) {
       std::vector<Chunk> chunks = random_spans(8, kMostDecodeRows, 700);
-      check_both_widths(chunks, {}, window);
-      for (const int rows : {1, 8, 16}) check_both_widths(random_spans(8, rows, 700), {}, window);
-      check_both_widths(random_spans(8, 8, 700), kFp8, window);
+      check_each_width(chunks, {}, window);
+      for (const int rows : {1, 8, 16}) check_each_width(random_spans(8, rows, 700), {}, window);
+      check_each_width(random_spans(8, 8, 700), kFp8, window);
       // These start at several places in a block of keys.
       for (const int begin : {383, 420, 449, 500, 511}) {
         const int sequence = std::ssize(chunks);
         chunks.push_back({sequence, begin, begin + 33 + sequence});
       }
-      check_both_widths(chunks, {}, window);
-      check_both_widths(chunks, kFp8, window);
+      check_each_width(chunks, {}, window);
+      check_each_width(chunks, kFp8, window);
     }
   });
 }
@@ -246,7 +249,7 @@ TEST_P(DecodeSpanTest, AGraphServesAnyMixOfSpans) {
   };
   in_both_modes([&] {
     for (const int most_rows : {8, 16, kMostDecodeRows}) {
-      for (const AttentionShape& shape : {kNarrow, kWide}) check_graph(shape, most_rows);
+      for (const AttentionShape& shape : {kNarrow, kWide, kWidest}) check_graph(shape, most_rows);
     }
   });
 }

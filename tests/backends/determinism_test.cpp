@@ -187,6 +187,7 @@ TEST_P(DeterminismTest, Attention) {
   check_attention({8, 2, 128, 64}, rows, rows);
   check_attention({6, 2, 64, 16}, 1050, rows);
   check_attention({20, 1, 128, 256}, 800, rows);
+  check_attention({6, 1, 256, 64}, 1050, rows);
   // Segments grow at 8,192 keys.
   check_attention({4, 1, 128, 32}, scaled(8800, 1560), rows);
   check_attention({32, 8, 64, 16}, scaled(2300, 300), rows);
@@ -198,7 +199,7 @@ TEST_P(DeterminismTest, AttentionInAWindow) {
 }
 
 TEST_P(DeterminismTest, AttentionOverAnFp8Cache) {
-  for (const int head_dim : {64, 128}) {
+  for (const int head_dim : {64, 128, 256}) {
     check_attention({8, 2, head_dim, 16}, 1050, scaled(700, 60), Fp8Scales{0.013F, 0.37F});
   }
 }

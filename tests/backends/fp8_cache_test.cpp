@@ -9,6 +9,8 @@ constexpr AttentionShape kNarrow = {
     .query_heads = 6, .kv_heads = 2, .head_dim = 64, .page_size = 16};
 constexpr AttentionShape kWide = {
     .query_heads = 4, .kv_heads = 1, .head_dim = 128, .page_size = 64};
+constexpr AttentionShape kWidest = {
+    .query_heads = 2, .kv_heads = 1, .head_dim = 256, .page_size = 32};
 constexpr Fp8Scales kOddScales = {.key = 0.013F, .value = 0.37F};
 
 const std::vector<Chunk> kMixedStep = {
@@ -42,25 +44,26 @@ class Fp8CacheTest : public OpTest {
     attend(cache, chunks, query_bound);
   }
 
-  void check_both_widths(const std::vector<Chunk>& chunks, const Fp8Scales& scales = kOddScales,
-                         float query_bound = 1) {
-    for (const AttentionShape& shape : {kNarrow, kWide}) check(shape, chunks, scales, query_bound);
+  void check_each_width(const std::vector<Chunk>& chunks, const Fp8Scales& scales = kOddScales,
+                        float query_bound = 1) {
+    for (const AttentionShape& shape : {kNarrow, kWide, kWidest})
+      check(shape, chunks, scales, query_bound);
   }
 };
 
 TEST_P(Fp8CacheTest, AppliesTheScalesOfKeysAndValues) {
-  check_both_widths(kMixedStep, {.key = 0x1p-6F, .value = 4});
-  check_both_widths(kMixedStep, {.key = 2, .value = 0x1p-8F});
-  check_both_widths(kMixedStep, kOddScales);
+  check_each_width(kMixedStep, {.key = 0x1p-6F, .value = 4});
+  check_each_width(kMixedStep, {.key = 2, .value = 0x1p-8F});
+  check_each_width(kMixedStep, kOddScales);
 }
 
 TEST_P(Fp8CacheTest, KeepsSubnormalCodes) {
-  check_both_widths(kMixedStep, {.key = 300, .value = 500});
+  check_each_width(kMixedStep, {.key = 300, .value = 500});
 }
 
 TEST_P(Fp8CacheTest, RoundsAndClipsWhatItStores) {
   constexpr Fp8Scales kScales = {.key = 0.004F, .value = 0.02F};
-  for (const AttentionShape& shape : {kNarrow, kWide}) {
+  for (const AttentionShape& shape : {kNarrow, kWide, kWidest}) {
     PagedCache cache = cache_for(shape, kMixedStep, kScales);
     const auto reach_past_the_largest_code = [&](HostMatrix& plane, float scale) {
       plane =
@@ -78,15 +81,15 @@ TEST_P(Fp8CacheTest, RoundsAndClipsWhatItStores) {
 }
 
 TEST_P(Fp8CacheTest, DecodesAtTheEdgesOfPagesAndTiles) {
-  check_both_widths(decode_chunks({1, 2, 15, 16, 17, 31, 32, 33, 63, 64, 65, 255, 256, 257, 513}));
+  check_each_width(decode_chunks({1, 2, 15, 16, 17, 31, 32, 33, 63, 64, 65, 255, 256, 257, 513}));
 }
 
 TEST_P(Fp8CacheTest, DecodesLongAndCutSequences) {
-  check_both_widths(decode_chunks({20'011}));
+  check_each_width(decode_chunks({20'011}));
   std::vector<int> lengths(450);
   for (int& length : lengths) length = random().integer(1, 40);
   lengths[23] = 6001;
-  check_both_widths(decode_chunks(lengths));
+  check_each_width(decode_chunks(lengths));
 }
 
 TEST_P(Fp8CacheTest, PrefillsMoreTilesThanTheGpuHasBlocks) {
@@ -95,11 +98,11 @@ TEST_P(Fp8CacheTest, PrefillsMoreTilesThanTheGpuHasBlocks) {
     const int begin = random().integer(0, sequence % 8 == 0 ? 300 : 20);
     chunks.push_back({sequence, begin, begin + kMostDecodeRows + 1});
   }
-  check_both_widths(chunks);
+  check_each_width(chunks);
 }
 
 TEST_P(Fp8CacheTest, SharesEachKvHeadAmongItsGroup) {
-  for (const int head_dim : {64, 128}) {
+  for (const int head_dim : {64, 128, 256}) {
     for (const int group : {1, 7, 16, 32}) {
       check({2 * group, 2, head_dim, 16}, {{0, 289, 290}, {1, 31, 70}, {2, 4, 5}});
     }
@@ -107,7 +110,7 @@ TEST_P(Fp8CacheTest, SharesEachKvHeadAmongItsGroup) {
 }
 
 TEST_P(Fp8CacheTest, TakesEveryPageSize) {
-  for (AttentionShape shape : {kNarrow, kWide}) {
+  for (AttentionShape shape : {kNarrow, kWide, kWidest}) {
     for (shape.page_size = 16; shape.page_size <= 256; shape.page_size *= 2) {
       check(shape, kMixedStep);
     }
@@ -115,7 +118,7 @@ TEST_P(Fp8CacheTest, TakesEveryPageSize) {
 }
 
 TEST_P(Fp8CacheTest, SeesOnlyItsWindow) {
-  for (AttentionShape shape : {kNarrow, kWide}) {
+  for (AttentionShape shape : {kNarrow, kWide, kWidest}) {
     for (const int window : {1, 37, 300}) {
       shape.window = window;
       check(shape, kMixedStep);
@@ -124,7 +127,7 @@ TEST_P(Fp8CacheTest, SeesOnlyItsWindow) {
 }
 
 TEST_P(Fp8CacheTest, SurvivesScoresWhoseExponentialOverflows) {
-  check_both_widths(kMixedStep, kOddScales, 50);
+  check_each_width(kMixedStep, kOddScales, 50);
 }
 
 TEST_P(Fp8CacheTest, AGraphFollowsANewPlan) {

@@ -193,7 +193,7 @@ class RopeCacheTest : public SparseTest {
 
 constexpr Fp8Scales kScales = {.key = 0.03F, .value = 0.007F};
 constexpr AttentionShape kShapes[] = {
-    {1, 1, 64, 16}, {9, 3, 64, 32}, {7, 1, 128, 256}, {32, 8, 128, 16}};
+    {1, 1, 64, 16}, {9, 3, 64, 32}, {7, 1, 128, 256}, {32, 8, 128, 16}, {6, 1, 256, 64}};
 
 TEST_P(RopeCacheTest, RotatesQueriesAndCachesKeysAndValues) {
   for (const AttentionShape& shape : kShapes) check(shape, {});
@@ -216,6 +216,8 @@ TEST_P(RopeCacheTest, TurnsOnlyTheStartOfEachHead) {
   check(kShapes[2], {.rotary_dim = 32});
   check(kShapes[2], {.rotary_dim = 128});
   check(kShapes[1], {.fp8 = kScales, .rotary_dim = 32});
+  check(kShapes[4], {.has_norms = true, .rotary_dim = 64});
+  check(kShapes[4], {.has_norms = true, .fp8 = kScales, .rotary_dim = 64});
 }
 
 TEST_P(RopeCacheTest, TreatsIndexHeadsAsQueriesAndKeys) {
@@ -226,7 +228,7 @@ TEST_P(RopeCacheTest, TreatsIndexHeadsAsQueriesAndKeys) {
 }
 
 TEST_P(RopeCacheTest, TakesAnyEvenHeadSize) {
-  if (!bench().takes_any_shape()) GTEST_SKIP() << "heads are 64 or 128 wide on this device";
+  if (!bench().takes_any_shape()) GTEST_SKIP() << "heads are 64, 128 or 256 wide on this device";
   for (const int head_dim : {2, 6, 34, 258}) {
     for (const bool has_norms : {false, true})
       check({4, 2, head_dim, 16}, {.has_norms = has_norms});

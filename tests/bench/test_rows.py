@@ -173,6 +173,13 @@ def test_minimax_is_served_and_projected_to_its_whole_depth(script):
     assert result["note"].startswith("60 layers project to")
 
 
+def test_delta_net_is_judged_by_published_times_and_by_its_traffic(script):
+    script.run("G5 --peers none", [1])
+    *prefills, decode = script.results()
+    assert [result["seconds"]["Sailfin"] for result in prefills] == pytest.approx([10e-6] * 2)
+    assert decode["seconds"] == pytest.approx({"Sailfin": 10e-6, "floor": 5e-6})
+
+
 def test_sparse_attention_is_judged_with_its_indexer_against_dense_attention(script):
     script.run("S2 --peers none", [1])
     results = script.results()

@@ -3,6 +3,7 @@
 #include <variant>
 
 #include "backends/cuda/attention/attention.h"
+#include "backends/cuda/delta_net/delta_net.h"
 #include "backends/cuda/drafts/drafts.h"
 #include "backends/cuda/gemm/linear.h"
 #include "backends/cuda/moe/moe_layer.h"
@@ -129,8 +130,8 @@ class CudaOps final : public Ops {
     launch_route_to_ranks(queue_of(context), args);
   }
 
-  void execute(const Context& /*context*/, const GateRowsArgs& /*args*/) {
-    fail("a shared expert's gate has no GPU kernel; use --device cpu");
+  void execute(const Context& context, const GateRowsArgs& args) {
+    launch_gate_rows(queue_of(context), args);
   }
 
   void execute(const Context& context, const RopeCacheArgs& args) {
@@ -143,11 +144,15 @@ class CudaOps final : public Ops {
   }
 
   void execute(const Context& context, const AttentionArgs& args) {
+    attend(context, args);
+    if (args.is_gated) launch_gate_attention(queue_of(context), args);
+  }
+
+  static void attend(const Context& context, const AttentionArgs& args) {
     const Queue queue = queue_of(context);
     const CudaWorkspace& workspace = workspace_of(context);
     workspace.check_room(args.step.rows, 0);
     const Step& step = args.step;
-    if (args.is_gated) fail("attention's output gate has no GPU kernel; use --device cpu");
     if (args.shape.is_sparse() && args.selection == nullptr && step.rows > 0)
       fail("sparse attention needs a selection");
     const AttentionScratch scratch = workspace.attention_scratch();
@@ -169,8 +174,10 @@ class CudaOps final : public Ops {
     (kernel == SpanKernel::kSpans ? launch_hopper_spans : launch_decode)(queue, args, scratch);
   }
 
-  void execute(const Context& /*context*/, const DeltaNetArgs& args) {
-    check_delta_net_support(args.shape);
+  void execute(const Context& context, const DeltaNetArgs& args) {
+    const CudaWorkspace& workspace = workspace_of(context);
+    launch_delta_net(queue_of(context), args, workspace.needs.limits.sequences,
+                     {workspace.scratch.get(), workspace.scratch_bytes});
   }
 
   void execute(const Context& context, const GatherRowsArgs& args) {

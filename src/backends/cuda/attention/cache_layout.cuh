@@ -4,13 +4,13 @@
 // tensor cores want them in shared memory, so that plain copies of any multiple of 8 tokens need
 // no rearranging:
 //
-//   [dims 0-63 of 8 tokens: 8 rows of 128 bytes] [dims 64-127 of them, if any]
+//   [dims 0-63 of 8 tokens: 8 rows of 128 bytes] [dims 64-127 of them, if any] ...
 //
 // where 16-byte vector v of row r lies at place v ^ r.
 //
-// An FP8 head is one row. Its vector v has dims 8 v to 8 v + 7 in the even bytes, and the same dims
-// of the head's second half in the odd ones. So ldmatrix, transposing or not, gives a lane the
-// codes of two of its operands. A row of 64 bytes has vector v at place v ^ (r / 2).
+// An FP8 head has half as many vectors. Its vector v has dims 8 v to 8 v + 7 in the even bytes, and
+// the same dims of the head's second half in the odd ones. So ldmatrix, transposing or not, gives a
+// lane the codes of two of its operands. A row of 64 bytes has vector v at place v ^ (r / 2).
 
 #include <algorithm>
 #include <cstddef>
@@ -26,7 +26,8 @@ inline constexpr std::uint32_t kFaultyCodes = ~0U;
 
 template <int kDim, bool kIsFp8 = false>
 struct HeadLayout {
-  static_assert(kDim == 64 || kDim == 128, "a head is one or two swizzled rows");
+  static_assert(kDim == 64 || kDim == 128 || kDim == 256, "a head is whole swizzled rows");
+  static constexpr int kHeadDim = kDim;
   static constexpr bool kHoldsCodes = kIsFp8;
   static constexpr int kTokenBytes = kIsFp8 ? kDim : kDim * 2;
   static constexpr int kTokenVectors = kTokenBytes / 16;
@@ -67,8 +68,9 @@ __device__ __forceinline__ int page_index(const AttentionShape& shape, int key) 
   return key >> (__ffs(shape.page_size) - 1);
 }
 
-/// Calls `function.operator()<T, kDim, kIsFp8>()` for an op's arguments.
-template <typename Args, typename Function>
+/// Calls `function.operator()<T, kDim, kIsFp8>()` for an op's arguments, whose heads are at
+/// most kWidest wide.
+template <int kWidest = 256, typename Args, typename Function>
 void with_head(const Args& args, const Function& function) {
   const auto with_cache = [&]<typename T, int kDim>() {
     if (args.cache.type == DType::kFloat8) {
@@ -78,7 +80,9 @@ void with_head(const Args& args, const Function& function) {
     }
   };
   with_element(args.qkv.type, [&]<typename T>() {
-    if (args.shape.head_dim == 64) {
+    if (args.shape.head_dim == kWidest) {
+      with_cache.template operator()<T, kWidest>();
+    } else if (args.shape.head_dim == 64) {
       with_cache.template operator()<T, 64>();
     } else {
       with_cache.template operator()<T, 128>();

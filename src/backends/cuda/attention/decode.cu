@@ -157,7 +157,7 @@ __device__ __forceinline__ void merge_and_store(const RowParams& params, const P
 }
 
 template <typename T, int kDim, bool kIsFp8, int kOctets>
-__global__ void __launch_bounds__(kMostDecodeWarps* kWarpSize, 1)
+__global__ void __launch_bounds__(halved_if_wide(kMostDecodeWarps, kDim) * kWarpSize, 1)
     decode(const __grid_constant__ RowParams params) {
   using Ring = KeyRing<HeadLayout<kDim, kIsFp8>>;
   extern __shared__ __align__(128) std::byte rings[];

@@ -9,7 +9,7 @@ namespace sailfin::cuda {
 
 /// One warp starts to copy 32 queries to rows `first` on of a buffer in the cache's layout. Each
 /// lane finds one of them, because that takes a division. The addresses of kAtOnce copies are ready
-/// before each call of `wait`, so a high count shortens the time after it, and costs registers.
+/// before the call of `wait`, so a high count shortens the time after it, and costs registers.
 template <int kDim, int kAtOnce, typename Wait>
 __device__ __forceinline__ void gather_queries(SharedAddress buffer, int first,
                                                const void* own_head, const Wait& wait) {
@@ -28,7 +28,7 @@ __device__ __forceinline__ void gather_queries(SharedAddress buffer, int first,
           reinterpret_cast<const uint4*>(__shfl_sync(kAllLanes, address, row + i * kRowsEach)) +
           vector;
     }
-    wait();
+    if (done == 0) wait();
 #pragma unroll
     for (int i = 0; i < kAtOnce; ++i) {
       copy_async(buffer + Layout::offset(first + row + i * kRowsEach, vector), sources[i], true);

@@ -10,6 +10,8 @@
 //
 // With an FP8 cache, each of warps 8 to 11 does a quarter of all loading. It copies the codes of
 // the next block to a place of its own, and widens them from there into the stages.
+//
+// With wide heads, blocks have 64 keys, and most dims of the queries stay in shared memory.
 
 #include "backends/cuda/attention/attention.h"
 #include "backends/cuda/attention/cache_layout.cuh"
@@ -26,11 +28,17 @@ constexpr int kComputeWarps = 8;
 constexpr int kThreads = 3 * kWarpgroupSize;
 /// Named barriers 1 and 2: it is the turn of warpgroup 0 or 1.
 constexpr int kFirstTurnBarrier = 1;
+/// And 3 and 4 are for one warpgroup each.
+constexpr int kFirstGroupBarrier = 3;
 
 /// One warpgroup's work on one tile.
 template <typename T, int kDim, bool kIsFp8>
 class TileAttention {
   using Layout = HeadLayout<kDim>;
+  static constexpr bool kIsWide = kDim == kWideHead;
+  static constexpr int kBlockKeys = kBlockKeysOf<kDim>;
+  /// The steps of 16 dims for which the queries are in registers.
+  static constexpr int kHeldSteps = kIsWide ? (kIsFp8 ? 2 : 4) : kDim / 16;
 
  public:
   __device__ TileAttention(const LayerCache& cache, const PrefillMemory<kDim>& memory, int warp,
@@ -42,12 +50,12 @@ class TileAttention {
     take_queries(round);
     const PrefillWork& work = memory_.work(group(), round);
     const VisibleKeys visible = work.visible_keys(args.shape.window, own_query());
-    const int end = first_block(work.tile);
+    const int end = first_block<kDim>(work.tile);
     // Blocks that start in this range are wholly visible to the whole tile.
     const int first_clear =
         max(first_visible_key(args.shape.window, work.position(kPrefillQueries - 1)), end);
     const int last_clear = work.position(0) + 1 - kBlockKeys;
-    int key = last_block(work.tile);
+    int key = last_block<kDim>(work.tile);
 
     wait_for_phase(memory_.full(kKeys, ring_.stage), ring_.parity);
     take_turn();
@@ -79,10 +87,13 @@ class TileAttention {
     release(kValues, ring_.stage);
     ring_.advance(kStages);
     if (work.tile.partial != kWholeTile) {
-      return work.store_partials(params, own_query(), softmax_, output_);
+      work.store_partials(params, own_query(), softmax_, output_);
+    } else {
+      softmax_.normalize(args.cache, output_);
+      if constexpr (kIsWide) sync_group();
+      store_output(args, work);
     }
-    softmax_.normalize(args.cache, output_);
-    store_output(args, work);
+    if constexpr (kIsWide) release_queries();
   }
 
  private:
@@ -92,6 +103,11 @@ class TileAttention {
   __device__ void take_turn() const { sync_named(kFirstTurnBarrier + group(), 2 * kWarpgroupSize); }
   __device__ void pass_turn() const {
     arrive_named(kFirstTurnBarrier + 1 - group(), 2 * kWarpgroupSize);
+  }
+  __device__ void sync_group() const { sync_named(kFirstGroupBarrier + group(), kWarpgroupSize); }
+  __device__ void release_queries() const {
+    __syncwarp();
+    release(kQueries, group());
   }
   __device__ void release(Plane plane, int stage) const {
     if (lane() == 0) arrive(memory_.empty(plane, stage));
@@ -124,13 +140,31 @@ class TileAttention {
   __device__ __forceinline__ void take_queries(int round) {
     wait_for_phase(memory_.full(kQueries, group()), round & 1);
 #pragma unroll
-    for (int step = 0; step < kDim / 16; ++step) {
+    for (int step = 0; step < kHeldSteps; ++step) {
       load_matrices(queries_[step], memory_.buffer(kQueries, 0) + matrix_offset(step));
     }
-    __syncwarp();
-    release(kQueries, group());
+    if constexpr (kIsWide) {
+      publish_queries();
+    } else {
+      release_queries();
+    }
 #pragma unroll
     for (auto& step : queries_) CacheScaling<T, kIsFp8>::lift_queries(step);
+  }
+
+  /// Readies those that stay in shared memory for wgmma.
+  __device__ __forceinline__ void publish_queries() const {
+    using Scaling = CacheScaling<T, kIsFp8>;
+#pragma unroll
+    for (int step = kHeldSteps; Scaling::kLiftBits > 0 && step < kDim / 16; ++step) {
+      const SharedAddress row = memory_.buffer(kQueries, 0) + matrix_offset(step);
+      std::uint32_t matrices[4];
+      load_matrices(matrices, row);
+      Scaling::lift_queries(matrices);
+      store_matrices(row, matrices);
+    }
+    fence_async_proxy();
+    sync_group();
   }
 
   /// This lane's row among the four matrices of the warp's 16 queries by dims 16 * step on.
@@ -141,11 +175,19 @@ class TileAttention {
   __device__ __forceinline__ void issue_scores() {
     const std::uint64_t keys =
         describe_operand(memory_.buffer(kKeys, ring_.stage), Layout::kOctetBytes);
+    const std::uint64_t queries =
+        describe_operand(memory_.buffer(kQueries, group()), Layout::kOctetBytes);
+    const auto dims = [](std::uint64_t operand, int step) {
+      return advance_operand(operand, step / 4 * Layout::kAtomBytes + step % 4 * 32);
+    };
     begin_products();
 #pragma unroll
-    for (int step = 0; step < kDim / 16; ++step) {
-      wgmma<T, 0>(scores_, queries_[step],
-                  advance_operand(keys, step / 4 * Layout::kAtomBytes + step % 4 * 32), step > 0);
+    for (int step = 0; step < kHeldSteps; ++step) {
+      wgmma<T, 0>(scores_, queries_[step], dims(keys, step), step > 0);
+    }
+#pragma unroll
+    for (int step = kHeldSteps; step < kDim / 16; ++step) {
+      wgmma<T>(scores_, dims(queries, step), dims(keys, step), true);
     }
     commit_products();
   }
@@ -198,7 +240,7 @@ class TileAttention {
   int warp_;
   RingCursor& ring_;
   OnlineSoftmax<T, kDim, kIsFp8> softmax_;
-  std::uint32_t queries_[kDim / 16][4];
+  std::uint32_t queries_[kHeldSteps][4];
   float scores_[kBlockKeys / 2];
   std::uint32_t weights_[kBlockKeys / 16][4];
   float output_[kDim / 2];

@@ -14,35 +14,40 @@
 
 namespace sailfin::cuda::prefill {
 
-inline constexpr int kBlockKeys = kPrefillKeys;
+template <int kDim>
+inline constexpr int kBlockKeysOf = halved_if_wide(kPrefillKeys, kDim);
 inline constexpr int kStages = 2;
 inline constexpr int kGroupQueries = kPrefillQueries / 2;
 inline constexpr int kLoaderWarps = 4;
 
 enum Plane { kKeys, kValues, kQueries };
 
-/// Every buffer is 128 rows in the cache's layout. The two stages of kQueries are the halves of
-/// one buffer, one for each warpgroup.
+/// Every buffer has the cache's layout. The two stages of kQueries are the halves of a tile, one
+/// for each warpgroup. Wide heads leave no room for the output, which then replaces the queries.
 template <int kDim>
 struct PrefillMemory {
+  static constexpr int kBlockKeys = kBlockKeysOf<kDim>;
   static constexpr int kBufferBytes = kBlockKeys * HeadLayout<kDim>::kTokenBytes;
-  static constexpr int kBuffers = 2 * kStages + 2;
-  static constexpr int kWorkOffset = kBuffers * kBufferBytes + 3 * 2 * kStages * kBarrierSize;
+  static constexpr int kQueriesBytes = kPrefillQueries * HeadLayout<kDim>::kTokenBytes;
+  static constexpr int kOutputOffset =
+      2 * kStages * kBufferBytes + (kDim == kWideHead ? 0 : kQueriesBytes);
+  static constexpr int kBarriersOffset = kOutputOffset + kQueriesBytes;
+  static constexpr int kWorkOffset = kBarriersOffset + 3 * 2 * kStages * kBarrierSize;
   static constexpr int kBytes = kWorkOffset + sizeof(PrefillWork) * 2 * 2;
   // Only an FP8 cache needs the rest.
   static constexpr int kCodesBytes =
       kBlockKeys / kLoaderWarps * HeadLayout<kDim, true>::kTokenBytes;
   static constexpr int kCodesOffset = round_up(kBytes + 2 * kLoaderWarps * kBarrierSize, 128);
   static constexpr int kBytesWithCodes = kCodesOffset + 2 * kLoaderWarps * kCodesBytes;
-  static_assert(kBlockKeys == kPrefillQueries && kStages == 2, "the buffers are alike");
+  static_assert(kStages == 2, "each warpgroup has a stage of queries");
 
   __device__ SharedAddress buffer(Plane plane, int stage) const {
     return start + plane * kStages * kBufferBytes +
-           stage * (plane == kQueries ? kBufferBytes / 2 : kBufferBytes);
+           stage * (plane == kQueries ? kQueriesBytes / 2 : kBufferBytes);
   }
-  __device__ SharedAddress output() const { return start + (kBuffers - 1) * kBufferBytes; }
+  __device__ SharedAddress output() const { return start + kOutputOffset; }
   __device__ SharedAddress full(Plane plane, int stage) const {
-    return start + kBuffers * kBufferBytes + (plane * kStages + stage) * 2 * kBarrierSize;
+    return start + kBarriersOffset + (plane * kStages + stage) * 2 * kBarrierSize;
   }
   __device__ SharedAddress empty(Plane plane, int stage) const {
     return full(plane, stage) + kBarrierSize;
@@ -62,12 +67,14 @@ struct PrefillMemory {
   SharedAddress start;
 };
 
+template <int kDim>
 __device__ __forceinline__ int first_block(const PrefillTile& tile) {
-  return tile.first_key & -kBlockKeys;
+  return tile.first_key & -kBlockKeysOf<kDim>;
 }
 
+template <int kDim>
 __device__ __forceinline__ int last_block(const PrefillTile& tile) {
-  return (tile.end_key - 1) & -kBlockKeys;
+  return (tile.end_key - 1) & -kBlockKeysOf<kDim>;
 }
 
 /// Unwritten values may be NaN, which a weight of zero would not remove. So the warp itself
@@ -78,8 +85,8 @@ __device__ __forceinline__ void finish_values(SharedAddress buffer, const std::b
   using Layout = HeadLayout<kDim>;
   const int first = real_keys / Layout::kAtomTokens * Layout::kOctetBytes;
 #pragma unroll 4
-  for (int offset = first + threadIdx.x % kWarpSize * 16; offset < kBlockKeys * Layout::kTokenBytes;
-       offset += kWarpSize * 16) {
+  for (int offset = first + threadIdx.x % kWarpSize * 16;
+       offset < kBlockKeysOf<kDim> * Layout::kTokenBytes; offset += kWarpSize * 16) {
     copy_async(buffer + offset, last_octet + offset % Layout::kOctetBytes,
                Layout::token_at(offset) < real_keys);
   }
@@ -103,6 +110,7 @@ template <int kDim>
 __device__ __forceinline__ void load_plane(const AttentionArgs& args,
                                            const PrefillMemory<kDim>& memory, Plane plane) {
   using Layout = HeadLayout<kDim>;
+  constexpr int kBlockKeys = kBlockKeysOf<kDim>;
   const auto* source =
       static_cast<const std::byte*>(plane == kKeys ? args.cache.keys : args.cache.values);
   const int lane = threadIdx.x % kWarpSize;
@@ -116,7 +124,8 @@ __device__ __forceinline__ void load_plane(const AttentionArgs& args,
       const int page = args.step.pages[work.tile.first_page + page_index(args.shape, key)];
       return source + Layout::locate(args.shape, page, work.kv_head, key);
     };
-    for (int key = last_block(work.tile); key >= first_block(work.tile); key -= kBlockKeys) {
+    for (int key = last_block<kDim>(work.tile); key >= first_block<kDim>(work.tile);
+         key -= kBlockKeys) {
       const int real = min(max(work.tile.context_length - key, 0), kBlockKeys);
       const int copied = (real + (plane == kKeys ? 7 : 0)) & -8;
       const int skipped = max((work.tile.first_key & -run) - key, 0);
@@ -174,6 +183,7 @@ __device__ __forceinline__ void load_queries(const AttentionArgs& args,
 template <typename T, int kDim>
 class CodeLoader {
   using Codes = HeadLayout<kDim, true>;
+  static constexpr int kBlockKeys = kBlockKeysOf<kDim>;
   static constexpr int kOwnKeys = kBlockKeys / kLoaderWarps;
   static constexpr int kOwnTiles = kOwnKeys / kKeyTile;
   static constexpr int kTileBytes = kKeyTile * Codes::kTokenBytes;
@@ -188,17 +198,17 @@ class CodeLoader {
     wait_for_predecessor();
     if (!schedule.has_round(0)) return;
     PrefillWork work = schedule.work(0);
-    int key = last_block(work.tile);
+    int key = last_block<kDim>(work.tile);
     look_up(work, key);
     for (const Plane plane : {kKeys, kValues}) fetch(plane, work, key);
     for (int round = 0; schedule.has_round(round); ++round) {
       fetch_queries(work, round);
       // The copies run one block ahead, so a round ends with those of the next.
       for (bool is_last = false; !is_last;) {
-        is_last = key == first_block(work.tile);
+        is_last = key == first_block<kDim>(work.tile);
         const bool has_next = !is_last || schedule.has_round(round + 1);
         if (is_last && has_next) work = schedule.work(round + 1);
-        key = is_last ? last_block(work.tile) : key - kBlockKeys;
+        key = is_last ? last_block<kDim>(work.tile) : key - kBlockKeys;
         look_up(work, key);
 #pragma unroll 1
         for (int plane = kKeys; plane <= kValues; ++plane) {

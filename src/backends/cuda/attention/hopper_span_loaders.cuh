@@ -24,13 +24,14 @@ struct SpanMemory {
   using Layout = HeadLayout<kDim, kIsFp8>;
   static constexpr int kPlaneBytes = kStageKeys * Layout::kTokenBytes;
   /// Two stages in a round share its barriers and waits, if the registers allow it.
-  static constexpr int kRoundStages = kSpanQueries / kQueries;
-  static constexpr int kStages = 192 * 1024 / (2 * kPlaneBytes);
+  static constexpr int kRoundStages = halved_if_wide(kSpanQueries, kDim) / kQueries;
+  /// Keys, and then values. Those of wide heads take a stage each.
+  static constexpr int kStagePlanes = halved_if_wide(2, kDim);
+  static constexpr int kStages = 192 * 1024 / (kStagePlanes * kPlaneBytes);
 
   std::byte queries[kQueries * HeadLayout<kDim>::kTokenBytes];
   std::byte weights[kRoundStages][kQueries * WeightLayout::kTokenBytes];
-  /// Keys, and then values.
-  std::byte stages[kStages][2 * kPlaneBytes];
+  std::byte stages[kStages][kStagePlanes * kPlaneBytes];
   /// A number from each warp for each query.
   float exchange[kComputeWarps][kQueries];
   /// With the true position. It comes ahead of the queries, and is given back with them.
@@ -66,32 +67,38 @@ __device__ __forceinline__ void load_keys(const AttentionArgs& args, const Block
       const int page_end = min(page_start + page_size, stage_end);
       const std::int32_t* pages = args.step.pages + piece.keys.first_page;
       const int page = page_start < page_end ? pages[page_index(args.shape, page_start)] : 0;
-      const SharedAddress full = shared_address(&memory.full[ring.stage]);
-      const auto copy = [&](int from, int to) {
-        const int key = max(from, page_start);
-        const int bytes = (min(to, page_end) - key) * Layout::kTokenBytes;
-        const std::int64_t offset = Layout::locate(args.shape, page, piece.kv_head, key);
-        const SharedAddress target =
-            shared_address(memory.stages[ring.stage]) + (key - first) * Layout::kTokenBytes;
-        if (bytes > 0) {
-          const std::uint64_t policy = evict_first_policy();
-          bulk_copy(target, static_cast<const std::byte*>(args.cache.keys) + offset, bytes, full,
-                    policy);
-          bulk_copy(target + Memory::kPlaneBytes,
-                    static_cast<const std::byte*>(args.cache.values) + offset, bytes, full, policy);
+#pragma unroll
+      for (int plane = 0; plane < 2; plane += Memory::kStagePlanes) {
+        const SharedAddress full = shared_address(&memory.full[ring.stage]);
+        const auto copy = [&](int from, int to) {
+          const int key = max(from, page_start);
+          const int bytes = (min(to, page_end) - key) * Layout::kTokenBytes;
+          const std::int64_t offset = Layout::locate(args.shape, page, piece.kv_head, key);
+          const SharedAddress target =
+              shared_address(memory.stages[ring.stage]) + (key - first) * Layout::kTokenBytes;
+          if (bytes > 0) {
+            const std::uint64_t policy = evict_first_policy();
+#pragma unroll
+            for (int i = 0; i < Memory::kStagePlanes; ++i) {
+              const void* source = plane + i == 0 ? args.cache.keys : args.cache.values;
+              bulk_copy(target + i * Memory::kPlaneBytes,
+                        static_cast<const std::byte*>(source) + offset, bytes, full, policy);
+            }
+          }
+          __syncwarp();
+        };
+        wait_for_phase(shared_address(&memory.empty[ring.stage]), ring.parity ^ 1);
+        if (lane == 0)
+          arrive_and_expect(full, Memory::kStagePlanes * (stage_end - first) * Layout::kTokenBytes);
+        // Old keys can travel while the kernels before this one still run.
+        const int fresh = max(piece.keys.settled_end & -kKeyTile, first);
+        copy(first, fresh);
+        if (fresh < stage_end) {
+          wait_for_predecessor();
+          copy(fresh, stage_end);
         }
-        __syncwarp();
-      };
-      wait_for_phase(shared_address(&memory.empty[ring.stage]), ring.parity ^ 1);
-      if (lane == 0) arrive_and_expect(full, 2 * (stage_end - first) * Layout::kTokenBytes);
-      // Old keys can travel while the kernels before this one still run.
-      const int fresh = max(piece.keys.settled_end & -kKeyTile, first);
-      copy(first, fresh);
-      if (fresh < stage_end) {
-        wait_for_predecessor();
-        copy(fresh, stage_end);
+        ring.advance(Memory::kStages);
       }
-      ring.advance(Memory::kStages);
     }
   }
 }
@@ -109,14 +116,16 @@ __device__ __forceinline__ void load_queries(const AttentionArgs& args, const Bl
     piece.keys.position = first_position(args.step, piece.keys);
     const int own = first + lane < piece.queries() ? first + lane : 0;
     const T* own_head = head_in<T, kDim>(args.qkv, piece.bundle, own);
-    gather_queries<kDim, HeadLayout<kDim>::kTokenVectors>(buffer, first, own_head, [&] {
-      wait_for_phase(shared_address(&memory.queries_empty), (unit - work.share.first_unit + 1) & 1);
-      if (first + lane == 0) {
-        memory.piece = piece;
-        arrive(shared_address(&memory.piece_full));
-      }
-      wait_for_predecessor();
-    });
+    gather_queries<kDim, halved_if_wide(HeadLayout<kDim>::kTokenVectors, kDim)>(
+        buffer, first, own_head, [&] {
+          wait_for_phase(shared_address(&memory.queries_empty),
+                         (unit - work.share.first_unit + 1) & 1);
+          if (first + lane == 0) {
+            memory.piece = piece;
+            arrive(shared_address(&memory.piece_full));
+          }
+          wait_for_predecessor();
+        });
     commit_copies();
     wait_for_copies<0>();
     if constexpr (Scaling::kLiftBits > 0) {

@@ -9,6 +9,8 @@
 // Between the two, the eight warps share each query's largest score, and then the weights. So no
 // two of them hold the same sum, and a unit ends without a merge. Warp 8 copies keys and values,
 // and warps 9 and 10 gather queries. hopper_span_merge.cuh says how cut units end.
+//
+// Wide heads have at most 32 queries, and a warp also takes its dims of their second half.
 
 #include <cmath>
 #include <cstdint>
@@ -37,8 +39,11 @@ class SpanAttention {
   /// Each lane also keeps the softmax's state for one query in every 32.
   static constexpr int kKept = kQueries / kWarpSize;
   using Sums = float[kSums];
+  /// A warp has 16 dims of each part of a head.
+  static constexpr int kPartDims = 16 * kComputeWarps;
+  static constexpr int kParts = ceil_div(kDim, kPartDims);
   /// The warp's dims of each tile of a stage.
-  using Values = std::uint32_t[kComputeWarps][4];
+  using Values = std::uint32_t[kParts][kComputeWarps][4];
 
  public:
   __device__ __forceinline__ SpanAttention(const DecodeParams& params, Memory& memory,
@@ -82,7 +87,7 @@ class SpanAttention {
     return column / 2 * kOctetQueries + lane() % 4 * 2 + column % 2;
   }
   /// A narrow head leaves the second warpgroup only its scores.
-  __device__ bool has_dims() const { return kDim == 16 * kComputeWarps || 16 * warp_ < kDim; }
+  __device__ bool has_dims() const { return kDim >= kPartDims || 16 * warp_ < kDim; }
 
   static __device__ __forceinline__ void release(std::uint64_t& barrier) {
     __syncwarp();
@@ -119,7 +124,7 @@ class SpanAttention {
       load_keys(stage + warp_ * kTileBytes, keys);
       if (i == 0) wait_for_phase(shared_address(&memory_.queries_full), parity);
       issue<HeadLayout<kDim>>(scores[i], keys, memory_.queries, false);
-      load_values(stage + Memory::kPlaneBytes, values[i]);
+      if constexpr (Memory::kStagePlanes == 2) load_values(stage + Memory::kPlaneBytes, values[i]);
       release(memory_.empty[ring.stage]);
       ring.advance(Memory::kStages);
     }
@@ -131,19 +136,28 @@ class SpanAttention {
     }
     if (key + kStages * kStageKeys >= piece_.keys.end_key) release(memory_.queries_empty);
     weigh(scores);
+    if constexpr (Memory::kStagePlanes == 1) {
+      wait_for_phase(shared_address(&memory_.full[ring.stage]), ring.parity);
+      load_values(shared_address(memory_.stages[ring.stage]), values[0]);
+      release(memory_.empty[ring.stage]);
+      ring.advance(Memory::kStages);
+    }
     if (!has_dims()) return;
 #pragma unroll
     for (int i = 0; !kIsFp8 && i < kStages; ++i) {
       const int real_keys = end_key_ - key - i * kStageKeys;
       if (real_keys < kStageKeys) clear_values(real_keys, values[i]);
     }
-    pin_registers(output_);
 #pragma unroll
-    for (int i = 0; i < kStages; ++i) {
-      issue<WeightLayout>(output_, values[i], memory_.weights[i], true);
+    for (Sums& sums : output_) pin_registers(sums);
+#pragma unroll
+    for (int i = 0; i < kStages * kParts; ++i) {
+      issue<WeightLayout>(output_[i % kParts], values[i / kParts][i % kParts],
+                          memory_.weights[i / kParts], true);
     }
     wait_for_products<0>();
-    pin_registers(output_);
+#pragma unroll
+    for (Sums& sums : output_) pin_registers(sums);
   }
 
   static __device__ __forceinline__ void load_keys(SharedAddress tile,
@@ -163,8 +177,15 @@ class SpanAttention {
 #pragma unroll
     for (int tile = 0; tile < kComputeWarps; ++tile) {
       std::uint32_t loaded[4];
-      Operands::load_values(loaded, plane + tile * kTileBytes, warp_ % Operands::kLoads);
-      Operands::widen(values[tile], loaded, warp_ / Operands::kLoads, false);
+#pragma unroll
+      for (int part = 0; part < kParts; ++part) {
+        const int step = warp_ + part * kComputeWarps;
+        // A load of codes brings both parts.
+        if (part == 0 || !kIsFp8)
+          Operands::load_values(loaded, plane + tile * kTileBytes, step % Operands::kLoads);
+        Operands::widen(values[part][tile], loaded, kParts == 1 ? step / Operands::kLoads : part,
+                        false);
+      }
     }
   }
 
@@ -199,7 +220,8 @@ class SpanAttention {
 #pragma unroll
     for (int i = 0; i < 4 * kComputeWarps; ++i) {
       const int left = real_keys - i / 2 * 8 - lane() % 4 * 2;
-      values[i / 4][i % 4] &= left > 1 ? ~0U : (left > 0 ? 0xFFFF : 0);
+#pragma unroll
+      for (auto& part : values) part[i / 4][i % 4] &= left > 1 ? ~0U : (left > 0 ? 0xFFFF : 0);
     }
   }
 
@@ -297,7 +319,8 @@ class SpanAttention {
 
   __device__ __forceinline__ void scale_output(const float (&factors)[kColumns]) {
 #pragma unroll
-    for (int i = 0; i < kSums; ++i) output_[i] *= factors[column_of(i)];
+    for (int i = 0; i < kParts * kSums; ++i)
+      output_[i / kSums][i % kSums] *= factors[column_of(i % kSums)];
   }
 
   __device__ __forceinline__ void add_up_totals(float (&totals)[kKept]) {
@@ -321,10 +344,13 @@ class SpanAttention {
       auto* pairs =
           reinterpret_cast<std::uint32_t*>(head_in<T, kDim>(args.output, piece_.bundle, query));
 #pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        const float* sums = &output_[first / 2 + 2 * half];
+      for (int i = 0; i < 2 * kParts; ++i) {
+        const int part = i / 2;
+        const int half = i % 2;
+        const float* sums = &output_[part][first / 2 + 2 * half];
         const std::uint32_t pair = transpose_matrix(pack<T>(sums[0], sums[1]));
-        if (query < piece_.queries()) pairs[8 * warp_ + 4 * half + lane() % 4] = pair;
+        if (query < piece_.queries())
+          pairs[part * kPartDims / 2 + 8 * warp_ + 4 * half + lane() % 4] = pair;
       }
     }
   }
@@ -335,7 +361,9 @@ class SpanAttention {
     for (int i = 0; i < kSums; ++i) {
       const int query = query_of(column_of(i));
       if (!has_dims() || query >= piece_.queries()) continue;
-      slots[query * slot_floats(kDim) + 16 * warp_ + 8 * half_of(i) + lane() / 4] = output_[i];
+      const int place = query * slot_floats(kDim) + 16 * warp_ + 8 * half_of(i) + lane() / 4;
+#pragma unroll
+      for (int part = 0; part < kParts; ++part) slots[place + part * kPartDims] = output_[part][i];
     }
     float totals[kKept];
     add_up_totals(totals);
@@ -353,7 +381,7 @@ class SpanAttention {
   const Piece& piece_;
   /// The true one.
   int end_key_;
-  Sums output_ = {};
+  Sums output_[kParts] = {};
   /// The sums of this thread's weights.
   float totals_[kColumns] = {};
   /// The scaled scores whose weight is one.
@@ -432,7 +460,7 @@ void launch_hopper_spans(const Queue& queue, const AttentionArgs& args,
     if (params.partial_slots <= kSpanQueries / 2) {
       launch_for.template operator()<kSpanQueries / 2>();
     } else {
-      launch_for.template operator()<kSpanQueries>();
+      launch_for.template operator()<halved_if_wide(kSpanQueries, kDim)>();
     }
   });
 }

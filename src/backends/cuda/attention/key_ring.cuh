@@ -76,7 +76,7 @@ class KeyRing {
     } else if (has_bulk_copies_) {
       wait_for_copies<0>();
     } else {
-      wait_for_copies<stages_for(kPortableDecodeWarps) - 1>();
+      wait_for_copies<stages_for(halved_if_wide(kPortableDecodeWarps, Layout::kHeadDim)) - 1>();
     }
     __syncwarp();
     const SharedAddress keys = tile(front_);

@@ -37,7 +37,8 @@ __device__ __forceinline__ void mask_scores(float (&scores)[kCount], int first_k
 
 /// From a score to a power of two: log2(e) / sqrt(kDim).
 template <int kDim>
-inline constexpr float kScoreScale = (kDim == 64 ? 0.125F : 0.08838834764831845F) * kLog2E;
+inline constexpr float kScoreScale =
+    (kDim == 64 ? 0.125F : (kDim == 128 ? 0.08838834764831845F : 0.0625F)) * kLog2E;
 /// Stands for "no key yet". It is finite, so that differences of it are not NaN.
 inline constexpr float kLowestScore = -1e30F;
 

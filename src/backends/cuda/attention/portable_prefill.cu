@@ -1,6 +1,7 @@
 // Flash attention over the paged cache on mma.sync, for GPUs without wgmma. Eight warps take 16
-// queries each, and share blocks of 64 keys through two stages of shared memory. FP8 codes land
-// behind the stages, and the warp that copied a tile widens it into its stage.
+// queries each, and share blocks of 64 keys, or 32 of wide heads, through two stages of shared
+// memory. FP8 codes land behind the stages, and the warp that copied a tile widens it into its
+// stage.
 //
 // Deterministic attention uses it on every GPU, segment by segment (plans/segment_plan.h).
 
@@ -13,14 +14,12 @@ namespace sailfin::cuda {
 namespace {
 
 constexpr int kWarps = kPrefillQueries / 16;
-constexpr int kTiles = 4;
-constexpr int kBlockKeys = kTiles * kKeyTile;
-static_assert(kWarps == 2 * kTiles, "each warp copies one tile of keys or of values");
-static_assert(kShortestSegment % kBlockKeys == 0 && kPrefillKeys % kBlockKeys == 0,
-              "segments and pieces end where blocks do");
+/// A warp copies at most one tile of keys or of values.
+template <int kDim>
+constexpr int kBlockTiles = halved_if_wide(kWarps / 2, kDim);
 
 template <int kDim, bool kIsFp8 = false>
-constexpr int kPlaneBytes = kBlockKeys * HeadLayout<kDim, kIsFp8>::kTokenBytes;
+constexpr int kPlaneBytes = kBlockTiles<kDim> * kKeyTile * HeadLayout<kDim, kIsFp8>::kTokenBytes;
 template <int kDim>
 constexpr int kStagesBytes = 4 * kPlaneBytes<kDim>;
 
@@ -28,6 +27,10 @@ template <typename T, int kDim, bool kIsFp8, bool kHasSegments>
 __device__ __forceinline__ void attend_tile(const PrefillParams& params, const PrefillWork& work,
                                             SharedAddress stages) {
   using Layout = HeadLayout<kDim, kIsFp8>;
+  constexpr int kTiles = kBlockTiles<kDim>;
+  constexpr int kBlockKeys = kTiles * kKeyTile;
+  static_assert(kShortestSegment % kBlockKeys == 0 && kPrefillKeys % kBlockKeys == 0,
+                "segments and pieces end where blocks do");
   const AttentionArgs& args = params.args;
   const PrefillTile& tile = work.tile;
   const int warp = threadIdx.x / kWarpSize;
@@ -40,7 +43,9 @@ __device__ __forceinline__ void attend_tile(const PrefillParams& params, const P
   };
   const SharedAddress own_codes =
       stages + kStagesBytes<kDim> + warp * (kPlaneBytes<kDim, true> / kTiles);
+  const bool has_tile = 2 * kTiles == kWarps || warp < 2 * kTiles;
   const auto fetch = [&](int first_key) {
+    if (!has_tile) return;
     const int key = first_key + warp % kTiles * kKeyTile;
     const int real = tokens_to_copy(key, tile.first_key, min(tile.end_key, tile.context_length));
     const int page = real > 0 ? args.step.pages[tile.first_page + page_index(args.shape, key)] : 0;
@@ -71,7 +76,8 @@ __device__ __forceinline__ void attend_tile(const PrefillParams& params, const P
     wait_for_copies<0>();
     if constexpr (kIsFp8) {
       __syncwarp();
-      TileCodes<kDim>(own_codes).template store_widened<T>(own_tile(key), warp < kTiles);
+      if (has_tile)
+        TileCodes<kDim>(own_codes).template store_widened<T>(own_tile(key), warp < kTiles);
     }
     __syncthreads();
     if (key + kBlockKeys < tile.end_key) fetch(key + kBlockKeys);
@@ -90,7 +96,7 @@ __device__ __forceinline__ void attend_tile(const PrefillParams& params, const P
   __syncthreads();
 
   if constexpr (kHasSegments) {
-    sums.normalize(args.cache);
+    sums.normalize(args.cache, attention.output);
   } else if (tile.partial != kWholeTile) {
     return work.store_partials(params, own, attention.softmax, attention.output);
   } else {
@@ -100,8 +106,7 @@ __device__ __forceinline__ void attend_tile(const PrefillParams& params, const P
   for (int half = 0; half < 2; ++half) {
     const int query = own + 8 * half;
     if (!work.has_query(query)) continue;
-    store_half(kHasSegments ? sums.output : attention.output, half,
-               work.head_in<T, kDim>(args.output, query));
+    store_half(attention.output, half, work.head_in<T, kDim>(args.output, query));
   }
 }
 

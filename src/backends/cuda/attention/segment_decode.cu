@@ -52,11 +52,12 @@ class RunAttention {
     Sums sums;
     attend(sums);
     if (piece_.count > 1) return leave_partial(sums);
-    sums.normalize(args_.cache);
+    float output[kDim / 2];
+    sums.normalize(args_.cache, output);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       if (own_query(half) < queries_)
-        store_half(sums.output, half, head_of(args_.output, own_query(half)));
+        store_half(output, half, head_of(args_.output, own_query(half)));
     }
   }
 
@@ -149,10 +150,12 @@ class RunAttention {
   }
 
   __device__ __forceinline__ void leave_partial(const Sums& sums) const {
+    float output[kDim / 2];
+    sums.copy_to(output);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       if (own_query(half) >= queries_) continue;
-      store_partial_half(sums.output, half, {sums.scales[half].largest, sums.scales[half].total},
+      store_partial_half(output, half, {sums.scales[half].largest, sums.scales[half].total},
                          params_.slot_of<kDim>(piece_, piece_.index, own_query(half)));
     }
     __syncwarp();
@@ -206,7 +209,7 @@ class RunAttention {
     }
   }
 
-  static constexpr int kHeadLanes = 8;
+  static constexpr int kHeadLanes = kDim == kWideHead ? 16 : 8;
 
   const AttentionArgs& args_;
   const DecodeParams& params_;
@@ -221,7 +224,7 @@ class RunAttention {
 };
 
 template <typename T, int kDim, bool kIsFp8>
-__global__ void __launch_bounds__(kSegmentWarps* kWarpSize, kResidentSegmentBlocks)
+__global__ void __launch_bounds__(segment_warps(kDim) * kWarpSize, kResidentSegmentBlocks)
     segment_decode(const __grid_constant__ DecodeParams params) {
   extern __shared__ __align__(128) std::byte segment_stages[];
   const AttentionArgs& args = params.args;
@@ -230,7 +233,7 @@ __global__ void __launch_bounds__(kSegmentWarps* kWarpSize, kResidentSegmentBloc
   const int count = reinterpret_cast<const PlanHeader*>(args.plan)->decode_count * bundles;
   const int warp = threadIdx.x / kWarpSize;
   // Few runs spread over the blocks.
-  const int warps = gridDim.x * kSegmentWarps;
+  const int warps = gridDim.x * segment_warps(kDim);
   const int seat = warp * gridDim.x + blockIdx.x;
   const auto index = [&](int round) { return dealt_item(round, seat, warps); };
   release_successor();
@@ -247,10 +250,12 @@ __global__ void __launch_bounds__(kSegmentWarps* kWarpSize, kResidentSegmentBloc
 void launch_segment_decode(const Queue& queue, const AttentionArgs& args,
                            const AttentionScratch& scratch) {
   const int slots = AttentionPlanner(queue.gpu, *queue.tuning, args.shape).partial_slots(args.step);
-  const unsigned blocks = kResidentSegmentBlocks * queue.gpu.multiprocessors;
   with_head(args, [&]<typename T, int kDim, bool kIsFp8>() {
+    constexpr unsigned kWarps = segment_warps(kDim);
+    const unsigned blocks = halved_if_wide(kResidentSegmentBlocks * kSegmentWarps, kDim) / kWarps *
+                            queue.gpu.multiprocessors;
     launch(queue, segment_decode<T, kDim, kIsFp8>,
-           {blocks, kSegmentWarps * kWarpSize, kSegmentWarps * kWarpBytes<kDim>},
+           {blocks, kWarps * kWarpSize, kWarps * kWarpBytes<kDim>},
            DecodeParams{args, scratch, slots});
   });
 }

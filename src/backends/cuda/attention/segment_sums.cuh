@@ -37,7 +37,14 @@ template <typename T, int kDim, bool kIsFp8>
 struct SegmentSums {
   using Attention = WarpAttention<T, kDim, kIsFp8>;
 
-  float output[kDim / 2] = {};
+  /// Wide heads leave no registers for the sums. An unknown index moves them to local memory.
+  static __device__ __forceinline__ int place(int sum) {
+    int zero = 0;
+    if constexpr (kDim == kWideHead) asm("" : "+r"(zero));
+    return zero + sum;
+  }
+
+  float sums[kDim / 2] = {};
   SegmentScale scales[2];
 
   /// Leaves `attention` ready for the next segment.
@@ -52,16 +59,22 @@ struct SegmentSums {
     }
 #pragma unroll
     for (int i = 0; i < kDim / 2; ++i) {
-      output[i] = blends[half_of(i)](output[i], attention.output[i]);
+      sums[place(i)] = blends[half_of(i)](sums[place(i)], attention.output[i]);
       attention.output[i] = 0;
     }
   }
 
-  __device__ __forceinline__ void normalize(const LayerCache& cache) {
+  __device__ __forceinline__ void copy_to(float (&output)[kDim / 2]) const {
+#pragma unroll
+    for (int i = 0; i < kDim / 2; ++i) output[i] = sums[place(i)];
+  }
+
+  __device__ __forceinline__ void normalize(const LayerCache& cache,
+                                            float (&output)[kDim / 2]) const {
     const float factors[] = {CacheScaling<T, kIsFp8>::output_factor(cache, scales[0].total),
                              CacheScaling<T, kIsFp8>::output_factor(cache, scales[1].total)};
 #pragma unroll
-    for (int i = 0; i < kDim / 2; ++i) output[i] *= factors[half_of(i)];
+    for (int i = 0; i < kDim / 2; ++i) output[i] = sums[place(i)] * factors[half_of(i)];
   }
 };
 

@@ -118,7 +118,8 @@ SpanKernel AttentionPlanner::span_kernel(const Step& step) const {
   if (is_deterministic_) return SpanKernel::kSpans;
   // The kernels for prefills are causal.
   if (shape_.sees_whole_span) return gpu_.has.wgmma ? SpanKernel::kSpans : SpanKernel::kRows;
-  const int widest = step.rows <= kMostWideSpanRows ? span_queries_ : span_queries_ / 2;
+  const bool may_be_wide = step.rows <= kMostWideSpanRows && shape_.head_dim != kWideHead;
+  const int widest = may_be_wide ? span_queries_ : span_queries_ / 2;
   return gpu_.has.wgmma && step.decode_rows * heads_ <= widest ? SpanKernel::kSpans
                                                                : SpanKernel::kTiles;
 }
@@ -130,9 +131,10 @@ DecodeGrid AttentionPlanner::decode_grid(const Step& step) const {
   const int resident = gpu_.has.large_shared_memory ? resident_blocks(units, multiprocessors) : 2;
   int blocks = forced_blocks_ > 0 ? forced_blocks_ : resident * multiprocessors;
   if (forced_split_ > 0) blocks = units * forced_split_;
-  if (!gpu_.has.large_shared_memory) return {blocks, 4, kPortableDecodeWarps};
+  const auto fitted = [&](int warps) { return halved_if_wide(warps, shape_.head_dim); };
+  if (!gpu_.has.large_shared_memory) return {blocks, fitted(4), fitted(kPortableDecodeWarps)};
   const int sharing = std::clamp(ceil_div(blocks, multiprocessors), 1, kMostResidentBlocks);
-  const int warps = forced_warps_ > 0 ? forced_warps_ : (sharing == 1 ? 8 : 4);
+  const int warps = forced_warps_ > 0 ? forced_warps_ : fitted(sharing == 1 ? 8 : 4);
   return {blocks, warps, sharing * warps};
 }
 
@@ -144,7 +146,8 @@ int AttentionPlanner::partial_slots(const Step& step) const {
   if (span_kernel(step) != SpanKernel::kSpans) return heads_;
   const int queries = step.decode_rows * heads_;
   if (is_deterministic_) return std::min(queries, kWarpQueries);
-  return queries <= kSpanQueries / 2 ? kSpanQueries / 2 : kSpanQueries;
+  return queries <= kSpanQueries / 2 ? kSpanQueries / 2
+                                     : halved_if_wide(kSpanQueries, shape_.head_dim);
 }
 
 int AttentionPlanner::most_partials(int rows) const {

@@ -24,6 +24,13 @@
 
 namespace sailfin::cuda {
 
+/// Heads of this width take twice the registers and shared memory that the kernels were cut for.
+inline constexpr int kWideHead = 256;
+/// Such heads get half of a count of warps, keys or queries.
+SAILFIN_HOST_DEVICE constexpr int halved_if_wide(int count, int head_dim) {
+  return head_dim == kWideHead ? count / 2 : count;
+}
+
 /// The keys that a warp takes at a time. No page is smaller, and cuts fall on multiples of it.
 inline constexpr int kKeyTile = 16;
 // A query is a (row, query head) pair. A decode warp takes one or two octets of them.

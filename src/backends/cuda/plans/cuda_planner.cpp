@@ -6,6 +6,7 @@
 #include "backends/cuda/plans/mesh_plan.h"
 #include "backends/cuda/plans/moe_plan.h"
 #include "backends/cuda/plans/op_limits.h"
+#include "backends/cuda/plans/state_plan.h"
 #include "core/error.h"
 
 namespace sailfin::cuda {
@@ -73,11 +74,12 @@ void CudaPlanner::plan_attention(const Context& context, const AttentionShape& s
   AttentionPlanner(gpu_.within(context.sm_budget), tuning_, shape).write(sequences, step, plan);
 }
 
-std::size_t CudaPlanner::state_plan_bytes(const StepLimits& /*limits*/) const { return 0; }
+std::size_t CudaPlanner::state_plan_bytes(const StepLimits& limits) const {
+  return state_plan_size(limits);
+}
 
-void CudaPlanner::plan_states(std::span<const StateSpan> /*spans*/,
-                              std::span<std::byte> /*plan*/) const {
-  check_delta_net_support({});
+void CudaPlanner::plan_states(std::span<const StateSpan> spans, std::span<std::byte> plan) const {
+  write_state_plan(tuning_, spans, plan);
 }
 
 }  // namespace sailfin::cuda

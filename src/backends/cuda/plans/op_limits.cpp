@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <limits>
 
+#include "backends/cuda/plans/attention_plan.h"
 #include "backends/cuda/plans/sparse_plan.h"
+#include "backends/cuda/plans/state_plan.h"
 #include "core/error.h"
 #include "ops/planner.h"
 
@@ -40,15 +42,26 @@ void check_attention_support(DType type, const AttentionShape& shape) {
   if (type == DType::kFloat32) {
     fail("the GPU kernels do not take float32; use --dtype bfloat16 or float16, or --device cpu");
   }
-  if (shape.head_dim != 64 && shape.head_dim != 128) {
-    fail("the model's heads are {} wide, and the GPU kernels take 64 or 128; use --device cpu",
+  if (shape.head_dim != 64 && shape.head_dim != 128 && shape.head_dim != kWideHead) {
+    fail("the model's heads are {} wide, and the GPU kernels take 64, 128 or 256; use --device cpu",
          shape.head_dim);
   }
   if (shape.is_sparse()) check_sparse_support(shape);
 }
 
-void check_delta_net_support(const DeltaNetShape& /*shape*/) {
-  fail("the model has Gated DeltaNet layers, which have no GPU kernels; use --device cpu");
+void check_delta_net_support(const DeltaNetShape& shape) {
+  if (shape.key_dim != kDeltaDim || shape.value_dim != kDeltaDim || shape.taps != kDeltaTaps) {
+    fail(
+        "the model's Gated DeltaNet has keys of {}, values of {} and a convolution of {}, and the "
+        "GPU kernels take {}, {} and {}; use --device cpu",
+        shape.key_dim, shape.value_dim, shape.taps, kDeltaDim, kDeltaDim, kDeltaTaps);
+  }
+  if (shape.value_heads > kMostDeltaGroup * shape.key_heads) {
+    fail(
+        "the model's Gated DeltaNet has {} value heads for each key head, and the GPU kernels take "
+        "up to {}; use --device cpu",
+        shape.value_heads / shape.key_heads, kMostDeltaGroup);
+  }
 }
 
 void check_routing_support(const WorkspaceNeeds& needs) {
@@ -68,13 +81,18 @@ void check_routing_support(const WorkspaceNeeds& needs) {
 
 std::size_t scratch_bytes_for(const WorkspaceNeeds& needs, const Tuning& tuning) {
   const std::size_t products = std::size_t{2} * needs.limits.rows * needs.widest_layer;
+  std::size_t chunks = 0;
+  for (const DeltaNetShape& shape : needs.delta_nets) {
+    chunks = std::max<std::size_t>(chunks, ChunkScratch(shape, needs.limits.rows).end);
+  }
   std::size_t sparse = 0;
   for (const AttentionShape& shape : needs.attention) {
     if (!shape.is_sparse()) continue;
     sparse = std::max(
         sparse, SparsePlanner(tuning, shape).scratch_bytes(needs.limits.rows, needs.max_length));
   }
-  return std::max({products, sizeof(float) * needs.limits.sequences * needs.vocab_size, sparse});
+  return std::max(
+      {products, sizeof(float) * needs.limits.sequences * needs.vocab_size, sparse, chunks});
 }
 
 }  // namespace sailfin::cuda

@@ -31,7 +31,8 @@ void check_attention_support(DType type, const AttentionShape& shape);
 void check_delta_net_support(const DeltaNetShape& shape);
 void check_routing_support(const WorkspaceNeeds& needs);
 
-/// Sampling, products and sparse attention never run at once, so they share this much memory.
+/// Sampling, products, DeltaNet and sparse attention never run at once, so they share this much
+/// memory.
 std::size_t scratch_bytes_for(const WorkspaceNeeds& needs, const Tuning& tuning);
 
 }  // namespace sailfin::cuda

@@ -23,6 +23,10 @@ inline constexpr int kSegmentsPerDoubling = 16;
 /// Two such blocks fill the shared memory of a Hopper multiprocessor, and one that of an Ada's.
 inline constexpr int kSegmentWarps = 3;
 inline constexpr int kResidentSegmentBlocks = 2;
+/// With wide heads, a block is one warp, and three of them do.
+SAILFIN_HOST_DEVICE constexpr int segment_warps(int head_dim) {
+  return head_dim == kWideHead ? 1 : kSegmentWarps;
+}
 /// For all bundles of heads together. It is many times the number of warps.
 inline constexpr int kSegmentPartials = 8192;
 

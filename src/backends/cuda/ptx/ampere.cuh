@@ -54,6 +54,25 @@ __device__ __forceinline__ void copy_async(SharedAddress target, const void* sou
                : "memory");
 }
 
+// These two have no branch, which would keep the compiler from interleaving the code around them.
+__device__ __forceinline__ void copy_async_if(bool condition, SharedAddress target,
+                                              const void* source, bool is_real) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %3, 0; @p cp.async.cg.shared.global [%0], [%1], 16, %2; }" ::
+          "r"(target),
+      "l"(source), "r"(is_real ? 16 : 0), "r"(int{condition})
+      : "memory");
+}
+
+__device__ __forceinline__ void store_global_if(bool condition, uint4* target,
+                                                const uint4& vector) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %5, 0; @p st.global.v4.u32 [%0], {%1, %2, %3, %4}; }" ::"l"(
+          target),
+      "r"(vector.x), "r"(vector.y), "r"(vector.z), "r"(vector.w), "r"(int{condition})
+      : "memory");
+}
+
 __device__ __forceinline__ void commit_copies() { asm volatile("cp.async.commit_group;"); }
 
 /// Waits until at most kPending of this thread's committed groups of copies are under way.
@@ -111,6 +130,13 @@ __device__ __forceinline__ void pin_registers(float (&sums)[kCount]) {
 
 __device__ __forceinline__ void pin_registers(std::uint32_t (&four)[4]) {
   asm volatile("" : "+r"(four[0]), "+r"(four[1]), "+r"(four[2]), "+r"(four[3])::"memory");
+}
+
+/// For the compiler alone: what depends on the result is not moved out of a loop, where it would
+/// take registers throughout.
+__device__ __forceinline__ int recomputed(int value) {
+  asm volatile("" : "+r"(value));
+  return value;
 }
 
 /// An L2 policy for data that is read once.

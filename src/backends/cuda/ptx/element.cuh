@@ -101,6 +101,19 @@ __device__ __forceinline__ float fast_exp2(float x) {
 
 inline constexpr float kLog2E = 1.4426950408889634F;
 
+__device__ __forceinline__ float fast_sigmoid(float x) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(1 + fast_exp2(-x * kLog2E)));
+  return result;
+}
+
+/// For a number that is not subnormal.
+__device__ __forceinline__ float fast_rsqrt(float x) {
+  float result;
+  asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
 // fminf and fmaxf would give the other operand.
 __device__ __forceinline__ float min_keeping_nan(float a, float b) {
   float result;

@@ -167,6 +167,10 @@ __device__ __forceinline__ void bulk_copy(SharedAddress target, const void* sour
       : "memory");
 }
 
+__device__ __forceinline__ void prefetch_to_l2(const void* source, int bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes));
+}
+
 __device__ __forceinline__ void prefetch_tensor_map(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }

@@ -9,7 +9,9 @@
 #include "backends/cuda/queue.h"
 #include "backends/cuda/weights/packed_weight.h"
 #include "ops/add_norm.h"
+#include "ops/attention.h"
 #include "ops/embed.h"
+#include "ops/gate_rows.h"
 #include "ops/gather_rows.h"
 #include "ops/rope_cache.h"
 
@@ -58,6 +60,9 @@ void launch_quantize_rows(const Queue& queue, const RowList& input, const Fp8Row
 void launch_permute_columns(const Queue& queue, const RowList& input, const std::int32_t* orders,
                             const Matrix& output);
 void launch_rope_cache(const Queue& queue, const RopeCacheArgs& args);
+/// After the attention itself.
+void launch_gate_attention(const Queue& queue, const AttentionArgs& args);
+void launch_gate_rows(const Queue& queue, const GateRowsArgs& args);
 
 /// For a weight that needs_prepared_input().
 inline void prepare_rows(const Queue& queue, const PackedWeight& weight, const RowList& input,

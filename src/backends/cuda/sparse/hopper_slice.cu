@@ -123,7 +123,7 @@ __global__ void __launch_bounds__(kItemThreads, kResidentBlocks)
 
 void launch_hopper_slice(const Queue& queue, const SliceParams& params) {
   const unsigned blocks = kResidentBlocks * queue.gpu.multiprocessors;
-  with_head(params.args, [&]<typename T, int kDim, bool kIsFp8>() {
+  with_head<128>(params.args, [&]<typename T, int kDim, bool kIsFp8>() {
     launch(queue, hopper_slice<T, kDim, kIsFp8>, {blocks, kItemThreads, sizeof(SliceMemory<kDim>)},
            params);
   });

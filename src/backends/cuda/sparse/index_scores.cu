@@ -270,7 +270,7 @@ void launch_prefill_scores(const Queue& queue, const ScoreParams& params) {
   const int tiles = ceil_div(params.rows, kScoredQueries / shape.kv_heads);
   const int shares = std::min(ceil_div(kWaves * queue.gpu.multiprocessors, tiles),
                               ceil_div(params.stride * shape.sparse.block_size, kLeastShare));
-  with_head(params.args, [&]<typename T, int kDim, bool>() {
+  with_head<128>(params.args, [&]<typename T, int kDim, bool>() {
     const Grid grid = {.blocks = static_cast<unsigned>(tiles),
                        .threads = kThreads,
                        .shared_bytes = kStages * kStageBytes<kDim>,
@@ -281,7 +281,7 @@ void launch_prefill_scores(const Queue& queue, const ScoreParams& params) {
 
 void launch_decode_scores(const Queue& queue, const ScoreParams& params) {
   const unsigned blocks = kResidentBlocks * queue.gpu.multiprocessors;
-  with_head(params.args, [&]<typename T, int kDim, bool>() {
+  with_head<128>(params.args, [&]<typename T, int kDim, bool>() {
     launch(queue, decode_scores<T, kDim>, {blocks, kThreads, kStages * kStageBytes<kDim>}, params);
   });
 }

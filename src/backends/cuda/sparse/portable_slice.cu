@@ -43,7 +43,7 @@ __global__ void __launch_bounds__(kItemThreads)
 
 void launch_portable_slice(const Queue& queue, const SliceParams& params) {
   const unsigned blocks = queue.gpu.multiprocessors;
-  with_head(params.args, [&]<typename T, int kDim, bool kIsFp8>() {
+  with_head<128>(params.args, [&]<typename T, int kDim, bool kIsFp8>() {
     launch(queue, portable_slice<T, kDim, kIsFp8>, {blocks, kItemThreads, sizeof(ItemMemory<kDim>)},
            params);
   });

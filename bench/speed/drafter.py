@@ -20,7 +20,7 @@ DFLASH2_SETTINGS = {
 @dataclass(frozen=True)
 class Drafter:
     target: Shape
-    method: Literal["ngram", "eagle3", "dflash"]
+    method: Literal["ngram", "mtp", "eagle3", "dflash"]
     drafts: int
     # Tokens a step, the target's own included.
     pinned_length: float
@@ -31,7 +31,8 @@ class Drafter:
 
     @property
     def has_weights(self) -> bool:
-        return self.method != "ngram"
+        """In a folder of its own."""
+        return self.method not in ("ngram", "mtp")
 
     def speculative_config(self) -> dict[str, Any]:
         return {

@@ -42,6 +42,11 @@ QUANTIZATION_CONFIGS: dict[str, dict[str, Any]] = {
             }
         },
     },
+    "fp8_block": {
+        "quant_method": "fp8",
+        "activation_scheme": "dynamic",
+        "weight_block_size": [GROUP_SIZE, GROUP_SIZE],
+    },
     "fp8_static": {
         "quant_method": "fp8",
         "activation_scheme": "static",
@@ -54,12 +59,12 @@ QUANTIZATION_CONFIGS: dict[str, dict[str, Any]] = {
 class Precision:
     """The names are op_bench's."""
 
-    weights: Literal["bf16", "w4", "w4_channel", "fp8", "fp8_static"] = "bf16"
+    weights: Literal["bf16", "w4", "w4_channel", "fp8", "fp8_block", "fp8_static"] = "bf16"
     cache: Literal["bf16", "fp8"] = "bf16"
 
     @property
     def has_fp8_gemms(self) -> bool:
-        return self.weights in ("fp8", "fp8_static")
+        return self.weights.startswith("fp8")
 
     @property
     def cache_value_bytes(self) -> int:
@@ -72,6 +77,7 @@ class Precision:
             "w4": columns / 2 + BFLOAT16_BYTES * math.ceil(columns / GROUP_SIZE),
             "w4_channel": columns / 2 + BFLOAT16_BYTES,
             "fp8": columns + ROW_SCALE_BYTES,
+            "fp8_block": columns * (1 + ROW_SCALE_BYTES / GROUP_SIZE**2),
             "fp8_static": columns,
         }
         return rows * row_bytes[self.weights]
@@ -81,6 +87,7 @@ BF16 = Precision()
 W4A16 = Precision("w4")
 W4A16_BY_CHANNEL = Precision("w4_channel")
 FP8 = Precision("fp8")
+FP8_BLOCKS = Precision("fp8_block")
 FP8_STATIC = Precision("fp8_static")
 FP8_CACHE = Precision(cache="fp8")
 FP8_WITH_CACHE = Precision("fp8", "fp8")

@@ -3,6 +3,7 @@
 from speed import (
     attention_rows,
     delta_net_rows,
+    hybrid_rows,
     load_rows,
     moe_rows,
     overlap_rows,
@@ -23,6 +24,7 @@ def all_cases(shape: Shape, scale: float) -> list[Case]:
         *step_rows.cases(shape),
         *load_rows.cases(shape, scale),
         *quantized_rows.cases(shape, scale),
+        *hybrid_rows.cases(shape, scale),
         *moe_rows.cases(shape),
         *overlap_rows.cases(shape),
         *sparse_rows.cases(shape),

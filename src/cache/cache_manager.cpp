@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 #include <utility>
 
 #include "core/math.h"
@@ -28,11 +29,18 @@ CacheManager::CacheManager(CacheSpec spec, int blocks, int max_length, bool cach
             spec_.groups()),
       places_(pool_.page_count()) {}
 
+void CacheManager::start_step() {
+  for (std::vector<PageId>& pages : pinned_) give_back(pages);
+  pinned_.clear();
+  ++step_;
+}
+
 CacheManager::Hit CacheManager::match(std::string_view scope, std::span<const TokenId> tokens) {
   const std::size_t page_size = spec_.page_size();
   // For each group, the page after the last one that it lacks.
   std::array<int, CacheSpec::kMostGroups> unbroken_from = {};
   std::size_t served = 0;
+  Hit hit;
   matched_.clear();
   for (PrefixId prefix = tree_.find_root(scope); prefix != kNoPrefix && tokens.size() >= page_size;
        tokens = tokens.subspan(page_size)) {
@@ -46,9 +54,17 @@ CacheManager::Hit CacheManager::match(std::string_view scope, std::span<const To
       is_served = is_served &&
                   unbroken_from.at(group) <= spec_.first_page(group, pages * spec_.page_size());
     }
-    if (is_served) served = matched_.size();
+    if (!is_served) continue;
+    hit.shared_pages = pages;
+    if (spec_.has_state()) {
+      const auto snapshot = snapshots_.find(prefix);
+      if (snapshot == snapshots_.end()) continue;
+      hit.is_early = snapshot->second.step == step_;
+    }
+    served = matched_.size();
   }
-  return {std::span(matched_).first(served)};
+  hit.prefixes = std::span(matched_).first(served);
+  return hit;
 }
 
 std::int64_t CacheManager::pages_to_admit(const Hit& hit, int length) const {
@@ -60,11 +76,17 @@ std::int64_t CacheManager::pages_to_admit(const Hit& hit, int length) const {
       if (pool_.holders(tree_.page(hit.prefixes[index], group)) > 0) --pages;
     }
   }
+  if (spec_.has_state() && !hit.prefixes.empty()) {
+    const std::vector<PageId>& source = snapshots_.at(hit.prefixes.back()).pages;
+    if (pool_.holders(source.front()) == 0) pages += std::ssize(source);
+  }
   return pages;
 }
 
-void CacheManager::admit(PageTable& table, const Hit& hit, int length) {
+std::span<const PageId> CacheManager::admit(PageTable& table, const Hit& hit, int length) {
   const int found = static_cast<int>(hit.prefixes.size());
+  const bool takes_snapshot =
+      spec_.has_state() && pages_to_admit(hit, length) > pool_.available_pages();
   table.groups_.resize(spec_.groups());
   table.length_ = table.published_ = found;
   if (found > 0) tree_.hold(table.prefix_ = hit.prefixes.back());
@@ -76,11 +98,20 @@ void CacheManager::admit(PageTable& table, const Hit& hit, int length) {
       pool_.share(pages.emplace_back(tree_.page(prefix, group)));
     }
   }
+  std::span<const PageId> source;
+  if (takes_snapshot) {
+    source = table.state_ = hold_snapshot(table.prefix_);
+    drop_snapshot(table.prefix_);
+  } else if (spec_.has_state()) {
+    source = pinned_.emplace_back(hold_snapshot(table.prefix_));
+    table.state_ = allocate_state();
+  }
   for (int group = 0; group < spec_.groups(); ++group) {
     if (spec_.window(group) > 0) continue;
     std::vector<PageId>& pages = table.groups_[group].pages;
     while (std::ssize(pages) < ceil_div(length, spec_.page_size())) pages.push_back(allocate());
   }
+  return source;
 }
 
 int CacheManager::grow(PageTable& table, int end) {
@@ -98,6 +129,13 @@ int CacheManager::grow(PageTable& table, int end) {
   return end;
 }
 
+bool CacheManager::begin_snapshot(PageTable& table, int position, int reserve) {
+  if (pool_.available_pages() < spec_.state().pages + reserve) return false;
+  table.snapshot_ = allocate_state();
+  table.snapshot_position_ = position;
+  return true;
+}
+
 void CacheManager::publish(PageTable& table, std::string_view scope,
                            std::span<const TokenId> tokens) {
   if (!caches_prefixes_) return;
@@ -111,7 +149,18 @@ void CacheManager::publish(PageTable& table, std::string_view scope,
       tree_.fill(table.prefix_, group, page);
       places_[page] = {table.prefix_, group};
     }
+    if ((index + 1) * spec_.page_size() == table.snapshot_position_) publish_snapshot(table);
   }
+}
+
+void CacheManager::thin_snapshots(PageTable& table, const Range& positions) {
+  auto& saved = table.saved_;
+  const auto first =
+      std::ranges::lower_bound(saved, positions.first, {}, &PageTable::Saved::position);
+  auto last = std::ranges::lower_bound(saved, positions.end(), {}, &PageTable::Saved::position);
+  if (last - first < 2) return;
+  for (const PageTable::Saved& earlier : std::span(first, --last)) drop_snapshot(earlier.prefix);
+  saved.erase(first, last);
 }
 
 void CacheManager::slide(PageTable& table, int position) {
@@ -124,6 +173,13 @@ void CacheManager::slide(PageTable& table, int position) {
 }
 
 void CacheManager::release(PageTable& table) {
+  give_back(table.state_);
+  give_back(table.snapshot_);
+  // The pages are of no use without these, so they start to age together.
+  for (const PageTable::Saved& saved : table.saved_ | std::views::reverse) {
+    std::vector<PageId> pages = hold_snapshot(saved.prefix);
+    give_back(pages);
+  }
   std::size_t length = 0;
   for (const PageTable::Group& group : table.groups_) length = std::max(length, group.pages.size());
   // The tail goes first and so is evicted first: it is of no use without what precedes it.
@@ -141,14 +197,50 @@ PageId CacheManager::allocate() {
   return pool_.allocate();
 }
 
+std::vector<PageId> CacheManager::allocate_state() {
+  std::vector<PageId> pages(spec_.state().pages);
+  for (PageId& page : pages) page = allocate();
+  return pages;
+}
+
 void CacheManager::evict() {
-  const auto [prefix, group] = std::exchange(places_[pool_.evict()], {});
+  PageId page = pool_.oldest();
+  const auto [prefix, group] = std::exchange(places_[page], {});
+  if (group == Place::kSnapshot) return drop_snapshot(prefix);
+  pool_.share(page);
+  give_back(page);
   tree_.vacate(prefix, group);
 }
 
 void CacheManager::give_back(PageId& page) {
   pool_.release(page, /*is_worth_keeping=*/places_[page].prefix != kNoPrefix);
   page = kNoPage;
+}
+
+void CacheManager::give_back(std::vector<PageId>& pages) {
+  for (PageId& page : pages) give_back(page);
+}
+
+std::vector<PageId> CacheManager::hold_snapshot(PrefixId prefix) {
+  const auto snapshot = snapshots_.find(prefix);
+  if (snapshot == snapshots_.end()) return {};
+  for (const PageId page : snapshot->second.pages) pool_.share(page);
+  return snapshot->second.pages;
+}
+
+void CacheManager::publish_snapshot(PageTable& table) {
+  const std::vector<PageId>& pages = pinned_.emplace_back(std::exchange(table.snapshot_, {}));
+  if (!snapshots_.try_emplace(table.prefix_, Snapshot{pages, step_}).second) return;
+  tree_.hold(table.prefix_);
+  for (const PageId page : pages) places_[page] = {table.prefix_, Place::kSnapshot};
+  table.saved_.push_back({table.prefix_, table.snapshot_position_});
+}
+
+void CacheManager::drop_snapshot(PrefixId prefix) {
+  std::vector<PageId> pages = hold_snapshot(prefix);
+  for (const PageId page : pages) places_[page] = {};
+  give_back(pages);
+  if (snapshots_.erase(prefix) > 0) tree_.let_go(prefix);
 }
 
 bool CacheManager::make_room_for_prefix() {

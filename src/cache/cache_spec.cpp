@@ -1,6 +1,7 @@
 #include "cache/cache_spec.h"
 
 #include <algorithm>
+#include <bit>
 #include <map>
 #include <numeric>
 #include <ranges>
@@ -29,12 +30,13 @@ CacheSpec::CacheSpec(std::span<const CacheNeed> needs, int page_size, int max_le
     const double bar = other.groups() > groups() ? kLeastGain : 1;
     if (waste_of(other) <= bar * waste_of(*this)) *this = std::move(other);
   }
+  add_state(needs);
 }
 
 CacheSpec CacheSpec::in_groups_of(int size, std::span<const CacheNeed> needs, int page_size) {
   std::map<int, std::vector<int>> by_window;
   for (int layer = 0; layer < std::ssize(needs); ++layer) {
-    by_window[needs[layer].window].push_back(layer);
+    if (!needs[layer].planes.empty()) by_window[needs[layer].window].push_back(layer);
   }
   CacheSpec spec(page_size);
   spec.layers_.resize(needs.size());
@@ -66,6 +68,25 @@ void CacheSpec::add_group(int window, std::span<const int> members,
   windows_.push_back(window);
 }
 
+void CacheSpec::add_state(std::span<const CacheNeed> needs) {
+  std::int64_t bytes = 0;
+  for (std::size_t layer = 0; layer < needs.size(); ++layer) {
+    layers_[layer].first_state_byte = bytes;
+    bytes += round_up(static_cast<std::int64_t>(needs[layer].state_bytes), StateMemory::kAlignment);
+  }
+  if (bytes == 0) return;
+  const auto count_of = [&](std::size_t size) { return std::ranges::count(planes_, size); };
+  const auto cell_of = [&](std::size_t size) { return std::bit_floor(size * page_size_); };
+  const auto room_of = [&](std::size_t size) {
+    return static_cast<std::int64_t>(count_of(size) * cell_of(size));
+  };
+  const std::size_t size = std::ranges::max(planes_, {}, room_of);
+  state_ = {.pages = static_cast<int>(ceil_div(bytes, room_of(size))),
+            .plane_size = size,
+            .planes = static_cast<int>(count_of(size)),
+            .cell_bits = std::countr_zero(cell_of(size))};
+}
+
 std::size_t CacheSpec::bytes_per_token() const {
   return windows_.size() * std::reduce(planes_.begin(), planes_.end());
 }
@@ -76,7 +97,7 @@ int CacheSpec::first_page(int group, int position) const {
 
 std::int64_t CacheSpec::pages_for(int length) const {
   const std::int64_t whole = ceil_div(std::int64_t{length}, page_size_);
-  std::int64_t pages = 0;
+  std::int64_t pages = state_.pages;
   for (const std::int64_t window : windows_) {
     // A page of new tokens, and the window before it, may each start within a page.
     pages += window == 0 ? whole : std::min(whole, ceil_div(window - 1, page_size_) + 2);

@@ -33,13 +33,6 @@ void PagePool::release(PageId page, bool is_worth_keeping) {
   }
 }
 
-PageId PagePool::evict() {
-  const PageId page = ring_[anchor()].newer;
-  leave_ring(page);
-  free_.push_back(page);
-  return page;
-}
-
 void PagePool::join_ring(PageId page) {
   const PageId newest = ring_[anchor()].older;
   ring_[page] = {.older = newest, .newer = anchor()};

@@ -26,8 +26,8 @@ class PagePool {
   void share(PageId page);
   /// Once its last holder has gone, the page is cached if it `is_worth_keeping`.
   void release(PageId page, bool is_worth_keeping);
-  /// Frees the cached page that was let go longest ago. There must be one.
-  PageId evict();
+  /// The cached page that was let go longest ago. There must be one.
+  PageId oldest() const { return ring_[anchor()].newer; }
 
  private:
   /// Cached pages form a ring, in the order of their release.

@@ -169,6 +169,9 @@ void EngineCore::describe(const std::string& device) {
   log_info("The context is {} tokens, and the KV cache holds {} ({}{})", info_.max_model_len,
            info_.kv_cache_tokens, show_bytes(cache.blocks * executor_->cache_spec().block_bytes()),
            info_.ranks.size() > 1 ? " on each rank" : "");
+  if (const std::size_t bytes = executor_->cache_spec().state_bytes(); bytes > 0) {
+    log_info("Each running request takes {} of that for its recurrent state", show_bytes(bytes));
+  }
   if (const DraftSettings& draft = settings_.draft; draft.most_drafts > 0) {
     const std::string origin =
         draft.asked.model.empty() ? "the model's MTP head" : draft.asked.model;

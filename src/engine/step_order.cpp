@@ -46,7 +46,25 @@ SampleRow& add_sample_row(SampleRow settings, int row, StepOrder& order) {
   return order.sample_rows.emplace_back(settings);
 }
 
-// These two are for the chunk whose rows were added last.
+// These three are for the chunk whose rows were added last.
+
+void add_state(const Chunk& chunk, StepOrder& order) {
+  const auto list = [&](std::span<const PageId> pages) {
+    if (pages.empty()) return kNoState;
+    const auto first = static_cast<std::int32_t>(order.state_pages.size());
+    order.state_pages.insert(order.state_pages.end(), pages.begin(), pages.end());
+    return first;
+  };
+  const std::span pages = chunk.sequence->page_table().state();
+  const std::int32_t own = list(pages);
+  if (own == kNoState) return;
+  order.states.push_back({.first_row = order.sequences.back().first_row,
+                          .rows = chunk.count,
+                          .source = chunk.source.data() == pages.data() ? own : list(chunk.source),
+                          .own = own,
+                          .snapshot = list(chunk.snapshot),
+                          .snapshot_position = chunk.snapshot_position});
+}
 
 void add_drafting(const Chunk& chunk, StepOrder& order) {
   if (chunk.next_drafts == 0) return;
@@ -132,6 +150,19 @@ std::vector<PartShape> parts_of(const std::vector<std::int32_t>& rows, bool is_s
   return halves;
 }
 
+/// A recurrent state could not take back the drafts that a first half had verified.
+void keep_drafts_together(std::span<const StepOrder> orders, StepShape& shape) {
+  for (std::size_t dp_rank = 0; dp_rank < orders.size(); ++dp_rank) {
+    std::int32_t& cut = shape.parts.front().rows[dp_rank];
+    for (const SampledRun& run : orders[dp_rank].runs) {
+      const std::int32_t rest = run.first_row + 1 + run.drafts - cut;
+      if (run.first_row >= cut || rest <= 0) continue;
+      cut += rest;
+      shape.parts.back().rows[dp_rank] -= rest;
+    }
+  }
+}
+
 /// Scoring a prompt can want more rows of logits than there is room to keep.
 void keep_sampled_rows(std::span<const StepOrder> orders, int most_kept, StepShape& shape) {
   const auto drops = [](const StepOrder& order) {
@@ -153,9 +184,11 @@ void keep_sampled_rows(std::span<const StepOrder> orders, int most_kept, StepSha
 }
 
 StepShape graph_shape(const GraphSize& size, const Settings& settings) {
+  // A graph cannot move its cut, as keep_drafts_together() does.
+  const bool is_split = splits(settings.overlap, /*only_decodes=*/true, size.rows) &&
+                        !(settings.is_recurrent && size.span_rows > 1);
   return {.graph_span_rows = size.span_rows,
-          .parts = parts_of(std::vector(settings.layout.dp_size, size.rows),
-                            splits(settings.overlap, /*only_decodes=*/true, size.rows))};
+          .parts = parts_of(std::vector(settings.layout.dp_size, size.rows), is_split)};
 }
 
 void pad_to(const StepShape& shape, int dp_rank, StepOrder& order) {
@@ -191,6 +224,7 @@ std::vector<StepOrder> order_step(std::span<const std::vector<Chunk>> step,
   for (std::size_t dp_rank = 0; dp_rank < step.size(); ++dp_rank) {
     for (const Chunk& chunk : step[dp_rank]) {
       add_rows(chunk, settings, orders[dp_rank]);
+      add_state(chunk, orders[dp_rank]);
       add_sampling(chunk, settings.draft.asked, orders[dp_rank]);
       add_drafting(chunk, orders[dp_rank]);
       only_decodes = only_decodes && is_decode(chunk);
@@ -210,6 +244,7 @@ std::vector<StepOrder> order_step(std::span<const std::vector<Chunk>> step,
     shape = graph_shape(*graph, settings);
   } else {
     shape.parts = parts_of(rows, splits(settings.overlap, only_decodes, most_rows));
+    if (settings.is_recurrent) keep_drafts_together(orders, shape);
     if (!repeats_rows && !settings.draft.taps_output())
       keep_sampled_rows(orders, settings.limits.sequences, shape);
   }

@@ -39,6 +39,9 @@ struct StepOrder {
   std::vector<RowSource> sources;
   std::vector<std::int32_t> named_tokens;
   std::vector<std::int32_t> new_pages;
+  /// One for each of the sequences, if the model has a recurrent state, and the lists they name.
+  std::vector<StateSpan> states;
+  std::vector<std::int32_t> state_pages;
 
   /// For each chunk in turn, its scored positions, its sampled ones, and its `logprob_token_ids`.
   /// These and the runs are padded in a graph.

@@ -42,6 +42,10 @@ bool Builder::differ(const std::string& module, const std::string& other) const 
   return tensors_ != nullptr && tensors_->differ(module, other);
 }
 
+bool Builder::is_quantized(const WeightRequest& request) const {
+  return tensors_ != nullptr && tensors_->scheme_of(request).has_value();
+}
+
 const Weight* Builder::weight(const WeightRequest& request) {
   if (request.role != WeightRole::kEmbedding && request.role != WeightRole::kHead) {
     workspace().widest_layer = std::max(workspace().widest_layer, widest_side(request));
@@ -63,6 +67,14 @@ RowBuffer Builder::buffer(const BufferNeed& need) {
 std::size_t Builder::cache(const CacheNeed& need) {
   needs_.caches.push_back(need);
   return needs_.caches.size() - 1;
+}
+
+std::size_t Builder::state(const DeltaNetShape& shape) {
+  intern(workspace().delta_nets, shape);
+  // Only to list the weights takes no planner.
+  const Planner* const planner = options_.planner;
+  const DType type = planner == nullptr ? options_.type : planner->activation_type(options_.type);
+  return cache({.state_bytes = static_cast<std::size_t>(DeltaNetLayout(shape, type).bytes())});
 }
 
 std::size_t Builder::attention_plan(const AttentionShape& shape) {

@@ -39,6 +39,15 @@ struct GatedPair {
   T down = {};
 };
 
+/// A small tensor that ops read as float32.
+struct FloatsRequest {
+  std::string tensor;
+  std::vector<std::int64_t> shape;
+  /// The values to keep, if not all.
+  std::vector<Range> runs;
+  float dummy_value = 0;
+};
+
 /// Gives those of the expert with that global index. It is not called unless they are wanted.
 using ExpertRequests = std::function<GatedPair<WeightRequest>(std::int32_t)>;
 
@@ -62,6 +71,7 @@ class Builder {
   // As in TensorSource, and false without one.
   bool holds(const std::string& module) const;
   bool differ(const std::string& module, const std::string& other) const;
+  bool is_quantized(const WeightRequest& request) const;
   virtual void skip(const std::string& /*module*/) {}
 
   /// The request needs no type.
@@ -75,11 +85,7 @@ class Builder {
                        const NormSpec& /*spec*/) {
     return {};
   }
-  /// Dummy weights give zeros.
-  virtual const float* floats(const std::string& /*tensor*/,
-                              const std::vector<std::int64_t>& /*shape*/) {
-    return nullptr;
-  }
+  virtual const float* floats(const FloatsRequest& /*request*/) { return nullptr; }
   virtual CacheScales cache_scales(const std::string& /*module*/) { return {}; }
   virtual const std::int32_t* upload(const std::vector<std::int32_t>& /*values*/) {
     return nullptr;
@@ -93,6 +99,8 @@ class Builder {
   RowBuffer buffer(const BufferNeed& need);
   /// An index into ForwardArgs::caches.
   std::size_t cache(const CacheNeed& need);
+  /// The same for a recurrent state.
+  std::size_t state(const DeltaNetShape& shape);
   /// An index into StepPart::plans. Layers of one shape share a plan.
   std::size_t attention_plan(const AttentionShape& shape);
   /// Layers with equal RoPE share a table.

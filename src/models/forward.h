@@ -25,6 +25,9 @@ struct StepPart {
   std::vector<Step> steps;
   /// One for each of Model::attention_shapes(), as AttentionArgs::plan.
   std::vector<const std::byte*> plans;
+  // As in DeltaNetArgs, if the model has a recurrent state.
+  const std::byte* state_plan = nullptr;
+  const std::int32_t* state_pages = nullptr;
 
   const Step& step() const { return steps.front(); }
 };

@@ -70,8 +70,14 @@ RmsNorm Loader::norm(const std::string& module, std::int64_t size, const NormSpe
   return {.scale = copy_to_device(scale), .epsilon = spec.epsilon};
 }
 
-const float* Loader::floats(const std::string& tensor, const std::vector<std::int64_t>& shape) {
-  return copy_to_device(tensors_.read_floats(tensor, shape, 0));
+const float* Loader::floats(const FloatsRequest& request) {
+  const std::vector<float> all =
+      tensors_.read_floats(request.tensor, request.shape, request.dummy_value);
+  std::vector<float> kept;
+  for (const Range& run : request.runs) {
+    kept.insert(kept.end(), all.begin() + run.first, all.begin() + run.end());
+  }
+  return copy_to_device(request.runs.empty() ? all : kept);
 }
 
 CacheScales Loader::cache_scales(const std::string& module) {

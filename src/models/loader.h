@@ -31,7 +31,7 @@ class Loader final : public Builder {
   GatedPair<const ExpertWeights*> experts(const Range& local,
                                           const ExpertRequests& requests) override;
   RmsNorm norm(const std::string& module, std::int64_t size, const NormSpec& spec) override;
-  const float* floats(const std::string& tensor, const std::vector<std::int64_t>& shape) override;
+  const float* floats(const FloatsRequest& request) override;
   CacheScales cache_scales(const std::string& module) override;
   const std::int32_t* upload(const std::vector<std::int32_t>& values) override;
   std::vector<std::int64_t> integers(const std::string& tensor, std::int64_t size) override;

@@ -89,6 +89,13 @@ struct Stages {
     mixing_end = list.size();
     mixing_spare = spare;
   }
+  /// From MicroBatch::mixed to MicroBatch::output.
+  void add_projection(const Weight* weight) {
+    add([weight](MicroBatch& batch) {
+      batch.ops.linear(batch.context, {batch.mixed, weight, batch.states.partial});
+      batch.output = batch.states.partial;
+    });
+  }
 
   std::vector<Stage> list;
   /// A drafter's, for Model::read_taps().

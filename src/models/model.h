@@ -38,6 +38,8 @@ struct ModelOptions {
   std::int32_t page_size = 0;
   /// Every position is below this.
   std::int32_t max_length = 0;
+  /// As in DeltaNetShape.
+  std::int32_t undo_rows = 1;
   Partition partition;
   /// Whether steps may come in halves.
   bool overlaps = false;

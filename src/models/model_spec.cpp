@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "models/layers/delta_net.h"
 #include "models/layers/moe.h"
 #include "models/sublayer.h"
 
@@ -10,6 +11,8 @@ namespace sailfin {
 std::unique_ptr<Sublayer> SublayerSpec::build(Builder& builder, const std::string& layer) const {
   return spec_->build(builder, layer);
 }
+
+bool ModelSpec::is_recurrent() const { return find<DeltaNetSpec>() != nullptr; }
 
 bool ModelSpec::has_experts() const { return find<MoeSpec>() != nullptr; }
 

@@ -133,6 +133,7 @@ struct ModelSpec {
     return nullptr;
   }
 
+  bool is_recurrent() const;
   bool has_experts() const;
   bool has_shared_experts() const;
   /// How many of a layer's experts a rank holds, whole or in part.

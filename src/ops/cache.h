@@ -4,14 +4,18 @@
 #include <cstdint>
 #include <vector>
 
+#include "ops/state.h"
+
 namespace sailfin {
 
-/// What one layer keeps of each token in the paged cache.
+/// What one layer keeps in the paged cache.
 struct CacheNeed {
   /// As AttentionShape::window. Pages that lie wholly before it are given back.
   std::int32_t window = 0;
   /// The bytes that a token takes in each plane, such as the keys and the values.
   std::vector<std::size_t> planes;
+  /// Its part of a sequence's recurrent state.
+  std::size_t state_bytes = 0;
 
   bool operator==(const CacheNeed&) const = default;
 };
@@ -23,6 +27,7 @@ struct CachePlanes {
   std::int64_t page_count = 0;
   /// The layers of a group have the same page tables.
   int group = 0;
+  StateMemory state;
 };
 
 }  // namespace sailfin

@@ -118,6 +118,7 @@ void Scheduler::grow_running() {
     publish(*sequence);
     cache_.slide(sequence->page_table_, sequence->computed_);
   }
+  cache_.start_step();
   for (auto next = running_.begin(); next != running_.end();) {
     Sequence& sequence = **next;
     const int end = std::min(latest_start(sequence) + 1, options_.max_length);
@@ -147,15 +148,19 @@ bool Scheduler::admit(Sequence& sequence, const Budget& budget) {
   const int usable = sequence.is_scoring() ? sequence.first_unscored_ : sequence.known_length() - 1;
   const CacheManager::Hit hit =
       cache_.match(sequence.scheduling_.cache_scope, sequence.tokens().first(usable));
-  const int reserve = running_.empty() ? 0 : budget.reserved_pages + reserve_for(sequence);
-  if (cache_.pages_to_admit(hit, positions_due(sequence)) + reserve >
-      cache_.pool().available_pages()) {
-    return false;
-  }
+  if (hit.is_early) return false;
+  const std::int64_t pages = cache_.pages_to_admit(hit, positions_due(sequence)) +
+                             budget.reserved_pages + reserve_for(sequence);
+  if (!running_.empty() && pages > cache_.pool().available_pages()) return false;
 
-  cache_.admit(sequence.page_table_, hit, positions_due(sequence));
-  sequence.computed_ = static_cast<int>(hit.prefixes.size()) * cache_.spec().page_size();
+  sequence.source_ = cache_.admit(sequence.page_table_, hit, positions_due(sequence));
+  const int page_size = cache_.spec().page_size();
+  sequence.computed_ = static_cast<int>(hit.prefixes.size()) * page_size;
   if (sequence.preemptions_ == 0) sequence.cached_tokens_ = sequence.computed_;
+  if (cache_.spec().has_state() && options_.caches_prefixes) {
+    sequence.parting_ = hit.shared_pages * page_size;
+    sequence.snapshot_position_ = snapshot_after(sequence, sequence.computed_);
+  }
 
   sequence.slot_ = free_slots_.back();
   free_slots_.pop_back();
@@ -214,11 +219,50 @@ void Scheduler::plan_drafting(Chunk& chunk, const Budget& budget) {
   sequence.sent_pages_ = pages;
 }
 
+int Scheduler::positions_at_once(const Sequence& sequence, int due) const {
+  if (!cache_.spec().has_state() || due == 1) return due;
+  // Only a short span can be taken back from a state, so the position that samples gets its own.
+  const int most = sequence.scheduling_.may_sit_out ? due - 1 : due;
+  // A span saves one snapshot.
+  const int first = sequence.snapshot_position_;
+  const bool has_two =
+      first > sequence.computed_ && snapshot_after(sequence, first) <= sequence.computed_ + most;
+  return has_two ? first - sequence.computed_ : most;
+}
+
+void Scheduler::plan_state(Chunk& chunk, const Budget& budget) {
+  Sequence& sequence = *chunk.sequence;
+  PageTable& table = sequence.page_table_;
+  chunk.source = std::exchange(sequence.source_, {});
+  if (chunk.source.empty() && chunk.start > 0) chunk.source = table.state();
+
+  // Under drafts only the device knows which step gets there. All that may are given the pages, and
+  // the last one that does leaves a state of accepted tokens alone.
+  const int position = sequence.snapshot_position_;
+  if (position <= chunk.start || position > chunk.end() + chunk.slack) return;
+  if (table.snapshot().empty()) {
+    cache_.begin_snapshot(table, position, budget.reserved_pages + reserve_for(sequence));
+  }
+  chunk.snapshot = table.snapshot();
+  chunk.snapshot_position = position;
+}
+
+int Scheduler::snapshot_after(const Sequence& sequence, int latest) const {
+  const int page_size = cache_.spec().page_size();
+  return options_.snapshots.next(
+      {.latest = latest,
+       .parting = sequence.parting_,
+       .prompt_length = sequence.prompt_length(),
+       .reached = std::max(latest_start(sequence), sequence.known_length() - page_size)},
+      page_size);
+}
+
 Chunk Scheduler::take_chunk(const std::shared_ptr<Sequence>& owner, Budget& budget) {
   Sequence& sequence = *owner;
   const int due = positions_due(sequence) - sequence.computed_;
   const int cost = sequence.is_scoring() ? sequence.scheduling_.rows_per_scored : 1;
-  const int wanted = std::min(due + drafts_for(sequence, budget), ceil_div(budget.rows, cost));
+  const int wanted = std::min(positions_at_once(sequence, due) + drafts_for(sequence, budget),
+                              ceil_div(budget.rows, cost));
   const int end = cache_.grow(sequence.page_table_, latest_start(sequence) + wanted);
   const int count = end - latest_start(sequence);
   Chunk chunk{.sequence = owner,
@@ -234,10 +278,11 @@ Chunk Scheduler::take_chunk(const std::shared_ptr<Sequence>& owner, Budget& budg
       chunk.samples && !std::exchange(sequence.has_sampled_in_slot_, true);
 
   plan_drafting(chunk, budget);
+  plan_state(chunk, budget);
 
   keep_room_for(sequence, chunk.count + std::max(count - 1, 0) * (cost - 1), budget);
-  // A prompt that ran out of pages must stay the youngest.
-  if (count < due) budget.rows = 0;
+  // A prompt that was cut short must stay the youngest, unless it is left with a decode's one row.
+  if (count < due - 1) budget.rows = 0;
   sequence.computed_ = chunk.end() - chunk.drafts;
   sequence.drafts_in_flight_ += chunk.drafts;
   sequence.first_unscored_ += chunk.scored_count;
@@ -277,6 +322,16 @@ void Scheduler::publish(Sequence& sequence) {
   const int settled = std::min(sequence.computed_, sequence.known_length());
   cache_.publish(sequence.page_table_, sequence.scheduling_.cache_scope,
                  sequence.tokens().first(settled));
+
+  // The snapshot has been published, or found no room when a step first came within its reach.
+  const int position = sequence.snapshot_position_;
+  if (position == 0) return;
+  if (sequence.page_table_.snapshot().empty() && position <= latest_start(sequence)) {
+    sequence.snapshot_position_ = snapshot_after(sequence, position);
+  }
+  const int reply = sequence.prompt_length() + 1;
+  cache_.thin_snapshots(sequence.page_table_,
+                        {reply, settled - options_.snapshots.unsure_end - reply});
 }
 
 void Scheduler::release(Sequence& sequence) {

@@ -8,6 +8,7 @@
 
 #include "cache/cache_manager.h"
 #include "scheduler/sequence.h"
+#include "scheduler/snapshot_rules.h"
 
 namespace sailfin {
 
@@ -25,6 +26,7 @@ struct SchedulerOptions {
   /// The positions past a chunk that a model fills as it drafts. If it is zero, drafts cost no room
   /// and every sample brings all that a sequence may ask for.
   int lookahead = 0;
+  SnapshotRules snapshots;
 };
 
 /// Decides what each step computes. The most urgent is admitted first and preempted last; among
@@ -88,6 +90,11 @@ class Scheduler {
   void keep_room_for(const Sequence& sequence, int rows, Budget& budget) const;
   int drafts_for(const Sequence& sequence, const Budget& budget) const;
   void plan_drafting(Chunk& chunk, const Budget& budget);
+  /// Of the `due` positions, those that its next chunk may have.
+  int positions_at_once(const Sequence& sequence, int due) const;
+  void plan_state(Chunk& chunk, const Budget& budget);
+  /// `latest` is as in SnapshotRules::Progress.
+  int snapshot_after(const Sequence& sequence, int latest) const;
   Chunk take_chunk(const std::shared_ptr<Sequence>& owner, Budget& budget);
   void preempt(Sequence& sequence);
   /// Moves it from the queue to the end of `target`.

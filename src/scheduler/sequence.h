@@ -24,6 +24,8 @@ struct SchedulingParams {
   int extra_rows = 0;
   /// What each position but the first takes of the budget, in a chunk that scores the prompt.
   int rows_per_scored = 1;
+  /// Whether Scheduler::sit_out() may be called for it.
+  bool may_sit_out = false;
 };
 
 /// One continuation of one prompt. Only the Scheduler moves it on.
@@ -115,6 +117,14 @@ class Sequence {
   int sent_pages_ = 0;
   /// The positions that are in the cache at least, once the scheduled steps have run.
   int computed_ = 0;
+
+  // For a model with a recurrent state.
+  /// As Chunk::source, until its first chunk is taken.
+  std::span<const PageId> source_;
+  /// As in SnapshotRules::Progress.
+  int parting_ = 0;
+  /// The position of its next snapshot, or of the one that it has begun. Zero means none.
+  int snapshot_position_ = 0;
 };
 
 /// One sequence's part of a step: `count` positions from `start`, or from up to `slack` later.
@@ -138,6 +148,11 @@ struct Chunk {
   bool is_first_sample_in_slot = false;
   /// If it sat out: how many more positions it was launched with, whose samples are void.
   int void_samples = 0;
+
+  // The pages of recurrent states, as in StateSpan. They hold as long as the page table does.
+  std::span<const PageId> source;
+  std::span<const PageId> snapshot;
+  int snapshot_position = 0;
 
   int end() const { return start + count; }
   int sampled_count() const { return samples ? 1 + drafts : 0; }

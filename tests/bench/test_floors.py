@@ -18,6 +18,7 @@ from speed.floors import (
     step_costs,
     workload_costs,
 )
+from speed.hybrid import FULL_SIZE, Hybrid
 from speed.moe_rows import models
 from speed.precision import BF16, FP8, FP8_WITH_CACHE, W4A16
 from speed.shape import Experts, Shape
@@ -47,6 +48,19 @@ def test_experts_are_read_if_chosen_and_multiply_top_k_rows_for_each_token():
         Cost(3 * 48 * (80 + 4), 2 * 10 * 48 * 80, True),
     ]
     assert [Experts(8, 2).expected_chosen(tokens) for tokens in (1, 2, 1000)] == [2, 3.5, 8]
+
+
+def test_a_hybrids_step_reads_the_published_model_and_its_state():
+    config = Hybrid(FULL_SIZE).config()
+    del config["quantization_config"]
+    with torch.device("meta"):
+        theirs = transformers.AutoModelForCausalLM.from_config(
+            transformers.AutoConfig.for_model(**config)
+        )
+    assert theirs.num_parameters() / 1e9 == pytest.approx(26.9, abs=0.05)
+    weights = 2 * theirs.num_parameters(exclude_embeddings=True)
+    read = sum(cost.bytes for cost in Hybrid(FULL_SIZE, BF16).step_costs(Sequences(1, 1)))
+    assert read == pytest.approx(weights + 144 * 2**20, rel=2e-4)
 
 
 @pytest.mark.parametrize(("index", "billions"), [(0, 46.7), (1, 30.5)])

@@ -180,6 +180,14 @@ def test_delta_net_is_judged_by_published_times_and_by_its_traffic(script):
     assert decode["seconds"] == pytest.approx({"Sailfin": 10e-6, "floor": 5e-6})
 
 
+def test_qwen3_5_is_served_in_block_fp8_and_with_its_head(script):
+    script.run(f"G2 G3 --shape {TINY},layers=4 --peers none --logs {script.folder}/logs", [0, 1])
+    assert [set(each["seconds"]) for each in script.results()] == [{"Sailfin", "floor"}] * 3
+    drafting, plain = (path.read_text() for path in sorted(script.folder.glob("logs/sailfin-*")))
+    assert "pinned at 3.39" in drafting
+    assert "Qwen3_5ForCausalLM" in plain and "FP8 in blocks of 128 x 128 (dynamic): 16" in plain
+
+
 def test_sparse_attention_is_judged_with_its_indexer_against_dense_attention(script):
     script.run("S2 --peers none", [1])
     results = script.results()

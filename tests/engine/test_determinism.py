@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support.checkpoints import MAX_LENGTH, RECIPES, VOCAB_SIZE, write_checkpoint
+from support.hybrid import HYBRIDS
 from support.minimax import prompts_of, write_released
 from support.parallel import Layout, cached_tokens
 from support.parity import Reference, complete, random_prompts
@@ -144,6 +145,12 @@ def test_sparse_attention_and_a_shared_expert(tmp_path, layout):
     # A longer prompt may go to another rank, whose shared expert is rounded with other experts.
     scores_alike = not layout.dp_attention
     check(folder, *layout.flags(), prompts=prompts, length=16 * block, scores_alike=scores_alike)
+
+
+@pytest.mark.parametrize("name", ["qwen3_5", "qwen3_next"])
+def test_a_recurrent_state(tmp_path, name):
+    folder = write_checkpoint(HYBRIDS[name], tmp_path)
+    check(folder, "--num-gpu-blocks-override", 100)
 
 
 def test_without_the_flag_requests_without_a_seed_differ(model):

@@ -1,6 +1,6 @@
 // Random arrivals, stops, drafts, late masks and cancellations, over random groups of a cache. A
 // fake device runs each step only when it is retired, and its "model" hashes whatever it finds in a
-// sequence's pages.
+// sequence's pages and in its recurrent state.
 
 #include <gtest/gtest.h>
 
@@ -8,6 +8,7 @@
 #include <array>
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <random>
 #include <set>
 #include <string_view>
@@ -23,7 +24,7 @@ namespace {
 constexpr int kVocabulary = 3;
 constexpr int kDrafts = 4;
 constexpr int kRequests = 60;
-constexpr int kSeeds = 600;
+constexpr int kSeeds = 1000;
 constexpr int kMostSteps = 100'000;
 constexpr std::array<std::string_view, 2> kScopes = {"", "salted"};
 
@@ -52,13 +53,17 @@ struct Case {
 };
 
 struct Tracked : Sequence {
-  Tracked(const Case& request, bool scores, int urgency, int drafts)
+  Tracked(const Case& request, bool scores, int urgency, int drafts, bool is_masked)
       : Sequence(request.prompt, static_cast<int>(request.text.size() - request.prompt.size()),
-                 scores, {.priority = urgency, .cache_scope = kScopes.at(request.scope)}),
+                 scores,
+                 {.priority = urgency,
+                  .cache_scope = kScopes.at(request.scope),
+                  .may_sit_out = is_masked}),
         truth(request),
         scores_wanted(scores ? prompt_length() - 1 : 0),
         received(prompt_length()),
-        takes_drafts(drafts > 0) {
+        takes_drafts(drafts > 0),
+        has_masks(is_masked) {
     ask_for_drafts(drafts);
   }
 
@@ -67,6 +72,7 @@ struct Tracked : Sequence {
   int scores_received = 0;
   int received;
   bool takes_drafts;
+  bool has_masks;
   bool was_cut_short = false;
 };
 
@@ -76,6 +82,10 @@ struct Launched {
   int slot = 0;
   /// For each group.
   std::vector<std::vector<PageId>> new_pages;
+  // As in StateSpan.
+  std::vector<PageId> source;
+  std::vector<PageId> own;
+  std::vector<PageId> snapshot;
   // If the chunk is on the device, these are known once its step runs.
   int start = 0;
   std::vector<TokenId> inputs;
@@ -91,11 +101,15 @@ struct Slot {
   const Sequence* owner = nullptr;
 };
 
+/// What each page of a recurrent state holds: the states that a span may start from, by position.
+using Resumable = std::map<int, State>;
+
 struct Tally {
   std::int64_t preemptions = 0;
   int cache_hits = 0;
   int hits_without_a_start = 0;
   int accepted_drafts = 0;
+  int snapshot_hits = 0;
 };
 
 class Simulation {
@@ -103,13 +117,14 @@ class Simulation {
   Simulation(int seed, Tally& tally)
       : random_(seed),
         tally_(tally),
-        spec_(spec_with_windows(draw_windows(seed), 1 << draw(1, 3))),
+        spec_(spec_with_windows(draw_windows(seed), 1 << draw(1, 3), seed % 5 < 2)),
         options_(draw_options()),
         depth_(draw(1, 3)),
         priorities_(draw(1, 4)),
         has_late_masks_(seed % 2 == 0),
         scheduler_(options_, spec_),
         cache_(static_cast<std::size_t>(page_count()) * spec_.page_size()),
+        states_(page_count()),
         slots_(options_.max_sequences) {}
 
   void run() {
@@ -152,14 +167,15 @@ class Simulation {
   }
 
   SchedulerOptions draw_options() {
-    const int blocks = draw(3, 24);
+    const int blocks = draw(3, 24) + spec_.state().pages;
     return {.max_sequences = draw(1, 8),
             .max_rows = draw(1, 40),
             .max_sampled_rows = draw(1, 30),
             .max_length = spec_.longest_in(blocks, 150),
             .blocks = blocks,
             .caches_prefixes = draw(0, 3) > 0,
-            .lookahead = draw(0, 1) * kDrafts};
+            .lookahead = draw(0, 1) * kDrafts,
+            .snapshots = {draw(0, 4), draw(1, 6), draw(1, 12), draw(1, 12)}};
   }
 
   int page_count() const { return options_.blocks * spec_.groups(); }
@@ -176,8 +192,9 @@ class Simulation {
     const int max_tokens = draw(0, context - static_cast<int>(length));
     const Case& request = cases_.emplace_back(prompt, max_tokens, draw(0, 3) == 0 ? 1 : 0);
     const bool scores = draw(0, 3) == 0;
-    auto sequence = std::make_shared<Tracked>(request, scores, draw(1, priorities_),
-                                              draw(0, 1) * draw(1, kDrafts));
+    const int drafts = draw(0, 1) * draw(1, kDrafts);
+    auto sequence = std::make_shared<Tracked>(request, scores, draw(1, priorities_), drafts,
+                                              has_late_masks_ && drafts == 0);
     if (!sequence->needs_model()) return;
     tracked_.push_back(sequence);
     scheduler_.add(sequence);
@@ -235,6 +252,10 @@ class Simulation {
                                                                            chunk.new_pages.count);
         copy.new_pages.emplace_back(pages.begin(), pages.end());
       }
+      const std::span own = sequence.page_table().state();
+      copy.source.assign(chunk.source.begin(), chunk.source.end());
+      copy.own.assign(own.begin(), own.end());
+      copy.snapshot.assign(chunk.snapshot.begin(), chunk.snapshot.end());
       if (!chunk.is_on_device()) {
         const std::span tokens = sequence.tokens().subspan(chunk.start, chunk.count);
         copy.start = chunk.start;
@@ -251,8 +272,8 @@ class Simulation {
     }
     EXPECT_LE(rows, options_.max_rows);
     for (Launched& copy : launched) {
-      const bool is_known = !copy.chunk.is_on_device() && !copy.tracked().takes_drafts;
-      if (!has_late_masks_ || !copy.chunk.samples || !is_known || draw(0, 4) > 0) continue;
+      const bool may_be_late = !copy.chunk.is_on_device() && copy.tracked().has_masks;
+      if (!copy.chunk.samples || !may_be_late || draw(0, 4) > 0) continue;
       Scheduler::sit_out(copy.chunk);
       sitting_out_.push_back(copy.chunk.sequence);
     }
@@ -279,6 +300,7 @@ class Simulation {
   /// Each group marks what it writes, so that a page of another group shows.
   State& cached(const Launched& launched, int group, int position) {
     const PageId page = slots_[launched.slot].page_tables[group].at(position / spec_.page_size());
+    states_.at(page).clear();
     return cache_.at(page * spec_.page_size() + position % spec_.page_size());
   }
 
@@ -290,6 +312,47 @@ class Simulation {
                                            : cached(launched, group, position - 1) - group;
         cached(launched, group, position++) = advance(before, input) + group;
       }
+    }
+  }
+
+  void write_state(const std::vector<PageId>& pages, const Resumable& content) {
+    for (const PageId page : pages) {
+      states_.at(page) = content;
+      std::fill_n(&cache_.at(page * spec_.page_size()), spec_.page_size(), 0);
+    }
+  }
+
+  void run_recurrent_layer(const Launched& launched) {
+    const Case& truth = launched.tracked().truth;
+    int position = launched.start;
+    State state = position == 0 ? State(truth.scope) * kVocabulary : 0;
+    ASSERT_EQ(launched.source.empty(), launched.chunk.start == 0);
+    for (const PageId page : launched.source) {
+      ASSERT_TRUE(states_.at(page).contains(position));
+      state = states_[page][position];
+      if (position <= std::ssize(truth.states)) ASSERT_EQ(state, truth.states[position - 1]);
+    }
+    Resumable passed = {{position, state}};
+    for (const TokenId input : launched.inputs) passed[++position] = state = advance(state, input);
+    if (const int saved = launched.chunk.snapshot_position;
+        saved > launched.start && saved <= position) {
+      write_state(launched.snapshot, {{saved, passed[saved]}});
+    }
+    const bool can_undo = std::ssize(launched.inputs) <= 1 + kDrafts;
+    write_state(launched.own, can_undo ? passed : Resumable{{position, state}});
+  }
+
+  /// They run side by side, so none may write what another uses.
+  static void expect_states_apart(const std::vector<Launched>& step) {
+    std::multiset<PageId> written;
+    for (const Launched& launched : step) {
+      written.insert(launched.own.begin(), launched.own.end());
+      written.insert(launched.snapshot.begin(), launched.snapshot.end());
+    }
+    for (const PageId page : written) ASSERT_EQ(written.count(page), 1);
+    for (const Launched& launched : step) {
+      if (launched.source == launched.own) continue;
+      for (const PageId page : launched.source) ASSERT_FALSE(written.contains(page));
     }
   }
 
@@ -348,6 +411,10 @@ class Simulation {
         expect_keys(launched, launched.start + 1 - kFreshDecodeKeys);
     }
     for (const Launched& launched : step) write_cache(launched);
+    if (spec_.has_state()) {
+      expect_states_apart(step);
+      for (const Launched& launched : step) run_recurrent_layer(launched);
+    }
     for (const Launched& launched : step) {
       std::vector<TokenId> gained = attend_and_sample(launched);
       Tracked& sequence = launched.tracked();
@@ -385,8 +452,13 @@ class Simulation {
           if (page != kNoPage) ++holders.at(page);
         }
       }
+      for (const PageId page : table.state()) ++holders.at(page);
+      for (const PageId page : table.snapshot()) ++holders.at(page);
     }
     const PagePool& pool = scheduler_.cache().pool();
+    for (const std::vector<PageId>& pinned : scheduler_.cache().pinned()) {
+      for (const PageId page : pinned) ++holders.at(page);
+    }
     for (PageId page = 0; page < page_count(); ++page) {
       ASSERT_EQ(pool.holders(page), holders[page]);
     }
@@ -397,6 +469,7 @@ class Simulation {
 
   void check_outcome(const Tracked& sequence) {
     if (sequence.cached_tokens() > 0) ++tally_.cache_hits;
+    if (sequence.cached_tokens() > 0 && spec_.has_state()) ++tally_.snapshot_hits;
     if (spec_.first_page(spec_.groups() - 1, sequence.cached_tokens()) > 0) {
       ++tally_.hits_without_a_start;
     }
@@ -420,6 +493,7 @@ class Simulation {
 
   std::deque<std::vector<Launched>> in_flight_;
   std::vector<State> cache_;
+  std::vector<Resumable> states_;
   std::vector<Slot> slots_;
 };
 
@@ -433,6 +507,7 @@ TEST(SchedulerProperties, EachSequenceSeesItsOwnTokensAndNoPageIsLost) {
   EXPECT_GT(tally.cache_hits, kSeeds);
   EXPECT_GT(tally.hits_without_a_start, kSeeds / 2);
   EXPECT_GT(tally.accepted_drafts, kSeeds);
+  EXPECT_GT(tally.snapshot_hits, kSeeds / 2);
 }
 
 }  // namespace

@@ -36,6 +36,8 @@ class Recipe:
     has_stacked_experts: bool = False
     # Only float32 can be compared then.
     has_random_routing: bool = False
+    # If set, the text model is saved within one of this type, beside a vision tower.
+    outer_type: str | None = None
 
 
 def heads(query, kv, width):
@@ -147,6 +149,10 @@ def write_checkpoint(recipe, folder):
         vary_experts(model)
         if not recipe.has_random_routing:
             rule_out_near_ties(model, generator)
+    if is_hybrid(config):
+        center_norms(model)
+    if recipe.outer_type:
+        model = with_vision_tower(model, recipe.outer_type)
     model.to(getattr(torch, recipe.saved_type))
     model.save_pretrained(
         folder,
@@ -159,11 +165,38 @@ def write_checkpoint(recipe, folder):
     return folder
 
 
+def is_hybrid(config):
+    return hasattr(config, "linear_num_key_heads")
+
+
+def center_norms(model):
+    """All norms of those families but one scale by 1 + w."""
+    for name, parameter in model.named_parameters():
+        if name.endswith("norm.weight") and "linear_attn" not in name:
+            parameter.data -= 1
+
+
+def with_vision_tower(model, model_type):
+    tower = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2}
+    config = transformers.AutoConfig.for_model(
+        model_type,
+        text_config=model.config.to_dict(),
+        vision_config={**tower, "out_hidden_size": 16, "num_position_embeddings": 4},
+        tie_word_embeddings=model.config.tie_word_embeddings,
+    )
+    outer = transformers.AutoModelForImageTextToText.from_config(config)
+    outer.model.language_model, outer.lm_head = model.model, model.lm_head
+    return outer
+
+
 def scaled(name, noise):
     """With transformers' own initial values, attention is flat and most faults go unseen."""
     *_, module, kind = name.split(".")
-    if kind == "bias":
+    if kind in ("bias", "dt_bias"):
         return noise / 2
+    if kind == "A_log":
+        # A state then remembers for tens to thousands of tokens.
+        return noise - 5
     gain = QUERY_KEY_GAIN if module in ("q_proj", "k_proj", "q_norm", "k_norm") else 1
     if module.endswith("norm"):
         return gain * (1 + noise / 4)

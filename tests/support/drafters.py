@@ -6,6 +6,7 @@ import sys
 from unittest import mock
 
 import torch
+from prometheus_client.parser import text_string_to_metric_families
 from safetensors.torch import save_file
 
 from support.checkpoints import SHARED_SETTINGS, VOCAB_SIZE, heads, rope, scaled, write_config
@@ -15,6 +16,13 @@ from support.packages import package_wheel
 FAVOURED = [17, 400]
 HEAD_SIZE = 64
 TAPS_KEY = "eagle_aux_hidden_state_layer_ids"
+
+
+def counter(server, name):
+    for family in text_string_to_metric_families(server.http.get("/metrics").text):
+        if family.name == f"vllm:spec_decode_num_{name}":
+            return sum(sample.value for sample in family.samples)
+    raise KeyError(name)
 
 
 @functools.cache

@@ -40,7 +40,7 @@ def rule_out_near_ties(model: nn.Module, generator: torch.Generator) -> None:
     for name, parameter in model.named_parameters():
         if name.endswith("experts.down_proj"):
             parameter[:, :experts] *= QUIET
-        elif "o_proj" in name or "down_proj" in name:
+        elif any(part in name for part in ("o_proj", "out_proj", "down_proj")):
             parameter[:experts] *= QUIET
         elif "post_attention_layernorm" in name:
             parameter[:experts] = 1

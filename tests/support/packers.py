@@ -34,7 +34,7 @@ Packer = Callable[[str, Tensor], tuple[Tensors, Tensor]]
 FP8 = torch.float8_e4m3fn
 LARGEST_FP8 = 448
 STATIC_INPUT_SCALE = 64 / LARGEST_FP8
-LAYERS = ("_proj", ".w1", ".w2", ".w3")
+LAYERS = ("_proj", ".w1", ".w2", ".w3", "_proj_qkv", "_proj_z", "_proj_qkvz")
 AUTO_GPTQ = "auto-gptq==0.7.1"
 # Its source package needs CUDA even to be downloaded.
 ANY_WHEEL = ("--python-version=3.11", "--platform=manylinux2014_x86_64")
@@ -233,6 +233,8 @@ def compress(base: Path, folder: Path, groups: Settings, ignore: list[str]) -> N
 
     model = transformers.AutoModelForCausalLM.from_pretrained(base)
     separate_experts(model)
+    if any(name.endswith("shared_expert_gate") for name, _ in model.named_modules()):
+        ignore = [*ignore, "re:.*shared_expert_gate"]
     ct.apply_quantization_config(model, ct.QuantizationConfig(config_groups=groups, ignore=ignore))
     layers = {
         stored_name(model, name): layer

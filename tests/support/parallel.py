@@ -114,12 +114,12 @@ def cached_tokens(usage: dict[str, dict[str, int]]) -> int:
     return usage["prompt_tokens_details"]["cached_tokens"]
 
 
-def apply_load(server: Server) -> list[Scored]:
+def apply_load(server: Server, shared: int = 100, cached: int = 96) -> list[Scored]:
     """A request while all other ranks idle, one that shares its prefix, and then a crowd."""
     lone, tail, penalized = random_prompts(0, [150, 21, 200], VOCAB_SIZE)
     sequences, _ = complete(server, [lone], 6, echo=False)
-    branch, usage = complete(server, [lone[:100] + tail], 6, echo=False)
-    assert cached_tokens(usage) == 100 // PAGE * PAGE
+    branch, usage = complete(server, [lone[:shared] + tail], 6, echo=False)
+    assert cached_tokens(usage) == cached
 
     prompts = random_prompts(1, [length for length, _ in CROWD], VOCAB_SIZE)
     with ThreadPoolExecutor(len(CROWD) + 1) as clients:
@@ -159,6 +159,7 @@ def assert_as_on_one_rank(sequences: list[Scored], folder: Path, *flags: object)
 def assert_reports_layout(server: Server, folder: Path, layout: Layout) -> None:
     """After `apply_load`."""
     config, info = read_config(folder), server.info()
+    config = config.get("text_config", config)
     count = config.get("num_local_experts") or config.get("num_experts", 0)
     assert [rank["local_experts"] for rank in info["ranks"]] == layout.local_experts(count)
     assert (info["tbo_split_steps"] > 0) == (layout.overlap is not None)

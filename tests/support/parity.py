@@ -56,7 +56,8 @@ def complete(server, prompts, new_tokens, echo=True, **sampling):
         return_tokens_as_token_ids=True,
     )
     results = []
-    for prompt, choice in zip(prompts, reply["choices"], strict=True):
+    asked = [prompt for prompt in prompts for _ in range(sampling.get("n", 1))]
+    for prompt, choice in zip(asked, reply["choices"], strict=True):
         given = choice["logprobs"]
         rows = zip(given["tokens"], given["token_logprobs"], given["top_logprobs"], strict=True)
         logprobs = [

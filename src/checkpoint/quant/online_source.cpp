@@ -36,8 +36,11 @@ bool applies(const OnlineConfig::Rule& rule, const WeightRequest& request) {
 WeightRequest with_whole_blocks(WeightRequest request, const Scheme& scheme, bool needs_all_rows) {
   if (needs_all_rows) request.sorted_for.reset();
   for (Module& module : request.modules) {
-    module.share =
-        widened(module.kept(), needs_all_rows ? module.rows : scheme.block_rows, module.rows);
+    if (needs_all_rows || !module.picked.empty()) {
+      module = {module.name, module.rows};
+    } else {
+      module.share = widened(module.kept(), scheme.block_rows, module.rows);
+    }
   }
   request.column_share = widened(request.kept_columns(),
                                  scheme.empty_weight(request.columns).group_size, request.columns);
@@ -75,7 +78,8 @@ class OnlineSource final : public ForwardingSource {
       if (matched_.contains(&rule)) continue;
       log_warning(
           "--online-quant-config: '{}' matches no layer; their names end in self_attn.qkv_proj, "
-          "self_attn.o_proj, mlp.gate_up_proj, mlp.down_proj, mlp.experts, "
+          "self_attn.o_proj, linear_attn.in_proj_qkvz, linear_attn.out_proj, mlp.gate_up_proj, "
+          "mlp.down_proj, mlp.experts, "
           "block_sparse_moe.experts, shared_experts.gate_up_proj and shared_experts.down_proj",
           rule.pattern);
     }
@@ -109,7 +113,8 @@ class OnlineSource final : public ForwardingSource {
 
     std::vector<KeptRows> rows;
     for (std::size_t i = 0; i < request.modules.size(); ++i) {
-      rows.push_back({counted_within(request.modules[i].kept(), blocks.modules[i].kept()), order});
+      KeptRows& kept = rows.emplace_back(kept_rows_of(request.modules[i], order));
+      kept.run = counted_within(kept.run, blocks.modules[i].kept());
       // Lets go of a copy of the values.
       weight.parts[i] = {.rows = weight.parts[i].rows};
     }

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 
+#include "checkpoint/tensors/tensor_source.h"
 #include "core/range.h"
 #include "ops/weights.h"
 
@@ -19,8 +21,17 @@ struct KeptRows {
     return order.empty() ? run.first + index : order[run.first + index];
   }
   /// They all lie within it.
-  Range extent() const { return order.empty() ? run : Range{0, std::ssize(order)}; }
+  Range extent() const {
+    if (order.empty()) return run;
+    const auto [least, most] = std::ranges::minmax(order);
+    return {least, most + 1 - least};
+  }
 };
+
+/// `order` is as TensorSource::row_order() gives it. Both must outlive the result.
+inline KeptRows kept_rows_of(const Module& module, std::span<const std::int32_t> order) {
+  return {module.kept(), module.picked.empty() ? order : module.picked};
+}
 
 /// Part of an unquantized matrix that is `width` wide. It points into `whole` where it can, and
 /// else owns a copy.

@@ -43,6 +43,14 @@ void divide_gated_pair(WeightRequest& gate_up, WeightRequest& down, const Range&
   down.has_sorted_input = true;
 }
 
+void pick_of_heads(Module& module, const Range& heads, std::int64_t head_rows, const Range& part) {
+  for (std::int64_t head = heads.first; head < heads.end(); ++head) {
+    for (std::int64_t row = part.first; row < part.end(); ++row) {
+      module.picked.push_back(static_cast<std::int32_t>(head * head_rows + row));
+    }
+  }
+}
+
 Range widened(const Range& range, std::int64_t unit, std::int64_t total) {
   const std::int64_t first = range.first / unit * unit;
   return {first, std::min(round_up(range.end(), unit), total) - first};

@@ -16,6 +16,10 @@ Range share_of(std::int64_t total, int parts, int index);
 /// sorted columns, and gate and up keep the rows that feed those.
 void divide_gated_pair(WeightRequest& gate_up, WeightRequest& down, const Range& share);
 
+/// For a module that has `head_rows` for one head after another: adds that part of each of `heads`
+/// to the rows that it picks.
+void pick_of_heads(Module& module, const Range& heads, std::int64_t head_rows, const Range& part);
+
 /// The least run of whole units that covers `range`, but for the last unit of `total`.
 Range widened(const Range& range, std::int64_t unit, std::int64_t total);
 

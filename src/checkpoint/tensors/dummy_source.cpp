@@ -44,7 +44,9 @@ std::uint64_t seed_of(const WeightRequest& request) {
   const auto mix = [&](const Range& share) {
     if (share.first != 0) seed = random_bits(seed, share.first);
   };
-  for (const Module& module : request.modules) mix(module.kept());
+  for (const Module& module : request.modules) {
+    mix(module.picked.empty() ? module.kept() : Range{module.picked.front()});
+  }
   mix(request.kept_columns());
   return seed;
 }

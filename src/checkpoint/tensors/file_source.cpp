@@ -38,7 +38,7 @@ class FileSource final : public TensorSource {
       source.quantized = read_quantized(reader_, *format_, request, *scheme, order);
     }
     for (const Module& module : request.modules) {
-      const KeptRows rows = {module.kept(), order};
+      const KeptRows rows = kept_rows_of(module, order);
       source.parts.push_back(source.quantized ? WeightPart{.rows = rows.size()}
                                               : read_plain(request, module, rows));
       if (request.has_bias) {

@@ -32,8 +32,12 @@ struct Module {
   std::int64_t rows = 0;
   /// The rows to keep, if not all.
   std::optional<Range> share;
+  /// Some of the rows, in the order in which they are wanted. If there are any, `share` is of them.
+  std::vector<std::int32_t> picked;
 
-  Range kept() const { return share.value_or(Range{0, rows}); }
+  Range kept() const {
+    return share.value_or(Range{0, picked.empty() ? rows : std::ssize(picked)});
+  }
 };
 
 enum class WeightRole : std::uint8_t {

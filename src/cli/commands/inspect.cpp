@@ -89,6 +89,10 @@ void print_cache(const MemoryForecast& forecast, const Settings& settings, int m
   print_row("KV cache", fmt::format("{} tokens ({}{})", tokens,
                                     show_bytes(tokens * forecast.ranks.front().bytes_per_token),
                                     settings.layout.ranks() > 1 ? " on each rank" : ""));
+  if (forecast.state_bytes > 0) {
+    print_row("States", fmt::format("{} of that for each request, so at most {} run at once",
+                                    show_bytes(forecast.state_bytes), forecast.shortest_at_once));
+  }
   print_row("Context", fmt::format("{} of the model's {} tokens, for {} at once at that length",
                                    length, model_length,
                                    forecast.longest_at_once == 1

@@ -106,6 +106,7 @@ ModelOptions model_options(const Planner& planner, const Settings& settings,
           .limits = settings.limits,
           .page_size = settings.page_size,
           .max_length = settings.max_length,
+          .undo_rows = 1 + settings.draft.most_drafts,
           .partition = partition,
           .overlaps = settings.overlaps()};
 }

@@ -181,7 +181,8 @@ Settings settle(const EngineOptions& options, const ModelSpec& model, const Plan
       .compression = compression_of(options),
       .patience = std::chrono::ceil<std::chrono::milliseconds>(
           std::chrono::duration<double>(options.watchdog_timeout)),
-      .is_deterministic = options.deterministic};
+      .is_deterministic = options.deterministic,
+      .is_recurrent = model.is_recurrent()};
   settle_drafts(options, planner, std::move(drafter), settings);
   if (!is_cpu && settings.layout.ranks_in_replica() > 1) {
     settings.peer_use = peer_use_of(options);

@@ -50,6 +50,8 @@ struct Settings {
   /// How long a step may take.
   std::chrono::milliseconds patience = {};
   bool is_deterministic = false;
+  /// Whether the model has a recurrent state.
+  bool is_recurrent = false;
   DraftSettings draft;
 
   /// A step has a row for each of its sequences, so this may be fewer than `max_num_seqs`.

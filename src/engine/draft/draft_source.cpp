@@ -131,6 +131,9 @@ DraftSource::DraftSource(const Speculation& asked, CheckpointFiles files,
       quantizes_(asked.quantization.value_or("fp8") == "fp8"),
       spec_(describe(method_, files_, target)) {
   check_vocabulary(spec_.model, target);
+  if (spec_.model.is_recurrent()) {
+    fail("a draft model with a recurrent state is not supported; use another, or ngram");
+  }
   if (!spec_.model.draft_choice) spec_.model.draft_choice.emplace();
   // The head is much of what a pass reads, so a quantized copy is worth its memory.
   if (!quantizes_ || !std::exchange(spec_.model.borrows_head, false)) return;

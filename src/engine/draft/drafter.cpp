@@ -11,6 +11,7 @@ namespace {
 /// brings them along, and a sequence sees no page that is not its own.
 std::size_t token_keeper(std::span<const CacheNeed> needs) {
   const auto reach = [](const CacheNeed& need) {
+    if (need.planes.empty()) return 0;
     return need.window == 0 ? INT32_MAX : need.window;
   };
   return std::ranges::max_element(needs, {}, reach) - needs.begin();

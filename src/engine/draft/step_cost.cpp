@@ -21,14 +21,17 @@ StepCost::StepCost(const ModelSpec& model, const WeightCensus& weights, const Mo
   if (const auto* moe = model.find<MoeSpec>()) {
     expert_share_ = static_cast<double>(moe->routing.top_k) / moe->routing.experts.value;
   }
+  double attention_layers = layers_;
   for (const CacheNeed& need : cache_needs(model, options)) {
+    state_bytes_ += static_cast<double>(need.state_bytes);
+    if (need.state_bytes > 0) --attention_layers;
     // What a window reads does not grow with the context.
     if (need.window > 0) continue;
     cache_bytes_ = std::accumulate(need.planes.begin(), need.planes.end(), cache_bytes_);
   }
   const AttentionShape shape = attention_shapes(model, options).front();
   constexpr double kFlopsPerValue = 4;
-  attention_flops_ = kFlopsPerValue * shape.query_heads * shape.head_dim * layers_;
+  attention_flops_ = kFlopsPerValue * shape.query_heads * shape.head_dim * attention_layers;
 }
 
 double StepCost::seconds(int sequences, int rows, int length) const {
@@ -36,7 +39,7 @@ double StepCost::seconds(int sequences, int rows, int length) const {
   const double routed_rows = own_rows * dp_size_;
   const double reached = expert_share_ > 0 ? 1 - std::pow(1 - expert_share_, routed_rows) : 0;
   const double bytes =
-      weights_.dense.bytes + weights_.experts.bytes * reached + cache_bytes_ * sequences * length;
+      weights_.dense.bytes + weights_.experts.bytes * reached + (state_bytes_ + cache_bytes_ * length) * sequences;
   const double flops = (2 * weights_.dense.values + attention_flops_ * length) * own_rows +
                        2 * weights_.experts.values * expert_share_ * routed_rows;
   return layers_ * speeds_.seconds_per_layer + bytes / speeds_.bytes + flops / speeds_.flops;

@@ -29,6 +29,8 @@ class StepCost {
   int dp_size_;
   /// The chance that a token takes a given expert.
   double expert_share_ = 0;
+  /// Of each sequence.
+  double state_bytes_ = 0;
   // For each token of the context.
   double cache_bytes_ = 0;
   double attention_flops_ = 0;

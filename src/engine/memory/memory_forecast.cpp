@@ -81,8 +81,10 @@ MemoryForecast forecast_memory(const ModelSource& model, const Settings& setting
     forecast.cache = std::ranges::min(plans, {}, &CachePlan::blocks);
     const CacheSpec spec =
         cache_spec_of(processors.begin()->second.front(), model.config, settings);
-    forecast.longest_at_once = std::int64_t{forecast.cache.blocks} * spec.groups() /
-                               spec.pages_for(forecast.cache.max_length);
+    const std::int64_t pages = std::int64_t{forecast.cache.blocks} * spec.groups();
+    forecast.longest_at_once = pages / spec.pages_for(forecast.cache.max_length);
+    forecast.shortest_at_once = pages / spec.pages_for(1);
+    forecast.state_bytes = spec.state_bytes();
   } catch (const Error& error) {
     forecast.shortage = error.what();
   }

@@ -41,6 +41,10 @@ struct MemoryForecast {
   CachePlan cache;
   /// How many sequences of the longest context it holds.
   std::int64_t longest_at_once = 0;
+  /// And how many of the shortest.
+  std::int64_t shortest_at_once = 0;
+  /// As in CacheSpec.
+  std::size_t state_bytes = 0;
 };
 
 /// What an engine would settle on. It allocates nothing. Throws Error if the devices cannot run

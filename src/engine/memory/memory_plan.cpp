@@ -155,6 +155,11 @@ CachePlan plan_cache(const Settings& settings, const CacheDemand& cache, const M
 
   const std::string advice = way_to_more_cache(settings, use);
   if (blocks == 0) fail("the model leaves no memory for the KV cache; {}", advice);
+  if (tokens == 0) {
+    fail("the KV cache has {}, but one request needs more than the {} of its recurrent state; {}",
+         show_bytes(blocks * cache.block_bytes()),
+         show_bytes(cache.spec.state_bytes() * cache.ranks), advice);
+  }
   if (settings.is_length_fixed) {
     fail("--max-model-len is {}, but the KV cache holds only {} tokens ({}); lower it, or {}",
          settings.max_length, tokens, show_bytes(blocks * cache.block_bytes()), advice);

@@ -24,8 +24,9 @@ Runner::Runner(Device& device, const ModelSpec& config, TensorSource& tensors,
       sampler_(device, context_, settings, config.vocab_size, slots_),
       drafter_(
           create_drafter({device, context_, settings_, partition_, model_, slots_, cache_spec_})),
-      packer_({device.planner(), context_, model_.attention_shapes(), settings.limits}, settings,
-              cache_spec_.groups()),
+      packer_(device.planner(),
+              {device.planner(), context_, model_.attention_shapes(), settings.limits}, settings,
+              cache_spec_),
       order_bytes_(packer_.capacity() + (drafter_ ? drafter_->order_bytes() : 0)),
       step_buffer_(device.allocate(order_bytes_)),
       in_flight_(create_in_flight_steps(settings.steps_in_flight)) {
@@ -59,11 +60,11 @@ CacheSpec Runner::cache_spec(const Planner& planner, const ModelSpec& config,
 std::size_t Runner::step_memory(const Planner& planner, const ModelSpec& config,
                                 const Settings& settings, const Partition& partition) {
   const ModelOptions options = model_options(planner, settings, partition);
-  const int groups = cache_spec(planner, config, settings, partition).groups();
-  const StepPacker packer({planner, {}, attention_shapes(config, options), settings.limits},
-                          settings, groups);
+  const CacheSpec cache = cache_spec(planner, config, settings, partition);
+  const StepPacker packer(
+      planner, {planner, {}, attention_shapes(config, options), settings.limits}, settings, cache);
   return step_bytes(config, options) + Sampler::bytes(settings, config.vocab_size) +
-         Slots::bytes(settings, groups) + packer.capacity() +
+         Slots::bytes(settings, cache.groups()) + packer.capacity() +
          (settings.draft.source ? ModelDrafter::step_memory(settings, config, options) : 0);
 }
 

@@ -38,24 +38,27 @@ Scorer::Scorer(EngineOptions options) {
           Runner::step_memory(device_->planner(), config, settings_, {}),
       device_->memory());
   runner_.emplace(*device_, config, *tensors, settings_, Partition());
-  runner_->allocate_cache(settings_.pages_per_slot());
+  runner_->allocate_cache(settings_.pages_per_slot() + runner_->cache_spec().state().pages);
 }
 
 void Scorer::read(std::span<const TokenId> tokens) {
-  const auto count_to = [](int end) {
-    std::vector<std::int32_t> numbers(end);
-    std::iota(numbers.begin(), numbers.end(), 0);
+  const auto count = [](int size, int first = 0) {
+    std::vector<std::int32_t> numbers(size);
+    std::iota(numbers.begin(), numbers.end(), first);
     return numbers;
   };
   const auto rows = static_cast<std::int32_t>(tokens.size());
   const int pages = settings_.pages_per_slot();
+  const CacheSpec& cache = runner_->cache_spec();
   device_->attach_thread();
   runner_->launch({.shape = {.parts = {{.rows = {rows}}}},
                    .sequences = {{.query_count = rows, .context_length = rows}},
                    .sources = {{.rows = rows, .start = 0, .page_count = pages}},
                    .named_tokens = {tokens.begin(), tokens.end()},
-                   .new_pages = count_to(pages * runner_->cache_spec().groups()),
-                   .logit_rows = count_to(rows)});
+                   .new_pages = count(pages * cache.groups()),
+                   .states = {cache.has_state() ? 1U : 0U, {.rows = rows, .own = 0}},
+                   .state_pages = count(cache.state().pages, pages * cache.groups()),
+                   .logit_rows = count(rows)});
   runner_->finish();
 }
 

@@ -21,19 +21,25 @@ SequenceSpan clip(SequenceSpan sequence, const Range& rows) {
 
 }  // namespace
 
-StepPacker::StepPacker(AttentionPlans plans, const Settings& settings, int groups)
-    : plans_(std::move(plans)),
+StepPacker::StepPacker(const Planner& planner, AttentionPlans plans, const Settings& settings,
+                       const CacheSpec& cache)
+    : planner_(planner),
+      plans_(std::move(plans)),
+      most_states_(cache.has_state() ? settings.slots() : 0),
+      pages_per_state_(cache.state().pages),
       history_room_(static_cast<std::size_t>(settings.max_length) + settings.limits.rows) {
   const std::size_t sequences = settings.slots();
   constexpr int kIntegersPerRow = 2;  // A token and a logit row.
   capacity_ = kIntegersPerRow * SectionWriter::bytes<std::int32_t>(settings.limits.rows) +
               SectionWriter::bytes<RowSource>(settings.limits.sequences + 1) +
               SectionWriter::bytes<SampledRun>(settings.limits.sequences) +
-              SectionWriter::bytes<PageId>(sequences * groups * settings.pages_per_slot()) +
+              SectionWriter::bytes<PageId>(sequences * cache.groups() * settings.pages_per_slot()) +
+              state_list_bytes(settings.limits.rows) +
               SectionWriter::bytes<SampleRow>(settings.limits.rows) +
               SectionWriter::bytes<LogitBias>(sequences * kMaxBiases) +
               SectionWriter::bytes<TokenId>(history_room_) + sequences * SectionWriter::kAlignment;
-  capacity_ += (settings.overlaps() ? 2 : 1) * plans_.bytes(settings.limits.rows);
+  capacity_ += (settings.overlaps() ? 2 : 1) *
+               (plans_.bytes(settings.limits.rows) + state_plan_bytes(settings.limits.rows));
 }
 
 const PackedStep& StepPacker::pack(const StepOrder& order, int dp_rank, const Slots& slots,
@@ -44,6 +50,9 @@ const PackedStep& StepPacker::pack(const StepOrder& order, int dp_rank, const Sl
     rows = {rows.end(), shape.rows[dp_rank]};
     packed_.parts.emplace_back(plan_part(order, rows, slots, writer)).shape = shape;
   }
+  const std::int32_t* const state_pages =
+      writer.part(state_list_bytes(rows.end())).put(std::span(order.state_pages));
+  for (StepPart& part : packed_.parts) part.state_pages = state_pages;
 
   packed_.placing = slots.placing();
   packed_.placing.sources = writer.put(std::span(order.sources));
@@ -77,7 +86,38 @@ StepPart StepPacker::plan_part(const StepOrder& order, const Range& rows, const 
     const SequenceSpan piece = clip(sequence, rows);
     if (piece.query_count > 0) spans_.push_back(piece);
   }
-  return {.steps = slots.steps_from(step, rows.first), .plans = plans_.write(spans_, step, writer)};
+  return {.steps = slots.steps_from(step, rows.first),
+          .plans = plans_.write(spans_, step, writer),
+          .state_plan = plan_states(order, rows, writer)};
+}
+
+const std::byte* StepPacker::plan_states(const StepOrder& order, const Range& rows,
+                                         SectionWriter& writer) {
+  if (state_plan_bytes(rows.count) == 0) return nullptr;
+  states_.clear();
+  for (std::size_t index = 0; index < order.states.size(); ++index) {
+    const SequenceSpan piece = clip(order.sequences[index], rows);
+    if (piece.query_count == 0) continue;
+    StateSpan& span = states_.emplace_back(order.states[index]);
+    if (span.first_row < rows.first) span.source = span.own;
+    span.first_row = piece.first_row;
+    span.rows = piece.query_count;
+  }
+  const std::byte* plan = nullptr;
+  planner_.plan_states(states_, writer.take(state_plan_bytes(rows.count), plan));
+  return plan;
+}
+
+std::size_t StepPacker::state_plan_bytes(std::int64_t rows) const {
+  const auto count = static_cast<std::int32_t>(rows);
+  const std::int32_t spans = std::min(count, most_states_);
+  return spans == 0 ? 0 : planner_.state_plan_bytes({.rows = count, .sequences = spans});
+}
+
+std::size_t StepPacker::state_list_bytes(std::int64_t rows) const {
+  constexpr int kStatesPerSpan = 3;  // Its source, its own and a snapshot.
+  const std::int64_t spans = std::min<std::int64_t>(rows, most_states_);
+  return SectionWriter::bytes<PageId>(spans * kStatesPerSpan * pages_per_state_);
 }
 
 void StepPacker::pack_histories(const StepOrder& order, SectionWriter& writer) {

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "cache/cache_spec.h"
 #include "engine/config/settings.h"
 #include "engine/step_order.h"
 #include "engine/worker/attention_plans.h"
@@ -40,12 +41,13 @@ struct PackedStep {
 
 /// Writes all that the device needs for a step into one buffer, so that one copy carries it:
 ///
-///   plans, sources, sample rows, runs, biases | tokens, new pages, logit rows, histories
+///   plans, states, sources, sample rows, runs, biases | tokens, new pages, logit rows, histories
 ///
-/// Graphs read the first five, so where they start depends on the step's shape alone.
+/// Graphs read the first six, so where they start depends on the step's shape alone.
 class StepPacker {
  public:
-  StepPacker(AttentionPlans plans, const Settings& settings, int groups);
+  StepPacker(const Planner& planner, AttentionPlans plans, const Settings& settings,
+             const CacheSpec& cache);
 
   /// Enough for any step that the scheduler can make of accepted requests.
   std::size_t capacity() const { return capacity_; }
@@ -57,14 +59,24 @@ class StepPacker {
  private:
   StepPart plan_part(const StepOrder& order, const Range& rows, const Slots& slots,
                      SectionWriter& writer);
+  /// Gives StepPart::state_plan.
+  const std::byte* plan_states(const StepOrder& order, const Range& rows, SectionWriter& writer);
+  std::size_t state_plan_bytes(std::int64_t rows) const;
+  /// Of StepOrder::state_pages, at most.
+  std::size_t state_list_bytes(std::int64_t rows) const;
   void pack_histories(const StepOrder& order, SectionWriter& writer);
 
+  const Planner& planner_;
   AttentionPlans plans_;
+  /// The most spans that a step has with a state. Zero if the model has none.
+  std::int32_t most_states_;
+  int pages_per_state_;
   /// In tokens. It holds the histories of any step without prefix hits.
   std::size_t history_room_;
   std::size_t capacity_ = 0;
 
   std::vector<SequenceSpan> spans_;
+  std::vector<StateSpan> states_;
   PackedStep packed_;
 };
 

@@ -58,7 +58,7 @@ class Convolved final : public Sublayer {
     const std::int64_t hidden = builder.model().hidden_size;
     const std::int64_t deltas = std::int64_t{kSides} * spec.taps * (hidden / spec.group_size);
     const std::string projection = module + ".kernel_projection";
-    base_kernel_ = builder.floats(module + ".base_kernel", {kSides, spec.taps, hidden});
+    base_kernel_ = builder.floats({module + ".base_kernel", {kSides, spec.taps, hidden}});
     kernel_projection_ = builder.weight({.name = projection,
                                          .modules = {{projection, deltas}},
                                          .role = WeightRole::kRouter,

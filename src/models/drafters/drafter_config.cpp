@@ -25,7 +25,7 @@ Config layer_config(const Config& config) {
 LlamaLike read_drafter_layers(const Config& layers, bool may_see_ahead) {
   const bool is_qwen3 = layers.one_of("model_type", {"llama", "qwen3"}) == "qwen3";
   FamilyDefaults defaults = is_qwen3 ? kQwen3Defaults : kLlamaDefaults;
-  defaults.may_rotate_partly = true;
+  defaults.rope.rotary_share = 1;
   defaults.may_see_ahead = may_see_ahead;
   return (is_qwen3 ? read_qwen3_parts : read_llama_parts)(layers, defaults);
 }

@@ -15,7 +15,10 @@ ModelSpec describe_mistral(const Config& config);
 ModelSpec describe_mixtral(const Config& config);
 ModelSpec describe_qwen2(const Config& config);
 ModelSpec describe_qwen3(const Config& config);
+ModelSpec describe_qwen3_5(const Config& config);
+ModelSpec describe_qwen3_5_moe(const Config& config);
 ModelSpec describe_qwen3_moe(const Config& config);
+ModelSpec describe_qwen3_next(const Config& config);
 
 // Drafters have the layers of these two families.
 inline constexpr FamilyDefaults kLlamaDefaults = {.max_position_embeddings = 2048};
@@ -26,5 +29,8 @@ LlamaLike read_qwen3_parts(const Config& config, const FamilyDefaults& defaults)
 
 /// The rule for sliding windows that the dense Qwen families share.
 std::vector<std::int32_t> read_qwen_windows(const Config& config, const ModelSpec& model);
+/// The rule by which Qwen3-MoE and Qwen3-Next give each layer one of the two.
+std::vector<SublayerSpec> read_qwen_feed_forwards(const Config& config, const ModelSpec& model,
+                                                  const SublayerSpec& mlp, const SublayerSpec& moe);
 
 }  // namespace sailfin

@@ -100,7 +100,8 @@ LlamaLike read_llama_like(const Config& config, const FamilyDefaults& defaults) 
   model.saved_type = read_saved_type(config);
   model.vocab_size = config.required_count("vocab_size", kMostTokens);
   model.hidden_size = config.required_count("hidden_size", kMostWidth);
-  mlp.intermediate_size = config.required_count("intermediate_size", kMostWidth);
+  if (defaults.has_mlp)
+    mlp.intermediate_size = config.required_count("intermediate_size", kMostWidth);
   attention.query_heads = config.required_count("num_attention_heads", kMostHeads);
   attention.kv_heads = read_kv_heads(config, defaults, attention.query_heads);
   attention.head_dim = read_head_dim(config, defaults, model.hidden_size / attention.query_heads);
@@ -111,8 +112,8 @@ LlamaLike read_llama_like(const Config& config, const FamilyDefaults& defaults) 
   attention.norm = mlp.norm = model.norm;
   attention.rope = read_rope_config(
       config, config.count("max_position_embeddings").value_or(defaults.max_position_embeddings),
-      defaults.rope_base);
-  attention.rope.width = read_rope_width(config, attention.head_dim, defaults.may_rotate_partly);
+      defaults.rope);
+  attention.rope.width = read_rope_width(config, attention.head_dim, defaults.rope);
   model.max_length = attention.rope.max_length;
   model.has_tied_embeddings = config.flag("tie_word_embeddings").value_or(false);
   return parts;

@@ -22,8 +22,9 @@ struct FamilyDefaults {
   double norm_epsilon = 1e-6;
   /// As NormSpec::offset.
   float norm_offset = 0;
-  double rope_base = 10'000;
-  bool may_rotate_partly = false;
+  RopeDefaults rope;
+  /// Whether `intermediate_size` means anything.
+  bool has_mlp = true;
   /// A `hidden_act` that the family takes beside "silu".
   std::string_view activation = "swish";
   /// Whether `is_causal` is the family's to read.

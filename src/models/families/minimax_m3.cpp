@@ -87,8 +87,7 @@ ModelSpec describe_minimax_m3(const Config& config) {
                                              .kv_heads = 4,
                                              .head_dim = 128,
                                              .norm_offset = 1,
-                                             .rope_base = 5e6,
-                                             .may_rotate_partly = true,
+                                             .rope = {.base = 5e6, .rotary_share = 1},
                                              .activation = "swigluoai"});
   parts.attention.has_qk_norm = true;
   ModelSpec model = parts.model;

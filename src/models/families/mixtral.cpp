@@ -8,9 +8,10 @@
 namespace sailfin {
 
 ModelSpec describe_mixtral(const Config& config) {
-  auto [model, attention, mlp] = read_llama_like(
-      config,
-      {.max_position_embeddings = 131'072, .kv_heads = 8, .norm_epsilon = 1e-5, .rope_base = 1e6});
+  auto [model, attention, mlp] = read_llama_like(config, {.max_position_embeddings = 131'072,
+                                                          .kv_heads = 8,
+                                                          .norm_epsilon = 1e-5,
+                                                          .rope = {.base = 1e6}});
   const MoeSpec moe = {
       .routing = read_routing(config, {.experts = {8}, .top_k = 2, .renormalizes = true}),
       .intermediate_size = read_expert_width(config, "intermediate_size"),

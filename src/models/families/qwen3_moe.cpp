@@ -7,6 +7,19 @@
 
 namespace sailfin {
 
+std::vector<SublayerSpec> read_qwen_feed_forwards(const Config& config, const ModelSpec& model,
+                                                  const SublayerSpec& mlp,
+                                                  const SublayerSpec& moe) {
+  const std::int32_t step = config.count("decoder_sparse_step").value_or(1);
+  const auto dense = config.integers("mlp_only_layers").value_or(std::vector<std::int64_t>());
+  std::vector<SublayerSpec> sublayers;
+  for (std::int64_t layer = 0; layer < std::ssize(model.layers); ++layer) {
+    const bool has_experts = (layer + 1) % step == 0 && std::ranges::count(dense, layer) == 0;
+    sublayers.push_back(has_experts ? moe : mlp);
+  }
+  return sublayers;
+}
+
 ModelSpec describe_qwen3_moe(const Config& config) {
   auto [model, attention, mlp] =
       read_llama_like(config, {.max_position_embeddings = 32'768, .kv_heads = 4});
@@ -25,11 +38,9 @@ ModelSpec describe_qwen3_moe(const Config& config) {
   // Unlike Qwen3's, the window is for all layers, whatever max_window_layers says.
   const bool slides = config.flag("use_sliding_window").value_or(false);
   attention.window = slides ? read_window(config) : 0;
-  const std::int32_t step = config.count("decoder_sparse_step").value_or(1);
-  const auto dense = config.integers("mlp_only_layers").value_or(std::vector<std::int64_t>());
-  for (std::int64_t layer = 0; layer < std::ssize(model.layers); ++layer) {
-    const bool has_experts = (layer + 1) % step == 0 && std::ranges::count(dense, layer) == 0;
-    model.layers[layer] = {attention, has_experts ? SublayerSpec(moe) : mlp};
+  const std::vector<SublayerSpec> feed_forwards = read_qwen_feed_forwards(config, model, mlp, moe);
+  for (std::size_t layer = 0; layer < model.layers.size(); ++layer) {
+    model.layers[layer] = {attention, feed_forwards[layer]};
   }
   return model;
 }

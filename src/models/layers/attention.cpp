@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "checkpoint/sharding/sharding.h"
+
 namespace sailfin {
 namespace {
 
@@ -13,6 +15,14 @@ Module heads_of(const std::string& name, std::int64_t heads, std::int64_t head_d
   const std::int64_t first = heads * partition.tp_rank() / partition.tp_size;
   const std::int64_t count = std::max<std::int64_t>(heads / partition.tp_size, 1);
   return {name, heads * head_dim, Range{first * head_dim, count * head_dim}};
+}
+
+/// Half of each head of a projection that is twice as wide as `plain`.
+Module halves_of(const Module& plain, std::int64_t head_dim, int half) {
+  Module module = {plain.name, 2 * plain.rows};
+  pick_of_heads(module, {plain.kept().first / head_dim, plain.kept().count / head_dim},
+                2 * head_dim, {half * head_dim, head_dim});
+  return module;
 }
 
 }  // namespace
@@ -45,6 +55,10 @@ AttentionParts::AttentionParts(const Builder& builder, const std::string& layer,
          .modules = {q, k, {module + ".v_proj", k.rows, k.share}},
          .columns = hidden,
          .has_bias = spec.has_qkv_bias};
+  if (spec.has_output_gate) {
+    qkv.modules.front() = halves_of(q, spec.head_dim, 0);
+    qkv.modules.push_back(halves_of(q, spec.head_dim, 1));
+  }
   output = {.name = module + ".o_proj",
             .modules = {{module + ".o_proj", hidden}},
             .columns = q.rows,
@@ -68,6 +82,7 @@ Attention::Attention(Builder& builder, const std::string& layer, const Attention
       rotations_(builder.rotations(spec.rope, spec.head_dim)),
       rotary_dim_(spec.rope.width),
       shape_(parts.shape),
+      has_output_gate_(spec.has_output_gate),
       plan_(builder.attention_plan(parts.shape)),
       cache_(builder.cache(parts.cache)),
       cache_type_(builder.options().cache_type()),
@@ -84,10 +99,7 @@ Attention::Attention(Builder& builder, const std::string& layer, const Attention
 
 void Attention::add_stages(Stages& stages) const {
   stages.add_mixing([this](MicroBatch& batch) { mix(batch); }, /*spare=*/qkv_);
-  stages.add([this](MicroBatch& batch) {
-    batch.ops.linear(batch.context, {batch.mixed, o_proj_, batch.states.partial});
-    batch.output = batch.states.partial;
-  });
+  stages.add_projection(o_proj_);
 }
 
 RopeCacheArgs Attention::rope_cache_args(const MicroBatch& batch, const Matrix& qkv) const {
@@ -117,7 +129,8 @@ void Attention::mix(MicroBatch& batch) const {
                              .step = rope.step,
                              .plan = batch.part.plans[plan_],
                              .cache = rope.cache,
-                             .output = batch.mixed};
+                             .output = batch.mixed,
+.is_gated = has_output_gate_};
   attend(batch, batch.args.caches[cache_], rope, attention);
 }
 

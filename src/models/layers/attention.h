@@ -24,6 +24,8 @@ struct AttentionSpec {
   bool has_qk_norm = false;
   bool has_qkv_bias = false;
   bool has_output_bias = false;
+  /// Whether each head of `q_proj` goes on with the gates of its output.
+  bool has_output_gate = false;
 
   std::optional<std::string> obstacle(const Partition& partition) const;
   std::unique_ptr<Sublayer> build(Builder& builder, const std::string& layer) const;
@@ -34,7 +36,7 @@ struct AttentionParts {
   AttentionParts(const Builder& builder, const std::string& layer, const AttentionSpec& spec);
 
   std::string module;
-  /// Its modules are q, k and v.
+  /// Its modules are q, k and v, and then the gates if there are any.
   WeightRequest qkv;
   WeightRequest output;
   AttentionShape shape;
@@ -67,6 +69,7 @@ class Attention : public Sublayer {
   /// As RopeCacheArgs::rotary_dim.
   std::int32_t rotary_dim_;
   AttentionShape shape_;
+  bool has_output_gate_;
   std::size_t plan_;
   std::size_t cache_;
   DType cache_type_;

@@ -101,6 +101,7 @@ class Moe final : public Sublayer {
   const Weight* gate_ = nullptr;
   GatedPair<const ExpertWeights*> experts_;
   std::optional<GatedMlp> shared_experts_;
+  const float* shared_gate_ = nullptr;
 };
 
 Moe::Moe(Builder& builder, const std::string& layer, const MoeSpec& spec)
@@ -122,11 +123,15 @@ Moe::Moe(Builder& builder, const std::string& layer, const MoeSpec& spec)
   if (spec.has_selection_bias) {
     const std::string owner = stored == block ? stored : stored + ".gate";
     routing_.selection_bias =
-        builder.floats(owner + ".e_score_correction_bias", {routing_.experts.value});
+        builder.floats({owner + ".e_score_correction_bias", {routing_.experts.value}});
   }
   if (spec.shared_size > 0) {
-    shared_experts_.emplace(builder, block + ".shared_experts", stored + ".shared_experts",
+    shared_experts_.emplace(builder, fmt::format("{}.{}", block, spec.names.shared),
+                            fmt::format("{}.{}", stored, spec.names.shared),
                             MlpSpec{spec.shared_size, spec.gating});
+  }
+  if (spec.has_shared_gate) {
+    shared_gate_ = builder.floats({stored + ".shared_expert_gate.weight", {1, hidden}});
   }
 }
 
@@ -170,6 +175,9 @@ void Moe::add_stages(Stages& stages) const {
 // the shared expert goes to attention's side, where it hides more of the other half's collective.
 void Moe::share_and_route(MicroBatch& batch) const {
   if (shared_experts_) shared_experts_->run(batch);
+  if (shared_gate_ != nullptr) {
+    batch.ops.gate_rows(batch.context, {batch.input.matrix(), shared_gate_, batch.output.matrix()});
+  }
   batch.ops.linear(batch.context, {batch.input, gate_, batch.gathered.own_rows(logits_of(batch))});
 }
 

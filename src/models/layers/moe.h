@@ -16,6 +16,7 @@ struct MoeNames {
   std::string_view gate = "gate_proj";
   std::string_view up = "up_proj";
   std::string_view down = "down_proj";
+  std::string_view shared = "shared_experts";
 };
 
 /// A router, its experts and perhaps a shared one, in the place of an MLP.
@@ -30,6 +31,8 @@ struct MoeSpec {
   bool has_selection_bias = false;
   /// The intermediate size of an expert that all tokens take, or zero. It is divided as an MLP is.
   std::int32_t shared_size = 0;
+  /// Whether `shared_expert_gate` weighs that expert's output.
+  bool has_shared_gate = false;
 
   /// Those that a rank holds, whole or in part.
   Range experts_of(const Partition& partition) const;

@@ -17,7 +17,8 @@ constexpr std::string_view kOriginalLength = "original_max_position_embeddings";
 void refuse_other_keys(const Config& rope, std::string_view type,
                        std::initializer_list<std::string_view> own) {
   const std::initializer_list<std::string_view> shared = {
-      "rope_type", "type", "rope_theta", "partial_rotary_factor", kOriginalLength, "finetuned"};
+      "rope_type",     "type",      "rope_theta",    "partial_rotary_factor",
+      kOriginalLength, "finetuned", "mrope_section", "mrope_interleaved"};
   for (const std::string& key : rope.keys()) {
     if (std::ranges::count(own, key) + std::ranges::count(shared, key) > 0) continue;
     if (key == "factor" && rope.number(key) == 1) continue;
@@ -100,11 +101,14 @@ YarnRope read_yarn(const Config& rope, std::int32_t original_length, std::int32_
 }  // namespace
 
 RopeConfig read_rope_config(const Config& config, std::int32_t max_position_embeddings,
-                            double default_base) {
+                            const RopeDefaults& defaults) {
   const std::optional<Config> rope = rope_section(config);
-  RopeConfig result = {.base = read_base(config, rope, default_base),
+  RopeConfig result = {.base = read_base(config, rope, defaults.base),
                        .max_length = max_position_embeddings};
   if (!rope) return result;
+  for (const char* key : {"mrope_section", "mrope_interleaved"}) {
+    if (!defaults.may_have_axes && rope->has(key)) rope->refuse(key, "this family has no M-RoPE");
+  }
 
   const char* type_key = rope->has("rope_type") ? "rope_type" : "type";
   const std::string type = rope->text(type_key).value_or("default");
@@ -133,9 +137,11 @@ RopeConfig read_rope_config(const Config& config, std::int32_t max_position_embe
   return result;
 }
 
-std::int32_t read_rope_width(const Config& config, std::int32_t head_dim, bool may_be_partial) {
+std::int32_t read_rope_width(const Config& config, std::int32_t head_dim,
+                             const RopeDefaults& defaults) {
   constexpr std::string_view kKey = "partial_rotary_factor";
-  std::int32_t width = head_dim;
+  const bool may_be_partial = defaults.rotary_share.has_value();
+  auto width = static_cast<std::int32_t>(defaults.rotary_share.value_or(1) * head_dim);
   for (const auto& place : {std::optional(config), rope_section(config)}) {
     if (!place || !place->has(kKey)) continue;
     const double factor = *place->number(kKey);
@@ -145,6 +151,9 @@ std::int32_t read_rope_width(const Config& config, std::int32_t head_dim, bool m
       place->refuse(kKey,
                     fmt::format("it must choose an even number of a head's {} values", head_dim));
     }
+  }
+  if (width == 0 || width % 2 != 0) {
+    config.refuse("head_dim", fmt::format("RoPE cannot turn {} of those values", width));
   }
   if (may_be_partial && config.integer("rotary_dim").value_or(width) != width) {
     log_warning("rotary_dim changes nothing: as in transformers, {} turns {} values of a head",

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <variant>
 
 #include "checkpoint/config/config.h"
@@ -49,12 +50,21 @@ struct RopeConfig {
   bool operator==(const RopeConfig&) const = default;
 };
 
+/// What a family assumes and accepts.
+struct RopeDefaults {
+  double base = 10'000;
+  /// `partial_rotary_factor`. If it is unset here, it must be 1.
+  std::optional<double> rotary_share;
+  /// Whether it may be M-RoPE, whose axes all have the same position in text.
+  bool may_have_axes = false;
+};
+
 /// Reads transformers 4's `rope_theta` and `rope_scaling`, or transformers 5's `rope_parameters`.
 RopeConfig read_rope_config(const Config& config, std::int32_t max_position_embeddings,
-                            double default_base);
+                            const RopeDefaults& defaults);
 
-/// RopeConfig::width, from `partial_rotary_factor`. It must be 1 unless the family
-/// `may_be_partial`.
-std::int32_t read_rope_width(const Config& config, std::int32_t head_dim, bool may_be_partial);
+/// RopeConfig::width, from `partial_rotary_factor`.
+std::int32_t read_rope_width(const Config& config, std::int32_t head_dim,
+                             const RopeDefaults& defaults);
 
 }  // namespace sailfin

@@ -7,10 +7,9 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from support.checkpoints import VOCAB_SIZE, edit_config, edit_tensors
-from support.drafters import FAVOURED
+from support.drafters import FAVOURED, counter
 from support.parallel import LIMITS, Layout, case, serve
 from support.parity import complete, random_prompts
 from support.programs import real_model_folder
@@ -30,13 +29,6 @@ SAMPLING = [
 def speculating(model, drafter, **keys):
     named = {"method": "ngram"} if drafter == "lookup" else {"model": str(model(drafter))}
     return "--speculative-config", json.dumps(named | keys)
-
-
-def counter(server, name):
-    for family in text_string_to_metric_families(server.http.get("/metrics").text):
-        if family.name == f"vllm:spec_decode_num_{name}":
-            return sum(sample.value for sample in family.samples)
-    raise KeyError(name)
 
 
 def replies(server):

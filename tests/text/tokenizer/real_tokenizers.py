@@ -1,6 +1,7 @@
 """Real models' tokenizers. Where a maker's package has another format, transformers converts it."""
 
 import base64
+import importlib
 import shutil
 import tempfile
 
@@ -30,16 +31,20 @@ def llama_3():
     return tokenizer
 
 
-def qwen():
-    from transformers.models.qwen2.tokenization_qwen2 import PRETOKENIZE_REGEX
-
+def qwen(family="qwen2"):
+    rules = importlib.import_module(f"transformers.models.{family}.tokenization_{family}")
     ranks = package_file("qwen-agent==0.0.34", "qwen_agent/utils/qwen.tiktoken")
-    tokenizer = _from_ranks(ranks, pattern=PRETOKENIZE_REGEX)
+    tokenizer = _from_ranks(ranks, pattern=rules.PRETOKENIZE_REGEX)
     tokenizer.normalizer = normalizers.NFC()
     tokenizer.model.ignore_merges = False
     tokenizer.add_special_tokens(["<|endoftext|>", "<|im_start|>", "<|im_end|>"])
     tokenizer.add_tokens(["<tool_call>", "<think>"])
     return tokenizer
+
+
+def qwen3_5():
+    """Its split, which counts marks as letters, over Qwen2's vocabulary."""
+    return qwen("qwen3_5")
 
 
 def mistral():

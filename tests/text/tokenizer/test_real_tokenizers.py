@@ -13,7 +13,7 @@ from support.programs import ROOT
 from text.tokenizer import real_tokenizers
 from text.tokenizer.hard_texts import hard_texts
 
-NAMES = ["smollm2", "llama_2", "llama_3", "qwen", "mistral"]
+NAMES = ["smollm2", "llama_2", "llama_3", "qwen", "qwen3_5", "mistral"]
 RUNS = ["a", " ", "\n", " \n", "7", "!", "ab ", "雪", "🦀", "\u0323\u0307", "<|im_", "'s"]
 
 

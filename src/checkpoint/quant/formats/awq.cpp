@@ -46,10 +46,17 @@ void transpose_nibbles(Lines& lines) {
   swap_squares<1, 0x0F0F'0F0F>(lines);
 }
 
-/// The words of a line that hold the kept rows. AWQ has no act-order, so those are a run.
+/// The words of a line that hold the kept rows.
 Range kept_octets(const Part& part) {
-  const Range rows = widened(part.kept_rows.run, kFields, part.rows);
+  const Range rows = widened(part.kept_rows.extent(), kFields, part.rows);
   return {rows.first / kFields, rows.count / kFields};
+}
+
+/// For each row of the module, its place among the kept ones, or -1.
+std::vector<std::int64_t> places_of_rows(const Part& part) {
+  std::vector<std::int64_t> places(part.rows, -1);
+  for (std::int64_t i = 0; i < part.kept_rows.size(); ++i) places[part.kept_rows[i]] = i;
+  return places;
 }
 
 /// Goes by way of a tile that stays in the first-level cache.
@@ -58,7 +65,7 @@ void read_codes(TensorReader& reader, const Part& part) {
   constexpr std::size_t kWord = sizeof(std::uint32_t);
   const std::string name = part.module + ".qweight";
   const Range words = kept_words(part, name);
-  const Range rows = part.kept_rows.run;
+  const std::vector<std::int64_t> places = places_of_rows(part);
   const Range octets = kept_octets(part);
   const std::int64_t line_words = part.rows / kFields;
   const StoredTensor& tensor =
@@ -76,10 +83,9 @@ void read_codes(TensorReader& reader, const Part& part) {
       std::for_each_n(tile.begin(), count, transpose_nibbles);
       for (std::int64_t octet = first; octet < end; ++octet) {
         for (int field = 0; field < kFields; ++field) {
-          const std::int64_t row = (octets.first + octet) * kFields + kRowOfField[field];
-          if (!rows.contains(row)) continue;
-          std::uint8_t* target =
-              &part.codes[((row - rows.first) * words.count + first_word) * kWord];
+          const std::int64_t row = places[(octets.first + octet) * kFields + kRowOfField[field]];
+          if (row < 0) continue;
+          std::uint8_t* target = &part.codes[(row * words.count + first_word) * kWord];
           for (std::int64_t i = 0; i < count; ++i) {
             std::memcpy(target + i * kWord, &tile[i][field][octet - first], kWord);
           }
@@ -91,19 +97,19 @@ void read_codes(TensorReader& reader, const Part& part) {
 
 std::vector<std::uint8_t> read_zero_points(TensorReader& reader, const Part& part) {
   const Range groups = part.kept_groups();
-  const Range rows = part.kept_rows.run;
+  const std::vector<std::int64_t> places = places_of_rows(part);
   const Range octets = kept_octets(part);
   const std::int64_t line_words = part.rows / kFields;
   const StoredTensor& tensor =
       reader.take(part.module + ".qzeros", {"I32"}, {{part.stored_groups(), line_words}}, groups);
-  std::vector<std::uint8_t> zeros(rows.count * groups.count);
+  std::vector<std::uint8_t> zeros(part.kept_rows.size() * groups.count);
   for (std::int64_t octet = octets.first; octet < octets.end(); ++octet) {
     for (std::int64_t group = 0; group < groups.count; ++group) {
       const std::uint32_t word = word_at(tensor, (groups.first + group) * line_words + octet);
       for (int field = 0; field < kFields; ++field) {
-        const std::int64_t row = octet * kFields + kRowOfField[field];
-        if (!rows.contains(row)) continue;
-        zeros[(row - rows.first) * groups.count + group] = field_of(word, field, Coding::kInt4);
+        const std::int64_t row = places[octet * kFields + kRowOfField[field]];
+        if (row < 0) continue;
+        zeros[row * groups.count + group] = field_of(word, field, Coding::kInt4);
       }
     }
   }

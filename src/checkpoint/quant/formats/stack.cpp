@@ -74,7 +74,7 @@ QuantizedWeight read_quantized(TensorReader& reader, const Format& format,
                  .rows = module.rows,
                  .columns = request.columns,
                  .scheme = scheme,
-                 .kept_rows = {module.kept(), row_order},
+                 .kept_rows = kept_rows_of(module, row_order),
                  .kept_columns = columns,
                  .codes = std::span(&codes[first_row * row_bytes], module.kept().count * row_bytes),
                  .weight = scheme.empty_weight(columns.count)};

@@ -1,0 +1,102 @@
+"""Rows G1 to G4: Qwen3.5-27B in block FP8, served."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from speed.case import Case, Timing
+from speed.drafter import Drafter
+from speed.floors import Cost, Sequences
+from speed.hybrid import FULL_SIZE, Hybrid
+from speed.load_rows import checked, scaled
+from speed.processes import Command
+from speed.results import MILLISECONDS, OURS, TIME_LIMIT, Target, Unit
+from speed.rig import VLLM, Rig
+from speed.shape import Shape
+from speed.speculation_rows import note_of
+from speed.step_rows import last_starters_step, lengths
+
+# What the model's authors advise.
+SAMPLING: Command = ["--temperature", 0.6, "--top-p", 0.95, "--top-k", 20]
+CONTEXT = 2048
+PROMPT_TOKENS = 8192
+PREFILLS = 5
+CLIENTS = 64
+TOKENS_PER_SECOND = 12500
+
+
+def served_case(
+    row: str,
+    work: str,
+    targets: list[Target],
+    model: Hybrid,
+    load: Command,
+    output_tokens: int,
+    seconds_of: Callable[[Any], float],
+    costs: list[Cost],
+    unit: Unit = MILLISECONDS,
+) -> Case:
+    def serve(rig: Rig, engine: str) -> Any:
+        flags = [*load, *SAMPLING, "--save-detailed"]
+        return checked(rig.serve_bench(engine, flags, model), output_tokens)
+
+    def ours(rig: Rig) -> Timing:
+        record = serve(rig, OURS)
+        return Timing(seconds_of(record), costs, note=note_of(record) if model.drafter else "")
+
+    peers = {VLLM: lambda rig: seconds_of(serve(rig, VLLM))}
+    return Case(row, work, unit, targets, ours, peers, needs_fp8_rate=bool(costs))
+
+
+def decode_case(row: str, model: Hybrid, clients: int, context: int, target: Target) -> Case:
+    work = f"{clients} client{'s' * (clients > 1)}, a token at context {context:,}"
+    if model.drafter:
+        work = f"MTP pinned at {model.drafter.pinned_length:g} tokens a step, {work}"
+        reply, costs = 512, model.token_costs(clients, context)
+    else:
+        reply, costs = 64, model.step_costs(Sequences(clients, context))
+    load = [*lengths(context - reply // 2, reply), "--num-prompts", clients, "--num-warmups", 0]
+    return served_case(row, work, [target], model, load, clients * reply, last_starters_step, costs)
+
+
+def prefill_case(model: Hybrid) -> Case:
+    load = [*lengths(PROMPT_TOKENS, 1), "--num-prompts", PREFILLS, "--max-concurrency", 1]
+    return served_case(
+        "G3",
+        f"Prefill of {PROMPT_TOKENS:,} tokens",
+        [Target(0.75)],
+        model,
+        [*load, "--num-warmups", 1],
+        PREFILLS,
+        lambda record: float(record["median_ttft_ms"]) / 1e3,
+        model.step_costs(Sequences(1, PROMPT_TOKENS, PROMPT_TOKENS)),
+    )
+
+
+def load_case(model: Hybrid, count: int, reply: int = 1024) -> Case:
+    tokens = count * (PROMPT_TOKENS + reply)
+    load = [*lengths(PROMPT_TOKENS, reply), "--num-prompts", count, "--max-concurrency", CLIENTS]
+    return served_case(
+        "G4",
+        f"{CLIENTS} clients, {count} requests of {PROMPT_TOKENS}/{reply}, tokens in and out",
+        [Target(tokens / TOKENS_PER_SECOND, TIME_LIMIT), Target(1.1, VLLM)],
+        model,
+        [*load, "--num-warmups", 0],
+        count * reply,
+        lambda record: float(record["duration"]),
+        [],
+        Unit("tokens/s", tokens, is_rate=True),
+    )
+
+
+def cases(shape: Shape, scale: float) -> list[Case]:
+    """Any shape but the default replaces the model's own."""
+    model = Hybrid(FULL_SIZE if shape == Shape() else shape)
+    with_head = replace(model, drafter=Drafter(model.shape, "mtp", 3, 3.39))
+    return [
+        *(decode_case("G1", model, 1, context, Target(0.8)) for context in (CONTEXT, 65536)),
+        decode_case("G2", with_head, 1, CONTEXT, Target(1.5, VLLM)),
+        decode_case("G2", with_head, 8, CONTEXT, Target(1.35, VLLM)),
+        prefill_case(model),
+        load_case(model, scaled(2 * CLIENTS, scale)),
+    ]

@@ -9,7 +9,13 @@ from speed.precision import FP8_BLOCKS, Precision
 from speed.shape import Shape
 
 FULL_SIZE = Shape(
-    layers=64, hidden=5120, intermediate=17408, vocab=248320, query_heads=24, kv_heads=4, head_dim=256
+    layers=64,
+    hidden=5120,
+    intermediate=17408,
+    vocab=248320,
+    query_heads=24,
+    kv_heads=4,
+    head_dim=256,
 )
 LAYERS_PER_ATTENTION = 4
 FLOAT32_BYTES = 4

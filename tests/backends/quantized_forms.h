@@ -55,6 +55,8 @@ inline constexpr std::array kFormsThatTakePadding = {
     Form{.coding = Coding::kE2M1,
          .group_size = 16,
          .scale_type = ScaleType::kPowerOfTwo,
-         .is_permuted = true}};
+         .is_permuted = true},
+    // NVFP4
+    Form{.coding = Coding::kE2M1, .group_size = 16, .scale_type = ScaleType::kFloat32}};
 
 }  // namespace sailfin::harness

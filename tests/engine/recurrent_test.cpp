@@ -13,7 +13,7 @@ namespace {
 constexpr const char* kHybrid = R"({
   "architectures": ["Qwen3_5ForCausalLM"], "model_type": "qwen3_5_text", "head_dim": 16,
   "linear_num_key_heads": 1, "linear_num_value_heads": 2, "linear_key_head_dim": 16,
-  "linear_value_head_dim": 16, "num_hidden_layers": 12, "mtp_num_hidden_layers": 1,
+  "linear_value_head_dim": 16, "num_hidden_layers": 4, "mtp_num_hidden_layers": 1,
   "max_position_embeddings": 320
 })";
 
@@ -34,9 +34,9 @@ std::vector<Request> long_requests() {
 }
 
 TEST(RecurrentState, NoPathThroughTheEngineChangesAReply) {
-  for (const auto& [config, blocks] : {std::pair("none", 400), std::pair("none", 70),
-                                       std::pair(R"({"method": "ngram"})", 70),
-                                       std::pair(R"({"method": "mtp"})", 60)}) {
+  for (const auto& [config, blocks] :
+       {std::pair("none", 400), std::pair("none", 70), std::pair(R"({"method": "ngram"})", 70),
+        std::pair(R"({"method": "mtp", "enable_adaptive_verification": false})", 60)}) {
     SCOPED_TRACE(testing::Message() << config << " in " << blocks << " blocks");
     DeviceProbe probe;
     const auto core = start_tiny_model({.hf_overrides = kHybrid,

@@ -39,10 +39,10 @@ def draft(target, drafter):
     """Gives the prompt with its reply, and the drafter's passes.
 
     Each has the `position` of the newest token, that token and all drafts so far as `newest`, and
-    the `logits` of its own drafts.
+    the `logits` of its own drafts. Without a `drafter`, the target's MTP head drafts.
     """
-    keys = {"quantization": "none", "enable_adaptive_verification": False}
-    config = json.dumps({"model": str(drafter), **keys})
+    source = {"model": str(drafter)} if drafter else {"method": "mtp"}
+    config = json.dumps({**source, "quantization": "none", "enable_adaptive_verification": False})
     wish = json.dumps({"prompt": PROMPT, "favoured": FAVOURED})
     command = [program("draft_probe"), DEVICE, DTYPE, target, config, wish]
     probe = subprocess.run(command, capture_output=True, text=True, timeout=120)

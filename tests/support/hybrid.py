@@ -49,9 +49,6 @@ HYBRIDS = {
         },
     ),
 }
-# A model gains only from an MTP head that is a small part of it.
-DEEP = {"num_hidden_layers": 12, "layer_types": [LINEAR, LINEAR, FULL] * 4}
-DEEP |= {"linear_num_value_heads": 2, **heads(2, 2, 256)}
 
 
 def with_settings(name, **settings):

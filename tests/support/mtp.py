@@ -39,7 +39,8 @@ class MtpHead(nn.Module):
     def forward(self, target, tokens, hidden):
         embedded = self.pre_fc_norm_embedding(target.model.embed_tokens(torch.tensor([tokens])))
         states = self.fc(torch.cat([embedded, self.pre_fc_norm_hidden(hidden)], -1))
-        rotations = target.model.rotary_emb(states, torch.arange(len(tokens))[None])
+        axes = (3, 1) if target.config.model_type.startswith("qwen3_5") else (1,)
+        rotations = target.model.rotary_emb(states, torch.arange(len(tokens)).expand(*axes, -1))
         mask = torch.full((1, 1, len(tokens), len(tokens)), -torch.inf).triu(1).to(states.dtype)
         return self.norm(self.layers[0](states, rotations, attention_mask=mask))
 

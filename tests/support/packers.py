@@ -14,6 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -33,16 +34,18 @@ Packer = Callable[[str, Tensor], tuple[Tensors, Tensor]]
 
 FP8 = torch.float8_e4m3fn
 LARGEST_FP8 = 448
+FP4_MAGNITUDES = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
 STATIC_INPUT_SCALE = 64 / LARGEST_FP8
 LAYERS = ("_proj", ".w1", ".w2", ".w3", "_proj_qkv", "_proj_z", "_proj_qkvz")
+MODELOPT = "nvidia-modelopt==0.49.0"
 AUTO_GPTQ = "auto-gptq==0.7.1"
 # Its source package needs CUDA even to be downloaded.
 ANY_WHEEL = ("--python-version=3.11", "--platform=manylinux2014_x86_64")
 
 
 @functools.cache
-def definitions(requirement: str, member: str, *names: str) -> SimpleNamespace:
-    """Classes and functions of one file of a package, without what the file imports."""
+def definitions(requirement: str, member: str, *names: str, **given: object) -> SimpleNamespace:
+    """Classes and functions of one file of a package. `given` stands for what the file imports."""
     path = package_file(requirement, member, ANY_WHEEL if requirement == AUTO_GPTQ else ())
     # Outer definitions come first in the walk.
     found = list(ast.walk(ast.parse(path.read_text())))
@@ -57,6 +60,7 @@ def definitions(requirement: str, member: str, *names: str) -> SimpleNamespace:
         "autogptq_cuda_64": None,
         "get_best_device": lambda: "cpu",
         "THREADPOOLCTL": SimpleNamespace(threadpool_limits=contextlib.nullcontext),
+        **given,
     }
     exec(compile(ast.Module(nodes, []), path, "exec"), scope)
     return SimpleNamespace(**{name: scope[name] for name in names})
@@ -203,12 +207,38 @@ def quark_mxfp4(module: str, weight: Tensor) -> tuple[Tensors, Tensor]:
     library = definitions("amd-quark==0.13", "quark/torch/utils/pack.py", "PackMethod", "Pack_fp4")
     largest, spread = spread_largest(weight, (1, 32))
     exponents = largest.log2().floor() - 2
-    magnitudes = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
-    distances = (weight.abs() / spread(exponents.exp2()))[..., None] - magnitudes
-    values = magnitudes[distances.abs().argmin(-1)] * weight.sign()
+    distances = (weight.abs() / spread(exponents.exp2()))[..., None] - FP4_MAGNITUDES
+    values = FP4_MAGNITUDES[distances.abs().argmin(-1)] * weight.sign()
     codes = library.Pack_fp4("per_group", "fp4").pack(values, reorder=False)
     tensors = {"weight": codes, "weight_scale": (exponents + 127).to(torch.uint8)}
     return tensors, values * spread(exponents.exp2())
+
+
+@functools.cache
+def modelopt_nvfp4_tensor() -> Any:
+    folder = "modelopt/torch/quantization"
+    names = "reduce_amax", "reduce_block_amax", "reduce_block_padding"
+    given = {"F": nn.functional, "_FP8_DTYPES": (FP8,)}
+    helpers = definitions(MODELOPT, f"{folder}/utils/core_utils.py", *names, **given)
+    base = definitions(MODELOPT, f"{folder}/qtensor/base_qtensor.py", "BaseQuantizedTensor")
+    return definitions(
+        MODELOPT,
+        f"{folder}/qtensor/nvfp4_tensor.py",
+        *("_cast_per_block_scale_to_fp8", "NVFP4QTensor"),
+        **vars(helpers) | vars(base),
+        DTensor=type(None),
+        E2M1_MAX=6,
+        E4M3_MAX=LARGEST_FP8,
+        e2m1_values=torch.cat([FP4_MAGNITUDES, -FP4_MAGNITUDES]),
+        e2m1_bounds=(FP4_MAGNITUDES[:-1] + FP4_MAGNITUDES[1:]) / 2,
+    ).NVFP4QTensor
+
+
+def modelopt_nvfp4(module: str, weight: Tensor) -> tuple[Tensors, Tensor]:
+    codes, scales, whole = modelopt_nvfp4_tensor().quantize(weight, 16)
+    meant = codes.dequantize(scale=scales, double_scale=whole, block_sizes={-1: 16})
+    tensors = {"weight": codes._quantized_data, "weight_scale": scales, "weight_scale_2": whole}
+    return tensors | {"input_scale": torch.tensor(STATIC_INPUT_SCALE)}, meant
 
 
 def extremes(weight: Tensor, args: Any) -> tuple[Tensor, Tensor]:
@@ -218,6 +248,7 @@ def extremes(weight: Tensor, args: Any) -> tuple[Tensor, Tensor]:
         "tensor": (rows, columns),
         "channel": (1, columns),
         "group": (1, args.group_size),
+        "tensor_group": (1, args.group_size),
         "block": args.block_structure,
     }[args.strategy]
     pool = functools.partial(nn.functional.max_pool2d, kernel_size=block, ceil_mode=True)
@@ -229,7 +260,8 @@ def compress(base: Path, folder: Path, groups: Settings, ignore: list[str]) -> N
     # The other packers also serve on a machine without it.
     from compressed_tensors import quantization as ct
     from compressed_tensors.compressors import BaseCompressor, ModelCompressor
-    from compressed_tensors.quantization.utils import calculate_qparams
+    from compressed_tensors.compressors.nvfp4 import base as nvfp4
+    from compressed_tensors.quantization.utils import calculate_qparams, generate_gparam
 
     model = transformers.AutoModelForCausalLM.from_pretrained(base)
     separate_experts(model)
@@ -243,15 +275,19 @@ def compress(base: Path, folder: Path, groups: Settings, ignore: list[str]) -> N
     }
     for name, layer in layers.items():
         args = layer.quantization_scheme.weights
-        scales, zeros = calculate_qparams(*extremes(layer.weight.data, args), args)
+        whole = getattr(layer, "weight_global_scale", None)
+        if whole is not None:
+            whole.data = generate_gparam(*layer.weight.data.aminmax())
+        scales, zeros = calculate_qparams(*extremes(layer.weight.data, args), args, whole)
         layer.weight_scale.data = scales.view(layer.weight_scale.shape)
         if hasattr(layer, "weight_zero_point"):
             layer.weight_zero_point.data = zeros.view(layer.weight_scale.shape)
-        if hasattr(layer, "input_scale"):
-            layer.input_scale.data.fill_(static_input_scale(name))
+        for key in {"input_scale", "input_global_scale"} & layer.state_dict().keys():
+            getattr(layer, key).data.fill_(static_input_scale(name))
     compressor = ModelCompressor.from_pretrained_model(model)
     compressor.compress_model(model)
 
+    unpack_to_float32 = functools.partial(nvfp4.unpack_fp4_from_uint8, dtype=torch.float32)
     meant = load_file(base / "model.safetensors")
     stored = {
         name: tensor for name, tensor in meant.items() if name.rsplit(".", 1)[0] not in layers
@@ -264,6 +300,7 @@ def compress(base: Path, folder: Path, groups: Settings, ignore: list[str]) -> N
             tensors["weight_scale"] = tensors["weight_scale"].float()
         scheme = layer.quantization_scheme
         library = BaseCompressor.get_value_from_registry(scheme.format.value)
-        meant[f"{name}.weight"] = library.decompress(tensors, scheme)["weight"]
+        with mock.patch.object(nvfp4, "unpack_fp4_from_uint8", unpack_to_float32):
+            meant[f"{name}.weight"] = library.decompress(tensors, scheme)["weight"]
     compressor.update_config(save(base, folder / "quantized", stored))
     save(base, folder / "dequantized", meant)

@@ -126,6 +126,10 @@ CASES = {
     "ct-fp8-channels": compressed(preset("FP8_DYNAMIC"), "FP8 (dynamic): 8"),
     "ct-fp8-blocks": compressed(preset("FP8_BLOCK"), "of 128 x 128 (dynamic): 8", base="ragged"),
     "ct-mxfp8": compressed(preset("MXFP8"), "MXFP8 (dynamic): 8"),
+    "ct-nvfp4": compressed(preset("NVFP4"), "NVFP4: 8", base="ragged"),
+    "modelopt-nvfp4": packed(
+        packers.modelopt_nvfp4, {"quant_method": "modelopt", "quant_algo": "NVFP4"}, "NVFP4: 8"
+    ),
     "ct-mixed": compressed(
         preset("W4A16") | preset("FP8_DYNAMIC", "re:.*self_attn"),
         "int4 in groups of 128: 3",

@@ -10,6 +10,7 @@ namespace {
 std::string weights_of(const Scheme& scheme) {
   const int bits = bits_of(scheme.coding);
   if (scheme.is_mx()) return fmt::format("MXFP{}", bits);
+  if (scheme.is_nvfp4()) return "NVFP4";
   const char* kind = is_integer(scheme.coding) ? "int" : "FP";
   if (scheme.group_size == 0) return fmt::format("{}{}", kind, bits);
   if (scheme.block_rows == 1) {
@@ -30,7 +31,8 @@ std::string Scheme::description() const {
 
 std::size_t Scheme::bytes(std::int64_t rows, std::int64_t columns) const {
   const QuantizedWeight weight = empty_weight(columns);
-  const int group_bytes = (is_integer(coding) || is_mx() ? 2 : 4) + (has_zero_points ? 1 : 0);
+  const bool has_wide_scales = coding == Coding::kE4M3 && !is_mx();
+  const int group_bytes = (has_wide_scales ? 4 : 2) + (has_zero_points ? 1 : 0);
   return rows * (weight.row_bytes(columns) + weight.groups(columns) * group_bytes);
 }
 

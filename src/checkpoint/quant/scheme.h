@@ -12,6 +12,7 @@ namespace sailfin {
 /// The columns that share a scale in the MX formats, and in FP8 with blocks.
 inline constexpr std::int64_t kMxGroup = 32;
 inline constexpr std::int64_t kFp8Block = 128;
+inline constexpr std::int64_t kNvfp4Group = 16;
 
 /// How a module is quantized, in terms that belong to no file format.
 struct Scheme {
@@ -29,6 +30,8 @@ struct Scheme {
 
   /// Whether the scales are powers of two.
   bool is_mx() const { return !is_integer(coding) && block_rows == 1 && group_size == kMxGroup; }
+  /// Whether the files have E4M3 scales, and one more in float32 for the whole tensor.
+  bool is_nvfp4() const { return coding == Coding::kE2M1 && group_size == kNvfp4Group; }
   /// Such as "int4 in groups of 128".
   std::string description() const;
   /// What a back end keeps of a matrix, give or take the width of its scales.

@@ -8,6 +8,7 @@
 #include "checkpoint/sharding/row_cut.h"
 #include "checkpoint/tensors/fingerprint.h"
 #include "checkpoint/tensors/tensor_reader.h"
+#include "core/log.h"
 
 namespace sailfin {
 namespace {
@@ -18,8 +19,7 @@ class FileSource final : public TensorSource {
       : reader_(folder), format_(std::move(format)) {}
 
   std::optional<Scheme> scheme_of(const WeightRequest& request) const override {
-    if (!format_ || request.role == WeightRole::kEmbedding || is_stacked(request))
-      return std::nullopt;
+    if (!may_be_quantized(request)) return std::nullopt;
     return shared_scheme(request, [&](const std::string& module) { return stored_scheme(module); });
   }
 
@@ -39,14 +39,22 @@ class FileSource final : public TensorSource {
     }
     for (const Module& module : request.modules) {
       const KeptRows rows = kept_rows_of(module, order);
-      source.parts.push_back(source.quantized ? WeightPart{.rows = rows.size()}
-                                              : read_plain(request, module, rows));
+      const std::optional<Scheme> own =
+          may_be_quantized(request) ? stored_scheme(module.name) : std::nullopt;
+      if (source.quantized) {
+        source.parts.push_back({.rows = rows.size()});
+      } else if (own) {
+        source.parts.push_back(read_dequantized(reader_, *format_, request, module, *own, order));
+        note_mixture(request);
+      } else {
+        source.parts.push_back(read_plain(request, module, rows));
+      }
       if (request.has_bias) {
         const std::vector<float> bias = reader_.read_floats(module.name + ".bias", {{module.rows}});
         for (std::int64_t i = 0; request.keeps_bias() && i < rows.size(); ++i) {
           source.bias.push_back(bias[rows[i]]);
         }
-      } else if (source.quantized) {
+      } else if (own) {
         // Some versions of AutoGPTQ give every layer one.
         reader_.skip_if_zero(module.name + ".bias");
       }
@@ -101,6 +109,18 @@ class FileSource final : public TensorSource {
   void finish() override { reader_.check_all_read(); }
 
  private:
+  bool may_be_quantized(const WeightRequest& request) const {
+    return format_ && request.role != WeightRole::kEmbedding && !is_stacked(request);
+  }
+
+  void note_mixture(const WeightRequest& request) {
+    if (request.kept_rows() == 0 || std::exchange(has_noted_mixture_, true)) return;
+    log_warning(
+        "The parts of {} have different schemes but run as one GEMM, so such layers are "
+        "dequantized; quantize them alike to save memory and time",
+        request.name);
+  }
+
   /// The files decide whether a module is quantized: lists of ignored ones are often incomplete.
   std::optional<Scheme> stored_scheme(const std::string& module) const {
     const StoredTensor* weight = reader_.find(module + ".weight");
@@ -141,6 +161,7 @@ class FileSource final : public TensorSource {
   TensorReader reader_;
   std::shared_ptr<const Format> format_;
   bool has_read_scales_ = false;
+  bool has_noted_mixture_ = false;
 };
 
 }  // namespace

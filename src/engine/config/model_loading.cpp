@@ -17,7 +17,8 @@ namespace {
 
 constexpr auto kMethods = std::to_array<std::string_view>(
     {"fp8", "auto-round", "awq", "awq_marlin", "compressed-tensors", "fbgemm_fp8", "gptq",
-     "gptq_marlin", "modelopt", "modelopt_mixed", "modelopt_mxfp8", "mxfp8", "quark"});
+     "gptq_marlin", "modelopt", "modelopt_fp4", "modelopt_mixed", "modelopt_mxfp8", "mxfp8",
+     "quark"});
 
 /// vLLM names its kernels in the flag too.
 bool is_method_of(std::string_view method, const Format& format) {

@@ -38,8 +38,8 @@ double StepCost::seconds(int sequences, int rows, int length) const {
   const double own_rows = static_cast<double>(sequences) * rows;
   const double routed_rows = own_rows * dp_size_;
   const double reached = expert_share_ > 0 ? 1 - std::pow(1 - expert_share_, routed_rows) : 0;
-  const double bytes =
-      weights_.dense.bytes + weights_.experts.bytes * reached + (state_bytes_ + cache_bytes_ * length) * sequences;
+  const double bytes = weights_.dense.bytes + weights_.experts.bytes * reached +
+                       (state_bytes_ + cache_bytes_ * length) * sequences;
   const double flops = (2 * weights_.dense.values + attention_flops_ * length) * own_rows +
                        2 * weights_.experts.values * expert_share_ * routed_rows;
   return layers_ * speeds_.seconds_per_layer + bytes / speeds_.bytes + flops / speeds_.flops;

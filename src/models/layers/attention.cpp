@@ -130,7 +130,7 @@ void Attention::mix(MicroBatch& batch) const {
                              .plan = batch.part.plans[plan_],
                              .cache = rope.cache,
                              .output = batch.mixed,
-.is_gated = has_output_gate_};
+                             .is_gated = has_output_gate_};
   attend(batch, batch.args.caches[cache_], rope, attention);
 }
 

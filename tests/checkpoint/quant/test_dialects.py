@@ -12,11 +12,10 @@ from safetensors.torch import load_file
 from support import packers
 from support.checkpoints import edit_config, edit_tensors, read_config
 from support.loading import assert_inspect_says, inspection, refusal
-from support.packers import definitions
+from support.packers import MODELOPT, definitions
 from support.quantized import BY_ROW, BY_TENSOR, INT4, assert_matches, by_module, preset
 
 GPTQMODEL = "gptqmodel==7.7.0"
-MODELOPT = "nvidia-modelopt==0.49.0"
 AUTO_ROUND = "auto-round==0.16.1"
 GPTQMODEL_SETTINGS = {"desc_act": False, "lm_head": False, "pack_dtype": "int32"}
 GPTQMODEL_SETTINGS |= {"meta": {"quantizer": ["gptqmodel:7.7.0"], "fallback": None}}
@@ -138,6 +137,7 @@ MODELOPT_PACKERS = {
     "fp8_pb_wo": (modelopt_blocks, 128),
     "mxfp8": (packers.mxfp8, 32),
     "mxfp4": (packers.quark_mxfp4, 32),
+    "w4a16_nvfp4": (packers.modelopt_nvfp4, 16),
 }
 
 
@@ -174,6 +174,7 @@ def modelopt_settings(formats):
         ("fp8", "fp8", "config"),
         ("fp8_pc_pt", "fp8_pb_wo", "side"),
         ("mxfp8", "mxfp4", "config"),
+        ("fp8", "w4a16_nvfp4", "config"),
     ],
 )
 def test_modelopt(packed, attention, mlp, place):
@@ -194,7 +195,9 @@ def test_modelopt(packed, attention, mlp, place):
 
 
 @pytest.mark.parametrize(
-    "change", [{"quant_algo": "NVFP4"}, {"kv_cache_quant_algo": "INT8"}, {"rotates": True}], ids=str
+    "change",
+    [{"quant_algo": "NVFP4_AWQ"}, {"kv_cache_quant_algo": "INT8"}, {"rotates": True}],
+    ids=str,
 )
 def test_modelopts_other_settings_are_refused_without_the_weights(packed, change):
     folder, _ = packed(packers.unquantized, None)

@@ -7,10 +7,12 @@ import re
 import pytest
 import torch
 
+from support import packers
 from support.checkpoints import VOCAB_SIZE, edit_config, edit_tensors, read_config
 from support.loading import assert_inspect_says, inspection, refusal
+from support.parallel import Layout
 from support.parity import complete, random_prompts
-from support.quantized import CASES, assert_matches, serve
+from support.quantized import CASES, assert_matches, by_module, gptq_settings, serve
 
 LAYER = "model.layers.1"
 
@@ -117,6 +119,10 @@ BAD_TENSORS = [
     ("awq", "mlp.up_proj.qzeros", lambda t: t[1:].clone(), "calls for [8, 44]"),
     ("ct-w4a16", "mlp.up_proj.weight_scale", lambda t: t[:, :1].clone(), "calls for [384, 2]"),
     ("ct-mxfp8", "mlp.up_proj.weight_scale", filled(255), "not finite"),
+    ("ct-nvfp4", "mlp.up_proj.weight_scale", filled(math.nan), "not finite"),
+    ("ct-nvfp4", "mlp.up_proj.weight_global_scale", filled(0), "must be a positive number"),
+    ("modelopt-nvfp4", "mlp.up_proj.weight_scale", lambda t: t.half(), "only F8_E4M3"),
+    ("modelopt-nvfp4", "mlp.up_proj.weight_scale_2", None, "lack tensor"),
     ("fp8-tensors", "mlp.up_proj.weight", filled(math.nan), "holds a NaN"),
     ("fp8-tensors", "mlp.up_proj.weight", lambda t: t.to(torch.float8_e5m2), "only F8_E4M3"),
     ("fp8-tensors", "mlp.up_proj.input_scale", filled(0), "must be a positive number"),
@@ -143,21 +149,24 @@ def test_a_bad_tensor_is_named(case, name, tensor, change, reason):
         assert_inspect_says(message, folder)
 
 
-@pytest.mark.parametrize(
-    ("name", "tensor", "change", "reason"),
-    [
-        ("fp8-channels", "weight", lambda t: t.bfloat16(), "are not quantized"),
-        ("gptq-act-order", "g_idx", lambda t: t.roll(1), "g_idx tensors"),
-    ],
-)
-def test_parts_that_cannot_be_fused_are_named(case, name, tensor, change, reason):
-    folder, _ = case(name)
-    key = f"{LAYER}.self_attn.k_proj.{tensor}"
-    edit_tensors(folder / "model.safetensors", lambda all: all.update({key: change(all[key])}))
-    message = refusal(folder)
-    assert f"{LAYER}.self_attn.q_proj" in message
-    assert f"{LAYER}.self_attn.k_proj" in message
-    assert reason in message
+def test_parts_with_different_act_orders_are_named(case):
+    folder, _ = case("gptq-act-order")
+    key = f"{LAYER}.self_attn.k_proj.g_idx"
+    edit_tensors(folder / "model.safetensors", lambda all: all.update({key: all[key].roll(1)}))
+    attention = f"{LAYER}.self_attn"
+    assert f"g_idx tensors of {attention}.q_proj and {attention}.k_proj" in refusal(folder)
+
+
+@pytest.mark.parametrize("layout", [Layout(), Layout(tp=2)], ids=["whole", "divided"])
+def test_the_parts_of_a_fused_layer_may_have_different_schemes(base, tmp_path, layout):
+    settings = gptq_settings(4, 64, sym=False, desc_act=True)
+    wide = packers.gptq(settings | {"bits": 8})
+    packer = by_module(packers.gptq(settings), k_proj=packers.unquantized, up_proj=wide)
+    settings["dynamic"] = {r".*\.up_proj": {"bits": 8}}
+    packers.pack_layers(base("whole"), tmp_path, packer, settings)
+    log = assert_matches(tmp_path / "quantized", tmp_path / "dequantized", *layout.flags())
+    assert "qkv_proj have different schemes" in log
+    assert "in act-order: 4" in log
 
 
 WEIGHTS = "config_groups.group_0.weights"

@@ -1,9 +1,10 @@
 import functools
+import shutil
 
 import pytest
 
 from support.checkpoints import write_checkpoint
-from support.hybrid import DEEP, HYBRIDS, with_settings
+from support.hybrid import HYBRIDS
 from support.mtp import add_mtp
 
 
@@ -16,13 +17,12 @@ def hybrid(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def with_mtp(tmp_path_factory):
-    """The same for a deeper one with an MTP head, whose experts are stored as the model's."""
+def with_mtp(hybrid, tmp_path_factory):
+    """The same with an MTP head, whose experts are stored as the model's."""
 
     @functools.cache
     def write(name):
-        recipe = with_settings(name, **DEEP)
-        folder = write_checkpoint(recipe, tmp_path_factory.mktemp(name))
-        return add_mtp(folder, recipe.has_stacked_experts)
+        folder = shutil.copytree(hybrid(name), tmp_path_factory.mktemp("mtp") / name)
+        return add_mtp(folder, HYBRIDS[name].has_stacked_experts)
 
     return write

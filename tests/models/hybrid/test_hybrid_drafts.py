@@ -16,12 +16,19 @@ EXACT = () if DEVICE == "cpu" else ("--deterministic",)
 FEW_TOKENS = {"logit_bias": dict.fromkeys(map(str, FAVOURED), 100), "temperature": 20}
 
 
+def drafting(method):
+    """With every draft verified, though so small a model gains nothing from them."""
+    config = {"method": method, "num_speculative_tokens": 3, "enable_adaptive_verification": False}
+    return "--speculative-config", json.dumps(config)
+
+
 @pytest.mark.known_fault
 @pytest.mark.parametrize(("method", "env"), [("ngram", {}), ("mtp", RUN_AHEAD)], ids=str)
 def test_hits_and_preemption(with_mtp, method, env):
     folder = with_mtp("qwen3_5")
-    flags = "--speculative-config", json.dumps({"method": method})
-    with serve(folder, *flags, blocks=60 if DTYPE == "float32" else 80, env=env) as server:
+    with serve(
+        folder, *drafting(method), blocks=80 if DTYPE == "float32" else 110, env=env
+    ) as server:
         first, _ = turn(server, [*FAVOURED, 5], 170, **FEW_TOKENS)
         follow_up, cached = turn(server, [*first.tokens, 1, 2], 20, **FEW_TOKENS)
         assert cached == 128
@@ -41,21 +48,22 @@ def test_hits_and_preemption(with_mtp, method, env):
         case("qwen3_next", Layout(tp=2, ep=True)),
     ],
 )
-def test_the_default_head_changes_no_bit(with_mtp, name, layout):
+def test_the_head_changes_no_bit(with_mtp, name, layout):
     def replies(*flags):
         with serve(with_mtp(name), *layout.flags(), *EXACT, *flags, env=layout.env) as server:
             prompts = random_prompts(1, [140, 3, 40], VOCAB_SIZE)
             lone, _ = turn(server, prompts[0], 40, **FEW_TOKENS)
             crowd, _ = complete(server, prompts, 30, echo=False, **FEW_TOKENS)
-            if not flags:
-                assert server.info()["speculative_method"] == "mtp"
+            if "none" not in flags:
                 assert 0 < counter(server, "accepted_tokens") < counter(server, "draft_tokens")
         return lone, crowd
 
-    assert replies() == replies("--speculative-config", "none")
+    assert replies(*drafting("mtp")) == replies("--speculative-config", "none")
 
 
-def test_lookup_takes_the_place_of_a_head_that_the_files_lack(hybrid):
+def test_the_default_is_the_head_unless_the_files_lack_it(hybrid, with_mtp):
+    with serve(with_mtp("qwen3_5")) as server:
+        assert server.info()["speculative_method"] == "mtp"
     with serve(hybrid("qwen3_next")) as server:
         assert server.info()["speculative_method"] == "ngram"
         assert "lack tensor mtp." in server.log

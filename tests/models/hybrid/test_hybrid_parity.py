@@ -14,7 +14,6 @@ from support.parity import Reference, complete, random_prompts
 from support.server import Server
 
 
-
 @dataclass
 class Served:
     server: Server

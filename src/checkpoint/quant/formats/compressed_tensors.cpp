@@ -25,10 +25,15 @@ std::string read_strategy(const Config& weights) {
 
 bool is_symmetric(const Config& values) { return values.flag("symmetric").value_or(true); }
 
-bool is_mxfp4(const Config& values) {
-  return values.text("type") == "float" && values.integer("num_bits") == 4 &&
-         values.text("strategy").value_or("group") == "group" &&
-         values.integer("group_size") == kMxGroup && is_symmetric(values);
+std::optional<Scheme> fp4_scheme_of(const Config& values) {
+  if (values.text("type") != "float" || values.integer("num_bits") != 4 || !is_symmetric(values)) {
+    return std::nullopt;
+  }
+  const std::string strategy = values.text("strategy").value_or("group");
+  const std::optional<std::int64_t> size = values.integer("group_size");
+  if (strategy == "group" && size == kMxGroup) return kMxfp4;
+  if (strategy == "tensor_group" && size == kNvfp4Group) return kNvfp4;
+  return std::nullopt;
 }
 
 Scheme read_integer_scheme(const Config& group, const Config& weights) {
@@ -54,12 +59,13 @@ Scheme read_integer_scheme(const Config& group, const Config& weights) {
 
 Scheme read_float_scheme(const Config& group, const Config& weights) {
   const std::optional<Config> inputs = group.section("input_activations");
-  if (inputs && is_mxfp4(weights) && is_mxfp4(*inputs)) {
+  const std::optional<Scheme> fp4 = fp4_scheme_of(weights);
+  if (inputs && fp4 && fp4 == fp4_scheme_of(*inputs)) {
     check_values(*inputs);
   } else if (inputs) {
     check_fp8_values(*inputs);
   }
-  if (is_mxfp4(weights)) return kMxfp4;
+  if (fp4) return *fp4;
   check_fp8_values(weights);
   const std::string strategy = read_strategy(weights);
   Scheme scheme = dynamic_fp8();
@@ -89,8 +95,8 @@ void check_format(const Config& settings, const Config& group, const Scheme& sch
   if (owner.text("format") == "mixed-precision") return;
   if (is_integer(scheme.coding)) {
     owner.one_of("format", {"pack-quantized"});
-  } else if (scheme == kMxfp4) {
-    owner.one_of("format", {"mxfp4-pack-quantized"});
+  } else if (scheme.coding == Coding::kE2M1) {
+    owner.one_of("format", {scheme == kMxfp4 ? "mxfp4-pack-quantized" : "nvfp4-pack-quantized"});
   } else {
     owner.one_of("format",
                  {"float-quantized", "mxfp8-quantized", "naive-quantized", "int-quantized"});
@@ -219,7 +225,11 @@ class CompressedTensors final : public Format {
     if (is_integer(part.scheme.coding)) {
       read_integer_part(reader, part);
     } else {
-      read_float_part(reader, part, {.codes = part.scheme == kMxfp4 ? "weight_packed" : "weight"});
+      read_float_part(reader, part,
+                      {.codes = part.scheme.coding == Coding::kE2M1 ? "weight_packed" : "weight",
+                       .tensor_scale = "weight_global_scale",
+                       .tensor_scale_divides = true,
+                       .input_scale = "input_global_scale"});
     }
     // Old versions saved these for symmetric schemes too.
     reader.skip_if_zero(part.module + ".weight_zero_point");

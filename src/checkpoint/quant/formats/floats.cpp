@@ -45,6 +45,16 @@ void read_codes(TensorReader& reader, const std::string& name, const Part& part)
   if (found_nan) reader.refuse(name, "holds a NaN; quantize the model again");
 }
 
+void apply_tensor_scale(TensorReader& reader, Part& part, const FloatLayout& layout) {
+  const std::string name = fmt::format("{}.{}", part.module, layout.tensor_scale);
+  const float whole = read_divisor(reader, name);
+  for (float& scale : part.weight.scales) {
+    scale = layout.tensor_scale_divides ? scale / whole : scale * whole;
+  }
+  check_finite(reader, name, part.weight.scales);
+  reader.skip(fmt::format("{}.{}", part.module, layout.input_scale));
+}
+
 }  // namespace
 
 void read_float_part(TensorReader& reader, Part& part, const FloatLayout& layout) {
@@ -58,6 +68,7 @@ void read_float_part(TensorReader& reader, Part& part, const FloatLayout& layout
     for (float& scale : part.weight.scales) scale = 1 / scale;
     check_finite(reader, name, part.weight.scales);
   }
+  if (part.scheme.is_nvfp4()) apply_tensor_scale(reader, part, layout);
   if (part.scheme.input == InputScheme::kFp8Static) {
     part.weight.input_scale = read_divisor(reader, part.module + ".input_scale");
   }
@@ -85,7 +96,7 @@ void check_fp8_values(const Config& values) {
   check_values(values);
   if (values.text("type") != "float") values.refuse("type", "only float is supported here");
   if (values.integer("num_bits").value_or(8) != 8) {
-    values.refuse("num_bits", "floats are supported only with 8, or as MXFP4");
+    values.refuse("num_bits", "floats are supported only with 8, or as MXFP4 or NVFP4");
   }
   if (values.flag("symmetric") == false) {
     values.refuse("symmetric", "FP8 is supported only if it is");

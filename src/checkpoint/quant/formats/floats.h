@@ -9,6 +9,10 @@ struct FloatLayout {
   std::string_view codes = "weight";
   /// Otherwise they multiply, even under the name `weight_scale_inv`.
   bool scales_divide = false;
+  // NVFP4's scales for a whole tensor.
+  std::string_view tensor_scale = "weight_scale_2";
+  bool tensor_scale_divides = false;
+  std::string_view input_scale = "input_scale";
 };
 
 /// Reads the codes, the scales in `weight_scale` or `weight_scale_inv`, and a static `input_scale`.
@@ -25,5 +29,6 @@ void check_fp8_values(const Config& values);
 
 /// Inputs that a checkpoint would round to FP4 are left as they are.
 inline constexpr Scheme kMxfp4 = {.coding = Coding::kE2M1, .group_size = kMxGroup};
+inline constexpr Scheme kNvfp4 = {.coding = Coding::kE2M1, .group_size = kNvfp4Group};
 
 }  // namespace sailfin

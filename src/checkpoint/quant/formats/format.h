@@ -80,7 +80,8 @@ std::unique_ptr<Format> read_modelopt_format(const Config& settings);
 std::unique_ptr<Format> read_mxfp8_format(const Config& settings);
 std::unique_ptr<Format> read_quark_format(const Config& settings);
 
-/// The scheme that all modules of the request have. Throws Error, naming two that differ.
+/// The scheme that all modules of the request have. Nothing if they differ: the weight is then
+/// made of their dequantized values.
 std::optional<Scheme> shared_scheme(
     const WeightRequest& request,
     const std::function<std::optional<Scheme>(const std::string& module)>& scheme_of);
@@ -89,5 +90,10 @@ std::optional<Scheme> shared_scheme(
 QuantizedWeight read_quantized(TensorReader& reader, const Format& format,
                                const WeightRequest& request, const Scheme& scheme,
                                std::span<const std::int32_t> row_order);
+
+/// The same for one of its modules, as plain values of the request's type.
+WeightPart read_dequantized(TensorReader& reader, const Format& format, WeightRequest request,
+                            const Module& module, const Scheme& scheme,
+                            std::span<const std::int32_t> row_order);
 
 }  // namespace sailfin

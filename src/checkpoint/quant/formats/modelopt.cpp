@@ -1,4 +1,4 @@
-// NVIDIA ModelOpt's FP8, MXFP8 and MXFP4. hf_quant_config.json has the settings under
+// NVIDIA ModelOpt's FP8, MXFP8, MXFP4 and NVFP4. hf_quant_config.json has the settings under
 // `quantization`. config.json may repeat them at its top level, partly under other names.
 
 #include <fmt/core.h>
@@ -21,9 +21,9 @@ constexpr std::string_view kModelKeys =
 
 /// Nothing if only the cache is quantized, or if each module has its own.
 std::optional<Scheme> read_scheme(const Config& settings) {
-  const auto algorithm =
-      settings.one_of("quant_algo", {"FP8", "FP8_PER_CHANNEL_PER_TOKEN", "FP8_PB_WO", "W8A16_FP8",
-                                     "MXFP8", "MXFP4", "W4A16_MXFP4", "MIXED_PRECISION"});
+  const auto algorithm = settings.one_of(
+      "quant_algo", {"FP8", "FP8_PER_CHANNEL_PER_TOKEN", "FP8_PB_WO", "W8A16_FP8", "MXFP8", "MXFP4",
+                     "W4A16_MXFP4", "NVFP4", "W4A16_NVFP4", "MIXED_PRECISION"});
   for (const char* key : {"has_zero_point", "pre_quant_scale"}) {
     if (settings.is_set(key)) settings.refuse(key, "it is not supported");
   }
@@ -32,13 +32,15 @@ std::optional<Scheme> read_scheme(const Config& settings) {
   if (algorithm == "W8A16_FP8") return Scheme{.coding = Coding::kE4M3};
   if (algorithm == "FP8") return Scheme{.coding = Coding::kE4M3, .input = InputScheme::kFp8Static};
 
-  const bool has_blocks = algorithm == "FP8_PB_WO";
-  const std::int64_t group = has_blocks ? kFp8Block : kMxGroup;
-  if (settings.integer("group_size").value_or(group) != group) {
-    settings.refuse("group_size", fmt::format("only {} is supported for {}", group, *algorithm));
+  Scheme scheme = {.coding = Coding::kE4M3, .block_rows = kFp8Block, .group_size = kFp8Block};
+  if (algorithm == "MXFP8") scheme = dynamic_fp8(1, kMxGroup);
+  if (algorithm->ends_with("MXFP4")) scheme = kMxfp4;
+  if (algorithm->ends_with("NVFP4")) scheme = kNvfp4;
+  if (settings.integer("group_size").value_or(scheme.group_size) != scheme.group_size) {
+    settings.refuse("group_size",
+                    fmt::format("only {} is supported for {}", scheme.group_size, *algorithm));
   }
-  if (has_blocks) return Scheme{.coding = Coding::kE4M3, .block_rows = group, .group_size = group};
-  return algorithm == "MXFP8" ? dynamic_fp8(1, kMxGroup) : kMxfp4;
+  return scheme;
 }
 
 SchemeTable read_schemes(const Config& settings) {

@@ -26,10 +26,11 @@ const std::array<float, kNanExponent + 1>& exponent_values() {
 }
 
 const StoredTensor& take_scales(TensorReader& reader, const std::string& name,
-                                const std::vector<Shape>& shapes, bool is_mx) {
+                                const std::vector<Shape>& shapes, const Scheme& scheme) {
+  if (scheme.is_nvfp4()) return reader.take(name, {"F8_E4M3"}, shapes);
   const StoredTensor* tensor = reader.find(name);
-  const bool has_exponents =
-      tensor != nullptr && (tensor->type == "F8_E8M0" || (is_mx && !float_type_of(*tensor)));
+  const bool has_exponents = tensor != nullptr && (tensor->type == "F8_E8M0" ||
+                                                   (scheme.is_mx() && !float_type_of(*tensor)));
   return has_exponents ? reader.take(name, {"U8", "F8_E8M0"}, shapes)
                        : reader.take_floats(name, shapes);
 }
@@ -37,7 +38,8 @@ const StoredTensor& take_scales(TensorReader& reader, const std::string& name,
 /// Part of a tensor whose rows are `width` long.
 std::vector<float> read_block(const StoredTensor& tensor, std::int64_t width, const Range& rows,
                               const Range& columns) {
-  const std::optional<DType> type = float_type_of(tensor);
+  const std::optional<DType> type =
+      tensor.type == "F8_E4M3" ? DType::kFloat8 : float_type_of(tensor);
   const auto& powers = exponent_values();
   std::vector<float> block(rows.count * columns.count);
   const std::int64_t run = columns.count == width ? std::ssize(block) : columns.count;
@@ -70,7 +72,7 @@ std::vector<float> read_scales(TensorReader& reader, const std::string& name, co
     shapes.push_back({grid[0], 1, grid[1], 1});
     if (grid == Shape{1, 1}) shapes.emplace_back();
   }
-  const StoredTensor& tensor = take_scales(reader, name, shapes, part.scheme.is_mx());
+  const StoredTensor& tensor = take_scales(reader, name, shapes, part.scheme);
   const bool is_single = tensor.shape.empty() || tensor.shape == Shape{1};
   const std::int64_t block_rows = is_single ? part.rows : part.scheme.block_rows;
   const KeptRows& rows = part.kept_rows;
@@ -93,7 +95,7 @@ std::vector<float> read_transposed_scales(TensorReader& reader, const std::strin
                                           const Part& part) {
   constexpr std::int64_t kBandRows = 64;
   const StoredTensor& tensor =
-      take_scales(reader, name, {{part.stored_groups(), part.rows}}, false);
+      take_scales(reader, name, {{part.stored_groups(), part.rows}}, part.scheme);
   const KeptRows& rows = part.kept_rows;
   const Range extent = rows.extent();
   const Range groups = part.kept_groups();

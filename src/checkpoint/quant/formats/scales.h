@@ -13,7 +13,7 @@ namespace sailfin {
 void check_finite(TensorReader& reader, const std::string& name, std::span<const float> scales);
 
 /// From [row blocks][groups], or from one value for the whole tensor, to QuantizedWeight::scales.
-/// An MX scheme's may be E8M0 exponents.
+/// An MX scheme's may be E8M0 exponents, and NVFP4's are E4M3.
 std::vector<float> read_scales(TensorReader& reader, const std::string& name, const Part& part);
 
 /// The same from [groups][rows].

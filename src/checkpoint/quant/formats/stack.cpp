@@ -7,6 +7,7 @@
 #include "checkpoint/sharding/column_cut.h"
 #include "checkpoint/sharding/sharding.h"
 #include "core/error.h"
+#include "core/parallel.h"
 #include "ops/quantization.h"
 
 namespace sailfin {
@@ -45,15 +46,9 @@ Range columns_around(const WeightRequest& request, const Scheme& scheme) {
 std::optional<Scheme> shared_scheme(
     const WeightRequest& request,
     const std::function<std::optional<Scheme>(const std::string& module)>& scheme_of) {
-  const std::string& first = request.modules.front().name;
-  const std::optional<Scheme> scheme = scheme_of(first);
+  const std::optional<Scheme> scheme = scheme_of(request.modules.front().name);
   for (const Module& module : request.modules) {
-    if (const auto other = scheme_of(module.name); other != scheme) {
-      fail(
-          "the tensors of {} are {} and those of {} are {}, but the two run as one product; "
-          "quantize them alike",
-          first, described(scheme), module.name, described(other));
-    }
+    if (scheme_of(module.name) != scheme) return std::nullopt;
   }
   return scheme;
 }
@@ -102,6 +97,26 @@ QuantizedWeight read_quantized(TensorReader& reader, const Format& format,
     stack.zero_points.clear();
   }
   return stack;
+}
+
+WeightPart read_dequantized(TensorReader& reader, const Format& format, WeightRequest request,
+                            const Module& module, const Scheme& scheme,
+                            std::span<const std::int32_t> row_order) {
+  constexpr std::int64_t kBandRows = 64;
+  request.modules = {module};
+  const QuantizedWeight weight = read_quantized(reader, format, request, scheme, row_order);
+  const std::int64_t rows = request.kept_rows();
+  const std::int64_t columns = request.kept_columns().count;
+  const std::size_t row_bytes = columns * size_of(request.type);
+  auto values = std::make_unique_for_overwrite<std::byte[]>(rows * row_bytes);
+  for_ranges_in_parallel(rows, kBandRows, [&](std::int64_t first, std::int64_t end) {
+    std::vector<float> wide(columns);
+    for (std::int64_t row = first; row < end; ++row) {
+      dequantize_row(weight, row, wide);
+      convert(wide.data(), DType::kFloat32, &values[row * row_bytes], request.type, columns);
+    }
+  });
+  return {.data = values.get(), .type = request.type, .rows = rows, .owner = std::move(values)};
 }
 
 }  // namespace sailfin

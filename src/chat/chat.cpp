@@ -19,10 +19,12 @@ using Mode = ToolChoice::Mode;
 /// The request's own variables win. As in vLLM, an effort also sets the switch of templates that
 /// know no degrees.
 void add_reasoning_variables(const ChatRequest& chat, const ChatStyle& style, Json& variables) {
-  if (chat.reasoning_effort) variables["reasoning_effort"] = *chat.reasoning_effort;
+  std::optional<std::string> effort = chat.reasoning_effort;
+  if (effort && style.efforts.contains(*effort)) effort = style.efforts.at(*effort);
+  if (effort) variables["reasoning_effort"] = *effort;
   std::optional<ReasoningMode> mode = chat.reasoning_mode;
-  if (!mode && chat.reasoning_effort == "none") mode = ReasoningMode::kDisabled;
-  if (mode || chat.reasoning_effort) {
+  if (!mode && effort == "none") mode = ReasoningMode::kDisabled;
+  if (mode || effort) {
     variables.emplace("enable_thinking", mode != ReasoningMode::kDisabled);
   }
   if (mode && style.reasoning != nullptr && !style.reasoning->mode_variable.empty()) {
@@ -92,11 +94,16 @@ bool has_special_markers(const ReplyFormat& format, const Engine& engine) {
 }  // namespace
 
 std::string render_chat(const ChatRequest& chat, const Engine& engine, const ChatStyle& style) {
+  if (!chat.own_template.empty() && !style.trusts_templates) {
+    reject("chat_template",
+           "chat_template needs a server with --trust-request-chat-template; leave it out");
+  }
   return engine.apply_chat_template(
       {.messages = write_messages(chat.messages, {.arguments_as_text = true}).dump(),
        .variables = variables_of(chat, style).dump(),
        .add_generation_prompt = chat.ending == Ending::kInNewTurn,
-       .continue_final_message = chat.ending == Ending::kInFinalMessage});
+       .continue_final_message = chat.ending == Ending::kInFinalMessage,
+       .chat_template = chat.own_template});
 }
 
 PreparedChat prepare_chat(const ChatRequest& chat, const Engine& engine, const ChatStyle& style) {

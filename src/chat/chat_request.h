@@ -1,9 +1,11 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "chat/prompt_tokens.h"
@@ -22,6 +24,9 @@ struct ToolChoice {
   bool allows_parallel_calls = true;
 };
 
+inline constexpr auto kReasoningEfforts =
+    std::to_array<std::string_view>({"none", "minimal", "low", "medium", "high", "xhigh", "max"});
+
 /// With kAdaptive, the model decides whether to reason.
 enum class ReasoningMode : std::uint8_t { kEnabled, kAdaptive, kDisabled };
 
@@ -35,6 +40,8 @@ struct ChatRequest {
   Ending ending = Ending::kInNewTurn;
   Tools tools;
   ToolChoice tool_choice;
+  /// Jinja, in place of the model's template; or empty.
+  std::string own_template;
   /// An object of further variables for the template, or null.
   std::shared_ptr<const Json> template_variables;
 

@@ -6,8 +6,10 @@
 #include <string>
 #include <vector>
 
+#include "chat/chat_request.h"
 #include "chat/formats/formats.h"
 #include "core/error.h"
+#include "core/json_field.h"
 #include "text/reply/scanning.h"
 
 namespace sailfin {
@@ -79,6 +81,20 @@ const ReasoningFormat* detect_reasoning(const Engine& engine) {
 }
 
 }  // namespace
+
+std::map<std::string, std::string> read_effort_map(const std::string& text) {
+  constexpr const char* kFlag = "--reasoning-effort-map";
+  std::map<std::string, std::string> efforts;
+  if (text.empty()) return efforts;
+  const JsonField given = JsonField::of_file(parse_json(text, kFlag), kFlag);
+  for (const auto& [effort, replacement] : given.members()) {
+    if (std::ranges::count(kReasoningEfforts, effort) == 0) {
+      fail("{} has the key '{}'; use {}", kFlag, effort, fmt::join(kReasoningEfforts, ", "));
+    }
+    efforts.emplace(effort, replacement.text());
+  }
+  return efforts;
+}
 
 bool template_hoists_system(const Engine& engine) try {
   const std::string prompt = engine.apply_chat_template(

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <string_view>
 
@@ -15,7 +16,14 @@ struct ChatStyle {
   /// Its template has no place for a system message in mid-conversation, which so goes to the
   /// front.
   bool hoists_system = false;
+  /// Whether a request may bring a template of its own.
+  bool trusts_templates = false;
+  /// What the template is to be told in place of some reasoning efforts.
+  std::map<std::string, std::string> efforts;
 };
+
+/// From the value of --reasoning-effort-map, which may be empty. Throws Error.
+std::map<std::string, std::string> read_effort_map(const std::string& text);
 
 bool template_hoists_system(const Engine& engine);
 

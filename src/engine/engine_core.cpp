@@ -8,29 +8,18 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "engine/beam_search.h"
 #include "engine/config/model_loading.h"
 #include "engine/memory/default_drafter.h"
+#include "engine/request/submitted_choices.h"
 #include "engine/request/token_rules.h"
 #include "engine/request/validation.h"
 
 namespace sailfin {
 namespace {
 
-class SubmittedChoices final : public Submission {
- public:
-  SubmittedChoices(std::shared_ptr<Inbox> inbox, Choices choices)
-      : inbox_(std::move(inbox)), choices_(std::move(choices)) {
-    inbox_->add(choices_);
-  }
-
-  ~SubmittedChoices() override {
-    std::erase_if(choices_, [](const auto& choice) { return choice->is_closed.exchange(true); });
-    if (!choices_.empty()) inbox_->cancel(choices_);
-  }
-
- private:
-  std::shared_ptr<Inbox> inbox_;
-  Choices choices_;
+struct Submissions final : Submission {
+  std::vector<std::unique_ptr<Submission>> parts;
 };
 
 }  // namespace
@@ -103,15 +92,22 @@ std::unique_ptr<Submission> EngineCore::submit(std::vector<Request> requests,
   }
 
   const std::vector<int> dp_ranks = route(accepted);
+  auto submissions = std::make_unique<Submissions>();
   Choices choices;
   for (const auto& request : accepted) {
+    if (request->beams) {
+      submissions->parts.push_back(
+          start_beam_search(request, dp_ranks[request->index], inbox_, text_->tokenizer()));
+      continue;
+    }
     const std::uint64_t seed = request->seed ? *request->seed : next_seed();
     for (int index = 0; index < request->choices; ++index) {
       choices.push_back(std::make_shared<Choice>(request, index, random_bits(seed, index),
                                                  dp_ranks[request->index]));
     }
   }
-  return std::make_unique<SubmittedChoices>(inbox_, std::move(choices));
+  submissions->parts.push_back(std::make_unique<SubmittedChoices>(inbox_, std::move(choices)));
+  return submissions;
 }
 
 EngineStats EngineCore::stats() const {

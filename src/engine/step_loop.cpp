@@ -13,17 +13,12 @@ namespace {
 constexpr const char* kBrokenLogits =
     "the model's logits hold NaN or infinity; if it runs in float16, try --dtype bfloat16";
 
-bool ends_reply(const AcceptedRequest& request, TokenId token) {
-  return std::ranges::binary_search(request.eos_tokens, token) ||
-         std::ranges::binary_search(request.stop_tokens, token);
-}
-
 /// The results of a run that count: those up to the first rejected draft, or to the reply's end.
 std::span<const SampleResult> gained_of(const Choice& choice, std::span<const SampleResult> run) {
   if (run.empty()) return run;
   const int most = std::min(run.front().accepted_drafts + 1, choice.tokens_left());
   int count = 1;
-  while (count < most && !ends_reply(*choice.request, run[count - 1].chosen.token)) ++count;
+  while (count < most && !choice.request->is_ended_by(run[count - 1].chosen.token)) ++count;
   return run.first(count);
 }
 
@@ -120,7 +115,7 @@ bool StepLoop::read_mail() {
   Inbox::Mail mail = inbox_.take(replica_);
   Report report;
   for (std::shared_ptr<Choice>& choice : mail.arrived) {
-    ++arrived_[choice->dp_rank % arrived_.size()];
+    arrived_[choice->dp_rank % arrived_.size()] += choice->routed;
     if (choice->needs_model()) {
       Scheduler& scheduler = scheduler_of(*choice);
       scheduler.add(choice);
@@ -248,7 +243,7 @@ void StepLoop::retire_chunk(const Chunk& chunk, std::span<const SampleResult> re
   for (const SampleResult& result : gained) report.tokens.push_back(result.chosen.token);
   scheduler.retire(chunk, std::span(report.tokens).last(gained.size()));
   if (!gained.empty()) weigh_drafts(chunk, gained.front(), static_cast<int>(gained.size()));
-  if (!gained.empty() && ends_reply(*choice.request, report.tokens.back())) {
+  if (!gained.empty() && choice.request->is_ended_by(report.tokens.back())) {
     update.finish = FinishReason::kStop;
     scheduler.finish(choice);
   } else if (choice.is_finished()) {

@@ -46,7 +46,7 @@ std::string Engine::detokenize(std::span<const TokenId> tokens, bool skip_specia
 }
 
 std::string Engine::apply_chat_template(const Conversation& conversation) const {
-  return parts_->text().chat_template().render(conversation);
+  return parts_->text().render(conversation);
 }
 
 std::string Engine::token_bytes(TokenId token) const {

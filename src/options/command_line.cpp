@@ -173,6 +173,13 @@ class Parser {
   } catch (const CLI::Success& request_for_text) {
     root_.exit(request_for_text);
     return nullptr;
+  } catch (const CLI::ExtrasError&) {
+    // CLI11's own message lists them backwards.
+    const std::vector<std::string> extras = root_.remaining(/*recurse=*/true);
+    const std::string unexpected =
+        fmt::format("the following {} not expected: {}",
+                    extras.size() == 1 ? "argument was" : "arguments were", fmt::join(extras, " "));
+    fail("{} (see `{} --help`)", typo().value_or(unexpected), words_so_far());
   } catch (const CLI::ParseError& error) {
     fail("{} (see `{} --help`)", typo().value_or(error.what()), words_so_far());
   }

@@ -76,7 +76,8 @@ std::vector<Flag> with_model_flags(EngineOptions& options, const std::vector<Fla
       {"dtype", &options.dtype, "`auto`, `bfloat16`, `float16`, or on the CPU `float32`."},
       {"quantization",
        &options.quantization,
-       "`fp8` quantizes a model while it loads. A quantized checkpoint needs no flag.",
+       "`fp8`, `fp8_per_block` or `mxfp8` quantizes a model while it loads. A quantized "
+       "checkpoint needs no flag.",
        {"-q"}},
       {"online-quant-config", &options.online_quant_config,
        "A JSON object that says which layers to quantize while they load, and how."},

@@ -13,6 +13,10 @@ struct Protocol {
   std::string (*error_body)(const ApiError& error);
   /// If so, each event has an `event:` line, and no kLastEvent follows them.
   bool names_events = false;
+  /// The event for a stream that is idle, if it has one.
+  std::string_view ping;
+  /// The header in which every response has an id, if there is one.
+  std::string_view id_header;
 };
 
 /// OpenAI's shape, with the status as its `code`.

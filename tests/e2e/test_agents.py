@@ -80,7 +80,6 @@ result = agent.run_sync("Do I need a coat in Bergen?", event_stream_handler=drai
 }
 
 
-@on_request
 @pytest.mark.parametrize("streams", [False, True])
 @pytest.mark.parametrize("sdk", REPORTS)
 def test_an_sdk_calls_its_tool_and_hits_the_cache(sdk, streams, tmp_path):

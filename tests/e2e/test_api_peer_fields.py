@@ -50,7 +50,7 @@ HARMLESS = {
         use_audio_in_video doc_split_options mm_hashes mm_routing_labels mm_content_hashes
         need_wait_for_mm_inputs num_items_assigned encoder_urls""",
     "only beside another field that is refused": """
-        length_penalty routed_experts_prompt_start routed_experts_start_len sampling_logprobs_mode
+        routed_experts_prompt_start routed_experts_start_len sampling_logprobs_mode
         return_flat_raw_top_logprobs_b64 return_flat_raw_sampling_mask_b64""",
 }
 HARMLESS_FIELDS = {name for names in HARMLESS.values() for name in names.split()}

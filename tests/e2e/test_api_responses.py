@@ -141,6 +141,14 @@ def test_a_reply_that_is_sent_back_is_the_prompt_that_was_cached(reciter, sdk):
     assert second.usage.input_tokens_details.cached_tokens > first.usage.input_tokens - 16
 
 
+def test_an_image_in_a_result_becomes_a_note(reciter):
+    call = {"type": "function_call", "call_id": "1", "name": "look", "arguments": "{}"}
+    parts = [{"type": "input_text", "text": "Seen"}, *IMAGE["content"], {"type": "input_file"}]
+    result = {"type": "function_call_output", "call_id": "1", "output": parts}
+    notes = [f"[The {kind} is left out: you can only read text.]" for kind in ("image", "file")]
+    assert "\n".join(["Seen", *notes]) in prompt_of(reciter, input=[QUESTION, call, result])
+
+
 def test_items_make_the_prompt_that_transformers_makes(reciter):
     def parts(kind, *texts):
         return [{"type": kind, "text": text} for text in texts]

@@ -31,7 +31,8 @@ def flagged(model, tmp_path_factory):
     )
     framed.save(str(folder / "tokenizer.json"))
     flags = ["--enable-request-id-headers", "--enable-per-request-metrics"]
-    flags += ["--enable-prompt-token-ids"]
+    flags += ["--enable-prompt-token-ids", "--trust-request-chat-template"]
+    flags += ["--reasoning-effort-map", '{"xhigh": "high", "minimal": "none"}']
     flags += ["--max-tokenize-tokens", 8, "--max-num-batched-tokens", 16]
     with Server(folder, *TINY, *flags) as server:
         yield server
@@ -159,6 +160,28 @@ def test_a_reply_of_one_choice_is_timed(flagged):
     timings = last["metrics"]
     assert timings["time_to_first_content_token_ms"] == timings["time_to_first_token_ms"]
     assert "mean_itl_ms" not in timings and "metrics" not in chunks[0]
+
+
+def test_a_request_brings_its_template_only_if_the_flag_trusts_it(flagged, tiny):
+    own = {"chat_template": "{{ eos_token }}{{ messages[0].content }}!"}
+    reply = flagged.post(CHAT, **HELLO, **own, return_prompt_text=True, return_token_ids=True)
+    assert reply["prompt_text"] == "<|im_end|>Hello!"
+    assert flagged.post("/tokenize", **HELLO, **own)["tokens"] == reply["prompt_token_ids"]
+    usage = flagged.post("/v1/responses", input="Hello", max_output_tokens=1, **own)["usage"]
+    assert usage["input_tokens"] == len(reply["prompt_token_ids"])
+    assert refusal(flagged, CHAT, **HELLO, chat_template="{% if %}")["param"] == "chat_template"
+    assert "--trust-request-chat-template" in refusal(tiny, CHAT, **HELLO, **own)["message"]
+    hidden = refusal(tiny, CHAT, **HELLO, chat_template_kwargs=own)
+    assert hidden["param"] == "chat_template_kwargs"
+
+
+@pytest.mark.parametrize(
+    ("effort", "told"), [("xhigh", "high True"), ("minimal", "none False"), ("low", "low True")]
+)
+def test_the_template_gets_the_effort_that_the_map_names(flagged, effort, told):
+    template = "{{ messages[0].content }} {{ reasoning_effort }} {{ enable_thinking }}"
+    fields = {"chat_template": template, "reasoning_effort": effort, "return_prompt_text": True}
+    assert flagged.post(CHAT, **HELLO, **fields)["prompt_text"] == f"Hello {told}"
 
 
 def test_request_ids_are_made_if_the_flag_asks(flagged, tiny):

@@ -62,6 +62,9 @@ def test_a_flag_takes_a_value_if_the_peers_does(flags, known, treatment, end):
         "--tp 1 --attn-dp-size 1 --attn-cp-size 1 --moe-dp-size 1 --cuda-graph-max-bs-decode 64 "
         "--disable-prefill-cuda-graph --mamba-radix-cache-strategy extra_buffer --numa-node 0 1 "
         "--flashinfer-allreduce-fusion-backend auto --tool-call-parser llama3",
+        "--mamba-ssm-dtype bfloat16 --mamba-ssm-cache-dtype float16 --disable-sliding-window "
+        "-dp 2 --data-parallel-size-local 2 --structured-outputs-config.backend xgrammar "
+        """--model-loader-extra-config '{"enable_multithread_load": true}'""",
         "--kv_cache_dtype fp8 --attn-prefill-chunk-size 4096 --dp-load-balance round_robin "
         """--additional-config '{"online_quant_config": {"global_quant_config": "ptpc_fp8"}}'""",
     ],
@@ -78,6 +81,8 @@ def test_a_launch_line_gets_as_far_as_the_model(line):
         "--admin-api-key x",
         "--attention-config.use_non_causal true",
         "--additional-config.mystery 1",
+        "--structured-outputs-config.disable_any_whitespace true",
+        "--data-parallel-size-local 1 -dp 2",
     ],
 )
 def test_what_would_change_the_result_is_refused_by_name(line):

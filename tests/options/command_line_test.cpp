@@ -113,6 +113,7 @@ TEST_F(CommandLine, TheLastValueWinsUnderAnyName) {
   }
   EXPECT_EQ(parse("", "model: a\nmodel-path: b").model, "b");
   EXPECT_THAT(error_of("a b"), HasSubstr("not expected: b"));
+  EXPECT_THAT(error_of("a --zzzzzz 1 c"), HasSubstr("not expected: --zzzzzz 1 c"));
   EXPECT_EQ(parse("m --load-dummy --load-format auto").load_format, "auto");
   EXPECT_EQ(parse("m --load-format auto --load-dummy").load_format, "dummy");
   EXPECT_EQ(parse("m --dp-size 2 -dp 4").data_parallel_size, 4);

@@ -13,12 +13,7 @@ namespace {
 constexpr const char* kFlag = "--online-quant-config";
 
 OnlineFormat read_online_format(const Config& settings, std::string_view key) {
-  const std::string name = settings.text(key).value_or("");
-  if (name == "ptpc_fp8") return {"ptpc_fp8", dynamic_fp8()};
-  if (name == "per_block_fp8" || name == "per_block128_fp8") {
-    return {"per_block_fp8", dynamic_fp8(kFp8Block, kFp8Block)};
-  }
-  if (name == "mxfp8") return {"mxfp8", dynamic_fp8(1, kMxGroup)};
+  if (const auto format = find_online_format(settings.text(key).value_or(""))) return *format;
   settings.refuse(key, "the supported ones are ptpc_fp8, per_block_fp8 and mxfp8");
 }
 
@@ -32,6 +27,15 @@ NamePattern pattern_of(const std::string& entry) {
 }
 
 }  // namespace
+
+std::optional<OnlineFormat> find_online_format(std::string_view name) {
+  if (name == "ptpc_fp8") return OnlineFormat{"ptpc_fp8", dynamic_fp8()};
+  if (name == "per_block_fp8" || name == "per_block128_fp8") {
+    return OnlineFormat{"per_block_fp8", dynamic_fp8(kFp8Block, kFp8Block)};
+  }
+  if (name == "mxfp8") return OnlineFormat{"mxfp8", dynamic_fp8(1, kMxGroup)};
+  return std::nullopt;
+}
 
 OnlineConfig parse_online_config(std::string_view text) {
   Json object = parse_json(text, kFlag);

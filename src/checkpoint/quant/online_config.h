@@ -35,6 +35,9 @@ struct OnlineConfig {
   bool is_drafter = false;
 };
 
+/// By ATOM's name for it.
+std::optional<OnlineFormat> find_online_format(std::string_view name);
+
 /// Takes the JSON of `--online-quant-config`, as ATOM defines it. Throws Error.
 OnlineConfig parse_online_config(std::string_view text);
 

@@ -14,7 +14,9 @@ ChatStyle chat_style_of(const LocalServerOptions& options, const Engine* engine)
   const CallFormat* calls = choose_call_format(options.tool_call_parser, engine);
   return {.reasoning = choose_reasoning_format(options.reasoning_parser, engine),
           .calls = options.reads_tool_calls ? calls : nullptr,
-          .hoists_system = engine != nullptr && template_hoists_system(*engine)};
+          .hoists_system = engine != nullptr && template_hoists_system(*engine),
+          .trusts_templates = options.trusts_templates,
+          .efforts = read_effort_map(options.effort_map)};
 }
 
 const EngineOptions& checked(const LocalServerOptions& options) {
@@ -70,6 +72,10 @@ std::vector<Flag> request_flags(LocalServerOptions& options) {
        "The names that requests may use, in place of the model's own."},
       {"tool-call-parser", &options.tool_call_parser, call_format_choices()},
       {"enable-auto-tool-choice", &options.reads_tool_calls, "Let the model call tools."},
+      {"trust-request-chat-template", &options.trusts_templates,
+       "Let a request bring its own `chat_template`."},
+      {"reasoning-effort-map", &options.effort_map,
+       R"(A JSON object, such as `{"xhigh": "high"}`, of reasoning efforts that the template gets in place of others.)"},
       {"return-tokens-as-token-ids", &options.returns_token_ids,
        "Spell tokens in logprobs as `token_id:N`, unless a request says otherwise."},
   };

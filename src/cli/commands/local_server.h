@@ -16,6 +16,8 @@ struct LocalServerOptions {
   std::vector<std::string> served_model_names;
   std::string tool_call_parser = "auto";
   std::string reasoning_parser = "auto";
+  std::string effort_map;
+  bool trusts_templates = false;
   bool reads_tool_calls = true;
   bool honours_priority = true;
   bool returns_token_ids = false;

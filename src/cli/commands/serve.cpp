@@ -26,6 +26,7 @@
 #include "server/metrics/load_log.h"
 #include "server/middleware/access.h"
 #include "server/middleware/admission.h"
+#include "server/middleware/heartbeat.h"
 #include "server/middleware/load_report.h"
 #include "server/middleware/protocol_errors.h"
 #include "server/middleware/root_path.h"
@@ -34,7 +35,7 @@ namespace sailfin {
 namespace {
 
 constexpr std::chrono::seconds kLoadLogPeriod(10);
-constexpr double kLongestShutdown = 1e6;
+constexpr double kMostSeconds = 1e6;
 /// The first node gets its signal a little later, or has a last step to end.
 constexpr unsigned kFollowerExtraSeconds = 5;
 
@@ -42,7 +43,9 @@ struct ServeOptions : LocalServerOptions {
   std::string host = "127.0.0.1";
   std::int64_t port = 8000;
   std::optional<std::int64_t> server_port;
+  std::string socket_path;
   std::string root_path;
+  double keep_alive_interval = 0;
   std::vector<std::string> api_keys;
   std::vector<std::string> allowed_origins;
   std::string certificate_file;
@@ -112,11 +115,14 @@ void outlast_first_node(double shutdown_timeout) {
   });
 }
 
+void check_seconds(const char* flag, double seconds) {
+  if (seconds >= 0 && seconds <= kMostSeconds) return;
+  fail("{} must be from 0 to {} seconds, not {}", flag, kMostSeconds, seconds);
+}
+
 int serve(const ServeOptions& options) {
-  if (!(options.shutdown_timeout >= 0 && options.shutdown_timeout <= kLongestShutdown)) {
-    fail("--shutdown-timeout must be from 0 to {} seconds, not {}", kLongestShutdown,
-         options.shutdown_timeout);
-  }
+  check_seconds("--shutdown-timeout", options.shutdown_timeout);
+  check_seconds("--sse-keep-alive-interval", options.keep_alive_interval);
   if (!std::in_range<std::uint16_t>(options.port)) {
     fail("--port must be from 0 to 65535, not {}", options.port);
   }
@@ -128,7 +134,8 @@ int serve(const ServeOptions& options) {
                   [&] { outlast_first_node(options.shutdown_timeout); });
     return EXIT_SUCCESS;
   }
-  HttpServer server(options.host, static_cast<int>(options.port), tls_of(options));
+  HttpServer server({options.host, static_cast<int>(options.port), options.socket_path},
+                    tls_of(options));
   Engine engine(engine_options_of(options));
   ApiOptions api = options.api_for(engine);
   api.times_replies = options.times_replies;
@@ -138,7 +145,9 @@ int serve(const ServeOptions& options) {
   std::jthread load_log;
   if (options.logs_stats) load_log = start_load_log(engine, *api.metrics, kLoadLogPeriod);
   Admission admission(engine, options.queue, [&] { api.metrics->turned_away.Increment(); });
-  const HttpHandler routes = with_load_reports(make_api(engine, api), engine);
+  const HttpHandler routes =
+      with_heartbeats(with_load_reports(make_api(engine, api), engine),
+                      std::chrono::duration<double>(options.keep_alive_interval));
   const HttpHandler handler =
       with_protocol_errors(with_access_rules(with_admission(routes, admission), std::move(rules)));
   server.run(with_root_path(handler, options.root_path),
@@ -166,6 +175,11 @@ Command serve_command() {
            },
        .stands_for = "port",
        .outlasts_that = true},
+      {"uds", &options->socket_path,
+       "A Unix domain socket to listen on, in place of --host and --port."},
+      {"sse-keep-alive-interval", &options->keep_alive_interval,
+       "The seconds of silence after which a stream gets a comment, or a `ping` on /v1/messages. "
+       "With 0 there are no comments, and a `ping` takes 10."},
       {"root-path",
        &options->root_path,
        "A proxy's prefix, such as `/llm`. Every route answers with it and without.",

@@ -16,25 +16,32 @@ namespace sailfin {
 namespace {
 
 constexpr auto kMethods = std::to_array<std::string_view>(
-    {"fp8", "auto-round", "awq", "awq_marlin", "compressed-tensors", "fbgemm_fp8", "gptq",
-     "gptq_marlin", "modelopt", "modelopt_fp4", "modelopt_mixed", "modelopt_mxfp8", "mxfp8",
-     "quark"});
+    {"fp8", "auto-round", "awq", "awq_marlin", "compressed-tensors", "fbgemm_fp8", "fp8_per_block",
+     "fp8_per_channel", "gptq", "gptq_marlin", "modelopt", "modelopt_fp4", "modelopt_mixed",
+     "modelopt_mxfp8", "mxfp8", "quark"});
+
+/// What a method makes of an unquantized checkpoint, if anything.
+std::optional<OnlineFormat> online_format_of(std::string_view method) {
+  if (method == "fp8" || method == "fp8_per_channel") return find_online_format("ptpc_fp8");
+  return find_online_format(method == "fp8_per_block" ? "per_block_fp8" : method);
+}
 
 /// vLLM names its kernels in the flag too.
 bool is_method_of(std::string_view method, const Format& format) {
+  if (method.starts_with("fp8_per_")) return false;
   if (method == "auto-round") return format.name() == "gptq" || format.name() == "awq";
   return method == format.name() || method.substr(0, method.find('_')) == format.name();
 }
 
 std::optional<OnlineConfig> online_config_of(const EngineOptions& options, const Format* format) {
   const std::string& method = options.quantization;
-  const bool asks_for_fp8 = method == "fp8" && format == nullptr;
-  if (!method.empty() && !asks_for_fp8 && (format == nullptr || !is_method_of(method, *format))) {
+  const auto made = format == nullptr ? online_format_of(method) : std::nullopt;
+  if (!method.empty() && !made && (format == nullptr || !is_method_of(method, *format))) {
     fail("--quantization is {}, but the checkpoint is {}; leave the flag out", method,
-         format != nullptr ? format->name() : "not quantized, and only fp8 is made while loading");
+         format != nullptr ? format->name() : "not quantized, and only FP8 is made while loading");
   }
   if (!options.online_quant_config.empty()) return parse_online_config(options.online_quant_config);
-  if (asks_for_fp8) return OnlineConfig{.format = OnlineFormat{"ptpc_fp8", dynamic_fp8()}};
+  if (made) return OnlineConfig{.format = made};
   return std::nullopt;
 }
 

@@ -6,7 +6,8 @@
 namespace sailfin {
 
 ModelText::ModelText(const std::filesystem::path& folder, LoadFormat format,
-                     const TemplateOverrides& overrides) {
+                     const TemplateOverrides& overrides)
+    : folder_(folder), default_variables_(overrides.variables) {
   if (!std::filesystem::exists(folder / "tokenizer.json")) {
     if (format != LoadFormat::kDummy && std::filesystem::exists(folder / "tokenizer_config.json")) {
       fail("{} has no tokenizer.json; download it, or save the tokenizer with transformers",
@@ -30,12 +31,21 @@ const Tokenizer& ModelText::tokenizer_for(const std::string& field) const {
   return *tokenizer_;
 }
 
-const ChatTemplate& ModelText::chat_template() const {
+std::string ModelText::render(const Conversation& conversation) const {
   tokenizer_for("messages");
+  if (!conversation.chat_template.empty()) {
+    return load_given_template(conversation.chat_template)->render(conversation);
+  }
   if (!chat_template_)
     reject("messages", "{}; send a prompt, not messages, or start with --chat-template",
            why_no_template_);
-  return *chat_template_;
+  return chat_template_->render(conversation);
+}
+
+std::unique_ptr<ChatTemplate> ModelText::load_given_template(const std::string& text) const try {
+  return ChatTemplate::load(folder_, {.text = text, .variables = default_variables_});
+} catch (const Error& error) {
+  throw RequestError("chat_template", error.what());
 }
 
 }  // namespace sailfin

@@ -22,11 +22,16 @@ class ModelText {
   const Tokenizer* tokenizer() const { return tokenizer_.get(); }
   // These two throw RequestError if there is none.
   const Tokenizer& tokenizer_for(const std::string& field) const;
-  const ChatTemplate& chat_template() const;
+  /// By the conversation's own template, if it has one.
+  std::string render(const Conversation& conversation) const;
   /// As EngineInfo::tokenizer_config.
   const std::map<std::string, std::string>& config() const { return config_; }
 
  private:
+  std::unique_ptr<ChatTemplate> load_given_template(const std::string& text) const;
+
+  std::filesystem::path folder_;
+  std::string default_variables_;
   std::unique_ptr<const Tokenizer> tokenizer_;
   std::unique_ptr<const ChatTemplate> chat_template_;
   std::map<std::string, std::string> config_;

@@ -21,6 +21,13 @@ struct TokenRules;
 
 using OutputCallback = std::function<void(Output)>;
 
+/// Of a request whose choices are the best beams of a search.
+struct BeamSettings {
+  double length_penalty = 1;
+  /// As in SamplingParams. AcceptedRequest::sampling is that of the search's own steps.
+  std::optional<int> logprobs;
+};
+
 /// A valid request with its defaults filled in. Its choices share it, and it never changes.
 struct AcceptedRequest {
   std::vector<TokenId> prompt;
@@ -46,6 +53,7 @@ struct AcceptedRequest {
   // As in SchedulingParams. With extra rows, there are no drafts.
   int extra_rows = 0;
   int rows_per_scored = 1;
+  std::optional<BeamSettings> beams;
 
   /// Both sorted. The first is empty under `ignore_eos`.
   std::vector<TokenId> eos_tokens;
@@ -59,6 +67,10 @@ struct AcceptedRequest {
   int index = 0;
   std::shared_ptr<const OutputCallback> on_output;
 
+  bool is_ended_by(TokenId token) const {
+    return std::ranges::binary_search(eos_tokens, token) ||
+           std::ranges::binary_search(stop_tokens, token);
+  }
   /// How many alternatives so many positions list together.
   std::size_t alternatives_of(std::size_t scored, std::size_t sampled) const {
     return scored * prompt_logprobs.value_or(0) + sampled * std::max(sampling.top_logprobs, 0);

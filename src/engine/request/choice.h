@@ -36,6 +36,8 @@ struct Choice : Sequence {
   const std::uint64_t seed;
   /// Counted through all replicas.
   const int dp_rank;
+  /// How many of the sequences that the router counted arrive with it.
+  int routed = 1;
 
   /// Set by any thread once no further Output is wanted: the last has gone, or the caller left.
   std::atomic<bool> is_closed = false;

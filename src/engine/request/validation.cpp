@@ -57,6 +57,47 @@ std::optional<int> read_logprobs(const char* field, std::optional<std::int64_t> 
   return alternatives;
 }
 
+/// A search goes by the model's own logprobs, so it can honour nothing that changes those.
+void refuse_beside_beams(const SamplingParams& params) {
+  const std::pair<const char*, bool> fields[] = {
+      {"repetition_penalty", params.repetition_penalty.value_or(1) != 1},
+      {"presence_penalty", params.presence_penalty.value_or(0) != 0},
+      {"frequency_penalty", params.frequency_penalty.value_or(0) != 0},
+      {"logit_bias", !params.logit_bias.empty()},
+      {"min_tokens", params.min_tokens > 0},
+      {"stop", !params.stop.empty()},
+      {"structured output or a forced call", params.constraint.has_value()},
+      {"allowed_token_ids", !params.allowed_token_ids.empty()},
+      {"bad_words", !params.bad_words.empty()},
+      {"thinking_token_budget", params.reasoning && params.reasoning->token_budget},
+      {"logprobs of the prompt", params.prompt_logprobs.has_value()},
+      {"logprob_token_ids", !params.logprob_token_ids.empty()}};
+  for (const auto& [name, is_on] : fields) {
+    if (is_on) reject("use_beam_search", "use_beam_search cannot go with {}; leave one out", name);
+  }
+}
+
+void accept_beams(const SamplingParams& params, const EngineInfo& engine,
+                  AcceptedRequest& request) {
+  constexpr double kMaxLengthPenalty = 20;
+  refuse_beside_beams(params);
+  if (engine.logprobs_mode.ends_with("logits")) {
+    reject("use_beam_search", "use_beam_search needs logprobs, but --logprobs-mode is {}",
+           engine.logprobs_mode);
+  }
+  const int candidates = 2 * request.choices;
+  if (candidates > engine.max_logprobs) {
+    reject("n", "n must be at most {} in a beam search, which is half of --max-logprobs, not {}",
+           engine.max_logprobs / 2, request.choices);
+  }
+  if (request.max_tokens == 0) return;
+  const int asked = request.sampling.top_logprobs;
+  request.beams = {.length_penalty = in_range("length_penalty", params.length_penalty,
+                                              -kMaxLengthPenalty, kMaxLengthPenalty),
+                   .logprobs = asked < 0 ? std::nullopt : std::optional(asked)};
+  request.sampling = {.top_logprobs = std::max(candidates, asked)};
+}
+
 /// The rows that score `logprob_token_ids` list no alternatives, so their room serves as well.
 void reserve_rows(const EngineInfo& engine, AcceptedRequest& request) {
   const int per_row = alternatives_per_row(engine.max_logprobs, engine.max_num_batched_tokens);
@@ -205,8 +246,6 @@ AcceptedRequest accept_request(Request request, const GenerationConfig& defaults
   check_tokens("prompt", request.prompt, vocab_size);
   check_tokens("stop_token_ids", params.stop_token_ids, vocab_size);
 
-  if (params.use_beam_search) reject("use_beam_search", "use_beam_search is not supported yet");
-
   AcceptedRequest accepted;
   accepted.max_tokens =
       read_max_tokens(params.max_tokens, std::ssize(request.prompt), engine.max_model_len);
@@ -229,6 +268,7 @@ AcceptedRequest accept_request(Request request, const GenerationConfig& defaults
   accepted.prompt_logprobs = read_logprobs("prompt_logprobs", params.prompt_logprobs, engine);
   accepted.logprob_tokens = read_logprob_tokens(params.logprob_token_ids, engine);
   if (!accepted.logprob_tokens.empty()) accepted.sampling.top_logprobs = 0;
+  if (params.use_beam_search) accept_beams(params, engine, accepted);
   reserve_rows(engine, accepted);
 
   if (!params.ignore_eos) accepted.eos_tokens = sorted_set(defaults.eos_tokens);

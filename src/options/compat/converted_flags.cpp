@@ -174,13 +174,51 @@ void check_attention_config(EngineOptions& /*options*/, const std::string& value
   log_info("--attention-config changes nothing: Sailfin has its own kernels");
 }
 
+/// ATOM's plug-ins find their own flag in a key of the other engine's.
+void take_online_config(EngineOptions& options, const JsonField& field) {
+  if (options.online_quant_config.empty()) options.online_quant_config = to_text(field.json());
+}
+
+void convert_loader_config(EngineOptions& options, const std::string& value) {
+  constexpr const char* kFlag = "--model-loader-extra-config";
+  const JsonField config = JsonField::of_file(parse_json(value, kFlag), kFlag);
+  for (const auto& [key, field] : config.members()) {
+    if (key == "online_quant_config") {
+      take_online_config(options, field);
+    } else {
+      log_info("{} in {} changes nothing: Sailfin has its own loader", key, kFlag);
+    }
+  }
+}
+
+void check_structured_config(EngineOptions& /*options*/, const std::string& value) {
+  constexpr const char* kFlag = "--structured-outputs-config";
+  const JsonField config = JsonField::of_file(parse_json(value, kFlag), kFlag);
+  for (const auto& [key, field] : config.members()) {
+    const bool is_off = !field.is_present() || field.json() == false || field.json() == "";
+    if (key == "backend" || is_off) continue;
+    fail("{} in {} is not supported; leave it out{}", key, kFlag,
+         key == "reasoning_parser" ? ", and give --reasoning-parser" : "");
+  }
+  log_info("{} changes nothing: structured output has one back end", kFlag);
+}
+
+void check_local_dp_size(EngineOptions& options, const std::string& value) {
+  const std::int64_t size = parse_count(value, "data-parallel-size-local");
+  if (size * options.nnodes == options.data_parallel_size) return;
+  fail(
+      "--data-parallel-size-local is not supported as {}: each of --nnodes has the same share of "
+      "--data-parallel-size; span nodes with --nnodes, --node-rank and --master-addr",
+      size);
+}
+
 /// A platform's plug-in may give any key a meaning, so an unknown one is refused.
 void convert_additional_config(EngineOptions& options, const std::string& value) {
   const JsonField config =
       JsonField::of_file(parse_json(value, "--additional-config"), "--additional-config");
   for (const auto& [key, field] : config.members()) {
     if (key == "online_quant_config") {
-      if (options.online_quant_config.empty()) options.online_quant_config = to_text(field.json());
+      take_online_config(options, field);
     } else if (key.starts_with("gdn_") || key.starts_with("kda_")) {
       log_info("{} in --additional-config changes nothing: Sailfin has its own kernels", key);
     } else {
@@ -249,6 +287,16 @@ std::vector<Flag> converted_engine_flags(EngineOptions& options) {
        "",
        "Sets --online-quant-config from that key. Choices of kernels are ignored, and other keys "
        "refused."},
+      {"model-loader-extra-config",
+       {},
+       convert_loader_config,
+       "",
+       "Sets --online-quant-config from that key. Other keys are ignored."},
+      {"structured-outputs-config",
+       {},
+       check_structured_config,
+       "",
+       "Its `backend` is ignored. Other keys are refused, unless they are false."},
       {"attention-config",
        {"-ac"},
        check_attention_config,
@@ -290,6 +338,11 @@ std::vector<Flag> converted_engine_flags(EngineOptions& options) {
        "data-parallel-size",
        "--data-parallel-size, but with --enable-dp-attention it divides the ranks of --tp, as in "
        "SGLang."},
+      {"data-parallel-size-local",
+       {"-dpl"},
+       check_local_dp_size,
+       "",
+       "Must be --data-parallel-size divided by --nnodes."},
       {"attn-dp-size",
        {"attention-data-parallel-size"},
        convert_attention_dp_size,

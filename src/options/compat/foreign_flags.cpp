@@ -70,6 +70,11 @@ std::vector<Flag> foreign_engine_flags() {
        "mamba-track-interval= mamba-max-states-per-path= mamba-full-memory-ratio= "
        "max-mamba-cache-size= enable-mamba-shared-prefix-checkpoint "
        "hybrid-cache-checkpoints-level= state-checkpoint-interval-tokens="},
+      {kIgnored, "the matrix of a recurrent state stays in float32",
+       "mamba-cache-dtype= mamba-ssm-cache-dtype= mamba-ssm-dtype= "
+       "enable-mamba-cache-stochastic-rounding"},
+      {kIgnored, "it only cuts the context down to a model's window, as --max-model-len can",
+       "disable-sliding-window"},
       {kIgnored, "Sailfin starts its own ranks, and picks their collectives",
        "distributed-executor-backend= worker-use-ray data-parallel-backend|-dpb= "
        "data-parallel-rpc-port|-dpp= all2all-backend= moe-a2a-backend= enable-deepep-moe "
@@ -93,7 +98,7 @@ std::vector<Flag> foreign_engine_flags() {
        "enable-shared-experts-attn-tp shared-experts-tp-size= enable-dense-mlp-attn-tp "
        "enable-layernorm-sp layernorm-sp-min-tokens= engine-info-bootstrap-port="},
       {kIgnored, "Sailfin has its own loader and tokenizer",
-       "max-parallel-loading-workers= model-loader-extra-config= safetensors-load-strategy= "
+       "max-parallel-loading-workers= safetensors-load-strategy= "
        "weight-loader-disable-mmap use-tqdm-on-load tokenizer-worker-num= tokenizer-pool-size= "
        "skip-tokenizer-init code-revision= allow-deprecated-quantization ignore-patterns=... "
        "pt-load-map-location= safetensors-prefetch-num-threads= "
@@ -235,7 +240,7 @@ std::vector<Flag> foreign_engine_flags() {
        "prefill-context-parallel-size|-pcp=1 attn-cp-size|attention-context-parallel-size=1 "
        "enable-prefill-cp enable-kv-cache-sharding enable-dsa-cache-layer-split"},
       {kRefused, "Sailfin spans nodes with --nnodes, --node-rank and --master-addr",
-       "headless data-parallel-address|-dpa= data-parallel-size-local|-dpl= "
+       "headless data-parallel-address|-dpa= "
        "data-parallel-start-rank|-dpr=0 data-parallel-rank|-dpn= data-parallel-hybrid-lb|-dph "
        "data-parallel-external-lb|-dpe data-parallel-multi-port-external-lb|-dpm "
        "headless-client-handshake-address= gated-launch-port="},
@@ -267,13 +272,15 @@ std::vector<Flag> foreign_engine_flags() {
       {kRefused, "Sailfin reads config.json and tokenizer.json",
        "config-format=auto,hf tokenizer-mode=auto,hf,slow hf-config-path= "
        "model-config-parser=auto,hf decrypted-config-file= decrypted-draft-config-file="},
-      {kRefused, "Sailfin takes cache scales from the checkpoint, and quantizes by --quantization",
+      {kRefused,
+       "Sailfin takes cache scales from the checkpoint, and quantizes by --quantization or "
+       "--online-quant-config",
        "calculate-kv-scales quantization-param-path= torchao-config= "
-       "index-cache-dtype=auto,bf16 quantization-config= modelopt-quant= "
+       "quantization-config= modelopt-quant= "
        "modelopt-checkpoint-restore-path= quantize-and-serve rl-quant-profile= "
        "enable-quant-communications"},
       {kRefused, "Sailfin computes as the model's config says",
-       "disable-sliding-window enable-fp32-lm-head training-free-loop= "
+       "enable-fp32-lm-head training-free-loop= "
        "inkling2-loop-num-passes= inkling2-loop-share-cache enable-flashindexer "
        "kv-sharing-fast-prefill rl-on-policy-target="},
       {kRefused, "Sailfin returns only tokens and their logprobs",
@@ -287,11 +294,11 @@ std::vector<Flag> foreign_engine_flags() {
        "model-checksum= delete-ckpt-after-loading modelopt-checkpoint-save-path= "
        "modelopt-export-path="},
       {kRefused, "Sailfin lacks that number format",
+       "index-cache-dtype=auto,bf16 "
        "kv-cache-dtype-skip-layers=... indexer-kv-cache-dtype= qsa-indexer-dtype=auto "
        "enable-deepseek-v4-fp4-indexer enable-fp4-indexer enable-dsa-fp4-indexer "
        "enable-w4a4-mxfp4-megamoe flashinfer-mxfp4-moe-precision=default,bf16 "
-       "mamba-cache-dtype=auto mamba-ssm-cache-dtype=auto,float32 mamba-ssm-dtype=float32 "
-       "enable-mamba-cache-stochastic-rounding enable-int8-mamba-checkpoint"},
+       "enable-int8-mamba-checkpoint"},
       {kRefused, "Sailfin runs no Python of yours",
        "model-class-overrides= worker-cls=auto worker-extension-cls= scheduler-cls= "
        "io-processor-plugin= custom-weight-loader=... forward-hooks= radix-cache-backend="},
@@ -318,7 +325,7 @@ std::vector<Flag> foreign_server_flags() {
       {kIgnored, "structured output has one back end", "guided-decoding-backend= grammar-backend="},
       {kRefused, "Sailfin serves the lowest priority first", "enable-priority-scheduling"},
       {kRefused, "Sailfin has no settings for structured output",
-       "structured-outputs-config= constrained-json-whitespace-pattern= "
+       "constrained-json-whitespace-pattern= "
        "constrained-json-disable-any-whitespace constrained-json-max-whitespace-cnt= "
        "tool-strict-level=auto enable-strict-thinking="},
       {kRefused, "Sailfin runs no plug-ins",
@@ -327,20 +334,20 @@ std::vector<Flag> foreign_server_flags() {
       {kRefused, "that is left to each request",
        "allow-auto-truncate stream-output response-role=assistant "
        "chat-template-content-format=auto,string preferred-sampling-params= "
-       "exclude-tools-when-tool-choice-none reasoning-effort-map= "
+       "exclude-tools-when-tool-choice-none "
        "anthropic-disabled-thinking-effort=auto default-priority-value=0 return-input-ids "
        "return-output-ids incremental-streaming-output"},
       {kRefused, "Sailfin's HTTP server lacks that setting",
-       "uds= ssl-ca-certs= ssl-cert-reqs=0 allow-credentials allowed-methods=[\"*\"] "
+       "ssl-ca-certs= ssl-cert-reqs=0 allow-credentials allowed-methods=[\"*\"] "
        "allowed-headers=[\"*\"] enable-ssl-refresh ssl-ciphers= ssl-keyfile-password= "
-       "admin-api-key= enable-http2 sse-keep-alive-interval=0 max-num-queued-tokens= "
+       "admin-api-key= enable-http2 max-num-queued-tokens= "
        "abort-on-priority-when-disabled"},
       {kRefused, "Sailfin has no tracing or gRPC, and pushes no metrics",
        "otlp-traces-endpoint= enable-trace grpc-mode grpc grpc-port= load-publish-endpoint=off "
        "enable-forward-pass-metrics export-metrics-to-file"},
       {kRefused,
        "Sailfin takes the template from --chat-template, and the markers from --reasoning-parser",
-       "trust-request-chat-template hf-chat-template-name= completion-template= "
+       "hf-chat-template-name= completion-template= "
        "reasoning-config= inkling2-tool-call-author-name-mode="},
       {kRefused, "Sailfin's API lacks those routes or fields",
        "tokens-only enable-scale-out enable-response-store "

@@ -13,7 +13,10 @@ namespace sailfin::anthropic {
 
 std::string error_body(const ApiError& error);
 
-inline constexpr Protocol kProtocol = {.error_body = error_body, .names_events = true};
+inline constexpr Protocol kProtocol = {.error_body = error_body,
+                                       .names_events = true,
+                                       .ping = "event: ping\ndata: {\"type\":\"ping\"}\n\n",
+                                       .id_header = "request-id"};
 
 /// What shapes the reply and the Engine never sees.
 struct Reply {

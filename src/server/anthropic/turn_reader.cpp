@@ -79,9 +79,7 @@ Message read_result(const JsonField& result) {
     if (block["type"].text() == "tool_reference") {
       add_line(text, fmt::format("You can now call {}.", block["tool_name"].text()));
     } else if (is_media(block)) {
-      // The model asked for it, and it stays in the history: an error would end the whole session.
-      add_line(text,
-               fmt::format("[The {} is left out: you can only read text.]", block["type"].text()));
+      add_line(text, note_in_place_of(block["type"].text()));
     } else {
       add_line(text, reading_of(block));
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -56,6 +57,13 @@ struct ApiError {
   std::string param;
 };
 
+/// What a stream gets whenever it has been silent for so long.
+struct Heartbeat {
+  /// Static.
+  std::string_view text;
+  std::chrono::milliseconds interval;
+};
+
 /// A whole response, or a piece of a streamed one. The first piece sets the status and headers.
 struct ResponsePart {
   HttpStatus status = HttpStatus::kOk;
@@ -65,6 +73,8 @@ struct ResponsePart {
   bool is_last = true;
   /// Set if the body is nothing but this error.
   std::optional<ApiError> error;
+  /// Counts only in the first piece.
+  std::optional<Heartbeat> heartbeat;
 };
 
 /// The connection pulls from this whenever it can write, so whatever piles up during one write
@@ -72,7 +82,7 @@ struct ResponsePart {
 class HttpResponse {
  public:
   virtual ~HttpResponse() = default;
-  /// All that is ready. After returning nothing, it is not asked again until a Wake.
+  /// All that is ready. After returning nothing, it need not be asked again until a Wake.
   virtual std::optional<ResponsePart> take() = 0;
 };
 

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cstring>
 #include <string_view>
 
 #include <boost/asio/co_spawn.hpp>
@@ -104,6 +105,13 @@ void log_failure(const std::exception_ptr& failure) {
 
 }  // namespace
 
+std::optional<tcp::endpoint> as_tcp(const Socket::endpoint_type& endpoint) {
+  if (endpoint.protocol().family() == AF_UNIX) return std::nullopt;
+  tcp::endpoint copy;
+  std::memcpy(copy.data(), endpoint.data(), endpoint.size());
+  return copy;
+}
+
 struct HttpConnection::Incoming {
   explicit Incoming(const HttpService& owner) : service(owner) {
     parser.header_limit(service.limits.header_bytes);
@@ -190,7 +198,7 @@ class HttpConnection::Framing {
   bool is_chunked_ = false;
 };
 
-HttpConnection::HttpConnection(tcp::socket socket, const HttpService& service, bool is_surplus)
+HttpConnection::HttpConnection(Socket socket, const HttpService& service, bool is_surplus)
     : socket_(std::move(socket)),
       service_(service),
       is_surplus_(is_surplus),
@@ -214,9 +222,11 @@ void HttpConnection::close() {
 }
 
 HttpConnection::Task<void> HttpConnection::serve() {
-  socket_.set_option(tcp::no_delay(true));
-  socket_.set_option(tcp::socket::keep_alive(true));
-  is_on_loopback_ = is_loopback(socket_.local_endpoint().address());
+  if (const std::optional<tcp::endpoint> local = as_tcp(socket_.local_endpoint())) {
+    socket_.set_option(tcp::no_delay(true));
+    socket_.set_option(tcp::socket::keep_alive(true));
+    is_on_loopback_ = is_loopback(local->address());
+  }
   input_.reserve(kReadBytes);
   if (service_.tls != nullptr) {
     set_deadline(Clock::now() + service_.limits.handshake_time);
@@ -309,18 +319,23 @@ HttpConnection::Task<std::unique_ptr<HttpResponse>> HttpConnection::handle(
 
 HttpConnection::Task<bool> HttpConnection::write_response(HttpResponse& response,
                                                           Framing& framing) {
+  alarm_.expires_at(kNever);
   // It must not throw: `||` would then go on waiting for the client to hang up.
   try {
+    std::optional<Heartbeat> heartbeat;
     while (true) {
-      const std::optional<ResponsePart> part = response.take();
+      std::optional<ResponsePart> part = response.take();
       if (!part) {
         // No Wake is lost, because one cannot run on this strand between take() and the wait.
         error_code woken;
         co_await alarm_.async_wait(asio::redirect_error(use_awaitable, woken));
-        continue;
+        if (woken || !heartbeat) continue;
+        part = {.body = std::string(heartbeat->text), .is_last = false};
       }
       co_await send_part(*part, framing);
       if (part->is_last) co_return true;
+      if (!heartbeat) heartbeat = part->heartbeat;
+      if (heartbeat) alarm_.expires_after(heartbeat->interval);
     }
   } catch (const std::exception&) {
     log_failure(std::current_exception());

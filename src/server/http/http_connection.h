@@ -12,6 +12,7 @@
 #include <utility>
 
 #include <boost/asio/awaitable.hpp>
+#include <boost/asio/generic/stream_protocol.hpp>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
@@ -21,6 +22,12 @@
 #include "server/http/tls.h"
 
 namespace sailfin {
+
+/// Of TCP, or of a Unix domain.
+using Socket = boost::asio::generic::stream_protocol::socket;
+
+/// Nothing for a Unix domain socket.
+std::optional<boost::asio::ip::tcp::endpoint> as_tcp(const Socket::endpoint_type& endpoint);
 
 struct HttpService {
   HttpHandler handler;
@@ -39,7 +46,7 @@ struct HttpService {
 class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
  public:
   /// One that `is_surplus` serves a single request, and only if that has no body.
-  HttpConnection(boost::asio::ip::tcp::socket socket, const HttpService& service, bool is_surplus);
+  HttpConnection(Socket socket, const HttpService& service, bool is_surplus);
 
   // Any thread may call these two.
   void start(std::function<void()> on_end);
@@ -80,13 +87,13 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   /// Repeats `attempt` until it is done, and gives its bytes; nothing if the connection has ended.
   Task<std::optional<std::size_t>> complete(std::function<TlsResult()> attempt);
 
-  boost::asio::ip::tcp::socket socket_;
+  Socket socket_;
   std::optional<TlsSession> tls_;
   const HttpService& service_;
   bool is_surplus_;
   bool is_on_loopback_ = false;
   boost::beast::flat_buffer input_;
-  /// Never expires: cancelling it is how a Wake resumes write_response.
+  /// Expires when a heartbeat is due. Cancelling it is how a Wake resumes write_response.
   boost::asio::steady_timer alarm_;
   Clock::time_point deadline_ = Clock::time_point::max();
   /// Expires no later than the deadline, and is then set again if that has moved.

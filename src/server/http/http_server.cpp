@@ -1,7 +1,10 @@
 #include "server/http/http_server.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <csignal>
+#include <filesystem>
 #include <mutex>
 #include <thread>
 #include <unordered_set>
@@ -9,6 +12,7 @@
 #include <vector>
 
 #include <boost/asio/io_context.hpp>
+#include <boost/asio/local/stream_protocol.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/signal_set.hpp>
 #include <boost/asio/strand.hpp>
@@ -25,6 +29,9 @@ namespace {
 namespace asio = boost::asio;
 using asio::ip::tcp;
 using boost::system::error_code;
+using Acceptor = asio::basic_socket_acceptor<Socket::protocol_type>;
+using Endpoint = Socket::endpoint_type;
+using LocalEndpoint = asio::local::stream_protocol::endpoint;
 
 // At least two of each, so that one huge prompt or reply holds up nobody else.
 constexpr unsigned kMinThreads = 2;
@@ -59,16 +66,24 @@ tcp::endpoint resolve(asio::io_context& io, const std::string& host, int port) {
   return results.begin()->endpoint();
 }
 
+/// A server that was killed leaves its file behind. Any other file stays, and so fails the bind.
+LocalEndpoint claim_path(asio::io_context& io, const std::string& path) {
+  if (path.size() >= sizeof(sockaddr_un::sun_path)) {
+    fail("--uds may have at most {} bytes", sizeof(sockaddr_un::sun_path) - 1);
+  }
+  const LocalEndpoint endpoint(path);
+  error_code error;
+  std::ignore = asio::local::stream_protocol::socket(io).connect(endpoint, error);
+  if (error == asio::error::connection_refused && std::filesystem::is_socket(path)) {
+    unlink(path.c_str());
+  }
+  return endpoint;
+}
+
 std::string address_of(const tcp::endpoint& endpoint) {
   const std::string host = endpoint.address().to_string();
   if (endpoint.address().is_v6()) return fmt::format("[{}]:{}", host, endpoint.port());
   return fmt::format("{}:{}", host, endpoint.port());
-}
-
-void check_listening(const error_code& error, const tcp::endpoint& endpoint) {
-  if (!error) return;
-  fail("cannot listen on {}: {}; choose another --port or --host", address_of(endpoint),
-       error.message());
 }
 
 }  // namespace
@@ -76,21 +91,22 @@ void check_listening(const error_code& error, const tcp::endpoint& endpoint) {
 /// Accepts connections and keeps track of them. Its members are used on `strand_` alone.
 class HttpServer::Listener {
  public:
-  Listener(const std::string& host, int port, std::optional<TlsContext> tls, HttpLimits limits)
-      : tls_(std::move(tls)), limits_(within_file_limit(limits)) {
-    const tcp::endpoint endpoint = resolve(io_, host, port);
+  Listener(const ListeningAddress& address, std::optional<TlsContext> tls, HttpLimits limits)
+      : path_(address.path), tls_(std::move(tls)), limits_(within_file_limit(limits)) {
+    const Endpoint endpoint = path_.empty() ? Endpoint(resolve(io_, address.host, address.port))
+                                            : Endpoint(claim_path(io_, path_));
     error_code error;
     std::ignore = acceptor_.open(endpoint.protocol(), error);
     check_listening(error, endpoint);
-    acceptor_.set_option(tcp::acceptor::reuse_address(true));
+    acceptor_.set_option(Acceptor::reuse_address(true));
     std::ignore = acceptor_.bind(endpoint, error);
     check_listening(error, endpoint);
   }
 
   void run(const HttpHandler& handler, Shutdown shutdown) {
-    const tcp::endpoint endpoint = acceptor_.local_endpoint();
+    const Endpoint endpoint = acceptor_.local_endpoint();
     error_code error;
-    std::ignore = acceptor_.listen(tcp::acceptor::max_listen_connections, error);
+    std::ignore = acceptor_.listen(Acceptor::max_listen_connections, error);
     check_listening(error, endpoint);
 
     shutdown_ = std::move(shutdown);
@@ -117,11 +133,23 @@ class HttpServer::Listener {
     std::vector<std::jthread> threads(
         std::clamp(cores / kCoresPerIoThread, kMinThreads, kMaxIoThreads));
     for (std::jthread& thread : threads) thread = std::jthread([this] { io_.run(); });
-    log_info("Ready at {}://{}", tls_ ? "https" : "http", address_of(endpoint));
+    log_info("Ready at {}{}://{}", tls_ ? "https" : "http", path_.empty() ? "" : "+unix",
+             name_of(endpoint));
   }
 
  private:
   enum class Stage { kServing, kDraining, kCuttingOff, kStopped };
+
+  std::string name_of(const Endpoint& endpoint) const {
+    const std::optional<tcp::endpoint> of_tcp = as_tcp(endpoint);
+    return of_tcp ? address_of(*of_tcp) : path_;
+  }
+
+  void check_listening(const error_code& error, const Endpoint& endpoint) const {
+    if (!error) return;
+    fail("cannot listen on {}: {}; choose another {}", name_of(endpoint), error.message(),
+         path_.empty() ? "--port or --host" : "--uds");
+  }
 
   void accept(const HttpService& service) {
     // Further clients wait in the kernel's backlog, as those of the surplus leave quickly.
@@ -129,7 +157,7 @@ class HttpServer::Listener {
       return accept_later(service, kFullRetryDelay);
     }
     const asio::any_io_executor own_strand = asio::make_strand(io_);
-    acceptor_.async_accept(own_strand, [&](const error_code& error, tcp::socket socket) {
+    acceptor_.async_accept(own_strand, [&](const error_code& error, Socket socket) {
       if (!acceptor_.is_open()) return;
       if (error) {
         // Out of file descriptors, accepting again at once would spin.
@@ -188,6 +216,7 @@ class HttpServer::Listener {
     stage_ = Stage::kStopped;
     shutdown_timer_.cancel();
     signals_.cancel();
+    if (acceptor_.is_open() && !path_.empty()) unlink(path_.c_str());
     acceptor_.close();
     for (const auto& connection : connections_) connection->close();
   }
@@ -199,11 +228,12 @@ class HttpServer::Listener {
     });
   }
 
+  std::string path_;
   std::optional<TlsContext> tls_;
   HttpLimits limits_;
   asio::io_context io_;
   asio::strand<asio::io_context::executor_type> strand_ = asio::make_strand(io_);
-  tcp::acceptor acceptor_{strand_};
+  Acceptor acceptor_{strand_};
   asio::steady_timer retry_timer_{strand_};
   std::unordered_set<std::shared_ptr<HttpConnection>> connections_;
 
@@ -217,9 +247,9 @@ class HttpServer::Listener {
   std::shared_ptr<void> shutdown_delay_;
 };
 
-HttpServer::HttpServer(const std::string& host, int port, std::optional<TlsContext> tls,
+HttpServer::HttpServer(const ListeningAddress& address, std::optional<TlsContext> tls,
                        HttpLimits limits)
-    : listener_(std::make_unique<Listener>(host, port, std::move(tls), limits)) {}
+    : listener_(std::make_unique<Listener>(address, std::move(tls), limits)) {}
 
 HttpServer::~HttpServer() = default;
 

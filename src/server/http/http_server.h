@@ -22,11 +22,19 @@ struct Shutdown {
   std::function<void()> on_timeout = [] {};
 };
 
+struct ListeningAddress {
+  std::string host;
+  /// Zero picks a free one.
+  int port = 0;
+  /// That of a Unix domain socket, which then takes the place of the others; or empty.
+  std::string path;
+};
+
 class HttpServer {
  public:
   /// Binds the address, so that a busy port is found early, but refuses connections until run().
-  /// Port 0 picks a free one. With `tls` it speaks only HTTPS. Throws Error.
-  HttpServer(const std::string& host, int port, std::optional<TlsContext> tls = std::nullopt,
+  /// With `tls` it speaks only HTTPS. Throws Error.
+  HttpServer(const ListeningAddress& address, std::optional<TlsContext> tls = std::nullopt,
              HttpLimits limits = {});
   ~HttpServer();
 

@@ -10,7 +10,7 @@
 #include "server/api.h"
 #include "server/api_error.h"
 #include "server/middleware/origin.h"
-#include "server/middleware/with_headers.h"
+#include "server/middleware/with_head.h"
 #include "server/reply/random_id.h"
 
 namespace sailfin {
@@ -58,10 +58,13 @@ Page page_of(const HttpRequest& request, const AccessRules& rules) {
 HttpHeaders headers_for(const HttpRequest& request, const AccessRules& rules, Page page) {
   constexpr std::size_t kIdLength = 32;
   HttpHeaders headers;
-  if (const std::string_view id = request.header("x-request-id"); !id.empty()) {
-    headers.emplace_back("X-Request-Id", id);
-  } else if (rules.makes_request_ids) {
-    headers.emplace_back("X-Request-Id", random_id(kIdLength));
+  const std::string_view given = request.header("x-request-id");
+  const bool has_id = !given.empty() || rules.makes_request_ids;
+  const std::string_view own_header = policy_of(request).protocol->id_header;
+  if (has_id || !own_header.empty()) {
+    const std::string id = given.empty() ? random_id(kIdLength) : std::string(given);
+    if (has_id) headers.emplace_back("X-Request-Id", id);
+    if (!own_header.empty()) headers.emplace_back(own_header, id);
   }
   if (page != Page::kNone) headers.emplace_back("Vary", "Origin");
   if (page != Page::kAllowed) return headers;
@@ -105,8 +108,10 @@ HttpHandler with_access_rules(HttpHandler handler, AccessRules rules) {
     std::optional<ResponsePart> answer = own_answer(request, rules, page);
     std::unique_ptr<HttpResponse> response =
         answer ? std::make_unique<ReadyResponse>(std::move(*answer)) : handler(request, wake);
-    return std::make_unique<WithHeaders>(
-        std::move(response), [headers = headers_for(request, rules, page)] { return headers; });
+    return std::make_unique<WithHead>(
+        std::move(response), [headers = headers_for(request, rules, page)](ResponsePart& head) {
+          head.headers.insert(head.headers.end(), headers.begin(), headers.end());
+        });
   };
 }
 

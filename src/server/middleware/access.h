@@ -17,7 +17,7 @@ struct AccessRules {
 };
 
 /// Puts API keys and the rules for web pages before `handler`, and repeats a request's X-Request-Id
-/// in its response.
+/// in its response. A protocol with a header of its own for that always gets an id.
 HttpHandler with_access_rules(HttpHandler handler, AccessRules rules);
 
 }  // namespace sailfin

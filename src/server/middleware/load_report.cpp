@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "core/ascii.h"
-#include "server/middleware/with_headers.h"
+#include "server/middleware/with_head.h"
 
 namespace sailfin {
 namespace {
@@ -28,9 +28,11 @@ HttpHandler with_load_reports(HttpHandler handler, const Engine& engine) {
              const HttpRequest& request, const Wake& wake) -> std::unique_ptr<HttpResponse> {
     const std::string format = lower_case(request.header("endpoint-load-metrics-format"));
     if (format != "text" && format != "json") return handler(request, wake);
-    return std::make_unique<WithHeaders>(handler(request, wake), [&engine, format] {
-      return HttpHeaders{{"endpoint-load-metrics", report_of(engine.stats(), format == "json")}};
-    });
+    return std::make_unique<WithHead>(
+        handler(request, wake), [&engine, format](ResponsePart& head) {
+          head.headers.emplace_back("endpoint-load-metrics",
+                                    report_of(engine.stats(), format == "json"));
+        });
   };
 }
 

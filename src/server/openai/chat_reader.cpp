@@ -4,7 +4,6 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
 #include "core/error.h"
@@ -102,20 +101,22 @@ std::shared_ptr<const Json> read_template_variables(const JsonField& fields) {
     reject("chat_template_kwargs",
            "chat_template_kwargs cannot have {}, an option of the tokenizer; leave it out", option);
   }
+  if (variables.contains("chat_template")) {
+    reject("chat_template_kwargs",
+           "chat_template_kwargs cannot have chat_template; make that a field of its own");
+  }
   if (const Json* documents = fields.find("documents")) variables["documents"] = *documents;
   return std::make_shared<const Json>(std::move(variables));
 }
 
 std::optional<std::string> read_reasoning_effort(const JsonField& fields) {
-  constexpr auto kEfforts =
-      std::to_array<std::string_view>({"none", "minimal", "low", "medium", "high", "xhigh", "max"});
   for (const auto& [holder, key] : {std::pair(reasoning_settings(fields, "thinking"), "effort"),
                                     std::pair(reasoning_settings(fields, "reasoning"), "effort"),
                                     std::pair(fields, "reasoning_effort")}) {
     std::optional<std::string> effort = holder.text(key);
     if (!effort) continue;
-    if (std::ranges::count(kEfforts, *effort) > 0) return effort;
-    holder[key].refuse(fmt::format("must be one of {}", fmt::join(kEfforts, ", ")));
+    if (std::ranges::count(kReasoningEfforts, *effort) > 0) return effort;
+    holder[key].refuse(fmt::format("must be one of {}", fmt::join(kReasoningEfforts, ", ")));
   }
   return std::nullopt;
 }
@@ -131,7 +132,8 @@ std::optional<std::int64_t> read_reasoning_budget(const JsonField& fields) {
 }
 
 ChatRequest read_template_settings(const JsonField& fields) {
-  return {.template_variables = read_template_variables(fields),
+  return {.own_template = fields.text("chat_template").value_or(""),
+          .template_variables = read_template_variables(fields),
           .reasoning_mode = read_reasoning_mode(fields),
           .reasoning_effort = read_reasoning_effort(fields)};
 }

@@ -57,6 +57,8 @@ SamplingParams read_sampling(const JsonField& fields) {
   params.allowed_token_ids = read_allowed_tokens(fields);
   params.bad_words = fields.texts("bad_words");
   params.logprob_token_ids = read_token_ids(fields["logprob_token_ids"]);
+  params.use_beam_search = fields.boolean("use_beam_search").value_or(false);
+  params.length_penalty = fields.number("length_penalty").value_or(params.length_penalty);
   return params;
 }
 

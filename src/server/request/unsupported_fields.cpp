@@ -22,13 +22,16 @@ struct Group {
   /// Set if other bodies honour these.
   std::optional<BodyKind> only_in;
   /// The bodies that honour these, if most do not.
-  std::array<std::optional<BodyKind>, 2> except_in;
+  std::array<std::optional<BodyKind>, 3> except_in;
 };
 
 constexpr auto kUnsupported = std::to_array<Group>({
     // Prompts, images and tools.
+    {.neutral = "[]",
+     .names = "chat_template ",
+     .except_in = {BodyKind::kChat, BodyKind::kResponse, BodyKind::kTokens}},
     {"[]",
-     "chat_template prompt_embeds input_embeds positional_embed_overrides bidir_prefix_len task "
+     "prompt_embeds input_embeds positional_embed_overrides bidir_prefix_len task "
      "decision_layout image_data video_data audio_data audio web_search_options moderation "},
     {R"([""])", "suffix "},
     {R"([["text"]])", "modalities "},
@@ -41,7 +44,10 @@ constexpr auto kUnsupported = std::to_array<Group>({
     {"[[]]", "logits_processors stop_regex "},
     {"[{}]", "custom_params vllm_xargs "},
     {"[1]", "best_of beam_width "},
-    {"[false]", "use_beam_search watermarking require_reasoning "},
+    {.neutral = "[false]",
+     .names = "use_beam_search ",
+     .except_in = {BodyKind::kChat, BodyKind::kCompletion}},
+    {"[false]", "watermarking require_reasoning "},
     {R"([{}, {"enabled": false}])", "watermark "},
     {R"([{}, {"max_pattern_size": 0, "min_pattern_size": 0, "min_count": 0}])",
      "repetition_detection "},

@@ -17,6 +17,10 @@ namespace {
 
 using jinja::Dict;
 
+std::string place_of(const TemplateSource& source) {
+  return source.file.empty() ? "--chat-template or the request" : source.file.string();
+}
+
 /// An editor adds them unseen. They stay, because transformers keeps them.
 void warn_of_blank_end(const TemplateSource& source) {
   const std::string_view text = source.text;
@@ -28,8 +32,7 @@ void warn_of_blank_end(const TemplateSource& source) {
   log_warning(
       "The chat template in {} has blank lines after line {}, which end every prompt; delete them "
       "unless they are meant",
-      source.file.empty() ? "--chat-template" : source.file.string(),
-      1 + std::ranges::count(filled, '\n'));
+      place_of(source), 1 + std::ranges::count(filled, '\n'));
 }
 
 std::optional<ChatRenderer> renderer_of(const std::optional<TemplateSource>& source,
@@ -38,7 +41,7 @@ std::optional<ChatRenderer> renderer_of(const std::optional<TemplateSource>& sou
   warn_of_blank_end(*source);
   return ChatRenderer(source->text, defaults);
 } catch (const Error& error) {
-  fail("cannot read the chat template in {}: {}", source->file.string(), error.what());
+  fail("cannot read the chat template in {}: {}", place_of(*source), error.what());
 }
 
 std::string read_template_flag(const std::string& value) try {

@@ -39,6 +39,18 @@ std::string part_text(const JsonField& part) {
       fmt::format("is '{:.40}', but only text parts are supported: {}", type.text(), kTextOnly));
 }
 
+std::string join_parts(const JsonField& content, std::string (*text_of)(const JsonField&)) {
+  if (!content.is_present()) return {};
+  if (content.is_text()) return content.text();
+  content.require(content.is_array(), "a string, an array of text parts or null");
+  std::string text;
+  std::string_view separator;
+  for (const JsonField& part : content.items()) {
+    text.append(std::exchange(separator, "\n")).append(text_of(part));
+  }
+  return text;
+}
+
 ToolCall read_call(const JsonField& function, std::string id) {
   return {
       .id = std::move(id), .name = function["name"].text(), .arguments = read_arguments(function)};
@@ -139,16 +151,18 @@ Json write_message(const Message& message, const MessageShape& shape) {
 
 }  // namespace
 
-std::string read_content(const JsonField& content) {
-  if (!content.is_present()) return {};
-  if (content.is_text()) return content.text();
-  content.require(content.is_array(), "a string, an array of text parts or null");
-  std::string text;
-  std::string_view separator;
-  for (const JsonField& part : content.items()) {
-    text.append(std::exchange(separator, "\n")).append(part_text(part));
-  }
-  return text;
+std::string read_content(const JsonField& content) { return join_parts(content, part_text); }
+
+std::string note_in_place_of(std::string_view medium) {
+  return fmt::format("[The {} is left out: you can only read text.]", medium);
+}
+
+std::string read_result_content(const JsonField& content) {
+  return join_parts(content, [](const JsonField& part) {
+    const std::string type = part.is_text() ? "" : part["type"].text();
+    if (type == "input_image") return note_in_place_of("image");
+    return type == "input_file" ? note_in_place_of("file") : part_text(part);
+  });
 }
 
 std::string read_arguments(const JsonField& call) {

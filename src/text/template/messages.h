@@ -49,6 +49,12 @@ std::string read_content(const JsonField& content);
 /// The JSON text of a call's `arguments`, which may be that text or an object.
 std::string read_arguments(const JsonField& call);
 
+/// What stands for an image or a file in a tool's result. The model asked for it, and it stays in
+/// the history, so an error would end an agent's whole session.
+std::string note_in_place_of(std::string_view medium);
+/// As read_content, but with that note for each `input_image` and `input_file`.
+std::string read_result_content(const JsonField& content);
+
 /// At least one message, from any of the shapes of OpenAI's API. Throws RequestError, naming the
 /// field.
 std::vector<Message> read_messages(const Json& messages);

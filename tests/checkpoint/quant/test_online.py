@@ -33,6 +33,29 @@ def test_quantization_fp8_scales_each_row(base, tmp_path):
     assert "8 to ptpc_fp8, 0 left" in log
 
 
+PER_ROW = json.dumps({"online_quant_config": {"global_quant_config": "ptpc_fp8"}})
+
+
+@pytest.mark.parametrize(
+    ("flag", "value", "made"),
+    [
+        ("--quantization", "fp8_per_channel", "ptpc_fp8"),
+        ("--quantization", "fp8_per_block", "per_block_fp8"),
+        ("--quantization", "mxfp8", "mxfp8"),
+        ("--additional-config", PER_ROW, "ptpc_fp8"),
+        ("--model-loader-extra-config", PER_ROW, "ptpc_fp8"),
+    ],
+)
+def test_other_engines_flags_choose_a_format(base, flag, value, made):
+    with serve(base("ragged"), flag, value) as server:
+        assert f"8 to {made}, 0 left" in server.log
+
+
+def test_a_format_to_make_is_refused_for_a_quantized_checkpoint(case):
+    folder, _ = case("fp8-blocks")
+    assert "leave the flag out" in refusal(folder, "--quantization", "fp8_per_channel")
+
+
 def test_each_layer_takes_the_format_of_its_first_pattern(base, tmp_path):
     packer = by_module(BY_BLOCKS, down_proj=packers.mxfp8, o_proj=BY_ROWS)
 

@@ -48,5 +48,5 @@ std::unique_ptr<HttpResponse> handle(const HttpRequest& request, const Wake& /*w
 int main(int argc, char** argv) {
   std::optional<sailfin::TlsContext> tls;
   if (argc == 3) tls.emplace(argv[1], argv[2]);
-  sailfin::HttpServer("127.0.0.1", 0, std::move(tls), sailfin::kLimits).run(sailfin::handle);
+  sailfin::HttpServer({.host = "127.0.0.1"}, std::move(tls), sailfin::kLimits).run(sailfin::handle);
 }

@@ -90,7 +90,7 @@ void add_result(const JsonField& item, std::string text, Messages& messages) {
 
 void read_result(const JsonField& item, Messages& messages) {
   if (!item["output"].is_present()) item["output"].refuse("is required");
-  add_result(item, read_content(item["output"]), messages);
+  add_result(item, read_result_content(item["output"]), messages);
 }
 
 /// The tools themselves join the request's.

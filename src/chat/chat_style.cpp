@@ -1,6 +1,7 @@
 #include "chat/chat_style.h"
 
 #include <fmt/format.h>
+#include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <string>

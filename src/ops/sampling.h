@@ -123,12 +123,16 @@ SAILFIN_HOST_DEVICE constexpr std::uint64_t draw_key(std::uint64_t seed, std::in
   return random_bits(seed, position);
 }
 
+/// Lies strictly between 0 and 1.
+SAILFIN_HOST_DEVICE inline float gumbel_uniform(std::uint64_t key, std::int32_t token) {
+  const auto bits = static_cast<std::uint32_t>(random_bits(key, token) >> 32);
+  return fminf((static_cast<float>(bits) + 0.5F) * 0x1p-32F, 1 - 0x1p-24F);
+}
+
 /// Lies between -2.9 and kMaxGumbelNoise.
 SAILFIN_HOST_DEVICE inline float gumbel_noise(std::uint64_t key, std::int32_t token) {
-  // Large noise comes from small `uniform`, where floats are dense: rare tokens keep their odds.
-  const auto bits = static_cast<std::uint32_t>(random_bits(key, token) >> 32);
-  const float uniform = fminf((static_cast<float>(bits) + 0.5F) * 0x1p-32F, 1 - 0x1p-24F);
-  return -logf(-log1pf(-uniform));
+  // Large noise comes from a small uniform, where floats are dense: rare tokens keep their odds.
+  return -logf(-log1pf(-gumbel_uniform(key, token)));
 }
 
 inline constexpr float kMaxGumbelNoise = 23;

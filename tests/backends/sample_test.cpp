@@ -92,6 +92,11 @@ TEST_P(SampleTest, TakesAnyVocabulary) {
   for (const int vocab_size : {50'257, 151'936}) check(kEachMode, vocab_size, 1);
 }
 
+TEST_P(SampleTest, TakesAnyNumberOfRows) {
+  // A GPU gives each row as many blocks as it can spare.
+  for (const int draws : {1, 3, 4, 5, 8}) check(kEachMode, 20'011, draws);
+}
+
 TEST_P(SampleTest, SurvivesExtremeSettings) {
   constexpr int kHugeK = std::numeric_limits<std::int32_t>::max();
   check({{.temperature = 1e-30F},

@@ -72,7 +72,8 @@ TEST(CacheSpec, EachLayerGetsPlanesOfItsOwnAndAWindowThatCoversIt) {
     ASSERT_LE(spec.groups(), CacheSpec::kMostGroups);
     std::set<std::pair<int, int>> taken;
     for (std::size_t index = 0; index < needs.size(); ++index) {
-      const auto& [group, planes] = spec.layers()[index];
+      const int group = spec.layers()[index].group;
+      const std::vector<int>& planes = spec.layers()[index].planes;
       ASSERT_TRUE(spec.window(group) == 0 || spec.window(group) == needs[index].window);
       ASSERT_EQ(planes.size(), needs[index].planes.size());
       for (std::size_t plane = 0; plane < planes.size(); ++plane) {

@@ -330,7 +330,9 @@ class Simulation {
     for (const PageId page : launched.source) {
       ASSERT_TRUE(states_.at(page).contains(position));
       state = states_[page][position];
-      if (position <= std::ssize(truth.states)) ASSERT_EQ(state, truth.states[position - 1]);
+      if (position <= std::ssize(truth.states)) {
+        ASSERT_EQ(state, truth.states[position - 1]);
+      }
     }
     Resumable passed = {{position, state}};
     for (const TokenId input : launched.inputs) passed[++position] = state = advance(state, input);

@@ -1,7 +1,7 @@
-// The ops of ops/draft_choice.h. The best tokens of a row are found by warps, each of which takes
-// the best of its values again and again:
+// The ops of ops/draft_choice.h. The best tokens of a row are found in three steps. In the last
+// two, a warp takes the best of its values again and again.
 //
-//   each warp, of its logits  ->  a block's first warp, of those  ->  a warp of a second kernel
+//   a block lists its logits that reach a bar  ->  its first warp  ->  a warp of a second kernel
 
 #include "backends/cuda/drafts/drafts.h"
 #include "backends/cuda/ptx/dependent_launch.cuh"
@@ -55,9 +55,9 @@ __device__ __forceinline__ Ranked take_best(Ranked (&values)[kValues], int count
   return taken;
 }
 
-/// The same for a list of any length.
+/// The same for a list of any length, of which a lane holds `kLoads` at a time.
+template <int kLoads>
 __device__ __forceinline__ Ranked take_best_of(const Ranked* list, int length, int count) {
-  constexpr int kLoads = 8;
   Ranked values[kLoads + 1] = {};
   for (int first = 0; first < length; first += kLoads * kWarpSize) {
 #pragma unroll
@@ -71,9 +71,21 @@ __device__ __forceinline__ Ranked take_best_of(const Ranked* list, int length, i
   return values[kLoads];
 }
 
+/// Of the `count` best among the lanes' own.
+__device__ __forceinline__ Ranked lowest_of_best(Ranked own, int count) {
+  int better = 0;
+#pragma unroll
+  for (int other = 0; other < kWarpSize; ++other) {
+    better += __shfl_sync(kAllLanes, own, other) > own ? 1 : 0;
+  }
+  return ~best_in_warp(better < count ? ~own : 0);
+}
+
 __global__ void __launch_bounds__(kScanWarps* kWarpSize)
     scan_logits(const __grid_constant__ TopParams params) {
-  __shared__ Ranked leaders[kScanWarps * kMostCandidates];
+  __shared__ Ranked lane_bests[kScanWarps][kWarpSize];
+  __shared__ Ranked leaders[kPartTokens];
+  __shared__ int listed;
   const TopTokensArgs& args = params.args;
   const std::int64_t row = blockIdx.y;
   const float* logits = args.logits.row<float>(row);
@@ -81,6 +93,7 @@ __global__ void __launch_bounds__(kScanWarps* kWarpSize)
   release_successor();
   wait_for_predecessor();
   Ranked values[kHeldValues];
+  Ranked own = 0;
 #pragma unroll
   for (int i = 0; i < kHeldValues; ++i) {
     const int wanted = blockIdx.x * kPartTokens + i * kScanWarps * kWarpSize + threadIdx.x;
@@ -88,12 +101,20 @@ __global__ void __launch_bounds__(kScanWarps* kWarpSize)
     const float added = bias == nullptr ? 0 : bias[row * args.bias.columns + token];
     const Ranked ranked = rank(logits[token] + added, token);
     values[i] = token == wanted ? ranked : 0;
+    own = max(own, values[i]);
   }
-  const Ranked own = take_best(values, args.count);
-  if (lane() < args.count) leaders[threadIdx.x / kWarpSize * args.count + lane()] = own;
+  lane_bests[threadIdx.x / kWarpSize][lane()] = own;
+  if (threadIdx.x == 0) listed = 0;
+  __syncthreads();
+  for (const auto& bests : lane_bests) own = max(own, bests[lane()]);
+  const Ranked bar = max(lowest_of_best(own, args.count), Ranked{1});
+#pragma unroll
+  for (const Ranked value : values) {
+    if (value >= bar) leaders[atomicAdd(&listed, 1)] = value;
+  }
   __syncthreads();
   if (threadIdx.x >= kWarpSize) return;
-  const Ranked best = take_best_of(leaders, kScanWarps * args.count, args.count);
+  const Ranked best = take_best_of<2>(leaders, listed, args.count);
   if (lane() < args.count) {
     params.leaders[(row * params.parts + blockIdx.x) * args.count + lane()] = best;
   }
@@ -106,7 +127,7 @@ __global__ void __launch_bounds__(kWarpSize)
   release_successor();
   wait_for_predecessor();
   const Ranked best =
-      take_best_of(params.leaders + std::int64_t{blockIdx.x} * length, length, args.count);
+      take_best_of<8>(params.leaders + std::int64_t{blockIdx.x} * length, length, args.count);
   if (lane() >= args.count) return;
   const int column = token_of(best);
   const int index = blockIdx.x * args.count + lane();

@@ -11,24 +11,26 @@ namespace sailfin::cuda {
 
 inline constexpr int kSamplerThreads = 1024;
 
-/// A row of logits. Thread t owns tokens t, t + kSamplerThreads, and so on.
+/// A row of logits, or its tokens from `first` up to `size`. Thread t owns the t-th of them, and
+/// each kSamplerThreads-th after it.
 struct LogitRow {
   const float* logits;
   int size;
+  int first = 0;
 
   /// Calls visit(token, logit) for this thread's tokens, in order.
   template <typename Visit>
   __device__ __forceinline__ void for_each(const Visit& visit) const {
     constexpr int kLoadsInFlight = 16;
-    for (int first = threadIdx.x; first < size; first += kLoadsInFlight * kSamplerThreads) {
+    for (int start = first + threadIdx.x; start < size; start += kLoadsInFlight * kSamplerThreads) {
       float batch[kLoadsInFlight];
 #pragma unroll
       for (int i = 0; i < kLoadsInFlight; ++i) {
-        if (first + i * kSamplerThreads < size) batch[i] = logits[first + i * kSamplerThreads];
+        if (start + i * kSamplerThreads < size) batch[i] = logits[start + i * kSamplerThreads];
       }
 #pragma unroll
       for (int i = 0; i < kLoadsInFlight; ++i) {
-        if (first + i * kSamplerThreads < size) visit(first + i * kSamplerThreads, batch[i]);
+        if (start + i * kSamplerThreads < size) visit(start + i * kSamplerThreads, batch[i]);
       }
     }
   }

@@ -1,14 +1,16 @@
-// One block samples one row, by the rules of SampleRow, without sorting.
+// A team of blocks samples one row, by the rules of SampleRow, without sorting. Each block scans a
+// part of the row.
 //
 // top_k and top_p each need the point at which a running sum over the tokens, likeliest first,
 // reaches a goal. A token's distance below the best logit is taken as a 30-bit integer, and three
 // histograms of 10 bits each narrow that point down. Masses are integers too, so the result does
-// not depend on the order of the atomic additions.
+// not depend on the order of the atomic additions, nor on the size of the team.
 
 #include "backends/cuda/ptx/dependent_launch.cuh"
 #include "backends/cuda/sampling/logprobs.cuh"
 #include "backends/cuda/sampling/row_scan.cuh"
 #include "backends/cuda/sampling/sampling.h"
+#include "backends/cuda/sampling/team.cuh"
 
 namespace sailfin::cuda {
 namespace {
@@ -31,8 +33,9 @@ __device__ __forceinline__ bool has_top_k(const SampleRow& settings, const Logit
 /// The tokens that may still be drawn.
 class Candidates {
  public:
-  __device__ Candidates(const LogitRow& row, float largest, const SampleRow& settings)
-      : row_(row),
+  __device__ Candidates(Team& team, const LogitRow& row, float largest, const SampleRow& settings)
+      : team_(team),
+        row_(row),
         largest_(largest),
         coldness_(fminf(1 / settings.temperature, 3e38F)),
         lowest_score_(fmaxf(logf(settings.min_p), -kHopelessGap)) {}
@@ -41,8 +44,7 @@ class Candidates {
   __device__ void measure() {
     float widest = 1e-25F;
     for_each([&](int, float logit) { widest = fmaxf(widest, largest_ - logit); });
-    distance_scale_ =
-        kFarthest / reduce_block(widest, [](float a, float b) { return fmaxf(a, b); });
+    distance_scale_ = kFarthest / value_of(team_.best(rank(widest, 0)));
   }
 
   __device__ void keep_likeliest(int count) {
@@ -56,13 +58,17 @@ class Candidates {
 
   __device__ int draw(std::uint64_t key) const {
     Ranked best = 0;
-    float best_value = -INFINITY;
+    // Nearly all tokens fall short of the warp's best so far, and a bound on their noise shows it.
+    float bar = -INFINITY;
     for_each([&](int token, float logit) {
-      if (score(logit) + kMaxGumbelNoise < best_value) return;
+      const unsigned lanes = __activemask();
+      const bool may_lead = score(logit) + most_noise(gumbel_uniform(key, token)) >= bar;
+      if (!__any_sync(lanes, may_lead)) return;
       best = max(best, rank(score(logit) + gumbel_noise(key, token), token));
-      best_value = value_of(best);
+      const Ranked leading = __reduce_max_sync(lanes, static_cast<unsigned>(best >> 32));
+      bar = fmaxf(bar, value_of(leading << 32));
     });
-    return token_of(best_in_block(best));
+    return token_of(team_.best(best));
   }
 
   /// Writes the processed logits, of which `processed` may hold the row's own.
@@ -74,14 +80,17 @@ class Candidates {
           has_top_k(settings, row_) ? value_of(bar_of_likeliest(row_, settings.top_k)) : -INFINITY;
     }
     const float lowest_score = logf(settings.min_p);
-    row_.for_each([&](int token, float logit) {
+    team_.sync();
+    team_.part_of(row_).for_each([&](int token, float logit) {
       const bool stays = has(logit) || (logit >= lowest_logit && score(logit) >= lowest_score);
       processed[token] = stays ? (logit - origin) / settings.temperature : -INFINITY;
     });
-    __syncthreads();
   }
 
  private:
+  /// At least the noise of gumbel_noise(), with room for the error of the fast logarithm.
+  static __device__ float most_noise(float uniform) { return 1e-3F - __logf(uniform); }
+
   __device__ float score(float logit) const { return (logit - largest_) * coldness_; }
   __device__ std::uint32_t distance(float logit) const {
     return min(__float2uint_rz((largest_ - logit) * distance_scale_), kFarthest);
@@ -93,7 +102,7 @@ class Candidates {
 
   template <typename Visit>
   __device__ __forceinline__ void for_each(const Visit& visit) const {
-    row_.for_each([&](int token, float logit) {
+    team_.part_of(row_).for_each([&](int token, float logit) {
       if (has(logit)) visit(token, logit);
     });
   }
@@ -101,26 +110,24 @@ class Candidates {
   /// Drops the tokens beyond the distance at which the weights add up to goal(their total).
   template <typename Weigh, typename Goal>
   __device__ __forceinline__ void cut(const Weigh& weigh, const Goal& goal) {
-    // Shared memory has no fast 64-bit addition, so carries are counted apart.
-    __shared__ std::uint32_t sums[kSamplerThreads];
-    __shared__ std::uint32_t carries[kSamplerThreads];
     __shared__ std::uint32_t found_digit;
     __shared__ unsigned long long found_before;
     std::uint32_t prefix = 0;
     unsigned long long missing = 0;
 #pragma unroll 1
     for (int shift = kDistanceBits - kDigitBits; shift >= 0; shift -= kDigitBits) {
-      sums[threadIdx.x] = carries[threadIdx.x] = 0;
+      // Shared memory has no fast 64-bit addition, so carries are counted apart.
+      auto* const bins = reinterpret_cast<uint2*>(team_.next_board());
+      bins[threadIdx.x] = {};
       __syncthreads();
       for_each([&](int, float logit) {
         const std::uint32_t leading = distance(logit) >> shift;
         if (leading >> kDigitBits != prefix) return;
         const std::uint32_t weight = weigh(logit);
-        const std::uint32_t bin = leading % kSamplerThreads;
-        if (atomicAdd(&sums[bin], weight) > ~weight) atomicAdd(&carries[bin], 1);
+        uint2& bin = bins[leading % kSamplerThreads];
+        if (atomicAdd(&bin.x, weight) > ~weight) atomicAdd(&bin.y, 1);
       });
-      __syncthreads();
-      const unsigned long long own = Ranked{carries[threadIdx.x]} << 32 | sums[threadIdx.x];
+      const unsigned long long own = team_.sum_of_boards();
       if (missing == 0) {
         const unsigned long long total = sum_in_block(own);
         missing = max(static_cast<unsigned long long>(goal(total)), 1ULL);
@@ -138,6 +145,7 @@ class Candidates {
     farthest_ = prefix;
   }
 
+  Team& team_;
   LogitRow row_;
   float largest_;
   float coldness_;
@@ -147,13 +155,14 @@ class Candidates {
 };
 
 /// Unless `processed` is null, a temperature other than 0 fills it.
-__device__ __forceinline__ int choose(const LogitRow& row, const SampleRow& settings, int position,
-                                      const Ranked* leaders, LogprobsMode mode, float* processed) {
-  const Ranked best = best_in_block(
-      leaders == nullptr ? own_best(row) : leaders[blockIdx.x * kLeaders + threadIdx.x % kLeaders]);
+__device__ __forceinline__ int choose(Team& team, const LogitRow& row, const SampleRow& settings,
+                                      int position, const Ranked* leaders, LogprobsMode mode,
+                                      float* processed) {
+  const Ranked best = leaders == nullptr ? team.best(own_best(team.part_of(row)))
+                                         : best_in_block(leaders[threadIdx.x % kLeaders]);
   if (!isfinite(value_of(best))) return kNoToken;
   if (settings.temperature == 0) return token_of(best);
-  Candidates candidates(row, value_of(best), settings);
+  Candidates candidates(team, row, value_of(best), settings);
   if (has_top_k(settings, row) || settings.top_p < 1) candidates.measure();
   if (has_top_k(settings, row)) candidates.keep_likeliest(settings.top_k);
   if (settings.top_p < 1) candidates.keep_mass(settings.top_p);
@@ -180,8 +189,9 @@ class Mask {
 };
 
 /// Writes the row with its biases, mask and penalties to `adjusted`.
-__device__ __forceinline__ void adjust(const LogitRow& row, const SampleRow& settings,
-                                       const SampleArgs& args, int position, float* adjusted) {
+__device__ __forceinline__ void adjust(const Team& team, const LogitRow& row,
+                                       const SampleRow& settings, const SampleArgs& args,
+                                       int position, float* adjusted) {
   const Mask mask(args, settings.mask);
   const std::uint32_t* counts = args.token_counts + settings.slot * args.logits.columns;
   const auto penalized = [&](int token, float logit) {
@@ -193,10 +203,12 @@ __device__ __forceinline__ void adjust(const LogitRow& row, const SampleRow& set
       count += args.tokens[settings.row - i] == token ? 1 : 0;
     return penalize(logit, count, settings);
   };
-  row.for_each([&](int token, float logit) { adjusted[token] = penalized(token, logit); });
+  const LogitRow part = team.part_of(row);
+  part.for_each([&](int token, float logit) { adjusted[token] = penalized(token, logit); });
   __syncthreads();
   for (int i = threadIdx.x; i < settings.bias_count; i += kSamplerThreads) {
     const LogitBias bias = args.biases[settings.first_bias + i];
+    if (bias.token < part.first || bias.token >= part.size) continue;
     adjusted[bias.token] = penalized(bias.token, row.logits[bias.token] + bias.at(position));
   }
   __syncthreads();
@@ -207,17 +219,15 @@ __global__ void __launch_bounds__(kSamplerThreads) find_leaders(const SamplePara
   const Matrix& logits = params.args.logits;
   const int length = ceil_div(logits.columns, kLeaders);
   const int first = blockIdx.x * length;
-  const LogitRow part = {
-      static_cast<const float*>(logits.data) + blockIdx.y * logits.columns + first,
-      min(length, static_cast<int>(logits.columns) - first)};
+  const LogitRow part = {static_cast<const float*>(logits.data) + blockIdx.y * logits.columns,
+                         min(first + length, static_cast<int>(logits.columns)), first};
   wait_for_predecessor();
   // A step without masks need not wait for its row's settings.
   const Mask mask(params.args,
                   params.args.masks == nullptr ? -1 : params.args.rows[blockIdx.y].mask);
   Ranked best = 0;
-  part.for_each([&](int token, float logit) {
-    best = max(best, rank(mask.apply(first + token, logit), first + token));
-  });
+  part.for_each(
+      [&](int token, float logit) { best = max(best, rank(mask.apply(token, logit), token)); });
   best = best_in_block(best);
   if (threadIdx.x == 0) params.scratch.leaders[blockIdx.y * kLeaders + blockIdx.x] = best;
 }
@@ -228,54 +238,73 @@ __global__ void __launch_bounds__(kSamplerThreads) sample(const SampleParams par
   const SampleArgs& args = params.args;
   release_successor();
   wait_for_predecessor();
-  const SampleRow settings = args.rows[blockIdx.x];
+  const unsigned index = blockIdx.y;
+  const SampleRow settings = args.rows[index];
   const std::int64_t size = args.logits.columns;
-  const LogitRow row = {static_cast<const float*>(args.logits.data) + blockIdx.x * size,
+  const LogitRow row = {static_cast<const float*>(args.logits.data) + index * size,
                         static_cast<int>(size)};
   int token = settings.scored_token;
   const bool reports_processed = kIsProcessed && settings.top_logprobs >= 0;
+  const bool chooses = token < 0 || reports_processed;
+  const Ranked* const leaders =
+      params.scratch.leaders == nullptr ? nullptr : params.scratch.leaders + index * kLeaders;
+  // The leaders have seen the mask, and a greedy row reads nothing else.
+  const bool leaders_suffice = leaders != nullptr && settings.temperature == 0 &&
+                               !reports_processed && !settings.has_penalties() &&
+                               settings.bias_count == 0;
+  Team team(chooses && !leaders_suffice ? gridDim.x : 1);
+  if (!team.has_this_block()) return;
   LogitRow reported = row;
-  if (token < 0 || reports_processed) {
-    float* const adjusted = params.scratch.adjusted + blockIdx.x * size;
+  if (chooses) {
+    float* const adjusted = params.scratch.adjusted + index * size;
     const int position = args.positions[settings.row] + 1;
     LogitRow source = row;
-    // The leaders have seen the mask, and a greedy row reads nothing else.
-    const bool leaders_suffice =
-        params.scratch.leaders != nullptr && settings.temperature == 0 && !reports_processed;
-    if (settings.has_penalties() || settings.bias_count > 0 ||
-        (settings.mask >= 0 && !leaders_suffice)) {
-      adjust(row, settings, args, position, adjusted);
+    if (!leaders_suffice &&
+        (settings.has_penalties() || settings.bias_count > 0 || settings.mask >= 0)) {
+      adjust(team, row, settings, args, position, adjusted);
       source.logits = adjusted;
     }
-    const int drawn = choose(source, settings, position,
-                             source.logits == row.logits ? params.scratch.leaders : nullptr,
-                             args.logprobs_mode, reports_processed ? adjusted : nullptr);
+    const int drawn =
+        choose(team, source, settings, position, source.logits == row.logits ? leaders : nullptr,
+               args.logprobs_mode, reports_processed ? adjusted : nullptr);
     if (token < 0 || drawn == kNoToken) token = drawn;
     if (reports_processed) reported.logits = settings.temperature == 0 ? source.logits : adjusted;
   } else if (!isfinite(value_of(best_in_block(own_best(row))))) {
     token = kNoToken;
   }
-  SampleResult& result = args.results[blockIdx.x];
-  if (threadIdx.x == 0) result.chosen.token = args.drawn[blockIdx.x] = token;
+  team.sync();
+  if (blockIdx.x != 0) return;
+  SampleResult& result = args.results[index];
+  if (threadIdx.x == 0) result.chosen.token = args.drawn[index] = token;
   if (token != kNoToken && settings.top_logprobs >= 0) {
     report_logprobs(reported, args.logprobs_mode, token, result.chosen.logprob,
                     {args.alternatives + settings.first_alternative, settings.top_logprobs});
   }
 }
 
+/// The largest with which all rows are sampled at once.
+unsigned team_blocks_for(const Gpu& gpu, int rows) {
+  int blocks = gpu.has.clusters ? kMaxClusterBlocks : 1;
+  while (blocks > 1 && gpu.resident_clusters(blocks) < rows) --blocks;
+  return blocks;
+}
+
 }  // namespace
 
 void launch_sample(const Queue& queue, const SampleArgs& args, const SampleScratch& scratch) {
   const unsigned rows = args.logits.rows;
+  if (rows == 0) return;
   SampleParams params = {args, scratch};
-  if (rows > 0 && rows <= kMostSharedRows) {
+  if (rows <= kMostSharedRows) {
     launch(queue, find_leaders, {.blocks = kLeaders, .threads = kSamplerThreads, .layers = rows},
            params);
   } else {
     params.scratch.leaders = nullptr;
   }
+  const unsigned team = team_blocks_for(queue.gpu, static_cast<int>(rows));
   launch(queue, args.logprobs_mode.is_processed ? sample<true> : sample<false>,
-         {rows, kSamplerThreads}, params);
+         {.blocks = team, .threads = kSamplerThreads, .cluster_blocks = team, .layers = rows},
+         params);
 }
 
 }  // namespace sailfin::cuda

@@ -501,7 +501,7 @@ class Simulation {
 
 TEST(SchedulerProperties, EachSequenceSeesItsOwnTokensAndNoPageIsLost) {
   Tally tally;
-  for (int seed = 0; seed < kSeeds && !HasFailure(); ++seed) {
+  for (int seed = 0; seed < 2 * kSeeds && !HasFailure(); ++seed) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);
     Simulation(seed, tally).run();
   }

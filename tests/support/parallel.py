@@ -123,7 +123,7 @@ def apply_load(server: Server, shared: int = 100, cached: int = 96) -> list[Scor
 
     prompts = random_prompts(1, [length for length, _ in CROWD], VOCAB_SIZE)
     with ThreadPoolExecutor(len(CROWD) + 1) as clients:
-        penalty = {"temperature": 0, "repetition_penalty": 2}
+        penalty = {"temperature": 0, "repetition_penalty": 100}
         replies = [clients.submit(complete, server, [penalized], 20, echo=False, **penalty)]
         for index, (prompt, (_, new_tokens)) in enumerate(zip(prompts, CROWD, strict=True)):
             replies.append(clients.submit(complete, server, [prompt], new_tokens, index % 3 > 0))

@@ -32,6 +32,11 @@ std::vector<TokenId> read_allowed_tokens(const JsonField& fields) {
   return tokens;
 }
 
+void read_beam_search(const JsonField& fields, SamplingParams& params) {
+  params.use_beam_search = fields.boolean("use_beam_search").value_or(false);
+  params.length_penalty = fields.number("length_penalty").value_or(params.length_penalty);
+}
+
 }  // namespace
 
 SamplingParams read_sampling(const JsonField& fields) {
@@ -57,8 +62,6 @@ SamplingParams read_sampling(const JsonField& fields) {
   params.allowed_token_ids = read_allowed_tokens(fields);
   params.bad_words = fields.texts("bad_words");
   params.logprob_token_ids = read_token_ids(fields["logprob_token_ids"]);
-  params.use_beam_search = fields.boolean("use_beam_search").value_or(false);
-  params.length_penalty = fields.number("length_penalty").value_or(params.length_penalty);
   return params;
 }
 
@@ -188,6 +191,7 @@ GenerationRequest read_completion_request(const JsonField& fields, const Engine&
     reject("tool_choice", "tool_choice needs a chat: use /v1/chat/completions");
   const bool echo = fields.boolean("echo").value_or(false);
   SamplingParams params = read_sampling(fields);
+  read_beam_search(fields, params);
   params.max_tokens = read_max_tokens(fields, echo ? 0 : 1);
   params.logprobs = fields.integer("logprobs");
   if (echo) params.prompt_logprobs = params.logprobs;
@@ -211,6 +215,7 @@ GenerationRequest read_chat_request(const JsonField& fields, const Engine& engin
                                     const ChatStyle& style) {
   const bool echo = fields.boolean("echo").value_or(false);
   SamplingParams params = read_sampling(fields);
+  read_beam_search(fields, params);
   params.max_tokens = read_max_tokens(fields, 1);
   params.logprobs = read_chat_logprobs(fields);
 

@@ -45,7 +45,7 @@ TRAINING_TOPICS = """
     coffee bridges vaccines whales money forests robots stars paper winter islands painting salt
     airplanes gardens electricity castles sleep languages elections horses rain computers theatre
     rice mountains photography ships medicine cities fire spiders schools glass friendship
-""".split()
+"""
 TOPICS = ["the tide", "compilers", "volcanoes", "jazz", "bicycles", "owls", "cheese", "the moon"]
 COPIED_FILES = sorted((ROOT / "bench/speed").glob("*_rows.py"))
 
@@ -215,7 +215,7 @@ def test_a_draft_model_loses_little_in_fp8(larger, draft_model):
 @pytest.fixture(scope="module")
 def head(tmp_path_factory):
     with serve(real_model_folder(), None) as server:
-        replies = answer(server, questions(TRAINING_TOPICS))
+        replies = answer(server, questions(TRAINING_TOPICS.split()))
     trained = TrainedHead(load(real_model_folder()), replies, TRAINING_STEPS)
     return trained, {"model": str(trained.save(tmp_path_factory.mktemp("head")))}
 

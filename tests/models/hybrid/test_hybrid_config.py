@@ -42,8 +42,8 @@ def test_a_text_model_alone_with_an_interval_for_its_layers(name, tmp_path):
     [
         ({"attn_output_gate": False}, "only true"),
         ({"norm_topk_prob": False}, "only true"),
-        ({"mamba_ssm_dtype": "bfloat16"}, '"float32"'),
-        ({"output_gate_type": "tanh"}, '"sigmoid"'),
+        ({"mamba_ssm_dtype": "bfloat16"}, "only float32"),
+        ({"output_gate_type": "tanh"}, "and sigmoid"),
         ({"linear_num_key_heads": 3}, "must divide linear_num_value_heads, 4"),
         ({"linear_conv_kernel_dim": 0}, "from 1 to"),
         ({"layer_types": [LINEAR, "sliding_attention", LINEAR]}, "layer 1 is neither"),
@@ -56,17 +56,16 @@ def test_a_setting_is_refused_by_name(hybrid, settings, reason):
     assert reason in message
 
 
-@pytest.mark.parametrize(
-    ("flags", "reason"),
-    [
-        (["--num-gpu-blocks-override", "4"], "of its recurrent state; raise --num-gpu-blocks"),
-        (["--tensor-parallel-size", "4"], "2 key heads of linear attention do not divide among 4"),
-    ],
-)
-def test_flags_that_do_not_fit_the_states(hybrid, flags, reason):
-    message = refusal(hybrid("qwen3_5"), *flags)
-    assert reason in message
-    assert_inspect_says(message, hybrid("qwen3_5"), *flags)
+def test_ranks_that_do_not_divide_the_key_heads(hybrid):
+    message = refusal(hybrid("qwen3_5"), "-tp", "4")
+    assert "2 key heads of linear attention do not divide among 4" in message
+    assert_inspect_says(message, hybrid("qwen3_5"), "-tp", "4")
+
+
+def test_a_pool_that_holds_no_state(hybrid):
+    flag, reason = "--num-gpu-blocks-override=4", "of its recurrent state; raise --num-gpu-blocks"
+    assert reason in refusal(hybrid("qwen3_5"), flag)
+    assert reason in inspection(hybrid("qwen3_5"), flag, status=1)
 
 
 def test_a_recurrent_model_cannot_draft(hybrid):
@@ -77,7 +76,8 @@ def test_a_recurrent_model_cannot_draft(hybrid):
 
 def test_inspect_counts_the_requests_that_the_states_allow(hybrid):
     flags = "--num-gpu-blocks-override", 45, "--max-num-seqs", 8, "--no-enable-prefix-caching"
-    assert "so at most 3 run at once" in inspection(hybrid("qwen3_5"), *flags)
+    # A state takes 16 of the blocks.
+    assert "so at most 2 run at once" in inspection(hybrid("qwen3_5"), *flags)
 
 
 def test_the_27b_in_fp8_fits_48_gib(tmp_path):

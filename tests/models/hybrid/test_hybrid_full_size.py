@@ -122,7 +122,9 @@ def lazy_model(config, dtype):
         weights = {}
         for name, parameter in module.named_parameters():
             values = drawn(f"{prefixes[module]}.{name}", parameter.shape)
-            weights[name] = (rounded(values, BLOCK) if is_quantized(values.shape) else values).to(dtype)
+            weights[name] = (rounded(values, BLOCK) if is_quantized(values.shape) else values).to(
+                dtype
+            )
         module.load_state_dict(weights, assign=True)
 
     def free(module, *_):

@@ -190,7 +190,7 @@ class ChunkPreparation {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       const int row = 2 * lane() + i;
-      const RowGates gates = RowGates::of<T>(params_.args, inputs.head, raw[i]);
+      const RowGates gates = HeadGates(params_.args, inputs.head).of<T>(raw[i]);
       const bool is_faulty = isnan(gates.beta + gates.log2_decay);
       if (is_faulty) report(member, row);
       const bool counts = row < chunk_.rows() && !is_faulty;
@@ -300,8 +300,8 @@ class ChunkPreparation {
   int square_row_;
 };
 
-template <typename T, int kResident>
-__global__ void __launch_bounds__(kThreads, kResident)
+template <typename T>
+__global__ void __launch_bounds__(kThreads, kResidentBlocks)
     prepare_chunks(const __grid_constant__ DeltaParams params) {
   __shared__ __align__(128) PreparationMemory memory;
   release_successor();
@@ -325,10 +325,7 @@ void launch_chunk_preparation(const Queue& queue, const DeltaParams& params, int
   const unsigned blocks =
       most_chunks({params.args.step.rows, most_spans}) * params.args.shape.key_heads;
   with_element(params.args.qkvz.type, [&]<typename T>() {
-    launch(queue,
-           queue.tuning->get("tmp_a", 0) ? delta::prepare_chunks<T, 3>
-                                         : delta::prepare_chunks<T, delta::kResidentBlocks>,
-           {blocks, delta::kThreads}, params);
+    launch(queue, delta::prepare_chunks<T>, {blocks, delta::kThreads}, params);
   });
 }
 

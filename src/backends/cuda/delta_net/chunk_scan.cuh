@@ -17,13 +17,14 @@
 //
 // `Products` is the tensor cores' part. multiply<kSummed>(sums, left, tile, first_step,
 // accumulates) may return before the sums are ready, and wait<kPending>() waits for all but so many
-// calls.
+// calls. With kHasHelpers, a second set of threads loads the tiles and finishes the output.
 
 #include <algorithm>
 
 #include "backends/cuda/delta_net/chunk_tiles.cuh"
 #include "backends/cuda/plans/attention_plan.h"
 #include "backends/cuda/ptx/dependent_launch.cuh"
+#include "backends/cuda/ptx/hopper.cuh"
 
 namespace sailfin::cuda::delta {
 
@@ -45,8 +46,15 @@ struct ScanMemory {
   std::byte outputs[2][kTileBytes];
 };
 
-template <typename T, typename Products>
+enum class Role { kMultiplier, kHelper, kBoth };
+
+template <typename Products>
+inline constexpr int kScanThreads = Products::kHasHelpers ? 2 * kMatrixThreads : kMatrixThreads;
+
+template <typename T, typename Products, Role kRole>
 class HeadScan {
+  static constexpr bool kMultiplies = kRole != Role::kHelper;
+  static constexpr bool kHelps = kRole != Role::kMultiplier;
   static constexpr int kStages = Products::kStages;
   using Memory = ScanMemory<kStages>;
   using Stage = typename Memory::Stage;
@@ -69,40 +77,52 @@ class HeadScan {
 
   __device__ __forceinline__ void run() {
     wait_for_predecessor();
+    if constexpr (kHelps) {
 #pragma unroll 1
-    for (int index = 0; index < kStages - 1; ++index) fetch(index);
-    if (span_.source == kNoState) {
-      fill(matrix_, 0);
-    } else {
-      HeadState(params_, span_.own, inputs_.head).load(matrix_);
+      for (int index = 0; index < kStages - 1; ++index) fetch(index);
+    }
+    if constexpr (kMultiplies) {
+      if (span_.source == kNoState) {
+        fill(matrix_, 0);
+      } else {
+        HeadState(params_, span_.own, inputs_.head).load(matrix_, warp());
+      }
     }
     ChunkRange before;
     int index = 0;
 #pragma unroll 1
     for (; before.end < span_.rows; ++index) {
       if constexpr (kStages == 1) {
-        __syncthreads();
+        sync();
         fetch(index);
       }
-      wait_for_copies<std::max(kStages - 2, 0)>();
-      Products::publish_copies();
-      __syncthreads();
+      if constexpr (kHelps) {
+        wait_for_copies<std::max(kStages - 2, 0)>();
+        Products::publish_copies();
+      }
+      sync();
       const ChunkRange chunk = cuts_.chunk(index);
-      take_chunk(index, chunk, before);
-      if (chunk.end == cuts_.snapshot()) save(span_.snapshot, chunk.end);
+      if constexpr (kMultiplies) {
+        take_chunk(index, chunk, before);
+        if (chunk.end == cuts_.snapshot()) save(span_.snapshot, chunk.end);
+      } else {
+        help(index, chunk, before);
+      }
       before = chunk;
     }
-    __syncthreads();
-    store_output(index - 1, before);
-    save(span_.own, span_.rows);
+    sync();
+    if constexpr (kHelps) store_output(index - 1, before);
+    if constexpr (kMultiplies) save(span_.own, span_.rows);
     wait_for_copies<0>();
-    __syncthreads();
+    sync();
   }
 
  private:
+  static __device__ void sync() { sync_named(1, kScanThreads<Products>); }
+  static __device__ int own_thread() { return threadIdx.x % kMatrixThreads; }
   static __device__ int own_vector() { return threadIdx.x % kPartVectors; }
   static __device__ int own_row(int pass) {
-    return threadIdx.x / kPartVectors + pass * kRowsAtOnce;
+    return own_thread() / kPartVectors + pass * kRowsAtOnce;
   }
   static __device__ int own_offset(int pass) {
     return Tile::offset(own_row(0), own_vector()) + pass * kRowsAtOnce * Tile::kTokenBytes;
@@ -132,7 +152,7 @@ class HeadScan {
       copy(stage.mixes, &mixes[skipped * kPartVectors]);
     }
     const int decayed = threadIdx.x % kChunkRows;
-    copy_async_if(threadIdx.x < kChunkRows, shared_address(&stage.decays[decayed]),
+    copy_async_if(own_thread() < kChunkRows, shared_address(&stage.decays[decayed]),
                   scratch_row<ChunkScratch::kDecayRowBytes>(params_, params_.decays, inputs_.head,
                                                             first + decayed),
                   decayed < chunk.rows());
@@ -161,12 +181,7 @@ class HeadScan {
     Products::template multiply<Summed::kColumns>(changes, matrix, keys, 0, false);
     Products::template multiply<Summed::kColumns>(output, matrix, shared_address(stage.queries), 0,
                                                   false);
-    // It always has. Without the branch, the compiler would wait for the products first.
-    if (chunk.rows() > 0) {
-      if constexpr (kStages > 1) fetch(index + kStages - 1);
-      store_output(index + 1, before);
-      fetch_gates(chunk);
-    }
+    if constexpr (kHelps) help(index, chunk, before);
 
     Products::template wait<0>();
     pin_registers(changes);
@@ -215,6 +230,12 @@ class HeadScan {
     pin_registers(matrix_);
   }
 
+  __device__ __forceinline__ void help(int index, ChunkRange chunk, ChunkRange before) {
+    if constexpr (kStages > 1) fetch(index + kStages - 1);
+    store_output(index + 1, before);
+    fetch_gates(chunk);
+  }
+
   __device__ __forceinline__ void fetch_gates(ChunkRange chunk) {
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
@@ -246,7 +267,7 @@ class HeadScan {
   /// After so many rows of the span.
   __device__ __forceinline__ void save(std::int32_t name, int rows) const {
     const HeadState target(params_, name, inputs_.head);
-    target.store(matrix_, position_ + rows);
+    target.store(matrix_, warp(), position_ + rows);
     if (threadIdx.x >= kTailRows * kLogRowVectors) return;
     const int row = rows - kTailRows + threadIdx.x / kLogRowVectors;
     const int vector = threadIdx.x % kLogRowVectors;
@@ -274,21 +295,34 @@ class HeadScan {
   HeadMatrix matrix_;
 };
 
-template <typename T, typename Products>
-__global__ void __launch_bounds__(kMatrixThreads, 1)
-    scan_chunks(const __grid_constant__ DeltaParams params) {
+template <typename T, typename Products, Role kRole>
+__device__ __forceinline__ void scan_heads(const DeltaParams& params) {
   extern __shared__ __align__(1024) std::byte scan_shared[];
   auto& memory = *reinterpret_cast<ScanMemory<Products::kStages>*>(scan_shared);
-  release_successor();
   const StatePlan plan(params.args.plan);
   const int heads = params.args.shape.value_heads;
   for (int round = 0;; ++round) {
     const int item = dealt_item(round, blockIdx.x, gridDim.x);
     if (item >= plan.header.chunked_spans * heads) break;
     const StateSpan span = plan.spans[item / heads];
-    HeadScan<T, Products>(params, memory, span, item % heads).run();
+    HeadScan<T, Products, kRole>(params, memory, span, item % heads).run();
   }
   if (blockIdx.x == 0) wait_for_predecessor();
+}
+
+template <typename T, typename Products>
+__global__ void __launch_bounds__(kScanThreads<Products>, 1)
+    scan_chunks(const __grid_constant__ DeltaParams params) {
+  release_successor();
+  if constexpr (!Products::kHasHelpers) {
+    scan_heads<T, Products, Role::kBoth>(params);
+  } else if (uniform_warp_index() < kMatrixWarps) {
+    grow_registers<192>();
+    scan_heads<T, Products, Role::kMultiplier>(params);
+  } else {
+    shrink_registers<64>();
+    scan_heads<T, Products, Role::kHelper>(params);
+  }
 }
 
 template <template <typename> typename Products>
@@ -296,7 +330,7 @@ void launch_scan(const Queue& queue, const DeltaParams& params) {
   const unsigned blocks = queue.gpu.multiprocessors;
   with_element(params.args.qkvz.type, [&]<typename T>() {
     launch(queue, scan_chunks<T, Products<T>>,
-           {blocks, kMatrixThreads, sizeof(ScanMemory<Products<T>::kStages>)}, params);
+           {blocks, kScanThreads<Products<T>>, sizeof(ScanMemory<Products<T>::kStages>)}, params);
   });
 }
 

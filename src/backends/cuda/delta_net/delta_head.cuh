@@ -2,15 +2,16 @@
 
 // What the kernels of Gated DeltaNet share: where a head's inputs and state lie, and its gates.
 //
-// Eight warps hold a head's matrix transposed, as the sums of a tensor core (ptx/wgmma.cuh): warp w
+// A warp holds a band of a head's matrix transposed, as the sums of a tensor core (ptx/wgmma.cuh): band w
 // has value dims 16 w to 16 w + 15 as its rows, and the key dims are the columns. In a state it
-// lies as [warp][four sums][lane], so it moves between registers and memory in whole vectors.
+// lies as [band][four sums][lane], so it moves between registers and memory in whole vectors.
 
 #include <cstddef>
 #include <cstdint>
 
 #include "backends/cuda/delta_net/delta_net.h"
 #include "backends/cuda/ptx/ampere.cuh"
+#include "backends/cuda/ptx/hopper.cuh"
 
 namespace sailfin::cuda::delta {
 
@@ -90,8 +91,8 @@ class HeadState {
     return *reinterpret_cast<uint4*>(log_at(DeltaNetLayout::kHeaderBytes + vector * 16));
   }
 
-  __device__ __forceinline__ void load(HeadMatrix& matrix) const {
-    for_each_vector([&](int i, const float4* vector) {
+  __device__ __forceinline__ void load(HeadMatrix& matrix, int band) const {
+    for_each_vector(band, [&](int i, const float4* vector) {
       const float4 four = __ldcs(vector);
       matrix[i] = four.x;
       matrix[i + 1] = four.y;
@@ -100,16 +101,25 @@ class HeadState {
     });
   }
 
-  __device__ __forceinline__ void store(const HeadMatrix& matrix, int tokens) const {
-    for_each_vector([&](int i, float4* vector) {
+  __device__ __forceinline__ void store(const HeadMatrix& matrix, int band, int tokens) const {
+    for_each_vector(band, [&](int i, float4* vector) {
       __stcs(vector, float4{matrix[i], matrix[i + 1], matrix[i + 2], matrix[i + 3]});
     });
     if (threadIdx.x == 0) length() = tokens;
   }
 
-  static constexpr int kRunBytes = StateMemory::kAlignment;
+  /// Into L2, by one warp.
+  __device__ __forceinline__ void prefetch([[maybe_unused]] int band) const {
+#if __CUDA_ARCH__ >= 900
+    if (lane() < kRuns) prefetch_to_l2(matrix_at((band * kRuns + lane()) * kRunBytes), kRunBytes);
+#endif
+  }
 
  private:
+  static constexpr int kRunBytes = StateMemory::kAlignment;
+  /// Of a band.
+  static constexpr int kRuns = sizeof(HeadMatrix) * kWarpSize / kRunBytes;
+
   /// StateMemory::at, in a quarter of the instructions.
   __device__ std::byte* at(std::uint32_t offset) const {
     const StateMemory& memory = params_.args.states;
@@ -122,13 +132,12 @@ class HeadState {
   }
 
   template <typename Visit>
-  __device__ __forceinline__ void for_each_vector(const Visit& visit) const {
+  __device__ __forceinline__ void for_each_vector(int band, const Visit& visit) const {
     constexpr int kRunVectors = kRunBytes / sizeof(float4) / kWarpSize;
-    constexpr int kRuns = sizeof(HeadMatrix) / sizeof(float4) / kRunVectors;
     float4* runs[kRuns];
 #pragma unroll
     for (int run = 0; run < kRuns; ++run) {
-      runs[run] = reinterpret_cast<float4*>(matrix_at((warp() * kRuns + run) * kRunBytes)) + lane();
+      runs[run] = reinterpret_cast<float4*>(matrix_at((band * kRuns + run) * kRunBytes)) + lane();
     }
 #pragma unroll
     for (int i = 0; i < kRuns * kRunVectors; ++i) {
@@ -159,17 +168,26 @@ __device__ __forceinline__ float unit_factor(float squares) {
 }
 
 struct RowGates {
-  template <typename T>
-  static __device__ __forceinline__ RowGates of(const DeltaNetArgs& args, int head,
-                                                std::uint32_t b_and_a) {
-    const float2 raw = unpack<T>(b_and_a);
-    const float step = raw.y + args.dt_bias[head];
-    const float softplus = fmaxf(step, 0) + log1pf(fast_exp2(-fabsf(step) * kLog2E));
-    return {fast_sigmoid(raw.x), -fast_exp2(args.a_log[head] * kLog2E) * softplus * kLog2E};
-  }
-
   float beta;
   float log2_decay;
+};
+
+class HeadGates {
+ public:
+  __device__ HeadGates(const DeltaNetArgs& args, int head)
+      : a_log_(args.a_log[head]), dt_bias_(args.dt_bias[head]) {}
+
+  template <typename T>
+  __device__ __forceinline__ RowGates of(std::uint32_t b_and_a) const {
+    const float2 raw = unpack<T>(b_and_a);
+    const float step = raw.y + dt_bias_;
+    const float softplus = fmaxf(step, 0) + log1pf(fast_exp2(-fabsf(step) * kLog2E));
+    return {fast_sigmoid(raw.x), -fast_exp2(a_log_ * kLog2E) * softplus * kLog2E};
+  }
+
+ private:
+  float a_log_;
+  float dt_bias_;
 };
 
 /// Of the norm of a head's output, given the sum of its squares. Queries lack their division by

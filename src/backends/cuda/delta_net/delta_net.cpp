@@ -30,9 +30,8 @@ void launch_delta_net(const Queue& queue, const DeltaNetArgs& args, int most_spa
   params.keys = scratch.data();
   params.mixes = scratch.data() + offsets.mixes;
   params.decays = scratch.data() + offsets.decays;
-  if (queue.tuning->get("tmp_skip", 0) != 1) launch_chunk_preparation(queue, params, most_spans);
-  if (queue.tuning->get("tmp_skip", 0) != 2)
-    (queue.gpu.has.wgmma ? launch_hopper_scan : launch_portable_scan)(queue, params);
+  launch_chunk_preparation(queue, params, most_spans);
+  (queue.gpu.has.wgmma ? launch_hopper_scan : launch_portable_scan)(queue, params);
 }
 
 }  // namespace sailfin::cuda

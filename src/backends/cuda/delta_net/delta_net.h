@@ -33,7 +33,6 @@ struct DeltaParams {
         layout(args.shape, args.qkvz.type),
         group(args.shape.value_heads / args.shape.key_heads),
         by_group(group),
-        by_heads(args.shape.value_heads),
         by_planes(args.states.planes) {}
 
   DeltaNetArgs args;
@@ -41,7 +40,6 @@ struct DeltaParams {
   /// The value heads of a key head.
   int group;
   Divisor by_group;
-  Divisor by_heads;
   Divisor by_planes;
   // The arrays of ChunkScratch.
   std::byte* keys = nullptr;

@@ -10,6 +10,7 @@ namespace {
 template <typename T>
 struct WarpgroupProducts {
   static constexpr int kStages = 3;
+  static constexpr bool kHasHelpers = true;
 
   static __device__ __forceinline__ void publish_copies() { fence_async_proxy(); }
 

@@ -9,6 +9,7 @@ namespace {
 template <typename T>
 struct WarpProducts {
   static constexpr int kStages = 1;
+  static constexpr bool kHasHelpers = false;
 
   static __device__ __forceinline__ void publish_copies() {}
 

@@ -15,7 +15,15 @@ class ScaleWindow {
                     std::int64_t{params.boxes}),
         last_box_(params.boxes - 1),
         ahead_(first_box + threadIdx.x % kWarpSize),
-        next_(load()) {}
+        next_(load()) {
+    // With one tile of tokens, this is where the block goes next.
+    const int rows_on = gridDim.y * params.plan.pair * params.plan.tile_rows;
+    if (warp_row + rows_on < params.product.output.rows) {
+      const float2* later = scales_ + rows_on / kStripRows * std::int64_t{params.boxes};
+      prefetch_to_l1(later + min(ahead_, last_box_));
+      prefetch_to_l1(later + min(ahead_ + kWarpSize, last_box_));
+    }
+  }
 
   __device__ __forceinline__ float2 take() {
     if (taken_ % kWarpSize == 0) {
@@ -41,11 +49,9 @@ class ScaleWindow {
 /// Keeps the sums in units of the latest box's scales, which it returns. That needs no second set
 /// of sums, and while one warpgroup converts its own, the other has the tensor cores.
 template <int kSums>
-__device__ __forceinline__ float2 multiply_blocks(StageReader& reader, const TileCorner& corner,
-                                                  int warp_row, float (&sums)[kSums]) {
+__device__ __forceinline__ float2 multiply_blocks(StageReader& reader, ScaleWindow window,
+                                                  float (&sums)[kSums]) {
   const BlockSchedule& schedule = reader.schedule;
-  ScaleWindow window(reader.params, corner, warp_row,
-                     schedule.first_depth * reader.params.plan.boxes);
   float2 unit = {};
   float2 next = window.take();
   float2 ratio = {};
@@ -72,6 +78,56 @@ __device__ __forceinline__ float2 multiply_blocks(StageReader& reader, const Til
   return unit;
 }
 
+/// The products of a narrow tile are too short to wait for one by one. So several boxes are under
+/// way at once, each with sums of its own.
+template <int kSums>
+__device__ __forceinline__ void multiply_blocks_at_once(StageReader& reader, ScaleWindow window,
+                                                        float (&sums)[kSums]) {
+  constexpr int kAtOnce = overlapped_boxes(2 * kSums);
+  const BlockSchedule& schedule = reader.schedule;
+  const GemmParams& params = reader.params;
+  const int end = min(schedule.end_depth * params.plan.boxes, params.boxes);
+  int depth = schedule.first_depth;
+  int left_in_stage = 0;
+  std::uint64_t weight = 0;
+  std::uint64_t input = 0;
+#pragma unroll 1
+  for (int box = depth * params.plan.boxes; box < end; box += kAtOnce) {
+    float parts[kAtOnce][kSums];
+    int ended_stages[kAtOnce];
+    float2 scales[kAtOnce];
+    // Past the end the last box repeats: the compiler would wait for products under a condition.
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      if (left_in_stage > 0) {
+        weight = advance_operand(weight, params.weight_box_bytes);
+        input = advance_operand(input, 2 * kSums * kBoxRowBytes);
+      } else if (depth < schedule.end_depth) {
+        weight = describe_operand(reader.weight() + reader.strip / 4 * kGroupRows * kBoxRowBytes,
+                                  kSwizzleAtomBytes);
+        input = describe_operand(reader.input(), kSwizzleAtomBytes);
+        left_in_stage = schedule.boxes_at(depth++);
+        reader.wait();
+      }
+      issue_box<Fp8>(parts[i], weight, input, false);
+      ended_stages[i] = --left_in_stage == 0 ? reader.advance() : kNoStage;
+    }
+#pragma unroll
+    for (float2& scale : scales) scale = window.take();
+    wait_for_products<0>();
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      pin_registers(parts[i]);
+      reader.release(ended_stages[i]);
+      if (box + i >= end) break;
+#pragma unroll
+      for (int j = 0; j < kSums; ++j) {
+        sums[j] = fmaf(parts[i][j], j % 4 < 2 ? scales[i].x : scales[i].y, sums[j]);
+      }
+    }
+  }
+}
+
 template <typename T>
 struct Fp8Multiplier {
   static constexpr Operands kOperands = Operands::kFp8;
@@ -83,15 +139,27 @@ struct Fp8Multiplier {
     const int lane = threadIdx.x % kWarpSize;
     const float* token_scales = product.token_scales + corner.token;
     const int tokens = corner.tokens();
-    wait_for_predecessor();
-    if (8 * lane < tokens) prefetch_to_l1(token_scales + std::int64_t{8} * lane);
+    const GemmPlan& plan = reader.params.plan;
+    // The weight's scales are on their way by then.
+    const auto await_input = [&] {
+      wait_for_predecessor();
+      if (8 * lane < tokens) prefetch_to_l1(token_scales + std::int64_t{8} * lane);
+    };
 
     clear_sums(sums);
-    float2 rows;
-    if (reader.params.plan.operands == Operands::kFp8Blocks) {
-      rows = multiply_blocks(reader, corner, warp_row, sums);
+    float2 rows = {1, 1};
+    if (plan.operands == Operands::kFp8Blocks) {
+      const ScaleWindow window(reader.params, corner, warp_row,
+                               reader.schedule.first_depth * plan.boxes);
+      await_input();
+      if (overlapped_boxes(2 * kSums) > 1 && plan.overlaps_boxes) {
+        multiply_blocks_at_once(reader, window, sums);
+      } else {
+        rows = multiply_blocks(reader, window, sums);
+      }
     } else {
       rows = load_row_scales(scales_of(product, corner), warp_row, product.output.rows);
+      await_input();
       multiply_in_place<Fp8>(reader, corner, sums);
     }
     float own[ceil_div(2 * kSums, kWarpSize)];

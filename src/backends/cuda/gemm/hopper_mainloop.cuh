@@ -76,11 +76,20 @@ __device__ __forceinline__ void compute_tiles(const BlockSchedule& schedule,
   });
 }
 
+/// The narrowest FP8 tile keeps to 80 registers, so that a block of Gated DeltaNet fits beside it.
+constexpr bool spares_registers(Operands operands, int tile_tokens) {
+  return is_fp8(operands) && tile_tokens == 16;
+}
+
+constexpr unsigned most_threads(Operands operands, int tile_tokens) {
+  if (spares_registers(operands, tile_tokens)) return 3 * kWarpgroupSize;
+  return gemm_threads(operands, tile_tokens, most_warpgroups(operands, tile_tokens), true);
+}
+
 template <typename T, int kTokens, typename Multiplier>
-__global__ void __launch_bounds__(gemm_threads(Multiplier::kOperands, kTokens,
-                                               most_warpgroups(Multiplier::kOperands, kTokens),
-                                               true),
-                                  1) hopper_gemm(const __grid_constant__ GemmParams params) {
+__global__ void __launch_bounds__(most_threads(Multiplier::kOperands, kTokens),
+                                  spares_registers(Multiplier::kOperands, kTokens) ? 2 : 1)
+    hopper_gemm(const __grid_constant__ GemmParams params) {
   constexpr Operands kOperands = Multiplier::kOperands;
   extern __shared__ __align__(kSwizzleAtomBytes) std::byte gemm_shared[];
   const GemmPlan& plan = params.plan;

@@ -1,4 +1,4 @@
-// One block for each float32 output, on the ordinary cores. A ring and a split would take twice as
+// One block for each output, on the ordinary cores. A ring and a split would take twice as
 // long to start and to end.
 
 #include "backends/cuda/gemm/thin_gemm.h"
@@ -39,13 +39,19 @@ __global__ void __launch_bounds__(kMaxThreads) thin_gemm(const __grid_constant__
   }
   sum = sum_block(sum);
   if (threadIdx.x > 0) return;
-  static_cast<float*>(product.output.data)[blockIdx.y * product.output.width + blockIdx.x] = sum;
+  const std::int64_t place = blockIdx.y * product.output.width + blockIdx.x;
+  if (product.output.kind == OutputKind::kFloat32) {
+    static_cast<float*>(product.output.data)[place] = sum;
+  } else {
+    static_cast<T*>(product.output.data)[place] = T(sum);
+  }
 }
 
 }  // namespace
 
 bool is_thin(const Product& product) {
-  return product.operands == Operands::kDense && product.output.kind == OutputKind::kFloat32 &&
+  return product.operands == Operands::kDense && product.output.kind != OutputKind::kSwiGlu &&
+         product.output.bias == nullptr &&
          product.output.width * product.output.tokens <= kMostOutputs &&
          product.weight.columns <= std::int64_t{kMaxThreads} * kVectors * kVectorSize;
 }

@@ -62,6 +62,11 @@ constexpr int most_warpgroups(Operands operands, int tile_tokens) {
 /// Products with narrower tiles end too soon to gain by it.
 SAILFIN_HOST_DEVICE constexpr bool can_claim_tiles(int tile_tokens) { return tile_tokens >= 128; }
 
+/// For GemmPlan::overlaps_boxes. Each takes a set of sums.
+SAILFIN_HOST_DEVICE constexpr int overlapped_boxes(int tile_tokens) {
+  return tile_tokens <= 32 ? 4 : (tile_tokens <= 64 ? 2 : 1);
+}
+
 /// Wider tiles are faster with a sorted copy. FP8 inputs are sorted as they are rounded.
 constexpr bool can_gather(Operands operands, int tile_tokens) {
   return !is_fp8(operands) && tile_tokens <= (operands == Operands::kMixed ? 16 : 128);
@@ -148,6 +153,8 @@ struct GemmPlan {
   /// Whether teams claim their tiles from a counter as they go, so that one that starts late holds
   /// up nobody. Otherwise they take turns.
   bool claims_tiles = false;
+  /// For kFp8Blocks: whether several boxes are multiplied at once. That changes the rounding.
+  bool overlaps_boxes = false;
 
   /// In one slice.
   constexpr int groups() const { return ceil_div(tile_rows, kGroupRows); }

@@ -26,15 +26,14 @@ constexpr auto kNames = std::to_array<std::string_view>({
     "gemm_band",       // GemmPlan::band
     "gemm_lead",       // GemmPlan::lead
     "gemm_claims",     // GemmPlan::claims_tiles
+    "gemm_overlap",    // GemmPlan::overlaps_boxes
     "moe_gather",      // GroupedShape::gathers
     "decode_split",    // Cuts every sequence into this many pieces.
     "decode_blocks",   // DecodeGrid::blocks
     "decode_warps",    // DecodeGrid::warps
     "span_queries",    // Decodes with more queries go to the prefill kernel.
-    "delta_prefetch",  // 0: the recurrence does not prefetch its next state.
-    "tmp_a",
-    "tmp_b",
-    "tmp_skip",
+    "delta_prefetch",  // 0: the recurrence does not prefetch its next band.
+    "delta_warps",  // Of a block of the recurrence: 2, 4 or 8.
     "sparse_units",      // The most units of a Slice.
     "sparse_item",       // SparsePlanner::item_tokens
     "sparse_merge",      // SparsePlanner::merged_heads

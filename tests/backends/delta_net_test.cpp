@@ -91,6 +91,24 @@ TEST_P(DeltaNetTest, GivesTheSameBitsHoweverTheTextIsCut) {
   for (const int longest : {6, 20, 90}) EXPECT_TRUE(walk(runner, 200, 6, longest) == whole);
 }
 
+TEST_P(DeltaNetTest, GivesTheSameBitsWithAnyNumberOfWarps) {
+  if (bench().takes_any_shape()) GTEST_SKIP() << "it has no warps";
+  constexpr int kRows = 4;
+  DeltaNetRunner runner(bench(), random(), shape(kRows, 1, 2), 120, 120);
+  also_tune("deterministic=1");
+  const std::vector<float> whole = runner.run_and_check({{0, 0, 120}}).values;
+  for (const std::string warps : {"delta_warps=2", "delta_warps=4"}) {
+    also_tune(warps + ",deterministic=1");
+    EXPECT_TRUE(walk(runner, 120, kRows, kRows) == whole) << warps;
+    also_tune(warps);
+    walk(runner, 120, kRows, 50);
+    for (int position = 0; position < 24; position += 3) {
+      runner.run_and_check({{0, position, position + kRows, DeltaSpan::kOwn, 1, 16, position + 3}});
+    }
+    runner.run_and_check({{2, 16, 17, 1}, {3, 16, 56, 1}});
+  }
+}
+
 TEST_P(DeltaNetTest, SnapshotsAPrefillAnywhere) {
   DeltaNetRunner runner(bench(), random(), shape(1, 1, 2), 220, 160);
   for (const int position : {21, 22, 23, 48, 84, 85, 169, 170}) {

@@ -77,7 +77,8 @@ CudaWorkspace& workspace_of(const Context& context) {
 Queue queue_of(const Context& context) {
   const CudaWorkspace& workspace = workspace_of(context);
   return {static_cast<CudaStream*>(context.stream)->handle(),
-          workspace.gpu.within(context.sm_budget), &workspace.tuning, context.is_contended};
+          workspace.gpu.within(context.sm_budget), &workspace.tuning, context.is_contended,
+          context.has_early_successor};
 }
 
 class CudaOps final : public Ops {

@@ -15,6 +15,7 @@ struct Queue {
   const Tuning* tuning = nullptr;
   /// As in Context.
   bool is_contended = false;
+  bool has_early_successor = false;
 };
 
 struct Grid {

@@ -186,7 +186,10 @@ void DeltaNet::mix(MicroBatch& batch) const {
     args.ba = batch.rows_of(ba_);
     batch.ops.linear(batch.context, {batch.input, ba_proj_, args.ba});
   }
-  batch.ops.linear(batch.context, {batch.input, qkvz_proj_, args.qkvz});
+  // The states can load while this runs.
+  Context context = batch.context;
+  context.has_early_successor = true;
+  batch.ops.linear(context, {batch.input, qkvz_proj_, args.qkvz});
   args.step = batch.part.step();
   args.plan = batch.part.state_plan;
   args.states = batch.args.caches[cache_].state;

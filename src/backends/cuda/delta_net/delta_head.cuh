@@ -2,9 +2,9 @@
 
 // What the kernels of Gated DeltaNet share: where a head's inputs and state lie, and its gates.
 //
-// A warp holds a band of a head's matrix transposed, as the sums of a tensor core (ptx/wgmma.cuh): band w
-// has value dims 16 w to 16 w + 15 as its rows, and the key dims are the columns. In a state it
-// lies as [band][four sums][lane], so it moves between registers and memory in whole vectors.
+// A warp holds a band of a head's matrix transposed, as the sums of a tensor core (ptx/wgmma.cuh).
+// Band w has value dims 16 w to 16 w + 15 as its rows, and the key dims are the columns. In a state
+// it lies as [band][four sums][lane], so it moves between registers and memory in whole vectors.
 
 #include <cstddef>
 #include <cstdint>

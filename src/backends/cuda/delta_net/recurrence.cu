@@ -6,8 +6,8 @@
 //   3. A warp norms and gates the output of each row.
 //
 // With few spans a block has a warp for each band. With many it has fewer, which take the bands in
-// turn, so that more heads share a multiprocessor and hide each other's waits. All rows are then one
-// batch.
+// turn, so that more heads share a multiprocessor and hide each other's waits. All rows are then
+// one batch.
 //
 // The logged rows that the matrix is behind come first, through the same code, so the way in which
 // a text is cut changes no bit. They need nothing of this step, so a block that holds the whole
@@ -80,7 +80,8 @@ class HeadRecurrence {
 
   __device__ __forceinline__ void load() {
     if (span_.source == kNoState) {
-      for (int i = threadIdx.x; i < kTailRows * kLogRowVectors; i += blockDim.x) window_vector(i) = {};
+      for (int i = threadIdx.x; i < kTailRows * kLogRowVectors; i += blockDim.x)
+        window_vector(i) = {};
     } else {
       length_ = source().length();
       fetch_log(0, kTailRows + DeltaNetLayout::kLeastLoggedRows);
@@ -214,7 +215,8 @@ class HeadRecurrence {
       uint4* const target = part < kParts ? &window_row(position)[vector]
                                           : &rows_[position - batch.begin].z[vector % kPartVectors];
       copy_async(shared_address(target), channels, true);
-      if (position + kBatchRows < end) prefetch_to_l1(channels + kBatchRows * params_.args.qkvz.columns);
+      if (position + kBatchRows < end)
+        prefetch_to_l1(channels + kBatchRows * params_.args.qkvz.columns);
     }
     commit_copies();
     if (const int position = batch.first_new + threadIdx.x; position < batch.end) {
@@ -281,7 +283,8 @@ class HeadRecurrence {
     for (int at = batch.begin; at < batch.end + (is_last ? 1 : 0); ++at) {
       // One copy of the code saves either state.
 #pragma unroll 1
-      for (bool is_own = at == saves.own, is_snapshot = at == saves.snapshot; is_own || is_snapshot;) {
+      for (bool is_own = at == saves.own, is_snapshot = at == saves.snapshot;
+           is_own || is_snapshot;) {
         save(is_own ? span_.own : span_.snapshot, band, at);
         (is_own ? is_own : is_snapshot) = false;
       }
@@ -392,9 +395,12 @@ void launch_recurrence(const Queue& queue, const DeltaParams& params, int most_s
   const bool is_one_batch =
       most_rows <= kLongestBatch && !(step.has_prefill && queue.tuning->is_deterministic());
   // A step with drafts has fewer spans than rows.
-  const int decodes = step.has_prefill ? most_spans : std::min(most_spans, ceil_div(step.rows, std::max(step.decode_rows, 1)));
+  const int decodes =
+      step.has_prefill ? most_spans
+                       : std::min(most_spans, ceil_div(step.rows, std::max(step.decode_rows, 1)));
   int warps = kMatrixWarps;
-  while (warps > kFewestWarps && decodes * heads * warps > kResidentWarps * queue.gpu.multiprocessors) {
+  while (warps > kFewestWarps &&
+         decodes * heads * warps > kResidentWarps * queue.gpu.multiprocessors) {
     warps /= 2;
   }
   warps = is_one_batch ? queue.tuning->get("delta_warps", warps) : kMatrixWarps;

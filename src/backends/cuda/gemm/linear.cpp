@@ -30,6 +30,7 @@ Linear::Linear(const Gpu& gpu) {
 
 bool Linear::run_on_hopper(const Queue& queue, const Product& product, GemmShape shape) {
   shape.is_contended = queue.is_contended;
+  shape.has_early_successor = queue.has_early_successor;
   const auto [entry, is_new] = plans_.try_emplace({shape, queue.gpu.multiprocessors});
   std::optional<GemmPlan>& plan = entry->second;
   if (is_new) plan = plan_gemm(queue.gpu, *queue.tuning, shape);

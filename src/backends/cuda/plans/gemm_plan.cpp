@@ -20,6 +20,9 @@ constexpr int kSmallestStageBytes = 23 * 1024;
 /// With fewer tokens, a pair saves less than its synchronization costs.
 constexpr int kFewestPairedTokens = 16;
 constexpr int kWidestBand = 8;
+/// The ring of a narrow tile is deep enough without the room for a block of an early successor.
+constexpr int kMostSharingTokens = 16;
+constexpr int kSuccessorBytes = 37 * 1024;
 
 /// The narrowest tile that covers the tokens in as few steps as one of `widest` does.
 int even_tile_tokens(const GemmShape& shape, int widest) {
@@ -104,6 +107,11 @@ class Search {
  private:
   bool is_mixed() const { return shape_.operands == Operands::kMixed; }
 
+  int usual_room() const {
+    const bool shares = shape_.has_early_successor && shape_.tokens <= kMostSharingTokens;
+    return kMaxSharedBytes - (shares ? kSuccessorBytes : 0);
+  }
+
   std::vector<int> choices(std::string_view name, const std::vector<int>& all) const {
     const int forced = tuned(name, 0);
     return forced > 0 ? std::vector{forced} : all;
@@ -183,7 +191,7 @@ class Search {
       choices("gemm_pair", {1, shape_.tokens < kFewestPairedTokens ? 1 : 2});
   const int forced_meeting_ = tuned("gemm_meet", -1);
   const int forced_boxes_ = tuned("gemm_boxes", 0);
-  const int room_ = std::min(tuned("gemm_kib", kMaxSharedBytes / 1024) * 1024, kMaxSharedBytes);
+  const int room_ = std::min(tuned("gemm_kib", usual_room() / 1024) * 1024, kMaxSharedBytes);
   const bool may_add_atomically_ = is_mixed() && shape_.is_additive && tuned("atomic", 0) != 0;
   double least_ = 0;
   std::optional<GemmPlan> best_;

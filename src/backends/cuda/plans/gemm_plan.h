@@ -104,6 +104,7 @@ struct GemmShape {
   GroupedShape grouped;
   /// As in Context.
   bool is_contended = false;
+  bool has_early_successor = false;
 
   constexpr bool is_grouped() const { return grouped.tile_tokens > 0; }
   auto operator<=>(const GemmShape&) const = default;

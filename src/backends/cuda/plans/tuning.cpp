@@ -11,29 +11,29 @@ namespace sailfin::cuda {
 namespace {
 
 constexpr auto kNames = std::to_array<std::string_view>({
-    "portable",        // Only the kernels that Ampere has.
-    "deterministic",   // What --deterministic sets.
-    "cublas",          // 1: cuBLASLt for every product; 0: for none.
-    "atomic",          // Allows Meeting::kAtomic.
-    "gemm_rows",       // GemmPlan::tile_rows
-    "gemm_tokens",     // GemmPlan::tile_tokens
-    "gemm_split",      // GemmPlan::split
-    "gemm_meet",       // GemmPlan::meeting
-    "gemm_slices",     // GemmPlan::slices
-    "gemm_kib",        // The shared memory that a block may take.
-    "gemm_pair",       // GemmPlan::pair
-    "gemm_boxes",      // GemmPlan::boxes
-    "gemm_band",       // GemmPlan::band
-    "gemm_lead",       // GemmPlan::lead
-    "gemm_claims",     // GemmPlan::claims_tiles
-    "gemm_overlap",    // GemmPlan::overlaps_boxes
-    "moe_gather",      // GroupedShape::gathers
-    "decode_split",    // Cuts every sequence into this many pieces.
-    "decode_blocks",   // DecodeGrid::blocks
-    "decode_warps",    // DecodeGrid::warps
-    "span_queries",    // Decodes with more queries go to the prefill kernel.
-    "delta_prefetch",  // 0: the recurrence does not prefetch its next band.
-    "delta_warps",  // Of a block of the recurrence: 2, 4 or 8.
+    "portable",          // Only the kernels that Ampere has.
+    "deterministic",     // What --deterministic sets.
+    "cublas",            // 1: cuBLASLt for every product; 0: for none.
+    "atomic",            // Allows Meeting::kAtomic.
+    "gemm_rows",         // GemmPlan::tile_rows
+    "gemm_tokens",       // GemmPlan::tile_tokens
+    "gemm_split",        // GemmPlan::split
+    "gemm_meet",         // GemmPlan::meeting
+    "gemm_slices",       // GemmPlan::slices
+    "gemm_kib",          // The shared memory that a block may take.
+    "gemm_pair",         // GemmPlan::pair
+    "gemm_boxes",        // GemmPlan::boxes
+    "gemm_band",         // GemmPlan::band
+    "gemm_lead",         // GemmPlan::lead
+    "gemm_claims",       // GemmPlan::claims_tiles
+    "gemm_overlap",      // GemmPlan::overlaps_boxes
+    "moe_gather",        // GroupedShape::gathers
+    "decode_split",      // Cuts every sequence into this many pieces.
+    "decode_blocks",     // DecodeGrid::blocks
+    "decode_warps",      // DecodeGrid::warps
+    "span_queries",      // Decodes with more queries go to the prefill kernel.
+    "delta_prefetch",    // 0: the recurrence does not prefetch its next band.
+    "delta_warps",       // Of a block of the recurrence: 2, 4 or 8.
     "sparse_units",      // The most units of a Slice.
     "sparse_item",       // SparsePlanner::item_tokens
     "sparse_merge",      // SparsePlanner::merged_heads

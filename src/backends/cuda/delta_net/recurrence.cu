@@ -363,7 +363,7 @@ class HeadRecurrence {
   HeadMatrix matrix_;
 };
 
-/// The grid is [spans][heads].
+/// A block has one head, of every so many spans.
 template <typename T>
 __global__ void __launch_bounds__(kMatrixThreads, kResidentWarps / kMatrixWarps)
     recurrence(const __grid_constant__ RecurrenceParams params) {
@@ -372,14 +372,15 @@ __global__ void __launch_bounds__(kMatrixThreads, kResidentWarps / kMatrixWarps)
   // The first half of the step may still be writing a state.
   if (params.args.step.follows_prefill) wait_for_predecessor();
   const StatePlan plan(params.args.plan);
-  if (const int index = blockIdx.y; index < plan.header.spans) {
+#pragma unroll 1
+  for (int index = blockIdx.y; index < plan.header.spans; index += gridDim.y) {
     const StateSpan span = plan.spans[index];
     const bool is_chunked = index < plan.header.chunked_spans;
-    if (!is_chunked || span.source != kNoState) {
-      HeadRecurrence<T> head(params, recurrence_shared, span, blockIdx.x);
-      head.load();
-      head.run(is_chunked ? 0 : span.rows);
-    }
+    if (is_chunked && span.source == kNoState) continue;
+    HeadRecurrence<T> head(params, recurrence_shared, span, blockIdx.x);
+    head.load();
+    head.run(is_chunked ? 0 : span.rows);
+    __syncthreads();
   }
   if (blockIdx.x + blockIdx.y == 0) wait_for_predecessor();
 }
@@ -394,15 +395,13 @@ void launch_recurrence(const Queue& queue, const DeltaParams& params, int most_s
   const int most_rows = params.layout.logged_rows + step.decode_rows;
   const bool is_one_batch =
       most_rows <= kLongestBatch && !(step.has_prefill && queue.tuning->is_deterministic());
-  // A step with drafts has fewer spans than rows.
-  const int decodes =
-      step.has_prefill ? most_spans
-                       : std::min(most_spans, ceil_div(step.rows, std::max(step.decode_rows, 1)));
+  // The scalars of a step with a prefill say nothing of its spans, so it gets two waves of blocks.
+  const int resident_warps = kResidentWarps * queue.gpu.multiprocessors;
+  const int spans =
+      std::min(most_spans, step.has_prefill ? ceil_div(2 * resident_warps, kFewestWarps * heads)
+                                            : ceil_div(step.rows, std::max(step.decode_rows, 1)));
   int warps = kMatrixWarps;
-  while (warps > kFewestWarps &&
-         decodes * heads * warps > kResidentWarps * queue.gpu.multiprocessors) {
-    warps /= 2;
-  }
+  while (warps > kFewestWarps && spans * heads * warps > resident_warps) warps /= 2;
   warps = is_one_batch ? queue.tuning->get("delta_warps", warps) : kMatrixWarps;
   const int batch_rows = is_one_batch ? most_rows : kBatchRows;
   const int window_rows = is_one_batch ? kTailRows + most_rows : kRingRows;
@@ -411,7 +410,7 @@ void launch_recurrence(const Queue& queue, const DeltaParams& params, int most_s
       .threads = static_cast<unsigned>(warps * kWarpSize),
       .shared_bytes = static_cast<unsigned>(sizeof(HeadWeights) + batch_rows * sizeof(BatchRow) +
                                             window_rows * sizeof(WindowRow)),
-      .layers = static_cast<unsigned>(most_spans)};
+      .layers = static_cast<unsigned>(spans)};
   const bool prefetches = queue.tuning->get("delta_prefetch", queue.gpu.has.bulk_copies) != 0;
   with_element(params.args.qkvz.type, [&]<typename T>() {
     launch(queue, recurrence<T>, grid,

@@ -56,7 +56,9 @@ def crowded(server, prompts, copies=3):
     return [[reply.result()[0] for reply in copy] for copy in replies]
 
 
-def check(folder, *flags, prompts=None, length=MAX_LENGTH, env=None, scores_alike=True):
+def check(
+    folder, *flags, prompts=None, length=MAX_LENGTH, env=None, scores_alike=True, preempts=True
+):
     """Returns sequences that were served with their prompts' logprobs."""
     prompts = prompts or random_prompts(0, LENGTHS, VOCAB_SIZE)
     with serve(folder, "--deterministic", *flags, length=length, env=env) as server:
@@ -78,7 +80,7 @@ def check(folder, *flags, prompts=None, length=MAX_LENGTH, env=None, scores_alik
         sampling = SAMPLINGS[(len(prompts) - 1) % 3]
         copies, _ = complete(server, [prompts[-1]] * 32, NEW_TOKENS, echo=False, **sampling)
         assert copies == [wanted[-1]] * 32
-        assert server.info()["preemptions"] > 0
+        assert server.info()["preemptions"] > 0 or not preempts
     return echoed
 
 
@@ -150,7 +152,14 @@ def test_sparse_attention_and_a_shared_expert(tmp_path, layout):
 @pytest.mark.parametrize("name", ["qwen3_5", "qwen3_next"])
 def test_a_recurrent_state(tmp_path, name):
     folder = write_checkpoint(HYBRIDS[name], tmp_path)
-    check(folder, "--num-gpu-blocks-override", 100)
+    pool = "--num-gpu-blocks-override", 100
+    # Short replies fit into what the states leave over of the pool.
+    check(folder, *pool, preempts=False)
+    with serve(folder, "--deterministic", *pool) as server:
+        reply = functools.partial(complete, server, echo=False, **SAMPLINGS[1])
+        prompts = random_prompts(1, [20] * 4, VOCAB_SIZE)
+        assert reply(prompts, 400)[0] == [reply([prompt], 400)[0][0] for prompt in prompts]
+        assert server.info()["preemptions"] > 0
 
 
 def test_without_the_flag_requests_without_a_seed_differ(model):

@@ -67,10 +67,11 @@ void serve(const EngineOptions& options, const Json& wish) {
         std::visit([&](const auto& args) { printer.see(context, args); }, op);
       });
 
+  // Each token is the toss of a coin, so that some drafts pass whatever the weights are.
   Request request = {
       .prompt = wish["prompt"].get<std::vector<TokenId>>(),
-      .sampling = {.temperature = 1, .seed = 1, .max_tokens = 40, .ignore_eos = true}};
-  for (const TokenId token : wish["favoured"]) request.sampling.logit_bias[token] = 100;
+      .sampling = {.temperature = 1000, .seed = 1, .max_tokens = 40, .ignore_eos = true}};
+  request.sampling.allowed_token_ids = wish["favoured"].get<std::vector<TokenId>>();
   std::vector<TokenId> reply;
   std::promise<void> done;
   {

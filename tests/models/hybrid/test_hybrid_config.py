@@ -65,7 +65,7 @@ def test_ranks_that_do_not_divide_the_key_heads(hybrid):
 def test_a_pool_that_holds_no_state(hybrid):
     flag, reason = "--num-gpu-blocks-override=4", "of its recurrent state; raise --num-gpu-blocks"
     assert reason in refusal(hybrid("qwen3_5"), flag)
-    assert reason in inspection(hybrid("qwen3_5"), flag, status=1)
+    assert reason in inspection(hybrid("qwen3_5"), flag, status=3)
 
 
 def test_a_recurrent_model_cannot_draft(hybrid):

@@ -12,8 +12,8 @@ from support.parity import Reference, complete, random_prompts
 from support.server import DEVICE
 
 EXACT = () if DEVICE == "cpu" else ("--deterministic",)
-# Many drafts are right then, and many are wrong.
-FEW_TOKENS = {"logit_bias": dict.fromkeys(map(str, FAVOURED), 100), "temperature": 20}
+# Each token is the toss of a coin, so many drafts are right and many are wrong.
+FEW_TOKENS = {"allowed_token_ids": FAVOURED, "temperature": 1000}
 
 
 def drafting(method):

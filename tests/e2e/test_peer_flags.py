@@ -67,6 +67,7 @@ def test_a_flag_takes_a_value_if_the_peers_does(flags, known, treatment, end):
         """--model-loader-extra-config '{"enable_multithread_load": true}'""",
         "--kv_cache_dtype fp8 --attn-prefill-chunk-size 4096 --dp-load-balance round_robin "
         """--additional-config '{"online_quant_config": {"global_quant_config": "ptpc_fp8"}}'""",
+        "--no-headless --additional-config.enable_cpu_binding true",
     ],
 )
 def test_a_launch_line_gets_as_far_as_the_model(line):
@@ -83,6 +84,7 @@ def test_a_launch_line_gets_as_far_as_the_model(line):
         "--additional-config.mystery 1",
         "--structured-outputs-config.disable_any_whitespace true",
         "--data-parallel-size-local 1 -dp 2",
+        "--headless",
     ],
 )
 def test_what_would_change_the_result_is_refused_by_name(line):

@@ -30,7 +30,9 @@ class Host(Server):
         # NCCL refuses two ranks on one GPU, unless it takes them for different machines.
         apart = {"NCCL_HOSTID": f"host-{number}", "NCCL_SOCKET_IFNAME": "lo"}
         env = (apart if DEVICE == "cuda" else {}) | (env or {})
-        super().__init__(*arguments, "--node-rank", number, env=env)
+        # vLLM's launch lines have this flag, and SGLang's do not.
+        headless = ["--headless"] if number == 1 else []
+        super().__init__(*arguments, "--node-rank", number, *headless, env=env)
         self.number = number
         self._namespace: Namespace | None = None
 

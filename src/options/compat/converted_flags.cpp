@@ -212,6 +212,13 @@ void check_local_dp_size(EngineOptions& options, const std::string& value) {
       size);
 }
 
+void check_headless(EngineOptions& options, const std::string& value) {
+  if (options.node_rank > 0 || value == "false") return;
+  fail(
+      "--headless is not supported on node 0, which takes the requests; span nodes with --nnodes, "
+      "--node-rank and --master-addr");
+}
+
 /// A platform's plug-in may give any key a meaning, so an unknown one is refused.
 void convert_additional_config(EngineOptions& options, const std::string& value) {
   const JsonField config =
@@ -219,8 +226,8 @@ void convert_additional_config(EngineOptions& options, const std::string& value)
   for (const auto& [key, field] : config.members()) {
     if (key == "online_quant_config") {
       take_online_config(options, field);
-    } else if (key.starts_with("gdn_") || key.starts_with("kda_")) {
-      log_info("{} in --additional-config changes nothing: Sailfin has its own kernels", key);
+    } else if (key.starts_with("gdn_") || key.starts_with("kda_") || key == "enable_cpu_binding") {
+      log_info("{} in --additional-config changes nothing: it only tunes another engine", key);
     } else {
       fail("{} in --additional-config is not supported; leave it out", key);
     }
@@ -257,6 +264,7 @@ struct Row {
   const char* help;
   std::vector<std::string> choices = {};
   bool outlasts_that = false;
+  Foreign::Takes takes = Foreign::Takes::kValue;
 };
 
 }  // namespace
@@ -285,8 +293,8 @@ std::vector<Flag> converted_engine_flags(EngineOptions& options) {
        {},
        convert_additional_config,
        "",
-       "Sets --online-quant-config from that key. Choices of kernels are ignored, and other keys "
-       "refused."},
+       "Sets --online-quant-config from that key. Choices of kernels and cores are ignored, and "
+       "other keys refused."},
       {"model-loader-extra-config",
        {},
        convert_loader_config,
@@ -343,6 +351,11 @@ std::vector<Flag> converted_engine_flags(EngineOptions& options) {
        check_local_dp_size,
        "",
        "Must be --data-parallel-size divided by --nnodes."},
+      {.name = "headless",
+       .conversion = check_headless,
+       .stands_for = "",
+       .help = "Needs a --node-rank above 0, since only node 0 takes requests.",
+       .takes = Foreign::Takes::kNothing},
       {"attn-dp-size",
        {"attention-data-parallel-size"},
        convert_attention_dp_size,
@@ -361,7 +374,7 @@ std::vector<Flag> converted_engine_flags(EngineOptions& options) {
   flags.reserve(rows.size());
   for (const Row& row : rows) {
     flags.push_back({.name = row.name,
-                     .target = Foreign{Foreign::Treatment::kConverted, Foreign::Takes::kValue},
+                     .target = Foreign{Foreign::Treatment::kConverted, row.takes},
                      .help = row.help,
                      .aliases = row.aliases,
                      .choices = row.choices,

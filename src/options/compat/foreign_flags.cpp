@@ -240,7 +240,7 @@ std::vector<Flag> foreign_engine_flags() {
        "prefill-context-parallel-size|-pcp=1 attn-cp-size|attention-context-parallel-size=1 "
        "enable-prefill-cp enable-kv-cache-sharding enable-dsa-cache-layer-split"},
       {kRefused, "Sailfin spans nodes with --nnodes, --node-rank and --master-addr",
-       "headless data-parallel-address|-dpa= "
+       "data-parallel-address|-dpa= "
        "data-parallel-start-rank|-dpr=0 data-parallel-rank|-dpn= data-parallel-hybrid-lb|-dph "
        "data-parallel-external-lb|-dpe data-parallel-multi-port-external-lb|-dpm "
        "headless-client-handshake-address= gated-launch-port="},

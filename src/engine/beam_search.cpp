@@ -90,7 +90,7 @@ class Search : public std::enable_shared_from_this<Search> {
   void add_candidates(int parent, const std::vector<Logprob>& likeliest) {
     const Beam before = parent == kPrompt ? Beam() : history_[parent];
     const std::span listed = std::span(likeliest).first(request_->beams->logprobs.value_or(0));
-    for (const Logprob& next : std::span(likeliest).first(2 * request_->choices)) {
+    for (const Logprob& next : std::span(likeliest).first(std::size_t{2} * request_->choices)) {
       candidates_.push_back({.parent = parent,
                              .newest = {next, {listed.begin(), listed.end()}},
                              .logprob = before.logprob + next.logprob,

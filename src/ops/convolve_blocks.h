@@ -27,7 +27,7 @@ SAILFIN_HOST_DEVICE inline void convolve_value(const ConvolveBlocksArgs& args, i
   const std::int64_t index = std::int64_t{row} * width + column;
   const T* const deltas = args.deltas.row<T>(row) + column / args.group_size;
   float sum = 0;
-  for (int tap = 0; tap < args.taps && tap <= row % args.block_rows; ++tap) {
+  for (std::int64_t tap = 0; tap < args.taps && tap <= row % args.block_rows; ++tap) {
     const auto delta = static_cast<float>(deltas[tap * (width / args.group_size)]);
     sum += (args.base[tap * width + column] + delta) *
            static_cast<float>(static_cast<const T*>(args.input.data)[index - tap * width]);

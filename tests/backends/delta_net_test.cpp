@@ -54,6 +54,7 @@ TEST_P(DeltaNetTest, PrefillsAtTheEdgesOfChunksAndGoesOn) {
   constexpr std::array kLengths = {2, 3, 17, 32, 33, 63, 64, 65, 128, 129, 200};
   DeltaNetRunner runner(bench(), random(), shape(), 245, 750);
   std::vector<DeltaSpan> spans;
+  spans.reserve(kLengths.size());
   for (const int length : kLengths) spans.push_back({static_cast<int>(spans.size()), 0, length});
   runner.run_and_check(spans);
   for (const int rows : {1, 40, 3, 1}) {

@@ -21,7 +21,8 @@ class DraftChoiceTest : public OpTest {
   /// Of the second row of each pair, with a bias and offsets. Coarse values make many ties.
   void check_top(int rows, int vocab_size, int count) {
     SCOPED_TRACE(::testing::Message() << count << " of " << rows << " x " << vocab_size);
-    const HostMatrix logits = random().matrix(2 * rows, vocab_size, DType::kBFloat16, 9);
+    const HostMatrix logits =
+        random().matrix(std::int64_t{2} * rows, vocab_size, DType::kBFloat16, 9);
     const HostMatrix bias = random().matrix(rows, vocab_size, DType::kBFloat16);
     Integers offsets(vocab_size);
     for (std::int32_t& offset : offsets) offset = random().integer(0, 5);

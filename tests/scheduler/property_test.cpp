@@ -318,7 +318,7 @@ class Simulation {
   void write_state(const std::vector<PageId>& pages, const Resumable& content) {
     for (const PageId page : pages) {
       states_.at(page) = content;
-      std::fill_n(&cache_.at(page * spec_.page_size()), spec_.page_size(), 0);
+      std::fill_n(&cache_.at(std::int64_t{page} * spec_.page_size()), spec_.page_size(), 0);
     }
   }
 

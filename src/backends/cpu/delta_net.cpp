@@ -15,6 +15,8 @@
 namespace sailfin::cpu {
 namespace {
 
+constexpr std::size_t floats_in(std::size_t bytes) { return bytes / sizeof(float); }
+
 /// A layer's part of one state.
 class State {
  public:
@@ -71,7 +73,7 @@ class HeadScan {
  public:
   /// Copies of the head's matrix and log, a row after the convolution, and what its query reads.
   static std::size_t scratch_floats(const DeltaNetShape& shape, const DeltaNetLayout& layout) {
-    return (layout.matrix_bytes + layout.log_bytes) / sizeof(float) +
+    return floats_in(layout.matrix_bytes + layout.log_bytes) +
            std::size_t{2} * (shape.key_dim + shape.value_dim);
   }
 
@@ -84,8 +86,8 @@ class HeadScan {
         span_(span),
         head_(head),
         matrix_(scratch),
-        log_(matrix_ + layout_.matrix_bytes / sizeof(float)),
-        convolved_(log_ + layout_.log_bytes / sizeof(float)),
+        log_(matrix_ + floats_in(layout_.matrix_bytes)),
+        convolved_(log_ + floats_in(layout_.log_bytes)),
         position_(args.step.positions[span.first_row]),
         length_(length) {
     const int key_column = head / (shape_.value_heads / shape_.key_heads) * shape_.key_dim;
@@ -133,7 +135,7 @@ class HeadScan {
               b[0],
               b[shape_.value_heads]};
     }
-    const float* const query = log_ + logged_at(position - length_) / sizeof(float);
+    const float* const query = log_ + floats_in(logged_at(position - length_));
     const float* const key = query + shape_.key_dim;
     const float* const value = key + shape_.key_dim;
     return {{query, key, value}, value[shape_.value_dim], value[shape_.value_dim + 1]};
@@ -239,7 +241,7 @@ void delta_net(const Processor& processor, Scratch& scratch, const DeltaNetArgs&
   lengths.reserve(spans.size());
   for (const StateSpan& span : spans) lengths.push_back(source_length(args, layout, span));
   const std::size_t own_floats =
-      round_up(HeadScan::scratch_floats(args.shape, layout), kCacheLine / sizeof(float));
+      round_up(HeadScan::scratch_floats(args.shape, layout), floats_in(kCacheLine));
   float* const floats = scratch.floats(own_floats * processor.pool.threads());
   const int heads = args.shape.value_heads;
   processor.pool.run(std::ssize(spans) * heads, [&](std::int64_t task, int thread) {

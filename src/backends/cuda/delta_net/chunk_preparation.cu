@@ -101,8 +101,9 @@ class ChunkPreparation {
 #pragma unroll
     for (int i = 0; i < kTailRows + kThreadRows; ++i) {
       const int row = first_row - kTailRows + i;
+      const int offset = i * stride;
       if (row < chunk_.rows() && (i >= kTailRows || chunk_.begin + row >= 0))
-        raw[i] = source[i * stride];
+        raw[i] = source[offset];
     }
     if (chunk_.begin + first_row < kTailRows && span_.source != kNoState) {
       const HeadState state(params_, span_.own, inputs.head);
@@ -151,8 +152,8 @@ class ChunkPreparation {
       const uint4 vector = zero_if(is_faulty, pack<T>(values));
       if (is_faulty) fault = min(fault, row);
       store_shared(tile + Tile::offset(row, own_vector()), vector);
-      store_global_if(row < chunk_.rows(), &target[row * (ChunkScratch::kKeyRowBytes / 16)],
-                      vector);
+      const int offset = row * (ChunkScratch::kKeyRowBytes / 16);
+      store_global_if(row < chunk_.rows(), &target[offset], vector);
     });
     report(kMostDeltaGroup, fault);
   }
@@ -168,8 +169,8 @@ class ChunkPreparation {
       bool is_finite = true;
       for (const float value : values.at) is_finite &= value <= kLargest;
       if (!is_finite) fault = min(fault, row);
-      store_global_if(row < chunk_.rows(), &target[row * stride],
-                      zero_if(!is_finite, pack<T>(values)));
+      const int offset = row * stride;
+      store_global_if(row < chunk_.rows(), &target[offset], zero_if(!is_finite, pack<T>(values)));
     });
     report(member, fault);
   }
@@ -204,8 +205,9 @@ class ChunkPreparation {
       if (lane() >= step) sum += earlier;
     }
     const float before = __shfl_up_sync(kAllLanes, sum, 1);
-    memory_.log2_decays[member][2 * lane()] = (lane() == 0 ? 0 : before) + logs[0];
-    memory_.log2_decays[member][2 * lane() + 1] = sum;
+    const int row = 2 * lane();
+    memory_.log2_decays[member][row] = (lane() == 0 ? 0 : before) + logs[0];
+    memory_.log2_decays[member][row + 1] = sum;
   }
 
   __device__ __forceinline__ void multiply_by_keys(Squares& key_products,
@@ -238,8 +240,9 @@ class ChunkPreparation {
     const float* const logs = memory_.log2_decays[member];
     const float* const betas = memory_.betas[member];
     const int fault = min(memory_.faults[member], memory_.faults[kMostDeltaGroup]);
-    const ChunkInverse inverse(memory_.keys + member % 2 * ChunkInverse::kBytes,
-                               memory_.diagonals[warp()], square_row_);
+    const int inverse_offset = member % 2 * ChunkInverse::kBytes;
+    const ChunkInverse inverse(memory_.keys + inverse_offset, memory_.diagonals[warp()],
+                               square_row_);
     const int upper_row = recomputed(16 * square_row_ + row_of_sum(0));
     const int rows[] = {upper_row, upper_row + 8};
     const float row_logs[] = {logs[rows[0]], logs[rows[1]]};

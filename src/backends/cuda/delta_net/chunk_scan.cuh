@@ -73,7 +73,7 @@ class HeadScan {
         inputs_(params, head),
         position_(params.args.step.positions[span.first_row]),
         cuts_(span, position_),
-        scales_(load_floats(params.args.norm.scale + own_vector() * kVectorSize)) {}
+        scales_(load_floats(params.args.norm.scale + own_vector() * std::ptrdiff_t{kVectorSize})) {}
 
   __device__ __forceinline__ void run() {
     wait_for_predecessor();
@@ -146,10 +146,11 @@ class HeadScan {
                    static_cast<const uint4*>(source) + own_vector(), own_row(pass) < chunk.rows());
       };
       const int skipped = pass * kRowsAtOnce;
-      copy(stage.queries, &keys[2 * skipped * kPartVectors]);
-      copy(stage.keys, &keys[(2 * skipped + 1) * kPartVectors]);
+      const std::ptrdiff_t vectors = std::ptrdiff_t{skipped} * kPartVectors;
+      copy(stage.queries, &keys[2 * vectors]);
+      copy(stage.keys, &keys[2 * vectors + kPartVectors]);
       copy(stage.values, inputs_.output(row + skipped));
-      copy(stage.mixes, &mixes[skipped * kPartVectors]);
+      copy(stage.mixes, &mixes[vectors]);
     }
     const int decayed = threadIdx.x % kChunkRows;
     copy_async_if(own_thread() < kChunkRows, shared_address(&stage.decays[decayed]),
@@ -223,7 +224,7 @@ class HeadScan {
 #pragma unroll
     for (int step = 0; step < kChunkSquares; ++step) {
       Operand square;
-      pack_weights<T>(&output[8 * step], square);
+      pack_weights<T>(&output[std::size_t{8} * step], square);
       Products::store_transposed(memory_.outputs[index % 2], step, square);
     }
     Products::template wait<0>();

@@ -141,7 +141,8 @@ class HeadState {
     }
 #pragma unroll
     for (int i = 0; i < kRuns * kRunVectors; ++i) {
-      visit(4 * i, &runs[i / kRunVectors][i % kRunVectors * kWarpSize]);
+      const int vector = i % kRunVectors * kWarpSize;
+      visit(4 * i, &runs[i / kRunVectors][vector]);
     }
   }
 

@@ -20,7 +20,8 @@ class Divisor {
   explicit Divisor(std::uint32_t divisor) : factor_(ceil_div(1U << 31, divisor)) {}
 
   SAILFIN_HOST_DEVICE int into(std::uint32_t dividend) const {
-    return static_cast<int>(std::uint64_t{2 * dividend} * factor_ >> 32);
+    const std::uint32_t doubled = 2 * dividend;
+    return static_cast<int>(std::uint64_t{doubled} * factor_ >> 32);
   }
 
  private:

@@ -317,7 +317,8 @@ class HeadRecurrence {
   __device__ __forceinline__ void apply_delta_rule(int band, BatchRow& row, bool has_output) {
     const float beta = row.beta;
     const float decay = row.decay;
-    float* const values = reinterpret_cast<float*>(row.parts[kValue]) + 16 * band + lane() / 4;
+    const int value_dim = 16 * band + lane() / 4;
+    float* const values = reinterpret_cast<float*>(row.parts[kValue]) + value_dim;
     const float2 known = look_up(row.parts[kKey]);
     const float changes[] = {beta * fmaf(-decay, known.x, values[0]),
                              beta * fmaf(-decay, known.y, values[8])};
@@ -328,7 +329,7 @@ class HeadRecurrence {
     });
     if (!has_output) return;
     const float2 output = look_up(row.parts[kQuery]);
-    if (lane() % 4 < 2) values[8 * (lane() % 4)] = lane() % 4 == 0 ? output.x : output.y;
+    if (lane() % 4 < 2) values[lane() % 4 == 0 ? 0 : 8] = lane() % 4 == 0 ? output.x : output.y;
   }
 
   __device__ __forceinline__ void store_output(int position, const BatchRow& row) const {

@@ -246,8 +246,9 @@ __global__ void __launch_bounds__(kSamplerThreads) sample(const SampleParams par
   int token = settings.scored_token;
   const bool reports_processed = kIsProcessed && settings.top_logprobs >= 0;
   const bool chooses = token < 0 || reports_processed;
-  const Ranked* const leaders =
-      params.scratch.leaders == nullptr ? nullptr : params.scratch.leaders + index * kLeaders;
+  const Ranked* const leaders = params.scratch.leaders == nullptr
+                                    ? nullptr
+                                    : params.scratch.leaders + std::size_t{index} * kLeaders;
   // The leaders have seen the mask, and a greedy row reads nothing else.
   const bool leaders_suffice = leaders != nullptr && settings.temperature == 0 &&
                                !reports_processed && !settings.has_penalties() &&

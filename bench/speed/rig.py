@@ -274,8 +274,8 @@ class Rig:
         if engine == OURS:
             command = [self._program("sailfin"), "serve", *self._engine_flags(model), *LOAD_LIMITS]
         else:
-            command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server"]
-            command = [*command, "--model", self._folder(model), *model.flags]
+            command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve"]
+            command = [*command, self._folder(model), *model.flags]
             command = [*command, *VLLM_FLAGS, *LOAD_LIMITS, *self.settings.vllm_flags]
         command = [*command, *self._speculation_flags(engine, model.drafter)]
         environment = VLLM_ENVIRONMENT if engine == VLLM else {}

@@ -22,7 +22,7 @@ SLOW = f"--shape {TINY},vocab=1000000"
 FAKE_VLLM = """
 import os, sys
 foreign = {"--skip-tokenizer-init", "--disable-log-stats", "--disable-uvicorn-access-log"}
-flags = [word for word in sys.argv[1:] if word not in foreign]
+flags = [word for word in sys.argv[2:] if word not in foreign]
 own = ["--device", "cpu", "--speculative-config", "none"]
 os.execv(os.environ["SAILFIN"], ["sailfin", "serve", *own, *flags])
 """
@@ -43,10 +43,10 @@ class Script:
         (folder / "vllm/scalar_type.py").write_text("class scalar_types: uint4b8 = 0")
 
     def install_vllm(self, source):
-        package = self.folder / "vllm/entrypoints/openai"
+        package = self.folder / "vllm/entrypoints/cli"
         package.mkdir(parents=True, exist_ok=True)
         (self.folder / "vllm/__init__.py").touch()
-        (package / "api_server.py").write_text(source)
+        (package / "main.py").write_text(source)
 
     def start(self, words, fault=""):
         command = [sys.executable, ROOT / "bench/rows.py", "--device", "cpu", "--shape", TINY]

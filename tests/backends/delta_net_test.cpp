@@ -95,13 +95,21 @@ TEST_P(DeltaNetTest, GivesTheSameBitsHoweverTheTextIsCut) {
 TEST_P(DeltaNetTest, GivesTheSameBitsWithAnyNumberOfWarps) {
   if (bench().takes_any_shape()) GTEST_SKIP() << "it has no warps";
   constexpr int kRows = 4;
-  DeltaNetRunner runner(bench(), random(), shape(kRows, 1, 2), 120, 120);
-  also_tune("deterministic=1");
-  const std::vector<float> whole = runner.run_and_check({{0, 0, 120}}).values;
   for (const std::string warps : {"delta_warps=2", "delta_warps=4"}) {
     also_tune(warps + ",deterministic=1");
+    DeltaNetRunner runner(bench(), random(), shape(kRows, 1, 2), 120, 120);
+    // A deterministic prefill has all the warps, whatever the tuning.
+    const std::vector<float> whole = runner.run_and_check({{0, 0, 120}}).values;
     EXPECT_TRUE(walk(runner, 120, kRows, kRows) == whole) << warps;
+  }
+}
+
+TEST_P(DeltaNetTest, PrefillsAndSnapshotsWithFewWarps) {
+  if (bench().takes_any_shape()) GTEST_SKIP() << "it has no warps";
+  constexpr int kRows = 4;
+  for (const std::string warps : {"delta_warps=2", "delta_warps=4"}) {
     also_tune(warps);
+    DeltaNetRunner runner(bench(), random(), shape(kRows, 1, 2), 120, 120);
     walk(runner, 120, kRows, 50);
     for (int position = 0; position < 24; position += 3) {
       runner.run_and_check({{0, position, position + kRows, DeltaSpan::kOwn, 1, 16, position + 3}});

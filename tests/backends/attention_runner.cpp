@@ -14,6 +14,9 @@ constexpr double kReferenceBudget = 4e6;
 /// get seven deviations.
 constexpr double kSpread = 4;
 
+/// A softmax gives zero for a weight below exp(-64), to keep subnormal numbers out of its products.
+constexpr double kLeastWeight = 1.61e-28;
+
 int first_visible(const AttentionShape& shape, int position) {
   return shape.window > 0 ? std::max(position - shape.window + 1, 0) : 0;
 }
@@ -178,12 +181,14 @@ std::vector<Expected> AttentionRunner::expected_head(int row, int sequence, int 
 
   std::vector<double> sums(head_dim);
   std::vector<double> squares(head_dim);
+  std::vector<double> flushed(head_dim);
   for (int key = 0; key < count; ++key) {
     const float* value = cache_.values(sequence).row(positions[key]) + offset;
     for (int i = 0; i < head_dim; ++i) {
       const double term = softmax.weights[key] * value[i];
       sums[i] += term;
       squares[i] += term * term;
+      if (softmax.weights[key] < kLeastWeight) flushed[i] += std::abs(term);
     }
   }
   // A back end may round the weights to the activations' type, and sum them before or after.
@@ -194,7 +199,7 @@ std::vector<Expected> AttentionRunner::expected_head(int row, int sequence, int 
     const double spread =
         weight_error * std::sqrt(squares[i]) + smallest_step(type) * std::sqrt(count);
     expected[i] = {sums[i], kSpread * spread + weight_error * std::abs(sums[i]) +
-                                rounding_error(type, sums[i])};
+                                rounding_error(type, sums[i]) + flushed[i]};
     if (!options_.is_gated) continue;
     const double gate = 1 / (1 + std::exp(-double{gates_.row(row)[head * head_dim + i]}));
     expected[i] = {sums[i] * gate,

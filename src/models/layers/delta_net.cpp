@@ -58,14 +58,17 @@ class Share {
     return request;
   }
 
+  /// With few heads, its rows repeat until they are aligned. Nothing reads the copies.
   WeightRequest ba() const {
-    const std::string name = module_ + ".in_proj_ba";
-    return {.name = name,
-            .modules = is_packed_ ? std::vector{packed(name, {ratio(), ratio()})}
-                                  : std::vector{plain(module_ + ".in_proj_b", ratio()),
-                                                plain(module_ + ".in_proj_a", ratio())},
-            .role = WeightRole::kRouter,
-            .columns = hidden_};
+    WeightRequest request = {
+        .name = module_ + ".in_proj_ba", .role = WeightRole::kRouter, .columns = hidden_};
+    const std::vector modules = is_packed_ ? std::vector{packed(request.name, {ratio(), ratio()})}
+                                           : std::vector{plain(module_ + ".in_proj_b", ratio()),
+                                                         plain(module_ + ".in_proj_a", ratio())};
+    do {
+      std::ranges::copy(modules, std::back_inserter(request.modules));
+    } while (request.kept_rows() % kRowAlignment != 0);
+    return request;
   }
 
   WeightRequest output() const {
@@ -159,8 +162,7 @@ void DeltaNet::add_input_projections(Builder& builder, const Share& share) {
   WeightRequest qkvz = share.qkvz();
   const WeightRequest ba = share.ba();
   const std::int64_t width = qkvz.kept_rows();
-  if ((width + ba.kept_rows()) % kRowAlignment == 0 && !builder.is_quantized(qkvz) &&
-      !builder.is_quantized(ba)) {
+  if (!builder.is_quantized(qkvz) && !builder.is_quantized(ba)) {
     std::ranges::copy(ba.modules, std::back_inserter(qkvz.modules));
     args_.first_ba_column = static_cast<std::int32_t>(width);
   } else {

@@ -41,6 +41,8 @@ void DraftPolicy::learn(Acceptance& acceptance, int drafts, int accepted) {
 }
 
 int DraftPolicy::choose(Acceptance& acceptance, const Situation& now) const {
+  // Even without a match: where the host runs ahead, the next step may have one.
+  if (!settings_.asked.adapts) return std::max(most_for(now.batch), 0);
   double prior = kModelChance;
   if (!drafter_) {
     const Speculation& asked = settings_.asked;
@@ -49,7 +51,6 @@ int DraftPolicy::choose(Acceptance& acceptance, const Situation& now) const {
     acceptance.kind = match >= std::min(kLongMatch, *asked.most_match) ? 1 : 0;
     prior = acceptance.kind == 1 ? kLongMatchChance : kShortMatchChance;
   }
-  if (!settings_.asked.adapts) return std::max(most_for(now.batch), 0);
   const Acceptance::Record& record = acceptance.records.at(acceptance.kind);
   const double believed = kPriorTrials * record.belief;
   const double chance = (record.accepted + prior * believed) / (record.tried + believed);

@@ -83,13 +83,14 @@ TEST(DraftPolicy, ObeysTheLimitsOfTheConfig) {
   }
 }
 
-TEST(DraftPolicy, IgnoresFailuresIfItIsNotToAdapt) {
+TEST(DraftPolicy, IgnoresFailuresAndMatchesIfItIsNotToAdapt) {
   const DraftPolicy policy = lookup_for(llama(), R"({"enable_adaptive_verification": false})");
   Acceptance acceptance;
   for (int step = 0; step < 100; ++step) {
     ASSERT_EQ(policy.choose(acceptance, {1, kLength, kLongMatch}), 7);
     DraftPolicy::learn(acceptance, 7, 0);
   }
+  EXPECT_EQ(first_choice(policy, 1, 0), 7);
 }
 
 TEST(DraftPolicy, PinnedAcceptanceHasTheMeanThatWasAskedFor) {

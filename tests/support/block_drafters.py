@@ -15,7 +15,8 @@ from support.packages import package_wheel
 
 BLOCK = {"block_size": 6, "mask_token_id": 999}
 LAYERS = {**SHARED_SETTINGS, **heads(4, 2, 64), **rope("default", 3e4), "num_hidden_layers": 3}
-SELECTOR = {"conv_kernel_size": 3, "conv_group_size": 8, "selector_rank": 16, "selector_top_k": 4}
+# A GPU needs the 2 x taps x groups deltas of a row to be a multiple of 8.
+SELECTOR = {"conv_kernel_size": 4, "conv_group_size": 8, "selector_rank": 16, "selector_top_k": 4}
 
 
 def windows(size):

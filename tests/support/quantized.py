@@ -170,8 +170,11 @@ def round_fp8_inputs(model: torch.nn.Module, folder: Path) -> None:
     modules = {stored_name(model, name): module for name, module in model.named_modules()}
     for file in folder.glob("*.safetensors"):
         tensors = load_file(file)
-        for name in [name for name, tensor in tensors.items() if tensor.dtype == FP8]:
-            module = name.removesuffix(".weight")
+        for name, tensor in tensors.items():
+            module, _, kind = name.rpartition(".")
+            # NVFP4 has its scales in FP8.
+            if kind != "weight" or tensor.dtype != FP8:
+                continue
             hook = functools.partial(round_input, tensors.get(f"{module}.input_scale"))
             modules[module].register_forward_pre_hook(hook)
 

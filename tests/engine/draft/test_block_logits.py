@@ -1,6 +1,7 @@
 """What block drafters compute, against dflash and speculators."""
 
 import copy
+import functools
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ import torch
 from support.block_drafters import SELECTOR, SpeculatorsDrafter, ZLabDrafter, windows
 from support.checkpoints import MAX_LENGTH, edit_config, read_config
 from support.draft_probe import DTYPE, converted, draft, has_accepted, load, share_of_limit
+from support.parity import WideProducts
 
 TAPS = [1, 4, 9]
 OUTPUTS = {"target_layer_ids": [0, 3, 8, 5]}
@@ -17,11 +19,13 @@ WIDE_WINDOWS = windows(MAX_LENGTH)
 
 @torch.no_grad()
 def check(target, drafter, folder):
-    """Gives the logits' error as a share of its limit, and the share of drafts that differ."""
+    """Gives the logits' error as a share of its limit, and the shares of our drafts and of the
+    oracle's own in DTYPE that differ from the exact ones."""
     text, passes = draft(target, folder)
     assert has_accepted(passes)
     passes = passes[:4] + passes[4::3]
 
+    @functools.cache
     def run(dtype):
         model = load(target, dtype)
         states = model(torch.tensor([text]), output_hidden_states=True).hidden_states
@@ -31,15 +35,17 @@ def check(target, drafter, folder):
         return [torch.cat(parts) for parts in zip(*blocks, strict=True)]
 
     drafts = torch.tensor([token for each in passes for token in each["newest"][1:]])
-    differing = (run("float32")[1] != drafts).float().mean()
-    return share_of_limit(passes, lambda dtype: run(dtype)[0]), differing
+    exact = run("float32")[1]
+    with WideProducts():
+        differing = [(exact != each).float().mean() for each in (drafts, run(DTYPE)[1])]
+    return share_of_limit(passes, lambda dtype: run(dtype)[0]), *differing
 
 
 def assert_matches(target, drafter, folder):
-    error, differing = check(target, drafter, folder)
+    error, differing, oracle_differing = check(target, drafter, folder)
     assert error < 1
     # Rounding decides between drafts that are nearly as good.
-    assert differing <= (0 if DTYPE == "float32" else 0.1)
+    assert differing <= (0 if DTYPE == "float32" else max(0.1, oracle_differing))
 
 
 @pytest.mark.parametrize(
@@ -81,5 +87,5 @@ def test_a_tap_that_is_off_by_one_fails_the_check(model, tmp_path):
     drafter = ZLabDrafter(load(model("keen")), {}, OUTPUTS)
     keys = read_config(drafter.save(tmp_path))["dflash_config"]
     edit_config(tmp_path, {"dflash_config": keys | {"target_layer_ids": [0, 4, 8, 5]}})
-    error, _ = check(model("keen"), drafter, tmp_path)
+    error, *_ = check(model("keen"), drafter, tmp_path)
     assert error > 1

@@ -60,9 +60,10 @@ def test_copies_of_a_prompt_compute_it_once(served):
 
 
 def test_choices_share_a_prompt_but_no_state(served):
-    (prompt,) = random_prompts(5, [150], VOCAB_SIZE)
-    sequences, _ = complete(served.server, [prompt], 12, echo=False, n=3)
-    assert len({tuple(sequence.tokens) for sequence in sequences}) == 3
+    # A prompt scores one position, and a mean error needs several.
+    prompts = random_prompts(5, [150] * 8, VOCAB_SIZE)
+    sequences, _ = complete(served.server, prompts, 12, echo=False, n=3)
+    assert len({tuple(sequence.tokens) for sequence in sequences}) == 3 * len(prompts)
     served.reference.check(sequences)
 
 

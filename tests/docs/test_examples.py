@@ -43,6 +43,7 @@ NOT_RUN = {
     ("docs/parsers.md", "parser_bench"): "builds",
     ("docs/performance.md", "bench/rows.py --json"): "needs a GPU",
     ("docs/performance.md", "bench/rows.py V1"): "needs a GPU",
+    ("docs/performance.md", "bench/rows.py G"): "needs a GPU",
     ("docs/performance.md", "bench/cpu_rows.py"): "needs llama.cpp",
     ("docs/speculation.md", "eagle3"): "needs a gated model; tests/engine/draft has tiny heads",
     ("docs/tokenizers.md", "save_pretrained"): "is transformers' code, and rewrites the folder",

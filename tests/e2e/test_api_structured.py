@@ -132,7 +132,8 @@ def test_a_trigger_starts_its_structure(server, tokenizer):
 
 def test_sglangs_fields(server):
     for field, source in [
-        ("json_schema", json.dumps(DIGIT)),
+        # Zero could also be written as -0.
+        ("json_schema", json.dumps(DIGIT | {"minimum": 1})),
         ("regex", "[0-9]"),
         ("ebnf", "root ::= [0-9]"),
     ]:

@@ -195,8 +195,8 @@ void check_structured_config(EngineOptions& /*options*/, const std::string& valu
   constexpr const char* kFlag = "--structured-outputs-config";
   const JsonField config = JsonField::of_file(parse_json(value, kFlag), kFlag);
   for (const auto& [key, field] : config.members()) {
-    const bool is_off = !field.is_present() || field.json() == false ||
-                        (field.json().is_string() && field.json().get<std::string>().empty());
+    const bool is_off =
+        !field.is_present() || field.json() == false || (field.is_text() && field.text().empty());
     if (key == "backend" || is_off) continue;
     fail("{} in {} is not supported; leave it out{}", key, kFlag,
          key == "reasoning_parser" ? ", and give --reasoning-parser" : "");

@@ -26,9 +26,7 @@ def drafting(method):
 @pytest.mark.parametrize(("method", "env"), [("ngram", {}), ("mtp", RUN_AHEAD)], ids=str)
 def test_hits_and_preemption(with_mtp, method, env):
     folder = with_mtp("qwen3_5")
-    with serve(
-        folder, *drafting(method), blocks=80 if DTYPE == "float32" else 84, env=env
-    ) as server:
+    with serve(folder, *drafting(method), blocks=84, env=env) as server:
         first, _ = turn(server, [*FAVOURED, 5], 170, **FEW_TOKENS)
         follow_up, cached = turn(server, [*first.tokens, 1, 2], 20, **FEW_TOKENS)
         assert cached == 128

@@ -72,12 +72,21 @@ def write_config(model: Servable | Drafter, folder: Path) -> Path:
 
 
 @dataclass(frozen=True)
+class PrefixCache:
+    """A server's. Without `device_bytes` it takes the memory that the weights leave."""
+
+    device_bytes: int | None = None
+    host_bytes: int = 0
+
+
+@dataclass(frozen=True)
 class Model:
     shape: Shape
     precision: Precision = BF16
     family: Literal["llama", "qwen2", "mixtral", "qwen3_moe"] = "llama"
     experts: Experts | None = None
     drafter: Drafter | None = None
+    prefix_cache: PrefixCache | None = None
 
     @property
     def name(self) -> str:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 from speed.checkpoint import write_eagle_weights
 from speed.drafter import Drafter
 from speed.floors import Ceilings, Sequences, layer_gemm_costs
-from speed.model import Model, Servable, write_config
+from speed.model import Model, PrefixCache, Servable, write_config
 from speed.precision import BF16, Precision
 from speed.processes import BenchError, Command, Process, Worker
 from speed.results import OURS
@@ -21,10 +21,11 @@ from speed.shape import Shape
 VLLM = "vLLM"
 
 # Both engines take these.
-LOAD_LIMITS: Command = [
+STEP_LIMITS: Command = [
     *("--max-num-seqs", 512, "--max-num-batched-tokens", 8192),
-    *("--gpu-memory-utilization", 0.9, "--no-enable-prefix-caching"),
+    *("--gpu-memory-utilization", 0.9),
 ]
+LOAD_LIMITS: Command = [*STEP_LIMITS, "--no-enable-prefix-caching"]
 VLLM_FLAGS: Command = [
     *("--load-format", "dummy", "--skip-tokenizer-init"),
     *("--disable-log-stats", "--disable-uvicorn-access-log"),
@@ -59,6 +60,18 @@ class Settings:
     real_model: str
     # For each engine, what it adds to the speculative config of a drafter with weights.
     drafter_keys: dict[str, dict[str, Any]]
+
+
+def server_limits(engine: str, cache: PrefixCache | None) -> Command:
+    if not cache:
+        return LOAD_LIMITS
+    flags = [*STEP_LIMITS, "--enable-prefix-caching", "--enable-prompt-tokens-details"]
+    if cache.device_bytes:
+        flags += ["--kv-cache-memory-bytes", cache.device_bytes]
+    # Only ours has a host tier by default.
+    if cache.host_bytes or engine == OURS:
+        flags += ["--kv-offloading-size", f"{cache.host_bytes / 2**30:g}"]
+    return flags
 
 
 class Rig:
@@ -254,7 +267,7 @@ class Rig:
         if (engine, model) in self._failed_starts:
             raise BenchError(f"the server of {engine} did not start")
         try:
-            return self._hold(f"{engine} {model.name}", lambda: self._start_server(engine, model))
+            return self._hold(f"{engine} {model}", lambda: self._start_server(engine, model))
         except BenchError:
             self._failed_starts.add((engine, model))
             raise
@@ -271,12 +284,13 @@ class Rig:
 
     def _launch_server(self, engine: str, model: Model) -> Server:
         command: Command
+        limits = server_limits(engine, model.prefix_cache)
         if engine == OURS:
-            command = [self._program("sailfin"), "serve", *self._engine_flags(model), *LOAD_LIMITS]
+            command = [self._program("sailfin"), "serve", *self._engine_flags(model), *limits]
         else:
             command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve"]
             command = [*command, self._folder(model), *model.flags]
-            command = [*command, *VLLM_FLAGS, *LOAD_LIMITS, *self.settings.vllm_flags]
+            command = [*command, *VLLM_FLAGS, *limits, *self.settings.vllm_flags]
         command = [*command, *self._speculation_flags(engine, model.drafter)]
         environment = VLLM_ENVIRONMENT if engine == VLLM else {}
         return Server(command, self._log(engine.lower()), self.settings.timeout, environment)

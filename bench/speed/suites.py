@@ -2,6 +2,7 @@
 
 from speed import (
     attention_rows,
+    context_rows,
     delta_net_rows,
     hybrid_rows,
     load_rows,
@@ -20,6 +21,7 @@ from speed.shape import Shape
 def all_cases(shape: Shape, scale: float) -> list[Case]:
     cases = [
         *attention_rows.cases(shape),
+        *context_rows.cases(shape, scale),
         *delta_net_rows.cases(),
         *step_rows.cases(shape),
         *load_rows.cases(shape, scale),

@@ -242,6 +242,18 @@ def test_real_text_is_timed_with_and_without_speculation(script, tmp_path):
     ] * 2
 
 
+def test_cached_and_shared_contexts_need_one_server_on_each_side(script):
+    script.run(f"L1 L3 --scale 0.1 --logs {script.folder}/logs", [0, 1])
+    sides = [set(result["seconds"]) for result in script.results()]
+    assert sides == [{"Sailfin", "floor", "vLLM"}] * 4 + [{"Sailfin", "vLLM"}] * 2
+    assert len(list(script.folder.glob("logs/[sv]*"))) == 2
+
+
+def test_a_prefix_that_is_computed_again_gives_no_figure(script):
+    script.run("L1 --only-peers --vllm-flags=--no-enable-prefix-caching", [2])
+    assert all("found 0 tokens" in result["errors"]["vLLM"] for result in script.results())
+
+
 def test_a_failing_kernel_spares_the_other_sides(script):
     with (script.folder / "vllm/_custom_ops.py").open("a") as module:
         module.write("del marlin_gemm")

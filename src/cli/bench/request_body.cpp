@@ -18,8 +18,9 @@ Json extra_fields(const BodyOptions& options) {
 
 void check(const BodyOptions& options) {
   const Json fields = extra_fields(options);
-  if (fields.value("n", Json(1)) != 1) {
-    fail("--extra-body cannot set n: the figures are for one reply to each request");
+  if (options.stream && fields.value("n", Json(1)) != 1) {
+    fail(
+        "--extra-body can set n only in `bench serve --no-stream`: a stream is timed as one reply");
   }
   if (fields.contains("stream")) fail("--extra-body cannot set stream: use --no-stream");
 }

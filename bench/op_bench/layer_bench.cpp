@@ -49,7 +49,8 @@ class LayerBench::Run {
         cache_type_(workload.cache_type),
         spans_(workload.sequences) {
     step_.decode_rows = workload.decode_rows;
-    lay_out_step(workload.slack);
+    step_.shares_keys = workload.shared > 0 && workload.shares_keys;
+    lay_out_step(workload);
     const AttentionShape& attention = shape_.attention;
     const StepLimits limits = {step_.rows, static_cast<int>(spans_.size())};
     const Planner& planner = bench.device_.planner();
@@ -137,11 +138,11 @@ class LayerBench::Run {
  private:
   bool has_experts() const { return shape_.experts > 0; }
 
-  void lay_out_step(int slack) {
+  void lay_out_step(const Workload& workload) {
     const int page_size = shape_.attention.page_size;
     int longest = 0;
     for (SequenceSpan& span : spans_) {
-      span.slack = span.is_decode() ? slack : 0;
+      span.slack = span.is_decode() ? workload.slack : 0;
       span.context_length += span.slack;
       span.first_row = step_.rows;
       span.first_page = page_count_;
@@ -153,6 +154,7 @@ class LayerBench::Run {
     std::vector<std::int32_t> pages(page_count_);
     std::iota(pages.begin(), pages.end(), 0);
     std::ranges::shuffle(pages, std::mt19937(1));
+    if (workload.shared > 0) share_pages(workload, pages);
     std::vector<std::int32_t> positions;
     std::vector<std::int32_t> slots;
     for (const SequenceSpan& span : spans_) {
@@ -166,6 +168,19 @@ class LayerBench::Run {
     step_.pages = upload(pages);
     const std::size_t angles = std::size_t{1} * longest * shape_.attention.head_dim;
     rotations_ = upload(std::vector(angles, std::sqrt(0.5F)));
+  }
+
+  void share_pages(const Workload& workload, std::vector<std::int32_t>& pages) {
+    for (int index = 1; index < std::ssize(spans_); ++index) {
+      const int first = workload.sharers > 0 ? index - index % workload.sharers : 0;
+      if (first == index || !spans_[index].is_decode()) continue;
+      if (workload.shared > spans_[index].least_position() ||
+          workload.shared > spans_[first].least_position())
+        fail("shared={} is more than a sequence has", workload.shared);
+      spans_[index].shared[0] = spans_[first].shared[0] = {first, workload.shared};
+      std::copy_n(&pages[spans_[first].first_page], workload.shared / shape_.attention.page_size,
+                  &pages[spans_[index].first_page]);
+    }
   }
 
   std::size_t token_bytes() const {
@@ -269,7 +284,9 @@ class LayerBench::Run {
     Measurement cost = {.bytes = 2.0 * heads_.bytes()};
     for (const SequenceSpan& span : spans_) {
       const double keys = count_read_keys(shape_.attention.sparse, span);
-      cost.bytes += 2 * std::min<double>(keys, span.context_length) * token_bytes();
+      const SharedKeys shared = span.shared[0];
+      const int read_before = &span == &spans_[shared.group] ? 0 : shared.end;
+      cost.bytes += 2 * (std::min<double>(keys, span.context_length) - read_before) * token_bytes();
       cost.flops += 4 * keys * heads_.columns;
     }
     return cost;

@@ -43,6 +43,11 @@ struct Workload {
   int slack = 0;
   /// The least Step::decode_rows, as in a graph that was captured for longer spans.
   int decode_rows = 0;
+  /// The first keys that decodes have in common, in groups of so many, or else all of them.
+  int shared = 0;
+  int sharers = 0;
+  /// As in Step, if there are any.
+  bool shares_keys = true;
   bool is_contended = false;
   /// How long to go on timing, after a warm-up of a third of that.
   double seconds = 0.03;

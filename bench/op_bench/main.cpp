@@ -18,6 +18,9 @@
 // `delta_net` has `value_heads` and `key_heads` of 128, by default the 48 and 16 of Qwen3.5-27B.
 // `gated=1` is AttentionArgs::is_gated.
 //
+// With `shared=KEYS`, the decodes have their first keys in common, in groups of `sharers` if that
+// is given. `shares_keys=0` reads them for each all the same.
+//
 // With `sparse_blocks`, attention reads so many blocks of `sparse_block_size` keys, which `select`
 // chooses. `contended=1` is Context::is_contended. `slack` and `decode_rows` are those of Workload.
 
@@ -74,6 +77,8 @@ Workload parse_workload(const std::string& line) {
                                              {"window", &attention.window},
                                              {"slack", &workload.slack},
                                              {"decode_rows", &workload.decode_rows},
+                                             {"shared", &workload.shared},
+                                             {"sharers", &workload.sharers},
                                              {"value_heads", &workload.shape.delta_net.value_heads},
                                              {"key_heads", &workload.shape.delta_net.key_heads},
                                              {"experts", &workload.shape.experts},
@@ -95,6 +100,8 @@ Workload parse_workload(const std::string& line) {
       workload.cache_type = value == "fp8" ? DType::kFloat8 : DType::kBFloat16;
     } else if (key == "contended") {
       workload.is_contended = value == "1";
+    } else if (key == "shares_keys") {
+      workload.shares_keys = value == "1";
     } else if (key == "gated") {
       workload.shape.is_gated = value == "1";
     } else if (key == "seconds") {

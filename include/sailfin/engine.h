@@ -140,6 +140,8 @@ struct EngineStats {
   double host_wait_seconds = 0;
   /// The steps so far that ran as two halves.
   std::int64_t tbo_split_steps = 0;
+  /// And those that read a prefix once for all the sequences that share it.
+  std::int64_t shared_prefix_steps = 0;
   /// For each rank, the choices so far that it was given to serve.
   std::vector<std::int64_t> requests_by_rank;
   /// How often a choice has sat out a step because its constraint's mask was not ready.

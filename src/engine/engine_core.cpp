@@ -120,6 +120,7 @@ EngineStats EngineCore::stats() const {
     total.preemptions += stats.preemptions;
     total.host_wait_seconds = std::max(total.host_wait_seconds, stats.host_wait_seconds);
     total.tbo_split_steps += stats.tbo_split_steps;
+    total.shared_prefix_steps += stats.shared_prefix_steps;
     total.late_masks += stats.late_masks;
     total.drafts += stats.drafts;
     total.draft_tokens += stats.draft_tokens;

@@ -140,6 +140,9 @@ bool StepLoop::launch_step() {
   if (std::ranges::all_of(step, &std::vector<Chunk>::empty)) return false;
   std::vector<StepOrder> orders = order_step(step, settings_);
   if (orders.front().shape.parts.size() > 1) ++counts_.tbo_split_steps;
+  if (orders.front().shape.shares_keys) ++counts_.shared_prefix_steps;
+  std::ranges::transform(orders, read_shares_.begin(),
+                         [](const StepOrder& order) { return read_share(order.sequences); });
   const bool has_masks = std::ranges::any_of(orders, &StepOrder::mask_count);
   executor_.launch(replica_, std::move(orders));
   ++launched_;
@@ -266,7 +269,8 @@ void StepLoop::weigh_drafts(const Chunk& chunk, const SampleResult& run, int gai
 void StepLoop::ask_for_drafts(Choice& choice, int batch, int matched_tokens) {
   if (!policy_ || choice.request->extra_rows > 0) return;
   const int length = std::max(choice.prompt_length(), static_cast<int>(choice.tokens().size()));
-  choice.ask_for_drafts(policy_->choose(choice.acceptance, {batch, length, matched_tokens}));
+  const double share = read_shares_[&scheduler_of(choice) - schedulers_.data()];
+  choice.ask_for_drafts(policy_->choose(choice.acceptance, {batch, length, matched_tokens, share}));
 }
 
 void StepLoop::fail_unfinished() {

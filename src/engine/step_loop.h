@@ -70,6 +70,8 @@ class StepLoop {
   std::vector<Scheduler> schedulers_;
   /// The choices that each DP rank has had.
   std::vector<std::int64_t> arrived_;
+  /// For each DP rank, the read_share() of its latest step.
+  std::vector<double> read_shares_ = std::vector(settings_.layout.dp_size, 1.0);
   /// A ring of the steps in flight.
   std::vector<ChunksByRank> steps_;
   std::size_t launched_ = 0;

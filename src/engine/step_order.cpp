@@ -125,6 +125,25 @@ void add_sampling(const Chunk& chunk, const Speculation& speculation, StepOrder&
   order.history_tokens.insert(order.history_tokens.end(), tokens.begin(), tokens.end());
 }
 
+/// For an order that has all its rows. Says whether any of them share.
+bool share_prefixes(std::span<const Chunk> chunks, const Settings& settings, StepOrder& order) {
+  if (!settings.sharing) return false;
+  std::vector<PrefixReader> readers;
+  for (std::size_t index = 0; index < chunks.size(); ++index) {
+    if (!order.sequences[index].is_decode()) continue;
+    // The groups that keep all tokens come first.
+    const std::span pages = chunks[index].sequence->page_table().pages(0);
+    readers.push_back(
+        {pages.first(chunks[index].start / settings.page_size), &order.sequences[index]});
+  }
+  if (!mark_shared_prefixes(readers, settings.page_size, *settings.sharing)) return false;
+  for (std::size_t index = 0, drafting = 0; index < chunks.size(); ++index) {
+    if (chunks[index].next_drafts > 0)
+      order.draft_spans[drafting++].shared = order.sequences[index].shared;
+  }
+  return true;
+}
+
 bool is_decode(const Chunk& chunk) { return chunk.count == chunk.sampled_count(); }
 
 bool splits(const Overlap& overlap, bool only_decodes, int most_rows) {
@@ -220,6 +239,7 @@ std::vector<StepOrder> order_step(std::span<const std::vector<Chunk>> step,
   std::vector<StepOrder> orders(step.size());
   std::vector<std::int32_t> rows;
   bool only_decodes = true;
+  bool shares_keys = false;
   int span_rows = 0;
   for (std::size_t dp_rank = 0; dp_rank < step.size(); ++dp_rank) {
     for (const Chunk& chunk : step[dp_rank]) {
@@ -231,6 +251,7 @@ std::vector<StepOrder> order_step(std::span<const std::vector<Chunk>> step,
       span_rows = std::max(span_rows, chunk.count);
     }
     rows.push_back(orders[dp_rank].rows());
+    shares_keys |= share_prefixes(step[dp_rank], settings, orders[dp_rank]);
   }
 
   const int most_rows = std::ranges::max(rows);
@@ -248,6 +269,7 @@ std::vector<StepOrder> order_step(std::span<const std::vector<Chunk>> step,
     if (!repeats_rows && !settings.draft.taps_output())
       keep_sampled_rows(orders, settings.limits.sequences, shape);
   }
+  shape.shares_keys = shares_keys;
   for (int dp_rank = 0; dp_rank < std::ssize(orders); ++dp_rank) {
     pad_to(shape, dp_rank, orders[dp_rank]);
   }

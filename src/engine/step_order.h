@@ -24,6 +24,8 @@ struct History {
 struct StepShape {
   /// As GraphSize::span_rows, if every DP rank is padded to the rows of one graph, and else zero.
   std::int32_t graph_span_rows = 0;
+  /// As in Step, if the sequences of any DP rank share.
+  bool shares_keys = false;
   /// The whole step, or its two halves.
   std::vector<PartShape> parts;
 

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -23,6 +24,14 @@ struct WeightShape {
   std::int64_t rows = 0;
   std::int64_t columns = 0;
   ActivationFn activation = ActivationFn::kNone;
+};
+
+/// What it takes to attend to SharedKeys, in terms of what a decode takes to read its own.
+struct SharingCost {
+  /// A pass over them takes as long as this many sequences would.
+  double reads = 1;
+  /// And a layer's added kernels as long as reading this much.
+  double bytes = 0;
 };
 
 /// What a back end knows of one rank's device without using it: what it supports, how much memory
@@ -62,6 +71,8 @@ class Planner {
   virtual void plan_attention(const Context& context, const AttentionShape& shape,
                               std::span<const SequenceSpan> sequences, const Step& step,
                               std::span<std::byte> plan) const = 0;
+  /// Unset if Step::shares_keys must not be set.
+  virtual std::optional<SharingCost> sharing_cost(DType cache_type) const = 0;
 
   // The same for recurrent layers, all of which share one plan. As with attention, a span of more
   // than kMostDecodeRows needs Step::has_prefill, and any other Step::decode_rows.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -14,6 +15,20 @@ namespace sailfin {
 /// prompt. A longer one is a prefill.
 inline constexpr std::int32_t kMostDecodeRows = 32;
 inline constexpr std::int32_t kMostSlack = 31;
+
+/// The prefixes of one sequence that others may share, such as a system prompt, a document after
+/// it, and a question that has several choices.
+inline constexpr int kSharedLevels = 3;
+/// They end at multiples of this.
+inline constexpr std::int32_t kSharedKeysStep = 256;
+
+/// The keys before `end`, which several decodes of a step have on the same pages.
+struct SharedKeys {
+  /// Tells those decodes from the others of that level.
+  std::int32_t group = 0;
+  /// Zero if there are none. It is at most the least_position() of each.
+  std::int32_t end = 0;
+};
 
 /// One sequence's share of a step: `query_count` adjacent rows, which are the last positions of its
 /// context. The host plans a step ahead, so it may know only bounds of that context's length. The
@@ -29,6 +44,8 @@ struct SequenceSpan {
   /// By how much the context may be shorter. It is at most kMostSlack, leaves no row at a negative
   /// position, and is zero for a prefill.
   std::int32_t slack = 0;
+  /// Ever longer prefixes, of ever fewer spans. They hold for all layers without a window.
+  std::array<SharedKeys, kSharedLevels> shared = {};
 
   bool is_decode() const { return query_count <= kMostDecodeRows; }
   /// That of the first row, if the context is at its least length.
@@ -58,6 +75,9 @@ struct Step {
   bool has_prefill = false;
   /// Whether it is the second half of a step, and a span of several rows may start in the first.
   bool follows_prefill = false;
+  /// Whether SequenceSpan::shared counts. The results differ only by rounding, and on the CPU not
+  /// at all.
+  bool shares_keys = false;
 
   // One entry for each row.
   const std::int32_t* tokens = nullptr;

@@ -369,6 +369,7 @@ Response server_info(const Call& call) {
                        {"tokens_per_step", tokens_per_step(stats).value_or(1)},
                        {"ranks", ranks},
                        {"tbo_split_steps", stats.tbo_split_steps},
+                       {"shared_prefix_steps", stats.shared_prefix_steps},
                        // SGLang's bench_serving looks into the first of these.
                        {"internal_states", Json::array({Json::object()})}});
 }

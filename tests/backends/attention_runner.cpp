@@ -121,7 +121,7 @@ void AttentionRunner::check() {
   EXPECT_EQ(count_finite(values), std::ssize(values));
 
   double work = 0;
-  for (const auto& [sequence, begin, end, below, above] : chunks_) {
+  for (const auto& [sequence, begin, end, below, above, shared] : chunks_) {
     const int keys = shape.is_sparse()
                          ? std::min(end, shape.sparse.blocks * shape.sparse.block_size)
                          : end - first_visible(shape, begin);
@@ -129,7 +129,7 @@ void AttentionRunner::check() {
   }
   Comparison comparison;
   int row = 0;
-  for (const auto& [sequence, begin, end, below, above] : chunks_) {
+  for (const auto& [sequence, begin, end, below, above, shared] : chunks_) {
     for (int position = begin; position < end; ++position, ++row) {
       const bool is_edge = position == begin || position + 1 == end;
       const int sure_head = is_edge ? random_.integer(0, shape.query_heads - 1) : -1;

@@ -87,7 +87,7 @@ class DeterminismTest : public MoeRunner {
     const HostMatrix queries = random().matrix(rows, width, bench().activation_type(), 6);
     const auto rows_for = [&](const HostMatrix& matrix, const std::vector<Chunk>& chunks) {
       HostMatrix part(0, width);
-      for (const auto& [sequence, begin, end, below, above] : chunks) {
+      for (const auto& [sequence, begin, end, below, above, shared] : chunks) {
         part.values.insert(part.values.end(), matrix.row(begin - first), matrix.row(end - first));
         part.rows += end - begin;
       }
@@ -97,7 +97,7 @@ class DeterminismTest : public MoeRunner {
     const Matrix output = bench().poisoned(limits.rows, width, bench().activation_type());
     const auto attend = [&](const std::vector<Chunk>& chunks) {
       Selection own;
-      for (const auto& [sequence, begin, end, below, above] : chunks) {
+      for (const auto& [sequence, begin, end, below, above, shared] : chunks) {
         own.insert(own.end(), selection.data() + cache.selection_size(begin - first),
                    selection.data() + cache.selection_size(end - first));
       }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "core/math.h"
 
@@ -76,6 +77,24 @@ void PagedCache::mark_positions() {
   }
 }
 
+void PagedCache::share(std::span<const Chunk> chunks) {
+  for (int level = 0; level < kSharedLevels; ++level) {
+    std::map<int, const Sequence*> firsts;
+    for (const Chunk& chunk : chunks) {
+      const auto [group, end] = chunk.shared.at(level);
+      if (end == 0) continue;
+      Sequence& own = sequences_[chunk.sequence];
+      const auto [place, is_first] = firsts.try_emplace(group, &own);
+      if (is_first) continue;
+      const Sequence& first = *place->second;
+      std::copy(first.keys.row(0), first.keys.row(end), own.keys.row(0));
+      std::copy(first.values.row(0), first.values.row(end), own.values.row(0));
+      std::copy_n(&pages_[first.first_page], end / shape_.page_size, &pages_[own.first_page]);
+    }
+  }
+  device_pages_ = bench_.upload(pages_);
+}
+
 void PagedCache::fill() {
   std::vector<Chunk> chunks;
   chunks.reserve(sequences_.size());
@@ -147,10 +166,11 @@ std::vector<SequenceSpan> PagedCache::load_step(std::span<const Chunk> chunks, S
   std::vector<SequenceSpan> spans;
   std::vector<std::int32_t> positions;
   std::vector<std::int32_t> slots;
-  for (const auto& [sequence, begin, end, below, above] : chunks) {
+  for (const auto& [sequence, begin, end, below, above, shared] : chunks) {
     const std::int32_t first_page = sequences_[sequence].first_page;
-    spans.push_back(
-        {static_cast<int>(positions.size()), end - begin, end + above, first_page, below + above});
+    spans.push_back({static_cast<int>(positions.size()), end - begin, end + above, first_page,
+                     below + above, shared});
+    step.shares_keys = step.shares_keys || shared.front().end > 0;
     for (int position = begin; position < end; ++position) {
       positions.push_back(position);
       slots.push_back(pages_[first_page + position / shape_.page_size] * shape_.page_size +

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -17,6 +18,8 @@ struct Chunk {
   /// The plan is told only that the chunk ends between `end - below` and `end + above`.
   int below = 0;
   int above = 0;
+  /// See PagedCache::share.
+  std::array<SharedKeys, kSharedLevels> shared = {};
 };
 
 struct Fp8Scales {
@@ -51,6 +54,9 @@ class PagedCache {
 
   /// Gives each key a value of 1 in one element, so that under equal scores the output counts them.
   void mark_positions();
+
+  /// Gives the chunks of each group the pages, keys and values of its first, as far as they share.
+  void share(std::span<const Chunk> chunks);
 
   /// Writes all keys and values to the device, through a rotation by zero.
   void fill();

@@ -140,7 +140,7 @@ class RopeCacheTest : public SparseTest {
 
     Comparison comparison;
     int row = 0;
-    for (const auto& [sequence, begin, end, below, above] : chunks) {
+    for (const auto& [sequence, begin, end, below, above, shared] : chunks) {
       std::vector<Heads> parts = {{0, shape.query_heads, query_scale_},
                                   {query_width, shape.kv_heads, key_scale_, &cache.keys(sequence)}};
       if (shape.is_sparse()) {

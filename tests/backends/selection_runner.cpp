@@ -58,7 +58,7 @@ void SelectionRunner::check() {
   int wrong = 0;
   int row = 0;
   std::span<const std::int32_t> rest = selection;
-  for (const auto& [sequence, begin, end, below, above] : chunks_) {
+  for (const auto& [sequence, begin, end, below, above, shared] : chunks_) {
     for (int position = begin; position < end; ++position, ++row) {
       for (std::int64_t head = 0; head < shape.kv_heads; ++head) {
         const std::span list = rest.first(shape.sparse.blocks);

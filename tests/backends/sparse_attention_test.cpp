@@ -32,7 +32,7 @@ void poison_unselected(PagedCache& cache, std::span<const Chunk> chunks,
                        const Selection& selection) {
   const AttentionShape& shape = cache.shape();
   auto next = selection.begin();
-  for (const auto& [sequence, begin, end, below, above] : chunks) {
+  for (const auto& [sequence, begin, end, below, above, shared] : chunks) {
     HostMatrix is_selected(shape.kv_heads, blocks_seen(shape.sparse, end - 1));
     for (int list = 0; list < (end - begin) * shape.kv_heads; ++list) {
       for (int i = 0; i < shape.sparse.blocks; ++i, ++next) {

@@ -24,7 +24,7 @@ Selection random_selection(Random& random, const AttentionShape& shape,
                            std::span<const Chunk> chunks, float discord) {
   const SparseShape& sparse = shape.sparse;
   Selection selection;
-  for (const auto& [sequence, begin, end, below, above] : chunks) {
+  for (const auto& [sequence, begin, end, below, above, shared] : chunks) {
     const HostMatrix tastes =
         random.matrix(shape.kv_heads, blocks_seen(sparse, end - 1), DType::kFloat32);
     for (int position = begin; position < end; ++position) {

@@ -24,6 +24,26 @@ TEST(RunAhead, GraphsAndSharedPrefixesChangeNoReply) {
   EXPECT_EQ(probe.most_steps_in_flight, 2);
 }
 
+TEST(RunAhead, AttendingToSharedPagesOnceChangesNoReply) {
+  constexpr const char* kLonger = R"({"max_position_embeddings": 1024, "num_hidden_layers": 12})";
+  std::vector<Request> requests;
+  for (const int length : {300, 600, 512, 20}) {
+    Request& request = requests.emplace_back(Request{
+        .sampling = {.seed = length, .n = 3, .max_tokens = length / 30 + 8, .ignore_eos = true}});
+    for (int i = 0; i < length; ++i) request.prompt.push_back((i < 280 ? i * i : i * length) % 89);
+  }
+  const std::string drafter = fmt::format(R"({{"model": "{}"}})", tiny_folder().string());
+  for (const std::string& speculation : {std::string("none"), drafter}) {
+    DeviceProbe probe;
+    EngineOptions options = {.hf_overrides = kLonger};
+    options.speculative_config = speculation;
+    const auto core = start_tiny_model(options, create_deferred_device(probe));
+    expect_replies_as_if_alone(*core, requests, kLonger);
+    EXPECT_GT(core->stats().shared_prefix_steps, 0);
+    EXPECT_GT(probe.replays, core->stats().shared_prefix_steps / 2);
+  }
+}
+
 TEST(RunAhead, PaddingAndKeptRowsChangeNoReplyOfExperts) {
   constexpr const char* kMixtral = R"({"architectures": ["MixtralForCausalLM"]})";
   DeviceProbe probe;

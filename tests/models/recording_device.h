@@ -78,6 +78,7 @@ class RecordingDevice final : public Device, public Stream, public Ops, public P
   bool is_asynchronous() const override { return false; }
   MemoryStatus memory() const override { return {}; }
   DType activation_type(DType type) const override { return type; }
+  std::optional<SharingCost> sharing_cost(DType) const override { return std::nullopt; }
   void attach_thread() override {}
   /// Fresh memory reads as NaN.
   Buffer allocate(std::size_t bytes) override {

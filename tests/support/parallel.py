@@ -27,6 +27,8 @@ LIMITS = (
     *("--max-num-seqs", 8, "--max-num-batched-tokens", STEP_TOKENS),
     *("--block-size", PAGE, "--num-gpu-blocks-override", 96),
 )
+# On a GPU, a tiny model's keys are too few to be worth sharing.
+SHARES_ALWAYS = {"SAILFIN_CUDA_TUNING": "shared_mib=0"}
 # The lengths of a prompt and of its reply. Some take several steps, and they end one by one.
 CROWD = [(1, 24), (3 * STEP_TOKENS + 5, 4), (9, 1), (STEP_TOKENS, 12), (33, 20), (2, 7), (70, 16)]
 MODELS = RECIPES | {

@@ -15,6 +15,7 @@
 #include "backends/cuda/sparse/sparse.h"
 #include "backends/cuda/weights/packed_weight.h"
 #include "core/error.h"
+#include "ops/shared_keys.h"
 
 namespace sailfin::cuda {
 namespace {
@@ -156,7 +157,7 @@ class CudaOps final : public Ops {
     const Step& step = args.step;
     if (args.shape.is_sparse() && args.selection == nullptr && step.rows > 0)
       fail("sparse attention needs a selection");
-    const AttentionScratch scratch = workspace.attention_scratch();
+    AttentionScratch scratch = workspace.attention_scratch();
     if (workspace.tuning.is_deterministic()) {
       if (step.has_prefill) launch_portable_prefill(queue, {args});
       if (step.decode_rows > 0 || (step.has_prefill && args.shape.is_sparse()))
@@ -164,15 +165,24 @@ class CudaOps final : public Ops {
       return;
     }
     if (args.shape.is_sparse()) launch_sparse_prefill(queue, args, workspace.sparse_scratch());
+    const bool shares = shares_keys(args.shape, step) && step.decode_rows > 0;
+    if (shares) {
+      workspace.check_room(0, sizeof(float) * step.rows * args.shape.query_heads);
+      scratch.log_sums = view_of<float>(workspace.scratch);
+    }
     const SpanKernel kernel =
         AttentionPlanner(queue.gpu, workspace.tuning, args.shape).span_kernel(step);
+    const auto launch_prefill =
+        queue.gpu.has.wgmma ? launch_hopper_prefill : launch_portable_prefill;
     if (step.has_prefill || kernel == SpanKernel::kTiles) {
-      const PrefillParams params = {args, scratch.partials};
-      (queue.gpu.has.wgmma ? launch_hopper_prefill : launch_portable_prefill)(queue, params);
-      launch_merge(queue, params);
+      launch_prefill(queue, {args, scratch});
+      launch_merge(queue, {args, scratch});
     }
     if (step.decode_rows == 0) return;
     (kernel == SpanKernel::kSpans ? launch_hopper_spans : launch_decode)(queue, args, scratch);
+    if (!shares) return;
+    launch_prefill(queue, {args, scratch, /*takes_shared=*/true});
+    launch_shared_merge(queue, {args, scratch});
   }
 
   void execute(const Context& context, const DeltaNetArgs& args) {

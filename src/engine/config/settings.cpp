@@ -184,6 +184,7 @@ Settings settle(const EngineOptions& options, const ModelSpec& model, const Plan
       .is_deterministic = options.deterministic,
       .is_recurrent = model.is_recurrent()};
   settle_drafts(options, planner, std::move(drafter), settings);
+  settings.sharing = sharing_rule(planner, model, settings.cache_type(), settings.layout.tp_size);
   if (!is_cpu && settings.layout.ranks_in_replica() > 1) {
     settings.peer_use = peer_use_of(options);
   } else if (options.disable_custom_all_reduce) {

@@ -10,6 +10,7 @@
 #include "engine/config/graph_buckets.h"
 #include "engine/config/layout.h"
 #include "engine/draft/draft_settings.h"
+#include "engine/shared_prefixes.h"
 #include "models/model_spec.h"
 #include "ops/numerics.h"
 #include "ops/planner.h"
@@ -53,6 +54,7 @@ struct Settings {
   /// Whether the model has a recurrent state.
   bool is_recurrent = false;
   DraftSettings draft;
+  std::optional<SharingRule> sharing;
 
   /// A step has a row for each of its sequences, so this may be fewer than `max_num_seqs`.
   int slots() const { return std::min(max_num_seqs, limits.sequences); }

@@ -56,17 +56,19 @@ int DraftPolicy::choose(Acceptance& acceptance, const Situation& now) const {
   const double chance = (record.accepted + prior * believed) / (record.tried + believed);
 
   const int pass_rows = drafter_ ? std::min(settings_.pass_rows(), 1 + most_for(now.batch)) : 0;
-  const double pass = drafter_ ? drafter_->seconds(now.batch, pass_rows, now.length) : 0;
+  const double pass =
+      drafter_ ? drafter_->seconds(now.batch, pass_rows, now.length, now.read_share) : 0;
   const bool is_one_pass = drafter_ && settings_.source->spec().block;
-  double best_rate = 1 / target_.seconds(now.batch, 1, now.length);
+  double best_rate = 1 / target_.seconds(now.batch, 1, now.length, now.read_share);
   int best = 0;
   double tokens = 1;
   double reach = 1;
   for (int drafts = 1, most = most_for(now.batch); drafts <= most; ++drafts) {
     tokens += reach *= chance;
     const double rate =
-        tokens / (target_.seconds(now.batch, 1 + drafts, now.length) * kVerifyingOverhead +
-                  pass * (is_one_pass ? 1 : drafts));
+        tokens /
+        (target_.seconds(now.batch, 1 + drafts, now.length, now.read_share) * kVerifyingOverhead +
+         pass * (is_one_pass ? 1 : drafts));
     if (rate <= best_rate) continue;
     best_rate = rate;
     best = drafts;

@@ -19,6 +19,8 @@ class DraftPolicy {
     int length = 0;
     /// As SampleResult::matched_tokens.
     int matched_tokens = 0;
+    /// That of its batch's latest step. Shared keys leave less reading for drafts to hide behind.
+    double read_share = 1;
   };
 
   /// `drafter` is that of a model's pass, and unset for lookup.

@@ -110,7 +110,8 @@ void ModelDrafter::capture_graphs(const std::function<void(const StepOrder&)>& u
     order.next_drafts = 1;
     order.draft_slots.assign(rows, RowSource::kPadding);
     upload(order);
-    graphs_[rows].capture(*context_.stream, [this] { run_pass(); });
+    graphs_[rows].front().run(*context_.stream, nullptr, [this] { run_pass(); });
+    context_.stream->synchronize();
   }
 }
 
@@ -121,7 +122,9 @@ void ModelDrafter::prepare(const StepOrder& order, SectionWriter& writer) {
   prepare_passes(order, own);
 
   const int rows = order.shape.rows(rank_.partition.dp_rank());
-  Step step = {.rows = rows, .decode_rows = std::min(order.shape.graph_span_rows, rows)};
+  Step step = {.rows = rows,
+               .decode_rows = std::min(order.shape.graph_span_rows, rows),
+               .shares_keys = order.shape.shares_keys};
   step.fit_to_spans(order.sequences);
   // The last layer only writes its keys and values.
   const bool attends = !spec_.block && spec_.model.layers.size() > 1;
@@ -157,7 +160,9 @@ void ModelDrafter::prepare_passes(const StepOrder& order, SectionWriter& writer)
     span.context_length += pass_.block_rows - 1 + passes_ - 1 - (spec_.is_head() ? 1 : 0);
     span.slack += passes_ - 1;
   }
-  const Step step = {.rows = pass_.sequences * pass_.block_rows, .decode_rows = pass_.block_rows};
+  const Step step = {.rows = pass_.sequences * pass_.block_rows,
+                     .decode_rows = pass_.block_rows,
+                     .shares_keys = order.shape.shares_keys};
   passed_ = {.shape = {.rows = {step.rows}},
              .steps = rank_.slots.steps_from(step, 0),
              .plans = plans_.write(spans_, step, writer)};
@@ -190,7 +195,9 @@ void ModelDrafter::draft() {
     if (graph == graphs_.end()) {
       run_pass();
     } else {
-      graph->second.replay(*context_.stream, rank_.partition.tp_size > 1 ? mesh_ : nullptr);
+      graph->second.at(passed_.step().shares_keys ? 1 : 0)
+          .run(*context_.stream, rank_.partition.tp_size > 1 ? mesh_ : nullptr,
+               [this] { run_pass(); });
     }
   }
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <map>
 #include <memory>
 #include <vector>
@@ -66,8 +67,8 @@ class ModelDrafter final : public Drafter {
   std::vector<Tap> taps_;
   std::span<const CachePlanes> caches_;
   AttentionPlans plans_;
-  /// Of one pass, by its sequences.
-  std::map<int, StepGraph> graphs_;
+  /// Of one pass, by its sequences, and then by Step::shares_keys.
+  std::map<int, std::array<StepGraph, 2>> graphs_;
 
   // Of the step that was prepared last.
   StepPart followed_;

@@ -11,8 +11,8 @@ class StepCost {
   /// `weights` are those of one rank.
   StepCost(const ModelSpec& model, const WeightCensus& weights, const ModelOptions& options);
 
-  /// For `sequences` of that `length`, with `rows` each.
-  double seconds(int sequences, int rows, int length) const;
+  /// For `sequences` of that `length`, with `rows` each. `read_share` is as read_share() gives it.
+  double seconds(int sequences, int rows, int length, double read_share = 1) const;
 
  private:
   struct Speeds {

@@ -46,11 +46,11 @@ struct NodeReport {
 void members(PartShape& part, auto& visit) { visit(part.rows, part.kept); }
 
 void members(StepOrder& order, auto& visit) {
-  visit(order.shape.graph_span_rows, order.shape.parts, order.sequences, order.sources,
-        order.named_tokens, order.new_pages, order.states, order.state_pages, order.sample_rows,
-        order.logit_rows, order.runs, order.alternative_count, order.biases, order.mask_count,
-        order.histories, order.history_tokens, order.next_drafts, order.draft_slots,
-        order.draft_spans);
+  visit(order.shape.graph_span_rows, order.shape.shares_keys, order.shape.parts, order.sequences,
+        order.sources, order.named_tokens, order.new_pages, order.states, order.state_pages,
+        order.sample_rows, order.logit_rows, order.runs, order.alternative_count, order.biases,
+        order.mask_count, order.histories, order.history_tokens, order.next_drafts,
+        order.draft_slots, order.draft_spans);
 }
 
 void members(RankCommand& command, auto& visit) {

@@ -85,16 +85,9 @@ void Runner::capture_graphs() {
   for (const GraphSize& size : settings_.graphs) {
     const StepOrder padding = padding_order(size, settings_);
     upload(padding, in_flight_.front());
-    DecodeGraphs& graphs = graphs_[size];
-    graphs.forward.capture(*stream_, [&] {
-      forward();
-      graphs.logits = model_.logits(context_, nullptr, size.rows);
-    });
-    if (!settings_.captures_endings()) continue;
-    replayed_ = &graphs;
-    for (const InFlightStep& step : in_flight_) {
-      graphs.endings.emplace_back().capture(*stream_, [&] { queue_ending(step); });
-    }
+    forward_in_graph(size, /*shares_keys=*/false);
+    for (std::size_t index = 0; index < replayed_->endings.size(); ++index) end_in_graph(index);
+    stream_->synchronize();
   }
   if (drafter_) {
     drafter_->capture_graphs([this](const StepOrder& order) { upload(order, in_flight_.front()); });
@@ -108,10 +101,10 @@ void Runner::launch(const StepOrder& order) {
     for (const PackedHistory& history : packed_->histories) sampler_.rebuild_counts(history);
   }
   const GraphSize size = {order.shape.graph_span_rows, order.shape.rows(partition_.dp_rank())};
-  replayed_ = size.span_rows > 0 ? &graphs_.at(size) : nullptr;
-  if (replayed_ != nullptr) {
-    replayed_->forward.replay(*stream_, mesh_);
+  if (size.span_rows > 0) {
+    forward_in_graph(size, order.shape.shares_keys);
   } else {
+    replayed_ = nullptr;
     forward();
   }
   if (!packed_->has_masks) end_step();
@@ -185,6 +178,20 @@ void Runner::forward() {
                             .taps = drafter_ ? drafter_->taps() : std::span<const Tap>()});
 }
 
+void Runner::forward_in_graph(const GraphSize& size, bool shares_keys) {
+  replayed_ = &graphs_[{size, shares_keys}];
+  replayed_->endings.resize(settings_.captures_endings() ? in_flight_.size() : 0);
+  replayed_->forward.run(*stream_, mesh_, [&] {
+    forward();
+    replayed_->logits = model_.logits(context_, nullptr, size.rows);
+  });
+}
+
+void Runner::end_in_graph(std::size_t index) {
+  replayed_->endings[index].run(*stream_, partition_.tp_size > 1 ? mesh_ : nullptr,
+                                [&] { queue_ending(in_flight_[index]); });
+}
+
 StepResults Runner::InFlightStep::results_of(const PackedStep& packed) const {
   return {std::span(reinterpret_cast<SampleResult*>(results.get()), packed.sample_count),
           std::span(reinterpret_cast<ScoredToken*>(alternatives.get()), packed.alternative_count)};
@@ -197,7 +204,7 @@ void Runner::end_step() {
   if (replayed_ == nullptr || replayed_->endings.empty() || packed_->has_masks) {
     queue_ending(step);
   } else {
-    replayed_->endings[index].replay(*stream_, partition_.tp_size > 1 ? mesh_ : nullptr);
+    end_in_graph(index);
   }
   if (drafter_) drafter_->draft();
   if (drafter_ && samples() && packed_->has_masks) {

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "engine/config/settings.h"
@@ -103,6 +104,9 @@ class Runner {
   /// Also places the rows. The others are for that step.
   void upload(const StepOrder& order, const InFlightStep& step);
   void forward();
+  void forward_in_graph(const GraphSize& size, bool shares_keys);
+  /// For `in_flight_[index]`.
+  void end_in_graph(std::size_t index);
   void end_step();
   /// Draws the tokens, commits them, and has the drafter follow.
   void queue_ending(const InFlightStep& step);
@@ -129,12 +133,13 @@ class Runner {
   Buffer step_buffer_;
   std::vector<InFlightStep> in_flight_;
   std::optional<KvCache> cache_;
-  std::map<GraphSize, DecodeGraphs> graphs_;
+  /// Also by Step::shares_keys. Few loads have that, so its graphs wait for their first step.
+  std::map<std::pair<GraphSize, bool>, DecodeGraphs> graphs_;
 
   // The step that was launched last.
   const PackedStep* packed_ = nullptr;
   /// Null if it ran eagerly.
-  const DecodeGraphs* replayed_ = nullptr;
+  DecodeGraphs* replayed_ = nullptr;
 
   std::size_t launched_ = 0;
   std::size_t finished_ = 0;

@@ -7,20 +7,17 @@
 
 namespace sailfin {
 
-/// A captured part of a step.
+/// A part of a step that is captured when it first runs, and replayed from then on.
 class StepGraph {
  public:
-  /// `work` queues it, and must do no harm if it runs. Returns when the stream is idle.
-  void capture(Stream& stream, const std::function<void()>& work) {
-    // A first launch may load kernels and pick algorithms, which a capture does not allow.
-    work();
-    graph_ = stream.capture(work);
-    stream.synchronize();
-  }
-
-  /// `mesh` is null if the work has no collectives.
-  void replay(Stream& stream, Mesh* mesh) const {
-    if (mesh == nullptr) {
+  /// `work` queues it. `mesh` is null if it has no collectives. Otherwise all ranks must be at the
+  /// same run of it.
+  void run(Stream& stream, Mesh* mesh, const std::function<void()>& work) {
+    if (!graph_) {
+      // A first launch may load kernels and pick algorithms, which a capture does not allow.
+      work();
+      graph_ = stream.capture(work);
+    } else if (mesh == nullptr) {
       stream.replay(*graph_);
     } else {
       mesh->replay(stream, *graph_);

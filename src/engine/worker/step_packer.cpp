@@ -79,7 +79,8 @@ StepPart StepPacker::plan_part(const StepOrder& order, const Range& rows, const 
   const int span_rows = order.shape.graph_span_rows;
   Step step = {.rows = static_cast<std::int32_t>(rows.count),
                .decode_rows = std::min<std::int32_t>(span_rows, rows.count),
-               .follows_prefill = span_rows > 1 && rows.first > 0};
+               .follows_prefill = span_rows > 1 && rows.first > 0,
+               .shares_keys = order.shape.shares_keys};
   step.fit_to_spans(order.sequences, static_cast<std::int32_t>(rows.first));
   spans_.clear();
   for (const SequenceSpan& sequence : order.sequences) {

@@ -49,6 +49,14 @@ TEST(DraftPolicy, AsksForFewerInALargerBatchAndAfterAShorterMatch) {
   EXPECT_EQ(first_choice(policy, 1, 1), 0);
 }
 
+TEST(DraftPolicy, AsksForFewerWhenALongPrefixIsReadOnceForAll) {
+  Acceptance acceptance;
+  const auto drafts = [&](double read_share) {
+    return lookup_for(llama()).choose(acceptance, {64, 16'384, 2, read_share});
+  };
+  EXPECT_LT(drafts(0.03), drafts(1));
+}
+
 TEST(DraftPolicy, AsksForFewerWhereEachRowReachesMoreExperts) {
   const StepCost mixtral = cost_of(R"({"model_type": "mixtral", "vocab_size": 32000,
       "hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32,

@@ -10,7 +10,7 @@ import pytest
 
 from support.checkpoints import VOCAB_SIZE, edit_config, edit_tensors
 from support.drafters import FAVOURED, counter
-from support.parallel import LIMITS, Layout, case, serve
+from support.parallel import LIMITS, SHARES_ALWAYS, Layout, case, reference, serve
 from support.parity import complete, random_prompts
 from support.programs import real_model_folder
 from support.server import DEVICE, Server, sailfin
@@ -68,6 +68,17 @@ def test_replies_are_the_same_bits(model, name, layout, drafter):
         # Those two know nothing of the bias.
         assert counter(server, "accepted_tokens") > 0 or drafter in ("small", "dflash2")
         server.wait_for(running=0, waiting=0, kv_cache_usage=0)
+
+
+@pytest.mark.parametrize("drafter", ["lookup", "head", "small", "dflash2"])
+def test_drafts_are_verified_against_a_prefix_that_is_read_once(model, drafter):
+    flags = speculating(model, drafter)
+    with serve(model("keen"), Layout(runs_ahead=True), *flags, env=SHARES_ALWAYS) as server:
+        prompts = random_prompts(2, [300, 270], VOCAB_SIZE)
+        sequences, _ = complete(server, prompts, 40, echo=False, n=3, temperature=0.3)
+        assert server.info()["shared_prefix_steps"] > 0
+        assert counter(server, "draft_tokens") > 0
+    reference(model("keen")).check(sequences)
 
 
 @pytest.mark.parametrize("quantization", [None, "none"])

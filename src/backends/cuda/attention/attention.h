@@ -12,6 +12,9 @@ struct AttentionScratch {
   float* partials = nullptr;
   /// One counter for each partial of a decode. All are zero between launches.
   int* arrivals = nullptr;
+  /// Null unless shared keys are yet to be merged in. For each head of the output, the base-2
+  /// logarithm of the sum of its weights.
+  float* log_sums = nullptr;
 };
 
 /// A slot ends with two statistics. It is padded to whole sectors of L2, which are faster to write.
@@ -28,13 +31,16 @@ void launch_segment_decode(const Queue& queue, const AttentionArgs& args,
 
 struct PrefillParams {
   AttentionArgs args;
-  float* partials;
+  AttentionScratch scratch;
+  /// Whether it takes the tiles of shared_plan.h, and no others.
+  bool takes_shared = false;
 };
 
-// They leave the tiles that were cut to launch_merge.
+// They leave the tiles that were cut to launch_merge, and shared ones to launch_shared_merge.
 void launch_portable_prefill(const Queue& queue, const PrefillParams& params);
 void launch_hopper_prefill(const Queue& queue, const PrefillParams& params);
 
 void launch_merge(const Queue& queue, const PrefillParams& params);
+void launch_shared_merge(const Queue& queue, const PrefillParams& params);
 
 }  // namespace sailfin::cuda

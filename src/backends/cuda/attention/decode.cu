@@ -124,7 +124,7 @@ __device__ __forceinline__ void merge_and_store(const RowParams& params, const P
   const AttentionArgs& args = params.args;
   const auto store_output = [&](const Quad<kDim>& quad) {
     quad.template store_output<kIsFp8>(
-        args.cache, head_in<T, kDim, false>(args.output, piece.bundle, quad.query()));
+        args, params.scratch, head_in<T, kDim, false>(args.output, piece.bundle, quad.query()));
   };
   const int quads = piece.bundle.heads * Quad<kDim>::kPerHead;
   const int ring_floats = KeyRing<HeadLayout<kDim, kIsFp8>>::bytes(params.stages) / sizeof(float);

@@ -89,6 +89,7 @@ class TileAttention {
     if (work.tile.partial != kWholeTile) {
       work.store_partials(params, own_query(), softmax_, output_);
     } else {
+      work.store_log_sums(params, own_query(), softmax_);
       softmax_.normalize(args.cache, output_);
       if constexpr (kIsWide) sync_group();
       store_output(args, work);
@@ -223,7 +224,7 @@ class TileAttention {
     }
     const int own = 16 * warp_ + lane() % 16;
     const auto own_head = reinterpret_cast<std::uintptr_t>(
-        work.has_query(own) ? work.head_in<T, kDim>(args.output, own) : nullptr);
+        work.has_query(own) ? work.output_head<T, kDim>(args, own) : nullptr);
     __syncwarp();
     const int vector = lane() % Layout::kTokenVectors;
 #pragma unroll
@@ -275,17 +276,17 @@ __global__ void __launch_bounds__(kThreads, 1)
     shrink_registers<kLoaderRegisters>();
     const int loader = warp - kComputeWarps;
     if constexpr (kIsFp8) {
-      CodeLoader<T, kDim>(args, memory, loader).run();
+      CodeLoader<T, kDim>(params, memory, loader).run();
     } else if (loader < kQueries) {
-      load_plane(args, memory, static_cast<Plane>(loader));
+      load_plane(params, memory, static_cast<Plane>(loader));
     } else {
-      load_queries<T>(args, memory, loader - kQueries);
+      load_queries<T>(params, memory, loader - kQueries);
     }
   } else {
     grow_registers<kComputeRegisters>();
     const bool is_second = warp >= kComputeWarps / 2;
     if (is_second) arrive_named(kFirstTurnBarrier, 2 * kWarpgroupSize);
-    const PrefillSchedule schedule(args);
+    const PrefillSchedule schedule(params);
     RingCursor ring;
     for (int round = 0; schedule.has_round(round); ++round) {
       TileAttention<T, kDim, kIsFp8>(args.cache, memory, warp, ring).run(params, round);

@@ -107,15 +107,16 @@ __device__ __forceinline__ void clear_values(SharedAddress buffer, int bytes) {
 }
 
 template <int kDim>
-__device__ __forceinline__ void load_plane(const AttentionArgs& args,
+__device__ __forceinline__ void load_plane(const PrefillParams& params,
                                            const PrefillMemory<kDim>& memory, Plane plane) {
   using Layout = HeadLayout<kDim>;
   constexpr int kBlockKeys = kBlockKeysOf<kDim>;
+  const AttentionArgs& args = params.args;
   const auto* source =
       static_cast<const std::byte*>(plane == kKeys ? args.cache.keys : args.cache.values);
   const int lane = threadIdx.x % kWarpSize;
   const int run = min(args.shape.page_size, kBlockKeys);
-  const PrefillSchedule schedule(args);
+  const PrefillSchedule schedule(params);
   RingCursor ring;
   wait_for_predecessor();
   for (int round = 0; schedule.has_round(round); ++round) {
@@ -151,19 +152,19 @@ __device__ __forceinline__ void load_plane(const AttentionArgs& args,
 
 /// One warp starts to copy the tile's 32 queries from `first` on.
 template <typename T, int kDim>
-__device__ __forceinline__ void copy_queries(const AttentionArgs& args,
+__device__ __forceinline__ void copy_queries(const PrefillParams& params,
                                              const PrefillMemory<kDim>& memory,
                                              const PrefillWork& work, int first) {
   // Spare rows repeat the first.
   const int own = first + threadIdx.x % kWarpSize;
   gather_queries<kDim, 2>(memory.buffer(kQueries, 0), first,
-                          work.head_in<T, kDim>(args.qkv, work.has_query(own) ? own : 0), [] {});
+                          work.query_head<T, kDim>(params, work.has_query(own) ? own : 0), [] {});
 }
 
 template <typename T, int kDim>
-__device__ __forceinline__ void load_queries(const AttentionArgs& args,
+__device__ __forceinline__ void load_queries(const PrefillParams& params,
                                              const PrefillMemory<kDim>& memory, int group) {
-  const PrefillSchedule schedule(args);
+  const PrefillSchedule schedule(params);
   wait_for_predecessor();
   for (int round = 0; schedule.has_round(round); ++round) {
     const PrefillWork work = schedule.work(round);
@@ -171,7 +172,7 @@ __device__ __forceinline__ void load_queries(const AttentionArgs& args,
     if (threadIdx.x % kWarpSize == 0) memory.work(group, round) = work;
 #pragma unroll 1
     for (int first = 0; first < kGroupQueries; first += kWarpSize) {
-      copy_queries<T>(args, memory, work, group * kGroupQueries + first);
+      copy_queries<T>(params, memory, work, group * kGroupQueries + first);
     }
     commit_copies();
     wait_for_copies<0>();
@@ -190,11 +191,11 @@ class CodeLoader {
   static_assert(kPrefillQueries == kLoaderWarps * kWarpSize, "a warp copies 32 queries");
 
  public:
-  __device__ CodeLoader(const AttentionArgs& args, const PrefillMemory<kDim>& memory, int loader)
-      : args_(args), memory_(memory), loader_(loader) {}
+  __device__ CodeLoader(const PrefillParams& params, const PrefillMemory<kDim>& memory, int loader)
+      : params_(params), args_(params.args), memory_(memory), loader_(loader) {}
 
   __device__ __forceinline__ void run() {
-    const PrefillSchedule schedule(args_);
+    const PrefillSchedule schedule(params_);
     wait_for_predecessor();
     if (!schedule.has_round(0)) return;
     PrefillWork work = schedule.work(0);
@@ -259,7 +260,7 @@ class CodeLoader {
     const int group = first / kGroupQueries;
     wait_for_phase(memory_.empty(kQueries, group), (round & 1) ^ 1);
     if (first + lane() == group * kGroupQueries) memory_.work(group, round) = work;
-    copy_queries<T>(args_, memory_, work, first);
+    copy_queries<T>(params_, memory_, work, first);
     expect_copies(memory_.full(kQueries, group));
     arrive(memory_.full(kQueries, group));
   }
@@ -281,6 +282,7 @@ class CodeLoader {
     if (lane() == 0) arrive(memory_.full(plane, ring_.stage));
   }
 
+  const PrefillParams& params_;
   const AttentionArgs& args_;
   const PrefillMemory<kDim>& memory_;
   int loader_;

@@ -56,7 +56,7 @@ __device__ __forceinline__ void merge_quads(const DecodeParams& params, const Pi
 #pragma unroll
     for (int i = 0; i < kAtOnce; ++i) {
       if (index + i * step < end)
-        quads[i].template store_output<kIsFp8>(params.args.cache, heads[i]);
+        quads[i].template store_output<kIsFp8>(params.args, params.scratch, heads[i]);
     }
   }
 }

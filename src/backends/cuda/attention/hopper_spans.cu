@@ -333,6 +333,13 @@ class SpanAttention {
     add_up_totals(kept);
     if (!has_dims()) return;
 #pragma unroll
+    for (int i = 0; i < kKept; ++i) {
+      const int query = query_of(8 * i + lane() / 4);
+      if (params_.scratch.log_sums == nullptr || warp_ > 0 || query >= piece_.queries()) continue;
+      log_sum_of<kDim>(args, params_.scratch, head_in<T, kDim>(args.output, piece_.bundle, query)) =
+          log_sum(origins_[i], kept[i]);
+    }
+#pragma unroll
     for (float& total : kept) total = Scaling::output_factor(args.cache, total);
     float factors[kColumns];
     spread(kept, factors);

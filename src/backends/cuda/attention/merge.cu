@@ -1,8 +1,10 @@
 // Merges the pieces of the prefill tiles that were cut, in their order. Each CutQueries gets an
-// equal number of blocks, and a thread takes four values of one query.
+// equal number of blocks, and a thread takes four values of one query. A second kernel does the
+// same for the rows that share keys (shared_plan.h).
 
 #include "backends/cuda/attention/attention.h"
 #include "backends/cuda/attention/partials.cuh"
+#include "backends/cuda/plans/shared_plan.h"
 #include "backends/cuda/ptx/dependent_launch.cuh"
 
 namespace sailfin::cuda {
@@ -10,6 +12,9 @@ namespace {
 
 constexpr int kThreads = 128;
 constexpr int kResidentBlocks = 4;
+// Rows that share are many, and have few pieces.
+constexpr int kSharedMergeBlocks = 8;
+constexpr int kSharedMergeBatch = 6;
 
 template <typename T, int kDim, bool kIsFp8>
 __global__ void __launch_bounds__(kThreads, kResidentBlocks)
@@ -26,10 +31,40 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
       Quad<kDim> quad(index);
       T* const head = head_in<T, kDim>(args.output, cut.bundle, cut.first_query + quad.query());
       wait_for_predecessor();
-      quad.merge_global(slot_at<kDim>(params.partials, cut.first_slot + quad.query()),
+      quad.merge_global(slot_at<kDim>(params.scratch.partials, cut.first_slot + quad.query()),
                         cut.stride * slot_floats(kDim), cut.pieces);
-      quad.template store_output<kIsFp8>(args.cache, head);
+      quad.template store_output<kIsFp8>(args, params.scratch, head);
     }
+  }
+  if (blockIdx.x == 0) wait_for_predecessor();
+}
+
+template <typename T, int kDim, bool kIsFp8>
+__global__ void __launch_bounds__(kThreads, kSharedMergeBlocks)
+    merge_shared(const __grid_constant__ PrefillParams params) {
+  const AttentionArgs& args = params.args;
+  const AttentionShape& shape = args.shape;
+  release_successor();
+  const PlanSection section = reinterpret_cast<const PlanHeader*>(args.plan)->sharing_rows;
+  const auto* rows = reinterpret_cast<const SharingRow*>(args.plan + section.offset);
+  for (int index = blockIdx.x * kThreads + threadIdx.x;
+       index < section.count * shape.query_heads * Quad<kDim>::kPerHead;
+       index += gridDim.x * kThreads) {
+    Quad<kDim> quad(index);
+    const SharingRow row = rows[quad.query() / shape.query_heads];
+    const int head = quad.query() % shape.query_heads;
+    const int kv_head = head / group_size(shape);
+    const int in_group = head - kv_head * group_size(shape);
+    wait_for_predecessor();
+#pragma unroll
+    for (const SharedPartials& level : row.levels) {
+      quad.template merge_in_batches<kSharedMergeBatch>(
+          slot_at<kDim>(params.scratch.partials,
+                        level.first_slot + kv_head * level.queries + in_group),
+          shape.kv_heads * level.queries * slot_floats(kDim), level.pieces);
+    }
+    quad.template add_to_output<kIsFp8>(
+        args, params.scratch, head_in<T, kDim, false>(args.output, {.first_row = row.row}, head));
   }
   if (blockIdx.x == 0) wait_for_predecessor();
 }
@@ -40,6 +75,15 @@ void launch_merge(const Queue& queue, const PrefillParams& params) {
   const unsigned blocks = kResidentBlocks * queue.gpu.multiprocessors;
   with_head(params.args, [&]<typename T, int kDim, bool kIsFp8>() {
     launch(queue, merge<T, kDim, kIsFp8>, {blocks, kThreads}, params);
+  });
+}
+
+void launch_shared_merge(const Queue& queue, const PrefillParams& params) {
+  with_head(params.args, [&]<typename T, int kDim, bool kIsFp8>() {
+    const int quads = params.args.step.rows * params.args.shape.query_heads * Quad<kDim>::kPerHead;
+    const unsigned blocks =
+        std::min(ceil_div(quads, kThreads), kSharedMergeBlocks * queue.gpu.multiprocessors);
+    launch(queue, merge_shared<T, kDim, kIsFp8>, {blocks, kThreads}, params);
   });
 }
 

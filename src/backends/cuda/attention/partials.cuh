@@ -29,6 +29,18 @@ __device__ __forceinline__ Float* slot_at(Float* partials, int slot) {
   return partials + std::int64_t{slot} * slot_floats(kDim);
 }
 
+/// That of a head of the output, in AttentionScratch::log_sums.
+template <int kDim, typename T>
+__device__ __forceinline__ float& log_sum_of(const AttentionArgs& args,
+                                             const AttentionScratch& scratch, const T* head) {
+  return scratch
+      .log_sums[static_cast<std::size_t>(head - static_cast<T*>(args.output.data)) / kDim];
+}
+
+__device__ __forceinline__ float log_sum(float largest, float total) {
+  return largest + __log2f(total);
+}
+
 /// Writes this thread's part of one half of the sums of online_softmax.cuh to a slot.
 template <int kSums>
 __device__ __forceinline__ void store_partial_half(const float (&output)[kSums], int half,
@@ -61,7 +73,12 @@ class Quad {
   /// The same for slots that other thread blocks wrote.
   __device__ __forceinline__ void merge_global(const float* slot, int stride, int count) {
     if (count <= kShortContextPieces) return merge_up_to<kShortContextPieces>(slot, stride, count);
-    merge<kLongContextPieces>(slot, stride, count, LoadGlobal());
+    merge_in_batches<kLongContextPieces>(slot, stride, count);
+  }
+
+  template <int kBatch>
+  __device__ __forceinline__ void merge_in_batches(const float* slot, int stride, int count) {
+    merge<kBatch>(slot, stride, count, LoadGlobal());
   }
 
   /// The same for up to kSlots. It has no branch, so other work can overlap its loads.
@@ -76,10 +93,32 @@ class Quad {
   }
 
   template <bool kIsFp8, typename T>
-  __device__ __forceinline__ void store_output(const LayerCache& cache, T* head) const {
-    const float factor = CacheScaling<T, kIsFp8>::output_factor(cache, total_);
+  __device__ __forceinline__ void store_output(const AttentionArgs& args,
+                                               const AttentionScratch& scratch, T* head) const {
+    const float factor = CacheScaling<T, kIsFp8>::output_factor(args.cache, total_);
     reinterpret_cast<uint2*>(head)[quad_] = {pack<T>(values_.x * factor, values_.y * factor),
                                              pack<T>(values_.z * factor, values_.w * factor)};
+    if (scratch.log_sums != nullptr && quad_ == 0) {
+      log_sum_of<kDim>(args, scratch, head) = log_sum(largest_, total_);
+    }
+  }
+
+  /// Mixes it into an output that was stored for other keys.
+  template <bool kIsFp8, typename T>
+  __device__ __forceinline__ void add_to_output(const AttentionArgs& args,
+                                                const AttentionScratch& scratch, T* head) const {
+    uint2& pairs = reinterpret_cast<uint2*>(head)[quad_];
+    const uint2 stored = __ldcg(&pairs);
+    const float lead = log_sum(largest_, total_) - __ldcg(&log_sum_of<kDim>(args, scratch, head));
+    const float kept = __frcp_rn(1 + fast_exp2(lead));
+    const float share = __frcp_rn(1 + fast_exp2(-lead));
+    const float factor = CacheScaling<T, kIsFp8>::output_factor(args.cache, total_);
+    const auto mix = [&](std::uint32_t pair, float first, float second) {
+      const float2 others = unpack<T>(pair);
+      return pack<T>(first * factor * share + others.x * kept,
+                     second * factor * share + others.y * kept);
+    };
+    pairs = {mix(stored.x, values_.x, values_.y), mix(stored.y, values_.z, values_.w)};
   }
 
  private:

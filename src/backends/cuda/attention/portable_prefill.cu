@@ -62,7 +62,7 @@ __device__ __forceinline__ void attend_tile(const PrefillParams& params, const P
   for (int half = 0; half < 2; ++half) {
     const int query = own + 8 * half;
     attention.load_query(half,
-                         work.has_query(query) ? work.head_in<T, kDim>(args.qkv, query) : nullptr);
+                         work.has_query(query) ? work.query_head<T, kDim>(params, query) : nullptr);
   }
 #pragma unroll
   for (auto& step : attention.queries) CacheScaling<T, kIsFp8>::lift_queries(step);
@@ -100,13 +100,14 @@ __device__ __forceinline__ void attend_tile(const PrefillParams& params, const P
   } else if (tile.partial != kWholeTile) {
     return work.store_partials(params, own, attention.softmax, attention.output);
   } else {
+    work.store_log_sums(params, own, attention.softmax);
     attention.softmax.normalize(args.cache, attention.output);
   }
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const int query = own + 8 * half;
     if (!work.has_query(query)) continue;
-    store_half(attention.output, half, work.head_in<T, kDim>(args.output, query));
+    store_half(attention.output, half, work.output_head<T, kDim>(args, query));
   }
 }
 
@@ -115,7 +116,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
     portable_prefill(const __grid_constant__ PrefillParams params) {
   extern __shared__ __align__(128) std::byte stages[];
   wait_for_predecessor();
-  const PrefillSchedule schedule(params.args);
+  const PrefillSchedule schedule(params);
   for (int round = 0; schedule.has_round(round); ++round) {
     attend_tile<T, kDim, kIsFp8, kHasSegments>(params, schedule.work(round),
                                                shared_address(stages));

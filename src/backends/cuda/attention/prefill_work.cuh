@@ -22,11 +22,39 @@ struct PrefillWork {
     return tile.context_length - tile.rows + min((tile.first_query + query) / group, tile.rows - 1);
   }
 
-  /// The query's head in `matrix`, which is the queries or the output.
   template <typename T, int kDim>
-  __device__ T* head_in(const Matrix& matrix, int query) const {
-    return cuda::head_in<T, kDim>(matrix, {tile.first_row, kv_head * group, group},
-                                  tile.first_query + query);
+  __device__ const T* query_head(const PrefillParams& params, int query) const {
+    const std::byte* plan = params.args.plan;
+    const int index = (tile.first_query + query) / group;
+    int row = tile.first_row + index;
+    if (params.takes_shared) {
+      const int offset = reinterpret_cast<const PlanHeader*>(plan)->group_rows.offset;
+      row = reinterpret_cast<const std::int32_t*>(plan + offset)[row];
+    }
+    return head_in<T, kDim, false>(params.args.qkv, {row, kv_head * group},
+                                   tile.first_query + query - index * group);
+  }
+
+  // These two are for a whole tile.
+  template <typename T, int kDim>
+  __device__ T* output_head(const AttentionArgs& args, int query) const {
+    return head_in<T, kDim>(args.output, {tile.first_row, kv_head * group, group},
+                            tile.first_query + query);
+  }
+
+  /// For a thread whose first half is `query`.
+  template <typename T, int kDim, bool kIsFp8>
+  __device__ __forceinline__ void store_log_sums(
+      const PrefillParams& params, int query, const OnlineSoftmax<T, kDim, kIsFp8>& softmax) const {
+    if (params.scratch.log_sums == nullptr) return;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const float total = sum_lanes<4>(softmax.total[half]);
+      if (threadIdx.x % 4 > 0 || !has_query(query + 8 * half)) continue;
+      log_sum_of<kDim>(params.args, params.scratch,
+                       output_head<T, kDim>(params.args, query + 8 * half)) =
+          log_sum(softmax.largest[half], total);
+    }
   }
 
   /// For a piece of a cut tile, and a thread whose first half is `query`.
@@ -34,13 +62,16 @@ struct PrefillWork {
   __device__ __forceinline__ void store_partials(const PrefillParams& params, int query,
                                                  const Softmax& softmax,
                                                  const float (&output)[kSums]) const {
-    const int first = first_prefill_slot(tile.partial, kv_head, params.args.shape.kv_heads) + query;
+    const int first =
+        query + (params.takes_shared
+                     ? tile.partial + kv_head * tile.rows * group + tile.first_query
+                     : first_prefill_slot(tile.partial, kv_head, params.args.shape.kv_heads));
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const float total = sum_lanes<4>(softmax.total[half]);
       if (!has_query(query + 8 * half)) continue;
       store_partial_half(output, half, {softmax.largest[half], total},
-                         slot_at<2 * kSums>(params.partials, first + 8 * half));
+                         slot_at<2 * kSums>(params.scratch.partials, first + 8 * half));
     }
   }
 
@@ -54,9 +85,11 @@ struct PrefillWork {
 
 class PrefillSchedule {
  public:
-  __device__ explicit PrefillSchedule(const AttentionArgs& args) : args_(args) {
-    const PlanSection tiles = reinterpret_cast<const PlanHeader*>(args.plan)->prefill_tiles;
-    count_ = tiles.count * args.shape.kv_heads;
+  __device__ explicit PrefillSchedule(const PrefillParams& params) : args_(params.args) {
+    const auto* header = reinterpret_cast<const PlanHeader*>(args_.plan);
+    const PlanSection tiles =
+        *(params.takes_shared ? &header->shared_tiles : &header->prefill_tiles);
+    count_ = tiles.count * args_.shape.kv_heads;
     offset_ = tiles.offset;
   }
 

@@ -7,7 +7,9 @@
 #include "backends/cuda/plans/decode_split.h"
 #include "backends/cuda/plans/prefill_split.h"
 #include "backends/cuda/plans/segment_plan.h"
+#include "backends/cuda/plans/shared_plan.h"
 #include "core/error.h"
+#include "ops/shared_keys.h"
 
 namespace sailfin::cuda {
 namespace {
@@ -31,31 +33,33 @@ SequenceSpan dense_part(const AttentionShape& shape, SequenceSpan sequence) {
   return sequence;
 }
 
-void add_prefill_tiles(const AttentionShape& shape, const SequenceSpan& sequence,
+void add_prefill_tiles(const AttentionShape& shape, const SequenceSpan& sequence, int first_key,
                        std::vector<PrefillTile>& tiles) {
   const int group = group_size(shape);
   const int queries = sequence.query_count * group;
   const int first_position = sequence.least_position();
   for (int first = 0; first < queries; first += kPrefillQueries) {
     const int last = std::min(first + kPrefillQueries, queries) - 1;
-    tiles.push_back({.first_row = sequence.first_row,
-                     .rows = sequence.query_count,
-                     .context_length = sequence.slack == 0 ? sequence.context_length : kUnknown,
-                     .first_page = sequence.first_page,
-                     .first_query = first,
-                     .first_key = first_visible_key(shape.window, first_position + first / group),
-                     .end_key = first_position + sequence.slack + last / group + 1});
+    tiles.push_back(
+        {.first_row = sequence.first_row,
+         .rows = sequence.query_count,
+         .context_length = sequence.slack == 0 ? sequence.context_length : kUnknown,
+         .first_page = sequence.first_page,
+         .first_query = first,
+         .first_key =
+             std::max(first_visible_key(shape.window, first_position + first / group), first_key),
+         .end_key = first_position + sequence.slack + last / group + 1});
   }
 }
 
-/// `rows` rows of a span, from its row `first` on.
+/// `rows` rows of a span, from its row `first` on. They leave out the keys before `first_key`.
 DecodeSequence decode_of(const AttentionShape& shape, const Step& step, const SequenceSpan& span,
-                         int first, int rows) {
+                         int first_key, int first, int rows) {
   const int least = span.least_position() + first;
   const int ahead = keys_ahead(shape, step, span.first_row + first + rows - 1);
   return {.row = span.first_row + first,
           .first_page = span.first_page,
-          .first_key = first_visible_key(shape.window, least),
+          .first_key = std::max(first_visible_key(shape.window, least), first_key),
           .end_key = read_keys(shape, least + span.slack + rows + ahead),
           .rows = rows,
           .position = span.slack == 0 ? least : kUnknown,
@@ -158,8 +162,7 @@ int AttentionPlanner::most_slots(int rows) const {
   if (is_deterministic_) return kSegmentPartials * partial_slots({.decode_rows = rows});
   static_assert(2 * kSpanQueries <= kPrefillPiecesPerSm * kPrefillQueries,
                 "there is room for the two pieces of each block that takes spans");
-  return std::max(most_partials(rows) * heads_,
-                  kPrefillPiecesPerSm * gpu_.multiprocessors * kPrefillQueries);
+  return std::max(most_partials(rows) * heads_, prefill_slots(gpu_.multiprocessors));
 }
 
 std::size_t AttentionPlanner::plan_bytes(const StepLimits& limits) const {
@@ -178,7 +181,10 @@ std::size_t AttentionPlanner::plan_bytes(const StepLimits& limits) const {
     bytes += (whole + spans + pieces / shape_.kv_heads) * sizeof(PrefillTile) +
              pieces / 2 * sizeof(CutQueries);
   }
-  return round_up(bytes, kSectionAlignment) + (sparse_ ? sparse_->plan_bytes(limits) : 0);
+  bytes = round_up(bytes, kSectionAlignment);
+  if (sparse_) return bytes + sparse_->plan_bytes(limits);
+  const bool may_share = !is_deterministic_ && shares_keys(shape_, {.shares_keys = true});
+  return bytes + (may_share ? shared_plan_bytes(shape_, gpu_.multiprocessors, limits) : 0);
 }
 
 std::vector<DecodeShare> AttentionPlanner::share_out(std::span<const DecodeSequence> decodes,
@@ -202,18 +208,22 @@ void AttentionPlanner::write(std::span<const SequenceSpan> sequences, const Step
   std::vector<DecodeSequence> decodes;
   decodes.reserve(sequences.size());
   std::vector<PrefillTile> tiles;
+  const bool shares = !is_deterministic_ && shares_keys(shape_, step);
+  const SharedPlan shared =
+      shares ? plan_shared_keys(shape_, gpu_.multiprocessors, sequences) : SharedPlan();
   for (const SequenceSpan& span : sequences) {
     check_span(span, step);
+    const int first_key = shares ? shared.first_keys[&span - sequences.data()] : 0;
     int row = 0;
     if (span.query_count > most_untiled) {
       const SequenceSpan dense = dense_part(shape_, span);
-      add_prefill_tiles(shape_, dense, tiles);
+      add_prefill_tiles(shape_, dense, first_key, tiles);
       // The sparse prefill's sums are not those of decoding.
       row = is_deterministic_ ? std::max(dense.query_count, 0) : span.query_count;
     }
     for (; row < span.query_count; row += most_rows) {
       const int rows = std::min(most_rows, span.query_count - row);
-      decodes.push_back(decode_of(shape_, step, span, row, rows));
+      decodes.push_back(decode_of(shape_, step, span, first_key, row, rows));
     }
   }
 
@@ -229,6 +239,9 @@ void AttentionPlanner::write(std::span<const SequenceSpan> sequences, const Step
   }
   sort_tiles(tiles);
   header.prefill_tiles = writer.append(tiles);
+  header.shared_tiles = writer.append(shared.tiles);
+  header.group_rows = writer.append(shared.group_rows);
+  header.sharing_rows = writer.append(shared.rows);
   if (sparse_) header.sparse_offset = writer.append(sparse_->plan(sequences)).offset;
   std::memcpy(plan.data(), &header, sizeof(header));
 }

@@ -7,7 +7,7 @@
 //   CutQueries...
 //
 // A deterministic plan has the runs of segment_plan.h in place of the shares and sequences.
-// For a sparse shape, the lists of sparse_plan.h follow.
+// The lists of shared_plan.h may follow, or for a sparse shape those of sparse_plan.h.
 
 #include <algorithm>
 #include <cstddef>
@@ -57,6 +57,10 @@ struct alignas(16) PlanHeader {
   std::int32_t sparse_offset = 0;
   PlanSection prefill_tiles;
   PlanSection cut_queries;
+  // As in SharedPlan.
+  PlanSection shared_tiles;
+  PlanSection group_rows;
+  PlanSection sharing_rows;
 };
 
 /// In place of a position or a length that slack leaves open. Step::positions then gives it.

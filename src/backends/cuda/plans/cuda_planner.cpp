@@ -74,6 +74,14 @@ void CudaPlanner::plan_attention(const Context& context, const AttentionShape& s
   AttentionPlanner(gpu_.within(context.sm_budget), tuning_, shape).write(sequences, step, plan);
 }
 
+std::optional<SharingCost> CudaPlanner::sharing_cost(DType cache_type) const {
+  // Its sums would depend on the batch.
+  if (tuning_.is_deterministic()) return std::nullopt;
+  // A tile of queries takes a little longer than reading 16-bit keys does, whatever their type.
+  const double reads = (gpu_.has.wgmma ? 1.25 : 2) * (cache_type == DType::kFloat8 ? 2 : 1);
+  return SharingCost{.reads = reads, .bytes = 0x1p20 * tuning_.get("shared_mib", 32)};
+}
+
 std::size_t CudaPlanner::state_plan_bytes(const StepLimits& limits) const {
   return state_plan_size(limits);
 }

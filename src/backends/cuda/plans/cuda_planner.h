@@ -34,6 +34,7 @@ class CudaPlanner final : public Planner {
   void plan_attention(const Context& context, const AttentionShape& shape,
                       std::span<const SequenceSpan> sequences, const Step& step,
                       std::span<std::byte> plan) const override;
+  std::optional<SharingCost> sharing_cost(DType cache_type) const override;
 
   std::size_t state_plan_bytes(const StepLimits& limits) const override;
   void plan_states(std::span<const StateSpan> spans, std::span<std::byte> plan) const override;

@@ -28,7 +28,7 @@ int finish_time(const std::vector<PrefillTile>& tiles, int length, int kv_heads,
   std::vector<int> costs;
   int partials = 0;
   for (const PrefillTile& tile : tiles) {
-    const int pieces = ceil_div(block_count(tile), length);
+    const int pieces = piece_count(tile, length);
     if (pieces > 1) partials += pieces * kv_heads;
     costs.insert(costs.end(), pieces,
                  ceil_div(block_count(tile), pieces) + kTileCost + (pieces > 1 ? kPartialCost : 0));
@@ -44,7 +44,8 @@ int finish_time(const std::vector<PrefillTile>& tiles, int length, int kv_heads,
   return std::ranges::max(times);
 }
 
-/// If the tiles are best left whole, it is that of the longest.
+}  // namespace
+
 int best_piece_length(const std::vector<PrefillTile>& tiles, int kv_heads, int sms) {
   int longest = 1;
   for (const PrefillTile& tile : tiles) longest = std::max(longest, block_count(tile));
@@ -63,7 +64,18 @@ int best_piece_length(const std::vector<PrefillTile>& tiles, int kv_heads, int s
   return best;
 }
 
-}  // namespace
+int piece_count(const PrefillTile& tile, int length) { return ceil_div(block_count(tile), length); }
+
+PrefillTile piece_of(PrefillTile tile, int index, int count, int partial) {
+  const auto bound = [tile, count](int piece) {
+    const int block = first_block(tile) + block_count(tile) * piece / count;
+    return std::clamp(block * kPrefillKeys, tile.first_key, tile.end_key);
+  };
+  tile.first_key = bound(index);
+  tile.end_key = bound(index + 1);
+  tile.partial = partial;
+  return tile;
+}
 
 void sort_tiles(std::vector<PrefillTile>& tiles) {
   std::ranges::stable_sort(tiles, {}, [](const PrefillTile& tile) {
@@ -78,7 +90,7 @@ std::vector<CutQueries> cut_tiles(const AttentionShape& shape, int sms,
   std::vector<CutQueries> cuts;
   int partials = 0;
   for (const PrefillTile& tile : std::exchange(tiles, {})) {
-    const int pieces = ceil_div(block_count(tile), length);
+    const int pieces = piece_count(tile, length);
     if (pieces == 1) {
       tiles.push_back(tile);
       continue;
@@ -91,15 +103,8 @@ std::vector<CutQueries> cut_tiles(const AttentionShape& shape, int sms,
                       .first_slot = first_prefill_slot(partials, kv_head, shape.kv_heads),
                       .stride = first_prefill_slot(1, 0, shape.kv_heads)});
     }
-    const auto bound = [&](int index) {
-      const int block = first_block(tile) + block_count(tile) * index / pieces;
-      return std::clamp(block * kPrefillKeys, tile.first_key, tile.end_key);
-    };
     for (int index = 0; index < pieces; ++index) {
-      PrefillTile& piece = tiles.emplace_back(tile);
-      piece.first_key = bound(index);
-      piece.end_key = bound(index + 1);
-      piece.partial = partials++;
+      tiles.push_back(piece_of(tile, index, pieces, partials++));
     }
   }
   return cuts;

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "backends/cuda/plans/shared_plan.h"
 #include "core/error.h"
 
 namespace sailfin::cuda {
@@ -24,6 +25,7 @@ struct Plan {
       : planner(gpu, tuning, shape) {
     for (SequenceSpan& span : spans) {
       span.first_row = std::exchange(step.rows, step.rows + span.query_count);
+      step.shares_keys = step.shares_keys || span.shared[0].end > 0;
     }
     step.fit_to_spans(spans);
     bytes.resize(planner.plan_bytes({step.rows, static_cast<int>(spans.size())}));
@@ -96,6 +98,77 @@ TEST(AttentionPlanTest, AnyStepFitsItsRoom) {
     const Plan plan(shape, random_spans(random), gpu,
                     Tuning(seed % 7 == 0 ? "deterministic=1" : ""));
     ASSERT_NO_FATAL_FAILURE(expect_sound_pieces(plan, shape));
+  }
+}
+
+/// Each query of a row that shares must find one partial for each piece of its shared keys.
+void expect_sound_sharing(const Plan& plan, const AttentionShape& shape) {
+  struct Partial {
+    int row, head, first_key, end_key;
+  };
+  const int group = group_size(shape);
+  const auto group_rows = plan.section<std::int32_t>(&PlanHeader::group_rows);
+  std::vector<Partial> slots(plan.planner.most_slots(plan.step.rows));
+  for (const PrefillTile& tile : plan.section<PrefillTile>(&PlanHeader::shared_tiles)) {
+    const int queries = tile.rows * group;
+    for (int kv_head = 0; kv_head < shape.kv_heads; ++kv_head) {
+      for (int query = tile.first_query;
+           query < std::min(tile.first_query + kPrefillQueries, queries); ++query) {
+        Partial& slot = slots.at(tile.partial + kv_head * queries + query);
+        ASSERT_EQ(slot.end_key, 0);
+        slot = {group_rows[tile.first_row + query / group], kv_head * group + query % group,
+                tile.first_key, tile.end_key};
+      }
+    }
+  }
+  for (const SharingRow& row : plan.section<SharingRow>(&PlanHeader::sharing_rows)) {
+    for (const int head : {0, shape.query_heads - 1}) {
+      int key = 0;
+      for (const auto& [first_slot, pieces, queries] : row.levels) {
+        for (int piece = 0; piece < pieces; ++piece) {
+          const Partial& slot = slots.at(
+              first_slot + (piece * shape.kv_heads + head / group) * queries + head % group);
+          ASSERT_EQ(std::tuple(slot.row, slot.head, slot.first_key),
+                    std::tuple(row.row, head, std::exchange(key, slot.end_key)));
+        }
+      }
+      ASSERT_GT(key, 0);
+    }
+  }
+}
+
+TEST(AttentionPlanTest, AnySharingFitsItsRoom) {
+  for (int seed = 0; seed < 150; ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937 random(seed);
+    AttentionShape shape = kLlama;
+    shape.kv_heads = 1 + random() % 8;
+    shape.query_heads = shape.kv_heads * (1 + random() % 20);
+    std::vector<SequenceSpan> spans(2 + random() % (2U << random() % 10));
+    const int most_rows = 1 << random() % 6;
+    const int fan = 2 + random() % 9;
+    const int length = kSharedKeysStep * (1 + random() % (1U << random() % 8));
+    for (int index = 0; index < std::ssize(spans); ++index) {
+      spans[index] = {.query_count = 1 + static_cast<int>(random() % most_rows),
+                      .context_length = 3 * length + kMostDecodeRows,
+                      .shared = {{{index / fan / fan / fan, length},
+                                  {index / fan / fan, 2 * length},
+                                  {index / fan, 3 * length}}}};
+    }
+    const Plan plan(shape, spans, seed % 3 == 0 ? Gpu{.multiprocessors = 58} : kH200);
+    ASSERT_NO_FATAL_FAILURE(expect_sound_pieces(plan, shape));
+    ASSERT_NO_FATAL_FAILURE(expect_sound_sharing(plan, shape));
+  }
+}
+
+TEST(AttentionPlanTest, CutsASharedPrefixToFillTheGpu) {
+  for (const int count : {2, 16, 128, 200}) {
+    const Plan plan(kLlama, std::vector(count, SequenceSpan{.query_count = 1,
+                                                            .context_length = 17'000,
+                                                            .shared = {{{0, 16'384}}}}));
+    const int items =
+        std::ssize(plan.section<PrefillTile>(&PlanHeader::shared_tiles)) * kLlama.kv_heads;
+    EXPECT_GT(items, 0.8 * round_up(items, kH200.multiprocessors)) << count;
   }
 }
 

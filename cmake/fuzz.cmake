@@ -51,3 +51,5 @@ sailfin_fuzzer(requests LIBRARIES sailfin_chat_formats sailfin_template sailfin_
 sailfin_fuzzer(safetensors LIBRARIES sailfin_checkpoint)
 sailfin_fuzzer(templates LIBRARIES sailfin_template)
 sailfin_fuzzer(tokenizer LIBRARIES sailfin_tokenizer)
+sailfin_fuzzer(traces SOURCES src/cli/bench/replay/agentx.cpp src/cli/bench/replay/conversation.cpp
+                              src/cli/bench/replay/playback.cpp)

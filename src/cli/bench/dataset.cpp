@@ -105,6 +105,8 @@ std::vector<BenchRequest> shared_prefix_requests(const SharedPrefixOptions& opti
   return requests;
 }
 
+}  // namespace
+
 void warn_of_unused_flags(const DatasetOptions& options) {
   const DatasetOptions defaults;
   const auto warn_if = [&](bool is_unused, std::string_view flags) {
@@ -112,21 +114,21 @@ void warn_of_unused_flags(const DatasetOptions& options) {
   };
   warn_if(!is_random(options.name) && options.random != defaults.random, "the --random-* flags");
   warn_if(options.name != kShareGpt && options.sharegpt != defaults.sharegpt,
-          "--dataset-path or the --sharegpt-* flags");
+          "the --sharegpt-* flags");
+  warn_if(options.name != kShareGpt && options.name != kAgentXDataset && !options.path.empty(),
+          "--dataset-path");
   warn_if(options.name != kSharedPrefix && options.shared_prefix != defaults.shared_prefix,
           "the --gsp-* flags");
   warn_if(options.name == kSharedPrefix && options.num_prompts != defaults.num_prompts,
           "--num-prompts: its size is --gsp-num-groups times --gsp-prompts-per-group");
 }
 
-}  // namespace
-
 void check(const DatasetOptions& options) {
   const std::string& name = options.name;
   if (!is_random(name) && name != kShareGpt && name != kSharedPrefix && name != kChat &&
-      name != kAutoDataset) {
-    fail("--dataset-name must be auto, random, {}, {} or {}, not '{}'", kChat, kShareGpt,
-         kSharedPrefix, name);
+      name != kAutoDataset && !is_replayed(name)) {
+    fail("--dataset-name must be auto, random, {}, {}, {}, {} or {}, not '{}'", kChat, kShareGpt,
+         kSharedPrefix, kStandInDataset, kAgentXDataset, name);
   }
   if (const double ratio = options.random.range_ratio; !(ratio >= 0 && ratio <= 1)) {
     fail("--random-range-ratio must be from 0 to 1, not {}", ratio);
@@ -140,9 +142,9 @@ void check(const DatasetOptions& options) {
 DatasetOptions settle(DatasetOptions options, const ModelTraits& model) {
   if (options.name == kAutoDataset) options.name = model.has_tokenizer ? kShareGpt : "random";
   warn_of_unused_flags(options);
-  if (options.name != kShareGpt || !options.sharegpt.path.empty()) return options;
+  if (options.name != kShareGpt || !options.path.empty()) return options;
   try {
-    options.sharegpt.path = download_sharegpt();
+    options.path = download_sharegpt();
   } catch (const Error& error) {
     log_warning(
         "Using generated chat-like lengths, as with --dataset-name chat, because ShareGPT cannot "
@@ -157,7 +159,7 @@ std::vector<BenchRequest> make_requests(const DatasetOptions& options, const Mod
                                         std::int64_t seed) {
   std::mt19937_64 random(seed);
   if (options.name == kShareGpt) {
-    return sample_sharegpt(options.sharegpt, options.num_prompts, model, random);
+    return sample_sharegpt(options, model, random);
   }
   if (options.name == kSharedPrefix) {
     return shared_prefix_requests(options.shared_prefix, model.vocab_size, random);

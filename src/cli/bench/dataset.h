@@ -30,7 +30,6 @@ struct RandomOptions {
 };
 
 struct ShareGptOptions {
-  std::string path;
   std::optional<int> output_len;
   std::optional<int> context_len;
 
@@ -50,10 +49,19 @@ struct SharedPrefixOptions {
 /// ShareGPT, or random tokens for a model that has no tokenizer.
 inline constexpr std::string_view kAutoDataset = "auto";
 
+/// Conversations, which only a Replay can run.
+inline constexpr std::string_view kStandInDataset = "agent";
+inline constexpr std::string_view kAgentXDataset = "agentx";
+
+inline bool is_replayed(std::string_view name) {
+  return name == kStandInDataset || name == kAgentXDataset;
+}
+
 /// Each field is a flag (docs/flags.md).
 struct DatasetOptions {
   std::string name = "random";
   int num_prompts = 1000;
+  std::string path;
   RandomOptions random;
   ShareGptOptions sharegpt;
   SharedPrefixOptions shared_prefix;
@@ -70,6 +78,9 @@ struct ModelTraits {
 
 /// Throws Error for options that make no sense.
 void check(const DatasetOptions& options);
+
+/// Of those that belong to another data set.
+void warn_of_unused_flags(const DatasetOptions& options);
 
 /// The data set that will really run, with its file at hand. Warns if that is not the one asked
 /// for, and of options that belong to another.

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 #include <map>
-#include <sstream>
 #include <string_view>
 
+#include "cli/bench/metrics_page.h"
 #include "core/parse_number.h"
 #include "engine/config/speculation.h"
 #include "options/compat/variables.h"
@@ -43,17 +43,14 @@ bool pins_acceptance(const EngineOptions& options) {
 std::optional<EngineStats> read_draft_counts(const std::string& metrics) {
   std::map<std::string, double> sums;
   std::vector<double> by_position;
-  std::istringstream lines(metrics);
-  for (std::string line; std::getline(lines, line);) {
-    if (!line.starts_with(kPrefix)) continue;
-    const auto value = parse_non_negative<double>(line.substr(line.rfind(' ') + 1));
-    if (!value) continue;
-    const std::string name = line.substr(kPrefix.size(), line.find_first_of("{ ") - kPrefix.size());
-    sums[name] += *value;
+  for (const auto& [full_name, line, value] : read_samples(metrics)) {
+    if (!full_name.starts_with(kPrefix)) continue;
+    const std::string name(full_name.substr(kPrefix.size()));
+    sums[name] += value;
     const auto position = position_of(line);
     if (name != "accepted_tokens_per_pos_total" || !position) continue;
     by_position.resize(std::max(by_position.size(), *position + 1));
-    by_position[*position] += *value;
+    by_position[*position] += value;
   }
   if (!sums.contains("drafts_total")) return std::nullopt;
   const auto count = [](double sum) {

@@ -107,9 +107,14 @@ class HttpClient::Loop {
   }
 
   ~Loop() {
-    for (const auto& [curl, transfer] : transfers_) curl_multi_remove_handle(multi_.get(), curl);
+    cancel_all();
     multi_.reset();
     close(epoll_);
+  }
+
+  void cancel_all() {
+    for (const auto& [curl, transfer] : transfers_) curl_multi_remove_handle(multi_.get(), curl);
+    transfers_.clear();
   }
 
   void start(HttpCall call) {
@@ -197,6 +202,8 @@ HttpClient::~HttpClient() = default;
 void HttpClient::start(HttpCall call) { loop_->start(std::move(call)); }
 
 void HttpClient::poll(Clock::time_point deadline) { loop_->poll(deadline); }
+
+void HttpClient::cancel_all() { loop_->cancel_all(); }
 
 HttpOutcome HttpClient::fetch(std::string url, std::optional<std::string> body,
                               std::string& reply) {

@@ -42,6 +42,9 @@ class HttpClient {
   /// Waits for the network, until `deadline` at the most, and runs the callbacks that are due.
   void poll(Clock::time_point deadline);
 
+  /// Closes the connections of all open calls, whose callbacks then never run.
+  void cancel_all();
+
   /// Makes one call and waits for its end, appending the response to `reply`.
   HttpOutcome fetch(std::string url, std::optional<std::string> body, std::string& reply);
 

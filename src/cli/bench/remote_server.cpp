@@ -2,12 +2,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include <fstream>
 #include <thread>
 #include <utility>
 
-#include "cli/bench/draft_counts.h"
-#include "cli/bench/reply_reader.h"
 #include "core/error.h"
 #include "core/json_text.h"
 #include "core/log.h"
@@ -18,39 +15,11 @@ namespace {
 constexpr int kUnavailable = 503;
 constexpr std::chrono::milliseconds kRetryDelay(200);
 
-/// Seconds that this thread has spent running or waiting for a core; zero if the kernel won't say.
-double busy_seconds() {
-  double running = 0;
-  double waiting = 0;
-  std::ifstream("/proc/thread-self/schedstat") >> running >> waiting;
-  return (running + waiting) / std::nano::den;
-}
-
-/// A thread that seldom sleeps reads chunks late and in bunches, which looks like a slow server.
-class LagWatch {
- public:
-  void warn_if_lagging() const {
-    constexpr double kShortestRun = 1;
-    constexpr double kHighestShare = 0.8;
-    const double elapsed = seconds(Clock::now() - start_);
-    const double share = (busy_seconds() - busy_at_start_) / elapsed;
-    if (elapsed < kShortestRun || share < kHighestShare) return;
-    log_warning(
-        "The load generator was busy or short of a core {:.0f}% of the time, which distorts the "
-        "latencies; give it a core of its own",
-        100 * share);
-  }
-
- private:
-  Clock::time_point start_ = Clock::now();
-  double busy_at_start_ = busy_seconds();
-};
-
 class ServerTarget final : public LoadTarget {
  public:
-  ServerTarget(HttpClient& client, std::string url, std::span<const BenchRequest> requests,
+  ServerTarget(std::unique_ptr<Caller> caller, std::span<const BenchRequest> requests,
                const BodyOptions& options)
-      : client_(client), url_(std::move(url)), is_streamed_(options.stream) {
+      : caller_(std::move(caller)) {
     for (const BenchRequest& request : requests) {
       bodies_.push_back(to_text(request_body(request, options)));
       records_.push_back({.input_len = std::ssize(request.prompt)});
@@ -60,40 +29,30 @@ class ServerTarget final : public LoadTarget {
   std::size_t size() const override { return bodies_.size(); }
 
   void send(std::size_t first, std::size_t end) override {
-    if (first == 0) lag_ = {};
     for (std::size_t index = first; index < end; ++index) {
-      records_[index].sent = Clock::now();
-      const auto reader = std::make_shared<ReplyReader>(records_[index], is_streamed_);
-      const auto on_data = [reader](std::string_view data) { reader->add(data, Clock::now()); };
-      const auto on_end = [this, reader, index](HttpOutcome outcome) {
-        records_[index] = reader->finish(std::move(outcome.error), Clock::now());
-        lacks_usage_ |= records_[index].error.empty() && !reader->has_usage();
+      const auto on_end = [this, index](RequestRecord record) {
+        records_[index] = std::move(record);
         ++ended_;
       };
-      client_.start({url_, std::move(bodies_[index]), on_data, on_end});
+      caller_->send(std::move(bodies_[index]), records_[index].input_len, on_end);
     }
   }
 
   std::size_t wait(Clock::time_point deadline) override {
-    client_.poll(deadline);
+    caller_->poll(deadline);
     return ended_;
   }
 
   std::vector<RequestRecord> take_records() override {
-    if (lacks_usage_) log_warning("The server sent no usage, so each chunk counts as one token");
-    lag_.warn_if_lagging();
+    caller_->warn();
     return std::move(records_);
   }
 
  private:
-  HttpClient& client_;
-  const std::string url_;
-  const bool is_streamed_;
+  std::unique_ptr<Caller> caller_;
   std::vector<std::string> bodies_;
   std::vector<RequestRecord> records_;
   std::size_t ended_ = 0;
-  bool lacks_usage_ = false;
-  LagWatch lag_;
 };
 
 }  // namespace
@@ -161,16 +120,19 @@ void RemoteServer::flush_cache() {
       "give each run a --seed of its own instead");
 }
 
-std::optional<EngineStats> RemoteServer::draft_counts() {
+std::string RemoteServer::metrics() {
   std::string page;
-  if (!client_.fetch(base_url_ + "/metrics", std::nullopt, page).error.empty()) return std::nullopt;
-  return read_draft_counts(page);
+  return client_.fetch(base_url_ + "/metrics", std::nullopt, page).error.empty() ? page : "";
+}
+
+std::unique_ptr<Caller> RemoteServer::make_caller(const std::string& endpoint, bool is_streamed) {
+  return std::make_unique<Caller>(client_, base_url_ + endpoint, is_streamed);
 }
 
 std::unique_ptr<LoadTarget> RemoteServer::make_target(const std::string& endpoint,
                                                       std::span<const BenchRequest> requests,
                                                       const BodyOptions& options) {
-  return std::make_unique<ServerTarget>(client_, base_url_ + endpoint, requests, options);
+  return std::make_unique<ServerTarget>(make_caller(endpoint, options.stream), requests, options);
 }
 
 }  // namespace sailfin::bench

@@ -6,11 +6,11 @@
 #include <string>
 #include <vector>
 
+#include "cli/bench/caller.h"
 #include "cli/bench/dataset.h"
 #include "cli/bench/http_client.h"
 #include "cli/bench/load.h"
 #include "cli/bench/request_body.h"
-#include "sailfin/engine.h"
 
 namespace sailfin::bench {
 
@@ -33,8 +33,10 @@ class RemoteServer {
   ModelCard find_model(const std::string& model, double patience);
   /// Empties the prefix cache, by SGLang's route or vLLM's.
   void flush_cache();
-  /// From its metrics. Nothing if they do not answer, or say nothing of speculation.
-  std::optional<EngineStats> draft_counts();
+  /// Its page of Prometheus metrics. Empty if it has none.
+  std::string metrics();
+  /// The caller must not outlive the server.
+  std::unique_ptr<Caller> make_caller(const std::string& endpoint, bool is_streamed);
   /// The bodies are written here, before the clock starts. The target must not outlive the server.
   std::unique_ptr<LoadTarget> make_target(const std::string& endpoint,
                                           std::span<const BenchRequest> requests,

@@ -59,6 +59,7 @@ constexpr auto kMetrics = std::to_array<Metric>({
 constexpr auto kTotals = std::to_array<std::pair<const char*, const char*>>({
     {"Successful requests", "completed"},
     {"Failed requests", "failed"},
+    {"Unfinished requests", "unfinished"},
     {"Benchmark duration (s)", "duration"},
     {"Total input tokens", "total_input_tokens"},
     {"Total cached input tokens", "total_cached_tokens"},
@@ -69,6 +70,16 @@ constexpr auto kTotals = std::to_array<std::pair<const char*, const char*>>({
     {"Output token throughput (tok/s)", "output_throughput"},
     {"Total token throughput (tok/s)", "total_token_throughput"},
     {"Peak concurrent requests", "max_concurrent_requests"},
+});
+
+/// A replay's, with the throughput that they are read against.
+constexpr auto kReplayFigures = std::to_array<std::pair<const char*, const char*>>({
+    {"Live conversations", "live_conversations"},
+    {"Cache hit rate (%)", "cache_hit_percent"},
+    {"Hit rate that the prompts allow (%)", "ideal_cache_hit_percent"},
+    {"Throughput, in and out (tok/s)", "total_token_throughput"},
+    {"P90 speed of a user (tok/s)", "p90_user_throughput"},
+    {"P90 wait for the first token (ms)", "p90_ttft_ms"},
 });
 
 /// The labels of `vllm bench serve`.
@@ -247,6 +258,10 @@ std::string Report::table(const Json& summary, std::string_view title) const {
     add_row(summary.contains("is_acceptance_pinned") ? "Tokens a step (pinned)" : "Tokens a step",
             "tokens_per_step");
     for (const auto& [label, key] : kDraftFigures) add_row(label, key);
+  }
+  if (summary.contains("live_conversations")) {
+    text += fmt::format("{:-^{}}\n", "Conversations", kWidth);
+    for (const auto& [label, key] : kReplayFigures) add_row(label, key);
   }
   return text + std::string(kWidth, '=') + '\n';
 }

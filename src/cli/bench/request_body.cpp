@@ -5,7 +5,6 @@
 #include "core/error.h"
 
 namespace sailfin::bench {
-namespace {
 
 Json extra_fields(const BodyOptions& options) {
   if (options.extra_body.empty()) return Json::object();
@@ -13,8 +12,6 @@ Json extra_fields(const BodyOptions& options) {
   if (!fields.is_object()) fail("--extra-body must be a JSON object");
   return fields;
 }
-
-}  // namespace
 
 void check(const BodyOptions& options) {
   const Json fields = extra_fields(options);

@@ -28,6 +28,9 @@ struct BodyOptions {
   std::string extra_body;
 };
 
+/// The object in `extra_body`, which may be empty. Throws Error.
+Json extra_fields(const BodyOptions& options);
+
 /// Throws Error for an `extra_body` that is malformed, or whose replies could not be timed.
 void check(const BodyOptions& options);
 

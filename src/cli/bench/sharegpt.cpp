@@ -49,11 +49,12 @@ std::string download_sharegpt() {
                            "ShareGPT_V3_unfiltered_cleaned_split.json");
 }
 
-std::vector<BenchRequest> sample_sharegpt(const ShareGptOptions& options, int count,
-                                          const ModelTraits& model, std::mt19937_64& random) {
+std::vector<BenchRequest> sample_sharegpt(const DatasetOptions& dataset, const ModelTraits& model,
+                                          std::mt19937_64& random) {
+  const ShareGptOptions& options = dataset.sharegpt;
   const int context_len =
       options.context_len.value_or(model.max_model_len.value_or(std::numeric_limits<int>::max()));
-  std::vector<Exchange> exchanges = read_exchanges(options.path);
+  std::vector<Exchange> exchanges = read_exchanges(dataset.path);
   std::ranges::shuffle(exchanges, random);
 
   std::vector<BenchRequest> requests;
@@ -66,10 +67,10 @@ std::vector<BenchRequest> sample_sharegpt(const ShareGptOptions& options, int co
       continue;
     }
     requests.push_back({std::move(prompt), std::move(exchange.prompt), output_len});
-    if (std::ssize(requests) == count) return requests;
+    if (std::ssize(requests) == dataset.num_prompts) return requests;
   }
   fail("{} has only {} conversations that are neither too short nor too long: lower --num-prompts",
-       options.path, requests.size());
+       dataset.path, requests.size());
 }
 
 }  // namespace sailfin::bench

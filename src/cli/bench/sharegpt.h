@@ -13,7 +13,7 @@ std::string download_sharegpt();
 
 /// Draws `count` conversations. The first turn is the prompt, and the second gives the length of
 /// the reply. Throws Error if the file is malformed or has too few that fit.
-std::vector<BenchRequest> sample_sharegpt(const ShareGptOptions& options, int count,
-                                          const ModelTraits& model, std::mt19937_64& random);
+std::vector<BenchRequest> sample_sharegpt(const DatasetOptions& dataset, const ModelTraits& model,
+                                          std::mt19937_64& random);
 
 }  // namespace sailfin::bench

@@ -52,21 +52,24 @@ Workload::Workload(WorkloadOptions options, std::int64_t seed)
   check(options_.dataset);
 }
 
-int Workload::run(const Subject& subject, std::string_view title,
-                  const std::vector<ResultFile>& files) const {
+Measurement Workload::run(const Subject& subject) const {
   const DatasetOptions dataset = settle(options_.dataset, subject.model);
   std::vector<BenchRequest> requests = make_requests(dataset, subject.model, seed_);
   check_fit(requests, subject.model.max_model_len);
   warm_up(subject, requests);
   const std::optional<EngineStats> before = subject.draft_counts();
-  const LoadResult result =
-      run_load(*subject.make_target(std::move(requests)), options_.load, seed_);
+  LoadResult result = run_load(*subject.make_target(std::move(requests)), options_.load, seed_);
+  const std::optional<EngineStats> after = before ? subject.draft_counts() : std::nullopt;
+  return {dataset.name, std::move(result),
+          after ? draft_figures(*before, *after, subject.is_acceptance_pinned) : Json::object()};
+}
 
-  Json record = settings(subject, dataset);
+int Workload::publish(const Subject& subject, const Measurement& measurement,
+                      std::string_view title, const std::vector<ResultFile>& files) const {
+  const LoadResult& result = measurement.result;
+  Json record = settings(subject, measurement.dataset_name);
   record.update(report_.summarize(result));
-  if (const auto after = before ? subject.draft_counts() : std::nullopt) {
-    record.update(draft_figures(*before, *after, subject.is_acceptance_pinned));
-  }
+  record.update(measurement.figures);
   print_lengths("Input", result.records, &RequestRecord::input_len);
   print_lengths("Output", result.records, &RequestRecord::output_len);
   fmt::print("{}", report_.table(record, title));
@@ -91,14 +94,14 @@ void Workload::warm_up(const Subject& subject, const std::vector<BenchRequest>& 
   if (subject.after_warm_up) subject.after_warm_up();
 }
 
-Json Workload::settings(const Subject& subject, const DatasetOptions& dataset) const {
+Json Workload::settings(const Subject& subject, const std::string& dataset_name) const {
   const LoadOptions& load = options_.load;
   // JSON has no infinity. vLLM writes it like this.
   const auto number = [](double value) { return std::isinf(value) ? Json("inf") : Json(value); };
   Json record = {{"label", options_.label},
                  {"backend", subject.backend},
                  {"model_id", subject.model_id},
-                 {"dataset_name", dataset.name},
+                 {"dataset_name", dataset_name},
                  {"seed", seed_},
                  {"request_rate", number(load.request_rate)},
                  {"burstiness", number(load.burstiness)},

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <nlohmann/json.hpp>
+
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -42,18 +44,27 @@ struct Subject {
   bool is_acceptance_pinned = false;
 };
 
+struct Measurement {
+  std::string dataset_name;
+  LoadResult result;
+  /// What the record gets beside the report's figures.
+  Json figures;
+};
+
 class Workload {
  public:
   /// Throws Error for bad options, before a model is loaded or a server is called.
   Workload(WorkloadOptions options, std::int64_t seed);
 
-  /// Warms up, measures, prints the table and writes the record. Returns the exit status.
-  int run(const Subject& subject, std::string_view title,
-          const std::vector<ResultFile>& files) const;
+  /// Warms up and measures, for a data set that is not replayed.
+  Measurement run(const Subject& subject) const;
+  /// Prints the table and writes the record. Returns the exit status.
+  int publish(const Subject& subject, const Measurement& measurement, std::string_view title,
+              const std::vector<ResultFile>& files) const;
 
  private:
   void warm_up(const Subject& subject, const std::vector<BenchRequest>& requests) const;
-  Json settings(const Subject& subject, const DatasetOptions& dataset) const;
+  Json settings(const Subject& subject, const std::string& dataset_name) const;
 
   WorkloadOptions options_;
   std::int64_t seed_;

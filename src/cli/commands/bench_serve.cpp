@@ -7,15 +7,19 @@
 #include <csignal>
 #include <ctime>
 #include <filesystem>
+#include <iterator>
 #include <memory>
 #include <utility>
 
 #include "checkpoint/hub/model_folder.h"
+#include "cli/bench/draft_counts.h"
 #include "cli/bench/remote_server.h"
+#include "cli/bench/replay/replay.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/workload_flags.h"
 #include "core/environment.h"
 #include "core/error.h"
+#include "core/log.h"
 #include "options/engine_flags.h"
 #include "server/http/file_limit.h"
 #include "text/tokenizer/tokenizer.h"
@@ -28,6 +32,7 @@ constexpr std::int64_t kSglangPort = 30000;
 
 struct BenchServeOptions {
   bench::WorkloadOptions workload;
+  bench::ReplayOptions replay;
   std::int64_t seed = 0;
 
   std::string backend = "openai";
@@ -139,10 +144,24 @@ std::string first_given(const std::string& preferred, const std::string& otherwi
   return preferred.empty() ? otherwise : preferred;
 }
 
+std::optional<bench::Replay> replay_of(const BenchServeOptions& options) {
+  const std::string& name = options.workload.dataset.name;
+  if (bench::is_replayed(name))
+    return bench::Replay(options.replay, options.workload, options.seed);
+  if (options.replay != bench::ReplayOptions()) {
+    log_warning(
+        "--dataset-name {} does not use the flags of a replay, such as --live-conversations and "
+        "--benchmark-duration",
+        name);
+  }
+  return std::nullopt;
+}
+
 int bench_serve(const BenchServeOptions& options) {
   const std::string endpoint = endpoint_of(options);
   bench::RemoteServer server(base_urls_of(options), headers_of(options));
   const bench::Workload workload(options.workload, options.seed);
+  const std::optional<bench::Replay> replay = replay_of(options);
   const std::vector<bench::ResultFile> files = result_files_of(options);
   raise_file_limit();
   std::signal(SIGPIPE, SIG_IGN);  // A TLS write to a closed connection should fail one request.
@@ -164,20 +183,49 @@ int bench_serve(const BenchServeOptions& options) {
     }
     return server.make_target(endpoint, requests, body);
   };
-  bench::Subject subject{.backend = options.backend,
-                         .model_id = card.name,
-                         .model = {options.vocab_size, card.max_model_len, tokenize},
-                         .make_target = make_target,
-                         .draft_counts = [&] { return server.draft_counts(); }};
+  bench::Subject subject{
+      .backend = options.backend,
+      .model_id = card.name,
+      .model = {options.vocab_size, card.max_model_len, tokenize},
+      .make_target = make_target,
+      .draft_counts = [&] { return bench::read_draft_counts(server.metrics()); }};
   if (options.flush_cache) subject.after_warm_up = [&] { server.flush_cache(); };
-  return workload.run(subject, "Serving Benchmark Result", files);
+  const auto run_replay = [&] {
+    const bench::BodyWriter writer =
+        body.is_chat ? bench::BodyWriter(body, options.vocab_size, tokenizer.get())
+                     : bench::BodyWriter(body, options.vocab_size);
+    // What a replay's warm-up leaves in the cache is the point of it.
+    if (options.flush_cache) server.flush_cache();
+    return replay->run({server, endpoint, body, card.max_model_len, writer});
+  };
+  return workload.publish(subject, replay ? run_replay() : workload.run(subject),
+                          "Serving Benchmark Result", files);
+}
+
+std::vector<Flag> replay_flags(bench::ReplayOptions& options) {
+  auto& [live_conversations, start_min_ratio, start_max_ratio, pace, stand_in] = options;
+  return {
+      {"live-conversations", &live_conversations, "How many conversations a replay keeps going."},
+      {"benchmark-duration", &pace.duration,
+       "Ends a replay after so many seconds, in place of --num-prompts."},
+      {"gap-scale", &pace.gap_scale, "Multiplies the gaps between turns."},
+      {"max-gap", &pace.max_gap, "The most seconds of a gap, before it is multiplied."},
+      {"trajectory-start-min-ratio", &start_min_ratio,
+       "The first conversations start after at least this share of their turns."},
+      {"trajectory-start-max-ratio", &start_max_ratio, "And after at most this share."},
+      {"agent-start-len", &stand_in.start_len, "Tokens in the first prompt of `agent`."},
+      {"agent-restart-len", &stand_in.restart_len,
+       "The context at which it starts anew. `auto` is 256,000, or the model's limit."},
+      {"agent-input-len", &stand_in.input_len, "The median of a turn's new tokens."},
+      {"agent-output-len", &stand_in.output_len, "The median of a reply's tokens."},
+  };
 }
 
 }  // namespace
 
 Command bench_serve_command() {
   const auto options = std::make_shared<BenchServeOptions>();
-  const std::vector<Flag> flags = {
+  std::vector<Flag> flags = {
       {"backend", &options->backend, "`openai` for completions, or `openai-chat`."},
       {"base-url", &options->base_url, "The server, in place of --host and --port."},
       {"host", &options->host, "The server's address."},
@@ -186,7 +234,8 @@ Command bench_serve_command() {
       {"header", &options->headers, "KEY=VALUE pairs to send as HTTP headers."},
       {"ready-check-timeout-sec", &options->ready_check_timeout,
        "How long to wait for the server to come up."},
-      {"flush-cache", &options->flush_cache, "Empty the server's prefix cache after the warm-up."},
+      {"flush-cache", &options->flush_cache,
+       "Empty the server's prefix cache after the warm-up, or before a replay's."},
       {"stream", &options->workload.body.stream, "Ask for streamed replies.", {"!disable-stream"}},
       {"model", &options->model, "The model to ask for, if not the first that the server lists."},
       {"served-model-name", &options->served_model_name, "Its name in the API, if that differs."},
@@ -200,6 +249,7 @@ Command bench_serve_command() {
       {"save-result", &options->save_result, "Write that file, under a dated name if it has none."},
       {"append-result", &options->append_result, "Add a line to that file instead."},
   };
+  std::ranges::move(replay_flags(options->replay), std::back_inserter(flags));
   return {.group = "bench",
           .name = "serve",
           .summary = "Time many requests to any OpenAI-compatible server.",

@@ -43,6 +43,9 @@ int bench_throughput(ThroughputOptions options) {
     fail("--backend must be engine, not '{}': `sailfin bench serve` times a server",
          options.backend);
   }
+  if (const std::string& name = options.workload.dataset.name; bench::is_replayed(name)) {
+    fail("--dataset-name {} needs a server: use `sailfin bench serve`", name);
+  }
   if (options.skip_warmup) options.workload.num_warmups = 0;
   const bench::Workload workload(options.workload, options.engine.seed);
   const bench::ResultFile file(options.result_filename, "result-filename", /*appends=*/true);
@@ -66,7 +69,8 @@ int bench_throughput(ThroughputOptions options) {
                                .make_target = make_target,
                                .draft_counts = draft_counts,
                                .is_acceptance_pinned = bench::pins_acceptance(options.engine)};
-  return workload.run(subject, "Offline Throughput Benchmark Result", {file});
+  return workload.publish(subject, workload.run(subject), "Offline Throughput Benchmark Result",
+                          {file});
 }
 
 }  // namespace

@@ -6,10 +6,11 @@ namespace sailfin {
 namespace {
 
 std::vector<Flag> dataset_flags(bench::DatasetOptions& options) {
-  auto& [name, num_prompts, random, sharegpt, shared_prefix] = options;
+  auto& [name, num_prompts, path, random, sharegpt, shared_prefix] = options;
   std::vector<Flag> flags = {
       {"dataset-name", &name,
-       "`random`, `chat`, `sharegpt` or `generated-shared-prefix`. `auto` is `sharegpt`, or "
+       "`random`, `chat`, `sharegpt` or `generated-shared-prefix`, and for a server `agent` or "
+       "`agentx`. `auto` is `sharegpt`, or "
        "`random` with a --random-* flag or no tokenizer."},
       {"num-prompts", &num_prompts, "The number of requests.", {"num-prompt"}},
       {"random-input-len", &random.input_len, "Tokens in a prompt.", {"input-len", "random-input"}},
@@ -20,7 +21,8 @@ std::vector<Flag> dataset_flags(bench::DatasetOptions& options) {
       {"random-range-ratio", &random.range_ratio,
        "A length L is drawn from `ratio * L` to L, as in SGLang."},
       {"random-prefix-len", &random.prefix_len, "Further tokens that all prompts begin with."},
-      {"dataset-path", &sharegpt.path, "The ShareGPT file, which is otherwise downloaded."},
+      {"dataset-path", &path,
+       "The ShareGPT file, which is otherwise downloaded, or the traces of `agentx`."},
       {"sharegpt-output-len", &sharegpt.output_len, "Tokens in a reply, in place of the file's."},
       {"sharegpt-context-len", &sharegpt.context_len,
        "Drops longer conversations. `auto` is the model's limit."},

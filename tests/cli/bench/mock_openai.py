@@ -1,6 +1,7 @@
 """An OpenAI-compatible server on loopback that notes what it is sent and streams canned replies."""
 
 import json
+import sys
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -39,6 +40,10 @@ class MockOpenAI(ThreadingHTTPServer):
     def __exit__(self, *_):
         self.shutdown()
         self.server_close()
+
+    def handle_error(self, request, client_address):
+        if not isinstance(sys.exception(), ConnectionError):  # A client may hang up.
+            super().handle_error(request, client_address)
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -1,7 +1,10 @@
-"""Rows A and V4: one layer's attention, over shuffled pages."""
+"""Rows A, L7 and V4: one layer's attention, over shuffled pages."""
+
+from dataclasses import asdict
 
 from speed.case import CUDNN, Case, Timing
 from speed.floors import Sequences, attention_cost
+from speed.hybrid import FULL_SIZE
 from speed.precision import BF16, FP8_CACHE, Precision
 from speed.results import MICROSECONDS, Target, Unit
 from speed.rig import Rig
@@ -22,6 +25,8 @@ PREFILLS = [Sequences(4, 4096, 4096), Sequences(1, 8192, 8192), Sequences(1, 327
 VERIFIED_ROWS = 8
 VERIFY_SPEEDS = {2048: 0.77, 32768: 0.87, 131072: 0.87}
 SHORT_PREFILLS = [Sequences(1, 32768, 200), Sequences(1, 120000, 200)]
+# A whole prompt, a chunk of a long one, and an agent's turn.
+FP8_PREFILLS = [Sequences(1, 8192, 8192), Sequences(1, 100000, 8192), Sequences(1, 100000, 900)]
 
 FIXED_SPLITS = (1, 4, 8, 16, 32, 64)
 BEST_SPLIT = "best fixed split"
@@ -86,6 +91,23 @@ def fp8_cache_case(group: Sequences) -> Case:
     )
 
 
+def fp8_prefill_case(shape: Shape, group: Sequences) -> Case:
+    def seconds(rig: Rig, precision: Precision) -> float:
+        sizes = asdict(shape)
+        reply = rig.ops(["attention"], [group], VERIFY_SECONDS, precision=precision, sizes=sizes)
+        return reply["seconds"]
+
+    return Case(
+        "L7",
+        f"Prefill over an FP8 cache, the last {group.rows:,} of {group.context:,}, "
+        f"heads of {shape.head_dim}",
+        MICROSECONDS,
+        [Target(1, BF16_CACHE)],
+        lambda rig: Timing(seconds(rig, FP8_CACHE), [attention_cost(shape, [group], FP8_CACHE)]),
+        baselines={BF16_CACHE: lambda rig: seconds(rig, BF16)},
+    )
+
+
 def verify_case(context: int, speed: float) -> Case:
     one_row = [Sequences(1, context)]
     return Case(
@@ -131,5 +153,10 @@ def cases(shape: Shape) -> list[Case]:
         *(cudnn_case("A5", group, rate(group), 0.95) for group in PREFILLS),
         *map(fp8_cache_case, LONG_DECODES),
         *map(short_prefill_case, SHORT_PREFILLS),
+        *(
+            fp8_prefill_case(heads, group)
+            for heads in ([shape] if shape.head_dim == FULL_SIZE.head_dim else [shape, FULL_SIZE])
+            for group in FP8_PREFILLS
+        ),
         *(verify_case(context, speed) for context, speed in VERIFY_SPEEDS.items()),
     ]

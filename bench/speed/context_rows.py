@@ -1,11 +1,11 @@
-"""Rows L1 and L3: long cached prefixes, and prefixes that running requests share."""
+"""Rows L1, L3 and L4: prefixes that are cached, shared by running requests, or on the host."""
 
 import json
 import statistics
 from typing import Any
 
-from speed.case import Case, Timing
-from speed.floors import Sequences, step_costs
+from speed.case import COPY, Case, Timing
+from speed.floors import Sequences, attention_cost, step_costs
 from speed.load_rows import checked, scaled
 from speed.model import Model, PrefixCache
 from speed.processes import BenchError, Command
@@ -23,11 +23,24 @@ TIMED_TURNS = 20
 CLIENTS, REQUESTS_PER_CLIENT = 128, 2
 OWN_TOKENS, REPLY_TOKENS = 100, 128
 PROMPTS, CHOICES = 8, 16
+RELOADS = 4
+# What L4's GPU cache holds beside one prompt, and its host tier as a multiple of that cache.
+SPARE_TOKENS = 1024
+HOST_MULTIPLE = 2.25
 RAGGED: Command = ["--random-range-ratio", SHORTEST_SHARE, *LLAMA_SAMPLING]
 
 
+def context_share(shape: Shape) -> float:
+    return min(shape.hidden / FULL_CONTEXT_WIDTH, 1)
+
+
 def fitted(tokens: int, shape: Shape) -> int:
-    return scaled(tokens, min(shape.hidden / FULL_CONTEXT_WIDTH, 1))
+    return scaled(tokens, context_share(shape))
+
+
+def cache_bytes(shape: Shape, tokens: int) -> int:
+    """If every layer has attention."""
+    return round(shape.layers * attention_cost(shape, [Sequences(1, tokens)]).bytes)
 
 
 def checked_hits(record: Any, tokens: int) -> Any:
@@ -95,6 +108,45 @@ def choices_case(model: Model, prompt: int) -> Case:
     )
 
 
+def reload_case(shape: Shape, tokens: int) -> Case:
+    """Two prompts take turns in a cache that holds one, so no policy can keep either there."""
+    device_bytes = cache_bytes(shape, tokens + SPARE_TOKENS)
+    cache = PrefixCache(
+        device_bytes, round(HOST_MULTIPLE * device_bytes), tokens + SPARE_TOKENS // 2
+    )
+    model = Model(shape, prefix_cache=cache)
+    # The spare pages may have kept some of a prompt.
+    size = cache_bytes(shape, max(tokens - SPARE_TOKENS, 1))
+
+    def timing(rig: Rig, engine: str) -> Timing:
+        def ask(seed: int) -> Any:
+            load = [*lengths(8, 1), "--random-prefix-len", tokens, "--num-prompts", 1]
+            return rig.serve_bench(engine, [*load, "--num-warmups", 0, "--seed", seed], model)
+
+        def first_token(seed: int) -> float:
+            return float(checked_hits(ask(seed), tokens)["mean_ttft_ms"]) / 1e3
+
+        ask(0)
+        ask(1)
+        times = [first_token(index % 2) for index in range(RELOADS)]
+        resident = MILLISECONDS.show(first_token((RELOADS - 1) % 2))
+        shown = ", ".join(map(MILLISECONDS.show, times))
+        note = f"First tokens after {shown}; after {resident} with the prompt on the device"
+        return Timing(statistics.median(times), note=note)
+
+    return Case(
+        "L4",
+        f"{tokens:,} tokens from the host, to the first token",
+        Unit("GB/s", size / 1e9, is_rate=True),
+        [Target(0.75, COPY)],
+        lambda rig: timing(rig, OURS),
+        {
+            COPY: lambda rig: rig.torch("copy", size=size),
+            VLLM: lambda rig: timing(rig, VLLM).seconds,
+        },
+    )
+
+
 def cases(shape: Shape, scale: float) -> list[Case]:
     model = Model(shape, prefix_cache=PrefixCache())
     return [
@@ -107,4 +159,5 @@ def cases(shape: Shape, scale: float) -> list[Case]:
             model, fitted(16384, shape), scaled(REQUESTS_PER_CLIENT * CLIENTS, scale)
         ),
         choices_case(model, fitted(8192, shape)),
+        reload_case(shape, fitted(100000, shape)),
     ]

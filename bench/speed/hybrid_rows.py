@@ -89,10 +89,14 @@ def load_case(model: Hybrid, count: int, reply: int = 1024) -> Case:
     )
 
 
+def with_mtp_head(model: Hybrid) -> Hybrid:
+    return replace(model, drafter=Drafter(model.shape, "mtp", 3, 3.39))
+
+
 def cases(shape: Shape, scale: float) -> list[Case]:
     """Any shape but the default replaces the model's own."""
     model = Hybrid(FULL_SIZE if shape == Shape() else shape)
-    with_head = replace(model, drafter=Drafter(model.shape, "mtp", 3, 3.39))
+    with_head = with_mtp_head(model)
     return [
         *(decode_case("G1", model, 1, context, Target(0.8)) for context in (CONTEXT, 65536)),
         decode_case("G2", with_head, 1, CONTEXT, Target(1.5, VLLM)),

@@ -77,6 +77,10 @@ class PrefixCache:
 
     device_bytes: int | None = None
     host_bytes: int = 0
+    # A server refuses to start unless its cache holds one sequence of this length.
+    max_model_len: int | None = None
+    # vLLM wants room for the recurrent states of this many.
+    max_num_seqs: int | None = None
 
 
 @dataclass(frozen=True)

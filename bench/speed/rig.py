@@ -68,6 +68,10 @@ def server_limits(engine: str, cache: PrefixCache | None) -> Command:
     flags = [*STEP_LIMITS, "--enable-prefix-caching", "--enable-prompt-tokens-details"]
     if cache.device_bytes:
         flags += ["--kv-cache-memory-bytes", cache.device_bytes]
+    if cache.max_model_len:
+        flags += ["--max-model-len", cache.max_model_len]
+    if cache.max_num_seqs:
+        flags[flags.index("--max-num-seqs") + 1] = cache.max_num_seqs
     # Only ours has a host tier by default.
     if cache.host_bytes or engine == OURS:
         flags += ["--kv-offloading-size", f"{cache.host_bytes / 2**30:g}"]

@@ -1,6 +1,7 @@
 """All the rows. A new family is a module with a function `cases`, and a line here."""
 
 from speed import (
+    agent_rows,
     attention_rows,
     context_rows,
     delta_net_rows,
@@ -12,6 +13,7 @@ from speed import (
     sparse_rows,
     speculation_rows,
     start_rows,
+    steady_rows,
     step_rows,
 )
 from speed.case import Case
@@ -21,8 +23,10 @@ from speed.shape import Shape
 def all_cases(shape: Shape, scale: float) -> list[Case]:
     cases = [
         *attention_rows.cases(shape),
+        *agent_rows.cases(shape, scale),
         *context_rows.cases(shape, scale),
         *delta_net_rows.cases(),
+        *steady_rows.cases(shape),
         *step_rows.cases(shape),
         *load_rows.cases(shape, scale),
         *quantized_rows.cases(shape, scale),

@@ -254,6 +254,21 @@ def test_a_prefix_that_is_computed_again_gives_no_figure(script):
     assert all("found 0 tokens" in result["errors"]["vLLM"] for result in script.results())
 
 
+def test_steady_tokens_are_judged_from_one_run_and_against_an_idle_server(script):
+    # The wide head makes the clients' replies outlast a busy machine's delays.
+    script.run(f"L6 --shape {TINY},vocab=32000 --logs {script.folder}/logs", [0, 1])
+    served = {"Sailfin", "vLLM"}
+    sides = [set(result["seconds"]) for result in script.results()]
+    assert sides == [served, served, served | {"idle server"}]
+    assert len(list(script.folder.glob("logs/bench-serve*"))) == 3
+
+
+def test_prefill_over_an_fp8_cache_is_judged_against_16_bits_for_both_heads(script):
+    script.run("L7 --peers none", [0])
+    assert [result["holds"] for result in script.results()] == [True] * 6
+    assert "heads of 256" in script.run("L7 --peers none", [2], "error:head_dim=256")
+
+
 def test_a_failing_kernel_spares_the_other_sides(script):
     with (script.folder / "vllm/_custom_ops.py").open("a") as module:
         module.write("del marlin_gemm")

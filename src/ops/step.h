@@ -15,6 +15,9 @@ namespace sailfin {
 /// prompt. A longer one is a prefill.
 inline constexpr std::int32_t kMostDecodeRows = 32;
 inline constexpr std::int32_t kMostSlack = 31;
+// In tokens.
+inline constexpr std::int32_t kSmallestPage = 16;
+inline constexpr std::int32_t kLargestPage = 256;
 
 /// The prefixes of one sequence that others may share, such as a system prompt, a document after
 /// it, and a question that has several choices.
@@ -78,6 +81,10 @@ struct Step {
   /// Whether SequenceSpan::shared counts. The results differ only by rounding, and on the CPU not
   /// at all.
   bool shares_keys = false;
+  /// The contexts of the prefills, each in whole pages of the largest size.
+  std::int64_t prefill_keys = 0;
+  /// The same with each counted once for each of its rows. It is only a hint.
+  std::int64_t prefill_scores = 0;
 
   // One entry for each row.
   const std::int32_t* tokens = nullptr;
@@ -99,6 +106,9 @@ struct Step {
       if (first < 0 && span.query_count > 1) follows_prefill = true;
       if (own_rows > kMostDecodeRows) {
         has_prefill = true;
+        const std::int64_t keys = round_up(span.context_length, kLargestPage);
+        prefill_keys += keys;
+        prefill_scores += keys * own_rows;
       } else {
         decode_rows = std::max(decode_rows, own_rows);
       }
@@ -132,7 +142,7 @@ struct AttentionShape {
   std::int32_t query_heads = 0;
   std::int32_t kv_heads = 0;
   std::int32_t head_dim = 0;
-  /// A power of two from 16 to 256.
+  /// A power of two from kSmallestPage to kLargestPage.
   std::int32_t page_size = 0;
   /// A query at position t sees keys t - window + 1 to t. Zero means all of them.
   std::int32_t window = 0;

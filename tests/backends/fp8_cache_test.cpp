@@ -101,6 +101,16 @@ TEST_P(Fp8CacheTest, PrefillsMoreTilesThanTheGpuHasBlocks) {
   check_each_width(chunks);
 }
 
+TEST_P(Fp8CacheTest, PrefillsWithAndWithoutWideningFirst) {
+  const std::vector<Chunk> chunks = {{0, 299, 300}, {1, 0, 437}, {2, 1000, 1801}, {3, 64, 128}};
+  for (const char* tuning : {"widen_tiles=0", "widen_tiles=9999"}) {
+    if (GetParam().device == "cuda") tune(tuning);
+    check_each_width(chunks);
+    check_each_width(chunks, {.key = 300, .value = 500});
+    if (GetParam().device != "cuda") break;
+  }
+}
+
 TEST_P(Fp8CacheTest, SharesEachKvHeadAmongItsGroup) {
   for (const int head_dim : {64, 128, 256}) {
     for (const int group : {1, 7, 16, 32}) {

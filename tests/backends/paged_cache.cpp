@@ -178,6 +178,7 @@ std::vector<SequenceSpan> PagedCache::load_step(std::span<const Chunk> chunks, S
     }
   }
   step.has_prefill = false;
+  step.prefill_keys = step.prefill_scores = 0;
   step.fit_to_spans(spans);
   positions.resize(step.rows, 0);
   slots.resize(step.rows, kNoCacheSlot);

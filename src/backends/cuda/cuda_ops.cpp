@@ -15,7 +15,6 @@
 #include "backends/cuda/sparse/sparse.h"
 #include "backends/cuda/weights/packed_weight.h"
 #include "core/error.h"
-#include "ops/shared_keys.h"
 
 namespace sailfin::cuda {
 namespace {
@@ -145,44 +144,19 @@ class CudaOps final : public Ops {
     launch_select_blocks(queue_of(context), args, workspace_of(context).sparse_scratch());
   }
 
-  void execute(const Context& context, const AttentionArgs& args) {
-    attend(context, args);
-    if (args.is_gated) launch_gate_attention(queue_of(context), args);
-  }
-
-  static void attend(const Context& context, const AttentionArgs& args) {
+  void execute(const Context& context, AttentionArgs args) {
     const Queue queue = queue_of(context);
     const CudaWorkspace& workspace = workspace_of(context);
     workspace.check_room(args.step.rows, 0);
-    const Step& step = args.step;
-    if (args.shape.is_sparse() && args.selection == nullptr && step.rows > 0)
+    if (args.shape.is_sparse() && args.selection == nullptr && args.step.rows > 0)
       fail("sparse attention needs a selection");
-    AttentionScratch scratch = workspace.attention_scratch();
-    if (workspace.tuning.is_deterministic()) {
-      if (step.has_prefill) launch_portable_prefill(queue, {args});
-      if (step.decode_rows > 0 || (step.has_prefill && args.shape.is_sparse()))
-        launch_segment_decode(queue, args, scratch);
-      return;
-    }
-    if (args.shape.is_sparse()) launch_sparse_prefill(queue, args, workspace.sparse_scratch());
-    const bool shares = shares_keys(args.shape, step) && step.decode_rows > 0;
-    if (shares) {
-      workspace.check_room(0, sizeof(float) * step.rows * args.shape.query_heads);
-      scratch.log_sums = view_of<float>(workspace.scratch);
-    }
-    const SpanKernel kernel =
-        AttentionPlanner(queue.gpu, workspace.tuning, args.shape).span_kernel(step);
-    const auto launch_prefill =
-        queue.gpu.has.wgmma ? launch_hopper_prefill : launch_portable_prefill;
-    if (step.has_prefill || kernel == SpanKernel::kTiles) {
-      launch_prefill(queue, {args, scratch});
-      launch_merge(queue, {args, scratch});
-    }
-    if (step.decode_rows == 0) return;
-    (kernel == SpanKernel::kSpans ? launch_hopper_spans : launch_decode)(queue, args, scratch);
-    if (!shares) return;
-    launch_prefill(queue, {args, scratch, /*takes_shared=*/true});
-    launch_shared_merge(queue, {args, scratch});
+    // The kernels apply them whatever the type, as a widened cache keeps its scales.
+    if (args.cache.type != DType::kFloat8) args.cache.key_scale = args.cache.value_scale = 1;
+    if (args.shape.is_sparse() && !workspace.tuning.is_deterministic())
+      launch_sparse_prefill(queue, args, workspace.sparse_scratch());
+    launch_attention(queue, args, workspace.attention_scratch(),
+                     {workspace.scratch.get(), workspace.scratch_bytes});
+    if (args.is_gated) launch_gate_attention(queue, args);
   }
 
   void execute(const Context& context, const DeltaNetArgs& args) {

@@ -16,8 +16,6 @@
 namespace sailfin {
 namespace {
 
-constexpr int kSmallestPage = 16;
-constexpr int kLargestPage = 256;
 constexpr double kLongestPatience = 1e6;
 
 /// For tests: takes a GPU's path through the scheduler on a CPU, where it gains nothing.

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <cstddef>
+#include <span>
+
 #include "backends/cuda/plans/attention_plan.h"
 #include "backends/cuda/queue.h"
 #include "ops/attention.h"
@@ -20,6 +23,11 @@ struct AttentionScratch {
 /// A slot ends with two statistics. It is padded to whole sectors of L2, which are faster to write.
 SAILFIN_HOST_DEVICE constexpr int slot_floats(int head_dim) { return head_dim + 8; }
 
+/// All but the sparse part of prefills, and the gate. It may use `memory`. The rest of this file
+/// serves it.
+void launch_attention(const Queue& queue, const AttentionArgs& args, AttentionScratch scratch,
+                      std::span<std::byte> memory);
+
 /// For the shares of a plan whose units have one row.
 void launch_decode(const Queue& queue, const AttentionArgs& args, const AttentionScratch& scratch);
 /// For those of any other.
@@ -34,7 +42,11 @@ struct PrefillParams {
   AttentionScratch scratch;
   /// Whether it takes the tiles of shared_plan.h, and no others.
   bool takes_shared = false;
+  /// Whether the cache is one that launch_widen_keys wrote.
+  bool has_packed_pages = false;
 };
+
+void launch_widen_keys(const Queue& queue, const AttentionArgs& args, const LayerCache& wide);
 
 // They leave the tiles that were cut to launch_merge, and shared ones to launch_shared_merge.
 void launch_portable_prefill(const Queue& queue, const PrefillParams& params);

@@ -5,6 +5,7 @@
 // so unwritten slots need no clearing. Only a key of kFaultyCodes gets its NaN back.
 
 #include <cstdint>
+#include <type_traits>
 
 #include "backends/cuda/attention/cache_layout.cuh"
 #include "backends/cuda/plans/attention_plan.h"
@@ -13,7 +14,7 @@
 
 namespace sailfin::cuda {
 
-/// What makes up for the form of the cache. Without kIsFp8 it does nothing.
+/// What makes up for the form of the cache. Without kIsFp8 it only applies its scales.
 template <typename T, bool kIsFp8>
 struct CacheScaling {
   /// Products with codes in bfloat16 would underflow float32. So queries and weights are lifted by
@@ -33,16 +34,16 @@ struct CacheScaling {
 
   /// From a product of queries and keys to its true value.
   static __device__ __forceinline__ float score_factor(const LayerCache& cache) {
-    return kIsFp8 ? kWidenedUnit<T> / kLift * cache.key_scale : 1;
+    return (kIsFp8 ? kWidenedUnit<T> / kLift : 1) * cache.key_scale;
   }
 
   /// From a sum of weighted values to the output, given the sum of the weights.
   static __device__ __forceinline__ float output_factor(const LayerCache& cache, float total) {
-    return kIsFp8 ? __fdividef(kWidenedUnit<T>, total) * cache.value_scale : __fdividef(1, total);
+    return __fdividef(kIsFp8 ? kWidenedUnit<T> : 1, total) * cache.value_scale;
   }
 };
 
-/// A tile of codes in one warp's registers, on its way to shared memory.
+/// A tile of codes in one warp's registers, on its way to a buffer in the layout of a 16-bit cache.
 template <int kDim>
 class TileCodes {
   using Codes = HeadLayout<kDim, true>;
@@ -64,24 +65,44 @@ class TileCodes {
     }
   }
 
-  /// In the layout of a 16-bit cache.
   template <typename T>
   __device__ __forceinline__ void store_widened(SharedAddress target, bool are_keys) const {
+    widen<T>(are_keys,
+             [&](int place, const uint4& vector) { store_shared(target + place, vector); });
+  }
+
+  /// The same with their unit applied, which is exact.
+  template <typename T>
+  __device__ __forceinline__ void store_values(std::byte* target, bool are_keys) const {
+    const auto value = [](std::uint32_t pair) {
+      using Pair = std::conditional_t<kIsHalf<T>, __half2, __nv_bfloat162>;
+      const std::uint32_t unit = pack<T>(kWidenedUnit<T>, kWidenedUnit<T>);
+      const Pair product =
+          __hmul2(reinterpret_cast<const Pair&>(pair), reinterpret_cast<const Pair&>(unit));
+      return reinterpret_cast<const std::uint32_t&>(product);
+    };
+    widen<T>(are_keys, [&](int place, const uint4& vector) {
+      *reinterpret_cast<uint4*>(target + place) = {value(vector.x), value(vector.y),
+                                                   value(vector.z), value(vector.w)};
+    });
+  }
+
+ private:
+  template <typename T, typename Store>
+  __device__ __forceinline__ void widen(bool are_keys, const Store& store) const {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
       const uint4& codes = vectors_[i];
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const bool is_nan = are_keys && i % kPasses == 0 && half == 0 && codes.x == kFaultyCodes;
-        store_shared(
-            target + offset<Wide>(i, half),
-            {is_nan ? kFaultyCodes : widen_codes<T>(codes.x, half), widen_codes<T>(codes.y, half),
-             widen_codes<T>(codes.z, half), widen_codes<T>(codes.w, half)});
+        store(offset<Wide>(i, half),
+              {is_nan ? kFaultyCodes : widen_codes<T>(codes.x, half), widen_codes<T>(codes.y, half),
+               widen_codes<T>(codes.z, half), widen_codes<T>(codes.w, half)});
       }
     }
   }
 
- private:
   /// Of this lane's vector `i`. Neighbouring lanes take neighbouring tokens, and so share no bank.
   template <typename Layout>
   static __device__ __forceinline__ int offset(int i, int half) {

@@ -122,7 +122,9 @@ __device__ __forceinline__ void load_plane(const PrefillParams& params,
   for (int round = 0; schedule.has_round(round); ++round) {
     const PrefillWork work = schedule.work(round);
     const auto locate = [&](int key) {
-      const int page = args.step.pages[work.tile.first_page + page_index(args.shape, key)];
+      const int index = page_index(args.shape, key);
+      const int page = params.has_packed_pages ? work.tile.first_packed + index
+                                               : args.step.pages[work.tile.first_page + index];
       return source + Layout::locate(args.shape, page, work.kv_head, key);
     };
     for (int key = last_block<kDim>(work.tile); key >= first_block<kDim>(work.tile);

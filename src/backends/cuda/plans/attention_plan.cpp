@@ -34,7 +34,7 @@ SequenceSpan dense_part(const AttentionShape& shape, SequenceSpan sequence) {
 }
 
 void add_prefill_tiles(const AttentionShape& shape, const SequenceSpan& sequence, int first_key,
-                       std::vector<PrefillTile>& tiles) {
+                       int first_packed, std::vector<PrefillTile>& tiles) {
   const int group = group_size(shape);
   const int queries = sequence.query_count * group;
   const int first_position = sequence.least_position();
@@ -45,6 +45,7 @@ void add_prefill_tiles(const AttentionShape& shape, const SequenceSpan& sequence
          .rows = sequence.query_count,
          .context_length = sequence.slack == 0 ? sequence.context_length : kUnknown,
          .first_page = sequence.first_page,
+         .first_packed = first_packed,
          .first_query = first,
          .first_key =
              std::max(first_visible_key(shape.window, first_position + first / group), first_key),
@@ -179,7 +180,7 @@ std::size_t AttentionPlanner::plan_bytes(const StepLimits& limits) const {
     const std::size_t whole = std::int64_t{limits.rows} * group_size(shape_) / kPrefillQueries;
     const std::size_t pieces = std::size_t{kPrefillPiecesPerSm} * gpu_.multiprocessors;
     bytes += (whole + spans + pieces / shape_.kv_heads) * sizeof(PrefillTile) +
-             pieces / 2 * sizeof(CutQueries);
+             pieces / 2 * sizeof(CutQueries) + spans * sizeof(PrefillPages) + 2 * kSectionAlignment;
   }
   bytes = round_up(bytes, kSectionAlignment);
   if (sparse_) return bytes + sparse_->plan_bytes(limits);
@@ -208,6 +209,7 @@ void AttentionPlanner::write(std::span<const SequenceSpan> sequences, const Step
   std::vector<DecodeSequence> decodes;
   decodes.reserve(sequences.size());
   std::vector<PrefillTile> tiles;
+  std::vector<PrefillPages> prefills;
   const bool shares = !is_deterministic_ && shares_keys(shape_, step);
   const SharedPlan shared =
       shares ? plan_shared_keys(shape_, gpu_.multiprocessors, sequences) : SharedPlan();
@@ -217,7 +219,10 @@ void AttentionPlanner::write(std::span<const SequenceSpan> sequences, const Step
     int row = 0;
     if (span.query_count > most_untiled) {
       const SequenceSpan dense = dense_part(shape_, span);
-      add_prefill_tiles(shape_, dense, first_key, tiles);
+      const int packed = prefills.empty() ? 0 : prefills.back().end_packed;
+      const int pages = ceil_div(span.context_length, shape_.page_size);
+      prefills.push_back({span.first_page + pages, packed + pages});
+      add_prefill_tiles(shape_, dense, first_key, packed, tiles);
       // The sparse prefill's sums are not those of decoding.
       row = is_deterministic_ ? std::max(dense.query_count, 0) : span.query_count;
     }
@@ -239,6 +244,7 @@ void AttentionPlanner::write(std::span<const SequenceSpan> sequences, const Step
   }
   sort_tiles(tiles);
   header.prefill_tiles = writer.append(tiles);
+  header.prefill_pages = writer.append(prefills);
   header.shared_tiles = writer.append(shared.tiles);
   header.group_rows = writer.append(shared.group_rows);
   header.sharing_rows = writer.append(shared.rows);

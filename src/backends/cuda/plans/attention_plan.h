@@ -4,7 +4,7 @@
 // fixed grids walk it, so one graph serves any lengths:
 //
 //   PlanHeader | DecodeShare, one for each block | DecodeSequence... | PrefillTile... |
-//   CutQueries...
+//   CutQueries... | PrefillPages...
 //
 // A deterministic plan has the runs of segment_plan.h in place of the shares and sequences.
 // The lists of shared_plan.h may follow, or for a sparse shape those of sparse_plan.h.
@@ -57,6 +57,7 @@ struct alignas(16) PlanHeader {
   std::int32_t sparse_offset = 0;
   PlanSection prefill_tiles;
   PlanSection cut_queries;
+  PlanSection prefill_pages;
   // As in SharedPlan.
   PlanSection shared_tiles;
   PlanSection group_rows;
@@ -107,18 +108,26 @@ struct alignas(16) DecodeShare {
 inline constexpr std::int32_t kWholeTile = -1;
 
 /// Up to kPrefillQueries queries of a span, for every KV head.
-struct alignas(16) PrefillTile {
+struct alignas(8) PrefillTile {
   // Those of the whole span.
   std::int32_t first_row = 0;
   std::int32_t rows = 0;
   std::int32_t context_length = 0;
   std::int32_t first_page = 0;
+  /// As in PrefillPages.
+  std::int32_t first_packed = 0;
 
   std::int32_t first_query = 0;
   /// The keys that any of the queries sees, or a piece of them.
   std::int32_t first_key = 0;
   std::int32_t end_key = 0;
   std::int32_t partial = kWholeTile;
+};
+
+/// Where a prefill's pages end: in Step::pages, and if those of all prefills lay end to end.
+struct alignas(8) PrefillPages {
+  std::int32_t end_page = 0;
+  std::int32_t end_packed = 0;
 };
 
 /// Query heads of one KV head, in adjacent rows. Query q is head q % heads of row q / heads.

@@ -98,8 +98,10 @@ std::size_t shared_plan_bytes(const AttentionShape& shape, int sms, const StepLi
   // A group has fewer tiles than members.
   const std::size_t tiles =
       kSharedLevels * limits.sequences + kPrefillPiecesPerSm * sms / shape.kv_heads;
-  return tiles * sizeof(PrefillTile) + round_up(rows * sizeof(SharingRow), sizeof(PrefillTile)) +
-         round_up(kSharedLevels * rows * sizeof(std::int32_t), sizeof(PrefillTile));
+  constexpr std::size_t kAlignment = alignof(PlanHeader);
+  return round_up(tiles * sizeof(PrefillTile), kAlignment) +
+         round_up(rows * sizeof(SharingRow), kAlignment) +
+         round_up(kSharedLevels * rows * sizeof(std::int32_t), kAlignment);
 }
 
 }  // namespace sailfin::cuda

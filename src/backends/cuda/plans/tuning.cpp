@@ -33,6 +33,7 @@ constexpr auto kNames = std::to_array<std::string_view>({
     "decode_warps",      // DecodeGrid::warps
     "span_queries",      // Decodes with more queries go to the prefill kernel.
     "shared_mib",        // SharingCost::bytes
+    "widen_tiles",       // Prefills that read each key so often widen an FP8 cache first.
     "delta_prefetch",    // 0: the recurrence does not prefetch its next band.
     "delta_warps",       // Of a block of the recurrence: 2, 4 or 8.
     "sparse_units",      // The most units of a Slice.

@@ -19,7 +19,7 @@ include(cmake/components.cmake)
 
 # Each component may use those above it, and never those below.
 sailfin_component(core core fmt::fmt spdlog::spdlog nlohmann_json::nlohmann_json Threads::Threads
-                  ${CMAKE_DL_LIBS})
+                  Boost::headers ${CMAKE_DL_LIBS})
 sailfin_component(ops ops sailfin_core)
 sailfin_own_folder(backends/cpu/gloo)
 sailfin_component(cpu backends/cpu sailfin_ops PkgConfig::HIGHWAY ${CMAKE_DL_LIBS})

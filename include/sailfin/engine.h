@@ -173,6 +173,9 @@ struct Conversation {
   std::string chat_template;
 };
 
+/// Not for use outside Sailfin.
+struct ParsedConversation;
+
 /// Owns submitted requests: destroying it cancels those that have not finished.
 /// An Output that was already on its way may still reach the callback afterwards.
 class Submission {
@@ -197,10 +200,14 @@ class __attribute__((visibility("default"))) Engine {
                                                    std::function<void(Output)> on_output,
                                                    const std::stop_token& stop = {});
 
-  // These three throw RequestError if the input is bad or the model has no tokenizer.
+  // These throw RequestError if the input is bad or the model has no tokenizer.
   std::vector<TokenId> tokenize(std::string_view text, bool add_special_tokens) const;
+  /// The same ids, but quickly for what earlier texts with this `cache_salt` had too.
+  std::vector<TokenId> tokenize(std::string_view text, bool add_special_tokens,
+                                std::string_view cache_salt) const;
   std::string detokenize(std::span<const TokenId> tokens, bool skip_special_tokens) const;
   std::string apply_chat_template(const Conversation& conversation) const;
+  std::string apply_chat_template(ParsedConversation&& conversation) const;
 
   /// A token's bytes in the middle of a text. Empty if the tokenizer lacks it or there is none.
   std::string token_bytes(TokenId token) const;

@@ -18,6 +18,7 @@
 #include "core/log.h"
 #include "engine/config/model_fetching.h"
 #include "server/openai/generation_request.h"
+#include "server/request/scheduling_params.h"
 
 namespace sailfin::binding {
 namespace {
@@ -113,7 +114,8 @@ Json close(const JsonField& arguments) {
 
 Json tokenize(const JsonField& arguments) {
   return named_by<Model>(arguments)->engine().tokenize(
-      arguments["text"].text(), arguments.boolean("add_special_tokens").value_or(true));
+      arguments["text"].text(), arguments.boolean("add_special_tokens").value_or(true),
+      read_cache_salt(arguments));
 }
 
 Json detokenize(const JsonField& arguments) {

@@ -8,10 +8,10 @@
 
 #include "checkpoint/config/config.h"
 #include "checkpoint/config/generation_config.h"
-#include "core/json_text.h"
 #include "engine/request/validation.h"
 #include "server/openai/generation_request.h"
 #include "text/template/chat_template.h"
+#include "text/template/parsed_conversation.h"
 
 namespace sailfin::binding {
 namespace {
@@ -72,15 +72,15 @@ Request Model::read_request(const JsonField& body) const {
 std::vector<std::string> Model::render(const JsonField& arguments) const {
   const std::optional<std::string> text = arguments.text("chat_template");
   const std::unique_ptr<ChatTemplate> given = text ? load_template(options_, *text) : nullptr;
-  Conversation conversation = {
-      .variables = to_text(arguments["variables"].json()),
-      .add_generation_prompt = arguments.boolean("add_generation_prompt").value_or(false),
-      .continue_final_message = arguments.boolean("continue_final_message").value_or(false)};
   std::vector<std::string> prompts;
   for (const Json& messages : arguments["conversations"].json()) {
-    conversation.messages = to_text(messages);
-    prompts.push_back(given ? given->render(conversation)
-                            : engine_->apply_chat_template(conversation));
+    ParsedConversation conversation = {
+        .messages = read_messages(messages),
+        .variables = arguments["variables"].json(),
+        .add_generation_prompt = arguments.boolean("add_generation_prompt").value_or(false),
+        .continue_final_message = arguments.boolean("continue_final_message").value_or(false)};
+    prompts.push_back(given ? given->render(std::move(conversation))
+                            : engine_->apply_chat_template(std::move(conversation)));
   }
   return prompts;
 }

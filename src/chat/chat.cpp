@@ -9,6 +9,7 @@
 #include "chat/chat_constraint.h"
 #include "chat/formats/formats.h"
 #include "core/error.h"
+#include "text/template/parsed_conversation.h"
 
 namespace sailfin {
 namespace {
@@ -99,11 +100,17 @@ std::string render_chat(const ChatRequest& chat, const Engine& engine, const Cha
            "chat_template needs a server with --trust-request-chat-template; leave it out");
   }
   return engine.apply_chat_template(
-      {.messages = write_messages(chat.messages, {.arguments_as_text = true}).dump(),
-       .variables = variables_of(chat, style).dump(),
-       .add_generation_prompt = chat.ending == Ending::kInNewTurn,
-       .continue_final_message = chat.ending == Ending::kInFinalMessage,
-       .chat_template = chat.own_template});
+      ParsedConversation{.messages = chat.messages,
+                         .variables = variables_of(chat, style),
+                         .add_generation_prompt = chat.ending == Ending::kInNewTurn,
+                         .continue_final_message = chat.ending == Ending::kInFinalMessage,
+                         .chat_template = chat.own_template});
+}
+
+std::vector<TokenId> tokenize_whole_chat(const ChatRequest& chat, const Engine& engine,
+                                         const ChatStyle& style) {
+  return engine.tokenize(render_chat(chat, engine, style), chat.tokenizing.add_special_tokens,
+                         chat.tokenizing.cache_salt);
 }
 
 PreparedChat prepare_chat(const ChatRequest& chat, const Engine& engine, const ChatStyle& style) {

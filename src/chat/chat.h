@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "chat/chat_request.h"
 #include "chat/chat_style.h"
@@ -16,9 +17,12 @@ struct PreparedChat {
   ReplyFormat format;
 };
 
-// Both throw RequestError.
+// These throw RequestError.
 /// The text of the prompt.
 std::string render_chat(const ChatRequest& chat, const Engine& engine, const ChatStyle& style);
+/// All its tokens, however many.
+std::vector<TokenId> tokenize_whole_chat(const ChatRequest& chat, const Engine& engine,
+                                         const ChatStyle& style);
 PreparedChat prepare_chat(const ChatRequest& chat, const Engine& engine, const ChatStyle& style);
 
 }  // namespace sailfin

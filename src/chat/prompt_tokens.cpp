@@ -56,7 +56,7 @@ PromptTokens truncate_between(std::vector<TokenId> tokens, const Tokenizing& how
 PromptTokens tokenize_prompt(std::string_view text, const Tokenizing& how, const char* field,
                              const Engine& engine) {
   if (!how.most_tokens) refuse_if_far_too_long(text, field, engine);
-  std::vector<TokenId> tokens = engine.tokenize(text, how.add_special_tokens);
+  std::vector<TokenId> tokens = engine.tokenize(text, how.add_special_tokens, how.cache_salt);
   if (!how.most_tokens || !how.add_special_tokens) return truncate_prompt(std::move(tokens), how);
   const auto [before, after] = count_added_tokens(engine);
   return truncate_between(std::move(tokens), how, before, after);

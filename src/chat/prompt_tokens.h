@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -15,6 +16,8 @@ struct Tokenizing {
   /// A longer prompt is truncated.
   std::optional<std::int64_t> most_tokens;
   bool truncates_end = false;
+  /// Its tokens are remembered under this, for prompts that repeat parts of it.
+  std::string cache_salt;
 };
 
 struct PromptTokens {

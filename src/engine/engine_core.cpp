@@ -34,7 +34,7 @@ EngineCore::EngineCore(const EngineOptions& options, HostResources resources)
   if (layout.ranks() > 1) log_info("The ranks are {}", layout.description());
   auto text = std::async(std::launch::async, [&] {
     return ModelText(model_.folder, parse_load_format(options.load_format),
-                     read_template_overrides(options));
+                     read_template_overrides(options), options.enable_prefix_caching);
   });
   const std::string device = resources.devices.front().device->description();
   executor_.emplace(model_, settings_, std::move(resources.devices),

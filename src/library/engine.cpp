@@ -7,6 +7,7 @@
 #include "engine/engine_core.h"
 #include "engine/request/validation.h"
 #include "options/compat/variables.h"
+#include "text/template/parsed_conversation.h"
 
 namespace sailfin {
 
@@ -39,6 +40,11 @@ std::vector<TokenId> Engine::tokenize(std::string_view text, bool add_special_to
   return parts_->text().tokenizer_for("prompt").encode(text, add_special_tokens);
 }
 
+std::vector<TokenId> Engine::tokenize(std::string_view text, bool add_special_tokens,
+                                      std::string_view cache_salt) const {
+  return parts_->text().tokenize(text, add_special_tokens, cache_salt);
+}
+
 std::string Engine::detokenize(std::span<const TokenId> tokens, bool skip_special_tokens) const {
   const Tokenizer& tokenizer = parts_->text().tokenizer_for("tokens");
   check_tokens("tokens", tokens, info().vocab_size);
@@ -46,7 +52,11 @@ std::string Engine::detokenize(std::span<const TokenId> tokens, bool skip_specia
 }
 
 std::string Engine::apply_chat_template(const Conversation& conversation) const {
-  return parts_->text().render(conversation);
+  return apply_chat_template(parse_conversation(conversation));
+}
+
+std::string Engine::apply_chat_template(ParsedConversation&& conversation) const {
+  return parts_->text().render(std::move(conversation));
 }
 
 std::string Engine::token_bytes(TokenId token) const {
@@ -59,7 +69,10 @@ std::string Engine::token_spelling(TokenId token) const {
   return tokenizer != nullptr ? std::string(tokenizer->token_spelling(token)) : std::string();
 }
 
-void Engine::reset_prefix_cache() { parts_->reset_prefix_cache(); }
+void Engine::reset_prefix_cache() {
+  parts_->reset_prefix_cache();
+  parts_->text().forget_prompts();
+}
 
 const EngineInfo& Engine::info() const { return parts_->info(); }
 

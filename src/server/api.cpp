@@ -30,6 +30,7 @@
 #include "server/reply/reply_size.h"
 #include "server/request/constraints.h"
 #include "server/request/fields.h"
+#include "server/request/scheduling_params.h"
 #include "server/request/unsupported_fields.h"
 #include "server/sglang/sglang_writer.h"
 #include "text/grammar/automaton/work.h"
@@ -233,7 +234,8 @@ std::vector<TokenId> read_tokens(const JsonField& fields, const Engine& engine,
   if (fields.find("messages") != nullptr) return tokenize_chat(fields, engine, style);
   const std::optional<std::string> text = fields.text("prompt");
   if (!text) reject("prompt", "prompt or messages is required");
-  return engine.tokenize(*text, fields.boolean("add_special_tokens").value_or(true));
+  return engine.tokenize(*text, fields.boolean("add_special_tokens").value_or(true),
+                         read_cache_salt(fields));
 }
 
 Response tokenize(const Call& call) {

@@ -3,10 +3,14 @@
 #include <unistd.h>
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <fstream>
+#include <functional>
+#include <random>
 
 #include "core/files.h"
 #include "core/json.h"
+#include "core/json_quick.h"
 #include "sailfin/error.h"
 
 namespace sailfin {
@@ -22,6 +26,78 @@ TEST(ParseJson, AgreesWithTheLibrarysParser) {
       R"({"z": [1, -2, 0.5, null, true, {}, []], "a": {"k": "\u00e9"}, "z": 18446744073709551615,
           "m": [{"b": 1, "a": 2}]})";
   EXPECT_EQ(parse_json(kText, "text").dump(), Json::parse(kText).dump());
+}
+
+/// Also in the types of numbers, which print alike.
+bool is_same(const Json& left, const Json& right) {
+  return left.type() == right.type() && left.dump() == right.dump() &&
+         (!left.is_structured() || std::equal(left.begin(), left.end(), right.begin(), is_same));
+}
+
+TEST(ParseJson, TakesWhatTheLibraryTakesAndReadsItAlike) {
+  const std::vector<std::string> scalars = {"0",
+                                            "-0",
+                                            "-0.0",
+                                            "7",
+                                            "-7",
+                                            "1.0",
+                                            "1e2",
+                                            "1E+2",
+                                            "0.1",
+                                            "2.2250738585072011e-308",
+                                            "1e-999",
+                                            "1e999",
+                                            "0.30000000000000004441",
+                                            "9223372036854775807",
+                                            "9223372036854775808",
+                                            "-9223372036854775808",
+                                            "-9223372036854775809",
+                                            "18446744073709551615",
+                                            "18446744073709551616",
+                                            "01",
+                                            "1.",
+                                            "-",
+                                            "true",
+                                            "null",
+                                            R"("")",
+                                            R"("\u0000\/\b")",
+                                            R"("\ud83e\udd80")",
+                                            R"("\udd80")",
+                                            R"("\ud83eA")",
+                                            R"("\ud83e\u0041")",
+                                            "\"雪🦀\"",
+                                            "\"\xED\xA0\x80\"",
+                                            "\"\xC0\x80\"",
+                                            "\"\xF4\x90\x80\x80\"",
+                                            "\"\t\"",
+                                            "\"\x7F\"",
+                                            '"' + std::string(9000, 'x') + R"(\n")",
+                                            R"("\n)" + std::string(9000, 'x') + "雪\""};
+  std::mt19937 chance(0);
+  const std::function<std::string(int)> draw = [&](int depth) {
+    if (depth == 0 || chance() % 3 == 0)
+      return chance() % 4 == 0 ? scalars[chance() % scalars.size()] : "1";
+    const bool is_object = chance() % 2 == 0;
+    std::string text = is_object ? "{" : "[";
+    for (auto count = chance() % (depth == 1 && chance() % 8 == 0 ? 60 : 4); count > 0; --count) {
+      if (is_object) text += "\"\\tk" + std::to_string(chance() % 40) + "\" : ";
+      text += (count > 4 ? std::to_string(count) : draw(depth - 1)) + (count > 1 ? "," : "\r\n");
+    }
+    return text + (is_object ? "}" : "]");
+  };
+  int quick = 0;
+  for (int round = 0; round < 20'000; ++round) {
+    std::string text = draw(round % 4);
+    if (round % 5 == 0) text.insert(chance() % (text.size() + 1), 1, ",\"\\ ]-e/\0"[chance() % 9]);
+    const Json wanted = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+    if (wanted.is_discarded()) {
+      EXPECT_THROW(parse_json(text, "text"), Error) << text;
+    } else {
+      EXPECT_TRUE(is_same(parse_json(text, "text"), wanted)) << text;
+      quick += parse_json_quickly(text) ? 1 : 0;
+    }
+  }
+  EXPECT_GT(quick, 10'000);
 }
 
 TEST(ParseJson, NamesTheSourceAndLineWithoutQuotingBadBytes) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "chat/formats/formats.h"
+#include "core/json_quick.h"
 #include "engine/request/validation.h"
 #include "fuzz/harness.h"
 #include "server/anthropic/messages_request.h"
@@ -17,6 +18,13 @@
 
 namespace sailfin::fuzz {
 namespace {
+
+void check_quick_parser(std::string_view body) {
+  const std::optional<Json> quick = parse_json_quickly(body);
+  if (!quick) return;
+  const Json wanted = Json::parse(body, nullptr, /*allow_exceptions=*/false);
+  expect(!wanted.is_discarded() && quick->dump() == wanted.dump(), "both parsers read the same");
+}
 
 void validate(const std::vector<Request>& requests, const Engine& engine) {
   const EngineInfo info = {
@@ -42,6 +50,7 @@ void expect_success_or_400(const Read& read, const Rename& rename) try {
 }  // namespace
 
 void run(const Input& input) {
+  check_quick_parser(input[0]);
   static const Engine kEngine({});
   const Json body = parse_body(input[0]);
   const JsonField fields(body);

@@ -7,6 +7,7 @@
 #include "text/template/chat_template.h"
 #include "text/template/interpreter.h"
 #include "text/template/json_value.h"
+#include "text/template/message_values.h"
 #include "text/template/parser.h"
 #include "text/template/repairs.h"
 #include "text/template/unicode.h"
@@ -38,14 +39,15 @@ void run(const Input& input) {
   if (!input[3].empty()) accepts([&] { render_by_way_of_files(input, conversation); });
 
   const jinja::Block program = jinja::parse(input[0]);
-  Json given = read_variables(conversation.variables);
+  Json given = read_variables(parse_variables(conversation.variables));
   Chat chat = {read_messages(parse_field(conversation.messages, "messages")), given["tools"],
                given["documents"]};
   // The template's hash chooses the repairs.
   repair(chat, std::hash<std::string_view>()(input[0]) & all_repairs());
-  given["messages"] = write_messages(chat.messages, {});
-  const jinja::Value variables = jinja::to_value(given);
-  expect(jinja::is_valid_utf8(jinja::render(program, variables.as_dict(), kSteps)),
+  jinja::Dict variables;
+  variables.update(jinja::to_value(given).as_dict());
+  variables.set("messages", write_messages(chat.messages, {}));
+  expect(jinja::is_valid_utf8(jinja::render(program, variables, kSteps)),
          "a prompt is valid UTF-8");
 }
 

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "fuzz/harness.h"
+#include "text/tokenizer/chunk_cache.h"
 #include "text/tokenizer/stop_matcher.h"
 #include "text/tokenizer/stream_decoder.h"
 #include "text/tokenizer/tokenizer.h"
@@ -48,6 +49,15 @@ void check_decoding(const Tokenizer& tokenizer, std::span<const TokenId> tokens,
   expect(tokenizing::is_valid_utf8(decoder.finish()), "a stream ends with whole characters");
 }
 
+/// The text is cut wherever it may be, and its second half finds the chunks of the first.
+void check_cache(const Tokenizer& tokenizer, std::string_view text) {
+  ChunkCache cache({.most_bytes = 1 << 20, .least_chunk_bytes = 8});
+  for (const std::string& version : {std::string(text), std::string(text).append(text)}) {
+    expect(tokenizer.encode(version, true, cache, "") == tokenizer.encode(version, true),
+           "the cache changes no id");
+  }
+}
+
 }  // namespace
 
 void run(const Input& input) {
@@ -66,6 +76,7 @@ void run(const Input& input) {
   const std::vector<TokenId> tokens = tokenizer.encode(text, option);
   expect(std::ranges::all_of(tokens, [](TokenId id) { return id >= 0; }), "no id is negative");
   check_decoding(tokenizer, tokens, !option);
+  check_cache(tokenizer, text);
 }
 
 }  // namespace sailfin::fuzz

@@ -46,6 +46,20 @@ class ApiTest : public testing::Test {
   int wakes = 0;
 };
 
+TEST_F(ApiTest, EveryRouteTokenizesUnderTheSaltOfItsRequest) {
+  const std::string chat = R"("messages": [{"role": "user", "content": "a"}], "max_tokens": 1)";
+  const std::vector<std::pair<std::string, std::string>> routes = {
+      {"/v1/completions", R"("prompt": "a")"}, {"/v1/chat/completions", chat},
+      {"/v1/responses", R"("input": "a")"},    {"/v1/messages", chat},
+      {"/v1/messages/count_tokens", chat},     {"/generate", R"("text": "a")"},
+      {"/tokenize", R"("prompt": "a")"},       {"/tokenize", chat}};
+  for (const auto& [path, fields] : routes) {
+    script.tokenizing_salt.clear();
+    api({"POST", path, R"({"cache_salt": "ours", "extra_key": "too", )" + fields + "}"}, [] {});
+    EXPECT_EQ(script.tokenizing_salt, "4:ours3:too") << path;
+  }
+}
+
 TEST_F(ApiTest, FailedEngineAnswers503) {
   EXPECT_EQ(health().status, HttpStatus::kOk);
   script.failure = "the device is lost";

@@ -2,6 +2,10 @@
 
 #include <utility>
 
+#include "text/template/message_values.h"
+#include "text/template/parsed_conversation.h"
+#include "text/template/printing.h"
+
 namespace sailfin {
 namespace {
 
@@ -40,6 +44,12 @@ std::vector<TokenId> Engine::tokenize(std::string_view text, bool /*add_special_
   return {text.begin(), text.end()};
 }
 
+std::vector<TokenId> Engine::tokenize(std::string_view text, bool add_special_tokens,
+                                      std::string_view cache_salt) const {
+  engine_script().tokenizing_salt = cache_salt;
+  return tokenize(text, add_special_tokens);
+}
+
 std::string Engine::detokenize(std::span<const TokenId> tokens,
                                bool /*skip_special_tokens*/) const {
   return {tokens.begin(), tokens.end()};
@@ -51,6 +61,11 @@ std::string Engine::token_spelling(TokenId token) const { return token_bytes(tok
 
 std::string Engine::apply_chat_template(const Conversation& conversation) const {
   return conversation.messages;
+}
+
+std::string Engine::apply_chat_template(ParsedConversation&& conversation) const {
+  return jinja::to_json(write_messages(conversation.messages, {.arguments_as_text = true}),
+                        {.item_separator = ",", .key_separator = ":"});
 }
 
 void Engine::reset_prefix_cache() {}

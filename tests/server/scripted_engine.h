@@ -18,6 +18,8 @@ struct EngineScript {
   /// From the latest submit().
   std::vector<Request> requests;
   std::function<void(Output)> emit;
+  /// From the latest tokenize() that had one.
+  std::string tokenizing_salt;
   int live_submissions = 0;
 };
 

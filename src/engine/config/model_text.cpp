@@ -1,12 +1,21 @@
 #include "engine/config/model_text.h"
 
+#include <utility>
+
 #include "core/error.h"
 #include "core/log.h"
+#include "text/template/parsed_conversation.h"
 
 namespace sailfin {
+namespace {
+
+/// Some 250 histories of 100,000 tokens.
+constexpr std::size_t kChunkCacheBytes = 256 << 20;
+
+}  // namespace
 
 ModelText::ModelText(const std::filesystem::path& folder, LoadFormat format,
-                     const TemplateOverrides& overrides)
+                     const TemplateOverrides& overrides, bool remembers_prompts)
     : folder_(folder), default_variables_(overrides.variables) {
   if (!std::filesystem::exists(folder / "tokenizer.json")) {
     if (format != LoadFormat::kDummy && std::filesystem::exists(folder / "tokenizer_config.json")) {
@@ -16,6 +25,10 @@ ModelText::ModelText(const std::filesystem::path& folder, LoadFormat format,
     return;
   }
   tokenizer_ = std::make_unique<Tokenizer>(folder);
+  if (remembers_prompts) {
+    chunk_cache_ =
+        std::make_unique<ChunkCache>(ChunkCache::Options{.most_bytes = kChunkCacheBytes});
+  }
   try {
     config_ = read_tokenizer_config(folder, overrides);
     chat_template_ = ChatTemplate::load(folder, overrides);
@@ -31,15 +44,27 @@ const Tokenizer& ModelText::tokenizer_for(const std::string& field) const {
   return *tokenizer_;
 }
 
-std::string ModelText::render(const Conversation& conversation) const {
+std::vector<TokenId> ModelText::tokenize(std::string_view text, bool add_special_tokens,
+                                         std::string_view cache_salt) const {
+  const Tokenizer& tokenizer = tokenizer_for("prompt");
+  return chunk_cache_ ? tokenizer.encode(text, add_special_tokens, *chunk_cache_, cache_salt)
+                      : tokenizer.encode(text, add_special_tokens);
+}
+
+void ModelText::forget_prompts() const {
+  if (chunk_cache_) chunk_cache_->clear();
+}
+
+std::string ModelText::render(ParsedConversation conversation) const {
   tokenizer_for("messages");
   if (!conversation.chat_template.empty()) {
-    return load_given_template(conversation.chat_template)->render(conversation);
+    const auto given = load_given_template(conversation.chat_template);
+    return given->render(std::move(conversation));
   }
   if (!chat_template_)
     reject("messages", "{}; send a prompt, not messages, or start with --chat-template",
            why_no_template_);
-  return chat_template_->render(conversation);
+  return chat_template_->render(std::move(conversation));
 }
 
 std::unique_ptr<ChatTemplate> ModelText::load_given_template(const std::string& text) const try {

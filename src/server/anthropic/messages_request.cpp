@@ -81,6 +81,7 @@ ChatRequest read_prompt(const JsonField& fields, const ChatStyle& style) {
                       .tool_choice = read_tool_choice(fields),
                       .reasoning_mode = read_thinking(fields),
                       .reasoning_effort = read_latest_effort(fields)};
+  chat.tokenizing.cache_salt = read_cache_salt(fields);
   if (const Json* variables = fields.object("chat_template_kwargs")) {
     chat.template_variables = std::make_shared<const Json>(*variables);
   }
@@ -149,9 +150,7 @@ PreparedChat read_request(const JsonField& fields, const Engine& engine, const C
 }
 
 std::int64_t count_tokens(const JsonField& fields, const Engine& engine, const ChatStyle& style) {
-  const ChatRequest chat = read_prompt(fields, style);
-  return std::ssize(
-      engine.tokenize(render_chat(chat, engine, style), chat.tokenizing.add_special_tokens));
+  return std::ssize(tokenize_whole_chat(read_prompt(fields, style), engine, style));
 }
 
 bool asks_for_grammar(const JsonField& fields) try {

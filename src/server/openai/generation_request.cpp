@@ -247,10 +247,10 @@ GenerationRequest read_chat_request(const JsonField& fields, const Engine& engin
 
 std::vector<TokenId> tokenize_chat(const JsonField& fields, const Engine& engine,
                                    const ChatStyle& style) {
-  const ChatRequest chat = read_conversation(fields);
-  return engine.tokenize(
-      render_chat(chat, engine, style),
-      fields.boolean("add_special_tokens").value_or(chat.tokenizing.add_special_tokens));
+  ChatRequest chat = read_conversation(fields);
+  chat.tokenizing = {.add_special_tokens = fields.boolean("add_special_tokens").value_or(false),
+                     .cache_salt = read_cache_salt(fields)};
+  return tokenize_whole_chat(chat, engine, style);
 }
 
 RequestError renamed(const RequestError& error, const std::string& name) {

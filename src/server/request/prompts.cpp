@@ -3,9 +3,11 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <span>
 #include <utility>
 
 #include "core/error.h"
+#include "server/request/scheduling_params.h"
 
 namespace sailfin {
 namespace {
@@ -51,9 +53,11 @@ std::int64_t count_prompts(const JsonField& fields) {
 std::vector<Prompt> read_prompts(const JsonField& fields, const Tokenizing& how,
                                  const Engine& engine) {
   const Json& value = fields["prompt"].json();
-  if (!is_batch(value)) return {read_prompt(value, how, engine)};
+  const std::span<const Json> items =
+      is_batch(value) ? std::span<const Json>(value.get_ref<const Json::array_t&>())
+                      : std::span(&value, 1);
   std::vector<Prompt> prompts;
-  for (const Json& item : value) prompts.push_back(read_prompt(item, how, engine));
+  for (const Json& item : items) prompts.push_back(read_prompt(item, how, engine));
   return prompts;
 }
 
@@ -66,7 +70,8 @@ Tokenizing read_tokenizing(const JsonField& fields, const Tokenizing& defaults,
   return {.add_special_tokens =
               fields.boolean("add_special_tokens").value_or(defaults.add_special_tokens),
           .most_tokens = read_most_tokens(fields, max_tokens, engine),
-          .truncates_end = side == "right"};
+          .truncates_end = side == "right",
+          .cache_salt = read_cache_salt(fields)};
 }
 
 }  // namespace sailfin

@@ -33,7 +33,8 @@ std::vector<Prompt> read_prompts(const JsonField& fields, const Tokenizing& how,
 /// The most tokens that a prompt may have beside a reply of `max_tokens`.
 std::int64_t room_for_prompt(std::optional<std::int64_t> max_tokens, const Engine& engine);
 
-/// Reads `add_special_tokens` and the fields that truncate a prompt. Throws RequestError.
+/// Reads `add_special_tokens`, the cache salt and the fields that truncate a prompt. Throws
+/// RequestError.
 Tokenizing read_tokenizing(const JsonField& fields, const Tokenizing& defaults,
                            std::optional<std::int64_t> max_tokens, const Engine& engine);
 

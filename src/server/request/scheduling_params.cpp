@@ -22,12 +22,16 @@ std::string read_salt(const JsonField& fields, const char* name) {
 
 }  // namespace
 
+std::string read_cache_salt(const JsonField& fields) {
+  return read_salt(fields, "cache_salt") + read_salt(fields, "extra_key");
+}
+
 void read_scheduling_params(const JsonField& fields, Urgency urgency, std::span<Request> requests) {
   std::int64_t priority = fields.integer("priority").value_or(0);
   if (urgency == Urgency::kHigherFirst) {
     priority = -std::max(priority, -std::numeric_limits<std::int64_t>::max());
   }
-  const std::string salt = read_salt(fields, "cache_salt") + read_salt(fields, "extra_key");
+  const std::string salt = read_cache_salt(fields);
   for (Request& request : requests) {
     request.priority = priority;
     request.cache_salt = salt;

@@ -65,6 +65,9 @@ Json as_completion_request(const JsonField& fields) {
   }
   // An echo lets max_tokens be 0, which only scores the prompt.
   Json request = {{"prompt", fields[prompt_field(fields)].json()}, {"echo", true}};
+  for (const char* name : {"cache_salt", "extra_key"}) {
+    if (const Json* salt = fields.find(name)) request[name] = *salt;
+  }
   const Json* params = fields.object("sampling_params");
   if (params == nullptr) return request;
   for (const auto& [name, value] : params->items()) {

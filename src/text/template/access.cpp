@@ -81,13 +81,15 @@ Value characters_of(const Value& text) {
 Value get_attribute(const Value& owner, const Value& name) {
   owner.require_defined();
   if (auto attribute = find_attribute(owner, name)) return *std::move(attribute);
-  return find_item(owner, name).value_or(Value::undefined(name));
+  if (auto item = find_item(owner, name)) return *std::move(item);
+  return Value::undefined(name);
 }
 
 Value get_item(const Value& owner, const Value& key) {
   owner.require_defined();
   if (auto item = find_item(owner, key)) return *std::move(item);
-  return find_attribute(owner, key).value_or(Value::undefined(key));
+  if (auto attribute = find_attribute(owner, key)) return *std::move(attribute);
+  return Value::undefined(key);
 }
 
 Value get_slice(const Value& owner, const Value& start, const Value& stop, const Value& step) {

@@ -28,16 +28,18 @@ Builtin find_method(const Value& owner, std::string_view name) {
 
 Builtin find_global(std::string_view name) { return find_in(global_functions(), name); }
 
-Value apply_filter(std::string_view name, const Value& subject, const Arguments& arguments) {
+Value apply_filter(std::string_view name, const Value& subject, const Arguments& arguments,
+                   Builtin found) {
   const Sandbox::Frame frame;
-  const Builtin filter = find_filter(name);
+  const Builtin filter = found != nullptr ? found : find_filter(name);
   if (filter == nullptr) fail("the filter '{}' is not supported", name);
   return filter(subject, arguments);
 }
 
-bool apply_test(std::string_view name, const Value& subject, const Arguments& arguments) {
+bool apply_test(std::string_view name, const Value& subject, const Arguments& arguments,
+                Builtin found) {
   Sandbox::spend_steps(1);
-  const Builtin test = find_test(name);
+  const Builtin test = found != nullptr ? found : find_test(name);
   if (test == nullptr) fail("the test '{}' is not supported", name);
   return test(subject, arguments).truthy();
 }

@@ -26,9 +26,11 @@ Builtin find_test(std::string_view name);
 Builtin find_method(const Value& owner, std::string_view name);
 Builtin find_global(std::string_view name);
 
-// These two throw Error for a name that they do not know.
-Value apply_filter(std::string_view name, const Value& subject, const Arguments& arguments);
-bool apply_test(std::string_view name, const Value& subject, const Arguments& arguments);
+// These two throw Error for a name that they do not know. `found` spares them the search.
+Value apply_filter(std::string_view name, const Value& subject, const Arguments& arguments,
+                   Builtin found = nullptr);
+bool apply_test(std::string_view name, const Value& subject, const Arguments& arguments,
+                Builtin found = nullptr);
 
 /// What `raise_exception` throws: the template's own words about its input.
 class Refusal : public Error {

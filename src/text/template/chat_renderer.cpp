@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <future>
 #include <optional>
 #include <utility>
 
@@ -11,6 +12,7 @@
 #include "text/template/interpreter.h"
 #include "text/template/json_value.h"
 #include "text/template/marked_chat.h"
+#include "text/template/message_values.h"
 #include "text/template/parser.h"
 #include "text/template/unicode.h"
 
@@ -20,6 +22,9 @@ namespace {
 // To continue a message, transformers appends this to it and cuts the prompt where it lands. What
 // becomes of the space shows whether the template trims messages.
 constexpr std::string_view kContinuationMark = "CONTINUE_FINAL_MESSAGE_TAG ";
+
+/// Starting one takes as long as some twenty messages do.
+constexpr std::size_t kMessagesWorthAThread = 128;
 
 /// An error may quote any amount of the request.
 std::string_view shortened(std::string_view reason) {
@@ -68,12 +73,13 @@ class ChatRenderer::Attempt {
   std::size_t max_steps = jinja::kMaxSteps;
 
   /// Throws RequestError, or OverLimit, after which no other form is worth its cost.
-  std::string render(Chat chat, Repairs repairs) const {
-    const std::string continued = continues ? chat.messages.back().content : "";
+  std::string render(const Chat& given, Repairs repairs) const {
+    if (!continues && repairs == 0) return run(given);
+    Chat chat = given;
     if (continues) chat.messages.back().content += kContinuationMark;
     repair(chat, repairs);
-    const std::string prompt = run(chat);
-    return continues ? cut_at_continuation_mark(prompt, continued) : prompt;
+    if (!continues) return run(chat);
+    return cut_at_continuation_mark(run(chat), given.messages.back().content);
   }
 
   /// The fields that the prompt would lack. Nothing if the template refuses the chat.
@@ -87,10 +93,16 @@ class ChatRenderer::Attempt {
   /// Starts from all, and does without each that it can, the most severe first.
   Repairs needed_repairs(const MarkedChat& marked) const {
     Repairs repairs = all_repairs();
-    for (Repairs bit = std::bit_floor(repairs); bit != 0; bit >>= 1) {
+    const auto those_at_work = [&] {
       Chat chat = marked.chat();
-      const bool is_idle = (repair(chat, repairs) & bit) == 0;
-      if (is_idle || is_whole(dropped(marked, repairs & ~bit))) repairs &= ~bit;
+      return repair(chat, repairs);
+    };
+    Repairs at_work = those_at_work();
+    for (Repairs bit = std::bit_floor(repairs); bit != 0; bit >>= 1) {
+      const bool is_idle = (at_work & bit) == 0;
+      if (!is_idle && !is_whole(dropped(marked, repairs & ~bit))) continue;
+      repairs &= ~bit;
+      if (!is_idle) at_work = those_at_work();
     }
     return repairs;
   }
@@ -103,7 +115,7 @@ class ChatRenderer::Attempt {
   std::string run(const Chat& chat) const try {
     jinja::Dict all;
     all.update(variables);
-    all.set("messages", jinja::to_value(write_messages(chat.messages, shape)));
+    all.set("messages", write_messages(chat.messages, shape));
     all.set("tools", jinja::to_value(chat.tools));
     all.set("documents", jinja::to_value(chat.documents));
     return jinja::render(program, all, max_steps);
@@ -155,21 +167,23 @@ void ChatRenderer::learn_shape(const jinja::Dict& defaults) {
 std::string ChatRenderer::render(Chat chat, const jinja::Dict& variables, bool continues) const
     try {
   const Attempt attempt = {program_, shape_, variables, continues};
-  MarkedChat marked(chat);
-  if (!knows_developer_) {
-    turn_developer_into_system(chat);
-    turn_developer_into_system(marked.chat());
-  }
+  Chat unmarked = chat;
+  if (!knows_developer_) turn_developer_into_system(chat);
+  // Most chats need no repair, so a long one is rendered while its marks are being judged.
+  const std::launch policy = chat.messages.size() >= kMessagesWorthAThread
+                                 ? std::launch::async | std::launch::deferred
+                                 : std::launch::deferred;
+  std::future<std::string> as_sent = std::async(policy, [&] { return attempt.render(chat, 0); });
+  MarkedChat marked(std::move(unmarked));
+  if (!knows_developer_) turn_developer_into_system(marked.chat());
 
   auto dropped = attempt.dropped(marked, 0);
-  if (Attempt::is_whole(dropped)) return attempt.render(std::move(chat), 0);
+  if (Attempt::is_whole(dropped)) return as_sent.get();
   auto still_dropped = attempt.dropped(marked, all_repairs());
-  if (Attempt::is_whole(still_dropped)) {
-    return attempt.render(std::move(chat), attempt.needed_repairs(marked));
-  }
+  if (Attempt::is_whole(still_dropped)) return attempt.render(chat, attempt.needed_repairs(marked));
 
   // If the template refuses the chat as it was sent, its own words say why.
-  std::string prompt = attempt.render(std::move(chat), 0);
+  std::string prompt = as_sent.get();
   if (still_dropped) dropped = std::move(still_dropped);
   // Nothing is to be judged if it refuses only the marks, or prints not even a lone question.
   const auto of_question =

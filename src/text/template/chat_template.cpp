@@ -9,6 +9,7 @@
 #include "core/log.h"
 #include "text/template/chat_renderer.h"
 #include "text/template/json_value.h"
+#include "text/template/parsed_conversation.h"
 #include "text/template/parser.h"
 #include "text/template/template_files.h"
 
@@ -70,7 +71,7 @@ TemplateOverrides read_template_overrides(const EngineOptions& options) {
   TemplateOverrides overrides = {.variables = options.default_chat_template_kwargs};
   if (!options.chat_template.empty()) overrides.text = read_template_flag(options.chat_template);
   try {
-    read_variables(overrides.variables);
+    read_variables(parse_variables(overrides.variables));
   } catch (const RequestError& error) {
     fail("cannot read --default-chat-template-kwargs: {}", error.what());
   }
@@ -111,7 +112,7 @@ std::unique_ptr<ChatTemplate> ChatTemplate::load(const std::filesystem::path& fo
   TemplateFiles files = read_files(folder, overrides);
   if (!files.general && !files.for_tools) return nullptr;
   Dict defaults = std::move(files.special_tokens);
-  defaults.update(jinja::to_value(read_variables(overrides.variables)).as_dict());
+  defaults.update(jinja::to_value(read_variables(parse_variables(overrides.variables))).as_dict());
   auto parts = std::make_unique<const Parts>(Parts{renderer_of(files.general, defaults),
                                                    renderer_of(files.for_tools, defaults),
                                                    std::move(defaults)});
@@ -119,13 +120,17 @@ std::unique_ptr<ChatTemplate> ChatTemplate::load(const std::filesystem::path& fo
 }
 
 std::string ChatTemplate::render(const Conversation& conversation) const {
+  return render(parse_conversation(conversation));
+}
+
+std::string ChatTemplate::render(ParsedConversation conversation) const {
   const bool continues = conversation.continue_final_message;
   if (continues && conversation.add_generation_prompt) {
     reject("continue_final_message",
            "continue_final_message needs add_generation_prompt to be false");
   }
-  Chat chat = {.messages = read_messages(parse_field(conversation.messages, "messages"))};
-  Json given = read_variables(conversation.variables);
+  Chat chat = {.messages = std::move(conversation.messages)};
+  Json given = read_variables(std::move(conversation.variables));
   chat.tools = std::move(given["tools"]);
   chat.documents = std::move(given["documents"]);
 

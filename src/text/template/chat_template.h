@@ -37,6 +37,7 @@ class ChatTemplate {
   /// Throws RequestError for messages that are malformed, or that the template cannot be made to
   /// show.
   std::string render(const Conversation& conversation) const;
+  std::string render(ParsedConversation conversation) const;
 
  private:
   struct Parts;

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <functional>
 
 #include "core/error.h"
@@ -8,7 +9,8 @@ namespace sailfin::jinja {
 namespace {
 
 constexpr std::size_t kMaxScannedEntries = 16;
-constexpr std::size_t kBytesPerEntry = 2 * sizeof(Dict::Entry);
+/// Most messages and scopes need no more.
+constexpr std::size_t kFirstEntries = 4;
 
 /// Equal values hash alike, such as 1, 1.0 and true.
 std::size_t hash_of(const Value& key) {
@@ -29,13 +31,25 @@ std::size_t hash_of(const Value& key) {
 }  // namespace
 
 std::optional<std::size_t> Dict::place_of(const Value& key) const {
-  if (places_.empty()) {
+  if (!places_ && key.is(Kind::kString)) {
+    const std::string& name = key.as_string();
+    for (std::size_t place = 0; place < entries_.size(); ++place) {
+      const Value& other = entries_[place].key;
+      if (!other.is(Kind::kString) || other.as_string().size() != name.size()) continue;
+      // An empty string has its terminator there.
+      if (other.as_string()[0] != name[0]) continue;
+      Sandbox::spend_bytes(name.size());
+      if (other.as_string() == name) return place;
+    }
+    return std::nullopt;
+  }
+  if (!places_) {
     for (std::size_t place = 0; place < entries_.size(); ++place) {
       if (equal(entries_[place].key, key)) return place;
     }
     return std::nullopt;
   }
-  for (auto [match, last] = places_.equal_range(hash_of(key)); match != last; ++match) {
+  for (auto [match, last] = places_->equal_range(hash_of(key)); match != last; ++match) {
     Sandbox::spend_steps(1);
     if (equal(entries_[match->second].key, key)) return match->second;
   }
@@ -59,12 +73,23 @@ void Dict::set(const Value& key, Value value) {
     entries_[*place].value = std::move(value);
     return;
   }
-  reservation_.grow(kBytesPerEntry);
+  if (entries_.size() == entries_.capacity()) {
+    const std::size_t more = std::max(entries_.size(), kFirstEntries);
+    const bool needs_places = entries_.size() + more > kMaxScannedEntries;
+    reservation_.grow(more * sizeof(Entry) * (needs_places ? 2 : 1));
+    entries_.reserve(entries_.size() + more);
+  }
   entries_.push_back({key, std::move(value)});
   if (entries_.size() <= kMaxScannedEntries) return;
-  for (std::size_t place = places_.size(); place < entries_.size(); ++place) {
-    places_.emplace(hash_of(entries_[place].key), place);
+  if (!places_) places_ = std::make_unique<decltype(places_)::element_type>();
+  for (std::size_t place = places_->size(); place < entries_.size(); ++place) {
+    places_->emplace(hash_of(entries_[place].key), place);
   }
+}
+
+void Dict::clear() {
+  entries_.clear();
+  places_.reset();
 }
 
 void Dict::update(const Dict& other) {

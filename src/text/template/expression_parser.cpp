@@ -4,6 +4,7 @@
 #include <array>
 
 #include "core/error.h"
+#include "text/template/builtins.h"
 
 namespace sailfin::jinja {
 namespace {
@@ -70,6 +71,8 @@ void ExpressionParser::attach(Expression& parent, Expression operand) const {
 
 Expression ExpressionParser::wrap(Type type, Expression operand, Value name) const {
   Expression parent{.type = type, .value = std::move(name)};
+  if (type == Type::kFilter) parent.builtin = find_filter(parent.value.as_string());
+  if (type == Type::kTest) parent.builtin = find_test(parent.value.as_string());
   attach(parent, std::move(operand));
   return parent;
 }

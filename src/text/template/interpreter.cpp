@@ -52,7 +52,9 @@ class Interpreter {
   Flow run_in(ScopePointer scope, const Block& block) {
     return Interpreter(std::move(scope), out_, line_).run(block);
   }
-  void print(const Value& value) { out_ << to_text(value).as_string(); }
+  void print(const Value& value) {
+    out_ << (value.is(Kind::kString) ? value.as_string() : to_text(value).as_string());
+  }
 
   ScopePointer scope_;
   TextBuilder& out_;
@@ -80,7 +82,8 @@ class Closure : public Object {
  private:
   void bind_parameters(const Arguments& arguments, Scope& scope) const {
     for (std::size_t i = 0; i < macro_.parameters.size(); ++i) {
-      const auto& [name, fallback] = macro_.parameters[i];
+      const Value name = macro_.parameters[i].name.unowned();
+      const std::optional<Expression>& fallback = macro_.parameters[i].fallback;
       const Value* passed =
           i < arguments.positional.size() ? &arguments.positional[i] : arguments.named.find(name);
       scope.variables.set(name, passed != nullptr ? *passed : Value::undefined(name));
@@ -125,13 +128,13 @@ class Closure : public Object {
 };
 
 Flow Interpreter::execute(const Print& node) {
-  print(evaluate(node.value, *scope_));
+  print(*Evaluated(node.value, *scope_));
   return Flow::kNext;
 }
 
 Flow Interpreter::execute(const If& node) {
   for (const auto& [condition, body] : node.branches) {
-    if (evaluate(condition, *scope_).truthy()) return run(body);
+    if (Evaluated(condition, *scope_)->truthy()) return run(body);
   }
   return run(node.otherwise);
 }
@@ -200,8 +203,11 @@ Flow Interpreter::run_loop(const For& node, const Value& items, std::size_t dept
   Loop& loop = make_object<Loop>(plan_loop(node, items, depth));
   // Jinja skips `else` only if a pass reached the end of the body, with no `break` or `continue`.
   bool completed_a_pass = false;
+  ScopePointer scope;
   while (const std::optional<Value> item = loop.advance()) {
-    const ScopePointer scope = inside(scope_);
+    // The last pass's scope serves again, unless a macro holds it.
+    if (scope.use_count() != 1) scope = inside(scope_);
+    scope->variables.clear();
     scope->variables.set(loop_name, Value(loop));
     assign(node.target, *item, *scope);
     const Flow flow = run_in(scope, node.body);

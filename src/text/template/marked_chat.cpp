@@ -65,7 +65,7 @@ void MarkedChat::mark_message(Message& message, const std::string& path, bool ma
       // The mark parses as a number, and with a bracket before it as nothing.
       call.arguments = (arguments.is_string() ? "(" : "") + mark_for(field);
     } else if (!arguments.empty()) {
-      call.arguments = Json{{"key", mark_for(field)}}.dump();
+      call.arguments = R"({"key":")" + mark_for(field) + R"("})";
     }
   }
   // A few templates let a message bring tools of its own.

@@ -109,46 +109,6 @@ Message read_message(const JsonField& field) {
   return message;
 }
 
-Json write_call(const ToolCall& call, const MessageShape& shape) {
-  Json json = Json::object();
-  if (!call.id.empty()) json["id"] = call.id;
-  json["type"] = "function";
-  json["function"]["name"] = call.name;
-  json["function"]["arguments"] = !shape.arguments_as_text ? parsed_arguments(call)
-                                  : call.arguments.empty() ? Json("{}")
-                                                           : Json(call.arguments);
-  return json;
-}
-
-Json write_content(const Message& message, const MessageShape& shape) {
-  if (shape.null_content_beside_calls && message.content.empty() && !message.calls.empty()) {
-    return nullptr;
-  }
-  if (!shape.content_as_parts) return message.content;
-  return Json::array({{{"type", "text"}, {"text", message.content}}});
-}
-
-Json write_message(const Message& message, const MessageShape& shape) {
-  // Growing this object would copy its members.
-  Json::object_t json;
-  json.reserve(kKnownFields.size() + (message.other_fields ? message.other_fields->size() : 0));
-  json["role"] = message.role;
-  json["content"] = write_content(message, shape);
-  if (message.reasoning) {
-    json["reasoning"] = *message.reasoning;
-    json["reasoning_content"] = *message.reasoning;
-  }
-  for (const ToolCall& call : message.calls) json["tool_calls"].push_back(write_call(call, shape));
-  if (!message.call_id.empty()) json["tool_call_id"] = message.call_id;
-  if (!message.name.empty()) json["name"] = message.name;
-  if (message.other_fields) {
-    for (const auto& field : message.other_fields->get_ref<const Json::object_t&>()) {
-      json.push_back(field);
-    }
-  }
-  return json;
-}
-
 }  // namespace
 
 std::string read_content(const JsonField& content) { return join_parts(content, part_text); }
@@ -172,18 +132,12 @@ std::string read_arguments(const JsonField& call) {
 }
 
 std::vector<Message> read_messages(const Json& messages) {
+  const std::vector<JsonField> items = JsonField(messages, "messages").items();
   std::vector<Message> read;
-  for (const JsonField& message : JsonField(messages, "messages").items()) {
-    read.push_back(read_message(message));
-  }
+  read.reserve(items.size());
+  for (const JsonField& message : items) read.push_back(read_message(message));
   if (read.empty()) reject("messages", "messages must hold at least one message");
   return read;
-}
-
-Json write_messages(const std::vector<Message>& messages, const MessageShape& shape) {
-  Json json = Json::array();
-  for (const Message& message : messages) json.push_back(write_message(message, shape));
-  return json;
 }
 
 Json parsed_arguments(const ToolCall& call) try {
@@ -194,8 +148,11 @@ Json parsed_arguments(const ToolCall& call) try {
   return call.arguments;
 }
 
-Json read_variables(std::string_view json) {
-  Json variables = parse_field(json.empty() ? "{}" : json, "chat_template_kwargs");
+Json parse_variables(std::string_view json) {
+  return parse_field(json.empty() ? "{}" : json, "chat_template_kwargs");
+}
+
+Json read_variables(Json variables) {
   const JsonField given(variables, "chat_template_kwargs");
   for (const char* name : {"messages", "add_generation_prompt", "continue_final_message"}) {
     if (const JsonField own = given[name]; variables.contains(name)) {

@@ -59,15 +59,14 @@ std::string read_result_content(const JsonField& content);
 /// field.
 std::vector<Message> read_messages(const Json& messages);
 
-/// In OpenAI's present shape.
-Json write_messages(const std::vector<Message>& messages, const MessageShape& shape);
-
 /// An empty object for no arguments, and the text itself if it is no JSON.
 Json parsed_arguments(const ToolCall& call);
 
 /// A template's further variables. `tools` and `documents` are always among them, as arrays of
 /// objects or as null. Throws RequestError, naming the field.
-Json read_variables(std::string_view json);
+Json read_variables(Json variables);
+/// From a JSON text, which may be empty. Throws RequestError.
+Json parse_variables(std::string_view json);
 
 /// As parse_json, but throws RequestError for `field`.
 Json parse_field(std::string_view json, const std::string& field);

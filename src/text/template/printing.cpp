@@ -14,13 +14,16 @@ constexpr char32_t kLastAscii = 0x7F;
 constexpr char32_t kLastLatin1 = 0xFF;
 constexpr char32_t kFirstAstral = 0x10000;
 
-/// Writes `text`, replacing each code point for which `escape` returns something.
-template <typename Escape>
-void write_escaped(TextBuilder& out, std::string_view text, Escape escape) {
+/// Writes `text`, replacing each code point for which `escape` returns something. It is not asked
+/// about those whose bytes are `is_plain`.
+template <typename IsPlain, typename Escape>
+void write_escaped(TextBuilder& out, std::string_view text, IsPlain is_plain, Escape escape) {
   constexpr std::size_t kCodePointsPerStep = 8;
   Sandbox::spend_steps(text.size() / kCodePointsPerStep);
   auto unwritten = text.begin();
-  while (!text.empty()) {
+  while (true) {
+    text.remove_prefix(std::ranges::find_if_not(text, is_plain) - text.begin());
+    if (text.empty()) break;
     const auto start = text.begin();
     const std::string replacement = escape(pop_front(text));
     if (replacement.empty()) continue;
@@ -29,6 +32,11 @@ void write_escaped(TextBuilder& out, std::string_view text, Escape escape) {
   }
   out << std::string_view(unwritten, text.begin());
 }
+
+/// Needs no escape in Python's literals or in JSON.
+constexpr auto kIsPlainAscii = [](unsigned char byte) {
+  return byte >= ' ' && byte < kLastAscii && byte != '\\' && byte != '"' && byte != '\'';
+};
 
 /// The escapes that Python's literals and JSON share.
 std::string short_escape(char32_t c, char quote) {
@@ -77,7 +85,7 @@ void write_string_repr(TextBuilder& out, const Value& value) {
       text.find('\'') != std::string::npos && text.find('"') == std::string::npos;
   const char quote = prefers_double ? '"' : '\'';
   out << (value.is_markup() ? "Markup(" : "") << quote;
-  write_escaped(out, text, [quote](char32_t c) { return repr_escape(c, quote); });
+  write_escaped(out, text, kIsPlainAscii, [quote](char32_t c) { return repr_escape(c, quote); });
   out << quote << (value.is_markup() ? ")" : "");
 }
 
@@ -152,7 +160,11 @@ class JsonWriter {
  private:
   void write_string(std::string_view text) {
     out_ << '"';
-    write_escaped(out_, text, [&](char32_t c) { return json_escape(c, style_.ensure_ascii); });
+    const auto is_plain = [keeps_all = !style_.ensure_ascii](unsigned char byte) {
+      return kIsPlainAscii(byte) || (keeps_all && byte >= kLastAscii);
+    };
+    write_escaped(out_, text, is_plain,
+                  [&](char32_t c) { return json_escape(c, style_.ensure_ascii); });
     out_ << '"';
   }
 
@@ -212,12 +224,14 @@ std::string to_repr(const Value& value) {
 Value escape_html(const Value& value) {
   if (value.is_markup()) return value;
   TextBuilder out;
-  write_escaped(out, to_text(value).as_string(), [](char32_t c) -> std::string {
-    if (c == '&') return "&amp;";
-    if (c == '<') return "&lt;";
-    if (c == '>') return "&gt;";
-    return c == '"' || c == '\'' ? fmt::format("&#{};", static_cast<unsigned>(c)) : "";
-  });
+  write_escaped(
+      out, to_text(value).as_string(), [](char) { return false; },
+      [](char32_t c) -> std::string {
+        if (c == '&') return "&amp;";
+        if (c == '<') return "&lt;";
+        if (c == '>') return "&gt;";
+        return c == '"' || c == '\'' ? fmt::format("&#{};", static_cast<unsigned>(c)) : "";
+      });
   return Value::markup(out.take());
 }
 

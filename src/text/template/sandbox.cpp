@@ -8,22 +8,16 @@ namespace sailfin::jinja {
 namespace {
 
 constexpr std::size_t kMebibyte = std::size_t{1} << 20;
-constexpr std::size_t kBytesPerStep = 128;
 constexpr std::size_t kMaxValueBytes = 64 * kMebibyte;
 constexpr std::size_t kMaxMemory = 512 * kMebibyte;
 constexpr std::size_t kBytesPerObject = 256;
-// Lets a macro walk the deepest JSON that a request may hold.
-constexpr int kMaxDepth = 1200;
-
-thread_local Sandbox* current = nullptr;
 
 }  // namespace
 
-Reservation::~Reservation() {
-  if (bytes_ > 0) current->memory_ -= bytes_;
-}
+void Reservation::release() const { Sandbox::current->memory_ -= bytes_; }
 
 void Reservation::grow(std::size_t bytes) {
+  Sandbox* const current = Sandbox::current;
   if (current == nullptr) return;
   Sandbox::spend_bytes(bytes);
   if (current->memory_ + bytes > kMaxMemory) {
@@ -41,15 +35,13 @@ Sandbox::~Sandbox() {
   current = nullptr;
 }
 
-void Sandbox::spend_steps(std::size_t steps) {
-  if (current == nullptr) return;
-  current->steps_ += steps;
-  if (current->steps_ > current->max_steps_) {
-    throw OverLimit(fmt::format("the template takes more than {} steps", current->max_steps_));
-  }
+void Sandbox::refuse_steps() {
+  throw OverLimit(fmt::format("the template takes more than {} steps", current->max_steps_));
 }
 
-void Sandbox::spend_bytes(std::size_t bytes) { spend_steps(bytes / kBytesPerStep); }
+void Sandbox::refuse_depth() {
+  throw OverLimit(fmt::format("the template recurses deeper than {} levels", kMaxDepth));
+}
 
 void Sandbox::check_size(std::size_t bytes, std::size_t count) {
   if (current != nullptr && count > 0 && bytes > kMaxValueBytes / count) {
@@ -62,15 +54,6 @@ void Sandbox::keep(std::unique_ptr<Object> object) {
   object->reservation_.grow(kBytesPerObject);
   current->objects_.push_back(std::move(object));
 }
-
-Sandbox::Frame::Frame() {
-  spend_steps(1);
-  if (current->depth_ == kMaxDepth)
-    throw OverLimit(fmt::format("the template recurses deeper than {} levels", kMaxDepth));
-  ++current->depth_;
-}
-
-Sandbox::Frame::~Frame() { --current->depth_; }
 
 TextBuilder& TextBuilder::operator<<(std::string_view piece) {
   Sandbox::spend_steps(1);

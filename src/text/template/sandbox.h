@@ -28,11 +28,15 @@ class Reservation {
   explicit Reservation(std::size_t bytes) { grow(bytes); }
   Reservation(Reservation&& other) noexcept : bytes_(std::exchange(other.bytes_, 0)) {}
   Reservation& operator=(Reservation&&) = delete;
-  ~Reservation();
+  ~Reservation() {
+    if (bytes_ > 0) release();
+  }
 
   void grow(std::size_t bytes);
 
  private:
+  void release() const;
+
   std::size_t bytes_ = 0;
 };
 
@@ -46,9 +50,11 @@ class Sandbox {
   Sandbox(const Sandbox&) = delete;
   Sandbox& operator=(const Sandbox&) = delete;
 
-  static void spend_steps(std::size_t steps);
+  static void spend_steps(std::size_t steps) {
+    if (current != nullptr && (current->steps_ += steps) > current->max_steps_) refuse_steps();
+  }
   /// Pays for reading or writing that much memory.
-  static void spend_bytes(std::size_t bytes);
+  static void spend_bytes(std::size_t bytes) { spend_steps(bytes / kBytesPerStep); }
   /// Checks, before it is built, that `count` pieces of `bytes` each may form one value.
   static void check_size(std::size_t bytes, std::size_t count = 1);
 
@@ -59,14 +65,27 @@ class Sandbox {
   /// One step, and one level of recursion for as long as it lives.
   class Frame {
    public:
-    Frame();
-    ~Frame();
+    Frame() {
+      spend_steps(1);
+      if (current->depth_ == kMaxDepth) refuse_depth();
+      ++current->depth_;
+    }
+    ~Frame() { --current->depth_; }
     Frame(const Frame&) = delete;
     Frame& operator=(const Frame&) = delete;
   };
 
  private:
   friend class Reservation;
+
+  static constexpr std::size_t kBytesPerStep = 128;
+  // Lets a macro walk the deepest JSON that a request may hold.
+  static constexpr int kMaxDepth = 1200;
+
+  [[noreturn]] static void refuse_steps();
+  [[noreturn]] static void refuse_depth();
+
+  static inline constinit thread_local Sandbox* current = nullptr;
 
   std::size_t max_steps_;
   std::size_t steps_ = 0;

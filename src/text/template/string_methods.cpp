@@ -94,8 +94,11 @@ Value split_lines(const Value& self, const Arguments& arguments) {
 template <Side kSide>
 Value stripped(const Value& self, const Arguments& arguments) {
   const auto [characters] = arguments.bind("chars");
-  if (characters.is_absent_or_none()) return Value(strip(self.as_string(), kSide));
-  return Value(strip(self.as_string(), kSide, characters.as_string()));
+  const std::string& text = self.as_string();
+  const std::string_view kept = characters.is_absent_or_none()
+                                    ? strip(text, kSide)
+                                    : strip(text, kSide, characters.as_string());
+  return kept.size() == text.size() && !self.is_markup() ? self : Value(kept);
 }
 
 /// The part of `self` that a method's `start` and `end` arguments select.

@@ -41,6 +41,8 @@ struct Expression {
   std::vector<Expression> operands;
   std::vector<Operator> operators;
   int height = 1;
+  /// Of a filter or a test. Null for an unknown one, which is an error only if it is reached.
+  Builtin builtin = nullptr;
 };
 
 struct Statement;

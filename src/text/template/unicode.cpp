@@ -12,6 +12,7 @@ namespace sailfin::jinja {
 namespace {
 
 constexpr std::size_t kMaxUtf8Bytes = 4;
+constexpr int kAsciiCodes = 128;
 constexpr std::size_t kMaxCaseExpansion = 3;
 // Decoding a character and looking it up is this many times slower than copying it.
 constexpr std::size_t kDecodingCost = 16;
@@ -124,8 +125,9 @@ std::size_t byte_offset(std::string_view text, std::size_t index) {
 }
 
 char32_t pop_front(std::string_view& text) {
-  utf8proc_int32_t code_point = 0;
-  text.remove_prefix(read_code_point(text, code_point));
+  utf8proc_int32_t code_point = text.empty() ? 0 : static_cast<unsigned char>(text.front());
+  const bool is_ascii = code_point > 0 && code_point < kAsciiCodes;
+  text.remove_prefix(is_ascii ? 1 : read_code_point(text, code_point));
   return static_cast<char32_t>(code_point);
 }
 
@@ -149,6 +151,7 @@ std::string encode(std::u32string_view code_points) {
 }
 
 bool is_space(char32_t code_point) {
+  if (code_point > ' ' && code_point < kAsciiCodes) return false;
   constexpr std::u32string_view kSpacingControls = U"\t\n\v\f\r\x1c\x1d\x1e\x1f\x85";
   return kSpacingControls.find(code_point) != std::u32string_view::npos ||
          in_categories(code_point, UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZP);

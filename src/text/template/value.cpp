@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <limits>
 
 #include "core/error.h"
@@ -20,18 +19,13 @@ constexpr std::size_t kNotCounted = std::numeric_limits<std::size_t>::max();
 
 }  // namespace
 
-struct Value::Text {
-  Text(std::string text, bool markup)
-      : bytes(std::move(text)), is_markup(markup), reservation(kOverheadBytes + bytes.size()) {
-    Sandbox::check_size(bytes.size());
-  }
-
-  std::string bytes;
-  bool is_markup;
-  Reservation reservation;
-  /// Counted on first use. Atomic, because threads share a template's literals.
-  mutable std::atomic<std::size_t> code_points = kNotCounted;
-};
+Value::Text::Text(std::string text, bool markup)
+    : bytes(std::move(text)),
+      is_markup(markup),
+      reservation(kOverheadBytes + bytes.size()),
+      code_points(kNotCounted) {
+  Sandbox::check_size(bytes.size());
+}
 
 Value::Value(std::string text) : data_(std::make_shared<const Text>(std::move(text), false)) {}
 
@@ -86,14 +80,6 @@ Value Value::method(Builtin function, Value self) {
   return value;
 }
 
-Kind Value::kind() const {
-  static constexpr std::array kKinds = {
-      Kind::kUndefined, Kind::kNone,     Kind::kBool, Kind::kInteger, Kind::kInteger, Kind::kFloat,
-      Kind::kString,    Kind::kSequence, Kind::kDict, Kind::kMethod,  Kind::kObject};
-  static_assert(kKinds.size() == std::variant_size_v<decltype(data_)>);
-  return kKinds[data_.index()];
-}
-
 std::string_view Value::type_name() const {
   static constexpr std::array kKindNames = {"Undefined", "NoneType", "bool", "int",     "float",
                                             "str",       "sequence", "dict", "function"};
@@ -133,6 +119,10 @@ bool Value::truthy() const {
 template <typename Stored>
 const Stored& Value::get(std::string_view wanted) const {
   if (const auto* stored = std::get_if<Stored>(&data_)) return *stored;
+  refuse_as_not(wanted);
+}
+
+void Value::refuse_as_not(std::string_view wanted) const {
   require_defined();
   fail("expected {}, not {}", wanted, type_name());
 }
@@ -152,8 +142,6 @@ double Value::as_float() const {
   if (const auto large = as_large_integer()) return static_cast<double>(*large);
   return is_integral() ? static_cast<double>(as_integer()) : get<double>("a number");
 }
-
-const std::string& Value::as_string() const { return get<TextPointer>("a string")->bytes; }
 
 const Sequence& Value::as_sequence() const {
   return *get<std::shared_ptr<const Sequence>>("a list");

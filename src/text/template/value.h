@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -65,7 +67,21 @@ class Value {
   static Value markup(std::string text);
   static Value method(Builtin function, Value self);
 
-  Kind kind() const;
+  /// A copy that does not keep a string alive, for a template's own names and literals. All the
+  /// threads that run a template would otherwise count their references in the same places.
+  Value unowned() const {
+    const auto* text = std::get_if<TextPointer>(&data_);
+    return text != nullptr ? Value(TextPointer(TextPointer(), text->get())) : *this;
+  }
+
+  Kind kind() const {
+    static constexpr std::array kKinds = {Kind::kUndefined, Kind::kNone,     Kind::kBool,
+                                          Kind::kInteger,   Kind::kInteger,  Kind::kFloat,
+                                          Kind::kString,    Kind::kSequence, Kind::kDict,
+                                          Kind::kMethod,    Kind::kObject};
+    static_assert(kKinds.size() == std::variant_size_v<decltype(data_)>);
+    return kKinds[data_.index()];
+  }
   std::string_view type_name() const;
   bool is(Kind wanted) const { return kind() == wanted; }
   bool is(Flavor wanted) const;
@@ -83,7 +99,11 @@ class Value {
   std::int64_t as_integer() const;
   std::optional<std::uint64_t> as_large_integer() const;
   double as_float() const;
-  const std::string& as_string() const;
+  const std::string& as_string() const {
+    const auto* text = std::get_if<TextPointer>(&data_);
+    if (text == nullptr) refuse_as_not("a string");
+    return (*text)->bytes;
+  }
   const Sequence& as_sequence() const;
   const Values& items() const;
   const Dict& as_dict() const;
@@ -96,15 +116,26 @@ class Value {
   void require_defined() const;
 
  private:
-  struct Text;
+  struct Text {
+    Text(std::string text, bool markup);
+
+    std::string bytes;
+    bool is_markup;
+    Reservation reservation;
+    /// Counted on first use. Atomic, because threads share a template's literals.
+    mutable std::atomic<std::size_t> code_points;
+  };
   using TextPointer = std::shared_ptr<const Text>;
   struct Undefined {
     TextPointer name;
     bool operator==(const Undefined&) const = default;
   };
 
+  explicit Value(TextPointer text) : data_(std::move(text)) {}
+
   template <typename Stored>
   const Stored& get(std::string_view wanted) const;
+  [[noreturn]] void refuse_as_not(std::string_view wanted) const;
   int depth() const;
   static int depth_above(int deepest);
 
@@ -145,6 +176,8 @@ class Dict {
   void set(const Value& key, Value value);
   void set(std::string_view key, Value value) { set(Value(key), std::move(value)); }
   void update(const Dict& other);
+  /// Keeps the memory.
+  void clear();
 
   std::size_t size() const { return entries_.size(); }
   std::vector<Entry>::const_iterator begin() const { return entries_.begin(); }
@@ -155,8 +188,8 @@ class Dict {
   std::optional<std::size_t> place_of(const Value& key) const;
 
   std::vector<Entry> entries_;
-  /// From a key's hash to its place. Empty while a scan is faster.
-  std::unordered_multimap<std::size_t, std::size_t> places_;
+  /// From a key's hash to its place. Null while a scan is faster.
+  std::unique_ptr<std::unordered_multimap<std::size_t, std::size_t>> places_;
   int depth_ = 0;
   Reservation reservation_;
 };

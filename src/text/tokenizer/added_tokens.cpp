@@ -1,22 +1,13 @@
 #include "text/tokenizer/added_tokens.h"
 
-#include <utf8proc.h>
-
 #include <algorithm>
+#include <utility>
 
 #include "text/tokenizer/pattern.h"
 #include "text/tokenizer/utf8.h"
 
 namespace sailfin::tokenizing {
 namespace {
-
-bool is_white_space(char32_t code) {
-  constexpr char32_t kNextLine = 0x85;
-  const auto category = utf8proc_category(static_cast<utf8proc_int32_t>(code));
-  return (code >= U'\t' && code <= U'\r') || code == kNextLine ||
-         category == UTF8PROC_CATEGORY_ZS || category == UTF8PROC_CATEGORY_ZL ||
-         category == UTF8PROC_CATEGORY_ZP;
-}
 
 std::string_view trim_start(std::string_view text) {
   while (!text.empty() && is_white_space(first_character(text).code)) {
@@ -52,6 +43,10 @@ AddedTokenSplitter::AddedTokenSplitter(std::span<const AddedToken> tokens, bool 
     endings_.resize(trie_.size());
     if (!endings_[node]) endings_[node] = tokens_.size();
     tokens_.push_back(token);
+    if (token.content.empty()) continue;
+    const char first = token.content.front();
+    if (!std::exchange(is_first_byte_[static_cast<unsigned char>(first)], true))
+      first_bytes_ += first;
   }
 }
 
@@ -60,7 +55,7 @@ std::vector<AddedTokenSplitter::Piece> AddedTokenSplitter::split(std::string_vie
   std::size_t covered = 0;
   // So that a run of white space is read once, however many tokens lie within it.
   std::size_t spaces_end = 0;
-  for (std::size_t place = 0; place < text.size();) {
+  for (std::size_t place = 0; (place = next_candidate(text, place)) < text.size();) {
     const std::size_t begin = place;
     const AddedToken* token = longest_at_start(text.substr(begin));
     place += token != nullptr ? token->content.size() : 1;
@@ -79,6 +74,26 @@ std::vector<AddedTokenSplitter::Piece> AddedTokenSplitter::split(std::string_vie
   }
   if (covered < text.size()) pieces.push_back({.text = text.substr(covered)});
   return pieces;
+}
+
+SeamFate AddedTokenSplitter::follow(const Seam& seam) const {
+  if (tokens_.empty()) return SeamFate::kPassed;
+  // A token on either side may swallow it.
+  if (is_white_space(seam.left)) return SeamFate::kLost;
+  const std::string left = to_utf8(seam.left);
+  const std::string both = left + to_utf8(seam.right);
+  // One that starts at the seam ends the text before it, just as a cut does.
+  const bool is_touched = std::ranges::any_of(tokens_, [&](const AddedToken& token) {
+    return token.content.ends_with(left) || token.content.find(both) != std::string::npos;
+  });
+  return is_touched ? SeamFate::kLost : SeamFate::kPassed;
+}
+
+std::size_t AddedTokenSplitter::next_candidate(std::string_view text, std::size_t place) const {
+  // Most tokenizers have only "<", which is found many bytes at a time.
+  if (first_bytes_.size() == 1) return std::min(text.find(first_bytes_[0], place), text.size());
+  while (place < text.size() && !is_first_byte_[static_cast<unsigned char>(text[place])]) ++place;
+  return place;
 }
 
 const AddedToken* AddedTokenSplitter::longest_at_start(std::string_view text) const {

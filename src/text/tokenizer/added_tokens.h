@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <span>
 #include <string>
@@ -7,7 +8,9 @@
 #include <vector>
 
 #include "sailfin/request.h"
+#include "text/tokenizer/byte_spelling.h"
 #include "text/tokenizer/byte_trie.h"
+#include "text/tokenizer/seam.h"
 
 namespace sailfin::tokenizing {
 
@@ -39,11 +42,17 @@ class AddedTokenSplitter {
   AddedTokenSplitter(std::span<const AddedToken> tokens, bool normalized);
 
   std::vector<Piece> split(std::string_view text) const;
+  SeamFate follow(const Seam& seam) const;
 
  private:
+  /// The first place from `place` on where a token may start, or the end.
+  std::size_t next_candidate(std::string_view text, std::size_t place) const;
   const AddedToken* longest_at_start(std::string_view text) const;
 
   std::vector<AddedToken> tokens_;
+  /// The bytes that tokens start with.
+  std::string first_bytes_;
+  std::array<bool, kByteValues> is_first_byte_{};
   ByteTrie trie_;
   /// For each node, the place in `tokens_` of the token that ends there.
   std::vector<std::optional<std::size_t>> endings_;

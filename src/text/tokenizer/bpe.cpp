@@ -18,6 +18,14 @@ std::uint64_t pack(std::int32_t high, std::int32_t low) {
          static_cast<std::uint64_t>(low);
 }
 
+constexpr int kPairHashBits = 20;
+
+std::size_t hash_pair(char32_t left, char32_t right) {
+  constexpr std::uint64_t kSpreader = 0x9E3779B97F4A7C15;
+  return pack(static_cast<std::int32_t>(left), static_cast<std::int32_t>(right)) * kSpreader >>
+         (std::numeric_limits<std::uint64_t>::digits - kPairHashBits);
+}
+
 }  // namespace
 
 /// Applies the rules to one word at a time: lowest rank first, then leftmost. The symbols form a
@@ -92,6 +100,11 @@ Bpe::Bpe(Vocabulary vocabulary, std::span<const Merge> merges, Options options)
   std::int32_t rank = 0;
   for (const Merge& merge : merges)
     rules_.set(pack(merge.left, merge.right), {rank++, merge.merged});
+  for (char32_t code = 0; code < 2 * kByteValues; ++code) {
+    character_tokens_.push_back(vocabulary_.find(to_utf8(code)));
+  }
+  // With that option, a part of a word may be a token that no merges would make.
+  if (!options_.ignore_merges) note_merged_pairs(merges);
   if (!options_.byte_fallback) return;
   for (int byte = 0; byte < kByteValues; ++byte) {
     byte_tokens_[byte] = vocabulary_.find(to_byte_token(byte));
@@ -112,6 +125,39 @@ void Bpe::encode(std::span<const Word> words, std::vector<TokenId>& tokens) cons
   }
 }
 
+bool Bpe::parts_at(const Seam& seam) const {
+  if (may_merge_.empty()) return false;
+  std::vector<TokenId> unused;
+  const auto spelling_of = [&](char32_t code, bool is_left) -> std::optional<char32_t> {
+    const std::string character = to_utf8(code);
+    if (vocabulary_.find(character)) return code;
+    if (!append_bytes(character, unused)) return std::nullopt;
+    return is_left ? to_byte_token(0).back() : to_byte_token(0).front();
+  };
+  // An unknown token that is owed must not be overtaken from the right.
+  const auto has_token = [](const std::optional<TokenId>& token) { return token.has_value(); };
+  if (!vocabulary_.find(to_utf8(seam.left)) && !std::ranges::all_of(byte_tokens_, has_token)) {
+    return false;
+  }
+  const auto left = spelling_of(seam.left, /*is_left=*/true);
+  const auto right = spelling_of(seam.right, /*is_left=*/false);
+  return left && right && !may_merge_[hash_pair(*left, *right)];
+}
+
+void Bpe::note_merged_pairs(std::span<const Merge> merges) {
+  std::vector<const std::string*> spellings;
+  for (const auto& [spelling, id] : vocabulary_.entries()) {
+    if (id >= std::ssize(spellings)) spellings.resize(id + 1);
+    // Rules go by ids, so a second spelling would hide what they join.
+    if (std::exchange(spellings[id], &spelling) != nullptr) return;
+  }
+  may_merge_.resize(std::size_t{1} << kPairHashBits);
+  for (const Merge& merge : merges) {
+    may_merge_[hash_pair(last_character(*spellings[merge.left]).code,
+                         first_character(*spellings[merge.right]).code)] = true;
+  }
+}
+
 void Bpe::append_characters(std::string_view word, std::vector<TokenId>& tokens) const {
   // As in `tokenizers`, an unknown token is written late, so byte tokens may overtake it.
   bool owes_unknown = false;
@@ -119,9 +165,11 @@ void Bpe::append_characters(std::string_view word, std::vector<TokenId>& tokens)
     if (std::exchange(owes_unknown, false)) tokens.push_back(unknown_token());
   };
   while (!word.empty()) {
-    const std::string_view character = word.substr(0, first_character(word).size);
-    word.remove_prefix(character.size());
-    if (const auto token = vocabulary_.find(character)) {
+    const auto [code, size] = first_character(word);
+    const std::string_view character = word.substr(0, size);
+    word.remove_prefix(size);
+    if (const auto token = code < character_tokens_.size() ? character_tokens_[code]
+                                                           : vocabulary_.find(character)) {
       settle_unknown();
       tokens.push_back(*token);
     } else if (!append_bytes(character, tokens) && options_.unk_token) {

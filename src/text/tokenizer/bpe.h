@@ -39,6 +39,8 @@ class Bpe {
 
   /// Appends the tokens of `words`. A word of n characters takes O(n log n).
   void encode(std::span<const Word> words, std::vector<TokenId>& tokens) const;
+  /// Whether a word's tokens are always those of its two sides of the seam.
+  bool parts_at(const Seam& seam) const;
 
   const Vocabulary& vocabulary() const { return vocabulary_; }
 
@@ -49,6 +51,7 @@ class Bpe {
   };
   class Merger;
 
+  void note_merged_pairs(std::span<const Merge> merges);
   void append_characters(std::string_view word, std::vector<TokenId>& tokens) const;
   bool append_bytes(std::string_view character, std::vector<TokenId>& tokens) const;
   TokenId unknown_token() const;
@@ -57,6 +60,11 @@ class Bpe {
   Options options_;
   FlatMap<std::uint64_t, Rule> rules_;
   std::array<std::optional<TokenId>, kByteValues> byte_tokens_;
+  /// The tokens of the first code points, which spell all of a byte-level vocabulary.
+  std::vector<std::optional<TokenId>> character_tokens_;
+  /// By a hash of two characters: whether a rule may join a token that ends with one to a token
+  /// that starts with the other. Empty if that is not known.
+  std::vector<bool> may_merge_;
 };
 
 }  // namespace sailfin::tokenizing

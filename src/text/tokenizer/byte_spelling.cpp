@@ -35,7 +35,13 @@ constexpr Alphabet kAlphabet;
 
 std::string to_byte_level(std::string_view bytes) {
   std::string text;
-  for (const unsigned char byte : bytes) append_character(text, kAlphabet.code_of_byte[byte]);
+  for (const char byte : bytes) {
+    if (byte >= '!' && byte <= '~') {
+      text += byte;
+    } else {
+      append_character(text, kAlphabet.code_of_byte[static_cast<unsigned char>(byte)]);
+    }
+  }
   return text;
 }
 

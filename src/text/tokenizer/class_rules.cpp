@@ -1,5 +1,6 @@
 #include "text/tokenizer/class_rules.h"
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -38,15 +39,15 @@ void use_llamas_steps(const JsonField& settings, Steps& steps) {
 }
 
 /// Early conversions of Mistral's large vocabulary split words by the wrong rule.
-PreTokenizer mistrals_own_split(const JsonField& file, const JsonField& settings,
-                                const JsonField& model) {
+std::optional<PreTokenizer> mistrals_own_split(const JsonField& file, const JsonField& settings,
+                                               const JsonField& model) {
   constexpr std::size_t kMostTokensOfSmallVocabulary = 100'000;
   const std::string_view version = text_of(model["transformers_version"]);
   if (!settings.boolean("fix_mistral_regex").value_or(false) ||
       text_of(model["model_type"]) != "mistral" ||
       !(version.empty() || version.starts_with("4.")) ||
       file["model"]["vocab"].members().size() <= kMostTokensOfSmallVocabulary) {
-    return nullptr;
+    return std::nullopt;
   }
   const std::string lead = R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}])";
   const std::string lower = R"([\p{Ll}\p{Lm}\p{Lo}\p{M}])";

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "text/tokenizer/growth.h"
+#include "text/tokenizer/pattern_outline.h"
 #include "text/tokenizer/utf8.h"
 
 namespace sailfin::tokenizing {
@@ -60,29 +61,54 @@ void compose(Codes& codes) {
   codes = std::move(composed);
 }
 
+std::string to_form(std::string_view text, UnicodeForm form) {
+  if (is_ascii(text)) return std::string(text);
+  Codes codes = decompose(text, form == UnicodeForm::kNfkc || form == UnicodeForm::kNfkd);
+  order_marks(codes);
+  if (form == UnicodeForm::kNfc || form == UnicodeForm::kNfkc) compose(codes);
+  std::string result;
+  for (const auto code : codes) append_character(result, code);
+  return result;
+}
+
+/// A separator composes with nothing, and no mark moves past it. Of the letters, only Hangul's jamo
+/// and a few beyond the basic plane compose with what stands before them.
+SeamFate follow_through_form(const Seam& seam, UnicodeForm form) {
+  const bool is_jamo = seam.left >= U'\u1100' && seam.left <= U'\u11FF';
+  const bool is_plain = is_letter_or_number(seam.left) && !is_jamo && seam.left <= U'\uFFFF';
+  const std::string both = to_utf8(seam.left) + to_utf8(seam.right);
+  return is_plain && is_separator(seam.right) && to_form(both, form) == both ? SeamFate::kPassed
+                                                                             : SeamFate::kLost;
+}
+
+SeamRule replacing_rule(const Pattern& pattern, std::string_view replacement) {
+  const Seam ends = {last_character(replacement).code, first_character(replacement).code};
+  return [outline = PatternOutline(pattern), ends, deletes = replacement.empty()](Seam& seam) {
+    const auto sides = outline.sides_of(seam);
+    if (!sides || !sides->left.has_value() || !sides->right.has_value()) return SeamFate::kLost;
+    if (deletes && (*sides->left || *sides->right)) return SeamFate::kLost;
+    seam = {*sides->left ? ends.left : seam.left, *sides->right ? ends.right : seam.right};
+    return SeamFate::kPassed;
+  };
+}
+
 }  // namespace
 
 Normalizer unicode_normalizer(UnicodeForm form) {
-  return [form](std::string_view text) {
-    if (is_ascii(text)) return std::string(text);
-    Codes codes = decompose(text, form == UnicodeForm::kNfkc || form == UnicodeForm::kNfkd);
-    order_marks(codes);
-    if (form == UnicodeForm::kNfc || form == UnicodeForm::kNfkc) compose(codes);
-    std::string result;
-    for (const auto code : codes) append_character(result, code);
-    return result;
-  };
+  return {[form](std::string_view text) { return to_form(text, form); },
+          [form](const Seam& seam) { return follow_through_form(seam, form); }};
 }
 
 Normalizer prepend_normalizer(std::string prefix) {
-  return [prefix = std::move(prefix)](std::string_view text) {
-    return text.empty() ? std::string() : prefix + std::string(text);
-  };
+  return {[prefix = std::move(prefix)](std::string_view text) {
+            return text.empty() ? std::string() : prefix + std::string(text);
+          },
+          pass_seam};
 }
 
-Normalizer replace_normalizer(Pattern pattern, std::string replacement) {
-  return [pattern = std::move(pattern), replacement = std::move(replacement)](
-             std::string_view text) { return pattern.replace(text, replacement); };
+Normalizer replace_normalizer(const Pattern& pattern, const std::string& replacement) {
+  return {[=](std::string_view text) { return pattern.replace(text, replacement); },
+          replacing_rule(pattern, replacement)};
 }
 
 std::string normalize(std::string_view text, std::span<const Normalizer> steps) {
@@ -94,8 +120,9 @@ std::string normalize(std::string_view text, std::span<const Normalizer> steps) 
   return result;
 }
 
-Normalizer normalizer_sequence(std::vector<Normalizer> steps) {
-  return [steps = std::move(steps)](std::string_view text) { return normalize(text, steps); };
+Normalizer normalizer_sequence(const std::vector<Normalizer>& steps) {
+  return {[steps](std::string_view text) { return normalize(text, steps); },
+          [steps](Seam& seam) { return follow_seam<Normalizer>(steps, seam); }};
 }
 
 }  // namespace sailfin::tokenizing

@@ -46,7 +46,10 @@ struct Match {
 /// The scratch space for searching one text.
 class Search {
  public:
-  Search(const pcre2_code* code, std::string_view text) : code_(code), text_(text) {
+  Search(const pcre2_code* code, std::string_view text, std::uint32_t groups = 0)
+      : code_(code),
+        text_(text),
+        data_(own(pcre2_match_data_create(1 + groups, nullptr), pcre2_match_data_free)) {
     const std::size_t steps = kBaseMatchSteps + kMatchStepsPerByte * text.size();
     pcre2_set_match_limit(context_.get(),
                           std::min<std::size_t>(steps, std::numeric_limits<std::uint32_t>::max()));
@@ -65,6 +68,11 @@ class Search {
     return Match{offsets[0], offsets[1]};
   }
 
+  /// In the latest match.
+  bool has_group(std::size_t group) const {
+    return pcre2_get_ovector_pointer(data_.get())[2 * (1 + group)] != PCRE2_UNSET;
+  }
+
  private:
   int run(std::size_t from, std::uint32_t options) {
     // PCRE2's own check of the encoding would read the rest of the text again for every match.
@@ -74,7 +82,7 @@ class Search {
 
   const pcre2_code* code_;
   std::string_view text_;
-  Owned<pcre2_match_data> data_ = own(pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
+  Owned<pcre2_match_data> data_;
   Owned<pcre2_match_context> context_ =
       own(pcre2_match_context_create(nullptr), pcre2_match_context_free);
 };
@@ -83,6 +91,8 @@ class Search {
 
 struct Pattern::Code {
   Owned<pcre2_code> compiled;
+  std::string source;
+  bool is_literal = false;
 };
 
 Pattern::Pattern(std::string_view source, std::uint32_t options) {
@@ -91,7 +101,8 @@ Pattern::Pattern(std::string_view source, std::uint32_t options) {
   pcre2_code* code = pcre2_compile(reinterpret_cast<PCRE2_SPTR>(source.data()), source.size(),
                                    options | PCRE2_UTF, &error, &error_offset, nullptr);
   if (code == nullptr) fail("{}", describe_error(error));
-  code_ = std::make_shared<const Code>(Code{own(code, pcre2_code_free)});
+  code_ = std::make_shared<const Code>(
+      Code{own(code, pcre2_code_free), std::string(source), (options & PCRE2_LITERAL) != 0});
   // Where the system forbids a JIT, this fails and matching falls back to the interpreter.
   pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);
 }
@@ -131,5 +142,21 @@ std::string Pattern::replace(std::string_view text, std::string_view replacement
   }
   return result;
 }
+
+std::vector<std::size_t> Pattern::matching_groups(std::string_view text) const {
+  std::uint32_t count = 0;
+  pcre2_pattern_info(code_->compiled.get(), PCRE2_INFO_CAPTURECOUNT, &count);
+  Search search(code_->compiled.get(), text, count);
+  std::vector<std::size_t> groups;
+  if (!search.find(0)) return groups;
+  for (std::size_t group = 0; group < count; ++group) {
+    if (search.has_group(group)) groups.push_back(group);
+  }
+  return groups;
+}
+
+const std::string& Pattern::source() const { return code_->source; }
+
+bool Pattern::is_literal() const { return code_->is_literal; }
 
 }  // namespace sailfin::tokenizing

@@ -25,6 +25,12 @@ class Pattern {
   /// The segments cover `text` in order. Throws RequestError if the search backtracks without end.
   std::vector<Segment> segments(std::string_view text) const;
   std::string replace(std::string_view text, std::string_view replacement) const;
+  /// The groups that take part in the first match, counted from 0.
+  std::vector<std::size_t> matching_groups(std::string_view text) const;
+
+  /// What it was made from.
+  const std::string& source() const;
+  bool is_literal() const;
 
  private:
   struct Code;

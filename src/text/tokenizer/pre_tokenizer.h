@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "text/tokenizer/pattern.h"
+#include "text/tokenizer/seam.h"
 
 namespace sailfin::tokenizing {
 
@@ -16,8 +17,11 @@ struct Word {
   bool is_first = false;
 };
 
-/// Appends the words that one word splits into.
-using PreTokenizer = std::function<void(const Word&, std::vector<Word>&)>;
+struct PreTokenizer {
+  /// Appends the words that one word splits into.
+  std::function<void(const Word&, std::vector<Word>&)> split;
+  SeamRule seam_rule;
+};
 
 /// What becomes of the matches of a pattern.
 enum class SplitBehavior { kRemoved, kIsolated, kMergedWithPrevious, kMergedWithNext, kContiguous };
@@ -26,11 +30,11 @@ enum class SplitBehavior { kRemoved, kIsolated, kMergedWithPrevious, kMergedWith
 enum class PrependScheme { kAlways, kFirst, kNever };
 
 // The first and last steps of byte_level_pre_tokenizer().
-void add_leading_space(const Word& word, std::vector<Word>& words);
-void spell_bytes(const Word& word, std::vector<Word>& words);
+PreTokenizer leading_space_pre_tokenizer();
+PreTokenizer byte_spelling_pre_tokenizer();
 
 /// With `invert`, the gaps count as the matches.
-PreTokenizer split_pre_tokenizer(Pattern pattern, SplitBehavior behavior, bool invert);
+PreTokenizer split_pre_tokenizer(const Pattern& pattern, SplitBehavior behavior, bool invert);
 PreTokenizer digits_pre_tokenizer(bool individual_digits);
 PreTokenizer punctuation_pre_tokenizer(SplitBehavior behavior);
 PreTokenizer whitespace_pre_tokenizer();
@@ -39,6 +43,6 @@ PreTokenizer metaspace_pre_tokenizer(const std::string& replacement, PrependSche
                                      bool split);
 /// Splits nothing: one mark takes the place of each run of white space that a word follows.
 PreTokenizer word_marking_pre_tokenizer(const std::string& mark, PrependScheme scheme);
-PreTokenizer pre_tokenizer_sequence(std::vector<PreTokenizer> steps);
+PreTokenizer pre_tokenizer_sequence(const std::vector<PreTokenizer>& steps);
 
 }  // namespace sailfin::tokenizing

@@ -97,7 +97,7 @@ SplitBehavior read_behavior(const JsonField& step) {
 /// Format 2 has this in place of the halves of ByteLevel and Metaspace that rewrite the text.
 PreTokenizer read_piece_normalizer(const JsonField& step) {
   const std::string& type = step["type"].text();
-  if (type == "PrefixSpace") return add_leading_space;
+  if (type == "PrefixSpace") return leading_space_pre_tokenizer();
   if (type != "Metaspace") step["type"].refuse_text("Metaspace, PrefixSpace");
   const PrependScheme scheme = read_scheme_name(step["prepend"]);
   return step["whitespace_match"].choose<bool>({{"only_space", false}, {"any_unicode", true}})
@@ -251,7 +251,7 @@ Normalizer read_normalizer(const JsonField& section) {
   for (const JsonField& step : steps_of(section, "normalizers")) {
     steps.push_back(read_normalizer_step(step));
   }
-  return normalizer_sequence(std::move(steps));
+  return normalizer_sequence(steps);
 }
 
 /// Format 2 has this in place of the half of ByteLevel that spells bytes, and of its decoder.
@@ -259,16 +259,17 @@ bool is_byte_level(const JsonField& file) {
   return is_format_2(file) && file["model"].boolean("byte_level").value_or(false);
 }
 
-PreTokenizer read_pre_tokenizer(const JsonField& file, const PreTokenizer& first_split) {
+PreTokenizer read_pre_tokenizer(const JsonField& file,
+                                const std::optional<PreTokenizer>& first_split) {
   std::vector<PreTokenizer> steps;
   for (const JsonField& step : steps_of(file["pre_tokenizer"], "pretokenizers")) {
-    steps.push_back(steps.empty() && first_split ? first_split : read_pre_tokenizer_step(step));
+    steps.push_back(steps.empty() && first_split ? *first_split : read_pre_tokenizer_step(step));
   }
   if (is_format_2(file) && file["piece_normalizer"].is_present()) {
     steps.insert(steps.begin(), read_piece_normalizer(file["piece_normalizer"]));
   }
-  if (is_byte_level(file)) steps.emplace_back(spell_bytes);
-  return pre_tokenizer_sequence(std::move(steps));
+  if (is_byte_level(file)) steps.push_back(byte_spelling_pre_tokenizer());
+  return pre_tokenizer_sequence(steps);
 }
 
 Frame read_post_processor(const JsonField& section) {
@@ -306,7 +307,7 @@ bool is_format_2(const JsonField& file) {
          file["version"].choose<bool>({{"1.0", false}, {"2.0", true}});
 }
 
-Steps read_steps(const JsonField& file, const PreTokenizer& first_split) {
+Steps read_steps(const JsonField& file, const std::optional<PreTokenizer>& first_split) {
   return {.normalizer = read_normalizer(file["normalizer"]),
           .pre_tokenizer = read_pre_tokenizer(file, first_split),
           .frame = read_post_processor(file["post_processor"]),

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "core/json_field.h"
@@ -29,7 +30,7 @@ struct Steps {
 bool is_format_2(const JsonField& file);
 
 /// `first_split` takes the place of the pre-tokenizer's first step.
-Steps read_steps(const JsonField& file, const PreTokenizer& first_split = nullptr);
+Steps read_steps(const JsonField& file, const std::optional<PreTokenizer>& first_split = {});
 Bpe read_model(const JsonField& file);
 
 }  // namespace sailfin::tokenizing

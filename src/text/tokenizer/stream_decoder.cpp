@@ -1,5 +1,8 @@
 #include "text/tokenizer/stream_decoder.h"
 
+#include <algorithm>
+#include <array>
+#include <string_view>
 #include <utility>
 
 #include "text/tokenizer/token_texts.h"
@@ -12,7 +15,21 @@ StreamDecoder::StreamDecoder(const Tokenizer& tokenizer, std::span<const TokenId
       skip_special_tokens_(skip_special_tokens),
       spaces_to_strip_(texts_->rules().stripped_spaces),
       characters_(texts_->rules().bytes == tokenizing::DecoderRules::Bytes::kByteFallback) {
-  for (const TokenId token : prompt) push(token);
+  // A token of whole characters, not all spaces, leaves the same state whatever came before it.
+  const auto settles = [&](TokenId token) {
+    const tokenizing::TokenTexts::Text& known = texts_->find(token);
+    if (!known.exists || known.special) return false;
+    return std::ranges::all_of(
+        std::array{std::string_view(known.bytes), texts_->first_bytes(token)},
+        [](std::string_view bytes) {
+          return bytes.find_first_not_of(' ') != std::string_view::npos &&
+                 tokenizing::is_valid_utf8(bytes);
+        });
+  };
+  std::size_t start = prompt.size();
+  while (start > 0 && !settles(prompt[--start])) {
+  }
+  for (const TokenId token : prompt.subspan(start)) push(token);
 }
 
 std::string StreamDecoder::push(TokenId token) {

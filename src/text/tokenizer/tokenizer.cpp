@@ -1,6 +1,8 @@
 #include "text/tokenizer/tokenizer.h"
 
 #include "core/error.h"
+#include "text/tokenizer/chunk_cache.h"
+#include "text/tokenizer/chunks.h"
 #include "text/tokenizer/class_rules.h"
 #include "text/tokenizer/read_added_tokens.h"
 #include "text/tokenizer/read_pipeline.h"
@@ -8,6 +10,8 @@
 #include "text/tokenizer/utf8.h"
 
 namespace sailfin {
+
+using tokenizing::Seam;
 
 /// Text passes through: added tokens, normalizer, normalized added tokens, pre-tokenizer, model.
 struct Tokenizer::Parts {
@@ -20,14 +24,62 @@ struct Tokenizer::Parts {
         normalized_splitter(added.tokens, /*normalized=*/true),
         texts(model.vocabulary(), added.tokens, steps.decoder) {}
 
-  void encode(std::string_view text, std::vector<TokenId>& tokens) const {
+  /// `cache` may be null.
+  std::vector<TokenId> encode(std::string_view text, bool add_special_tokens,
+                              const ChunkCache::Scope* cache) const {
+    if (!tokenizing::is_valid_utf8(text)) reject("prompt", "the text is not valid UTF-8");
+    const auto& [before, after] = steps.frame;
+    std::vector<TokenId> tokens;
+    if (add_special_tokens) tokens = before;
     for (const auto& piece : raw_splitter.split(text)) {
+      const bool is_first = piece.text.data() == text.data();
       if (piece.token) {
         tokens.push_back(*piece.token);
+      } else if (cache != nullptr) {
+        encode_in_chunks(piece.text, is_first, *cache, tokens);
       } else {
-        encode_normalized(steps.normalizer(piece.text), piece.text.data() == text.data(), tokens);
+        encode_piece(piece.text, is_first, tokens);
       }
     }
+    if (add_special_tokens) tokens.insert(tokens.end(), after.begin(), after.end());
+    return tokens;
+  }
+
+  /// A chunk after a seam starts with the character before it, which takes whatever the steps put
+  /// at the start of a text. That character's own ids are then dropped.
+  void encode_in_chunks(std::string_view text, bool is_first, const ChunkCache::Scope& cache,
+                        std::vector<TokenId>& tokens) const {
+    using Context = ChunkCache::Context;
+    Context context = is_first ? Context::kNothing : Context::kAddedToken;
+    for (std::size_t overlap = 0; overlap < text.size(); context = Context::kSeam) {
+      const std::string_view chunk =
+          text.substr(0, tokenizing::first_chunk_size(text, cache.least_chunk_bytes(),
+                                                      [this](Seam seam) { return may_cut(seam); }));
+      if (!cache.find(chunk, context, tokens)) {
+        std::vector<TokenId> dropped;
+        if (overlap > 0) encode_piece(chunk.substr(0, overlap), /*is_first=*/false, dropped);
+        std::vector<TokenId> all;
+        encode_piece(chunk, context == Context::kNothing, all);
+        const auto own = std::span(all).subspan(dropped.size());
+        cache.keep(chunk, context, own);
+        tokens.insert(tokens.end(), own.begin(), own.end());
+      }
+      overlap = tokenizing::last_character(chunk).size;
+      text.remove_prefix(chunk.size() - overlap);
+    }
+  }
+
+  bool may_cut(Seam seam) const {
+    using tokenizing::SeamFate;
+    if (steps.normalizer.seam_rule(seam) == SeamFate::kLost) return false;
+    if (normalized_splitter.follow(seam) == SeamFate::kLost) return false;
+    const SeamFate fate = steps.pre_tokenizer.seam_rule(seam);
+    return fate == SeamFate::kParted || (fate == SeamFate::kPassed && model.parts_at(seam));
+  }
+
+  /// For the text between two added tokens.
+  void encode_piece(std::string_view text, bool is_first, std::vector<TokenId>& tokens) const {
+    encode_normalized(steps.normalizer(text), is_first, tokens);
   }
 
   void encode_normalized(std::string_view text, bool is_first, std::vector<TokenId>& tokens) const {
@@ -36,8 +88,8 @@ struct Tokenizer::Parts {
         tokens.push_back(*piece.token);
       } else {
         std::vector<tokenizing::Word> words;
-        steps.pre_tokenizer({std::string(piece.text), is_first && piece.text.data() == text.data()},
-                            words);
+        steps.pre_tokenizer.split(
+            {std::string(piece.text), is_first && piece.text.data() == text.data()}, words);
         model.encode(words, tokens);
       }
     }
@@ -59,13 +111,14 @@ Tokenizer::Tokenizer(const std::filesystem::path& folder)
 Tokenizer::~Tokenizer() = default;
 
 std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_tokens) const {
-  if (!tokenizing::is_valid_utf8(text)) reject("prompt", "the text is not valid UTF-8");
-  const auto& [before, after] = parts_->steps.frame;
-  std::vector<TokenId> tokens;
-  if (add_special_tokens) tokens = before;
-  parts_->encode(text, tokens);
-  if (add_special_tokens) tokens.insert(tokens.end(), after.begin(), after.end());
-  return tokens;
+  return parts_->encode(text, add_special_tokens, nullptr);
+}
+
+std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_tokens,
+                                       ChunkCache& cache, std::string_view salt) const {
+  if (!cache.suits(text)) return encode(text, add_special_tokens);
+  const ChunkCache::Scope scope(cache, salt);
+  return parts_->encode(text, add_special_tokens, &scope);
 }
 
 std::string Tokenizer::decode(std::span<const TokenId> tokens, bool skip_special_tokens) const {

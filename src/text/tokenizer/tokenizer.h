@@ -11,6 +11,8 @@
 
 namespace sailfin {
 
+class ChunkCache;
+
 namespace tokenizing {
 class TokenTexts;
 }  // namespace tokenizing
@@ -24,6 +26,10 @@ class Tokenizer {
 
   /// Throws RequestError for text that is not UTF-8.
   std::vector<TokenId> encode(std::string_view text, bool add_special_tokens) const;
+  /// The same ids, but from `cache` for the chunks of the text that it has seen under this salt.
+  /// The cache may serve no other tokenizer.
+  std::vector<TokenId> encode(std::string_view text, bool add_special_tokens, ChunkCache& cache,
+                              std::string_view salt) const;
   /// Always valid UTF-8. An id that the tokenizer lacks decodes to nothing.
   std::string decode(std::span<const TokenId> tokens, bool skip_special_tokens) const;
   /// A token's bytes in the middle of a text; empty for an id that the tokenizer lacks.

@@ -3,6 +3,8 @@
 #include <utf8proc.h>
 
 #include <array>
+#include <cstdint>
+#include <cstring>
 
 namespace sailfin::tokenizing {
 namespace {
@@ -25,9 +27,24 @@ bool can_be_completed(std::string_view bytes) {
   return false;
 }
 
+bool in_categories(char32_t code, utf8proc_category_t first, utf8proc_category_t last) {
+  const utf8proc_category_t category = utf8proc_category(static_cast<utf8proc_int32_t>(code));
+  return first <= category && category <= last;
+}
+
+/// Whether the text starts with as many ASCII characters as a Word has bytes.
+template <typename Word>
+bool starts_with_ascii(std::string_view text) {
+  constexpr auto kHighBits = static_cast<Word>(0x8080'8080'8080'8080);
+  Word bytes = kHighBits;
+  if (text.size() >= sizeof(bytes)) std::memcpy(&bytes, text.data(), sizeof(bytes));
+  return (bytes & kHighBits) == 0;
+}
+
 }  // namespace
 
 Character first_character(std::string_view text) {
+  if (starts_with_ascii<std::uint8_t>(text)) return {static_cast<char32_t>(text.front()), 1};
   utf8proc_int32_t code = 0;
   const auto size = utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()),
                                      std::ssize(text), &code);
@@ -48,13 +65,35 @@ void append_character(std::string& text, char32_t code) {
   text.append(reinterpret_cast<const char*>(bytes.data()), size);
 }
 
+std::string to_utf8(char32_t code) {
+  std::string text;
+  append_character(text, code);
+  return text;
+}
+
 bool is_valid_utf8(std::string_view text) {
   while (!text.empty()) {
-    const std::size_t size = first_character(text).size;
+    const std::size_t size =
+        starts_with_ascii<std::uint64_t>(text) ? sizeof(std::uint64_t) : first_character(text).size;
     if (size == 0) return false;
     text.remove_prefix(size);
   }
   return true;
+}
+
+bool is_white_space(char32_t code) {
+  constexpr char32_t kNextLine = 0x85;
+  return (code >= U'\t' && code <= U'\r') || code == kNextLine ||
+         in_categories(code, UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZP);
+}
+
+bool is_letter_or_number(char32_t code) {
+  return in_categories(code, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_LO) ||
+         in_categories(code, UTF8PROC_CATEGORY_ND, UTF8PROC_CATEGORY_NO);
+}
+
+bool is_separator(char32_t code) {
+  return is_white_space(code) || in_categories(code, UTF8PROC_CATEGORY_PC, UTF8PROC_CATEGORY_PO);
 }
 
 void Utf8Assembler::push(std::string_view bytes, std::string& text) {

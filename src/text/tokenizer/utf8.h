@@ -16,7 +16,13 @@ Character first_character(std::string_view text);
 /// `text` must be valid UTF-8.
 Character last_character(std::string_view text);
 void append_character(std::string& text, char32_t code);
+std::string to_utf8(char32_t code);
 bool is_valid_utf8(std::string_view text);
+
+bool is_white_space(char32_t code);
+bool is_letter_or_number(char32_t code);
+/// White space or punctuation.
+bool is_separator(char32_t code);
 
 /// Turns a stream of bytes into valid UTF-8, with U+FFFD for what forms no character.
 class Utf8Assembler {

@@ -6,6 +6,7 @@ import pytest
 
 from support.judges import python_with
 from support.programs import program
+from text.tokenizer.hard_texts import revisions
 
 
 class Probe:
@@ -28,6 +29,20 @@ class Probe:
         ours = self.ask({"encode": text, "special": special} for text in texts)
         for text, ids in zip(texts, ours, strict=True):
             assert ids == reference.encode(text, add_special_tokens=special).ids, ascii(text)
+        self.assert_cache_changes_nothing(revisions(texts))
+
+    def encode_with_cache(self, texts, chunk_bytes=8):
+        """The ids of each text in turn, and the bytes of each that were found in the cache."""
+        answers = self.ask({"encode": text, "chunk_bytes": chunk_bytes} for text in texts)
+        return [ids for ids, _ in answers], [found for _, found in answers]
+
+    def assert_cache_changes_nothing(self, texts):
+        """In the smallest chunks, so that most seams that are allowed get cut."""
+        fresh = self.ask({"encode": text, "special": True} for text in texts)
+        remembered, found = self.encode_with_cache(texts)
+        for text, ours, wanted in zip(texts, remembered, fresh, strict=True):
+            assert ours == wanted, ascii(text)
+        return found
 
     def assert_decodes_like(self, reference, sequences):
         cases = [(ids, skip) for ids in sequences for skip in (False, True)]
@@ -48,6 +63,7 @@ class Probe:
             requests += [{"decode": framed, "skip": flag} for flag in (False, True)]
         for request, ours, theirs in zip(requests, self.ask(requests), answers, strict=True):
             assert ours == theirs, ascii(request)
+        self.assert_cache_changes_nothing(revisions(texts))
 
     def _run(self, requests, timeout):
         lines = "".join(json.dumps(request) + "\n" for request in requests)

@@ -23,3 +23,17 @@ def hard_texts(count, extra=()):
     pool = FRAGMENTS + [*extra, " "] * 4
     mixtures = ("".join(chance.choices(pool, k=chance.randint(2, 12))) for _ in range(count))
     return ["", *FRAGMENTS, *extra, *mixtures]
+
+
+def revisions(pieces, count=40, seed=0):
+    """One text made of `pieces`, as it grows, is edited and loses either end."""
+    chance = random.Random(seed)
+    text = ""
+    versions = []
+    for _ in range(count):
+        new = "".join(piece[:200] for piece in chance.choices(pieces, k=chance.randint(1, 30)))
+        start, end = sorted(chance.randint(0, len(text)) for _ in range(2))
+        edits = [text[:start] + new + text[end:], text[:end] + new, text[start:], new + text]
+        text = chance.choice([text + new, *edits])
+        versions.append(text)
+    return versions

@@ -50,6 +50,22 @@ def test_prose_and_code(real):
     real.probe.assert_encodes_like(real.reference, [file.read_text() for file in files])
 
 
+def test_only_what_is_new_in_a_text_is_encoded(real):
+    """With no added token in it, and also where no word ends at a space."""
+    chance = random.Random(0)
+    clauses = ("".join(chance.choices("雪日本語の文很好", k=12)) for _ in range(3000))
+    code = "".join(file.read_text() for file in sorted((ROOT / "src" / "core").iterdir()))
+    texts = []
+    for text in (code, "，".join(clauses)):
+        middle = len(text) // 2
+        texts += [text[:-300], text, text[:middle] + "new" + text[middle:], text[777:]]
+    ours, found = real.probe.encode_with_cache(texts, chunk_bytes=1024)
+    assert ours == [encode(real, text) for text in texts]
+    new = [len(text.encode()) - count for text, count in zip(texts, found, strict=True)]
+    assert min(new[::4]) > 40_000
+    assert max(new[1:4] + new[5:]) < 12_000
+
+
 def test_every_old_character(real):
     """Characters that Unicode added lately depend on the version of each side's tables."""
     characters = [chr(code) for code in range(0x20000)]

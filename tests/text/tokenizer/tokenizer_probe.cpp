@@ -1,5 +1,6 @@
 // Usage: tokenizer_probe FOLDER. Answers each line of JSON on standard input with one line:
 //   {"encode": TEXT, "special": BOOL}                   -> ids
+//   {"encode": TEXT, "chunk_bytes": N}                  -> ids, and how many bytes were remembered
 //   {"decode": IDS, "skip": BOOL}                       -> text
 //   {"stream": IDS, "prompt": IDS, "skip": BOOL}        -> a text for each id, and what is left
 //   {"encode_bytes": BYTE_VALUES}                       -> ids
@@ -11,10 +12,12 @@
 
 #include <exception>
 #include <iostream>
+#include <map>
 #include <stdexcept>
 #include <string>
 #include <vector>
 
+#include "text/tokenizer/chunk_cache.h"
 #include "text/tokenizer/stream_decoder.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -31,7 +34,18 @@ std::vector<std::string> stream(const Tokenizer& tokenizer, const nlohmann::json
   return pieces;
 }
 
+nlohmann::json encode_with_cache(const Tokenizer& tokenizer, const nlohmann::json& request) {
+  static std::map<std::size_t, ChunkCache> caches;
+  const ChunkCache::Options options = {.most_bytes = 64 << 20,
+                                       .least_chunk_bytes = request.at("chunk_bytes")};
+  ChunkCache& cache = caches.try_emplace(options.least_chunk_bytes, options).first->second;
+  const std::size_t before = cache.stats().found_bytes;
+  const Ids ids = tokenizer.encode(request.at("encode").get<std::string>(), true, cache, "");
+  return {ids, cache.stats().found_bytes - before};
+}
+
 nlohmann::json answer(const Tokenizer& tokenizer, const nlohmann::json& request) {
+  if (request.contains("chunk_bytes")) return encode_with_cache(tokenizer, request);
   if (request.contains("encode")) {
     return tokenizer.encode(request.at("encode").get<std::string>(), request.at("special"));
   }

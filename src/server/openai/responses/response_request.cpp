@@ -113,6 +113,7 @@ ResponseRequest read_response_request(const JsonField& fields, const Engine& eng
   read_response_input(fields, chat);
   chat.reasoning_budget = read_reasoning_budget(fields);
   chat.sampling = read_response_sampling(fields);
+  chat.tokenizing.cache_salt = read_cache_salt(fields);
   if (truncates(fields))
     chat.tokenizing.most_tokens = room_for_prompt(chat.sampling.max_tokens, engine);
 

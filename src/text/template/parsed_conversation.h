@@ -1,0 +1,27 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include <string>
+#include <vector>
+
+#include "sailfin/engine.h"
+#include "text/template/messages.h"
+
+namespace sailfin {
+
+/// A Conversation whose JSON has been read.
+struct ParsedConversation {
+  /// At least one.
+  std::vector<Message> messages;
+  /// An object.
+  Json variables = Json::object();
+  bool add_generation_prompt = true;
+  bool continue_final_message = false;
+  std::string chat_template;
+};
+
+/// Throws RequestError, naming the field.
+ParsedConversation parse_conversation(const Conversation& conversation);
+
+}  // namespace sailfin

@@ -31,9 +31,11 @@ Json = dict[str, Any]
 
 ROUTE = "/v1/completions"
 CONTEXT = 512
-# The cache holds far fewer sequences than may run, so they take each other's pages.
+# The cache holds far fewer sequences than may run, so they take each other's pages. The
+# host tier is too small for all the cases too.
 SERVER_FLAGS = f"""--host 127.0.0.1 --port 0 --deterministic --max-model-len {CONTEXT}
-    --max-num-seqs 256 --max-num-batched-tokens 512 --block-size 16 --num-gpu-blocks-override 512"""
+    --max-num-seqs 256 --max-num-batched-tokens 512 --block-size 16 --num-gpu-blocks-override 512
+    --hicache-ratio 1.5"""
 DROPPED_SHARE = 0.1
 BAD_SHARE = 0.03
 BAD_BODIES = [
@@ -237,7 +239,10 @@ async def overload(clients: Clients, server: Process, streams: int, seconds: flo
     second, gpu_end = await watch_half(), await asyncio.to_thread(gpu_mib)
     await visits
     counts, open_streams = clients.counts, [sample.open_streams for sample in first + second]
-    preemptions = (await clients.info())["preemptions"] - before["preemptions"]
+    after = await clients.info()
+    preemptions, host_hits, cancelled_loads = (
+        after[name] - before[name] for name in ("preemptions", "host_hit_tokens", "cancelled_loads")
+    )
     drafts = await clients.drafts()
     drafts.subtract(drafts_before)
     figures = [
@@ -262,6 +267,9 @@ async def overload(clients: Clients, server: Process, streams: int, seconds: flo
             "Resident memory", *(max(s.resident_mib for s in half) for half in (first, second))
         ),
     ]
+    if after["host_cache_tokens"] > 0:
+        value = f"{host_hits} tokens came back, and {cancelled_loads} choices left meanwhile"
+        figures.append(Figure("Host tier", value, host_hits > 0))
     if drafts:
         value = f"{drafts['accepted']} accepted of {drafts['draft']}"
         figures.append(Figure("Drafts", value))
@@ -273,7 +281,8 @@ async def overload(clients: Clients, server: Process, streams: int, seconds: flo
 async def rest(clients: Clients, server: Process, seconds: float) -> list[Figure]:
     await asyncio.sleep(1)  # The last clients to leave are noticed a step later.
     info, start = await clients.info(), server.cpu_seconds()
-    left = {name: info[name] for name in ("running", "waiting", "kv_cache_usage")}
+    held = ("running", "waiting", "kv_cache_usage", "host_cache_usage")
+    left = {name: info[name] for name in held}
     await asyncio.sleep(seconds)
     percent = 100 * (server.cpu_seconds() - start) / seconds
     return [

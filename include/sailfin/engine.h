@@ -97,6 +97,20 @@ struct EngineOptions {
   std::int64_t max_logprobs = 20;
   /// "raw_logprobs", "processed_logprobs", "raw_logits" or "processed_logits" (docs/api.md).
   std::string logprobs_mode = "raw_logprobs";
+
+  /// The GiB of host memory that keep what the KV cache evicts, for the TP ranks of each DP rank
+  /// together. Zero turns this host tier off.
+  std::optional<double> kv_offloading_size;
+  /// Without that size, the host tier is so many times as large as the KV cache.
+  std::optional<double> hicache_ratio;
+  /// The most of the host's available memory that the tier takes.
+  double hicache_host_memory_fraction = 0.8;
+  /// Whether GPUs get a host tier if neither size is given. It has no flag: `serve` sets it.
+  bool offloads_kv_by_default = false;
+
+  /// The estimated milliseconds that a step may take while sequences decode, or zero for no limit.
+  /// If it is unset, it is chosen for the model and the load.
+  std::optional<double> max_step_ms;
 };
 
 /// What one rank holds.
@@ -127,6 +141,15 @@ struct EngineInfo {
   /// At most the size of the vocabulary.
   int max_logprobs = 20;
   std::string logprobs_mode = "raw_logprobs";
+  /// What the host tier holds once all of it is pinned.
+  std::int64_t host_cache_tokens = 0;
+};
+
+/// The pages that have been copied one way between the KV cache and its host tier.
+struct TransferStats {
+  /// Both are summed over the ranks.
+  std::int64_t bytes = 0;
+  double seconds = 0;
 };
 
 /// The load after the latest step.
@@ -159,6 +182,19 @@ struct EngineStats {
   std::int64_t step_tokens = 0;
   /// How many steps had at most 1 of those, 2, 3 or 4, 5 to 8, and so on.
   std::vector<std::int64_t> steps_by_tokens;
+
+  /// The tokens of admitted prompts, and those of them that were cached on the device or the host.
+  std::int64_t queried_tokens = 0;
+  std::int64_t device_hit_tokens = 0;
+  std::int64_t host_hit_tokens = 0;
+  // Shares of the host tier: what is pinned so far, what has content, and what copies are using.
+  double host_cache_pinned = 0;
+  double host_cache_resident = 0;
+  double host_cache_usage = 0;
+  TransferStats saved;
+  TransferStats loaded;
+  /// How many choices were cancelled while their pages were on their way back.
+  std::int64_t cancelled_loads = 0;
 };
 
 /// The arguments of the model's chat template. JSON is passed as text.

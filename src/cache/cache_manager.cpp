@@ -10,6 +10,9 @@
 namespace sailfin {
 namespace {
 
+/// What is left of the memory of a large admission after each later one.
+constexpr double kKeptOfLargest = 0.99;
+
 /// A cached window is found through all the prefixes before it, which have lost their pages.
 int most_prefixes(const CacheSpec& spec, std::int64_t pages, int max_length) {
   constexpr std::int64_t kPrefixesPerPage = 16;
@@ -21,18 +24,43 @@ int most_prefixes(const CacheSpec& spec, std::int64_t pages, int max_length) {
 
 }  // namespace
 
-CacheManager::CacheManager(CacheSpec spec, int blocks, int max_length, bool caches_prefixes)
+CacheManager::CacheManager(CacheSpec spec, int blocks, int max_length, bool caches_prefixes,
+                           int host_pages)
     : spec_(std::move(spec)),
       caches_prefixes_(caches_prefixes),
-      pool_(blocks * spec_.groups()),
-      tree_(most_prefixes(spec_, pool_.page_count(), max_length), spec_.page_size(),
-            spec_.groups()),
-      places_(pool_.page_count()) {}
+      tree_(most_prefixes(spec_, std::int64_t{blocks} * spec_.groups() + host_pages, max_length),
+            spec_.page_size()),
+      device_(tree_, spec_.groups(), blocks * spec_.groups()),
+      host_(tree_, device_, spec_.groups(), host_pages) {
+  device_.extend_to(pool().capacity());
+}
+
+template <typename Visit>
+void CacheManager::for_each_place(const Hit& hit, const Visit& visit) const {
+  const int found = static_cast<int>(hit.prefixes.size());
+  if (found > 0 && spec_.has_state())
+    visit(Place{hit.prefixes.back(), Place::kSnapshot}, found - 1);
+  std::array<int, CacheSpec::kMostGroups> first = {};
+  for (int group = 0; group < spec_.groups(); ++group) {
+    first.at(group) = spec_.first_page(group, found * spec_.page_size());
+  }
+  for (int index = found - 1; index >= 0; --index) {
+    for (int group = 0; group < spec_.groups(); ++group) {
+      if (index >= first.at(group)) visit(Place{hit.prefixes[index], group}, index);
+    }
+  }
+}
 
 void CacheManager::start_step() {
   for (std::vector<PageId>& pages : pinned_) give_back(pages);
   pinned_.clear();
-  ++step_;
+  early_.clear();
+}
+
+void CacheManager::write_ahead(std::int64_t growth) {
+  // What is in both tiers adds nothing to the device's, so it may be only a part of the host's.
+  host_.write_ahead(std::min<std::int64_t>(static_cast<std::int64_t>(largest_admission_) + growth,
+                                           host_.pages().pool().page_count() / 2));
 }
 
 CacheManager::Hit CacheManager::match(std::string_view scope, std::span<const TokenId> tokens) {
@@ -50,16 +78,15 @@ CacheManager::Hit CacheManager::match(std::string_view scope, std::span<const To
     const int pages = static_cast<int>(matched_.size());
     bool is_served = true;
     for (int group = 0; group < spec_.groups(); ++group) {
-      if (tree_.page(prefix, group) == kNoPage) unbroken_from.at(group) = pages;
+      if (!is_cached({prefix, group})) unbroken_from.at(group) = pages;
       is_served = is_served &&
                   unbroken_from.at(group) <= spec_.first_page(group, pages * spec_.page_size());
     }
     if (!is_served) continue;
     hit.shared_pages = pages;
     if (spec_.has_state()) {
-      const auto snapshot = snapshots_.find(prefix);
-      if (snapshot == snapshots_.end()) continue;
-      hit.is_early = snapshot->second.step == step_;
+      if (!is_cached({prefix, Place::kSnapshot})) continue;
+      hit.is_early = std::ranges::count(early_, prefix) > 0;
     }
     served = matched_.size();
   }
@@ -68,50 +95,71 @@ CacheManager::Hit CacheManager::match(std::string_view scope, std::span<const To
 }
 
 std::int64_t CacheManager::pages_to_admit(const Hit& hit, int length) const {
+  const auto is_held = [&](const Place& place) {
+    const std::span pages = device_.find(place);
+    return !pages.empty() && pool().holders(pages.front()) > 0;
+  };
   std::int64_t pages = spec_.pages_for(length);
   for (int group = 0; group < spec_.groups(); ++group) {
     // A shared page that the window leaves does not become available in return.
     for (int index = spec_.first_page(group, length - 1); index < std::ssize(hit.prefixes);
          ++index) {
-      if (pool_.holders(tree_.page(hit.prefixes[index], group)) > 0) --pages;
+      if (is_held({hit.prefixes[index], group})) --pages;
     }
   }
-  if (spec_.has_state() && !hit.prefixes.empty()) {
-    const std::vector<PageId>& source = snapshots_.at(hit.prefixes.back()).pages;
-    if (pool_.holders(source.front()) == 0) pages += std::ssize(source);
+  if (!hit.prefixes.empty() && !is_held({hit.prefixes.back(), Place::kSnapshot})) {
+    pages += spec_.state().pages;
   }
   return pages;
 }
 
-std::span<const PageId> CacheManager::admit(PageTable& table, const Hit& hit, int length) {
+bool CacheManager::save_for(const Hit& hit, int length, int reserve) {
+  if (!host_.is_on()) return true;
+  // Or the hit's own pages might be saved, or give way to those that are.
+  for_each_place(hit, [&](const Place& place, int /*index*/) {
+    for (CacheTier* tier : {&device_, &host_.pages()}) tier->hold(tier->find(place));
+  });
+  const std::int64_t wanted = pages_to_admit(hit, length) + reserve;
+  host_.write_ahead(wanted);
+  const bool has_room = pool().spare_pages() >= wanted || !host_.is_saving();
+  for_each_place(hit, [&](const Place& place, int /*index*/) {
+    for (CacheTier* tier : {&device_, &host_.pages()}) tier->give_back(tier->find(place));
+  });
+  return has_room;
+}
+
+int CacheManager::admit(PageTable& table, const Hit& hit, int length) {
   const int found = static_cast<int>(hit.prefixes.size());
   const bool takes_snapshot =
-      spec_.has_state() && pages_to_admit(hit, length) > pool_.available_pages();
+      spec_.has_state() && pages_to_admit(hit, length) > pool().available_pages();
   table.groups_.resize(spec_.groups());
   table.length_ = table.published_ = found;
   if (found > 0) tree_.hold(table.prefix_ = hit.prefixes.back());
-  for (int group = 0; group < spec_.groups(); ++group) {
-    auto& [pages, first] = table.groups_[group];
-    first = spec_.first_page(group, found * spec_.page_size());
-    pages.assign(first, kNoPage);
-    for (const PrefixId prefix : hit.prefixes.subspan(first)) {
-      pool_.share(pages.emplace_back(tree_.page(prefix, group)));
-    }
-  }
-  std::span<const PageId> source;
+  const int available = pool().available_pages();
+  const int loaded_tokens = hold_hit(table, hit);
+  weigh_hit(table, hit);
+
   if (takes_snapshot) {
-    source = table.state_ = hold_snapshot(table.prefix_);
-    drop_snapshot(table.prefix_);
-  } else if (spec_.has_state()) {
-    source = pinned_.emplace_back(hold_snapshot(table.prefix_));
-    table.state_ = allocate_state();
+    table.state_ = std::exchange(table.source_, {});
+    device_.vacate({table.prefix_, Place::kSnapshot});
+  } else {
+    table.state_ = device_.allocate(spec_.state().pages);
   }
   for (int group = 0; group < spec_.groups(); ++group) {
     if (spec_.window(group) > 0) continue;
     std::vector<PageId>& pages = table.groups_[group].pages;
-    while (std::ssize(pages) < ceil_div(length, spec_.page_size())) pages.push_back(allocate());
+    while (std::ssize(pages) < ceil_div(length, spec_.page_size())) {
+      pages.push_back(device_.allocate());
+    }
   }
-  return source;
+  largest_admission_ =
+      std::max<double>(largest_admission_ * kKeptOfLargest, available - pool().available_pages());
+  return loaded_tokens;
+}
+
+std::span<const PageId> CacheManager::take_source(PageTable& table) {
+  if (table.source_.empty()) return {};
+  return pinned_.emplace_back(std::exchange(table.source_, {}));
 }
 
 int CacheManager::grow(PageTable& table, int end) {
@@ -119,19 +167,19 @@ int CacheManager::grow(PageTable& table, int end) {
     return std::ssize(group.pages) == table.length_;
   };
   for (; std::int64_t{table.length_} * spec_.page_size() < end; ++table.length_) {
-    if (std::ranges::count_if(table.groups_, is_short) > pool_.available_pages()) {
+    if (std::ranges::count_if(table.groups_, is_short) > pool().available_pages()) {
       return table.length_ * spec_.page_size();
     }
     for (PageTable::Group& group : table.groups_) {
-      if (is_short(group)) group.pages.push_back(allocate());
+      if (is_short(group)) group.pages.push_back(device_.allocate());
     }
   }
   return end;
 }
 
 bool CacheManager::begin_snapshot(PageTable& table, int position, int reserve) {
-  if (pool_.available_pages() < spec_.state().pages + reserve) return false;
-  table.snapshot_ = allocate_state();
+  if (pool().available_pages() < spec_.state().pages + reserve) return false;
+  table.snapshot_ = device_.allocate(spec_.state().pages);
   table.snapshot_position_ = position;
   return true;
 }
@@ -142,12 +190,12 @@ void CacheManager::publish(PageTable& table, std::string_view scope,
   const std::size_t page_size = spec_.page_size();
   for (int& index = table.published_; (index + 1) * page_size <= tokens.size(); ++index) {
     if (!extend_prefix(table, scope, tokens.subspan(index * page_size, page_size))) return;
+    if (table.is_favoured_) tree_.marks(table.prefix_).is_favoured = true;
     for (int group = 0; group < spec_.groups(); ++group) {
       // If another page has the tokens already, that one stays the published one.
       const PageId page = table.groups_[group].pages[index];
-      if (page == kNoPage || tree_.page(table.prefix_, group) != kNoPage) continue;
-      tree_.fill(table.prefix_, group, page);
-      places_[page] = {table.prefix_, group};
+      const Place place = {table.prefix_, group};
+      if (page != kNoPage && device_.find(place).empty()) device_.fill(place, {&page, 1});
     }
     if ((index + 1) * spec_.page_size() == table.snapshot_position_) publish_snapshot(table);
   }
@@ -159,7 +207,10 @@ void CacheManager::thin_snapshots(PageTable& table, const Range& positions) {
       std::ranges::lower_bound(saved, positions.first, {}, &PageTable::Saved::position);
   auto last = std::ranges::lower_bound(saved, positions.end(), {}, &PageTable::Saved::position);
   if (last - first < 2) return;
-  for (const PageTable::Saved& earlier : std::span(first, --last)) drop_snapshot(earlier.prefix);
+  for (const PageTable::Saved& earlier : std::span(first, --last)) {
+    device_.vacate({earlier.prefix, Place::kSnapshot});
+    host_.pages().vacate({earlier.prefix, Place::kSnapshot});
+  }
   saved.erase(first, last);
 }
 
@@ -172,13 +223,16 @@ void CacheManager::slide(PageTable& table, int position) {
   }
 }
 
-void CacheManager::release(PageTable& table) {
+void CacheManager::release(PageTable& table, int prompt_end) {
+  if (const int pages = prompt_end / spec_.page_size(); pages > 0 && pages <= table.published_) {
+    conversations_.end_turn(table.prefix_, table.published_ - pages, table.is_first_turn_);
+  }
   give_back(table.state_);
+  give_back(table.source_);
   give_back(table.snapshot_);
   // The pages are of no use without these, so they start to age together.
   for (const PageTable::Saved& saved : table.saved_ | std::views::reverse) {
-    std::vector<PageId> pages = hold_snapshot(saved.prefix);
-    give_back(pages);
+    device_.refresh({saved.prefix, Place::kSnapshot});
   }
   std::size_t length = 0;
   for (const PageTable::Group& group : table.groups_) length = std::max(length, group.pages.size());
@@ -192,28 +246,61 @@ void CacheManager::release(PageTable& table) {
   table = {};
 }
 
-PageId CacheManager::allocate() {
-  if (pool_.free_pages() == 0 && pool_.cached_pages() > 0) evict();
-  return pool_.allocate();
+bool CacheManager::is_cached(const Place& place) const {
+  return !device_.find(place).empty() || !host_.pages().find(place).empty();
 }
 
-std::vector<PageId> CacheManager::allocate_state() {
-  std::vector<PageId> pages(spec_.state().pages);
-  for (PageId& page : pages) page = allocate();
-  return pages;
+int CacheManager::hold_hit(PageTable& table, const Hit& hit) {
+  // First, so that no load evicts them.
+  for_each_place(hit,
+                 [&](const Place& place, int /*index*/) { device_.hold(device_.find(place)); });
+  int served_by_device = table.length_;
+  for_each_place(hit, [&](const Place& place, int index) {
+    if (device_.find(place).empty()) {
+      host_.load(place);
+      device_.hold(device_.find(place));
+      // A snapshot or a window stands for all that comes before it.
+      const bool is_whole = place.group != Place::kSnapshot && spec_.window(place.group) == 0;
+      served_by_device = std::min(served_by_device, is_whole ? index : 0);
+    }
+    table.arrival_ = std::max(table.arrival_, host_.arrival_of(device_.find(place)));
+  });
+
+  for (int group = 0; group < spec_.groups(); ++group) {
+    auto& [pages, first] = table.groups_[group];
+    first = spec_.first_page(group, table.length_ * spec_.page_size());
+    pages.assign(first, kNoPage);
+    for (const PrefixId prefix : hit.prefixes.subspan(first)) {
+      pages.push_back(device_.find({prefix, group}).front());
+    }
+  }
+  const std::span source = device_.find({table.prefix_, Place::kSnapshot});
+  table.source_.assign(source.begin(), source.end());
+  return (table.length_ - served_by_device) * spec_.page_size();
 }
 
-void CacheManager::evict() {
-  PageId page = pool_.oldest();
-  const auto [prefix, group] = std::exchange(places_[page], {});
-  if (group == Place::kSnapshot) return drop_snapshot(prefix);
-  pool_.share(page);
-  give_back(page);
-  tree_.vacate(prefix, group);
+void CacheManager::weigh_hit(PageTable& table, const Hit& hit) {
+  const std::vector<PrefixId> superseded = conversations_.begin_turn(hit.prefixes);
+  table.is_first_turn_ = superseded.empty();
+  table.is_favoured_ = !table.is_first_turn_ || conversations_.first_turns_return();
+  if (table.is_favoured_) {
+    for (const PrefixId prefix : hit.prefixes) tree_.marks(prefix).is_favoured = true;
+  }
+  if (!spec_.has_state()) return;
+  if (hit.shared_pages > 0 && table.is_first_turn_) {
+    tree_.marks(matched_[hit.shared_pages - 1]).is_shared = true;
+  }
+  // Each turn leaves snapshots that are far larger than its new pages.
+  for (const PrefixId prefix : superseded) {
+    if (prefix == table.prefix_ || tree_.marks(prefix).is_shared) continue;
+    device_.demote({prefix, Place::kSnapshot});
+    host_.pages().demote({prefix, Place::kSnapshot});
+  }
 }
 
 void CacheManager::give_back(PageId& page) {
-  pool_.release(page, /*is_worth_keeping=*/places_[page].prefix != kNoPrefix);
+  host_.note_use({&page, 1});
+  device_.give_back({&page, 1});
   page = kNoPage;
 }
 
@@ -221,30 +308,19 @@ void CacheManager::give_back(std::vector<PageId>& pages) {
   for (PageId& page : pages) give_back(page);
 }
 
-std::vector<PageId> CacheManager::hold_snapshot(PrefixId prefix) {
-  const auto snapshot = snapshots_.find(prefix);
-  if (snapshot == snapshots_.end()) return {};
-  for (const PageId page : snapshot->second.pages) pool_.share(page);
-  return snapshot->second.pages;
-}
-
 void CacheManager::publish_snapshot(PageTable& table) {
   const std::vector<PageId>& pages = pinned_.emplace_back(std::exchange(table.snapshot_, {}));
-  if (!snapshots_.try_emplace(table.prefix_, Snapshot{pages, step_}).second) return;
-  tree_.hold(table.prefix_);
-  for (const PageId page : pages) places_[page] = {table.prefix_, Place::kSnapshot};
+  const Place place = {table.prefix_, Place::kSnapshot};
+  if (!device_.find(place).empty()) return;
+  device_.fill(place, pages);
+  early_.push_back(table.prefix_);
   table.saved_.push_back({table.prefix_, table.snapshot_position_});
 }
 
-void CacheManager::drop_snapshot(PrefixId prefix) {
-  std::vector<PageId> pages = hold_snapshot(prefix);
-  for (const PageId page : pages) places_[page] = {};
-  give_back(pages);
-  if (snapshots_.erase(prefix) > 0) tree_.let_go(prefix);
-}
-
 bool CacheManager::make_room_for_prefix() {
-  while (tree_.is_full() && pool_.cached_pages() > 0) evict();
+  for (CacheTier* tier : {&host_.pages(), &device_}) {
+    while (tree_.is_full() && tier->pool().cached_pages() > 0) tier->evict();
+  }
   return !tree_.is_full();
 }
 

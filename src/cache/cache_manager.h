@@ -3,12 +3,11 @@
 #include <cstdint>
 #include <span>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
 #include "cache/cache_spec.h"
-#include "cache/page_pool.h"
-#include "cache/prefix_tree.h"
+#include "cache/conversations.h"
+#include "cache/host_tier.h"
 #include "core/range.h"
 
 namespace sailfin {
@@ -24,6 +23,8 @@ class PageTable {
   std::span<const PageId> state() const { return state_; }
   /// Those of the snapshot that it has begun, until that is published.
   std::span<const PageId> snapshot() const { return snapshot_; }
+  /// Those of the snapshot that its state starts from, until CacheManager::take_source().
+  std::span<const PageId> source() const { return source_; }
 
  private:
   friend class CacheManager;
@@ -40,6 +41,11 @@ class PageTable {
   int published_ = 0;
   /// That of the published pages, which the table holds.
   PrefixId prefix_ = kNoPrefix;
+  bool is_first_turn_ = false;
+  /// Whether a next turn is likely.
+  bool is_favoured_ = false;
+  /// As HostTier::arrival_of().
+  std::int64_t arrival_ = 0;
 
   /// A snapshot that the table has published, and that may have been evicted since.
   struct Saved {
@@ -48,6 +54,7 @@ class PageTable {
   };
 
   std::vector<PageId> state_;
+  std::vector<PageId> source_;
   std::vector<PageId> snapshot_;
   int snapshot_position_ = 0;
   /// By rising position.
@@ -57,7 +64,8 @@ class PageTable {
 /// Matches, grows, publishes and releases the pages of sequences, for all groups of a CacheSpec.
 ///
 /// If there is a recurrent state, a hit also needs a snapshot of it at its very end. Snapshots are
-/// cached and evicted like other pages, but only as a whole.
+/// cached and evicted like other pages, but only as a whole. Any part of a hit may be in the host
+/// tier.
 class CacheManager {
  public:
   /// The longest cached start of some tokens that every group can serve. It holds until the
@@ -72,10 +80,15 @@ class CacheManager {
   };
 
   /// No sequence is longer than `max_length`, and the blocks must be enough for one that is.
-  CacheManager(CacheSpec spec, int blocks, int max_length, bool caches_prefixes);
+  CacheManager(CacheSpec spec, int blocks, int max_length, bool caches_prefixes,
+               int host_pages = 0);
+  CacheManager(const CacheManager&) = delete;
+  CacheManager& operator=(const CacheManager&) = delete;
 
   const CacheSpec& spec() const { return spec_; }
-  const PagePool& pool() const { return pool_; }
+  const PagePool& pool() const { return device_.pool(); }
+  const HostTier& host() const { return host_; }
+  HostTier& host() { return host_; }
   const PrefixTree& tree() const { return tree_; }
   /// The snapshots that are held until the next step.
   std::span<const std::vector<PageId>> pinned() const { return pinned_; }
@@ -83,16 +96,24 @@ class CacheManager {
   /// Lets go of the snapshots that the step before reads or writes. The spans of one step run side
   /// by side, so their pages could not go to another of them.
   void start_step();
+  /// Has the host tier save what the next admissions, and `growth` more pages, are likely to evict.
+  void write_ahead(std::int64_t growth);
 
   Hit match(std::string_view scope, std::span<const TokenId> tokens);
   /// How many available pages a sequence takes, from a hit until it has `length` tokens.
   std::int64_t pages_to_admit(const Hit& hit, int length) const;
+  /// False if taking those and `reserve` more would evict what the host tier is now saving.
+  bool save_for(const Hit& hit, int length, int reserve);
   /// Fills an empty table, given that so many are available. Groups that keep all tokens get their
-  /// pages for `length` at once: two half-computed prompts could starve each other.
+  /// pages for `length` at once: two half-computed prompts could starve each other. A table that is
+  /// alone in the pool always fits: if need be, it takes the hit's snapshot for its own state.
   ///
-  /// Gives the snapshot that its state starts from, until the next step. A table that is alone in
-  /// the pool always fits: if need be, it takes that snapshot for its own state.
-  std::span<const PageId> admit(PageTable& table, const Hit& hit, int length);
+  /// Gives how many of the hit's tokens it owes to the host tier.
+  int admit(PageTable& table, const Hit& hit, int length);
+  /// No step may use a table until then.
+  bool has_arrived(const PageTable& table) const { return table.arrival_ <= host_.loads().first(); }
+  /// For the table's first step. The pages stay where they are until the next one.
+  std::span<const PageId> take_source(PageTable& table);
 
   /// Finds pages for as many of the positions before `end` as it can, and says where those end.
   int grow(PageTable& table, int end);
@@ -106,48 +127,38 @@ class CacheManager {
   void thin_snapshots(PageTable& table, const Range& positions);
   /// Gives back the pages that no token from `position` on reads.
   void slide(PageTable& table, int position);
-  /// Leaves the table empty.
-  void release(PageTable& table);
+  /// Leaves the table empty. If its request has ended, a next turn would repeat `prompt_end`
+  /// tokens.
+  void release(PageTable& table, int prompt_end = 0);
 
  private:
-  struct Place {
-    static constexpr int kSnapshot = -1;
-
-    PrefixId prefix = kNoPrefix;
-    int group = 0;
-  };
-
-  struct Snapshot {
-    std::vector<PageId> pages;
-    /// The step that had been scheduled last when it was published.
-    std::int64_t step = 0;
-  };
-
-  PageId allocate();
-  std::vector<PageId> allocate_state();
-  void evict();
+  /// In the order in which they are best evicted: the snapshot, and then from the tail. `visit`
+  /// also gets the index of the place's prefix.
+  template <typename Visit>
+  void for_each_place(const Hit& hit, const Visit& visit) const;
+  bool is_cached(const Place& place) const;
+  /// Holds the hit's pages on the device, and gives the tokens that it owes to the host tier.
+  int hold_hit(PageTable& table, const Hit& hit);
+  void weigh_hit(PageTable& table, const Hit& hit);
   void give_back(PageId& page);
   void give_back(std::vector<PageId>& pages);
-  /// Gives the pages of the prefix's snapshot, which may have none, with one more holder.
-  std::vector<PageId> hold_snapshot(PrefixId prefix);
   void publish_snapshot(PageTable& table);
-  /// Its pages are free once nobody holds them.
-  void drop_snapshot(PrefixId prefix);
   /// Evicts pages until the tree has room. False if running sequences fill it.
   bool make_room_for_prefix();
   bool extend_prefix(PageTable& table, std::string_view scope, std::span<const TokenId> tokens);
 
   CacheSpec spec_;
   bool caches_prefixes_;
-  PagePool pool_;
   PrefixTree tree_;
-  /// Where each page is published, if it is.
-  std::vector<Place> places_;
+  CacheTier device_;
+  HostTier host_;
+  Conversations conversations_{tree_};
   std::vector<PrefixId> matched_;
-  /// Each holds its prefix.
-  std::unordered_map<PrefixId, Snapshot> snapshots_;
   std::vector<std::vector<PageId>> pinned_;
-  std::int64_t step_ = 0;
+  /// The prefixes whose snapshots the step that is being scheduled writes.
+  std::vector<PrefixId> early_;
+  /// The most pages that a recent admission took.
+  double largest_admission_ = 0;
 };
 
 }  // namespace sailfin

@@ -58,8 +58,10 @@ class CacheSpec {
   /// Of a token that every group still keeps.
   std::size_t bytes_per_token() const;
   std::size_t block_bytes() const { return bytes_per_token() * page_size_; }
+  /// Of all planes together.
+  std::size_t page_bytes() const { return block_bytes() / groups(); }
   /// Of the pool, for one state or snapshot.
-  std::size_t state_bytes() const { return block_bytes() / groups() * state_.pages; }
+  std::size_t state_bytes() const { return page_bytes() * state_.pages; }
 
   /// The first of a group's pages that the token at `position` reads.
   int first_page(int group, int position) const;

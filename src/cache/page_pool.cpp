@@ -1,15 +1,20 @@
 #include "cache/page_pool.h"
 
-#include <numeric>
-
 #include "core/error.h"
 
 namespace sailfin {
 
-PagePool::PagePool(int page_count)
-    : holders_(page_count), free_(page_count), ring_(page_count + 1) {
-  std::iota(free_.rbegin(), free_.rend(), 0);
-  ring_[anchor()] = {.older = anchor(), .newer = anchor()};
+PagePool::PagePool(int capacity) : holders_(capacity), rings_(capacity + kRings) {
+  free_.reserve(capacity);
+  for (PageId anchor = capacity; anchor < capacity + kRings; ++anchor) {
+    rings_[anchor] = {.older = anchor, .newer = anchor};
+  }
+}
+
+void PagePool::extend_to(int page_count) {
+  if (page_count <= page_count_) return;
+  for (PageId page = page_count - 1; page >= page_count_; --page) free_.push_back(page);
+  page_count_ = page_count;
 }
 
 PageId PagePool::allocate() {
@@ -24,28 +29,43 @@ void PagePool::share(PageId page) {
   if (holders_[page]++ == 0) leave_ring(page);
 }
 
-void PagePool::release(PageId page, bool is_worth_keeping) {
+void PagePool::release(PageId page, Worth worth) {
   if (--holders_[page] > 0) return;
-  if (is_worth_keeping) {
-    join_ring(page);
-  } else {
+  if (worth == Worth::kNothing) {
     free_.push_back(page);
+  } else {
+    join_ring(page, worth);
   }
 }
 
-void PagePool::join_ring(PageId page) {
-  const PageId newest = ring_[anchor()].older;
-  ring_[page] = {.older = newest, .newer = anchor()};
-  ring_[newest].newer = page;
-  ring_[anchor()].older = page;
+PageId PagePool::victim() const {
+  return expendable_ > 0 ? oldest(Worth::kExpendable) : least_valued();
+}
+
+PageId PagePool::least_valued() const {
+  const PageId plain = oldest(Worth::kPlain);
+  const PageId favoured = oldest(Worth::kFavoured);
+  if (plain == anchor(Worth::kPlain)) return favoured;
+  if (favoured == anchor(Worth::kFavoured)) return plain;
+  const auto age_of = [&](PageId page) { return now_ - rings_[page].time; };
+  return age_of(favoured) > kFavour * age_of(plain) ? favoured : plain;
+}
+
+void PagePool::join_ring(PageId page, Worth worth) {
+  const PageId newest = rings_[anchor(worth)].older;
+  rings_[page] = {.older = newest, .newer = anchor(worth), .worth = worth, .time = now_++};
+  rings_[newest].newer = page;
+  rings_[anchor(worth)].older = page;
   ++cached_;
+  if (worth == Worth::kExpendable) ++expendable_;
 }
 
 void PagePool::leave_ring(PageId page) {
-  const auto [older, newer] = ring_[page];
-  ring_[older].newer = newer;
-  ring_[newer].older = older;
+  const Member& member = rings_[page];
+  rings_[member.older].newer = member.newer;
+  rings_[member.newer].older = member.older;
   --cached_;
+  if (member.worth == Worth::kExpendable) --expendable_;
 }
 
 }  // namespace sailfin

@@ -6,14 +6,12 @@
 
 namespace sailfin {
 
-PrefixTree::PrefixTree(int capacity, int page_size, int groups)
+PrefixTree::PrefixTree(int capacity, int page_size)
     : capacity_(capacity),
       page_size_(page_size),
-      groups_(groups),
       tokens_(std::make_unique_for_overwrite<TokenId[]>(capacity * page_size_)),
       buckets_(std::bit_floor(static_cast<std::size_t>(capacity)), kNoPrefix) {
   nodes_.reserve(capacity);
-  places_.reserve(capacity * groups_);
 }
 
 PrefixId PrefixTree::find_root(std::string_view scope) const {
@@ -53,21 +51,10 @@ void PrefixTree::let_go(PrefixId prefix) {
   }
 }
 
-void PrefixTree::fill(PrefixId prefix, int group, PageId page) {
-  places_[place_of(prefix, group)] = page;
-  hold(prefix);
-}
-
-void PrefixTree::vacate(PrefixId prefix, int group) {
-  places_[place_of(prefix, group)] = kNoPage;
-  let_go(prefix);
-}
-
 PrefixId PrefixTree::take_node(PrefixId parent) {
   if (first_unused_ == kNoPrefix) {
     first_unused_ = static_cast<PrefixId>(nodes_.size());
     nodes_.emplace_back();
-    places_.insert(places_.end(), groups_, kNoPage);
   }
   const PrefixId prefix = std::exchange(first_unused_, nodes_[first_unused_].next);
   nodes_[prefix] = {.parent = parent, .holders = 1};

@@ -10,7 +10,6 @@
 #include <string_view>
 #include <vector>
 
-#include "cache/page_pool.h"
 #include "sailfin/request.h"
 
 namespace sailfin {
@@ -22,13 +21,25 @@ inline constexpr PrefixId kNoPrefix = -1;
 /// Finds a prefix by the one before it and the tokens of its last page. Both are compared exactly:
 /// a collision of hashes never gives one request another's cache.
 ///
-/// A prefix has a place for a page of each group, and outlives those pages. It lasts as long as
-/// anything holds it, which its children and its pages do too.
+/// A prefix has places in each CacheTier, and outlives their pages. It lasts as long as anything
+/// holds it, which its children and its pages do too.
 class PrefixTree {
  public:
-  /// It has room for `capacity` prefixes, the empty ones included.
-  PrefixTree(int capacity, int page_size, int groups);
+  /// What eviction knows of a prefix. See cache/conversations.h.
+  struct Marks {
+    /// If a prompt ended here and no turn has followed: where its reply ended. That is not held.
+    PrefixId reply_end = kNoPrefix;
+    bool ends_first_turn = false;
+    /// As Worth::kFavoured. So are all that come before it.
+    bool is_favoured = false;
+    /// Whether prompts part here, so that no single conversation supersedes its snapshot.
+    bool is_shared = false;
+  };
 
+  /// It has room for `capacity` prefixes, the empty ones included.
+  PrefixTree(int capacity, int page_size);
+
+  int capacity() const { return capacity_; }
   bool is_full() const { return size_ == capacity_; }
   int size() const { return size_; }
 
@@ -44,11 +55,9 @@ class PrefixTree {
   void hold(PrefixId prefix) { ++nodes_[prefix].holders; }
   void let_go(PrefixId prefix);
 
-  /// kNoPage if the place is empty.
-  PageId page(PrefixId prefix, int group) const { return places_[place_of(prefix, group)]; }
-  /// The place must be empty.
-  void fill(PrefixId prefix, int group, PageId page);
-  void vacate(PrefixId prefix, int group);
+  /// kNoPrefix for a root. A prefix that is gone keeps its parent until its id is used again.
+  PrefixId parent(PrefixId prefix) const { return nodes_[prefix].parent; }
+  Marks& marks(PrefixId prefix) { return nodes_[prefix].marks; }
 
  private:
   using Roots = std::map<std::string, PrefixId, std::less<>>;
@@ -58,21 +67,19 @@ class PrefixTree {
     /// In its bucket, or among the unused nodes.
     PrefixId next = kNoPrefix;
     int holders = 0;
+    Marks marks;
   };
 
   PrefixId take_node(PrefixId parent);
   void unlink(PrefixId prefix);
-  std::size_t place_of(PrefixId prefix, int group) const { return prefix * groups_ + group; }
   std::span<TokenId> tokens_of(PrefixId prefix) const;
   std::size_t bucket_of(PrefixId parent, std::span<const TokenId> tokens) const;
 
   int capacity_;
   std::size_t page_size_;
-  std::size_t groups_;
   int size_ = 0;
   // These are reserved whole, so that no step waits for a reallocation, and touched as they fill.
   std::vector<Node> nodes_;
-  std::vector<PageId> places_;
   std::unique_ptr<TokenId[]> tokens_;
   std::vector<PrefixId> buckets_;
   PrefixId first_unused_ = kNoPrefix;

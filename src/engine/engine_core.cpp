@@ -11,6 +11,7 @@
 #include "engine/beam_search.h"
 #include "engine/config/model_loading.h"
 #include "engine/memory/default_drafter.h"
+#include "engine/pacing.h"
 #include "engine/request/submitted_choices.h"
 #include "engine/request/token_rules.h"
 #include "engine/request/validation.h"
@@ -37,8 +38,10 @@ EngineCore::EngineCore(const EngineOptions& options, HostResources resources)
                      read_template_overrides(options), options.enable_prefix_caching);
   });
   const std::string device = resources.devices.front().device->description();
-  executor_.emplace(model_, settings_, std::move(resources.devices),
-                    [this](const std::string& reason) { inbox_->close(failure_message(reason)); });
+  executor_.emplace(
+      model_, settings_, std::move(resources.devices),
+      [this](const std::string& reason) { inbox_->close(failure_message(reason)); },
+      [this](int replica) { inbox_->wake(replica); });
   try {
     text_ = text.get();
   } catch (const Error& error) {
@@ -56,8 +59,9 @@ EngineCore::EngineCore(const EngineOptions& options, HostResources resources)
   }
 
   const CachePlan& cache = executor_->cache_plan();
+  const auto host_blocks = static_cast<int>(info_.host_cache_tokens / settings_.page_size);
   router_.emplace(layout.all_dp_ranks(), settings_.page_size,
-                  options.enable_prefix_caching ? cache.blocks : 0);
+                  options.enable_prefix_caching ? cache.blocks + host_blocks : 0);
   outputs_.emplace(text_->tokenizer(), *inbox_);
   const SchedulerOptions scheduling = {.max_sequences = settings_.slots(),
                                        .max_rows = settings_.limits.rows,
@@ -65,7 +69,9 @@ EngineCore::EngineCore(const EngineOptions& options, HostResources resources)
                                        .max_length = cache.max_length,
                                        .blocks = cache.blocks,
                                        .caches_prefixes = options.enable_prefix_caching,
-                                       .lookahead = settings_.draft.lookahead()};
+                                       .lookahead = settings_.draft.lookahead(),
+                                       .host_pages = executor_->host_pages(),
+                                       .pace = pace_steps(settings_, executor_->step_cost())};
   for (int replica = 0; replica < layout.replicas; ++replica) {
     loops_.emplace_back(replica, settings_, scheduling, *executor_, *inbox_, mask_pool_, *outputs_);
   }
@@ -127,6 +133,17 @@ EngineStats EngineCore::stats() const {
     total.accepted_tokens += stats.accepted_tokens;
     total.decode_steps += stats.decode_steps;
     total.step_tokens += stats.step_tokens;
+    total.queried_tokens += stats.queried_tokens;
+    total.device_hit_tokens += stats.device_hit_tokens;
+    total.cancelled_loads += stats.cancelled_loads;
+    total.host_hit_tokens += stats.host_hit_tokens;
+    total.host_cache_pinned += stats.host_cache_pinned / loops_.size();
+    total.host_cache_resident += stats.host_cache_resident / loops_.size();
+    total.host_cache_usage += stats.host_cache_usage / loops_.size();
+    for (const auto way : {&EngineStats::saved, &EngineStats::loaded}) {
+      (total.*way).bytes += (stats.*way).bytes;
+      (total.*way).seconds += (stats.*way).seconds;
+    }
     std::vector<std::int64_t>& steps = total.steps_by_tokens;
     steps.resize(std::max(steps.size(), stats.steps_by_tokens.size()));
     std::ranges::transform(stats.steps_by_tokens, steps, steps.begin(), std::plus());
@@ -144,6 +161,8 @@ EngineStats EngineCore::stats() const {
 
 void EngineCore::describe(const std::string& device) {
   const CachePlan& cache = executor_->cache_plan();
+  const CacheSpec& spec = executor_->cache_spec();
+  const std::int64_t host_blocks = executor_->host_pages() / spec.groups();
   info_ = {.device = device,
            .dtype = std::string(name_of(settings_.type)),
            .vocab_size = model_.config.vocab_size,
@@ -158,15 +177,24 @@ void EngineCore::describe(const std::string& device) {
            .speculative_method = std::string(name_of(settings_.draft.method())),
            .num_speculative_tokens = settings_.draft.most_drafts,
            .max_logprobs = settings_.max_logprobs,
-           .logprobs_mode = model_.options.logprobs_mode};
+           .logprobs_mode = model_.options.logprobs_mode,
+           .host_cache_tokens = host_blocks * settings_.page_size};
   if (cache.max_length < settings_.max_length) {
     log_warning("The context is cut from the model's {} tokens to the {} that the KV cache holds",
                 settings_.max_length, cache.max_length);
   }
-  log_info("The context is {} tokens, and the KV cache holds {} ({}{})", info_.max_model_len,
-           info_.kv_cache_tokens, show_bytes(cache.blocks * executor_->cache_spec().block_bytes()),
-           info_.ranks.size() > 1 ? " on each rank" : "");
-  if (const std::size_t bytes = executor_->cache_spec().state_bytes(); bytes > 0) {
+  const auto show_blocks = [&](std::int64_t blocks) {
+    return fmt::format("{} ({}{})", blocks * settings_.page_size,
+                       show_bytes(blocks * spec.block_bytes()),
+                       info_.ranks.size() > 1 ? " on each rank" : "");
+  };
+  log_info("The context is {} tokens, and the KV cache holds {}", info_.max_model_len,
+           show_blocks(cache.blocks));
+  if (host_blocks > 0) {
+    log_info("The host tier holds another {}; --kv-offloading-size sets that, and 0 turns it off",
+             show_blocks(host_blocks));
+  }
+  if (const std::size_t bytes = spec.state_bytes(); bytes > 0) {
     log_info("Each running request takes {} of that for its recurrent state", show_bytes(bytes));
   }
   if (const DraftSettings& draft = settings_.draft; draft.most_drafts > 0) {

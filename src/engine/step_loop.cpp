@@ -7,6 +7,8 @@
 #include <iterator>
 #include <utility>
 
+#include "core/error.h"
+
 namespace sailfin {
 namespace {
 
@@ -61,11 +63,11 @@ StepLoop::StepLoop(int replica, const Settings& settings, const SchedulerOptions
       outputs_(outputs),
       masks_(mask_pool, inbox, replica, executor.vocab_size()),
       policy_(executor.draft_policy()),
+      host_progress_(settings.layout.dp_size),
       arrived_(settings.layout.dp_size),
       steps_(settings.steps_in_flight, ChunksByRank(settings.layout.dp_size)),
       ended_(settings.layout.dp_size) {
   counts_.accepted_tokens_by_position.resize(settings.draft.most_drafts);
-  schedulers_.reserve(settings.layout.dp_size);
   for (int dp_rank = 0; dp_rank < settings.layout.dp_size; ++dp_rank)
     schedulers_.emplace_back(options, executor.cache_spec());
   thread_ = std::thread([this] { run(); });
@@ -102,7 +104,7 @@ void StepLoop::serve() {
     const bool has_launched = launch_step();
     const std::size_t in_flight = launched_ - retired_;
     if (in_flight == 0) {
-      inbox_.wait(replica_);
+      wait_for_work();
     } else if (in_flight == steps_.size() || !has_launched) {
       retire_step();
     }
@@ -125,16 +127,46 @@ bool StepLoop::read_mail() {
       report.updates.push_back({.choice = std::move(choice), .finish = FinishReason::kLength});
     }
   }
-  for (const auto& choice : mail.cancelled) scheduler_of(*choice).finish(*choice);
+  for (const auto& choice : mail.cancelled) {
+    Scheduler& scheduler = scheduler_of(*choice);
+    if (!scheduler.cache().has_arrived(choice->page_table())) ++counts_.cancelled_loads;
+    scheduler.finish(*choice);
+  }
   for (const auto& choice : mail.resumed) Scheduler::resume(*choice);
   outputs_.post(std::move(report));
   return !mail.is_last;
 }
 
+void StepLoop::wait_for_work() {
+  const auto is_busy = [](const Scheduler& it) { return it.cache().host().is_busy(); };
+  std::optional<std::chrono::milliseconds> patience;
+  if (std::ranges::any_of(schedulers_, is_busy)) patience = settings_.patience;
+  if (inbox_.wait(replica_, patience)) return;
+  fail("a copy to or from the host tier has not ended after {} s",
+       std::chrono::duration<double>(settings_.patience).count());
+}
+
+void StepLoop::schedule(ChunksByRank& step) {
+  // DP ranks step together, so a long step of one holds up the decoding of all.
+  const bool any_decodes =
+      step.size() > 1 && std::ranges::any_of(schedulers_, &Scheduler::has_decoders);
+  for (int dp_rank = 0; dp_rank < std::ssize(step); ++dp_rank) {
+    Scheduler& scheduler = schedulers_[dp_rank];
+    if (executor_.host_pages() > 0) {
+      host_progress_[dp_rank] = executor_.host_progress(replica_, dp_rank);
+      scheduler.advance(host_progress_[dp_rank].pages);
+    }
+    scheduler.schedule(step[dp_rank], any_decodes);
+    const auto has_rows = [&](const ChunksByRank& other) { return !other[dp_rank].empty(); };
+    Transfers transfers =
+        scheduler.take_transfers(static_cast<int>(std::ranges::count_if(steps_, has_rows)));
+    if (!transfers.empty()) executor_.transfer(replica_, dp_rank, std::move(transfers));
+  }
+}
+
 bool StepLoop::launch_step() {
   ChunksByRank& step = steps_[launched_ % steps_.size()];
-  for (std::size_t dp_rank = 0; dp_rank < step.size(); ++dp_rank)
-    schedulers_[dp_rank].schedule(step[dp_rank]);
+  schedule(step);
   std::ranges::for_each(step, stamp_newcomers);
   publish_stats();
   if (std::ranges::all_of(step, &std::vector<Chunk>::empty)) return false;
@@ -302,13 +334,35 @@ void StepLoop::publish_stats() {
   for (std::size_t dp_rank = 0; dp_rank < schedulers_.size(); ++dp_rank) {
     const Scheduler& scheduler = schedulers_[dp_rank];
     const PagePool& pool = scheduler.cache().pool();
-    const double held_pages = pool.page_count() - pool.available_pages();
+    // Those that are being saved are held too, but for no request.
+    const double held_pages = pool.page_count() - pool.available_pages() -
+                              std::ssize(scheduler.cache().host().saves().entries());
     stats_.running += scheduler.running();
     stats_.waiting += scheduler.waiting();
     stats_.kv_cache_usage += held_pages / pool.page_count() / schedulers_.size();
     stats_.preemptions += scheduler.preemptions();
+    stats_.queried_tokens += scheduler.hits().queried;
+    stats_.device_hit_tokens += scheduler.hits().on_device;
+    stats_.host_hit_tokens += scheduler.hits().on_host;
+    if (executor_.host_pages() > 0) add_host_stats(dp_rank);
     ended_[dp_rank] = arrived_[dp_rank] - scheduler.running() - scheduler.waiting();
   }
+}
+
+void StepLoop::add_host_stats(std::size_t dp_rank) {
+  const CacheManager& cache = schedulers_[dp_rank].cache();
+  const PagePool& pool = cache.host().pages().pool();
+  const double all_pages = static_cast<double>(pool.capacity()) * schedulers_.size();
+  stats_.host_cache_pinned += pool.page_count() / all_pages;
+  stats_.host_cache_resident += (pool.page_count() - pool.free_pages()) / all_pages;
+  stats_.host_cache_usage += (pool.page_count() - pool.available_pages()) / all_pages;
+  const HostProgress& progress = host_progress_[dp_rank];
+  const std::int64_t bytes =
+      static_cast<std::int64_t>(cache.spec().page_bytes()) * settings_.layout.tp_size;
+  stats_.saved.bytes += progress.pages.saved * bytes;
+  stats_.saved.seconds += progress.save_seconds;
+  stats_.loaded.bytes += progress.pages.loaded * bytes;
+  stats_.loaded.seconds += progress.load_seconds;
 }
 
 Scheduler& StepLoop::scheduler_of(const Sequence& sequence) {

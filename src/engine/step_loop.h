@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <mutex>
 #include <optional>
 #include <span>
@@ -34,7 +35,7 @@ class StepLoop {
   /// Closes the inbox, and ends the unfinished choices with an error.
   ~StepLoop();
 
-  /// The use of the cache is the mean over the DP ranks.
+  /// The shares of the caches are the mean over the DP ranks.
   EngineStats stats() const;
   /// Appends for each DP rank how many of its choices have ended.
   void count_ended(std::vector<std::int64_t>& counts) const;
@@ -47,6 +48,10 @@ class StepLoop {
   void serve();
   /// False once the inbox is closed.
   bool read_mail();
+  /// For mail, or for a transfer to end.
+  void wait_for_work();
+  /// Also starts the transfers that are due.
+  void schedule(ChunksByRank& step);
   /// False if there was nothing to launch.
   bool launch_step();
   void send_masks(ChunksByRank& step);
@@ -58,6 +63,7 @@ class StepLoop {
   void ask_for_drafts(Choice& choice, int batch, int matched_tokens);
   void fail_unfinished();
   void publish_stats();
+  void add_host_stats(std::size_t dp_rank);
   Scheduler& scheduler_of(const Sequence& sequence);
 
   int replica_;
@@ -67,7 +73,9 @@ class StepLoop {
   OutputThread& outputs_;
   MaskGatherer masks_;
   std::optional<DraftPolicy> policy_;
-  std::vector<Scheduler> schedulers_;
+  std::deque<Scheduler> schedulers_;
+  /// For each DP rank, as its scheduler last heard.
+  std::vector<HostProgress> host_progress_;
   /// The choices that each DP rank has had.
   std::vector<std::int64_t> arrived_;
   /// For each DP rank, the read_share() of its latest step.

@@ -11,6 +11,7 @@
 
 namespace sailfin {
 
+class HostLink;
 class Mesh;
 class Ops;
 class Planner;
@@ -93,6 +94,7 @@ class Device {
   /// synchronous device, and its work goes before theirs.
   virtual std::unique_ptr<Stream> create_side_stream() = 0;
   virtual std::unique_ptr<Event> create_event() = 0;
+  virtual std::unique_ptr<HostLink> create_host_link() = 0;
 
   /// Joins this host's ranks of a mesh, to each other and to the other hosts, which make the same
   /// call. `local` are their devices, this one first, and none has work queued. Throws Error.

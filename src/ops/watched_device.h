@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "ops/host_link.h"
 #include "ops/mesh.h"
 #include "ops/ops.h"
 
@@ -30,6 +31,7 @@ class WatchedDevice final : public Device, public Ops {
   std::unique_ptr<Stream> create_stream() override { return device_.create_stream(); }
   std::unique_ptr<Stream> create_side_stream() override { return device_.create_side_stream(); }
   std::unique_ptr<Event> create_event() override { return device_.create_event(); }
+  std::unique_ptr<HostLink> create_host_link() override { return device_.create_host_link(); }
   std::vector<std::unique_ptr<Mesh>> connect(std::span<Device* const> local,
                                              const MeshOptions& options) override {
     return device_.connect(local, options);

@@ -7,6 +7,7 @@
 #include "core/log.h"
 #include "options/compat/converted_flags.h"
 #include "options/compat/foreign_flags.h"
+#include "options/compat/host_tier_flags.h"
 #include "options/compat/speculative_flags.h"
 #include "options/compat/variables.h"
 #include "options/config_file.h"
@@ -113,6 +114,9 @@ std::vector<Flag> with_engine_flags(EngineOptions& options, const std::vector<Fl
        &options.max_num_batched_tokens,
        "The most tokens in one step. Longer prompts are cut into chunks.",
        {"chunked-prefill-size"}},
+      {"max-step-ms", &options.max_step_ms,
+       "The estimated time to which steps are cut while requests decode, or 0 for no limit. The "
+       "default depends on the model and the load."},
       {"block-size",
        &options.block_size,
        "Tokens in a page of the KV cache, from 16 to 256.",
@@ -125,6 +129,13 @@ std::vector<Flag> with_engine_flags(EngineOptions& options, const std::vector<Fl
        {"device-memory-utilization"}},
       {"kv-cache-memory-bytes", &options.kv_cache_memory_bytes,
        "The size of each rank's KV cache, such as `20G`, in place of that share."},
+      {"kv-offloading-size", &options.kv_offloading_size,
+       "The GiB of host memory that keep what the KV cache evicts, for each DP rank. 0 turns this "
+       "host tier off. On a GPU, `serve` has one by default."},
+      {"hicache-ratio", &options.hicache_ratio,
+       "The host tier's size as a multiple of the KV cache's, in place of that."},
+      {"hicache-host-memory-fraction", &options.hicache_host_memory_fraction,
+       "The most of the available host memory that the host tier takes."},
       {"enable-prefix-caching",
        &options.enable_prefix_caching,
        "Reuse the KV cache of prompts that begin alike.",
@@ -168,8 +179,8 @@ std::vector<Flag> with_engine_flags(EngineOptions& options, const std::vector<Fl
   };
   std::ranges::move(parallel_flags(options), std::back_inserter(flags));
   flags.insert(flags.end(), own.begin(), own.end());
-  for (const auto& group :
-       {converted_engine_flags(options), speculative_flags(options), foreign_engine_flags()}) {
+  for (const auto& group : {converted_engine_flags(options), converted_host_tier_flags(options),
+                            speculative_flags(options), foreign_engine_flags()}) {
     // A command may act on what the others ignore.
     std::ranges::copy_if(group, std::back_inserter(flags), [&](const Flag& flag) {
       return std::ranges::count(own, flag.name, &Flag::name) == 0;

@@ -1,8 +1,10 @@
 #include "scheduler/scheduler.h"
 
 #include <algorithm>
+#include <iterator>
 #include <limits>
 #include <numeric>
+#include <ranges>
 #include <utility>
 
 #include "core/math.h"
@@ -16,7 +18,8 @@ constexpr std::int64_t kTopRank = std::numeric_limits<std::int64_t>::min();
 
 Scheduler::Scheduler(const SchedulerOptions& options, CacheSpec spec)
     : options_(options),
-      cache_(std::move(spec), options.blocks, options.max_length, options.caches_prefixes),
+      cache_(std::move(spec), options.blocks, options.max_length, options.caches_prefixes,
+             options.host_pages),
       free_slots_(options.max_sequences) {
   std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
 }
@@ -32,7 +35,7 @@ void Scheduler::add(std::shared_ptr<Sequence> sequence) {
 
 void Scheduler::finish(Sequence& sequence) {
   if (sequence.state_ == State::kRunning) {
-    release(sequence);
+    release(sequence, /*has_ended=*/true);
     running_.erase(sequence.place_);
   } else if (sequence.state_ == State::kWaiting) {
     Sequence::Queue dropped;
@@ -42,30 +45,30 @@ void Scheduler::finish(Sequence& sequence) {
   sequence.tokens_ = std::vector<TokenId>();
 }
 
-void Scheduler::schedule(std::vector<Chunk>& step) {
+void Scheduler::schedule(std::vector<Chunk>& step, bool others_decode) {
   step.clear();
   dismiss_fully_scheduled();
   grow_running();
-  int rows = options_.max_rows;
-  for (const auto& sequence : running_) rows -= sequence->scheduling_.extra_rows;
-  // Drafts leave half of the rows to prompts.
-  const int sampled_rows = std::min(options_.max_sampled_rows, rows / 2);
-  Budget budget{.rows = rows, .drafts = sampled_rows / std::max(running(), 1) - 1};
-  // A sequence is admitted only into rows that the others left over, so only the youngest can be
-  // short of the end of its prompt, and a long prompt never takes the row of a decoding one.
+  Budget budget = open_budget();
+  prompts_.clear();
   for (const auto& sequence : running_) {
-    // At the end of the context, only the steps in flight can tell whether a position is left.
-    if (sequence->is_sitting_out_ || latest_start(*sequence) >= options_.max_length) {
-      keep_room_for(*sequence, /*rows=*/1, budget);
-    } else {
-      step.push_back(take_chunk(sequence, budget));
+    if (positions_left(*sequence) > 1) {
+      prompts_.push_back(sequence.get());
+    } else if (can_run(*sequence)) {
+      step.push_back(take_chunk(sequence, budget.rows + 1, budget));
     }
   }
-  while (budget.rows > 0 && !waiting_.empty() && admit(*waiting_.begin()->second.front(), budget)) {
-    budget.rows -= running_.back()->scheduling_.extra_rows;
-    step.push_back(take_chunk(running_.back(), budget));
-    make_up_for_overtaking(*running_.back());
+  if (!prompts_.empty() || !waiting_.empty()) {
+    if (!step.empty() || others_decode) budget.seconds = options_.pace.left_by(step, waiting());
+    schedule_prompts(step, budget);
   }
+
+  if (!step.empty()) cache_.host().count_step();
+  // A sequence that waits with nothing ahead of it needs the transfers to come to an end.
+  if (step.empty() && !waiting_.empty()) return;
+  const CacheSpec& spec = cache_.spec();
+  const std::int64_t pages_of_step = ceil_div(options_.max_rows, spec.page_size()) * spec.groups();
+  cache_.write_ahead(budget.reserved_pages + 2 * (pages_of_step + spec.state().pages));
 }
 
 void Scheduler::retire(const Chunk& chunk, std::span<const TokenId> gained) {
@@ -95,6 +98,10 @@ void Scheduler::sit_out(Chunk& chunk) {
   sequence.is_sitting_out_ = true;
 }
 
+bool Scheduler::has_decoders() const {
+  return std::ranges::any_of(running_, [](const auto& it) { return positions_left(*it) == 1; });
+}
+
 std::vector<std::shared_ptr<Sequence>> Scheduler::sequences() const {
   std::vector<std::shared_ptr<Sequence>> all(running_.begin(), running_.end());
   for (const auto& [priority, queue] : waiting_) all.insert(all.end(), queue.begin(), queue.end());
@@ -105,7 +112,7 @@ std::vector<std::shared_ptr<Sequence>> Scheduler::sequences() const {
 void Scheduler::dismiss_fully_scheduled() {
   std::erase_if(running_, [this](const std::shared_ptr<Sequence>& sequence) {
     if (sequence->computed_ < sequence->final_positions()) return false;
-    release(*sequence);
+    release(*sequence, /*has_ended=*/true);
     sequence->state_ = State::kLeaving;
     return true;
   });
@@ -122,7 +129,9 @@ void Scheduler::grow_running() {
   for (auto next = running_.begin(); next != running_.end();) {
     Sequence& sequence = **next;
     const int end = std::min(latest_start(sequence) + 1, options_.max_length);
-    if (cache_.grow(sequence.page_table_, end) == end) {
+    sequence.lacks_page_ = cache_.grow(sequence.page_table_, end) < end;
+    // A transfer gives its pages back in less time than a victim would lose.
+    if (!sequence.lacks_page_ || cache_.host().is_busy()) {
       ++next;
     } else {
       Sequence& victim = choose_victim();
@@ -137,10 +146,72 @@ Sequence& Scheduler::choose_victim() const {
   return **std::ranges::max_element(running_.rbegin(), running_.rend(), {}, &Sequence::rank_);
 }
 
-bool Scheduler::admit(Sequence& sequence, const Budget& budget) {
+Scheduler::Budget Scheduler::open_budget() const {
+  Budget budget = {.rows = options_.max_rows};
+  for (const auto& sequence : running_) {
+    budget.rows -= sequence->scheduling_.extra_rows;
+    budget.reserved_pages += reserve_for(*sequence);
+  }
+  // Drafts leave half of the rows to prompts.
+  budget.drafts = std::min(options_.max_sampled_rows, budget.rows / 2) / std::max(running(), 1) - 1;
+  // So no prompt takes the row of a decoding sequence, now or once it decodes itself.
+  budget.rows -= running();
+  return budget;
+}
+
+void Scheduler::schedule_prompts(std::vector<Chunk>& step, Budget& budget) {
+  std::vector<const Sequence*> ready;
+  std::ranges::copy_if(prompts_, std::back_inserter(ready),
+                       [&](const Sequence* prompt) { return can_run(*prompt); });
+  if (!ready.empty()) {
+    const int due = positions_left(*ready.front());
+    if (affordable(*ready.front(), due, step, budget) < due) {
+      let_pass(*ready.front(), ready, step, budget);
+    }
+  }
+  for (const Sequence* prompt : ready) {
+    if (!budget.is_closed) add_prompt(*prompt, step, budget);
+  }
+  while (!waiting_.empty() &&
+         admit(*waiting_.begin()->second.front(), options_.max_length, step, budget)) {
+  }
+}
+
+void Scheduler::let_pass(const Sequence& leader, std::vector<const Sequence*>& ready,
+                         std::vector<Chunk>& step, Budget& budget) {
+  const int kept_rows = budget.rows / 2;
+  const double kept_seconds = budget.seconds /= 2;
+  budget.rows -= kept_rows;
+  const int most_due = positions_left(leader) / kLongerToBePassed;
+  const auto may_pass = [&](const Sequence& other) {
+    return !budget.is_closed && other.priority() <= leader.priority();
+  };
+  for (auto next = ready.begin(); next != ready.end();) {
+    const bool passes = may_pass(**next) && positions_left(**next) <= most_due;
+    if (passes) add_prompt(**next, step, budget);
+    next = passes ? ready.erase(next) : next + 1;
+  }
+  std::vector<Sequence*> searched;
+  if (!waiting_.empty()) {
+    for (const auto& sequence : waiting_.begin()->second | std::views::take(kSearchedToPass)) {
+      searched.push_back(sequence.get());
+    }
+  }
+  for (Sequence* sequence : searched) {
+    // An admission may have promoted another.
+    if (may_pass(*sequence) && sequence->rank_ == waiting_.begin()->first) {
+      admit(*sequence, most_due, step, budget);
+    }
+  }
+  budget.rows += kept_rows;
+  budget.seconds = std::max(budget.seconds, 0.0) + kept_seconds;
+  budget.is_closed = false;
+}
+
+bool Scheduler::admit(Sequence& sequence, int most_due, std::vector<Chunk>& step, Budget& budget) {
+  if (budget.is_closed || budget.rows <= sequence.scheduling_.extra_rows) return false;
   // A preempted sequence starts again from tokens that the host must know.
   if (free_slots_.empty() || sequence.steps_in_flight_ > 0) return false;
-  if (budget.rows <= sequence.scheduling_.extra_rows) return false;
   if (sequence.tokens_.empty()) {
     sequence.tokens_.assign(sequence.prompt_.begin(), sequence.prompt_.end());
   }
@@ -148,15 +219,47 @@ bool Scheduler::admit(Sequence& sequence, const Budget& budget) {
   const int usable = sequence.is_scoring() ? sequence.first_unscored_ : sequence.known_length() - 1;
   const CacheManager::Hit hit =
       cache_.match(sequence.scheduling_.cache_scope, sequence.tokens().first(usable));
-  if (hit.is_early) return false;
-  const std::int64_t pages = cache_.pages_to_admit(hit, positions_due(sequence)) +
-                             budget.reserved_pages + reserve_for(sequence);
-  if (!running_.empty() && pages > cache_.pool().available_pages()) return false;
+  const int length = positions_due(sequence);
+  if (hit.is_early || length - std::ssize(hit.prefixes) * cache_.spec().page_size() > most_due ||
+      has_forerunner(sequence, usable, hit.shared_pages)) {
+    return false;
+  }
+  const int reserve = budget.reserved_pages + reserve_for(sequence);
+  const bool is_alone = running_.empty() && !cache_.host().is_busy();
+  if (!is_alone && cache_.pages_to_admit(hit, length) + reserve > cache_.pool().available_pages()) {
+    return false;
+  }
+  if (!cache_.save_for(hit, length, reserve)) return false;
 
-  sequence.source_ = cache_.admit(sequence.page_table_, hit, positions_due(sequence));
+  start(sequence, hit);
+  budget.rows -= 1 + sequence.scheduling_.extra_rows;
+  budget.reserved_pages = reserve;
+  if (can_run(sequence)) add_prompt(sequence, step, budget);
+  if (sequence.computed_ < length) prompts_.push_back(&sequence);
+  make_up_for_overtaking(sequence);
+  return true;
+}
+
+bool Scheduler::has_forerunner(const Sequence& sequence, int usable, int shared_pages) const {
+  const int end = (shared_pages + 1) * cache_.spec().page_size();
+  if (!options_.caches_prefixes || end > usable) return false;
+  return std::ranges::any_of(prompts_, [&](const Sequence* other) {
+    return other->computed_ < end && end <= other->known_length() &&
+           other->scheduling_.cache_scope == sequence.scheduling_.cache_scope &&
+           std::ranges::equal(other->tokens().first(end), sequence.tokens().first(end));
+  });
+}
+
+void Scheduler::start(Sequence& sequence, const CacheManager::Hit& hit) {
+  const int loaded_tokens = cache_.admit(sequence.page_table_, hit, positions_due(sequence));
   const int page_size = cache_.spec().page_size();
   sequence.computed_ = static_cast<int>(hit.prefixes.size()) * page_size;
-  if (sequence.preemptions_ == 0) sequence.cached_tokens_ = sequence.computed_;
+  if (sequence.preemptions_ == 0) {
+    sequence.cached_tokens_ = sequence.computed_;
+    hits_.queried += sequence.prompt_length();
+    hits_.on_device += sequence.computed_ - loaded_tokens;
+    hits_.on_host += loaded_tokens;
+  }
   if (cache_.spec().has_state() && options_.caches_prefixes) {
     sequence.parting_ = hit.shared_pages * page_size;
     sequence.snapshot_position_ = snapshot_after(sequence, sequence.computed_);
@@ -168,9 +271,9 @@ bool Scheduler::admit(Sequence& sequence, const Budget& budget) {
   sequence.ready_drafts_ = 0;
   sequence.has_sampled_in_slot_ = false;
   sequence.is_sitting_out_ = false;
+  sequence.lacks_page_ = false;
   sequence.state_ = State::kRunning;
   leave_queue(sequence, running_);
-  return true;
 }
 
 void Scheduler::make_up_for_overtaking(const Sequence& admitted) {
@@ -184,11 +287,6 @@ void Scheduler::make_up_for_overtaking(const Sequence& admitted) {
   leave_queue(oldest, waiting_[kTopRank]);
   oldest.rank_ = kTopRank;
   ++waiting_count_;
-}
-
-void Scheduler::keep_room_for(const Sequence& sequence, int rows, Budget& budget) const {
-  budget.rows -= rows;
-  budget.reserved_pages += reserve_for(sequence);
 }
 
 int Scheduler::drafts_for(const Sequence& sequence, const Budget& budget) const {
@@ -233,7 +331,7 @@ int Scheduler::positions_at_once(const Sequence& sequence, int due) const {
 void Scheduler::plan_state(Chunk& chunk, const Budget& budget) {
   Sequence& sequence = *chunk.sequence;
   PageTable& table = sequence.page_table_;
-  chunk.source = std::exchange(sequence.source_, {});
+  chunk.source = cache_.take_source(table);
   if (chunk.source.empty() && chunk.start > 0) chunk.source = table.state();
 
   // Under drafts only the device knows which step gets there. All that may are given the pages, and
@@ -241,7 +339,7 @@ void Scheduler::plan_state(Chunk& chunk, const Budget& budget) {
   const int position = sequence.snapshot_position_;
   if (position <= chunk.start || position > chunk.end() + chunk.slack) return;
   if (table.snapshot().empty()) {
-    cache_.begin_snapshot(table, position, budget.reserved_pages + reserve_for(sequence));
+    cache_.begin_snapshot(table, position, budget.reserved_pages);
   }
   chunk.snapshot = table.snapshot();
   chunk.snapshot_position = position;
@@ -257,12 +355,26 @@ int Scheduler::snapshot_after(const Sequence& sequence, int latest) const {
       page_size);
 }
 
-Chunk Scheduler::take_chunk(const std::shared_ptr<Sequence>& owner, Budget& budget) {
+int Scheduler::affordable(const Sequence& sequence, int due, std::span<const Chunk> step,
+                          const Budget& budget) const {
+  const int rows = std::min(due, 1 + budget.rows / rows_per_position(sequence));
+  return options_.pace.rows_within(budget.seconds, sequence.computed_, rows, step);
+}
+
+void Scheduler::add_prompt(const Sequence& sequence, std::vector<Chunk>& step, Budget& budget) {
+  const int due = positions_left(sequence);
+  const int most = affordable(sequence, due, step, budget);
+  const Chunk& chunk = step.emplace_back(take_chunk(*sequence.place_, most, budget));
+  budget.seconds -= options_.pace.seconds_of(chunk);
+  // One that is left with a decode's one row holds up nobody.
+  budget.is_closed = chunk.count < due - 1 || budget.seconds <= 0;
+}
+
+Chunk Scheduler::take_chunk(const std::shared_ptr<Sequence>& owner, int most, Budget& budget) {
   Sequence& sequence = *owner;
-  const int due = positions_due(sequence) - sequence.computed_;
-  const int cost = sequence.is_scoring() ? sequence.scheduling_.rows_per_scored : 1;
-  const int wanted = std::min(positions_at_once(sequence, due) + drafts_for(sequence, budget),
-                              ceil_div(budget.rows, cost));
+  const int due = positions_left(sequence);
+  const int wanted =
+      std::min(positions_at_once(sequence, due) + drafts_for(sequence, budget), most);
   const int end = cache_.grow(sequence.page_table_, latest_start(sequence) + wanted);
   const int count = end - latest_start(sequence);
   Chunk chunk{.sequence = owner,
@@ -280,9 +392,7 @@ Chunk Scheduler::take_chunk(const std::shared_ptr<Sequence>& owner, Budget& budg
   plan_drafting(chunk, budget);
   plan_state(chunk, budget);
 
-  keep_room_for(sequence, chunk.count + std::max(count - 1, 0) * (cost - 1), budget);
-  // A prompt that was cut short must stay the youngest, unless it is left with a decode's one row.
-  if (count < due - 1) budget.rows = 0;
+  budget.rows -= (count - 1) * rows_per_position(sequence);
   sequence.computed_ = chunk.end() - chunk.drafts;
   sequence.drafts_in_flight_ += chunk.drafts;
   sequence.first_unscored_ += chunk.scored_count;
@@ -293,7 +403,7 @@ Chunk Scheduler::take_chunk(const std::shared_ptr<Sequence>& owner, Budget& budg
 }
 
 void Scheduler::preempt(Sequence& sequence) {
-  release(sequence);
+  release(sequence, /*has_ended=*/false);
   sequence.state_ = State::kWaiting;
   ++sequence.preemptions_;
   const auto is_more_urgent = [&](const auto& other) {
@@ -334,10 +444,17 @@ void Scheduler::publish(Sequence& sequence) {
                         {reply, settled - options_.snapshots.unsure_end - reply});
 }
 
-void Scheduler::release(Sequence& sequence) {
+void Scheduler::release(Sequence& sequence, bool has_ended) {
   publish(sequence);
-  cache_.release(sequence.page_table_);
+  cache_.release(sequence.page_table_,
+                 has_ended ? sequence.prompt_length() - options_.snapshots.unsure_end : 0);
   free_slots_.push_back(sequence.slot_);
+}
+
+bool Scheduler::can_run(const Sequence& sequence) const {
+  // At the end of the context, only the steps in flight can tell whether a position is left.
+  return !sequence.is_sitting_out_ && !sequence.lacks_page_ &&
+         latest_start(sequence) < options_.max_length && cache_.has_arrived(sequence.page_table_);
 }
 
 int Scheduler::latest_start(const Sequence& sequence) {
@@ -346,6 +463,14 @@ int Scheduler::latest_start(const Sequence& sequence) {
 
 int Scheduler::positions_due(const Sequence& sequence) {
   return std::min(sequence.length(), sequence.final_positions());
+}
+
+int Scheduler::positions_left(const Sequence& sequence) {
+  return positions_due(sequence) - sequence.computed_;
+}
+
+int Scheduler::rows_per_position(const Sequence& sequence) {
+  return sequence.is_scoring() ? sequence.scheduling_.rows_per_scored : 1;
 }
 
 int Scheduler::reserve_for(const Sequence& sequence) const {

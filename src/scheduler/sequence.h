@@ -112,6 +112,8 @@ class Sequence {
   bool has_sampled_in_slot_ = false;
   /// It keeps its slot and its pages, but gets no row.
   bool is_sitting_out_ = false;
+  /// The same, because the page that it needs next is held by a transfer.
+  bool lacks_page_ = false;
   PageTable page_table_;
   /// The pages whose ids the slot has been sent.
   int sent_pages_ = 0;
@@ -119,8 +121,6 @@ class Sequence {
   int computed_ = 0;
 
   // For a model with a recurrent state.
-  /// As Chunk::source, until its first chunk is taken.
-  std::span<const PageId> source_;
   /// As in SnapshotRules::Progress.
   int parting_ = 0;
   /// The position of its next snapshot, or of the one that it has begun. Zero means none.

@@ -11,6 +11,7 @@
 #include "backends/open_device.h"
 #include "core/environment.h"
 #include "core/error.h"
+#include "ops/host_link.h"
 #include "ops/mesh.h"
 
 namespace sailfin::harness {
@@ -44,6 +45,7 @@ class TunableGpu final : public Device {
   std::unique_ptr<Stream> create_stream() override { return gpu_->create_stream(); }
   std::unique_ptr<Stream> create_side_stream() override { return gpu_->create_side_stream(); }
   std::unique_ptr<Event> create_event() override { return gpu_->create_event(); }
+  std::unique_ptr<HostLink> create_host_link() override { return tuned().create_host_link(); }
   std::vector<std::unique_ptr<Mesh>> connect(std::span<Device* const> /*local*/,
                                              const MeshOptions& /*options*/) override {
     fail("a mesh opens devices of its own");

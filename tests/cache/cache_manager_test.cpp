@@ -52,7 +52,7 @@ class Cache : public CacheManager {
 
 TEST(PrefixTree, FindsAPrefixOnlyByItsParentAndAllItsTokens) {
   // With two buckets, one of each pair of these keys collides.
-  PrefixTree tree(3, kPageSize, 1);
+  PrefixTree tree(3, kPageSize);
   const PrefixId root = tree.add_root("");
   const PrefixId prefix = tree.add(root, Tokens{1, 2});
   EXPECT_EQ(tree.find(root, Tokens{1, 2}), prefix);

@@ -115,6 +115,8 @@ def test_metrics_count_what_was_served(guarded):
     gained = {
         "prompt_tokens_total": 83,
         "generation_tokens_total": 13,
+        "prompt_tokens_cached_total": 32,
+        "prefix_cache_queries_total": 83,
         "prefix_cache_hits_total": 32,
         "request_success_total length": 2,
         "request_success_total stop": 3,

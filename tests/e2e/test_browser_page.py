@@ -23,7 +23,7 @@ PHONE = {"width": 360, "height": 640}
 PACES = {
     "generation_tokens_total": 250,
     "prompt_tokens_total": 12000,
-    "prefix_cache_hits_total": 3000,
+    "prompt_tokens_cached_total": 3000,
     "time_to_first_token_seconds_sum": 6,
     "time_to_first_token_seconds_count": 4,
     "inter_token_latency_seconds_sum": 5,

@@ -23,11 +23,13 @@ def test_a_short_soak(tmp_path, monkeypatch, drafter):
     flags += " --num-gpu-blocks-override 96"
     if DEVICE == "cuda":  # Or it answers faster than streams pile up.
         flags += " --max-num-seqs 4 --block-size 16 --num-gpu-blocks-override 34"
+        flags += " --hicache-ratio 5"
     if drafter != "default":
         config = {"model": str(folder), "enable_adaptive_verification": False}
         command += ["--speculative-config", json.dumps(config)]
     result = subprocess.run([*command, *flags.split()], capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "ok   Wrong answers and errors: 0\n" in result.stdout
+    assert "ok   Host tier: " in result.stdout
     accepted, drafted = map(int, re.search(r"(\d+) accepted of (\d+)", result.stdout).groups())
     assert drafter == "default" or 0 < accepted < drafted

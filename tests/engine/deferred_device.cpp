@@ -168,6 +168,38 @@ class Deferrer {
   DeviceProbe& probe_;
 };
 
+class LateHostLink final : public HostLink {
+ public:
+  LateHostLink(std::unique_ptr<HostLink> cpu, DeviceProbe& probe)
+      : cpu_(std::move(cpu)), probe_(probe) {}
+
+  /// A few pages of a tiny model.
+  Portions portions() const override { return {.pin_bytes = 1 << 16, .copy_bytes = 1 << 14}; }
+
+  Pinned pin(std::size_t bytes) override {
+    if (probe_.before_pin) probe_.before_pin();
+    return cpu_->pin(bytes);
+  }
+  void to_host(std::span<const StridedCopy> copies) override {
+    for (const StridedCopy& copy : copies) std::memset(copy.host, kPoison, copy.rows * copy.width);
+    if (probe_.during_save) probe_.during_save();
+    cpu_->to_host(copies);
+  }
+  void to_device(std::span<const StridedCopy> copies) override {
+    for (const StridedCopy& copy : copies) {
+      for (std::size_t row = 0; row < copy.rows; ++row) {
+        std::memset(copy.device + row * copy.pitch, kPoison, copy.width);
+      }
+    }
+    if (probe_.during_load) probe_.during_load();
+    cpu_->to_device(copies);
+  }
+
+ private:
+  std::unique_ptr<HostLink> cpu_;
+  DeviceProbe& probe_;
+};
+
 class DeferredDevice final : public Device {
  public:
   explicit DeferredDevice(DeviceProbe& probe) : timeline_{.probe = probe} {}
@@ -200,6 +232,9 @@ class DeferredDevice final : public Device {
   }
   std::unique_ptr<Event> create_event() override {
     return std::make_unique<DeferredEvent>(timeline_);
+  }
+  std::unique_ptr<HostLink> create_host_link() override {
+    return std::make_unique<LateHostLink>(cpu_->create_host_link(), timeline_.probe);
   }
   Ops& ops() override { return ops_; }
 

@@ -16,6 +16,10 @@ struct DeviceProbe {
   std::function<void(const MoeArgs&)> before_moe;
   /// The same just after each lookup, whose drafts it may replace.
   std::function<void(const LookUpArgs&)> after_look_up;
+  // These run on the host tier's threads, and may block or throw. A copy's target holds NaN then.
+  std::function<void()> before_pin;
+  std::function<void()> during_save;
+  std::function<void()> during_load;
 
   std::atomic<int> steps = 0;
   std::atomic<int> most_steps_in_flight = 0;

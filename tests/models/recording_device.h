@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "ops/host_link.h"
 #include "ops/mesh.h"
 #include "ops/ops.h"
 
@@ -98,6 +99,7 @@ class RecordingDevice final : public Device, public Stream, public Ops, public P
     return {};
   }
   std::unique_ptr<Event> create_event() override { return std::make_unique<IdleEvent>(); }
+  std::unique_ptr<HostLink> create_host_link() override { return nullptr; }
   Ops& ops() override { return *this; }
 
   void copy(void*, const void*, std::size_t) override { note("copy"); }

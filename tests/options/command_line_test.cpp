@@ -76,6 +76,21 @@ TEST_F(CommandLine, SglangsLayoutsKeepTheirNumberOfRanks) {
   EXPECT_THAT(error_of("m --tp 8 --dp 2 --attn-dp-size 2"), HasSubstr("do not go together"));
 }
 
+TEST_F(CommandLine, SglangsHierarchicalCacheSizesTheHostTier) {
+  EXPECT_EQ(parse("m --enable-hierarchical-cache --hicache-size 0").hicache_ratio, 2);
+  EXPECT_EQ(parse("m --hicache-ratio 1.5 --enable-hierarchical-cache").hicache_ratio, 1.5);
+  EXPECT_EQ(parse("m --no-enable-hierarchical-cache").kv_offloading_size, 0);
+  const auto gigabytes = [&](const char* line) {
+    return parse(line).kv_offloading_size.value_or(0) * (1 << 30) / 1e9;
+  };
+  EXPECT_DOUBLE_EQ(gigabytes("m --hicache-size 30 --tp 4 --hicache-write-policy write_back"), 120);
+  EXPECT_DOUBLE_EQ(gigabytes("m --hicache-size 30 --tp 8 --dp 2 --enable-dp-attention"), 120);
+  EXPECT_DOUBLE_EQ(gigabytes("m --hicache-size 30 --tp 8 --dp 8 --enable-dp-attention"), 30);
+  EXPECT_THAT(error_of("m --hicache-size lots"), HasSubstr("a number of gigabytes"));
+  EXPECT_THAT(error_of("m --hicache-storage-backend file"), HasSubstr("only to the host"));
+  EXPECT_THAT(error_of("m --kv-offloading-backend lmcache"), HasSubstr("give native"));
+}
+
 TEST_F(CommandLine, ReadsBytesAndCapsAsVllmDoes) {
   EXPECT_EQ(parse("m --kv-cache-memory-bytes 20G").kv_cache_memory_bytes, std::uint64_t{20} << 30);
   EXPECT_EQ(parse("m --kv-cache-memory-bytes 1.5g").kv_cache_memory_bytes, 1'500'000'000U);

@@ -1,6 +1,7 @@
 // Random arrivals, stops, drafts, late masks and cancellations, over random groups of a cache. A
 // fake device runs each step only when it is retired, and its "model" hashes whatever it finds in a
-// sequence's pages and in its recurrent state.
+// sequence's pages and in its recurrent state. Copies to and from its host tier spoil their target
+// at once, and end at any later time.
 
 #include <gtest/gtest.h>
 
@@ -74,6 +75,8 @@ struct Tracked : Sequence {
   bool takes_drafts;
   bool has_masks;
   bool was_cut_short = false;
+  /// How often it had been preempted when its latest chunk sampled, or -1 if that did not.
+  int decodes_since = -1;
 };
 
 /// A chunk as the device gets it: a copy made when it was scheduled.
@@ -110,6 +113,34 @@ struct Tally {
   int hits_without_a_start = 0;
   int accepted_drafts = 0;
   int snapshot_hits = 0;
+  std::int64_t tokens_from_host = 0;
+  int snapshots_from_host = 0;
+  int cancelled_in_transfer = 0;
+  int passed_prompts = 0;
+};
+
+/// The pages of one tier.
+struct Memory {
+  Memory(int pages, int tokens_in_page)
+      : page_size(tokens_in_page),
+        keys(static_cast<std::size_t>(pages) * tokens_in_page),
+        states(pages) {}
+
+  std::span<State> keys_of(PageId page) {
+    return {&keys.at(page * page_size), &keys.at(page * page_size) + page_size};
+  }
+  void spoil(PageId page) {
+    std::ranges::fill(keys_of(page), 0);
+    states.at(page).clear();
+  }
+  void copy(PageId page, Memory& source, PageId from) {
+    std::ranges::copy(source.keys_of(from), keys_of(page).begin());
+    states.at(page) = source.states.at(from);
+  }
+
+  std::size_t page_size;
+  std::vector<State> keys;
+  std::vector<Resumable> states;
 };
 
 class Simulation {
@@ -123,8 +154,8 @@ class Simulation {
         priorities_(draw(1, 4)),
         has_late_masks_(seed % 2 == 0),
         scheduler_(options_, spec_),
-        cache_(static_cast<std::size_t>(page_count()) * spec_.page_size()),
-        states_(page_count()),
+        device_(page_count(), spec_.page_size()),
+        host_(options_.host_pages, spec_.page_size()),
         slots_(options_.max_sequences) {}
 
   void run() {
@@ -136,10 +167,13 @@ class Simulation {
         Scheduler::resume(*sitting_out_.front());
         sitting_out_.pop_front();
       }
+      end_transfers();
       const bool has_launched = launch();
+      begin_transfers();
+      cancel_in_transfer();
       check_accounting();
       if (in_flight_.empty()) {
-        if (!sitting_out_.empty()) continue;
+        if (!sitting_out_.empty() || scheduler_.cache().host().is_busy()) continue;
         ASSERT_EQ(scheduler_.running() + scheduler_.waiting(), 0) << "it is stuck";
         if (cases_.size() == kRequests) break;
       } else if (std::ssize(in_flight_) == depth_ || !has_launched) {
@@ -149,6 +183,8 @@ class Simulation {
     }
     for (const auto& sequence : tracked_) check_outcome(*sequence);
     EXPECT_EQ(scheduler_.cache().pool().available_pages(), page_count());
+    EXPECT_EQ(host_pool().available_pages(), host_pool().page_count());
+    tally_.tokens_from_host += scheduler_.hits().on_host;
     tally_.preemptions += scheduler_.preemptions();
   }
 
@@ -168,17 +204,28 @@ class Simulation {
 
   SchedulerOptions draw_options() {
     const int blocks = draw(3, 24) + spec_.state().pages;
-    return {.max_sequences = draw(1, 8),
-            .max_rows = draw(1, 40),
-            .max_sampled_rows = draw(1, 30),
-            .max_length = spec_.longest_in(blocks, 150),
-            .blocks = blocks,
-            .caches_prefixes = draw(0, 3) > 0,
-            .lookahead = draw(0, 1) * kDrafts,
-            .snapshots = {draw(0, 4), draw(1, 6), draw(1, 12), draw(1, 12)}};
+    SchedulerOptions options = {.max_sequences = draw(1, 8),
+                                .max_rows = draw(1, 40),
+                                .max_sampled_rows = draw(1, 30),
+                                .max_length = spec_.longest_in(blocks, 150),
+                                .blocks = blocks,
+                                .caches_prefixes = draw(0, 3) > 0,
+                                .lookahead = draw(0, 1) * kDrafts,
+                                .snapshots = {draw(0, 4), draw(1, 6), draw(1, 12), draw(1, 12)}};
+    if (options.caches_prefixes && draw(0, 2) > 0) {
+      options.host_pages = draw(1, draw(0, 2) == 0 ? blocks : 8 * blocks * spec_.groups());
+    }
+    if (draw(0, 1) == 0) {
+      options.pace = {.seconds = [](int start, int rows) { return rows * (1 + start / 20.0); },
+                      .step_seconds = 1.0 * draw(1, 40),
+                      .backlog_seconds = 1.0 * draw(0, 40),
+                      .tile_rows = draw(1, 4)};
+    }
+    return options;
   }
 
   int page_count() const { return options_.blocks * spec_.groups(); }
+  const PagePool& host_pool() const { return scheduler_.cache().host().pages().pool(); }
   static bool is_running(const Sequence& sequence) { return sequence.page_table().groups() > 0; }
 
   void arrive() {
@@ -224,22 +271,63 @@ class Simulation {
     }
   }
 
+  void begin_transfers() {
+    const Transfers transfers = scheduler_.take_transfers(static_cast<int>(in_flight_.size()));
+    for (const PageMove& move : transfers.saves) {
+      ASSERT_LT(move.host, progress_.pinned);
+      host_.spoil(saves_.emplace_back(move).host);
+    }
+    for (const PageMove& move : transfers.loads) device_.spoil(loads_.emplace_back(move).device);
+    // Some end before the steps in flight have run.
+    if (draw(0, 1) == 0) copy_pages();
+  }
+
+  void cancel_in_transfer() {
+    for (const auto& sequence : scheduler_.sequences()) {
+      if (scheduler_.cache().has_arrived(sequence->page_table()) || draw(0, 9) > 0) continue;
+      cut_short(static_cast<Tracked&>(*sequence));
+      ++tally_.cancelled_in_transfer;
+    }
+  }
+
+  void copy_pages() {
+    for (int left = draw(0, 6); left > 0 && !saves_.empty(); --left, ++progress_.saved) {
+      host_.copy(saves_.front().host, device_, saves_.front().device);
+      saves_.pop_front();
+    }
+    for (int left = draw(0, 4); left > 0 && !loads_.empty(); --left, ++progress_.loaded) {
+      const auto [device, host] = loads_.front();
+      device_.copy(device, host_, host);
+      if (!host_.states[host].empty()) ++tally_.snapshots_from_host;
+      loads_.pop_front();
+    }
+  }
+
+  void end_transfers() {
+    copy_pages();
+    progress_.pinned = std::min(progress_.pinned + draw(0, 10), options_.host_pages);
+    scheduler_.advance(progress_);
+  }
+
   bool launch() {
     const std::set<const Sequence*> before = running();
     std::vector<Chunk> step;
+    const bool may_lack_pages = scheduler_.cache().host().is_busy();
     scheduler_.schedule(step);
     expect_no_overtaking(before);
     if (step.empty()) return false;
     for (const Sequence* sequence : running()) {
+      const auto& tracked = static_cast<const Tracked&>(*sequence);
+      if (may_lack_pages || tracked.decodes_since != tracked.preemptions()) continue;
       const bool nears_the_end =
-          static_cast<const Tracked*>(sequence)->takes_drafts &&
+          tracked.takes_drafts &&
           std::ssize(sequence->tokens()) + std::int64_t{depth_} * (1 + kDrafts) >=
               options_.max_length;
       EXPECT_TRUE(std::ranges::count(step, sequence,
                                      [](const Chunk& it) { return it.sequence.get(); }) == 1 ||
                   std::ranges::count(sitting_out_, sequence, &std::shared_ptr<Sequence>::get) > 0 ||
                   nears_the_end)
-          << "a running sequence was left out";
+          << "a decoding sequence was left out";
     }
     int rows = 0;
     std::set<int> slots;
@@ -263,6 +351,10 @@ class Simulation {
       }
       EXPECT_LE(chunk.end() + chunk.slack, options_.max_length);
       rows += chunk.count;
+      copy.tracked().decodes_since = chunk.samples ? sequence.preemptions() : -1;
+      if (!before.contains(&sequence) && before.contains(step.back().sequence.get())) {
+        ++tally_.passed_prompts;
+      }
       EXPECT_GT(chunk.count, 0);
       EXPECT_LT(chunk.end(), std::ssize(copy.tracked().truth.text));
       EXPECT_TRUE(slots.insert(sequence.slot()).second);
@@ -300,8 +392,8 @@ class Simulation {
   /// Each group marks what it writes, so that a page of another group shows.
   State& cached(const Launched& launched, int group, int position) {
     const PageId page = slots_[launched.slot].page_tables[group].at(position / spec_.page_size());
-    states_.at(page).clear();
-    return cache_.at(page * spec_.page_size() + position % spec_.page_size());
+    device_.states.at(page).clear();
+    return device_.keys_of(page)[position % spec_.page_size()];
   }
 
   void write_cache(const Launched& launched) {
@@ -317,8 +409,8 @@ class Simulation {
 
   void write_state(const std::vector<PageId>& pages, const Resumable& content) {
     for (const PageId page : pages) {
-      states_.at(page) = content;
-      std::fill_n(&cache_.at(std::int64_t{page} * spec_.page_size()), spec_.page_size(), 0);
+      device_.spoil(page);
+      device_.states[page] = content;
     }
   }
 
@@ -328,8 +420,8 @@ class Simulation {
     State state = position == 0 ? State(truth.scope) * kVocabulary : 0;
     ASSERT_EQ(launched.source.empty(), launched.chunk.start == 0);
     for (const PageId page : launched.source) {
-      ASSERT_TRUE(states_.at(page).contains(position));
-      state = states_[page][position];
+      ASSERT_TRUE(device_.states.at(page).contains(position));
+      state = device_.states[page][position];
       if (position <= std::ssize(truth.states)) {
         ASSERT_EQ(state, truth.states[position - 1]);
       }
@@ -456,15 +548,32 @@ class Simulation {
       }
       for (const PageId page : table.state()) ++holders.at(page);
       for (const PageId page : table.snapshot()) ++holders.at(page);
+      for (const PageId page : table.source()) ++holders.at(page);
     }
     const PagePool& pool = scheduler_.cache().pool();
     for (const std::vector<PageId>& pinned : scheduler_.cache().pinned()) {
       for (const PageId page : pinned) ++holders.at(page);
     }
+    std::vector<int> host_holders(options_.host_pages);
+    const HostTier& host = scheduler_.cache().host();
+    for (const TransferQueue* queue : {&host.saves(), &host.loads()}) {
+      for (const TransferQueue::Entry& entry : queue->entries()) {
+        ++holders.at(entry.move.device);
+        ++host_holders.at(entry.move.host);
+      }
+    }
+    int held_on_host = 0;
+    for (PageId page = 0; page < options_.host_pages; ++page) {
+      if (host_pool().holders(page) != host_holders[page]) FAIL() << "host page " << page;
+      held_on_host += host_holders[page] > 0 ? 1 : 0;
+    }
+    EXPECT_EQ(host_pool().available_pages(), host_pool().page_count() - held_on_host);
     for (PageId page = 0; page < page_count(); ++page) {
       ASSERT_EQ(pool.holders(page), holders[page]);
     }
-    EXPECT_TRUE(pool.free_pages() < page_count() || scheduler_.cache().tree().size() == 0);
+    EXPECT_TRUE(pool.free_pages() < page_count() ||
+                host_pool().free_pages() < host_pool().page_count() ||
+                scheduler_.cache().tree().size() == 0);
     EXPECT_EQ(pool.free_pages() + pool.cached_pages(), std::ranges::count(holders, 0));
     EXPECT_TRUE(options_.caches_prefixes || pool.cached_pages() == 0);
   }
@@ -494,8 +603,11 @@ class Simulation {
   Scheduler scheduler_;
 
   std::deque<std::vector<Launched>> in_flight_;
-  std::vector<State> cache_;
-  std::vector<Resumable> states_;
+  Memory device_;
+  Memory host_;
+  std::deque<PageMove> saves_;
+  std::deque<PageMove> loads_;
+  TransferProgress progress_;
   std::vector<Slot> slots_;
 };
 
@@ -510,6 +622,10 @@ TEST(SchedulerProperties, EachSequenceSeesItsOwnTokensAndNoPageIsLost) {
   EXPECT_GT(tally.hits_without_a_start, kSeeds / 2);
   EXPECT_GT(tally.accepted_drafts, kSeeds);
   EXPECT_GT(tally.snapshot_hits, kSeeds / 2);
+  EXPECT_GT(tally.tokens_from_host, 10 * kSeeds);
+  EXPECT_GT(tally.snapshots_from_host, kSeeds);
+  EXPECT_GT(tally.cancelled_in_transfer, kSeeds / 2);
+  EXPECT_GT(tally.passed_prompts, kSeeds / 2);
 }
 
 }  // namespace

@@ -23,12 +23,14 @@ constexpr TokenId kSampled = 999;
 
 class Bench {
  public:
-  explicit Bench(int blocks, int max_rows = 64, int max_sequences = 8, int window = 0)
+  explicit Bench(int blocks, int max_rows = 64, int max_sequences = 8, int window = 0,
+                 StepPace pace = {})
       : scheduler({.max_sequences = max_sequences,
                    .max_rows = max_rows,
                    .max_sampled_rows = max_sequences,
                    .max_length = window > 0 ? 1000 : blocks * kPageSize,
-                   .blocks = blocks},
+                   .blocks = blocks,
+                   .pace = std::move(pace)},
                   spec_with_windows({window}, kPageSize)) {}
 
   /// The prompt counts up from `first_token`.
@@ -75,6 +77,48 @@ TEST(Scheduler, ALongPromptTakesTheRowsThatDecodingLeaves) {
   EXPECT_EQ(bench.run(), (Shape{{3, 1}, {5, 7}}));
   EXPECT_EQ(bench.run(), (Shape{{4, 1}, {12, 3}}));
   EXPECT_EQ(bench.run(), (Shape{{5, 1}, {15, 1}}));
+}
+
+TEST(Scheduler, AShortPromptPassesALongOneAndThoseBehindIt) {
+  Bench bench(64, /*max_rows=*/10);
+  bench.add(0, 40, 1);
+  bench.add(100, 40, 1);
+  bench.add(200, 3, 1);
+  bench.add(300, 3, 1, /*scores_prompt=*/false, {.priority = 1});
+  EXPECT_EQ(bench.run(), (Shape{{0, 10}}));
+  EXPECT_EQ(bench.run(), (Shape{{0, 3}, {10, 7}}));
+  EXPECT_EQ(bench.run(), (Shape{{17, 10}}));
+}
+
+TEST(Scheduler, ALongPromptKeepsHalfOfEachStep) {
+  Bench bench(128, /*max_rows=*/20);
+  const auto long_prompt = bench.add(0, 200, 1);
+  bench.run();
+  int steps = 0;
+  for (TokenId token = 1000; !long_prompt->is_finished(); ++steps) {
+    while (bench.scheduler.waiting() < 10) bench.add(token += 10, 5, 1);
+    bench.run();
+  }
+  EXPECT_GT(steps, 180 / 20 + 3);
+  EXPECT_LE(steps, 180 / 10);
+}
+
+TEST(Scheduler, OnlyDecodingCutsAStepForItsTimeAndAtWholeTiles) {
+  // A row takes longer the more keys it has.
+  const StepPace pace = {.seconds = [](int start, int rows) { return rows * (1 + start / 20.0); },
+                         .step_seconds = 32,
+                         .tile_rows = 4};
+  Bench bench(64, /*max_rows=*/64, /*max_sequences=*/8, /*window=*/0, pace);
+  bench.add(0, 2, 4);
+  bench.run();
+  bench.add(100, 200, 1);
+  EXPECT_EQ(bench.run(), (Shape{{2, 1}, {0, 27}}));
+  EXPECT_EQ(bench.run(), (Shape{{3, 1}, {27, 11}}));
+  EXPECT_EQ(bench.run(), (Shape{{4, 1}, {38, 7}}));
+  EXPECT_EQ(bench.run(), (Shape{{45, 64}}));
+  Step step;
+  bench.scheduler.schedule(step, /*others_decode=*/true);
+  EXPECT_EQ(step.at(0).count, 4);
 }
 
 TEST(Scheduler, PromptsShareAPrefixWithinOneStep) {

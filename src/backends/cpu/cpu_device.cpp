@@ -7,6 +7,7 @@
 #include "backends/cpu/collectives/cpu_mesh.h"
 #include "backends/cpu/cpu_planner.h"
 #include "backends/cpu/host.h"
+#include "backends/cpu/host_link.h"
 #include "backends/cpu/moe.h"
 #include "backends/cpu/operations.h"
 #include "backends/cpu/packed_weight.h"
@@ -143,6 +144,7 @@ class CpuDevice final : public Device {
   std::unique_ptr<Stream> create_stream() override { return cpu::create_stream(pool_); }
   std::unique_ptr<Stream> create_side_stream() override { return cpu::create_side_stream(); }
   std::unique_ptr<Event> create_event() override { return cpu::create_event(); }
+  std::unique_ptr<HostLink> create_host_link() override { return cpu::create_host_link(); }
   std::vector<std::unique_ptr<Mesh>> connect(std::span<Device* const> local,
                                              const MeshOptions& options) override {
     return connect_ranks(kernels_, std::ssize(local), options);

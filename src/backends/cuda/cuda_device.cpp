@@ -5,6 +5,7 @@
 #include "backends/cuda/collectives/connect.h"
 #include "backends/cuda/cuda_ops.h"
 #include "backends/cuda/gemm/hopper_gemm.h"
+#include "backends/cuda/host_link.h"
 #include "backends/cuda/runtime.h"
 #include "core/environment.h"
 #include "core/error.h"
@@ -101,6 +102,9 @@ class CudaDevice final : public Device {
     return connect_ranks(seats, options, planner_.tuning());
   }
   std::unique_ptr<Event> create_event() override { return std::make_unique<CudaEvent>(); }
+  std::unique_ptr<HostLink> create_host_link() override {
+    return cuda::create_host_link(planner_.tuning());
+  }
   Ops& ops() override { return *ops_; }
 
  private:

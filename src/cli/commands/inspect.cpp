@@ -84,11 +84,15 @@ void print_ranks(const MemoryForecast& forecast, const Layout& layout) {
 }
 
 void print_cache(const MemoryForecast& forecast, const Settings& settings, int model_length) {
-  const std::int64_t tokens = std::int64_t{forecast.cache.blocks} * settings.page_size;
+  const auto show_tokens = [&](std::int64_t tokens) {
+    return fmt::format("{} tokens ({}{})", tokens,
+                       show_bytes(tokens * forecast.ranks.front().bytes_per_token),
+                       settings.layout.ranks() > 1 ? " on each rank" : "");
+  };
   const int length = forecast.cache.max_length;
-  print_row("KV cache", fmt::format("{} tokens ({}{})", tokens,
-                                    show_bytes(tokens * forecast.ranks.front().bytes_per_token),
-                                    settings.layout.ranks() > 1 ? " on each rank" : ""));
+  print_row("KV cache", show_tokens(std::int64_t{forecast.cache.blocks} * settings.page_size));
+  const std::int64_t host_tokens = forecast.host_tokens;
+  print_row("Host tier", host_tokens == 0 ? "none" : show_tokens(host_tokens));
   if (forecast.state_bytes > 0) {
     print_row("States", fmt::format("{} of that for each request, so at most {} run at once",
                                     show_bytes(forecast.state_bytes), forecast.shortest_at_once));
@@ -161,6 +165,7 @@ int inspect(InspectOptions options) {
 
 Command inspect_command() {
   const auto options = std::make_shared<InspectOptions>();
+  options->engine.offloads_kv_by_default = true;
   const std::vector<Flag> flags = {
       {"gpu-memory", &options->gpu_memory,
        "Plan for GPUs of this size, such as `80GiB`, in place of this machine's device."},

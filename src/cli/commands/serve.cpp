@@ -163,6 +163,7 @@ int serve(const ServeOptions& options) {
 
 Command serve_command() {
   const auto options = std::make_shared<ServeOptions>();
+  options->engine.offloads_kv_by_default = true;
   std::vector<Flag> flags = {
       {"host", &options->host, "The address to listen on. 0.0.0.0 lets other machines in."},
       {"port", &options->port, "The port to listen on. 0 picks a free one, which the log gives."},

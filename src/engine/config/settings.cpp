@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <string_view>
 #include <utility>
 
@@ -53,6 +54,29 @@ DType default_dtype(const ModelSpec& model, bool is_cpu) {
 
 void check_positive(std::string_view flag, std::optional<int> value) {
   if (value && *value < 1) fail("{} must be at least 1, not {}", flag, *value);
+}
+
+void check_amount(std::string_view flag, std::optional<double> value) {
+  if (value && !(std::isfinite(*value) && *value >= 0)) {
+    fail("{} must be a number from 0 up, not {}", flag, *value);
+  }
+}
+
+void check_share(std::string_view flag, double value) {
+  if (!(value > 0 && value <= 1)) fail("{} must be above 0 and at most 1, not {}", flag, value);
+}
+
+HostTierSize host_tier_of(const EngineOptions& options, bool is_cpu) {
+  if (!options.enable_prefix_caching) {
+    if (options.kv_offloading_size.value_or(options.hicache_ratio.value_or(0)) > 0) {
+      log_warning("There is no host tier, as it needs --enable-prefix-caching");
+    }
+    return {};
+  }
+  return {.gibibytes = options.kv_offloading_size,
+          .ratio = options.hicache_ratio,
+          .has_default = options.offloads_kv_by_default && !is_cpu,
+          .most_share = options.hicache_host_memory_fraction};
 }
 
 LogprobsMode parse_logprobs_mode(std::string_view name) {
@@ -116,10 +140,11 @@ void check_options(const EngineOptions& options) {
     fail("--block-size must be a power of two from {} to {}, not {}", kSmallestPage, kLargestPage,
          page_size);
   }
-  if (!(options.gpu_memory_utilization > 0 && options.gpu_memory_utilization <= 1)) {
-    fail("--gpu-memory-utilization must be above 0 and at most 1, not {}",
-         options.gpu_memory_utilization);
-  }
+  check_share("--gpu-memory-utilization", options.gpu_memory_utilization);
+  check_share("--hicache-host-memory-fraction", options.hicache_host_memory_fraction);
+  check_amount("--kv-offloading-size", options.kv_offloading_size);
+  check_amount("--hicache-ratio", options.hicache_ratio);
+  check_amount("--max-step-ms", options.max_step_ms);
   if (!(options.watchdog_timeout > 0 && options.watchdog_timeout <= kLongestPatience)) {
     fail("--watchdog-timeout must be above 0 and at most {} seconds, not {}", kLongestPatience,
          options.watchdog_timeout);
@@ -180,7 +205,9 @@ Settings settle(const EngineOptions& options, const ModelSpec& model, const Plan
       .patience = std::chrono::ceil<std::chrono::milliseconds>(
           std::chrono::duration<double>(options.watchdog_timeout)),
       .is_deterministic = options.deterministic,
-      .is_recurrent = model.is_recurrent()};
+      .is_recurrent = model.is_recurrent(),
+      .host_tier = host_tier_of(options, is_cpu)};
+  if (options.max_step_ms) settings.max_step_seconds = *options.max_step_ms / 1000;
   settle_drafts(options, planner, std::move(drafter), settings);
   settings.sharing = sharing_rule(planner, model, settings.cache_type(), settings.layout.tp_size);
   if (!is_cpu && settings.layout.ranks_in_replica() > 1) {

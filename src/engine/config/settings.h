@@ -20,6 +20,14 @@
 
 namespace sailfin {
 
+/// As in EngineOptions. With nothing set, there is no host tier.
+struct HostTierSize {
+  std::optional<double> gibibytes;
+  std::optional<double> ratio;
+  bool has_default = false;
+  double most_share = 0;
+};
+
 /// EngineOptions, with everything settled that does not depend on the memory left for the cache.
 struct Settings {
   DeviceKind device = DeviceKind::kCpu;
@@ -55,6 +63,9 @@ struct Settings {
   bool is_recurrent = false;
   DraftSettings draft;
   std::optional<SharingRule> sharing;
+  HostTierSize host_tier;
+  /// As EngineOptions::max_step_ms.
+  std::optional<double> max_step_seconds;
 
   /// A step has a row for each of its sequences, so this may be fewer than `max_num_seqs`.
   int slots() const { return std::min(max_num_seqs, limits.sequences); }

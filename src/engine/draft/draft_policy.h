@@ -5,7 +5,7 @@
 
 #include "engine/draft/acceptance.h"
 #include "engine/draft/draft_settings.h"
-#include "engine/draft/step_cost.h"
+#include "engine/step_cost.h"
 
 namespace sailfin {
 

@@ -11,6 +11,7 @@ namespace sailfin {
 std::vector<std::pair<std::string, std::string>> cluster_fingerprint(const ModelSource& model,
                                                                      const Settings& settings) {
   const auto show = [](const auto& value) { return fmt::format("{}", value); };
+  const auto show_size = [&](std::optional<double> size) { return size ? show(*size) : "unset"; };
   const Compression& compression = settings.compression;
   const EngineOptions& options = model.options;
   return {
@@ -41,6 +42,9 @@ std::vector<std::pair<std::string, std::string>> cluster_fingerprint(const Model
       {"--block-size", show(settings.page_size)},
       {"--num-gpu-blocks-override", show(settings.blocks.value_or(0))},
       {"--kv-cache-memory-bytes", show(settings.cache_bytes.value_or(0))},
+      {"--kv-offloading-size", show_size(settings.host_tier.gibibytes)},
+      {"--hicache-ratio", show_size(settings.host_tier.ratio)},
+      {"--enable-prefix-caching", show(options.enable_prefix_caching)},
       {"--max-logprobs", show(settings.max_logprobs)},
       {"--logprobs-mode", options.logprobs_mode},
       {"--enforce-eager", show(settings.graphs.empty())},

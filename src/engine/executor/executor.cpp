@@ -18,13 +18,17 @@ constexpr int kLeader = 0;
 
 Executor::Executor(const ModelSource& model, const Settings& settings,
                    std::vector<PlacedDevice> devices,
-                   std::function<void(const std::string& reason)> on_failure)
+                   std::function<void(const std::string& reason)> on_failure,
+                   std::function<void(int replica)> on_progress)
     : settings_(settings),
       vocab_size_(model.config.vocab_size),
       on_failure_(std::move(on_failure)),
+      on_progress_(std::move(on_progress)),
       results_(settings.layout.replicas),
+      progress_(settings.layout.ranks()),
       local_(model, settings, std::move(devices),
              {.on_result = [this](RankResult result) { deliver(std::move(result)); },
+              .on_progress = [this](const HostProgress& progress) { deliver(progress); },
               .on_failure = [this](const std::string& reason) { fail(reason); }}) {
   try {
     if (settings.layout.nodes > 1) join_cluster(model);
@@ -68,6 +72,26 @@ std::vector<RankResult> Executor::finish(int replica) {
   }
   std::ranges::sort(results, {}, &RankResult::rank);
   return std::exchange(results, {});
+}
+
+void Executor::transfer(int replica, int dp_rank, Transfers transfers) {
+  command(replica * settings_.layout.dp_size + dp_rank,
+          {.kind = RankCommand::Kind::kTransfer, .transfers = std::move(transfers)});
+}
+
+HostProgress Executor::host_progress(int replica, int dp_rank) {
+  const Layout& layout = settings_.layout;
+  const int first = (replica * layout.dp_size + dp_rank) * layout.tp_size;
+  const std::lock_guard lock(mutex_);
+  HostProgress all = progress_[first];
+  for (const HostProgress& own : std::span(progress_).subspan(first + 1, layout.tp_size - 1)) {
+    all.pages = {.pinned = std::min(all.pages.pinned, own.pages.pinned),
+                 .saved = std::min(all.pages.saved, own.pages.saved),
+                 .loaded = std::min(all.pages.loaded, own.pages.loaded)};
+    all.save_seconds += own.save_seconds;
+    all.load_seconds += own.load_seconds;
+  }
+  return all;
 }
 
 void Executor::follow() {
@@ -119,12 +143,14 @@ void Executor::start_ranks() {
 
   const NodeReport own = local_.load(cluster_.get());
   summary_.cache = own.cache;
+  summary_.host_pages = own.host_pages;
   for (const std::string& message : exchange("loaded", encode(own))) {
     const auto report = decode<NodeReport>(message);
     summary_.cache = std::ranges::min(summary_.cache, report.cache, {}, &CachePlan::blocks);
+    summary_.host_pages = std::min(summary_.host_pages, report.host_pages);
     summary_.ranks.insert(summary_.ranks.end(), report.ranks.begin(), report.ranks.end());
   }
-  local_.start(summary_.cache.blocks);
+  local_.start(summary_.cache.blocks, summary_.host_pages);
   exchange("ready", "");
 }
 
@@ -143,7 +169,12 @@ void Executor::command(int dp_rank, RankCommand command) {
 
 void Executor::receive(const std::string& message) {
   try {
-    if (settings_.layout.node == kLeader) return deliver(decode<RankResult>(message));
+    if (settings_.layout.node == kLeader) {
+      const AnswerKind kind = decode<AnswerKind>(message);
+      const std::string_view answer = std::string_view(message).substr(sizeof(kind));
+      return kind == AnswerKind::kRankResult ? deliver(decode<RankResult>(answer))
+                                             : deliver(decode<HostProgress>(answer));
+    }
     WireReader read(message);
     int dp_rank = 0;
     RankCommand command;
@@ -157,12 +188,24 @@ void Executor::receive(const std::string& message) {
 void Executor::deliver(RankResult result) {
   const std::lock_guard lock(mutex_);
   if (settings_.layout.node != kLeader) {
-    if (cluster_) cluster_->send(kLeader, encode(result));
+    if (cluster_) cluster_->send(kLeader, encode(AnswerKind::kRankResult, result));
     return;
   }
   std::vector<RankResult>& results = results_.at(result.rank / settings_.layout.ranks_in_replica());
   results.push_back(std::move(result));
   if (std::ssize(results) == settings_.layout.ranks_in_replica()) changed_.notify_all();
+}
+
+void Executor::deliver(const HostProgress& progress) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (settings_.layout.node != kLeader) {
+      if (cluster_) cluster_->send(kLeader, encode(AnswerKind::kHostProgress, progress));
+      return;
+    }
+    progress_.at(progress.rank) = progress;
+  }
+  if (on_progress_) on_progress_(progress.rank / settings_.layout.ranks_in_replica());
 }
 
 bool Executor::note_failure(const std::string& reason) {

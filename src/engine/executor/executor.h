@@ -17,13 +17,17 @@ namespace sailfin {
 /// and gets all results. Any thread may use it.
 class Executor {
  public:
-  /// Returns when the ranks of all nodes are ready. `model` must outlive this, and so must what
-  /// `on_failure` uses, which is called at most once, on any thread. Throws Error.
+  /// Returns when the ranks of all nodes are ready. `model` must outlive this, and so must what the
+  /// handlers use, which run on any thread. `on_failure` is called at most once, and `on_progress`
+  /// when host_progress() has changed for a replica. Throws Error.
   Executor(const ModelSource& model, const Settings& settings, std::vector<PlacedDevice> devices,
-           std::function<void(const std::string& reason)> on_failure);
+           std::function<void(const std::string& reason)> on_failure,
+           std::function<void(int replica)> on_progress = {});
   ~Executor();
 
   const CachePlan& cache_plan() const { return summary_.cache; }
+  int host_pages() const { return summary_.host_pages; }
+  StepCost step_cost() const { return local_.step_cost(); }
   const CacheSpec& cache_spec() const { return local_.cache_spec(); }
   std::optional<DraftPolicy> draft_policy() const { return local_.draft_policy(); }
   int vocab_size() const { return vocab_size_; }
@@ -38,6 +42,9 @@ class Executor {
   /// Waits for the oldest step, and gives a result for each of the replica's ranks. Throws Error if
   /// a rank has failed, or takes longer than Settings::patience.
   std::vector<RankResult> finish(int replica);
+  void transfer(int replica, int dp_rank, Transfers transfers);
+  /// The least pages of a DP rank's TP ranks, and the sum of their times.
+  HostProgress host_progress(int replica, int dp_rank);
 
   /// For the other nodes. Returns when the first has shut down, and throws Error if any fails.
   void follow();
@@ -51,6 +58,7 @@ class Executor {
   void command(int dp_rank, RankCommand command);
   void receive(const std::string& message);
   void deliver(RankResult result);
+  void deliver(const HostProgress& progress);
   /// False if there was a failure before.
   bool note_failure(const std::string& reason);
   /// Leaves the cluster, and has the ranks drop their work.
@@ -59,12 +67,15 @@ class Executor {
   Settings settings_;
   int vocab_size_;
   std::function<void(const std::string&)> on_failure_;
+  std::function<void(int)> on_progress_;
   NodeReport summary_;
 
   std::mutex mutex_;
   std::condition_variable changed_;
   /// By replica.
   std::vector<std::vector<RankResult>> results_;
+  /// By rank.
+  std::vector<HostProgress> progress_;
   std::optional<std::string> failure_;
   bool is_dismissed_ = false;
   /// Guarded too, as ranks and the cluster call each other while it comes and goes.

@@ -5,9 +5,11 @@
 #include <map>
 #include <utility>
 
+#include "backends/cpu/host.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "engine/draft/model_drafter.h"
+#include "engine/memory/host_tier_plan.h"
 #include "engine/memory/memory_forecast.h"
 
 namespace sailfin {
@@ -39,6 +41,7 @@ LocalRanks::~LocalRanks() {
     rank.thread.reset();
     if (rank.runner) rank.runner->drain();
   }
+  for (Rank& rank : ranks_) rank.host_cache.reset();
   for (Rank& rank : ranks_) rank.runner.reset();
   for (Rank& rank : ranks_) rank.mesh.reset();
 }
@@ -73,6 +76,8 @@ NodeReport LocalRanks::load(Rendezvous* rendezvous) {
         {.device = settings_.device, .before = before[index], .after = memory_of(sharers)}));
   }
   NodeReport report = {.cache = std::ranges::min(plans, {}, &CachePlan::blocks)};
+  report.host_pages =
+      plan_host_pages(settings_, cache_spec(), report.cache.blocks, cpu::host_memory());
   for (const Rank& rank : ranks_) {
     report.ranks.push_back(
         {.weight_bytes = static_cast<std::int64_t>(rank.weights.bytes()),
@@ -81,9 +86,22 @@ NodeReport LocalRanks::load(Rendezvous* rendezvous) {
   return report;
 }
 
-void LocalRanks::start(int blocks) {
+void LocalRanks::start(int blocks, int host_pages) {
   on_each([&](Rank& rank) { rank.runner->allocate_cache(blocks); });
   on_each([](Rank& rank) { rank.runner->capture_graphs(); });
+  if (host_pages == 0) return;
+  // Last, since pinning would hold up all the above.
+  on_each([&](Rank& rank) {
+    const auto on_failure = [this, &rank](const std::string& why) { report_failure(rank, why); };
+    rank.host_cache.emplace(*rank.device.device, rank.runner->cache(), rank.number, host_pages,
+                            HostCache::Handlers{handlers_.on_progress, on_failure});
+  });
+}
+
+StepCost LocalRanks::step_cost() const {
+  const Rank& rank = ranks_.front();
+  return {model_.config, rank.weights.target,
+          model_options(rank.device.device->planner(), settings_, partition_of(rank))};
 }
 
 std::optional<DraftPolicy> LocalRanks::draft_policy() const {
@@ -97,13 +115,18 @@ std::optional<DraftPolicy> LocalRanks::draft_policy() const {
     const ModelSpec& model = draft.source->spec().model;
     drafter.emplace(model, rank.weights.drafter, drafter_options(model, options));
   }
-  return DraftPolicy(draft, {model_.config, rank.weights.target, options}, drafter);
+  return DraftPolicy(draft, step_cost(), drafter);
 }
 
 void LocalRanks::post(int dp_rank, RankCommand command) {
   const auto shared = std::make_shared<const RankCommand>(std::move(command));
   for (Rank& rank : ranks_) {
     if (rank.number / settings_.layout.tp_size != dp_rank) continue;
+    if (shared->kind == RankCommand::Kind::kTransfer) {
+      rank.host_cache->post(shared->transfers);
+      continue;
+    }
+    if (rank.host_cache) rank.host_cache->note_step();
     rank.post([this, &rank, shared] { obey(rank, *shared); });
   }
 }
@@ -201,11 +224,14 @@ void LocalRanks::obey(Rank& rank, const RankCommand& command) {
                          .alternatives = {alternatives.begin(), alternatives.end()},
                          .newest = {newest.begin(), newest.end()}});
   } catch (const std::exception& error) {
-    if (is_aborted_) return;
-    handlers_.on_failure(settings_.layout.ranks() == 1
-                             ? error.what()
-                             : fmt::format("rank {}: {}", rank.number, error.what()));
+    report_failure(rank, error.what());
   }
+}
+
+void LocalRanks::report_failure(const Rank& rank, const std::string& reason) {
+  if (is_aborted_) return;
+  handlers_.on_failure(
+      settings_.layout.ranks() == 1 ? reason : fmt::format("rank {}: {}", rank.number, reason));
 }
 
 }  // namespace sailfin

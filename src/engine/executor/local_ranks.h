@@ -21,9 +21,10 @@ namespace sailfin {
 /// The ranks of this node: a device, a runner and a thread for each.
 class LocalRanks {
  public:
-  /// They are called on the ranks' threads.
+  /// They are called on the ranks' threads, and those of their host tiers.
   struct Handlers {
     std::function<void(RankResult)> on_result;
+    std::function<void(const HostProgress&)> on_progress;
     std::function<void(const std::string& reason)> on_failure;
   };
 
@@ -35,10 +36,11 @@ class LocalRanks {
   // The start. Both throw Error.
   /// Loads the weights and connects the ranks. `rendezvous` is null if there is no other node.
   NodeReport load(Rendezvous* rendezvous);
-  /// Takes the smallest cache that any node reported.
-  void start(int blocks);
+  /// Takes the smallest cache and host tier that any node reported.
+  void start(int blocks, int host_pages);
 
   // Once the ranks are loaded.
+  StepCost step_cost() const;
   /// Unset without speculation.
   std::optional<DraftPolicy> draft_policy() const;
   const CacheSpec& cache_spec() const { return ranks_.front().runner->cache_spec(); }
@@ -56,7 +58,8 @@ class LocalRanks {
     RankWeights weights;
     std::unique_ptr<Mesh> mesh;
     std::optional<Runner> runner;
-    /// The one thread that uses the device.
+    std::optional<HostCache> host_cache;
+    /// The one thread that runs steps.
     std::optional<WorkerThread> thread;
 
     std::future<void> post(std::function<void()> task);
@@ -72,6 +75,7 @@ class LocalRanks {
   void check_room(const Sharers& sharers, const MemoryStatus& memory) const;
   void connect(Rendezvous* rendezvous);
   void obey(Rank& rank, const RankCommand& command);
+  void report_failure(const Rank& rank, const std::string& reason);
 
   const ModelSource& model_;
   Settings settings_;

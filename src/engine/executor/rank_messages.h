@@ -7,6 +7,7 @@
 
 #include "engine/memory/memory_plan.h"
 #include "engine/step_order.h"
+#include "engine/worker/host_cache.h"
 #include "sailfin/engine.h"
 
 namespace sailfin {
@@ -18,12 +19,15 @@ struct RankCommand {
     /// Brings the masks that the last order waits for.
     kSample,
     /// Asks for the results of the oldest step.
-    kFinish
+    kFinish,
+    /// Starts copies to and from the host tier, beside the steps.
+    kTransfer
   };
 
   Kind kind = Kind::kFinish;
   StepOrder order;
   StepMasks masks;
+  Transfers transfers;
 };
 
 /// Every rank's answer to a request for results.
@@ -35,9 +39,14 @@ struct RankResult {
   std::vector<TokenId> newest;
 };
 
+/// What comes first in a message to the first node.
+enum class AnswerKind : std::uint8_t { kRankResult, kHostProgress };
+
 /// What a node has once its weights are loaded.
 struct NodeReport {
   CachePlan cache;
+  /// Of each rank's host tier.
+  int host_pages = 0;
   std::vector<RankInfo> ranks;
 };
 
@@ -54,13 +63,16 @@ void members(StepOrder& order, auto& visit) {
 }
 
 void members(RankCommand& command, auto& visit) {
-  visit(command.kind, command.order, command.masks);
+  visit(command.kind, command.order, command.masks, command.transfers.saves,
+        command.transfers.loads);
 }
 
 void members(RankResult& result, auto& visit) {
   visit(result.rank, result.host_wait_seconds, result.samples, result.alternatives, result.newest);
 }
 
-void members(NodeReport& report, auto& visit) { visit(report.cache, report.ranks); }
+void members(NodeReport& report, auto& visit) {
+  visit(report.cache, report.host_pages, report.ranks);
+}
 
 }  // namespace sailfin

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <map>
 
+#include "backends/cpu/host.h"
 #include "core/error.h"
+#include "engine/memory/host_tier_plan.h"
 #include "engine/worker/runner.h"
 
 namespace sailfin {
@@ -84,6 +86,9 @@ MemoryForecast forecast_memory(const ModelSource& model, const Settings& setting
     const std::int64_t pages = std::int64_t{forecast.cache.blocks} * spec.groups();
     forecast.longest_at_once = pages / spec.pages_for(forecast.cache.max_length);
     forecast.shortest_at_once = pages / spec.pages_for(1);
+    const std::int64_t host_pages =
+        plan_host_pages(settings, spec, forecast.cache.blocks, cpu::host_memory());
+    forecast.host_tokens = host_pages / spec.groups() * spec.page_size();
     forecast.state_bytes = spec.state_bytes();
   } catch (const Error& error) {
     forecast.shortage = error.what();

@@ -39,6 +39,8 @@ struct MemoryForecast {
   /// What the engine's error would say. Without one, `cache` holds.
   std::optional<std::string> shortage;
   CachePlan cache;
+  /// As EngineInfo::host_cache_tokens, going by this machine's memory.
+  std::int64_t host_tokens = 0;
   /// How many sequences of the longest context it holds.
   std::int64_t longest_at_once = 0;
   /// And how many of the shortest.

@@ -18,8 +18,6 @@ constexpr double kGpuReserve = 512 * kMebibyte;
 /// For what no estimate counts: the driver's rounding, and the fixed part of the workspace.
 constexpr std::size_t kGpuUncounted = std::size_t{256} << 20;
 constexpr double kCpuCacheBytes = 4 * kGibibyte;
-/// The host keeps books on every page. Only a tiny model on a large GPU could have more tokens.
-constexpr int kMostUsefulTokens = 1 << 24;
 /// Step::cache_slots has 32 bits.
 constexpr std::int64_t kMostCacheSlots = std::numeric_limits<std::int32_t>::max();
 

@@ -10,6 +10,9 @@
 
 namespace sailfin {
 
+/// The host keeps books on every page. Only a tiny model on a large GPU could have more tokens.
+inline constexpr int kMostUsefulTokens = 1 << 24;
+
 /// A device's memory around the allocation of everything but the KV cache.
 struct MemoryUse {
   DeviceKind device = DeviceKind::kCpu;

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "core/patience.h"
 #include "sailfin/error.h"
 
 namespace sailfin {
@@ -38,6 +39,7 @@ std::optional<std::string> Inbox::closing_reason() const {
 Inbox::Mail Inbox::take(int replica) {
   const std::lock_guard lock(mutex_);
   Mail& mail = boxes_[replica].mail;
+  boxes_[replica].is_woken = false;
   mail.is_last = closing_reason_.has_value();
   return std::exchange(mail, {});
 }
@@ -47,10 +49,19 @@ bool Inbox::has_mail(int replica) const {
   return is_due(boxes_[replica].mail);
 }
 
-void Inbox::wait(int replica) {
+void Inbox::wake(int replica) {
+  const std::lock_guard lock(mutex_);
+  boxes_[replica].is_woken = true;
+  boxes_[replica].has_mail.notify_one();
+}
+
+bool Inbox::wait(int replica, std::optional<std::chrono::milliseconds> patience) {
   std::unique_lock lock(mutex_);
   Box& box = boxes_[replica];
-  box.has_mail.wait(lock, [&] { return is_due(box.mail); });
+  const auto is_over = [&] { return box.is_woken || is_due(box.mail); };
+  if (patience) return Patience(*patience).wait(box.has_mail, lock, is_over);
+  box.has_mail.wait(lock, is_over);
+  return true;
 }
 
 bool Inbox::is_due(const Mail& mail) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <mutex>
 #include <optional>
@@ -35,12 +36,15 @@ class Inbox {
   Mail take(int replica);
   /// Whether there is something to take.
   bool has_mail(int replica) const;
-  /// Sleeps until there is.
-  void wait(int replica);
+  /// Ends the replica's wait, or its next one unless it takes its mail first.
+  void wake(int replica);
+  /// Sleeps until there is mail. False if that takes longer than any `patience`.
+  bool wait(int replica, std::optional<std::chrono::milliseconds> patience = {});
 
  private:
   struct Box {
     Mail mail;
+    bool is_woken = false;
     std::condition_variable has_mail;
   };
 

@@ -2,37 +2,59 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <utility>
 
 #include "core/math.h"
 
 namespace sailfin {
 
-KvCache::KvCache(Device& device, const CacheSpec& spec, int blocks) {
+KvCache::KvCache(Device& device, const CacheSpec& spec, int blocks)
+    : page_bytes_(spec.page_bytes()) {
   constexpr std::size_t kPlaneAlignment = 256;
   const std::int64_t pages = std::int64_t{blocks} * spec.groups();
-  const CacheSpec::State& state = spec.state();
+  const std::span planes = spec.planes();
   const auto plane_bytes = [&](std::size_t size) {
     return round_up(size * pages * spec.page_size(), kPlaneAlignment);
   };
-  // The planes that hold states come first, evenly spaced.
-  std::size_t state_end = 0;
-  std::size_t end = state.planes * plane_bytes(state.plane_size);
-  std::vector<std::size_t> starts;
-  for (const std::size_t size : spec.planes()) {
-    std::size_t& next = size == state.plane_size ? state_end : end;
-    starts.push_back(std::exchange(next, next + plane_bytes(size)));
+  std::size_t bytes = 0;
+  for (const std::size_t size : planes) bytes += plane_bytes(size);
+  memory_ = device.allocate(bytes);
+
+  // Planes of one size lie side by side, as a state and a strided copy need them.
+  std::map<std::size_t, std::vector<std::size_t>, std::greater<>> by_size;
+  for (std::size_t plane = 0; plane < planes.size(); ++plane)
+    by_size[planes[plane]].push_back(plane);
+  std::vector<std::byte*> starts(planes.size());
+  for (std::byte* next = memory_.get(); const auto& [size, alike] : by_size) {
+    runs_.push_back({.device = next,
+                     .width = size * spec.page_size(),
+                     .rows = alike.size(),
+                     .pitch = plane_bytes(size)});
+    for (const std::size_t plane : alike)
+      starts[plane] = std::exchange(next, next + plane_bytes(size));
   }
-  memory_ = device.allocate(end);
+
+  const CacheSpec::State& state = spec.state();
+  std::byte* state_base = spec.has_state() ? starts[by_size[state.plane_size].front()] : nullptr;
   for (const CacheSpec::Layer& layer : spec.layers()) {
     CachePlanes& own = layers_.emplace_back(CachePlanes{.page_count = pages, .group = layer.group});
-    for (const int plane : layer.planes) own.planes.push_back(memory_.get() + starts[plane]);
-    own.state = {.base = memory_.get(),
+    for (const int plane : layer.planes) own.planes.push_back(starts[plane]);
+    own.state = {.base = state_base,
                  .plane_stride = static_cast<std::int64_t>(plane_bytes(state.plane_size)),
                  .page_stride = static_cast<std::int64_t>(state.plane_size) * spec.page_size(),
                  .planes = state.planes,
                  .cell_bits = state.cell_bits,
                  .first_byte = layer.first_state_byte};
+  }
+}
+
+void KvCache::list_copies(PageId page, std::byte* host, std::vector<StridedCopy>& copies) const {
+  for (StridedCopy copy : runs_) {
+    copy.device += page * copy.width;
+    copy.host = std::exchange(host, host + copy.rows * copy.width);
+    copies.push_back(copy);
   }
 }
 

@@ -48,6 +48,8 @@ class Runner {
                                  const Settings& settings, const Partition& partition);
 
   const CacheSpec& cache_spec() const { return cache_spec_; }
+  /// Once it is allocated.
+  const KvCache& cache() const { return *cache_; }
 
   // The rest of the start, in this order. All ranks end each call before any makes the next.
   /// For a partition of several ranks. The mesh must outlive the runner's steps.

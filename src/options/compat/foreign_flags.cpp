@@ -59,7 +59,8 @@ std::vector<Flag> foreign_engine_flags() {
        "uniboost-gamma= enable-uniboost-gamma-ada retraction-policy= "
        "disable-priority-preemption"},
       {kIgnored, "this command's requests have no priority", "schedule-policy="},
-      {kIgnored, "Sailfin keeps one cache on the device, and recomputes what it drops",
+      {kIgnored, "Sailfin has its own cache and host tier",
+       "hicache-write-policy= hicache-io-backend= hicache-mem-layout= "
        "swap-space= preemption-mode= use-v2-block-manager prefix-caching-hash-algo= "
        "radix-eviction-policy= disable-chunked-prefix-cache disable-hybrid-kv-cache-manager "
        "enable-extensible-kv-cache enable-cumem-allocator prefix-cache-retention-interval= "
@@ -158,13 +159,11 @@ std::vector<Flag> foreign_engine_flags() {
        "eplb-min-rebalancing-utilization-threshold= ep-dispatch-algorithm= "
        "elastic-ep-max-dp-size= elastic-ep-scale-timeout= elastic-ep-retiree-lifecycle= "
        "elastic-ep-reuse-cuda-graph elastic-ep-join-rank-offset= elastic-ep-initial-size= "
-       "max-ep-size= fault-tolerance-config= mooncake-ib-device= kv-offloading-backend= "
+       "max-ep-size= fault-tolerance-config= mooncake-ib-device= "
        "offload-backend= offload-num-in-group= offload-prefetch-step= offload-params=... "
        "offload-mode= cpu-offload-params=... paged-experts-num-resident= "
        "paged-experts-enable-disk paged-experts-host-memory-gb= kt-method= kt-cpuinfer= "
        "kt-threadpool-count= kt-num-gpu-experts= kt-max-deferred-experts-per-token= "
-       "hicache-host-memory-mode= hicache-ratio= hicache-size= hicache-host-memory-fraction= "
-       "hicache-write-policy= hicache-io-backend= hicache-mem-layout= hicache-storage-backend= "
        "hicache-storage-prefetch-policy= hicache-storage-backend-extra-config= "
        "hicache-storage-prefetch-retry-poll-interval= "
        "hicache-storage-prefetch-retry-max-attempts= hicache-storage-key-scheme= "
@@ -254,9 +253,10 @@ std::vector<Flag> foreign_engine_flags() {
       {kRefused, "Sailfin has no LoRA adapters",
        "enable-lora lora-modules=... lora-paths=... uno-lora-path= enable-tower-connector-lora "
        "default-mm-loras="},
-      {kRefused, "Sailfin does not offload or transfer weights or the KV cache",
-       "cpu-offload-gb=0 kv-offloading-size=0 kv-transfer-config= kv-events-config= "
-       "enable-hierarchical-cache|enable-hicache enable-lmcache disaggregation-mode=null "
+      {kRefused, "Sailfin offloads only the KV cache, and only to the host's memory",
+       "cpu-offload-gb=0 kv-offloading-backend=native kv-transfer-config= kv-events-config= "
+       "hicache-storage-backend= hicache-host-memory-mode=cache "
+       "enable-lmcache disaggregation-mode=null "
        "enable-sleep-mode enable-memory-saver offload-group-size=0,-1 enable-paged-experts "
        "kt-weight-path= enable-flexkv enable-hisparse enable-hi-engram "
        "enable-unified-cache-external-linker disaggregation-decode-enable-offload-kvcache "

@@ -75,7 +75,26 @@ std::string Metrics::page(const Engine& engine) const {
           std::to_string(static_cast<double>(info.kv_cache_tokens) / info.max_model_len)}});
   add_step_sizes(stats, labels_, now);
   total("num_preemptions_total", "Requests that lost their cache.", stats.preemptions);
-  total("prefix_cache_queries_total", "Tokens of prompts.", prompt_tokens.Value());
+  total("prefix_cache_queries_total", "Tokens of admitted prompts.", stats.queried_tokens);
+  total("prefix_cache_hits_total", "Those that the device held.", stats.device_hit_tokens);
+  for (const auto& [source, tokens] :
+       {std::pair("device", stats.device_hit_tokens), std::pair("host", stats.host_hit_tokens)}) {
+    total("prompt_tokens_cached_by_source_total", "Hits by their tier.", tokens,
+          {{"source", source}});
+  }
+  if (info.host_cache_tokens > 0) {
+    total("external_prefix_cache_queries_total", "Tokens of prompts that the device lacked.",
+          stats.queried_tokens - stats.device_hit_tokens);
+    total("external_prefix_cache_hits_total", "Those that the host held.", stats.host_hit_tokens);
+    total("kv_offload_store_bytes_total", "Bytes copied to the host.", stats.saved.bytes);
+    total("kv_offload_store_time_total", "Seconds that this took.", stats.saved.seconds);
+    total("kv_offload_load_bytes_total", "Bytes copied from the host.", stats.loaded.bytes);
+    total("kv_offload_load_time_total", "Seconds that this took.", stats.loaded.seconds);
+    gauge("kv_offload_cpu_cache_usage_perc", "The share of the host tier that copies are using.",
+          stats.host_cache_usage);
+    gauge("kv_offload_cpu_cache_resident_perc", "The share of the host tier that has content.",
+          stats.host_cache_resident);
+  }
   if (speculates(info)) {
     total("spec_decode_num_steps_total", "Decode steps of a request.", stats.decode_steps);
     total("spec_decode_num_drafts_total", "Those that verified drafts.", stats.drafts);

@@ -25,7 +25,7 @@ class Metrics {
   prometheus::Counter& prompt_tokens = counter("prompt_tokens_total", "Tokens of prompts.");
   prometheus::Counter& generated_tokens = counter("generation_tokens_total", "Tokens of replies.");
   prometheus::Counter& cached_tokens =
-      counter("prefix_cache_hits_total", "Tokens of prompts that the cache held.");
+      counter("prompt_tokens_cached_total", "Tokens of prompts that either tier held.");
   prometheus::Counter& stopped = ending("stop");
   prometheus::Counter& reached_length = ending("length");
   prometheus::Counter& aborted = ending("abort");

@@ -49,7 +49,7 @@ const CHARTS = {
     { name: "KV cache in use", measure: gauge("kv_cache_usage_perc"), unit: inPercent },
     {
       name: "Prefix hits",
-      measure: ratio("prefix_cache_hits_total", "prompt_tokens_total"),
+      measure: ratio("prompt_tokens_cached_total", "prompt_tokens_total"),
       unit: inPercent,
       least: 1,
     },

@@ -2,10 +2,8 @@
 
 #include <gtest/gtest.h>
 
-#include <nlohmann/json.hpp>
-
-#include "backends/cuda/plans/cuda_planner.h"
 #include "engine/draft/draft_settings.h"
+#include "engine/gpu_costs.h"
 #include "ops/slots.h"
 
 namespace sailfin {
@@ -13,23 +11,6 @@ namespace {
 
 constexpr int kLength = 1000;
 constexpr int kLongMatch = 16;
-
-/// On a GPU.
-StepCost cost_of(const char* config) {
-  const ModelSpec model = describe_model(Config(Json::parse(config), "a test"));
-  const cuda::CudaPlanner planner(cuda::kH200, {}, {});
-  const ModelOptions options = {
-      .planner = &planner, .type = DType::kBFloat16, .page_size = 64, .max_length = 4096};
-  return {model, count_weights(model, *open_tensor_source({}, LoadFormat::kDummy), options),
-          options};
-}
-
-const StepCost& llama() {
-  static const StepCost kCost = cost_of(R"({"model_type": "llama", "vocab_size": 128256,
-      "hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32,
-      "num_attention_heads": 32, "num_key_value_heads": 8})");
-  return kCost;
-}
 
 DraftPolicy lookup_for(const StepCost& target, const char* config = "") {
   return {DraftSettings::settle({.speculative_config = config}, nullptr), target, std::nullopt};
@@ -41,7 +22,7 @@ int first_choice(const DraftPolicy& policy, int batch, int match = kLongMatch) {
 }
 
 TEST(DraftPolicy, AsksForFewerInALargerBatchAndAfterAShorterMatch) {
-  const DraftPolicy policy = lookup_for(llama());
+  const DraftPolicy policy = lookup_for(llama_cost());
   EXPECT_EQ(first_choice(policy, 1), 7);
   EXPECT_EQ(first_choice(policy, 64), 3);
   EXPECT_EQ(first_choice(policy, 129), 0);
@@ -58,15 +39,15 @@ TEST(DraftPolicy, AsksForFewerWhenALongPrefixIsReadOnceForAll) {
 }
 
 TEST(DraftPolicy, AsksForFewerWhereEachRowReachesMoreExperts) {
-  const StepCost mixtral = cost_of(R"({"model_type": "mixtral", "vocab_size": 32000,
+  const StepCost mixtral = gpu_cost_of(R"({"model_type": "mixtral", "vocab_size": 32000,
       "hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32,
       "num_attention_heads": 32})");
   EXPECT_EQ(first_choice(lookup_for(mixtral), 1, 2), 0);
-  EXPECT_GT(first_choice(lookup_for(llama()), 1, 2), 0);
+  EXPECT_GT(first_choice(lookup_for(llama_cost()), 1, 2), 0);
 }
 
 TEST(DraftPolicy, DraftsThatAlwaysFailCostUnderThreePercentAndAreStillTried) {
-  const DraftPolicy policy = lookup_for(llama());
+  const DraftPolicy policy = lookup_for(llama_cost());
   constexpr int kSteps = 1000;
   for (const int batch : {1, 8, 64}) {
     Acceptance acceptance;
@@ -75,16 +56,16 @@ TEST(DraftPolicy, DraftsThatAlwaysFailCostUnderThreePercentAndAreStillTried) {
     for (int step = 0; step < kSteps; ++step) {
       const int drafts = policy.choose(acceptance, {batch, kLength, kLongMatch});
       DraftPolicy::learn(acceptance, drafts, 0);
-      seconds += llama().seconds(batch, 1 + drafts, kLength) * (drafts > 0 ? 1.04 : 1);
+      seconds += llama_cost().seconds(batch, 1 + drafts, kLength) * (drafts > 0 ? 1.04 : 1);
       if (step > kSteps / 2 && drafts > 0) ++late_trials;
     }
-    EXPECT_LT(seconds, 1.03 * kSteps * llama().seconds(batch, 1, kLength)) << batch;
+    EXPECT_LT(seconds, 1.03 * kSteps * llama_cost().seconds(batch, 1, kLength)) << batch;
     EXPECT_GT(late_trials, 0) << batch;
   }
 }
 
 TEST(DraftPolicy, ObeysTheLimitsOfTheConfig) {
-  const DraftPolicy policy = lookup_for(llama(), R"({"num_speculative_tokens": 3,
+  const DraftPolicy policy = lookup_for(llama_cost(), R"({"num_speculative_tokens": 3,
       "num_speculative_tokens_per_batch_size": [[1, 2, 3], [4, 4, 1], [6, 9, 0]]})");
   for (const auto& [batch, drafts] : {std::pair(1, 3), {3, 3}, {5, 1}, {6, 0}, {20, 0}}) {
     EXPECT_EQ(first_choice(policy, batch), drafts) << batch;
@@ -92,7 +73,7 @@ TEST(DraftPolicy, ObeysTheLimitsOfTheConfig) {
 }
 
 TEST(DraftPolicy, IgnoresFailuresAndMatchesIfItIsNotToAdapt) {
-  const DraftPolicy policy = lookup_for(llama(), R"({"enable_adaptive_verification": false})");
+  const DraftPolicy policy = lookup_for(llama_cost(), R"({"enable_adaptive_verification": false})");
   Acceptance acceptance;
   for (int step = 0; step < 100; ++step) {
     ASSERT_EQ(policy.choose(acceptance, {1, kLength, kLongMatch}), 7);

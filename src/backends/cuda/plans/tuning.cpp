@@ -40,6 +40,10 @@ constexpr auto kNames = std::to_array<std::string_view>({
     "sparse_item",       // SparsePlanner::item_tokens
     "sparse_merge",      // SparsePlanner::merged_heads
     "sparse_scored",     // SparsePlanner::scored_rows
+    "copy_method",       // Of the host tier. 0: pitched copies; 1: batches; 2: row by row.
+    "copy_mib",          // HostLink::Portions::copy_bytes
+    "pin_mib",           // HostLink::Portions::pin_bytes
+    "pin_percent",       // The share of the time that pinning may take while steps run.
     "lose_peer_writes",  // The probe's kernels write to their own memory, and not to the peer's.
 });
 

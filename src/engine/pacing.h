@@ -1,0 +1,12 @@
+#pragma once
+
+#include "engine/config/settings.h"
+#include "engine/step_cost.h"
+#include "scheduler/step_pace.h"
+
+namespace sailfin {
+
+/// How long steps may be while sequences decode.
+StepPace pace_steps(const Settings& settings, const StepCost& cost);
+
+}  // namespace sailfin

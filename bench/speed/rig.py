@@ -31,8 +31,6 @@ VLLM_FLAGS: Command = [
     *("--disable-log-stats", "--disable-uvicorn-access-log"),
 ]
 VLLM_ENVIRONMENT = {
-    # Greedy requests never use this sampler, but the warm-up would spend minutes compiling it.
-    "VLLM_USE_FLASHINFER_SAMPLER": "0",
     # It needs no network.
     "VLLM_NO_USAGE_STATS": "1",
     "HF_HUB_OFFLINE": "1",

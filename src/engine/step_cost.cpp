@@ -56,12 +56,12 @@ StepCost::StepCost(const ModelSpec& model, const WeightCensus& weights, const Mo
   attention_flops_ = kFlopsPerValue * shape.query_heads * shape.head_dim * attention_layers;
 }
 
-double StepCost::seconds(int sequences, int rows, int length) const {
+double StepCost::seconds(int sequences, int rows, int length, double read_share) const {
   const double own_rows = static_cast<double>(sequences) * rows;
   const double routed_rows = own_rows * dp_size_;
   const double reached = expert_share_ > 0 ? 1 - std::pow(1 - expert_share_, routed_rows) : 0;
   const double bytes = weights_.dense.bytes + weights_.experts.bytes * reached +
-                       (state_bytes_ + cache_bytes_ * length) * sequences;
+                       (state_bytes_ + cache_bytes_ * length * read_share) * sequences;
   const double flops = (2 * weights_.dense.values + attention_flops_ * length) * own_rows +
                        2 * weights_.experts.values * expert_share_ * routed_rows;
   return layers_ * speeds_.seconds_per_layer + bytes / speeds_.bytes + flops / speeds_.flops;

@@ -11,8 +11,9 @@ class StepCost {
   /// `weights` are those of one rank.
   StepCost(const ModelSpec& model, const WeightCensus& weights, const ModelOptions& options);
 
-  /// Of a decode step, for `sequences` of that `length`, with `rows` each.
-  double seconds(int sequences, int rows, int length) const;
+  /// Of a decode step, for `sequences` of that `length`, with `rows` each. `read_share` is as
+  /// read_share() gives it.
+  double seconds(int sequences, int rows, int length, double read_share = 1) const;
   /// What `rows` positions from `start` add to a step that is long enough to be bound by
   /// arithmetic.
   double chunk_seconds(int start, int rows) const;

@@ -301,7 +301,7 @@ void StepLoop::weigh_drafts(const Chunk& chunk, const SampleResult& run, int gai
 void StepLoop::ask_for_drafts(Choice& choice, int batch, int matched_tokens) {
   if (!policy_ || choice.request->extra_rows > 0) return;
   const int length = std::max(choice.prompt_length(), static_cast<int>(choice.tokens().size()));
-  const double share = read_shares_[&scheduler_of(choice) - schedulers_.data()];
+  const double share = read_shares_[choice.dp_rank % read_shares_.size()];
   choice.ask_for_drafts(policy_->choose(choice.acceptance, {batch, length, matched_tokens, share}));
 }
 

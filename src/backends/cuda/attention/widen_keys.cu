@@ -30,7 +30,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   const int end = section.count > 0 ? 2 * page_tiles * prefill[section.count - 1].end_packed : 0;
   constexpr int kWarps = kThreads / kWarpSize;
   wait_for_predecessor();
-  for (int task = blockIdx.x * kWarps + uniform_warp_index(); task < end;
+  for (int task = blockIdx.x * kWarps + threadIdx.x / kWarpSize; task < end;
        task += gridDim.x * kWarps) {
     const bool are_keys = task % 2 == 0;
     const int packed = task / 2 / page_tiles;

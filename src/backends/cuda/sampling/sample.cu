@@ -1,10 +1,13 @@
 // A team of blocks samples one row, by the rules of SampleRow, without sorting. Each block scans a
 // part of the row.
 //
-// top_k and top_p each need the point at which a running sum over the tokens, likeliest first,
-// reaches a goal. A token's distance below the best logit is taken as a 30-bit integer, and three
-// histograms of 10 bits each narrow that point down. Masses are integers too, so the result does
-// not depend on the order of the atomic additions, nor on the size of the team.
+// A draw under top_p needs no cut: if the winner among more tokens lies in the nucleus, it is the
+// nucleus's winner too. If not, the draw is repeated among the tokens that are likelier than it.
+//
+// top_k, and top_p for processed logits, need the point at which a running sum over the tokens,
+// likeliest first, reaches a goal. A token's distance below the best logit is taken as a 30-bit
+// integer, and three histograms of 10 bits each narrow that point down. Masses are integers too, so
+// no result depends on the order of the additions, nor on the size of the team.
 
 #include "backends/cuda/ptx/dependent_launch.cuh"
 #include "backends/cuda/sampling/logprobs.cuh"
@@ -52,23 +55,28 @@ class Candidates {
   }
 
   __device__ void keep_mass(float share) {
-    cut([this](float logit) { return __float2uint_rn(__expf(score(logit)) * 0x1p31F); },
-        [share](unsigned long long total) { return ceil(static_cast<double>(total) * share); });
+    cut([this](float logit) { return mass(logit); },
+        [share](unsigned long long total) { return share_of(total, share); });
   }
 
-  __device__ int draw(std::uint64_t key) const {
-    Ranked best = 0;
-    // Nearly all tokens fall short of the warp's best so far, and a bound on their noise shows it.
-    float bar = -INFINITY;
-    for_each([&](int token, float logit) {
-      const unsigned lanes = __activemask();
-      const bool may_lead = score(logit) + most_noise(gumbel_uniform(key, token)) >= bar;
-      if (!__any_sync(lanes, may_lead)) return;
-      best = max(best, rank(score(logit) + gumbel_noise(key, token), token));
-      const Ranked leading = __reduce_max_sync(lanes, static_cast<unsigned>(best >> 32));
-      bar = fmaxf(bar, value_of(leading << 32));
-    });
-    return token_of(team_.best(best));
+  /// Among those that keep_mass(`share`) would leave.
+  __device__ int draw(std::uint64_t key, float share) const {
+    float rejected = -INFINITY;
+#pragma unroll 1
+    while (true) {
+      const int token = draw_above(key, rejected);
+      const float own = row_.logits[token];
+      if (share >= 1 || own == largest_) return token;
+      unsigned long long total = 0;
+      unsigned long long likelier = 0;
+      for_each([&](int, float logit) {
+        total += mass(logit);
+        likelier += logit > own ? mass(logit) : 0;
+      });
+      likelier = team_.sum(likelier);
+      if (likelier < share_of(team_.sum(total), share)) return token;
+      rejected = own;
+    }
   }
 
   /// Writes the processed logits, of which `processed` may hold the row's own.
@@ -91,7 +99,14 @@ class Candidates {
   /// At least the noise of gumbel_noise(), with room for the error of the fast logarithm.
   static __device__ float most_noise(float uniform) { return 1e-3F - __logf(uniform); }
 
+  static __device__ unsigned long long share_of(unsigned long long total, float share) {
+    return static_cast<unsigned long long>(ceil(static_cast<double>(total) * share));
+  }
+
   __device__ float score(float logit) const { return (logit - largest_) * coldness_; }
+  __device__ std::uint32_t mass(float logit) const {
+    return __float2uint_rn(__expf(score(logit)) * 0x1p31F);
+  }
   __device__ std::uint32_t distance(float logit) const {
     return min(__float2uint_rz((largest_ - logit) * distance_scale_), kFarthest);
   }
@@ -105,6 +120,22 @@ class Candidates {
     team_.part_of(row_).for_each([&](int token, float logit) {
       if (has(logit)) visit(token, logit);
     });
+  }
+
+  __device__ __forceinline__ int draw_above(std::uint64_t key, float rejected) const {
+    Ranked best = 0;
+    // Nearly all tokens fall short of the warp's best so far, and a bound on their noise shows it.
+    float bar = -INFINITY;
+    for_each([&](int token, float logit) {
+      if (logit <= rejected) return;
+      const unsigned lanes = __activemask();
+      const bool may_lead = score(logit) + most_noise(gumbel_uniform(key, token)) >= bar;
+      if (!__any_sync(lanes, may_lead)) return;
+      best = max(best, rank(score(logit) + gumbel_noise(key, token), token));
+      const Ranked leading = __reduce_max_sync(lanes, static_cast<unsigned>(best >> 32));
+      bar = fmaxf(bar, value_of(leading << 32));
+    });
+    return token_of(team_.best(best));
   }
 
   /// Drops the tokens beyond the distance at which the weights add up to goal(their total).
@@ -163,10 +194,11 @@ __device__ __forceinline__ int choose(Team& team, const LogitRow& row, const Sam
   if (!isfinite(value_of(best))) return kNoToken;
   if (settings.temperature == 0) return token_of(best);
   Candidates candidates(team, row, value_of(best), settings);
-  if (has_top_k(settings, row) || settings.top_p < 1) candidates.measure();
+  const bool cuts_mass = settings.top_p < 1 && processed != nullptr;
+  if (has_top_k(settings, row) || cuts_mass) candidates.measure();
   if (has_top_k(settings, row)) candidates.keep_likeliest(settings.top_k);
-  if (settings.top_p < 1) candidates.keep_mass(settings.top_p);
-  const int token = candidates.draw(draw_key(settings.seed, position));
+  const int token = candidates.draw(draw_key(settings.seed, position), settings.top_p);
+  if (cuts_mass) candidates.keep_mass(settings.top_p);
   if (processed != nullptr) candidates.process(settings, mode.origin(value_of(best)), processed);
   return token;
 }

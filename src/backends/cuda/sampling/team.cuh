@@ -45,21 +45,32 @@ class Team {
     return sum;
   }
 
-  /// Of all the team's threads.
+  // Both are over all the team's threads.
   __device__ Ranked best(Ranked own) {
-    own = best_in_block(own);
+    return reduce(own, [](Ranked a, Ranked b) { return max(a, b); });
+  }
+  __device__ unsigned long long sum(unsigned long long own) {
+    return reduce(own, [](unsigned long long a, unsigned long long b) { return a + b; });
+  }
+
+ private:
+  /// Zero must change no result of `combine`.
+  template <typename Combine>
+  __device__ __forceinline__ unsigned long long reduce(unsigned long long own,
+                                                       const Combine& combine) {
+    own = reduce_block(own, combine);
     if (blocks_ == 1) return own;
-    Ranked* const board = next_board();
+    unsigned long long* const board = next_board();
     if (threadIdx.x == 0) *board = own;
     sync();
-    own = *board_of(threadIdx.x % kWarpSize % blocks_);
+    const unsigned lane = threadIdx.x % kWarpSize;
+    own = lane < blocks_ ? *board_of(lane) : 0;
     for (int step = 1; step < kWarpSize; step *= 2) {
-      own = max(own, __shfl_xor_sync(kAllLanes, own, step));
+      own = combine(own, __shfl_xor_sync(kAllLanes, own, step));
     }
     return own;
   }
 
- private:
   __device__ unsigned long long* board_of_this_block() const {
     __shared__ unsigned long long boards[2][kSamplerThreads];
     return boards[turn_];

@@ -31,6 +31,7 @@ using asio::ip::tcp;
 using boost::system::error_code;
 
 constexpr std::size_t kReadBytes = 16 << 10;
+constexpr std::size_t kMostReadBytes = 256 << 10;
 /// Each piece that leaves shows that the client still reads.
 constexpr std::size_t kWriteBytes = 256 << 10;
 constexpr std::size_t kMaxPipelinedBytes = 1 << 20;
@@ -125,6 +126,13 @@ struct HttpConnection::Incoming {
     if (size <= service.limits.small_body_bytes) return true;
     const std::size_t more = size - std::exchange(held_bytes, size);
     return (service.held_body_bytes += more) <= service.limits.all_body_bytes;
+  }
+
+  /// Reads grow with a body, so a long one takes few, and a mere header still takes no room.
+  std::size_t next_read_bytes() const {
+    if (!parser.is_header_done()) return kReadBytes;
+    const std::size_t due = parser.content_length_remaining().value_or(0);
+    return std::clamp(std::min(parser.get().body().size(), due), kReadBytes, kMostReadBytes);
   }
 
   void release_body() { service.held_body_bytes -= std::exchange(held_bytes, 0); }
@@ -243,6 +251,7 @@ HttpConnection::Task<void> HttpConnection::serve() {
 HttpConnection::Task<bool> HttpConnection::serve_request() {
   Incoming incoming(service_);
   const error_code error = co_await read_request(incoming);
+  if (input_.capacity() > 2 * kReadBytes) input_.shrink_to_fit();
   if (error) {
     std::string().swap(incoming.parser.get().body());
     incoming.release_body();
@@ -273,7 +282,7 @@ HttpConnection::Task<bool> HttpConnection::serve_request() {
 HttpConnection::Task<bool> HttpConnection::wait_for_next_request() {
   set_deadline(Clock::now() + service_.limits.idle_time);
   for (skip_line_breaks(input_); input_.size() == 0; skip_line_breaks(input_)) {
-    const error_code error = co_await receive();
+    const error_code error = co_await receive(kReadBytes);
     if (error || is_late_) co_return false;
   }
   co_return true;
@@ -291,7 +300,7 @@ HttpConnection::Task<error_code> HttpConnection::read_request(Incoming& incoming
       // The parser has no limit of its own for the lines between chunks.
       if (input_.size() > limits.header_bytes) co_return http::error::header_limit;
       set_deadline(incoming.deadline(is_surplus_ ? limits.surplus_head_time : limits.head_time));
-      error = co_await receive();
+      error = co_await receive(incoming.next_read_bytes());
       if (is_late_) co_return asio::error::timed_out;
     }
     if (error == asio::error::eof && parser.got_some()) co_return http::error::partial_message;
@@ -369,7 +378,7 @@ HttpConnection::Task<void> HttpConnection::refuse(ResponsePart error) {
 HttpConnection::Task<void> HttpConnection::wait_for_hang_up() {
   error_code error;
   while (input_.size() < kMaxPipelinedBytes) {
-    error = co_await receive();
+    error = co_await receive(kReadBytes);
     if (error) co_return;
   }
   co_await socket_.async_wait(tcp::socket::wait_error, asio::redirect_error(use_awaitable, error));
@@ -414,8 +423,8 @@ HttpConnection::Task<void> HttpConnection::shake_hands() {
   if (done) tls_ = std::move(session);
 }
 
-HttpConnection::Task<error_code> HttpConnection::receive() {
-  const asio::mutable_buffer room = input_.prepare(kReadBytes);
+HttpConnection::Task<error_code> HttpConnection::receive(std::size_t most_bytes) {
+  const asio::mutable_buffer room = input_.prepare(most_bytes);
   error_code error;
   if (!tls_) {
     const std::size_t count =

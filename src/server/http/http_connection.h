@@ -80,7 +80,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   // Only these touch the TLS session.
   Task<void> shake_hands();
   /// Adds some bytes to `input_`.
-  Task<boost::system::error_code> receive();
+  Task<boost::system::error_code> receive(std::size_t most_bytes);
   /// Throws if the client has gone.
   Task<void> send(std::string_view bytes);
   void say_goodbye();

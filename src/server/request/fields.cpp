@@ -26,7 +26,13 @@ std::vector<TokenId> read_token_ids(const JsonField& field) {
   field.require(field.is_array(), "an array of token ids");
   std::vector<TokenId> tokens;
   tokens.reserve(field.size());
-  for (const Json& item : field.json()) {
+  for (const Json& item : field.json().get_ref<const Json::array_t&>()) {
+    // A prompt can have 100,000 of these, and the general way takes ten times as long.
+    if (const auto* plain = item.get_ptr<const Json::number_unsigned_t*>();
+        plain != nullptr && std::in_range<TokenId>(*plain)) {
+      tokens.push_back(static_cast<TokenId>(*plain));
+      continue;
+    }
     const std::optional<std::int64_t> token = whole_number(item);
     if (!token || !std::in_range<TokenId>(*token)) {
       field.refuse(fmt::format("holds {}, which is not a token id", describe(item)));

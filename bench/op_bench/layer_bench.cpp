@@ -68,6 +68,7 @@ class LayerBench::Run {
     const bool is_recurrent = std::ranges::count(workload.ops, "delta_net") > 0;
     if (is_recurrent) needs.delta_nets = {shape_.delta_net};
     needs.max_length = std::ranges::max(spans_, {}, &SequenceSpan::context_length).context_length;
+    needs.has_fp8_cache = workload.cache_type == DType::kFloat8;
     workspace_ = ops_.create_workspace(needs);
     context_ = {bench.stream_.get(), workspace_.get()};
     context_.is_contended = workload.is_contended;

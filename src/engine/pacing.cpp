@@ -12,7 +12,7 @@ struct DevicePace {
 };
 
 /// With the host a step ahead, a new prompt waits for two steps and takes a third.
-constexpr DevicePace kGpuPace = {.step_seconds = 0.11, .tile_rows = 128};
+constexpr DevicePace kGpuPace = {.step_seconds = 0.125, .tile_rows = 128};
 constexpr DevicePace kCpuPace = {.step_seconds = 1, .tile_rows = 16};
 
 /// A large model's step is at least so many times as long as an empty one, which keeps its GEMMs

@@ -31,7 +31,8 @@ Builder::Builder(const ModelSpec& model, const ModelOptions& options, const Tens
   needs_.workspace = {.limits = options.limits,
                       .vocab_size = model.head_size.value_or(model.vocab_size),
                       .max_length = options.max_length,
-                      .layers = {.hidden = model.hidden_size}};
+                      .layers = {.hidden = model.hidden_size},
+                      .has_fp8_cache = options.has_fp8_cache};
 }
 
 bool Builder::holds(const std::string& module) const {

@@ -31,6 +31,7 @@ struct WorkspaceNeeds {
   LayerShapes layers;
   /// Each distinct shape.
   std::vector<DeltaNetShape> delta_nets;
+  bool has_fp8_cache = false;
 };
 
 /// The scratch memory of the ops of one stream. Its content is the back end's own.

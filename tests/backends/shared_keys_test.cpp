@@ -46,7 +46,8 @@ class SharedKeysTest : public OpTest {
                           bool counts_keys = false) {
     PagedCache cache(bench(), random(), shape, bounds_of(chunks), fp8);
     if (counts_keys) cache.mark_positions();
-    cache.share(chunks);
+    // A window's members keep keys of their own, so that reading another's would show.
+    if (shape.window == 0) cache.share(chunks);
     cache.poison_around(chunks);
     cache.fill();
     return cache;

@@ -33,7 +33,7 @@ TEST(DraftPolicy, AsksForFewerInALargerBatchAndAfterAShorterMatch) {
 TEST(DraftPolicy, AsksForFewerWhenALongPrefixIsReadOnceForAll) {
   Acceptance acceptance;
   const auto drafts = [&](double read_share) {
-    return lookup_for(llama()).choose(acceptance, {64, 16'384, 2, read_share});
+    return lookup_for(llama_cost()).choose(acceptance, {64, 16'384, 2, read_share});
   };
   EXPECT_LT(drafts(0.03), drafts(1));
 }

@@ -79,7 +79,8 @@ std::optional<SharingCost> CudaPlanner::sharing_cost(DType cache_type) const {
   if (tuning_.is_deterministic()) return std::nullopt;
   // A tile of queries takes a little longer than reading 16-bit keys does, whatever their type.
   const double reads = (gpu_.has.wgmma ? 1.25 : 2) * (cache_type == DType::kFloat8 ? 2 : 1);
-  return SharingCost{.reads = reads, .bytes = 0x1p20 * tuning_.get("shared_mib", 32)};
+  // Below this, L2 serves the repeated reads in less time than the added kernels take.
+  return SharingCost{.reads = reads, .bytes = 0x1p20 * tuning_.get("shared_mib", 192)};
 }
 
 std::size_t CudaPlanner::state_plan_bytes(const StepLimits& limits) const {

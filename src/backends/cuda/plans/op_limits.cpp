@@ -7,9 +7,21 @@
 #include "backends/cuda/plans/sparse_plan.h"
 #include "backends/cuda/plans/state_plan.h"
 #include "core/error.h"
+#include "core/math.h"
 #include "ops/planner.h"
 
 namespace sailfin::cuda {
+namespace {
+
+/// Room for one layer of an FP8 cache in 16 bits. A longer context is widened tile by tile.
+std::size_t widened_bytes(const WorkspaceNeeds& needs, const AttentionShape& shape) {
+  constexpr std::size_t kMost = std::size_t{512} << 20;
+  if (!needs.has_fp8_cache) return 0;
+  const std::size_t key_bytes = 2 * sizeof(std::uint16_t) * shape.kv_heads * shape.head_dim;
+  return std::min(key_bytes * round_up(needs.max_length, shape.page_size), kMost);
+}
+
+}  // namespace
 
 void check_width(std::int64_t width, std::string_view what) {
   constexpr int kVector = 8;
@@ -85,14 +97,16 @@ std::size_t scratch_bytes_for(const WorkspaceNeeds& needs, const Tuning& tuning)
   for (const DeltaNetShape& shape : needs.delta_nets) {
     chunks = std::max<std::size_t>(chunks, ChunkScratch(shape, needs.limits.rows).end);
   }
-  std::size_t sparse = 0;
+  std::size_t attention = 0;
   for (const AttentionShape& shape : needs.attention) {
-    if (!shape.is_sparse()) continue;
-    sparse = std::max(
-        sparse, SparsePlanner(tuning, shape).scratch_bytes(needs.limits.rows, needs.max_length));
+    attention = std::max(
+        attention,
+        shape.is_sparse()
+            ? SparsePlanner(tuning, shape).scratch_bytes(needs.limits.rows, needs.max_length)
+            : widened_bytes(needs, shape));
   }
   return std::max(
-      {products, sizeof(float) * needs.limits.sequences * needs.vocab_size, sparse, chunks});
+      {products, sizeof(float) * needs.limits.sequences * needs.vocab_size, attention, chunks});
 }
 
 }  // namespace sailfin::cuda

@@ -20,11 +20,15 @@ PrefixId PrefixTree::find_root(std::string_view scope) const {
 }
 
 PrefixId PrefixTree::find(PrefixId parent, std::span<const TokenId> tokens) const {
+  const auto fits = [&](PrefixId prefix) {
+    return nodes_[prefix].parent == parent && std::ranges::equal(tokens_of(prefix), tokens);
+  };
+  // A history seldom branches, and its nodes lie close together, as its buckets do not.
+  const PrefixId child =
+      static_cast<std::size_t>(parent) < nodes_.size() ? nodes_[parent].child : kNoPrefix;
+  if (child != kNoPrefix && nodes_[child].holders > 0 && fits(child)) return child;
   PrefixId prefix = buckets_[bucket_of(parent, tokens)];
-  while (prefix != kNoPrefix &&
-         !(nodes_[prefix].parent == parent && std::ranges::equal(tokens_of(prefix), tokens))) {
-    prefix = nodes_[prefix].next;
-  }
+  while (prefix != kNoPrefix && !fits(prefix)) prefix = nodes_[prefix].next;
   return prefix;
 }
 
@@ -37,6 +41,7 @@ PrefixId PrefixTree::add_root(std::string_view scope) {
 PrefixId PrefixTree::add(PrefixId parent, std::span<const TokenId> tokens) {
   const PrefixId prefix = take_node(parent);
   hold(parent);
+  nodes_[parent].child = prefix;
   std::ranges::copy(tokens, tokens_of(prefix).begin());
   nodes_[prefix].next = std::exchange(buckets_[bucket_of(parent, tokens)], prefix);
   return prefix;

@@ -66,6 +66,8 @@ class PrefixTree {
     PrefixId parent = kNoPrefix;
     /// In its bucket, or among the unused nodes.
     PrefixId next = kNoPrefix;
+    /// The one that was added last. It may be gone, and its id another's.
+    PrefixId child = kNoPrefix;
     int holders = 0;
     Marks marks;
   };

@@ -65,6 +65,18 @@ TEST(PrefixTree, FindsAPrefixOnlyByItsParentAndAllItsTokens) {
   EXPECT_EQ(tree.find_root(""), kNoPrefix);
 }
 
+TEST(PrefixTree, FindsOlderChildrenAndNoneThatIsGone) {
+  PrefixTree tree(3, kPageSize);
+  const PrefixId root = tree.add_root("");
+  const PrefixId older = tree.add(root, Tokens{1, 2});
+  const PrefixId newer = tree.add(root, Tokens{3, 4});
+  EXPECT_EQ(tree.find(root, Tokens{1, 2}), older);
+  tree.let_go(newer);
+  EXPECT_EQ(tree.find(root, Tokens{3, 4}), kNoPrefix);
+  ASSERT_EQ(tree.add(older, Tokens{3, 4}), newer);
+  EXPECT_EQ(tree.find(root, Tokens{3, 4}), kNoPrefix);
+}
+
 TEST(CacheManager, TakesFreePagesFirstAndThenTheLeastRecentlyUsed) {
   Cache cache({0}, 3);
   cache.serve({1, 1});

@@ -28,15 +28,20 @@ std::size_t hash_of(const Value& key) {
   return hash;
 }
 
+std::uint64_t bit_of(const std::string& name) {
+  // An empty string has its terminator there.
+  return std::uint64_t{1} << (static_cast<unsigned char>(name[0]) + 11 * name.size()) % 64;
+}
+
 }  // namespace
 
 std::optional<std::size_t> Dict::place_of(const Value& key) const {
   if (!places_ && key.is(Kind::kString)) {
     const std::string& name = key.as_string();
+    if ((name_bits_ & bit_of(name)) == 0) return std::nullopt;
     for (std::size_t place = 0; place < entries_.size(); ++place) {
       const Value& other = entries_[place].key;
       if (!other.is(Kind::kString) || other.as_string().size() != name.size()) continue;
-      // An empty string has its terminator there.
       if (other.as_string()[0] != name[0]) continue;
       Sandbox::spend_bytes(name.size());
       if (other.as_string() == name) return place;
@@ -79,6 +84,7 @@ void Dict::set(const Value& key, Value value) {
     reservation_.grow(more * sizeof(Entry) * (needs_places ? 2 : 1));
     entries_.reserve(entries_.size() + more);
   }
+  if (key.is(Kind::kString)) name_bits_ |= bit_of(key.as_string());
   entries_.push_back({key, std::move(value)});
   if (entries_.size() <= kMaxScannedEntries) return;
   if (!places_) places_ = std::make_unique<decltype(places_)::element_type>();
@@ -90,6 +96,7 @@ void Dict::set(const Value& key, Value value) {
 void Dict::clear() {
   entries_.clear();
   places_.reset();
+  name_bits_ = 0;
 }
 
 void Dict::update(const Dict& other) {

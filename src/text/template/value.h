@@ -190,6 +190,8 @@ class Dict {
   std::vector<Entry> entries_;
   /// From a key's hash to its place. Null while a scan is faster.
   std::unique_ptr<std::unordered_multimap<std::size_t, std::size_t>> places_;
+  /// A Bloom filter of the keys that are strings: most scopes lack the name that is sought.
+  std::uint64_t name_bits_ = 0;
   int depth_ = 0;
   Reservation reservation_;
 };

@@ -113,7 +113,11 @@ bool MaskBuilder::follow_grammar(std::span<const TokenId> reply, Mask masks,
 
 void MaskBuilder::apply_rules(std::span<const TokenId> reply, Mask mask) {
   const TokenRules& rules = *request_.rules;
-  std::ranges::transform(mask, rules.allowed, mask.begin(), std::bit_and());
+  if (rules.narrowing_field != nullptr) {
+    std::ranges::transform(mask, rules.allowed, mask.begin(), std::bit_and());
+  }
+  // Its last bits may be of no token.
+  mask.back() &= rules.allowed.back();
   const auto [first, end] = rules.bad_words.equal_range(reply.empty() ? kNoToken : reply.back());
   for (const auto& entry : std::ranges::subrange(first, end)) {
     const std::span word = entry.second;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <iterator>
 #include <unordered_set>
 #include <utility>
 
@@ -12,6 +13,11 @@ namespace {
 constexpr std::size_t kEntryBytes = 64;
 /// Past this, finding out how many plain characters may follow costs more than it saves.
 constexpr std::size_t kMostPlainStates = 256;
+
+const std::vector<std::vector<SymbolRange>>& plain_sequences() {
+  static const auto kSequences = utf8_sequences(Vocabulary::plain_characters());
+  return kSequences;
+}
 
 }  // namespace
 
@@ -149,10 +155,9 @@ const Automaton::Row& Automaton::make_row(const State& state, Work& work) {
 /// False unless every plain character may follow.
 bool Automaton::add_plain_successors(const State& state, std::vector<const State*>& to,
                                      Work& work) {
-  static const auto kSequences = utf8_sequences(Vocabulary::plain_characters());
   std::vector<const State*> reached;
   std::vector<const State*> next;
-  for (const std::vector<SymbolRange>& sequence : kSequences) {
+  for (const std::vector<SymbolRange>& sequence : plain_sequences()) {
     reached = {&state};
     for (const auto& [first, last] : sequence) {
       next.clear();
@@ -186,32 +191,67 @@ int Automaton::plain_run_from(const State& state, Work& work) {
   return run;
 }
 
-const Automaton::Verdict& Automaton::make_verdict(const State& state, Work& work) {
-  const int plain_run = plain_run_from(state, work);
-  TokenMask allowed = vocabulary_->plain_tokens(plain_run);
-  Verdict verdict;
+Automaton::Plain Automaton::plain_of(const State& state, Work& work) {
+  if (const Plain known = state.plain; known != Plain::kUnknown) return known;
+  std::vector<const State*> targets;
+  if (add_plain_successors(state, targets, work)) {
+    state.after_plain = targets.front();
+    const bool is_one = std::ranges::count(targets, targets.front()) == std::ssize(targets);
+    return state.plain = is_one ? Plain::kToOneState : Plain::kElse;
+  }
+  const Row& row = row_of(state, work);
+  for (const std::vector<SymbolRange>& sequence : plain_sequences()) {
+    for (Symbol byte = sequence.front().first; byte <= sequence.front().last; ++byte) {
+      if (row.after(byte) != nullptr) return state.plain = Plain::kElse;
+    }
+  }
+  return state.plain = Plain::kNowhere;
+}
 
-  const std::span trie = vocabulary_->trie();
-  const std::span tokens = vocabulary_->sorted_tokens();
-  std::vector<const Row*> rows(vocabulary_->most_bytes() + 1, &row_of(state, work));
-  for (std::size_t place = 0; place + 1 < trie.size();) {
-    const Vocabulary::TrieNode& node = trie[place];
-    const State* next = node.longest > plain_run ? rows[node.depth]->after(node.byte) : nullptr;
+/// The state after each count of plain characters that may follow. Empty unless only their count
+/// matters, as it does within a JSON string without a pattern.
+std::vector<const Automaton::State*> Automaton::plain_chain_from(const State& state, Work& work) {
+  std::vector<const State*> chain = {&state};
+  while (chain.size() <= Vocabulary::kMostPlainCharacters) {
+    const Plain plain = plain_of(*chain.back(), work);
+    if (plain == Plain::kElse) return {};
+    if (plain == Plain::kNowhere) break;
+    chain.push_back(chain.back()->after_plain);
+  }
+  return chain;
+}
+
+/// Passes over the tokens up to `known_rank`.
+void Automaton::walk(const TokenTrie& trie, const State& from, int known_rank, TokenMask& allowed,
+                     std::vector<TokenId>& undecided, Work& work) {
+  const std::span nodes = trie.nodes();
+  if (nodes.empty()) return;
+  std::vector<const Row*> rows(vocabulary_->most_bytes() + 1, &row_of(from, work));
+  for (std::size_t place = 0; place < nodes.size();) {
+    const TokenTrie::Node& node = nodes[place];
+    const State* next = node.rank > known_rank ? rows[node.depth]->after(node.byte) : nullptr;
     if (next == nullptr || next->is_paused) {
       if (next != nullptr) {
-        verdict.undecided.insert(verdict.undecided.end(), tokens.begin() + node.first_token,
-                                 tokens.begin() + trie[node.end].first_token);
+        std::ranges::copy(trie.tokens(place, node.end), std::back_inserter(undecided));
       }
       place = node.end;
       continue;
     }
-    ++place;
-    for (std::uint32_t own = node.first_token; own < trie[place].first_token; ++own) {
-      set_token(allowed, tokens[own], true);
-    }
-    if (place < node.end) rows[node.depth + 1] = &row_of(*next, work);
+    for (const TokenId token : trie.tokens(place, place + 1)) set_token(allowed, token, true);
+    if (++place < node.end) rows[node.depth + 1] = &row_of(*next, work);
   }
-  for (const auto& [first, last] : rows.front()->tokens) {
+}
+
+const Automaton::Verdict& Automaton::make_verdict(const State& state, Work& work) {
+  const std::vector<const State*> chain = plain_chain_from(state, work);
+  const int plain_run = chain.empty() ? plain_run_from(state, work) : chain.size() - 1;
+  TokenMask allowed = vocabulary_->plain_tokens(plain_run);
+  Verdict verdict;
+  if (chain.empty()) walk(vocabulary_->trie(), state, plain_run, allowed, verdict.undecided, work);
+  for (int count = 0; count < std::ssize(chain); ++count) {
+    walk(vocabulary_->rests_after(count), *chain[count], 0, allowed, verdict.undecided, work);
+  }
+  for (const auto& [first, last] : row_of(state, work).tokens) {
     for (Symbol symbol = first; symbol <= last; ++symbol)
       set_token(allowed, symbol - kFirstToken, true);
   }

@@ -60,6 +60,9 @@ class Automaton {
     std::vector<TokenId> undecided;
   };
 
+  /// Where the plain characters lead from a state.
+  enum class Plain : std::uint8_t { kUnknown, kNowhere, kToOneState, kElse };
+
  public:
   struct State {
     Expr expr = kNothing;
@@ -68,6 +71,9 @@ class Automaton {
     bool counts_tokens = false;
     mutable std::atomic<const Row*> row = nullptr;
     mutable std::atomic<const Verdict*> verdict = nullptr;
+    mutable std::atomic<Plain> plain = Plain::kUnknown;
+    /// With kToOneState.
+    mutable std::atomic<const State*> after_plain = nullptr;
   };
 
  private:
@@ -80,6 +86,10 @@ class Automaton {
   const Row& make_row(const State& state, Work& work);
   bool add_plain_successors(const State& state, std::vector<const State*>& to, Work& work);
   int plain_run_from(const State& state, Work& work);
+  Plain plain_of(const State& state, Work& work);
+  std::vector<const State*> plain_chain_from(const State& state, Work& work);
+  void walk(const TokenTrie& trie, const State& from, int known_rank, TokenMask& allowed,
+            std::vector<TokenId>& undecided, Work& work);
   const Verdict& make_verdict(const State& state, Work& work);
 
   std::shared_ptr<const Vocabulary> vocabulary_;

@@ -1,13 +1,14 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "sailfin/request.h"
 #include "text/grammar/automaton/symbols.h"
+#include "text/grammar/automaton/token_trie.h"
 #include "text/grammar/token_mask.h"
 
 namespace sailfin::grammar {
@@ -29,19 +30,6 @@ class Vocabulary {
     bool ends_reply = false;
   };
 
-  /// The trie is in preorder.
-  struct TrieNode {
-    /// The first node that is not below it.
-    std::uint32_t end = 0;
-    /// Its tokens run from here to the next node's, in sorted_tokens().
-    std::uint32_t first_token = 0;
-    /// The bytes before its own.
-    std::uint32_t depth = 0;
-    std::uint8_t byte = 0;
-    /// The most characters of a token at or below it. More than the limit unless all are plain.
-    std::uint8_t longest = 0;
-  };
-
   explicit Vocabulary(std::vector<Token> tokens);
 
   static const SymbolSet& plain_characters();
@@ -56,20 +44,20 @@ class Vocabulary {
   /// All that have text and do not end the reply.
   const SymbolSet& any_token() const { return any_token_; }
 
-  /// Ends with a node that only marks the end of the tokens.
-  std::span<const TrieNode> trie() const { return trie_; }
-  std::span<const TokenId> sorted_tokens() const { return sorted_; }
+  /// All tokens. The rank of a plain one is its count of characters, and others rank above those.
+  const TokenTrie& trie() const { return trie_; }
+  /// What is left of the tokens that are not plain, but begin with just so many plain characters,
+  /// or at the limit with more.
+  const TokenTrie& rests_after(int characters) const { return rests_[characters]; }
   std::size_t most_bytes() const { return most_bytes_; }
   /// The plain tokens of up to so many characters.
   const TokenMask& plain_tokens(int characters) const { return plain_[characters]; }
 
  private:
-  void build_trie(const std::vector<std::uint8_t>& lengths);
-
   std::vector<Token> tokens_;
   SymbolSet any_token_;
-  std::vector<TokenId> sorted_;
-  std::vector<TrieNode> trie_;
+  TokenTrie trie_;
+  std::array<TokenTrie, kMostPlainCharacters + 1> rests_;
   std::size_t most_bytes_ = 0;
   std::vector<TokenMask> plain_;
 };

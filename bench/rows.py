@@ -16,46 +16,25 @@ import json
 import os
 import re
 import shlex
-import signal
-import subprocess
 import sys
-import tempfile
-from collections.abc import Iterator
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from speed.breakdown import break_down, breakdown_table
 from speed.case import PEER_PACKAGES, Case
+from speed.command_line import FAILED, MISSED, make_parser, open_report, open_rig, parse_positive
 from speed.floors import parse_step
 from speed.processes import BenchError
-from speed.results import OURS, Report
-from speed.rig import TORCH_PEER, VLLM, Rig, Settings
+from speed.results import OURS
+from speed.rig import TORCH_PEER, VLLM
 from speed.runner import Runner
-from speed.shape import Shape
 from speed.suites import all_cases, select
 from speed.tables import describe_ceilings, plain_table
 
 HERE = Path(__file__).resolve().parent
-MISSED, FAILED = 1, 2
 REAL_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
-
-
-def parse_shape(text: str) -> Shape:
-    names = [field.name for field in fields(Shape)]
-    sizes = {}
-    for pair in text.split(","):
-        name, _, size = pair.partition("=")
-        if name not in names or not re.fullmatch(r"[1-9]\d*", size):
-            raise argparse.ArgumentTypeError(f"'{pair}' is not NAME=SIZE for one of {names}")
-        sizes[name] = int(size)
-    return Shape(**sizes)
-
-
-def parse_positive(text: str) -> float:
-    if not 0 < float(text) < float("inf"):
-        raise argparse.ArgumentTypeError(f"{text} is not a positive number")
-    return float(text)
+TOKENIZER = "Qwen/Qwen3-1.7B"
 
 
 def parse_keys(text: str) -> dict[str, Any]:
@@ -66,77 +45,25 @@ def parse_keys(text: str) -> dict[str, Any]:
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = make_parser(__doc__)
     add = parser.add_argument
     add("rows", nargs="*", metavar="ROW")
-    add("--programs", type=Path, default=HERE.parent / "build", help="a build or a bundle")
     add("--json", type=Path, metavar="FILE", help="rewritten after every figure")
     add("--merge", action="store_true", help="keep the other figures in that file")
     add("--peers", choices=["none", *PEER_PACKAGES, "all"], default="all")
     add("--only-peers", action="store_true", help="time neither Sailfin nor the ceilings")
     add("--scale", type=parse_positive, default=1, help="multiplies the number of requests")
-    add("--timeout", type=parse_positive, default=300, help="seconds for a start or a figure")
-    add("--logs", type=Path, metavar="DIR", help="keep each program's output here")
     add("--vllm-flags", type=shlex.split, default=[], help="as in --vllm-flags=--enforce-eager")
     add("--drafter-keys", type=parse_keys, default={}, help="JSON for our --speculative-config")
     add("--vllm-drafter-keys", type=parse_keys, default={}, help="the same for vLLM's")
     add("--real-model", default=REAL_MODEL, help="for V6: a folder, or a name on the hub")
-    add("--shape", type=parse_shape, default=Shape(), help="as in layers=2,hidden=64")
-    add("--device", choices=["cuda", "cpu"], default="cuda", help="cpu is for tests")
+    add("--tokenizer", default=TOKENIZER, help="for L2 and W6: a folder, or a name on the hub")
     arguments = parser.parse_intermixed_args()
     if arguments.merge and not arguments.json:
         parser.error("--merge needs --json")
     if arguments.only_peers and arguments.peers == "none":
         parser.error("--only-peers with --peers none leaves nothing to time")
     return arguments
-
-
-@contextlib.contextmanager
-def open_rig(arguments: argparse.Namespace) -> Iterator[Rig]:
-    programs = arguments.programs.resolve()
-    if not (programs / "bin").is_dir():
-        raise BenchError(f"{programs} has no bin folder; run `make build`, or give --programs")
-    settings = Settings(
-        arguments.shape,
-        programs,
-        arguments.device,
-        arguments.timeout,
-        arguments.vllm_flags,
-        arguments.real_model,
-        {OURS: arguments.drafter_keys, VLLM: arguments.vllm_drafter_keys},
-    )
-    with tempfile.TemporaryDirectory(prefix="sailfin-rows-") as scratch:
-        logs = arguments.logs or Path(scratch)
-        logs.mkdir(parents=True, exist_ok=True)
-        with contextlib.closing(Rig(settings, Path(scratch), logs)) as rig:
-            yield rig
-
-
-def device_name(device: str) -> str:
-    if device == "cpu":
-        return "CPU"
-    query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader", "--id=0"]
-    try:
-        return subprocess.check_output(query, text=True, timeout=30).strip()
-    except (OSError, subprocess.SubprocessError):
-        return "an unnamed GPU"
-
-
-def open_report(arguments: argparse.Namespace) -> Report:
-    report = Report(device_name(arguments.device), asdict(arguments.shape))
-    if arguments.merge and arguments.json.exists():
-        earlier = Report.load(arguments.json)
-        if (earlier.device, earlier.shape) != (report.device, report.shape):
-            raise BenchError(
-                f"{arguments.json} is for {earlier.device} and {earlier.shape}; "
-                "give a new file, since figures compare only on one card and one model"
-            )
-        report = earlier
-    if arguments.json:
-        report.save(arguments.json)
-    return report
 
 
 def packages_for(cases: list[Case], peers: str) -> list[str]:
@@ -150,8 +77,14 @@ def packages_for(cases: list[Case], peers: str) -> list[str]:
 def run_rows(arguments: argparse.Namespace) -> int:
     cases = select(all_cases(arguments.shape, arguments.scale), arguments.rows)
     packages = packages_for(cases, arguments.peers)
-    with open_rig(arguments) as rig:
-        report = open_report(arguments)
+    with open_rig(
+        arguments,
+        vllm_flags=arguments.vllm_flags,
+        real_model=arguments.real_model,
+        drafter_keys={OURS: arguments.drafter_keys, VLLM: arguments.vllm_drafter_keys},
+        tokenizer=arguments.tokenizer,
+    ) as rig:
+        report = open_report(arguments, arguments.merge)
         runner = Runner(rig, report, arguments.json)
         needs_fp8_rate = not arguments.only_peers and any(case.needs_fp8_rate for case in cases)
         if "torch" in packages or needs_fp8_rate:
@@ -190,8 +123,6 @@ def main() -> int:
     if rows := list(itertools.takewhile(re.compile(r"C\d").fullmatch, words)):
         script = [sys.executable, str(HERE / "cpu_rows.py")]
         os.execv(sys.executable, [*script, *words[len(rows) :], "--rows", *rows])
-    # By way of an exception, which ends the servers and removes the checkpoint.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     arguments = parse_arguments()
     try:
         return (run_breakdown if arguments.rows[:1] == ["breakdown"] else run_rows)(arguments)

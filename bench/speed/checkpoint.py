@@ -9,11 +9,13 @@ from pathlib import Path
 
 from speed.drafter import EAGLE_TAPS, Drafter
 from speed.model import Model, write_config
+from speed.precision import FP8_BLOCKS, GROUP_SIZE
 from speed.shape import BFLOAT16_BYTES, Shape
 
 Tensors = dict[str, tuple[int, ...]]
 
 PATTERN_BYTES = 1 << 22
+SCALES = "_scale_inv"
 
 
 def layer_of(shape: Shape, attention_input: int) -> Tensors:
@@ -30,39 +32,70 @@ def layer_of(shape: Shape, attention_input: int) -> Tensors:
     }
 
 
-def shards_of(shape: Shape) -> list[Tensors]:
-    table = (shape.vocab, shape.hidden)
+def weights_of(model: Model) -> Tensors:
+    """Of a layer."""
+    shape = model.shape
     layer = layer_of(shape, shape.hidden)
+    if model.family.startswith("qwen3"):
+        layer |= {f"self_attn.{name}_norm": (shape.head_dim,) for name in "qk"}
+    if model.experts:
+        layer["mlp.gate"] = (model.experts.count, shape.hidden)
+        for name in ("gate_proj", "up_proj", "down_proj"):
+            size = layer.pop(f"mlp.{name}")
+            layer |= {f"mlp.experts.{index}.{name}": size for index in range(model.experts.count)}
+    tensors = {f"{name}.weight": size for name, size in layer.items()}
+    if model.precision == FP8_BLOCKS:
+        tensors |= {
+            f"{name}.weight{SCALES}": tuple(math.ceil(length / GROUP_SIZE) for length in size)
+            for name, size in layer.items()
+            if name.endswith("_proj")
+        }
+    return tensors
+
+
+def shards_of(model: Model) -> list[Tensors]:
+    """A Llama or a Qwen3, in bfloat16 or block FP8."""
+    shape, layer = model.shape, weights_of(model)
+    table = (shape.vocab, shape.hidden)
     return [
         {"model.embed_tokens.weight": table},
         {"model.norm.weight": (shape.hidden,), "lm_head.weight": table},
         *(
-            {f"model.layers.{index}.{name}.weight": size for name, size in layer.items()}
+            {f"model.layers.{index}.{name}": size for name, size in layer.items()}
             for index in range(shape.layers)
         ),
     ]
 
 
-def tensor_bytes(size: tuple[int, ...]) -> int:
-    return BFLOAT16_BYTES * math.prod(size)
+def dtype_of(name: str, tensors: Tensors) -> str:
+    return "F8_E4M3" if name + SCALES in tensors else "BF16"
 
 
-def checkpoint_bytes(shape: Shape) -> int:
-    return sum(tensor_bytes(size) for shard in shards_of(shape) for size in shard.values())
+def tensor_bytes(name: str, tensors: Tensors) -> int:
+    return (BFLOAT16_BYTES if dtype_of(name, tensors) == "BF16" else 1) * math.prod(tensors[name])
 
 
-def small_random_values() -> memoryview:
+def checkpoint_bytes(model: Model) -> int:
+    return sum(tensor_bytes(name, shard) for shard in shards_of(model) for name in shard)
+
+
+def small_random_values(has_fp8: bool = False) -> memoryview:
     pattern = bytearray(random.Random(0).randbytes(PATTERN_BYTES))
-    # The high byte keeps its sign, and gets an exponent near 2^-7.
-    pattern[1::2] = pattern[1::2].translate(bytes(byte & 0x80 | 0x3C for byte in range(256)))
+    # The high byte gets an exponent near 2^-7. It keeps its sign, unless it may be a scale's.
+    sign = 0 if has_fp8 else 0x80
+    pattern[1::2] = pattern[1::2].translate(bytes(byte & sign | 0x3C for byte in range(256)))
+    if has_fp8:
+        # No NaN.
+        pattern = pattern.translate(bytes(byte & 0xBF for byte in range(256)))
     return memoryview(pattern)
 
 
 def write_shard(path: Path, tensors: Tensors, pattern: memoryview) -> None:
     header, end = {}, 0
     for name, size in tensors.items():
-        start, end = end, end + tensor_bytes(size)
-        header[name] = {"dtype": "BF16", "shape": size, "data_offsets": [start, end]}
+        start, end = end, end + tensor_bytes(name, tensors)
+        dtype = dtype_of(name, tensors)
+        header[name] = {"dtype": dtype, "shape": size, "data_offsets": [start, end]}
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
     with path.open("wb") as file:
@@ -71,13 +104,13 @@ def write_shard(path: Path, tensors: Tensors, pattern: memoryview) -> None:
             file.write(pattern[: end - offset])
 
 
-def write_checkpoint(shape: Shape, folder: Path) -> None:
-    write_config(Model(shape), folder)
-    shards = {f"model-{index}.safetensors": shard for index, shard in enumerate(shards_of(shape))}
+def write_checkpoint(model: Model, folder: Path) -> None:
+    write_config(model, folder)
+    shards = {f"model-{index}.safetensors": shard for index, shard in enumerate(shards_of(model))}
     files = {name: file for file, shard in shards.items() for name in shard}
-    index = {"metadata": {"total_size": checkpoint_bytes(shape)}, "weight_map": files}
+    index = {"metadata": {"total_size": checkpoint_bytes(model)}, "weight_map": files}
     (folder / "model.safetensors.index.json").write_text(json.dumps(index))
-    pattern = small_random_values()
+    pattern = small_random_values(model.precision.has_fp8_gemms)
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda file: write_shard(folder / file, shards[file], pattern), shards))
 

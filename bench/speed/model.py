@@ -1,11 +1,13 @@
 """A model that both engines can load with dummy weights."""
 
 import json
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
 from speed.drafter import Drafter
+from speed.floors import Cost, Sequences, step_costs
 from speed.precision import BF16, QUANTIZATION_CONFIGS, Precision
 from speed.processes import Command
 from speed.shape import Experts, Shape
@@ -34,14 +36,22 @@ MIXTRAL_SETTINGS = {
     "sliding_window": None,
 }
 
-QWEN3_30B_A3B = Shape(layers=48, hidden=2048, intermediate=768, vocab=151936, kv_heads=4)
-QWEN3_MOE_SETTINGS = {
-    "architectures": ["Qwen3MoeForCausalLM"],
-    "model_type": "qwen3_moe",
+QWEN3_1_7B = Shape(layers=28, hidden=2048, intermediate=6144, vocab=151936, query_heads=16)
+QWEN3_32B = Shape(layers=64, hidden=5120, intermediate=25600, vocab=151936, query_heads=64)
+QWEN3_SETTINGS = {
+    "architectures": ["Qwen3ForCausalLM"],
+    "model_type": "qwen3",
     "rms_norm_eps": 1e-6,
     "max_position_embeddings": 40960,
     "rope_theta": 1000000.0,
     "use_sliding_window": False,
+}
+
+QWEN3_30B_A3B = Shape(layers=48, hidden=2048, intermediate=768, vocab=151936, kv_heads=4)
+QWEN3_MOE_SETTINGS = {
+    **QWEN3_SETTINGS,
+    "architectures": ["Qwen3MoeForCausalLM"],
+    "model_type": "qwen3_moe",
     "decoder_sparse_step": 1,
     "mlp_only_layers": [],
     "norm_topk_prob": True,
@@ -50,6 +60,7 @@ QWEN3_MOE_SETTINGS = {
 FAMILY_SETTINGS = {
     "qwen2": QWEN2_SETTINGS,
     "mixtral": MIXTRAL_SETTINGS,
+    "qwen3": QWEN3_SETTINGS,
     "qwen3_moe": QWEN3_MOE_SETTINGS,
 }
 
@@ -71,6 +82,25 @@ def write_config(model: Servable | Drafter, folder: Path) -> Path:
     return folder
 
 
+def add_tokenizer(source: str, folder: Path) -> None:
+    """From a folder or the hub. The model's vocabulary grows to hold its ids."""
+    patterns = ["tokenizer.json", "tokenizer_config.json", "chat_template.*"]
+    if not Path(source).is_dir():
+        from huggingface_hub import snapshot_download
+
+        source = snapshot_download(source, allow_patterns=patterns)
+    for pattern in patterns:
+        for path in Path(source).glob(pattern):
+            shutil.copyfile(path, folder / path.name)
+    tokenizer = json.loads(Path(source, "tokenizer.json").read_text("utf-8"))
+    ids = [*tokenizer["model"]["vocab"].values(), *(t["id"] for t in tokenizer["added_tokens"])]
+    config = json.loads((folder / "config.json").read_text())
+    config["vocab_size"] = max(config["vocab_size"], max(ids) + 1)
+    # The config's own would be some letter here.
+    config["eos_token_id"] = max(ids)
+    (folder / "config.json").write_text(json.dumps(config))
+
+
 @dataclass(frozen=True)
 class PrefixCache:
     """A server's. Without `device_bytes` it takes the memory that the weights leave."""
@@ -87,10 +117,12 @@ class PrefixCache:
 class Model:
     shape: Shape
     precision: Precision = BF16
-    family: Literal["llama", "qwen2", "mixtral", "qwen3_moe"] = "llama"
+    family: Literal["llama", "qwen2", "mixtral", "qwen3", "qwen3_moe"] = "llama"
     experts: Experts | None = None
     drafter: Drafter | None = None
     prefix_cache: PrefixCache | None = None
+    # It gets the tokenizer and the chat template of --tokenizer.
+    has_tokenizer: bool = False
 
     @property
     def name(self) -> str:
@@ -100,6 +132,9 @@ class Model:
     @property
     def flags(self) -> Command:
         return ["--kv-cache-dtype", "fp8"] if self.precision.cache == "fp8" else []
+
+    def step_costs(self, group: Sequences) -> list[Cost]:
+        return step_costs(self.shape, [group], self.precision, self.experts)
 
     def config(self) -> dict[str, Any]:
         config = self.shape.config()

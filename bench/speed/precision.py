@@ -8,6 +8,7 @@ from speed.shape import BFLOAT16_BYTES
 
 GROUP_SIZE = 128
 ROW_SCALE_BYTES = 4
+NVFP4_GROUP_SIZE = 16
 
 QUANTIZATION_CONFIGS: dict[str, dict[str, Any]] = {
     "w4": {
@@ -23,6 +24,13 @@ QUANTIZATION_CONFIGS: dict[str, dict[str, Any]] = {
             ["mlp.gate_proj", "mlp.up_proj"],
             ["mlp.down_proj"],
         ],
+    },
+    "awq": {
+        "quant_method": "awq",
+        "bits": 4,
+        "group_size": GROUP_SIZE,
+        "zero_point": True,
+        "version": "gemm",
     },
     "fp8": {
         "quant_method": "compressed-tensors",
@@ -57,9 +65,11 @@ QUANTIZATION_CONFIGS: dict[str, dict[str, Any]] = {
 
 @dataclass(frozen=True)
 class Precision:
-    """The names are op_bench's."""
+    """The names are op_bench's, which lacks awq and nvfp4."""
 
-    weights: Literal["bf16", "w4", "w4_channel", "fp8", "fp8_block", "fp8_static"] = "bf16"
+    weights: Literal[
+        "bf16", "w4", "w4_channel", "awq", "nvfp4", "fp8", "fp8_block", "fp8_static"
+    ] = "bf16"
     cache: Literal["bf16", "fp8"] = "bf16"
 
     @property
@@ -76,6 +86,8 @@ class Precision:
             "bf16": BFLOAT16_BYTES * columns,
             "w4": columns / 2 + BFLOAT16_BYTES * math.ceil(columns / GROUP_SIZE),
             "w4_channel": columns / 2 + BFLOAT16_BYTES,
+            "awq": columns / 2 + (BFLOAT16_BYTES + 0.5) * math.ceil(columns / GROUP_SIZE),
+            "nvfp4": columns / 2 + columns / NVFP4_GROUP_SIZE,
             "fp8": columns + ROW_SCALE_BYTES,
             "fp8_block": columns * (1 + ROW_SCALE_BYTES / GROUP_SIZE**2),
             "fp8_static": columns,
@@ -86,6 +98,8 @@ class Precision:
 BF16 = Precision()
 W4A16 = Precision("w4")
 W4A16_BY_CHANNEL = Precision("w4_channel")
+AWQ = Precision("awq")
+NVFP4 = Precision("nvfp4")
 FP8 = Precision("fp8")
 FP8_BLOCKS = Precision("fp8_block")
 FP8_STATIC = Precision("fp8_static")

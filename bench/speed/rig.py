@@ -2,16 +2,17 @@
 
 import json
 import sys
+import zlib
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from speed.checkpoint import write_eagle_weights
 from speed.drafter import Drafter
 from speed.floors import Ceilings, Sequences, layer_gemm_costs
-from speed.model import Model, PrefixCache, Servable, write_config
+from speed.model import Model, PrefixCache, Servable, add_tokenizer, write_config
 from speed.precision import BF16, Precision
 from speed.processes import BenchError, Command, Process, Worker
 from speed.results import OURS
@@ -53,11 +54,12 @@ class Settings:
     programs: Path
     device: str
     timeout: float
-    vllm_flags: list[str]
-    # A folder or a name on the hub.
-    real_model: str
+    vllm_flags: list[str] = field(default_factory=list)
+    # Each is a folder or a name on the hub.
+    real_model: str = ""
+    tokenizer: str = ""
     # For each engine, what it adds to the speculative config of a drafter with weights.
-    drafter_keys: dict[str, dict[str, Any]]
+    drafter_keys: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
 def server_limits(engine: str, cache: PrefixCache | None) -> Command:
@@ -199,6 +201,27 @@ class Rig:
         address: Command = ["--host", HOST, "--port", server.port]
         return self._bench("serve", [*address, "--no-progress", *flags])[0][0]
 
+    def our_server(self, model: Model) -> Server:
+        return self._server(OURS, model)
+
+    def python_seconds(self, model: Model, **job: int) -> float:
+        """What python_job.py measures, in a process that serves all jobs of the model."""
+        script = Path(__file__).parents[1] / "python_job.py"
+        command: Command = [sys.executable, script, self.settings.programs]
+        command = [*command, *self._engine_flags(model), *LOAD_LIMITS]
+        command = [*command, *self._speculation_flags(OURS, model.drafter)]
+        worker = self._hold(
+            f"python {model}", lambda: Worker(command, self._log("python"), self.settings.timeout)
+        )
+        return float(worker.ask(json.dumps(job))["seconds"])
+
+    def start_batch(self, model: Model, flags: Command) -> Process:
+        """Of `sailfin run-batch`."""
+        self._release()
+        command: Command = [self._program("sailfin"), "run-batch", *self._engine_flags(model)]
+        command = [*command, *LOAD_LIMITS, *self._speculation_flags(OURS, model.drafter), *flags]
+        return Process(command, self._log("run-batch"), self.settings.timeout)
+
     def start_seconds(self, engine: str) -> float:
         """From the start of that engine's first server of the unquantized model to its token."""
         if (engine, self.model) not in self._start_seconds:
@@ -226,8 +249,16 @@ class Rig:
         return self.settings.programs / "bin" / name
 
     def _folder(self, model: Servable | Drafter) -> Path:
-        folder = self.scratch / model.name
-        return folder if folder.exists() else write_config(model, folder)
+        has_tokenizer = isinstance(model, Model) and model.has_tokenizer
+        # Models of one name may differ in shape.
+        digest = zlib.crc32(json.dumps([model.config(), has_tokenizer]).encode())
+        folder = self.scratch / f"{model.name}-{digest:x}"
+        if not folder.exists():
+            draft = write_config(model, self.scratch / "draft")
+            if has_tokenizer:
+                add_tokenizer(self.settings.tokenizer, draft)
+            draft.rename(folder)
+        return folder
 
     def _engine_flags(self, model: Servable) -> Command:
         weights: Command = [self._folder(model), "--load-format", "dummy", *model.flags]

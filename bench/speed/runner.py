@@ -15,12 +15,15 @@ from speed.tables import describe_ceilings, figure
 
 
 class Runner:
-    def __init__(self, rig: Rig, report: Report, path: Path | None) -> None:
+    def __init__(
+        self, rig: Rig, report: Report, path: Path | None, ceilings: Ceilings | None = None
+    ) -> None:
+        """Without `ceilings`, it measures them."""
         self._rig = rig
         self._report = report
         self._path = path
         self._started = time.monotonic()
-        self._ceilings: Ceilings | None = None
+        self._ceilings = ceilings
         self._ceilings_error = ""
         self.has_failures = False
 
@@ -28,7 +31,8 @@ class Runner:
         return self._report.entry(Result(case.row, case.work, case.unit, case.targets))
 
     def time_ours(self, cases: list[Case]) -> None:
-        self._measure_ceilings(any(case.needs_fp8_rate for case in cases))
+        if not self._ceilings:
+            self._measure_ceilings(any(case.needs_fp8_rate for case in cases))
         for case in cases:
             self._record(case, OURS, partial(self._time_our_case, case))
             if not case.defers_baselines:

@@ -35,16 +35,21 @@ class Server(Process):
             time.sleep(POLL_SECONDS)
         return time.perf_counter() - self.started
 
-    def _completes(self, body: str) -> bool:
+    def ask(self, path: str, body: str | None = None) -> str:
+        """A POST of that JSON, or else a GET."""
         connection = http.client.HTTPConnection(HOST, self.port, timeout=self.timeout)
-        try:
-            with closing(connection):
-                headers = {"Content-Type": "application/json"}
-                connection.request("POST", "/v1/completions", body, headers)
-                reply = connection.getresponse()
-                text = reply.read().decode(errors="replace")
-        except (OSError, http.client.HTTPException):
-            return False
+        with closing(connection):
+            headers = {"Content-Type": "application/json"}
+            connection.request("POST" if body else "GET", path, body, headers)
+            reply = connection.getresponse()
+            text = reply.read().decode(errors="replace")
         if reply.status != http.HTTPStatus.OK:
             raise self.abandon(f"answered {reply.status} {text}")
+        return text
+
+    def _completes(self, body: str) -> bool:
+        try:
+            self.ask("/v1/completions", body)
+        except (OSError, http.client.HTTPException):
+            return False
         return True

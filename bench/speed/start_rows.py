@@ -7,6 +7,7 @@ from pathlib import Path
 
 from speed.case import COPY, Case, Timing
 from speed.checkpoint import checkpoint_bytes, write_checkpoint
+from speed.model import Model
 from speed.processes import BenchError
 from speed.results import OURS, SECONDS, TIME_LIMIT, Target, Unit
 from speed.rig import VLLM, Rig
@@ -25,14 +26,15 @@ def logged_load_seconds(rig: Rig, folder: Path, load_format: str) -> float:
     return float(match[1])
 
 
-def loading_case(full_shape: Shape) -> Case:
-    shape = replace(full_shape, layers=min(full_shape.layers, CHECKPOINT_LAYERS))
-    size = checkpoint_bytes(shape)
+def loading_case(row: str, whole: Model, share_of_copy: float, title: str = "") -> Case:
+    layers = min(whole.shape.layers, CHECKPOINT_LAYERS)
+    model = replace(whole, shape=replace(whole.shape, layers=layers))
+    size = checkpoint_bytes(model)
 
     def ours(rig: Rig) -> Timing:
         with tempfile.TemporaryDirectory(dir=rig.scratch) as name:
             folder = Path(name)
-            write_checkpoint(shape, folder)
+            write_checkpoint(model, folder)
             dummy = logged_load_seconds(rig, folder, "dummy")
             real = logged_load_seconds(rig, folder, "auto")
         # The rest of a start would outweigh so few layers. Rounding counts against us.
@@ -40,10 +42,10 @@ def loading_case(full_shape: Shape) -> Case:
         return Timing(seconds, note=f"A start took {real:.2f} s, and {dummy:.2f} s with dummies")
 
     return Case(
-        "D8",
-        f"Loading {size / 1e9:.1f} GB from the page cache",
+        row,
+        f"Loading {size / 1e9:.1f} GB {title and f'of {title} '}from the page cache",
         Unit("GB/s", size / 1e9, is_rate=True),
-        [Target(0.5, COPY)],
+        [Target(share_of_copy, COPY)],
         ours,
         {COPY: lambda rig: rig.torch("copy", size=size)},
     )
@@ -58,4 +60,4 @@ def cases(shape: Shape) -> list[Case]:
         lambda rig: Timing(rig.start_seconds(OURS)),
         {VLLM: lambda rig: rig.start_seconds(VLLM)},
     )
-    return [start, loading_case(shape)]
+    return [start, loading_case("D8", Model(shape), 0.5)]

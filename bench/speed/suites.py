@@ -10,11 +10,13 @@ from speed import (
     moe_rows,
     overlap_rows,
     quantized_rows,
+    small_step_rows,
     sparse_rows,
     speculation_rows,
     start_rows,
     steady_rows,
     step_rows,
+    turn_rows,
 )
 from speed.case import Case
 from speed.shape import Shape
@@ -36,6 +38,8 @@ def all_cases(shape: Shape, scale: float) -> list[Case]:
         *sparse_rows.cases(shape),
         *speculation_rows.cases(shape, scale),
         *start_rows.cases(shape),
+        *small_step_rows.cases(shape, scale),
+        *turn_rows.cases(scale),
     ]
     return sorted(cases, key=lambda case: case.row)
 

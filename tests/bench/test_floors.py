@@ -19,6 +19,7 @@ from speed.floors import (
     workload_costs,
 )
 from speed.hybrid import FULL_SIZE, Hybrid
+from speed.model import Model
 from speed.moe_rows import models
 from speed.precision import BF16, FP8, FP8_WITH_CACHE, W4A16
 from speed.shape import Experts, Shape
@@ -88,7 +89,7 @@ def test_an_fp8_step_has_a_16_bit_head_and_attention():
 @pytest.mark.parametrize("precision", [W4A16, FP8])
 def test_weight_bytes_are_the_codes_and_scales_of_a_checkpoint(tmp_path, precision):
     shape = Shape(1, hidden=256, intermediate=384, vocab=8, query_heads=2, kv_heads=1)
-    write_checkpoint(shape, tmp_path)
+    write_checkpoint(Model(shape), tmp_path)
     model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
     packer = packers.gptq(INT4) if precision == W4A16 else packers.fp8(BY_ROW, None)
     stored = [
@@ -102,7 +103,7 @@ def test_weight_bytes_are_the_codes_and_scales_of_a_checkpoint(tmp_path, precisi
 
 
 def test_the_default_shape_has_the_parameters_of_llama_8b():
-    assert checkpoint_bytes(Shape()) == 2 * 8_030_261_248
+    assert checkpoint_bytes(Model(Shape())) == 2 * 8_030_261_248
 
 
 @pytest.mark.parametrize(
@@ -115,7 +116,7 @@ def test_floors_give_the_shares_that_the_targets_were_set_with(step, baseline_ms
 
 
 def test_gemm_flops_are_those_of_transformers_on_the_written_checkpoint(tmp_path):
-    write_checkpoint(TINY, tmp_path)
+    write_checkpoint(Model(TINY), tmp_path)
     model, loading = transformers.AutoModelForCausalLM.from_pretrained(
         tmp_path, output_loading_info=True
     )

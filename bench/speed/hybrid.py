@@ -53,6 +53,8 @@ class Hybrid(Model):
             "linear_num_value_heads": self._value_heads,
             "linear_key_head_dim": self._linear_dim,
             "linear_value_head_dim": self._linear_dim,
+            # As released. Without it, vLLM keeps its states in 16 bits.
+            "mamba_ssm_dtype": "float32",
             "mtp_num_hidden_layers": 1,
             "quantization_config": config["quantization_config"]
             | {"modules_to_not_convert": ["lm_head", "mtp.fc", *gates]},

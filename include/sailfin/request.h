@@ -32,6 +32,9 @@ struct Reasoning {
   std::vector<std::string> answer_starts;
   /// After this many tokens of reasoning, the model is made to write `end`.
   std::optional<std::int64_t> token_budget;
+  /// The reply is in OpenAI's Harmony, whose analysis channel `start` opens. Its headers are no
+  /// part of the answer for stop strings, but a constraint must allow the answer's.
+  bool has_channels = false;
 };
 
 /// How to continue a prompt. The names and rules are those of the HTTP API (docs/api.md).

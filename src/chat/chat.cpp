@@ -8,6 +8,7 @@
 
 #include "chat/chat_constraint.h"
 #include "chat/formats/formats.h"
+#include "chat/harmony_prompt.h"
 #include "core/error.h"
 #include "text/template/parsed_conversation.h"
 
@@ -22,9 +23,15 @@ using Mode = ToolChoice::Mode;
 void add_reasoning_variables(const ChatRequest& chat, const ChatStyle& style, Json& variables) {
   std::optional<std::string> effort = chat.reasoning_effort;
   if (effort && style.efforts.contains(*effort)) effort = style.efforts.at(*effort);
-  if (effort) variables["reasoning_effort"] = *effort;
   std::optional<ReasoningMode> mode = chat.reasoning_mode;
   if (!mode && effort == "none") mode = ReasoningMode::kDisabled;
+  if (style.reasoning != nullptr) {
+    const auto& known = style.reasoning->efforts;
+    const auto nearest =
+        known.find(mode == ReasoningMode::kDisabled ? "none" : effort.value_or(""));
+    if (nearest != known.end()) effort = nearest->second;
+  }
+  if (effort) variables["reasoning_effort"] = *effort;
   if (mode || effort) {
     variables.emplace("enable_thinking", mode != ReasoningMode::kDisabled);
   }
@@ -49,6 +56,9 @@ enum class ReasoningState : std::uint8_t { kAhead, kOpen, kOver };
 
 ReasoningState reasoning_state(const ChatRequest& chat, std::string_view prompt,
                                const ReasoningFormat& format) {
+  if (format.has_channels) {
+    return chat.ending == Ending::kInFinalMessage ? ReasoningState::kOver : ReasoningState::kAhead;
+  }
   prompt = without_trailing_spaces(prompt);
   if (prompt.ends_with(format.open)) return ReasoningState::kOpen;
   if (prompt.ends_with(format.close)) return ReasoningState::kOver;
@@ -65,8 +75,11 @@ const CallFormat* choose_calls(const ChatRequest& chat, const ChatStyle& style) 
   }
   if (chat.tools.empty() || mode == Mode::kNone) return nullptr;
   if (style.calls != nullptr) return style.calls;
-  // Llama 3's calls are plain JSON, which any model can be made to write.
-  if (mode == Mode::kRequired) return &llama3_calls();
+  if (mode == Mode::kRequired) {
+    if (style.reasoning != nullptr && style.reasoning->has_channels) return &harmony_calls();
+    // Llama 3's calls are plain JSON, which any model can be made to write.
+    return &llama3_calls();
+  }
   reject("tools",
          "this model's tool calls cannot be read: its chat template has none, or has them in an "
          "unknown syntax; see --tool-call-parser, set tool_choice to required, or leave tools out");
@@ -74,7 +87,8 @@ const CallFormat* choose_calls(const ChatRequest& chat, const ChatStyle& style) 
 
 Reasoning reasoning_of(const ChatRequest& chat, const ReplyFormat& format) {
   Reasoning reasoning = {.end = std::string(format.reasoning->close),
-                         .token_budget = chat.reasoning_budget};
+                         .token_budget = chat.reasoning_budget,
+                         .has_channels = format.reasoning->has_channels};
   if (!format.is_reasoning_open) reasoning.start = format.reasoning->open;
   if (format.calls != nullptr) reasoning.answer_starts.emplace_back(format.calls->open);
   return reasoning;
@@ -92,6 +106,39 @@ bool has_special_markers(const ReplyFormat& format, const Engine& engine) {
   });
 }
 
+void add_instruction(std::string_view instruction, std::vector<Message>& messages) {
+  if (messages.front().role != "system") messages.insert(messages.begin(), {.role = "system"});
+  std::string& text = messages.front().content;
+  text.append(text.empty() ? "" : "\n\n").append(instruction);
+}
+
+ReplyFormat reply_format_of(const ChatRequest& chat, const ChatStyle& style,
+                            std::string_view prompt) {
+  ReplyFormat format = {.reasoning = style.reasoning,
+                        .separates_reasoning = chat.separates_reasoning &&
+                                               style.reasoning != nullptr &&
+                                               !style.reasoning->stays_in_content,
+                        .calls = choose_calls(chat, style),
+                        .tools = std::make_shared<const Tools>(chat.tools),
+                        .allows_parallel_calls = chat.tool_choice.allows_parallel_calls,
+                        .has_calls_or_content = excludes_calls(chat.sampling.constraint)};
+  // Its calls cannot be found without its channels.
+  if (format.calls != nullptr && format.calls->has_channels)
+    format.reasoning = &harmony_reasoning();
+  if (format.reasoning != nullptr) {
+    const ReasoningState state = reasoning_state(chat, prompt, *format.reasoning);
+    format.is_reasoning_open = state == ReasoningState::kOpen;
+    format.is_reasoning_over = state == ReasoningState::kOver;
+  }
+  return format;
+}
+
+void stop_at_token(std::string_view spelling, const Engine& engine, SamplingParams& params) {
+  if (spelling.empty() || params.ignore_eos) return;
+  const std::vector<TokenId> tokens = engine.tokenize(spelling, /*add_special_tokens=*/false);
+  if (tokens.size() == 1) params.stop_token_ids.push_back(tokens.front());
+}
+
 }  // namespace
 
 std::string render_chat(const ChatRequest& chat, const Engine& engine, const ChatStyle& style) {
@@ -99,12 +146,20 @@ std::string render_chat(const ChatRequest& chat, const Engine& engine, const Cha
     reject("chat_template",
            "chat_template needs a server with --trust-request-chat-template; leave it out");
   }
-  return engine.apply_chat_template(
-      ParsedConversation{.messages = chat.messages,
-                         .variables = variables_of(chat, style),
-                         .add_generation_prompt = chat.ending == Ending::kInNewTurn,
-                         .continue_final_message = chat.ending == Ending::kInFinalMessage,
-                         .chat_template = chat.own_template});
+  ParsedConversation conversation = {
+      .messages = chat.messages,
+      .variables = variables_of(chat, style),
+      .add_generation_prompt = chat.ending == Ending::kInNewTurn,
+      .continue_final_message = chat.ending == Ending::kInFinalMessage,
+      .chat_template = chat.own_template};
+  if (style.writes_harmony && chat.own_template.empty()) {
+    return write_harmony_prompt(std::move(conversation), engine);
+  }
+  if (style.calls != nullptr && !style.calls->instruction.empty() && !chat.tools.empty() &&
+      chat.tool_choice.mode != Mode::kNone) {
+    add_instruction(style.calls->instruction, conversation.messages);
+  }
+  return engine.apply_chat_template(std::move(conversation));
 }
 
 std::vector<TokenId> tokenize_whole_chat(const ChatRequest& chat, const Engine& engine,
@@ -117,20 +172,12 @@ PreparedChat prepare_chat(const ChatRequest& chat, const Engine& engine, const C
   const std::string prompt = render_chat(chat, engine, style);
   Request request = {.prompt = tokenize_prompt(prompt, chat.tokenizing, "messages", engine).tokens,
                      .sampling = chat.sampling};
-  ReplyFormat format = {.reasoning = style.reasoning,
-                        .separates_reasoning = chat.separates_reasoning,
-                        .calls = choose_calls(chat, style),
-                        .tools = std::make_shared<const Tools>(chat.tools),
-                        .allows_parallel_calls = chat.tool_choice.allows_parallel_calls};
+  ReplyFormat format = reply_format_of(chat, style, prompt);
   SamplingParams& params = request.sampling;
-  if (format.calls != nullptr) {
-    format.has_calls_or_content = excludes_calls(params.constraint);
-    params.constraint = constraint_with_calls(chat, *format.calls);
-  }
+  params.constraint = constraint_of(chat, format);
+  if (style.calls != nullptr) stop_at_token(style.calls->stop, engine, params);
   if (format.reasoning != nullptr) {
-    const ReasoningState state = reasoning_state(chat, prompt, *format.reasoning);
-    format.is_reasoning_open = state == ReasoningState::kOpen;
-    if (state != ReasoningState::kOver) params.reasoning = reasoning_of(chat, format);
+    if (!format.is_reasoning_over) params.reasoning = reasoning_of(chat, format);
   } else if (chat.reasoning_budget) {
     reject("thinking_token_budget",
            "thinking_token_budget needs a model whose reasoning can be found; see "

@@ -7,9 +7,9 @@
 
 namespace sailfin {
 
-/// What all that follows the reasoning must match in a chat that may call tools, from its
-/// `tool_choice`, its strict tools and the constraint on its answer. Throws RequestError.
-std::optional<Constraint> constraint_with_calls(const ChatRequest& chat, const CallFormat& format);
+/// What all that follows the reasoning must match in a chat, from its `tool_choice`, its strict
+/// tools and the constraint on its answer. Throws RequestError.
+std::optional<Constraint> constraint_of(const ChatRequest& chat, const ReplyFormat& reply);
 
 /// Whether calls are an alternative to such an answer. A structural tag places them itself.
 bool excludes_calls(const std::optional<Constraint>& answer);

@@ -70,13 +70,13 @@ const CallFormat* detect_calls(const Engine& engine) {
 const ReasoningFormat* detect_reasoning(const Engine& engine) {
   if (!engine.info().has_tokenizer) return nullptr;
   const std::vector<const ReasoningFormat*> formats = reasoning_formats();
-  for (const ReasoningFormat* format : formats) {
-    if (engine.tokenize(format->close, /*add_special_tokens=*/false).size() == 1) return format;
-  }
   const std::string text = render_a_call(engine);
   for (const ReasoningFormat* format : formats) {
-    if (format->is_known_by_template && text.find(format->close) != std::string::npos)
-      return format;
+    if (!format->sign.empty() && text.find(format->sign) != std::string::npos) return format;
+  }
+  for (const ReasoningFormat* format : formats) {
+    if (format->has_channels) continue;
+    if (engine.tokenize(format->close, /*add_special_tokens=*/false).size() == 1) return format;
   }
   return nullptr;
 }
@@ -105,6 +105,20 @@ bool template_hoists_system(const Engine& engine) try {
   return prompt.find("LATER") < prompt.find("EARLIER");
 } catch (const RequestError&) {
   return false;
+}
+
+bool template_writes_harmony(const Engine& engine) {
+  return detect_calls(engine) == &harmony_calls();
+}
+
+void check_formats(const ReasoningFormat* reasoning, const CallFormat* calls) {
+  if (reasoning == nullptr || calls == nullptr || reasoning->has_channels == calls->has_channels) {
+    return;
+  }
+  fail(
+      "--reasoning-parser {} cannot be used with --tool-call-parser {}: Harmony is the format of "
+      "both or of neither",
+      reasoning->names.front(), calls->names.front());
 }
 
 const ReasoningFormat* choose_reasoning_format(std::string_view name, const Engine* engine) {

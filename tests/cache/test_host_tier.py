@@ -12,7 +12,7 @@ from support.checkpoints import RECIPES, VOCAB_SIZE, write_checkpoint
 from support.hosts import make_hosts, serving
 from support.mtp import add_mtp
 from support.parallel import DTYPE, PAGE, Layout, case
-from support.parity import Reference, complete, random_prompts
+from support.parity import Reference, random_prompts
 from support.server import DEVICE, sailfin
 
 TIER = ("--kv-offloading-size", 0.25)

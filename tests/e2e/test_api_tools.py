@@ -5,6 +5,7 @@ import copy
 import json
 import os
 
+import jsonschema
 import openai
 import pytest
 from transformers.utils.chat_template_utils import render_jinja_template
@@ -47,9 +48,21 @@ MODELS = {
     "Llama 3.1": ([RIDE], [], "<|eot_id|>"),
     "Mistral Nemo": ([RIDE, RING], ["[TOOL_CALLS]"], END),
     "Mistral Small 3.2": ([RIDE], ["[TOOL_CALLS]"], END),
+    "MiniMax-M2": ([RIDE, RING], THINK, "[e~["),
     "MiniMax-M3": ([RIDE, RING], [], "[e~["),
+    "Gemma 4": ([RIDE, RING], ["<|tool_call>", "<channel|>"], "<|tool_response>"),
+    "Gemma 3": ([RIDE, RING], [], None),
+    "SmolLM3": ([RIDE, RING], THINK, None),
 }
-REASONING = dict.fromkeys(["Qwen3", "Qwen3.5", "MiniMax-M3"], "Nine is high.")
+REASONING = dict.fromkeys(
+    ["Qwen3", "Qwen3.5", "MiniMax-M2", "MiniMax-M3", "SmolLM3"], "Nine is high."
+)
+# Their templates write no calls. SmolLM3's asks for this syntax.
+UNWRITTEN = {
+    "Gemma 3": "```json\n{}\n```",
+    "SmolLM3": "<think>\nNine is high.\n</think>\n\n<tool_call>\n{}\n</tool_call>",
+}
+BETWEEN_CALLS = {"Gemma 3": "\n\n", "SmolLM3": "\n</tool_call>\n<tool_call>\n"}
 
 
 def turn_written_by(template, message, end):
@@ -61,11 +74,16 @@ def turn_written_by(template, message, end):
         return rendered[0]
 
     whole = render([*QUESTION, message], False)
-    return whole[len(os.path.commonprefix([whole, render(QUESTION, True)])) : whole.rindex(end)]
+    # Gemma 4's prompt ends with empty reasoning, which its earlier turns lack.
+    prompt = render(QUESTION, True).removesuffix("<|channel>thought\n<channel|>")
+    return whole[len(os.path.commonprefix([whole, prompt])) : whole.rindex(end)]
 
 
 def turn_with_calls(model, calls=None):
     usual, _, end = MODELS[model]
+    if model in UNWRITTEN:
+        objects = (json.dumps({"name": name, "arguments": value}) for name, value in calls or usual)
+        return UNWRITTEN[model].format(BETWEEN_CALLS[model].join(objects))
     message = {"role": "assistant", "content": "", "reasoning_content": REASONING.get(model, "")}
     message["tool_calls"] = [
         {"id": "abcdefghi", "type": "function", "function": {"name": name, "arguments": arguments}}
@@ -128,7 +146,18 @@ def test_calls_come_back_as_the_template_wrote_them(model, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "model", ["Qwen3", "Qwen3 Coder", "Llama 3.1", "Mistral Nemo", "MiniMax-M3"]
+    "model",
+    [
+        "Qwen3",
+        "Qwen3 Coder",
+        "Llama 3.1",
+        "Mistral Nemo",
+        "MiniMax-M2",
+        "MiniMax-M3",
+        "Gemma 4",
+        "Gemma 3",
+        "SmolLM3",
+    ],
 )
 def test_forced_calls_are_in_the_models_syntax(model, tmp_path):
     calls, special, _ = MODELS[model]
@@ -140,6 +169,36 @@ def test_forced_calls_are_in_the_models_syntax(model, tmp_path):
             assert (choice.message.content or None, choice.finish_reason) == (None, "tool_calls")
         for choice in ask_both_ways(client, tool_choice="required", **fields):
             assert calls_of(choice) == calls
+
+
+SHORT = {"type": "string", "maxLength": 5}
+TANGLED = {
+    "type": "object",
+    "properties": {
+        "text": {**SHORT, "pattern": r"""^[\n "'\\<|>,})a]*$"""},
+        "Either": {"anyOf": [SHORT, {"type": ["null", "boolean"]}, {"enum": [7, "7", "None"]}]},
+        "odd key:": {"type": "array", "items": {"enum": [1.5, "", [], {"a": None}]}, "maxItems": 3},
+        "deep": {"type": "object", "additionalProperties": False, "properties": {"a": SHORT}},
+    },
+    "required": ["text", "Either", "odd key:"],
+    "additionalProperties": False,
+}
+
+
+@pytest.mark.parametrize("parser", ["gemma4", "pythonic", "minimax_m2", "gemma3", "qwen3_coder"])
+def test_random_forced_calls_are_read_as_valid_arguments(parser, tmp_path):
+    """What the model wants to say is never allowed, so it draws bytes at random."""
+    tools = [{"type": "function", "function": {"name": "f", "parameters": TANGLED}}]
+    fields = {"tools": tools, "tool_choice": "required", "parallel_tool_calls": False, "n": 40}
+    flags = ["--tool-call-parser", parser]
+    with reciting(tmp_path, "Qwen2.5", "\0" * 7, flags=flags) as client:
+        reply = client.chat.completions.create(
+            model="m", messages=QUESTION, max_tokens=900, seed=1, **fields
+        )
+    for choice in reply.choices:
+        ((_, arguments),) = calls_of(choice)
+        jsonschema.validate(arguments, TANGLED)
+        assert not choice.message.content
 
 
 def test_fields_that_limit_calls(tmp_path):
@@ -204,15 +263,87 @@ def test_flags_override_the_models_syntax(tmp_path):
         for choice in ask_both_ways(client, tools=TOOLS):
             assert (choice.message.content, calls_of(choice)) == ("Hm.</think>", [RING])
     for flag in flags[::2]:
-        assert f"{flag} must be auto" in sailfin("serve", "nowhere", flag, "pythonic").stderr
+        assert f"{flag} must be auto" in sailfin("serve", "nowhere", flag, "morse").stderr
 
 
 def test_calls_in_an_unknown_syntax_are_refused(tmp_path):
     with (
-        reciting(tmp_path, "MiniMax-M2", "Hello there.") as client,
+        reciting(tmp_path, "DeepSeek-V3", "Hello there.") as client,
         pytest.raises(openai.BadRequestError, match="--tool-call-parser"),
     ):
         ask_both_ways(client, tools=TOOLS)
+
+
+def test_gemma_4_reasons_before_a_call_and_after_its_result(tmp_path):
+    call = '<|tool_call>call:ride{town:<|"|>Bodø<|"|>}<tool_call|>'
+    flags = ["--reasoning-parser", "gemma4", "--tool-call-parser", "gemma4"]
+    fields = {"tools": TOOLS, "reasoning_effort": "high", "tool_choice": "required"}
+    text = f"<|channel>thought\nNorth.\n<channel|>{call}"
+    with reciting(tmp_path, "Gemma 4, later", text, flags=flags) as client:
+        choices = ask_both_ways(client, **fields)
+        for choice in choices:
+            assert (reasoning_of(choice), calls_of(choice)) == (
+                "North.",
+                [("ride", {"town": "Bodø"})],
+            )
+        turn = choices[0].message
+        result = {"role": "tool", "tool_call_id": turn.tool_calls[0].id, "content": "Done"}
+        prompt = prompt_of(client, [*QUESTION, turn, result], **fields)
+        assert text in prompt and prompt.endswith("<tool_response|><|channel>thought\n")
+
+
+def prompt_of(client, messages, **fields):
+    fields |= {"max_tokens": 1, "extra_body": {"return_token_ids": True}}
+    ids = client.chat.completions.create(model="m", messages=messages, **fields).prompt_token_ids
+    url = str(client.base_url.join("/detokenize"))
+    return client.post(url, cast_to=object, body={"tokens": ids})["prompt"]
+
+
+def test_gemma_3_is_told_how_to_call_only_if_it_may(tmp_path):
+    with reciting(tmp_path, "Gemma 3", "Hello there.") as client:
+        assert '{"name": NAME' in prompt_of(client, QUESTION, tools=TOOLS)
+        for fields in [{}, {"tools": TOOLS, "tool_choice": "none"}]:
+            assert "NAME" not in prompt_of(client, QUESTION, **fields)
+
+
+def test_pythonic_calls_are_read_and_forced(tmp_path):
+    text = '[ride(floor=9, town="Bodø", stops=[1, 2.5]), ring_bell()]'
+    wanted = [("ride", {"floor": 9, "town": "Bodø", "stops": [1, 2.5]}), RING]
+    with reciting(tmp_path, "Gemma 3", text, flags=["--tool-call-parser", "pythonic"]) as client:
+        for mode in ("auto", "required"):
+            for choice in ask_both_ways(client, tools=TOOLS, tool_choice=mode):
+                assert calls_of(choice) == wanted
+        fields = {"tools": with_floor(strict=True), "parallel_tool_calls": False, "max_tokens": 40}
+        reply = client.chat.completions.create(model="m", messages=QUESTION, seed=1, **fields)
+        assert calls_of(reply.choices[0]) == [("ride", {"floor": 3})]
+
+
+@pytest.mark.parametrize(
+    ("calls", "reasoning", "is_separate"),
+    [
+        ("minimax_m2", "minimax_m2", True),
+        ("minimax_m2", "minimax_m2_append_think", False),
+        ("minimax-m2", "minimax-append-think", False),
+    ],
+)
+def test_minimax_m2_has_the_peers_parsers(tmp_path, calls, reasoning, is_separate):
+    flags = ["--tool-call-parser", calls, "--reasoning-parser", reasoning]
+    with reciting(tmp_path, "MiniMax-M2", turn_with_calls("MiniMax-M2"), flags=flags) as client:
+        for choice in ask_both_ways(client, tools=TOOLS):
+            assert calls_of(choice) == [RIDE, RING]
+            if is_separate:
+                assert reasoning_of(choice) == "Nine is high."
+            else:
+                assert choice.message.content.rstrip() == "<think>Nine is high.\n</think>"
+
+
+def test_a_name_that_the_syntax_cannot_hold_is_not_forced(tmp_path):
+    tools = [{"type": "function", "function": {"name": "ring bell"}}]
+    with (
+        reciting(tmp_path, "Gemma 4", "Hello there.") as client,
+        pytest.raises(openai.BadRequestError, match="cannot call 'ring bell'"),
+    ):
+        ask_both_ways(client, tools=tools, tool_choice="required")
 
 
 def test_llamas_two_calls_can_be_sent_back(tmp_path):

@@ -61,6 +61,10 @@ void check(const ReplyFormat& format, std::string_view text) {
   const bool separates = format.reasoning != nullptr && format.separates_reasoning;
   expect(separates || !whole.calls.empty() || whole.content == text,
          "what is no call is content, byte for byte");
+  if (format.calls != &gemma4_calls() && format.calls != &pythonic_calls()) return;
+  for (std::size_t i = 0; i + 1 < whole.calls.size() && tokenizing::is_valid_utf8(text); ++i) {
+    expect(Json::accept(whole.calls[i].second), "the literals of a call that has ended are JSON");
+  }
 }
 
 }  // namespace
@@ -79,9 +83,12 @@ void run(const Input& input) {
                         .separates_reasoning = size % 5 != 0,
                         .tools = tools,
                         .has_calls_or_content = size % 7 == 0};
-  if (size % 3 != 0) format.reasoning = reasoning_formats()[size % 3 - 1];
+  const std::vector<const ReasoningFormat*> others = {nullptr, &think_reasoning(),
+                                                      &gemma4_reasoning(), &minimax_m3_reasoning()};
   for (const CallFormat* calls : call_formats()) {
     format.calls = calls;
+    format.reasoning =
+        calls->has_channels ? &harmony_reasoning() : others[size / 4 % others.size()];
     check(format, input[0]);
   }
 }

@@ -60,9 +60,13 @@ void run(const Input& input) {
   const std::size_t size = input[0].size();
   std::vector<const CallFormat*> formats = call_formats();
   formats.push_back(nullptr);
-  const ChatStyle style = {.reasoning = size % 5 < 3 ? &think_reasoning() : nullptr,
-                           .calls = formats[size % formats.size()],
-                           .hoists_system = size % 2 == 0};
+  const CallFormat* calls = formats[size % formats.size()];
+  const bool is_harmony = calls == &harmony_calls();
+  const ReasoningFormat* reasoning = is_harmony ? &harmony_reasoning() : &think_reasoning();
+  const ChatStyle style = {.reasoning = size % 5 < 3 ? reasoning : nullptr,
+                           .calls = calls,
+                           .hoists_system = size % 2 == 0,
+                           .writes_harmony = is_harmony};
   const bool is_chat = body.contains("messages");
   const auto rename = [&](const RequestError& error) { in_client_terms(error, fields, is_chat); };
   if (is_chat) {

@@ -34,7 +34,7 @@ def cut_into_new_tokens(spelling, vocabulary):
     return pieces
 
 
-def write_reciter(folder, template, text, special=(), after_result=None, context=4096):
+def write_reciter(folder, template, text, special=(), after_result=None, context=4096, end=END):
     """Each token leads to the next. With no merges, a prompt holds only bytes and `special`.
 
     If `text` starts with one of those, it is recited as that token. The model sees only the last
@@ -45,22 +45,22 @@ def write_reciter(folder, template, text, special=(), after_result=None, context
         template += "{% if messages[-1].role == 'tool' %}" + CUE + "{% endif %}"
     vocabulary = {letter: id for id, letter in enumerate(pre_tokenizers.ByteLevel.alphabet())}
     vocabulary |= {
-        token: len(vocabulary) + index for index, token in enumerate([BEGIN, END, *special])
+        token: len(vocabulary) + index for index, token in enumerate([BEGIN, end, *special])
     }
     first = [token for token in special if text.startswith(token)]
     rest = cut_into_new_tokens(spelled(text.removeprefix("".join(first))), vocabulary)
-    script = [vocabulary[token] for token in [*first, *rest, END]]
+    script = [vocabulary[token] for token in [*first, *rest, end]]
     # The token before each of the script's but the first.
     leaders = script[:-1]
     if after_result:
         second = cut_into_new_tokens(spelled(after_result), vocabulary)
-        script += [vocabulary[token] for token in [*second, END]]
+        script += [vocabulary[token] for token in [*second, end]]
         leaders += [vocabulary[token] for token in [CUE, *second]]
 
     tokenizer = tokenizers.Tokenizer(models.BPE(vocabulary, []))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
-    tokenizer.add_special_tokens([BEGIN, END, *special])
+    tokenizer.add_special_tokens([BEGIN, end, *special])
 
     config = transformers.LlamaConfig(
         vocab_size=len(vocabulary),
@@ -71,7 +71,7 @@ def write_reciter(folder, template, text, special=(), after_result=None, context
         num_attention_heads=1 if after_result else 4,
         head_dim=64,
         max_position_embeddings=context,
-        eos_token_id=vocabulary[END],
+        eos_token_id=vocabulary[end],
     )
     model = transformers.LlamaForCausalLM(config).to(torch.bfloat16).requires_grad_(False)
     for name, weight in model.named_parameters():
@@ -83,6 +83,6 @@ def write_reciter(folder, template, text, special=(), after_result=None, context
 
     model.save_pretrained(folder)
     tokenizer.save(str(folder / "tokenizer.json"))
-    settings = {"chat_template": template, "bos_token": BEGIN, "eos_token": END}
+    settings = {"chat_template": template, "bos_token": BEGIN, "eos_token": end}
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
     return folder

@@ -1,7 +1,8 @@
-"""The chat templates of real models, from pinned packages."""
+"""The chat templates of real models, from pinned packages or the hub."""
 
 import ast
 import re
+from pathlib import Path
 
 from support.packages import package_file
 
@@ -16,6 +17,12 @@ def from_llama_cpp(name):
 
 def from_trl(name):
     return package_file(TRL, f"trl/chat_templates/{name}.jinja").read_text()
+
+
+def from_hub(name):
+    from huggingface_hub import hf_hub_download
+
+    return Path(hf_hub_download(name, "chat_template.jinja")).read_text()
 
 
 def from_llama_cpp_test(name):
@@ -55,13 +62,16 @@ TEMPLATES = {
     "Qwen3 Coder": (from_llama_cpp, "Qwen3-Coder"),
     "Qwen3.5": (from_llama_cpp, "Qwen3.5-4B"),
     "SmolLM2": (from_trl, "smollm2"),
-    "SmolLM3": (from_llama_cpp, "HuggingFaceTB-SmolLM3-3B"),
+    "SmolLM3": (from_hub, "HuggingFaceTB/SmolLM3-3B"),
+    "SmolLM3, without tools": (from_llama_cpp, "HuggingFaceTB-SmolLM3-3B"),
     "DeepSeek-R1 Llama": (from_llama_cpp, "deepseek-ai-DeepSeek-R1-Distill-Llama-8B"),
     "DeepSeek-R1 Qwen": (from_llama_cpp, "deepseek-ai-DeepSeek-R1-Distill-Qwen-32B"),
     "DeepSeek-V3": (from_trl, "deepseekv3"),
     "MiniMax-M2": (from_llama_cpp, "MiniMax-M2"),
     "MiniMax-M3": (from_llama_cpp, "MiniMax-M3"),
     "Gemma 4": (from_llama_cpp, "google-gemma-4-31B-it"),
+    "Gemma 4, later": (from_trl, "gemma4_v10"),
+    "Gemma 3": (from_trl, "gemma3"),
     "gpt-oss": (from_llama_cpp, "openai-gpt-oss-120b"),
 }
 

@@ -135,7 +135,7 @@ const ReasoningFormat& minimax_m3_reasoning() {
   static const ReasoningFormat kFormat = {.names = {"minimax_m3"},
                                           .open = "<mm:think>",
                                           .close = "</mm:think>",
-                                          .is_known_by_template = true,
+                                          .sign = "</mm:think>",
                                           .mode_variable = "thinking_mode"};
   return kFormat;
 }

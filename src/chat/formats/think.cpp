@@ -4,7 +4,18 @@ namespace sailfin {
 
 const ReasoningFormat& think_reasoning() {
   static const ReasoningFormat kFormat = {
-      .names = {"qwen3", "deepseek_r1"}, .open = "<think>", .close = "</think>"};
+      .names = {"qwen3", "deepseek_r1", "minimax", "minimax_m2"},
+      .open = "<think>",
+      .close = "</think>"};
+  return kFormat;
+}
+
+const ReasoningFormat& inline_think_reasoning() {
+  static const ReasoningFormat kFormat = {
+      .names = {"minimax_append_think", "minimax_m2_append_think"},
+      .open = think_reasoning().open,
+      .close = think_reasoning().close,
+      .stays_in_content = true};
   return kFormat;
 }
 

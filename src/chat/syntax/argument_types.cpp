@@ -6,6 +6,8 @@
 
 #include "text/reply/scanning.h"
 
+#include "core/json_text.h"
+
 namespace sailfin {
 
 namespace {
@@ -20,6 +22,23 @@ std::string_view type_of_json(std::string_view json) {
 }
 
 }  // namespace
+
+std::string json_string(std::string_view text) { return to_text(Json(text)); }
+
+void append_escaped(std::string& json, char byte) {
+  if (byte == '"' || byte == '\\' || static_cast<unsigned char>(byte) < ' ') {
+    const std::string escaped = json_string({&byte, 1});
+    json.append(escaped, 1, escaped.size() - 2);
+  } else {
+    json += byte;
+  }
+}
+
+std::string_view with_json_words(std::string_view text) {
+  if (text == "True") return "true";
+  if (text == "False") return "false";
+  return text == "None" ? "null" : text;
+}
 
 bool ArgumentTypes::names(std::string_view type) const {
   return std::ranges::any_of(schemas_, [&](const Json* schema) {

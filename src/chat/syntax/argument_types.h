@@ -2,6 +2,7 @@
 
 #include <map>
 #include <set>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -10,6 +11,13 @@
 
 /// For syntaxes whose values are not quoted, and so take their types from the tool's schema.
 namespace sailfin {
+
+/// As a JSON string.
+std::string json_string(std::string_view text);
+/// Adds a byte to a JSON string that is being written.
+void append_escaped(std::string& json, char byte);
+/// Templates print true, false and null as Python does. Any other text stays.
+std::string_view with_json_words(std::string_view text);
 
 class ToolSchema;
 

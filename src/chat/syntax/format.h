@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -17,10 +18,19 @@ struct ReasoningFormat {
   std::vector<std::string_view> names;
   std::string_view open;
   std::string_view close;
-  /// A model has the format if `close` is one token, or with this if its template writes it.
-  bool is_known_by_template = false;
+  /// A model has the format if `close` is one token, or if its template writes this for a call.
+  std::string_view sign;
   /// If its templates take "enabled", "adaptive" or "disabled" in place of `enable_thinking`.
   std::string_view mode_variable;
+  /// What its models are told in place of efforts that they do not know. If "none" is among them,
+  /// they always reason.
+  std::map<std::string_view, std::string_view> efforts;
+  /// It is content, and begins with `open` even if the prompt has written that.
+  bool stays_in_content = false;
+  /// As Reasoning::has_channels. `close` then tells nothing about a model.
+  bool has_channels = false;
+  /// If set, it puts around a structural tag's format what the model writes around an answer.
+  Json (*answer)(const Json& format) = nullptr;
 };
 
 /// Reads one tool call in one syntax, a byte at a time.
@@ -60,6 +70,8 @@ struct CallFormat {
   /// A model has the format if its template writes this, white space aside, for a call of `probe`
   /// with the arguments {"key": "value"}.
   std::string_view sign;
+  /// For the system message, if the template does not say how to call a tool.
+  std::string_view instruction;
 
   /// A block of calls lies between `open` and `close`, with `separators` and white space among
   /// them.
@@ -72,6 +84,12 @@ struct CallFormat {
   std::string_view bare_start;
   /// If the model knows only ids of so many letters and digits.
   std::size_t id_length = 0;
+  /// A token that hands over to the tools. It ends a reply even if the model's config forgets it.
+  std::string_view stop;
+  /// Each of these bytes ends a tool's name.
+  std::string_view after_name;
+  /// A call is a message of Harmony, and so needs no reader.
+  bool has_channels = false;
 
   /// For a call that begins with the byte `first`. `tools` outlives the reader.
   std::unique_ptr<CallReader> (*reader_for)(char first, const Tools& tools) = nullptr;
@@ -88,6 +106,8 @@ struct ReplyFormat {
   const ReasoningFormat* reasoning = nullptr;
   /// The prompt has opened it.
   bool is_reasoning_open = false;
+  /// The prompt has closed it, or has begun the answer.
+  bool is_reasoning_over = false;
   /// If not, it is content, with its markers.
   bool separates_reasoning = true;
 

@@ -10,7 +10,14 @@ using Kind = ChatEvent::Kind;
 
 ReplyParser::ReplyParser(const ReplyFormat& format)
     : reasoning_kind_(format.separates_reasoning ? Kind::kReasoning : Kind::kContent) {
+  if (format.reasoning != nullptr && format.reasoning->has_channels) {
+    channels_.emplace(format);
+    return;
+  }
   if (format.reasoning != nullptr) {
+    if (format.reasoning->stays_in_content && format.is_reasoning_open) {
+      held_ = format.reasoning->open;
+    }
     reasoning_.emplace(Reasoning{.start = std::string(format.reasoning->open),
                                  .end = std::string(format.reasoning->close)},
                        format.is_reasoning_open);
@@ -22,6 +29,7 @@ ReplyParser::ReplyParser(const ReplyFormat& format)
 }
 
 ChatEvents ReplyParser::push(std::string_view text, bool is_last) {
+  if (channels_) return channels_->push(text, is_last);
   ChatEvents events;
   ReasoningSplitter::Parts parts;
   if (reasoning_) {

@@ -7,6 +7,7 @@
 
 #include "chat/chat_event.h"
 #include "chat/syntax/call_splitter.h"
+#include "chat/syntax/channel_reader.h"
 #include "chat/syntax/format.h"
 #include "text/reply/reasoning_splitter.h"
 
@@ -28,6 +29,8 @@ class ReplyParser {
   void release_reasoning(ChatEvents& events);
   void end_within_reasoning(ChatEvents& events);
 
+  /// It takes the place of all below.
+  std::optional<ChannelReader> channels_;
   std::optional<ReasoningSplitter> reasoning_;
   ChatEvent::Kind reasoning_kind_;
   std::optional<CallSplitter> calls_;

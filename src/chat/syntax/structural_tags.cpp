@@ -47,8 +47,8 @@ Json triggered(const std::vector<std::string>& triggers, const std::vector<Json>
 }
 
 Json arguments(const ToolRule& rule, std::string_view style) {
-  // Only JSON needs a grammar to show where its arguments end.
-  if (!rule.follows_schema && style != "json") return {{"type", "any_text"}};
+  // A closing tag shows where the arguments end, and else only a grammar can.
+  if (!rule.follows_schema && style.ends_with("xml")) return {{"type", "any_text"}};
   const Tool& tool = *rule.tool;
   Json schema = Json::object();
   if (rule.follows_schema) {

@@ -212,8 +212,8 @@ class GrammarCompiler::Cache {
       reasoning = {.start = constraint.reasoning_start, .end = constraint.reasoning_end};
     }
     const Reasoning markers = reasoning.value_or(Reasoning());
-    std::string key = fmt::format("{} {} {:?} {:?} {:?} {}", static_cast<int>(constraint.kind),
-                                  skips, markers.start, markers.end,
+    std::string key = fmt::format("{} {} {} {:?} {:?} {:?} {}", static_cast<int>(constraint.kind),
+                                  skips, markers.has_channels, markers.start, markers.end,
                                   fmt::join(markers.answer_starts, " "), constraint.text);
     if (std::shared_ptr<Grammar> known = find(key)) return known;
     std::shared_ptr<void> long_turn;

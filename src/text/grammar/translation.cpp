@@ -11,6 +11,7 @@
 #include "text/grammar/syntax/free_text.h"
 #include "text/grammar/syntax/grammars.h"
 #include "text/grammar/syntax/regex.h"
+#include "text/reply/channel_splitter.h"
 
 namespace sailfin::grammar {
 namespace {
@@ -35,7 +36,16 @@ Expr after_text(Expressions& pool, Expr expr, std::string_view text) {
   return expr;
 }
 
+Expr after_analysis(Expressions& pool, const Reasoning& reasoning, Expr answer) {
+  const Expr analysis = pool.sequence(
+      {pool.bytes_of(reasoning.start),
+       text_through(pool, pool.bytes_of(harmony::kEnd), markers_of(pool, harmony::boundaries())),
+       pool.bytes_of(harmony::kAssistant)});
+  return pool.concat(reasoning.start.empty() ? analysis : pool.optional(analysis), answer);
+}
+
 Expr after_reasoning(Expressions& pool, const Reasoning& reasoning, Expr answer) {
+  if (reasoning.has_channels) return after_analysis(pool, reasoning, answer);
   const Expr end = markers_of(pool, {reasoning.end});
   const Expr markers = pool.either({end, markers_of(pool, reasoning.answer_starts)});
   const Expr after_end = pool.concat(pool.repeat(pool.bytes_of("\n"), 0, 2), answer);

@@ -1,10 +1,19 @@
 #include "text/reply/reasoning_splitter.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace sailfin {
 
+ReasoningSplitter::ReasoningSplitter(Reasoning markers, bool is_open)
+    : markers_(std::move(markers)), is_open_(is_open) {
+  if (!markers_.has_channels) return;
+  channels_.emplace(ChannelSplitter::Options());
+  if (is_open) channels_->push(harmony::kAnalysis, /*is_last=*/false);
+}
+
 ReasoningSplitter::Parts ReasoningSplitter::push(std::string_view text, bool is_last) {
+  if (channels_) return read_channels(text, is_last);
   Parts parts;
   pending_ += text;
   std::string_view rest = pending_;
@@ -17,6 +26,17 @@ ReasoningSplitter::Parts ReasoningSplitter::push(std::string_view text, bool is_
   parts.before_answer = pending_.substr(0, pending_.size() - rest.size());
   pending_.erase(0, parts.before_answer.size());
   if (state_ == State::kAnswer) parts.answer = std::exchange(pending_, {});
+  return parts;
+}
+
+ReasoningSplitter::Parts ReasoningSplitter::read_channels(std::string_view text, bool is_last) {
+  using Kind = ChannelSplitter::Piece::Kind;
+  Parts parts;
+  for (const auto& [kind, piece, header] : channels_->push(text, is_last)) {
+    (is_over() ? parts.answer : parts.before_answer) += piece;
+    if (kind == Kind::kBody && !is_over()) parts.reasoning += piece;
+    if (kind == Kind::kHeader && !header.is_reasoning()) state_ = State::kAnswer;
+  }
   return parts;
 }
 

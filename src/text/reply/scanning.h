@@ -3,12 +3,16 @@
 // For text that arrives in pieces, where a marker may be cut anywhere.
 
 #include <algorithm>
+#include <cstdint>
 #include <string>
 #include <string_view>
 
 namespace sailfin {
 
 inline constexpr std::string_view kSpaces = " \t\r\n";
+
+/// Whether text that may yet grow is what is looked for.
+enum class Match : std::uint8_t { kNo, kSoFar, kYes };
 
 inline bool is_space(char byte) { return kSpaces.find(byte) != std::string_view::npos; }
 

@@ -132,7 +132,8 @@ ChatRenderer::ChatRenderer(std::string_view source, const jinja::Dict& defaults)
     : program_(jinja::parse(source)),
       // Many templates print any role, though their models never saw it.
       knows_developer_(source.find("'developer'") != std::string_view::npos ||
-                       source.find(R"("developer")") != std::string_view::npos) {
+                       source.find(R"("developer")") != std::string_view::npos),
+      tags_calls_(source.find("</tool_call>") != std::string_view::npos) {
   try {
     learn_shape(defaults);
   } catch (const jinja::OverLimit& error) {
@@ -167,6 +168,7 @@ void ChatRenderer::learn_shape(const jinja::Dict& defaults) {
 std::string ChatRenderer::render(Chat chat, const jinja::Dict& variables, bool continues) const
     try {
   const Attempt attempt = {program_, shape_, variables, continues};
+  chat.tags_calls = tags_calls_;
   Chat unmarked = chat;
   if (!knows_developer_) turn_developer_into_system(chat);
   // Most chats need no repair, so a long one is rendered while its marks are being judged.

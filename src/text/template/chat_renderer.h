@@ -26,6 +26,7 @@ class ChatRenderer {
 
   jinja::Block program_;
   bool knows_developer_;
+  bool tags_calls_;
   MessageShape shape_;
 };
 

@@ -208,8 +208,10 @@ bool write_calls_as_text(Chat& chat) {
   bool has_changed = complete_calls(chat);
   for (Message& message : chat.messages) {
     for (const ToolCall& call : std::exchange(message.calls, {})) {
-      add_paragraph(message.content, jinja::spaced_json({{"name", call.name},
-                                                         {"arguments", parsed_arguments(call)}}));
+      const std::string text =
+          jinja::spaced_json({{"name", call.name}, {"arguments", parsed_arguments(call)}});
+      add_paragraph(message.content,
+                    chat.tags_calls ? fmt::format("<tool_call>\n{}\n</tool_call>", text) : text);
       has_changed = true;
     }
     if (is_result(message)) {

@@ -18,6 +18,8 @@ struct Chat {
   /// These two are arrays of objects, or null.
   Json tools;
   Json documents;
+  /// The template asks for calls within <tool_call>, so those that become text get that too.
+  bool tags_calls = false;
 };
 
 /// A set of repairs, with a bit for each. A higher bit takes a chat further from what was sent.

@@ -1,5 +1,3 @@
-#include "chat/syntax/reply_parser.h"
-
 #include <gtest/gtest.h>
 #include <nlohmann/json.hpp>
 
@@ -7,50 +5,10 @@
 #include <vector>
 
 #include "chat/formats/formats.h"
+#include "chat/formats/parsing.h"
 
 namespace sailfin {
 namespace {
-
-ReplyFormat with_calls(const CallFormat& calls) {
-  static const Json kSchema = Json::parse(R"({"properties": {
-      "maybe": {"anyOf": [{"type": "string"}, {"type": "null"}]}, "on": {"type": "boolean"},
-      "zip": {"type": "string"}, "n": {"type": ["integer", "null"]}, "none": {"type": "array"},
-      "size": {"enum": ["1", "2"]}, "box": {"$ref": "#/$defs/box"}},
-      "$defs": {"box": {"type": "object", "anyOf": [{"$ref": "#/$defs/box"}], "properties": {
-        "item": {"type": "array", "items": {"anyOf": [{"type": "string"}, {"type": "null"}]}}}}}})");
-  const Tools tools = {{.name = "f", .parameters = &kSchema}, {.name = "g"}};
-  return {
-      .reasoning = &think_reasoning(), .calls = &calls, .tools = std::make_shared<Tools>(tools)};
-}
-
-/// "reasoning|content|name arguments|name arguments"
-std::string parse_pieces(const ReplyFormat& format, const std::vector<std::string>& pieces) {
-  ReplyParser parser(format);
-  std::string reasoning;
-  std::string content;
-  std::string calls;
-  for (std::size_t i = 0; i < pieces.size(); ++i) {
-    for (const auto& [kind, text] : parser.push(pieces[i], i + 1 == pieces.size())) {
-      if (kind == ChatEvent::Kind::kReasoning) reasoning += text;
-      if (kind == ChatEvent::Kind::kContent) content += text;
-      if (kind == ChatEvent::Kind::kCall) calls += "|" + text + " ";
-      if (kind == ChatEvent::Kind::kArguments) calls += text;
-    }
-  }
-  return reasoning + "|" + content + calls;
-}
-
-/// Also checks that no way of cutting the text changes the result.
-std::string parse(const ReplyFormat& format, const std::string& text) {
-  std::string whole = parse_pieces(format, {text});
-  std::vector<std::string> bytes;
-  for (std::size_t cut = 0; cut <= text.size(); ++cut) {
-    EXPECT_EQ(parse_pieces(format, {text.substr(0, cut), text.substr(cut)}), whole) << cut;
-    bytes.push_back(text.substr(cut, 1));
-  }
-  EXPECT_EQ(parse_pieces(format, bytes), whole);
-  return whole;
-}
 
 std::string marked(std::string_view text) {
   std::string result;
@@ -227,7 +185,20 @@ TEST(ReplyParserTest, AnyJumbleOfMarkersIsReadAlikeHoweverItIsCut) {
                                           "<function=f>",
                                           "<parameter=zip>",
                                           "</parameter>",
-                                          "</function>"};
+                                          "</function>",
+                                          "<invoke name=\"f\">",
+                                          "<parameter name=\"n\">",
+                                          "</invoke>",
+                                          "call:f{",
+                                          "f(",
+                                          "zip:",
+                                          "'",
+                                          "<|\"|>",
+                                          "<|channel|>",
+                                          "analysis",
+                                          " to=functions.f",
+                                          "<|message|>",
+                                          "<|end|>"};
   std::mt19937 random(1);
   for (const CallFormat* calls : call_formats()) {
     for (int round = 0; round < 400 && !HasFailure(); ++round) {

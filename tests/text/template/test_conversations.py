@@ -35,7 +35,11 @@ NATIVE_CALLS = {
     "Qwen3": '<tool_call>\n{"name": "zzfind"',
     "Qwen3 Coder": "<function=zzfind>",
     "DeepSeek-R1 Llama": "<｜tool▁sep｜>zzfind",
+    "MiniMax-M2": '<invoke name="zzfind">',
     "MiniMax-M3": '<invoke name="zzfind">',
+    "SmolLM3": '<tool_call>\n{"name": "zzfind"',
+    "Gemma 4": "<|tool_call>call:zzfind{",
+    "Gemma 4, later": "<|tool_call>call:zzfind{",
 }
 
 

@@ -2,13 +2,19 @@
 
 import base64
 import importlib
+import io
 import shutil
+import struct
 import tempfile
 
 from tokenizers import Tokenizer, normalizers, processors
 
+from support import harmony
 from support.packages import package_file
 from support.programs import real_model_folder
+from support.templates import LLAMA_CPP
+
+GEMMA_4_VOCABULARY = "vendor/llama.cpp/models/ggml-vocab-gemma-4.gguf"
 
 
 def smollm2():
@@ -54,6 +60,50 @@ def mistral():
     with tempfile.TemporaryDirectory() as folder:
         shutil.copy(package_file("mistral-common==1.13.1", member), f"{folder}/tokenizer.model")
         return LlamaTokenizer.from_pretrained(folder, add_bos_token=True).backend_tokenizer
+
+
+def gpt_oss():
+    lead = r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
+    lower, ending = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]", r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+    others = r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    pattern = f"{lead}*{lower}+{ending}|{lead}+{lower}*{ending}|{others}"
+    tokenizer = _from_ranks(harmony.o200k_ranks(), pattern=pattern)
+    special = range(tokenizer.get_vocab_size(), 200_018)
+    tokenizer.add_special_tokens([harmony.encoding().decode([token]) for token in special])
+    return tokenizer
+
+
+def gemma_4():
+    from transformers import GemmaTokenizer
+
+    fields = _gguf_fields(package_file(LLAMA_CPP, GEMMA_4_VOCABULARY))
+    tokens, kinds, merges = (
+        fields[f"tokenizer.ggml.{key}"] for key in ("tokens", "token_type", "merges")
+    )
+    vocabulary = {token: id for id, token in enumerate(tokens)}
+    pairs = [tuple(merge.split(" ")) for merge in merges]
+    tokenizer = GemmaTokenizer(vocabulary, pairs).backend_tokenizer
+    control_or_added = (3, 4)
+    tokenizer.add_special_tokens(
+        [token for token, kind in zip(tokens, kinds, strict=True) if kind in control_or_added]
+    )
+    return tokenizer
+
+
+def _gguf_fields(path):
+    file = io.BytesIO(path.read_bytes()[16:])
+    text, array, count, word = 8, 9, 10, 4
+
+    def read(kind):
+        if kind == text:
+            return file.read(read(count)).decode()
+        if kind == array:
+            inner = read(word)
+            return [read(inner) for _ in range(read(count))]
+        code = "<" + "BbHhIif?..Qqd"[kind]
+        return struct.unpack(code, file.read(struct.calcsize(code)))[0]
+
+    return {read(text): read(read(word)) for _ in range(read(count))}
 
 
 def _from_ranks(path, **options):

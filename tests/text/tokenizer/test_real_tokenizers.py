@@ -4,16 +4,22 @@ import json
 import random
 import re
 import unicodedata
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from tokenizers import Tokenizer
 
+from support import harmony
+from support.packages import package_file
 from support.programs import ROOT
+from support.templates import LLAMA_CPP
 from text.tokenizer import real_tokenizers
 from text.tokenizer.hard_texts import hard_texts
 
 NAMES = ["smollm2", "llama_2", "llama_3", "qwen", "qwen3_5", "mistral"]
+# A plain run has the tests of these two against their makers' ids.
+NAMES += [pytest.param(name, marks=pytest.mark.full_matrix) for name in ("gemma_4", "gpt_oss")]
 RUNS = ["a", " ", "\n", " \n", "7", "!", "ab ", "雪", "🦀", "\u0323\u0307", "<|im_", "'s"]
 
 
@@ -180,3 +186,37 @@ def test_fix_mistral_regex(open_probe, tmp_path):
     settings = {"tokenizer_class": "PreTrainedTokenizerFast", "fix_mistral_regex": True}
     texts = [*hard_texts(200), "'The' camelCase 12345"]
     assert_as_transformers(open_probe(tmp_path), tmp_path, config, settings, texts)
+
+
+def ids_of(probe, texts):
+    return probe.ask({"encode": text, "special": False} for text in texts)
+
+
+def test_gemma_4_gives_the_ids_that_were_recorded_from_its_release(open_probe, tmp_path):
+    texts, ids = (
+        package_file(LLAMA_CPP, f"{real_tokenizers.GEMMA_4_VOCABULARY}.{kind}").read_text()
+        for kind in ("inp", "out")
+    )
+    reference = real_tokenizers.gemma_4()
+    reference.save(str(tmp_path / "tokenizer.json"), pretty=False)
+    probe = open_probe(tmp_path)
+    wanted = [[int(word) for word in line.split()] for line in ids.splitlines()]
+    assert ids_of(probe, texts.split("\n__ggml_vocab_test__\n")) == wanted
+    probe.assert_encodes_like(reference, hard_texts(300, extra=['<|"|>', "<|turn>"]))
+
+
+def test_gpt_oss_gives_the_ids_of_openais_library(open_probe, tmp_path):
+    real_tokenizers.gpt_oss().save(str(tmp_path / "tokenizer.json"), pretty=False)
+    texts = hard_texts(500, extra=["<|start|>", "<|channel|>", "<|call"])
+    wanted = [harmony.encoding().encode(text, allowed_special="all") for text in texts]
+    assert ids_of(open_probe(tmp_path), texts) == wanted
+
+
+def test_smollm3_gives_the_ids_of_transformers(open_probe):
+    from huggingface_hub import snapshot_download
+    from transformers import AutoTokenizer
+
+    folder = snapshot_download("HuggingFaceTB/SmolLM3-3B", allow_patterns=["token*", "special*"])
+    reference = AutoTokenizer.from_pretrained(folder).backend_tokenizer
+    texts = hard_texts(300, extra=["<think>", "<tool_call>", "<|im_end|>"])
+    open_probe(Path(folder)).assert_encodes_like(reference, texts, special=True)

@@ -1,6 +1,7 @@
 #include "text/grammar/schema/notation.h"
 
 #include <algorithm>
+#include <cctype>
 #include <map>
 #include <ranges>
 
@@ -16,6 +17,17 @@ Count less(Count count, Count taken) {
   return count == kUnbounded ? count : count - std::min(count, taken);
 }
 
+/// As Jinja's dictsort has them.
+Shape with_sorted_members(Shape shape) {
+  const auto lower = [](unsigned char byte) { return std::tolower(byte); };
+  std::ranges::stable_sort(shape.properties, [&](const auto& one, const auto& other) {
+    const auto& [first, first_value, is_first_required] = one;
+    const auto& [second, second_value, is_second_required] = other;
+    return std::ranges::lexicographical_compare(first->name, second->name, {}, lower, lower);
+  });
+  return shape;
+}
+
 }  // namespace
 
 Expr Notation::value(Formula formula) {
@@ -26,8 +38,16 @@ Expr Notation::value(Formula formula) {
 
 Expr Notation::objects(Formula formula) {
   std::vector<Expr> ways;
-  for (const Shape& shape : shapes_.containers(formula, kObject)) ways.push_back(object(shape));
+  for (const Shape& shape : shapes_.containers(formula, kObject)) {
+    ways.push_back(sorts_members() ? object(with_sorted_members(shape)) : object(shape));
+  }
   return pool_.concat(punctuation(kObject).open, pool_.either(std::move(ways)));
+}
+
+Expr Notation::arguments(Formula formula) {
+  const Expr all = objects(formula);
+  finish();
+  return all;
 }
 
 void Notation::finish() {

@@ -26,9 +26,10 @@ class Notation {
 
   /// A rule, which has no body before finish().
   Expr value(Formula formula);
-  Expr objects(Formula formula);
   /// Defines the rules that have been asked for.
-  void finish();
+  virtual void finish();
+  /// The objects alone, finished.
+  Expr arguments(Formula formula);
 
  protected:
   virtual Punctuation punctuation(Types type) = 0;
@@ -38,6 +39,8 @@ class Notation {
   virtual Expr item(Formula formula) = 0;
   /// `named` is null unless `names` is that one name.
   virtual Expr member(Expr names, const Claim* named, Formula formula) = 0;
+  /// Whether the declared members come by the alphabet, and not in their own order.
+  virtual bool sorts_members() const { return false; }
   // These two throw TooCostly unless the notation can.
   /// All that follows the opening of an array with items that differ.
   virtual Expr unique_items(const Shape& shape);
@@ -50,6 +53,7 @@ class Notation {
  private:
   /// A rule whose body is made later, so that no depth of nesting needs a stack.
   Expr later(std::function<Expr()> body);
+  Expr objects(Formula formula);
   Expr any_of_types(Formula formula);
   Expr array(const Shape& shape);
   Expr counted_items(const Shape& shape);

@@ -50,6 +50,24 @@ Expr unmistakable_texts(Shapes& shapes, Formula formula) {
   return pool.without(texts, pool.either(std::move(mistakable)));
 }
 
+/// `json`, or Python's word for a null or a boolean, as templates print those.
+Expr json_or_python_words(Shapes& shapes, Formula formula, Expr json) {
+  Expressions& pool = shapes.formulas().pool();
+  std::vector<Expr> ways = {json};
+  for (const auto& [type, word] : {std::pair(kNull, "None"), {kTrue, "True"}, {kFalse, "False"}}) {
+    if (shapes.scalars(formula, type) != kNothing) ways.push_back(pool.bytes_of(word));
+  }
+  return pool.either(std::move(ways));
+}
+
+/// The bytes of those texts that also match the pattern.
+Expr utf8(Expressions& pool, Expr text, std::string_view pattern) {
+  return pool.spelled(pool.both({text, regex_match(pool, pattern, "s")}), Spelling::kUtf8);
+}
+
+/// A key that needs no quotes in the calls of Gemma 4 or Python.
+constexpr std::string_view kBareKey = R"([^\s:=,{}\[\]()<"']+)";
+
 class JsonNotation final : public Notation {
  public:
   JsonNotation(Shapes& shapes, Expr spaces, Expr allowed_text)
@@ -103,60 +121,127 @@ class JsonNotation final : public Notation {
 };
 
 /// Qwen's <parameter=NAME> VALUE </parameter>, for one object. A string stands as it is, and all
-/// else as JSON. A reader drops one line break at each end of a value.
+/// else as JSON. A reader drops one line break at each end of a value, unless it is MiniMax-M2's
+/// <parameter name="NAME">.
 class ParameterNotation final : public Notation {
  public:
   ParameterNotation(Shapes& shapes, const SchemaOptions& options)
       : Notation(shapes),
+        is_qwen_(options.style == "qwen_xml"),
+        start_(is_qwen_ ? "<parameter=" : "<parameter name="),
         spaces_(spaces_of(pool_, options)),
-        allowed_text_(text_free_of(pool_, options.excluded, {kEnd, kStart, "</function>"})),
+        allowed_text_(text_free_of(pool_, options.excluded,
+                                   {kEnd, start_, is_qwen_ ? "</function>" : "</invoke>"})),
         json_(shapes, spaces_, allowed_text_) {}
 
-  Expr arguments(Formula formula) {
-    const Expr all = objects(formula);
-    finish();
+  void finish() override {
+    Notation::finish();
     json_.finish();
-    return all;
   }
 
  private:
-  static constexpr std::string_view kStart = "<parameter=";
   static constexpr std::string_view kEnd = "</parameter>";
 
   Punctuation punctuation(Types /*type*/) override { return {.open = spaces_}; }
 
-  Expr utf8(Expr text, std::string_view pattern) {
-    return pool_.spelled(pool_.both({text, regex_match(pool_, pattern, "s")}), Spelling::kUtf8);
-  }
-
   Expr string(Expr text) override {
     const Expr allowed = pool_.both({text, allowed_text_});
+    if (!is_qwen_) return pool_.spelled(allowed, Spelling::kUtf8);
     const Expr line_break = pool_.bytes_of("\n");
-    return pool_.either({pool_.sequence({line_break, utf8(allowed, ".*"), line_break}),
-                         utf8(allowed, R"((?!\n|.*\n$).*)")});
+    return pool_.either({pool_.sequence({line_break, utf8(pool_, allowed, ".*"), line_break}),
+                         utf8(pool_, allowed, R"((?!\n|.*\n$).*)")});
   }
 
   Expr item(Formula formula) override {
     Formulas& formulas = shapes_.formulas();
-    std::vector<Expr> ways = {
-        json_.value(formulas.all({formula, formulas.type(kAllTypes & ~kString)}))};
-    // The models' templates print these as Python does.
-    for (const auto& [type, word] :
-         {std::pair(kNull, "None"), {kTrue, "True"}, {kFalse, "False"}}) {
-      if (shapes_.scalars(formula, type) != kNothing) ways.push_back(pool_.bytes_of(word));
-    }
-    return pool_.either({string(unmistakable_texts(shapes_, formula)),
-                         pool_.sequence({spaces_, pool_.either(std::move(ways)), spaces_})});
+    const Expr json = json_.value(formulas.all({formula, formulas.type(kAllTypes & ~kString)}));
+    return pool_.either(
+        {string(unmistakable_texts(shapes_, formula)),
+         pool_.sequence({spaces_, json_or_python_words(shapes_, formula, json), spaces_})});
   }
 
   Expr member(Expr names, const Claim* /*named*/, Formula formula) override {
-    return pool_.sequence({pool_.bytes_of(kStart), utf8(names, R"([^<>\n]+)"), pool_.bytes_of(">"),
-                           item(formula), pool_.bytes_of(kEnd), spaces_});
+    const Expr quote = is_qwen_ ? kEmpty : pool_.bytes_of("\"");
+    return pool_.sequence({pool_.bytes_of(start_), quote, utf8(pool_, names, R"([^<>\n]+)"), quote,
+                           pool_.bytes_of(">"), item(formula), pool_.bytes_of(kEnd), spaces_});
   }
 
+  bool is_qwen_;
+  std::string_view start_;
   Expr spaces_;
   Expr allowed_text_;
   JsonNotation json_;
+};
+
+/// Python's NAME=VALUE, NAME=VALUE, for one object. The values are JSON.
+class KeywordNotation final : public Notation {
+ public:
+  KeywordNotation(Shapes& shapes, const SchemaOptions& options)
+      : Notation(shapes),
+        spaces_(spaces_of(pool_, options)),
+        json_(shapes, spaces_, text_free_of(pool_, options.excluded)) {}
+
+  void finish() override {
+    Notation::finish();
+    json_.finish();
+  }
+
+ private:
+  Punctuation punctuation(Types /*type*/) override {
+    return {.separator = pool_.concat(pool_.bytes_of(","), spaces_)};
+  }
+
+  Expr string(Expr text) override {
+    const Expr quote = pool_.bytes_of("\"");
+    return pool_.sequence({quote, pool_.spelled(text, Spelling::kJson), quote});
+  }
+
+  Expr item(Formula formula) override {
+    return json_or_python_words(shapes_, formula, json_.value(formula));
+  }
+
+  Expr member(Expr names, const Claim* /*named*/, Formula formula) override {
+    return pool_.sequence({pool_.either({utf8(pool_, names, kBareKey), string(names)}),
+                           pool_.bytes_of("="), item(formula)});
+  }
+
+  Expr spaces_;
+  JsonNotation json_;
+};
+
+/// Gemma 4's {NAME:VALUE}, which is JSON with no white space and with other strings.
+class GemmaNotation final : public Notation {
+ public:
+  GemmaNotation(Shapes& shapes, const SchemaOptions& options)
+      : Notation(shapes), allowed_text_(text_free_of(pool_, options.excluded, {kQuote})) {}
+
+ private:
+  static constexpr std::string_view kQuote = "<|\"|>";
+
+  Punctuation punctuation(Types type) override {
+    const bool is_array = type == kArray;
+    return {pool_.bytes_of(is_array ? "[" : "{"), pool_.bytes_of(","),
+            pool_.bytes_of(is_array ? "]" : "}")};
+  }
+
+  Expr string(Expr text) override {
+    const Expr quote = pool_.bytes_of(kQuote);
+    return pool_.sequence(
+        {quote, pool_.spelled(pool_.both({text, allowed_text_}), Spelling::kUtf8), quote});
+  }
+
+  Expr item(Formula formula) override {
+    return json_or_python_words(shapes_, formula, value(formula));
+  }
+
+  Expr member(Expr names, const Claim* /*named*/, Formula formula) override {
+    return pool_.sequence({pool_.either({utf8(pool_, names, kBareKey), string(names)}),
+                           pool_.bytes_of(":"), item(formula)});
+  }
+
+  bool sorts_members() const override { return true; }
+
+  Expr allowed_text_;
 };
 
 /// MiniMax-M3's <NAME>VALUE</NAME> at every level, with a mark before each tag. The items of an
@@ -212,14 +297,16 @@ Expr write_in_style(Formulas& formulas, Formula formula, const SchemaOptions& op
     json.finish();
     return whole;
   }
-  if (options.style == "qwen_xml") return ParameterNotation(shapes, options).arguments(formula);
-  if (options.style == "minimax_m3_xml") {
-    ElementNotation elements(shapes, options);
-    const Expr whole = elements.objects(formula);
-    elements.finish();
-    return whole;
+  if (options.style == "qwen_xml" || options.style == "minimax_xml") {
+    return ParameterNotation(shapes, options).arguments(formula);
   }
-  fail("the style '{:.40}' is not supported; use json, qwen_xml or minimax_m3_xml", options.style);
+  if (options.style == "python") return KeywordNotation(shapes, options).arguments(formula);
+  if (options.style == "gemma4") return GemmaNotation(shapes, options).arguments(formula);
+  if (options.style == "minimax_m3_xml") return ElementNotation(shapes, options).arguments(formula);
+  fail(
+      "the style '{:.40}' is not supported; use json, gemma4, minimax_xml, minimax_m3_xml, python "
+      "or qwen_xml",
+      options.style);
 }
 
 }  // namespace sailfin::grammar

@@ -18,7 +18,7 @@ namespace sailfin::grammar {
 inline constexpr Count kMostSpaces = 16;
 
 struct SchemaOptions {
-  /// "json", "qwen_xml" or "minimax_m3_xml".
+  /// "json", or one of those in notations.cpp.
   std::string style = "json";
   Count most_spaces = kMostSpaces;
   /// No string may hold one of these.

@@ -1,0 +1,79 @@
+#include <gtest/gtest.h>
+
+#include <string>
+
+#include "chat/formats/parsing.h"
+
+namespace sailfin {
+namespace {
+
+/// With @ for the quote.
+std::string read_gemma(std::string_view sketch) {
+  std::string text;
+  for (const char byte : sketch) text += byte == '@' ? "<|\"|>" : std::string(1, byte);
+  ReplyFormat format = with_calls(gemma4_calls());
+  format.reasoning = &gemma4_reasoning();
+  return parse(format, text);
+}
+
+std::string gemma_arguments(const std::string& body) {
+  return read_gemma("<|tool_call>call:f" + body + "<tool_call|>").substr(std::size("||f"));
+}
+
+TEST(Gemma4Test, ReadsReasoningTextAndCalls) {
+  EXPECT_EQ(read_gemma("<|channel>thought\nHm.\n<channel|>So.<|tool_call>call:g{}<tool_call|>"
+                       "<|tool_call>:f{n:-1.5e3,on:true}<tool_call|>"),
+            R"(Hm.|So.|g {}|f {"n": -1.5e3, "on": true})");
+  EXPECT_EQ(read_gemma("<|channel>thought\n<channel|>Yes"), "|Yes");
+  EXPECT_EQ(read_gemma("<|tool_call>no call{"), "|<|tool_call>no call{");
+}
+
+TEST(Gemma4Test, AStringHoldsAnythingButItsQuote) {
+  EXPECT_EQ(gemma_arguments("{zip:@ a\"\\n\n},<tool_call|><|@,@a:b@:[@@,{k:None},[]]}"),
+            R"({"zip": " a\"\\n\n},<tool_call|><|", "a:b": ["", {"k": null}, []]})");
+}
+
+TEST(Gemma4Test, MendsWhatModelsGetWrong) {
+  EXPECT_EQ(gemma_arguments("{zip:9008, n: 7 ,x:f(1) it's}"),
+            R"({"zip": "9008", "n": 7, "x": "f(1) it's"})");
+  EXPECT_EQ(gemma_arguments(R"({"zip": "a\n", 'on': True,})"), R"({"zip": "a\n", "on": true})");
+  EXPECT_EQ(gemma_arguments("{zip:a@ n:[1,2"), R"({"zip": "a", "n": [1, 2]})");
+  EXPECT_EQ(gemma_arguments("(n:1)"), R"({"n": 1})");
+}
+
+TEST(Gemma3Test, ACallIsJsonThatNamesATool) {
+  const ReplyFormat format = with_calls(gemma3_calls());
+  const std::string call = R"({"name": "f", "arguments": {"n": 1}})";
+  EXPECT_EQ(parse(format, call + "\n\n" + call), R"(||f {"n": 1}|f {"n": 1})");
+  EXPECT_EQ(parse(format, "So:\n```json\n[" + call + "]\n```"), R"(|So:|f {"n": 1})");
+  const std::string other = "```json\n{\"name\": \"Ann\", \"arguments\": {}}\n```";
+  EXPECT_EQ(parse(format, other), "|" + other);
+}
+
+TEST(PythonicTest, ReadsLiterals) {
+  const ReplyFormat format = with_calls(pythonic_calls());
+  EXPECT_EQ(
+      parse(format,
+            R"x([f(zip='it\'s "\x41\u00e9\d)', none=(1, None), box={"a": """b"c"""}), g()])x"),
+      R"x(||f {"zip": "it's \"Aé\\d)", "none": [1, null], "box": {"a": "b\"c"}}|g {})x");
+  EXPECT_EQ(parse(format, "See [1] and [print(2)]."), "|See [1] and [print(2)].");
+}
+
+TEST(MiniMaxM2Test, ValuesKeepTheirLineBreaksAndTakeTheTypesOfTheSchema) {
+  EXPECT_EQ(
+      parse(with_calls(minimax_m2_calls()),
+            "<minimax:tool_call>\n<invoke name=\"f\">\n<parameter name=\"zip\">\n9\n</parameter>"
+            "\n<parameter name=n>9</parameter>\n</invoke>\n<invoke name='g'>\n</invoke>\n"
+            "</minimax:tool_call>"),
+      R"(||f {"zip": "\n9\n", "n": 9}|g {})");
+}
+
+TEST(MiniMaxM2Test, ReasoningThatStaysInTheContentGetsItsOpeningTag) {
+  const ReplyFormat format = {.reasoning = &inline_think_reasoning(),
+                              .is_reasoning_open = true,
+                              .separates_reasoning = false};
+  EXPECT_EQ(parse(format, "Hm.\n</think>\n\nYes"), "|<think>Hm.\n</think>\n\nYes");
+}
+
+}  // namespace
+}  // namespace sailfin

@@ -13,6 +13,8 @@ namespace {
 constexpr double kMemoryBytes = 4.9e6;
 /// What one multiprocessor can request. Its partner's multicasts come on top.
 constexpr double kBlockBytes = 61e3;
+/// What it gets from memory while the others do the same. Only block FP8 was fitted with it.
+constexpr double kStreamedBlockBytes = 39e3;
 constexpr double kBlockFlops = 6.8e6;
 constexpr double kLaunchTime = 2.9;
 constexpr double kBoxTime = 0.018;
@@ -71,9 +73,12 @@ double in_place_cost(const GemmShape& shape, const GemmPlan& plan) {
   constexpr double kColumns = GemmPlan().box_columns();
   const auto [waves, stages, boxes, tokens, rows, bytes] = Share(shape, plan);
   const double box_flops = 2 * rows * plan.tile_tokens * kColumns;
+  const bool streams = plan.operands == Operands::kFp8Blocks && !shape.is_grouped() &&
+                       shape.tokens <= plan.tile_tokens;
+  const double streamed = streams ? boxes * plan.weight_bytes(plan.tile_rows) : 0;
   double cost = kLaunchTime + boxes * kBoxTime + waves * rows * tokens * kStoreTime +
-                slowest_of({bytes / kBlockBytes, boxes * box_flops / kBlockFlops,
-                            weight_bytes(shape) / kMemoryBytes});
+                slowest_of({bytes / kBlockBytes, streamed / kStreamedBlockBytes,
+                            boxes * box_flops / kBlockFlops, weight_bytes(shape) / kMemoryBytes});
   if (plan.split > 1) cost += rows * tokens * kReduceTime;
   if (plan.meeting == Meeting::kInMemory) cost += kMeetingTime * (is_fp8(plan.operands) ? 3 : 1);
   // Rows that pad a warpgroup draw power, which under load slows all else down.

@@ -99,7 +99,7 @@ class Search {
       best_->overlaps_boxes =
           !tuning_.is_deterministic() &&
           best_->stages * best_->boxes >= 2 * overlapped_boxes(best_->tile_tokens) &&
-          tuned("gemm_overlap", gains_by_overlap(*best_)) != 0;
+          tuned("gemm_overlap", 1) != 0;
     }
     return best_;
   }
@@ -169,13 +169,6 @@ class Search {
         }
       }
     }
-  }
-
-  /// Over several wide tiles, two warpgroups hide each other's waits, and hold the ring for less.
-  bool gains_by_overlap(const GemmPlan& plan) const {
-    constexpr int kMostNarrowTokens = 32;
-    return plan.tile_tokens <= kMostNarrowTokens || plan.groups() == 1 || shape_.is_grouped() ||
-           plan.tiles(shape_) * plan.team_blocks() <= plan.blocks;
   }
 
   /// A tile that fills the ring keeps the loader within two tiles of the slowest warp.

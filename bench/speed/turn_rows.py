@@ -18,8 +18,8 @@ from speed.shape import Shape
 
 HISTORY_BYTES, TURN_BYTES = 400_000, 1000
 TIMED_TURNS = 20
-# The host's work does not depend on the model, and a CPU can prefill this one.
-TINY = Shape(layers=1, hidden=16, intermediate=16, vocab=2, query_heads=1, kv_heads=1, head_dim=16)
+# The host's work does not depend on the model. A CPU can prefill this one, and a GPU takes it.
+TINY = Shape(layers=1, hidden=64, intermediate=64, vocab=2, query_heads=1, kv_heads=1, head_dim=64)
 CACHE_BYTES = 64 << 20
 PROSE = Path(__file__).parents[2] / "docs"
 CODE = Path(__file__).parents[2] / "src"

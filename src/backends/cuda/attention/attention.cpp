@@ -14,7 +14,7 @@ std::optional<LayerCache> wide_cache(const Queue& queue, const AttentionArgs& ar
   const AttentionShape& shape = args.shape;
   const Step& step = args.step;
   // Writing a key and reading it back costs what so many tiles lose by widening it.
-  const int least_tiles = queue.tuning->get("widen_tiles", 12);
+  const int least_tiles = queue.tuning->get("widen_tiles", 8);
   if (args.cache.type != DType::kFloat8 || !queue.gpu.has.wgmma || shape.window > 0 ||
       shape.is_sparse() ||
       step.prefill_scores * group_size(shape) < step.prefill_keys * least_tiles * kPrefillQueries) {

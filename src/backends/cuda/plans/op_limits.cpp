@@ -18,7 +18,7 @@ std::size_t widened_bytes(const WorkspaceNeeds& needs, const AttentionShape& sha
   constexpr std::size_t kMost = std::size_t{512} << 20;
   if (!needs.has_fp8_cache) return 0;
   const std::size_t key_bytes = 2 * sizeof(std::uint16_t) * shape.kv_heads * shape.head_dim;
-  return std::min(key_bytes * round_up(needs.max_length, shape.page_size), kMost);
+  return std::min(key_bytes * round_up(needs.max_length, kLargestPage), kMost);
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "server/http/http_server.h"
 
+#include <malloc.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -45,6 +46,17 @@ constexpr std::chrono::milliseconds kFullRetryDelay(10);
 constexpr std::chrono::seconds kFarewellTime(1);
 /// The engine, its libraries and its other hosts need files too.
 constexpr std::size_t kReservedFiles = 256;
+
+/// A long prompt takes a few megabytes while it is parsed. glibc would return them to the kernel
+/// after each request, and faulting them in again takes longer than the parsing. It raises these
+/// limits itself, but only once it has freed a block of that size.
+void keep_freed_memory() {
+#ifdef __GLIBC__
+  constexpr int kLargestFromHeap = 16 << 20;
+  mallopt(M_MMAP_THRESHOLD, kLargestFromHeap);
+  mallopt(M_TRIM_THRESHOLD, 2 * kLargestFromHeap);
+#endif
+}
 
 HttpLimits within_file_limit(HttpLimits limits) {
   const std::size_t files = raise_file_limit();
@@ -109,6 +121,7 @@ class HttpServer::Listener {
     std::ignore = acceptor_.listen(Acceptor::max_listen_connections, error);
     check_listening(error, endpoint);
 
+    keep_freed_memory();
     shutdown_ = std::move(shutdown);
     shutdown_delay_ = std::shared_ptr<void>(
         this, [this](void* /*listener*/) { asio::post(strand_, [this] { stop(); }); });

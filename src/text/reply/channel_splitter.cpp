@@ -98,7 +98,7 @@ Match take_end_of_body(std::string_view& text, bool is_reasoning, bool is_last) 
 }  // namespace
 
 ChannelSplitter::ChannelSplitter(const Options& options) : answer_is_last_(options.answer_is_last) {
-  if (options.is_in_answer) header_.emplace();
+  if (options.is_in_answer) header_ = Header();
 }
 
 std::vector<ChannelSplitter::Piece> ChannelSplitter::push(std::string_view text, bool is_last) {

@@ -51,7 +51,9 @@ class Sandbox {
   Sandbox& operator=(const Sandbox&) = delete;
 
   static void spend_steps(std::size_t steps) {
-    if (current != nullptr && (current->steps_ += steps) > current->max_steps_) refuse_steps();
+    if (current == nullptr) return;
+    current->steps_ += steps;
+    if (current->steps_ > current->max_steps_) refuse_steps();
   }
   /// Pays for reading or writing that much memory.
   static void spend_bytes(std::size_t bytes) { spend_steps(bytes / kBytesPerStep); }

@@ -46,6 +46,9 @@ struct AttentionArgs {
   /// Whether each row of `qkv` ends in a gate for each value of the output, which is then
   /// multiplied by the gate's sigmoid.
   bool is_gated = false;
+  /// For each query head, or null: the scaled score of one more key, whose value is zero. They
+  /// never go with sparse attention.
+  const float* sinks = nullptr;
 };
 
 }  // namespace sailfin

@@ -16,6 +16,8 @@ struct CacheNeed {
   std::vector<std::size_t> planes;
   /// Its part of a sequence's recurrent state.
   std::size_t state_bytes = 0;
+  /// So many of the first planes, which have one size, can do with gaps between their pages.
+  int spreadable_planes = 0;
 
   bool operator==(const CacheNeed&) const = default;
 };
@@ -28,6 +30,8 @@ struct CachePlanes {
   /// The layers of a group have the same page tables.
   int group = 0;
   StateMemory state;
+  /// The pages of its spreadable planes lie this many times their size apart.
+  int spread = 1;
 };
 
 }  // namespace sailfin

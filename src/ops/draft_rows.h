@@ -60,6 +60,8 @@ struct PlaceDraftsArgs {
   std::int32_t lag = 0;
   /// The first token of each block.
   std::int32_t* anchors = nullptr;
+  /// Whether a draft's row takes the position of the newest token's, and so sees the same keys.
+  bool holds_position = false;
 };
 
 SAILFIN_HOST_DEVICE inline void place_draft(const PlaceDraftsArgs& args, int row) {
@@ -70,7 +72,8 @@ SAILFIN_HOST_DEVICE inline void place_draft(const PlaceDraftsArgs& args, int row
   std::int32_t position = 0;
   if (slot != RowSource::kPadding) {
     token = index == 0 ? state.newest_of(slot)[state.drafted[slot]] : args.mask_token;
-    position = state.lengths[slot] + state.drafted[slot] + index - args.lag;
+    position = state.lengths[slot] + index - args.lag;
+    if (!args.holds_position) position += state.drafted[slot];
   }
   place_row(args.placing, row, slot, token, position);
   if (index == 0) args.anchors[row / args.block_rows] = token;

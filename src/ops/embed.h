@@ -16,6 +16,8 @@ struct EmbedArgs {
   /// The token of the table's first row. Tokens that it lacks give zeros.
   std::int32_t first_token = 0;
   Matrix output;
+  /// Multiplies the rows.
+  float scale = 1;
 };
 
 }  // namespace sailfin

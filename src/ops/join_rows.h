@@ -20,7 +20,7 @@ struct JoinRowsArgs {
 
   void add(const ColumnSlice& input, const RmsNorm& norm = {}) { parts[count++] = {input, norm}; }
 
-  /// As wide as all parts.
+  /// At least as wide as all parts. A part with a norm may be its own place in it.
   Matrix output;
   Part parts[kMostJoinedParts];
   std::int32_t count = 0;

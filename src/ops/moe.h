@@ -43,7 +43,7 @@ enum class Scoring : std::uint8_t { kSoftmax, kSigmoid };
 
 /// A token takes the `top_k` experts with the highest score plus bias, the lower index first among
 /// equals. Their weights are the scores without the bias, divided by their sum if it renormalizes,
-/// and times `scale`.
+/// and times `scale` and the expert's own scale.
 struct Routing {
   GlobalExpertCount experts;
   std::int32_t top_k = 0;
@@ -52,6 +52,9 @@ struct Routing {
   const float* selection_bias = nullptr;
   bool renormalizes = false;
   float scale = 1;
+  // Like `selection_bias`. The first is added to the logits, before they become scores.
+  const float* logit_bias = nullptr;
+  const float* expert_scales = nullptr;
 };
 
 /// output = shared + the weighted sum of down(gate_up(input)) over a row's local experts.

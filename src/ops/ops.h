@@ -10,6 +10,7 @@
 
 #include "ops/add_norm.h"
 #include "ops/attention.h"
+#include "ops/cap_logits.h"
 #include "ops/context.h"
 #include "ops/convolve_blocks.h"
 #include "ops/delta_net.h"
@@ -18,6 +19,7 @@
 #include "ops/draft_rows.h"
 #include "ops/embed.h"
 #include "ops/gate_rows.h"
+#include "ops/gate_values.h"
 #include "ops/gather_rows.h"
 #include "ops/join_rows.h"
 #include "ops/linear.h"
@@ -26,6 +28,7 @@
 #include "ops/planner.h"
 #include "ops/rope_cache.h"
 #include "ops/sample.h"
+#include "ops/sandwich_norm.h"
 #include "ops/slots.h"
 #include "ops/step.h"
 #include "ops/weights.h"
@@ -39,15 +42,18 @@ namespace sailfin {
   OP(place_rows, PlaceRowsArgs)           \
   OP(embed, EmbedArgs)                    \
   OP(add_norm, AddNormArgs)               \
+  OP(sandwich_norm, SandwichNormArgs)     \
   OP(linear, LinearArgs)                  \
   OP(moe, MoeArgs)                        \
   OP(route_to_ranks, RouteToRanksArgs)    \
   OP(gate_rows, GateRowsArgs)             \
+  OP(gate_values, GateValuesArgs)         \
   OP(rope_cache, RopeCacheArgs)           \
   OP(select_blocks, SelectBlocksArgs)     \
   OP(attention, AttentionArgs)            \
   OP(delta_net, DeltaNetArgs)             \
   OP(gather_rows, GatherRowsArgs)         \
+  OP(cap_logits, CapLogitsArgs)           \
   OP(count_tokens, CountTokensArgs)       \
   OP(sample, SampleArgs)                  \
   OP(commit_tokens, CommitTokensArgs)     \
@@ -90,8 +96,8 @@ class Ops {
   /// The source may go away once this returns. The weight is ready for work queued on `stream`.
   /// Throws what Planner::check_weight does.
   virtual std::unique_ptr<Weight> pack_weight(Stream& stream, const WeightSource& source) = 0;
-  /// The same for one or more experts without biases. They agree in their shape, activation,
-  /// gating, coding, group size, padding and input scheme; their scales, zero points and
+  /// The same for one or more experts. They agree in their shape, activation, gating, coding,
+  /// group size, padding, input scheme and in having biases; their scales, zero points and
   /// permutations are their own. Only a down projection is padded, by at most kMostRunPadding.
   virtual std::unique_ptr<ExpertWeights> pack_experts(Stream& stream,
                                                       std::span<const WeightSource> sources) = 0;

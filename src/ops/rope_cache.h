@@ -12,7 +12,7 @@ namespace sailfin {
 /// norm, rotates them, leaves the queries in place, and writes the keys and values to the cache.
 ///
 /// If the cache has index keys, a row goes on with [index queries | index key], which are treated
-/// as the queries and keys are.
+/// as the queries and keys are. A shape without KV heads has only queries, and needs no cache.
 struct RopeCacheArgs {
   Matrix qkv;
   AttentionShape shape;
@@ -28,6 +28,8 @@ struct RopeCacheArgs {
   std::int32_t rotary_dim = 0;
   RmsNorm index_query_norm;
   RmsNorm index_key_norm;
+  /// Of each head of the values. It goes with neither a rotary_dim nor index keys.
+  RmsNorm value_norm;
 };
 
 }  // namespace sailfin

@@ -151,13 +151,18 @@ struct AttentionShape {
   /// Whether a query also sees the later keys of its span. The spans of a step must then all have
   /// Step::decode_rows rows, and start at multiples of that. It never goes with sparse attention.
   bool sees_whole_span = false;
+  /// So many heads of other planes lie between one page of the cache and the next. It changes no
+  /// plan, and never goes with sparse attention.
+  std::int32_t foreign_heads = 0;
 
   SAILFIN_HOST_DEVICE bool is_sparse() const { return sparse.blocks > 0; }
+  /// From one page of a plane to the next.
+  SAILFIN_HOST_DEVICE std::int32_t page_heads() const { return kv_heads + foreign_heads; }
   bool operator==(const AttentionShape&) const = default;
 };
 
-/// One layer's planes, each of page_count * kv_heads * page_size * head_dim values. The order
-/// within a page is the back end's own. Unwritten slots may hold anything, NaN included.
+/// One layer's planes, each of page_count pages of kv_heads * page_size * head_dim values. The
+/// order within a page is the back end's own. Unwritten slots may hold anything, NaN included.
 struct LayerCache {
   void* keys = nullptr;
   void* values = nullptr;

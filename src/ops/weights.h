@@ -30,15 +30,19 @@ enum class ActivationFn : std::uint8_t {
   kSwiGlu,
 };
 
-/// g * sigmoid(alpha * g) * (u + up_offset), where g = min(gate, limit) and u is up, held within
-/// +-limit. The defaults give silu(gate) * up.
+/// g * sigmoid(alpha * g + cubic * g^3) * (u + up_offset), where g = min(gate, limit) and u is up,
+/// held within +-limit. The defaults give silu(gate) * up.
 struct Gating {
   float alpha = 1;
   float limit = std::numeric_limits<float>::infinity();
   float up_offset = 0;
+  float cubic = 0;
 
   bool operator==(const Gating&) const = default;
 };
+
+/// GELU in its tanh form, since (1 + tanh(x)) / 2 is sigmoid(2 x).
+inline constexpr Gating kGeluGating = {.alpha = 1.5957691216F, .cubic = 0.0713548163F};
 
 /// What the bits of a quantized value mean.
 enum class Coding : std::uint8_t {

@@ -14,6 +14,9 @@ struct LayerShapes {
   std::int64_t hidden = 0;
   /// Each distinct RopeCacheArgs::rotary_dim.
   std::vector<std::int32_t> rotary_dims;
+  /// The width of any heads that have AttentionArgs::sinks, or zero.
+  std::int32_t sink_head_dim = 0;
+  bool has_sandwich_norms = false;
 };
 
 /// All that a workspace must be large enough for.

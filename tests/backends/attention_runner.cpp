@@ -29,7 +29,7 @@ struct Softmax {
 
 /// `keys` is the key of position zero, and the next lie `stride` apart.
 Softmax softmax_of_scores(std::span<const float> query, const float* keys, std::int64_t stride,
-                          std::span<const int> positions, double key_error) {
+                          std::span<const int> positions, double key_error, double sink) {
   const double scale = 1 / std::sqrt(query.size());
   Softmax softmax;
   for (const int position : positions) {
@@ -47,8 +47,8 @@ Softmax softmax_of_scores(std::span<const float> query, const float* keys, std::
     softmax.score_error = std::max(
         softmax.score_error, summation_error(query.size(), length) + key_error * length * scale);
   }
-  const double largest = std::ranges::max(softmax.weights);
-  double total = 0;
+  const double largest = std::max(std::ranges::max(softmax.weights), sink);
+  double total = std::exp(sink - largest);
   for (double& weight : softmax.weights) total += weight = std::exp(weight - largest);
   for (double& weight : softmax.weights) weight /= total;
   return softmax;
@@ -70,6 +70,11 @@ AttentionRunner::AttentionRunner(TestBench& bench, Random& random, const PagedCa
                              bench.activation_type())) {
   if (cache.shape().is_sparse()) {
     selection_ = bench.poisoned<std::int32_t>(cache.selection_size(limits.rows));
+  }
+  if (options.sink_bound > 0) {
+    sinks_ =
+        random.matrix(1, cache.shape().query_heads, DType::kFloat32, options.sink_bound).values;
+    device_sinks_ = bench.upload(sinks_);
   }
 }
 
@@ -108,7 +113,8 @@ void AttentionRunner::launch() {
                                            .cache = planes,
                                            .output = output_,
                                            .selection = selection_,
-                                           .is_gated = options_.is_gated});
+                                           .is_gated = options_.is_gated,
+                                           .sinks = device_sinks_});
 }
 
 void AttentionRunner::check() {
@@ -175,9 +181,9 @@ std::vector<Expected> AttentionRunner::expected_head(int row, int sequence, int 
   const std::int64_t offset = head / (shape.query_heads / shape.kv_heads) * head_dim;
   const int count = std::ssize(positions);
   const HostMatrix& keys = cache_.keys(sequence);
-  const Softmax softmax =
-      softmax_of_scores(std::span(queries_.row(row) + head * head_dim, head_dim),
-                        keys.row(0) + offset, keys.columns, positions, options_.key_error);
+  const Softmax softmax = softmax_of_scores(
+      std::span(queries_.row(row) + head * head_dim, head_dim), keys.row(0) + offset, keys.columns,
+      positions, options_.key_error, sinks_.empty() ? -INFINITY : sinks_[head]);
 
   std::vector<double> sums(head_dim);
   std::vector<double> squares(head_dim);

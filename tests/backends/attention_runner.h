@@ -16,6 +16,8 @@ struct AttentionOptions {
   /// For a sparse shape: whether the layer has neither index heads nor index keys.
   bool lacks_indexer = false;
   bool is_gated = false;
+  /// Unless it is zero, each head has a sink, which is uniform in +- this.
+  float sink_bound = 0;
 };
 
 /// Runs steps of a fixed number of rows, all at the same addresses and on one workspace.
@@ -56,6 +58,8 @@ class AttentionRunner {
   HostMatrix queries_;
   /// Empty unless the layer is gated.
   HostMatrix gates_;
+  std::vector<float> sinks_;
+  const float* device_sinks_ = nullptr;
 };
 
 }  // namespace sailfin::harness

@@ -134,7 +134,8 @@ TEST_P(AttentionTest, TakesEveryPageSize) {
 }
 
 TEST_P(AttentionTest, TakesAnyEvenHeadSize) {
-  if (!bench().takes_any_shape()) GTEST_SKIP() << "heads are 64, 128 or 256 wide on this device";
+  if (!bench().takes_any_shape())
+    GTEST_SKIP() << "heads are 64, 128, 256 or 512 wide on this device";
   for (const int head_dim : {2, 6, 16, 34, 80, 258}) check({4, 2, head_dim, 16}, kMixedStep);
 }
 

@@ -56,7 +56,7 @@ class DeterminismTest : public MoeRunner {
 
   /// Runs the last `rows` positions of a sequence as one prefill, and then in other steps.
   void check_attention(const AttentionShape& shape, int length, int rows,
-                       std::optional<Fp8Scales> fp8 = {}) {
+                       std::optional<Fp8Scales> fp8 = {}, float sink_bound = 0) {
     SCOPED_TRACE(::testing::Message()
                  << shape.query_heads << "/" << shape.kv_heads << " heads of " << shape.head_dim
                  << ", window " << shape.window << ", " << rows << " rows of " << length);
@@ -79,7 +79,7 @@ class DeterminismTest : public MoeRunner {
     const StepLimits limits = {rows + 8, rows};
     const Selection selection =
         shape.is_sparse() ? random_selection(random(), shape, whole) : Selection();
-    AttentionRunner runner(bench(), random(), cache, limits);
+    AttentionRunner runner(bench(), random(), cache, limits, {.sink_bound = sink_bound});
     if (shape.is_sparse()) runner.select(selection);
     runner.run_and_check(whole);
 
@@ -95,6 +95,11 @@ class DeterminismTest : public MoeRunner {
     };
     PlannedStep step(bench(), cache, limits, cache.qkv_width());
     const Matrix output = bench().poisoned(limits.rows, width, bench().activation_type());
+    const float* const sinks =
+        sink_bound > 0
+            ? bench().upload(
+                  random().matrix(1, shape.query_heads, DType::kFloat32, sink_bound).values)
+            : nullptr;
     const auto attend = [&](const std::vector<Chunk>& chunks) {
       Selection own;
       for (const auto& [sequence, begin, end, below, above, shared] : chunks) {
@@ -110,7 +115,8 @@ class DeterminismTest : public MoeRunner {
                                .plan = step.plan(),
                                .cache = cache.planes(),
                                .output = output,
-                               .selection = shape.is_sparse() ? bench().upload(own) : nullptr});
+                               .selection = shape.is_sparse() ? bench().upload(own) : nullptr,
+                               .sinks = sinks});
       return bench().download(output.slice(0, count_rows(chunks)));
     };
     const HostMatrix all = attend(whole);
@@ -202,6 +208,18 @@ TEST_P(DeterminismTest, AttentionOverAnFp8Cache) {
   for (const int head_dim : {64, 128, 256}) {
     check_attention({8, 2, head_dim, 16}, 1050, scaled(700, 60), Fp8Scales{0.013F, 0.37F});
   }
+}
+
+TEST_P(DeterminismTest, AttentionOfSplitHeads) {
+  const int rows = scaled(200, 60);
+  check_attention({8, 1, 512, 64}, 450, rows);
+  check_attention({6, 2, 512, 16, 37}, 450, rows, Fp8Scales{0.013F, 0.37F});
+}
+
+TEST_P(DeterminismTest, AttentionWithSinks) {
+  const int rows = scaled(700, 60);
+  check_attention({16, 2, 64, 16}, 1050, rows, std::nullopt, 9);
+  check_attention({6, 2, 64, 64, 128}, 1050, rows, Fp8Scales{0.013F, 0.37F}, 9);
 }
 
 TEST_P(DeterminismTest, SparseAttention) {

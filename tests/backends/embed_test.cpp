@@ -7,7 +7,7 @@ class EmbedTest : public OpTest {
  protected:
   /// The first rows name the ends of the table. It holds the
   /// tokens from `first_token`, and as many again follow them.
-  void check(int vocab_size, int width, int rows, int first_token = 0) {
+  void check(int vocab_size, int width, int rows, int first_token = 0, float scale = 1) {
     SCOPED_TRACE(::testing::Message() << rows << " rows of " << vocab_size << " x " << width);
     const HostMatrix table = random().matrix(vocab_size, width, bench().type());
     const std::vector<std::byte> bytes = encode(table.values, bench().type());
@@ -26,7 +26,8 @@ class EmbedTest : public OpTest {
     bench().ops().embed(bench().context(), {.tokens = bench().upload(tokens),
                                             .table = weight.get(),
                                             .first_token = first_token,
-                                            .output = output});
+                                            .output = output,
+                                            .scale = scale});
 
     const HostMatrix actual = bench().download(output);
     Comparison comparison;
@@ -34,7 +35,9 @@ class EmbedTest : public OpTest {
       const int token = tokens[row];
       const bool is_held = token >= first_token && token < end;
       for (int i = 0; i < width; ++i) {
-        comparison.check(actual, row, i, {is_held ? table.row(token - first_token)[i] : 0});
+        const double value = is_held ? double{table.row(token - first_token)[i]} * scale : 0;
+        comparison.check(actual, row, i,
+                         {value, scale == 1 ? 0 : rounding_error(output.type, value)});
       }
     }
   }
@@ -50,6 +53,11 @@ TEST_P(EmbedTest, CopiesRowsById) {
 TEST_P(EmbedTest, AShareOfTheTableGivesZerosForOtherTokens) {
   check(77, 64, 200, 50);
   check(1, 4104, 9, 1);
+}
+
+TEST_P(EmbedTest, ScalesTheRows) {
+  check(77, 5376, 9, 50, 73.5F);
+  check(130, 8, 300, 0, 3);
 }
 
 TEST_P(EmbedTest, TakesOddWidths) {

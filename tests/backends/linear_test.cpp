@@ -223,6 +223,16 @@ TEST_P(LinearTest, ClampsTheGateAndTheUpValue) {
   check(shape, kSomeRowCounts);
 }
 
+TEST_P(LinearTest, GatesWithGelu) {
+  LayerShape shape = {.parts = {168, 168},
+                      .columns = 104,
+                      .activation = ActivationFn::kSwiGlu,
+                      .gating = kGeluGating};
+  check(shape, kEveryRowCount);
+  shape.gain = 50;
+  check(shape, kSomeRowCounts);
+}
+
 TEST_P(LinearTest, AClampedGateGivesKnownValuesAndKeepsNan) {
   // Each gate is the input's first column, and each up value its second. The bias spoils the first
   // gate and the second up value.

@@ -28,8 +28,9 @@ struct Estimate {
   void allow_rounding(DType type) { allow(rounding_error(type, value)); }
 };
 
-Estimate multiply(const std::vector<Estimate>& input, const float* weights,
-                  const Precision& precision) {
+Estimate multiply(const std::vector<Estimate>& input, const HostMatrix& matrix,
+                  const std::vector<float>& bias, std::int64_t row, const Precision& precision) {
+  const float* const weights = matrix.row(row);
   const std::int64_t count = std::ssize(input);
   double sum = 0;
   double variance = 0;
@@ -48,7 +49,7 @@ Estimate multiply(const std::vector<Estimate>& input, const float* weights,
     highest = std::max(highest, sum);
     lowest = std::min(lowest, sum);
   }
-  Estimate product = {sum, variance};
+  Estimate product = {sum + (bias.empty() ? 0 : bias[row]), variance};
   // Each weight may be rounded as it is dequantized.
   product.allow(unit_roundoff(precision.type) * std::sqrt(squares) +
                 smallest_step(precision.type) * std::sqrt(input_squares));
@@ -92,12 +93,13 @@ void add_expert(const HostExpert& expert, const Precision& precision,
   std::vector<Estimate> gated(intermediate);
   for (std::int64_t i = 0; i < intermediate; ++i) {
     gated[i] =
-        gate(expert.gating, multiply(input, expert.gate_up.row(i), precision),
-             multiply(input, expert.gate_up.row(intermediate + i), precision), precision.type);
+        gate(expert.gating, multiply(input, expert.gate_up, expert.gate_up_bias, i, precision),
+             multiply(input, expert.gate_up, expert.gate_up_bias, intermediate + i, precision),
+             precision.type);
   }
   if (precision.has_fp8_inputs) allow_fp8_rounding(gated, expert.gated_scale);
   for (std::int64_t i = 0; i < expert.down.rows; ++i) {
-    const Estimate output = multiply(gated, expert.down.row(i), precision);
+    const Estimate output = multiply(gated, expert.down, expert.down_bias, i, precision);
     sums[i].value += weight * output.value;
     sums[i].variance += square(weight) * output.variance;
     sums[i].allow(kScoreError * weight * output.value);
@@ -106,8 +108,10 @@ void add_expert(const HostExpert& expert, const Precision& precision,
   }
 }
 
-std::vector<double> scores_of(const Routing& options, const float* logits) {
+std::vector<double> scores_of(const HostRouting& routing, const float* logits) {
+  const Routing& options = routing.options;
   std::vector<double> scores(logits, logits + options.experts.value);
+  for (std::size_t i = 0; i < routing.logit_bias.size(); ++i) scores[i] += routing.logit_bias[i];
   if (options.scoring == Scoring::kSigmoid) {
     for (double& score : scores) score = 1 / (1 + std::exp(-score));
     return scores;
@@ -123,7 +127,7 @@ std::vector<double> scores_of(const Routing& options, const float* logits) {
 
 Route route(const HostRouting& routing, const float* logits) {
   const Routing& options = routing.options;
-  const std::vector<double> scores = scores_of(options, logits);
+  const std::vector<double> scores = scores_of(routing, logits);
   const auto bias = [&](int expert) -> double {
     return routing.selection_bias.empty() ? 0 : routing.selection_bias[expert];
   };
@@ -140,6 +144,7 @@ Route route(const HostRouting& routing, const float* logits) {
   for (const int expert : route.experts) sum += scores[expert];
   for (const int expert : route.experts) {
     route.weights.push_back(scores[expert] / (options.renormalizes ? sum : 1) * options.scale);
+    if (!routing.expert_scales.empty()) route.weights.back() *= routing.expert_scales[expert];
   }
   if (options.top_k < options.experts.value) {
     const int last = order[options.top_k - 1];

@@ -18,6 +18,9 @@ struct HostExpert {
   /// The static input scale of `down`, or zero.
   float gated_scale = 0;
   Gating gating;
+  // Empty, or one for each row.
+  std::vector<float> gate_up_bias;
+  std::vector<float> down_bias;
 };
 
 /// Routing with its tables on the host. Empty ones stand for null.
@@ -25,6 +28,8 @@ struct HostRouting {
   Routing options;
   std::vector<float> selection_bias;
   std::vector<std::int32_t> expert_map;
+  std::vector<float> logit_bias;
+  std::vector<float> expert_scales;
 };
 
 struct Route {

@@ -58,6 +58,12 @@ MoeLayer MoeRunner::make_experts(const MoeShape& shape) {
     downs.push_back(make_projection(
         {.parts = {shape.hidden}, .columns = shape.intermediate, .padding = shape.down_padding},
         is_quantized, expert.down, storage.emplace_back()));
+    if (shape.has_biases) {
+      for (auto [source, bias] : {std::pair(&gate_ups.back(), &expert.gate_up_bias),
+                                  std::pair(&downs.back(), &expert.down_bias)}) {
+        source->bias = *bias = random().matrix(1, source->rows(), DType::kFloat32).values;
+      }
+    }
     if (form_.input != InputScheme::kFp8Static) continue;
     const InputScales scales =
         shape.input_scales.empty()
@@ -166,6 +172,9 @@ MoeArgs MoeRunner::load(const MoeMemory& memory, const MoeLayer& layer, const Ho
     bench().overwrite(memory.selection_bias, routing.selection_bias);
     args.routing.selection_bias = memory.selection_bias;
   }
+  if (!routing.logit_bias.empty()) args.routing.logit_bias = bench().upload(routing.logit_bias);
+  if (!routing.expert_scales.empty())
+    args.routing.expert_scales = bench().upload(routing.expert_scales);
   if (!routing.expert_map.empty()) {
     bench().overwrite(memory.expert_map, routing.expert_map);
     args.expert_map = memory.expert_map;

@@ -31,6 +31,7 @@ struct MoeShape {
   /// As QuantizedShape::padding.
   int down_padding = 0;
   Gating gating;
+  bool has_biases = false;
 };
 
 struct MoeLayer {

@@ -231,6 +231,31 @@ TEST_P(MoeTest, ClampsTheGateAndTheUpValue) {
   }
 }
 
+TEST_P(MoeTest, AddsEachExpertsBiases) {
+  for (const std::optional<Form>& form :
+       {std::optional<Form>(), {kMxfp4}, {kFp8ByChannelAndToken}}) {
+    // As in gpt-oss, both widths end in half of a chunk of 128.
+    check_sizes(make_experts({.experts = {8},
+                              .hidden = 320,
+                              .intermediate = 192,
+                              .form = form,
+                              .gating = kRealGating,
+                              .has_biases = true}),
+                kTopTwo);
+  }
+}
+
+TEST_P(MoeTest, BiasesTheLogitsAndScalesEachExpert) {
+  for (const int experts : {8, 128, 130}) {
+    const HostRouting routing = {
+        .options = {.experts = {experts}, .top_k = 4, .renormalizes = true},
+        .expert_map = make_map({experts}, {8}),
+        .logit_bias = random().matrix(1, experts, DType::kFloat32).values,
+        .expert_scales = random().matrix(1, experts, DType::kFloat32, 2).values};
+    check_sizes(make_experts(kSmall), routing);
+  }
+}
+
 TEST_P(MoeTest, LeavingTheSumToTheNormChangesNothing) {
   const HostRouting routing = {.options = {.experts = {12}, .top_k = 10}};
   const DType type = bench().activation_type();
@@ -240,18 +265,21 @@ TEST_P(MoeTest, LeavingTheSumToTheNormChangesNothing) {
     const MoeMemory memory = make_memory(needs_of(layer, routing.options, 5));
     const HostMatrix residual = random().matrix(5, hidden, type);
     const RmsNorm norm = {bench().upload(std::vector<float>(hidden, 1)), 0};
-    const auto run = [&](bool is_left) {
+    const auto run = [&](bool is_left, bool is_sandwich = false) {
       MoeArgs args = load(memory, layer, routing, batch, Shared::kInOutput);
       if (is_left) args.output = Partial(args.output.matrix(), *args.down);
       bench().ops().moe(memory.context, args);
       const Matrix normed = bench().poisoned(5, hidden, type);
-      bench().ops().add_norm(memory.context, {.partial = args.output,
-                                              .residual = bench().upload(residual, type),
-                                              .norm = norm,
-                                              .output = normed});
+      const AddNormArgs ending = {args.output, bench().upload(residual, type), norm, normed};
+      if (is_sandwich) {
+        bench().ops().sandwich_norm(memory.context, {ending, norm});
+      } else {
+        bench().ops().add_norm(memory.context, ending);
+      }
       return bench().download(normed).values;
     };
     EXPECT_TRUE(run(true) == run(false)) << hidden;
+    EXPECT_TRUE(hidden > 8192 || run(true, true) == run(false, true)) << hidden << " in a sandwich";
     batch.shared_rows = Range{1, 3};
     EXPECT_TRUE(run(true) == run(false)) << hidden << ", with some rows shared";
   }

@@ -34,8 +34,14 @@ PagedCache::PagedCache(TestBench& bench, Random& random, const AttentionShape& s
   }
   pages_ = random.permutation(used_pages + kUnusedPages);
   const std::int64_t slots = std::ssize(pages_) * shape.page_size;
-  planes_ = {.keys = bench.poisoned(slots, width, type).data,
-             .values = bench.poisoned(slots, width, type).data,
+  const std::int64_t slot_width = std::int64_t{shape.page_heads()} * shape.head_dim;
+  const Matrix keys = bench.poisoned(slots, slot_width, type);
+  // The values take the gaps between the pages of the keys, if they fit.
+  void* const values = shape.foreign_heads >= shape.kv_heads
+                           ? Matrix{keys.data, type, 0, width}.slice(shape.page_size, 0).data
+                           : bench.poisoned(slots, slot_width, type).data;
+  planes_ = {.keys = keys.data,
+             .values = values,
              .type = type,
              .page_count = std::ssize(pages_),
              .key_scale = scales.key,

@@ -17,7 +17,7 @@ inline constexpr Gating kTightGating = {.alpha = 1.702F, .limit = 0.75F, .up_off
 /// The two factors of a gated value.
 inline double gate_factor(const Gating& gating, double gate) {
   gate = std::min<double>(gate, gating.limit);
-  return gate / (1 + std::exp(-gating.alpha * gate));
+  return gate / (1 + std::exp(-(gating.alpha + gating.cubic * gate * gate) * gate));
 }
 inline double up_factor(const Gating& gating, double up) {
   return std::clamp<double>(up, -gating.limit, gating.limit) + gating.up_offset;
@@ -25,14 +25,14 @@ inline double up_factor(const Gating& gating, double up) {
 
 inline Expected expected_gating(const Gating& gating, const Expected& gate, const Expected& up,
                                 DType type) {
-  // Whatever alpha is.
-  constexpr double kSteepestSlope = 1.1;
+  // The first holds whatever alpha is, and the second is GELU's.
+  const double steepest_slope = gating.cubic == 0 ? 1.1 : 1.13;
   // In the exponential, the sum, the quotient and the product.
   constexpr double kRoundings = 4;
   const double first = gate_factor(gating, gate.value);
   const double second = up_factor(gating, up.value);
   const double value = first * second;
-  return {value, kSteepestSlope * gate.tolerance * (std::abs(second) + up.tolerance) +
+  return {value, steepest_slope * gate.tolerance * (std::abs(second) + up.tolerance) +
                      std::abs(first) * up.tolerance + kRoundings * rounding_error(type, value)};
 }
 

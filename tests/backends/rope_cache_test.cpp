@@ -23,6 +23,7 @@ struct Variation {
   bool has_norms = false;
   std::optional<Fp8Scales> fp8;
   int rotary_dim = 0;
+  bool has_value_norm = false;
 };
 
 /// Adjacent heads of a row that are treated alike.
@@ -76,6 +77,9 @@ class RopeCacheTest : public SparseTest {
       *scale =
           random().matrix(1, variation.has_norms ? shape.head_dim : 0, DType::kFloat32, 2).values;
     }
+    value_scale_ = random()
+                       .matrix(1, variation.has_value_norm ? shape.head_dim : 0, DType::kFloat32, 2)
+                       .values;
     for (const std::vector<Chunk>& chunks : steps_up_to(longest)) check_step(*cache, chunks);
     if (variation.fp8) cache->round_to_codes();
 
@@ -121,7 +125,8 @@ class RopeCacheTest : public SparseTest {
                           .cache = cache.planes(),
                           .rotary_dim = rotary_dim_,
                           .index_query_norm = upload_norm(index_query_scale_),
-                          .index_key_norm = upload_norm(index_key_scale_)};
+                          .index_key_norm = upload_norm(index_key_scale_),
+                          .value_norm = upload_norm(value_scale_)};
     cache.load_step(chunks, args.step);
     bench().ops().rope_cache(
         bench().context({.limits = {args.step.rows, args.step.rows}, .attention = {args.shape}}),
@@ -165,7 +170,17 @@ class RopeCacheTest : public SparseTest {
         }
         std::copy_n(input.row(row) + query_width + key_width, key_width,
                     cache.values(sequence).row(position));
+        normalize_values(std::span(cache.values(sequence).row(position), key_width));
       }
+    }
+  }
+
+  void normalize_values(std::span<float> values) {
+    const std::size_t head_dim = value_scale_.size();
+    for (std::size_t start = 0; head_dim > 0 && start < values.size(); start += head_dim) {
+      const std::span head = values.subspan(start, head_dim);
+      std::ranges::transform(expected_head(head, value_scale_, {}, bench().type()), head.begin(),
+                             &Expected::value);
     }
   }
 
@@ -187,13 +202,14 @@ class RopeCacheTest : public SparseTest {
   HostMatrix rotations_;
   std::vector<float> query_scale_;
   std::vector<float> key_scale_;
+  std::vector<float> value_scale_;
   std::vector<float> index_query_scale_;
   std::vector<float> index_key_scale_;
 };
 
 constexpr Fp8Scales kScales = {.key = 0.03F, .value = 0.007F};
-constexpr AttentionShape kShapes[] = {
-    {1, 1, 64, 16}, {9, 3, 64, 32}, {7, 1, 128, 256}, {32, 8, 128, 16}, {6, 1, 256, 64}};
+constexpr AttentionShape kShapes[] = {{1, 1, 64, 16},   {9, 3, 64, 32},  {7, 1, 128, 256},
+                                      {32, 8, 128, 16}, {6, 1, 256, 64}, {3, 1, 512, 32}};
 
 TEST_P(RopeCacheTest, RotatesQueriesAndCachesKeysAndValues) {
   for (const AttentionShape& shape : kShapes) check(shape, {});
@@ -207,6 +223,11 @@ TEST_P(RopeCacheTest, WritesAnFp8Cache) {
   for (const AttentionShape& shape : kShapes) {
     check(shape, {.has_norms = true, .fp8 = kScales});
   }
+}
+
+TEST_P(RopeCacheTest, NormalizesTheValuesToo) {
+  for (const AttentionShape& shape : kShapes)
+    check(shape, {.has_norms = true, .has_value_norm = true});
 }
 
 TEST_P(RopeCacheTest, TurnsOnlyTheStartOfEachHead) {
@@ -228,7 +249,8 @@ TEST_P(RopeCacheTest, TreatsIndexHeadsAsQueriesAndKeys) {
 }
 
 TEST_P(RopeCacheTest, TakesAnyEvenHeadSize) {
-  if (!bench().takes_any_shape()) GTEST_SKIP() << "heads are 64, 128 or 256 wide on this device";
+  if (!bench().takes_any_shape())
+    GTEST_SKIP() << "heads are 64, 128, 256 or 512 wide on this device";
   for (const int head_dim : {2, 6, 34, 258}) {
     for (const bool has_norms : {false, true})
       check({4, 2, head_dim, 16}, {.has_norms = has_norms});

@@ -10,6 +10,7 @@
 // the parts of segments that lie in that row's blocks.
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -245,7 +246,12 @@ class Attention {
   void write_output(const TilePlace& place, const float* totals) const {
     for (int row = 0; row < place.rows; ++row, totals += layout_.stride) {
       float* const output = head_in(args_.output, place, row);
-      kernels_.scale(totals, head_dim_, 1 / totals[layout_.weight_sum], output);
+      float weight_sum = totals[layout_.weight_sum];
+      if (args_.sinks != nullptr) {
+        const int head = place.kv_head * group_ + (place.first_query + row) % group_;
+        weight_sum += std::exp(args_.sinks[head] - totals[layout_.largest]);
+      }
+      kernels_.scale(totals, head_dim_, 1 / weight_sum, output);
       if (!args_.is_gated) continue;
       const std::int64_t first_gate = args_.qkv.columns - args_.output.columns;
       kernels_.gate(head_in(args_.qkv, place, row) + first_gate, head_dim_, output);

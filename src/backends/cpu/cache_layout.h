@@ -17,7 +17,7 @@ class CacheLayout {
  public:
   explicit CacheLayout(const AttentionShape& shape)
       : page_bits_(std::countr_zero<std::uint32_t>(shape.page_size)),
-        kv_heads_(shape.kv_heads),
+        page_heads_(shape.page_heads()),
         head_dim_(shape.head_dim) {}
 
   /// The cache slot of a position in the sequence that has these pages.
@@ -27,7 +27,7 @@ class CacheLayout {
 
   /// The index of a slot's first value. For the first slot of a group, also of its first key.
   std::int64_t offset_of(std::int64_t slot, int kv_head) const {
-    const std::int64_t plane = (slot >> page_bits_) * kv_heads_ + kv_head;
+    const std::int64_t plane = (slot >> page_bits_) * page_heads_ + kv_head;
     return ((plane << page_bits_) + place_in_page(slot)) * head_dim_;
   }
 
@@ -35,7 +35,7 @@ class CacheLayout {
   std::int64_t place_in_page(std::int64_t index) const { return index & ((1 << page_bits_) - 1); }
 
   int page_bits_;
-  int kv_heads_;
+  int page_heads_;
   int head_dim_;
 };
 

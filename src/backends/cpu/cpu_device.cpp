@@ -62,6 +62,15 @@ class CpuOps final : public Ops {
   void execute(const Context& /*context*/, const AddNormArgs& args) {
     cpu::add_norm(processor_, args);
   }
+  void execute(const Context& context, const SandwichNormArgs& args) {
+    cpu::sandwich_norm(processor_, scratch_of(context), args);
+  }
+  void execute(const Context& /*context*/, const GateValuesArgs& args) {
+    cpu::gate_values(processor_, args);
+  }
+  void execute(const Context& /*context*/, const CapLogitsArgs& args) {
+    cpu::cap_logits(processor_, args);
+  }
   void execute(const Context& context, const LinearArgs& args) {
     cpu::linear(processor_, scratch_of(context), args);
   }

@@ -33,6 +33,7 @@ const Kernels* kernels() {
       .normalize = normalize,
       .rotate = rotate,
       .gate = gate,
+      .gate_values = gate_values,
       .apply_delta_rule = apply_delta_rule,
       .largest = largest,
       .exponentiate = exponentiate,

@@ -133,6 +133,8 @@ struct Kernels {
   void (*rotate)(const float* rotation, int width, float* head);
   /// Multiplies each value by its gate's sigmoid. The gates may be the values.
   void (*gate)(const float* gates, std::int64_t count, float* values);
+  /// As Ops::gate_values.
+  void (*gate_values)(const Gating& gating, const float* values, std::int64_t count, float* gates);
   /// Takes the row into a state of [key_dim][value_dim], and writes what its query then reads.
   void (*apply_delta_rule)(const DeltaRow& row, float* state, float* output);
 

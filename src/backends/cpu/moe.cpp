@@ -46,7 +46,9 @@ void choose_experts(const Kernels& kernels, const Routing& routing, const float*
                     float* scratch, const Take& take) {
   const std::span scores(scratch, routing.experts.value);
   const std::span keys(scratch + scores.size(), scores.size());
-  score(kernels, routing.scoring, {logits, scores.size()}, scores.data());
+  std::copy_n(logits, keys.size(), keys.begin());
+  if (routing.logit_bias != nullptr) kernels.add(routing.logit_bias, std::ssize(keys), keys.data());
+  score(kernels, routing.scoring, keys, scores.data());
   // Every key starts above that of an expert that is taken, so none is taken twice.
   constexpr float kLowest = std::numeric_limits<float>::lowest();
   for (std::size_t i = 0; i < keys.size(); ++i) {
@@ -92,8 +94,9 @@ void route_row(const Kernels& kernels, const MoeArgs& args, std::int32_t row, fl
   auto next = choices.begin();
   float sum = 0;
   const auto take = [&](std::int32_t expert, float weight) {
-    *next++ = {row, local_index(args, expert) == kAbsentExpert ? kAbsentExpert : expert, weight};
     sum += weight;
+    if (routing.expert_scales != nullptr) weight *= routing.expert_scales[expert];
+    *next++ = {row, local_index(args, expert) == kAbsentExpert ? kAbsentExpert : expert, weight};
   };
   choose_experts(kernels, routing, row_of(args.logits, row), scratch, take);
   const float factor = routing.renormalizes ? routing.scale / sum : routing.scale;

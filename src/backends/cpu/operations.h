@@ -26,6 +26,9 @@ struct Processor {
 void embed(const Processor& processor, const EmbedArgs& args);
 void add_norm(const Processor& processor, const AddNormArgs& args);
 void gate_rows(const Processor& processor, const GateRowsArgs& args);
+void sandwich_norm(const Processor& processor, Scratch& scratch, const SandwichNormArgs& args);
+void gate_values(const Processor& processor, const GateValuesArgs& args);
+void cap_logits(const Processor& processor, const CapLogitsArgs& args);
 void gather_rows(const Processor& processor, const GatherRowsArgs& args);
 void linear(const Processor& processor, Scratch& scratch, const LinearArgs& args);
 void rope_cache(const Processor& processor, const RopeCacheArgs& args);

@@ -97,6 +97,9 @@ void rope_cache(const Processor& processor, const RopeCacheArgs& args) {
     float* const values = keys + kv_width;
     turn(queries, shape.query_heads, args.query_norm);
     turn(keys, shape.kv_heads, args.key_norm);
+    for (std::int64_t i = 0; args.value_norm.scale != nullptr && i < kv_width; i += head_dim) {
+      kernels.normalize(values + i, head_dim, args.value_norm, values + i);
+    }
     if (args.cache.type == DType::kFloat8) {
       mark_faulty_keys(values, keys, shape);
       kernels.scale(keys, kv_width, 1 / args.cache.key_scale, keys);

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <numeric>
 
@@ -11,10 +12,12 @@ void embed(const Processor& processor, const EmbedArgs& args) {
   const auto& table = static_cast<const PackedWeight&>(*args.table);
   for_each_row(processor.pool, args.output, [&](std::int64_t row) {
     const std::int32_t index = args.tokens[row] - args.first_token;
+    float* const output = row_of(args.output, row);
     if (index >= 0 && index < table.rows) {
-      table.read_row(index, row_of(args.output, row));
+      table.read_row(index, output);
+      if (args.scale != 1) processor.kernels.scale(output, args.output.columns, args.scale, output);
     } else {
-      std::fill_n(row_of(args.output, row), args.output.columns, 0);
+      std::fill_n(output, args.output.columns, 0);
     }
   });
 }
@@ -28,6 +31,49 @@ void add_norm(const Processor& processor, const AddNormArgs& args) {
     if (partial.data != nullptr) processor.kernels.add(row_of(partial, row), width, residual);
     processor.kernels.normalize(residual, width, args.norm, row_of(output, row));
   });
+}
+
+void sandwich_norm(const Processor& processor, Scratch& scratch, const SandwichNormArgs& args) {
+  const Kernels& kernels = processor.kernels;
+  const AddNormArgs& main = args.main;
+  const Matrix& partial = main.partial.matrix();
+  const std::int64_t width = main.residual.columns;
+  const std::int64_t thread_floats = round_up(2 * width, kMaxLanes);
+  float* const memory = scratch.floats(thread_floats * processor.pool.threads());
+  processor.pool.run(main.residual.rows, [&](std::int64_t row, int thread) {
+    float* const term = memory + thread * thread_floats;
+    const float* source = row_of(partial, row);
+    if (args.side.data != nullptr) {
+      kernels.normalize(source, width, args.branch_norm, term);
+      kernels.normalize(row_of(args.side, row), width, args.side_norm, term + width);
+      kernels.add(term + width, width, term);
+      source = term;
+    }
+    kernels.normalize(source, width, args.term_norm, term);
+    float* const residual = row_of(main.residual, row);
+    kernels.add(term, width, residual);
+    if (args.residual_scale != nullptr)
+      kernels.scale(residual, width, *args.residual_scale, residual);
+    const auto write = [&](const RmsNorm& norm, const Matrix& output) {
+      if (norm.scale != nullptr) kernels.normalize(residual, width, norm, row_of(output, row));
+    };
+    write(main.norm, main.output.memory());
+    for (const auto& [norm, output] : args.extras) write(norm, output);
+  });
+}
+
+void gate_values(const Processor& processor, const GateValuesArgs& args) {
+  for_each_row(processor.pool, args.gates, [&](std::int64_t row) {
+    processor.kernels.gate_values(args.gating, args.values.row<float>(row), args.gates.columns,
+                                  row_of(args.gates, row));
+  });
+}
+
+void cap_logits(const Processor& processor, const CapLogitsArgs& args) {
+  const Range all = {0, args.logits.rows * args.logits.columns};
+  float* const logits = row_of(args.logits, 0);
+  for_rows(processor.pool, all, /*width=*/1,
+           [&](std::int64_t i) { logits[i] = args.cap * std::tanh(logits[i] / args.cap); });
 }
 
 void gate_rows(const Processor& processor, const GateRowsArgs& args) {

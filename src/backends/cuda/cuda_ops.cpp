@@ -108,12 +108,26 @@ class CudaOps final : public Ops {
     // Attention reads what place_rows wrote without waiting for the kernel before it.
     Queue queue = queue_of(context);
     queue.gpu.has.dependent_launch = false;
+    if (args.scale != 1) return launch_embed_scaled(queue, args, table.matrix());
     launch_copy_rows(queue, {table.matrix(), args.output.rows, args.tokens}, args.output,
                      args.first_token);
   }
 
   void execute(const Context& context, const AddNormArgs& args) {
     launch_add_norm(queue_of(context), args, workspace_of(context).moe.terms_of(args.partial));
+  }
+
+  void execute(const Context& context, const SandwichNormArgs& args) {
+    launch_sandwich_norm(queue_of(context), args,
+                         workspace_of(context).moe.terms_of(args.main.partial));
+  }
+
+  void execute(const Context& context, const GateValuesArgs& args) {
+    launch_gate_values(queue_of(context), args);
+  }
+
+  void execute(const Context& context, const CapLogitsArgs& args) {
+    launch_cap_logits(queue_of(context), args);
   }
 
   void execute(const Context& context, const LinearArgs& args) {
@@ -137,6 +151,9 @@ class CudaOps final : public Ops {
 
   void execute(const Context& context, const RopeCacheArgs& args) {
     check_rotary_dim(args.rotary_dim);
+    if (args.value_norm.scale != nullptr &&
+        (args.rotary_dim > 0 || args.cache.index_keys != nullptr))
+      fail("values have no norm beside partial RoPE or index keys");
     launch_rope_cache(queue_of(context), args);
   }
 
@@ -150,6 +167,7 @@ class CudaOps final : public Ops {
     workspace.check_room(args.step.rows, 0);
     if (args.shape.is_sparse() && args.selection == nullptr && args.step.rows > 0)
       fail("sparse attention needs a selection");
+    if (args.sinks != nullptr) check_sink_head(args.shape.head_dim);
     // The kernels apply them whatever the type, as a widened cache keeps its scales.
     if (args.cache.type != DType::kFloat8) args.cache.key_scale = args.cache.value_scale = 1;
     if (args.shape.is_sparse() && !workspace.tuning.is_deterministic())

@@ -123,11 +123,21 @@ HWY_INLINE Vector at_least(Vector x, Vector limit) {
 HWY_INLINE Vector apply_gating(const Gating& gating, Vector gate, Vector up) {
   gate = at_most(gate, splat(gating.limit));
   up = at_least(at_most(up, splat(gating.limit)), splat(-gating.limit));
-  const Vector logit = hn::Mul(gate, splat(gating.alpha));
+  const Vector slope = hn::MulAdd(hn::Mul(gate, splat(gating.cubic)), gate, splat(gating.alpha));
+  const Vector logit = hn::Mul(gate, slope);
   const Vector decay = exp_of_nonpositive(hn::Neg(hn::Abs(logit)));
   const Vector numerator = hn::IfThenElse(hn::Lt(logit, splat(0)), hn::Mul(gate, decay), gate);
   return hn::Mul(hn::Div(numerator, hn::Add(splat(1), decay)),
                  hn::Add(up, splat(gating.up_offset)));
+}
+
+inline void gate_values(const Gating& gating, const float* values, std::int64_t count,
+                        float* gates) {
+  for (std::int64_t i = 0; i < count; i += kLanes) {
+    const std::int64_t left = count - i;
+    store_up_to(apply_gating(gating, load_up_to(gates + i, left), load_up_to(values + i, left)),
+                gates + i, left);
+  }
 }
 
 inline void write_outputs(const PanelWeight& weight, std::int64_t panel, const float* sums,

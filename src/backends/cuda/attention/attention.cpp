@@ -31,7 +31,13 @@ std::optional<LayerCache> wide_cache(const Queue& queue, const AttentionArgs& ar
 }
 
 void launch_prefill(const Queue& queue, const PrefillParams& params) {
-  (queue.gpu.has.wgmma ? launch_hopper_prefill : launch_portable_prefill)(queue, params);
+  if (params.args.shape.head_dim != kSplitHead) {
+    (queue.gpu.has.wgmma ? launch_hopper_prefill : launch_portable_prefill)(queue, params);
+  } else if (queue.gpu.has.wgmma && params.args.cache.type != DType::kFloat8) {
+    launch_hopper_split_prefill(queue, params);
+  } else {
+    launch_portable_split_prefill(queue, params);
+  }
   (params.takes_shared ? launch_shared_merge : launch_merge)(queue, params);
 }
 
@@ -40,6 +46,8 @@ void launch_prefill(const Queue& queue, const PrefillParams& params) {
 void launch_attention(const Queue& queue, const AttentionArgs& args, AttentionScratch scratch,
                       std::span<std::byte> memory) {
   const Step& step = args.step;
+  const AttentionPlanner planner(queue.gpu, *queue.tuning, args.shape);
+  if (planner.tiles_every_span()) return launch_portable_split_prefill(queue, {args});
   if (queue.tuning->is_deterministic()) {
     if (step.has_prefill) launch_portable_prefill(queue, {args});
     if (step.decode_rows > 0 || (step.has_prefill && args.shape.is_sparse()))
@@ -55,8 +63,7 @@ void launch_attention(const Queue& queue, const AttentionArgs& args, AttentionSc
     scratch.log_sums = reinterpret_cast<float*>(memory.data());
     memory = memory.subspan(bytes);
   }
-  const SpanKernel kernel =
-      AttentionPlanner(queue.gpu, *queue.tuning, args.shape).span_kernel(step);
+  const SpanKernel kernel = planner.span_kernel(step);
   if (step.has_prefill || kernel == SpanKernel::kTiles) {
     PrefillParams params = {args, scratch};
     // The tiles of decodes read too few times, and so would hold up the rest.
@@ -65,6 +72,7 @@ void launch_attention(const Queue& queue, const AttentionArgs& args, AttentionSc
     if (wide) {
       launch_widen_keys(queue, args, *wide);
       params.args.cache = *wide;
+      params.args.shape.foreign_heads = 0;
       params.has_packed_pages = true;
     }
     launch_prefill(queue, params);

@@ -51,6 +51,9 @@ void launch_widen_keys(const Queue& queue, const AttentionArgs& args, const Laye
 // They leave the tiles that were cut to launch_merge, and shared ones to launch_shared_merge.
 void launch_portable_prefill(const Queue& queue, const PrefillParams& params);
 void launch_hopper_prefill(const Queue& queue, const PrefillParams& params);
+// The same for split heads. The second takes no FP8 cache.
+void launch_portable_split_prefill(const Queue& queue, const PrefillParams& params);
+void launch_hopper_split_prefill(const Queue& queue, const PrefillParams& params);
 
 void launch_merge(const Queue& queue, const PrefillParams& params);
 void launch_shared_merge(const Queue& queue, const PrefillParams& params);

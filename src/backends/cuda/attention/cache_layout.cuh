@@ -26,7 +26,7 @@ inline constexpr std::uint32_t kFaultyCodes = ~0U;
 
 template <int kDim, bool kIsFp8 = false>
 struct HeadLayout {
-  static_assert(kDim == 64 || kDim == 128 || kDim == 256, "a head is whole swizzled rows");
+  static_assert(kDim == 64 || kDim % 128 == 0, "a head is whole swizzled rows");
   static constexpr int kHeadDim = kDim;
   static constexpr bool kHoldsCodes = kIsFp8;
   static constexpr int kTokenBytes = kIsFp8 ? kDim : kDim * 2;
@@ -51,9 +51,11 @@ struct HeadLayout {
   }
 
   /// Where the tokens from `key` on lie in a plane. `key` is a multiple of 8.
+  template <bool kMayHaveGaps = true>
   static __device__ __forceinline__ std::int64_t locate(const AttentionShape& shape, int page,
                                                         int kv_head, int key) {
-    const std::int64_t head = std::int64_t{page} * shape.kv_heads + kv_head;
+    const std::int64_t head =
+        std::int64_t{page} * (kMayHaveGaps ? shape.page_heads() : shape.kv_heads) + kv_head;
     return (head * shape.page_size + (key & (shape.page_size - 1))) * kTokenBytes;
   }
 
@@ -72,20 +74,14 @@ __device__ __forceinline__ int page_index(const AttentionShape& shape, int key) 
 /// most kWidest wide.
 template <int kWidest = 256, typename Args, typename Function>
 void with_head(const Args& args, const Function& function) {
-  const auto with_cache = [&]<typename T, int kDim>() {
-    if (args.cache.type == DType::kFloat8) {
-      function.template operator()<T, kDim, true>();
-    } else {
-      function.template operator()<T, kDim, false>();
-    }
-  };
+  if constexpr (kWidest > 64) {
+    if (args.shape.head_dim < kWidest) return with_head<kWidest / 2>(args, function);
+  }
   with_element(args.qkv.type, [&]<typename T>() {
-    if (args.shape.head_dim == kWidest) {
-      with_cache.template operator()<T, kWidest>();
-    } else if (args.shape.head_dim == 64) {
-      with_cache.template operator()<T, 64>();
+    if (args.cache.type == DType::kFloat8) {
+      function.template operator()<T, kWidest, true>();
     } else {
-      with_cache.template operator()<T, 128>();
+      function.template operator()<T, kWidest, false>();
     }
   });
 }

@@ -156,8 +156,12 @@ __device__ __forceinline__ void merge_and_store(const RowParams& params, const P
   }
 }
 
+constexpr int most_warps(int head_dim) {
+  return head_dim == kSplitHead ? kSplitDecodeWarps : halved_if_wide(kMostDecodeWarps, head_dim);
+}
+
 template <typename T, int kDim, bool kIsFp8, int kOctets>
-__global__ void __launch_bounds__(halved_if_wide(kMostDecodeWarps, kDim) * kWarpSize, 1)
+__global__ void __launch_bounds__(most_warps(kDim) * kWarpSize, 1)
     decode(const __grid_constant__ RowParams params) {
   using Ring = KeyRing<HeadLayout<kDim, kIsFp8>>;
   extern __shared__ __align__(128) std::byte rings[];
@@ -166,7 +170,7 @@ __global__ void __launch_bounds__(halved_if_wide(kMostDecodeWarps, kDim) * kWarp
   Ring ring(rings + uniform_warp_index() * Ring::bytes(params.stages), params.stages,
             params.has_bulk_copies);
   for (int unit = work.share.first_unit; unit <= work.share.last_unit; ++unit) {
-    const Piece piece = work.piece(params.args, unit);
+    const Piece piece = work.piece<bundle_heads(kDim)>(params.args, unit);
     attend_warp<T, kDim, kIsFp8, kOctets>(params.args, piece, ring);
     merge_and_store<T, kDim, kIsFp8>(params, piece, rings);
     ring.reclaim();
@@ -180,14 +184,14 @@ void launch_decode(const Queue& queue, const AttentionArgs& args, const Attentio
   const AttentionPlanner planner(queue.gpu, *queue.tuning, args.shape);
   const DecodeGrid grid = planner.decode_grid(args.step);
   const int slots = planner.partial_slots(args.step);
-  with_head(args, [&]<typename T, int kDim, bool kIsFp8>() {
+  with_head<kSplitHead>(args, [&]<typename T, int kDim, bool kIsFp8>() {
     using Ring = KeyRing<HeadLayout<kDim, kIsFp8>>;
     const int stages = Ring::stages_for(grid.resident_warps);
     const unsigned blocks = grid.blocks;
     const unsigned warps = grid.warps;
     const auto kernel = slots <= kOctetQueries
                             ? decode<T, kDim, kIsFp8, 1>
-                            : decode<T, kDim, kIsFp8, kWarpQueries / kOctetQueries>;
+                            : decode<T, kDim, kIsFp8, bundle_heads(kDim) / kOctetQueries>;
     launch(queue, kernel, {blocks, warps * kWarpSize, warps * Ring::bytes(stages)},
            RowParams{{args, scratch, slots}, stages, queue.gpu.has.bulk_copies});
   });

@@ -45,6 +45,7 @@ struct BlockShare {
       : share(reinterpret_cast<const DecodeShare*>(plan + sizeof(PlanHeader))[blockIdx.x]),
         sequence_count(reinterpret_cast<const PlanHeader*>(plan)->decode_count) {}
 
+  template <int kHeads = kWarpQueries>
   __device__ __forceinline__ Piece piece(const AttentionArgs& args, int unit) const {
     const bool is_first = unit == share.first_unit;
     const bool is_last = unit == share.last_unit;
@@ -55,8 +56,8 @@ struct BlockShare {
         is_first ? share.first_sequence : sequences[unit - bundle * sequence_count];
     if (is_last) keys.end_key = share.end_key;
     return {.keys = keys,
-            .bundle = decode_bundle(args.shape, keys.row, bundle),
-            .kv_head = bundle / bundles_per_kv_head(args.shape),
+            .bundle = decode_bundle(args.shape, keys.row, bundle, kHeads),
+            .kv_head = bundle / bundles_per_kv_head(args.shape, kHeads),
             .place = is_first ? share.first_piece : (is_last ? share.last_piece : DecodePiece())};
   }
 

@@ -89,6 +89,7 @@ class TileAttention {
     if (work.tile.partial != kWholeTile) {
       work.store_partials(params, own_query(), softmax_, output_);
     } else {
+      work.take_sinks(args, own_query(), softmax_, output_);
       work.store_log_sums(params, own_query(), softmax_);
       softmax_.normalize(args.cache, output_);
       if constexpr (kIsWide) sync_group();
@@ -300,9 +301,7 @@ __global__ void __launch_bounds__(kThreads, 1)
 }  // namespace prefill
 
 void launch_hopper_prefill(const Queue& queue, const PrefillParams& params) {
-  // With many small shares, the GPU itself deals them to the multiprocessors that are free.
-  constexpr int kContendedWaves = 8;
-  const unsigned blocks = queue.gpu.multiprocessors * (queue.is_contended ? kContendedWaves : 1);
+  const unsigned blocks = prefill::persistent_blocks(queue);
   with_head(params.args, [&]<typename T, int kDim, bool kIsFp8>() {
     using Memory = prefill::PrefillMemory<kDim>;
     constexpr unsigned kBytes = kIsFp8 ? Memory::kBytesWithCodes : Memory::kBytes;

@@ -22,6 +22,12 @@ inline constexpr int kLoaderWarps = 4;
 
 enum Plane { kKeys, kValues, kQueries };
 
+inline unsigned persistent_blocks(const Queue& queue) {
+  // With many small shares, the GPU itself deals them to the multiprocessors that are free.
+  constexpr int kContendedWaves = 8;
+  return queue.gpu.multiprocessors * (queue.is_contended ? kContendedWaves : 1);
+}
+
 /// Every buffer has the cache's layout. The two stages of kQueries are the halves of a tile, one
 /// for each warpgroup. Wide heads leave no room for the output, which then replaces the queries.
 template <int kDim>
@@ -106,9 +112,11 @@ __device__ __forceinline__ void clear_values(SharedAddress buffer, int bytes) {
   __syncwarp();
 }
 
-template <int kDim>
-__device__ __forceinline__ void load_plane(const PrefillParams& params,
-                                           const PrefillMemory<kDim>& memory, Plane plane) {
+/// One warp copies the blocks of one plane of a tile, from the last to the first.
+template <int kDim, typename Memory>
+__device__ __forceinline__ void load_blocks(const PrefillParams& params, const Memory& memory,
+                                            Plane plane, const PrefillWork& work,
+                                            RingCursor& ring) {
   using Layout = HeadLayout<kDim>;
   constexpr int kBlockKeys = kBlockKeysOf<kDim>;
   const AttentionArgs& args = params.args;
@@ -116,39 +124,44 @@ __device__ __forceinline__ void load_plane(const PrefillParams& params,
       static_cast<const std::byte*>(plane == kKeys ? args.cache.keys : args.cache.values);
   const int lane = threadIdx.x % kWarpSize;
   const int run = min(args.shape.page_size, kBlockKeys);
+  const auto locate = [&](int key) {
+    const int index = page_index(args.shape, key);
+    const int page = params.has_packed_pages ? work.tile.first_packed + index
+                                             : args.step.pages[work.tile.first_page + index];
+    return source + Layout::locate(args.shape, page, work.kv_head, key);
+  };
+  for (int key = last_block<kDim>(work.tile); key >= first_block<kDim>(work.tile);
+       key -= kBlockKeys) {
+    const int real = min(max(work.tile.context_length - key, 0), kBlockKeys);
+    const int copied = (real + (plane == kKeys ? 7 : 0)) & -8;
+    const int skipped = max((work.tile.first_key & -run) - key, 0);
+    const int own = lane * run < skipped ? 0 : min(copied - lane * run, run);
+    const std::byte* page = own > 0 ? locate(key + lane * run) : nullptr;
+    const SharedAddress buffer = memory.buffer(plane, ring.stage);
+    const SharedAddress full = memory.full(plane, ring.stage);
+    wait_for_phase(memory.empty(plane, ring.stage), ring.parity ^ 1);
+    if (own > 0) {
+      bulk_copy(buffer + lane * run * Layout::kTokenBytes, page, own * Layout::kTokenBytes, full,
+                evict_normal_policy());
+    }
+    __syncwarp();
+    if (plane == kValues && real < kBlockKeys) {
+      finish_values<kDim>(buffer, locate(key + ((real - 1) & -8)), real);
+    }
+    if (plane == kValues && skipped > 0) clear_values(buffer, skipped * Layout::kTokenBytes);
+    if (lane == 0) arrive_and_expect(full, (copied - skipped) * Layout::kTokenBytes);
+    ring.advance(kStages);
+  }
+}
+
+template <int kDim>
+__device__ __forceinline__ void load_plane(const PrefillParams& params,
+                                           const PrefillMemory<kDim>& memory, Plane plane) {
   const PrefillSchedule schedule(params);
   RingCursor ring;
   wait_for_predecessor();
   for (int round = 0; schedule.has_round(round); ++round) {
-    const PrefillWork work = schedule.work(round);
-    const auto locate = [&](int key) {
-      const int index = page_index(args.shape, key);
-      const int page = params.has_packed_pages ? work.tile.first_packed + index
-                                               : args.step.pages[work.tile.first_page + index];
-      return source + Layout::locate(args.shape, page, work.kv_head, key);
-    };
-    for (int key = last_block<kDim>(work.tile); key >= first_block<kDim>(work.tile);
-         key -= kBlockKeys) {
-      const int real = min(max(work.tile.context_length - key, 0), kBlockKeys);
-      const int copied = (real + (plane == kKeys ? 7 : 0)) & -8;
-      const int skipped = max((work.tile.first_key & -run) - key, 0);
-      const int own = lane * run < skipped ? 0 : min(copied - lane * run, run);
-      const std::byte* page = own > 0 ? locate(key + lane * run) : nullptr;
-      const SharedAddress buffer = memory.buffer(plane, ring.stage);
-      const SharedAddress full = memory.full(plane, ring.stage);
-      wait_for_phase(memory.empty(plane, ring.stage), ring.parity ^ 1);
-      if (own > 0) {
-        bulk_copy(buffer + lane * run * Layout::kTokenBytes, page, own * Layout::kTokenBytes, full,
-                  evict_normal_policy());
-      }
-      __syncwarp();
-      if (plane == kValues && real < kBlockKeys) {
-        finish_values<kDim>(buffer, locate(key + ((real - 1) & -8)), real);
-      }
-      if (plane == kValues && skipped > 0) clear_values(buffer, skipped * Layout::kTokenBytes);
-      if (lane == 0) arrive_and_expect(full, (copied - skipped) * Layout::kTokenBytes);
-      ring.advance(kStages);
-    }
+    load_blocks<kDim>(params, memory, plane, schedule.work(round), ring);
   }
 }
 

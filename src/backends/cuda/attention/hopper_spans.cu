@@ -335,12 +335,13 @@ class SpanAttention {
 #pragma unroll
     for (int i = 0; i < kKept; ++i) {
       const int query = query_of(8 * i + lane() / 4);
+      float total = kept[i];
+      kept[i] = output_factor<T, kDim, kIsFp8>(args, origins_[i], total,
+                                               [&] { return head_of_query(piece_.bundle, query); });
       if (params_.scratch.log_sums == nullptr || warp_ > 0 || query >= piece_.queries()) continue;
       log_sum_of<kDim>(args, params_.scratch, head_in<T, kDim>(args.output, piece_.bundle, query)) =
-          log_sum(origins_[i], kept[i]);
+          log_sum(origins_[i], total);
     }
-#pragma unroll
-    for (float& total : kept) total = Scaling::output_factor(args.cache, total);
     float factors[kColumns];
     spread(kept, factors);
     scale_output(factors);

@@ -73,13 +73,13 @@ __global__ void __launch_bounds__(kThreads, kSharedMergeBlocks)
 
 void launch_merge(const Queue& queue, const PrefillParams& params) {
   const unsigned blocks = kResidentBlocks * queue.gpu.multiprocessors;
-  with_head(params.args, [&]<typename T, int kDim, bool kIsFp8>() {
+  with_head<kSplitHead>(params.args, [&]<typename T, int kDim, bool kIsFp8>() {
     launch(queue, merge<T, kDim, kIsFp8>, {blocks, kThreads}, params);
   });
 }
 
 void launch_shared_merge(const Queue& queue, const PrefillParams& params) {
-  with_head(params.args, [&]<typename T, int kDim, bool kIsFp8>() {
+  with_head<kSplitHead>(params.args, [&]<typename T, int kDim, bool kIsFp8>() {
     const int quads = params.args.step.rows * params.args.shape.query_heads * Quad<kDim>::kPerHead;
     const unsigned blocks =
         std::min(ceil_div(quads, kThreads), kSharedMergeBlocks * queue.gpu.multiprocessors);

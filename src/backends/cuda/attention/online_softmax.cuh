@@ -38,7 +38,8 @@ __device__ __forceinline__ void mask_scores(float (&scores)[kCount], int first_k
 /// From a score to a power of two: log2(e) / sqrt(kDim).
 template <int kDim>
 inline constexpr float kScoreScale =
-    (kDim == 64 ? 0.125F : (kDim == 128 ? 0.08838834764831845F : 0.0625F)) * kLog2E;
+    kDim == 64 || kDim == 256 ? (kDim == 64 ? 0.125F : 0.0625F) * kLog2E
+                              : (kDim == 128 ? 1 : 0.5F) * 0.08838834764831845F * kLog2E;
 /// Stands for "no key yet". It is finite, so that differences of it are not NaN.
 inline constexpr float kLowestScore = -1e30F;
 
@@ -81,12 +82,14 @@ struct OnlineSoftmax {
     }
   }
 
-  __device__ __forceinline__ void correct(float (&output)[kDim / 2]) const {
+  template <int kSums>
+  __device__ __forceinline__ void correct(float (&output)[kSums]) const {
 #pragma unroll
-    for (int i = 0; i < kDim / 2; ++i) output[i] *= correction[half_of(i)];
+    for (int i = 0; i < kSums; ++i) output[i] *= correction[half_of(i)];
   }
 
-  __device__ __forceinline__ void normalize(const LayerCache& cache, float (&output)[kDim / 2]) {
+  template <int kSums>
+  __device__ __forceinline__ void normalize(const LayerCache& cache, float (&output)[kSums]) {
     for (int half = 0; half < 2; ++half) {
       correction[half] = Scaling::output_factor(cache, sum_lanes<4>(total[half]));
     }

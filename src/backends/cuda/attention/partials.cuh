@@ -8,6 +8,7 @@
 
 #include "backends/cuda/attention/attention.h"
 #include "backends/cuda/attention/online_softmax.cuh"
+#include "backends/cuda/attention/sinks.cuh"
 
 namespace sailfin::cuda {
 
@@ -29,28 +30,40 @@ __device__ __forceinline__ Float* slot_at(Float* partials, int slot) {
   return partials + std::int64_t{slot} * slot_floats(kDim);
 }
 
+/// The query head that a query of the bundle is.
+__device__ __forceinline__ int head_of_query(const QueryBundle& bundle, int query) {
+  return bundle.first_head + query % bundle.heads;
+}
+
+/// Counts the heads of the output, row after row.
+template <int kDim, typename T>
+__device__ __forceinline__ std::size_t output_index(const AttentionArgs& args, const T* head) {
+  return static_cast<std::size_t>(head - static_cast<T*>(args.output.data)) / kDim;
+}
+
 /// That of a head of the output, in AttentionScratch::log_sums.
 template <int kDim, typename T>
 __device__ __forceinline__ float& log_sum_of(const AttentionArgs& args,
                                              const AttentionScratch& scratch, const T* head) {
-  return scratch
-      .log_sums[static_cast<std::size_t>(head - static_cast<T*>(args.output.data)) / kDim];
+  return scratch.log_sums[output_index<kDim>(args, head)];
 }
 
 __device__ __forceinline__ float log_sum(float largest, float total) {
   return largest + __log2f(total);
 }
 
-/// Writes this thread's part of one half of the sums of online_softmax.cuh to a slot.
-template <int kSums>
+/// Writes this thread's part of one half of the sums of online_softmax.cuh to a slot. They are of
+/// the dims from `first_dim` on.
+template <int kDim, int kSums>
 __device__ __forceinline__ void store_partial_half(const float (&output)[kSums], int half,
-                                                   float2 largest_and_total, float* slot) {
-  auto* pairs = reinterpret_cast<float2*>(slot);
+                                                   float2 largest_and_total, float* slot,
+                                                   int first_dim = 0) {
+  auto* pairs = reinterpret_cast<float2*>(slot + first_dim);
 #pragma unroll
   for (int i = 0; i < kSums / 4; ++i) {
     pairs[4 * i + threadIdx.x % 4] = {output[4 * i + 2 * half], output[4 * i + 2 * half + 1]};
   }
-  if (threadIdx.x % 4 == 0) pairs[kSums] = largest_and_total;
+  if (threadIdx.x % 4 == 0 && first_dim == 0) pairs[kDim / 2] = largest_and_total;
 }
 
 /// Four output values of one query, with its largest score and sum of weights.
@@ -95,11 +108,15 @@ class Quad {
   template <bool kIsFp8, typename T>
   __device__ __forceinline__ void store_output(const AttentionArgs& args,
                                                const AttentionScratch& scratch, T* head) const {
-    const float factor = CacheScaling<T, kIsFp8>::output_factor(args.cache, total_);
+    float largest = largest_;
+    float total = total_;
+    const float factor = output_factor<T, kDim, kIsFp8>(args, largest, total, [&] {
+      return static_cast<unsigned>(output_index<kDim>(args, head)) % args.shape.query_heads;
+    });
     reinterpret_cast<uint2*>(head)[quad_] = {pack<T>(values_.x * factor, values_.y * factor),
                                              pack<T>(values_.z * factor, values_.w * factor)};
     if (scratch.log_sums != nullptr && quad_ == 0) {
-      log_sum_of<kDim>(args, scratch, head) = log_sum(largest_, total_);
+      log_sum_of<kDim>(args, scratch, head) = log_sum(largest, total);
     }
   }
 

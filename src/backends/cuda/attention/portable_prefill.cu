@@ -96,10 +96,11 @@ __device__ __forceinline__ void attend_tile(const PrefillParams& params, const P
   __syncthreads();
 
   if constexpr (kHasSegments) {
-    sums.normalize(args.cache, attention.output);
+    sums.normalize(args, attention.output, [&](int half) { return work.head_of(own + 8 * half); });
   } else if (tile.partial != kWholeTile) {
     return work.store_partials(params, own, attention.softmax, attention.output);
   } else {
+    work.take_sinks(args, own, attention.softmax, attention.output);
     work.store_log_sums(params, own, attention.softmax);
     attention.softmax.normalize(args.cache, attention.output);
   }

@@ -42,6 +42,25 @@ struct PrefillWork {
                             tile.first_query + query);
   }
 
+  __device__ int head_of(int query) const {
+    return head_of_query({0, kv_head * group, group}, tile.first_query + query);
+  }
+
+  /// For a whole tile, and a thread whose first half is `query`.
+  template <typename T, int kDim, bool kIsFp8>
+  __device__ __forceinline__ void take_sinks(const AttentionArgs& args, int query,
+                                             OnlineSoftmax<T, kDim, kIsFp8>& softmax,
+                                             float (&output)[kDim / 2]) const {
+    if (!has_sinks<kDim>(args)) return;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      // Four lanes share the sum of the weights.
+      softmax.correction[half] = take_sink<T, kIsFp8>(
+          args, head_of(query + 8 * half), softmax.largest[half], softmax.total[half], 0.25F);
+    }
+    softmax.correct(output);
+  }
+
   /// For a thread whose first half is `query`.
   template <typename T, int kDim, bool kIsFp8>
   __device__ __forceinline__ void store_log_sums(
@@ -58,10 +77,11 @@ struct PrefillWork {
   }
 
   /// For a piece of a cut tile, and a thread whose first half is `query`.
-  template <typename Softmax, int kSums>
+  template <typename T, int kDim, bool kIsFp8, int kSums>
   __device__ __forceinline__ void store_partials(const PrefillParams& params, int query,
-                                                 const Softmax& softmax,
-                                                 const float (&output)[kSums]) const {
+                                                 const OnlineSoftmax<T, kDim, kIsFp8>& softmax,
+                                                 const float (&output)[kSums],
+                                                 int first_dim = 0) const {
     const int first =
         query + (params.takes_shared
                      ? tile.partial + kv_head * tile.rows * group + tile.first_query
@@ -70,8 +90,8 @@ struct PrefillWork {
     for (int half = 0; half < 2; ++half) {
       const float total = sum_lanes<4>(softmax.total[half]);
       if (!has_query(query + 8 * half)) continue;
-      store_partial_half(output, half, {softmax.largest[half], total},
-                         slot_at<2 * kSums>(params.scratch.partials, first + 8 * half));
+      store_partial_half<kDim>(output, half, {softmax.largest[half], total},
+                               slot_at<kDim>(params.scratch.partials, first + 8 * half), first_dim);
     }
   }
 

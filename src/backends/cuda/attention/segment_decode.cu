@@ -53,7 +53,8 @@ class RunAttention {
     attend(sums);
     if (piece_.count > 1) return leave_partial(sums);
     float output[kDim / 2];
-    sums.normalize(args_.cache, output);
+    sums.normalize(args_, output,
+                   [&](int half) { return head_of_query(bundle_, own_query(half)); });
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       if (own_query(half) < queries_)
@@ -155,8 +156,8 @@ class RunAttention {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       if (own_query(half) >= queries_) continue;
-      store_partial_half(output, half, {sums.scales[half].largest, sums.scales[half].total},
-                         params_.slot_of<kDim>(piece_, piece_.index, own_query(half)));
+      store_partial_half<kDim>(output, half, {sums.scales[half].largest, sums.scales[half].total},
+                               params_.slot_of<kDim>(piece_, piece_.index, own_query(half)));
     }
     __syncwarp();
     int* arrivals = params_.arrivals_of(piece_);
@@ -200,7 +201,8 @@ class RunAttention {
         }
       }
     }
-    const float factor = CacheScaling<T, kIsFp8>::output_factor(args_.cache, scale.total);
+    const float factor = output_factor<T, kDim, kIsFp8>(
+        args_, scale.largest, scale.total, [&] { return head_of_query(bundle_, query); });
 #pragma unroll
     for (int j = 0; j < kVectors; ++j) {
       reinterpret_cast<uint2*>(head_of(args_.output, query))[place(j)] = {

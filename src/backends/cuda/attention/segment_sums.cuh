@@ -3,6 +3,7 @@
 // The arithmetic of deterministic attention (plans/segment_plan.h), which its prefill and its
 // decoding share. No product here may be fused at the compiler's choice.
 
+#include "backends/cuda/attention/sinks.cuh"
 #include "backends/cuda/attention/warp_attention.cuh"
 #include "backends/cuda/plans/segment_plan.h"
 
@@ -69,10 +70,15 @@ struct SegmentSums {
     for (int i = 0; i < kDim / 2; ++i) output[i] = sums[place(i)];
   }
 
-  __device__ __forceinline__ void normalize(const LayerCache& cache,
-                                            float (&output)[kDim / 2]) const {
-    const float factors[] = {CacheScaling<T, kIsFp8>::output_factor(cache, scales[0].total),
-                             CacheScaling<T, kIsFp8>::output_factor(cache, scales[1].total)};
+  /// `find_head(half)` gives the query head of that half.
+  template <typename FindHead>
+  __device__ __forceinline__ void normalize(const AttentionArgs& args, float (&output)[kDim / 2],
+                                            const FindHead& find_head) const {
+    const auto factor_of = [&](int half) {
+      auto [largest, total] = scales[half];
+      return output_factor<T, kDim, kIsFp8>(args, largest, total, [&] { return find_head(half); });
+    };
+    const float factors[] = {factor_of(0), factor_of(1)};
 #pragma unroll
     for (int i = 0; i < kDim / 2; ++i) output[i] = sums[place(i)] * factors[half_of(i)];
   }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "backends/cuda/attention/cache_layout.cuh"
 #include "backends/cuda/attention/online_softmax.cuh"
 #include "backends/cuda/plans/attention_plan.h"
@@ -7,36 +9,39 @@
 
 namespace sailfin::cuda {
 
-/// One warp's attention of 16 queries, on mma.sync, over 16-bit keys in shared memory.
-template <typename T, int kDim, bool kIsFp8>
+/// One warp's attention of 16 queries, on mma.sync, over 16-bit keys in shared memory. It takes
+/// kOwnDims of their dims.
+template <typename T, int kDim, bool kIsFp8, int kOwnDims = kDim>
 struct WarpAttention {
   using Layout = HeadLayout<kDim>;
   static constexpr int kTileBytes = kKeyTile * Layout::kTokenBytes;
 
   __device__ explicit WarpAttention(const LayerCache& cache) : softmax(cache) {}
 
-  std::uint32_t queries[kDim / 16][4];
-  float output[kDim / 2] = {};
+  std::uint32_t queries[kOwnDims / 16][4];
+  float output[kOwnDims / 2] = {};
   OnlineSoftmax<T, kDim, kIsFp8> softmax;
 
   /// The head of this thread's query in one half, or null if there is none.
   __device__ __forceinline__ void load_query(int half, const T* head) {
     const auto* pairs = reinterpret_cast<const std::uint32_t*>(head);
 #pragma unroll
-    for (int i = 0; i < kDim / 8; ++i) {
+    for (int i = 0; i < kOwnDims / 8; ++i) {
       queries[i / 2][i % 2 * 2 + half] = head == nullptr ? 0 : pairs[4 * i + threadIdx.x % 4];
     }
   }
 
   /// Takes in kTiles tiles of keys and values, laid out as in a 16-bit cache.
-  template <int kTiles>
+  /// `complete(scores)` adds what the other dims give.
+  template <int kTiles, typename Complete = std::identity>
   __device__ __forceinline__ void attend(SharedAddress keys, SharedAddress values, int first_key,
-                                         bool needs_mask, const VisibleKeys& visible) {
+                                         bool needs_mask, const VisibleKeys& visible,
+                                         const Complete& complete = {}) {
     const unsigned lane = threadIdx.x % kWarpSize;
     float scores[8 * kTiles] = {};
     std::uint32_t operand[4];
 #pragma unroll
-    for (int step = 0; step < kDim / 16; ++step) {
+    for (int step = 0; step < kOwnDims / 16; ++step) {
       const int offset = Layout::offset(lane / 16 * 8 + lane % 8, 2 * step + lane / 8 % 2);
 #pragma unroll
       for (int tile = 0; tile < kTiles; ++tile) {
@@ -45,6 +50,7 @@ struct WarpAttention {
         mma<T>(&scores[8 * tile + 4], queries[step], operand[2], operand[3]);
       }
     }
+    if constexpr (kOwnDims < kDim) complete(scores);
     if (needs_mask) mask_scores(scores, first_key, visible);
     softmax.weigh(scores);
     if (__any_sync(kAllLanes, softmax.correction[0] != 1 || softmax.correction[1] != 1)) {
@@ -55,7 +61,7 @@ struct WarpAttention {
       std::uint32_t weights[4];
       pack_weights<T>(&scores[8 * tile], weights);
 #pragma unroll
-      for (int step = 0; step < kDim / 16; ++step) {
+      for (int step = 0; step < kOwnDims / 16; ++step) {
         load_matrices_transposed(
             operand, values + tile * kTileBytes + Layout::offset(lane % 16, 2 * step + lane / 16));
         mma<T>(&output[8 * step], weights, operand[0], operand[1]);

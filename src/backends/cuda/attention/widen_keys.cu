@@ -10,7 +10,8 @@ namespace sailfin::cuda {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int kResidentBlocks = 4;
+/// A warp holds a whole tile in its registers.
+constexpr int resident_blocks(int head_dim) { return head_dim == kSplitHead ? 2 : 4; }
 
 struct WidenParams {
   AttentionArgs args;
@@ -18,7 +19,7 @@ struct WidenParams {
 };
 
 template <typename T, int kDim>
-__global__ void __launch_bounds__(kThreads, kResidentBlocks)
+__global__ void __launch_bounds__(kThreads, resident_blocks(kDim))
     widen_keys(const __grid_constant__ WidenParams params) {
   const AttentionArgs& args = params.args;
   const AttentionShape& shape = args.shape;
@@ -40,8 +41,8 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     const auto* source =
         static_cast<const std::byte*>(are_keys ? args.cache.keys : args.cache.values);
     auto* target = static_cast<std::byte*>(are_keys ? params.wide.keys : params.wide.values);
-    TileCodes<kDim>(source +
-                    (page * page_tiles + tile) * kKeyTile * HeadLayout<kDim, true>::kTokenBytes)
+    TileCodes<kDim>(source + (page * shape.page_heads() * head_tiles + tile) * kKeyTile *
+                                 HeadLayout<kDim, true>::kTokenBytes)
         .template store_values<T>(
             target + std::int64_t{task / 2} * kKeyTile * HeadLayout<kDim>::kTokenBytes, are_keys);
   }
@@ -50,8 +51,8 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
 }  // namespace
 
 void launch_widen_keys(const Queue& queue, const AttentionArgs& args, const LayerCache& wide) {
-  const unsigned blocks = kResidentBlocks * queue.gpu.multiprocessors;
-  with_head(args, [&]<typename T, int kDim, bool>() {
+  const unsigned blocks = resident_blocks(args.shape.head_dim) * queue.gpu.multiprocessors;
+  with_head<kSplitHead>(args, [&]<typename T, int kDim, bool>() {
     launch(queue, widen_keys<T, kDim>, {blocks, kThreads}, WidenParams{args, wide});
   });
 }

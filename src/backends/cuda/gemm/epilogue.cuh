@@ -25,8 +25,9 @@ class Epilogue {
       fixed_scale_ = output.fixed_scales[corner.expert];
     if (output.bias == nullptr) return;
     const int row = warp_row + lane() / 4;
-    if (row < end_row_) low_bias_ = output.bias[row];
-    if (row + 8 < end_row_) high_bias_ = output.bias[row + 8];
+    const float* const bias = output.bias + std::int64_t{corner.expert} * output.rows;
+    if (row < end_row_) low_bias_ = bias[row];
+    if (row + 8 < end_row_) high_bias_ = bias[row + 8];
   }
 
   __device__ bool has_octet(int octet) const { return first_token_ + 8 * octet < end_token_; }

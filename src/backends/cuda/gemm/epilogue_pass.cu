@@ -15,7 +15,7 @@ struct PassParams {
   const float* bias;
   uint4* output;
   int row_vectors;
-  Gating gating;
+  GatingTerms gating;
 };
 
 template <typename T, bool kIsGated>
@@ -46,9 +46,9 @@ __global__ void __launch_bounds__(kThreads) epilogue_pass(const PassParams param
 
 void launch_epilogue_pass(const Queue& queue, const Matrix& product, const PackedWeight& weight,
                           const Matrix& output) {
-  const PassParams params = {static_cast<const uint4*>(product.data), weight.bias(),
-                             static_cast<uint4*>(output.data),
-                             static_cast<int>(output.columns / kVectorSize), weight.gating};
+  const PassParams params = {
+      static_cast<const uint4*>(product.data), weight.bias(), static_cast<uint4*>(output.data),
+      static_cast<int>(output.columns / kVectorSize), GatingTerms::of(weight.gating)};
   const unsigned blocks = output.rows * ceil_div(params.row_vectors, kThreads);
   const bool is_gated = weight.activation == ActivationFn::kSwiGlu;
   with_element(output.type, [&]<typename T>() {

@@ -20,7 +20,7 @@ Product describe_product(const PackedWeight& weight, const Matrix& input,
                                 .tokens = static_cast<int>(output.rows),
                                 .rows = static_cast<int>(weight.rows),
                                 .width = output.columns,
-                                .gating = weight.gating}};
+                                .gating = GatingTerms::of(weight.gating)}};
   if (is_fp8(weight.operands)) {
     const Activation quantized(input, weight.input_format());
     product.input = quantized.codes();

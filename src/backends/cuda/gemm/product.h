@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "backends/cuda/gemm/gating.h"
 #include "backends/cuda/plans/mixed_layout.h"
 #include "backends/cuda/queue.h"
 #include "backends/cuda/weights/packed_weight.h"
@@ -17,6 +18,7 @@ enum class OutputKind { kPlain, kSwiGlu, kFloat32 };
 
 struct GemmOutput {
   void* data;
+  /// That of one expert after another.
   const float* bias;
   OutputKind kind;
   int tokens;
@@ -27,7 +29,7 @@ struct GemmOutput {
   /// goes to `token_scales`.
   const float* fixed_scales;
   float* token_scales;
-  Gating gating;
+  GatingTerms gating;
 };
 
 /// Adjacent rows of a grouped product's input and output that fill at most one tile.

@@ -29,8 +29,16 @@ __device__ __forceinline__ void find_scores(const Routing& routing, const float*
   for (int i = 0; i < kCount; ++i) {
     const int expert = i * kWarpSize + threadIdx.x % kWarpSize;
     scores[i] = expert < routing.experts.value ? logits[expert] : -INFINITY;
-    largest = fmaxf(largest, scores[i]);
   }
+  if (routing.logit_bias != nullptr) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      const int expert = i * kWarpSize + threadIdx.x % kWarpSize;
+      if (expert < routing.experts.value) scores[i] += routing.logit_bias[expert];
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) largest = fmaxf(largest, scores[i]);
   const bool is_softmax = routing.scoring == Scoring::kSoftmax;
   if (is_softmax) largest = max_lanes(largest);
   float total = 0;
@@ -81,6 +89,7 @@ __device__ __forceinline__ Choice choose(const Routing& routing, const float* lo
   }
   constexpr float kSmallestTotal = 1e-30F;
   choice.weight *= routing.scale / (routing.renormalizes ? fmaxf(total, kSmallestTotal) : 1);
+  if (routing.expert_scales != nullptr) choice.weight *= routing.expert_scales[choice.expert];
   return choice;
 }
 

@@ -108,8 +108,8 @@ AttentionPlanner::AttentionPlanner(const Gpu& gpu, const Tuning& tuning,
                                    const AttentionShape& shape)
     : shape_(shape),
       gpu_(gpu),
-      bundles_(shape.kv_heads * bundles_per_kv_head(shape)),
-      heads_(std::min(group_size(shape), kWarpQueries)),
+      bundles_(shape.kv_heads * bundles_per_kv_head(shape, bundle_heads(shape.head_dim))),
+      heads_(std::min(group_size(shape), bundle_heads(shape.head_dim))),
       is_deterministic_(tuning.is_deterministic()),
       forced_split_(tuning.get("decode_split", 0)),
       forced_blocks_(tuning.get("decode_blocks", 0)),
@@ -120,6 +120,7 @@ AttentionPlanner::AttentionPlanner(const Gpu& gpu, const Tuning& tuning,
 
 SpanKernel AttentionPlanner::span_kernel(const Step& step) const {
   if (step.decode_rows <= 1 || shape_.is_sparse()) return SpanKernel::kRows;
+  if (shape_.head_dim == kSplitHead) return SpanKernel::kTiles;
   if (is_deterministic_) return SpanKernel::kSpans;
   // The kernels for prefills are causal.
   if (shape_.sees_whole_span) return gpu_.has.wgmma ? SpanKernel::kSpans : SpanKernel::kRows;
@@ -139,7 +140,9 @@ DecodeGrid AttentionPlanner::decode_grid(const Step& step) const {
   const auto fitted = [&](int warps) { return halved_if_wide(warps, shape_.head_dim); };
   if (!gpu_.has.large_shared_memory) return {blocks, fitted(4), fitted(kPortableDecodeWarps)};
   const int sharing = std::clamp(ceil_div(blocks, multiprocessors), 1, kMostResidentBlocks);
-  const int warps = forced_warps_ > 0 ? forced_warps_ : fitted(sharing == 1 ? 8 : 4);
+  const int usual =
+      shape_.head_dim == kSplitHead ? kSplitDecodeWarps / sharing : fitted(sharing == 1 ? 8 : 4);
+  const int warps = forced_warps_ > 0 ? forced_warps_ : usual;
   return {blocks, warps, sharing * warps};
 }
 
@@ -176,7 +179,7 @@ std::size_t AttentionPlanner::plan_bytes(const StepLimits& limits) const {
   } else {
     bytes += blocks * sizeof(DecodeShare) + decodes * sizeof(DecodeSequence);
   }
-  if (const int spans = std::min(limits.sequences, limits.rows / 2)) {
+  if (const int spans = std::min(limits.sequences, limits.rows / (tiles_every_span() ? 1 : 2))) {
     const std::size_t whole = std::int64_t{limits.rows} * group_size(shape_) / kPrefillQueries;
     const std::size_t pieces = std::size_t{kPrefillPiecesPerSm} * gpu_.multiprocessors;
     bytes += (whole + spans + pieces / shape_.kv_heads) * sizeof(PrefillTile) +
@@ -205,7 +208,8 @@ std::vector<DecodeShare> AttentionPlanner::share_out(std::span<const DecodeSeque
 void AttentionPlanner::write(std::span<const SequenceSpan> sequences, const Step& step,
                              std::span<std::byte> plan) const {
   const int most_rows = partial_slots(step) / heads_;
-  const int most_untiled = span_kernel(step) == SpanKernel::kTiles ? 1 : kMostDecodeRows;
+  int most_untiled = span_kernel(step) == SpanKernel::kTiles ? 1 : kMostDecodeRows;
+  if (tiles_every_span()) most_untiled = 0;
   std::vector<DecodeSequence> decodes;
   decodes.reserve(sequences.size());
   std::vector<PrefillTile> tiles;

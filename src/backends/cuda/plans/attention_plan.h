@@ -26,9 +26,11 @@ namespace sailfin::cuda {
 
 /// Heads of this width take twice the registers and shared memory that the kernels were cut for.
 inline constexpr int kWideHead = 256;
-/// Such heads get half of a count of warps, keys or queries.
+/// No warp has room for 16 queries of this width, so two split its dims (split_head.cuh).
+inline constexpr int kSplitHead = 512;
+/// Wide heads get half of a count of warps, keys or queries, and split ones half of that.
 SAILFIN_HOST_DEVICE constexpr int halved_if_wide(int count, int head_dim) {
-  return head_dim == kWideHead ? count / 2 : count;
+  return head_dim >= kWideHead ? count / (2 * head_dim / kWideHead) : count;
 }
 
 /// The keys that a warp takes at a time. No page is smaller, and cuts fall on multiples of it.
@@ -41,6 +43,8 @@ inline constexpr int kSpanQueries = 64;
 /// The decode warps on a multiprocessor: the most that have registers, and how many other GPUs get.
 inline constexpr int kMostDecodeWarps = 12;
 inline constexpr int kPortableDecodeWarps = 8;
+/// With split heads, so many have room for one stage each. Fewer would merge pieces too slowly.
+inline constexpr int kSplitDecodeWarps = 6;
 /// The queries of one KV head that a prefill block serves at once.
 inline constexpr int kPrefillQueries = 128;
 /// The keys that it takes at a time on Hopper. Cuts fall on multiples of it.
@@ -152,17 +156,24 @@ SAILFIN_HOST_DEVICE inline int group_size(const AttentionShape& shape) {
   return shape.query_heads / shape.kv_heads;
 }
 
-SAILFIN_HOST_DEVICE inline int bundles_per_kv_head(const AttentionShape& shape) {
-  return ceil_div(group_size(shape), kWarpQueries);
+/// The most heads that a decode warp takes.
+SAILFIN_HOST_DEVICE constexpr int bundle_heads(int head_dim) {
+  return head_dim == kSplitHead ? kOctetQueries : kWarpQueries;
+}
+
+// In these two, `heads` is bundle_heads(), which a kernel knows as a constant.
+SAILFIN_HOST_DEVICE inline int bundles_per_kv_head(const AttentionShape& shape,
+                                                   int heads = kWarpQueries) {
+  return ceil_div(group_size(shape), heads);
 }
 
 /// Bundle number `index` of a decode's rows.
 SAILFIN_HOST_DEVICE inline QueryBundle decode_bundle(const AttentionShape& shape, int first_row,
-                                                     int index) {
-  const int kv_head = index / bundles_per_kv_head(shape);
-  const int in_group = index % bundles_per_kv_head(shape) * kWarpQueries;
+                                                     int index, int heads = kWarpQueries) {
+  const int kv_head = index / bundles_per_kv_head(shape, heads);
+  const int in_group = index % bundles_per_kv_head(shape, heads) * heads;
   return {first_row, kv_head * group_size(shape) + in_group,
-          std::min(group_size(shape) - in_group, int{kWarpQueries})};
+          std::min(group_size(shape) - in_group, heads)};
 }
 
 SAILFIN_HOST_DEVICE inline int first_prefill_slot(int partial, int kv_head, int kv_heads) {
@@ -205,6 +216,10 @@ enum class SpanKernel {
 class AttentionPlanner {
  public:
   AttentionPlanner(const Gpu& gpu, const Tuning& tuning, const AttentionShape& shape);
+
+  /// Whether decodes of one row go to the kernel for prefills too, which leaves their keys whole.
+  /// That is all the determinism that split heads have.
+  bool tiles_every_span() const { return is_deterministic_ && shape_.head_dim == kSplitHead; }
 
   // These depend on the step's scalars alone.
   SpanKernel span_kernel(const Step& step) const;

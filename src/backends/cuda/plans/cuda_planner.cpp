@@ -41,6 +41,8 @@ void CudaPlanner::check_weight(const WeightShape& weight) const { check_weight_s
 
 std::size_t CudaPlanner::workspace_bytes(const WorkspaceNeeds& needs) const {
   check_norm_width(needs.layers.hidden);
+  if (needs.layers.has_sandwich_norms) check_sandwich_width(needs.layers.hidden);
+  if (needs.layers.sink_head_dim > 0) check_sink_head(needs.layers.sink_head_dim);
   std::ranges::for_each(needs.layers.rotary_dims, check_rotary_dim);
   std::ranges::for_each(needs.delta_nets, check_delta_net_support);
   return scratch_bytes_for(needs, tuning_) + MoeMemory(needs).end;

@@ -1,6 +1,7 @@
 #include "backends/cuda/plans/op_limits.h"
 
 #include <algorithm>
+#include <array>
 #include <limits>
 
 #include "backends/cuda/plans/attention_plan.h"
@@ -36,6 +37,20 @@ void check_norm_width(std::int64_t width) {
        kWidestNorm);
 }
 
+void check_sandwich_width(std::int64_t width) {
+  if (width <= kWidestSandwichNorm) return;
+  fail(
+      "the model is {} wide, and with norms after its sublayers the GPU kernels take up to {}; use "
+      "--device cpu",
+      width, kWidestSandwichNorm);
+}
+
+void check_sink_head(std::int32_t head_dim) {
+  if (head_dim == kSinkHead) return;
+  fail("the model's heads are {} wide, and with sinks the GPU kernels take {}; use --device cpu",
+       head_dim, kSinkHead);
+}
+
 void check_rotary_dim(std::int32_t rotary_dim) {
   if (rotary_dim % kRotaryMultiple == 0) return;
   fail(
@@ -54,9 +69,14 @@ void check_attention_support(DType type, const AttentionShape& shape) {
   if (type == DType::kFloat32) {
     fail("the GPU kernels do not take float32; use --dtype bfloat16 or float16, or --device cpu");
   }
-  if (shape.head_dim != 64 && shape.head_dim != 128 && shape.head_dim != kWideHead) {
-    fail("the model's heads are {} wide, and the GPU kernels take 64, 128 or 256; use --device cpu",
-         shape.head_dim);
+  if (std::ranges::count(std::array{64, 128, kWideHead, kSplitHead}, shape.head_dim) == 0) {
+    fail(
+        "the model's heads are {} wide, and the GPU kernels take 64, 128, 256 or 512; use --device "
+        "cpu",
+        shape.head_dim);
+  }
+  if (shape.sees_whole_span && shape.head_dim == kSplitHead) {
+    fail("the GPU kernels take no block drafter with heads of {}; use another", kSplitHead);
   }
   if (shape.is_sparse()) check_sparse_support(shape);
 }

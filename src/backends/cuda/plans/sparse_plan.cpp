@@ -35,7 +35,7 @@ int slice_units(const Tuning& tuning, const AttentionShape& shape) {
 
 void check_sparse_support(const AttentionShape& shape) {
   const SparseShape& sparse = shape.sparse;
-  if (shape.head_dim == kWideHead) {
+  if (shape.head_dim >= kWideHead) {
     fail("sparse attention has heads of {}, and its GPU kernels take 64 or 128; use --device cpu",
          shape.head_dim);
   }

@@ -6,6 +6,7 @@
 // FP8 cache, the whole key becomes kFaultyCodes if any part of it or of its value is not finite.
 
 #include "backends/cuda/attention/cache_layout.cuh"
+#include "backends/cuda/plans/attention_plan.h"
 #include "backends/cuda/ptx/dependent_launch.cuh"
 #include "backends/cuda/ptx/fp8.cuh"
 #include "backends/cuda/rows/rows.h"
@@ -84,7 +85,7 @@ SAILFIN_HOST_DEVICE int head_count(const RopeCacheArgs& args) {
 }
 
 /// With kIsPlain, whole heads turn and there are no index heads.
-template <typename T, int kDim, bool kIsFp8, bool kIsPlain>
+template <typename T, int kDim, bool kIsFp8, bool kIsPlain, bool kNormsValues = false>
 __global__ void __launch_bounds__(kThreads) rope_cache(const RopeCacheArgs args) {
   using Layout = HeadLayout<kDim, kIsFp8>;
   constexpr int kHeadThreads = kDim / kVectorSize / 2;
@@ -120,13 +121,15 @@ __global__ void __launch_bounds__(kThreads) rope_cache(const RopeCacheArgs args)
   const uint4 low_value = value[vector];
   const uint4 high_value = value[kHeadThreads + vector];
   bool is_faulty = !is_finite<T>(low_value) || !is_finite<T>(high_value);
-  if constexpr (kIsFp8) {
+  // A norm spreads a fault over its head.
+  if constexpr (kIsFp8 || kNormsValues) {
     is_faulty |= !is_finite<T>(low_vector) || !is_finite<T>(high_vector);
     is_faulty = max_lanes<kHeadThreads>(is_faulty ? 1.0F : 0.0F) > 0;
   }
   Floats low = unpack<T>(low_vector);
   Floats high = unpack<T>(high_vector);
-  if (!kIsPlain || args.query_norm.scale != nullptr || args.key_norm.scale != nullptr) {
+  if (!kIsPlain || kNormsValues || args.query_norm.scale != nullptr ||
+      args.key_norm.scale != nullptr) {
     float squares = 0;
     for (int i = 0; i < kVectorSize; ++i) {
       squares += low.at[i] * low.at[i] + high.at[i] * high.at[i];
@@ -134,7 +137,8 @@ __global__ void __launch_bounds__(kThreads) rope_cache(const RopeCacheArgs args)
     squares = sum_lanes<kHeadThreads>(squares);
     RmsNorm norm = is_query ? args.query_norm : args.key_norm;
     if (is_index) norm = is_query ? args.index_query_norm : args.index_key_norm;
-    if (norm.scale != nullptr && !is_value) {
+    if (kNormsValues && is_value) norm = args.value_norm;
+    if (norm.scale != nullptr && (kNormsValues || !is_value)) {
       const float factor = rsqrtf(squares / kDim + norm.epsilon);
       const Floats low_scales = load_floats(norm.scale + vector * kVectorSize);
       const Floats high_scales = load_floats(norm.scale + kDim / 2 + vector * kVectorSize);
@@ -146,8 +150,8 @@ __global__ void __launch_bounds__(kThreads) rope_cache(const RopeCacheArgs args)
   }
   if (width < kDim) rotate_part<kHeadThreads>(low, high, angles, position, width, !is_value);
   if (is_spare) return;
-  if (!is_value) {
-    if (width == kDim) rotate_whole(low, high, angles);
+  if (kNormsValues || !is_value) {
+    if (width == kDim && !is_value) rotate_whole(low, high, angles);
     low_vector = pack<T>(low);
     high_vector = pack<T>(high);
   }
@@ -190,9 +194,11 @@ void launch_rope_cache(const Queue& queue, const RopeCacheArgs& args) {
   const int head_dim = args.shape.head_dim;
   const unsigned row_blocks = ceil_div(head_count(args) * head_dim / (2 * kVectorSize), kThreads);
   const bool is_plain = args.cache.index_keys == nullptr && args.rotary_dim % head_dim == 0;
-  with_head(args, [&]<typename T, int kDim, bool kIsFp8>() {
-    launch(queue, is_plain ? rope_cache<T, kDim, kIsFp8, true> : rope_cache<T, kDim, kIsFp8, false>,
-           {args.step.rows * row_blocks, kThreads}, args);
+  const bool norms_values = args.value_norm.scale != nullptr;
+  with_head<kSplitHead>(args, [&]<typename T, int kDim, bool kIsFp8>() {
+    auto kernel = is_plain ? rope_cache<T, kDim, kIsFp8, true> : rope_cache<T, kDim, kIsFp8, false>;
+    if (norms_values) kernel = rope_cache<T, kDim, kIsFp8, true, true>;
+    launch(queue, kernel, {args.step.rows * row_blocks, kThreads}, args);
   });
 }
 

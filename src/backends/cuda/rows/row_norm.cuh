@@ -22,8 +22,8 @@ struct NormRows {
         output(static_cast<uint4*>(args.output.memory().data)),
         rounded(as_fp8_rows(args.output)),
         norm(args.norm),
-        row_vectors(args.output.memory().columns / kVectorSize) {
-    check_norm_width(args.output.memory().columns);
+        row_vectors(args.residual.columns / kVectorSize) {
+    check_norm_width(args.residual.columns);
   }
 
   SAILFIN_HOST_DEVICE bool rounds() const { return rounded.codes.data != nullptr; }

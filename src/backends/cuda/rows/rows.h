@@ -10,10 +10,13 @@
 #include "backends/cuda/weights/packed_weight.h"
 #include "ops/add_norm.h"
 #include "ops/attention.h"
+#include "ops/cap_logits.h"
 #include "ops/embed.h"
 #include "ops/gate_rows.h"
+#include "ops/gate_values.h"
 #include "ops/gather_rows.h"
 #include "ops/rope_cache.h"
+#include "ops/sandwich_norm.h"
 
 namespace sailfin::cuda {
 
@@ -55,6 +58,9 @@ void launch_copy_rows(const Queue& queue, const RowList& input, const Matrix& ou
 /// `parts` are the terms of a pending partial, and otherwise empty. Throws Error beyond
 /// kWidestNorm.
 void launch_add_norm(const Queue& queue, const AddNormArgs& args, const Combination& parts);
+/// The same up to kWidestSandwichNorm.
+void launch_sandwich_norm(const Queue& queue, const SandwichNormArgs& args,
+                          const Combination& parts);
 void launch_quantize_rows(const Queue& queue, const RowList& input, const Fp8Rows& output);
 /// output[row][k] = input[row][orders[expert][k]], or zero for kPaddingColumn.
 void launch_permute_columns(const Queue& queue, const RowList& input, const std::int32_t* orders,
@@ -63,6 +69,9 @@ void launch_rope_cache(const Queue& queue, const RopeCacheArgs& args);
 /// After the attention itself.
 void launch_gate_attention(const Queue& queue, const AttentionArgs& args);
 void launch_gate_rows(const Queue& queue, const GateRowsArgs& args);
+void launch_embed_scaled(const Queue& queue, const EmbedArgs& args, const Matrix& table);
+void launch_gate_values(const Queue& queue, const GateValuesArgs& args);
+void launch_cap_logits(const Queue& queue, const CapLogitsArgs& args);
 
 /// For a weight that needs_prepared_input().
 inline void prepare_rows(const Queue& queue, const PackedWeight& weight, const RowList& input,

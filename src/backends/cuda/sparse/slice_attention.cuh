@@ -113,7 +113,8 @@ struct ItemWork {
 #pragma unroll
     for (int i = 0; i < kOwnQueries; ++i)
       choices[i] = params.choices[item.first_choice + own_query(i) / group];
-    const std::int64_t offset = Layout::locate(args.shape, page, item.kv_head, key);
+    const std::int64_t offset =
+        Layout::template locate</*kMayHaveGaps=*/false>(args.shape, page, item.kv_head, key);
     const int own = warp * (ItemMemory<kDim>::kPlaneBytes / kItemWarps);
     if constexpr (kIsFp8) {
       const TileCodes<kDim> keys(static_cast<const std::byte*>(args.cache.keys) + offset);

@@ -42,10 +42,12 @@ void pack_dense(CudaStream& stream, Uploader& uploader, std::span<const WeightSo
   uploader.upload(uploads, stream);
 }
 
-void pack_bias(CudaStream& stream, const std::vector<float>& source, PackedWeight& weight) {
-  std::vector<float> bias(source.size());
-  for (std::int64_t row = 0; row < weight.rows; ++row) {
-    bias[row] = source[source_row(row, weight.rows, weight.is_gated())];
+void pack_bias(CudaStream& stream, std::span<const WeightSource> sources, PackedWeight& weight) {
+  std::vector<float> bias;
+  for (const WeightSource& source : sources) {
+    for (std::int64_t row = 0; row < weight.rows; ++row) {
+      bias.push_back(source.bias[source_row(row, weight.rows, weight.is_gated())]);
+    }
   }
   weight.biases = allocate_device(bias.size() * sizeof(float));
   stream.copy(weight.biases.get(), bias.data(), bias.size() * sizeof(float));
@@ -65,7 +67,7 @@ std::unique_ptr<PackedWeight> pack_stack(const Gpu& gpu, CudaStream& stream, Upl
   } else {
     pack_dense(stream, uploader, sources, *weight);
   }
-  if (!source.bias.empty()) pack_bias(stream, source.bias, *weight);
+  if (!source.bias.empty()) pack_bias(stream, sources, *weight);
   return weight;
 }
 

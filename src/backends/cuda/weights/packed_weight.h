@@ -75,7 +75,6 @@ class PackedWeight final : public Weight {
   Buffer permutation;
 };
 
-/// Only a single source may have a bias.
 std::unique_ptr<PackedWeight> pack_stack(const Gpu& gpu, CudaStream& stream, Uploader& uploader,
                                          std::span<const WeightSource> sources);
 

@@ -10,6 +10,33 @@
 #include "core/math.h"
 
 namespace sailfin {
+namespace {
+
+/// Whether planes of the layer can share one of `unit` bytes.
+bool spreads_over(const CacheNeed& need, std::size_t unit) {
+  return unit > 0 && need.spreadable_planes > 0 && need.planes.front() < unit &&
+         unit % need.planes.front() == 0;
+}
+
+/// The size of the largest spreadable planes, or zero if no others can share them.
+std::size_t shared_unit(std::span<const CacheNeed> needs) {
+  std::size_t unit = 0;
+  for (const CacheNeed& need : needs) {
+    if (need.spreadable_planes > 0) unit = std::max(unit, need.planes.front());
+  }
+  const auto spreads = [&](const CacheNeed& need) { return spreads_over(need, unit); };
+  return std::ranges::any_of(needs, spreads) ? unit : 0;
+}
+
+/// How much of a group's size the layer takes.
+double weight_of(const CacheNeed& need, std::size_t unit) {
+  if (unit == 0) return 1;
+  // A small plane beside the keys and values is not worth a group of its own.
+  const double planes = need.spreadable_planes > 0 ? need.spreadable_planes : need.planes.size();
+  return planes * static_cast<double>(need.planes.front()) / static_cast<double>(unit);
+}
+
+}  // namespace
 
 CacheSpec::CacheSpec(std::span<const CacheNeed> needs, int page_size, int max_length)
     : page_size_(page_size), layers_(needs.size()) {
@@ -25,15 +52,22 @@ CacheSpec::CacheSpec(std::span<const CacheNeed> needs, int page_size, int max_le
   // More groups must be worth their tables.
   constexpr double kLeastGain = 0.98;
   for (int size = static_cast<int>(needs.size()); size > 0; --size) {
-    CacheSpec other = in_groups_of(size, needs, page_size);
+    CacheSpec other = in_groups_of(size, /*unit=*/0, needs, page_size);
     if (other.groups() > kMostGroups) break;
     const double bar = other.groups() > groups() ? kLeastGain : 1;
     if (waste_of(other) <= bar * waste_of(*this)) *this = std::move(other);
   }
+  const std::size_t unit = shared_unit(needs);
+  for (int size = unit == 0 ? 0 : 2 * static_cast<int>(needs.size()); size > 0; --size) {
+    CacheSpec other = in_groups_of(size, unit, needs, page_size);
+    if (other.groups() > kMostGroups) break;
+    if (waste_of(other) <= kLeastGain * waste_of(*this)) *this = std::move(other);
+  }
   add_state(needs);
 }
 
-CacheSpec CacheSpec::in_groups_of(int size, std::span<const CacheNeed> needs, int page_size) {
+CacheSpec CacheSpec::in_groups_of(int size, std::size_t unit, std::span<const CacheNeed> needs,
+                                  int page_size) {
   std::map<int, std::vector<int>> by_window;
   for (int layer = 0; layer < std::ssize(needs); ++layer) {
     if (!needs[layer].planes.empty()) by_window[needs[layer].window].push_back(layer);
@@ -42,8 +76,12 @@ CacheSpec CacheSpec::in_groups_of(int size, std::span<const CacheNeed> needs, in
   spec.layers_.resize(needs.size());
   for (const auto& [window, alike] : by_window) {
     for (std::span rest(alike); !rest.empty();) {
-      const std::size_t count = std::min<std::size_t>(size, rest.size());
-      spec.add_group(window, rest.first(count), needs);
+      std::size_t count = 1;
+      for (double taken = weight_of(needs[rest.front()], unit); count < rest.size(); ++count) {
+        taken += weight_of(needs[rest[count]], unit);
+        if (taken > size) break;
+      }
+      spec.add_group(window, rest.first(count), needs, unit);
       rest = rest.subspan(count);
     }
   }
@@ -51,18 +89,32 @@ CacheSpec CacheSpec::in_groups_of(int size, std::span<const CacheNeed> needs, in
 }
 
 void CacheSpec::add_group(int window, std::span<const int> members,
-                          std::span<const CacheNeed> needs) {
+                          std::span<const CacheNeed> needs, std::size_t unit) {
   // For each size, where the planes of the pool begin that the group has not taken.
   std::map<std::size_t, std::ptrdiff_t> untaken;
+  const auto take = [&](std::size_t bytes) {
+    const std::ptrdiff_t plane =
+        std::find(planes_.begin() + untaken[bytes], planes_.end(), bytes) - planes_.begin();
+    if (plane == std::ssize(planes_)) planes_.push_back(bytes);
+    untaken[bytes] = plane + 1;
+    return static_cast<int>(plane);
+  };
+  // The latest plane that smaller ones share.
+  int shared = 0;
+  std::size_t used = unit;
   for (const int member : members) {
+    const CacheNeed& need = needs[member];
     Layer& layer = layers_[member];
     layer.group = groups();
-    for (const std::size_t bytes : needs[member].planes) {
-      const std::ptrdiff_t plane =
-          std::find(planes_.begin() + untaken[bytes], planes_.end(), bytes) - planes_.begin();
-      if (plane == std::ssize(planes_)) planes_.push_back(bytes);
-      untaken[bytes] = plane + 1;
-      layer.planes.push_back(static_cast<int>(plane));
+    if (spreads_over(need, unit)) layer.spread = static_cast<int>(unit / need.planes.front());
+    for (const std::size_t bytes : need.planes) {
+      const bool is_spread = layer.spread > 1 && std::ssize(layer.planes) < need.spreadable_planes;
+      if (is_spread && used + bytes > unit) {
+        shared = take(unit);
+        used = 0;
+      }
+      layer.planes.push_back(is_spread ? shared : take(bytes));
+      layer.offsets.push_back(is_spread ? std::exchange(used, used + bytes) : 0);
     }
   }
   windows_.push_back(window);

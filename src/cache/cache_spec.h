@@ -18,6 +18,9 @@ namespace sailfin {
 ///
 /// So a page that one group gives back can serve any other. A block is one page for each group.
 ///
+/// Where layers differ in the size of their planes, a plane of the pool may hold several smaller
+/// ones, which take turns within each of its pages. Groups then have about equal bytes.
+///
 /// A recurrent state takes pages of the same pool, and fills the planes of one size in them.
 class CacheSpec {
  public:
@@ -28,6 +31,10 @@ class CacheSpec {
     int group = 0;
     /// For each of CacheNeed::planes, a plane of the pool.
     std::vector<int> planes;
+    /// For each of them, the bytes of a token that other layers take before it in that plane.
+    std::vector<std::size_t> offsets;
+    /// As in CachePlanes.
+    int spread = 1;
     /// As StateMemory::first_byte.
     std::int64_t first_state_byte = 0;
   };
@@ -74,8 +81,12 @@ class CacheSpec {
 
  private:
   explicit CacheSpec(int page_size) : page_size_(page_size) {}
-  static CacheSpec in_groups_of(int size, std::span<const CacheNeed> needs, int page_size);
-  void add_group(int window, std::span<const int> members, std::span<const CacheNeed> needs);
+  /// Unless `unit` is zero, smaller planes share those of that size, and `size` counts such planes
+  /// in place of layers.
+  static CacheSpec in_groups_of(int size, std::size_t unit, std::span<const CacheNeed> needs,
+                                int page_size);
+  void add_group(int window, std::span<const int> members, std::span<const CacheNeed> needs,
+                 std::size_t unit = 0);
   void add_state(std::span<const CacheNeed> needs);
 
   int page_size_;

@@ -65,7 +65,8 @@ RowBuffer Builder::buffer(const BufferNeed& need) {
   return {index, need.columns};
 }
 
-std::size_t Builder::cache(const CacheNeed& need) {
+std::size_t Builder::cache(const CacheNeed& need, const CacheScales& scales) {
+  scales_.push_back(scales);
   needs_.caches.push_back(need);
   return needs_.caches.size() - 1;
 }

@@ -46,6 +46,8 @@ struct FloatsRequest {
   /// The values to keep, if not all.
   std::vector<Range> runs;
   float dummy_value = 0;
+  /// Multiplies them.
+  float gain = 1;
 };
 
 /// Gives those of the expert with that global index. It is not called unless they are wanted.
@@ -85,11 +87,16 @@ class Builder {
                        const NormSpec& /*spec*/) {
     return {};
   }
+  /// A norm that has no weight.
+  RmsNorm unit_norm(std::int64_t size, float epsilon) {
+    return {constants(std::vector<float>(size, 1)), epsilon};
+  }
   virtual const float* floats(const FloatsRequest& /*request*/) { return nullptr; }
   virtual CacheScales cache_scales(const std::string& /*module*/) { return {}; }
   virtual const std::int32_t* upload(const std::vector<std::int32_t>& /*values*/) {
     return nullptr;
   }
+  virtual const float* constants(const std::vector<float>& /*values*/) { return nullptr; }
   /// Gives none unless it reads the checkpoint.
   virtual std::vector<std::int64_t> integers(const std::string& /*tensor*/, std::int64_t /*size*/) {
     return {};
@@ -98,7 +105,11 @@ class Builder {
   /// Layers that ask for one name share its memory, which is as wide as the widest needs it.
   RowBuffer buffer(const BufferNeed& need);
   /// An index into ForwardArgs::caches.
-  std::size_t cache(const CacheNeed& need);
+  std::size_t cache(const CacheNeed& need, const CacheScales& scales = {});
+  /// By that index. For a drafter without caches they are its target's, once that is loaded.
+  const std::vector<CacheScales>& scales_of_caches() const {
+    return scales_.empty() ? options_.cache_scales : scales_;
+  }
   /// The same for a recurrent state.
   std::size_t state(const DeltaNetShape& shape);
   /// An index into StepPart::plans. Layers of one shape share a plan.
@@ -118,6 +129,7 @@ class Builder {
   const ModelOptions& options_;
   const TensorSource* tensors_;
   ModelNeeds needs_;
+  std::vector<CacheScales> scales_;
   /// One for each of the needs' tables.
   std::vector<const float*> rotations_;
 };

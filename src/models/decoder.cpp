@@ -5,20 +5,6 @@
 namespace sailfin {
 namespace {
 
-/// Adds MicroBatch::output of all TP ranks to the residual, and gives the next sublayer its input.
-Stage add_norm(const RmsNorm& norm, const SublayerInput& input, bool is_exact) {
-  return [=](MicroBatch& batch) {
-    const GatheredTokens& gathered = batch.gathered;
-    batch.input = {input.is_gathered ? gathered.own_rows(gathered.hidden) : batch.states.normed,
-                   input.format};
-    const AddNormArgs args = {batch.output, batch.states.residual, norm, batch.input};
-    Group* const group = batch.groups.tp_group;
-    if (group == nullptr || batch.output.memory().data == nullptr)
-      return batch.ops.add_norm(batch.context, args);
-    batch.communicate([&](const Context& context) { group->add_norm(context, args, is_exact); });
-  };
-}
-
 Stage copy_taps(std::int32_t layer, Matrix HiddenStates::* tapped) {
   return [=](MicroBatch& batch) {
     const Matrix& states = batch.states.*tapped;
@@ -39,8 +25,11 @@ Decoder::Decoder(Builder& builder) : partition_(builder.partition()), vocabulary
     layer_starts_.push_back(sublayers_.size());
     for (const SublayerSpec& sublayer : model.layers[layer]) {
       sublayers_.push_back(sublayer.build(builder, model.layer_module(layer)));
+      residual_.plan_for(builder, *sublayers_.back());
     }
   }
+  cache_scales_ = builder.scales_of_caches();
+  if (model.embedding_size) embedded_ = builder.buffer({"embedded", *model.embedding_size});
   norm_ = builder.norm(model.final_norm_module.value_or(model.body + "norm"), model.hidden_size,
                        model.norm);
   if (model.draft_choice) {
@@ -54,12 +43,15 @@ Stages Decoder::stages() const {
   std::int32_t layer = 0;
   for (std::size_t index = 0; index < sublayers_.size(); ++index) {
     const Sublayer& sublayer = *sublayers_[index];
-    stages.add(add_norm(sublayer.norm, sublayer.input(), /*is_exact=*/index == 0));
+    const Sublayer* const before = index == 0 ? nullptr : sublayers_[index - 1].get();
+    if (before != nullptr || !embedded_)
+      residual_.add_stages(stages, before, sublayer.norm, sublayer.input());
     if (layer < std::ssize(layer_starts_) && layer_starts_[layer] == index)
       stages.add(copy_taps(layer++, &HiddenStates::residual));
     sublayer.add_stages(stages);
   }
-  stages.add(add_norm(norm_, {}, /*is_exact=*/false));
+  residual_.add_stages(stages, sublayers_.back().get(), norm_, {});
+  for (const Stage& stage : stages.after_norm) stages.add(stage);
   stages.add(copy_taps(layer, &HiddenStates::normed));
   if (stages.mixing_end == 0) fail("no layer of the model lets a token see those before it");
   stages.list.emplace(
@@ -70,8 +62,13 @@ Stages Decoder::stages() const {
 
 void Decoder::embed(MicroBatch& batch) const {
   const HiddenStates& states = batch.states;
+  if (partition_.tp_size > 1)
+    batch.context.stream->zero(states.residual.data, states.residual.bytes());
+  if (embedded_) {
+    batch.input = batch.rows_of(*embedded_);
+    return vocabulary_.embed(batch, batch.input.matrix());
+  }
   if (partition_.tp_size == 1) return vocabulary_.embed(batch, states.residual);
-  batch.context.stream->zero(states.residual.data, states.residual.bytes());
   vocabulary_.embed(batch, states.partial);
   batch.output = states.partial;
 }
@@ -82,20 +79,15 @@ void Decoder::keep_rows(MicroBatch& batch, const RowBuffer& spare) const {
   const std::vector<std::int32_t>& kept_by_dp_rank = batch.part.shape.kept;
   if (kept_by_dp_rank.empty()) return;
   const std::int32_t count = kept_by_dp_rank[partition_.dp_rank()];
-  const auto gather = [&](const Matrix& own, const Matrix& kept) {
-    // The kept rows count from the start of the step.
-    const Matrix all = own.slice(-batch.first_row, batch.first_row + own.rows);
-    batch.ops.gather_rows(batch.context, {all, batch.args.kept_rows + batch.first_kept, kept});
-    return kept;
-  };
-  batch.mixed =
-      gather(batch.mixed, narrowed(batch.rows_of(spare), batch.mixed.columns).slice(0, count));
-  batch.states = {.residual = gather(batch.states.residual,
-                                     batch.buffers.chosen.slice(batch.first_kept, count)),
+  batch.mixed = batch.gather_kept(
+      batch.mixed, narrowed(batch.rows_of(spare), batch.mixed.columns).slice(0, count));
+  batch.states = {.residual = batch.gather_kept(
+                      batch.states.residual, batch.buffers.chosen.slice(batch.first_kept, count)),
                   .normed = batch.buffers.states.normed.slice(batch.first_kept, count),
                   .partial = batch.states.partial.slice(0, count)};
   batch.gathered = batch.gathered.slice(0, kept_by_dp_rank, partition_.dp_rank());
   batch.cache_slots = nullptr;
+  batch.has_dropped_rows = true;
 }
 
 }  // namespace sailfin

@@ -6,6 +6,7 @@
 
 #include "models/drafters/draft_chooser.h"
 #include "models/layers/vocabulary.h"
+#include "models/residual.h"
 #include "models/sublayer.h"
 
 namespace sailfin {
@@ -19,6 +20,7 @@ class Decoder {
   Decoder& operator=(const Decoder&) = delete;
 
   const Vocabulary& vocabulary() const { return vocabulary_; }
+  const std::vector<CacheScales>& cache_scales() const { return cache_scales_; }
   /// Only a drafter has one.
   const DraftChooser& draft_chooser() const { return draft_chooser_.value(); }
 
@@ -35,7 +37,11 @@ class Decoder {
   std::vector<std::unique_ptr<Sublayer>> sublayers_;
   /// Among the sublayers.
   std::vector<std::size_t> layer_starts_;
+  Residual residual_;
   RmsNorm norm_;
+  std::vector<CacheScales> cache_scales_;
+  /// For a model with a ModelSpec::embedding_size.
+  std::optional<RowBuffer> embedded_;
   std::optional<DraftChooser> draft_chooser_;
 };
 

@@ -55,7 +55,7 @@ struct ForwardArgs {
   /// One, or two halves of adjacent rows, which needs ModelOptions::overlaps. One half computes
   /// while the other communicates.
   std::span<const StepPart> parts;
-  /// One for each of cache_needs().
+  /// One for each of cache_needs(), or those of the target for a drafter that reads them.
   std::span<const CachePlanes> caches;
   /// On the device, rising: the only rows whose logits will be wanted, at most `limits.sequences`.
   /// They become the first rows of the result, and the others skip most of the last layer.

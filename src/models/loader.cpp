@@ -66,13 +66,13 @@ const ExpertWeights* Loader::load_experts(std::span<const WeightRequest> request
 
 RmsNorm Loader::norm(const std::string& module, std::int64_t size, const NormSpec& spec) {
   std::vector<float> scale = tensors_.read_floats(module + ".weight", {size}, 1 - spec.offset);
-  for (float& value : scale) value += spec.offset;
+  for (float& value : scale) value = (value + spec.offset) * spec.gain;
   return {.scale = copy_to_device(scale), .epsilon = spec.epsilon};
 }
 
 const float* Loader::floats(const FloatsRequest& request) {
-  const std::vector<float> all =
-      tensors_.read_floats(request.tensor, request.shape, request.dummy_value);
+  std::vector<float> all = tensors_.read_floats(request.tensor, request.shape, request.dummy_value);
+  for (float& value : all) value *= request.gain;
   std::vector<float> kept;
   for (const Range& run : request.runs) {
     kept.insert(kept.end(), all.begin() + run.first, all.begin() + run.end());
@@ -87,6 +87,8 @@ CacheScales Loader::cache_scales(const std::string& module) {
 const std::int32_t* Loader::upload(const std::vector<std::int32_t>& values) {
   return copy_to_device(values);
 }
+
+const float* Loader::constants(const std::vector<float>& values) { return copy_to_device(values); }
 
 std::vector<std::int64_t> Loader::integers(const std::string& tensor, std::int64_t size) {
   return tensors_.read_integers(tensor, size);

@@ -34,6 +34,7 @@ class Loader final : public Builder {
   const float* floats(const FloatsRequest& request) override;
   CacheScales cache_scales(const std::string& module) override;
   const std::int32_t* upload(const std::vector<std::int32_t>& values) override;
+  const float* constants(const std::vector<float>& values) override;
   std::vector<std::int64_t> integers(const std::string& tensor, std::int64_t size) override;
 
   /// Fills the RoPE tables, and waits for the stream. Throws Error if a tensor is left over.

@@ -13,6 +13,18 @@ void resume(MicroBatch& batch) {
 
 }  // namespace
 
+Matrix MicroBatch::gather_kept(const Matrix& own, const Matrix& kept) const {
+  // The kept rows count from the start of the step.
+  const Matrix all = own.slice(-first_row, first_row + own.rows);
+  ops.gather_rows(context, {all, args.kept_rows + first_kept, kept});
+  return kept;
+}
+
+Matrix MicroBatch::earlier_rows_of(const RowBuffer& buffer, const RowBuffer& spare) const {
+  if (!has_dropped_rows) return rows_of(buffer);
+  return gather_kept(rows_of(buffer).slice(0, part.step().rows), rows_of(spare));
+}
+
 void run_stages(std::span<const Stage> stages, std::span<MicroBatch> batches) {
   while (batches.back().next_stage < stages.size()) {
     for (MicroBatch& batch : batches) {

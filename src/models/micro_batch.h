@@ -28,6 +28,13 @@ struct MicroBatch {
     return narrowed(all.slice(first_row, states.residual.rows), buffer.columns);
   }
 
+  /// Copies those of `own`, its rows of a matrix of the whole step, that are among
+  /// ForwardArgs::kept_rows to `kept`, and returns that.
+  Matrix gather_kept(const Matrix& own, const Matrix& kept) const;
+  /// rows_of() for a buffer that was filled before any rows were dropped. It may use `spare`, which
+  /// must be as wide.
+  Matrix earlier_rows_of(const RowBuffer& buffer, const RowBuffer& spare) const;
+
   /// Calls `collective(context)`. It is the last call of a stage, on every rank, whatever its rows.
   template <typename Collective>
   void communicate(const Collective& collective) {
@@ -56,6 +63,7 @@ struct MicroBatch {
   const std::int32_t* cache_slots = nullptr;
   /// Among ForwardArgs::kept_rows.
   std::int32_t first_kept = 0;
+  bool has_dropped_rows = false;
 
   /// What the latest norm wrote.
   Activation input;
@@ -100,6 +108,8 @@ struct Stages {
   std::vector<Stage> list;
   /// A drafter's, for Model::read_taps().
   std::vector<Stage> for_taps;
+  /// A drafter's, which follow the final norm.
+  std::vector<Stage> after_norm;
   // Of the latest add_mixing().
   std::size_t mixing_end = 0;
   RowBuffer mixing_spare;

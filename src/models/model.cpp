@@ -115,7 +115,9 @@ WeightCensus count_weights(const ModelSpec& model, const TensorSource& tensors,
         {request.name, request.kept_rows(), request.kept_columns().count, request.activation});
     const std::optional<Scheme> scheme = tensors.scheme_of(request);
     const std::int64_t values = request.kept_rows() * request.kept_columns().count;
-    const bool is_looked_up = request.role == WeightRole::kEmbedding && !model.has_tied_embeddings;
+    const bool is_head = model.has_tied_embeddings &&
+                         (request.name == kHeadModule || request.name == model.embeddings_module());
+    const bool is_looked_up = request.role == WeightRole::kEmbedding && !is_head;
     WeightCensus::Part& others = is_looked_up ? census.embeddings : census.dense;
     WeightCensus::Part& part = request.role == WeightRole::kExpert ? census.experts : others;
     part.values += static_cast<double>(values);
@@ -200,6 +202,10 @@ const Weight* Model::embeddings() const { return parts_->decoder->vocabulary().e
 
 const Weight* Model::head() const { return parts_->decoder->vocabulary().head(); }
 
+const std::vector<CacheScales>& Model::cache_scales() const {
+  return parts_->decoder->cache_scales();
+}
+
 Matrix Model::output(bool is_normed) const {
   const HiddenStates& states = parts_->batches.front().states;
   return is_normed ? states.normed : states.residual;
@@ -218,7 +224,7 @@ void Model::Parts::check_step() const {
     rows += part.step().rows;
     if (!part.shape.kept.empty()) kept += part.shape.kept.at(options.partition.dp_rank());
     if (part.plans.size() != needs.attention_shapes.size() ||
-        args.caches.size() != needs.caches.size()) {
+        args.caches.size() < needs.caches.size()) {
       fail("a step brings {} plans and {} caches, but the model needs {} and {}", part.plans.size(),
            args.caches.size(), needs.attention_shapes.size(), needs.caches.size());
     }
@@ -304,6 +310,7 @@ Matrix Model::logits(const Context& context, const std::int32_t* rows, std::int3
       model.options.partition.tp_rank() == 0 ? model.buffers.logits.slice(0, count) : Matrix();
   const Matrix own = group == nullptr ? whole : model.buffers.logit_share.slice(0, count);
   ops.linear(context, {.input = input, .weight = vocabulary.head(), .output = own});
+  if (model.spec.logit_cap > 0) ops.cap_logits(context, {own, model.spec.logit_cap});
   if (group != nullptr) group->join_columns(context, {vocabulary.widths(), own, whole});
   return whole;
 }

@@ -46,6 +46,7 @@ struct ModelOptions {
   // Those of the target, for a drafter that borrows them.
   const Weight* embeddings = nullptr;
   const Weight* head = nullptr;
+  std::vector<CacheScales> cache_scales;
 
   DType cache_type() const { return has_fp8_cache ? DType::kFloat8 : type; }
 };
@@ -104,6 +105,8 @@ class Model {
   // As in Vocabulary.
   const Weight* embeddings() const;
   const Weight* head() const;
+  /// One for each of cache_needs().
+  const std::vector<CacheScales>& cache_scales() const;
 
   /// Comes before the first step, if the partition has several ranks. The groups must outlast the
   /// last. From then on all ranks call forward() together, and those of a TP group logits() too.

@@ -18,8 +18,9 @@ struct DraftModelSpec;
 
 struct NormSpec {
   float epsilon = 0;
-  /// The scale is the weight plus this.
+  /// The scale is the weight plus this, and then times `gain`.
   float offset = 0;
+  float gain = 1;
 };
 
 /// Holds the settings of a sublayer of any kind: a struct with these two methods.
@@ -93,6 +94,10 @@ struct ModelSpec {
   /// The one after the last layer.
   NormSpec norm;
   bool has_tied_embeddings = false;
+  /// Multiplies the embeddings, once it is rounded to the model's type.
+  float embedding_scale = 1;
+  /// As in CapLogitsArgs, or zero.
+  float logit_cap = 0;
   /// Null unless the config says that the checkpoint has one. See describe_mtp().
   std::shared_ptr<const DraftModelSpec> mtp;
 
@@ -103,11 +108,15 @@ struct ModelSpec {
   // Whether it takes those of ModelOptions, and has none.
   bool borrows_embeddings = false;
   bool borrows_head = false;
+  /// The width of those embeddings, if it is not its own. The first sublayer then gets them as its
+  /// input, without a norm or a sum over the TP ranks, and makes the residual of them.
+  std::optional<std::int32_t> embedding_size;
   /// What the names of all modules but the head start with.
   std::string body = "model.";
   // If they have names of their own.
   std::optional<std::string> first_layer_module;
   std::optional<std::string> final_norm_module;
+  std::optional<std::string> head_module;
   /// Whether its tensors lie among those of its target.
   bool shares_files = false;
 

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <map>
 #include <random>
 #include <set>
 #include <utility>
@@ -41,6 +42,51 @@ TEST(CacheSpec, WindowLayersAreCutIntoGroupsAsLargeAsTheOthers) {
   EXPECT_EQ(spec.groups(), 6);
   EXPECT_EQ(spec.bytes_per_token(), 120 * kPlane);
   EXPECT_EQ(spec.pages_for(kLong), kLong / kPageSize + 5 * 18);
+}
+
+TEST(CacheSpec, NarrowPlanesShareWideOnes) {
+  // Gemma 4 31B
+  std::vector<CacheNeed> needs = mixed_layers(60, 6, 1024);
+  for (CacheNeed& need : needs) {
+    need.planes.assign(2, need.window == 0 ? 4096 : 8192);
+    need.spreadable_planes = 2;
+  }
+  const CacheSpec spec(needs, kPageSize, kLong);
+  EXPECT_EQ(spec.groups(), 11);
+  EXPECT_EQ(spec.bytes_per_token(), 880 * 1024);
+  EXPECT_LT(spec.pages_for(32'768) * spec.page_bytes(), 3.4 * (1 << 30));
+}
+
+TEST(CacheSpec, NoTwoSpreadPlanesOverlap) {
+  std::mt19937 random(2);
+  int spread_layers = 0;
+  for (int round = 0; round < 200; ++round) {
+    std::vector<CacheNeed> needs(1 + random() % 70);
+    for (CacheNeed& need : needs) {
+      const unsigned kind = random() % 3;
+      need = {.window = static_cast<int>(kind * 100), .spreadable_planes = 2};
+      need.planes.assign(2, kPlane * (1 + (kind + round + random() % 20 / 19) % 4));
+      if (random() % 10 == 0) need.planes.push_back(4);
+    }
+    const CacheSpec spec(needs, kPageSize, kLong);
+    ASSERT_LE(spec.groups(), CacheSpec::kMostGroups);
+    // By group and plane, where the layers so far end.
+    std::map<std::pair<int, int>, std::size_t> ends;
+    for (std::size_t index = 0; index < needs.size(); ++index) {
+      const CacheSpec::Layer& layer = spec.layers()[index];
+      spread_layers += layer.spread > 1;
+      for (std::size_t plane = 0; plane < needs[index].planes.size(); ++plane) {
+        const std::size_t bytes = needs[index].planes[plane];
+        const std::size_t room = spec.planes()[layer.planes.at(plane)];
+        ASSERT_EQ(room, bytes * (plane < 2 ? layer.spread : 1));
+        std::size_t& end = ends[{layer.group, layer.planes[plane]}];
+        ASSERT_GE(layer.offsets.at(plane), end);
+        end = layer.offsets[plane] + bytes;
+        ASSERT_LE(end, room);
+      }
+    }
+  }
+  EXPECT_GT(spread_layers, 100);
 }
 
 TEST(CacheSpec, AFewWindowLayersAreNotWorthAGroup) {

@@ -9,6 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from support import hybrid, minimax, minimax_serving, parallel
 from support.checkpoints import RECIPES, VOCAB_SIZE, write_checkpoint
+from support.families import FAMILIES
 from support.hosts import make_hosts, serving
 from support.mtp import add_mtp
 from support.parallel import DTYPE, PAGE, Layout, case
@@ -23,7 +24,7 @@ NO_DRAFTS = ("--speculative-config", "none")
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    recipes = RECIPES | hybrid.HYBRIDS
+    recipes = RECIPES | hybrid.HYBRIDS | FAMILIES
     return functools.cache(
         lambda name: write_checkpoint(recipes[name], tmp_path_factory.mktemp(name))
     )
@@ -71,7 +72,7 @@ def serve(folder, *flags, layout=None):
     return parallel.serve(folder, layout or Layout(runs_ahead=True), *small, *TIER, *flags)
 
 
-@pytest.mark.parametrize("name", ["llama3", "mistral", "qwen2"])
+@pytest.mark.parametrize("name", ["llama3", "mistral", "qwen2", "gemma4"])
 def test_full_layers_windows_and_both(model, name):
     """They speculate by lookup, whose tokens are one more plane."""
     with serve(model(name)) as server:

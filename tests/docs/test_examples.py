@@ -55,7 +55,8 @@ TOOLS = ["cat", "curl", "env", "grep", "head", "sed", "sleep", "tail", "wc"]
 SERVER_URL = "http://127.0.0.1:8000"
 # The small model stands in for each of these.
 MODELS = re.compile(
-    r"(?<![\w/-])(MODEL|QUANTIZED|ORIGINAL|\./my-model|(HuggingFaceTB|Qwen)/[\w.-]+)(?![\w=])"
+    r"(?<![\w/-])(MODEL|QUANTIZED|ORIGINAL|\./my-model|(HuggingFaceTB|Qwen|google|openai)/[\w.-]+)"
+    r"(?![\w=])"
 )
 # A server has one random layer, and is stopped once it is ready.
 SERVE = shlex.join(map(str, ["serve", *TINY, "--num-gpu-blocks-override", 1024]))

@@ -12,6 +12,8 @@
 #include "fuzz/harness.h"
 #include "models/drafters/dflash.h"
 #include "models/drafters/eagle3.h"
+#include "models/drafters/gemma4_assistant.h"
+#include "models/families/families.h"
 #include "models/families/minimax_m3_attention.h"
 #include "models/layers/moe.h"
 #include "models/model.h"
@@ -64,6 +66,13 @@ void check_drafter(const Config& config) {
          "a block has a draft, and its mask is a token");
 }
 
+/// As the config of an assistant, for a model of its own shape.
+void check_assistant(const Config& config) {
+  if (!is_gemma4_assistant(config)) return;
+  const DraftModelSpec drafter = describe_gemma4_assistant(config, describe_gemma4(config));
+  check_model(drafter.model);
+}
+
 void check_format(const Format& format) {
   for (const char* module : {kModule, "lm_head"}) {
     format.ignores(module);
@@ -98,6 +107,7 @@ void run(const Input& input) {
   const Config config = read_config(folder(), input[1]);
   accepts([&] { check_model(describe_model(config)); });
   accepts([&] { check_drafter(config); });
+  accepts([&] { check_assistant(config); });
   accepts([&] {
     if (const auto format = read_format(folder(), config)) check_format(*format);
   });

@@ -94,7 +94,10 @@ WeightRequest request_of(const Config& settings) {
     if (settings.is_set("is_sorted")) request.sorted_for = "m";
   }
   if (settings.is_set("is_fused")) request.modules.push_back(request.modules[0]);
-  request.stacked = StackedTensor{.tensor = "stack", .index = 1, .experts = 2};
+  request.stacked = StackedTensor{.tensor = settings.text("stack").value_or("stack"),
+                                  .index = 1,
+                                  .experts = 2,
+                                  .is_interleaved = settings.is_set("is_interleaved")};
   return request;
 }
 

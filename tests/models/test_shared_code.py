@@ -14,5 +14,5 @@ def test_only_minimax_names_its_sparse_attention():
     files = sorted(path for path in (ROOT / "src/models").rglob("*") if path.is_file())
     naming = {path.name for path in files if OF_MINIMAX.search(path.read_text())}
     assert "minimax_m3_attention.cpp" in naming
-    others = {name for name in naming if not name.startswith("minimax_m3")}
+    others = {name for name in naming if not name.startswith("minimax_m")}
     assert others == {"families.h", "registry.cpp"}, "these two list the families"

@@ -1,6 +1,7 @@
 """Tiny random checkpoints of the real architectures, written by transformers."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import torch
@@ -38,6 +39,8 @@ class Recipe:
     has_random_routing: bool = False
     # If set, the text model is saved within one of this type, beside a vision tower.
     outer_type: str | None = None
+    # Changes the random model, given a generator, in place of what is done for experts.
+    adjust: Callable | None = None
 
 
 def heads(query, kv, width):
@@ -145,7 +148,10 @@ def write_checkpoint(recipe, folder):
     generator = torch.Generator().manual_seed(0)
     for name, parameter in model.named_parameters():
         parameter.data = scaled(name, torch.randn(parameter.shape, generator=generator))
-    if moe_blocks(model):
+    if recipe.adjust:
+        with torch.no_grad():
+            recipe.adjust(model, generator)
+    elif moe_blocks(model):
         vary_experts(model)
         if not recipe.has_random_routing:
             rule_out_near_ties(model, generator)

@@ -25,6 +25,21 @@ def vary_experts(model: nn.Module) -> None:
 
 
 @torch.no_grad()
+def mark_experts(table: Tensor, experts: int, top_k: int, generator: torch.Generator) -> None:
+    chosen = torch.rand(len(table), experts, generator=generator).topk(top_k).indices
+    marks = torch.empty(chosen.shape).uniform_(LEAST_MARK, GREATEST_MARK, generator=generator)
+    table[:, :experts] = torch.zeros(len(table), experts).scatter(1, chosen, marks)
+
+
+@torch.no_grad()
+def route_by_marks(router: Tensor, generator: torch.Generator) -> None:
+    experts = len(router)
+    order = torch.randperm(experts, generator=generator)
+    router *= QUIET
+    router[:, :experts] = MARK_GAIN * torch.eye(experts)[order]
+
+
+@torch.no_grad()
 def rule_out_near_ties(model: nn.Module, generator: torch.Generator) -> None:
     """In 16 bits a near tie can flip an expert, and one flip outweighs all rounding errors.
 
@@ -33,10 +48,7 @@ def rule_out_near_ties(model: nn.Module, generator: torch.Generator) -> None:
     the weights, and the gap is small enough that it matters whether they are renormalized.
     """
     experts, top_k = model.config.num_experts, model.config.num_experts_per_tok
-    table = model.model.embed_tokens.weight
-    chosen = torch.rand(len(table), experts, generator=generator).topk(top_k).indices
-    marks = torch.empty(chosen.shape).uniform_(LEAST_MARK, GREATEST_MARK, generator=generator)
-    table[:, :experts] = torch.zeros(len(table), experts).scatter(1, chosen, marks)
+    mark_experts(model.model.embed_tokens.weight, experts, top_k, generator)
     for name, parameter in model.named_parameters():
         if name.endswith("experts.down_proj"):
             parameter[:, :experts] *= QUIET
@@ -45,9 +57,7 @@ def rule_out_near_ties(model: nn.Module, generator: torch.Generator) -> None:
         elif "post_attention_layernorm" in name:
             parameter[:experts] = 1
     for block in moe_blocks(model):
-        order = torch.randperm(experts, generator=generator)
-        block.gate.weight *= QUIET
-        block.gate.weight[:, :experts] = MARK_GAIN * torch.eye(experts)[order]
+        route_by_marks(block.gate.weight, generator)
 
 
 def linear(weight: Tensor) -> nn.Linear:

@@ -162,7 +162,7 @@ def assert_reports_layout(server: Server, folder: Path, layout: Layout) -> None:
     """After `apply_load`."""
     config, info = read_config(folder), server.info()
     config = config.get("text_config", config)
-    count = config.get("num_local_experts") or config.get("num_experts", 0)
+    count = config.get("num_local_experts") or config.get("num_experts") or 0
     assert [rank["local_experts"] for rank in info["ranks"]] == layout.local_experts(count)
     assert (info["tbo_split_steps"] > 0) == (layout.overlap is not None)
     server.wait_for(running=0, waiting=0, kv_cache_usage=0)

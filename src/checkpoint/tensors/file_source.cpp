@@ -7,6 +7,7 @@
 #include "checkpoint/quant/formats/format.h"
 #include "checkpoint/sharding/row_cut.h"
 #include "checkpoint/tensors/fingerprint.h"
+#include "checkpoint/tensors/stacked_tensors.h"
 #include "checkpoint/tensors/tensor_reader.h"
 #include "core/log.h"
 
@@ -20,6 +21,7 @@ class FileSource final : public TensorSource {
 
   std::optional<Scheme> scheme_of(const WeightRequest& request) const override {
     if (!may_be_quantized(request)) return std::nullopt;
+    if (const auto scheme = stack_scheme(reader_, format_.get(), request)) return scheme;
     return shared_scheme(request, [&](const std::string& module) { return stored_scheme(module); });
   }
 
@@ -30,8 +32,8 @@ class FileSource final : public TensorSource {
                            .gating = request.gating,
                            .type = request.type};
     const std::vector<std::int32_t> order = row_order(request);
-    if (is_stacked(request)) {
-      source.parts = read_stacked(request, order);
+    if (has_plain_stack(reader_, request) || stack_scheme(reader_, format_.get(), request)) {
+      read_stack(reader_, format_.get(), request, order, source);
       return source;
     }
     if (const auto scheme = scheme_of(request)) {
@@ -110,7 +112,7 @@ class FileSource final : public TensorSource {
 
  private:
   bool may_be_quantized(const WeightRequest& request) const {
-    return format_ && request.role != WeightRole::kEmbedding && !is_stacked(request);
+    return format_ && request.role != WeightRole::kEmbedding && !has_plain_stack(reader_, request);
   }
 
   void note_mixture(const WeightRequest& request) {
@@ -133,29 +135,6 @@ class FileSource final : public TensorSource {
         module.name + ".weight", {{module.rows, request.columns}}, rows.extent());
     return keep_of_plain({tensor.bytes.data(), *float_type_of(tensor)}, request.columns, rows,
                          request.kept_columns());
-  }
-
-  bool is_stacked(const WeightRequest& request) const {
-    return request.stacked && reader_.find(request.stacked->tensor) != nullptr;
-  }
-
-  std::vector<WeightPart> read_stacked(const WeightRequest& request,
-                                       std::span<const std::int32_t> order) {
-    const auto& [name, index, experts] = *request.stacked;
-    Shape shape = {request.rows(), request.columns};
-    if (experts > 0) shape.insert(shape.begin(), experts);
-    std::vector<WeightPart> parts;
-    std::int64_t row = index * request.rows();
-    for (const Module& module : request.modules) {
-      const KeptRows rows = {module.kept(), order};
-      const StoredTensor& tensor =
-          reader_.take_floats(name, {shape}, Range{row + rows.extent().first, rows.extent().count});
-      const DType type = *float_type_of(tensor);
-      parts.push_back(keep_of_plain({&tensor.bytes[row * request.columns * size_of(type)], type},
-                                    request.columns, rows, request.kept_columns()));
-      row += module.rows;
-    }
-    return parts;
   }
 
   TensorReader reader_;

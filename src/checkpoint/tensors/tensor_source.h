@@ -58,6 +58,8 @@ struct StackedTensor {
   /// Unless there are no experts, it is [experts][rows][columns], and the modules are this one's.
   std::int64_t index = 0;
   std::int64_t experts = 0;
+  /// As in gpt-oss: the modules' rows alternate, and unquantized it is [experts][columns][rows].
+  bool is_interleaved = false;
 };
 
 /// Modules that take the same input, and become one weight.
@@ -66,7 +68,7 @@ struct WeightRequest {
   /// experts of a layer have one name.
   std::string name;
   std::vector<Module> modules;
-  /// Takes the place of the modules if the files have its tensor, which is never quantized.
+  /// Takes the place of the modules if the files have its tensor, or that in MXFP4.
   std::optional<StackedTensor> stacked;
   WeightRole role = WeightRole::kLayer;
   std::int64_t columns = 0;

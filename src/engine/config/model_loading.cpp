@@ -17,8 +17,8 @@ namespace {
 
 constexpr auto kMethods = std::to_array<std::string_view>(
     {"fp8", "auto-round", "awq", "awq_marlin", "compressed-tensors", "fbgemm_fp8", "fp8_per_block",
-     "fp8_per_channel", "gptq", "gptq_marlin", "modelopt", "modelopt_fp4", "modelopt_mixed",
-     "modelopt_mxfp8", "mxfp8", "quark"});
+     "fp8_per_channel", "gpt_oss_mxfp4", "gptq", "gptq_marlin", "modelopt", "modelopt_fp4",
+     "modelopt_mixed", "modelopt_mxfp8", "mxfp4", "mxfp8", "quark"});
 
 /// What a method makes of an unquantized checkpoint, if anything.
 std::optional<OnlineFormat> online_format_of(std::string_view method) {
@@ -29,6 +29,7 @@ std::optional<OnlineFormat> online_format_of(std::string_view method) {
 /// vLLM names its kernels in the flag too.
 bool is_method_of(std::string_view method, const Format& format) {
   if (method.starts_with("fp8_per_")) return false;
+  if (method == "gpt_oss_mxfp4") return format.name() == "mxfp4";
   if (method == "auto-round") return format.name() == "gptq" || format.name() == "awq";
   return method == format.name() || method.substr(0, method.find('_')) == format.name();
 }

@@ -9,6 +9,7 @@
 #include "core/error.h"
 #include "models/drafters/dflash.h"
 #include "models/drafters/eagle3.h"
+#include "models/drafters/gemma4_assistant.h"
 #include "models/layers/vocabulary.h"
 #include "models/model.h"
 
@@ -47,7 +48,9 @@ DraftMethod method_of(const Config& config, const Speculation& asked) {
   if (asked.is_default || asked.method == kMtp) return kMtp;
   config.one_of("speculators_model_type", {"eagle3", "dflash", "dflash2", "dspark"});
   DraftMethod found = kDraftModel;
-  if (is_dflash(config)) {
+  if (is_gemma4_assistant(config)) {
+    found = kMtp;
+  } else if (is_dflash(config)) {
     found = kDflash;
   } else if (is_eagle3(config) || asked.method == kEagle3) {
     // The original code saves a head as a plain Llama.
@@ -69,6 +72,7 @@ const DraftModelSpec& mtp_of(const ModelSpec& model) {
 DraftModelSpec describe(DraftMethod method, const CheckpointFiles& files, const ModelSpec& target) {
   if (method == DraftMethod::kEagle3) return describe_eagle3(files.file, *files.open(), target);
   if (method == DraftMethod::kDflash) return describe_dflash(files.file, *files.open(), target);
+  if (is_gemma4_assistant(files.file)) return describe_gemma4_assistant(files.file, target);
   const ModelSpec model = describe_model(files.file);
   if (method == DraftMethod::kDraftModel) return {model};
   DraftModelSpec head = mtp_of(model);

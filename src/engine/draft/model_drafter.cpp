@@ -34,6 +34,7 @@ ModelOptions loading_options(const ModelSpec& drafter, const Drafter::Rank& rank
       drafter, model_options(rank.device, rank.context.stream, rank.settings, rank.partition));
   options.embeddings = rank.target.embeddings();
   options.head = rank.target.head();
+  options.cache_scales = rank.target.cache_scales();
   return options;
 }
 
@@ -53,7 +54,8 @@ std::size_t ModelDrafter::Scratch::lay_out(const DraftModelSpec& spec, std::int6
   const DType type = options.planner->activation_type(options.type);
   const auto [rows, sequences] = options.limits;
   taps = carver.matrix(type, std::ssize(spec.taps) * rows, tap_width);
-  fed_back = carver.matrix(type, sequences, spec.model.hidden_size);
+  fed_back =
+      carver.matrix(type, sequences, spec.model.embedding_size.value_or(spec.model.hidden_size));
   next_tokens = carver.array<std::int32_t>(rows);
   last_rows = carver.array<std::int32_t>(sequences);
   anchors = carver.array<std::int32_t>(sequences);
@@ -98,7 +100,7 @@ void ModelDrafter::join(Mesh& mesh) {
 }
 
 void ModelDrafter::use_cache(std::span<const CachePlanes> layers) {
-  caches_ = layers.last(model_.cache_needs().size());
+  caches_ = spec_.reads_target_cache ? layers : layers.last(model_.cache_needs().size());
 }
 
 void ModelDrafter::capture_graphs(const std::function<void(const StepOrder&)>& upload) {
@@ -127,7 +129,7 @@ void ModelDrafter::prepare(const StepOrder& order, SectionWriter& writer) {
                .shares_keys = order.shape.shares_keys};
   step.fit_to_spans(order.sequences);
   // The last layer only writes its keys and values.
-  const bool attends = !spec_.block && spec_.model.layers.size() > 1;
+  const bool attends = !spec_.block && !spec_.reads_target_cache && spec_.model.layers.size() > 1;
   followed_ = {.shape = {.rows = {rows}, .kept = {0}},
                .steps = rank_.slots.steps_from(step, 0),
                .plans = attends ? plans_.write(order.sequences, step, writer)
@@ -153,12 +155,13 @@ void ModelDrafter::prepare_passes(const StepOrder& order, SectionWriter& writer)
   std::fill(std::ranges::copy(order.draft_slots, slots.begin()).out, slots.end(),
             RowSource::kPadding);
   // One plan serves all passes.
+  const int advance = spec_.reads_target_cache ? 0 : passes_ - 1;
   spans_ = order.draft_spans;
   for (SequenceSpan& span : spans_) {
     span.first_row *= pass_.block_rows;
     span.query_count = pass_.block_rows;
-    span.context_length += pass_.block_rows - 1 + passes_ - 1 - (spec_.is_head() ? 1 : 0);
-    span.slack += passes_ - 1;
+    span.context_length += pass_.block_rows - 1 + advance - (spec_.is_head() ? 1 : 0);
+    span.slack += advance;
   }
   const Step step = {.rows = pass_.sequences * pass_.block_rows,
                      .decode_rows = pass_.block_rows,
@@ -186,7 +189,7 @@ void ModelDrafter::follow(const PackedStep& step, SampleResult* /*results*/) {
         context_, {args.features, scratch_.last_rows, scratch_.fed_back.slice(0, step.run_count)});
     for (Step& own : followed_.steps) own.tokens = scratch_.next_tokens;
   }
-  model_.forward(context_, args);
+  if (!spec_.reads_target_cache) model_.forward(context_, args);
 }
 
 void ModelDrafter::draft() {
@@ -210,11 +213,12 @@ void ModelDrafter::run_pass() {
                               .block_rows = pass_.block_rows,
                               .mask_token = spec_.block ? spec_.block->mask_token : 0,
                               .lag = spec_.is_head() ? 1 : 0,
-                              .anchors = scratch_.anchors});
+                              .anchors = scratch_.anchors,
+                              .holds_position = spec_.reads_target_cache});
   const Matrix fed_back = scratch_.fed_back.slice(0, pass_.sequences);
   model_.forward(context_, {.parts = {&passed_, 1}, .caches = caches_, .features = fed_back});
   const Matrix output = model_.output(spec_.feeds_back_normed);
-  if (spec_.is_head() && output.data != fed_back.data) {
+  if (spec_.is_head() && !spec_.reads_target_cache && output.data != fed_back.data) {
     ops.gather_rows(context_, {.input = output, .output = fed_back});
   }
   const DraftTable table = model_.choose_drafts(context_, pass_);

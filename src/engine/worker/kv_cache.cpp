@@ -39,8 +39,10 @@ KvCache::KvCache(Device& device, const CacheSpec& spec, int blocks)
   const CacheSpec::State& state = spec.state();
   std::byte* state_base = spec.has_state() ? starts[by_size[state.plane_size].front()] : nullptr;
   for (const CacheSpec::Layer& layer : spec.layers()) {
-    CachePlanes& own = layers_.emplace_back(CachePlanes{.page_count = pages, .group = layer.group});
-    for (const int plane : layer.planes) own.planes.push_back(starts[plane]);
+    CachePlanes& own = layers_.emplace_back(
+        CachePlanes{.page_count = pages, .group = layer.group, .spread = layer.spread});
+    for (std::size_t i = 0; i < layer.planes.size(); ++i)
+      own.planes.push_back(starts[layer.planes[i]] + layer.offsets[i] * spec.page_size());
     own.state = {.base = state_base,
                  .plane_stride = static_cast<std::int64_t>(plane_bytes(state.plane_size)),
                  .page_stride = static_cast<std::int64_t>(state.plane_size) * spec.page_size(),

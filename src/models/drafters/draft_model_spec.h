@@ -26,6 +26,9 @@ struct DraftModelSpec {
   std::optional<DraftBlock> block;
   /// Whether a head's output is taken after the final norm.
   bool feeds_back_normed = false;
+  /// Whether a head has no cache, and reads its target's. All its passes then see the same keys,
+  /// and each leaves the features for the next in ForwardArgs::features.
+  bool reads_target_cache = false;
 
   /// A head's row for a position takes the token after it, and the features of the target's taps
   /// there. Where the target has not yet been, its own output of the pass before stands in.

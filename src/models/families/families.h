@@ -9,7 +9,12 @@
 namespace sailfin {
 
 // Each reads config.json as transformers' class for the family does, with the same defaults.
+ModelSpec describe_gemma3(const Config& config);
+ModelSpec describe_gemma4(const Config& config);
+ModelSpec describe_gemma4_unified(const Config& config);
+ModelSpec describe_gpt_oss(const Config& config);
 ModelSpec describe_llama(const Config& config);
+ModelSpec describe_minimax_m2(const Config& config);
 ModelSpec describe_minimax_m3(const Config& config);
 ModelSpec describe_mistral(const Config& config);
 ModelSpec describe_mixtral(const Config& config);
@@ -19,6 +24,7 @@ ModelSpec describe_qwen3_5(const Config& config);
 ModelSpec describe_qwen3_5_moe(const Config& config);
 ModelSpec describe_qwen3_moe(const Config& config);
 ModelSpec describe_qwen3_next(const Config& config);
+ModelSpec describe_smollm3(const Config& config);
 
 // Drafters have the layers of these two families.
 inline constexpr FamilyDefaults kLlamaDefaults = {.max_position_embeddings = 2048};

@@ -1,5 +1,6 @@
 #include "models/families/llama_like.h"
 
+#include <algorithm>
 #include <array>
 
 #include "core/error.h"
@@ -10,8 +11,6 @@ namespace {
 
 // As kMostWidth.
 constexpr std::int32_t kMostTokens = 1 << 24;
-constexpr std::int32_t kMostHeads = 1 << 10;
-constexpr std::int32_t kMostHeadWidth = 1 << 10;
 constexpr std::int32_t kMostLayers = 1 << 12;
 
 /// Settings that change the result wherever they are understood.
@@ -30,7 +29,7 @@ constexpr std::array kUnsupportedSettings = {
 
 void refuse_unsupported_settings(const Config& config, const FamilyDefaults& defaults) {
   for (const char* key : kUnsupportedSettings) {
-    if (config.is_set(key)) {
+    if (config.is_set(key) && std::ranges::count(defaults.own_settings, key) == 0) {
       config.refuse(key, fmt::format("it is not supported; to serve the model without it, pass "
                                      "--hf-overrides '{{\"{}\": null}}'",
                                      key));
@@ -98,11 +97,15 @@ LlamaLike read_llama_like(const Config& config, const FamilyDefaults& defaults) 
   LlamaLike parts;
   auto& [model, attention, mlp] = parts;
   model.saved_type = read_saved_type(config);
-  model.vocab_size = config.required_count("vocab_size", kMostTokens);
+  const auto count_or = [&](std::string_view key, std::int32_t most,
+                            std::optional<std::int32_t> fallback) {
+    return fallback && !config.has(key) ? *fallback : config.required_count(key, most);
+  };
+  model.vocab_size = count_or("vocab_size", kMostTokens, defaults.vocab_size);
   model.hidden_size = config.required_count("hidden_size", kMostWidth);
   if (defaults.has_mlp)
     mlp.intermediate_size = config.required_count("intermediate_size", kMostWidth);
-  attention.query_heads = config.required_count("num_attention_heads", kMostHeads);
+  attention.query_heads = count_or("num_attention_heads", kMostHeads, defaults.query_heads);
   attention.kv_heads = read_kv_heads(config, defaults, attention.query_heads);
   attention.head_dim = read_head_dim(config, defaults, model.hidden_size / attention.query_heads);
   model.layers.resize(config.required_count("num_hidden_layers", kMostLayers));
@@ -110,12 +113,15 @@ LlamaLike read_llama_like(const Config& config, const FamilyDefaults& defaults) 
   model.norm.epsilon = config.positive_number("rms_norm_eps").value_or(defaults.norm_epsilon);
   model.norm.offset = defaults.norm_offset;
   attention.norm = mlp.norm = model.norm;
-  attention.rope = read_rope_config(
-      config, config.count("max_position_embeddings").value_or(defaults.max_position_embeddings),
-      defaults.rope);
-  attention.rope.width = read_rope_width(config, attention.head_dim, defaults.rope);
-  model.max_length = attention.rope.max_length;
-  model.has_tied_embeddings = config.flag("tie_word_embeddings").value_or(false);
+  model.max_length =
+      config.count("max_position_embeddings").value_or(defaults.max_position_embeddings);
+  if (!defaults.has_layer_ropes) {
+    attention.rope = read_rope_config(config, model.max_length, defaults.rope);
+    attention.rope.width = read_rope_width(config, attention.head_dim, defaults.rope);
+    model.max_length = attention.rope.max_length;
+  }
+  model.has_tied_embeddings =
+      config.flag("tie_word_embeddings").value_or(defaults.has_tied_embeddings);
   return parts;
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -29,6 +30,14 @@ struct FamilyDefaults {
   std::string_view activation = "swish";
   /// Whether `is_causal` is the family's to read.
   bool may_see_ahead = false;
+  /// Unset means that the file must give them.
+  std::optional<std::int32_t> vocab_size;
+  std::optional<std::int32_t> query_heads;
+  bool has_tied_embeddings = false;
+  /// Whether the family reads a RoPE for each kind of layer, in place of one for all.
+  bool has_layer_ropes = false;
+  /// Those that it reads, and that other families refuse.
+  std::span<const std::string_view> own_settings;
 };
 
 /// The parts of a model whose config.json has Llama's keys, for its family to adjust and compose.

@@ -17,6 +17,7 @@ AttentionParts sparse_parts(const Builder& builder, const std::string& layer,
                             const SparseAttentionSpec& spec) {
   AttentionParts parts(builder, layer, spec);
   parts.shape.sparse = spec.sparse;
+  parts.cache.spreadable_planes = 0;
   if (!spec.has_indexer) return parts;
   const std::string indexer = indexer_prefix(builder, layer);
   const Module keys = parts.qkv.modules[1];

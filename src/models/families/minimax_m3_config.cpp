@@ -26,13 +26,6 @@ constexpr std::string_view kOffset = "index_skip_topk_offset";
 /// With either, the user may have taken a layer's indexer away.
 constexpr std::array kSwitches = {"sparse_attention_freq", "layer_types"};
 
-std::int32_t read_up_to(const Config& config, std::string_view key, std::int32_t most,
-                        std::int32_t fallback) {
-  const std::int64_t value = config.integer(key).value_or(fallback);
-  if (value < 0 || value > most) config.refuse(key, fmt::format("it must be from 0 to {}", most));
-  return static_cast<std::int32_t>(value);
-}
-
 SparseShape read_shape(const Config& config) {
   const auto size_key = config.spelling("sparse_block_size", "index_block_size");
   SparseShape shape = {

@@ -25,8 +25,6 @@ constexpr FamilyDefaults defaults_with(std::int32_t kv_heads) {
 
 DeltaNetSpec read_delta_net(const Config& config, const NormSpec& norm) {
   // As kMostWidth.
-  constexpr std::int32_t kMostHeads = 1 << 10;
-  constexpr std::int32_t kMostHeadWidth = 1 << 10;
   constexpr std::int32_t kMostTaps = 1 << 4;
   const DeltaNetShape shape = {
       .key_heads = config.count("linear_num_key_heads", kMostHeads).value_or(16),

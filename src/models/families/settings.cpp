@@ -12,8 +12,6 @@ namespace {
 constexpr std::int32_t kMostExperts = 1 << 10;
 constexpr std::int32_t kMostExpertWidth = 1 << 17;
 
-constexpr std::int32_t kDefaultWindow = 4096;
-
 /// transformers takes either key for either family, and version 5 always writes the first.
 std::optional<std::int32_t> read_expert_count(const Config& config) {
   constexpr std::string_view kKey = "num_local_experts";
@@ -45,14 +43,20 @@ bool is_kind(const std::string& name, const LayerKind& kind) {
 
 }  // namespace
 
-Routing read_routing(const Config& config, Routing defaults) {
-  constexpr std::string_view kTopK = "num_experts_per_tok";
+std::int32_t read_up_to(const Config& config, std::string_view key, std::int32_t most,
+                        std::int32_t fallback) {
+  const std::int64_t value = config.integer(key).value_or(fallback);
+  if (value < 0 || value > most) config.refuse(key, fmt::format("it must be from 0 to {}", most));
+  return static_cast<std::int32_t>(value);
+}
+
+Routing read_routing(const Config& config, Routing defaults, std::string_view top_k_key) {
   Routing routing = defaults;
   routing.experts.value = read_expert_count(config).value_or(defaults.experts.value);
-  routing.top_k = config.count(kTopK).value_or(defaults.top_k);
+  routing.top_k = config.count(top_k_key).value_or(defaults.top_k);
   if (routing.top_k > routing.experts.value) {
-    config.refuse(kTopK, fmt::format("a token cannot take {} of {} experts", routing.top_k,
-                                     routing.experts.value));
+    config.refuse(top_k_key, fmt::format("a token cannot take {} of {} experts", routing.top_k,
+                                         routing.experts.value));
   }
   return routing;
 }
@@ -87,8 +91,8 @@ std::vector<bool> read_layer_kinds(const Config& config, std::string_view key,
   return switches;
 }
 
-std::int32_t read_window(const Config& config) {
-  if (!config.mentions("sliding_window")) return kDefaultWindow;
+std::int32_t read_window(const Config& config, std::int32_t fallback) {
+  if (!config.mentions("sliding_window")) return fallback;
   return config.count("sliding_window").value_or(0);
 }
 
@@ -96,9 +100,8 @@ std::vector<std::int32_t> read_windows(const Config& config, std::int32_t window
                                        std::int64_t first_layer, const ModelSpec& model) {
   const bool has_list = config.has("layer_types");
   const std::vector<bool> listed =
-      has_list
-          ? read_layer_kinds(config, "layer_types", kFullAttention, {"sliding_attention"}, model)
-          : std::vector<bool>();
+      has_list ? read_layer_kinds(config, "layer_types", kFullAttention, kSlidingAttention, model)
+               : std::vector<bool>();
   std::vector<std::int32_t> windows;
   for (std::int64_t layer = 0; layer < std::ssize(model.layers); ++layer) {
     const bool slides = has_list ? listed[layer] : layer >= first_layer;
@@ -107,6 +110,14 @@ std::vector<std::int32_t> read_windows(const Config& config, std::int32_t window
     }
     windows.push_back(slides ? window : 0);
   }
+  return windows;
+}
+
+std::vector<std::int32_t> read_periodic_windows(const Config& config, std::int32_t window,
+                                                std::int32_t period, const ModelSpec& model) {
+  std::vector<std::int32_t> windows = read_windows(config, window, /*first_layer=*/0, model);
+  if (config.has("layer_types")) return windows;
+  for (std::size_t layer = period - 1; layer < windows.size(); layer += period) windows[layer] = 0;
   return windows;
 }
 

@@ -14,10 +14,17 @@ namespace sailfin {
 
 /// Far above any real model, and low enough that no size computed from it overflows.
 inline constexpr std::int32_t kMostWidth = 1 << 20;
+inline constexpr std::int32_t kMostHeads = 1 << 10;
+inline constexpr std::int32_t kMostHeadWidth = 1 << 10;
+
+/// An integer from 0 to `most`.
+std::int32_t read_up_to(const Config& config, std::string_view key, std::int32_t most,
+                        std::int32_t fallback);
 
 /// Reads the number of experts, and how many of them a token takes, in place of those of
 /// `defaults`.
-Routing read_routing(const Config& config, Routing defaults);
+Routing read_routing(const Config& config, Routing defaults,
+                     std::string_view top_k_key = "num_experts_per_tok");
 
 /// The intermediate size of one expert, which families keep under different keys.
 std::int32_t read_expert_width(const Config& config, std::string_view key);
@@ -32,6 +39,7 @@ struct LayerKind {
 };
 
 inline constexpr LayerKind kFullAttention = {"full_attention", "attention"};
+inline constexpr LayerKind kSlidingAttention = {"sliding_attention"};
 
 // Each reads a list with an entry for each layer, or more if the model may drop layers.
 /// The entries are integers, and all but zero are true.
@@ -42,12 +50,16 @@ std::vector<bool> read_layer_kinds(const Config& config, std::string_view key,
                                    const LayerKind& if_false, const LayerKind& if_true,
                                    const ModelSpec& model);
 
-/// `sliding_window`: 4096 if the key is absent, and zero if it is null.
-std::int32_t read_window(const Config& config);
+/// `sliding_window`: `fallback` if the key is absent, and zero if it is null.
+std::int32_t read_window(const Config& config, std::int32_t fallback = 4096);
 
 /// One for each layer: `window` for those that `layer_types` calls sliding, or, without that list,
 /// for those from `first_layer` on. A window of zero is none.
 std::vector<std::int32_t> read_windows(const Config& config, std::int32_t window,
                                        std::int64_t first_layer, const ModelSpec& model);
+
+/// The same, where without that list all slide but the last of every `period`.
+std::vector<std::int32_t> read_periodic_windows(const Config& config, std::int32_t window,
+                                                std::int32_t period, const ModelSpec& model);
 
 }  // namespace sailfin

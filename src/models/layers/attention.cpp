@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "checkpoint/sharding/sharding.h"
 
@@ -52,9 +53,12 @@ AttentionParts::AttentionParts(const Builder& builder, const std::string& layer,
   const Module q = heads_of(module + ".q_proj", spec.query_heads, spec.head_dim, options.partition);
   const Module k = heads_of(module + ".k_proj", spec.kv_heads, spec.head_dim, options.partition);
   qkv = {.name = module + ".qkv_proj",
-         .modules = {q, k, {module + ".v_proj", k.rows, k.share}},
+         .modules = {q,
+                     k,
+                     {spec.projects_values_as_keys ? k.name : module + ".v_proj", k.rows, k.share}},
          .columns = hidden,
          .has_bias = spec.has_qkv_bias};
+  if (spec.shared_cache) qkv.modules = {q};
   if (spec.has_output_gate) {
     qkv.modules.front() = halves_of(q, spec.head_dim, 0);
     qkv.modules.push_back(halves_of(q, spec.head_dim, 1));
@@ -71,7 +75,7 @@ AttentionParts::AttentionParts(const Builder& builder, const std::string& layer,
            // A window that no context outgrows needs no plan of its own.
            .window = spec.window < options.max_length ? spec.window : 0};
   const std::size_t plane = size_of(options.cache_type()) * k.kept().count;
-  cache = {shape.window, {plane, plane}};
+  cache = {.window = shape.window, .planes = {plane, plane}, .spreadable_planes = 2};
 }
 
 Attention::Attention(Builder& builder, const std::string& layer, const AttentionSpec& spec,
@@ -84,16 +88,29 @@ Attention::Attention(Builder& builder, const std::string& layer, const Attention
       shape_(parts.shape),
       has_output_gate_(spec.has_output_gate),
       plan_(builder.attention_plan(parts.shape)),
-      cache_(builder.cache(parts.cache)),
+      shares_cache_(spec.shared_cache.has_value()),
+      cache_(shares_cache_ ? *spec.shared_cache
+                           : builder.cache(parts.cache, builder.cache_scales(parts.module))),
       cache_type_(builder.options().cache_type()),
-      cache_scales_(builder.cache_scales(parts.module)),
       qkv_(builder.buffer({"qkv", parts.qkv.kept_rows()})),
       attended_(builder.buffer({.name = "attended",
                                 .columns = parts.output.kept_columns().count,
                                 .starts_as_zeros = true})) {
+  if (cache_ < builder.scales_of_caches().size())
+    cache_scales_ = builder.scales_of_caches()[cache_];
   if (spec.has_qk_norm) {
-    q_norm_ = builder.norm(parts.module + ".q_norm", spec.head_dim, spec.norm);
-    k_norm_ = builder.norm(parts.module + ".k_norm", spec.head_dim, spec.norm);
+    NormSpec query_norm = spec.norm;
+    if (spec.score_scale)
+      query_norm.gain = *spec.score_scale * std::sqrt(static_cast<float>(spec.head_dim));
+    q_norm_ = builder.norm(parts.module + ".q_norm", spec.head_dim, query_norm);
+    if (!shares_cache_) k_norm_ = builder.norm(parts.module + ".k_norm", spec.head_dim, spec.norm);
+  }
+  if (spec.has_value_norm && !shares_cache_)
+    v_norm_ = builder.unit_norm(spec.head_dim, spec.norm.epsilon);
+  if (spec.has_sinks) {
+    const Range heads = {parts.output.kept_columns().first / spec.head_dim, shape_.query_heads};
+    sinks_ = builder.floats({parts.module + ".sinks", {spec.query_heads}, {heads}});
+    builder.workspace().layers.sink_head_dim = spec.head_dim;
   }
 }
 
@@ -104,8 +121,10 @@ void Attention::add_stages(Stages& stages) const {
 
 RopeCacheArgs Attention::rope_cache_args(const MicroBatch& batch, const Matrix& qkv) const {
   const CachePlanes& memory = batch.args.caches[cache_];
+  AttentionShape shape = shape_;
+  shape.foreign_heads = shape.kv_heads * (memory.spread - 1);
   return {.qkv = qkv,
-          .shape = shape_,
+          .shape = shape,
           .query_norm = q_norm_,
           .key_norm = k_norm_,
           .rotations = rotations_,
@@ -116,22 +135,29 @@ RopeCacheArgs Attention::rope_cache_args(const MicroBatch& batch, const Matrix& 
                     .page_count = memory.page_count,
                     .key_scale = cache_scales_.key,
                     .value_scale = cache_scales_.value},
-          .rotary_dim = rotary_dim_};
+          .rotary_dim = rotary_dim_,
+          .value_norm = v_norm_};
 }
 
 void Attention::mix(MicroBatch& batch) const {
   batch.mixed = batch.rows_of(attended_);
   if (batch.mixed.rows == 0) return;
   RopeCacheArgs rope = rope_cache_args(batch, batch.rows_of(qkv_));
-  batch.ops.linear(batch.context, {batch.input, qkv_proj_, rope.qkv});
+  project(batch, rope.qkv);
   AttentionArgs attention = {.qkv = rope.qkv,
-                             .shape = shape_,
+                             .shape = rope.shape,
                              .step = rope.step,
                              .plan = batch.part.plans[plan_],
                              .cache = rope.cache,
                              .output = batch.mixed,
-                             .is_gated = has_output_gate_};
+                             .is_gated = has_output_gate_,
+                             .sinks = sinks_};
+  if (shares_cache_) rope.shape.kv_heads = 0;
   attend(batch, batch.args.caches[cache_], rope, attention);
+}
+
+void Attention::project(const MicroBatch& batch, const Matrix& qkv) const {
+  batch.ops.linear(batch.context, {batch.input, qkv_proj_, qkv});
 }
 
 void Attention::attend(const MicroBatch& batch, const CachePlanes& /*memory*/, RopeCacheArgs& rope,

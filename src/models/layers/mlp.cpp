@@ -10,7 +10,7 @@ namespace {
 class Mlp final : public Sublayer {
  public:
   Mlp(Builder& builder, const std::string& layer, const std::string& module, const MlpSpec& spec)
-      : Sublayer(feed_forward_norm(builder, layer, spec.norm)),
+      : Sublayer(layer_norm(builder, layer, spec.norm_name, spec.norm)),
         mlp_(builder, layer + ".mlp", module, spec) {}
 
   SublayerInput input() const override { return {mlp_.input_format()}; }
@@ -60,14 +60,19 @@ GatedMlp::GatedMlp(Builder& builder, const std::string& name, const std::string&
 }
 
 void GatedMlp::run(MicroBatch& batch) const {
-  const Activation gated(batch.rows_of(gated_), gate_up_proj_->output_format_for(*down_proj_));
-  batch.ops.linear(batch.context, {batch.input, gate_up_proj_, gated});
-  batch.ops.linear(batch.context, {gated, down_proj_, batch.states.partial});
+  run(batch, batch.input, batch.states.partial);
   batch.output = batch.states.partial;
 }
 
-RmsNorm feed_forward_norm(Builder& builder, const std::string& layer, const NormSpec& spec) {
-  return builder.norm(layer + ".post_attention_layernorm", builder.model().hidden_size, spec);
+void GatedMlp::run(const MicroBatch& batch, const Activation& input, const Matrix& output) const {
+  const Activation gated(batch.rows_of(gated_), gate_up_proj_->output_format_for(*down_proj_));
+  batch.ops.linear(batch.context, {input, gate_up_proj_, gated});
+  batch.ops.linear(batch.context, {gated, down_proj_, output});
+}
+
+RmsNorm layer_norm(Builder& builder, const std::string& layer, std::string_view name,
+                   const NormSpec& spec) {
+  return builder.norm(fmt::format("{}.{}", layer, name), builder.model().hidden_size, spec);
 }
 
 }  // namespace sailfin

@@ -10,6 +10,9 @@
 
 namespace sailfin {
 
+/// Llama's name for the norm before a layer's MLP, or before what takes its place.
+inline constexpr std::string_view kFeedForwardNorm = "post_attention_layernorm";
+
 /// down(gating(gate(x), up(x)))
 struct MlpSpec {
   std::int32_t intermediate_size = 0;
@@ -18,6 +21,7 @@ struct MlpSpec {
   bool has_bias = false;
   /// What a checkpoint may call it in place of "mlp".
   std::string_view alias = "mlp";
+  std::string_view norm_name = kFeedForwardNorm;
 
   std::optional<std::string> obstacle(const Partition& partition) const;
   std::unique_ptr<Sublayer> build(Builder& builder, const std::string& layer) const;
@@ -33,6 +37,7 @@ class GatedMlp {
   ActivationFormat input_format() const { return gate_up_proj_->input_format(); }
   /// From MicroBatch::input to MicroBatch::output.
   void run(MicroBatch& batch) const;
+  void run(const MicroBatch& batch, const Activation& input, const Matrix& output) const;
 
  private:
   const Weight* gate_up_proj_ = nullptr;
@@ -40,7 +45,8 @@ class GatedMlp {
   RowBuffer gated_;
 };
 
-/// The norm before a layer's MLP, or before what takes its place.
-RmsNorm feed_forward_norm(Builder& builder, const std::string& layer, const NormSpec& spec);
+/// The norm of that name in a layer, which is as wide as the model.
+RmsNorm layer_norm(Builder& builder, const std::string& layer, std::string_view name,
+                   const NormSpec& spec);
 
 }  // namespace sailfin

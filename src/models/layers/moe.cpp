@@ -7,10 +7,8 @@
 #include <vector>
 
 #include "checkpoint/sharding/sharding.h"
-#include "models/layers/mlp.h"
 
 namespace sailfin {
-namespace {
 
 /// Where a layer's experts are, and how much of each a rank has.
 struct ExpertPlace {
@@ -23,6 +21,8 @@ struct ExpertPlace {
   Range share;
 };
 
+namespace {
+
 GatedPair<WeightRequest> requests_for(const MoeSpec& spec, const ExpertPlace& place,
                                       std::int32_t expert) {
   const std::int32_t width = spec.intermediate_size;
@@ -30,7 +30,8 @@ GatedPair<WeightRequest> requests_for(const MoeSpec& spec, const ExpertPlace& pl
     return Module{fmt::format("{}.{}.{}", place.module, expert, projection), rows};
   };
   const auto stacked = [&](const char* tensor) {
-    return StackedTensor{place.module + tensor, expert, spec.routing.experts.value};
+    return StackedTensor{place.module + tensor, expert, spec.routing.experts.value,
+                         spec.is_interleaved};
   };
   GatedPair<WeightRequest> pair = {
       .gate_up = {.name = place.name,
@@ -38,13 +39,15 @@ GatedPair<WeightRequest> requests_for(const MoeSpec& spec, const ExpertPlace& pl
                   .stacked = stacked(".gate_up_proj"),
                   .role = WeightRole::kExpert,
                   .columns = place.hidden,
+                  .has_bias = spec.has_biases,
                   .activation = ActivationFn::kSwiGlu,
                   .gating = spec.gating},
       .down = {.name = place.name,
                .modules = {module(spec.names.down, place.hidden)},
                .stacked = stacked(".down_proj"),
                .role = WeightRole::kExpert,
-               .columns = width}};
+               .columns = width,
+               .has_bias = spec.has_biases}};
   if (place.share.count < width) divide_gated_pair(pair.gate_up, pair.down, place.share);
   return pair;
 }
@@ -72,62 +75,43 @@ std::vector<std::int32_t> holders_of(const MoeSpec& spec, Partition partition) {
   return holders;
 }
 
-class Moe final : public Sublayer {
- public:
-  Moe(Builder& builder, const std::string& layer, const MoeSpec& spec);
-
-  /// It is plain, as both the router and the experts read it.
-  SublayerInput input() const override { return {.is_gathered = partition_.dp_size > 1}; }
-  void add_stages(Stages& stages) const override;
-
- private:
-  void add_experts(Builder& builder, const MoeSpec& spec, const ExpertPlace& place);
-
-  Matrix logits_of(const MicroBatch& batch) const {
-    return narrowed(batch.gathered.logits, routing_.experts.value);
-  }
-  /// The work on this DP rank's own tokens.
-  void share_and_route(MicroBatch& batch) const;
-  void run_experts(const MicroBatch& batch, const Matrix& input, const std::int32_t* cache_slots,
-                   const Partial& output) const;
-  void dispatch(MicroBatch& batch) const;
-  void combine(MicroBatch& batch) const;
-
-  Partition partition_;
-  Routing routing_;
-  const std::int32_t* expert_map_ = nullptr;
-  /// As RouteToRanksArgs::holders, if there are several DP ranks.
-  const std::int32_t* holders_ = nullptr;
-  const Weight* gate_ = nullptr;
-  GatedPair<const ExpertWeights*> experts_;
-  std::optional<GatedMlp> shared_experts_;
-  const float* shared_gate_ = nullptr;
-};
+}  // namespace
 
 Moe::Moe(Builder& builder, const std::string& layer, const MoeSpec& spec)
-    : Sublayer(feed_forward_norm(builder, layer, spec.norm)),
+    : Sublayer(layer_norm(builder, layer, spec.names.norm, spec.norm)),
       partition_(builder.partition()),
       routing_(spec.routing) {
-  const std::string block = fmt::format("{}.{}", layer, spec.names.block);
+  const MoeNames& names = spec.names;
+  const auto within = [](const std::string& module, std::string_view name) {
+    return name.empty() ? module : fmt::format("{}.{}", module, name);
+  };
+  const std::string block = within(layer, names.block);
   // Where transformers stacks the experts, it calls every family's block "mlp".
-  const std::string stored = builder.holds(layer + ".mlp") ? layer + ".mlp" : block;
+  const std::string stored =
+      block != layer && builder.holds(layer + ".mlp") ? layer + ".mlp" : block;
   const std::int64_t hidden = builder.model().hidden_size;
-  gate_ = builder.weight({.name = block + ".gate",
-                          .modules = {{stored + ".gate", routing_.experts.value}},
+  gate_ = builder.weight({.name = within(block, names.router),
+                          .modules = {{within(stored, names.router), routing_.experts.value}},
                           .role = WeightRole::kRouter,
                           .columns = hidden});
   const Range share = partition_.is_expert_parallel
                           ? Range{0, spec.intermediate_size}
                           : share_of(spec.intermediate_size, partition_.ranks(), partition_.rank);
   add_experts(builder, spec, {block + ".experts", stored + ".experts", hidden, share});
+  const auto for_each_expert = [&](std::string_view tensor, float dummy_value = 0) {
+    return builder.floats({.tensor = within(stored, tensor),
+                           .shape = {routing_.experts.value},
+                           .dummy_value = dummy_value});
+  };
   if (spec.has_selection_bias) {
-    const std::string owner = stored == block ? stored : stored + ".gate";
     routing_.selection_bias =
-        builder.floats({owner + ".e_score_correction_bias", {routing_.experts.value}});
+        for_each_expert(stored == block ? "e_score_correction_bias" : names.renamed_bias);
   }
+  if (spec.has_biases) routing_.logit_bias = for_each_expert(fmt::format("{}.bias", names.router));
+  if (!names.expert_scales.empty())
+    routing_.expert_scales = for_each_expert(names.expert_scales, 1);
   if (spec.shared_size > 0) {
-    shared_experts_.emplace(builder, fmt::format("{}.{}", block, spec.names.shared),
-                            fmt::format("{}.{}", stored, spec.names.shared),
+    shared_experts_.emplace(builder, within(block, names.shared), within(stored, names.shared),
                             MlpSpec{spec.shared_size, spec.gating});
   }
   if (spec.has_shared_gate) {
@@ -178,7 +162,8 @@ void Moe::share_and_route(MicroBatch& batch) const {
   if (shared_gate_ != nullptr) {
     batch.ops.gate_rows(batch.context, {batch.input.matrix(), shared_gate_, batch.output.matrix()});
   }
-  batch.ops.linear(batch.context, {batch.input, gate_, batch.gathered.own_rows(logits_of(batch))});
+  batch.ops.linear(batch.context,
+                   {router_input(batch), gate_, batch.gathered.own_rows(logits_of(batch))});
 }
 
 void Moe::run_experts(const MicroBatch& batch, const Matrix& input, const std::int32_t* cache_slots,
@@ -219,8 +204,6 @@ void Moe::combine(MicroBatch& batch) const {
                                    {gathered.tokens, gathered.partials, batch.states.partial});
   });
 }
-
-}  // namespace
 
 /// The first ranks take one more each if the experts do not divide evenly.
 Range MoeSpec::experts_of(const Partition& partition) const {

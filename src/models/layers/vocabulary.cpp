@@ -37,9 +37,18 @@ const std::int32_t* load_token_offsets(Builder& builder, std::int32_t head_size)
 
 }  // namespace
 
+float rounded_to(DType type, float scale) {
+  std::uint32_t narrow = 0;
+  convert(&scale, DType::kFloat32, &narrow, type, 1);
+  convert(&narrow, type, &scale, DType::kFloat32, 1);
+  return scale;
+}
+
 // As in transformers, a tied pair may be saved under either name or both, and two different weights
 // stay apart whatever the config says.
-Vocabulary::Vocabulary(Builder& builder) : embeddings_module_(builder.model().embeddings_module()) {
+Vocabulary::Vocabulary(Builder& builder)
+    : scale_(rounded_to(builder.options().type, builder.model().embedding_scale)),
+      embeddings_module_(builder.model().embeddings_module()) {
   const ModelSpec& model = builder.model();
   const Partition& partition = builder.partition();
   const std::int32_t head_size = model.head_size.value_or(model.vocab_size);
@@ -61,7 +70,9 @@ Vocabulary::Vocabulary(Builder& builder) : embeddings_module_(builder.model().em
   if (!model.has_tied_embeddings || is_untied_) {
     embed_tokens_ = model.borrows_embeddings ? builder.options().embeddings
                                              : table(embeddings_module_, WeightRole::kEmbedding);
-    lm_head_ = model.borrows_head ? builder.options().head : table(kHeadModule, WeightRole::kHead);
+    lm_head_ = model.borrows_head
+                   ? builder.options().head
+                   : table(model.head_module.value_or(kHeadModule), WeightRole::kHead);
     return;
   }
   const bool has_head_only = builder.holds(kHeadModule) && !builder.holds(embeddings_module_);
@@ -80,7 +91,8 @@ void Vocabulary::embed(const MicroBatch& batch, const Matrix& output) const {
   batch.ops.embed(batch.context, {.tokens = batch.part.step().tokens,
                                   .table = embed_tokens_,
                                   .first_token = first_token_,
-                                  .output = output});
+                                  .output = output,
+                                  .scale = scale_});
 }
 
 }  // namespace sailfin

@@ -11,6 +11,9 @@ namespace sailfin {
 
 inline constexpr const char* kHeadModule = "lm_head";
 
+/// As transformers rounds the factor of scaled embeddings.
+float rounded_to(DType type, float scale);
+
 /// The embeddings and the head. The ranks of a TP group divide both by token.
 class Vocabulary {
  public:
@@ -31,6 +34,7 @@ class Vocabulary {
 
  private:
   std::int32_t first_token_ = 0;
+  float scale_;
   std::vector<std::int64_t> widths_;
   std::string embeddings_module_;
   const std::int32_t* token_offsets_ = nullptr;

@@ -32,9 +32,8 @@ std::optional<Config> rope_section(const Config& config) {
   return config.section(config.is_set("rope_scaling") ? "rope_scaling" : "rope_parameters");
 }
 
-double read_base(const Config& config, const std::optional<Config>& rope, double default_base) {
-  // The third place serves a transformers 5 file to which someone added `rope_scaling`.
-  for (const auto& place : {rope, std::optional(config), config.section("rope_parameters")}) {
+double read_base(std::initializer_list<std::optional<Config>> places, double default_base) {
+  for (const auto& place : places) {
     if (!place || !place->has("rope_theta")) continue;
     const double base = place->required_positive_number("rope_theta");
     if (base <= 1) place->refuse("rope_theta", "it must be above 1");
@@ -98,13 +97,10 @@ YarnRope read_yarn(const Config& rope, std::int32_t original_length, std::int32_
   };
 }
 
-}  // namespace
-
-RopeConfig read_rope_config(const Config& config, std::int32_t max_position_embeddings,
-                            const RopeDefaults& defaults) {
-  const std::optional<Config> rope = rope_section(config);
-  RopeConfig result = {.base = read_base(config, rope, defaults.base),
-                       .max_length = max_position_embeddings};
+/// `defaults` has the base that was found.
+RopeConfig read_scaling(const Config& config, const std::optional<Config>& rope,
+                        std::int32_t max_position_embeddings, const RopeDefaults& defaults) {
+  RopeConfig result = {.base = defaults.base, .max_length = max_position_embeddings};
   if (!rope) return result;
   for (const char* key : {"mrope_section", "mrope_interleaved"}) {
     if (!defaults.may_have_axes && rope->has(key)) rope->refuse(key, "this family has no M-RoPE");
@@ -135,6 +131,32 @@ RopeConfig read_rope_config(const Config& config, std::int32_t max_position_embe
     rope->refuse(type_key, "the supported types are default, dynamic, linear, llama3 and yarn");
   }
   return result;
+}
+
+}  // namespace
+
+RopeConfig read_rope_config(const Config& config, std::int32_t max_position_embeddings,
+                            const RopeDefaults& defaults) {
+  const std::optional<Config> rope = rope_section(config);
+  RopeDefaults found = defaults;
+  // The third place serves a transformers 5 file to which someone added `rope_scaling`.
+  found.base = read_base({rope, config, config.section("rope_parameters")}, defaults.base);
+  return read_scaling(config, rope, max_position_embeddings, found);
+}
+
+RopeConfig read_layer_rope(const Config& config, const std::optional<Config>& section,
+                           std::int32_t max_position_embeddings, double default_base) {
+  constexpr std::string_view kShare = "partial_rotary_factor";
+  const double base = read_base({section}, default_base);
+  const double share = section ? section->number(kShare).value_or(1) : 1;
+  if (!section || section->text("rope_type") != "proportional") {
+    if (share != 1) section->refuse(kShare, "only 1 is supported, unless the type is proportional");
+    return read_scaling(config, section, max_position_embeddings, {.base = base});
+  }
+  refuse_other_keys(*section, "proportional", {"factor"});
+  if (share < 0 || share > 1) section->refuse(kShare, "it must be from 0 to 1");
+  const double factor = section->has("factor") ? required_factor(*section, "factor") : 1;
+  return {base, ProportionalRope{share, factor}, max_position_embeddings};
 }
 
 std::int32_t read_rope_width(const Config& config, std::int32_t head_dim,

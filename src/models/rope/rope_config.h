@@ -39,13 +39,24 @@ struct YarnRope {
   bool operator==(const YarnRope&) const = default;
 };
 
+/// Only this share of the angles turn at all: the fastest, at the frequencies that they have among
+/// all. With none there is no RoPE.
+struct ProportionalRope {
+  double share = 0;
+  double factor = 1;
+
+  bool operator==(const ProportionalRope&) const = default;
+};
+
 struct RopeConfig {
   double base = 0;
-  std::variant<PlainRope, LinearRope, Llama3Rope, YarnRope> scaling;
+  std::variant<PlainRope, LinearRope, Llama3Rope, YarnRope, ProportionalRope> scaling;
   /// The longest context under this scaling.
   std::int32_t max_length = 0;
   /// How many of a head's first values turn. Zero means all.
   std::int32_t width = 0;
+  /// A row turns as if its position were this much further on.
+  std::int32_t lead = 0;
 
   bool operator==(const RopeConfig&) const = default;
 };
@@ -62,6 +73,10 @@ struct RopeDefaults {
 /// Reads transformers 4's `rope_theta` and `rope_scaling`, or transformers 5's `rope_parameters`.
 RopeConfig read_rope_config(const Config& config, std::int32_t max_position_embeddings,
                             const RopeDefaults& defaults);
+
+/// The same for a family whose kinds of layer each have such a section, or none.
+RopeConfig read_layer_rope(const Config& config, const std::optional<Config>& section,
+                           std::int32_t max_position_embeddings, double default_base);
 
 /// RopeConfig::width, from `partial_rotary_factor`.
 std::int32_t read_rope_width(const Config& config, std::int32_t head_dim,

@@ -33,6 +33,11 @@ double scale(const LinearRope& rope, const Rotation& rotation) {
   return rotation.frequency / rope.factor;
 }
 
+double scale(const ProportionalRope& rope, const Rotation& rotation) {
+  const bool turns = rotation.index < static_cast<int>(rope.share * rotation.width / 2);
+  return turns ? rotation.frequency / rope.factor : 0;
+}
+
 /// Slows the rotations that make few turns within the original context.
 double scale(const Llama3Rope& rope, const Rotation& rotation) {
   const double turns = rope.original_length * rotation.frequency / kTurn;
@@ -81,7 +86,7 @@ std::vector<float> rope_table(const RopeConfig& rope, std::int32_t width, std::i
     for (std::int64_t position = first; position < end; ++position) {
       float* const row = table.data() + position * width;
       for (std::int32_t i = 0; i < half; ++i) {
-        const float angle = static_cast<float>(position) * frequencies[i];
+        const float angle = static_cast<float>(position + rope.lead) * frequencies[i];
         row[i] = std::cos(angle) * gain;
         row[half + i] = std::sin(angle) * gain;
       }

@@ -25,26 +25,6 @@ bool has_nan(std::span<const std::uint8_t> codes) {
   return (carries & ~kMagnitudes) != 0;
 }
 
-void read_codes(TensorReader& reader, const std::string& name, const Part& part) {
-  constexpr std::int64_t kChunkBytes = 1 << 18;
-  const bool is_fp8 = part.scheme.coding == Coding::kE4M3;
-  const KeptRows& rows = part.kept_rows;
-  const Range bytes = part.kept_bytes();
-  const std::int64_t stored_bytes = part.weight.row_bytes(part.columns);
-  const StoredTensor& tensor =
-      reader.take(name, {is_fp8 ? "F8_E4M3" : "U8"}, {{part.rows, stored_bytes}}, rows.extent());
-  std::atomic<bool> found_nan = false;
-  const auto read_band = [&](std::int64_t first, std::int64_t end) {
-    for (std::int64_t row = first; row < end; ++row) {
-      const std::span codes = part.codes.subspan(row * bytes.count, bytes.count);
-      std::memcpy(codes.data(), &tensor.bytes[rows[row] * stored_bytes + bytes.first], bytes.count);
-      if (is_fp8 && has_nan(codes)) found_nan = true;
-    }
-  };
-  for_ranges_in_parallel(rows.size(), ceil_div(kChunkBytes, bytes.count), read_band);
-  if (found_nan) reader.refuse(name, "holds a NaN; quantize the model again");
-}
-
 void apply_tensor_scale(TensorReader& reader, Part& part, const FloatLayout& layout) {
   const std::string name = fmt::format("{}.{}", part.module, layout.tensor_scale);
   const float whole = read_divisor(reader, name);
@@ -57,8 +37,31 @@ void apply_tensor_scale(TensorReader& reader, Part& part, const FloatLayout& lay
 
 }  // namespace
 
+void read_codes(TensorReader& reader, const std::string& name, const Part& part,
+                const Shape& shape) {
+  constexpr std::int64_t kChunkBytes = 1 << 18;
+  const bool is_fp8 = part.scheme.coding == Coding::kE4M3;
+  const KeptRows& rows = part.kept_rows;
+  const Range bytes = part.kept_bytes();
+  const std::int64_t stored_bytes = part.weight.row_bytes(part.columns);
+  const std::int64_t pieces = stored_bytes / shape.back();
+  const Range wanted = {rows.extent().first * pieces, rows.extent().count * pieces};
+  const StoredTensor& tensor = reader.take(name, {is_fp8 ? "F8_E4M3" : "U8"}, {shape}, wanted);
+  std::atomic<bool> found_nan = false;
+  const auto read_band = [&](std::int64_t first, std::int64_t end) {
+    for (std::int64_t row = first; row < end; ++row) {
+      const std::span codes = part.codes.subspan(row * bytes.count, bytes.count);
+      std::memcpy(codes.data(), &tensor.bytes[rows[row] * stored_bytes + bytes.first], bytes.count);
+      if (is_fp8 && has_nan(codes)) found_nan = true;
+    }
+  };
+  for_ranges_in_parallel(rows.size(), ceil_div(kChunkBytes, bytes.count), read_band);
+  if (found_nan) reader.refuse(name, "holds a NaN; quantize the model again");
+}
+
 void read_float_part(TensorReader& reader, Part& part, const FloatLayout& layout) {
-  read_codes(reader, fmt::format("{}.{}", part.module, layout.codes), part);
+  read_codes(reader, fmt::format("{}.{}", part.module, layout.codes), part,
+             {part.rows, part.weight.row_bytes(part.columns)});
   const std::string inverse = part.module + ".weight_scale_inv";
   const std::string name = layout.scales_divide || reader.find(inverse) != nullptr
                                ? inverse

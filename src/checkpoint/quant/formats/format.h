@@ -24,6 +24,8 @@ struct Part {
   /// As the files have it.
   std::int64_t rows = 0;
   std::int64_t columns = 0;
+  /// As in StackedTensor. A format that reads stacks gets the rows of all experts as one module.
+  std::int64_t experts = 0;
   Scheme scheme;
   KeptRows kept_rows;
   /// Whole words of codes, from the start of a group unless the rows have only one.
@@ -56,6 +58,11 @@ class Format {
   /// Whether the settings leave the module unquantized. It matters only where there are no files.
   virtual bool ignores(const std::string& module) const = 0;
   virtual void read(TensorReader& reader, Part& part) const = 0;
+  /// Nothing unless the files have StackedTensor::tensor in this format.
+  virtual std::optional<Scheme> scheme_of_stack(const TensorReader& /*reader*/,
+                                                const std::string& /*tensor*/) const {
+    return std::nullopt;
+  }
   /// The module's columns in the order of their groups. Empty unless act-order scatters those.
   virtual std::vector<std::int32_t> column_order(TensorReader& /*reader*/,
                                                  const std::string& /*module*/,
@@ -77,6 +84,7 @@ std::unique_ptr<Format> read_fbgemm_format(const Config& settings);
 std::unique_ptr<Format> read_fp8_format(const Config& settings);
 std::unique_ptr<Format> read_gptq_format(const Config& settings);
 std::unique_ptr<Format> read_modelopt_format(const Config& settings);
+std::unique_ptr<Format> read_mxfp4_format(const Config& settings);
 std::unique_ptr<Format> read_mxfp8_format(const Config& settings);
 std::unique_ptr<Format> read_quark_format(const Config& settings);
 

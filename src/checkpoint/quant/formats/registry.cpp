@@ -37,6 +37,7 @@ constexpr auto kMethods = std::to_array<Method>({
     {"fp8", read_fp8_format},
     {"gptq", read_gptq_format},
     {"modelopt", read_modelopt_format},
+    {"mxfp4", read_mxfp4_format},
     {"mxfp8", read_mxfp8_format},
     {"quark", read_quark_format},
 });

@@ -72,6 +72,11 @@ std::vector<float> read_scales(TensorReader& reader, const std::string& name, co
     shapes.push_back({grid[0], 1, grid[1], 1});
     if (grid == Shape{1, 1}) shapes.emplace_back();
   }
+  return read_scales(reader, name, part, shapes);
+}
+
+std::vector<float> read_scales(TensorReader& reader, const std::string& name, const Part& part,
+                               const std::vector<Shape>& shapes) {
   const StoredTensor& tensor = take_scales(reader, name, shapes, part.scheme);
   const bool is_single = tensor.shape.empty() || tensor.shape == Shape{1};
   const std::int64_t block_rows = is_single ? part.rows : part.scheme.block_rows;

@@ -9,6 +9,7 @@ from speed.drafter import Drafter
 from speed.floors import Cost, Sequences
 from speed.hybrid import FULL_SIZE, Hybrid
 from speed.load_rows import checked, scaled
+from speed.model import Model
 from speed.processes import Command
 from speed.results import MILLISECONDS, OURS, TIME_LIMIT, Target, Unit
 from speed.rig import VLLM, Rig
@@ -29,15 +30,16 @@ def served_case(
     row: str,
     work: str,
     targets: list[Target],
-    model: Hybrid,
+    model: Model,
     load: Command,
     output_tokens: int,
     seconds_of: Callable[[Any], float],
     costs: list[Cost],
     unit: Unit = MILLISECONDS,
+    sampling: Command = SAMPLING,
 ) -> Case:
     def serve(rig: Rig, engine: str) -> Any:
-        flags = [*load, *SAMPLING, "--save-detailed"]
+        flags = [*load, *sampling, "--save-detailed"]
         return checked(rig.serve_bench(engine, flags, model), output_tokens)
 
     def ours(rig: Rig) -> Timing:
@@ -45,31 +47,39 @@ def served_case(
         return Timing(seconds_of(record), costs, note=note_of(record) if model.drafter else "")
 
     peers = {VLLM: lambda rig: seconds_of(serve(rig, VLLM))}
-    return Case(row, work, unit, targets, ours, peers, needs_fp8_rate=bool(costs))
+    needs_fp8_rate = any(cost.is_fp8 for cost in costs)
+    return Case(row, work, unit, targets, ours, peers, needs_fp8_rate=needs_fp8_rate)
 
 
-def decode_case(row: str, model: Hybrid, clients: int, context: int, target: Target) -> Case:
+def decode_case(
+    row: str, model: Model, clients: int, context: int, target: Target, sampling: Command = SAMPLING
+) -> Case:
     work = f"{clients} client{'s' * (clients > 1)}, a token at context {context:,}"
     if model.drafter:
+        assert isinstance(model, Hybrid)
         work = f"MTP pinned at {model.drafter.pinned_length:g} tokens a step, {work}"
         reply, costs = 512, model.token_costs(clients, context)
     else:
         reply, costs = 64, model.step_costs(Sequences(clients, context))
     load = [*lengths(context - reply // 2, reply), "--num-prompts", clients, "--num-warmups", 0]
-    return served_case(row, work, [target], model, load, clients * reply, last_starters_step, costs)
+    tokens = clients * reply
+    return served_case(
+        row, work, [target], model, load, tokens, last_starters_step, costs, sampling=sampling
+    )
 
 
-def prefill_case(model: Hybrid) -> Case:
+def prefill_case(row: str, model: Model, target: Target, sampling: Command = SAMPLING) -> Case:
     load = [*lengths(PROMPT_TOKENS, 1), "--num-prompts", PREFILLS, "--max-concurrency", 1]
     return served_case(
-        "G3",
+        row,
         f"Prefill of {PROMPT_TOKENS:,} tokens",
-        [Target(0.75)],
+        [target],
         model,
         [*load, "--num-warmups", 1],
         PREFILLS,
         lambda record: float(record["median_ttft_ms"]) / 1e3,
         model.step_costs(Sequences(1, PROMPT_TOKENS, PROMPT_TOKENS)),
+        sampling=sampling,
     )
 
 
@@ -101,6 +111,6 @@ def cases(shape: Shape, scale: float) -> list[Case]:
         *(decode_case("G1", model, 1, context, Target(0.8)) for context in (CONTEXT, 65536)),
         decode_case("G2", with_head, 1, CONTEXT, Target(1.5, VLLM)),
         decode_case("G2", with_head, 8, CONTEXT, Target(1.35, VLLM)),
-        prefill_case(model),
+        prefill_case("G3", model, Target(0.75)),
         load_case(model, scaled(2 * CLIENTS, scale)),
     ]

@@ -9,6 +9,7 @@ from speed.shape import BFLOAT16_BYTES
 GROUP_SIZE = 128
 ROW_SCALE_BYTES = 4
 NVFP4_GROUP_SIZE = 16
+MXFP4_GROUP_SIZE = 32
 
 QUANTIZATION_CONFIGS: dict[str, dict[str, Any]] = {
     "w4": {
@@ -65,10 +66,10 @@ QUANTIZATION_CONFIGS: dict[str, dict[str, Any]] = {
 
 @dataclass(frozen=True)
 class Precision:
-    """The names are op_bench's, which lacks awq and nvfp4."""
+    """The names are op_bench's, which lacks awq, nvfp4 and mxfp4."""
 
     weights: Literal[
-        "bf16", "w4", "w4_channel", "awq", "nvfp4", "fp8", "fp8_block", "fp8_static"
+        "bf16", "w4", "w4_channel", "awq", "nvfp4", "mxfp4", "fp8", "fp8_block", "fp8_static"
     ] = "bf16"
     cache: Literal["bf16", "fp8"] = "bf16"
 
@@ -88,6 +89,7 @@ class Precision:
             "w4_channel": columns / 2 + BFLOAT16_BYTES,
             "awq": columns / 2 + (BFLOAT16_BYTES + 0.5) * math.ceil(columns / GROUP_SIZE),
             "nvfp4": columns / 2 + columns / NVFP4_GROUP_SIZE,
+            "mxfp4": columns / 2 + columns / MXFP4_GROUP_SIZE,
             "fp8": columns + ROW_SCALE_BYTES,
             "fp8_block": columns * (1 + ROW_SCALE_BYTES / GROUP_SIZE**2),
             "fp8_static": columns,
@@ -100,6 +102,7 @@ W4A16 = Precision("w4")
 W4A16_BY_CHANNEL = Precision("w4_channel")
 AWQ = Precision("awq")
 NVFP4 = Precision("nvfp4")
+MXFP4 = Precision("mxfp4")
 FP8 = Precision("fp8")
 FP8_BLOCKS = Precision("fp8_block")
 FP8_STATIC = Precision("fp8_static")

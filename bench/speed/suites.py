@@ -17,6 +17,7 @@ from speed import (
     steady_rows,
     step_rows,
     turn_rows,
+    window_rows,
 )
 from speed.case import Case
 from speed.shape import Shape
@@ -40,6 +41,7 @@ def all_cases(shape: Shape, scale: float) -> list[Case]:
         *start_rows.cases(shape),
         *small_step_rows.cases(shape, scale),
         *turn_rows.cases(scale),
+        *window_rows.cases(shape),
     ]
     return sorted(cases, key=lambda case: case.row)
 

@@ -75,7 +75,9 @@ double in_place_cost(const GemmShape& shape, const GemmPlan& plan) {
   const double box_flops = 2 * rows * plan.tile_tokens * kColumns;
   const bool streams = plan.operands == Operands::kFp8Blocks && !shape.is_grouped() &&
                        shape.tokens <= plan.tile_tokens;
-  const double streamed = streams ? boxes * plan.weight_bytes(plan.tile_rows) : 0;
+  // The ring is full before the launch's input is ready.
+  const double later_boxes = std::max(boxes - plan.stages * plan.boxes, 0.0);
+  const double streamed = streams ? later_boxes * plan.weight_bytes(plan.tile_rows) : 0;
   double cost = kLaunchTime + boxes * kBoxTime + waves * rows * tokens * kStoreTime +
                 slowest_of({bytes / kBlockBytes, streamed / kStreamedBlockBytes,
                             boxes * box_flops / kBlockFlops, weight_bytes(shape) / kMemoryBytes});

@@ -46,7 +46,7 @@ struct WarpPlace {
 };
 
 /// The room for `keys` keys in add_partner_scores().
-constexpr int exchange_bytes(int keys) { return 16 * kWarps * keys * sizeof(float); }
+constexpr int exchange_bytes(int keys) { return 16 * kWarps * keys * int{sizeof(float)}; }
 
 /// Both warps get the same bits. The partner may read `exchange` until the pair syncs again.
 template <int kCount>

@@ -167,7 +167,7 @@ __global__ void __launch_bounds__(kMaxNormThreads)
       float largest = 0;
 #pragma unroll
       for (const Floats& vector : output.values) largest = largest_of(vector, largest);
-      const RowQuantizer quantizer(rows.rounded, blockIdx.x, output_scale, largest);
+      const RowQuantizer<> quantizer(rows.rounded, blockIdx.x, output_scale, largest);
       output.for_each([&](int i, int place) { quantizer.store(place, output.values[i]); });
     } else {
       store(output, rows.output);

@@ -2,9 +2,19 @@
 
 from dataclasses import replace
 
-from speed import hybrid, hybrid_moe
+from speed import hybrid, hybrid_moe, window_rows
 from speed.model import MIXTRAL_8X7B, QWEN2_1_5B, QWEN3_1_7B, QWEN3_30B_A3B, QWEN3_32B, Model
-from speed.precision import AWQ, BF16, FP8, FP8_BLOCKS, FP8_STATIC, FP8_WITH_CACHE, NVFP4, W4A16
+from speed.precision import (
+    AWQ,
+    BF16,
+    FP8,
+    FP8_BLOCKS,
+    FP8_STATIC,
+    FP8_WITH_CACHE,
+    MXFP4,
+    NVFP4,
+    W4A16,
+)
 from speed.shape import Experts, Shape
 
 # Seven query heads to a KV head, and five.
@@ -31,12 +41,17 @@ def rank_of(shape: Shape) -> Shape:
 def models(shape: Shape) -> dict[str, Model]:
     """By name. Any shape but the default replaces theirs."""
     experts = Experts(128, 8)
+    windowed = window_rows.models(Shape())
     families = {
         "qwen3-30b-a3b": (
             Model(QWEN3_30B_A3B, family="qwen3_moe", experts=experts),
             [FP8_BLOCKS, AWQ, BF16],
         ),
         "qwen3.5-35b-a3b": (hybrid_moe.HybridMoe(hybrid_moe.FULL_SIZE), [FP8_BLOCKS, NVFP4]),
+        "gemma4-26b-a4b": (windowed["Gemma 4 26B-A4B"], [BF16]),
+        "gpt-oss-20b": (windowed["gpt-oss-20b"], [MXFP4]),
+        "gpt-oss-120b": (windowed["gpt-oss-120b"], [MXFP4]),
+        "gemma4-31b": (windowed["Gemma 4 31B"], [BF16]),
         "qwen3-1.7b": (Model(QWEN3_1_7B, family="qwen3"), [BF16, FP8_BLOCKS]),
         "qwen2.5-7b": (Model(QWEN2_5_7B, family="qwen2"), [BF16, AWQ]),
         "llama-70b-tp8": (Model(rank_of(LLAMA_70B)), [BF16, FP8]),

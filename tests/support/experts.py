@@ -4,6 +4,7 @@ import re
 
 import torch
 from torch import Tensor, nn
+from transformers.models.gpt_oss.modeling_gpt_oss import GptOssExperts
 
 MIXTRAL_NAMES = {"mlp": "block_sparse_moe", "gate_proj": "w1", "up_proj": "w3", "down_proj": "w2"}
 LEAST_MARK, GREATEST_MARK = 3, 4.5
@@ -87,9 +88,12 @@ class SeparateExperts(nn.ModuleList):
 
 
 def separate_experts(model: nn.Module) -> None:
-    """Turns transformers' stacks into linear layers, which a quantizer or a hook can reach."""
+    """Turns transformers' stacks into linear layers, which a quantizer or a hook can reach.
+
+    gpt-oss's stay, since they are no plain SwiGLU.
+    """
     for block in moe_blocks(model):
-        if not isinstance(block.experts, SeparateExperts):
+        if not isinstance(block.experts, SeparateExperts | GptOssExperts):
             stacks = block.experts.gate_up_proj, block.experts.down_proj
             block.experts = SeparateExperts(map(Expert, *stacks))
 

@@ -9,12 +9,14 @@ from safetensors.torch import load_file
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 from support import packers
-from support.checkpoints import edit_config, edit_tensors, write_checkpoint
+from support.checkpoints import VOCAB_SIZE, edit_config, edit_tensors, write_checkpoint
 from support.families import with_settings
 from support.loading import refusal
 from support.parallel import Layout
-from support.quantized import BY_ROW, CASES, assert_matches
+from support.parity import Reference, complete, random_prompts
+from support.quantized import BY_ROW, CASES, assert_matches, round_fp8_inputs
 from support.rounding import RoundedCache
+from support.server import DEVICE, Server
 
 WIDTHS = {"hidden_size": 256, "intermediate_size": 256, "tie_word_embeddings": False}
 LAYOUTS = [Layout(), Layout(tp=2)]
@@ -97,6 +99,14 @@ def mxfp4(family, tmp_path_factory):
 def test_gpt_oss_in_mxfp4(mxfp4, layout):
     log = assert_matches(mxfp4 / "quantized", mxfp4 / "unpacked", *layout.flags())
     assert "Experts' layers in MXFP4: 32" in log and "Linear layers in" not in log
+
+
+def test_gpt_oss_in_16_bits_meets_the_reference_that_a_gpu_gets(mxfp4):
+    with Server(mxfp4 / "quantized", "--device", DEVICE, "--dtype", "bfloat16") as server:
+        sequences, _ = complete(server, random_prompts(0, [3, 100], VOCAB_SIZE), 24)
+    reference = Reference(mxfp4 / "unpacked", "bfloat16")
+    round_fp8_inputs(reference.models["bfloat16"], mxfp4 / "quantized")
+    reference.check(sequences)
 
 
 @pytest.mark.parametrize("method", ["mxfp4", "gpt_oss_mxfp4"])

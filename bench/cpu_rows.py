@@ -3,12 +3,12 @@
 
     bench/cpu_rows.py MODEL_FOLDER --gguf MODEL.gguf --llama-bin FOLDER
 
-  C1  Decode at batch 1, and a 512-token prefill: as fast as llama-bench.
-  C2  Served to 16 clients: 1.2 times llama-server's output rate.
+  C1  Decode at batch 1, and a 512-token prefill: 1.5 times llama-bench's rate, or 1.4 if quantized.
+  C2  Served to 16 clients: the same against llama-server's output rate.
   C3  Process start to first token, with the weights in the page cache: 1 s.
 
 The two programs take turns, and each figure is a median. Both use every core that this script may
-use, so choose them with taskset. The GGUF file must hold the same model in 16 bits.
+use, so choose them with taskset. The GGUF file must hold the same model, in as many bits.
 """
 
 import argparse
@@ -210,10 +210,14 @@ def rate_row(name: str, work: str, measure: Callable[[Contender], float], ratio:
 
 def all_rows(client: Sailfin) -> list[Row]:
     served = f"{CLIENTS} clients, {SERVED_INPUT_TOKENS} in, {SERVED_OUTPUT_TOKENS} out"
+    config = json.loads((client.model / "config.json").read_bytes())
+    ratio = 1.4 if "quantization_config" in config else 1.5
     return [
-        rate_row("C1", f"Decode, {DECODE_TOKENS} tokens", lambda side: side.decode_rate(), 1.0),
-        rate_row("C1", f"Prefill, {PREFILL_TOKENS} tokens", lambda side: side.prefill_rate(), 1.0),
-        rate_row("C2", served, lambda side: served_rate(client, side), 1.2),
+        rate_row("C1", f"Decode, {DECODE_TOKENS} tokens", lambda side: side.decode_rate(), ratio),
+        rate_row(
+            "C1", f"Prefill, {PREFILL_TOKENS} tokens", lambda side: side.prefill_rate(), ratio
+        ),
+        rate_row("C2", served, lambda side: served_rate(client, side), ratio),
         Row("C3", "Start to first token", "s", start_seconds, "1 s", lambda ours, _: ours <= 1),
     ]
 

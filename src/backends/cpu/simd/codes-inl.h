@@ -35,7 +35,7 @@ template <Coding kCoding>
 class CodeSource {
  public:
   /// Each takes up to four registers for its scales.
-  static constexpr int kMostStrands = 2;
+  static constexpr int kMostStrands = HWY_TARGET == HWY_AVX3 ? 3 : 2;
 
   CodeSource() = default;
   HWY_INLINE CodeSource(const PanelWeight& weight, std::int64_t panel, std::int64_t column = 0)

@@ -38,6 +38,7 @@ SERVER_FLAGS = f"""--host 127.0.0.1 --port 0 --deterministic --max-model-len {CO
     --hicache-ratio 1.5"""
 DROPPED_SHARE = 0.1
 BAD_SHARE = 0.03
+HASTY_CLIENTS = 4
 BAD_BODIES = [
     b'{"prompt": [1, 2',
     b"[" * 10_000,
@@ -208,6 +209,15 @@ class Clients:
         self.counts["right"] += 1
         self.counts["tokens"] += sum(len(it.get("token_ids", [])) for it in answer.values())
 
+    async def leave_during_loads(self, end: float) -> None:
+        """Jumps the queue and leaves within a step or two, when its pages may be on their way."""
+        while time.monotonic() < end:
+            body = {**self.draw.choice(self.cases).body, "priority": -2}
+            with contextlib.suppress(aiohttp.ClientError):
+                async with self.session.post(ROUTE, json=body) as response:
+                    await asyncio.sleep(10 ** self.draw.uniform(-3.5, -1.5))
+                    response.close()
+
     async def drop(self, response: aiohttp.ClientResponse) -> None:
         """Half leave from the queue, and half in the middle of their reply."""
         if self.draw.random() < 0.5:
@@ -234,7 +244,10 @@ async def overload(clients: Clients, server: Process, streams: int, seconds: flo
         return samples
 
     before, drafts_before, start = await clients.info(), await clients.drafts(), time.monotonic()
-    visits = asyncio.gather(*(clients.visit_until(start + seconds) for _ in range(streams)))
+    visits = asyncio.gather(
+        *(clients.visit_until(start + seconds) for _ in range(streams)),
+        *(clients.leave_during_loads(start + seconds) for _ in range(HASTY_CLIENTS)),
+    )
     first, gpu_halfway = await watch_half(), await asyncio.to_thread(gpu_mib)
     second, gpu_end = await watch_half(), await asyncio.to_thread(gpu_mib)
     await visits
@@ -269,7 +282,7 @@ async def overload(clients: Clients, server: Process, streams: int, seconds: flo
     ]
     if after["host_cache_tokens"] > 0:
         value = f"{host_hits} tokens came back, and {cancelled_loads} choices left meanwhile"
-        figures.append(Figure("Host tier", value, host_hits > 0))
+        figures.append(Figure("Host tier", value, host_hits > 0 and cancelled_loads > 0))
     if drafts:
         value = f"{drafts['accepted']} accepted of {drafts['draft']}"
         figures.append(Figure("Drafts", value))

@@ -21,10 +21,15 @@ def test_every_row_measures_sailfin(script, model, monkeypatch):
     assert [row.measure(sailfin) > 0 for row in script.all_rows(sailfin)] == [True] * 4
 
 
-def test_a_rate_is_judged_against_the_peer_and_the_start_against_a_second(script):
-    decode, prefill, served, start = script.all_rows(None)
-    for row, passing, failing in [(decode, 10, 9), (prefill, 10, 9), (served, 12, 11)]:
-        assert row.holds(passing, 10) and not row.holds(failing, 10)
+@pytest.mark.parametrize(("config", "least"), [("{}", 150), ('{"quantization_config": {}}', 140)])
+def test_a_rate_is_judged_against_the_peer_and_the_start_against_a_second(
+    script, tmp_path, config, least
+):
+    (tmp_path / "config.json").write_text(config)
+    *rates, start = script.all_rows(script.Sailfin(program("sailfin"), tmp_path))
+    assert len(rates) == 3
+    for row in rates:
+        assert row.holds(least, 100) and not row.holds(least - 1, 100)
     assert start.holds(0.9, 0.1) and not start.holds(1.1, 5)
 
 

@@ -30,15 +30,17 @@ float logit_of(std::uint32_t rank) {
   return std::bit_cast<float>((rank & kSignBit) != 0 ? rank ^ kSignBit : ~rank);
 }
 
-/// The highest logit such that the tokens at or above it weigh `target` or more together.
+/// The highest logit such that the tokens at or above it weigh `target` or more together. It must
+/// be at least `floor`.
 template <typename Weigh>
-float find_cutoff(Logits logits, double target, const Weigh& weigh) {
+float find_cutoff(Logits logits, float floor, double target, const Weigh& weigh) {
   constexpr int kDigitBits = 11;
   constexpr std::uint32_t kDigitMask = (1U << kDigitBits) - 1;
   std::uint64_t prefix = 0;
   for (int shift = 2 * kDigitBits; shift >= 0; shift -= kDigitBits) {
     std::array<double, kDigitMask + 1> weights = {};
     for (std::size_t token = 0; token < logits.size(); ++token) {
+      if (logits[token] < floor) continue;
       const std::uint32_t digits = rank_of(logits[token]) >> shift;
       if (digits >> kDigitBits == prefix) weights[digits & kDigitMask] += weigh(token);
     }
@@ -74,6 +76,17 @@ void find_likeliest(Logits logits, std::span<ScoredToken> top) {
     top.back() = {token, logits[token]};
     std::ranges::push_heap(top, is_likelier);
   }
+}
+
+/// The logit of the `count`-th likeliest token.
+float kth_largest(Logits logits, int count) {
+  constexpr int kMostInHeap = 128;
+  if (count > kMostInHeap) {
+    return find_cutoff(logits, -kInfinity, count, [](std::size_t /*token*/) { return 1.0; });
+  }
+  std::array<ScoredToken, kMostInHeap> top;
+  find_likeliest(logits, std::span(top).first(count));
+  return top.front().logprob;
 }
 
 class RowSampler {
@@ -146,7 +159,7 @@ class RowSampler {
   float lowest_kept(Logits logits, float largest) const {
     float lowest = -kInfinity;
     if (row_.top_k > 0 && static_cast<std::size_t>(row_.top_k) < logits.size()) {
-      lowest = find_cutoff(logits, row_.top_k, [](std::size_t /*token*/) { return 1.0; });
+      lowest = kth_largest(logits, row_.top_k);
     }
     if (row_.top_p >= 1) return lowest;
     double mass = kernels_.exponentiate(logits, largest, row_.temperature, weights_);
@@ -158,8 +171,11 @@ class RowSampler {
     }
     // Removed tokens rank below all that are kept, so their weights do not move the cutoff.
     const double target = std::max(row_.top_p * mass, std::numeric_limits<double>::min());
-    return std::max(
-        lowest, find_cutoff(logits, target, [this](std::size_t token) { return weights_[token]; }));
+    // Lighter tokens together weigh less than half of what top_p drops, and they are nearly all.
+    const double light = (mass - target) / (2.0 * static_cast<double>(logits.size()));
+    const auto floor = static_cast<float>(largest + row_.temperature * std::log(light));
+    return find_cutoff(logits, std::max(lowest, floor), target,
+                       [this](std::size_t token) { return weights_[token]; });
   }
 
   std::int32_t draw(Logits logits, float largest, float lowest) const {

@@ -57,6 +57,12 @@ cudaDeviceProp open_gpu(const DevicePlace& place) {
     fail("the {} has compute capability {}.{}, and the kernels need 8.0 (Ampere) or later",
          std::string(properties.name), properties.major, properties.minor);
   }
+  if (!capabilities_of(properties.major).wgmma) {
+    log_warning(
+        "GPU {} ({}) gets the portable kernels, which are slower and were never tried on such a "
+        "card; only Hopper (H100, H200) has tuned ones",
+        place.index, std::string(properties.name));
+  }
   check(cudaSetDevice(place.index), "opening the GPU");
   return properties;
 }

@@ -67,7 +67,8 @@ void Scheduler::schedule(std::vector<Chunk>& step, bool others_decode) {
   // A sequence that waits with nothing ahead of it needs the transfers to come to an end.
   if (step.empty() && !waiting_.empty()) return;
   const CacheSpec& spec = cache_.spec();
-  const std::int64_t pages_of_step = ceil_div(options_.max_rows, spec.page_size()) * spec.groups();
+  const std::int64_t pages_of_step =
+      std::int64_t{ceil_div(options_.max_rows, spec.page_size())} * spec.groups();
   cache_.write_ahead(budget.reserved_pages + 2 * (pages_of_step + spec.state().pages));
 }
 

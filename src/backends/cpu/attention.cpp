@@ -224,7 +224,8 @@ class Attention {
     const int query = place.first_query + row;
     const std::int64_t first_head =
         std::int64_t{place.readers->row(query / group_)} * args_.shape.query_heads;
-    return &carried_[(first_head + place.kv_head * group_ + query % group_) * layout_.stride];
+    const int head = place.kv_head * group_ + query % group_;
+    return &carried_[(first_head + head) * layout_.stride];
   }
 
   /// False if the tile starts from nothing.

@@ -27,7 +27,8 @@ StreamDecoder::StreamDecoder(const Tokenizer& tokenizer, std::span<const TokenId
         });
   };
   std::size_t start = prompt.size();
-  while (start > 0 && !settles(prompt[--start])) {
+  while (start > 0) {
+    if (settles(prompt[--start])) break;
   }
   for (const TokenId token : prompt.subspan(start)) push(token);
 }

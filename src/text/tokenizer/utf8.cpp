@@ -37,7 +37,7 @@ template <typename Word>
 bool starts_with_ascii(std::string_view text) {
   constexpr auto kHighBits = static_cast<Word>(0x8080'8080'8080'8080);
   Word bytes = kHighBits;
-  if (text.size() >= sizeof(bytes)) std::memcpy(&bytes, text.data(), sizeof(bytes));
+  if (text.size() >= sizeof(bytes)) text.copy(reinterpret_cast<char*>(&bytes), sizeof(bytes));
   return (bytes & kHighBits) == 0;
 }
 

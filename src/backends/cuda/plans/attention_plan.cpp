@@ -183,7 +183,8 @@ std::size_t AttentionPlanner::plan_bytes(const StepLimits& limits) const {
     const std::size_t whole = std::int64_t{limits.rows} * group_size(shape_) / kPrefillQueries;
     const std::size_t pieces = std::size_t{kPrefillPiecesPerSm} * gpu_.multiprocessors;
     bytes += (whole + spans + pieces / shape_.kv_heads) * sizeof(PrefillTile) +
-             pieces / 2 * sizeof(CutQueries) + spans * sizeof(PrefillPages) + 2 * kSectionAlignment;
+             pieces / 2 * sizeof(CutQueries) + spans * sizeof(PrefillPages) +
+             std::size_t{2} * kSectionAlignment;
   }
   bytes = round_up(bytes, kSectionAlignment);
   if (sparse_) return bytes + sparse_->plan_bytes(limits);

@@ -29,7 +29,7 @@ NOT_RUN = {
     ("docs/api.md", "--ssl-certfile"): "needs a certificate; test_api_tls.py makes one",
     ("docs/benchmarks.md", "bench one-batch"): "takes minutes on a CPU",
     ("docs/benchmarks.md", "bench throughput"): "takes hours on a CPU",
-    ("docs/benchmarks.md", "--live-conversations"): "takes 30 minutes; tests/cli/bench runs replays",
+    ("docs/benchmarks.md", "--live-conversations"): "takes 30 minutes; tests/cli/bench replays",
     ("docs/benchmarks.md", "bench/rows.py"): "needs a GPU",
     ("docs/benchmarks.md", "bench/sweep.py"): "needs a GPU",
     ("docs/benchmarks.md", "link_bench"): "needs a GPU",

@@ -35,7 +35,7 @@ endfunction()
 set(readers anthropic/messages_request anthropic/tool_reader anthropic/turn_reader
             openai/chat_reader openai/generation_request reply/reply_size
             request/constraints request/fields request/prompts request/scheduling_params
-            request/unsupported_fields sglang/sglang_request
+            request/transfer_params request/unsupported_fields sglang/sglang_request
             openai/responses/response_input openai/responses/response_request
             openai/responses/response_tools)
 list(TRANSFORM readers REPLACE ".+" "src/server/\\0.cpp")
@@ -46,8 +46,10 @@ sailfin_fuzzer(configs LIBRARIES sailfin_models)
 sailfin_fuzzer(constraints LIBRARIES sailfin_grammar)
 sailfin_fuzzer(replies LIBRARIES sailfin_chat_formats sailfin_tokenizer)
 sailfin_fuzzer(requests LIBRARIES sailfin_chat_formats sailfin_template sailfin_tokenizer
+                                  OpenSSL::Crypto
                SOURCES ${readers} src/engine/output/stop_strings.cpp
-                       src/engine/request/validation.cpp tests/server/scripted_engine.cpp)
+                       src/engine/request/validation.cpp src/server/fleet/ticket.cpp
+                       tests/server/scripted_engine.cpp)
 sailfin_fuzzer(safetensors LIBRARIES sailfin_checkpoint)
 sailfin_fuzzer(templates LIBRARIES sailfin_template)
 sailfin_fuzzer(tokenizer LIBRARIES sailfin_tokenizer)

@@ -16,6 +16,8 @@ is_supplied_by_system() {
   case $1 in
     ld-linux* | libc.so* | libm.so* | libdl.so* | librt.so* | libpthread.so*) ;;
     libstdc++.so* | libgcc_s.so* | libcurl.so* | libssl.so* | libcrypto.so*) ;;
+    # ZeroMQ needs Kerberos, and a second copy would replace the one that libcurl brings.
+    libgssapi_krb5.so*) ;;
     libcuda.so* | libcudart.so* | libcublas* | libnccl.so* | libnvidia*) ;;
     *) return 1 ;;
   esac

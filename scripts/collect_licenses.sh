@@ -7,7 +7,7 @@ set -euo pipefail
 
 readonly runtimes='c|m|dl|rt|pthread|resolv|z|gcc_s|stdc\+\+|cublasLt'
 readonly left_to_the_system="^(linux-vdso|/lib.*/ld-linux|lib($runtimes)\.so)"
-readonly headers=(boost/beast.hpp CLI/CLI.hpp nlohmann/json.hpp)
+readonly headers=(boost/beast.hpp CLI/CLI.hpp nlohmann/json.hpp zmq.hpp)
 
 if ! command -v dpkg-query >/dev/null; then
   echo "A wheel takes its licence notices from dpkg: build it on Debian or Ubuntu" >&2

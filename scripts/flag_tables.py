@@ -27,7 +27,7 @@ SHARED_SECTIONS = {
     "Workload flags": ("bench throughput", "bench serve"),
 }
 TREATMENTS = ("Converted", "Ignored", "Refused")
-OPTION = re.compile(r"^  (--[\w-]+)[^=\n]*?(?:=(\S+)\s+| {2,}|\n +)(\S.*)$", re.M)
+OPTION = re.compile(r"^  (--[\w-]+)[^=\n]*?(?:=(\S+)\s+| {2,}|(?<= TEXT) |\n +)(\S.*)$", re.M)
 # What is marked already, a flag, a variable, a key or a file.
 CODE = re.compile(
     r"`[^`]*`|(?<![\w-])(?:--[a-z][\w*-]*|[A-Z]+(?:[_=:][A-Z0-9]+)+|\w+\.json|[a-z]+_\w+)"

@@ -19,9 +19,9 @@ if grep -qsx VERSION_CODENAME=bookworm /etc/os-release; then
   tidy+=(clang-tidy-22)
 fi
 
-compile=(ca-certificates g++ pkgconf "$boost" libcli11-dev libcurl4-openssl-dev libedit-dev
-  libfmt-dev libgloo-dev libhwy-dev libpcre2-dev libspdlog-dev libssl-dev libutf8proc-dev
-  libyaml-cpp-dev nlohmann-json3-dev prometheus-cpp-dev)
+compile=(ca-certificates g++ pkgconf "$boost" cppzmq-dev libcli11-dev libcurl4-openssl-dev
+  libedit-dev libfmt-dev libgloo-dev libhwy-dev libpcre2-dev libspdlog-dev libssl-dev
+  libutf8proc-dev libyaml-cpp-dev libzmq3-dev nlohmann-json3-dev prometheus-cpp-dev)
 
 wanted=()
 for job in "${@:-none}"; do

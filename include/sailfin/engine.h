@@ -143,6 +143,8 @@ struct EngineInfo {
   std::string logprobs_mode = "raw_logprobs";
   /// What the host tier holds once all of it is pinned.
   std::int64_t host_cache_tokens = 0;
+  /// The DP ranks of all replicas, each of which has a scheduler and a KV cache.
+  int dp_ranks = 1;
 };
 
 /// The pages that have been copied one way between the KV cache and its host tier.
@@ -195,6 +197,17 @@ struct EngineStats {
   TransferStats loaded;
   /// How many choices were cancelled while their pages were on their way back.
   std::int64_t cancelled_loads = 0;
+
+  /// The same for each DP rank alone. Empty if there is only one.
+  std::vector<EngineStats> by_dp_rank;
+};
+
+/// What a router has decided for the requests of one submission.
+struct Assignment {
+  /// Below EngineInfo::dp_ranks. If it is unset, the engine chooses for each request.
+  std::optional<int> dp_rank;
+  /// Another server will continue them, so a recurrent state is saved as late as it can be used.
+  bool is_handed_over = false;
 };
 
 /// The arguments of the model's chat template. JSON is passed as text.
@@ -211,12 +224,15 @@ struct Conversation {
 
 /// Not for use outside Sailfin.
 struct ParsedConversation;
+class CacheAccess;
 
 /// Owns submitted requests: destroying it cancels those that have not finished.
 /// An Output that was already on its way may still reach the callback afterwards.
 class Submission {
  public:
   virtual ~Submission() = default;
+  /// The DP rank that serves the request at this place in the call to Engine::submit.
+  virtual int dp_rank_of(int /*request*/) const { return 0; }
 };
 
 /// A model being served. Every method may be called from any thread.
@@ -235,6 +251,10 @@ class __attribute__((visibility("default"))) Engine {
   [[nodiscard]] std::unique_ptr<Submission> submit(std::vector<Request> requests,
                                                    std::function<void(Output)> on_output,
                                                    const std::stop_token& stop = {});
+  [[nodiscard]] std::unique_ptr<Submission> submit(std::vector<Request> requests,
+                                                   std::function<void(Output)> on_output,
+                                                   const std::stop_token& stop,
+                                                   const Assignment& assignment);
 
   // These throw RequestError if the input is bad or the model has no tokenizer.
   std::vector<TokenId> tokenize(std::string_view text, bool add_special_tokens) const;
@@ -252,6 +272,8 @@ class __attribute__((visibility("default"))) Engine {
 
   /// Later requests find nothing that earlier ones have cached. Those go on undisturbed.
   void reset_prefix_cache();
+  /// Not for use outside Sailfin.
+  CacheAccess& cache_access();
 
   const EngineInfo& info() const;
   EngineStats stats() const;

@@ -57,6 +57,8 @@ struct Output {
   int preemptions = 0;
   /// When the engine gave this Output.
   std::chrono::steady_clock::time_point made_at;
+  /// The DP rank that serves the request.
+  int dp_rank = 0;
 };
 
 }  // namespace sailfin

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <iterator>
 #include <ranges>
 #include <utility>
 
@@ -22,6 +23,14 @@ int most_prefixes(const CacheSpec& spec, std::int64_t pages, int max_length) {
   return static_cast<int>(std::max(ample, pages + pages / 4 + longest_chain));
 }
 
+/// Routers know one page for some tokens. A group that keeps them all says the most about a hit.
+int group_for_routers(const CacheSpec& spec) {
+  for (int group = 0; group < spec.groups(); ++group) {
+    if (spec.window(group) == 0) return group;
+  }
+  return 0;
+}
+
 }  // namespace
 
 CacheManager::CacheManager(CacheSpec spec, int blocks, int max_length, bool caches_prefixes,
@@ -30,9 +39,12 @@ CacheManager::CacheManager(CacheSpec spec, int blocks, int max_length, bool cach
       caches_prefixes_(caches_prefixes),
       tree_(most_prefixes(spec_, std::int64_t{blocks} * spec_.groups() + host_pages, max_length),
             spec_.page_size()),
+      journal_(tree_, group_for_routers(spec_), spec_.window(group_for_routers(spec_))),
       device_(tree_, spec_.groups(), blocks * spec_.groups()),
       host_(tree_, device_, spec_.groups(), host_pages) {
   device_.extend_to(pool().capacity());
+  device_.report_to(journal_, CacheChanges::Tier::kDevice);
+  host_.pages().report_to(journal_, CacheChanges::Tier::kHost);
 }
 
 template <typename Visit>
@@ -246,6 +258,85 @@ void CacheManager::release(PageTable& table, int prompt_end) {
   table = {};
 }
 
+Parcel CacheManager::pack(std::string_view scope, std::span<const TokenId> tokens) {
+  const Hit hit = match(scope, tokens);
+  CacheTier& host = host_.pages();
+  // First, so that no save evicts them.
+  std::vector<PageId> kept;
+  int missing = 0;
+  for_each_place(hit, [&](const Place& place, int /*index*/) {
+    const std::span pages = host.find(place);
+    kept.insert(kept.end(), pages.begin(), pages.end());
+    if (pages.empty()) missing += pages_of(place);
+  });
+  host.hold(kept);
+  Parcel parcel;
+  if (missing <= host.pool().available_pages()) {
+    parcel.length = static_cast<int>(hit.prefixes.size());
+    for_each_place(hit, [&](const Place& place, int /*index*/) {
+      std::vector<PageId> pages(host.find(place).begin(), host.find(place).end());
+      if (pages.empty()) {
+        // A page is published before it is written, perhaps by a step that is still in flight.
+        host_.note_use(device_.find(place));
+        pages = host_.save(place);
+      }
+      host.hold(pages);
+      parcel.pages.insert(parcel.pages.end(), pages.begin(), pages.end());
+    });
+  }
+  host.give_back(kept);
+  return parcel;
+}
+
+Parcel CacheManager::expect(std::string_view scope, std::span<const TokenId> tokens) {
+  const int length = static_cast<int>(tokens.size()) / spec_.page_size();
+  const Hit hit = match(scope, tokens);
+  if (std::ssize(hit.prefixes) == length) return {.length = length};
+  const int first = std::min(hit.shared_pages, length - 1);
+  int missing = 0;
+  const std::vector<PrefixId> unknown(length, kNoPrefix);
+  for_each_place({.prefixes = unknown}, [&](const Place& place, int index) {
+    if (index >= first) missing += pages_of(place);
+  });
+
+  // What it has must not give way to what continues it.
+  CacheTier& host = host_.pages();
+  std::vector<PageId> kept;
+  for_each_place({.prefixes = std::span(matched_).first(first)},
+                 [&](const Place& place, int /*index*/) {
+                   std::ranges::copy(host.find(place), std::back_inserter(kept));
+                 });
+  host.hold(kept);
+  Parcel parcel;
+  if (missing <= host.pool().available_pages()) parcel = {length, host.allocate(missing)};
+  host.give_back(kept);
+  return parcel;
+}
+
+void CacheManager::unpack(const Parcel& parcel, std::string_view scope,
+                          std::span<const TokenId> tokens) {
+  const std::size_t page_size = spec_.page_size();
+  PageTable table;
+  std::vector<PrefixId> prefixes;
+  while (std::ssize(prefixes) < parcel.length &&
+         extend_prefix(table, scope, tokens.subspan(prefixes.size() * page_size, page_size))) {
+    prefixes.push_back(table.prefix_);
+  }
+  if (std::ssize(prefixes) == parcel.length) {
+    std::span<const PageId> rest = parcel.pages;
+    for_each_place({.prefixes = prefixes}, [&](const Place& place, int /*index*/) {
+      if (rest.empty()) return;
+      if (!is_cached(place)) host_.pages().fill(place, rest.first(pages_of(place)));
+      rest = rest.subspan(pages_of(place));
+    });
+  }
+  tree_.let_go(table.prefix_);
+}
+
+int CacheManager::pages_of(const Place& place) const {
+  return place.group == Place::kSnapshot ? spec_.state().pages : 1;
+}
+
 bool CacheManager::is_cached(const Place& place) const {
   return !device_.find(place).empty() || !host_.pages().find(place).empty();
 }
@@ -333,6 +424,7 @@ bool CacheManager::extend_prefix(PageTable& table, std::string_view scope,
       return false;
     }
     tree_.let_go(std::exchange(table.prefix_, known != kNoPrefix ? known : add()));
+    if (known == kNoPrefix) journal_.note_prefix(table.prefix_);
     return true;
   };
   return (table.prefix_ != kNoPrefix ||

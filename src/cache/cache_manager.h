@@ -61,6 +61,15 @@ class PageTable {
   std::vector<Saved> saved_;
 };
 
+/// Pages of the host tier that are held while they travel between two servers. They carry the
+/// start of a prompt: its snapshot first, and then from the tail, so that a server which has some
+/// of it lacks only the first so many.
+struct Parcel {
+  /// Of that start, in pages.
+  int length = 0;
+  std::vector<PageId> pages;
+};
+
 /// Matches, grows, publishes and releases the pages of sequences, for all groups of a CacheSpec.
 ///
 /// If there is a recurrent state, a hit also needs a snapshot of it at its very end. Snapshots are
@@ -90,6 +99,7 @@ class CacheManager {
   const HostTier& host() const { return host_; }
   HostTier& host() { return host_; }
   const PrefixTree& tree() const { return tree_; }
+  CacheJournal& journal() { return journal_; }
   /// The snapshots that are held until the next step.
   std::span<const std::vector<PageId>> pinned() const { return pinned_; }
 
@@ -131,11 +141,22 @@ class CacheManager {
   /// tokens.
   void release(PageTable& table, int prompt_end = 0);
 
+  // Between servers. A parcel holds nothing on the device, so it keeps no sequence waiting.
+  /// The hit of `tokens`, or nothing if the host tier has no room for it. Its pages have their
+  /// content once the saves so far have ended.
+  Parcel pack(std::string_view scope, std::span<const TokenId> tokens);
+  /// Room for what this cache lacks of the full pages of `tokens`, or nothing if there is none.
+  Parcel expect(std::string_view scope, std::span<const TokenId> tokens);
+  /// Lets sequences find what has been written to an expected parcel. It must still be dropped.
+  void unpack(const Parcel& parcel, std::string_view scope, std::span<const TokenId> tokens);
+  void drop(const Parcel& parcel) { host_.pages().give_back(parcel.pages); }
+
  private:
   /// In the order in which they are best evicted: the snapshot, and then from the tail. `visit`
   /// also gets the index of the place's prefix.
   template <typename Visit>
   void for_each_place(const Hit& hit, const Visit& visit) const;
+  int pages_of(const Place& place) const;
   bool is_cached(const Place& place) const;
   /// Holds the hit's pages on the device, and gives the tokens that it owes to the host tier.
   int hold_hit(PageTable& table, const Hit& hit);
@@ -150,6 +171,7 @@ class CacheManager {
   CacheSpec spec_;
   bool caches_prefixes_;
   PrefixTree tree_;
+  CacheJournal journal_;
   CacheTier device_;
   HostTier host_;
   Conversations conversations_{tree_};

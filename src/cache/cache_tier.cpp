@@ -53,6 +53,9 @@ void CacheTier::fill(const Place& place, std::span<const PageId> pages) {
   }
   for (const PageId page : pages) places_[page] = place;
   tree_.hold(place.prefix);
+  if (journal_ != nullptr) {
+    journal_->note(CacheChanges::Kind::kStored, tier_, place.prefix, place.group);
+  }
 }
 
 void CacheTier::vacate(const Place& place) {
@@ -65,6 +68,9 @@ void CacheTier::vacate(const Place& place) {
     snapshots_.erase(place.prefix);
   } else {
     pages_[index_of(place)] = kNoPage;
+  }
+  if (journal_ != nullptr) {
+    journal_->note(CacheChanges::Kind::kRemoved, tier_, place.prefix, place.group);
   }
   tree_.let_go(place.prefix);
 }

@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "cache/cache_journal.h"
 #include "cache/page_pool.h"
 #include "cache/prefix_tree.h"
 
@@ -23,6 +24,12 @@ class CacheTier {
  public:
   /// The tree must outlive it.
   CacheTier(PrefixTree& tree, int groups, int capacity);
+
+  /// The journal must outlive it.
+  void report_to(CacheJournal& journal, CacheChanges::Tier tier) {
+    journal_ = &journal;
+    tier_ = tier;
+  }
 
   const PagePool& pool() const { return pool_; }
   void extend_to(int page_count) { pool_.extend_to(page_count); }
@@ -56,6 +63,8 @@ class CacheTier {
   std::size_t index_of(const Place& place) const { return place.prefix * groups_ + place.group; }
 
   PrefixTree& tree_;
+  CacheJournal* journal_ = nullptr;
+  CacheChanges::Tier tier_ = {};
   std::size_t groups_;
   PagePool pool_;
   /// For each page.

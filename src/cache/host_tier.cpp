@@ -47,12 +47,18 @@ void HostTier::write_ahead(std::int64_t spare_pages) {
       device_.demote(place);
       continue;
     }
-    const std::span source = device_.find(place);
-    if (pages_.pool().available_pages() < std::ssize(source)) return;
-    device_.hold(source);
-    tree_.hold(place.prefix);
-    push(saves_, place, source, pages_.allocate(static_cast<int>(source.size())));
+    if (pages_.pool().available_pages() < std::ssize(device_.find(place))) return;
+    save(place);
   }
+}
+
+std::vector<PageId> HostTier::save(const Place& place) {
+  const std::span source = device_.find(place);
+  device_.hold(source);
+  tree_.hold(place.prefix);
+  std::vector<PageId> target = pages_.allocate(static_cast<int>(source.size()));
+  push(saves_, place, source, target);
+  return target;
 }
 
 void HostTier::load(const Place& place) {

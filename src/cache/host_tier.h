@@ -64,6 +64,8 @@ class HostTier {
 
   /// Saves the device's least valued pages, until so many of its pages are spare or will be.
   void write_ahead(std::int64_t spare_pages);
+  /// Copies a filled place of the device to pages of this tier, which must be available.
+  std::vector<PageId> save(const Place& place);
   /// Fills a place of the device from this tier, with pages that the device must have available.
   void load(const Place& place);
   /// What TransferQueue::first() of the loads must reach before a step may read these pages.

@@ -57,6 +57,9 @@ class PrefixTree {
 
   /// kNoPrefix for a root. A prefix that is gone keeps its parent until its id is used again.
   PrefixId parent(PrefixId prefix) const { return nodes_[prefix].parent; }
+  /// Those of its last page. It must not be a root.
+  std::span<const TokenId> tokens(PrefixId prefix) const { return tokens_of(prefix); }
+  std::string_view scope_of(PrefixId root) const { return scopes_.at(root)->first; }
   Marks& marks(PrefixId prefix) { return nodes_[prefix].marks; }
 
  private:

@@ -8,6 +8,7 @@
 #include <stop_token>
 
 #include "core/log.h"
+#include "core/log_format.h"
 #include "core/patience.h"
 #include "core/worker_thread.h"
 
@@ -24,7 +25,7 @@ constexpr std::chrono::duration<double> kLeastExitTime(30);
 }  // namespace
 
 void exit_for_failure(const std::string& reason) {
-  std::fprintf(stderr, "sailfin: error: %s\n", reason.c_str());
+  log_last_error(reason);
   std::_Exit(EXIT_FAILURE);
 }
 

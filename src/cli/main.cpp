@@ -8,6 +8,7 @@
 #include "cli/commands/commands.h"
 #include "cli/standard_streams.h"
 #include "core/error.h"
+#include "core/log_format.h"
 #include "options/command_line.h"
 
 int main(int argc, char** argv) {
@@ -29,7 +30,7 @@ int main(int argc, char** argv) {
     }
     return status;
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "sailfin: error: %s\n", error.what());
+    sailfin::log_last_error(error.what());
     return EXIT_FAILURE;
   }
 }

@@ -54,11 +54,20 @@ int DpRouter::route(std::span<const TokenId> prompt, int sequences,
                        routed_[dp_rank], dp_rank);
   }
   const int best = std::get<int>(std::ranges::min(costs));
-
-  routed_[best] += sequences;
-  serials_[best] += static_cast<std::int64_t>(prefixes.size() - cached_pages(best, prefixes));
-  for (const std::uint64_t prefix : prefixes) entry_for(best, prefix) = {prefix, serials_[best]};
+  remember(best, prefixes, sequences);
   return best;
+}
+
+void DpRouter::send_to(int dp_rank, std::span<const TokenId> prompt, int sequences,
+                       std::string_view cache_scope) {
+  remember(dp_rank, prefixes_of(prompt, cache_scope), sequences);
+}
+
+void DpRouter::remember(int dp_rank, std::span<const std::uint64_t> prefixes, int sequences) {
+  routed_[dp_rank] += sequences;
+  std::int64_t& serial = serials_[dp_rank];
+  serial += static_cast<std::int64_t>(prefixes.size() - cached_pages(dp_rank, prefixes));
+  for (const std::uint64_t prefix : prefixes) entry_for(dp_rank, prefix) = {prefix, serial};
 }
 
 int DpRouter::route_by_content(std::span<const TokenId> prompt, int sequences) {

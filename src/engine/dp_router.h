@@ -23,6 +23,10 @@ class DpRouter {
   int route(std::span<const TokenId> prompt, int sequences, std::span<const std::int64_t> ended,
             std::string_view cache_scope = {});
 
+  /// Counts and remembers a prompt whose DP rank was chosen elsewhere.
+  void send_to(int dp_rank, std::span<const TokenId> prompt, int sequences,
+               std::string_view cache_scope);
+
   /// A DP rank that depends on the prompt alone.
   int route_by_content(std::span<const TokenId> prompt, int sequences);
 
@@ -38,6 +42,7 @@ class DpRouter {
 
   std::vector<std::uint64_t> prefixes_of(std::span<const TokenId> prompt,
                                          std::string_view cache_scope) const;
+  void remember(int dp_rank, std::span<const std::uint64_t> prefixes, int sequences);
   Entry& entry_for(int dp_rank, std::uint64_t prefix);
   std::size_t cached_pages(int dp_rank, std::span<const std::uint64_t> prefixes);
 

@@ -1,8 +1,9 @@
 #include "engine/engine_core.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <chrono>
-#include <functional>
 #include <future>
 #include <utility>
 
@@ -10,16 +11,21 @@
 #include "core/log.h"
 #include "engine/beam_search.h"
 #include "engine/config/model_loading.h"
+#include "engine/executor/cluster_fingerprint.h"
 #include "engine/memory/default_drafter.h"
 #include "engine/pacing.h"
 #include "engine/request/submitted_choices.h"
 #include "engine/request/token_rules.h"
 #include "engine/request/validation.h"
+#include "engine/total_stats.h"
 
 namespace sailfin {
 namespace {
 
 struct Submissions final : Submission {
+  int dp_rank_of(int request) const override { return dp_ranks.at(request); }
+
+  std::vector<int> dp_ranks;
   std::vector<std::unique_ptr<Submission>> parts;
 };
 
@@ -62,6 +68,16 @@ EngineCore::EngineCore(const EngineOptions& options, HostResources resources)
   const auto host_blocks = static_cast<int>(info_.host_cache_tokens / settings_.page_size);
   router_.emplace(layout.all_dp_ranks(), settings_.page_size,
                   options.enable_prefix_caching ? cache.blocks + host_blocks : 0);
+  cache_access_.emplace(
+      CacheAccess::Parts{.inbox = inbox_,
+                         .executor = &*executor_,
+                         .dp_ranks = layout.all_dp_ranks(),
+                         .tp_size = layout.tp_size,
+                         .describe_pages = [this] { return describe_pages(); },
+                         .choose_dp_rank =
+                             [this](std::span<const TokenId> prompt, std::string_view scope) {
+                               return route(prompt, 0, scope, std::nullopt);
+                             }});
   outputs_.emplace(text_->tokenizer(), *inbox_);
   const SchedulerOptions scheduling = {.max_sequences = settings_.slots(),
                                        .max_rows = settings_.limits.rows,
@@ -73,15 +89,16 @@ EngineCore::EngineCore(const EngineOptions& options, HostResources resources)
                                        .host_pages = executor_->host_pages(),
                                        .pace = pace_steps(settings_, executor_->step_cost())};
   for (int replica = 0; replica < layout.replicas; ++replica) {
-    loops_.emplace_back(replica, settings_, scheduling, *executor_, *inbox_, mask_pool_, *outputs_);
+    loops_.emplace_back(replica, settings_, scheduling, *executor_, *inbox_, mask_pool_, *outputs_,
+                        *cache_access_);
   }
 }
 
 std::unique_ptr<Submission> EngineCore::submit(std::vector<Request> requests,
                                                OutputCallback on_output,
-                                               const std::stop_token& stop) {
+                                               const std::stop_token& stop,
+                                               const Assignment& assignment) {
   if (!on_output) fail("Engine::submit needs a callback for the outputs");
-  const auto callback = std::make_shared<const OutputCallback>(std::move(on_output));
   std::vector<std::shared_ptr<AcceptedRequest>> accepted;
   accepted.reserve(requests.size());
   for (Request& request : requests) {
@@ -93,14 +110,25 @@ std::unique_ptr<Submission> EngineCore::submit(std::vector<Request> requests,
         std::make_shared<AcceptedRequest>(accept_request(std::move(request), defaults_, info_)));
     accepted.back()->rules = std::move(rules);
     accepted.back()->index = static_cast<int>(accepted.size()) - 1;
-    accepted.back()->on_output = callback;
-    accepted.back()->cache_scope += fmt::format("/{}", cache_resets_.load());
+    accepted.back()->cache_scope = cache_access_->scope_of(accepted.back()->cache_scope);
+    accepted.back()->is_handed_over = assignment.is_handed_over;
+    if (assignment.dp_rank) check_dp_rank(*assignment.dp_rank, accepted.back()->prompt);
   }
 
-  const std::vector<int> dp_ranks = route(accepted);
   auto submissions = std::make_unique<Submissions>();
+  std::vector<int>& dp_ranks = submissions->dp_ranks;
+  for (const auto& request : accepted) {
+    dp_ranks.push_back(
+        route(request->prompt, request->choices, request->cache_scope, assignment.dp_rank));
+  }
+  const auto callback = std::make_shared<const OutputCallback>(
+      [dp_ranks, on_output = std::move(on_output)](Output output) {
+        output.dp_rank = dp_ranks[output.request];
+        on_output(std::move(output));
+      });
   Choices choices;
   for (const auto& request : accepted) {
+    request->on_output = callback;
     if (request->beams) {
       submissions->parts.push_back(
           start_beam_search(request, dp_ranks[request->index], inbox_, text_->tokenizer()));
@@ -117,41 +145,9 @@ std::unique_ptr<Submission> EngineCore::submit(std::vector<Request> requests,
 }
 
 EngineStats EngineCore::stats() const {
-  EngineStats total;
-  for (const StepLoop& loop : loops_) {
-    const EngineStats stats = loop.stats();
-    total.running += stats.running;
-    total.waiting += stats.waiting;
-    total.kv_cache_usage += stats.kv_cache_usage / loops_.size();
-    total.preemptions += stats.preemptions;
-    total.host_wait_seconds = std::max(total.host_wait_seconds, stats.host_wait_seconds);
-    total.tbo_split_steps += stats.tbo_split_steps;
-    total.shared_prefix_steps += stats.shared_prefix_steps;
-    total.late_masks += stats.late_masks;
-    total.drafts += stats.drafts;
-    total.draft_tokens += stats.draft_tokens;
-    total.accepted_tokens += stats.accepted_tokens;
-    total.decode_steps += stats.decode_steps;
-    total.step_tokens += stats.step_tokens;
-    total.queried_tokens += stats.queried_tokens;
-    total.device_hit_tokens += stats.device_hit_tokens;
-    total.cancelled_loads += stats.cancelled_loads;
-    total.host_hit_tokens += stats.host_hit_tokens;
-    total.host_cache_pinned += stats.host_cache_pinned / loops_.size();
-    total.host_cache_resident += stats.host_cache_resident / loops_.size();
-    total.host_cache_usage += stats.host_cache_usage / loops_.size();
-    for (const auto way : {&EngineStats::saved, &EngineStats::loaded}) {
-      (total.*way).bytes += (stats.*way).bytes;
-      (total.*way).seconds += (stats.*way).seconds;
-    }
-    std::vector<std::int64_t>& steps = total.steps_by_tokens;
-    steps.resize(std::max(steps.size(), stats.steps_by_tokens.size()));
-    std::ranges::transform(stats.steps_by_tokens, steps, steps.begin(), std::plus());
-    std::vector<std::int64_t>& accepted = total.accepted_tokens_by_position;
-    accepted.resize(settings_.draft.most_drafts);
-    std::ranges::transform(accepted, stats.accepted_tokens_by_position, accepted.begin(),
-                           std::plus());
-  }
+  std::vector<EngineStats> by_dp_rank;
+  for (const StepLoop& loop : loops_) loop.list_stats(by_dp_rank);
+  EngineStats total = total_of(std::move(by_dp_rank));
   const std::lock_guard lock(router_mutex_);
   for (const std::int64_t count : router_->routed()) {
     total.requests_by_rank.insert(total.requests_by_rank.end(), settings_.layout.tp_size, count);
@@ -178,7 +174,8 @@ void EngineCore::describe(const std::string& device) {
            .num_speculative_tokens = settings_.draft.most_drafts,
            .max_logprobs = settings_.max_logprobs,
            .logprobs_mode = model_.options.logprobs_mode,
-           .host_cache_tokens = host_blocks * settings_.page_size};
+           .host_cache_tokens = host_blocks * settings_.page_size,
+           .dp_ranks = settings_.layout.all_dp_ranks()};
   if (cache.max_length < settings_.max_length) {
     log_warning("The context is cut from the model's {} tokens to the {} that the KV cache holds",
                 settings_.max_length, cache.max_length);
@@ -219,21 +216,45 @@ std::uint64_t EngineCore::next_seed() {
   return random_bits(model_.options.seed, settings_.is_deterministic ? 0 : seeds_given_++);
 }
 
-std::vector<int> EngineCore::route(const std::vector<std::shared_ptr<AcceptedRequest>>& requests) {
+/// A shared expert's output is rounded together with the experts of its token's own DP rank.
+bool EngineCore::routes_by_content() const {
+  return settings_.is_deterministic && settings_.layout.dp_size > 1 &&
+         model_.config.has_shared_experts();
+}
+
+void EngineCore::check_dp_rank(int dp_rank, std::span<const TokenId> prompt) {
+  if (dp_rank < 0 || dp_rank >= info_.dp_ranks) {
+    reject("dp_rank", "the DP rank must be from 0 to {}, not {}", info_.dp_ranks - 1, dp_rank);
+  }
+  if (routes_by_content() && route(prompt, 0, {}, std::nullopt) != dp_rank) {
+    reject("dp_rank",
+           "under --deterministic, this model's DP rank follows from the prompt; name none");
+  }
+}
+
+int EngineCore::route(std::span<const TokenId> prompt, int choices, std::string_view scope,
+                      std::optional<int> dp_rank) {
   std::vector<std::int64_t> ended;
   for (const StepLoop& loop : loops_) loop.count_ended(ended);
-  std::vector<int> dp_ranks;
-  dp_ranks.reserve(requests.size());
-  // A shared expert's output is rounded together with the experts of its token's own DP rank.
-  const bool dp_rank_matters = settings_.layout.dp_size > 1 && model_.config.has_shared_experts();
   const std::lock_guard lock(router_mutex_);
-  for (const auto& request : requests) {
-    dp_ranks.push_back(
-        settings_.is_deterministic && dp_rank_matters
-            ? router_->route_by_content(request->prompt, request->choices)
-            : router_->route(request->prompt, request->choices, ended, request->cache_scope));
+  if (!dp_rank) {
+    return routes_by_content() ? router_->route_by_content(prompt, choices)
+                               : router_->route(prompt, choices, ended, scope);
   }
-  return dp_ranks;
+  router_->send_to(*dp_rank, prompt, choices, scope);
+  return *dp_rank;
+}
+
+std::string EngineCore::describe_pages() const {
+  const CacheSpec& spec = executor_->cache_spec();
+  std::string text = fmt::format("{} {}", fmt::join(spec.planes(), ","), spec.state().pages);
+  for (const CacheSpec::Layer& layer : spec.layers()) {
+    text += fmt::format(";{} {} {} {} {}", layer.group, spec.window(layer.group),
+                        fmt::join(layer.planes, ","), fmt::join(layer.offsets, ","),
+                        layer.first_state_byte);
+  }
+  for (const auto& [name, value] : cache_fingerprint(model_, settings_)) text += "\n" + value;
+  return text;
 }
 
 }  // namespace sailfin

@@ -29,8 +29,10 @@ class EngineCore {
 
   // As in Engine.
   std::unique_ptr<Submission> submit(std::vector<Request> requests, OutputCallback on_output,
-                                     const std::stop_token& stop = {});
-  void reset_prefix_cache() { ++cache_resets_; }
+                                     const std::stop_token& stop = {},
+                                     const Assignment& assignment = {});
+  void reset_prefix_cache() { cache_access_->reset(); }
+  CacheAccess& cache_access() { return *cache_access_; }
   const EngineInfo& info() const { return info_; }
   EngineStats stats() const;
   std::optional<std::string> failure() const { return inbox_->closing_reason(); }
@@ -41,8 +43,14 @@ class EngineCore {
   void describe(const std::string& device);
   void add_tokenizer_eos();
   std::uint64_t next_seed();
-  /// The DP rank of each.
-  std::vector<int> route(const std::vector<std::shared_ptr<AcceptedRequest>>& requests);
+  bool routes_by_content() const;
+  /// Throws RequestError unless a router may choose it for this prompt.
+  void check_dp_rank(int dp_rank, std::span<const TokenId> prompt);
+  /// Counts the choices for `dp_rank`, or else for the one that it chooses, and gives that.
+  int route(std::span<const TokenId> prompt, int choices, std::string_view scope,
+            std::optional<int> dp_rank);
+  /// As in CacheAccess.
+  std::string describe_pages() const;
 
   // Each may use those above it, and so is destroyed before them.
   ModelSource model_;
@@ -54,11 +62,9 @@ class EngineCore {
   std::unique_ptr<GrammarCompiler> grammars_;
   EngineInfo info_;
   std::atomic<std::uint64_t> seeds_given_ = 0;
-  /// A part of each request's cache scope. So a reset reaches every scheduler and the router at
-  /// once, and the pages of earlier scopes, which nothing can find, are the next to be evicted.
-  std::atomic<std::uint64_t> cache_resets_ = 0;
   mutable std::mutex router_mutex_;
   std::optional<DpRouter> router_;
+  std::optional<CacheAccess> cache_access_;
   std::optional<OutputThread> outputs_;
   MaskPool mask_pool_;
   /// One for each replica.

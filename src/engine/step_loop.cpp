@@ -55,19 +55,23 @@ void stamp_newcomers(const std::vector<Chunk>& chunks) {
 }  // namespace
 
 StepLoop::StepLoop(int replica, const Settings& settings, const SchedulerOptions& options,
-                   Executor& executor, Inbox& inbox, MaskPool& mask_pool, OutputThread& outputs)
+                   Executor& executor, Inbox& inbox, MaskPool& mask_pool, OutputThread& outputs,
+                   const CacheAccess& cache_access)
     : replica_(replica),
       settings_(settings),
       executor_(executor),
       inbox_(inbox),
       outputs_(outputs),
+      cache_access_(cache_access),
       masks_(mask_pool, inbox, replica, executor.vocab_size()),
       policy_(executor.draft_policy()),
       host_progress_(settings.layout.dp_size),
       arrived_(settings.layout.dp_size),
       steps_(settings.steps_in_flight, ChunksByRank(settings.layout.dp_size)),
+      counts_(settings.layout.dp_size, {.accepted_tokens_by_position =
+                                            std::vector<std::int64_t>(settings.draft.most_drafts)}),
+      stats_(counts_),
       ended_(settings.layout.dp_size) {
-  counts_.accepted_tokens_by_position.resize(settings.draft.most_drafts);
   for (int dp_rank = 0; dp_rank < settings.layout.dp_size; ++dp_rank)
     schedulers_.emplace_back(options, executor.cache_spec());
   thread_ = std::thread([this] { run(); });
@@ -78,9 +82,9 @@ StepLoop::~StepLoop() {
   thread_.join();
 }
 
-EngineStats StepLoop::stats() const {
+void StepLoop::list_stats(std::vector<EngineStats>& stats) const {
   const std::lock_guard lock(stats_mutex_);
-  return stats_;
+  stats.insert(stats.end(), stats_.begin(), stats_.end());
 }
 
 void StepLoop::count_ended(std::vector<std::int64_t>& counts) const {
@@ -129,10 +133,11 @@ bool StepLoop::read_mail() {
   }
   for (const auto& choice : mail.cancelled) {
     Scheduler& scheduler = scheduler_of(*choice);
-    if (!scheduler.cache().has_arrived(choice->page_table())) ++counts_.cancelled_loads;
+    if (!scheduler.cache().has_arrived(choice->page_table())) ++counts_of(*choice).cancelled_loads;
     scheduler.finish(*choice);
   }
   for (const auto& choice : mail.resumed) Scheduler::resume(*choice);
+  std::ranges::move(mail.errands, std::back_inserter(errands_));
   outputs_.post(std::move(report));
   return !mail.is_last;
 }
@@ -146,6 +151,13 @@ void StepLoop::wait_for_work() {
        std::chrono::duration<double>(settings_.patience).count());
 }
 
+void StepLoop::run_errands(int dp_rank) {
+  std::erase_if(errands_, [&](const Errand& errand) {
+    return errand.dp_rank % std::ssize(schedulers_) == dp_rank &&
+           errand.run(schedulers_[dp_rank].cache());
+  });
+}
+
 void StepLoop::schedule(ChunksByRank& step) {
   // DP ranks step together, so a long step of one holds up the decoding of all.
   const bool any_decodes =
@@ -156,7 +168,11 @@ void StepLoop::schedule(ChunksByRank& step) {
       host_progress_[dp_rank] = executor_.host_progress(replica_, dp_rank);
       scheduler.advance(host_progress_[dp_rank].pages);
     }
+    run_errands(dp_rank);
     scheduler.schedule(step[dp_rank], any_decodes);
+    if (CacheJournal& journal = scheduler.cache().journal(); journal.has_changes()) {
+      cache_access_.report(replica_ * settings_.layout.dp_size + dp_rank, journal.take());
+    }
     const auto has_rows = [&](const ChunksByRank& other) { return !other[dp_rank].empty(); };
     Transfers transfers =
         scheduler.take_transfers(static_cast<int>(std::ranges::count_if(steps_, has_rows)));
@@ -171,8 +187,8 @@ bool StepLoop::launch_step() {
   publish_stats();
   if (std::ranges::all_of(step, &std::vector<Chunk>::empty)) return false;
   std::vector<StepOrder> orders = order_step(step, settings_);
-  if (orders.front().shape.parts.size() > 1) ++counts_.tbo_split_steps;
-  if (orders.front().shape.shares_keys) ++counts_.shared_prefix_steps;
+  if (orders.front().shape.parts.size() > 1) ++counts_.front().tbo_split_steps;
+  if (orders.front().shape.shares_keys) ++counts_.front().shared_prefix_steps;
   std::ranges::transform(orders, read_shares_.begin(),
                          [](const StepOrder& order) { return read_share(order.sequences); });
   const bool has_masks = std::ranges::any_of(orders, &StepOrder::mask_count);
@@ -201,10 +217,11 @@ void StepLoop::retire_step() {
   ChunksByRank& step = steps_[retired_++ % steps_.size()];
   const std::vector<RankResult> ranks = executor_.finish(replica_);
   masks_.note_step_end();
-  counts_.host_wait_seconds = ranks.front().host_wait_seconds;
+  counts_.front().host_wait_seconds = ranks.front().host_wait_seconds;
   Report report;
-  std::size_t prompt_rows = 0;
   for (std::size_t dp_rank = 0; dp_rank < step.size(); ++dp_rank) {
+    const std::size_t tokens_before = report.tokens.size();
+    std::size_t prompt_rows = 0;
     const RankResult& sampling_rank = ranks[dp_rank * settings_.layout.tp_size];
     std::span results(sampling_rank.samples);
     std::span alternatives(sampling_rank.alternatives);
@@ -227,8 +244,8 @@ void StepLoop::retire_step() {
       alternatives = alternatives.subspan(request.alternatives_of(chunk.scored_count, sampled));
     }
     step[dp_rank].clear();
+    count_step(prompt_rows + report.tokens.size() - tokens_before, counts_[dp_rank]);
   }
-  count_step(prompt_rows + report.tokens.size(), counts_);
   // First, so that whoever gets an Output sees the load as it is after it.
   publish_stats();
   outputs_.post(std::move(report));
@@ -289,11 +306,12 @@ void StepLoop::retire_chunk(const Chunk& chunk, std::span<const SampleResult> re
 void StepLoop::weigh_drafts(const Chunk& chunk, const SampleResult& run, int gained) {
   if (!policy_) return;
   auto& choice = static_cast<Choice&>(*chunk.sequence);
-  counts_.decode_steps += chunk.start >= choice.prompt_length() ? 1 : 0;
-  counts_.drafts += chunk.drafts > 0 ? 1 : 0;
-  counts_.draft_tokens += chunk.drafts;
-  counts_.accepted_tokens += gained - 1;
-  for (int index = 0; index < gained - 1; ++index) ++counts_.accepted_tokens_by_position[index];
+  EngineStats& counts = counts_of(choice);
+  counts.decode_steps += chunk.start >= choice.prompt_length() ? 1 : 0;
+  counts.drafts += chunk.drafts > 0 ? 1 : 0;
+  counts.draft_tokens += chunk.drafts;
+  counts.accepted_tokens += gained - 1;
+  for (int index = 0; index < gained - 1; ++index) ++counts.accepted_tokens_by_position[index];
   DraftPolicy::learn(choice.acceptance, chunk.drafts, run.accepted_drafts);
   ask_for_drafts(choice, std::max(scheduler_of(choice).running(), 1), run.matched_tokens);
 }
@@ -307,6 +325,7 @@ void StepLoop::ask_for_drafts(Choice& choice, int batch, int matched_tokens) {
 
 void StepLoop::fail_unfinished() {
   read_mail();
+  errands_.clear();
   std::vector<std::shared_ptr<Sequence>> sequences;
   for (std::size_t dp_rank = 0; dp_rank < schedulers_.size(); ++dp_rank) {
     std::ranges::move(schedulers_[dp_rank].sequences(), std::back_inserter(sequences));
@@ -330,20 +349,21 @@ void StepLoop::fail_unfinished() {
 void StepLoop::publish_stats() {
   const std::lock_guard lock(stats_mutex_);
   stats_ = counts_;
-  stats_.late_masks = masks_.late_count();
+  stats_.front().late_masks = masks_.late_count();
   for (std::size_t dp_rank = 0; dp_rank < schedulers_.size(); ++dp_rank) {
     const Scheduler& scheduler = schedulers_[dp_rank];
     const PagePool& pool = scheduler.cache().pool();
     // Those that are being saved are held too, but for no request.
     const double held_pages = pool.page_count() - pool.available_pages() -
                               std::ssize(scheduler.cache().host().saves().entries());
-    stats_.running += scheduler.running();
-    stats_.waiting += scheduler.waiting();
-    stats_.kv_cache_usage += held_pages / pool.page_count() / schedulers_.size();
-    stats_.preemptions += scheduler.preemptions();
-    stats_.queried_tokens += scheduler.hits().queried;
-    stats_.device_hit_tokens += scheduler.hits().on_device;
-    stats_.host_hit_tokens += scheduler.hits().on_host;
+    EngineStats& stats = stats_[dp_rank];
+    stats.running = scheduler.running();
+    stats.waiting = scheduler.waiting();
+    stats.kv_cache_usage = std::max(held_pages, 0.0) / pool.page_count();
+    stats.preemptions = scheduler.preemptions();
+    stats.queried_tokens = scheduler.hits().queried;
+    stats.device_hit_tokens = scheduler.hits().on_device;
+    stats.host_hit_tokens = scheduler.hits().on_host;
     if (executor_.host_pages() > 0) add_host_stats(dp_rank);
     ended_[dp_rank] = arrived_[dp_rank] - scheduler.running() - scheduler.waiting();
   }
@@ -352,17 +372,18 @@ void StepLoop::publish_stats() {
 void StepLoop::add_host_stats(std::size_t dp_rank) {
   const CacheManager& cache = schedulers_[dp_rank].cache();
   const PagePool& pool = cache.host().pages().pool();
-  const double all_pages = static_cast<double>(pool.capacity()) * schedulers_.size();
-  stats_.host_cache_pinned += pool.page_count() / all_pages;
-  stats_.host_cache_resident += (pool.page_count() - pool.free_pages()) / all_pages;
-  stats_.host_cache_usage += (pool.page_count() - pool.available_pages()) / all_pages;
+  const double all_pages = pool.capacity();
+  EngineStats& stats = stats_[dp_rank];
+  stats.host_cache_pinned = pool.page_count() / all_pages;
+  stats.host_cache_resident = (pool.page_count() - pool.free_pages()) / all_pages;
+  stats.host_cache_usage = (pool.page_count() - pool.available_pages()) / all_pages;
   const HostProgress& progress = host_progress_[dp_rank];
   const std::int64_t bytes =
       static_cast<std::int64_t>(cache.spec().page_bytes()) * settings_.layout.tp_size;
-  stats_.saved.bytes += progress.pages.saved * bytes;
-  stats_.saved.seconds += progress.save_seconds;
-  stats_.loaded.bytes += progress.pages.loaded * bytes;
-  stats_.loaded.seconds += progress.load_seconds;
+  stats.saved.bytes = progress.pages.saved * bytes;
+  stats.saved.seconds = progress.save_seconds;
+  stats.loaded.bytes = progress.pages.loaded * bytes;
+  stats.loaded.seconds = progress.load_seconds;
 }
 
 Scheduler& StepLoop::scheduler_of(const Sequence& sequence) {

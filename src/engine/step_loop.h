@@ -10,6 +10,7 @@
 #include <thread>
 #include <vector>
 
+#include "engine/cache_access.h"
 #include "engine/executor/executor.h"
 #include "engine/output/output_thread.h"
 #include "engine/request/inbox.h"
@@ -31,12 +32,13 @@ class StepLoop {
  public:
   /// The references must outlive the loop.
   StepLoop(int replica, const Settings& settings, const SchedulerOptions& options,
-           Executor& executor, Inbox& inbox, MaskPool& mask_pool, OutputThread& outputs);
+           Executor& executor, Inbox& inbox, MaskPool& mask_pool, OutputThread& outputs,
+           const CacheAccess& cache_access);
   /// Closes the inbox, and ends the unfinished choices with an error.
   ~StepLoop();
 
-  /// The shares of the caches are the mean over the DP ranks.
-  EngineStats stats() const;
+  /// Appends those of each DP rank. What counts the replica's steps is in its first.
+  void list_stats(std::vector<EngineStats>& stats) const;
   /// Appends for each DP rank how many of its choices have ended.
   void count_ended(std::vector<std::int64_t>& counts) const;
 
@@ -50,6 +52,7 @@ class StepLoop {
   bool read_mail();
   /// For mail, or for a transfer to end.
   void wait_for_work();
+  void run_errands(int dp_rank);
   /// Also starts the transfers that are due.
   void schedule(ChunksByRank& step);
   /// False if there was nothing to launch.
@@ -64,6 +67,7 @@ class StepLoop {
   void fail_unfinished();
   void publish_stats();
   void add_host_stats(std::size_t dp_rank);
+  EngineStats& counts_of(const Choice& choice) { return counts_[choice.dp_rank % counts_.size()]; }
   Scheduler& scheduler_of(const Sequence& sequence);
 
   int replica_;
@@ -71,6 +75,7 @@ class StepLoop {
   Executor& executor_;
   Inbox& inbox_;
   OutputThread& outputs_;
+  const CacheAccess& cache_access_;
   MaskGatherer masks_;
   std::optional<DraftPolicy> policy_;
   std::deque<Scheduler> schedulers_;
@@ -84,11 +89,13 @@ class StepLoop {
   std::vector<ChunksByRank> steps_;
   std::size_t launched_ = 0;
   std::size_t retired_ = 0;
-  /// The counters that the loop itself keeps.
-  EngineStats counts_;
+  /// Those that are not done yet, oldest first.
+  std::vector<Errand> errands_;
+  /// For each DP rank, the counters that the loop itself keeps.
+  std::vector<EngineStats> counts_;
 
   mutable std::mutex stats_mutex_;
-  EngineStats stats_;
+  std::vector<EngineStats> stats_;
   std::vector<std::int64_t> ended_;
   std::thread thread_;
 };

@@ -33,7 +33,14 @@ Engine::~Engine() = default;
 std::unique_ptr<Submission> Engine::submit(std::vector<Request> requests,
                                            std::function<void(Output)> on_output,
                                            const std::stop_token& stop) {
-  return parts_->submit(std::move(requests), std::move(on_output), stop);
+  return submit(std::move(requests), std::move(on_output), stop, {});
+}
+
+std::unique_ptr<Submission> Engine::submit(std::vector<Request> requests,
+                                           std::function<void(Output)> on_output,
+                                           const std::stop_token& stop,
+                                           const Assignment& assignment) {
+  return parts_->submit(std::move(requests), std::move(on_output), stop, assignment);
 }
 
 std::vector<TokenId> Engine::tokenize(std::string_view text, bool add_special_tokens) const {
@@ -73,6 +80,8 @@ void Engine::reset_prefix_cache() {
   parts_->reset_prefix_cache();
   parts_->text().forget_prompts();
 }
+
+CacheAccess& Engine::cache_access() { return parts_->cache_access(); }
 
 const EngineInfo& Engine::info() const { return parts_->info(); }
 

@@ -352,7 +352,8 @@ int Scheduler::snapshot_after(const Sequence& sequence, int latest) const {
       {.latest = latest,
        .parting = sequence.parting_,
        .prompt_length = sequence.prompt_length(),
-       .reached = std::max(latest_start(sequence), sequence.known_length() - page_size)},
+       .reached = std::max(latest_start(sequence), sequence.known_length() - page_size),
+       .is_handed_over = sequence.scheduling_.is_handed_over},
       page_size);
 }
 

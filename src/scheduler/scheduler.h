@@ -95,6 +95,8 @@ class Scheduler {
   int waiting() const { return waiting_count_; }
   std::int64_t preemptions() const { return preemptions_; }
   const CacheManager& cache() const { return cache_; }
+  /// For its journal and its parcels.
+  CacheManager& cache() { return cache_; }
   /// All that are running or waiting.
   std::vector<std::shared_ptr<Sequence>> sequences() const;
 

@@ -26,6 +26,8 @@ struct SchedulingParams {
   int rows_per_scored = 1;
   /// Whether Scheduler::sit_out() may be called for it.
   bool may_sit_out = false;
+  /// As in SnapshotRules::Progress.
+  bool is_handed_over = false;
 };
 
 /// One continuation of one prompt. Only the Scheduler moves it on.

@@ -29,14 +29,17 @@ struct SnapshotRules {
     int prompt_length = 0;
     /// The positions that are scheduled already, or are to be recomputed.
     int reached = 0;
+    /// Whether another server will continue this very prompt.
+    bool is_handed_over = false;
   };
 
   /// The position of the next snapshot.
   int next(const Progress& progress, int page_size) const {
-    const auto [latest, parting, prompt_length, reached] = progress;
-    const int prompt_end = (prompt_length - unsure_end) / page_size * page_size;
+    const auto [latest, parting, prompt_length, reached, is_handed_over] = progress;
+    const int prompt_end =
+        (prompt_length - (is_handed_over ? 1 : unsure_end)) / page_size * page_size;
     if (parting - latest >= least_shared && parting < prompt_end) return parting;
-    if (prompt_end - latest >= least_gain) return prompt_end;
+    if (prompt_end - latest >= (is_handed_over ? 1 : least_gain)) return prompt_end;
     return round_up(std::max({latest + interval, prompt_length + 1, reached + 1}), page_size);
   }
 };

@@ -12,11 +12,13 @@
 #include "core/error.h"
 #include "core/json_text.h"
 #include "core/log.h"
+#include "core/parse_number.h"
 #include "engine/request/validation.h"
 #include "ops/sampling.h"
 #include "server/anthropic/messages_request.h"
 #include "server/anthropic/messages_writer.h"
 #include "server/api_error.h"
+#include "server/hand_over.h"
 #include "server/http/blocking_pool.h"
 #include "server/http/request_target.h"
 #include "server/metrics/tokens_per_step.h"
@@ -31,6 +33,7 @@
 #include "server/request/constraints.h"
 #include "server/request/fields.h"
 #include "server/request/scheduling_params.h"
+#include "server/request/transfer_params.h"
 #include "server/request/unsupported_fields.h"
 #include "server/sglang/sglang_writer.h"
 #include "text/grammar/automaton/work.h"
@@ -47,8 +50,11 @@ struct ServedModel {
   /// Never shown: probes would distort the users' latencies.
   std::shared_ptr<Metrics> probe_metrics = std::make_shared<Metrics>("probes");
   std::unique_ptr<ReplyWorkers> reply_workers = std::make_unique<ReplyWorkers>();
-  /// Last, because its handlers use the rest.
+  // Last, because their handlers use the rest.
   std::unique_ptr<BlockingPool> blocking_pool = std::make_unique<BlockingPool>();
+  /// Waiting for another server must not keep grammars from compiling.
+  std::unique_ptr<BlockingPool> fetching_pool =
+      options.hand_over != nullptr ? std::make_unique<BlockingPool>() : nullptr;
 
   const std::string& name() const { return options.names.front(); }
   bool has_name(std::string_view name) const { return std::ranges::count(options.names, name) > 0; }
@@ -84,11 +90,24 @@ void seed_from(std::uint64_t seed, std::span<Request> requests) {
   }
 }
 
+Assignment assignment_of(const Call& call) {
+  constexpr const char* kHeader = "X-data-parallel-rank";
+  const std::string_view given = call.request.header("x-data-parallel-rank");
+  if (given.empty()) return {};
+  const int dp_ranks = call.model.engine.info().dp_ranks;
+  const std::optional<int> dp_rank = parse_non_negative<int>(given);
+  if (!dp_rank || *dp_rank >= dp_ranks) {
+    reject(kHeader, "{} must be from 0 to {}, not '{:.20}'", kHeader, dp_ranks - 1, given);
+  }
+  return {.dp_rank = dp_rank};
+}
+
 /// Puts an error of the Engine's in the route's terms.
 using Rename = std::function<RequestError(const RequestError&)>;
 
 Response start(const Call& call, std::vector<Request> requests, const Rename& rename,
-               const WriterFactory& make_writer) {
+               const WriterFactory& make_writer,
+               const std::optional<Assignment>& assignment = std::nullopt) {
   if (call.request.default_seed) seed_from(*call.request.default_seed, requests);
   if (!call.model.options.honours_priority) {
     for (Request& request : requests) request.priority = 0;
@@ -101,8 +120,8 @@ Response start(const Call& call, std::vector<Request> requests, const Rename& re
   };
   RequestMeter meter(call.model.options.metrics, call.arrival, requests);
   return start_generation(call.model.engine, *call.model.reply_workers, std::move(requests),
-                          make_named_writer, std::move(meter), call.wake, BacklogLimit(),
-                          call.stop);
+                          make_named_writer, std::move(meter), call.wake, BacklogLimit(), call.stop,
+                          assignment ? *assignment : assignment_of(call));
 }
 
 void follow_flags(const Call& call, ReplyOptions& reply) {
@@ -114,7 +133,35 @@ void follow_flags(const Call& call, ReplyOptions& reply) {
   reply.continuous_usage |= options.forces_all_usage;
 }
 
-Response generate(const Call& call, GenerationRequest request) {
+Phase phase_of(const Call& call, bool is_chat) {
+  const ApiOptions& options = call.model.options;
+  const HandOver* peers = options.hand_over;
+  return read_phase(call.fields, {.offers = peers != nullptr && peers->offers(),
+                                  .fetches = peers != nullptr && peers->fetches(),
+                                  .is_chat = is_chat,
+                                  .takes_prompt_ids = options.takes_prompt_ids});
+}
+
+/// Fetches the prompt's pages from the server that has computed them, or has the reply offer them.
+Assignment hand_over(const Call& call, Phase phase, GenerationRequest& generation) {
+  Assignment assignment = assignment_of(call);
+  HandOver* const peers = call.model.options.hand_over;
+  // A ticket is for one prompt. The decode server computes several itself.
+  if (phase == Phase::kWhole || generation.requests.size() > 1) return assignment;
+  const Request& request = generation.requests.front();
+  if (phase == Phase::kDecode) {
+    assignment.dp_rank =
+        peers->fetch(call.fields[kTransferField], request, assignment.dp_rank, call.stop);
+    return assignment;
+  }
+  assignment.is_handed_over = true;
+  generation.reply.offer_pages =
+      [peers, kept = Request{.prompt = request.prompt, .cache_salt = request.cache_salt}](
+          int dp_rank) { return peers->offer(kept, dp_rank); };
+  return assignment;
+}
+
+Response generate(const Call& call, Phase phase, GenerationRequest request) {
   const bool is_chat = request.reply.is_chat;
   request.reply.model = call.model.name();
   follow_flags(call, request.reply);
@@ -131,28 +178,69 @@ Response generate(const Call& call, GenerationRequest request) {
     check_reply_size(request.requests, echoes || (request.reply.return_token_ids && !is_chat),
                      call.model.engine.info());
     if (!request.reply.stream) check_echo_size(echo_bytes, request.reply.choices_per_prompt);
-    return start(call, std::move(request.requests), rename,
-                 [&] { return std::make_unique<ReplyWriter>(std::move(request.reply)); });
+    const Assignment assignment = hand_over(call, phase, request);
+    return start(
+        call, std::move(request.requests), rename,
+        [&] { return std::make_unique<ReplyWriter>(std::move(request.reply)); }, assignment);
   } catch (const RequestError& error) {
     throw rename(error);
   }
 }
 
-Response chat(const Call& call) {
-  refuse_unsupported_fields(call.fields, BodyKind::kChat);
-  constexpr const char* kForwarded = "kv_transfer_params";
-  if (const Json* given = call.fields.object(kForwarded);
-      given != nullptr && !given->empty() && !call.model.options.takes_prompt_ids) {
-    reject(kForwarded, "{} needs a server with --enable-prompt-token-ids; leave it out",
-           kForwarded);
+void check_tokenized(const ServedModel& model, std::int64_t count) {
+  if (const auto most = model.options.most_tokenized; most && count > *most) {
+    reject("input_tokens",
+           "the text has {} tokens, but the maximum context length of /tokenize is {} "
+           "(--max-tokenize-tokens); split it",
+           count, *most);
   }
-  return generate(call,
-                  read_chat_request(call.fields, call.model.engine, call.model.options.style));
+}
+
+/// The phase is read first, since it decides whether ids may replace the prompt.
+std::pair<Phase, GenerationRequest> read_generation(const Call& call, bool is_chat) {
+  refuse_unsupported_fields(call.fields, is_chat ? BodyKind::kChat : BodyKind::kCompletion);
+  const Phase phase = phase_of(call, is_chat);
+  const Engine& engine = call.model.engine;
+  return {phase, is_chat ? read_chat_request(call.fields, engine, call.model.options.style)
+                         : read_completion_request(call.fields, engine)};
+}
+
+Response chat(const Call& call) {
+  auto [phase, request] = read_generation(call, /*is_chat=*/true);
+  return generate(call, phase, std::move(request));
 }
 
 Response complete(const Call& call) {
-  refuse_unsupported_fields(call.fields, BodyKind::kCompletion);
-  return generate(call, read_completion_request(call.fields, call.model.engine));
+  auto [phase, request] = read_generation(call, /*is_chat=*/false);
+  return generate(call, phase, std::move(request));
+}
+
+/// The ids that the route without `/render` would give the model, for a router to look up.
+Json rendering_of(const Call& call, const Request& request, bool is_chat) {
+  try {
+    accept_request(request, {}, call.model.engine.info());
+  } catch (const RequestError& error) {
+    throw in_client_terms(error, call.fields, is_chat);
+  }
+  check_tokenized(call.model, std::ssize(request.prompt));
+  const std::optional<std::string> salt = call.fields.text("cache_salt");
+  return {{"model", call.model.name()},
+          {"token_ids", request.prompt},
+          {"cache_salt", salt ? Json(*salt) : Json()}};
+}
+
+Response render_chat_route(const Call& call) {
+  const GenerationRequest generation = read_generation(call, /*is_chat=*/true).second;
+  return respond_json(rendering_of(call, generation.requests.front(), /*is_chat=*/true));
+}
+
+Response render_completion_route(const Call& call) {
+  const GenerationRequest generation = read_generation(call, /*is_chat=*/false).second;
+  Json all = Json::array();
+  for (const Request& request : generation.requests) {
+    all.push_back(rendering_of(call, request, /*is_chat=*/false));
+  }
+  return respond_json(all);
 }
 
 Response create_response(const Call& call) try {
@@ -211,15 +299,6 @@ Response create_message(const Call& call) try {
       [&] { return anthropic::make_writer(std::move(reply)); });
 } catch (const RequestError& error) {
   throw anthropic::in_messages_terms(error, call.fields);
-}
-
-void check_tokenized(const ServedModel& model, std::int64_t count) {
-  if (const auto most = model.options.most_tokenized; most && count > *most) {
-    reject("input_tokens",
-           "the text has {} tokens, but the maximum context length of /tokenize is {} "
-           "(--max-tokenize-tokens); split it",
-           count, *most);
-  }
 }
 
 Response count_message_tokens(const Call& call) {
@@ -337,6 +416,10 @@ Response reset_prefix_cache(const Call& call) {
   return respond_json({{"success", true}});
 }
 
+Response event_sources(const Call& call) {
+  return respond({.body = call.model.options.event_sources});
+}
+
 Response openapi(const Call& /*call*/) {
   return respond({.body = std::string(openapi_document())});
 }
@@ -353,12 +436,17 @@ Response server_info(const Call& call) {
                      {"requests", stats.requests_by_rank.at(rank)}});
   }
   return respond_json({{"model", call.model.name()},
+                       // vllm-router tells caches apart by these.
+                       {"model_id", call.model.name()},
+                       {"served_model_aliases", call.model.options.names},
                        {"device", info.device},
                        {"dtype", info.dtype},
                        {"vocab_size", info.vocab_size},
                        {"max_model_len", info.max_model_len},
                        {"max_num_seqs", info.max_num_seqs},
                        {"max_num_batched_tokens", info.max_num_batched_tokens},
+                       {"kv_block_size", info.block_size},
+                       {"dp_size", info.dp_ranks},
                        {"kv_cache_tokens", info.kv_cache_tokens},
                        {"host_cache_tokens", info.host_cache_tokens},
                        {"has_tokenizer", info.has_tokenizer},
@@ -423,6 +511,8 @@ constexpr auto kRoutes = std::to_array<Route>({
      anthropic::asks_for_grammar},
     {"POST", "/v1/messages/count_tokens", count_message_tokens, kCountsMessage, /*takes_body=*/true,
      [](const JsonField& /*fields*/) { return false; }},
+    {"POST", "/v1/chat/completions/render", render_chat_route, kWorks},
+    {"POST", "/v1/completions/render", render_completion_route, kWorks},
     {"POST", "/tokenize", tokenize, kWorks},
     {"POST", "/detokenize", detokenize, kWorks},
     {"GET", "/tokenizer_info", tokenizer_info, kInforms},
@@ -436,6 +526,7 @@ constexpr auto kRoutes = std::to_array<Route>({
     {"POST", "/ping", health, kProbe, /*takes_body=*/false},
     {"GET", "/health_generate", health_generate, kWorks},
     {"GET", "/load", load, kInforms},
+    {"GET", "/kv_event_sources", event_sources, kInforms},
     {"GET", "/", page, kPublic},
     {"GET", "/openapi.json", openapi, kInforms},
     {"GET", "/metrics", metrics, kPublic},
@@ -447,14 +538,14 @@ constexpr auto kRoutes = std::to_array<Route>({
 });
 
 /// As the table would have it.
-std::string route_path_of(const HttpRequest& request) {
-  const std::string path = without_spare_slashes(request.path);
+std::string route_path_of(std::string_view given) {
+  const std::string path = without_spare_slashes(given);
   return path.starts_with(kModelPrefix) ? std::string(kModelPrefix) : path;
 }
 
 /// Null if there is none.
 const Route* route_of(const HttpRequest& request) {
-  const std::string path = route_path_of(request);
+  const std::string path = route_path_of(request.path);
   const std::string method = request.method == "HEAD" ? "GET" : request.method;
   const auto* route = std::ranges::find_if(
       kRoutes, [&](const Route& known) { return known.path == path && known.method == method; });
@@ -462,7 +553,7 @@ const Route* route_of(const HttpRequest& request) {
 }
 
 Response no_route(const HttpRequest& request) {
-  const std::string path = route_path_of(request);
+  const std::string path = route_path_of(request.path);
   std::vector<std::string_view> methods;
   for (const Route& route : kRoutes) {
     if (route.path == path) methods.push_back(route.method);
@@ -494,14 +585,14 @@ Response with_errors_as_responses(const ServedModel& model, const HttpRequest& r
   }
 }
 
-Response handle_in_blocking_pool(const Route& route, const Call& call, const Json& body) {
+Response handle_in(BlockingPool& pool, const Route& route, const Call& call, const Json& body) {
   const auto handle = [&route, &model = call.model, request = call.request, arrival = call.arrival,
                        body](const Wake& wake, const std::stop_token& stop) {
     return with_errors_as_responses(model, request, [&] {
       return route.handler({model, request, arrival, JsonField(body), wake, stop});
     });
   };
-  return call.model.blocking_pool->run(handle, call.wake);
+  return pool.run(handle, call.wake);
 }
 
 Response dispatch(const ServedModel& model, const HttpRequest& request, const Wake& wake) {
@@ -515,7 +606,9 @@ Response dispatch(const ServedModel& model, const HttpRequest& request, const Wa
   if (!name.empty() && !model.has_name(name)) return unknown_model(model, name);
   const Call call = {
       .model = model, .request = request, .arrival = arrival, .fields = fields, .wake = wake};
-  return route->may_block(fields) ? handle_in_blocking_pool(*route, call, body)
+  if (model.fetching_pool && has_ticket(fields))
+    return handle_in(*model.fetching_pool, *route, call, body);
+  return route->may_block(fields) ? handle_in(*model.blocking_pool, *route, call, body)
                                   : route->handler(call);
 }
 
@@ -524,6 +617,12 @@ Response dispatch(const ServedModel& model, const HttpRequest& request, const Wa
 RoutePolicy policy_of(const HttpRequest& request) {
   const Route* route = route_of(request);
   return route != nullptr ? route->policy : RoutePolicy();
+}
+
+std::optional<std::string> route_named_by(std::string_view path) {
+  std::string known = route_path_of(path);
+  if (std::ranges::count(kRoutes, known, &Route::path) == 0) return std::nullopt;
+  return known == kModelPrefix ? known + "{name}" : known;
 }
 
 HttpHandler make_api(Engine& engine, ApiOptions options) {

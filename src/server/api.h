@@ -14,6 +14,8 @@
 
 namespace sailfin {
 
+class HandOver;
+
 struct ApiOptions {
   /// As it was loaded.
   std::string model;
@@ -38,6 +40,10 @@ struct ApiOptions {
   bool forces_all_usage = false;
   /// As the engine was started.
   bool caches_prefixes = false;
+  /// The body of /kv_event_sources.
+  std::string event_sources = "{}";
+  /// Null without --kv-transfer-config. It must outlive the routes.
+  HandOver* hand_over = nullptr;
 };
 
 /// What a route asks of those that stand before it.
@@ -57,6 +63,9 @@ struct RoutePolicy {
 
 /// That of the request's route. One that has no route needs the key to learn so.
 RoutePolicy policy_of(const HttpRequest& request);
+
+/// The route's path as the docs give it, if there is one.
+std::optional<std::string> route_named_by(std::string_view path);
 
 /// The routes of docs/api.md.
 HttpHandler make_api(Engine& engine, ApiOptions options);

@@ -34,10 +34,11 @@ ResponsePart error_response(HttpStatus status, std::string_view message, std::st
   return {.status = status, .body = openai_error_body(error), .error = error};
 }
 
-ResponsePart busy_response(std::string_view reason) {
+ResponsePart busy_response(std::string_view refusal, std::string_view reason) {
   ResponsePart error =
       error_response(HttpStatus::kUnavailable, fmt::format("{}; try again later", reason));
   error.headers.emplace_back("Retry-After", "1");
+  error.refusal = refusal;
   return error;
 }
 

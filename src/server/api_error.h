@@ -30,8 +30,9 @@ inline constexpr Protocol kCompletionsProtocol = {.error_body = openai_error_bod
 ResponsePart error_response(HttpStatus status, std::string_view message,
                             std::string_view param = {});
 
-/// A 503 with Retry-After, for a request that may succeed later or elsewhere.
-ResponsePart busy_response(std::string_view reason);
+/// A 503 with Retry-After, for a request that may succeed later or elsewhere. `refusal` is as in
+/// ResponsePart.
+ResponsePart busy_response(std::string_view refusal, std::string_view reason);
 
 inline constexpr std::string_view kLastEvent = "data: [DONE]\n\n";
 

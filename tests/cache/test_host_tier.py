@@ -5,11 +5,11 @@ import json
 import shutil
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from support import hybrid, minimax, minimax_serving, parallel
 from support.checkpoints import RECIPES, VOCAB_SIZE, write_checkpoint
 from support.families import FAMILIES
+from support.fleet import samples
 from support.hosts import make_hosts, serving
 from support.mtp import add_mtp
 from support.parallel import DTYPE, PAGE, Layout, case
@@ -31,9 +31,9 @@ def model(tmp_path_factory):
 
 
 def metric(server, name):
-    families = text_string_to_metric_families(server.http.get("/metrics").text)
-    (value,) = [s.value for family in families for s in family.samples if s.name == f"vllm:{name}"]
-    return value
+    series = samples(server, f"vllm:{name}")
+    assert len(series) == server.info()["dp_size"]
+    return sum(sample.value for sample in series)
 
 
 def host_hits(server):

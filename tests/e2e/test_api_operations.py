@@ -33,6 +33,8 @@ def samples(server):
     families = text_string_to_metric_families(unsigned(server, "GET", "/metrics").text)
     found = {}
     for sample in (sample for family in families for sample in family.samples):
+        if sample.name == "http_requests_total":
+            continue
         assert (sample.labels.pop("model_name"), sample.labels.pop("engine")) == (NAME, "0")
         found[" ".join([sample.name.removeprefix("vllm:"), *sample.labels.values()])] = sample.value
     return found
@@ -132,7 +134,7 @@ def test_metrics_count_what_was_served(guarded):
         "request_params_n_sum": 5,
         "request_params_n_count": 3,
         "request_params_max_tokens_sum": 2 * 5 + 3 * 16,
-        "request_num_preemptions_bucket 0": 5,
+        "request_num_preemptions_bucket 1": 5,
         # What the cache did not hold, and what was generated.
         "iteration_tokens_total_sum": 83 - 32 + 13,
         "admission_rejections_total queue_full": 0,

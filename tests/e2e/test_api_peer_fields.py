@@ -12,7 +12,7 @@ from pathlib import Path
 import openai
 import pytest
 
-from support.packages import package_file
+from support.packages import peer_file
 from support.programs import ROOT
 
 CHAT = "/v1/chat/completions"
@@ -60,18 +60,10 @@ HARMLESS_IN_TOKENIZE = {"response_format", "tool_choice", "prompt"}
 NO_CLIENT_SENDS = {"stop_str_max_len", "stop_regex_max_len", "is_normalized", "ebnf_full_assistant"}
 
 
-def wheel_flags(platform):
-    return ["--only-binary=:all:", "--python-version=3.12", f"--platform={platform}"]
-
-
 def source_of(package, member):
     if package == "openai":
         return (Path(openai.__file__).parent / member).read_text()
-    pin, platform = {
-        "vllm": ("vllm==0.36.0", "manylinux_2_28_x86_64"),
-        "sglang": ("sglang==1.0.1", "manylinux_2_34_x86_64"),
-    }[package]
-    return package_file(pin, f"{package}/{member}", wheel_flags(platform)).read_text()
+    return peer_file(package, member).read_text()
 
 
 def default_of(value):

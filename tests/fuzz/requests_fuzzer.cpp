@@ -10,9 +10,11 @@
 #include "engine/request/validation.h"
 #include "fuzz/harness.h"
 #include "server/anthropic/messages_request.h"
+#include "server/fleet/ticket.h"
 #include "server/openai/generation_request.h"
 #include "server/openai/responses/response_request.h"
 #include "server/request/constraints.h"
+#include "server/request/transfer_params.h"
 #include "server/request/unsupported_fields.h"
 #include "server/sglang/sglang_request.h"
 
@@ -47,6 +49,18 @@ void expect_success_or_400(const Read& read, const Rename& rename) try {
   expect(false, error.what());
 }
 
+void read_ticket(const JsonField& fields) {
+  const bool may_have_one = has_ticket(fields);
+  expect_success_or_400(
+      [&] {
+        if (read_phase(fields, {.offers = true, .fetches = true}) != Phase::kDecode) return;
+        expect(may_have_one, "a request that fetches pages gets a thread that may wait");
+        Ticket::read(fields[kTransferField], Signer("a secret that the fuzzer lacks"));
+        expect(false, "a ticket needs a signature");
+      },
+      [](const RequestError& /*error*/) {});
+}
+
 }  // namespace
 
 void run(const Input& input) {
@@ -56,6 +70,7 @@ void run(const Input& input) {
   const JsonField fields(body);
   accepts<RequestError>([&] { refuse_unsupported_fields(fields, BodyKind::kChat); });
   asks_for_constraint(fields);
+  read_ticket(fields);
 
   const std::size_t size = input[0].size();
   std::vector<const CallFormat*> formats = call_formats();

@@ -32,7 +32,8 @@ Engine::~Engine() = default;
 
 std::unique_ptr<Submission> Engine::submit(std::vector<Request> requests,
                                            std::function<void(Output)> on_output,
-                                           const std::stop_token& /*stop*/) {
+                                           const std::stop_token& /*stop*/,
+                                           const Assignment& /*assignment*/) {
   if (const auto reason = failure()) throw Error(*reason);
   engine_script().requests = std::move(requests);
   engine_script().emit = std::move(on_output);

@@ -38,6 +38,16 @@ def package_wheel(requirement, pip_flags=()) -> Path:
         return _archive(requirement, folder, pip_flags)
 
 
+def peer_file(package, member) -> Path:
+    """A file of `vllm` or `sglang`, in the release that Sailfin follows."""
+    pin, platform = {
+        "vllm": ("vllm==0.36.0", "manylinux_2_28_x86_64"),
+        "sglang": ("sglang==1.0.1", "manylinux_2_34_x86_64"),
+    }[package]
+    flags = ["--only-binary=:all:", "--python-version=3.12", f"--platform={platform}"]
+    return package_file(pin, f"{package}/{member}", flags)
+
+
 def _folder_of(requirement):
     assert "==" in requirement, f"pin {requirement} to one version, so that the tests repeat"
     return CACHE / requirement.replace("==", "-")

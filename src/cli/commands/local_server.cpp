@@ -45,6 +45,8 @@ ApiOptions LocalServerOptions::api_for(const Engine& loaded) const {
           .names = names(),
           .version = kVersion,
           .style = chat_style_of(*this, &loaded),
+          .metrics = std::make_shared<Metrics>(names().front(), loaded.info().dp_ranks,
+                                               loaded.info().max_model_len),
           .honours_priority = honours_priority,
           .returns_token_ids = returns_token_ids,
           .forces_last_usage = forces_last_usage,

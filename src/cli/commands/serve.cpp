@@ -22,7 +22,10 @@
 #include "options/compat/variables.h"
 #include "options/engine_flags.h"
 #include "server/api.h"
+#include "server/fleet/event_publisher.h"
+#include "server/fleet/page_exchange.h"
 #include "server/http/http_server.h"
+#include "server/metrics/exchange_log.h"
 #include "server/metrics/load_log.h"
 #include "server/middleware/access.h"
 #include "server/middleware/admission.h"
@@ -58,6 +61,12 @@ struct ServeOptions : LocalServerOptions {
   bool has_seed = false;
   QueueLimits queue;
   double shutdown_timeout = 30;
+  std::string logging_config;
+  bool logs_access = false;
+  std::string quiet_routes;
+  std::string events_config;
+  std::string transfer_config;
+  std::string secret_file;
 };
 
 AccessRules access_rules_of(const ServeOptions& options) {
@@ -75,6 +84,24 @@ AccessRules access_rules_of(const ServeOptions& options) {
     for (std::string origin; words >> origin;) rules.allowed_origins.push_back(origin);
   }
   return rules;
+}
+
+AccessLog access_log_of(const ServeOptions& options) {
+  AccessLog log = {.is_on = options.logs_access};
+  std::istringstream routes(options.quiet_routes);
+  for (std::string route; std::getline(routes >> std::ws, route, ',');)
+    log.quiet_routes.push_back(route);
+  return log;
+}
+
+std::optional<TransferConfig> transfer_config_of(const ServeOptions& options) {
+  if (!options.transfer_config.empty()) {
+    if (options.engine.nnodes > 1)
+      fail("--kv-transfer-config is not supported with --nnodes above 1");
+    if (!options.engine.enable_prefix_caching)
+      fail("--kv-transfer-config needs --enable-prefix-caching");
+  }
+  return read_transfer_config(options.transfer_config, options.secret_file);
 }
 
 std::optional<TlsContext> tls_of(const ServeOptions& options) {
@@ -127,6 +154,8 @@ int serve(const ServeOptions& options) {
     fail("--port must be from 0 to 65535, not {}", options.port);
   }
   AccessRules rules = access_rules_of(options);
+  const std::optional<EventsConfig> events = read_events_config(options.events_config);
+  const std::optional<TransferConfig> transfers = transfer_config_of(options);
   options.check();
   exit_on_signals();
   if (options.engine.node_rank > 0) {
@@ -141,10 +170,14 @@ int serve(const ServeOptions& options) {
   api.times_replies = options.times_replies;
   api.takes_prompt_ids = options.takes_prompt_ids;
   api.most_tokenized = options.most_tokenized;
+  if (events) api.event_sources = publish_events(engine, *events);
+  const std::unique_ptr<HandOver> hand_over =
+      transfers ? open_page_exchange(engine, *transfers, api.metrics) : nullptr;
+  api.hand_over = hand_over.get();
   const std::jthread failure_watch = start_failure_watch(engine);
   std::jthread load_log;
   if (options.logs_stats) load_log = start_load_log(engine, *api.metrics, kLoadLogPeriod);
-  Admission admission(engine, options.queue, [&] { api.metrics->turned_away.Increment(); });
+  Admission admission(engine, options.queue);
   const HttpHandler routes =
       with_heartbeats(with_load_reports(make_api(engine, api), engine),
                       std::chrono::duration<double>(options.keep_alive_interval));
@@ -153,7 +186,8 @@ int serve(const ServeOptions& options) {
   server.run(with_root_path(handler, options.root_path),
              {.timeout = std::chrono::duration<double>(options.shutdown_timeout),
               .on_begin = [&] { admission.close(); },
-              .on_timeout = [&] { admission.cut_off(); }});
+              .on_timeout = [&] { admission.cut_off(); }},
+             observe_exchanges(api.metrics, access_log_of(options), options.root_path));
   exit_on_signals();
   watch_exit(engine, std::chrono::duration<double>(options.engine.watchdog_timeout));
   return EXIT_SUCCESS;
@@ -215,6 +249,24 @@ Command serve_command() {
        &options->logs_stats,
        "Log the throughput and the load every 10 s.",
        {"!disable-log-stats"}},
+      {.name = "logging-config",
+       .target = &options->logging_config,
+       .help = "With `{\"formatter\": \"json\"}`, each line of the log is a JSON object.",
+       .convert =
+           [options](const std::string& /*value*/) { configure_logging(options->logging_config); }},
+      {"access-log",
+       &options->logs_access,
+       "Log each request's client, route, status and time.",
+       {"!disable-uvicorn-access-log"}},
+      {"disable-access-log-for-endpoints", &options->quiet_routes,
+       "Routes that it leaves out, as in `/health,/metrics`."},
+      {"kv-events-config", &options->events_config,
+       "A JSON object in vLLM's shape, which publishes what is cached to routers."},
+      {"kv-transfer-config", &options->transfer_config,
+       "A JSON object in vLLM's shape, with which one server prefills and another decodes."},
+      {"kv-transfer-secret-file", &options->secret_file,
+       "A file with the secret that those servers share. The default is "
+       "SAILFIN_KV_TRANSFER_SECRET."},
       {.name = "max-queued-requests",
        .target = &options->queue.requests,
        .help = "How many requests may wait. Further ones get a 503.",

@@ -7,12 +7,13 @@
 #include "core/version.h"
 
 namespace sailfin {
+namespace {
 
-std::vector<std::pair<std::string, std::string>> cluster_fingerprint(const ModelSource& model,
-                                                                     const Settings& settings) {
-  const auto show = [](const auto& value) { return fmt::format("{}", value); };
-  const auto show_size = [&](std::optional<double> size) { return size ? show(*size) : "unset"; };
-  const Compression& compression = settings.compression;
+std::string show(const auto& value) { return fmt::format("{}", value); }
+
+}  // namespace
+
+Fingerprint cache_fingerprint(const ModelSource& model, const Settings& settings) {
   const EngineOptions& options = model.options;
   return {
       {"the version of Sailfin", kVersion},
@@ -28,18 +29,27 @@ std::vector<std::pair<std::string, std::string>> cluster_fingerprint(const Model
                                                                          : "safetensors")},
       {"the fingerprint of the model's weights", model.open_weights()->fingerprint()},
       {"--tensor-parallel-size", show(options.tensor_parallel_size)},
-      {"--data-parallel-size", show(options.data_parallel_size)},
       {"--enable-dp-attention", show(options.enable_dp_attention)},
-      {"--enable-expert-parallel", show(settings.layout.is_expert_parallel)},
       {"--dtype", show(name_of(settings.type))},
       {"--kv-cache-dtype", show(name_of(settings.cache_type()))},
       {"--quantization", options.quantization},
       {"--online-quant-config", options.online_quant_config},
+      {"--block-size", show(settings.page_size)},
+  };
+}
+
+Fingerprint cluster_fingerprint(const ModelSource& model, const Settings& settings) {
+  const auto show_size = [&](std::optional<double> size) { return size ? show(*size) : "unset"; };
+  const Compression& compression = settings.compression;
+  const EngineOptions& options = model.options;
+  Fingerprint all = cache_fingerprint(model, settings);
+  const Fingerprint more = {
+      {"--data-parallel-size", show(options.data_parallel_size)},
+      {"--enable-expert-parallel", show(settings.layout.is_expert_parallel)},
       {"--speculative-config", options.speculative_config},
       {"--max-model-len", show(settings.max_length)},
       {"--max-num-seqs", show(settings.max_num_seqs)},
       {"--max-num-batched-tokens", show(settings.limits.rows)},
-      {"--block-size", show(settings.page_size)},
       {"--num-gpu-blocks-override", show(settings.blocks.value_or(0))},
       {"--kv-cache-memory-bytes", show(settings.cache_bytes.value_or(0))},
       {"--kv-offloading-size", show_size(settings.host_tier.gibibytes)},
@@ -59,6 +69,8 @@ std::vector<std::pair<std::string, std::string>> cluster_fingerprint(const Model
                          compression.min_bytes, compression.max_bytes,
                          compression.casts_to_float16 ? ", in float16" : "")},
   };
+  all.insert(all.end(), more.begin(), more.end());
+  return all;
 }
 
 }  // namespace sailfin

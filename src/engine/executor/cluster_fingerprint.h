@@ -8,8 +8,13 @@
 
 namespace sailfin {
 
-/// All that nodes must have in common to serve a model together, as ClusterOptions::fingerprint.
-std::vector<std::pair<std::string, std::string>> cluster_fingerprint(const ModelSource& model,
-                                                                     const Settings& settings);
+/// Settings, each with the name that a message gives it.
+using Fingerprint = std::vector<std::pair<std::string, std::string>>;
+
+/// What decides the bytes that a prompt leaves in a rank's KV cache.
+Fingerprint cache_fingerprint(const ModelSource& model, const Settings& settings);
+
+/// That, and all else on which the nodes of one engine must agree.
+Fingerprint cluster_fingerprint(const ModelSource& model, const Settings& settings);
 
 }  // namespace sailfin

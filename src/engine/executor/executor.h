@@ -32,6 +32,8 @@ class Executor {
   std::optional<DraftPolicy> draft_policy() const { return local_.draft_policy(); }
   int vocab_size() const { return vocab_size_; }
   const std::vector<RankInfo>& ranks() const { return summary_.ranks; }
+  /// Only if there is a host tier, and no other node.
+  const HostCache& host_cache(int rank) const { return local_.host_cache(rank); }
 
   // For the first node, from one thread for each replica.
   /// Queues a step, with an order for each DP rank.

@@ -45,6 +45,9 @@ class LocalRanks {
   std::optional<DraftPolicy> draft_policy() const;
   const CacheSpec& cache_spec() const { return ranks_.front().runner->cache_spec(); }
 
+  /// Of this node's rank at that place, which must have a host tier.
+  const HostCache& host_cache(int index) const { return ranks_.at(index).host_cache.value(); }
+
   /// For this node's ranks of a TP group, if it has any. DP ranks count through all replicas.
   void post(int dp_rank, RankCommand command);
   /// Ends the ranks' waits for each other, and their work. Any thread may call it.

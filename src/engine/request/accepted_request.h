@@ -38,6 +38,8 @@ struct AcceptedRequest {
   std::int64_t priority = 0;
   /// Its salt, and how often the prefix cache had been reset when it came.
   std::string cache_scope;
+  /// As in Assignment.
+  bool is_handed_over = false;
 
   /// What is the same for every row of every choice.
   SampleRow sampling;

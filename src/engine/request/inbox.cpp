@@ -25,6 +25,14 @@ void Inbox::resume(const Choices& choices) {
   sort_into(&Mail::resumed, choices);
 }
 
+void Inbox::post(const Errand& errand) {
+  const std::lock_guard lock(mutex_);
+  if (closing_reason_) return;
+  Box& box = boxes_[errand.dp_rank / dp_size_];
+  box.mail.errands.push_back(errand);
+  box.has_mail.notify_one();
+}
+
 void Inbox::close(const std::string& reason) {
   const std::lock_guard lock(mutex_);
   if (!closing_reason_) closing_reason_ = reason;
@@ -66,7 +74,7 @@ bool Inbox::wait(int replica, std::optional<std::chrono::milliseconds> patience)
 
 bool Inbox::is_due(const Mail& mail) const {
   return closing_reason_ || !mail.arrived.empty() || !mail.cancelled.empty() ||
-         !mail.resumed.empty();
+         !mail.resumed.empty() || !mail.errands.empty();
 }
 
 void Inbox::sort_into(Choices Mail::* list, const Choices& choices) {

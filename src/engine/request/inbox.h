@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <condition_variable>
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -11,6 +12,13 @@
 
 namespace sailfin {
 
+/// Work on a DP rank's cache, which only its step thread may touch.
+struct Errand {
+  int dp_rank = 0;
+  /// Called before each step is scheduled, and when copies have ended, until it gives true.
+  std::function<bool(CacheManager&)> run;
+};
+
 /// How other threads reach the step loops. Submissions share it, as they may outlive the engine.
 class Inbox {
  public:
@@ -19,6 +27,7 @@ class Inbox {
     Choices cancelled;
     /// They sat out a step, and can go on.
     Choices resumed;
+    std::vector<Errand> errands;
     /// No more will arrive.
     bool is_last = false;
   };
@@ -29,6 +38,8 @@ class Inbox {
   void add(const Choices& choices);
   void cancel(const Choices& choices);
   void resume(const Choices& choices);
+  /// Once the inbox is closed, it is destroyed without having run.
+  void post(const Errand& errand);
   /// The first reason stands.
   void close(const std::string& reason);
   std::optional<std::string> closing_reason() const;

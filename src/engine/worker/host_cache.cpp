@@ -53,6 +53,11 @@ void HostCache::post(const Transfers& transfers) {
   }
 }
 
+std::span<std::byte> HostCache::memory_of(PageId page) const {
+  std::byte* first = pieces_[page / pages_per_piece_].get();
+  return {first + page % pages_per_piece_ * cache_.page_bytes(), cache_.page_bytes()};
+}
+
 void HostCache::pin(const std::stop_token& stop) {
   const Clock::time_point start = Clock::now();
   const auto bytes_of = [&](int pages) { return pages * cache_.page_bytes(); };
@@ -88,8 +93,7 @@ void HostCache::copy(std::span<const PageMove> moves, bool is_save) {
       moves = moves.subspan(piece.size());
       copies.clear();
       for (const auto& [device, host] : piece) {
-        std::byte* first = pieces_[host / pages_per_piece_].get();
-        cache_.list_copies(device, first + host % pages_per_piece_ * cache_.page_bytes(), copies);
+        cache_.list_copies(device, memory_of(host).data(), copies);
       }
       const Clock::time_point start = Clock::now();
       is_save ? link_->to_host(copies) : link_->to_device(copies);

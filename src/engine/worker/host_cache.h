@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <stop_token>
 #include <string>
 #include <thread>
@@ -41,6 +42,8 @@ class HostCache {
   ~HostCache();
 
   void post(const Transfers& transfers);
+  /// The page must have been reported as pinned.
+  std::span<std::byte> memory_of(PageId page) const;
   /// Pinning gives way to steps.
   void note_step() { last_step_ = Clock::now(); }
 

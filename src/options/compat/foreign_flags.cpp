@@ -253,8 +253,9 @@ std::vector<Flag> foreign_engine_flags() {
       {kRefused, "Sailfin has no LoRA adapters",
        "enable-lora lora-modules=... lora-paths=... uno-lora-path= enable-tower-connector-lora "
        "default-mm-loras="},
+      {kRefused, "only `sailfin serve` joins a fleet", "kv-transfer-config= kv-events-config="},
       {kRefused, "Sailfin offloads only the KV cache, and only to the host's memory",
-       "cpu-offload-gb=0 kv-offloading-backend=native kv-transfer-config= kv-events-config= "
+       "cpu-offload-gb=0 kv-offloading-backend=native "
        "hicache-storage-backend= hicache-host-memory-mode=cache "
        "enable-lmcache disaggregation-mode=null "
        "enable-sleep-mode enable-memory-saver offload-group-size=0,-1 enable-paged-experts "
@@ -311,11 +312,11 @@ std::vector<Flag> foreign_server_flags() {
       {kIgnored, "that is always on",
        "enable-reasoning enable-metrics enable-cache-report enable-prompt-tokens-details "
        "enable-tokenizer-info-endpoint enable-server-load-tracking"},
-      {kIgnored, "Sailfin logs no requests",
+      {kIgnored, "Sailfin logs no prompts, and its access log is --access-log",
        "disable-log-requests enable-log-requests enable-log-outputs log-requests "
        "log-requests-level= max-log-len= log-level-http= uvicorn-log-level= "
-       "disable-uvicorn-access-log enable-log-deltas log-error-stack log-requests-format= "
-       "log-requests-target=... disable-access-log-for-endpoints= "
+       "enable-log-deltas log-error-stack log-requests-format= "
+       "log-requests-target=... "
        "uvicorn-access-log-exclude-prefixes=... enable-request-time-stats-logging"},
       {kIgnored, "Sailfin is one process with its own HTTP server",
        "api-server-count|-asc= disable-frontend-multiprocessing disable-fastapi-docs "

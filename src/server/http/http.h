@@ -75,7 +75,30 @@ struct ResponsePart {
   std::optional<ApiError> error;
   /// Counts only in the first piece.
   std::optional<Heartbeat> heartbeat;
+  /// Static. If the server is too busy for the request: what is full, as a label of a metric.
+  std::string_view refusal;
 };
+
+/// What became of a request. It has nothing of either body.
+struct HttpExchange {
+  /// As in nginx: the client left before any response.
+  static constexpr int kClientLeft = 499;
+
+  /// Null if it could not be read.
+  const HttpRequest* request = nullptr;
+  /// An IP address, or empty.
+  std::string_view client;
+  int status = kClientLeft;
+  /// As in ResponsePart.
+  std::string_view refusal;
+  /// Whether the response got to its last part.
+  bool is_complete = false;
+  /// Since the request was read.
+  std::chrono::duration<double> time{0};
+};
+
+/// Called on an I/O thread, once for each request, before the client can see its response end.
+using HttpObserver = std::function<void(const HttpExchange&)>;
 
 /// The connection pulls from this whenever it can write, so whatever piles up during one write
 /// leaves in the next. It is destroyed after its last part, or as soon as the client has gone.

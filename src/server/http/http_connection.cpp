@@ -49,10 +49,12 @@ std::optional<ResponsePart> refusal_for(const error_code& error, const HttpLimit
     return error_response(HttpStatus::kRequestTimeout, "the request came too slowly, or stopped");
   }
   if (error == asio::error::no_descriptors) {
-    return busy_response(fmt::format("the server is full with {} connections", limits.connections));
+    return busy_response("connections",
+                         fmt::format("the server is full with {} connections", limits.connections));
   }
   if (error == asio::error::no_buffer_space) {
-    return busy_response(fmt::format("the server is full with {} MiB of request bodies",
+    return busy_response("request_bodies",
+                         fmt::format("the server is full with {} MiB of request bodies",
                                      limits.all_body_bytes >> 20));
   }
   if (error == http::error::body_limit) {
@@ -206,6 +208,38 @@ class HttpConnection::Framing {
   bool is_chunked_ = false;
 };
 
+/// Tells the observer of one exchange: at its last part, or else when it is given up.
+class HttpConnection::Witness {
+ public:
+  Witness(const HttpConnection& connection, const HttpRequest* request)
+      : observer_(connection.service_.observer),
+        exchange_{.request = request, .client = connection.client_} {}
+  ~Witness() {
+    if (!exchange_.is_complete) tell();
+  }
+  Witness(const Witness&) = delete;
+  Witness& operator=(const Witness&) = delete;
+
+  void see(const ResponsePart& part) {
+    if (exchange_.status == HttpExchange::kClientLeft) {
+      exchange_.status = static_cast<int>(part.status);
+      exchange_.refusal = part.refusal;
+    }
+    exchange_.is_complete = part.is_last;
+    if (part.is_last) tell();
+  }
+
+ private:
+  void tell() {
+    exchange_.time = Clock::now() - start_;
+    if (observer_) observer_(exchange_);
+  }
+
+  const HttpObserver& observer_;
+  HttpExchange exchange_;
+  Clock::time_point start_ = Clock::now();
+};
+
 HttpConnection::HttpConnection(Socket socket, const HttpService& service, bool is_surplus)
     : socket_(std::move(socket)),
       service_(service),
@@ -234,6 +268,7 @@ HttpConnection::Task<void> HttpConnection::serve() {
     socket_.set_option(tcp::no_delay(true));
     socket_.set_option(tcp::socket::keep_alive(true));
     is_on_loopback_ = is_loopback(local->address());
+    client_ = as_tcp(socket_.remote_endpoint()).value_or(tcp::endpoint()).address().to_string();
   }
   input_.reserve(kReadBytes);
   if (service_.tls != nullptr) {
@@ -270,11 +305,12 @@ HttpConnection::Task<bool> HttpConnection::serve_request() {
                       .body = std::move(message.body()),
                       .headers = headers_of(message),
                       .is_on_loopback = is_on_loopback_};
+  Witness witness(*this, &request);
   const std::unique_ptr<HttpResponse> response = co_await handle(request);
   std::string().swap(request.body);  // The response may take minutes.
   incoming.release_body();
 
-  const auto outcome = co_await (write_response(*response, framing) || wait_for_hang_up());
+  const auto outcome = co_await (write_response(*response, framing, witness) || wait_for_hang_up());
   const bool* is_written = std::get_if<bool>(&outcome);
   co_return is_written != nullptr && *is_written&& framing.keep_alive();
 }
@@ -326,8 +362,8 @@ HttpConnection::Task<std::unique_ptr<HttpResponse>> HttpConnection::handle(
   co_return co_await asio::co_spawn(workers, call(service_.handler, request, wake), use_awaitable);
 }
 
-HttpConnection::Task<bool> HttpConnection::write_response(HttpResponse& response,
-                                                          Framing& framing) {
+HttpConnection::Task<bool> HttpConnection::write_response(HttpResponse& response, Framing& framing,
+                                                          Witness& witness) {
   alarm_.expires_at(kNever);
   // It must not throw: `||` would then go on waiting for the client to hang up.
   try {
@@ -341,6 +377,7 @@ HttpConnection::Task<bool> HttpConnection::write_response(HttpResponse& response
         if (woken || !heartbeat) continue;
         part = {.body = std::string(heartbeat->text), .is_last = false};
       }
+      witness.see(*part);
       co_await send_part(*part, framing);
       if (part->is_last) co_return true;
       if (!heartbeat) heartbeat = part->heartbeat;
@@ -366,6 +403,7 @@ HttpConnection::Task<void> HttpConnection::send_part(const ResponsePart& part, F
 
 HttpConnection::Task<void> HttpConnection::refuse(ResponsePart error) {
   Framing framing;
+  Witness(*this, nullptr).see(error);
   co_await send_part(error, framing);
   say_goodbye();
   // Closing with unread input resets the connection, and the client would never see the reason.

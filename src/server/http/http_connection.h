@@ -31,6 +31,8 @@ std::optional<boost::asio::ip::tcp::endpoint> as_tcp(const Socket::endpoint_type
 
 struct HttpService {
   HttpHandler handler;
+  /// May be null.
+  HttpObserver observer;
   HttpLimits limits;
   boost::asio::any_io_executor workers;
   boost::asio::any_io_executor workers_for_large_bodies;
@@ -58,6 +60,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   using Clock = std::chrono::steady_clock;
   struct Incoming;
   class Framing;
+  class Witness;
 
   Task<void> serve();
   /// False when the connection has no further use.
@@ -67,7 +70,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   Task<boost::system::error_code> read_request(Incoming& incoming);
   Task<std::unique_ptr<HttpResponse>> handle(const HttpRequest& request);
   /// False unless all of it was written.
-  Task<bool> write_response(HttpResponse& response, Framing& framing);
+  Task<bool> write_response(HttpResponse& response, Framing& framing, Witness& witness);
   Task<void> send_part(const ResponsePart& part, Framing& framing);
   Task<void> refuse(ResponsePart error);
   Task<void> wait_for_hang_up();
@@ -92,6 +95,8 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   const HttpService& service_;
   bool is_surplus_;
   bool is_on_loopback_ = false;
+  /// Its IP address, if it has one.
+  std::string client_;
   boost::beast::flat_buffer input_;
   /// Expires when a heartbeat is due. Cancelling it is how a Wake resumes write_response.
   boost::asio::steady_timer alarm_;

@@ -115,7 +115,7 @@ class HttpServer::Listener {
     check_listening(error, endpoint);
   }
 
-  void run(const HttpHandler& handler, Shutdown shutdown) {
+  void run(const HttpHandler& handler, Shutdown shutdown, const HttpObserver& observer) {
     const Endpoint endpoint = acceptor_.local_endpoint();
     error_code error;
     std::ignore = acceptor_.listen(Acceptor::max_listen_connections, error);
@@ -133,6 +133,7 @@ class HttpServer::Listener {
     asio::thread_pool workers(worker_count);
     asio::thread_pool large_workers(std::max(worker_count / kWorkersPerLargeWorker, kMinThreads));
     const HttpService service{.handler = handler,
+                              .observer = observer,
                               .limits = limits_,
                               .workers = workers.get_executor(),
                               .workers_for_large_bodies = large_workers.get_executor(),
@@ -266,8 +267,8 @@ HttpServer::HttpServer(const ListeningAddress& address, std::optional<TlsContext
 
 HttpServer::~HttpServer() = default;
 
-void HttpServer::run(const HttpHandler& handler, Shutdown shutdown) {
-  listener_->run(handler, std::move(shutdown));
+void HttpServer::run(const HttpHandler& handler, Shutdown shutdown, const HttpObserver& observer) {
+  listener_->run(handler, std::move(shutdown), observer);
 }
 
 }  // namespace sailfin

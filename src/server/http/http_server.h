@@ -39,7 +39,7 @@ class HttpServer {
   ~HttpServer();
 
   /// Logs the URL and serves until SIGINT or SIGTERM. No response outlives the call.
-  void run(const HttpHandler& handler, Shutdown shutdown = {});
+  void run(const HttpHandler& handler, Shutdown shutdown = {}, const HttpObserver& observer = {});
 
  private:
   class Listener;

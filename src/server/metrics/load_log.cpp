@@ -17,8 +17,13 @@ struct Tally {
 };
 
 Tally tally_of(const Engine& engine, const Metrics& metrics) {
-  return {metrics.prompt_tokens.Value(), metrics.cached_tokens.Value(),
-          metrics.generated_tokens.Value(), engine.stats()};
+  Tally tally = {.stats = engine.stats()};
+  for (const RankMetrics& rank : metrics.ranks()) {
+    tally.prompt_tokens += rank.prompt_tokens.Value();
+    tally.cached_tokens += rank.cached_tokens.Value();
+    tally.generated_tokens += rank.generated_tokens.Value();
+  }
+  return tally;
 }
 
 void log_load(const Tally& before, const Tally& after, const EngineInfo& info, double seconds) {

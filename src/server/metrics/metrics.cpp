@@ -4,6 +4,7 @@
 #include <prometheus/text_serializer.h>
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "server/metrics/tokens_per_step.h"
@@ -23,36 +24,30 @@ prometheus::Labels joined(prometheus::Labels labels, prometheus::Labels more) {
 
 void add_step_sizes(const EngineStats& stats, const prometheus::Labels& labels,
                     prometheus::Registry& registry) {
-  constexpr int kLargestBound = 16384;
-  prometheus::Histogram::BucketBoundaries bounds;
-  for (int bound = 1; bound <= kLargestBound; bound *= 2) bounds.push_back(bound);
+  const prometheus::Histogram::BucketBoundaries bounds = {1,   8,    16,   32,   64,   128,  256,
+                                                          512, 1024, 2048, 4096, 8192, 16384};
   std::vector<double> counts(bounds.size() + 1);
   for (std::size_t bucket = 0; bucket < stats.steps_by_tokens.size(); ++bucket) {
-    counts[std::min(bucket, bounds.size())] += stats.steps_by_tokens[bucket];
+    const auto bound = std::ranges::lower_bound(bounds, std::ldexp(1.0, static_cast<int>(bucket)));
+    counts[bound - bounds.begin()] += stats.steps_by_tokens[bucket];
   }
   family(prometheus::BuildHistogram(), registry, "iteration_tokens_total", "The tokens of a step.")
       .Add(labels, bounds)
       .ObserveMultiple(counts, stats.step_tokens);
 }
 
-}  // namespace
-
-Metrics::Metrics(const std::string& model) : labels_{{"engine", "0"}, {"model_name", model}} {}
-
-std::string Metrics::page(const Engine& engine) const {
-  const EngineStats stats = engine.stats();
-  const EngineInfo& info = engine.info();
-  prometheus::Registry now;
+void add_engine_stats(const EngineStats& stats, const EngineInfo& info,
+                      const prometheus::Labels& labels, prometheus::Registry& now) {
   const auto gauge = [&](const char* name, const char* help, double value,
                          prometheus::Labels more = {}) {
     family(prometheus::BuildGauge(), now, name, help)
-        .Add(joined(labels_, std::move(more)))
+        .Add(joined(labels, std::move(more)))
         .Set(value);
   };
   const auto total = [&](const char* name, const char* help, double value,
                          prometheus::Labels more = {}) {
     family(prometheus::BuildCounter(), now, name, help)
-        .Add(joined(labels_, std::move(more)))
+        .Add(joined(labels, std::move(more)))
         .Increment(value);
   };
   gauge("num_requests_running", "Requests in the batch.", stats.running);
@@ -62,7 +57,7 @@ std::string Metrics::page(const Engine& engine) const {
   gauge("kv_cache_usage_perc", "The share of the KV cache in use.", stats.kv_cache_usage);
   gauge("gpu_cache_usage_perc", "The older name of kv_cache_usage_perc.", stats.kv_cache_usage);
   const auto for_sglang = [&](const char* name, const char* help, double value) {
-    prometheus::BuildGauge().Name(name).Help(help).Register(now).Add(labels_).Set(value);
+    prometheus::BuildGauge().Name(name).Help(help).Register(now).Add(labels).Set(value);
   };
   for_sglang("sglang:num_running_reqs", "Requests in the batch.", stats.running);
   for_sglang("sglang:num_queue_reqs", "Requests in the queue.", stats.waiting);
@@ -73,7 +68,7 @@ std::string Metrics::page(const Engine& engine) const {
          {"kv_cache_size_tokens", std::to_string(info.kv_cache_tokens)},
          {"kv_cache_max_concurrency",
           std::to_string(static_cast<double>(info.kv_cache_tokens) / info.max_model_len)}});
-  add_step_sizes(stats, labels_, now);
+  add_step_sizes(stats, labels, now);
   total("num_preemptions_total", "Requests that lost their cache.", stats.preemptions);
   total("prefix_cache_queries_total", "Tokens of admitted prompts.", stats.queried_tokens);
   total("prefix_cache_hits_total", "Those that the device held.", stats.device_hit_tokens);
@@ -108,35 +103,79 @@ std::string Metrics::page(const Engine& engine) const {
             accepted[position], {{"position", std::to_string(position)}});
     }
   }
+}
+
+}  // namespace
+
+Metrics::Metrics(const std::string& model, int dp_ranks, int max_model_len)
+    : labels_{{"model_name", model}} {
+  for (int dp_rank = 0; dp_rank < dp_ranks; ++dp_rank) {
+    ranks_.emplace_back(registry_, joined(labels_, {{"engine", std::to_string(dp_rank)}}),
+                        max_model_len);
+  }
+  refusals("queue_full");
+}
+
+std::string Metrics::page(const Engine& engine) const {
+  const EngineStats stats = engine.stats();
+  prometheus::Registry now;
+  for (std::size_t dp_rank = 0; dp_rank < ranks_.size(); ++dp_rank) {
+    add_engine_stats(stats.by_dp_rank.empty() ? stats : stats.by_dp_rank.at(dp_rank), engine.info(),
+                     ranks_[dp_rank].labels(), now);
+  }
   const prometheus::TextSerializer serializer;
   return serializer.Serialize(now.Collect()) + serializer.Serialize(registry_.Collect());
 }
 
 prometheus::Counter& Metrics::counter(const char* name, const char* help, prometheus::Labels more) {
+  return prometheus::BuildCounter().Name(name).Help(help).Register(registry_).Add(
+      joined(labels_, std::move(more)));
+}
+
+/// vLLM's series has an `engine`, though no DP rank has been chosen by then.
+prometheus::Counter& Metrics::refusals(const std::string& reason) {
+  return counter("vllm:admission_rejections_total", "Requests that the server was too busy for.",
+                 {{"engine", "0"}, {"reason", reason}});
+}
+
+RankMetrics::RankMetrics(prometheus::Registry& registry, prometheus::Labels labels,
+                         int max_model_len)
+    : registry_(registry), labels_(std::move(labels)), max_model_len_(max_model_len) {}
+
+prometheus::Counter& RankMetrics::counter(const char* name, const char* help,
+                                          prometheus::Labels more) {
   return family(prometheus::BuildCounter(), registry_, name, help)
       .Add(joined(labels_, std::move(more)));
 }
 
-prometheus::Counter& Metrics::ending(const char* reason) {
+prometheus::Counter& RankMetrics::ending(const char* reason) {
   return counter("request_success_total", "Requests that have ended.",
                  {{"finished_reason", reason}});
 }
 
-prometheus::Histogram& Metrics::histogram(const char* name, const char* help,
-                                          const prometheus::Histogram::BucketBoundaries& bounds) {
+prometheus::Histogram& RankMetrics::histogram(
+    const char* name, const char* help, const prometheus::Histogram::BucketBoundaries& bounds) {
   return family(prometheus::BuildHistogram(), registry_, name, help).Add(labels_, bounds);
 }
 
-prometheus::Histogram& Metrics::times(const char* name, const char* help) {
-  const prometheus::Histogram::BucketBoundaries seconds = {
-      0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1,
-      2,     5,     10,    20,   50,   100,  200, 500, 1000};
-  return histogram(name, help, seconds);
+prometheus::Histogram& RankMetrics::gaps(const char* name, const char* help) {
+  return histogram(name, help,
+                   {0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.75, 1, 2.5, 5, 7.5,
+                    10, 20, 40, 80});
 }
 
-prometheus::Histogram& Metrics::lengths(const char* name, const char* help) {
-  const prometheus::Histogram::BucketBoundaries tokens = {
-      1, 2, 5, 10, 20, 50, 100, 200, 500, 1e3, 2e3, 5e3, 1e4, 2e4, 5e4, 1e5, 2e5, 5e5, 1e6};
+prometheus::Histogram& RankMetrics::times(const char* name, const char* help) {
+  return histogram(name, help, {0.3, 0.5, 0.8, 1,  1.5, 2,   2.5, 5,   10,   15,  20,
+                                30,  40,  50,  60, 120, 240, 480, 960, 1920, 7680});
+}
+
+prometheus::Histogram& RankMetrics::lengths(const char* name, const char* help) {
+  prometheus::Histogram::BucketBoundaries tokens;
+  for (std::int64_t decade = 1; decade <= max_model_len_; decade *= 10) {
+    for (const std::int64_t bound : {decade, 2 * decade, 5 * decade}) {
+      if (bound <= max_model_len_) tokens.push_back(static_cast<double>(bound));
+    }
+  }
   return histogram(name, help, tokens);
 }
 

@@ -26,29 +26,32 @@ RequestMeter::RequestMeter(std::shared_ptr<Metrics> metrics, Clock::time_point a
 }
 
 void RequestMeter::observe(const Output& output) {
-  if (output.finish_reason != FinishReason::kNone) ++finished_;
-  if (output.finish_reason == FinishReason::kError) return metrics_->failed.Increment();
+  const RankMetrics& metrics = metrics_->of(output.dp_rank);
+  if (output.finish_reason == FinishReason::kError) {
+    ++prompts_[output.request].failed_choices;
+    return metrics.failed.Increment();
+  }
 
   const std::size_t index = output.request * choices_per_prompt_ + output.choice;
   if (index >= progress_.size()) progress_.resize(index + 1);
   Progress& progress = progress_[index];
   const Clock::time_point now = Clock::now();
   if (std::exchange(progress.has_begun, true)) {
-    metrics_->between_tokens.Observe(seconds(now - progress.last));
+    metrics.between_tokens.Observe(seconds(now - progress.last));
   } else {
     progress.first = now;
-    metrics_->first_token.Observe(seconds(now - arrival_));
-    metrics_->prompt_tokens.Increment(prompts_[output.request].length);
-    metrics_->cached_tokens.Increment(output.cached_tokens);
+    metrics.first_token.Observe(seconds(now - arrival_));
+    metrics.prompt_tokens.Increment(prompts_[output.request].length);
+    metrics.cached_tokens.Increment(output.cached_tokens);
   }
   progress.last = now;
   progress.tokens += std::ssize(output.tokens);
-  metrics_->generated_tokens.Increment(output.tokens.size());
+  metrics.generated_tokens.Increment(output.tokens.size());
   if (output.finish_reason != FinishReason::kNone) count_end(output, progress);
 }
 
 void RequestMeter::count_end(const Output& output, const Progress& progress) {
-  Metrics& metrics = *metrics_;
+  const RankMetrics& metrics = metrics_->of(output.dp_rank);
   (output.finish_reason == FinishReason::kStop ? metrics.stopped : metrics.reached_length)
       .Increment();
   const double decoding = seconds(progress.last - progress.first);
@@ -72,8 +75,12 @@ void RequestMeter::count_end(const Output& output, const Progress& progress) {
   }
 }
 
-void RequestMeter::abort_the_rest() {
-  metrics_->aborted.Increment(std::ssize(prompts_) * choices_per_prompt_ - finished_);
+void RequestMeter::abort_the_rest(const Submission& submission) {
+  int request = 0;
+  for (const PromptProgress& prompt : prompts_) {
+    metrics_->of(submission.dp_rank_of(request++))
+        .aborted.Increment(choices_per_prompt_ - prompt.finished_choices - prompt.failed_choices);
+  }
 }
 
 }  // namespace sailfin

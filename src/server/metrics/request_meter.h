@@ -11,6 +11,7 @@
 namespace sailfin {
 
 class Metrics;
+class Submission;
 
 /// Adds the Outputs of one Engine::submit to the metrics, as they come.
 class RequestMeter {
@@ -22,7 +23,7 @@ class RequestMeter {
 
   void observe(const Output& output);
   /// Counts the choices that have not finished as aborted.
-  void abort_the_rest();
+  void abort_the_rest(const Submission& submission);
 
  private:
   struct Progress {
@@ -36,6 +37,7 @@ class RequestMeter {
     std::int64_t length = 0;
     std::optional<std::int64_t> max_tokens;
     std::int64_t finished_choices = 0;
+    std::int64_t failed_choices = 0;
     std::int64_t longest_reply = 0;
   };
 
@@ -49,7 +51,6 @@ class RequestMeter {
   std::int64_t choices_per_prompt_;
   /// Grows with the Outputs, because the number of choices is unchecked at first.
   std::vector<Progress> progress_;
-  std::int64_t finished_ = 0;
 };
 
 }  // namespace sailfin

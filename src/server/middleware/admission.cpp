@@ -10,7 +10,7 @@
 namespace sailfin {
 namespace {
 
-ResponsePart closed_response() { return busy_response("the server is shutting down"); }
+ResponsePart closed_response() { return busy_response("shutdown", "the server is shutting down"); }
 
 }  // namespace
 
@@ -41,7 +41,8 @@ class Admission::Admitted final : public HttpResponse {
  private:
   /// A response in several parts is a stream, and each part holds whole events.
   ResponsePart with_error(std::optional<ResponsePart> unsent) const {
-    ResponsePart error = busy_response("the server shut down before the reply was complete");
+    ResponsePart error =
+        busy_response("shutdown", "the server shut down before the reply was complete");
     if (!has_begun_) return error;
     return {.body = (unsent ? unsent->body : "") + last_events(error.error.value(), protocol_)};
   }
@@ -60,7 +61,6 @@ std::unique_ptr<HttpResponse> Admission::handle(const HttpHandler& handler,
   if (entry != RoutePolicy::Entry::kQueued) return handler(request, wake);
   auto admitted = std::make_unique<Admitted>(*this, request, wake);
   if (auto refusal = enter(*admitted)) {
-    on_full_();
     return std::make_unique<ReadyResponse>(std::move(*refusal));
   }
   admitted->response = handler(request, wake);
@@ -81,14 +81,17 @@ std::optional<ResponsePart> Admission::enter(Admitted& request) {
   const EngineStats load = engine_.stats();
   const std::lock_guard lock(mutex_);
   if (std::ssize(admitted_) - load.running >= limits_.requests) {
-    return busy_response(fmt::format("the queue is full with {} requests (--max-queued-requests)",
+    return busy_response("queue_full",
+                         fmt::format("the queue is full with {} requests (--max-queued-requests)",
                                      limits_.requests));
   }
   if (load.waiting >= limits_.choices) {
-    return busy_response(fmt::format("the queue is full with {} choices", load.waiting));
+    return busy_response("queue_full",
+                         fmt::format("the queue is full with {} choices", load.waiting));
   }
   if (bytes_ + request.bytes > limits_.bytes) {
-    return busy_response(fmt::format("the queue is full with {} MiB of requests", bytes_ >> 20));
+    return busy_response("queue_full",
+                         fmt::format("the queue is full with {} MiB of requests", bytes_ >> 20));
   }
   admitted_.insert(&request);
   bytes_ += request.bytes;

@@ -2,12 +2,10 @@
 
 #include <atomic>
 #include <cstddef>
-#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <unordered_set>
-#include <utility>
 
 #include "sailfin/engine.h"
 #include "server/http/http.h"
@@ -27,11 +25,8 @@ struct QueueLimits {
 /// Any thread may use it.
 class Admission {
  public:
-  /// The engine must outlive this, and this every response. `on_full` is called for each request
-  /// that a limit turns away.
-  Admission(
-      const Engine& engine, QueueLimits limits, std::function<void()> on_full = [] {})
-      : engine_(engine), limits_(limits), on_full_(std::move(on_full)) {}
+  /// The engine must outlive this, and this every response.
+  Admission(const Engine& engine, QueueLimits limits) : engine_(engine), limits_(limits) {}
 
   /// Calls `handler`, or answers 503.
   std::unique_ptr<HttpResponse> handle(const HttpHandler& handler, const HttpRequest& request,
@@ -49,7 +44,6 @@ class Admission {
 
   const Engine& engine_;
   QueueLimits limits_;
-  std::function<void()> on_full_;
   std::atomic<bool> is_closed_ = false;
   std::atomic<bool> is_cut_off_ = false;
   std::mutex mutex_;

@@ -6,13 +6,19 @@
 
 namespace sailfin {
 
+std::string without_root(const std::string& path, const std::string& root) {
+  if (root.find_first_not_of('/') == std::string::npos) return path;
+  const std::string prefix = without_spare_slashes("/" + root);
+  if (!(path + "/").starts_with(prefix + "/")) return path;
+  return path == prefix ? "/" : path.substr(prefix.size());
+}
+
 HttpHandler with_root_path(HttpHandler handler, const std::string& root) {
-  if (root.find_first_not_of('/') == std::string::npos) return handler;
-  return [handler = std::move(handler), prefix = without_spare_slashes("/" + root)](
-             const HttpRequest& request, const Wake& wake) {
-    if (!(request.path + "/").starts_with(prefix + "/")) return handler(request, wake);
+  return [handler = std::move(handler), root](const HttpRequest& request, const Wake& wake) {
+    std::string path = without_root(request.path, root);
+    if (path == request.path) return handler(request, wake);
     HttpRequest inner = request;
-    inner.path = request.path == prefix ? "/" : request.path.substr(prefix.size());
+    inner.path = std::move(path);
     return handler(inner, wake);
   };
 }

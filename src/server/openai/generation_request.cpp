@@ -13,6 +13,7 @@
 #include "server/request/constraints.h"
 #include "server/request/prompts.h"
 #include "server/request/scheduling_params.h"
+#include "server/request/transfer_params.h"
 
 namespace sailfin {
 namespace {
@@ -171,13 +172,9 @@ Request completion_of(const Prompt& prompt, const SamplingParams& params, const 
 
 /// A router that has tokenized a chat sends the ids along, in place of what its messages make.
 std::optional<std::vector<TokenId>> read_forwarded_prompt(const JsonField& fields) {
-  constexpr const char* kField = "kv_transfer_params";
-  const Json* given = fields.object(kField);
-  if (given == nullptr || given->empty()) return std::nullopt;
-  const JsonField tokens = fields[kField]["prompt_token_ids"];
-  if (given->size() > 1 || !tokens.is_present()) {
-    reject(kField, "{} may only have prompt_token_ids: there is no disaggregated prefill", kField);
-  }
+  if (fields.object(kTransferField) == nullptr) return std::nullopt;
+  const JsonField tokens = fields[kTransferField]["prompt_token_ids"];
+  if (!tokens.is_present()) return std::nullopt;
   return read_token_ids(tokens);
 }
 

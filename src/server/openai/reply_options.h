@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -50,6 +51,8 @@ struct ReplyOptions {
   std::optional<std::string> prompt_text;
   /// When the request was submitted, if the reply is to have `metrics`.
   std::optional<std::chrono::steady_clock::time_point> timed_from;
+  /// If another server is to decode: gives the JSON of `kv_transfer_params`, once all has ended.
+  std::function<std::string(int dp_rank)> offer_pages;
 };
 
 }  // namespace sailfin

@@ -76,6 +76,7 @@ void ReplyWriter::add(Output output, std::string& events) {
   choice.cached_tokens = std::max(choice.cached_tokens, output.cached_tokens);
   if (output.finish_reason != FinishReason::kNone) --unfinished_;
   if (timer_) timer_->observe(output);
+  dp_rank_ = output.dp_rank;
 
   Output& unsent = choice.unsent;
   unsent.text += output.text;
@@ -120,8 +121,9 @@ std::string ReplyWriter::whole_choice(std::size_t index) {
 }
 
 ReplyWriter::Envelope ReplyWriter::envelope() {
-  return {opening_,
-          fmt::format("]{}{}}}", chat_prompt_members(choices_.front()), closing_members())};
+  std::string members = chat_prompt_members(choices_.front()) + closing_members();
+  if (options_.offer_pages) members += ",\"kv_transfer_params\":" + options_.offer_pages(dp_rank_);
+  return {opening_, fmt::format("]{}}}", members)};
 }
 
 Json ReplyWriter::take_choice(std::size_t index) {

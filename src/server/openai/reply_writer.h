@@ -59,6 +59,8 @@ class ReplyWriter final : public OutputWriter {
   std::size_t unfinished_;
   std::optional<ReplyTimer> timer_;
   bool has_sent_chunk_ = false;
+  /// That of the latest Output.
+  int dp_rank_ = 0;
 };
 
 }  // namespace sailfin

@@ -39,13 +39,17 @@ class Server {
     return (await response.json()).data[0];
   }
 
-  /** Maps the name of each `vllm:` metric, without that prefix, to its sum over all labels. */
+  /** Maps the name of each `vllm:` metric, without that prefix, to its sum over all labels.
+   * A share is the mean over the DP ranks. */
   async metrics(signal) {
     const text = await (await this.#call("metrics", { signal })).text();
     const sums = {};
+    const counts = {};
     for (const [, name, value] of text.matchAll(/^vllm:(\w+)(?:\{.*\})? (\S+)$/gm)) {
       sums[name] = (sums[name] ?? 0) + Number(value);
+      counts[name] = (counts[name] ?? 0) + 1;
     }
+    for (const name in sums) if (name.endsWith("_perc")) sums[name] /= counts[name];
     return sums;
   }
 

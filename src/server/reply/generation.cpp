@@ -80,7 +80,7 @@ class Mailbox {
   using Clock = std::chrono::steady_clock;
 
   void cancel() {
-    if (submission_) meter_.abort_the_rest();
+    if (submission_) meter_.abort_the_rest(*submission_);
     submission_.reset();
     is_cancelled_ = true;
   }
@@ -131,7 +131,7 @@ class Draft {
     }
     const std::string reason =
         fmt::format("the server is full with {} MiB of replies", workers_.most_bytes() >> 20);
-    return writer_->end_with(busy_response(reason), part ? std::move(part->body) : "");
+    return writer_->end_with(busy_response("replies", reason), part ? std::move(part->body) : "");
   }
 
   Backlog backlog;
@@ -159,9 +159,9 @@ class Generation final : public HttpResponse {
 
   /// Not in the constructor, so that the mailbox is closed if this throws.
   void start(Engine& engine, std::vector<Request> requests, const WriterFactory& make_writer,
-             BacklogLimit backlog, const std::stop_token& stop) {
+             BacklogLimit backlog, const std::stop_token& stop, const Assignment& assignment) {
     const auto deliver = [mailbox = mailbox_](Output output) { mailbox->put(std::move(output)); };
-    mailbox_->hold(engine.submit(std::move(requests), deliver, stop));
+    mailbox_->hold(engine.submit(std::move(requests), deliver, stop, assignment));
     std::unique_ptr<OutputWriter> writer = make_writer();
     if (writer->is_stream()) mailbox_->limit_backlog(backlog);
     draft_ = std::make_shared<Draft>(std::move(writer), workers_);
@@ -212,9 +212,10 @@ std::unique_ptr<HttpResponse> start_generation(Engine& engine, ReplyWorkers& wor
                                                std::vector<Request> requests,
                                                const WriterFactory& make_writer, RequestMeter meter,
                                                const Wake& wake, BacklogLimit backlog,
-                                               const std::stop_token& stop) {
+                                               const std::stop_token& stop,
+                                               const Assignment& assignment) {
   auto generation = std::make_unique<Generation>(workers, wake, std::move(meter));
-  generation->start(engine, std::move(requests), make_writer, backlog, stop);
+  generation->start(engine, std::move(requests), make_writer, backlog, stop, assignment);
   return generation;
 }
 

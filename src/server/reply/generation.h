@@ -29,6 +29,7 @@ std::unique_ptr<HttpResponse> start_generation(Engine& engine, ReplyWorkers& wor
                                                std::vector<Request> requests,
                                                const WriterFactory& make_writer, RequestMeter meter,
                                                const Wake& wake, BacklogLimit backlog = {},
-                                               const std::stop_token& stop = {});
+                                               const std::stop_token& stop = {},
+                                               const Assignment& assignment = {});
 
 }  // namespace sailfin

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "core/error.h"
+#include "core/parse_number.h"
 
 namespace sailfin {
 namespace {
@@ -24,6 +25,13 @@ std::string read_salt(const JsonField& fields, const char* name) {
 
 std::string read_cache_salt(const JsonField& fields) {
   return read_salt(fields, "cache_salt") + read_salt(fields, "extra_key");
+}
+
+std::string_view plain_salt(std::string_view text) {
+  const std::size_t colon = text.find(':');
+  const std::size_t size = parse_number<std::size_t>(text.substr(0, colon)).value_or(0);
+  const bool is_alone = colon != std::string_view::npos && text.size() == colon + size + 2;
+  return is_alone ? text.substr(colon + 1, size) : text;
 }
 
 void read_scheduling_params(const JsonField& fields, Urgency urgency, std::span<Request> requests) {

@@ -72,7 +72,9 @@ constexpr auto kUnsupported = std::to_array<Group>({
     {"[]",
      "lora_path lora_id session_params bootstrap_host bootstrap_port bootstrap_room "
      "bootstrap_pair_key decode_tp_size disagg_prefill_dp_rank encoder_handoff "},
-    {.neutral = "[{}]", .names = "kv_transfer_params ", .except_in = {BodyKind::kChat}},
+    {.neutral = "[{}]",
+     .names = "kv_transfer_params ",
+     .except_in = {BodyKind::kChat, BodyKind::kCompletion}},
     {"[{}]", "ec_transfer_params "},
     {"[false]", "background "},
 });

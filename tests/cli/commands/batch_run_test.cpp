@@ -37,7 +37,7 @@ std::pair<std::size_t, std::size_t> run_with_places(int places) {
   terminal::LocalApi api(
       [&](const HttpRequest& /*request*/, const Wake& /*wake*/) -> std::unique_ptr<HttpResponse> {
         if (open < places) return std::make_unique<Served>(open);
-        return std::make_unique<ReadyResponse>(busy_response("the server is full"));
+        return std::make_unique<ReadyResponse>(busy_response("queue_full", "the server is full"));
       },
       [] {});
   terminal::BatchInput input(path);

@@ -31,9 +31,7 @@ class AdmissionTest : public testing::Test {
   Engine engine{EngineOptions{}};
   EngineScript& script = engine_script();
   ReplyWorkers workers;
-  std::atomic<int> turned_away = 0;
-  Admission admission{
-      engine, {.requests = 2, .choices = 10, .bytes = 100}, [this] { ++turned_away; }};
+  Admission admission{engine, {.requests = 2, .choices = 10, .bytes = 100}};
   HttpHandler api = with_admission(make_api(engine, {.names = {"model"}}), admission);
   int wakes = 0;
 };
@@ -61,7 +59,7 @@ TEST_F(AdmissionTest, ChoicesAndBytesFillTheQueueToo) {
   EXPECT_FALSE(complete(large)->take());
   script.stats.waiting = 10;
   EXPECT_THAT(next_of(complete()).body, HasSubstr("10 choices"));
-  EXPECT_EQ(turned_away, 2);
+  EXPECT_EQ(next_of(complete()).refusal, "queue_full");
 }
 
 TEST_F(AdmissionTest, ABurstCannotSlipInWhileOthersAreStillBeingRead) {

@@ -1,0 +1,52 @@
+#include "cache/cache_journal.h"
+
+#include <algorithm>
+
+namespace sailfin {
+
+void CacheJournal::start(std::string scope_ending, BlockHasher hasher) {
+  hasher_ = hasher;
+  ++era_;
+  scope_ending_ = std::move(scope_ending);
+  changes_.changes.push_back({.kind = CacheChanges::Kind::kCleared});
+}
+
+void CacheJournal::note_prefix(PrefixId prefix) {
+  if (!is_on()) return;
+  nodes_.resize(std::max<std::size_t>(nodes_.size(), prefix + 1));
+  Node& node = nodes_[prefix];
+  const PrefixId parent = tree_.parent(prefix);
+  if (parent == kNoPrefix) {
+    node.era = tree_.scope_of(prefix).ends_with(scope_ending_) ? era_ : 0;
+    return;
+  }
+  node.era = parent < std::ssize(nodes_) ? nodes_[parent].era : 0;
+  if (node.era != era_) return;
+  node.hash = tree_.parent(parent) == kNoPrefix
+                  ? hasher_(nullptr, salt_of(parent), tree_.tokens(prefix))
+                  : hasher_(&nodes_[parent].hash, {}, tree_.tokens(prefix));
+}
+
+std::string_view CacheJournal::salt_of(PrefixId root) const {
+  const std::string_view scope = tree_.scope_of(root);
+  return scope.substr(0, scope.size() - scope_ending_.size());
+}
+
+void CacheJournal::note(CacheChanges::Kind kind, CacheChanges::Tier tier, PrefixId prefix,
+                        int group) {
+  if (group != group_ || prefix >= std::ssize(nodes_) || nodes_[prefix].era != era_) return;
+  CacheChanges::Change& change = changes_.changes.emplace_back(
+      CacheChanges::Change{.kind = kind, .tier = tier, .hash = nodes_[prefix].hash});
+  if (kind != CacheChanges::Kind::kStored) return;
+  const PrefixId parent = tree_.parent(prefix);
+  if (tree_.parent(parent) == kNoPrefix) {
+    change.salt = salt_of(parent);
+  } else {
+    change.parent = nodes_[parent].hash;
+  }
+  change.first_token = changes_.tokens.size();
+  const std::span tokens = tree_.tokens(prefix);
+  changes_.tokens.insert(changes_.tokens.end(), tokens.begin(), tokens.end());
+}
+
+}  // namespace sailfin

@@ -1,0 +1,105 @@
+#include "engine/cache_access.h"
+
+#include <fmt/core.h>
+
+#include <utility>
+
+#include "engine/executor/executor.h"
+#include "engine/request/inbox.h"
+
+namespace sailfin {
+namespace {
+
+std::string ending_after(std::uint64_t resets) { return fmt::format("/{}", resets); }
+
+}  // namespace
+
+std::string CacheAccess::scope_of(std::string_view salt) const {
+  const std::lock_guard lock(mutex_);
+  return std::string(salt) + ending_after(resets_);
+}
+
+void CacheAccess::reset() {
+  // The journals hear of it before any request can have the new scope.
+  const std::lock_guard lock(mutex_);
+  ++resets_;
+  if (watcher_) restart_journals(resets_);
+}
+
+void CacheAccess::watch(BlockHasher hasher, Watcher watcher) {
+  const std::lock_guard lock(mutex_);
+  hasher_ = hasher;
+  watcher_ = std::move(watcher);
+  restart_journals(resets_);
+}
+
+std::future<CacheAccess::HeldParcel> CacheAccess::pack(int dp_rank, std::string scope,
+                                                       std::vector<TokenId> tokens) const {
+  const auto promise = std::make_shared<std::promise<HeldParcel>>();
+  std::future<HeldParcel> future = promise->get_future();
+  parts_.inbox->post(
+      {dp_rank, [this, dp_rank, promise, scope = std::move(scope), tokens = std::move(tokens),
+                 parcel = HeldParcel(), saves = std::int64_t{0}](CacheManager& cache) mutable {
+         if (!parcel) {
+           parcel = hold(dp_rank, cache.pack(scope, tokens));
+           saves = cache.host().saves().end();
+         }
+         if (cache.host().saves().first() < saves) return false;
+         promise->set_value(std::move(parcel));
+         return true;
+       }});
+  return future;
+}
+
+std::future<CacheAccess::HeldParcel> CacheAccess::expect(int dp_rank, std::string scope,
+                                                         std::vector<TokenId> tokens) const {
+  const auto promise = std::make_shared<std::promise<HeldParcel>>();
+  std::future<HeldParcel> future = promise->get_future();
+  parts_.inbox->post({dp_rank, [this, dp_rank, promise, scope = std::move(scope),
+                                tokens = std::move(tokens)](CacheManager& cache) {
+                        promise->set_value(hold(dp_rank, cache.expect(scope, tokens)));
+                        return true;
+                      }});
+  return future;
+}
+
+void CacheAccess::unpack(int dp_rank, HeldParcel parcel, std::string scope,
+                         std::vector<TokenId> tokens) const {
+  parts_.inbox->post({dp_rank, [parcel = std::move(parcel), scope = std::move(scope),
+                                tokens = std::move(tokens)](CacheManager& cache) {
+                        cache.unpack(*parcel, scope, tokens);
+                        return true;
+                      }});
+}
+
+std::vector<std::span<std::byte>> CacheAccess::memory_of(int dp_rank,
+                                                         std::span<const PageId> pages) const {
+  std::vector<std::span<std::byte>> memory;
+  for (const PageId page : pages) {
+    for (int rank = dp_rank * parts_.tp_size; rank < (dp_rank + 1) * parts_.tp_size; ++rank) {
+      memory.push_back(parts_.executor->host_cache(rank).memory_of(page));
+    }
+  }
+  return memory;
+}
+
+CacheAccess::HeldParcel CacheAccess::hold(int dp_rank, Parcel parcel) const {
+  const auto kept = std::make_shared<const Parcel>(std::move(parcel));
+  return {kept.get(), [inbox = parts_.inbox, dp_rank, kept](const Parcel* /*parcel*/) {
+            inbox->post({dp_rank, [kept](CacheManager& cache) {
+                           cache.drop(*kept);
+                           return true;
+                         }});
+          }};
+}
+
+void CacheAccess::restart_journals(std::uint64_t resets) const {
+  for (int dp_rank = 0; dp_rank < parts_.dp_ranks; ++dp_rank) {
+    parts_.inbox->post({dp_rank, [resets, hasher = hasher_](CacheManager& cache) {
+                          cache.journal().start(ending_after(resets), hasher);
+                          return true;
+                        }});
+  }
+}
+
+}  // namespace sailfin

@@ -43,6 +43,8 @@ def cached(server, first_token, **fields):
 )
 def test_an_urgent_request_overtakes_the_queue(single, route, fields):
     running, earlier = start(single, ROUTE, ENDLESS), start(single, ROUTE, ENDLESS)
+    # Or the urgent one might be scheduled first, and end.
+    single.wait_for(running=1, waiting=1)
     urgent = start(single, route, fields)
     single.wait_for(running=1, waiting=2)
     assert single.http.get("/load").json() == {"server_load": 3}
@@ -90,7 +92,9 @@ def test_resets_leave_a_running_request_alone(single):
 def test_health_generate_runs_the_model_and_stays_out_of_the_metrics(single):
     def metrics_of_requests():
         lines = single.http.get("/metrics").text.splitlines()
-        return [line for line in lines if not line.startswith("vllm:iteration_tokens_total")]
+        # These count the engine's work and the server's, whoever asked for it.
+        others = ("iteration_tokens_total", "prefix_cache_queries_total", "http_requests_total")
+        return [line for line in lines if not any(name in line for name in others)]
 
     single.wait_for(running=0, waiting=0)
     served, metrics = single.info()["ranks"][0]["requests"], metrics_of_requests()

@@ -257,8 +257,7 @@ void Scheduler::start(Sequence& sequence, const CacheManager::Hit& hit) {
   sequence.computed_ = static_cast<int>(hit.prefixes.size()) * page_size;
   if (sequence.preemptions_ == 0) {
     sequence.cached_tokens_ = sequence.computed_;
-    // A lone token, as a health check sends, cannot hit and would only lower the rate.
-    if (sequence.prompt_length() > 1) hits_.queried += sequence.prompt_length();
+    hits_.queried += sequence.prompt_length();
     hits_.on_device += sequence.computed_ - loaded_tokens;
     hits_.on_host += loaded_tokens;
   }

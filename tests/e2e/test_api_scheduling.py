@@ -93,7 +93,7 @@ def test_health_generate_runs_the_model_and_stays_out_of_the_metrics(single):
     def metrics_of_requests():
         lines = single.http.get("/metrics").text.splitlines()
         # These count the engine's work and the server's, whoever asked for it.
-        others = ("iteration_tokens_total", "http_requests_total")
+        others = ("iteration_tokens_total", "prefix_cache_queries_total", "http_requests_total")
         return [line for line in lines if not any(name in line for name in others)]
 
     single.wait_for(running=0, waiting=0)

@@ -53,6 +53,8 @@ bool ArgumentTypes::lists(std::string_view text) const {
 }
 
 bool ArgumentTypes::is_typed(std::string_view text) const {
+  // The parser stops at a NUL and skips a byte-order mark, but the text is passed on as it is.
+  if (text.find('\0') != std::string_view::npos || text.starts_with("\xEF\xBB\xBF")) return false;
   if (lists(text) || !Json::accept(text)) return false;
   const std::string_view type = type_of_json(text);
   const bool is_named = names(type) || (type == "integer" && names("number"));

@@ -59,6 +59,12 @@ TEST(PythonicTest, ReadsLiterals) {
   EXPECT_EQ(parse(format, "See [1] and [print(2)]."), "|See [1] and [print(2)].");
 }
 
+TEST(PythonicTest, ANumberWithANulOrAByteOrderMarkIsText) {
+  const ReplyFormat format = with_calls(pythonic_calls());
+  EXPECT_EQ(parse(format, std::string("[f(n=1") + '\0' + "x)]"), R"(||f {"n": "1\u0000x"})");
+  EXPECT_EQ(parse(format, "[f(n=\uFEFF1)]"), "||f {\"n\": \"\uFEFF1\"}");
+}
+
 TEST(MiniMaxM2Test, ValuesKeepTheirLineBreaksAndTakeTheTypesOfTheSchema) {
   EXPECT_EQ(
       parse(with_calls(minimax_m2_calls()),

@@ -16,6 +16,7 @@
 #include "backends/cuda/attention/attention.h"
 #include "backends/cuda/attention/cache_layout.cuh"
 #include "backends/cuda/attention/hopper_prefill_loaders.cuh"
+#include "backends/cuda/attention/hopper_weights.cuh"
 #include "backends/cuda/attention/prefill_work.cuh"
 #include "backends/cuda/ptx/dependent_launch.cuh"
 #include "backends/cuda/ptx/wgmma.cuh"
@@ -66,7 +67,7 @@ class TileAttention {
     release(kKeys, ring_.stage);
     mask_scores(scores_, key, visible);
     softmax_.weigh(scores_);
-    pack_all_weights();
+    pack_all_weights<T>(scores_, weights_);
 #pragma unroll
     for (float& sum : output_) sum = 0;
 
@@ -136,7 +137,7 @@ class TileAttention {
     wait_for_products<0>();
     pin_registers(output_);
     release(kValues, before.stage);
-    pack_all_weights();
+    pack_all_weights<T>(scores_, weights_);
   }
 
   __device__ __forceinline__ void take_queries(int round) {
@@ -198,21 +199,7 @@ class TileAttention {
     const std::uint64_t values =
         describe_operand(memory_.buffer(kValues, stage), Layout::kOctetBytes, Layout::kAtomBytes);
     pin_registers(output_);
-    begin_products();
-#pragma unroll
-    for (int step = 0; step < kBlockKeys / 16; ++step) {
-      wgmma<T, 1>(output_, weights_[step], advance_operand(values, 2 * step * Layout::kOctetBytes),
-                  true);
-    }
-    commit_products();
-  }
-
-  __device__ __forceinline__ void pack_all_weights() {
-#pragma unroll
-    for (int step = 0; step < kBlockKeys / 16; ++step) {
-      // NOLINTNEXTLINE(bugprone-implicit-widening-of-multiplication-result): registers.
-      pack_weights<T>(&scores_[8 * step], weights_[step]);
-    }
+    issue_weighted_values<T, Layout>(output_, weights_, values, true);
   }
 
   /// Through the warp's own rows of shared memory, so that whole heads are stored at once.

@@ -8,6 +8,7 @@
 
 #include "backends/cuda/attention/attention.h"
 #include "backends/cuda/attention/hopper_prefill_loaders.cuh"
+#include "backends/cuda/attention/hopper_weights.cuh"
 #include "backends/cuda/attention/split_head.cuh"
 #include "backends/cuda/ptx/wgmma.cuh"
 
@@ -70,7 +71,7 @@ class PassAttention {
     issue_scores();
     wait_for_products<0>();
     weigh(key, visible);
-    pack_all_weights();
+    pack_all_weights<T>(scores_, weights_);
 #pragma unroll
     for (float& sum : output_) sum = 0;
 
@@ -84,7 +85,7 @@ class PassAttention {
       wait_for_products<1>();
       weigh(key, visible);
       end_output(before);
-      pack_all_weights();
+      pack_all_weights<T>(scores_, weights_);
     }
 
     issue_output(ring_);
@@ -156,27 +157,13 @@ class PassAttention {
         describe_operand(memory_.buffer(kValues, ring.stage) + place_.first_byte(),
                          Layout::kOctetBytes, Layout::kAtomBytes);
     pin_registers(output_);
-    begin_products();
-#pragma unroll
-    for (int step = 0; step < kBlockKeys / 16; ++step) {
-      wgmma<T, 1>(output_, weights_[step], advance_operand(values, 2 * step * Layout::kOctetBytes),
-                  true);
-    }
-    commit_products();
+    issue_weighted_values<T, Layout>(output_, weights_, values, true);
   }
 
   __device__ __forceinline__ void end_output(const RingCursor& ring) {
     wait_for_products<0>();
     pin_registers(output_);
     release(kValues, ring.stage);
-  }
-
-  __device__ __forceinline__ void pack_all_weights() {
-#pragma unroll
-    for (int step = 0; step < kBlockKeys / 16; ++step) {
-      // NOLINTNEXTLINE(bugprone-implicit-widening-of-multiplication-result): registers.
-      pack_weights<T>(&scores_[8 * step], weights_[step]);
-    }
   }
 
   const SplitMemory& memory_;

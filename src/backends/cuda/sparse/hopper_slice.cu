@@ -3,6 +3,7 @@
 // scores are done with before the output begins, and four warpgroups fit a multiprocessor. They
 // fill each other's gaps without taking turns.
 
+#include "backends/cuda/attention/hopper_weights.cuh"
 #include "backends/cuda/ptx/wgmma.cuh"
 #include "backends/cuda/sparse/slice_attention.cuh"
 
@@ -96,13 +97,7 @@ __device__ __forceinline__ void attend_item(const ItemWork<T, kDim, kIsFp8>& wor
 
     // The output takes the registers of the scores, or the compiler would keep both.
     auto& output = sums_of<kDim>(scores);
-    begin_products();
-#pragma unroll
-    for (int step = 0; step < kLargestSparseBlock / 16; ++step) {
-      wgmma<T, 1>(output, weights[step], advance_operand(values, 2 * step * Layout::kOctetBytes),
-                  step > 0);
-    }
-    commit_products();
+    issue_weighted_values<T, Layout>(output, weights, values, false);
     wait_for_products<0>();
     pin_registers(output);
     work.store(own, softmax, output);

@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/worker_thread.h"
+#include "server/constant_time.h"
 
 namespace sailfin {
 namespace {

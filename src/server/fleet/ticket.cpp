@@ -1,7 +1,6 @@
 #include "server/fleet/ticket.h"
 
 #include <fmt/format.h>
-#include <openssl/crypto.h>
 #include <openssl/hmac.h>
 #include <openssl/rand.h>
 #include <nlohmann/json.hpp>
@@ -12,6 +11,7 @@
 
 #include "core/error.h"
 #include "core/json_text.h"
+#include "server/constant_time.h"
 
 namespace sailfin {
 namespace {
@@ -31,10 +31,6 @@ std::string random_token() {
   Bytes bytes = {};
   if (RAND_bytes(bytes.data(), bytes.size()) != 1) fail("OpenSSL has no random numbers");
   return digits_of(bytes);
-}
-
-bool are_equal(std::string_view one, std::string_view other) {
-  return one.size() == other.size() && CRYPTO_memcmp(one.data(), other.data(), one.size()) == 0;
 }
 
 std::string Signer::sign(std::initializer_list<std::string_view> parts) const {

@@ -15,8 +15,6 @@ namespace sailfin {
 inline constexpr std::size_t kDigits = 64;
 
 std::string random_token();
-/// In constant time.
-bool are_equal(std::string_view one, std::string_view other);
 
 /// Signs with the secret that a fleet's servers share.
 class Signer {

@@ -1,7 +1,6 @@
 #include "server/middleware/access.h"
 
 #include <fmt/core.h>
-#include <openssl/crypto.h>
 
 #include <algorithm>
 #include <utility>
@@ -9,6 +8,7 @@
 #include "core/ascii.h"
 #include "server/api.h"
 #include "server/api_error.h"
+#include "server/constant_time.h"
 #include "server/middleware/origin.h"
 #include "server/middleware/with_head.h"
 #include "server/reply/random_id.h"
@@ -17,9 +17,8 @@ namespace sailfin {
 namespace {
 
 bool is_key(std::string_view given, const std::vector<std::string>& keys) {
-  return !given.empty() && std::ranges::any_of(keys, [&](std::string_view key) {
-    return key.size() == given.size() && CRYPTO_memcmp(key.data(), given.data(), key.size()) == 0;
-  });
+  return !given.empty() &&
+         std::ranges::any_of(keys, [&](std::string_view key) { return are_equal(key, given); });
 }
 
 /// Anthropic's clients may send both headers, and have another service's key in one of them.

@@ -30,7 +30,7 @@ serve: build
 
 # A wheel is for other machines too, so it gets the GPU's code whatever this one has.
 wheel: CUDA = ON
-wheel: ALL_GPUS = -DSAILFIN_HOPPER_ONLY=OFF
+wheel: ALL_GPUS = -DSAILFIN_HOPPER_ONLY=OFF '-DSAILFIN_MORE_GPUS=89;100;120'
 wheel: build
 	scripts/build_wheel.sh "$(BUILD)" dist
 

@@ -1,6 +1,7 @@
 # The CUDA back end is a module that the program loads at run time: lib/libsailfin_cuda.so.
 
 option(SAILFIN_HOPPER_ONLY "Leave out the code for other GPUs, which halves the CUDA build" OFF)
+set(SAILFIN_MORE_GPUS "" CACHE STRING "Architectures to compile for beside 80 and 90, such as 89;120")
 
 if(NOT SAILFIN_CUDA)
   return()
@@ -49,9 +50,12 @@ target_link_options(sailfin_cuda PRIVATE LINKER:--no-undefined)
 
 if(NOT SAILFIN_HOPPER_ONLY)
   # sm_80 code runs on all of Ampere and Ada; the driver compiles its PTX for later GPUs.
+  set(targets -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_80,code=compute_80)
+  foreach(architecture IN LISTS SAILFIN_MORE_GPUS)
+    list(APPEND targets -gencode=arch=compute_${architecture},code=sm_${architecture})
+  endforeach()
   set(portable_sources ${cuda_sources})
   list(FILTER portable_sources INCLUDE REGEX "\\.cu$")
   list(FILTER portable_sources EXCLUDE REGEX "/hopper_[^/]*$")
-  set_source_files_properties(${portable_sources} PROPERTIES COMPILE_OPTIONS
-    "-gencode=arch=compute_80,code=sm_80;-gencode=arch=compute_80,code=compute_80")
+  set_source_files_properties(${portable_sources} PROPERTIES COMPILE_OPTIONS "${targets}")
 endif()

@@ -41,7 +41,7 @@ double count_read_keys(const SparseShape& sparse, const SequenceSpan& span) {
 /// The buffers and the step of one workload.
 class LayerBench::Run {
  public:
-  Run(LayerBench& bench, const Workload& workload)
+  Run(LayerBench& bench, Device& tuned, const Workload& workload)
       : bench_(bench),
         ops_(bench.device_.ops()),
         shape_(workload.shape),
@@ -53,7 +53,7 @@ class LayerBench::Run {
     lay_out_step(workload);
     const AttentionShape& attention = shape_.attention;
     const StepLimits limits = {step_.rows, static_cast<int>(spans_.size())};
-    const Planner& planner = bench.device_.planner();
+    const Planner& planner = tuned.planner();
     planner.check_support(kType, attention);
     const int index_heads = attention.is_sparse() ? attention.kv_heads + 1 : 0;
     const int qkv_width =
@@ -69,7 +69,7 @@ class LayerBench::Run {
     if (is_recurrent) needs.delta_nets = {shape_.delta_net};
     needs.max_length = std::ranges::max(spans_, {}, &SequenceSpan::context_length).context_length;
     needs.has_fp8_cache = workload.cache_type == DType::kFloat8;
-    workspace_ = ops_.create_workspace(needs);
+    workspace_ = tuned.ops().create_workspace(needs);
     context_ = {bench.stream_.get(), workspace_.get()};
     context_.is_contended = workload.is_contended;
     std::vector<std::byte> plan(planner.attention_plan_bytes(attention, limits));
@@ -103,10 +103,11 @@ class LayerBench::Run {
 
   /// Queues one op, and returns the least that it must move and compute.
   Measurement queue(const std::string& op, int pass) {
-    if (op == "add_norm") return add_norm();
+    if (op == "add_norm") return add_norm(partial_);
     if (op == "qkv") return linear(normed_, qkv_, pass);
     if (op == "o") return linear(heads_, partial_, pass);
-    if (op == "moe" || op == "moe_only") return moe(pass, /*runs_router=*/op == "moe");
+    if (op == "moe" || op == "moe_only" || op == "moe_norm")
+      return moe(pass, /*runs_router=*/op != "moe_only", /*ends_in_norm=*/op == "moe_norm");
     if (has_experts() && (op.starts_with("gate_up") || op == "down")) {
       fail("a layer with experts has no op '{}'; use moe", op);
     }
@@ -206,10 +207,10 @@ class LayerBench::Run {
   }
 
   /// Both products after a norm take the same form of input.
-  Measurement add_norm() {
+  Measurement add_norm(const Partial& partial) {
     const WeightKind qkv = {format_, static_cast<int>(qkv_.columns), shape_.hidden};
     const Activation output(normed_, bench_.weight(qkv, 0).input_format());
-    ops_.add_norm(context_, {partial_, residual_, {scales_, 1e-5F}, output});
+    ops_.add_norm(context_, {partial, residual_, {scales_, 1e-5F}, output});
     has_run_norm_ = true;
     return {.bytes = 4.0 * residual_.bytes()};
   }
@@ -238,7 +239,7 @@ class LayerBench::Run {
 
   /// Each pass has a router of its own, and so other routes. It must be queued once outside a
   /// graph.
-  Measurement moe(int pass, bool runs_router) {
+  Measurement moe(int pass, bool runs_router, bool ends_in_norm) {
     if (shape_.top_k < 1 || shape_.top_k > shape_.experts) {
       fail("top_k={} needs at least as many experts=, and must be positive", shape_.top_k);
     }
@@ -251,14 +252,17 @@ class LayerBench::Run {
                                                 bench_.weight(router, pass), shape_.top_k)
                                    .first->second;
     if (runs_router) ops_.linear(context_, batch.router());
+    const ExpertWeights& downs = bench_.experts(down, shape_.experts, pass);
+    const Partial output = ends_in_norm ? Partial(partial_, downs) : Partial(partial_);
     ops_.moe(context_,
              {.input = routed_input_,
               .logits = batch.router().output.matrix(),
               .routing = {.experts = {shape_.experts}, .top_k = shape_.top_k, .renormalizes = true},
               .cache_slots = step_.cache_slots,
               .gate_up = &bench_.experts(gate_up, shape_.experts, pass),
-              .down = &bench_.experts(down, shape_.experts, pass),
-              .output = partial_});
+              .down = &downs,
+              .output = output});
+    if (ends_in_norm) add_norm(output);
     const double rows_per_token =
         3.0 * shape_.intermediate * shape_.top_k + (runs_router ? shape_.experts : 0);
     return {.bytes = batch.chosen_experts() * (gate_up.bytes() + down.bytes()) +
@@ -372,8 +376,8 @@ const ExpertWeights& LayerBench::experts(const WeightKind& kind, int count, int 
   return *packed;
 }
 
-Measurement LayerBench::measure(const Workload& workload) {
-  Run run(*this, workload);
+Measurement LayerBench::measure(Device& tuned, const Workload& workload) {
+  Run run(*this, tuned, workload);
   const auto queue_passes = [&](int count) {
     Measurement mean;
     for (int pass = 0; pass < count; ++pass) {

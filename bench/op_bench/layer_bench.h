@@ -68,7 +68,8 @@ class LayerBench {
  public:
   explicit LayerBench(Device& device);
 
-  Measurement measure(const Workload& workload);
+  /// `tuned` is the same GPU, opened with the tuning that chooses the launches.
+  Measurement measure(Device& tuned, const Workload& workload);
   double bandwidth_ceiling();
 
  private:

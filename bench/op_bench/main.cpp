@@ -13,7 +13,7 @@
 // page_size or window is given. random_weight.cpp lists the formats of `weights`.
 //
 // With `experts`, `intermediate` is that of one expert. `moe` is the router's product and Ops::moe,
-// and `moe_only` the latter alone.
+// and `moe_only` the latter alone. `moe_norm` leaves the experts' sum to a norm, as a model does.
 //
 // `delta_net` has `value_heads` and `key_heads` of 128, by default the 48 and 16 of Qwen3.5-27B.
 // `gated=1` is AttentionArgs::is_gated.
@@ -118,8 +118,14 @@ Workload parse_workload(const std::string& line) {
   return workload;
 }
 
+/// The tuning, if it may change how weights are packed.
+std::string packing_tuning() {
+  const std::string tuning = environment_variable(kTuningVariable).value_or("");
+  return tuning.find("portable") == std::string::npos ? "" : tuning;
+}
+
 struct Session {
-  std::optional<std::string> tuning = environment_variable(kTuningVariable);
+  std::string tuning = packing_tuning();
   std::unique_ptr<Device> device = open_cuda_device();
   LayerBench bench{*device};
 };
@@ -129,9 +135,8 @@ std::string answer(std::unique_ptr<Session>& session, const std::string& line) {
     return fmt::format(R"({{"bytes_per_second": {:.4e}}})", session->bench.bandwidth_ceiling());
   }
   const Workload workload = parse_workload(line);
-  if (session->tuning != environment_variable(kTuningVariable))
-    session = std::make_unique<Session>();
-  const Measurement result = session->bench.measure(workload);
+  if (session->tuning != packing_tuning()) session = std::make_unique<Session>();
+  const Measurement result = session->bench.measure(*open_cuda_device(), workload);
   return fmt::format(
       R"({{"microseconds": {:.3f}, "bytes": {:.0f}, "flops": {:.0f}, "chosen_experts": {:.3f}}})",
       result.seconds * 1e6, result.bytes, result.flops, result.chosen_experts);

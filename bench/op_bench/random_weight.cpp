@@ -33,7 +33,8 @@ const Format& format_named(const std::string& name) {
       {"fp8_weights", {Coding::kE4M3, 0, 4}},
       {"mxfp8", {Coding::kE4M3, 32, 1, InputScheme::kFp8Per32}},
       {"mxfp8_weights", {Coding::kE4M3, 32, 1}},
-      {"mxfp4", {Coding::kE2M1, 32, 1}}};
+      {"mxfp4", {Coding::kE2M1, 32, 1}},
+      {"nvfp4", {Coding::kE2M1, 16, 1}}};
   if (!kFormats.contains(name)) fail("there is no format '{}'", name);
   return kFormats.at(name);
 }

@@ -20,6 +20,7 @@ class AtomicLinearTest : public QuantizedTest {
     if (GetParam().device != "cuda") GTEST_SKIP() << "only Hopper's kernels add atomically";
     form_ = {.group_size = 128};
     rounded_parts_ = kMostParts;
+    tune("skinny_mib=0");
     setenv(kVariable, "1", 1);
   }
   void TearDown() override {
@@ -77,7 +78,7 @@ TEST_P(AtomicLinearTest, IsRightWhenLaunchedAndWhenReplayed) {
 TEST_P(AtomicLinearTest, ClearsRaggedTilesAndNothingElse) {
   for (const char* launch :
        {"gemm_rows=48,gemm_split=5,gemm_pair=1", "gemm_rows=128,gemm_split=3,gemm_pair=2"}) {
-    tune(std::string("gemm_meet=2,") + launch);
+    tune(std::string("skinny_mib=0,gemm_meet=2,") + launch);
     check({.parts = {328}, .columns = kColumns, .has_bias = true}, {1, 3, 24, 50, 150, 300});
   }
 }

@@ -32,9 +32,6 @@ struct Variation {
 class AttentionVariantsTest : public OpTest {
  protected:
   bool is_gpu() { return !bench().takes_any_shape(); }
-  void tune_more(const std::string& tuning) {
-    tune(GetParam().device == "cuda_portable" ? "portable=1," + tuning : tuning);
-  }
 
   /// With a query bound of zero, the output counts the keys.
   void check(const AttentionShape& shape, const std::vector<Chunk>& chunks,
@@ -112,10 +109,10 @@ TEST_P(AttentionVariantsTest, SplitHeadsSeeOnlyTheirWindow) {
 
 TEST_P(AttentionVariantsTest, SplitHeadsReadAnFp8Cache) {
   const Variation fp8 = {{.query_bound = 1}, kFp8};
-  tune_more("widen_tiles=9999");
+  also_tune("widen_tiles=9999");
   check_each_step(kSplit, fp8);
   if (GetParam().device != "cuda") return;
-  tune_more("widen_tiles=0");
+  also_tune("widen_tiles=0");
   check(kSplit, kPrefills, fp8);
   check({8, 2, 512, 32, 0, {}, false, 2}, kCutPrefill, fp8);
 }

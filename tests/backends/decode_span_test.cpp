@@ -79,7 +79,7 @@ class DecodeSpanTest : public OpTest {
     work();
     if (bench().takes_any_shape()) return;
     SCOPED_TRACE("deterministic");
-    tune(GetParam().device == "cuda_portable" ? "portable=1,deterministic=1" : "deterministic=1");
+    also_tune("deterministic=1");
     work();
   }
 };

@@ -14,10 +14,6 @@ class DeltaNetTest : public OpTest {
     if (bench().activation_type() != bench().type()) GTEST_SKIP() << "the op has no other type";
   }
 
-  static void also_tune(const std::string& tuning) {
-    tune((GetParam().device == "cuda_portable" ? "portable=1," : "") + tuning);
-  }
-
   /// A CPU gets small heads that are no whole vectors.
   DeltaNetShape shape(int undo_rows = 1, int key_heads = 2, int value_heads = 6) {
     if (bench().takes_any_shape()) return {key_heads, value_heads, 24, 21, 4, undo_rows};

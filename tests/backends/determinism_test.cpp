@@ -33,7 +33,7 @@ class DeterminismTest : public MoeRunner {
  protected:
   void SetUp() override {
     MoeRunner::SetUp();
-    tune(GetParam().device == "cuda_portable" ? "portable=1,deterministic=1" : "deterministic=1");
+    also_tune("deterministic=1");
   }
 
   /// A CPU has the same cases on a smaller scale.

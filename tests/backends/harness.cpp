@@ -117,11 +117,19 @@ void OpTest::SetUp() {
     GTEST_SKIP() << error.what();
   }
   device->attach_thread();
-  tune(backend.device == "cuda_portable" ? "portable=1" : "");
+  also_tune("");
   bench_ = std::make_unique<TestBench>(*device, backend.type);
 }
 
 void OpTest::tune(const std::string& tuning) { setenv("SAILFIN_CUDA_TUNING", tuning.c_str(), 1); }
+
+void OpTest::also_tune(const std::string& tuning) {
+  if (GetParam().device != "cuda_portable") return tune(tuning);
+  // One type runs as on an A100, and the other as on a Blackwell with little shared memory.
+  tune((GetParam().type == DType::kBFloat16 ? "portable=1,shared_kib=163,"
+                                            : "portable=1,portable_as=120,") +
+       tuning);
+}
 
 TestBench::TestBench(Device& device, DType type)
     : device_(device), type_(type), stream_(device.create_stream()) {}

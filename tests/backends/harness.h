@@ -101,6 +101,8 @@ class OpTest : public ::testing::TestWithParam<Backend> {
   void TearDown() override { tune(""); }
   /// Overrides the CUDA launchers' choices, for the contexts that are made from now on.
   static void tune(const std::string& tuning);
+  /// The same beside what makes a back end portable.
+  static void also_tune(const std::string& tuning);
   TestBench& bench() { return *bench_; }
   Random& random() { return random_; }
 

@@ -176,7 +176,7 @@ TEST_P(LinearTest, IsRightInEveryFormOfLaunch) {
            "gemm_rows=96,gemm_split=3,gemm_pair=1,gemm_boxes=1,gemm_meet=1",
        }) {
     SCOPED_TRACE(form);
-    tune("cublas=0," + form);
+    tune("cublas=0,skinny_mib=0," + form);
     check({.parts = {328}, .columns = 712, .has_bias = true}, {3, 24, 50, 90, 128, 180, 300});
     check({.parts = {200, 200}, .columns = 512, .activation = ActivationFn::kSwiGlu},
           {9, 128, 256});

@@ -19,7 +19,7 @@ class MoeTest : public MoeRunner {
   /// Kernels differ for a few rows and for many.
   void check_sizes(const MoeLayer& layer, const HostRouting& routing,
                    Shared shared = Shared::kNone) {
-    for (const int rows : {1, 13, 700}) {
+    for (const int rows : {1, 2, 13, 40, 700}) {
       SCOPED_TRACE(::testing::Message() << rows << " rows");
       const BatchShape shape = {.rows = rows, .tokens = std::min(rows, 29)};
       check_call(layer, routing, make_batch(layer, routing, shape), shared);

@@ -170,7 +170,7 @@ Expected QuantizedTest::expected_product(const QuantizedLayer& layer, const floa
                  4 * unit_roundoff(bench().activation_type()) * std::sqrt(squares) +
                  rounding_error(output, sum);
   if (!layer.bias.empty()) error += rounding_error(output, sum + bias);
-  if (form_.input != InputScheme::kNone && GetParam().device == "cuda") {
+  if (layer.weight->input_format().is_fp8) {
     error += fp8_summation_error(columns, largest_part);
   }
   // Each part but one is rounded, and so is each addition. Their signs are independent.

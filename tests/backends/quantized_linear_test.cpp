@@ -100,6 +100,10 @@ TEST_P(QuantizedLinearTest, Int4InGroupsOf32WithZeroPoints) {
   check_form(kInt4InGroupsOf32WithZeroPoints);
 }
 
+TEST_P(QuantizedLinearTest, Int4InGroupsOf128WithZeroPoints) {
+  check_form({.group_size = 128, .has_zero_points = true});
+}
+
 TEST_P(QuantizedLinearTest, Int4InActOrder) { check_form(kInt4InActOrder); }
 
 TEST_P(QuantizedLinearTest, Int4ByChannel) { check_form(kInt4ByChannel); }
@@ -167,6 +171,8 @@ TEST_P(QuantizedLinearTest, GroupsThatAShareHasCut) {
 }
 
 TEST_P(QuantizedLinearTest, AGateThatRoundsForItsReaderChangesNothing) {
+  // The skinny GEMM would not round a plain input.
+  also_tune("skinny_mib=0");
   form_ = {.coding = Coding::kE4M3, .input = InputScheme::kFp8Static};
   const QuantizedLayer gate =
       make_layer({.parts = {336, 336}, .columns = 2048, .activation = ActivationFn::kSwiGlu});
@@ -201,7 +207,7 @@ TEST_P(QuantizedLinearTest, IsRightInEveryFormOfLaunch) {
   if (GetParam().device != "cuda") GTEST_SKIP() << "only Hopper has several";
   const auto check_launch = [&](const std::string& launch, const std::vector<int>& row_counts) {
     SCOPED_TRACE(launch);
-    tune("cublas=0," + launch);
+    tune("cublas=0,skinny_mib=0," + launch);
     check({.parts = {328}, .columns = 2192, .has_bias = true}, row_counts);
     check({.parts = {200, 200}, .columns = 2048, .activation = ActivationFn::kSwiGlu}, row_counts);
   };
@@ -227,6 +233,20 @@ TEST_P(QuantizedLinearTest, IsRightInEveryFormOfLaunch) {
         "gemm_rows=64,gemm_slices=4,gemm_boxes=4,gemm_split=2,gemm_meet=0,gemm_pair=2",
         "gemm_rows=96,gemm_slices=2,gemm_split=3,gemm_meet=1"}) {
     check_launch(launch, {1, 9, 24, 64});
+  }
+}
+
+TEST_P(QuantizedLinearTest, IsRightInEveryFormOfSkinnyLaunch) {
+  if (!GetParam().device.starts_with("cuda")) GTEST_SKIP() << "only a GPU has them";
+  for (const char* launch :
+       {"skinny_items=99,skinny_strips=5", "skinny_items=3,skinny_strips=2", "skinny_items=1"}) {
+    SCOPED_TRACE(launch);
+    also_tune(std::string("skinny_tokens=99,") + launch);
+    for (const Form& form : {kInt4InActOrder, kFp8InBlocks, kFp8ByChannelAndToken, kMxfp4}) {
+      form_ = form;
+      check({.parts = {4408}, .columns = 400, .has_bias = true}, {1, 7, 19});
+      check({.parts = {200, 200}, .columns = 1168, .activation = ActivationFn::kSwiGlu}, {2, 9});
+    }
   }
 }
 

@@ -1,6 +1,7 @@
 #include <atomic>
 #include <cstdlib>
 
+#include "backends/cuda/architecture.h"
 #include "backends/cuda/check.h"
 #include "backends/cuda/collectives/connect.h"
 #include "backends/cuda/cuda_ops.h"
@@ -15,8 +16,6 @@
 
 namespace sailfin::cuda {
 namespace {
-
-constexpr int kAmpere = 8;
 
 /// Streams take turns in 8 queues of the hardware unless this says otherwise. A collective that
 /// waits at the head of one would hold up a peer's behind it.
@@ -53,15 +52,9 @@ cudaDeviceProp open_gpu(const DevicePlace& place) {
   check_index(place.index);
   cudaDeviceProp properties = {};
   check(cudaGetDeviceProperties(&properties, place.index), "looking for a GPU");
-  if (properties.major < kAmpere) {
+  if (10 * properties.major < kAmpere) {
     fail("the {} has compute capability {}.{}, and the kernels need 8.0 (Ampere) or later",
          std::string(properties.name), properties.major, properties.minor);
-  }
-  if (!capabilities_of(properties.major).wgmma) {
-    log_warning(
-        "GPU {} ({}) gets the portable kernels, which are slower and were never tried on such a "
-        "card; only Hopper (H100, H200) has tuned ones",
-        place.index, std::string(properties.name));
   }
   check(cudaSetDevice(place.index), "opening the GPU");
   return properties;
@@ -69,7 +62,16 @@ cudaDeviceProp open_gpu(const DevicePlace& place) {
 
 /// Of the calling thread's GPU.
 Gpu measure_card(const cudaDeviceProp& properties) {
-  Gpu card = {properties.multiProcessorCount, capabilities_of(properties.major)};
+  const int architecture = running_architecture();
+  if (architecture != kHopper) {
+    log_warning(
+        "the {} runs the portable kernels for sm_{}, which are slower and were only ever tried on "
+        "Hopper; the tuned ones are for Hopper (H100, H200)",
+        std::string(properties.name), architecture);
+  }
+  Gpu card = {.multiprocessors = properties.multiProcessorCount,
+              .has = capabilities_of(architecture),
+              .shared_bytes = static_cast<int>(properties.sharedMemPerBlockOptin)};
   if (card.has.clusters) card.clusters = count_gemm_clusters();
   return card;
 }

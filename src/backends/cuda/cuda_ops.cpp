@@ -26,7 +26,7 @@ struct CudaWorkspace final : Workspace {
         gpu(planner.gpu()),
         linear(gpu),
         moe(needs),
-        scratch_bytes(scratch_bytes_for(needs, tuning)),
+        scratch_bytes(scratch_bytes_for(gpu, needs, tuning)),
         scratch(allocate_device(scratch_bytes)) {
     std::size_t count = 0;
     std::size_t partial_bytes = 0;
@@ -86,12 +86,13 @@ class CudaOps final : public Ops {
   explicit CudaOps(const CudaPlanner& planner) : planner_(planner) {}
 
   std::unique_ptr<Weight> pack_weight(Stream& stream, const WeightSource& source) override {
-    return pack(stream, {&source, 1});
+    return pack(stream, {&source, 1}, !planner_.tuning().is_deterministic());
   }
 
   std::unique_ptr<ExpertWeights> pack_experts(Stream& stream,
                                               std::span<const WeightSource> sources) override {
-    return std::make_unique<PackedExperts>(sources, pack(stream, sources));
+    return std::make_unique<PackedExperts>(sources,
+                                           pack(stream, sources, /*may_use_cublas=*/false));
   }
 
   std::unique_ptr<Workspace> create_workspace(const WorkspaceNeeds& needs) override {
@@ -108,9 +109,7 @@ class CudaOps final : public Ops {
     // Attention reads what place_rows wrote without waiting for the kernel before it.
     Queue queue = queue_of(context);
     queue.gpu.has.dependent_launch = false;
-    if (args.scale != 1) return launch_embed_scaled(queue, args, table.matrix());
-    launch_copy_rows(queue, {table.matrix(), args.output.rows, args.tokens}, args.output,
-                     args.first_token);
+    launch_embed(queue, args, table.matrix());
   }
 
   void execute(const Context& context, const AddNormArgs& args) {
@@ -245,8 +244,10 @@ class CudaOps final : public Ops {
         {view_of<float>(workspace.scratch), view_of<unsigned long long>(workspace.leaders)});
   }
 
-  std::unique_ptr<PackedWeight> pack(Stream& stream, std::span<const WeightSource> sources) {
-    return pack_stack(planner_.gpu(), static_cast<CudaStream&>(stream), uploader_, sources);
+  std::unique_ptr<PackedWeight> pack(Stream& stream, std::span<const WeightSource> sources,
+                                     bool may_use_cublas) {
+    return pack_stack(planner_.gpu(), static_cast<CudaStream&>(stream), uploader_, sources,
+                      may_use_cublas);
   }
 
   const CudaPlanner& planner_;

@@ -7,6 +7,7 @@
 
 #include "backends/cuda/check.h"
 #include "backends/cuda/load_gate.h"
+#include "core/error.h"
 
 namespace sailfin::cuda {
 namespace {
@@ -59,6 +60,10 @@ int count_resident_clusters(const void* kernel, const Grid& grid) {
 
 void launch_untyped(const Queue& queue, const void* kernel, const Grid& grid, const void* params) {
   if (grid.blocks == 0) return;
+  if (std::cmp_greater(grid.shared_bytes, queue.gpu.shared_bytes)) {
+    fail("a kernel for this model needs {} KiB of shared memory, and the GPU has {}",
+         grid.shared_bytes / 1024, queue.gpu.shared_bytes / 1024);
+  }
   load_kernel(kernel, grid);
   std::array<cudaLaunchAttribute, 2> attributes = {};
   unsigned count = 0;

@@ -16,13 +16,14 @@ template <typename Layout>
 class KeyRing {
  public:
   static constexpr int kTileBytes = kKeyTile * Layout::kTokenBytes;
-  static constexpr int kBarriersBytes = 128;
 
   /// The stages that each of a multiprocessor's `warps` warps can have.
   static constexpr int stages_for(int warps) {
-    return std::min(192 * 1024 / (2 * kTileBytes * warps), kBarriersBytes / kBarrierSize);
+    return std::min(kDecodeRingBytes / (2 * kTileBytes * warps), kRingBarriersBytes / kBarrierSize);
   }
-  static constexpr unsigned bytes(int stages) { return stages * 2 * kTileBytes + kBarriersBytes; }
+  static constexpr unsigned bytes(int stages) {
+    return stages * 2 * kTileBytes + kRingBarriersBytes;
+  }
 
   __device__ KeyRing(void* memory, int stages, bool has_bulk_copies)
       : start_(shared_address(memory)), stages_(stages), has_bulk_copies_(has_bulk_copies) {

@@ -41,7 +41,7 @@ std::uint32_t alignment_of(const Matrix& matrix) {
   return bits & -bits;
 }
 
-cublasLtMatmulDescOpaque_t operation_for(const Product& product) {
+cublasLtMatmulDescOpaque_t operation_for(const Product& product, [[maybe_unused]] bool scales) {
   cublasLtMatmulDescOpaque_t operation;
   check(cublasLtMatmulDescInit(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F), "describing a product");
   const auto set = [&](cublasLtMatmulDescAttributes_t attribute, const auto& value) {
@@ -50,9 +50,10 @@ cublasLtMatmulDescOpaque_t operation_for(const Product& product) {
           "describing a product");
   };
   set(CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
-#if SAILFIN_CUBLAS_SCALES_ROWS
   if (product.weight.type != DType::kFloat8) return operation;
   set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, std::int8_t{1});
+#if SAILFIN_CUBLAS_SCALES_ROWS
+  if (!scales) return operation;
   set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
   set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
   set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, product.weight_scales);
@@ -111,10 +112,11 @@ Cublas::~Cublas() {
   cublasLtDestroy(state_->handle);
 }
 
-void Cublas::multiply(cudaStream_t stream, const Product& product, const Matrix& output) {
+void Cublas::multiply(cudaStream_t stream, const Product& product, const Matrix& output,
+                      bool scales) {
   const Matrix& input = product.input;
   const Matrix& weight = product.weight;
-  auto operation = operation_for(product);
+  auto operation = operation_for(product, scales);
   auto weight_layout = layout_of(weight);
   auto input_layout = layout_of(input);
   auto output_layout = layout_of(output);
@@ -136,10 +138,10 @@ void Cublas::multiply(cudaStream_t stream, const Product& product, const Matrix&
     const auto* best = std::find_if_not(ranking.data(), &ranking.at(found - 1), is_overrated);
     known = state_->algorithms.emplace(problem, best->algo).first;
   }
-  const float one = 1;
+  const float factor = scales ? 1 : 1 / kUnscaledUnit;
   const float zero = 0;
   check(
-      cublasLtMatmul(state_->handle, &operation, &one, weight.data, &weight_layout, input.data,
+      cublasLtMatmul(state_->handle, &operation, &factor, weight.data, &weight_layout, input.data,
                      &input_layout, &zero, output.data, &output_layout, output.data, &output_layout,
                      &known->second, state_->workspace.get(), kWorkspaceBytes, stream),
       "multiplying");

@@ -11,22 +11,27 @@
 
 namespace sailfin::cuda {
 
+/// Sums of FP8 codes that lack their scales are stored in these units, so that float16 holds them.
+inline constexpr float kUnscaledUnit = 0x1p18F;
+
 /// Products by cuBLASLt, for one stream at a time.
 class Cublas {
  public:
   Cublas();
   ~Cublas();
 
-  /// Leaves out the bias and the activation, and so takes a place for the sums.
-  void multiply(cudaStream_t stream, const Product& product, const Matrix& output);
+  /// Leaves out the bias and the activation, and so takes a place for the sums. Only on Hopper can
+  /// it apply the `scales` of FP8 rows.
+  void multiply(cudaStream_t stream, const Product& product, const Matrix& output, bool scales);
 
  private:
   struct State;
   std::unique_ptr<State> state_;
 };
 
-/// Applies the weight's bias and activation to a plain product. Without a gate it works in place.
-void launch_epilogue_pass(const Queue& queue, const Matrix& product, const PackedWeight& weight,
-                          const Matrix& output);
+/// From the sums to the output, with the `scales` that they still lack. Without a gate it works in
+/// place.
+void launch_epilogue_pass(const Queue& queue, const Product& product, const Matrix& sums,
+                          bool scales);
 
 }  // namespace sailfin::cuda

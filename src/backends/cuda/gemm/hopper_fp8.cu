@@ -120,10 +120,7 @@ __device__ __forceinline__ void multiply_blocks_at_once(StageReader& reader, Sca
       pin_registers(parts[i]);
       reader.release(ended_stages[i]);
       if (box + i >= end) break;
-#pragma unroll
-      for (int j = 0; j < kSums; ++j) {
-        sums[j] = fmaf(parts[i][j], j % 4 < 2 ? scales[i].x : scales[i].y, sums[j]);
-      }
+      add_scaled(sums, parts[i], scales[i]);
     }
   }
 }
@@ -152,7 +149,7 @@ struct Fp8Multiplier {
       const ScaleWindow window(reader.params, corner, warp_row,
                                reader.schedule.first_depth * plan.boxes);
       await_input();
-      if (overlapped_boxes(2 * kSums) > 1 && plan.overlaps_boxes) {
+      if (overlapped_boxes(2 * kSums) > 1 && plan.scales_parts) {
         multiply_blocks_at_once(reader, window, sums);
       } else {
         rows = multiply_blocks(reader, window, sums);

@@ -34,6 +34,8 @@ __device__ __forceinline__ void multiply_unpacked(StageReader& reader, Unpacker 
     for (int box = reader.slice; box < boxes; box += params.plan.slices) {
       const SharedAddress record = strip + box * params.weight_box_bytes;
       const std::uint64_t input = advance_operand(inputs, box * 2 * kCopyBytes);
+      float part[kSums];
+      auto& target = Unpacker::kLeavesScales ? part : sums;
 #pragma unroll
       for (int first = 0; first < kChunkSteps; first += kBatchSteps) {
         auto& batch = fragments[first / kBatchSteps % 2];
@@ -45,8 +47,9 @@ __device__ __forceinline__ void multiply_unpacked(StageReader& reader, Unpacker 
         begin_products();
 #pragma unroll
         for (int step = first; step < first + kBatchSteps; ++step) {
-          wgmma<T, 0>(sums, batch[step - first],
-                      advance_operand(input, step / 4 * kCopyBytes + step % 4 * 32), true);
+          wgmma<T, 0>(target, batch[step - first],
+                      advance_operand(input, step / 4 * kCopyBytes + step % 4 * 32),
+                      !Unpacker::kLeavesScales || step > 0);
         }
         commit_products();
         if (kDrains && first + kBatchSteps == kChunkSteps) {
@@ -58,6 +61,11 @@ __device__ __forceinline__ void multiply_unpacked(StageReader& reader, Unpacker 
           reader.release(held);
           held = kNoStage;
         }
+      }
+      if constexpr (Unpacker::kLeavesScales) {
+        static_assert(kDrains, "the chunk's sums must be complete");
+        pin_registers(part);
+        add_scaled(sums, part, unpacker.left_scales());
       }
     }
     if (kDrains) {
@@ -85,9 +93,9 @@ struct MixedMultiplier {
     const float2 scales =
         load_row_scales(scales_of(product, corner), warp_row, product.output.rows);
     clear_sums(sums);
-    with_unpacker<T, !kIsCrowded<2 * kSums>>(product.layout, [&](const auto& unpacker) {
-      multiply_unpacked<T>(reader, unpacker, sums);
-    });
+    with_unpacker<T, !kIsCrowded<2 * kSums>, 2 * kSums <= 32>(
+        product.layout, [&](const auto& unpacker) { multiply_unpacked<T>(reader, unpacker, sums); },
+        reader.params.plan.scales_parts);
     scale_rows(sums, scales);
   }
 };

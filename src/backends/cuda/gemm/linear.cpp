@@ -1,6 +1,9 @@
 #include "backends/cuda/gemm/linear.h"
 
+#include <algorithm>
+
 #include "backends/cuda/gemm/portable_gemm.h"
+#include "backends/cuda/gemm/skinny_gemm.h"
 #include "backends/cuda/gemm/thin_gemm.h"
 #include "backends/cuda/rows/rows.h"
 #include "core/error.h"
@@ -8,12 +11,15 @@
 namespace sailfin::cuda {
 namespace {
 
-Matrix place_in(std::span<std::byte> scratch, DType type, std::int64_t rows, std::int64_t columns) {
+Matrix take_from(std::span<std::byte>& scratch, DType type, std::int64_t rows,
+                 std::int64_t columns) {
   const Matrix matrix = {scratch.data(), type, rows, columns};
   if (matrix.bytes() > scratch.size()) {
     fail("a product of {} rows needs {} bytes of scratch memory; its workspace has {}", rows,
          matrix.bytes(), scratch.size());
   }
+  constexpr std::size_t kAlignment = 256;
+  scratch = scratch.subspan(std::min(round_up(matrix.bytes(), kAlignment), scratch.size()));
   return matrix;
 }
 
@@ -48,27 +54,37 @@ bool Linear::run_on_hopper(const Queue& queue, const Product& product, GemmShape
 void Linear::run(const Queue& queue, const LinearArgs& args, std::span<std::byte> scratch) {
   const auto& weight = static_cast<const PackedWeight&>(*args.weight);
   check_formats(args.input, weight, args.output);
-  Matrix input = args.input.memory();
-  if (input.rows == 0) return;
+  const std::int64_t tokens = args.input.memory().rows;
+  if (tokens == 0) return;
   if (args.output.memory().type != DType::kFloat32) check_width(weight.outputs());
-  if (weight.needs_prepared_input() && !args.input.format().is_fp8) {
-    input = place_in(scratch, input.type, input.rows, weight.code_columns);
-    prepare_rows(queue, weight, {args.input.matrix(), input.rows}, input);
+  const auto skinny = plan_skinny_gemm(queue.gpu, *queue.tuning, shape_of(weight, tokens));
+  Activation input = args.input;
+  if (weight.permutation || (is_fp8(weight.operands) && !input.format().is_fp8 && !skinny)) {
+    input = {take_from(scratch, weight.type, tokens, weight.code_columns), weight.input_format()};
+    prepare_rows(queue, weight, {args.input.matrix(), tokens}, input.memory());
   }
   const Product product = describe_product(weight, input, args.output);
   const bool is_deterministic = queue.tuning->is_deterministic();
   if (is_thin(product) && !is_deterministic) return launch_thin_gemm(queue, product);
+  if (skinny) return launch_skinny_gemm(queue, *skinny, product, ceil_div(tokens, kSkinnyTokens));
   const GemmShape shape = shape_of(product);
   if (run_on_hopper(queue, product, shape)) return;
   if (weight.operands == Operands::kMixed || is_deterministic) {
     const int tile_tokens = portable_tile_tokens(queue, shape);
-    return launch_portable_gemm(queue, product, tile_tokens, ceil_div(input.rows, tile_tokens));
+    return launch_portable_gemm(queue, product, tile_tokens, ceil_div(tokens, tile_tokens));
   }
-  const Matrix& output = args.output.matrix();
-  const Matrix sums =
-      weight.is_gated() ? place_in(scratch, output.type, output.rows, weight.rows) : output;
-  cublas_.multiply(queue.stream, product, sums);
-  if (shape.has_epilogue) launch_epilogue_pass(queue, sums, weight, output);
+  run_on_cublas(queue, product, args.output.matrix(), scratch);
+}
+
+void Linear::run_on_cublas(const Queue& queue, const Product& product, const Matrix& output,
+                           std::span<std::byte> scratch) {
+  const bool scales_later = is_fp8(product.operands) && !queue.gpu.has.wgmma;
+  const Matrix sums = product.output.kind == OutputKind::kSwiGlu
+                          ? take_from(scratch, output.type, output.rows, product.output.rows)
+                          : output;
+  cublas_.multiply(queue.stream, product, sums, !scales_later);
+  if (scales_later || shape_of(product).has_epilogue)
+    launch_epilogue_pass(queue, product, sums, scales_later);
 }
 
 void Linear::run_grouped(const Queue& queue, const Product& product, const GroupedShape& grouped) {

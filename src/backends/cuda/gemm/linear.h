@@ -25,6 +25,8 @@ class Linear {
  private:
   /// Returns false if the product is left to another kernel.
   bool run_on_hopper(const Queue& queue, const Product& product, GemmShape shape);
+  void run_on_cublas(const Queue& queue, const Product& product, const Matrix& output,
+                     std::span<std::byte> scratch);
 
   Cublas cublas_;
   Buffer mail_;

@@ -71,9 +71,12 @@ struct Product {
   Grouping grouping;
 };
 
-/// A plain product. `input` is what needs no more preparing, in the memory of a 16-bit matrix.
-Product describe_product(const PackedWeight& weight, const Matrix& input, const Activation& result);
+/// A plain product. `input` is what needs no more preparing.
+Product describe_product(const PackedWeight& weight, const Activation& input,
+                         const Activation& result);
 
 GemmShape shape_of(const Product& product);
+/// What it says of the weight alone.
+GemmShape shape_of(const PackedWeight& weight, std::int64_t tokens);
 
 }  // namespace sailfin::cuda

@@ -29,6 +29,14 @@ __device__ __forceinline__ void scale_rows(float (&sums)[kCount], float2 scales)
   for (int i = 0; i < kCount; ++i) sums[i] *= i % 4 < 2 ? scales.x : scales.y;
 }
 
+template <int kCount>
+__device__ __forceinline__ void add_scaled(float (&sums)[kCount], const float (&part)[kCount],
+                                           float2 scales) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i)
+    sums[i] = fmaf(part[i], i % 4 < 2 ? scales.x : scales.y, sums[i]);
+}
+
 __device__ __forceinline__ void add_to(float* four, const float4& part) {
   four[0] += part.x;
   four[1] += part.y;

@@ -20,86 +20,136 @@ __device__ __forceinline__ unsigned sorting_key(float value) {
   return isnan(value) ? 1 : (bits & kSign) != 0 ? ~bits : bits | kSign;
 }
 
-/// Lane l holds the scores of experts l, l + 32, and so on. Those past the last are zero.
+/// A token's experts, best first. Lane l holds experts l, l + 32, and so on.
 template <int kCount>
-__device__ __forceinline__ void find_scores(const Routing& routing, const float* logits,
-                                            float (&scores)[kCount]) {
-  float largest = -INFINITY;
+class Ranking {
+ public:
+  __device__ __forceinline__ Ranking(const Routing& routing, const float* logits) {
+    load(routing, logits, -INFINITY, values);
+    if (routing.logit_bias != nullptr) add(routing, routing.logit_bias, values);
+    if (!ranks_logits(routing)) find_scores(routing);
+    float ranked[kCount];
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) {
-    const int expert = i * kWarpSize + threadIdx.x % kWarpSize;
-    scores[i] = expert < routing.experts.value ? logits[expert] : -INFINITY;
+    for (int i = 0; i < kCount; ++i) ranked[i] = values[i];
+    if (routing.selection_bias != nullptr) add(routing, routing.selection_bias, ranked);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i)
+      keys_[i] = expert(i) < routing.experts.value ? sorting_key(ranked[i]) : 0;
   }
-  if (routing.logit_bias != nullptr) {
+
+  /// A softmax keeps the order, so it can wait until few are left.
+  static __device__ bool ranks_logits(const Routing& routing) {
+    return routing.scoring == Scoring::kSoftmax && routing.selection_bias == nullptr;
+  }
+
+  __device__ __forceinline__ int take_best() {
+    unsigned key = keys_[0];
+    int own = expert(0);
+#pragma unroll
+    for (int i = 1; i < kCount; ++i) {
+      if (keys_[i] > key) own = expert(i);
+      key = max(key, keys_[i]);
+    }
+    const bool is_best = key == __reduce_max_sync(kAllLanes, key);
+    const int best = __reduce_min_sync(kAllLanes, is_best ? own : kMostExperts);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) keys_[i] = expert(i) == best ? 0 : keys_[i];
+    return best;
+  }
+
+  /// Each lane may ask for another.
+  __device__ __forceinline__ float value_of(int wanted) const {
+    float value = 0;
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      const int expert = i * kWarpSize + threadIdx.x % kWarpSize;
-      if (expert < routing.experts.value) scores[i] += routing.logit_bias[expert];
+      const float other = __shfl_sync(kAllLanes, values[i], wanted);
+      if (wanted / kWarpSize == i) value = other;
     }
+    return value;
   }
+
+  /// The denominator of the softmax of `values`.
+  __device__ __forceinline__ float sum_powers(float largest) const {
+    float total = 0;
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) largest = fmaxf(largest, scores[i]);
-  const bool is_softmax = routing.scoring == Scoring::kSoftmax;
-  if (is_softmax) largest = max_lanes(largest);
-  float total = 0;
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) {
-    scores[i] = is_softmax ? expf(scores[i] - largest) : 1 / __fadd_rn(1, expf(-scores[i]));
-    total = __fadd_rn(total, scores[i]);
+    for (const float value : values) total = __fadd_rn(total, expf(value - largest));
+    return sum_lanes(total);
   }
-  if (!is_softmax) return;
-  const float factor = 1 / sum_lanes(total);
+
+  /// Logits if it ranks those, and else scores.
+  float values[kCount];
+
+ private:
+  static __device__ int expert(int i) { return i * kWarpSize + threadIdx.x % kWarpSize; }
+
+  static __device__ __forceinline__ void load(const Routing& routing, const float* all,
+                                              float absent, float (&own)[kCount]) {
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) scores[i] *= factor;
-}
+    for (int i = 0; i < kCount; ++i)
+      own[i] = expert(i) < routing.experts.value ? all[expert(i)] : absent;
+  }
+
+  static __device__ __forceinline__ void add(const Routing& routing, const float* all,
+                                             float (&sums)[kCount]) {
+    float terms[kCount];
+    load(routing, all, 0, terms);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) sums[i] = __fadd_rn(sums[i], terms[i]);
+  }
+
+  __device__ __forceinline__ void find_scores(const Routing& routing) {
+    if (routing.scoring == Scoring::kSigmoid) {
+#pragma unroll
+      for (float& value : values) value = __fdividef(1, __fadd_rn(1, expf(-value)));
+      return;
+    }
+    float largest = -INFINITY;
+#pragma unroll
+    for (const float value : values) largest = fmaxf(largest, value);
+    largest = max_lanes(largest);
+    const float factor = __fdividef(1, sum_powers(largest));
+#pragma unroll
+    for (float& value : values) value = expf(value - largest) * factor;
+  }
+
+  unsigned keys_[kCount];
+};
 
 /// Lane j gets the token's choice j.
 template <int kCount>
 __device__ __forceinline__ Choice choose(const Routing& routing, const float* logits) {
   const int lane = threadIdx.x % kWarpSize;
-  float scores[kCount];
-  find_scores(routing, logits, scores);
-  unsigned keys[kCount];
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) {
-    const int expert = i * kWarpSize + lane;
-    const bool is_real = expert < routing.experts.value;
-    const bool has_bias = is_real && routing.selection_bias != nullptr;
-    keys[i] = is_real
-                  ? sorting_key(__fadd_rn(scores[i], has_bias ? routing.selection_bias[expert] : 0))
-                  : 0;
-  }
-  Choice choice = {};
-  float total = 0;
+  Ranking<kCount> ranking(routing, logits);
+  int expert = 0;
+#pragma unroll 1
   for (int round = 0; round < routing.top_k; ++round) {
-    unsigned key = keys[0];
-    Choice own = {lane, scores[0]};
-#pragma unroll
-    for (int i = 1; i < kCount; ++i) {
-      if (keys[i] > key) own = {i * kWarpSize + lane, scores[i]};
-      key = max(key, keys[i]);
-    }
-    const bool is_best = key == __reduce_max_sync(kAllLanes, key);
-    const int expert = __reduce_min_sync(kAllLanes, is_best ? own.expert : kMostExperts);
-    const float score = __shfl_sync(kAllLanes, own.weight, expert);
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) keys[i] = i * kWarpSize + lane == expert ? 0 : keys[i];
-    if (lane == round) choice = {expert, score};
-    total += score;
+    const int best = ranking.take_best();
+    if (lane == round) expert = best;
   }
+  float scale = routing.scale;
+  if (routing.expert_scales != nullptr) scale *= routing.expert_scales[expert];
+  float score = ranking.value_of(expert);
+  float total = 1;
+  if (ranking.ranks_logits(routing)) {
+    const float largest = __shfl_sync(kAllLanes, score, 0);
+    score = expf(score - largest);
+    if (!routing.renormalizes) total = ranking.sum_powers(largest);
+  }
+  if (routing.renormalizes) total = sum_lanes(lane < routing.top_k ? score : 0);
   constexpr float kSmallestTotal = 1e-30F;
-  choice.weight *= routing.scale / (routing.renormalizes ? fmaxf(total, kSmallestTotal) : 1);
-  if (routing.expert_scales != nullptr) choice.weight *= routing.expert_scales[choice.expert];
-  return choice;
+  return {expert, score * __fdividef(scale, fmaxf(total, kSmallestTotal))};
 }
 
 /// Calls `function.operator()<kCount>()` with a count that covers the experts.
+#pragma nv_exec_check_disable
 template <typename Function>
-void with_scores_per_lane(const Routing& routing, const Function& function) {
+SAILFIN_HOST_DEVICE void with_scores_per_lane(const Routing& routing, const Function& function) {
   if (routing.experts.value <= kWarpSize) {
     function.template operator()<1>();
   } else if (routing.experts.value <= 4 * kWarpSize) {
     function.template operator()<4>();
+  } else if (routing.experts.value <= 8 * kWarpSize) {
+    function.template operator()<8>();
   } else {
     function.template operator()<kMostExperts / kWarpSize>();
   }

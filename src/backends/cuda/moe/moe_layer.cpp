@@ -1,13 +1,22 @@
 #include "backends/cuda/moe/moe_layer.h"
 
 #include <algorithm>
+#include <optional>
 
+#include "backends/cuda/gemm/skinny_gemm.h"
 #include "backends/cuda/plans/moe_plan.h"
 #include "backends/cuda/rows/rows.h"
 #include "core/error.h"
 
 namespace sailfin::cuda {
 namespace {
+
+/// Beyond, tokens that share an expert should also share its weights.
+constexpr int kMostDirectTokens = 2;
+
+const PackedWeight& stack_of(const ExpertWeights* experts) {
+  return *static_cast<const PackedExperts*>(experts)->stack;
+}
 
 /// Twice the places that even routing would take, and all of a small step's.
 std::int64_t likely_places(const MoeShape& shape) {
@@ -49,7 +58,7 @@ void MoeLayer::check_size(const MoeArgs& args) const {
     fail("a MoE layer got {} rows, and its workspace is for {}; raise --max-num-batched-tokens",
          args.input.rows, rows_);
   }
-  const PackedWeight& down = *static_cast<const PackedExperts*>(args.down)->stack;
+  const PackedWeight& down = stack_of(args.down);
   if (args.routing.experts > needs_.experts || args.routing.top_k > needs_.top_k ||
       args.input.columns > needs_.hidden || down.columns > needs_.intermediate ||
       down.code_columns > needs_.intermediate + kMostRunPadding) {
@@ -58,12 +67,41 @@ void MoeLayer::check_size(const MoeArgs& args) const {
   }
 }
 
-void MoeLayer::run(const Queue& queue, Linear& linear, const MoeArgs& args) {
-  check_size(args);
-  output_ = args.output;
-  if (args.input.rows == 0) return;
-  const PackedWeight& gate_up = *static_cast<const PackedExperts*>(args.gate_up)->stack;
-  const PackedWeight& down = *static_cast<const PackedExperts*>(args.down)->stack;
+bool MoeLayer::run_direct(const Queue& queue, const MoeArgs& args) const {
+  const PackedWeight& gate_up = stack_of(args.gate_up);
+  const PackedWeight& down = stack_of(args.down);
+  if (args.input.rows > queue.tuning->get("moe_direct", kMostDirectTokens) || gate_up.permutation ||
+      down.permutation) {
+    return false;
+  }
+  const int choices = args.input.rows * args.routing.top_k;
+  const auto plan_for = [&](const PackedWeight& weight) {
+    GemmShape shape = shape_of(weight, 1);
+    shape.grouped = {.tile_tokens = 1, .segments = choices};
+    return plan_skinny_gemm(queue.gpu, *queue.tuning, shape);
+  };
+  const std::optional first = plan_for(gate_up);
+  const std::optional second = plan_for(down);
+  if (!first || !second) return false;
+
+  DirectRouting direct = {static_cast<const float*>(args.logits.data),
+                          args.routing,
+                          args.expert_map,
+                          args.cache_slots,
+                          routes_.weights,
+                          routes_.places};
+  const Matrix gated = {gated_, args.input.type, choices, down.columns};
+  const Matrix results = {hidden_, args.input.type, choices, args.input.columns};
+  launch_skinny_gemm(queue, *first, describe_product(gate_up, args.input, gated), choices, direct);
+  direct.weights = nullptr;
+  direct.places = nullptr;
+  launch_skinny_gemm(queue, *second, describe_product(down, gated, results), choices, direct);
+  return true;
+}
+
+void MoeLayer::run_sorted(const Queue& queue, Linear& linear, const MoeArgs& args) const {
+  const PackedWeight& gate_up = stack_of(args.gate_up);
+  const PackedWeight& down = stack_of(args.down);
   const MoeShape shape = {
       args.input.rows, args.routing.top_k, args.routing.experts, args.gate_up->count,
       int{gate_up.operands == Operands::kMixed} + int{down.operands == Operands::kMixed}};
@@ -85,15 +123,16 @@ void MoeLayer::run(const Queue& queue, Linear& linear, const MoeArgs& args) {
     }
     return rows;
   };
-  const auto multiply = [&](const PackedWeight& weight, Product product, bool is_first) {
+  const auto multiply = [&](const PackedWeight& weight, const Matrix& input,
+                            const Activation& output, bool is_first) {
+    Product product = describe_product(weight, {input, weight.input_format()}, output);
+    Grouping& grouping = product.grouping;
+    grouping.segments = routes_.segments + 1;
+    grouping.segment_count = &routes_.segments->expert;
+    grouping.longest = grouped.longest;
+    grouping.sources = grouped.gathers ? routes_.tokens : nullptr;
     // The pass that rounds an input lets the next kernel start only once the routes are there.
-    product.grouping = {.segments = routes_.segments + 1,
-                        .segment_count = &routes_.segments->expert,
-                        .longest = grouped.longest,
-                        .sources = grouped.gathers ? routes_.tokens : nullptr,
-                        .is_fresh = is_first && !is_fp8(weight.operands),
-                        .expert_bytes = weight.expert_bytes(),
-                        .expert_scales = weight.expert_scales()};
+    grouping.is_fresh = is_first && !is_fp8(weight.operands);
     linear.run_grouped(queue, product, grouped);
   };
 
@@ -106,7 +145,7 @@ void MoeLayer::run(const Queue& queue, Linear& linear, const MoeArgs& args) {
   } else if (!grouped.gathers) {
     launch_copy_rows(queue, rows_of(args.input, routes_.tokens), hidden);
   }
-  multiply(gate_up, describe_product(gate_up, grouped.gathers ? args.input : hidden, gated), true);
+  multiply(gate_up, grouped.gathers ? args.input : hidden, gated, true);
 
   grouped.gathers = false;
   Matrix input = gated.memory();
@@ -114,16 +153,22 @@ void MoeLayer::run(const Queue& queue, Linear& linear, const MoeArgs& args) {
     input = sorted(prepared_, down.code_columns);
     prepare_rows(queue, down, rows_of(gated.matrix(), nullptr), input);
   }
-  multiply(down, describe_product(down, input, hidden), false);
+  multiply(down, input, hidden, false);
+}
 
+void MoeLayer::run(const Queue& queue, Linear& linear, const MoeArgs& args) {
+  check_size(args);
+  output_ = args.output;
+  if (args.input.rows == 0) return;
+  if (!run_direct(queue, args)) run_sorted(queue, linear, args);
   terms_ = {.weights = routes_.weights,
             .places = routes_.places,
             .results = hidden_,
             .shared = args.shared.data,
             .first_shared = static_cast<int>(args.first_shared_row),
             .shared_tokens = static_cast<int>(args.shared.rows),
-            .top_k = shape.top_k,
-            .row_vectors = static_cast<int>(hidden.row_bytes() / sizeof(uint4))};
+            .top_k = args.routing.top_k,
+            .row_vectors = static_cast<int>(args.input.row_bytes() / sizeof(uint4))};
   if (!args.output.is_pending()) launch_combine(queue, terms_, args.output.matrix());
 }
 

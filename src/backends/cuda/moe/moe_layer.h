@@ -27,6 +27,7 @@ class PackedExperts final : public ExpertWeights {
 ///   route -> gate and up, gathering their input -> down -> weighted sum
 ///
 /// An input that must be rounded or permuted takes a pass before its product, which sorts it too.
+/// With very few tokens there are only the two products, which route for themselves.
 class MoeLayer {
  public:
   /// Throws Error if the kernels do not take such a layer.
@@ -39,6 +40,9 @@ class MoeLayer {
 
  private:
   void check_size(const MoeArgs& args) const;
+  /// Returns false, having queued nothing, if the skinny GEMM does not take the call.
+  bool run_direct(const Queue& queue, const MoeArgs& args) const;
+  void run_sorted(const Queue& queue, Linear& linear, const MoeArgs& args) const;
 
   MoeNeeds needs_;
   std::int64_t rows_ = 0;

@@ -5,6 +5,7 @@
 //   the last block:  turns the counts into starts and segments
 //
 // The only block of a small step then assigns the places itself. Otherwise a second kernel does.
+// One SM is slow to score more than a few tokens, so in a small step a kernel does that first.
 
 #include <algorithm>
 
@@ -17,6 +18,7 @@ namespace sailfin::cuda {
 namespace {
 
 constexpr int kMostWarps = 32;
+constexpr int kChoosingWarps = 4;
 constexpr int kPlacingThreads = 256;
 
 struct RoutingParams {
@@ -26,6 +28,8 @@ struct RoutingParams {
   int tile_tokens;
   /// Of each block.
   int tokens;
+  /// Whether choose_experts has run.
+  bool has_choices;
 };
 
 /// For a whole block: the sum over the threads up to this one.
@@ -87,6 +91,32 @@ __device__ __forceinline__ void assign_place(const RoutingParams& params, const 
   if (choice >= starts[params.local_experts]) routes.tokens[choice] = routes.experts[choice] = 0;
 }
 
+/// For a warp. Lane j gets the global expert of the token's choice j, or kAbsentExpert.
+template <int kCount>
+__device__ __forceinline__ int choose_for(const RoutingParams& params, std::int64_t token) {
+  const MoeArgs& args = params.args;
+  const int lane = threadIdx.x % kWarpSize;
+  const bool is_padding = args.cache_slots != nullptr && args.cache_slots[token] == kNoCacheSlot;
+  const Choice choice = choose<kCount>(
+      args.routing, static_cast<const float*>(args.logits.data) + token * args.logits.columns);
+  if (lane < args.routing.top_k)
+    params.routes.weights[token * args.routing.top_k + lane] = choice.weight;
+  return is_padding ? kAbsentExpert : choice.expert;
+}
+
+template <int kCount>
+__global__ void __launch_bounds__(kChoosingWarps* kWarpSize)
+    choose_experts(const __grid_constant__ RoutingParams params) {
+  const int top_k = params.args.routing.top_k;
+  const int token = blockIdx.x * kChoosingWarps + threadIdx.x / kWarpSize;
+  const int lane = threadIdx.x % kWarpSize;
+  release_successor();
+  wait_for_predecessor();
+  if (token >= params.args.input.rows) return;
+  const int expert = choose_for<kCount>(params, token);
+  if (lane < top_k) params.routes.chosen[token * top_k + lane] = expert;
+}
+
 template <int kCount>
 __global__ void __launch_bounds__(kMostWarps* kWarpSize, 1)
     route(const __grid_constant__ RoutingParams params) {
@@ -111,16 +141,17 @@ __global__ void __launch_bounds__(kMostWarps* kWarpSize, 1)
   __syncthreads();
   wait_for_predecessor();
 
-  for (int own = threadIdx.x / kWarpSize; own < tokens; own += blockDim.x / kWarpSize) {
-    const std::int64_t token = first_token + own;
-    const bool is_padding = args.cache_slots != nullptr && args.cache_slots[token] == kNoCacheSlot;
-    const Choice choice = choose<kCount>(
-        args.routing, static_cast<const float*>(args.logits.data) + token * args.logits.columns);
-    if (lane >= top_k) continue;
-    const int expert = is_padding ? kAbsentExpert : expert_map[choice.expert];
-    ranked[own * top_k + lane] = {expert,
-                                  expert == kAbsentExpert ? 0 : atomicAdd(&tally[expert], 1)};
-    routes.weights[token * top_k + lane] = choice.weight;
+  const auto take = [&](int index, int global) {
+    const int expert = global == kAbsentExpert ? global : expert_map[global];
+    ranked[index] = {expert, expert == kAbsentExpert ? 0 : atomicAdd(&tally[expert], 1)};
+  };
+  if (params.has_choices) {
+    for (int i = threadIdx.x; i < tokens * top_k; i += blockDim.x) take(i, routes.chosen[i]);
+  } else {
+    for (int own = threadIdx.x / kWarpSize; own < tokens; own += blockDim.x / kWarpSize) {
+      const int expert = choose_for<kCount>(params, first_token + own);
+      if (lane < top_k) take(own * top_k + lane, expert);
+    }
   }
   __syncthreads();
 
@@ -160,18 +191,26 @@ __global__ void assign_places(const __grid_constant__ RoutingParams params) {
 
 void launch_routing(const Queue& queue, const MoeArgs& args, int tile_tokens,
                     const Routes& routes) {
-  // Up to here, one block is faster than a second kernel.
-  constexpr int kMostInOneBlock = 128;
+  // Up to here, one block is faster than another kernel.
+  constexpr int kMostScoredInOneBlock = 16;
+  constexpr int kMostInOneBlock = 256;
   const int rows = args.input.rows;
   const int local_experts = args.gate_up->count.value;
   const int tokens = rows <= kMostInOneBlock ? rows : kMostWarps;
-  const int warps = std::clamp(tokens, ceil_div(local_experts, kWarpSize), kMostWarps);
-  const RoutingParams params = {args, routes, local_experts, tile_tokens, tokens};
+  const bool chooses_first = rows > kMostScoredInOneBlock && rows <= kMostInOneBlock;
+  const int warps =
+      std::clamp(chooses_first ? ceil_div(rows * args.routing.top_k, kWarpSize) : tokens,
+                 ceil_div(local_experts, kWarpSize), kMostWarps);
+  const RoutingParams params = {args, routes, local_experts, tile_tokens, tokens, chooses_first};
   const Grid grid = {static_cast<unsigned>(ceil_div(rows, tokens)),
                      static_cast<unsigned>(warps * kWarpSize),
                      static_cast<unsigned>(sizeof(int2) * tokens * args.routing.top_k)};
-  with_scores_per_lane(args.routing,
-                       [&]<int kCount>() { launch(queue, route<kCount>, grid, params); });
+  with_scores_per_lane(args.routing, [&]<int kCount>() {
+    const unsigned choosers = ceil_div(rows, kChoosingWarps);
+    if (chooses_first)
+      launch(queue, choose_experts<kCount>, {choosers, kChoosingWarps * kWarpSize}, params);
+    launch(queue, route<kCount>, grid, params);
+  });
   if (grid.blocks == 1) return;
   const unsigned blocks = ceil_div(rows * args.routing.top_k, kPlacingThreads);
   launch(queue, assign_places, {blocks, kPlacingThreads}, params);

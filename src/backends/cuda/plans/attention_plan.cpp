@@ -134,11 +134,16 @@ DecodeGrid AttentionPlanner::decode_grid(const Step& step) const {
   const int multiprocessors = gpu_.multiprocessors;
   if (span_kernel(step) == SpanKernel::kSpans) return {multiprocessors};
   const int units = step.rows * bundles_;
-  const int resident = gpu_.has.large_shared_memory ? resident_blocks(units, multiprocessors) : 2;
+  const int resident = gpu_.has.bulk_copies ? resident_blocks(units, multiprocessors) : 1;
   int blocks = forced_blocks_ > 0 ? forced_blocks_ : resident * multiprocessors;
   if (forced_split_ > 0) blocks = units * forced_split_;
   const auto fitted = [&](int warps) { return halved_if_wide(warps, shape_.head_dim); };
-  if (!gpu_.has.large_shared_memory) return {blocks, fitted(4), fitted(kPortableDecodeWarps)};
+  if (!gpu_.has.bulk_copies) {
+    // Its rings have a fixed depth, so the GPU's shared memory decides how many there are.
+    const int rings =
+        gpu_.shared_bytes / (kDecodeRingBytes / kPortableDecodeWarps + kRingBarriersBytes);
+    return {blocks, fitted(std::min(rings, kPortableDecodeWarps)), fitted(kPortableDecodeWarps)};
+  }
   const int sharing = std::clamp(ceil_div(blocks, multiprocessors), 1, kMostResidentBlocks);
   const int usual =
       shape_.head_dim == kSplitHead ? kSplitDecodeWarps / sharing : fitted(sharing == 1 ? 8 : 4);

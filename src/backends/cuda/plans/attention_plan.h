@@ -194,6 +194,10 @@ SAILFIN_HOST_DEVICE inline int keys_ahead(const AttentionShape& shape, const Ste
   return shape.sees_whole_span ? step.decode_rows - 1 - row % step.decode_rows : 0;
 }
 
+/// What the rings of an SM's warps take together, and each for its barriers.
+inline constexpr int kDecodeRingBytes = 192 * 1024;
+inline constexpr int kRingBarriersBytes = 128;
+
 struct DecodeGrid {
   int blocks = 0;
   /// In a block.

@@ -30,7 +30,11 @@ CudaPlanner::CudaPlanner(const Gpu& card, const DevicePlace& place, const Numeri
   if (place.sharers > 1) tuning_.set("gemm_meet", static_cast<int>(Meeting::kInCluster));
   if (numerics.is_deterministic) tuning_.set("deterministic", 1);
   if (numerics.allows_atomic_add) tuning_.set("atomic", 1);
-  if (tuning_.get("portable", 0) != 0) gpu_.has = {};
+  if (tuning_.get("portable", 0) != 0) {
+    constexpr int kAdaKib = 99;
+    gpu_.has = capabilities_of(tuning_.get("portable_as", kAmpere));
+    gpu_.shared_bytes = std::min(gpu_.shared_bytes, tuning_.get("shared_kib", kAdaKib) * 1024);
+  }
 }
 
 void CudaPlanner::check_support(DType type, const AttentionShape& shape) const {
@@ -45,7 +49,7 @@ std::size_t CudaPlanner::workspace_bytes(const WorkspaceNeeds& needs) const {
   if (needs.layers.sink_head_dim > 0) check_sink_head(needs.layers.sink_head_dim);
   std::ranges::for_each(needs.layers.rotary_dims, check_rotary_dim);
   std::ranges::for_each(needs.delta_nets, check_delta_net_support);
-  return scratch_bytes_for(needs, tuning_) + MoeMemory(needs).end;
+  return scratch_bytes_for(gpu_, needs, tuning_) + MoeMemory(needs).end;
 }
 
 std::size_t CudaPlanner::collective_bytes(const MeshOptions& options, int local_ranks,

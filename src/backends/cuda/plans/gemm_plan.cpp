@@ -96,10 +96,10 @@ class Search {
                                            : std::min<int>(token_tiles, kWidestBand));
       best_->lead = tuned("gemm_lead", shape_.is_grouped() ? 32 : 8);
       best_->claims_tiles = may_claim(*best_) && tuned("gemm_claims", shape_.is_contended) != 0;
-      best_->overlaps_boxes =
-          !tuning_.is_deterministic() &&
-          best_->stages * best_->boxes >= 2 * overlapped_boxes(best_->tile_tokens) &&
-          tuned("gemm_overlap", 1) != 0;
+      best_->scales_parts = !tuning_.is_deterministic() &&
+                            (is_mixed() || best_->stages * best_->boxes >=
+                                               2 * overlapped_boxes(best_->tile_tokens)) &&
+                            tuned("gemm_parts", 1) != 0;
     }
     return best_;
   }

@@ -28,8 +28,6 @@ inline constexpr int kWidestTile = kTileWidths.back();
 /// For grouped products that are not mixed. It takes in a few more tokens than the widest, which
 /// would otherwise load the expert's weights once more. Only a pair can load it.
 inline constexpr int kStretchedTile = kWidestTile + 32;
-/// What a block may have on Hopper.
-inline constexpr int kMaxSharedBytes = 227 * 1024;
 
 /// Wide tiles leave through shared memory, kStagedTokens at a time, in padded rows.
 inline constexpr int kStagedTokens = 32;
@@ -62,7 +60,7 @@ constexpr int most_warpgroups(Operands operands, int tile_tokens) {
 /// Products with narrower tiles end too soon to gain by it.
 SAILFIN_HOST_DEVICE constexpr bool can_claim_tiles(int tile_tokens) { return tile_tokens >= 128; }
 
-/// For GemmPlan::overlaps_boxes. Each takes a set of sums.
+/// For GemmPlan::scales_parts. Each takes a set of sums.
 SAILFIN_HOST_DEVICE constexpr int overlapped_boxes(int tile_tokens) {
   return tile_tokens <= 32 ? 4 : (tile_tokens <= 64 ? 2 : 1);
 }
@@ -154,8 +152,10 @@ struct GemmPlan {
   /// Whether teams claim their tiles from a counter as they go, so that one that starts late holds
   /// up nobody. Otherwise they take turns.
   bool claims_tiles = false;
-  /// For kFp8Blocks: whether several boxes are multiplied at once. That changes the rounding.
-  bool overlaps_boxes = false;
+  /// Whether each box of a narrow tile has sums of its own, which are then scaled. Block FP8 so
+  /// multiplies several at once, and 4 bits with zero points unpack faster. It changes the
+  /// rounding.
+  bool scales_parts = false;
 
   /// In one slice.
   constexpr int groups() const { return ceil_div(tile_rows, kGroupRows); }

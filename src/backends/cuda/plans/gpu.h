@@ -10,8 +10,10 @@ inline constexpr int kMaxClusterBlocks = 8;
 /// By the number of blocks in a cluster.
 using ClusterCounts = std::array<int, kMaxClusterBlocks + 1>;
 
-/// What kernels may use beyond Ampere's instructions. The GPU must have it, and so must the code
-/// that this build holds for that GPU.
+/// What a block may have on Hopper.
+inline constexpr int kMaxSharedBytes = 227 * 1024;
+
+/// What kernels may use beyond Ampere's instructions.
 struct Capabilities {
   /// Warpgroup MMAs. The kernels that use them need bulk copies and clusters too.
   bool wgmma = false;
@@ -20,25 +22,26 @@ struct Capabilities {
   bool clusters = false;
   /// A kernel may start before its predecessor has ended.
   bool dependent_launch = false;
-  /// GEMMs of FP8 weights and FP8 inputs. Without them such weights are widened as they are read.
+  /// GEMMs of FP8 weights and FP8 inputs, which without wgmma are cuBLASLt's. Without either, such
+  /// weights are widened as they are read.
   bool fp8_gemm = false;
-  /// An SM has 228 KiB of shared memory.
-  bool large_shared_memory = false;
 
   bool operator==(const Capabilities&) const = default;
 };
 
-/// For a GPU of this compute capability. Only Hopper has code of its own. Ada and the GPUs after
-/// Hopper run that of sm_80, whatever else they could do.
-constexpr Capabilities capabilities_of(int major) {
-  constexpr int kHopper = 9;
-  if (major != kHopper) return {};
-  return {.wgmma = true,
-          .bulk_copies = true,
-          .clusters = true,
-          .dependent_launch = true,
-          .fp8_gemm = true,
-          .large_shared_memory = true};
+// Architectures, as in sm_80.
+inline constexpr int kAmpere = 80;
+inline constexpr int kAda = 89;
+inline constexpr int kHopper = 90;
+
+/// For the architecture that the running code was compiled for, which may be older than the GPU's.
+constexpr Capabilities capabilities_of(int architecture) {
+  const bool is_hopper = architecture == kHopper;
+  return {.wgmma = is_hopper,
+          .bulk_copies = is_hopper,
+          .clusters = is_hopper,
+          .dependent_launch = architecture >= kHopper,
+          .fp8_gemm = architecture >= kAda};
 }
 
 /// What launchers know of the GPU that they plan for.
@@ -50,9 +53,11 @@ struct Gpu {
   ClusterCounts clusters = {};
   /// The ranks that divide the card. The counts above are of one share.
   int sharers = 1;
+  /// The most shared memory of a block.
+  int shared_bytes = kMaxSharedBytes;
 
   Gpu shared_by(int ranks) const {
-    Gpu share = {std::max(multiprocessors / ranks, 1), has, clusters, ranks};
+    Gpu share = {std::max(multiprocessors / ranks, 1), has, clusters, ranks, shared_bytes};
     for (int& count : share.clusters) count = std::min(count, std::max(count / ranks, 1));
     return share;
   }
@@ -70,6 +75,6 @@ struct Gpu {
 };
 
 /// What is planned for where no GPU can be asked: an H100 or H200.
-inline constexpr Gpu kH200 = {132, capabilities_of(9), {0, 132, 66, 39, 30, 22, 17, 15, 15}};
+inline constexpr Gpu kH200 = {132, capabilities_of(kHopper), {0, 132, 66, 39, 30, 22, 17, 15, 15}};
 
 }  // namespace sailfin::cuda

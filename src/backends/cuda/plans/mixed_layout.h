@@ -9,7 +9,7 @@
 //                             each followed by 8 words of zero points if the weight has any
 //
 // A fragment is four pairs of values. Pair i lies in field i of both halves of a word, counted
-// over two words if the codes have 8 bits.
+// over two words if the codes have 8 bits. unpack.cuh says where the fields are.
 
 #include <array>
 #include <cstdint>

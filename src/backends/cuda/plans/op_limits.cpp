@@ -111,8 +111,10 @@ void check_routing_support(const WorkspaceNeeds& needs) {
   }
 }
 
-std::size_t scratch_bytes_for(const WorkspaceNeeds& needs, const Tuning& tuning) {
-  const std::size_t products = std::size_t{2} * needs.limits.rows * needs.widest_layer;
+std::size_t scratch_bytes_for(const Gpu& gpu, const WorkspaceNeeds& needs, const Tuning& tuning) {
+  // Where cuBLASLt takes gated FP8 weights, a rounded input and the sums lie there together.
+  const std::size_t matrices = gpu.has.fp8_gemm && !gpu.has.wgmma ? 2 : 1;
+  const std::size_t products = matrices * 2 * needs.limits.rows * needs.widest_layer;
   std::size_t chunks = 0;
   for (const DeltaNetShape& shape : needs.delta_nets) {
     chunks = std::max<std::size_t>(chunks, ChunkScratch(shape, needs.limits.rows).end);

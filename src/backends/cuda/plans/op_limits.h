@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "backends/cuda/plans/gpu.h"
 #include "backends/cuda/plans/tuning.h"
 #include "ops/workspace.h"
 
@@ -38,6 +39,6 @@ void check_routing_support(const WorkspaceNeeds& needs);
 
 /// Sampling, products, DeltaNet and sparse attention never run at once, so they share this much
 /// memory.
-std::size_t scratch_bytes_for(const WorkspaceNeeds& needs, const Tuning& tuning);
+std::size_t scratch_bytes_for(const Gpu& gpu, const WorkspaceNeeds& needs, const Tuning& tuning);
 
 }  // namespace sailfin::cuda

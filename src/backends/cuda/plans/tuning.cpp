@@ -12,6 +12,8 @@ namespace {
 
 constexpr auto kNames = std::to_array<std::string_view>({
     "portable",          // Only the kernels that Ampere has.
+    "portable_as",       // With it: the architecture to stand in for, such as 120.
+    "shared_kib",        // With it: Gpu::shared_bytes
     "deterministic",     // What --deterministic sets.
     "cublas",            // 1: cuBLASLt for every product; 0: for none.
     "atomic",            // Allows Meeting::kAtomic.
@@ -26,7 +28,12 @@ constexpr auto kNames = std::to_array<std::string_view>({
     "gemm_band",         // GemmPlan::band
     "gemm_lead",         // GemmPlan::lead
     "gemm_claims",       // GemmPlan::claims_tiles
-    "gemm_overlap",      // GemmPlan::overlaps_boxes
+    "gemm_parts",        // GemmPlan::scales_parts
+    "skinny_tokens",     // The most that the skinny GEMM takes, but for a router's.
+    "skinny_mib",        // Its largest weight.
+    "skinny_items",      // SkinnyPlan::slice_items
+    "skinny_strips",     // SkinnyPlan::strips
+    "moe_direct",        // The most tokens whose experts' GEMMs route for themselves.
     "moe_gather",        // GroupedShape::gathers
     "decode_split",      // Cuts every sequence into this many pieces.
     "decode_blocks",     // DecodeGrid::blocks

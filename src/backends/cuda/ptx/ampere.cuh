@@ -54,6 +54,11 @@ __device__ __forceinline__ void copy_async(SharedAddress target, const void* sou
                : "memory");
 }
 
+/// The same for 8 bytes.
+__device__ __forceinline__ void copy_pair_async(SharedAddress target, const float* source) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 8;" ::"r"(target), "l"(source) : "memory");
+}
+
 // These two have no branch, which would keep the compiler from interleaving the code around them.
 __device__ __forceinline__ void copy_async_if(bool condition, SharedAddress target,
                                               const void* source, bool is_real) {

@@ -13,8 +13,10 @@ struct NormParams {
   Combination parts;
 };
 
+/// Unless it is told that one block will do, the compiler saves registers by loading the experts'
+/// rows one after another.
 template <typename T, int kVectors, bool kRounds, bool kCombines>
-__global__ void __launch_bounds__(kMaxNormThreads)
+__global__ void __launch_bounds__(kMaxNormThreads, kCombines ? 1 : 0)
     add_norm(const __grid_constant__ NormParams params) {
   release_successor();
   const std::int64_t row = blockIdx.x;

@@ -9,14 +9,12 @@ constexpr int kVectorsAtOnce = 4;
 
 struct CopyParams {
   RowList input;
-  std::int32_t first_index;
   uint4* output;
   std::int64_t row_vectors;
 };
 
 __device__ __forceinline__ void copy_row(const CopyParams& params, std::int64_t row) {
-  const std::int32_t index =
-      (params.input.indices == nullptr ? row : params.input.indices[row]) - params.first_index;
+  const std::int32_t index = params.input.indices == nullptr ? row : params.input.indices[row];
   const bool is_present = index >= 0 && index < params.input.matrix.rows;
   const uint4* source =
       static_cast<const uint4*>(params.input.matrix.data) + index * params.row_vectors;
@@ -44,10 +42,9 @@ __global__ void copy_rows(const __grid_constant__ CopyParams params) {
 
 }  // namespace
 
-void launch_copy_rows(const Queue& queue, const RowList& input, const Matrix& output,
-                      std::int32_t first_index) {
+void launch_copy_rows(const Queue& queue, const RowList& input, const Matrix& output) {
   launch(queue, copy_rows, {input.blocks(), kThreads},
-         CopyParams{input, first_index, static_cast<uint4*>(output.data),
+         CopyParams{input, static_cast<uint4*>(output.data),
                     static_cast<std::int64_t>(output.row_bytes() / sizeof(uint4))});
 }
 

@@ -1,4 +1,4 @@
-// Ops that take each value on its own: scaled embeddings, gates of given values, and the logit cap.
+// Ops that take each value on its own: embeddings, gates of given values, and the logit cap.
 
 #include "backends/cuda/gemm/gating.cuh"
 #include "backends/cuda/ptx/dependent_launch.cuh"
@@ -28,8 +28,7 @@ struct EmbedParams {
 };
 
 template <typename T>
-__global__ void __launch_bounds__(kThreads)
-    embed_scaled(const __grid_constant__ EmbedParams params) {
+__global__ void __launch_bounds__(kThreads) embed(const __grid_constant__ EmbedParams params) {
   const EmbedArgs& args = params.args;
   release_successor();
   wait_for_predecessor();
@@ -84,9 +83,9 @@ __global__ void __launch_bounds__(kThreads) cap_logits(const __grid_constant__ C
 
 }  // namespace
 
-void launch_embed_scaled(const Queue& queue, const EmbedArgs& args, const Matrix& table) {
+void launch_embed(const Queue& queue, const EmbedArgs& args, const Matrix& table) {
   with_element(args.output.type, [&]<typename T>() {
-    launch(queue, embed_scaled<T>, grid_for(args.output.rows, args.output.columns / kVectorSize),
+    launch(queue, embed<T>, grid_for(args.output.rows, args.output.columns / kVectorSize),
            EmbedParams{args, table});
   });
 }

@@ -109,6 +109,15 @@ __global__ void __launch_bounds__(kThreads) rope_cache(const RopeCacheArgs args)
   const float* position = args.rotations + std::int64_t{args.step.positions[row]} * width;
   const Angles angles(position, width, vector);
   const float code_factor = 1 / (is_value ? args.cache.value_scale : args.cache.key_scale);
+  RmsNorm norm = is_query ? args.query_norm : args.key_norm;
+  if (is_index) norm = is_query ? args.index_query_norm : args.index_key_norm;
+  if (is_value) norm = kNormsValues ? args.value_norm : RmsNorm();
+  Floats low_scales;
+  Floats high_scales;
+  if (norm.scale != nullptr) {
+    low_scales = load_floats(norm.scale + vector * kVectorSize);
+    high_scales = load_floats(norm.scale + kDim / 2 + vector * kVectorSize);
+  }
   wait_for_predecessor();
 
   uint4* source = reinterpret_cast<uint4*>(static_cast<T*>(args.qkv.data) + row * args.qkv.columns +
@@ -135,13 +144,8 @@ __global__ void __launch_bounds__(kThreads) rope_cache(const RopeCacheArgs args)
       squares += low.at[i] * low.at[i] + high.at[i] * high.at[i];
     }
     squares = sum_lanes<kHeadThreads>(squares);
-    RmsNorm norm = is_query ? args.query_norm : args.key_norm;
-    if (is_index) norm = is_query ? args.index_query_norm : args.index_key_norm;
-    if (kNormsValues && is_value) norm = args.value_norm;
-    if (norm.scale != nullptr && (kNormsValues || !is_value)) {
+    if (norm.scale != nullptr) {
       const float factor = rsqrtf(squares / kDim + norm.epsilon);
-      const Floats low_scales = load_floats(norm.scale + vector * kVectorSize);
-      const Floats high_scales = load_floats(norm.scale + kDim / 2 + vector * kVectorSize);
       for (int i = 0; i < kVectorSize; ++i) {
         low.at[i] *= factor * low_scales.at[i];
         high.at[i] *= factor * high_scales.at[i];

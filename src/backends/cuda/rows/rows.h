@@ -52,9 +52,8 @@ struct RowList {
   unsigned blocks() const { return used == nullptr ? count : likely_used; }
 };
 
-/// output[i] = input.matrix[input.indices[i] - first_index], or zeros if it has no such row.
-void launch_copy_rows(const Queue& queue, const RowList& input, const Matrix& output,
-                      std::int32_t first_index = 0);
+/// output[i] = input.matrix[input.indices[i]], or zeros if it has no such row.
+void launch_copy_rows(const Queue& queue, const RowList& input, const Matrix& output);
 /// `parts` are the terms of a pending partial, and otherwise empty. Throws Error beyond
 /// kWidestNorm.
 void launch_add_norm(const Queue& queue, const AddNormArgs& args, const Combination& parts);
@@ -69,7 +68,7 @@ void launch_rope_cache(const Queue& queue, const RopeCacheArgs& args);
 /// After the attention itself.
 void launch_gate_attention(const Queue& queue, const AttentionArgs& args);
 void launch_gate_rows(const Queue& queue, const GateRowsArgs& args);
-void launch_embed_scaled(const Queue& queue, const EmbedArgs& args, const Matrix& table);
+void launch_embed(const Queue& queue, const EmbedArgs& args, const Matrix& table);
 void launch_gate_values(const Queue& queue, const GateValuesArgs& args);
 void launch_cap_logits(const Queue& queue, const CapLogitsArgs& args);
 

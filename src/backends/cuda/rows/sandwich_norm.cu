@@ -85,7 +85,7 @@ class RowPart {
 };
 
 template <typename T, bool kCombines>
-__global__ void __launch_bounds__(kMaxNormThreads)
+__global__ void __launch_bounds__(kMaxNormThreads, 1)
     sandwich_norm(const __grid_constant__ SandwichParams params) {
   release_successor();
   const NormRows& rows = params.rows;

@@ -57,13 +57,16 @@ void pack_bias(CudaStream& stream, std::span<const WeightSource> sources, Packed
 }  // namespace
 
 std::unique_ptr<PackedWeight> pack_stack(const Gpu& gpu, CudaStream& stream, Uploader& uploader,
-                                         std::span<const WeightSource> sources) {
+                                         std::span<const WeightSource> sources,
+                                         bool may_use_cublas) {
   const WeightSource& source = sources.front();
   auto weight = std::make_unique<PackedWeight>(source);
   weight->experts = std::ssize(sources);
   check_weight_support({"a layer", weight->rows, weight->columns, weight->activation});
   if (source.quantized) {
-    pack_quantized(gpu, stream, uploader, sources, *weight);
+    weight->operands = choose_operands(gpu, sources, may_use_cublas);
+    weight->needs_cublas = is_fp8(weight->operands) && !gpu.has.wgmma;
+    pack_quantized(stream, uploader, sources, *weight);
   } else {
     pack_dense(stream, uploader, sources, *weight);
   }

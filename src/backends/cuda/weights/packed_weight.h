@@ -46,8 +46,8 @@ class PackedWeight final : public Weight {
   }
   /// An epilogue quantizes only with a fixed scale, since one for each token needs whole rows.
   bool can_write(const ActivationFormat& output) const override {
-    return !output.is_fp8 ||
-           (operands != Operands::kDense && is_gated() && output.fixed_scale != nullptr);
+    return !output.is_fp8 || (operands != Operands::kDense && !needs_cublas && is_gated() &&
+                              output.fixed_scale != nullptr);
   }
   /// Whether its input must first be rounded or permuted.
   bool needs_prepared_input() const { return is_fp8(operands) || permutation; }
@@ -62,6 +62,8 @@ class PackedWeight final : public Weight {
 
   std::int64_t experts = 1;
   Operands operands = Operands::kDense;
+  /// FP8 without wgmma: no kernel of ours takes it for many tokens.
+  bool needs_cublas = false;
   Buffer values;
   Buffer biases;
   /// Floats that the sums of a quantized weight are multiplied by: one for each row of whole
@@ -76,7 +78,8 @@ class PackedWeight final : public Weight {
 };
 
 std::unique_ptr<PackedWeight> pack_stack(const Gpu& gpu, CudaStream& stream, Uploader& uploader,
-                                         std::span<const WeightSource> sources);
+                                         std::span<const WeightSource> sources,
+                                         bool may_use_cublas);
 
 /// Fills the place of `upload` with values uniform in +-bound.
 void launch_random_fill(cudaStream_t stream, const Upload& upload, float bound, std::uint64_t seed);

@@ -25,21 +25,6 @@ bool has_block_scales(const WeightSource& source) {
   return true;
 }
 
-Operands choose_operands(const Gpu& gpu, std::span<const WeightSource> sources) {
-  const auto suits_fp8 = [](const WeightSource& source) {
-    return source.quantized->input_scheme != InputScheme::kNone && source.columns % 16 == 0 &&
-           source.quantized->permutation.empty();
-  };
-  // Powers of two move into the exponents of the codes.
-  const auto has_row_scales = [](const WeightSource& source) {
-    return source.quantized->groups(source.columns) == 1 ||
-           source.quantized->scale_type == ScaleType::kPowerOfTwo;
-  };
-  if (!gpu.has.fp8_gemm || !std::ranges::all_of(sources, suits_fp8)) return Operands::kMixed;
-  if (std::ranges::all_of(sources, has_row_scales)) return Operands::kFp8;
-  return std::ranges::all_of(sources, has_block_scales) ? Operands::kFp8Blocks : Operands::kMixed;
-}
-
 MixedLayout layout_of(std::span<const WeightSource> sources) {
   const WeightSource& source = sources.front();
   const auto has_zero_points = [](const WeightSource& any) {
@@ -134,9 +119,29 @@ class Staging {
 
 }  // namespace
 
-void pack_quantized(const Gpu& gpu, CudaStream& stream, Uploader& uploader,
-                    std::span<const WeightSource> sources, PackedWeight& weight) {
-  weight.operands = choose_operands(gpu, sources);
+Operands choose_operands(const Gpu& gpu, std::span<const WeightSource> sources,
+                         bool may_use_cublas) {
+  const auto suits_fp8 = [](const WeightSource& source) {
+    return source.quantized->input_scheme != InputScheme::kNone && source.columns % 16 == 0 &&
+           source.quantized->permutation.empty();
+  };
+  // Powers of two move into the exponents of the codes.
+  const auto has_row_scales = [](const WeightSource& source) {
+    return source.quantized->groups(source.columns) == 1 ||
+           source.quantized->scale_type == ScaleType::kPowerOfTwo;
+  };
+  if (!gpu.has.fp8_gemm || !std::ranges::all_of(sources, suits_fp8)) return Operands::kMixed;
+  const bool is_by_row = std::ranges::all_of(sources, has_row_scales);
+  if (!gpu.has.wgmma) {
+    const bool suits_cublas = may_use_cublas && sources.front().rows() % kStripRows == 0;
+    return is_by_row && suits_cublas ? Operands::kFp8 : Operands::kMixed;
+  }
+  if (is_by_row) return Operands::kFp8;
+  return std::ranges::all_of(sources, has_block_scales) ? Operands::kFp8Blocks : Operands::kMixed;
+}
+
+void pack_quantized(CudaStream& stream, Uploader& uploader, std::span<const WeightSource> sources,
+                    PackedWeight& weight) {
   const bool is_mixed = weight.operands == Operands::kMixed;
   if (is_mixed) weight.layout = layout_of(sources);
   weight.values = allocate_device(weight.experts * weight.expert_bytes());

@@ -5,8 +5,10 @@
 namespace sailfin::cuda {
 
 /// Chooses the operands of `weight`, and fills in all that they need but the bias.
-void pack_quantized(const Gpu& gpu, CudaStream& stream, Uploader& uploader,
-                    std::span<const WeightSource> sources, PackedWeight& weight);
+Operands choose_operands(const Gpu& gpu, std::span<const WeightSource> sources,
+                         bool may_use_cublas);
+void pack_quantized(CudaStream& stream, Uploader& uploader, std::span<const WeightSource> sources,
+                    PackedWeight& weight);
 
 /// A QuantizedWeight on the device.
 struct RawWeight {

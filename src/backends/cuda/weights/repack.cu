@@ -107,7 +107,7 @@ __global__ void repack_mixed(const RepackParams params) {
       const int pair = index * fields + field;
       const RawRow& row = pair % 2 == 0 ? low : high;
       const int column = chunk * kChunkColumns + pair / 2 * 8 + lane() % 4 * 2;
-      word |= (row.code(column) | row.code(column + 1) << 16) << field * bits;
+      word |= place_pair<T>(layout.coding, row.code(column) | row.code(column + 1) << 16, field);
     }
     words[(index / 4 * kWarpSize + lane()) * 4 + index % 4] = word;
   }

@@ -27,8 +27,13 @@ MeshOptions mesh_of(int dp_size, int tp_size) {
 }
 
 TEST(Capabilities, OnlyHopperHasKernelsOfItsOwn) {
-  for (const int major : {8, 10, 12}) EXPECT_EQ(capabilities_of(major), Capabilities()) << major;
-  EXPECT_EQ(capabilities_of(9), Capabilities({true, true, true, true, true, true}));
+  EXPECT_EQ(capabilities_of(80), Capabilities());
+  EXPECT_EQ(capabilities_of(89), Capabilities({.fp8_gemm = true}));
+  EXPECT_EQ(capabilities_of(90), Capabilities({true, true, true, true, true}));
+  for (const int blackwell : {100, 120}) {
+    EXPECT_EQ(capabilities_of(blackwell),
+              Capabilities({.dependent_launch = true, .fp8_gemm = true}));
+  }
 }
 
 TEST(CudaPlanner, NamesAWeightThatHasNoKernel) {

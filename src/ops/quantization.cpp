@@ -69,7 +69,7 @@ ScaleType narrowest_scale_type(std::span<const float> scales, DType preferred) {
 void dequantize_row(const QuantizedWeight& weight, std::int64_t row, std::span<float> values) {
   const std::int64_t columns = std::ssize(values);
   const CodeValues& table = values_of(weight.coding);
-  const std::uint8_t* codes = &weight.codes[row * weight.row_bytes(columns)];
+  const std::uint8_t* codes = weight.codes.at(row * weight.row_bytes(columns));
   const bool has_nibbles = bits_of(weight.coding) == 4;
   std::int64_t group = row * weight.groups(columns);
   const std::int64_t code_columns = weight.code_columns(columns);

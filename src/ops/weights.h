@@ -5,6 +5,7 @@
 #include <limits>
 #include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "core/dtype.h"
@@ -87,6 +88,29 @@ inline constexpr std::int32_t kPaddingColumn = -1;
 /// The most padding of a plain run of columns, which may cut a group at either end.
 inline constexpr std::int64_t kMostRunPadding = 2 * kSmallestGroup;
 
+/// Rows of codes on the host, perhaps unaligned. They lie in several runs where a stack's parts are
+/// used as the files hold them.
+struct CodeRows {
+  struct Run {
+    std::shared_ptr<const std::uint8_t[]> bytes;
+    /// Of its first row, among the bytes of all.
+    std::int64_t offset = 0;
+  };
+
+  CodeRows() = default;
+  CodeRows(std::shared_ptr<const std::uint8_t[]> all) : runs{{std::move(all)}} {}
+
+  explicit operator bool() const { return !runs.empty(); }
+  /// The rest of that row follows it.
+  const std::uint8_t* at(std::int64_t offset) const {
+    auto run = runs.rbegin();
+    while (run->offset > offset) ++run;
+    return run->bytes.get() + (offset - run->offset);
+  }
+
+  std::vector<Run> runs;
+};
+
 /// The whole stack of a weight's parts in compressed form:
 ///
 ///     weight[row][permutation[k]] = (value of code[row][k] - zero_points[row][g]) * scales[row][g]
@@ -95,9 +119,9 @@ inline constexpr std::int64_t kMostRunPadding = 2 * kSmallestGroup;
 /// every part keeps its own.
 struct QuantizedWeight {
   Coding coding = Coding::kInt4;
-  /// [rows][row_bytes()], on the host, perhaps unaligned, the low nibble first. None is a NaN.
-  /// Null asks the back end for random codes, uniform over all that are not NaN.
-  std::shared_ptr<const std::uint8_t[]> codes;
+  /// [rows][row_bytes()], the low nibble first. A model that has a NaN among them never runs.
+  /// Having none asks the back end for random codes, uniform over all that are not NaN.
+  CodeRows codes;
   /// All columns of codes, or else a multiple of kSmallestGroup. The last group may be short.
   std::int64_t group_size = 0;
   /// [rows][groups()], all finite.

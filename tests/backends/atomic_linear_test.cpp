@@ -32,7 +32,7 @@ class AtomicLinearTest : public QuantizedTest {
   std::vector<float> sum_with_cancellation() {
     WeightSource source = make_source({.parts = {kRows}, .columns = kColumns});
     const auto ones = std::make_shared<std::vector<std::uint8_t>>(kRows * kColumns / 2, 0x99);
-    source.quantized->codes = {ones, ones->data()};
+    source.quantized->codes = CodeRows({ones, ones->data()});
     std::ranges::fill(source.quantized->scales, 1);
     const auto weight = bench().ops().pack_weight(bench().stream(), source);
     HostMatrix input(1, kColumns);

@@ -103,13 +103,18 @@ HostMatrix QuantizedTest::add_codes(WeightSource& source) {
       values.row(row)[column] = (decoded[code] - zero) * weight.scales[group];
     }
   }
-  weight.codes = {storage, storage->data() + 1};
+  // Each part has a run of its own.
+  std::int64_t offset = 0;
+  for (const WeightPart& part : source.parts) {
+    weight.codes.runs.push_back({{storage, storage->data() + 1 + offset}, offset});
+    offset += part.rows * row_bytes;
+  }
   return values;
 }
 
 void spoil_codes(const WeightSource& source) {
   const QuantizedWeight& weight = *source.quantized;
-  std::fill_n(const_cast<std::uint8_t*>(weight.codes.get()),
+  std::fill_n(const_cast<std::uint8_t*>(weight.codes.at(0)),
               source.rows() * weight.row_bytes(source.columns), 0xFF);
 }
 

@@ -118,7 +118,8 @@ void check_weight(const WeightSource& source, const WeightRequest& request) {
     return;
   }
   const QuantizedWeight& weight = *source.quantized;
-  touch(weight.codes.get(), rows * weight.row_bytes(source.columns));
+  const std::int64_t row_bytes = weight.row_bytes(source.columns);
+  for (std::int64_t row = 0; row < rows; ++row) touch(weight.codes.at(row * row_bytes), row_bytes);
   expect(std::ssize(weight.scales) == rows * weight.groups(source.columns) &&
              (weight.zero_points.empty() || weight.zero_points.size() == weight.scales.size()),
          "each group has a scale, and a zero point if any has");

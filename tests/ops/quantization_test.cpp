@@ -32,7 +32,7 @@ TEST(QuantizationTest, TheModelsTypeWinsATie) {
 TEST(QuantizationTest, ARowComesBackInTheOrderOfTheInput) {
   const auto codes = std::make_shared<std::array<std::uint8_t, 4>>(
       std::array<std::uint8_t, 4>{0x00, 0x00, 0x21, 0x0F});
-  const QuantizedWeight weight = {.codes = {codes, codes->data()},
+  const QuantizedWeight weight = {.codes = CodeRows({codes, codes->data()}),
                                   .group_size = 3,
                                   .scales = {1, 0.5},
                                   .zero_points = {0, 2},

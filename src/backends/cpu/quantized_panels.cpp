@@ -71,7 +71,7 @@ void QuantizedPanels::pack_codes(const WeightSource& source, const Kernels& kern
       if (row >= rows) {
         chunk[lane] = {};
       } else if (weight.codes) {
-        std::memcpy(chunk[lane].data(), &weight.codes[row * row_bytes + done], count);
+        std::memcpy(chunk[lane].data(), weight.codes.at(row * row_bytes + done), count);
       } else {
         fill_random(source, row * row_bytes + done, chunk[lane]);
       }

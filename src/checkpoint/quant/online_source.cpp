@@ -18,7 +18,7 @@ namespace sailfin {
 namespace {
 
 bool has_values(const WeightSource& source) {
-  return source.quantized ? source.quantized->codes != nullptr
+  return source.quantized ? static_cast<bool>(source.quantized->codes)
                           : source.parts.front().data != nullptr;
 }
 

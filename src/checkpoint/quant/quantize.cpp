@@ -72,7 +72,7 @@ class Quantizer {
     if (!std::ranges::all_of(weight_.scales, [](float scale) { return std::isfinite(scale); })) {
       return std::nullopt;
     }
-    weight_.codes = std::move(codes_);
+    weight_.codes = {std::move(codes_)};
     weight_.scale_type = narrowest_scale_type(weight_.scales, source_.type);
     return std::move(weight_);
   }

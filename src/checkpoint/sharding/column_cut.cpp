@@ -107,13 +107,13 @@ QuantizedWeight keep_columns(QuantizedWeight weight, std::int64_t rows, std::int
   if (weight.codes) {
     auto codes =
         std::make_unique_for_overwrite<std::uint8_t[]>(rows * weight.row_bytes(cut.share.count));
-    pick_codes(weight.codes.get(), weight.coding, rows, columns, picks, codes.get());
-    weight.codes = std::move(codes);
+    pick_codes(weight.codes, weight.coding, rows, columns, picks, codes.get());
+    weight.codes = {std::move(codes)};
   }
   return weight;
 }
 
-void pick_codes(const std::uint8_t* source, Coding coding, std::int64_t rows, std::int64_t columns,
+void pick_codes(const CodeRows& source, Coding coding, std::int64_t rows, std::int64_t columns,
                 std::span<const std::int32_t> picks, std::uint8_t* target) {
   constexpr std::int64_t kBandBytes = 1 << 17;
   const int bits = bits_of(coding);
@@ -123,7 +123,7 @@ void pick_codes(const std::uint8_t* source, Coding coding, std::int64_t rows, st
   const auto pick_band = [&](std::int64_t first, std::int64_t end) {
     std::vector<std::uint8_t> fields(columns + 1);
     for (std::int64_t row = first; row < end; ++row) {
-      const std::span codes(source + row * source_bytes, source_bytes);
+      const std::span codes(source.at(row * source_bytes), source_bytes);
       if (takes_whole_bytes) {
         std::memmove(target + row * target_bytes, &codes[picks.front() * bits / 8], target_bytes);
       } else {

@@ -25,7 +25,7 @@ QuantizedWeight keep_columns(QuantizedWeight weight, std::int64_t rows, std::int
 
 /// target[row][k] = source[row][picks[k]], where `source` has `columns` codes in a row. The two may
 /// be the same memory if they have the same width.
-void pick_codes(const std::uint8_t* source, Coding coding, std::int64_t rows, std::int64_t columns,
+void pick_codes(const CodeRows& source, Coding coding, std::int64_t rows, std::int64_t columns,
                 std::span<const std::int32_t> picks, std::uint8_t* target);
 
 }  // namespace sailfin

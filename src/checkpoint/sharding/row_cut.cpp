@@ -10,17 +10,13 @@
 namespace sailfin {
 namespace {
 
-template <typename T>
-void copy_rows(const T* table, std::int64_t width, std::span<const std::int64_t> rows, T* target) {
-  for (const std::int64_t row : rows) target = std::copy_n(table + row * width, width, target);
-}
-
 /// An empty table stays empty.
 template <typename T>
 void keep_rows_of(std::vector<T>& table, std::int64_t width, std::span<const std::int64_t> rows) {
   if (table.empty()) return;
   std::vector<T> kept(rows.size() * width);
-  copy_rows(table.data(), width, rows, kept.data());
+  T* target = kept.data();
+  for (const std::int64_t row : rows) target = std::copy_n(&table[row * width], width, target);
   table = std::move(kept);
 }
 
@@ -60,8 +56,9 @@ void keep_rows(WeightSource& source, std::span<const KeptRows> parts) {
   QuantizedWeight& weight = *source.quantized;
   const std::int64_t row_bytes = weight.row_bytes(source.columns);
   auto codes = std::make_unique_for_overwrite<std::uint8_t[]>(rows.size() * row_bytes);
-  copy_rows(weight.codes.get(), row_bytes, rows, codes.get());
-  weight.codes = std::move(codes);
+  std::uint8_t* target = codes.get();
+  for (const std::int64_t row : rows) target = std::copy_n(weight.codes.at(row * row_bytes), row_bytes, target);
+  weight.codes = {std::move(codes)};
   keep_rows_of(weight.scales, weight.groups(source.columns), rows);
   keep_rows_of(weight.zero_points, weight.groups(source.columns), rows);
   keep_rows_of(source.bias, 1, rows);

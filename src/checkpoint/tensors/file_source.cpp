@@ -108,7 +108,11 @@ class FileSource final : public TensorSource {
   }
 
   bool skip(const std::string& module) override { return reader_.skip_within(module); }
-  void finish() override { reader_.check_all_read(); }
+  void check_values() override { reader_.check_values(); }
+  void finish() override {
+    reader_.check_values();
+    reader_.check_all_read();
+  }
 
  private:
   bool may_be_quantized(const WeightRequest& request) const {

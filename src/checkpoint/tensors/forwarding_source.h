@@ -36,6 +36,7 @@ class ForwardingSource : public TensorSource {
     return source_->differ(module, other);
   }
   bool skip(const std::string& module) override { return source_->skip(module); }
+  void check_values() override { source_->check_values(); }
   void finish() override { source_->finish(); }
 
  protected:

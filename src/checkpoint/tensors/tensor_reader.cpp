@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "core/error.h"
 
@@ -112,8 +113,26 @@ bool TensorReader::skip_within(const std::string& module) {
          }) > 0;
 }
 
-void TensorReader::check_all_read() const {
+void TensorReader::search(const std::string& name, std::span<const std::uint8_t> bytes,
+                          FaultTest has_fault, std::string_view fault) {
+  // Together they keep up with the link to a GPU.
+  constexpr std::size_t kThreads = 4;
+  constexpr std::size_t kRunBytes = std::size_t{4} << 20;
+  for (std::size_t first = 0; first < bytes.size(); first += kRunBytes) {
+    const std::span run = bytes.subspan(first, std::min(kRunBytes, bytes.size() - first));
+    if (searchers_.size() < kThreads) searchers_.emplace_back();
+    searches_.push_back(searchers_[searches_.size() % searchers_.size()].post([=, this] {
+      if (has_fault(run)) refuse(name, fault);
+    }));
+  }
+}
+
+void TensorReader::check_values() {
+  for (std::future<void>& search : std::exchange(searches_, {})) search.get();
   files_.check_unchanged();
+}
+
+void TensorReader::check_all_read() const {
   if (unread_.empty()) return;
   refuse(*unread_.begin(),
          fmt::format(

@@ -1,10 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <filesystem>
+#include <future>
 #include <initializer_list>
 #include <optional>
 #include <set>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,6 +15,7 @@
 #include "checkpoint/tensors/weight_files.h"
 #include "core/dtype.h"
 #include "core/range.h"
+#include "core/worker_thread.h"
 
 namespace sailfin {
 
@@ -48,8 +52,15 @@ class TensorReader {
   void skip_if_zero(const std::string& name);
   /// False if `module` has no unread tensors.
   bool skip_within(const std::string& module);
-  /// Throws Error also if a file has changed since it was opened.
   void check_all_read() const;
+
+  using FaultTest = bool (*)(std::span<const std::uint8_t>);
+  /// Tests any runs of the `bytes` of a tensor on other threads, while the caller uses them.
+  /// `fault` is as for refuse(), and must last.
+  void search(const std::string& name, std::span<const std::uint8_t> bytes, FaultTest has_fault,
+              std::string_view fault);
+  /// Throws Error if a search has found its fault, or if a file has changed since it was opened.
+  void check_values();
 
   /// Throws "tensor NAME in FILE FAULT".
   [[noreturn]] void refuse(const std::string& name, std::string_view fault) const;
@@ -59,6 +70,9 @@ class TensorReader {
   WeightFiles files_;
   std::set<std::string> unread_;
   bool reads_ahead_ = true;
+  std::vector<std::future<void>> searches_;
+  /// Started on demand.
+  std::deque<WorkerThread> searchers_;
 };
 
 }  // namespace sailfin

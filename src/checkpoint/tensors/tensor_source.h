@@ -130,8 +130,11 @@ class TensorSource {
   virtual bool differ(const std::string& module, const std::string& other) const = 0;
   /// Lets the tensors of `module` and of those within it go unread. False if there are none.
   virtual bool skip(const std::string& module) = 0;
+  /// Throws Error if what was read has since turned out to be faulty.
+  virtual void check_values() {}
   /// Throws Error if a tensor was neither read nor skipped, as the model would then be another one,
   /// or if a file has changed since it was opened.
+  /// It checks the values too.
   virtual void finish() = 0;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <numeric>
 #include <span>
 
@@ -14,11 +15,15 @@ bool has_block_scales(const WeightSource& source) {
   const QuantizedWeight& weight = *source.quantized;
   if (weight.group_size != kChunkColumns) return false;
   const std::int64_t groups = weight.groups(source.columns);
-  for (std::int64_t row = 0; row < source.rows(); ++row) {
-    const std::span scales(&weight.scales[row * groups], groups);
-    const auto is_moderate = [](float scale) { return std::abs(std::logb(scale)) <= 44; };
-    if (row % kGateRun == 0 ? !std::ranges::all_of(scales, is_moderate)
-                            : !std::equal(scales.begin(), scales.end(), scales.data() - groups)) {
+  const auto is_moderate = [](float scale) {
+    return std::abs(scale) >= 0x1p-44F && std::abs(scale) < 0x1p45F;
+  };
+  const std::int64_t rows = source.rows();
+  for (std::int64_t row = 0; row < rows; row += kGateRun) {
+    const float* scales = &weight.scales[row * groups];
+    const std::size_t later = (std::min<std::int64_t>(kGateRun, rows - row) - 1) * groups;
+    if (!std::all_of(scales, scales + groups, is_moderate) ||
+        std::memcmp(scales, scales + groups, later * sizeof(float)) != 0) {
       return false;
     }
   }
@@ -105,13 +110,25 @@ class Staging {
   const T* add(const T* values, std::int64_t source, std::vector<Upload>& uploads) {
     if (values == nullptr) return nullptr;
     const std::int64_t bytes = count_ * sizeof(T);
-    if (!memory_) memory_ = allocate_device(bytes * sources_);
-    T* target = view_of<T>(memory_) + source * count_;
-    uploads.push_back({values, DType::kFloat8, bytes, target, DType::kFloat8});
-    return target;
+    uploads.push_back({values, DType::kFloat8, bytes, place(source), DType::kFloat8});
+    return place(source);
+  }
+
+  const T* add(const CodeRows& codes, std::int64_t source, std::vector<Upload>& uploads) {
+    std::int64_t end = count_;
+    for (auto run = codes.runs.rbegin(); run != codes.runs.rend(); end = run++->offset) {
+      uploads.push_back({run->bytes.get(), DType::kFloat8, end - run->offset,
+                         place(source) + run->offset, DType::kFloat8});
+    }
+    return codes ? place(source) : nullptr;
   }
 
  private:
+  T* place(std::int64_t source) {
+    if (!memory_) memory_ = allocate_device(count_ * sizeof(T) * sources_);
+    return view_of<T>(memory_) + source * count_;
+  }
+
   std::int64_t count_;
   std::int64_t sources_;
   Buffer memory_;
@@ -145,7 +162,8 @@ void pack_quantized(CudaStream& stream, Uploader& uploader, std::span<const Weig
   const bool is_mixed = weight.operands == Operands::kMixed;
   if (is_mixed) weight.layout = layout_of(sources);
   weight.values = allocate_device(weight.experts * weight.expert_bytes());
-  weight.scales = weight.operands == Operands::kFp8Blocks
+  const bool has_scales = weight.operands == Operands::kFp8Blocks;
+  weight.scales = has_scales
                       ? copy_to_device(stream, block_scales_of(sources, weight))
                       : allocate_device(weight.experts * weight.expert_scales() * sizeof(float));
   weight.permutation = copy_to_device(stream, permutations_of(sources));
@@ -162,8 +180,8 @@ void pack_quantized(CudaStream& stream, Uploader& uploader, std::span<const Weig
     const QuantizedWeight& own = *sources[expert].quantized;
     raws.push_back(
         {.coding = own.coding,
-         .codes = codes.add(own.codes.get(), expert, uploads),
-         .scales = scales.add(own.scales.data(), expert, uploads),
+         .codes = codes.add(own.codes, expert, uploads),
+         .scales = scales.add(has_scales ? nullptr : own.scales.data(), expert, uploads),
          .zero_points = zero_points.add(own.zero_points.empty() ? nullptr : own.zero_points.data(),
                                         expert, uploads),
          .seed = sources[expert].random_seed,

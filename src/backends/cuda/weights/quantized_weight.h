@@ -4,9 +4,9 @@
 
 namespace sailfin::cuda {
 
-/// Chooses the operands of `weight`, and fills in all that they need but the bias.
 Operands choose_operands(const Gpu& gpu, std::span<const WeightSource> sources,
                          bool may_use_cublas);
+/// Fills in all that the operands of `weight` need but the bias.
 void pack_quantized(CudaStream& stream, Uploader& uploader, std::span<const WeightSource> sources,
                     PackedWeight& weight);
 
@@ -15,6 +15,7 @@ struct RawWeight {
   Coding coding;
   /// Null for random ones.
   const std::uint8_t* codes;
+  /// Null for block scales, which are in place.
   const float* scales;
   /// Or null.
   const std::uint8_t* zero_points;

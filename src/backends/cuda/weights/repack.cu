@@ -137,7 +137,7 @@ __global__ void repack_fp8(const RepackParams params) {
   if (index >= round_up(raw.rows, kStripRows)) return;
   const RawRow row(raw, index);
   const bool merges_scales = params.row_scales != nullptr && raw.groups > 1;
-  float scale = row.scale(0);
+  float scale = params.row_scales == nullptr ? 1 : row.scale(0);
   if (merges_scales) {
     float largest = 0;
     for (int column = lane(); column < raw.columns; column += kWarpSize) {
@@ -148,6 +148,14 @@ __global__ void repack_fp8(const RepackParams params) {
   if (params.row_scales != nullptr && lane() == 0) params.row_scales[index] = scale;
   if (index >= raw.rows) return;
   auto* codes = reinterpret_cast<std::uint8_t*>(params.values) + index * raw.columns;
+  if (!merges_scales && raw.codes != nullptr) {
+    const auto* source = reinterpret_cast<const uint4*>(
+        raw.codes + source_row(index, raw.rows, raw.is_gated) * raw.columns);
+    for (int vector = lane(); vector < raw.columns / sizeof(uint4); vector += kWarpSize) {
+      reinterpret_cast<uint4*>(codes)[vector] = source[vector];
+    }
+    return;
+  }
   for (int column = lane(); column < raw.columns; column += kWarpSize) {
     codes[column] = merges_scales ? __nv_cvt_float_to_fp8(row.fp8_value(column) / scale,
                                                           __NV_SATFINITE, __NV_E4M3)

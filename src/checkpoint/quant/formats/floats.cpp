@@ -11,6 +11,8 @@
 namespace sailfin {
 namespace {
 
+constexpr std::string_view kNanFault = "holds a NaN; quantize the model again";
+
 /// NaN is the one magnitude that carries into the sign when one is added.
 bool has_nan(std::span<const std::uint8_t> codes) {
   constexpr std::uint64_t kOnes = 0x0101'0101'0101'0101;
@@ -37,7 +39,7 @@ void apply_tensor_scale(TensorReader& reader, Part& part, const FloatLayout& lay
 
 }  // namespace
 
-void read_codes(TensorReader& reader, const std::string& name, const Part& part,
+void read_codes(TensorReader& reader, const std::string& name, Part& part,
                 const Shape& shape) {
   constexpr std::int64_t kChunkBytes = 1 << 18;
   const bool is_fp8 = part.scheme.coding == Coding::kE4M3;
@@ -47,6 +49,12 @@ void read_codes(TensorReader& reader, const std::string& name, const Part& part,
   const std::int64_t pieces = stored_bytes / shape.back();
   const Range wanted = {rows.extent().first * pieces, rows.extent().count * pieces};
   const StoredTensor& tensor = reader.take(name, {is_fp8 ? "F8_E4M3" : "U8"}, {shape}, wanted);
+  if (rows.order.empty() && bytes.count == stored_bytes) {
+    const auto* all = reinterpret_cast<const std::uint8_t*>(tensor.bytes.data());
+    part.stored_codes = all + rows.run.first * stored_bytes;
+    if (is_fp8) reader.search(name, {part.stored_codes, part.codes.size()}, has_nan, kNanFault);
+    return;
+  }
   std::atomic<bool> found_nan = false;
   const auto read_band = [&](std::int64_t first, std::int64_t end) {
     for (std::int64_t row = first; row < end; ++row) {
@@ -56,7 +64,7 @@ void read_codes(TensorReader& reader, const std::string& name, const Part& part,
     }
   };
   for_ranges_in_parallel(rows.size(), ceil_div(kChunkBytes, bytes.count), read_band);
-  if (found_nan) reader.refuse(name, "holds a NaN; quantize the model again");
+  if (found_nan) reader.refuse(name, kNanFault);
 }
 
 void read_float_part(TensorReader& reader, Part& part, const FloatLayout& layout) {

@@ -32,6 +32,8 @@ struct Part {
   Range kept_columns;
   /// Its rows of QuantizedWeight::codes, to be filled with the columns in the order of the input.
   std::span<std::uint8_t> codes;
+  /// A format sets it, and leaves `codes` alone, if the files hold just those bytes.
+  const std::uint8_t* stored_codes = nullptr;
   /// Starts as Scheme::empty_weight(), and gains the kept scales and zero points, and input_scale.
   QuantizedWeight weight;
 

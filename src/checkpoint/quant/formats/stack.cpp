@@ -14,8 +14,12 @@ namespace sailfin {
 namespace {
 
 template <typename T>
-void append(std::vector<T>& values, const std::vector<T>& more) {
-  values.insert(values.end(), more.begin(), more.end());
+void append(std::vector<T>& values, std::vector<T> more) {
+  if (values.empty()) {
+    values = std::move(more);
+  } else {
+    values.insert(values.end(), more.begin(), more.end());
+  }
 }
 
 std::vector<std::int32_t> shared_column_order(TensorReader& reader, const Format& format,
@@ -62,7 +66,7 @@ QuantizedWeight read_quantized(TensorReader& reader, const Format& format,
   const std::int64_t rows = request.kept_rows();
   QuantizedWeight stack = scheme.empty_weight(columns.count);
   const std::int64_t row_bytes = stack.row_bytes(columns.count);
-  auto codes = std::make_unique_for_overwrite<std::uint8_t[]>(rows * row_bytes);
+  const std::shared_ptr<std::uint8_t[]> codes = std::make_unique_for_overwrite<std::uint8_t[]>(rows * row_bytes);
   std::int64_t first_row = 0;
   for (const Module& module : request.modules) {
     Part part = {.module = module.name,
@@ -75,8 +79,12 @@ QuantizedWeight read_quantized(TensorReader& reader, const Format& format,
                  .codes = std::span(&codes[first_row * row_bytes], module.kept().count * row_bytes),
                  .weight = scheme.empty_weight(columns.count)};
     format.read(reader, part);
-    append(stack.scales, part.weight.scales);
-    append(stack.zero_points, part.weight.zero_points);
+    using Bytes = std::shared_ptr<const std::uint8_t[]>;
+    stack.codes.runs.push_back({part.stored_codes == nullptr ? Bytes(codes, part.codes.data())
+                                                            : Bytes(Bytes(), part.stored_codes),
+                                first_row * row_bytes});
+    append(stack.scales, std::move(part.weight.scales));
+    append(stack.zero_points, std::move(part.weight.zero_points));
     // The parts have one input, and the largest scale clips it for none of them.
     stack.input_scale = std::max(stack.input_scale, part.weight.input_scale);
     first_row += module.kept().count;
@@ -84,11 +92,10 @@ QuantizedWeight read_quantized(TensorReader& reader, const Format& format,
   const Range share = counted_within(request.kept_columns(), columns);
   if (share.count == request.columns && !order.empty()) {
     // All columns are kept, so they can be sorted where they lie.
-    pick_codes(codes.get(), scheme.coding, rows, share.count, order, codes.get());
-    stack.codes = std::move(codes);
+    pick_codes(stack.codes, scheme.coding, rows, share.count, order, codes.get());
+    stack.codes = {codes};
     if (!request.has_sorted_input) stack.permutation = std::move(order);
   } else {
-    stack.codes = std::move(codes);
     stack = keep_columns(std::move(stack), rows, columns.count,
                          {share, order, request.has_sorted_input});
   }

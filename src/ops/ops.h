@@ -8,6 +8,7 @@
 #include <string_view>
 #include <variant>
 
+#include "ops/add_layer_norm.h"
 #include "ops/add_norm.h"
 #include "ops/attention.h"
 #include "ops/cap_logits.h"
@@ -23,8 +24,10 @@
 #include "ops/gather_rows.h"
 #include "ops/join_rows.h"
 #include "ops/linear.h"
+#include "ops/linear_gelu.h"
 #include "ops/look_up.h"
 #include "ops/moe.h"
+#include "ops/packed.h"
 #include "ops/planner.h"
 #include "ops/rope_cache.h"
 #include "ops/sample.h"
@@ -52,6 +55,11 @@ namespace sailfin {
   OP(select_blocks, SelectBlocksArgs)     \
   OP(attention, AttentionArgs)            \
   OP(delta_net, DeltaNetArgs)             \
+  OP(add_layer_norm, AddLayerNormArgs)    \
+  OP(linear_gelu, LinearGeluArgs)         \
+  OP(rotate_heads, RotateHeadsArgs)       \
+  OP(packed_attention, PackedAttentionArgs) \
+  OP(pool_rows, PoolRowsArgs)             \
   OP(gather_rows, GatherRowsArgs)         \
   OP(cap_logits, CapLogitsArgs)           \
   OP(count_tokens, CountTokensArgs)       \

@@ -8,6 +8,7 @@
 
 #include "ops/context.h"
 #include "ops/device.h"
+#include "ops/packed.h"
 #include "ops/state.h"
 #include "ops/step.h"
 #include "ops/weights.h"
@@ -47,9 +48,11 @@ class Planner {
   /// The type of the activations between ops, for a model whose weights and cache are `type`.
   virtual DType activation_type(DType type) const = 0;
 
-  // Both throw Error if the back end has no kernels for it.
+  // These throw Error if the back end has no kernels for it.
   /// With an FP8 cache it is asked a second time, about DType::kFloat8.
   virtual void check_support(DType type, const AttentionShape& shape) const = 0;
+  /// For the ops of ops/packed.h.
+  virtual void check_packed_support(DType type, const PackedHeads& heads) const = 0;
   /// Every coding of QuantizedWeight has kernels, so only the shape counts.
   virtual void check_weight(const WeightShape& weight) const = 0;
 

@@ -114,6 +114,7 @@ class RecordingDevice final : public Device, public Stream, public Ops, public P
   void replay(Graph&) override { note("replay"); }
 
   void check_support(DType, const AttentionShape&) const override {}
+  void check_packed_support(DType /*type*/, const PackedHeads& /*heads*/) const override {}
   void check_weight(const WeightShape&) const override {}
   std::unique_ptr<Weight> pack_weight(Stream&, const WeightSource& source) override {
     note("pack_weight");

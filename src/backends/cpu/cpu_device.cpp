@@ -96,6 +96,21 @@ class CpuOps final : public Ops {
   void execute(const Context& context, const DeltaNetArgs& args) {
     cpu::delta_net(processor_, scratch_of(context), args);
   }
+  void execute(const Context& /*context*/, const AddLayerNormArgs& args) {
+    cpu::add_layer_norm(processor_, args);
+  }
+  void execute(const Context& context, const LinearGeluArgs& args) {
+    cpu::linear_gelu(processor_, scratch_of(context), args);
+  }
+  void execute(const Context& /*context*/, const RotateHeadsArgs& args) {
+    cpu::rotate_heads(processor_, args);
+  }
+  void execute(const Context& context, const PackedAttentionArgs& args) {
+    cpu::packed_attention(processor_, scratch_of(context), args);
+  }
+  void execute(const Context& /*context*/, const PoolRowsArgs& args) {
+    cpu::pool_rows(processor_, args);
+  }
   void execute(const Context& /*context*/, const GatherRowsArgs& args) {
     cpu::gather_rows(processor_, args);
   }

@@ -11,6 +11,7 @@ class CpuPlanner : public Planner {
   DType activation_type(DType /*type*/) const override { return DType::kFloat32; }
 
   void check_support(DType type, const AttentionShape& shape) const override;
+  void check_packed_support(DType /*type*/, const PackedHeads& /*heads*/) const override {}
   void check_weight(const WeightShape& /*weight*/) const override {}
 
   std::size_t workspace_bytes(const WorkspaceNeeds& needs) const override;

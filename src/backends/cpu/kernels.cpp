@@ -31,6 +31,8 @@ const Kernels* kernels() {
       .add = add,
       .scale = scale,
       .normalize = normalize,
+      .standardize = standardize,
+      .apply_gelu = apply_gelu,
       .rotate = rotate,
       .gate = gate,
       .gate_values = gate_values,

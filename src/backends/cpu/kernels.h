@@ -7,6 +7,8 @@
 #include "backends/cpu/packed_weight.h"
 #include "core/math.h"
 #include "core/matrix.h"
+#include "ops/add_layer_norm.h"
+#include "ops/linear_gelu.h"
 #include "ops/step.h"
 #include "ops/weights.h"
 
@@ -129,6 +131,8 @@ struct Kernels {
   void (*scale)(const float* input, std::int64_t count, float factor, float* output);
   /// The output may be the input.
   void (*normalize)(const float* input, std::int64_t count, const RmsNorm& norm, float* output);
+  void (*standardize)(const float* input, std::int64_t count, const LayerNorm& norm, float* output);
+  void (*apply_gelu)(Gelu gelu, std::int64_t count, float* values);
   /// `rotation` is one position's cosines and sines, for the first `width` elements of the head.
   void (*rotate)(const float* rotation, int width, float* head);
   /// Multiplies each value by its gate's sigmoid. The gates may be the values.

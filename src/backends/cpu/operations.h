@@ -39,6 +39,13 @@ void select_blocks(const Processor& processor, Scratch& scratch, const SelectBlo
 void attention(const Processor& processor, Scratch& scratch, const AttentionArgs& args);
 void delta_net(const Processor& processor, Scratch& scratch, const DeltaNetArgs& args);
 
+void add_layer_norm(const Processor& processor, const AddLayerNormArgs& args);
+void linear_gelu(const Processor& processor, Scratch& scratch, const LinearGeluArgs& args);
+void rotate_heads(const Processor& processor, const RotateHeadsArgs& args);
+void packed_attention(const Processor& processor, Scratch& scratch,
+                      const PackedAttentionArgs& args);
+void pool_rows(const Processor& processor, const PoolRowsArgs& args);
+
 void place_rows(const PlaceRowsArgs& args);
 void commit_tokens(const CommitTokensArgs& args);
 void look_up(const Processor& processor, const LookUpArgs& args);

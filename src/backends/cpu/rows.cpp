@@ -33,6 +33,24 @@ void add_norm(const Processor& processor, const AddNormArgs& args) {
   });
 }
 
+void add_layer_norm(const Processor& processor, const AddLayerNormArgs& args) {
+  const std::int64_t width = args.residual.columns;
+  for_each_row(processor.pool, args.residual, [&](std::int64_t row) {
+    float* const residual = row_of(args.residual, row);
+    if (args.partial.data != nullptr)
+      processor.kernels.add(row_of(args.partial, row), width, residual);
+    if (args.norm.scale != nullptr)
+      processor.kernels.standardize(residual, width, args.norm, row_of(args.output, row));
+  });
+}
+
+void linear_gelu(const Processor& processor, Scratch& scratch, const LinearGeluArgs& args) {
+  linear(processor, scratch, {args.input, args.weight, args.output});
+  for_each_row(processor.pool, args.output, [&](std::int64_t row) {
+    processor.kernels.apply_gelu(args.gelu, args.output.columns, row_of(args.output, row));
+  });
+}
+
 void sandwich_norm(const Processor& processor, Scratch& scratch, const SandwichNormArgs& args) {
   const Kernels& kernels = processor.kernels;
   const AddNormArgs& main = args.main;

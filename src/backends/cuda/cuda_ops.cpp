@@ -7,6 +7,7 @@
 #include "backends/cuda/drafts/drafts.h"
 #include "backends/cuda/gemm/linear.h"
 #include "backends/cuda/moe/moe_layer.h"
+#include "backends/cuda/packed/packed.h"
 #include "backends/cuda/plans/attention_plan.h"
 #include "backends/cuda/plans/op_limits.h"
 #include "backends/cuda/rows/rows.h"
@@ -181,6 +182,28 @@ class CudaOps final : public Ops {
     const CudaWorkspace& workspace = workspace_of(context);
     launch_delta_net(queue_of(context), args, workspace.needs.limits.sequences,
                      {workspace.scratch.get(), workspace.scratch_bytes});
+  }
+
+  void execute(const Context& context, const AddLayerNormArgs& args) {
+    launch_add_layer_norm(queue_of(context), args);
+  }
+
+  void execute(const Context& context, const RotateHeadsArgs& args) {
+    launch_rotate_heads(queue_of(context), args);
+  }
+
+  void execute(const Context& context, const PackedAttentionArgs& args) {
+    launch_packed_attention(queue_of(context), args);
+  }
+
+  void execute(const Context& context, const PoolRowsArgs& args) {
+    launch_pool_rows(queue_of(context), args);
+  }
+
+  void execute(const Context& context, const LinearGeluArgs& args) {
+    CudaWorkspace& workspace = workspace_of(context);
+    workspace.linear.run(queue_of(context), args,
+                         {workspace.scratch.get(), workspace.scratch_bytes});
   }
 
   void execute(const Context& context, const GatherRowsArgs& args) {

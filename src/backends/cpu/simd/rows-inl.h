@@ -11,6 +11,7 @@
 #include <cmath>
 #include <cstdint>
 #include <limits>
+#include <numbers>
 #include <span>
 
 #include "backends/cpu/simd/vector-inl.h"
@@ -45,6 +46,53 @@ inline void normalize(const float* input, std::int64_t count, const RmsNorm& nor
   }
 }
 
+inline void standardize(const float* input, std::int64_t count, const LayerNorm& norm,
+                        float* output) {
+  Vector sum = splat(0);
+  for (std::int64_t i = 0; i < count; i += kLanes)
+    sum = hn::Add(sum, load_up_to(input + i, count - i));
+  const float mean = sum_of(sum) / count;
+  Vector squares = splat(0);
+  for (std::int64_t i = 0; i < count; i += kLanes) {
+    const Vector x = hn::Sub(load_up_to(input + i, count - i, mean), splat(mean));
+    squares = hn::MulAdd(x, x, squares);
+  }
+  const Vector factor = splat(1 / std::sqrt(sum_of(squares) / count + norm.epsilon));
+  for (std::int64_t i = 0; i < count; i += kLanes) {
+    const std::int64_t left = count - i;
+    const Vector unit = hn::Mul(hn::Sub(load_up_to(input + i, left), splat(mean)), factor);
+    const Vector bias = norm.bias != nullptr ? load_up_to(norm.bias + i, left) : splat(0);
+    store_up_to(hn::MulAdd(unit, load_up_to(norm.scale + i, left), bias), output + i, left);
+  }
+}
+
+HWY_INLINE Vector sigmoid_of(Vector x) {
+  const Vector power = exp_of_nonpositive(hn::Neg(hn::Abs(x)));
+  return hn::Div(hn::IfThenElse(hn::Lt(x, splat(0)), power, splat(1)), hn::Add(power, splat(1)));
+}
+
+/// The standard normal distribution function within 1e-7, by Abramowitz and Stegun's 7.1.26.
+HWY_INLINE Vector normal_cdf(Vector x) {
+  constexpr float kSlope = 0.3275911F / std::numbers::sqrt2_v<float>;
+  constexpr float kTerms[] = {-1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F, 0};
+  const Vector t = hn::Div(splat(1), hn::MulAdd(hn::Abs(x), splat(kSlope), splat(1)));
+  Vector series = splat(1.061405429F / 2);
+#pragma GCC unroll 8
+  for (const float term : kTerms) series = hn::MulAdd(series, t, splat(term / 2));
+  const Vector tail = hn::Mul(series, exp_of_nonpositive(hn::Mul(hn::Mul(x, splat(-0.5F)), x)));
+  return hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(splat(1), tail));
+}
+
+inline void apply_gelu(Gelu gelu, std::int64_t count, float* values) {
+  for (std::int64_t i = 0; i < count; i += kLanes) {
+    const Vector x = load_up_to(values + i, count - i);
+    const Vector slope =
+        hn::MulAdd(hn::Mul(x, splat(kGeluGating.cubic)), x, splat(kGeluGating.alpha));
+    const Vector share = gelu == Gelu::kErf ? normal_cdf(x) : sigmoid_of(hn::Mul(x, slope));
+    store_up_to(hn::Mul(x, share), values + i, count - i);
+  }
+}
+
 inline void rotate(const float* rotation, int width, float* head) {
   const int half = width / 2;
   for (int i = 0; i < half; i += kLanes) {
@@ -61,10 +109,7 @@ inline void rotate(const float* rotation, int width, float* head) {
 inline void gate(const float* gates, std::int64_t count, float* values) {
   for (std::int64_t i = 0; i < count; i += kLanes) {
     const std::int64_t left = count - i;
-    const Vector x = load_up_to(gates + i, left);
-    const Vector power = exp_of_nonpositive(hn::Neg(hn::Abs(x)));
-    const Vector sigmoid =
-        hn::Div(hn::IfThenElse(hn::Lt(x, splat(0)), power, splat(1)), hn::Add(power, splat(1)));
+    const Vector sigmoid = sigmoid_of(load_up_to(gates + i, left));
     store_up_to(hn::Mul(load_up_to(values + i, left), sigmoid), values + i, left);
   }
 }

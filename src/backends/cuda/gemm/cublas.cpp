@@ -41,7 +41,12 @@ std::uint32_t alignment_of(const Matrix& matrix) {
   return bits & -bits;
 }
 
-cublasLtMatmulDescOpaque_t operation_for(const Product& product) {
+cublasLtEpilogue_t kind_of(const CublasEpilogue& epilogue) {
+  if (epilogue.bias == nullptr) return CUBLASLT_EPILOGUE_DEFAULT;
+  return epilogue.has_gelu ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_BIAS;
+}
+
+cublasLtMatmulDescOpaque_t operation_for(const Product& product, const CublasEpilogue& epilogue) {
   cublasLtMatmulDescOpaque_t operation;
   check(cublasLtMatmulDescInit(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F), "describing a product");
   const auto set = [&](cublasLtMatmulDescAttributes_t attribute, const auto& value) {
@@ -50,6 +55,10 @@ cublasLtMatmulDescOpaque_t operation_for(const Product& product) {
           "describing a product");
   };
   set(CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
+  if (epilogue.bias != nullptr) {
+    set(CUBLASLT_MATMUL_DESC_EPILOGUE, kind_of(epilogue));
+    set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, epilogue.bias);
+  }
 #if SAILFIN_CUBLAS_SCALES_ROWS
   if (product.weight.type != DType::kFloat8) return operation;
   set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, std::int8_t{1});
@@ -93,7 +102,8 @@ bool is_overrated(const cublasLtMatmulHeuristicResult_t& candidate) {
 }  // namespace
 
 struct Cublas::State {
-  using Problem = std::tuple<std::int64_t, std::int64_t, std::int64_t, DType, DType, std::uint32_t>;
+  using Problem = std::tuple<std::int64_t, std::int64_t, std::int64_t, DType, DType, std::uint32_t,
+                             cublasLtEpilogue_t>;
 
   Buffer workspace = allocate_device(kWorkspaceBytes);
   cublasLtHandle_t handle = nullptr;
@@ -111,15 +121,16 @@ Cublas::~Cublas() {
   cublasLtDestroy(state_->handle);
 }
 
-void Cublas::multiply(cudaStream_t stream, const Product& product, const Matrix& output) {
+void Cublas::multiply(cudaStream_t stream, const Product& product, const Matrix& output,
+                      const CublasEpilogue& epilogue) {
   const Matrix& input = product.input;
   const Matrix& weight = product.weight;
-  auto operation = operation_for(product);
+  auto operation = operation_for(product, epilogue);
   auto weight_layout = layout_of(weight);
   auto input_layout = layout_of(input);
   auto output_layout = layout_of(output);
-  const State::Problem problem = {input.rows,  weight.rows, weight.columns,
-                                  weight.type, output.type, alignment_of(output)};
+  const State::Problem problem = {input.rows,  weight.rows,          weight.columns,   weight.type,
+                                  output.type, alignment_of(output), kind_of(epilogue)};
   auto known = state_->algorithms.find(problem);
   // Both choosing a kernel and its first launch can load it.
   std::optional<LoadPermit> permit;

@@ -11,14 +11,23 @@
 
 namespace sailfin::cuda {
 
+/// What cuBLASLt itself does to the sums.
+struct CublasEpilogue {
+  /// In the output's type, or null.
+  const void* bias = nullptr;
+  /// In the tanh form. It needs a bias.
+  bool has_gelu = false;
+};
+
 /// Products by cuBLASLt, for one stream at a time.
 class Cublas {
  public:
   Cublas();
   ~Cublas();
 
-  /// Leaves out the bias and the activation, and so takes a place for the sums.
-  void multiply(cudaStream_t stream, const Product& product, const Matrix& output);
+  /// Leaves out the product's bias and the activation, and so takes a place for the sums.
+  void multiply(cudaStream_t stream, const Product& product, const Matrix& output,
+                const CublasEpilogue& epilogue = {});
 
  private:
   struct State;

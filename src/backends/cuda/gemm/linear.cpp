@@ -2,6 +2,7 @@
 
 #include "backends/cuda/gemm/portable_gemm.h"
 #include "backends/cuda/gemm/thin_gemm.h"
+#include "backends/cuda/packed/packed.h"
 #include "backends/cuda/rows/rows.h"
 #include "core/error.h"
 
@@ -69,6 +70,26 @@ void Linear::run(const Queue& queue, const LinearArgs& args, std::span<std::byte
       weight.is_gated() ? place_in(scratch, output.type, output.rows, weight.rows) : output;
   cublas_.multiply(queue.stream, product, sums);
   if (shape.has_epilogue) launch_epilogue_pass(queue, sums, weight, output);
+}
+
+void Linear::run(const Queue& queue, const LinearGeluArgs& args, std::span<std::byte> scratch) {
+  const auto& weight = static_cast<const PackedWeight&>(*args.weight);
+  const Matrix& output = args.output;
+  const bool fuses = weight.operands == Operands::kDense && weight.bias() != nullptr &&
+                     !queue.tuning->is_deterministic() &&
+                     queue.tuning->get("cublas", output.rows > kWidestTile ? 1 : 0) != 0;
+  if (!fuses || output.rows == 0) {
+    run(queue, LinearArgs{args.input, &weight, output}, scratch);
+    return launch_gelu(queue, args.gelu, output);
+  }
+  check_width(weight.rows);
+  const Matrix bias = place_in(scratch, output.type, 1, weight.rows);
+  launch_narrow_row(queue, weight.bias(), bias);
+  // cuBLASLt has only the tanh form.
+  const bool is_tanh = args.gelu == Gelu::kTanh;
+  cublas_.multiply(queue.stream, describe_product(weight, args.input, output), output,
+                   {.bias = bias.data, .has_gelu = is_tanh});
+  if (!is_tanh) launch_gelu(queue, args.gelu, output);
 }
 
 void Linear::run_grouped(const Queue& queue, const Product& product, const GroupedShape& grouped) {

@@ -9,6 +9,7 @@
 #include "backends/cuda/gemm/hopper_gemm.h"
 #include "backends/cuda/runtime.h"
 #include "ops/linear.h"
+#include "ops/linear_gelu.h"
 
 namespace sailfin::cuda {
 
@@ -20,6 +21,7 @@ class Linear {
   /// Throws Error unless `scratch` holds the padded input, and the product before a gate, in 16
   /// bits.
   void run(const Queue& queue, const LinearArgs& args, std::span<std::byte> scratch);
+  void run(const Queue& queue, const LinearGeluArgs& args, std::span<std::byte> scratch);
   void run_grouped(const Queue& queue, const Product& product, const GroupedShape& grouped);
 
  private:

@@ -6,6 +6,7 @@
 #include "backends/cuda/plans/mesh_plan.h"
 #include "backends/cuda/plans/moe_plan.h"
 #include "backends/cuda/plans/op_limits.h"
+#include "backends/cuda/plans/packed_limits.h"
 #include "backends/cuda/plans/state_plan.h"
 #include "core/error.h"
 
@@ -35,6 +36,10 @@ CudaPlanner::CudaPlanner(const Gpu& card, const DevicePlace& place, const Numeri
 
 void CudaPlanner::check_support(DType type, const AttentionShape& shape) const {
   check_attention_support(type, shape);
+}
+
+void CudaPlanner::check_packed_support(DType type, const PackedHeads& heads) const {
+  check_packed_heads(type, heads);
 }
 
 void CudaPlanner::check_weight(const WeightShape& weight) const { check_weight_support(weight); }

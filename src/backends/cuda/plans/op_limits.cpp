@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "backends/cuda/plans/attention_plan.h"
+#include "backends/cuda/plans/packed_limits.h"
 #include "backends/cuda/plans/sparse_plan.h"
 #include "backends/cuda/plans/state_plan.h"
 #include "core/error.h"
@@ -20,6 +21,12 @@ std::size_t widened_bytes(const WorkspaceNeeds& needs, const AttentionShape& sha
   if (!needs.has_fp8_cache) return 0;
   const std::size_t key_bytes = 2 * sizeof(std::uint16_t) * shape.kv_heads * shape.head_dim;
   return std::min(key_bytes * round_up(needs.max_length, kLargestPage), kMost);
+}
+
+void check_type(DType type) {
+  if (type == DType::kFloat32) {
+    fail("the GPU kernels do not take float32; use --dtype bfloat16 or float16, or --device cpu");
+  }
 }
 
 }  // namespace
@@ -66,9 +73,7 @@ void check_weight_support(const WeightShape& weight) {
 }
 
 void check_attention_support(DType type, const AttentionShape& shape) {
-  if (type == DType::kFloat32) {
-    fail("the GPU kernels do not take float32; use --dtype bfloat16 or float16, or --device cpu");
-  }
+  check_type(type);
   if (std::ranges::count(std::array{64, 128, kWideHead, kSplitHead}, shape.head_dim) == 0) {
     fail(
         "the model's heads are {} wide, and the GPU kernels take 64, 128, 256 or 512; use --device "
@@ -79,6 +84,23 @@ void check_attention_support(DType type, const AttentionShape& shape) {
     fail("the GPU kernels take no block drafter with heads of {}; use another", kSplitHead);
   }
   if (shape.is_sparse()) check_sparse_support(shape);
+}
+
+void check_packed_heads(DType type, const PackedHeads& heads) {
+  check_type(type);
+  check_width(heads.head_dim, "a head of the model");
+  if (heads.head_dim >= kNarrowestPackedHead && heads.head_dim <= kWidestPackedHead) return;
+  fail(
+      "the model's heads are {} wide, and without a KV cache the GPU kernels take {} to {}; use "
+      "--device cpu",
+      heads.head_dim, kNarrowestPackedHead, kWidestPackedHead);
+}
+
+void check_layer_norm_width(std::int64_t width) {
+  check_width(width, "a LayerNorm");
+  if (width <= kWidestLayerNorm) return;
+  fail("a LayerNorm is {} wide, and the GPU kernels take up to {}; use --device cpu", width,
+       kWidestLayerNorm);
 }
 
 void check_delta_net_support(const DeltaNetShape& shape) {

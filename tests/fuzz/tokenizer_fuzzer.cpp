@@ -77,6 +77,8 @@ void run(const Input& input) {
   expect(std::ranges::all_of(tokens, [](TokenId id) { return id >= 0; }), "no id is negative");
   check_decoding(tokenizer, tokens, !option);
   check_cache(tokenizer, text);
+  const TypedTokens pair = tokenizer.frame(tokens, tokens, option);
+  expect(pair.types.empty() || pair.types.size() == pair.tokens.size(), "each token has a type");
 }
 
 }  // namespace sailfin::fuzz

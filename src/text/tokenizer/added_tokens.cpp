@@ -9,20 +9,6 @@
 namespace sailfin::tokenizing {
 namespace {
 
-std::string_view trim_start(std::string_view text) {
-  while (!text.empty() && is_white_space(first_character(text).code)) {
-    text.remove_prefix(first_character(text).size);
-  }
-  return text;
-}
-
-std::string_view trim_end(std::string_view text) {
-  while (!text.empty() && is_white_space(last_character(text).code)) {
-    text.remove_suffix(last_character(text).size);
-  }
-  return text;
-}
-
 bool is_word_character(std::string_view character) {
   static const Pattern kWord = Pattern::regex(R"([\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\p{Join_C}])");
   return !character.empty() && kWord.segments(character).front().is_match;

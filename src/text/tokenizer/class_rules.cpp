@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "text/tokenizer/bert_steps.h"
 #include "text/tokenizer/regex_dialect.h"
 
 namespace sailfin::tokenizing {
@@ -38,6 +39,34 @@ void use_llamas_steps(const JsonField& settings, Steps& steps) {
                    .stripped_spaces = adds_space ? 1U : 0U};
 }
 
+/// Without a class in the settings, transformers goes by the model's type.
+bool has_class(const JsonField& settings, const JsonField& model, const std::string& name,
+               std::string_view family) {
+  const std::string_view given = text_of(settings["tokenizer_class"]);
+  return given.empty() ? text_of(model["model_type"]) == family
+                       : given == name || given == name + "Fast";
+}
+
+void use_berts_steps(const JsonField& settings, Steps& steps) {
+  const bool lowercases = settings.boolean("do_lower_case").value_or(true);
+  steps.normalizer = bert_normalizer(
+      {.parts_ideographs = settings.boolean("tokenize_chinese_chars").value_or(true),
+       .strips_accents = settings.boolean("strip_accents").value_or(lowercases),
+       .lowercases = lowercases});
+  steps.pre_tokenizer = bert_pre_tokenizer();
+}
+
+/// Of the file's normalizers, the class keeps only the character map.
+void use_xlm_robertas_steps(const JsonField& file, const JsonField& settings, Steps& steps) {
+  const bool adds_space = settings.boolean("add_prefix_space").value_or(true);
+  steps.normalizer = read_normalizers(file, "Precompiled");
+  steps.pre_tokenizer = pre_tokenizer_sequence(
+      {whitespace_pre_tokenizer(),
+       metaspace_pre_tokenizer(kSpaceMark,
+                               adds_space ? PrependScheme::kAlways : PrependScheme::kNever,
+                               /*split=*/true)});
+}
+
 /// Early conversions of Mistral's large vocabulary split words by the wrong rule.
 std::optional<PreTokenizer> mistrals_own_split(const JsonField& file, const JsonField& settings,
                                                const JsonField& model) {
@@ -70,6 +99,16 @@ Steps read_steps_as_transformers(const JsonField& file, const JsonField& setting
   Steps steps = read_steps(file, mistrals_own_split(file, settings, model));
   if (has_llamas_class(file, settings, text_of(model["model_type"]))) {
     use_llamas_steps(settings, steps);
+  } else if (has_class(settings, model, "BertTokenizer", "bert") &&
+             file["model"]["max_input_chars_per_word"].is_present()) {
+    use_berts_steps(settings, steps);
+  } else if (has_class(settings, model, "XLMRobertaTokenizer", "xlm-roberta") &&
+             file["model"]["vocab"].is_array()) {
+    use_xlm_robertas_steps(file, settings, steps);
+  }
+  const JsonField embedder = JsonField::read_file_if_present(folder / "sentence_bert_config.json");
+  if (embedder.boolean("do_lower_case").value_or(false)) {
+    steps.normalizer = normalizer_sequence({lowercase_normalizer(), steps.normalizer});
   }
   return steps;
 }

@@ -2,22 +2,19 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <limits>
 #include <optional>
 #include <utility>
 
 #include "sailfin/error.h"
+#include "text/tokenizer/bert_steps.h"
+#include "text/tokenizer/character_map.h"
 #include "text/tokenizer/regex_dialect.h"
+#include "text/tokenizer/token_model.h"
 #include "text/tokenizer/utf8.h"
 
 namespace sailfin::tokenizing {
 namespace {
-
-// Tables are indexed by id, so one absurd id must not size them.
-constexpr TokenId kMaxTokenId = (1 << 22) - 1;
-
-TokenId read_id(const JsonField& id) { return static_cast<TokenId>(id.integer(0, kMaxTokenId)); }
 
 /// The steps of a section, with each Sequence replaced by the steps under its `list_key`.
 std::vector<JsonField> steps_of(const JsonField& section, std::string_view list_key) {
@@ -52,6 +49,23 @@ Normalizer read_replace(const JsonField& step) {
   return replace_normalizer(read_pattern(step["pattern"]), step["content"].text());
 }
 
+Normalizer read_character_map(const JsonField& field) {
+  const std::string& map = field.text();
+  try {
+    return character_map_normalizer(map);
+  } catch (const Error& error) {
+    field.refuse(fmt::format("cannot be used: {}", error.what()));
+  }
+}
+
+Normalizer read_bert_normalizer(const JsonField& step) {
+  const bool lowercases = step["lowercase"].boolean();
+  return bert_normalizer({.cleans = step["clean_text"].boolean(),
+                          .parts_ideographs = step["handle_chinese_chars"].boolean(),
+                          .strips_accents = step.boolean("strip_accents").value_or(lowercases),
+                          .lowercases = lowercases});
+}
+
 Normalizer read_normalizer_step(const JsonField& step) {
   const std::string& type = step["type"].text();
   if (type == "NFC") return unicode_normalizer(UnicodeForm::kNfc);
@@ -60,7 +74,15 @@ Normalizer read_normalizer_step(const JsonField& step) {
   if (type == "NFKD") return unicode_normalizer(UnicodeForm::kNfkd);
   if (type == "Prepend") return prepend_normalizer(step["prepend"].text());
   if (type == "Replace") return read_replace(step);
-  step["type"].refuse_text("NFC, NFD, NFKC, NFKD, Prepend, Replace, Sequence");
+  if (type == "BertNormalizer") return read_bert_normalizer(step);
+  if (type == "Precompiled") return read_character_map(step["precompiled_charsmap"]);
+  if (type == "Lowercase") return lowercase_normalizer();
+  if (type == "StripAccents") return strip_accents_normalizer();
+  if (type == "Strip")
+    return strip_normalizer(step["strip_left"].boolean(), step["strip_right"].boolean());
+  step["type"].refuse_text(
+      "BertNormalizer, Lowercase, NFC, NFD, NFKC, NFKD, Precompiled, Prepend, Replace, Strip, "
+      "StripAccents, Sequence");
 }
 
 const std::string& read_space_mark(const JsonField& metaspace) {
@@ -112,6 +134,7 @@ PreTokenizer read_pre_tokenizer_step(const JsonField& step) {
                                step.boolean("invert").value_or(false));
   }
   if (type == "Punctuation") return punctuation_pre_tokenizer(read_behavior(step));
+  if (type == "BertPreTokenizer") return bert_pre_tokenizer();
   if (type == "WhitespaceSplit") return whitespace_pre_tokenizer();
   if (type == "Digits")
     return digits_pre_tokenizer(step.boolean("individual_digits").value_or(false));
@@ -124,79 +147,55 @@ PreTokenizer read_pre_tokenizer_step(const JsonField& step) {
                                    step.boolean("split").value_or(true));
   }
   step["type"].refuse_text(
-      "ByteLevel, Digits, Metaspace, Punctuation, Split, WhitespaceSplit, Sequence");
+      "BertPreTokenizer, ByteLevel, Digits, Metaspace, Punctuation, Split, WhitespaceSplit, "
+      "Sequence");
 }
 
-Vocabulary read_vocabulary(const JsonField& field) {
-  const auto members = field.members();
-  std::vector<Vocabulary::Entry> entries;
-  entries.reserve(members.size());
-  for (const auto& [spelling, id] : members) {
-    entries.push_back({std::string(spelling), read_id(id)});
-  }
-  return Vocabulary(std::move(entries));
-}
-
-/// A merge is spelled "a b" or ["a", "b"].
-std::pair<std::string_view, std::string_view> read_merge_parts(const JsonField& merge) {
-  if (!merge.is_text()) {
-    if (merge.size() != 2) merge.refuse("must hold two tokens");
-    return {merge[0].text(), merge[1].text()};
-  }
-  const std::string_view line = merge.text();
-  if (std::ranges::count(line, ' ') != 1) merge.refuse("must hold two tokens");
-  const std::size_t space = line.find(' ');
-  return {line.substr(0, space), line.substr(space + 1)};
-}
-
-Bpe::Merge read_merge(const JsonField& merge, const Vocabulary& vocabulary) {
-  const auto id_of = [&](std::string_view spelling) {
-    const auto id = vocabulary.find(spelling);
-    if (!id) merge.refuse(fmt::format("needs the token \"{}\", which model.vocab lacks", spelling));
-    return *id;
-  };
-  const auto [left, right] = read_merge_parts(merge);
-  return {id_of(left), id_of(right), id_of(std::string(left).append(right))};
-}
-
-Bpe::Options read_model_options(const JsonField& model) {
-  // Old files, such as GPT-2's, name no type.
-  if (model["type"].is_present() && model["type"].text() != "BPE") model["type"].refuse_text("BPE");
-  if (model["dropout"].is_present() && model["dropout"].number() != 0) {
-    model["dropout"].refuse("makes tokens random and is not supported; set it to null");
-  }
-  for (const std::string_view key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
-    if (model[key].is_present() && !model[key].text().empty())
-      model[key].refuse("is not supported");
-  }
-  Bpe::Options options{.fuse_unk = model.boolean("fuse_unk").value_or(false),
-                       .byte_fallback = model.boolean("byte_fallback").value_or(false),
-                       .ignore_merges = model.boolean("ignore_merges").value_or(false)};
-  if (model["unk_token"].is_present()) options.unk_token = model["unk_token"].text();
-  return options;
-}
-
-Frame read_template(const JsonField& step) {
+/// Nothing unless it holds each of so many texts exactly once.
+std::optional<Frame> read_template(const JsonField& step, const JsonField& items, int texts) {
   constexpr std::size_t kMostTokens = 1024;
+  constexpr int kMostTypes = 1 << 10;
   Frame frame;
-  int texts = 0;
-  for (const JsonField& item : step["single"].items()) {
-    // Format 2 has the second spelling, and the ids in place of a token's name.
-    if (item["Sequence"].is_present() || item["seq"].is_present()) {
-      ++texts;
+  std::string names;
+  for (const JsonField& item : items.items()) {
+    // Format 2 has the members in the item itself, and the ids in place of a token's name.
+    const bool is_text = item["Sequence"].is_present() || item["seq"].is_present();
+    const bool is_flat = item["seq"].is_present() || item["ids"].is_present();
+    const JsonField own = is_flat ? item : item[is_text ? "Sequence" : "SpecialToken"];
+    const int type = own["type_id"].is_present() ? own["type_id"].integer(0, kMostTypes) : 0;
+    if (is_text) {
+      const bool is_second = texts == 2 && own.text(is_flat ? "seq" : "id") == "B";
+      names += is_second ? 'B' : 'A';
+      frame.push_back({is_second ? FramePart::kSecondText : FramePart::kFirstText, type});
       continue;
     }
-    const JsonField special =
-        item["ids"].is_present() ? item : step["special_tokens"][item["SpecialToken"]["id"].text()];
-    for (const JsonField& id : special["ids"].items()) {
-      (texts == 0 ? frame.before : frame.after).push_back(read_id(id));
-    }
-    if (frame.before.size() + frame.after.size() > kMostTokens) {
-      step["single"].refuse(fmt::format("may add at most {} tokens to a text", kMostTokens));
+    const JsonField special = is_flat ? item : step["special_tokens"][own["id"].text()];
+    for (const JsonField& id : special["ids"].items()) frame.push_back({read_id(id), type});
+    if (frame.size() - names.size() > kMostTokens) {
+      items.refuse(fmt::format("may add at most {} tokens to a text", kMostTokens));
     }
   }
-  if (texts != 1) step["single"].refuse("must hold the text exactly once");
+  if (texts == 1 ? names != "A" : names != "AB" && names != "BA") return std::nullopt;
   return frame;
+}
+
+Frames read_templates(const JsonField& step) {
+  std::optional<Frame> single = read_template(step, step["single"], 1);
+  if (!single) step["single"].refuse("must hold the text exactly once");
+  return {*std::move(single),
+          step["pair"].is_present() ? read_template(step, step["pair"], 2) : std::nullopt};
+}
+
+/// RoBERTa's pairs have two separators between them, and one type.
+Frames read_bert_frames(const JsonField& step, bool is_roberta) {
+  const TokenId start = read_id(step["cls"][1]);
+  const TokenId separator = read_id(step["sep"][1]);
+  const Frame single = {{start}, {FramePart::kFirstText}, {separator}};
+  Frame pair = single;
+  if (is_roberta) pair.push_back({separator});
+  const int type = is_roberta ? 0 : 1;
+  pair.insert(pair.end(), {{FramePart::kSecondText, type}, {separator, type}});
+  return {single, pair};
 }
 
 /// Decoder steps must come in this order for text to be decoded one token at a time.
@@ -243,15 +242,8 @@ DecoderStage read_decoder_step(const JsonField& step, DecoderStage stage, Decode
     return DecoderStage::kJoined;
   }
   step["type"].refuse_text(
-      "Replace or Metaspace, then ByteLevel or ByteFallback, then Fuse, then Strip, in that order");
-}
-
-Normalizer read_normalizer(const JsonField& section) {
-  std::vector<Normalizer> steps;
-  for (const JsonField& step : steps_of(section, "normalizers")) {
-    steps.push_back(read_normalizer_step(step));
-  }
-  return normalizer_sequence(steps);
+      "Replace or Metaspace, then ByteLevel or ByteFallback, then Fuse, then Strip, in that order; "
+      "or WordPiece alone");
 }
 
 /// Format 2 has this in place of the half of ByteLevel that spells bytes, and of its decoder.
@@ -272,21 +264,26 @@ PreTokenizer read_pre_tokenizer(const JsonField& file,
   return pre_tokenizer_sequence(steps);
 }
 
-Frame read_post_processor(const JsonField& section) {
-  std::optional<Frame> frame;
+Frames read_post_processor(const JsonField& section) {
+  std::optional<Frames> frames;
   for (const JsonField& step : steps_of(section, "processors")) {
     const std::string& type = step["type"].text();
     // ByteLevel changes only the offsets of tokens.
     if (type == "ByteLevel") continue;
-    if (type != "TemplateProcessing" || frame) {
-      step["type"].refuse_text("ByteLevel, one TemplateProcessing, Sequence");
+    const bool is_berts = type == "BertProcessing" || type == "RobertaProcessing";
+    if ((type != "TemplateProcessing" && !is_berts) || frames) {
+      step["type"].refuse_text(
+          "ByteLevel, one TemplateProcessing, BertProcessing or RobertaProcessing, Sequence");
     }
-    frame = read_template(step);
+    frames = is_berts ? read_bert_frames(step, type == "RobertaProcessing") : read_templates(step);
   }
-  return frame.value_or(Frame{});
+  return frames.value_or(Frames());
 }
 
 DecoderRules read_decoder(const JsonField& section) {
+  if (section.is_present() && section["type"].text() == "WordPiece") {
+    return word_piece_decoder(section["prefix"].text(), section["cleanup"].boolean());
+  }
   DecoderRules rules;
   if (!section.is_present()) {
     // Without a decoder, spaces join the tokens.
@@ -307,26 +304,21 @@ bool is_format_2(const JsonField& file) {
          file["version"].choose<bool>({{"1.0", false}, {"2.0", true}});
 }
 
+Normalizer read_normalizers(const JsonField& file, std::string_view type) {
+  std::vector<Normalizer> steps;
+  for (const JsonField& step : steps_of(file["normalizer"], "normalizers")) {
+    if (type.empty() || step["type"].text() == type) steps.push_back(read_normalizer_step(step));
+  }
+  return normalizer_sequence(steps);
+}
+
 Steps read_steps(const JsonField& file, const std::optional<PreTokenizer>& first_split) {
-  return {.normalizer = read_normalizer(file["normalizer"]),
+  return {.normalizer = read_normalizers(file),
           .pre_tokenizer = read_pre_tokenizer(file, first_split),
-          .frame = read_post_processor(file["post_processor"]),
+          .frames = read_post_processor(file["post_processor"]),
           .decoder = is_byte_level(file) ? DecoderRules{.bytes = DecoderRules::Bytes::kByteLevel,
                                                         .are_added_tokens_text = true}
                                          : read_decoder(file["decoder"])};
-}
-
-Bpe read_model(const JsonField& file) {
-  // What a later format has changed would make for a misleading error.
-  is_format_2(file);
-  const JsonField section = file["model"];
-  Bpe::Options options = read_model_options(section);
-  Vocabulary vocabulary = read_vocabulary(section["vocab"]);
-  std::vector<Bpe::Merge> merges;
-  for (const JsonField& merge : section["merges"].items()) {
-    merges.push_back(read_merge(merge, vocabulary));
-  }
-  return {std::move(vocabulary), merges, std::move(options)};
 }
 
 }  // namespace sailfin::tokenizing

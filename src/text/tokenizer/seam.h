@@ -28,6 +28,8 @@ using SeamRule = std::function<SeamFate(Seam&)>;
 
 /// For a step that changes only the start of a text.
 inline SeamFate pass_seam(Seam& /*seam*/) { return SeamFate::kPassed; }
+/// For a step that proves nothing.
+inline SeamFate lose_seam(Seam& /*seam*/) { return SeamFate::kLost; }
 
 template <typename Step>
 SeamFate follow_seam(std::span<const Step> steps, Seam& seam) {

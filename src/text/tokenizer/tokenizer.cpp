@@ -7,16 +7,38 @@
 #include "text/tokenizer/read_added_tokens.h"
 #include "text/tokenizer/read_pipeline.h"
 #include "text/tokenizer/stream_decoder.h"
+#include "text/tokenizer/token_model.h"
 #include "text/tokenizer/utf8.h"
 
 namespace sailfin {
 
+using tokenizing::FramePart;
 using tokenizing::Seam;
+
+namespace {
+
+TypedTokens fill(const tokenizing::Frame& frame, std::span<const TokenId> first,
+                 std::span<const TokenId> second, bool add_special_tokens) {
+  TypedTokens filled;
+  for (const FramePart& part : frame) {
+    if (part.token >= 0 && !add_special_tokens) continue;
+    const auto tokens = part.token == FramePart::kFirstText    ? first
+                        : part.token == FramePart::kSecondText ? second
+                                                               : std::span(&part.token, 1);
+    filled.tokens.insert(filled.tokens.end(), tokens.begin(), tokens.end());
+    if (part.type == 0 && filled.types.empty()) continue;
+    filled.types.resize(filled.tokens.size() - tokens.size());
+    filled.types.resize(filled.tokens.size(), part.type);
+  }
+  return filled;
+}
+
+}  // namespace
 
 /// Text passes through: added tokens, normalizer, normalized added tokens, pre-tokenizer, model.
 struct Tokenizer::Parts {
   Parts(const JsonField& file, const JsonField& settings, const std::filesystem::path& folder)
-      : model(tokenizing::read_model(file)),
+      : model(file),
         steps(tokenizing::read_steps_as_transformers(file, settings, folder)),
         added(tokenizing::read_added_tokens(file, settings, folder, model.vocabulary(),
                                             steps.normalizer)),
@@ -28,9 +50,7 @@ struct Tokenizer::Parts {
   std::vector<TokenId> encode(std::string_view text, bool add_special_tokens,
                               const ChunkCache::Scope* cache) const {
     if (!tokenizing::is_valid_utf8(text)) reject("prompt", "the text is not valid UTF-8");
-    const auto& [before, after] = steps.frame;
     std::vector<TokenId> tokens;
-    if (add_special_tokens) tokens = before;
     for (const auto& piece : raw_splitter.split(text)) {
       const bool is_first = piece.text.data() == text.data();
       if (piece.token) {
@@ -41,8 +61,8 @@ struct Tokenizer::Parts {
         encode_piece(piece.text, is_first, tokens);
       }
     }
-    if (add_special_tokens) tokens.insert(tokens.end(), after.begin(), after.end());
-    return tokens;
+    if (!add_special_tokens || steps.frames.single.size() == 1) return tokens;
+    return fill(steps.frames.single, tokens, {}, /*add_special_tokens=*/true).tokens;
   }
 
   /// A chunk after a seam starts with the character before it, which takes whatever the steps put
@@ -95,7 +115,7 @@ struct Tokenizer::Parts {
     }
   }
 
-  tokenizing::Bpe model;
+  tokenizing::TokenModel model;
   tokenizing::Steps steps;
   tokenizing::AddedVocabulary added;
   tokenizing::AddedTokenSplitter raw_splitter;
@@ -121,6 +141,17 @@ std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_t
   return parts_->encode(text, add_special_tokens, &scope);
 }
 
+TypedTokens Tokenizer::frame(std::span<const TokenId> text, bool add_special_tokens) const {
+  return fill(parts_->steps.frames.single, text, {}, add_special_tokens);
+}
+
+TypedTokens Tokenizer::frame(std::span<const TokenId> first, std::span<const TokenId> second,
+                             bool add_special_tokens) const {
+  const std::optional<tokenizing::Frame>& pair = parts_->steps.frames.pair;
+  if (!pair) reject("prompt", "the post_processor of tokenizer.json has no template for a pair");
+  return fill(*pair, first, second, add_special_tokens);
+}
+
 std::string Tokenizer::decode(std::span<const TokenId> tokens, bool skip_special_tokens) const {
   StreamDecoder decoder(*this, {}, skip_special_tokens);
   std::string text;
@@ -137,6 +168,13 @@ std::string_view Tokenizer::token_spelling(TokenId token) const {
 std::vector<TokenId> Tokenizer::eos_tokens() const {
   if (const auto eos = parts_->added.eos_token) return {*eos};
   return {};
+}
+
+std::optional<TokenId> Tokenizer::find_token(std::string_view spelling) const {
+  for (const tokenizing::AddedToken& token : parts_->added.tokens) {
+    if (token.content == spelling) return token.id;
+  }
+  return parts_->model.vocabulary().find(spelling);
 }
 
 const tokenizing::TokenTexts& Tokenizer::texts() const { return parts_->texts; }

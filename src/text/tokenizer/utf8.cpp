@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <cstring>
 
+#include "text/tokenizer/categories.h"
+
 namespace sailfin::tokenizing {
 namespace {
 
@@ -25,11 +27,6 @@ bool can_be_completed(std::string_view bytes) {
     if (first_character(completed).size > 0) return true;
   }
   return false;
-}
-
-bool in_categories(char32_t code, utf8proc_category_t first, utf8proc_category_t last) {
-  const utf8proc_category_t category = utf8proc_category(static_cast<utf8proc_int32_t>(code));
-  return first <= category && category <= last;
 }
 
 /// Whether the text starts with as many ASCII characters as a Word has bytes.
@@ -68,6 +65,20 @@ void append_character(std::string& text, char32_t code) {
 std::string to_utf8(char32_t code) {
   std::string text;
   append_character(text, code);
+  return text;
+}
+
+std::string_view trim_start(std::string_view text) {
+  while (!text.empty() && is_white_space(first_character(text).code)) {
+    text.remove_prefix(first_character(text).size);
+  }
+  return text;
+}
+
+std::string_view trim_end(std::string_view text) {
+  while (!text.empty() && is_white_space(last_character(text).code)) {
+    text.remove_suffix(last_character(text).size);
+  }
   return text;
 }
 

@@ -18,6 +18,9 @@ Character last_character(std::string_view text);
 void append_character(std::string& text, char32_t code);
 std::string to_utf8(char32_t code);
 bool is_valid_utf8(std::string_view text);
+// Both drop white space.
+std::string_view trim_start(std::string_view text);
+std::string_view trim_end(std::string_view text);
 
 bool is_white_space(char32_t code);
 bool is_letter_or_number(char32_t code);

@@ -1,6 +1,7 @@
 // Usage: tokenizer_probe FOLDER. Answers each line of JSON on standard input with one line:
 //   {"encode": TEXT, "special": BOOL}                   -> ids
 //   {"encode": TEXT, "chunk_bytes": N}                  -> ids, and how many bytes were remembered
+//   {"pair": [TEXT, TEXT]}                              -> ids, and their types
 //   {"decode": IDS, "skip": BOOL}                       -> text
 //   {"stream": IDS, "prompt": IDS, "skip": BOOL}        -> a text for each id, and what is left
 //   {"encode_bytes": BYTE_VALUES}                       -> ids
@@ -48,6 +49,14 @@ nlohmann::json answer(const Tokenizer& tokenizer, const nlohmann::json& request)
   if (request.contains("chunk_bytes")) return encode_with_cache(tokenizer, request);
   if (request.contains("encode")) {
     return tokenizer.encode(request.at("encode").get<std::string>(), request.at("special"));
+  }
+  if (request.contains("pair")) {
+    const auto ids_of = [&](int i) {
+      return tokenizer.encode(request.at("pair").at(i).get<std::string>(), false);
+    };
+    TypedTokens pair = tokenizer.frame(ids_of(0), ids_of(1), true);
+    pair.types.resize(pair.tokens.size());
+    return {pair.tokens, pair.types};
   }
   if (request.contains("encode_bytes")) {
     const auto bytes = request.at("encode_bytes").get<std::vector<unsigned char>>();

@@ -37,13 +37,14 @@ set(readers anthropic/messages_request anthropic/tool_reader anthropic/turn_read
             request/constraints request/fields request/prompts request/scheduling_params
             request/transfer_params request/unsupported_fields sglang/sglang_request
             openai/responses/response_input openai/responses/response_request
-            openai/responses/response_tools)
+            openai/responses/response_tools pooling/pooling_request)
 list(TRANSFORM readers REPLACE ".+" "src/server/\\0.cpp")
 file(GLOB chat_sources CONFIGURE_DEPENDS src/chat/*.cpp)
 list(APPEND readers ${chat_sources})
 
 sailfin_fuzzer(configs LIBRARIES sailfin_models)
 sailfin_fuzzer(constraints LIBRARIES sailfin_grammar)
+sailfin_fuzzer(pooling LIBRARIES sailfin_models)
 sailfin_fuzzer(replies LIBRARIES sailfin_chat_formats sailfin_tokenizer)
 sailfin_fuzzer(requests LIBRARIES sailfin_chat_formats sailfin_template sailfin_tokenizer
                                   OpenSSL::Crypto

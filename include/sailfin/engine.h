@@ -111,7 +111,18 @@ struct EngineOptions {
   /// The estimated milliseconds that a step may take while sequences decode, or zero for no limit.
   /// If it is unset, it is chosen for the model and the load.
   std::optional<double> max_step_ms;
+
+  // See docs/embeddings.md.
+  /// "generate", "pooling", or "auto" to go by the checkpoint.
+  std::string runner = "auto";
+  /// "embed" or "classify" makes such a model of any. "auto" and "none" leave it as it is.
+  std::string convert = "auto";
+  /// A JSON object in vLLM's shape, or empty.
+  std::string pooler_config;
 };
+
+/// What a model does. One that embeds also scores, by cosines.
+enum class Task : std::uint8_t { kGenerate, kEmbed, kScore };
 
 /// What one rank holds.
 struct RankInfo {
@@ -145,6 +156,7 @@ struct EngineInfo {
   std::int64_t host_cache_tokens = 0;
   /// The DP ranks of all replicas, each of which has a scheduler and a KV cache.
   int dp_ranks = 1;
+  Task task = Task::kGenerate;
 };
 
 /// The pages that have been copied one way between the KV cache and its host tier.
@@ -222,6 +234,10 @@ struct Conversation {
   std::string chat_template;
 };
 
+// In sailfin/pooling.h.
+struct PoolingRequest;
+struct PoolingResult;
+
 /// Not for use outside Sailfin.
 struct ParsedConversation;
 class CacheAccess;
@@ -255,6 +271,11 @@ class __attribute__((visibility("default"))) Engine {
                                                    std::function<void(Output)> on_output,
                                                    const std::stop_token& stop,
                                                    const Assignment& assignment);
+
+  /// Queues texts to embed or to score, or throws RequestError. `on_result` is called once, on a
+  /// thread of the engine, so it must not block.
+  [[nodiscard]] std::unique_ptr<Submission> pool(const PoolingRequest& request,
+                                                 std::function<void(PoolingResult)> on_result);
 
   // These throw RequestError if the input is bad or the model has no tokenizer.
   std::vector<TokenId> tokenize(std::string_view text, bool add_special_tokens) const;

@@ -4,7 +4,15 @@ from sailfin.engine.arg_utils import EngineArgs
 from sailfin.inputs import TextPrompt, TokensPrompt
 from sailfin.llm import LLM
 from sailfin.logprobs import Logprob
-from sailfin.outputs import CompletionOutput, RequestOutput
+from sailfin.outputs import (
+    CompletionOutput,
+    EmbeddingOutput,
+    EmbeddingRequestOutput,
+    RequestOutput,
+    ScoringOutput,
+    ScoringRequestOutput,
+)
+from sailfin.pooling_params import PoolingParams
 from sailfin.sampling_params import SamplingParams, StructuredOutputsParams
 
 # A test keeps this equal to the program's.
@@ -13,10 +21,15 @@ __version__ = "0.1.0"
 __all__ = [
     "LLM",
     "CompletionOutput",
+    "EmbeddingOutput",
+    "EmbeddingRequestOutput",
     "EngineArgs",
     "Logprob",
+    "PoolingParams",
     "RequestOutput",
     "SamplingParams",
+    "ScoringOutput",
+    "ScoringRequestOutput",
     "StructuredOutputsParams",
     "TextPrompt",
     "TokensPrompt",

@@ -21,15 +21,15 @@ class Request:
         tokenization: Mapping[str, object],
         priority: int = 0,
     ) -> None:
-        parts = _parts_of(prompt)
-        _check_keys("a prompt", parts, PROMPT_KEYS)
-        _check_keys("tokenization_kwargs", tokenization, TOKENIZATION_KEYS)
+        parts = parts_of(prompt)
+        check_keys("a prompt", parts, PROMPT_KEYS)
+        check_keys("tokenization_kwargs", tokenization, TOKENIZATION_KEYS)
         self.text: str | None = parts.get("prompt")
         self.tokens: list[int] = []
         self.body: dict[str, Any] = {
             **_fields_of(params),
             **tokenization,
-            "prompt": _content_of(parts),
+            "prompt": content_of(parts),
             "cache_salt": parts.get("cache_salt"),
             "priority": priority,
         }
@@ -88,13 +88,13 @@ class Request:
         ]
 
 
-def _parts_of(prompt: object) -> Mapping[str, Any]:
+def parts_of(prompt: object) -> Mapping[str, Any]:
     if isinstance(prompt, Mapping):
         return prompt
     return {"prompt" if isinstance(prompt, str) else "prompt_token_ids": prompt}
 
 
-def _content_of(parts: Mapping[str, Any]) -> str | list[int]:
+def content_of(parts: Mapping[str, Any]) -> str | list[int]:
     if "prompt_token_ids" not in parts:
         text = parts.get("prompt")
         if not isinstance(text, str):
@@ -111,7 +111,7 @@ def is_token(value: object) -> bool:
     return hasattr(value, "__index__") and not getattr(value, "ndim", 0)
 
 
-def _check_keys(name: str, given: Mapping[str, object], known: Sequence[str]) -> None:
+def check_keys(name: str, given: Mapping[str, object], known: Sequence[str]) -> None:
     for key in given:
         if key not in known:
             raise ValueError(f"{name} cannot have {key}, only {', '.join(known)}")

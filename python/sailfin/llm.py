@@ -8,11 +8,20 @@ from typing import Any
 
 from sailfin._batch import run_batch
 from sailfin._model import Model
+from sailfin._pooling import pool, read_input
 from sailfin._progress import start_progress
 from sailfin._request import Request, is_token
 from sailfin.engine.arg_utils import EngineArgs
 from sailfin.inputs import Conversation, PromptType, TextPrompt, TokensPrompt
-from sailfin.outputs import CompletionOutput, RequestOutput
+from sailfin.outputs import (
+    CompletionOutput,
+    EmbeddingOutput,
+    EmbeddingRequestOutput,
+    RequestOutput,
+    ScoringOutput,
+    ScoringRequestOutput,
+)
+from sailfin.pooling_params import PoolingParams
 from sailfin.sampling_params import SamplingParams
 from sailfin.tokenizer import Tokenizer
 
@@ -128,6 +137,48 @@ class LLM:
         )
         tokenization = _for_chat(tokenization_kwargs)
         return self.stream(prompt, sampling_params, tokenization_kwargs=tokenization)
+
+    def embed(
+        self,
+        prompts: str | TextPrompt | TokensPrompt | Sequence[PromptType | int],
+        *,
+        use_tqdm: bool | Callable[..., Any] = True,
+        pooling_params: PoolingParams | Sequence[PoolingParams] | None = None,
+        tokenization_kwargs: Mapping[str, Any] | None = None,
+    ) -> list[EmbeddingRequestOutput]:
+        """Gives an embedding for each of the prompts, in their order."""
+        inputs = [read_input(prompt) for prompt in _each_prompt(prompts)]
+        params = _one_for_each("pooling_params", pooling_params or PoolingParams(), len(inputs))
+        results = pool(self._model, {"input": inputs}, params, tokenization_kwargs or {}, use_tqdm)
+        return [
+            EmbeddingRequestOutput(str(next(self._request_ids)), EmbeddingOutput(values), tokens)
+            for values, tokens in results
+        ]
+
+    def score(
+        self,
+        queries: PromptType | Sequence[PromptType],
+        documents: PromptType | Sequence[PromptType],
+        /,
+        *,
+        use_tqdm: bool | Callable[..., Any] = True,
+        pooling_params: PoolingParams | None = None,
+        tokenization_kwargs: Mapping[str, Any] | None = None,
+    ) -> list[ScoringRequestOutput]:
+        """Scores each document against one query for all, or against its own.
+
+        A model that embeds gives their cosines.
+        """
+        seconds = [read_input(document) for document in _each_prompt(documents)]
+        firsts = [read_input(query) for query in _each_prompt(queries)]
+        firsts = firsts * len(seconds) if len(firsts) == 1 else firsts
+        columns = {"queries": _one_for_each("queries", firsts, len(seconds)), "documents": seconds}
+        params = [pooling_params or PoolingParams()] * len(seconds)
+        results = pool(self._model, columns, params, tokenization_kwargs or {}, use_tqdm)
+        return [
+            ScoringRequestOutput(str(next(self._request_ids)), ScoringOutput(score), tokens)
+            for (score,), tokens in results
+        ]
 
     def get_default_sampling_params(self) -> SamplingParams:
         """What the model's generation_config.json advises. It applies when none are given."""

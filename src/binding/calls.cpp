@@ -12,6 +12,7 @@
 #include "binding/handles.h"
 #include "binding/keywords.h"
 #include "binding/model.h"
+#include "binding/pooling.h"
 #include "binding/slow_work.h"
 #include "cli/standard_streams.h"
 #include "core/json_text.h"
@@ -161,10 +162,25 @@ Json poll_batch(const JsonField& arguments) {
 }
 
 Json close_batch(const JsonField& arguments) {
+  Handles<PoolingBatch>::all().remove(handle_in<PoolingBatch>(arguments));
   if (const auto batch = Handles<Batch>::all().remove(handle_in<Batch>(arguments))) {
     batch->interrupt();
   }
   return {};
+}
+
+Json start_pooling(const JsonField& arguments) {
+  const SlowWork work;
+  Handles<PoolingBatch>::all().add(
+      handle_in<PoolingBatch>(arguments),
+      std::make_shared<PoolingBatch>(named_by<Model>(arguments)->engine(),
+                                     JsonField(arguments["body"].json())));
+  return {};
+}
+
+Json poll_pooling(const JsonField& arguments) {
+  named_by<Model>(arguments);
+  return named_by<PoolingBatch>(arguments)->poll();
 }
 
 Json begin_exit(const JsonField& /*arguments*/) {
@@ -192,6 +208,8 @@ constexpr Operation kOperations[] = {
     {"start_batch", start_batch},
     {"poll_batch", poll_batch},
     {"close_batch", close_batch},
+    {"start_pooling", start_pooling},
+    {"poll_pooling", poll_pooling},
     {"begin_exit", begin_exit},
 };
 

@@ -58,6 +58,7 @@ Json Model::sampling_defaults() const {
 }
 
 Request Model::read_request(const JsonField& body) const {
+  check_generates(engine_->info());
   Request request = std::move(read_completion_request(body, *engine_).requests.front());
   // Here a missing limit is the rest of the context, whatever the model advises.
   const std::int64_t room = engine_->info().max_model_len - std::ssize(request.prompt);

@@ -5,14 +5,27 @@
 #include "core/error.h"
 #include "engine/config/speculation.h"
 #include "engine/engine_core.h"
+#include "engine/pooling/pooling_engine.h"
 #include "engine/request/validation.h"
 #include "options/compat/variables.h"
 #include "text/template/parsed_conversation.h"
 
 namespace sailfin {
 
-struct Engine::Parts : EngineCore {
-  using EngineCore::EngineCore;
+/// One of the two is set.
+struct Engine::Parts {
+  Parts(const EngineOptions& options, HostResources resources) {
+    if (is_pooling(options, resources.folder)) {
+      pooler.emplace(options, std::move(resources));
+    } else {
+      generator.emplace(options, std::move(resources));
+    }
+  }
+
+  const ModelText& text() const { return pooler ? pooler->text() : generator->text(); }
+
+  std::optional<EngineCore> generator;
+  std::optional<PoolingEngine> pooler;
 };
 
 Engine::Engine(const EngineOptions& options) {
@@ -40,7 +53,18 @@ std::unique_ptr<Submission> Engine::submit(std::vector<Request> requests,
                                            std::function<void(Output)> on_output,
                                            const std::stop_token& stop,
                                            const Assignment& assignment) {
-  return parts_->submit(std::move(requests), std::move(on_output), stop, assignment);
+  check_generates(info());
+  return parts_->generator->submit(std::move(requests), std::move(on_output), stop, assignment);
+}
+
+std::unique_ptr<Submission> Engine::pool(const PoolingRequest& request,
+                                         std::function<void(PoolingResult)> on_result) {
+  if (!parts_->pooler) {
+    reject("model",
+           "the model generates text, and gives neither embeddings nor scores; start one that "
+           "does, or this one with --runner pooling");
+  }
+  return parts_->pooler->pool(request, std::move(on_result));
 }
 
 std::vector<TokenId> Engine::tokenize(std::string_view text, bool add_special_tokens) const {
@@ -77,16 +101,29 @@ std::string Engine::token_spelling(TokenId token) const {
 }
 
 void Engine::reset_prefix_cache() {
-  parts_->reset_prefix_cache();
+  if (parts_->generator) parts_->generator->reset_prefix_cache();
   parts_->text().forget_prompts();
 }
 
-CacheAccess& Engine::cache_access() { return parts_->cache_access(); }
+CacheAccess& Engine::cache_access() {
+  if (!parts_->generator) {
+    fail(
+        "a model that embeds or reranks has no KV cache; leave out --kv-events-config and "
+        "--kv-transfer-config");
+  }
+  return parts_->generator->cache_access();
+}
 
-const EngineInfo& Engine::info() const { return parts_->info(); }
+const EngineInfo& Engine::info() const {
+  return parts_->pooler ? parts_->pooler->info() : parts_->generator->info();
+}
 
-EngineStats Engine::stats() const { return parts_->stats(); }
+EngineStats Engine::stats() const {
+  return parts_->pooler ? parts_->pooler->stats() : parts_->generator->stats();
+}
 
-std::optional<std::string> Engine::failure() const { return parts_->failure(); }
+std::optional<std::string> Engine::failure() const {
+  return parts_->pooler ? parts_->pooler->failure() : parts_->generator->failure();
+}
 
 }  // namespace sailfin

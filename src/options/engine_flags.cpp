@@ -102,6 +102,15 @@ std::vector<Flag> with_model_flags(EngineOptions& options, const std::vector<Fla
 
 std::vector<Flag> with_engine_flags(EngineOptions& options, const std::vector<Flag>& own) {
   std::vector<Flag> flags = {
+      {"runner", &options.runner,
+       "`generate`, `pooling` for embeddings and scores, or `auto` to go by the checkpoint."},
+      {"convert", &options.convert,
+       "`embed` or `classify` serves the model as an embedding model or a reranker."},
+      {"pooler-config",
+       &options.pooler_config,
+       "A JSON object of `pooling_type`, `use_activation` and `dimensions`, in place of the "
+       "checkpoint's.",
+       {"override-pooler-config"}},
       {"max-model-len",
        &options.max_model_len,
        "The most tokens in a prompt and its reply together.",

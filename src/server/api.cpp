@@ -27,6 +27,7 @@
 #include "server/openai/responses/response_writer.h"
 #include "server/openapi.h"
 #include "server/page/browser_page.h"
+#include "server/pooling/pooling_response.h"
 #include "server/reply/generation.h"
 #include "server/reply/probe_writer.h"
 #include "server/reply/reply_size.h"
@@ -258,8 +259,25 @@ Response create_response(const Call& call) try {
   throw in_response_terms(error, call.fields);
 }
 
+Response pool(const Call& call, PoolingRoute route) {
+  const ServedModel& model = call.model;
+  PoolingCall read = read_pooling_call(call.fields, route);
+  read.reply.model = model.name();
+  read.reply.request_id = request_id_of(call);
+  if (!model.options.honours_priority) read.request.priority = 0;
+  return start_pooling(model.engine, *model.reply_workers, std::move(read), model.options.metrics,
+                       call.arrival, call.wake);
+}
+
+Response embed(const Call& call) { return pool(call, PoolingRoute::kEmbeddings); }
+Response score(const Call& call) { return pool(call, PoolingRoute::kScore); }
+Response rerank(const Call& call) { return pool(call, PoolingRoute::kRerank); }
+
+bool generates(const ServedModel& model) { return model.engine.info().task == Task::kGenerate; }
+
 /// SageMaker's one route for everything.
 Response invoke(const Call& call) {
+  if (!generates(call.model)) return pool(call, pooling_route_of(call.fields));
   return call.fields.find("messages") != nullptr ? chat(call) : complete(call);
 }
 
@@ -397,6 +415,17 @@ Response health(const Call& call) {
 }
 
 Response health_generate(const Call& call) {
+  if (!generates(call.model)) {
+    const PoolingInput token = std::vector<TokenId>{0};
+    PoolingCall probe = {
+        .request = {.inputs = {token}, .priority = std::numeric_limits<std::int64_t>::min()}};
+    if (call.model.engine.info().task == Task::kScore) {
+      probe.request.queries = {token};
+      probe.reply.route = PoolingRoute::kScore;
+    }
+    return start_pooling(call.model.engine, *call.model.reply_workers, std::move(probe),
+                         call.model.probe_metrics, call.arrival, call.wake);
+  }
   std::vector<Request> probe = {{.prompt = {0},
                                  .sampling = {.seed = 0, .max_tokens = 1},
                                  .priority = std::numeric_limits<std::int64_t>::min()}};
@@ -471,7 +500,8 @@ Response server_info(const Call& call) {
 
 Response model_info(const Call& call) {
   const std::string& model = call.model.options.model;
-  return respond_json({{"model_path", model}, {"tokenizer_path", model}, {"is_generation", true}});
+  return respond_json(
+      {{"model_path", model}, {"tokenizer_path", model}, {"is_generation", generates(call.model)}});
 }
 
 bool may_compile_grammar(const JsonField& fields) {
@@ -489,30 +519,39 @@ struct Route {
   bool (*may_block)(const JsonField&) = may_compile_grammar;
 };
 
-constexpr RoutePolicy kGenerates = {.entry = RoutePolicy::Entry::kQueued};
-constexpr RoutePolicy kGeneratesResponse = {.entry = kGenerates.entry,
-                                            .protocol = &kResponsesProtocol};
+constexpr RoutePolicy kQueued = {.entry = RoutePolicy::Entry::kQueued};
+constexpr RoutePolicy kGenerates = {.entry = kQueued.entry, .needs_generator = true};
+constexpr RoutePolicy kGeneratesResponse = {
+    .entry = kGenerates.entry, .protocol = &kResponsesProtocol, .needs_generator = true};
 constexpr RoutePolicy kWorks = {.entry = RoutePolicy::Entry::kUntilShutdown};
 constexpr RoutePolicy kInforms = {};
 constexpr RoutePolicy kProbe = {.entry = RoutePolicy::Entry::kUntilShutdown, .needs_key = false};
 constexpr RoutePolicy kPublic = {.needs_key = false};
-constexpr RoutePolicy kGeneratesMessage = {.entry = kGenerates.entry,
-                                           .protocol = &anthropic::kProtocol};
-constexpr RoutePolicy kCountsMessage = {.entry = kWorks.entry, .protocol = &anthropic::kProtocol};
+constexpr RoutePolicy kGeneratesMessage = {
+    .entry = kGenerates.entry, .protocol = &anthropic::kProtocol, .needs_generator = true};
+constexpr RoutePolicy kCountsMessage = {
+    .entry = kWorks.entry, .protocol = &anthropic::kProtocol, .needs_generator = true};
+constexpr RoutePolicy kRenders = {.entry = kWorks.entry, .needs_generator = true};
 
 constexpr auto kRoutes = std::to_array<Route>({
     {"POST", "/v1/chat/completions", chat, kGenerates},
     {"POST", "/v1/completions", complete, kGenerates},
     {"POST", "/v1/responses", create_response, kGeneratesResponse, /*takes_body=*/true,
      response_has_constraint},
-    {"POST", "/invocations", invoke, kGenerates},
+    {"POST", "/invocations", invoke, kQueued},
     {"POST", "/generate", generate_for_sglang, kGenerates},
     {"POST", "/v1/messages", create_message, kGeneratesMessage, /*takes_body=*/true,
      anthropic::asks_for_grammar},
     {"POST", "/v1/messages/count_tokens", count_message_tokens, kCountsMessage, /*takes_body=*/true,
      [](const JsonField& /*fields*/) { return false; }},
-    {"POST", "/v1/chat/completions/render", render_chat_route, kWorks},
-    {"POST", "/v1/completions/render", render_completion_route, kWorks},
+    {"POST", "/v1/chat/completions/render", render_chat_route, kRenders},
+    {"POST", "/v1/completions/render", render_completion_route, kRenders},
+    {"POST", "/v1/embeddings", embed, kQueued},
+    {"POST", "/score", score, kQueued},
+    {"POST", "/v1/score", score, kQueued},
+    {"POST", "/rerank", rerank, kQueued},
+    {"POST", "/v1/rerank", rerank, kQueued},
+    {"POST", "/v2/rerank", rerank, kQueued},
     {"POST", "/tokenize", tokenize, kWorks},
     {"POST", "/detokenize", detokenize, kWorks},
     {"GET", "/tokenizer_info", tokenizer_info, kInforms},
@@ -599,6 +638,7 @@ Response dispatch(const ServedModel& model, const HttpRequest& request, const Wa
   const auto arrival = RequestMeter::Clock::now();
   const Route* route = route_of(request);
   if (route == nullptr) return no_route(request);
+  if (route->policy.needs_generator) check_generates(model.engine.info());
 
   const Json body = route->takes_body ? parse_body(request.body) : Json::object();
   const JsonField fields(body);

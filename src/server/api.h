@@ -59,6 +59,8 @@ struct RoutePolicy {
   Entry entry = Entry::kAlways;
   bool needs_key = true;
   const Protocol* protocol = &kCompletionsProtocol;
+  /// Whether a model that embeds or reranks refuses it.
+  bool needs_generator = false;
 };
 
 /// That of the request's route. One that has no route needs the key to learn so.

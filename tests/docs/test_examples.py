@@ -34,6 +34,7 @@ NOT_RUN = {
     ("docs/benchmarks.md", "bench/sweep.py"): "needs a GPU",
     ("docs/benchmarks.md", "link_bench"): "needs a GPU",
     ("docs/cpp.md", "cmake --install"): "tests/package does it",
+    ("docs/embeddings.md", "sailfin serve"): "needs its own server; tests/engine/pooling has one",
     ("docs/flags.md", "bench one-batch"): "takes minutes on a CPU",
     ("docs/install.md", "FILE.whl"): "tests/package does it",
     ("docs/install.md", "pip install ."): "tests/package does it",

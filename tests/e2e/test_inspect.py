@@ -157,7 +157,7 @@ def test_a_model_may_not_fit(tmp_path, flags, cause):
 @pytest.mark.parametrize(
     ("changes", "flags", "cause"),
     [
-        ({"architectures": ["BertModel"], "model_type": "bert"}, [], "Bert"),
+        ({"architectures": ["T5Model"], "model_type": "t5"}, [], "T5"),
         ({"quantization_config": {"quant_method": "bitsandbytes"}}, [], "bitsandbytes"),
         ({"head_dim": 96}, [], "96"),
         ({}, ["-tp", 3], "3"),

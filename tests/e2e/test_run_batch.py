@@ -126,7 +126,7 @@ def test_each_bad_line_gets_a_record(batch):
         (request(None), None, "custom_id is required"),
         (request(7), None, "custom_id must be"),
         (request("good"), None, "line 2 has the custom_id 'good'"),
-        (request("url", "/v1/embeddings"), "url", "/v1/embeddings"),
+        (request("url", "/v1/moderations"), "url", "/v1/moderations"),
         (request("get").replace("POST", "GET"), "get", "POST"),
         (json.dumps({"custom_id": "bare", "url": CHAT}), "bare", "body is required"),
         (request("stream", stream=True), "stream", "cannot stream"),

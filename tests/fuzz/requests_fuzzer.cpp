@@ -13,6 +13,7 @@
 #include "server/fleet/ticket.h"
 #include "server/openai/generation_request.h"
 #include "server/openai/responses/response_request.h"
+#include "server/pooling/pooling_request.h"
 #include "server/request/constraints.h"
 #include "server/request/transfer_params.h"
 #include "server/request/unsupported_fields.h"
@@ -71,6 +72,12 @@ void run(const Input& input) {
   accepts<RequestError>([&] { refuse_unsupported_fields(fields, BodyKind::kChat); });
   asks_for_constraint(fields);
   read_ticket(fields);
+  expect_success_or_400(
+      [&] {
+        const PoolingCall call = read_pooling_call(fields, pooling_route_of(fields));
+        expect(!call.request.inputs.empty(), "a body that is accepted has a text");
+      },
+      [](const RequestError& /*error*/) {});
 
   const std::size_t size = input[0].size();
   std::vector<const CallFormat*> formats = call_formats();

@@ -1,10 +1,9 @@
 """A script that takes the engine's flags on its command line."""
 
-import importlib
-
 import pytest
 from sailfin import LLM, EngineArgs, SamplingParams
 from sailfin.utils.argparse_utils import FlexibleArgumentParser
+from sailfin.utils.print_utils import print_embeddings
 
 from python.scripts import TINY_KEYWORDS
 
@@ -38,11 +37,11 @@ def test_a_script_keeps_its_own_flags(parser):
         assert llm.generate("a", use_tqdm=False)[0].finished
 
 
-def test_pooling_is_refused_by_name(parser):
-    with pytest.raises(ValueError, match="pooling"):
-        LLM(**vars(parser.parse_args(["--runner", "pooling"])))
-    with pytest.raises(ImportError, match="pooling"):
-        importlib.import_module("sailfin.utils.print_utils")
+def test_a_script_can_embed_and_print(parser, capsys):
+    with LLM(**vars(parser.parse_args(["--runner", "pooling"]))) as llm:
+        (result,) = llm.embed("Hello", use_tqdm=False)
+    print_embeddings(result.outputs.embedding)
+    assert capsys.readouterr().out.endswith(f"{result.outputs.embedding[3]}, ...] (size=576)\n")
 
 
 def test_named_tokens_are_scored_without_ranks(llm):

@@ -41,6 +41,11 @@ std::unique_ptr<Submission> Engine::submit(std::vector<Request> requests,
 }
 
 // One token for each byte.
+std::unique_ptr<Submission> Engine::pool(const PoolingRequest& /*request*/,
+                                         std::function<void(PoolingResult)> /*on_result*/) {
+  throw RequestError("model", "the scripted engine only generates");
+}
+
 std::vector<TokenId> Engine::tokenize(std::string_view text, bool /*add_special_tokens*/) const {
   return {text.begin(), text.end()};
 }

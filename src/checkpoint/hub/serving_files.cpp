@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "checkpoint/config/sentence_files.h"
 #include "checkpoint/hub/names.h"
 #include "checkpoint/tensors/weight_files.h"
 #include "core/error.h"
@@ -38,7 +39,9 @@ bool is_named_template(const std::string& file) {
 std::set<std::string> text_files_among(const std::set<std::string>& files) {
   std::set<std::string> wanted;
   for (const std::string& file : files) {
-    if (std::ranges::count(kTextFiles, file) > 0 || is_named_template(file)) wanted.insert(file);
+    if (std::ranges::count(kTextFiles, file) > 0 || is_named_template(file) ||
+        is_sentence_file(file))
+      wanted.insert(file);
   }
   return wanted;
 }

@@ -11,6 +11,7 @@
 #include "core/error.h"
 #include "engine/config/model_text.h"
 #include "engine/memory/rehearsal.h"
+#include "engine/pooling/pooling_source.h"
 #include "options/compat/variables.h"
 #include "options/engine_flags.h"
 
@@ -104,21 +105,8 @@ void print_cache(const MemoryForecast& forecast, const Settings& settings, int m
                                        : fmt::format("{} requests", forecast.longest_at_once)));
 }
 
-/// Throws Error if the engine would refuse the model with these flags, however large the device.
-int report(const InspectOptions& options, const Subject& subject) {
-  const std::filesystem::path& folder = subject.resources.folder;
-  // The hub's cache may hold some of the files, and a start would fetch the rest.
-  const bool has_weights =
-      std::filesystem::is_directory(options.engine.model) && holds_weights(folder);
-  EngineOptions present = options.engine;
-  if (!has_weights) present.load_format = "dummy";
-  const ModelSource model(present, folder);
-  print_row("Model", fmt::format("{} with {} layers", model.config.architecture,
-                                 model.config.layers.size()));
-  const PlannedDevice& device = subject.devices.front();
-  const auto [settings, forecast, has_tokenizer] =
-      rehearse_start(options.engine, model, subject.devices);
-
+void print_support(const InspectOptions& options, const PlannedDevice& device, bool has_tokenizer,
+                   bool has_weights) {
   print_row("Supported",
             has_tokenizer ? "yes" : "yes, but for token ids only, as there is no tokenizer.json");
   if (options.engine.load_format != "dummy") {
@@ -128,6 +116,45 @@ int report(const InspectOptions& options, const Subject& subject) {
   print_row("Device",
             fmt::format("{}, with {} of {} free", device.description,
                         show_bytes(device.memory.available), show_bytes(device.memory.total)));
+}
+
+void print_model(const ModelSpec& model) {
+  print_row("Model", fmt::format("{} with {} layers", model.architecture, model.layers.size()));
+}
+
+int report_pooling(const InspectOptions& options, const Subject& subject,
+                   const PoolingSource& source, bool has_weights) {
+  print_model(source.spec.model);
+  const PoolingPlan plan = plan_pooling(source, subject.devices);
+  print_support(options, subject.devices.front(), source.text.tokenizer() != nullptr, has_weights);
+  print_row("Gives", source.description());
+  print_row("Types", name_of(plan.model.type));
+  print_row("Memory", fmt::format("{} of weights, and {} of activations and workspace",
+                                  show_bytes(plan.footprint.weight_bytes),
+                                  show_bytes(plan.footprint.step_bytes)));
+  print_row("Fits", plan.shortage ? "no: " + *plan.shortage : "yes");
+  print_row("Context", fmt::format("{} of the model's {} tokens", source.max_length,
+                                   source.spec.model.max_length));
+  return plan.shortage ? kDoesNotFit : EXIT_SUCCESS;
+}
+
+/// Throws Error if the engine would refuse the model with these flags, however large the device.
+int report(const InspectOptions& options, const Subject& subject) {
+  const std::filesystem::path& folder = subject.resources.folder;
+  // The hub's cache may hold some of the files, and a start would fetch the rest.
+  const bool has_weights =
+      std::filesystem::is_directory(options.engine.model) && holds_weights(folder);
+  EngineOptions present = options.engine;
+  if (!has_weights) present.load_format = "dummy";
+  if (is_pooling(present, folder))
+    return report_pooling(options, subject, {present, folder}, has_weights);
+  const ModelSource model(present, folder);
+  print_model(model.config);
+  const PlannedDevice& device = subject.devices.front();
+  const auto [settings, forecast, has_tokenizer] =
+      rehearse_start(options.engine, model, subject.devices);
+
+  print_support(options, device, has_tokenizer, has_weights);
   print_row("Types", fmt::format("{}, with a KV cache in {}", name_of(settings.type),
                                  name_of(settings.cache_type())));
   if (settings.layout.ranks() > 1) print_row("Ranks", settings.layout.description());

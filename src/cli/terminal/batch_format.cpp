@@ -15,8 +15,9 @@ namespace sailfin::terminal {
 namespace {
 
 constexpr std::string_view kIdPrefix = kRecordStart.substr(kRecordStart.rfind('"') + 1);
-constexpr auto kRoutes =
-    std::to_array<std::string_view>({"/v1/chat/completions", "/v1/completions", "/v1/responses"});
+constexpr auto kRoutes = std::to_array<std::string_view>(
+    {"/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/embeddings", "/score",
+     "/v1/score", "/rerank", "/v1/rerank", "/v2/rerank"});
 
 /// Throws RequestError, and leaves what it has read by then.
 void read_fields(const Json& object, BatchRequest& request) {

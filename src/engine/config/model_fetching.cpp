@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "engine/memory/rehearsal.h"
+#include "engine/pooling/pooling_source.h"
 
 namespace sailfin {
 namespace {
@@ -16,6 +17,11 @@ void judge_without_weights(const EngineOptions& options, const std::filesystem::
   log_only_errors_on_this_thread();
   EngineOptions dummy = options;
   dummy.load_format = "dummy";
+  if (is_pooling(options, folder)) {
+    const PoolingPlan plan = plan_pooling(PoolingSource(dummy, folder), plan_devices(devices));
+    if (plan.shortage) throw Error(*plan.shortage);
+    return;
+  }
   const Rehearsal start =
       rehearse_start(options, ModelSource(dummy, folder), plan_devices(devices));
   if (start.memory.shortage) throw Error(*start.memory.shortage);

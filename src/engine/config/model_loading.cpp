@@ -11,6 +11,7 @@
 #include "checkpoint/quant/online_source.h"
 #include "core/error.h"
 #include "engine/config/model_fetching.h"
+#include "engine/pooling/pooling_source.h"
 
 namespace sailfin {
 namespace {
@@ -46,6 +47,13 @@ std::optional<OnlineConfig> online_config_of(const EngineOptions& options, const
   return std::nullopt;
 }
 
+ModelSpec describe_generator(const EngineOptions& options, const std::filesystem::path& folder,
+                             const Config& file) {
+  if (is_pooling(options, folder))
+    fail("the model embeds or reranks, and this command needs one that generates");
+  return describe_model(file);
+}
+
 }  // namespace
 
 void check_quantization(const EngineOptions& options) {
@@ -57,6 +65,23 @@ void check_quantization(const EngineOptions& options) {
     fail("--quantization and --online-quant-config do not go together; leave one out");
   }
   parse_online_config(options.online_quant_config);
+}
+
+std::optional<DType> parse_dtype(std::string_view name) {
+  if (name == "auto") return std::nullopt;
+  for (const DType type : {DType::kBFloat16, DType::kFloat16, DType::kFloat32}) {
+    if (name == name_of(type)) return type;
+  }
+  fail("--dtype is '{}'; use auto, bfloat16, float16 or float32", name);
+}
+
+void check_max_model_len(const EngineOptions& options, const ModelSpec& model) {
+  if (options.max_model_len > model.max_length) {
+    fail(
+        "--max-model-len is {}, but the model is made for {} tokens; lower it, or extend the "
+        "context with --hf-overrides",
+        *options.max_model_len, model.max_length);
+  }
 }
 
 HostResources gather_resources(const EngineOptions& options) {
@@ -76,10 +101,16 @@ ModelSource::ModelSource(EngineOptions options, std::filesystem::path folder)
     : options(std::move(options)),
       folder(std::move(folder)),
       file(read_config(this->folder, this->options.hf_overrides)),
-      config(describe_model(file)),
+      config(describe_generator(this->options, this->folder, file)),
       drafter(DraftSource::find(this->options, files(), config)) {}
 
 std::unique_ptr<TensorSource> ModelSource::open_weights() const {
+  return sailfin::open_weights(options, folder, file);
+}
+
+std::unique_ptr<TensorSource> open_weights(const EngineOptions& options,
+                                           const std::filesystem::path& folder,
+                                           const Config& file) {
   std::shared_ptr<const Format> format = read_format(folder, file);
   std::optional<OnlineConfig> online = online_config_of(options, format.get());
   std::unique_ptr<TensorSource> tensors =

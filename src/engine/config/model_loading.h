@@ -2,6 +2,8 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
+#include <string_view>
 #include <vector>
 
 #include "backends/open_device.h"
@@ -15,6 +17,14 @@ namespace sailfin {
 
 /// Throws Error for values of --quantization and --online-quant-config that suit no checkpoint.
 void check_quantization(const EngineOptions& options);
+
+/// The value of --dtype, or nothing for "auto". Throws Error.
+std::optional<DType> parse_dtype(std::string_view name);
+/// Throws Error if --max-model-len is more than the model is made for.
+void check_max_model_len(const EngineOptions& options, const ModelSpec& model);
+/// Quantized as the options and `file`, the folder's config.json, say. Throws Error.
+std::unique_ptr<TensorSource> open_weights(const EngineOptions& options,
+                                           const std::filesystem::path& folder, const Config& file);
 
 /// What a node needs before it can load a model.
 struct HostResources {

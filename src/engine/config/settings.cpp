@@ -13,6 +13,7 @@
 #include "engine/config/alternatives.h"
 #include "engine/config/model_loading.h"
 #include "engine/config/speculation.h"
+#include "engine/pooling/pooling_source.h"
 
 namespace sailfin {
 namespace {
@@ -31,15 +32,6 @@ struct DeviceDefaults {
 constexpr DeviceDefaults kGpuDefaults = {.sequences = 512, .rows = 8192, .page_size = 64};
 // A CPU is at full speed with far fewer rows, and a longer step only stalls the streams in it.
 constexpr DeviceDefaults kCpuDefaults = {.sequences = 64, .rows = 512, .page_size = 16};
-
-/// Nothing for "auto".
-std::optional<DType> parse_dtype(std::string_view name) {
-  if (name == "auto") return std::nullopt;
-  for (const DType type : {DType::kBFloat16, DType::kFloat16, DType::kFloat32}) {
-    if (name == name_of(type)) return type;
-  }
-  fail("--dtype is '{}'; use auto, bfloat16, float16 or float32", name);
-}
 
 bool is_fp8_cache(std::string_view name) {
   if (name == "auto") return false;
@@ -121,6 +113,7 @@ void check_options(const EngineOptions& options) {
   parse_dtype(options.dtype);
   is_fp8_cache(options.kv_cache_dtype);
   check_quantization(options);
+  check_pooling_options(options);
   parse_load_format(options.load_format);
   if (options.generation_config != "auto" && options.generation_config != "vllm") {
     fail("--generation-config is '{}'; use auto or vllm, or --override-generation-config",
@@ -172,12 +165,7 @@ void settle_drafts(const EngineOptions& options, const Planner& planner,
 
 Settings settle(const EngineOptions& options, const ModelSpec& model, const Planner& planner,
                 std::shared_ptr<const DraftSource> drafter) {
-  if (options.max_model_len > model.max_length) {
-    fail(
-        "--max-model-len is {}, but the model is made for {} tokens; lower it, or extend the "
-        "context with --hf-overrides",
-        *options.max_model_len, model.max_length);
-  }
+  check_max_model_len(options, model);
   const bool is_cpu = planner.kind() == DeviceKind::kCpu;
   const DeviceDefaults& defaults = is_cpu ? kCpuDefaults : kGpuDefaults;
   const int sequences = options.max_num_seqs.value_or(defaults.sequences);

@@ -286,6 +286,13 @@ AcceptedRequest accept_request(Request request, const GenerationConfig& defaults
 }
 
 // litellm, LangChain and coding agents recognize the error by these words, and read its numbers.
+void check_generates(const EngineInfo& engine) {
+  if (engine.task == Task::kGenerate) return;
+  reject("model", "the model {}, and generates no text; ask it for {}",
+         engine.task == Task::kEmbed ? "makes embeddings" : "is a reranker",
+         engine.task == Task::kEmbed ? "those, as at /v1/embeddings" : "scores, as at /rerank");
+}
+
 void reject_long_prompt(const std::string& field, std::string_view tokens, std::int64_t most,
                         std::int64_t context) {
   reject(field,

@@ -14,6 +14,9 @@ namespace sailfin {
 /// A seed of this value counts as none.
 inline constexpr std::int64_t kUnsetSeed = -1;
 
+/// Throws RequestError for a model that embeds or reranks.
+void check_generates(const EngineInfo& engine);
+
 /// Throws RequestError, naming the field. `index` and `on_output` are left to the caller.
 AcceptedRequest accept_request(Request request, const GenerationConfig& defaults,
                                const EngineInfo& engine);

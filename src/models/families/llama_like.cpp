@@ -9,10 +9,6 @@
 namespace sailfin {
 namespace {
 
-// As kMostWidth.
-constexpr std::int32_t kMostTokens = 1 << 24;
-constexpr std::int32_t kMostLayers = 1 << 12;
-
 /// Settings that change the result wherever they are understood.
 constexpr std::array kUnsupportedSettings = {
     "alibi",
@@ -48,14 +44,6 @@ void refuse_unsupported_settings(const Config& config, const FamilyDefaults& def
   if (config.number("logit_scale").value_or(1) != 1) {
     config.refuse("logit_scale", "only 1 is supported");
   }
-}
-
-std::optional<DType> read_saved_type(const Config& config) {
-  const auto name = config.text(config.has("dtype") ? "dtype" : "torch_dtype");
-  for (const DType type : {DType::kFloat32, DType::kFloat16, DType::kBFloat16}) {
-    if (name == name_of(type)) return type;
-  }
-  return std::nullopt;
 }
 
 std::int32_t read_kv_heads(const Config& config, const FamilyDefaults& defaults,

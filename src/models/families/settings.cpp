@@ -43,6 +43,14 @@ bool is_kind(const std::string& name, const LayerKind& kind) {
 
 }  // namespace
 
+std::optional<DType> read_saved_type(const Config& config) {
+  const auto name = config.text(config.has("dtype") ? "dtype" : "torch_dtype");
+  for (const DType type : {DType::kFloat32, DType::kFloat16, DType::kBFloat16}) {
+    if (name == name_of(type)) return type;
+  }
+  return std::nullopt;
+}
+
 std::int32_t read_up_to(const Config& config, std::string_view key, std::int32_t most,
                         std::int32_t fallback) {
   const std::int64_t value = config.integer(key).value_or(fallback);

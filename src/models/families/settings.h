@@ -3,6 +3,7 @@
 // Settings of config.json that several families have.
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -16,6 +17,11 @@ namespace sailfin {
 inline constexpr std::int32_t kMostWidth = 1 << 20;
 inline constexpr std::int32_t kMostHeads = 1 << 10;
 inline constexpr std::int32_t kMostHeadWidth = 1 << 10;
+inline constexpr std::int32_t kMostTokens = 1 << 24;
+inline constexpr std::int32_t kMostLayers = 1 << 12;
+
+/// As ModelSpec::saved_type.
+std::optional<DType> read_saved_type(const Config& config);
 
 /// An integer from 0 to `most`.
 std::int32_t read_up_to(const Config& config, std::string_view key, std::int32_t most,

@@ -35,8 +35,8 @@ std::unique_ptr<Sublayer> MlpSpec::build(Builder& builder, const std::string& la
   return std::make_unique<Mlp>(builder, layer, has_alias ? other : usual, *this);
 }
 
-GatedMlp::GatedMlp(Builder& builder, const std::string& name, const std::string& module,
-                   const MlpSpec& spec) {
+GatedPair<WeightRequest> mlp_requests(const Builder& builder, const std::string& name,
+                                      const std::string& module, const MlpSpec& spec) {
   const std::int64_t hidden = builder.model().hidden_size;
   const std::int64_t width = spec.intermediate_size;
   WeightRequest gate_up = {
@@ -54,9 +54,15 @@ GatedMlp::GatedMlp(Builder& builder, const std::string& name, const std::string&
                         .has_bias = spec.has_bias};
   const Range share = builder.partition().share(width);
   if (share.count < width) divide_gated_pair(gate_up, down, share);
+  return {gate_up, down};
+}
+
+GatedMlp::GatedMlp(Builder& builder, const std::string& name, const std::string& module,
+                   const MlpSpec& spec) {
+  const auto [gate_up, down] = mlp_requests(builder, name, module, spec);
   gate_up_proj_ = builder.weight(gate_up);
   down_proj_ = builder.weight(down);
-  gated_ = builder.buffer({"gated", share.count});
+  gated_ = builder.buffer({"gated", builder.partition().share(spec.intermediate_size).count});
 }
 
 void GatedMlp::run(MicroBatch& batch) const {

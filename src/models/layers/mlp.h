@@ -27,6 +27,10 @@ struct MlpSpec {
   std::unique_ptr<Sublayer> build(Builder& builder, const std::string& layer) const;
 };
 
+/// This rank's share of the weights. The names are as for a GatedMlp.
+GatedPair<WeightRequest> mlp_requests(const Builder& builder, const std::string& name,
+                                      const std::string& module, const MlpSpec& spec);
+
 /// The two GEMMs of an MLP, for a sublayer that is one or has one.
 class GatedMlp {
  public:

@@ -213,6 +213,18 @@ void check_local_dp_size(EngineOptions& options, const std::string& value) {
       size);
 }
 
+void convert_task(EngineOptions& options, const std::string& task) {
+  if (task == "auto" || task == "generate") {
+    options.runner = task;
+  } else if (task == "embed" || task == "embedding") {
+    options.convert = "embed";
+  } else if (task == "score" || task == "classify") {
+    options.convert = "classify";
+  } else {
+    fail("--task is '{}'; use auto, generate, embed or score", task);
+  }
+}
+
 void check_headless(EngineOptions& options, const std::string& value) {
   if (options.node_rank > 0 || value == "false") return;
   fail(
@@ -273,6 +285,19 @@ struct Row {
 std::vector<Flag> converted_engine_flags(EngineOptions& options) {
   // They run in this order, and the later ones count the ranks.
   const std::vector<Row> rows = {
+      {"task",
+       {},
+       convert_task,
+       "runner",
+       "--runner, for `generate`, `embed`, `score` or `classify`."},
+      {.name = "is-embedding",
+       .conversion =
+           [](EngineOptions& engine, const std::string& value) {
+             if (value == "true") engine.runner = "pooling";
+           },
+       .stands_for = "runner",
+       .help = "--runner pooling.",
+       .takes = Foreign::Takes::kNothing},
       {"tokenizer", {"tokenizer-path"}, check_tokenizer, "", "Must be the model."},
       {"tokenizer-revision", {}, check_tokenizer_revision, "", "Must be the model's."},
       {"download-dir", {}, convert_download_dir, "", "Sets HF_HUB_CACHE."},

@@ -266,8 +266,7 @@ std::vector<Flag> foreign_engine_flags() {
        "checkpoint-engine-wait-weights-before-ready weight-cache-mode=off "
        "remote-instance-weight-loader-start-seed-via-transfer-engine enable-rapidserve"},
       {kRefused, "Sailfin only generates text from text",
-       "task=auto,generate runner=auto,generate convert=auto,none is-embedding "
-       "enable-multimodal enable-prompt-embeds enable-return-hidden-states pooler-config= "
+       "enable-multimodal enable-prompt-embeds enable-return-hidden-states "
        "enable-mm-embeds mm-encoder-only encoder-only language-only enable-mis "
        "prefill-only-disable-kv-cache diffusion-config|-dc= dllm-algorithm="},
       {kRefused, "Sailfin reads config.json and tokenizer.json",

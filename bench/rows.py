@@ -35,6 +35,7 @@ from speed.tables import describe_ceilings, plain_table
 HERE = Path(__file__).resolve().parent
 REAL_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 TOKENIZER = "Qwen/Qwen3-1.7B"
+EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 def parse_keys(text: str) -> dict[str, Any]:
@@ -58,6 +59,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--vllm-drafter-keys", type=parse_keys, default={}, help="the same for vLLM's")
     add("--real-model", default=REAL_MODEL, help="for V6: a folder, or a name on the hub")
     add("--tokenizer", default=TOKENIZER, help="for L2 and W6: a folder, or a name on the hub")
+    add("--embedder", default=EMBEDDER, help="for R3C: a folder, or a name on the hub")
     arguments = parser.parse_intermixed_args()
     if arguments.merge and not arguments.json:
         parser.error("--merge needs --json")
@@ -83,6 +85,7 @@ def run_rows(arguments: argparse.Namespace) -> int:
         real_model=arguments.real_model,
         drafter_keys={OURS: arguments.drafter_keys, VLLM: arguments.vllm_drafter_keys},
         tokenizer=arguments.tokenizer,
+        embedder=arguments.embedder,
     ) as rig:
         report = open_report(arguments, arguments.merge)
         runner = Runner(rig, report, arguments.json)

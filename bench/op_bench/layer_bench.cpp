@@ -54,7 +54,9 @@ class LayerBench::Run {
     const AttentionShape& attention = shape_.attention;
     const StepLimits limits = {step_.rows, static_cast<int>(spans_.size())};
     const Planner& planner = bench.device_.planner();
-    planner.check_support(kType, attention);
+    // Packed attention takes heads that the cache does not.
+    const bool uses_cache = !workload.ops.front().starts_with("packed");
+    if (uses_cache) planner.check_support(kType, attention);
     const int index_heads = attention.is_sparse() ? attention.kv_heads + 1 : 0;
     const int qkv_width =
         ((shape_.is_gated ? 2 : 1) * attention.query_heads + 2 * attention.kv_heads + index_heads) *
@@ -62,6 +64,7 @@ class LayerBench::Run {
     const int mlp_width = has_experts() ? shape_.experts : 2 * shape_.intermediate;
     WorkspaceNeeds needs = {
         limits, {attention}, std::max({shape_.hidden, qkv_width, mlp_width}), shape_.vocab};
+    if (!uses_cache) needs.attention.clear();
     if (has_experts()) {
       needs.moe = {{shape_.experts}, shape_.top_k, shape_.hidden, shape_.intermediate};
     }
@@ -72,9 +75,11 @@ class LayerBench::Run {
     workspace_ = ops_.create_workspace(needs);
     context_ = {bench.stream_.get(), workspace_.get()};
     context_.is_contended = workload.is_contended;
-    std::vector<std::byte> plan(planner.attention_plan_bytes(attention, limits));
-    planner.plan_attention(context_, attention, spans_, step_, plan);
-    plan_ = upload(plan);
+    if (uses_cache) {
+      std::vector<std::byte> plan(planner.attention_plan_bytes(attention, limits));
+      planner.plan_attention(context_, attention, spans_, step_, plan);
+      plan_ = upload(plan);
+    }
     if (is_recurrent) recurrent_.emplace(bench.device_, context_, shape_.delta_net, spans_, step_);
 
     for (Matrix* matrix : {&normed_, &residual_, &partial_}) *matrix = random_rows(shape_.hidden);
@@ -123,6 +128,7 @@ class LayerBench::Run {
       return {.bytes = 2.0 * qkv_.bytes()};
     }
     if (op == "attention") return attention(pass);
+    if (op == "packed" || op == "packed_causal") return packed_attention(op == "packed_causal");
     if (op == "delta_net") {
       ops_.delta_net(context_, recurrent_->args(pass));
       return {.bytes = recurrent_->bytes()};
@@ -167,6 +173,9 @@ class LayerBench::Run {
     step_.positions = upload(positions);
     step_.cache_slots = upload(slots);
     step_.pages = upload(pages);
+    std::vector<std::int32_t> starts = {0};
+    for (const SequenceSpan& span : spans_) starts.push_back(span.first_row + span.query_count);
+    starts_ = upload(starts);
     const std::size_t angles = std::size_t{1} * longest * shape_.attention.head_dim;
     rotations_ = upload(std::vector(angles, std::sqrt(0.5F)));
   }
@@ -280,6 +289,7 @@ class LayerBench::Run {
   }
 
   Measurement attention(int pass) {
+    if (plan_ == nullptr) fail("attention cannot follow packed attention");
     ops_.attention(context_, {qkv_, shape_.attention, step_, plan_, cache(pass), heads_, selection_,
                               shape_.is_gated});
     Measurement cost = {.bytes = 2.0 * heads_.bytes()};
@@ -289,6 +299,21 @@ class LayerBench::Run {
       const int read_before = &span == &spans_[shared.group] ? 0 : shared.end;
       cost.bytes += 2 * (std::min<double>(keys, span.context_length) - read_before) * token_bytes();
       cost.flops += 4 * keys * heads_.columns;
+    }
+    return cost;
+  }
+
+  Measurement packed_attention(bool is_causal) {
+    const AttentionShape& shape = shape_.attention;
+    ops_.packed_attention(context_, {.qkv = qkv_,
+                                     .heads = {shape.query_heads, shape.kv_heads, shape.head_dim},
+                                     .sequences = {starts_, static_cast<int>(spans_.size())},
+                                     .scale = 1 / std::sqrt(static_cast<float>(shape.head_dim)),
+                                     .is_causal = is_causal,
+                                     .output = heads_});
+    Measurement cost = {.bytes = 1.0 * (qkv_.bytes() + heads_.bytes())};
+    for (const SequenceSpan& span : spans_) {
+      cost.flops += (is_causal ? 2.0 : 4.0) * span.query_count * span.query_count * heads_.columns;
     }
     return cost;
   }
@@ -328,6 +353,7 @@ class LayerBench::Run {
   const std::byte* plan_ = nullptr;
   std::int32_t* selection_ = nullptr;
   const float* rotations_ = nullptr;
+  const std::int32_t* starts_ = nullptr;
   const float* scales_ = nullptr;
   Matrix normed_, residual_, partial_, qkv_, heads_, gated_, gate_and_up_, logits_;
   /// No op writes it, so that the routes stay as they were counted.

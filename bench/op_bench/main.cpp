@@ -18,6 +18,8 @@
 // `delta_net` has `value_heads` and `key_heads` of 128, by default the 48 and 16 of Qwen3.5-27B.
 // `gated=1` is AttentionArgs::is_gated.
 //
+// `packed` and `packed_causal` attend within each sequence's rows, without a cache.
+//
 // With `shared=KEYS`, the decodes have their first keys in common, in groups of `sharers` if that
 // is given. `shares_keys=0` reads them for each all the same.
 //

@@ -13,9 +13,14 @@ COPY = "host-to-device copy"
 CUBLAS = "cuBLAS"
 MARLIN = "Marlin"
 MACHETE = "Machete"
+SENTENCE_TRANSFORMERS = "sentence-transformers"
 
 # The peers that each value of --peers brings.
-PEER_PACKAGES = {"torch": (CUDNN, COPY, PYTORCH), "vllm": (VLLM, MARLIN, MACHETE)}
+PEER_PACKAGES = {
+    "torch": (CUDNN, COPY, PYTORCH),
+    "vllm": (VLLM, MARLIN, MACHETE),
+    SENTENCE_TRANSFORMERS: (SENTENCE_TRANSFORMERS,),
+}
 
 
 @dataclass(frozen=True)
@@ -40,5 +45,6 @@ class Case:
     # Peers that need no package, and so are timed after ours in every run.
     baselines: dict[str, Callable[[Rig], float]] = field(default_factory=dict)
     needs_fp8_rate: bool = False
+    needs_ceilings: bool = True
     # Its baselines need another server, so they wait until all of ours are timed, and share it.
     defers_baselines: bool = False

@@ -27,10 +27,9 @@ STEP_LIMITS: Command = [
     *("--gpu-memory-utilization", 0.9),
 ]
 LOAD_LIMITS: Command = [*STEP_LIMITS, "--no-enable-prefix-caching"]
-VLLM_FLAGS: Command = [
-    *("--load-format", "dummy", "--skip-tokenizer-init"),
-    *("--disable-log-stats", "--disable-uvicorn-access-log"),
-]
+VLLM_SERVE: Command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve"]
+VLLM_QUIET: Command = ["--disable-log-stats", "--disable-uvicorn-access-log"]
+VLLM_FLAGS: Command = ["--load-format", "dummy", "--skip-tokenizer-init", *VLLM_QUIET]
 VLLM_ENVIRONMENT = {
     # It needs no network.
     "VLLM_NO_USAGE_STATS": "1",
@@ -58,6 +57,7 @@ class Settings:
     # Each is a folder or a name on the hub.
     real_model: str = ""
     tokenizer: str = ""
+    embedder: str = ""
     # For each engine, what it adds to the speculative config of a drafter with weights.
     drafter_keys: dict[str, dict[str, Any]] = field(default_factory=dict)
 
@@ -204,6 +204,13 @@ class Rig:
     def our_server(self, model: Model) -> Server:
         return self._server(OURS, model)
 
+    def plain_server(self, engine: str, flags: Command) -> Server:
+        """With no limits but these flags. It may not be ready yet."""
+        command: Command = [self._program("sailfin"), "serve", *flags]
+        if engine == VLLM:
+            command = [*VLLM_SERVE, *flags, *VLLM_QUIET, *self.settings.vllm_flags]
+        return self._hold(str(command), lambda: self._spawn_server(engine, command))
+
     def python_seconds(self, model: Model, **job: int) -> float:
         """What python_job.py measures, in a process that serves all jobs of the model."""
         script = Path(__file__).parents[1] / "python_job.py"
@@ -321,10 +328,12 @@ class Rig:
         if engine == OURS:
             command = [self._program("sailfin"), "serve", *self._engine_flags(model), *limits]
         else:
-            command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve"]
-            command = [*command, self._folder(model), *model.flags]
+            command = [*VLLM_SERVE, self._folder(model), *model.flags]
             command = [*command, *VLLM_FLAGS, *limits, *self.settings.vllm_flags]
         command = [*command, *self._speculation_flags(engine, model.drafter)]
+        return self._spawn_server(engine, command)
+
+    def _spawn_server(self, engine: str, command: Command) -> Server:
         environment = VLLM_ENVIRONMENT if engine == VLLM else {}
         return Server(command, self._log(engine.lower()), self.settings.timeout, environment)
 

@@ -31,7 +31,7 @@ class Runner:
         return self._report.entry(Result(case.row, case.work, case.unit, case.targets))
 
     def time_ours(self, cases: list[Case]) -> None:
-        if not self._ceilings:
+        if not self._ceilings and any(case.needs_ceilings for case in cases):
             self._measure_ceilings(any(case.needs_fp8_rate for case in cases))
         for case in cases:
             self._record(case, OURS, partial(self._time_our_case, case))

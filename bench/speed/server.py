@@ -27,7 +27,11 @@ class Server(Process):
         body = json.dumps(
             {"model": str(model), "prompt": [2, 3, 4], "max_tokens": 1, "temperature": 0}
         )
-        while not self._completes(body):
+        return self.await_reply("/v1/completions", body)
+
+    def await_reply(self, path: str, body: str) -> float:
+        """The same for any request."""
+        while not self._answers(path, body):
             if not self.is_running:
                 raise self.abandon(f"exited with {self.child.returncode}")
             if time.perf_counter() - self.started > self.timeout:
@@ -47,9 +51,9 @@ class Server(Process):
             raise self.abandon(f"answered {reply.status} {text}")
         return text
 
-    def _completes(self, body: str) -> bool:
+    def _answers(self, path: str, body: str) -> bool:
         try:
-            self.ask("/v1/completions", body)
+            self.ask(path, body)
         except (OSError, http.client.HTTPException):
             return False
         return True

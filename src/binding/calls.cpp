@@ -179,7 +179,8 @@ Json start_pooling(const JsonField& arguments) {
 }
 
 Json poll_pooling(const JsonField& arguments) {
-  named_by<Model>(arguments);
+  // Asking is what ends the requests of a step that hangs.
+  named_by<Model>(arguments)->engine().failure();
   return named_by<PoolingBatch>(arguments)->poll();
 }
 

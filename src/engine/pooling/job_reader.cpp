@@ -86,6 +86,8 @@ class JobReader {
       job_.queries = queries.size();
       add_singles(queries, "queries", asked_prompt().value_or(prompt_for({"query"})),
                   request_.max_tokens_per_query);
+      // The result repeats a lone query's tokens for each document.
+      spend(job_.texts.front().tokens.size() * (inputs.size() - queries.size()), {"queries"});
       add_singles(inputs, field, prompt_for({"document", "passage", "corpus"}),
                   request_.max_tokens_per_doc);
     }

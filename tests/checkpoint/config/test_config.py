@@ -127,7 +127,7 @@ def test_longest_context(checkpoint, name, changes, length):
 
 REFUSALS = [
     ({"architectures": ["GPT2LMHeadModel"]}, "the supported ones are LlamaForCausalLM, Mistral"),
-    ({"architectures": ["MistralForSequenceClassification"]}, "architectures is"),
+    ({"architectures": ["MistralForTokenClassification"]}, "architectures is"),
     ({"architectures": "MistralForCausalLM"}, "must be a list of strings"),
     ({"architectures": ..., "model_type": ...}, "model_type is missing"),
     ({"model_type": "qwen2"}, "architectures names MistralForCausalLM"),

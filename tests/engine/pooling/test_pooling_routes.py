@@ -139,6 +139,14 @@ def test_the_routes_that_score_agree(reranker):
     assert "2 queries for 4 documents" in error["message"]
 
 
+@pytest.mark.parametrize("head", ["AutoModel", "AutoModelForSequenceClassification"])
+def test_a_long_query_counts_for_each_document(tmp_path, head):
+    write_embedder(tmp_path, "qwen3", head, num_labels=1, max_position_embeddings=4096)
+    with Server(tmp_path, "--device", "cpu", "--max-model-len", 4096) as server:
+        error = error_of(server, "/rerank", query="w1 " * 4000, documents=["w2"] * 9000)
+    assert "tokens in all; split it" in error["message"]
+
+
 def test_a_route_that_the_model_cannot_serve_says_so(embedder, reranker):
     assert "is a reranker" in error_of(reranker, "/v1/embeddings", input="w1")["message"]
     body = {"messages": [{"role": "user", "content": "w1"}], "prompt": "w1", "max_tokens": 1}

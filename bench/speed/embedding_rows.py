@@ -23,8 +23,10 @@ TEXTS = 10_000
 CLIENTS = 16
 TEXTS_PER_REQUEST = 64
 # Both engines take these.
-LIMITS: Command = ["--runner", "pooling", "--max-model-len", 512, "--max-num-seqs", 1024]
-LIMITS += ["--max-num-batched-tokens", 16384, "--no-enable-prefix-caching"]
+LIMITS: Command = [
+    *("--runner", "pooling", "--max-model-len", 512, "--no-enable-prefix-caching"),
+    *("--max-num-seqs", 1024, "--max-num-batched-tokens", 16384),
+]
 SPECIALS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]"]
 
 BERT_BASE = Shape(12, 768, 3072, 30522, query_heads=12, kv_heads=12, head_dim=64)

@@ -41,7 +41,12 @@ std::uint32_t alignment_of(const Matrix& matrix) {
   return bits & -bits;
 }
 
-cublasLtMatmulDescOpaque_t operation_for(const Product& product, [[maybe_unused]] bool scales) {
+cublasLtEpilogue_t kind_of(const CublasEpilogue& epilogue) {
+  if (epilogue.bias == nullptr) return CUBLASLT_EPILOGUE_DEFAULT;
+  return epilogue.has_gelu ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_BIAS;
+}
+
+cublasLtMatmulDescOpaque_t operation_for(const Product& product, const CublasEpilogue& epilogue) {
   cublasLtMatmulDescOpaque_t operation;
   check(cublasLtMatmulDescInit(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F), "describing a product");
   const auto set = [&](cublasLtMatmulDescAttributes_t attribute, const auto& value) {
@@ -50,10 +55,14 @@ cublasLtMatmulDescOpaque_t operation_for(const Product& product, [[maybe_unused]
           "describing a product");
   };
   set(CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
+  if (epilogue.bias != nullptr) {
+    set(CUBLASLT_MATMUL_DESC_EPILOGUE, kind_of(epilogue));
+    set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, epilogue.bias);
+  }
   if (product.weight.type != DType::kFloat8) return operation;
   set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, std::int8_t{1});
 #if SAILFIN_CUBLAS_SCALES_ROWS
-  if (!scales) return operation;
+  if (!epilogue.has_scales) return operation;
   set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
   set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
   set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, product.weight_scales);
@@ -94,7 +103,8 @@ bool is_overrated(const cublasLtMatmulHeuristicResult_t& candidate) {
 }  // namespace
 
 struct Cublas::State {
-  using Problem = std::tuple<std::int64_t, std::int64_t, std::int64_t, DType, DType, std::uint32_t>;
+  using Problem = std::tuple<std::int64_t, std::int64_t, std::int64_t, DType, DType, std::uint32_t,
+                             cublasLtEpilogue_t>;
 
   Buffer workspace = allocate_device(kWorkspaceBytes);
   cublasLtHandle_t handle = nullptr;
@@ -113,15 +123,15 @@ Cublas::~Cublas() {
 }
 
 void Cublas::multiply(cudaStream_t stream, const Product& product, const Matrix& output,
-                      bool scales) {
+                      const CublasEpilogue& epilogue) {
   const Matrix& input = product.input;
   const Matrix& weight = product.weight;
-  auto operation = operation_for(product, scales);
+  auto operation = operation_for(product, epilogue);
   auto weight_layout = layout_of(weight);
   auto input_layout = layout_of(input);
   auto output_layout = layout_of(output);
-  const State::Problem problem = {input.rows,  weight.rows, weight.columns,
-                                  weight.type, output.type, alignment_of(output)};
+  const State::Problem problem = {input.rows,  weight.rows,          weight.columns,   weight.type,
+                                  output.type, alignment_of(output), kind_of(epilogue)};
   auto known = state_->algorithms.find(problem);
   // Both choosing a kernel and its first launch can load it.
   std::optional<LoadPermit> permit;
@@ -138,7 +148,7 @@ void Cublas::multiply(cudaStream_t stream, const Product& product, const Matrix&
     const auto* best = std::find_if_not(ranking.data(), &ranking.at(found - 1), is_overrated);
     known = state_->algorithms.emplace(problem, best->algo).first;
   }
-  const float factor = scales ? 1 : 1 / kUnscaledUnit;
+  const float factor = epilogue.has_scales ? 1 : 1 / kUnscaledUnit;
   const float zero = 0;
   check(
       cublasLtMatmul(state_->handle, &operation, &factor, weight.data, &weight_layout, input.data,

@@ -14,15 +14,25 @@ namespace sailfin::cuda {
 /// Sums of FP8 codes that lack their scales are stored in these units, so that float16 holds them.
 inline constexpr float kUnscaledUnit = 0x1p18F;
 
+/// What cuBLASLt itself does to the sums.
+struct CublasEpilogue {
+  /// In the output's type, or null.
+  const void* bias = nullptr;
+  /// In the tanh form. It needs a bias.
+  bool has_gelu = false;
+  /// Those of FP8 rows, which it can apply only on Hopper.
+  bool has_scales = true;
+};
+
 /// Products by cuBLASLt, for one stream at a time.
 class Cublas {
  public:
   Cublas();
   ~Cublas();
 
-  /// Leaves out the bias and the activation, and so takes a place for the sums. Only on Hopper can
-  /// it apply the `scales` of FP8 rows.
-  void multiply(cudaStream_t stream, const Product& product, const Matrix& output, bool scales);
+  /// Leaves out the product's bias and the activation, and so takes a place for the sums.
+  void multiply(cudaStream_t stream, const Product& product, const Matrix& output,
+                const CublasEpilogue& epilogue = {});
 
  private:
   struct State;

@@ -99,7 +99,7 @@ void Linear::run(const Queue& queue, const LinearGeluArgs& args, std::span<std::
     return launch_gelu(queue, args.gelu, output);
   }
   check_width(weight.rows);
-  const Matrix bias = place_in(scratch, output.type, 1, weight.rows);
+  const Matrix bias = take_from(scratch, output.type, 1, weight.rows);
   launch_narrow_row(queue, weight.bias(), bias);
   // cuBLASLt has only the tanh form.
   const bool is_tanh = args.gelu == Gelu::kTanh;

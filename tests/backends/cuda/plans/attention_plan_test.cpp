@@ -195,5 +195,16 @@ TEST(AttentionPlanTest, RefusesASpanBeyondTheStepsScalars) {
   }
 }
 
+TEST(AttentionPlan, APortableDecodeHasABlockForEachSmThatFillsItsSharedMemory) {
+  constexpr int kWarpKib = kDecodeRingBytes / kPortableDecodeWarps / 1024;
+  for (const int kib : {99, 163}) {
+    const Gpu gpu = {.multiprocessors = 108, .shared_bytes = kib * 1024};
+    const DecodeGrid grid =
+        AttentionPlanner(gpu, {}, kLlama).decode_grid({.rows = 4, .decode_rows = 1});
+    EXPECT_EQ(grid.blocks, 108);
+    EXPECT_EQ(grid.warps, kib / kWarpKib);
+  }
+}
+
 }  // namespace
 }  // namespace sailfin::cuda

@@ -20,8 +20,9 @@ if grep -qsx VERSION_CODENAME=bookworm /etc/os-release; then
 fi
 
 compile=(ca-certificates g++ pkgconf "$boost" cppzmq-dev libcli11-dev libcurl4-openssl-dev
-  libedit-dev libfmt-dev libgloo-dev libhwy-dev libpcre2-dev libspdlog-dev libssl-dev
-  libutf8proc-dev libyaml-cpp-dev libzmq3-dev nlohmann-json3-dev prometheus-cpp-dev)
+  libedit-dev libfmt-dev libgif-dev libgloo-dev libhwy-dev libjpeg-dev libpcre2-dev libspdlog-dev
+  libspng-dev libssl-dev libutf8proc-dev libwebp-dev libyaml-cpp-dev libzmq3-dev nlohmann-json3-dev
+  prometheus-cpp-dev)
 
 wanted=()
 for job in "${@:-none}"; do

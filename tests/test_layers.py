@@ -20,6 +20,7 @@ LAYERS = [
     "src/cache",
     "src/text",
     "src/models",
+    "src/images",
     "src/checkpoint",
     "src/backends",
     "src/ops",

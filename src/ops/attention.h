@@ -28,6 +28,15 @@ struct SelectBlocksArgs {
   std::int32_t* selection = nullptr;
 };
 
+/// Runs of a prefill's rows, such as an image's, in which each also sees the later ones. Each span
+/// ends with the last key that its rows see, and has no slack.
+struct WholeSpans {
+  const SequenceSpan* spans = nullptr;
+  std::int32_t count = 0;
+  /// None has more.
+  std::int32_t most_rows = 0;
+};
+
 /// Softmax attention of the queries in `qkv` over the cache, scaled by head_dim^-0.5.
 /// Query head h uses KV head h / (query_heads / kv_heads). Padding rows of the output are left.
 struct AttentionArgs {
@@ -49,6 +58,8 @@ struct AttentionArgs {
   /// For each query head, or null: the scaled score of one more key, whose value is zero. They
   /// never go with sparse attention.
   const float* sinks = nullptr;
+  /// They never go with sparse attention, or with heads wider than 256.
+  WholeSpans whole;
 };
 
 }  // namespace sailfin

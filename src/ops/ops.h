@@ -22,6 +22,7 @@
 #include "ops/gate_rows.h"
 #include "ops/gate_values.h"
 #include "ops/gather_rows.h"
+#include "ops/image_rows.h"
 #include "ops/join_rows.h"
 #include "ops/linear.h"
 #include "ops/linear_gelu.h"
@@ -60,6 +61,12 @@ namespace sailfin {
   OP(rotate_heads, RotateHeadsArgs)       \
   OP(packed_attention, PackedAttentionArgs) \
   OP(pool_rows, PoolRowsArgs)             \
+  OP(cut_patches, CutPatchesArgs)           \
+  OP(place_patches, PlacePatchesArgs)       \
+  OP(pool_patches, PoolPatchesArgs)         \
+  OP(clamp_values, ClampValuesArgs)         \
+  OP(put_rows, PutRowsArgs)                 \
+  OP(mix_axes, MixAxesArgs)                 \
   OP(gather_rows, GatherRowsArgs)         \
   OP(cap_logits, CapLogitsArgs)           \
   OP(count_tokens, CountTokensArgs)       \

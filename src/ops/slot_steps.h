@@ -46,6 +46,9 @@ SAILFIN_HOST_DEVICE inline void place_rows_of(const PlaceRowsArgs& args, const R
   for (int index = first; index < source.rows; index += stride) {
     place_row(args, source.first_row + index, source.slot, is_padding ? 0 : tokens[index],
               is_padding ? 0 : start + index);
+    if (args.rope_positions == nullptr) continue;
+    args.rope_positions[source.first_row + index] =
+        is_padding ? 0 : start + index + source.rope_offset;
   }
 }
 

@@ -69,6 +69,8 @@ struct RowSource {
   std::int32_t next_token = kFromSlot;
   /// Among the sequences that a model drafts for after the step, unless it is negative.
   std::int32_t draft_row = -1;
+  /// As in PlaceRowsArgs::rope_positions.
+  std::int32_t rope_offset = 0;
 };
 
 /// Brings the page tables up to date, and writes a step's tokens, positions and cache slots. A
@@ -88,6 +90,9 @@ struct PlaceRowsArgs {
   std::int64_t most_rows = 0;
   /// Gets the tokens too, if there is one.
   TokenCache token_cache;
+  /// Null, or gets each row's position plus its source's offset. Under M-RoPE, text after an image
+  /// turns by less than its place in the cache.
+  std::int32_t* rope_positions = nullptr;
 };
 
 /// The rows in which one sequence samples: that of its newest token, and one for each draft.

@@ -95,6 +95,18 @@ void AttentionRunner::prepare(const std::vector<Chunk>& chunks) {
     std::copy_n(gates_.row(row), gates_.columns, qkv.row(row + 1) - gates_.columns);
   }
   step_.load(chunks, qkv, 0);
+  std::vector<SequenceSpan> spans;
+  whole_ = {};
+  for (const SequenceSpan& span : step_.spans()) {
+    const auto first = std::max<int>(options_.whole.first, span.least_position());
+    const auto end = static_cast<int>(options_.whole.end());
+    if (first >= end || end > span.context_length) continue;
+    spans.push_back(
+        {span.first_row + first - span.least_position(), end - first, end, span.first_page});
+    whole_.most_rows = std::max(whole_.most_rows, end - first);
+    ++whole_.count;
+  }
+  if (!spans.empty()) whole_.spans = bench_.upload(spans);
 
   bench_.poison(output_.data, output_.bytes());
   const Matrix padding = output_.slice(queries_.rows, output_.rows - queries_.rows);
@@ -114,7 +126,8 @@ void AttentionRunner::launch() {
                                            .output = output_,
                                            .selection = selection_,
                                            .is_gated = options_.is_gated,
-                                           .sinks = device_sinks_});
+                                           .sinks = device_sinks_,
+                                           .whole = whole_});
 }
 
 void AttentionRunner::check() {
@@ -141,7 +154,10 @@ void AttentionRunner::check() {
       const int sure_head = is_edge ? random_.integer(0, shape.query_heads - 1) : -1;
       for (int head = 0; head < shape.query_heads; ++head) {
         if (head != sure_head && !random_.chance(kReferenceBudget / work)) continue;
-        const int last = shape.sees_whole_span ? end - 1 : position;
+        int last = shape.sees_whole_span ? end - 1 : position;
+        if (position >= options_.whole.first && options_.whole.end() <= end) {
+          last = std::max<int>(last, options_.whole.end() - 1);
+        }
         const std::vector<Expected> expected =
             expected_head(row, sequence, head,
                           keys_read(selection, row, head, first_visible(shape, position), last));

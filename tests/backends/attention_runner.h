@@ -5,6 +5,7 @@
 
 #include "backends/planned_step.h"
 #include "backends/sparse_test.h"
+#include "core/range.h"
 
 namespace sailfin::harness {
 
@@ -18,6 +19,8 @@ struct AttentionOptions {
   bool is_gated = false;
   /// Unless it is zero, each head has a sink, which is uniform in +- this.
   float sink_bound = 0;
+  /// In every chunk, those of these positions that it has make a whole span.
+  Range whole;
 };
 
 /// Runs steps of a fixed number of rows, all at the same addresses and on one workspace.
@@ -60,6 +63,7 @@ class AttentionRunner {
   HostMatrix gates_;
   std::vector<float> sinks_;
   const float* device_sinks_ = nullptr;
+  WholeSpans whole_;
 };
 
 }  // namespace sailfin::harness

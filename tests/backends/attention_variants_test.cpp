@@ -148,6 +148,17 @@ TEST_P(AttentionVariantsTest, PagesMayHaveGaps) {
   }
 }
 
+TEST_P(AttentionVariantsTest, RowsOfAWholeSpanSeeEachOther) {
+  // The second chunk starts within the span, the third is short, and the last two lack it.
+  const std::vector<Chunk> chunks = {
+      {0, 0, 200}, {1, 96, 170}, {2, 144, 165}, {3, 161, 230}, {4, 20, 21}};
+  constexpr Range kWhole = {23, 138};
+  for (const int window : {0, 70}) {
+    check({4, 2, 256, 16, window}, chunks, {{.whole = kWhole}});
+    check({4, 2, 256, 16, window}, chunks, {{.query_bound = 1, .whole = kWhole}, kFp8});
+  }
+}
+
 /// The CPU's vector code knows none of these variants, so one CPU stands for all.
 std::vector<Backend> gpus_and_one_cpu() {
   std::vector<Backend> backends = all_backends();

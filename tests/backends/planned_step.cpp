@@ -22,8 +22,8 @@ PlannedStep::PlannedStep(TestBench& bench, const PagedCache& cache, StepLimits l
 
 void PlannedStep::load(const std::vector<Chunk>& chunks, const HostMatrix& queries,
                        std::int64_t first_column) {
-  const std::vector<SequenceSpan> spans = cache_.load_step(chunks, step_);
-  bench_.planner().plan_attention(context_, cache_.shape(), spans, step_, plan_);
+  spans_ = cache_.load_step(chunks, step_);
+  bench_.planner().plan_attention(context_, cache_.shape(), spans_, step_, plan_);
   bench_.overwrite(device_plan_, plan_);
 
   HostMatrix qkv(qkv_.rows, qkv_.columns);

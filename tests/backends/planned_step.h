@@ -21,6 +21,7 @@ class PlannedStep {
   const Context& context() const { return context_; }
   const Matrix& qkv() const { return qkv_; }
   const Step& step() const { return step_; }
+  const std::vector<SequenceSpan>& spans() const { return spans_; }
   const std::byte* plan() const { return device_plan_; }
 
  private:
@@ -31,6 +32,7 @@ class PlannedStep {
   std::byte* device_plan_;
   Matrix qkv_;
   Step step_;
+  std::vector<SequenceSpan> spans_;
 };
 
 }  // namespace sailfin::harness

@@ -162,8 +162,13 @@ class Attention {
     const int end =
         sequence.context_length - sequence.query_count + (place.first_query + row) / group_ + 1;
     const int window = args_.shape.window;
-    return {window > 0 ? std::max(end - window, 0) : place.readers->first_key,
-            args_.shape.sees_whole_span ? sequence.context_length : end};
+    KeyRange keys = {window > 0 ? std::max(end - window, 0) : place.readers->first_key,
+                     args_.shape.sees_whole_span ? sequence.context_length : end};
+    for (const SequenceSpan& whole : std::span(args_.whole.spans, args_.whole.count)) {
+      const int index = place.readers->row((place.first_query + row) / group_) - whole.first_row;
+      if (index >= 0 && index < whole.query_count) keys.end = whole.context_length;
+    }
+    return keys;
   }
 
   /// Calls `visit(keys)`, in order, for each run of the tile's keys that lies within one segment.

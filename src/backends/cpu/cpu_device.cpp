@@ -111,6 +111,11 @@ class CpuOps final : public Ops {
   void execute(const Context& /*context*/, const PoolRowsArgs& args) {
     cpu::pool_rows(processor_, args);
   }
+  void execute(const Context& /*context*/, const FillsRows auto& args) {
+    cpu::for_rows(processor_.pool, {0, args.rows()}, args.written().columns, [&](std::int64_t row) {
+      args.template fill<float>(static_cast<int>(row), 0, 1);
+    });
+  }
   void execute(const Context& /*context*/, const GatherRowsArgs& args) {
     cpu::gather_rows(processor_, args);
   }

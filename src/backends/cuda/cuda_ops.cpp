@@ -10,6 +10,7 @@
 #include "backends/cuda/packed/packed.h"
 #include "backends/cuda/plans/attention_plan.h"
 #include "backends/cuda/plans/op_limits.h"
+#include "backends/cuda/rows/image_rows.h"
 #include "backends/cuda/rows/rows.h"
 #include "backends/cuda/runtime.h"
 #include "backends/cuda/sampling/sampling.h"
@@ -169,12 +170,15 @@ class CudaOps final : public Ops {
     if (args.shape.is_sparse() && args.selection == nullptr && args.step.rows > 0)
       fail("sparse attention needs a selection");
     if (args.sinks != nullptr) check_sink_head(args.shape.head_dim);
+    if (args.whole.count > 0 && args.shape.head_dim == kSplitHead)
+      fail("the GPU kernels let no image see itself through heads of {}", kSplitHead);
     // The kernels apply them whatever the type, as a widened cache keeps its scales.
     if (args.cache.type != DType::kFloat8) args.cache.key_scale = args.cache.value_scale = 1;
     if (args.shape.is_sparse() && !workspace.tuning.is_deterministic())
       launch_sparse_prefill(queue, args, workspace.sparse_scratch());
     launch_attention(queue, args, workspace.attention_scratch(),
                      {workspace.scratch.get(), workspace.scratch_bytes});
+    if (args.whole.count > 0) launch_whole_spans(queue, args);
     if (args.is_gated) launch_gate_attention(queue, args);
   }
 
@@ -204,6 +208,10 @@ class CudaOps final : public Ops {
     CudaWorkspace& workspace = workspace_of(context);
     workspace.linear.run(queue_of(context), args,
                          {workspace.scratch.get(), workspace.scratch_bytes});
+  }
+
+  void execute(const Context& context, const FillsRows auto& args) {
+    launch_fill_rows(queue_of(context), args);
   }
 
   void execute(const Context& context, const GatherRowsArgs& args) {

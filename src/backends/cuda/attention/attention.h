@@ -28,6 +28,9 @@ SAILFIN_HOST_DEVICE constexpr int slot_floats(int head_dim) { return head_dim + 
 void launch_attention(const Queue& queue, const AttentionArgs& args, AttentionScratch scratch,
                       std::span<std::byte> memory);
 
+/// After that, attends again for the rows of AttentionArgs::whole.
+void launch_whole_spans(const Queue& queue, const AttentionArgs& args);
+
 /// For the shares of a plan whose units have one row.
 void launch_decode(const Queue& queue, const AttentionArgs& args, const AttentionScratch& scratch);
 /// For those of any other.
@@ -44,6 +47,8 @@ struct PrefillParams {
   bool takes_shared = false;
   /// Whether the cache is one that launch_widen_keys wrote.
   bool has_packed_pages = false;
+  /// Whether it takes AttentionArgs::whole in place of the plan.
+  bool takes_whole_spans = false;
 };
 
 void launch_widen_keys(const Queue& queue, const AttentionArgs& args, const LayerCache& wide);

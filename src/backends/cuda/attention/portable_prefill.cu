@@ -4,6 +4,7 @@
 // stage.
 //
 // Deterministic attention uses it on every GPU, segment by segment (plans/segment_plan.h).
+// So do the rows of whole spans, which are few, and which the other kernels take for causal.
 
 #include "backends/cuda/attention/attention.h"
 #include "backends/cuda/attention/prefill_work.cuh"
@@ -66,7 +67,8 @@ __device__ __forceinline__ void attend_tile(const PrefillParams& params, const P
   }
 #pragma unroll
   for (auto& step : attention.queries) CacheScaling<T, kIsFp8>::lift_queries(step);
-  const VisibleKeys visible = work.visible_keys(args.shape.window, own);
+  VisibleKeys visible = work.visible_keys(args.shape.window, own);
+  if (params.takes_whole_spans) visible.end[0] = visible.end[1] = tile.context_length;
   const int first_position = work.position(16 * warp);
   const int last_position = work.position(16 * warp + 15);
   const int first_common = first_visible_key(args.shape.window, last_position);
@@ -81,7 +83,7 @@ __device__ __forceinline__ void attend_tile(const PrefillParams& params, const P
     }
     __syncthreads();
     if (key + kBlockKeys < tile.end_key) fetch(key + kBlockKeys);
-    if (key > last_position || !work.has_query(16 * warp)) continue;
+    if ((key > last_position && !params.takes_whole_spans) || !work.has_query(16 * warp)) continue;
     const bool needs_mask = key < first_common || key + kBlockKeys > first_position + 1;
     constexpr int kTilesAtOnce = kHasSegments ? kSoftmaxTiles : kTiles;
 #pragma unroll
@@ -112,28 +114,61 @@ __device__ __forceinline__ void attend_tile(const PrefillParams& params, const P
   }
 }
 
+/// A block has one span's tile for one KV head.
+__device__ __forceinline__ PrefillWork whole_span_work(const AttentionArgs& args) {
+  const SequenceSpan& span = args.whole.spans[blockIdx.y];
+  const int group = group_size(args.shape);
+  const int first_query = static_cast<int>(blockIdx.x) / args.shape.kv_heads * kPrefillQueries;
+  PrefillTile tile = {};
+  tile.first_row = span.first_row;
+  tile.rows = span.query_count;
+  tile.context_length = tile.end_key = span.context_length;
+  tile.first_page = span.first_page;
+  tile.first_query = first_query;
+  tile.first_key = first_visible_key(args.shape.window,
+                                     span.context_length - span.query_count + first_query / group);
+  tile.partial = kWholeTile;
+  return {tile, static_cast<int>(blockIdx.x) % args.shape.kv_heads, group};
+}
+
 template <typename T, int kDim, bool kIsFp8, bool kHasSegments>
 __global__ void __launch_bounds__(kWarps* kWarpSize)
     portable_prefill(const __grid_constant__ PrefillParams params) {
   extern __shared__ __align__(128) std::byte stages[];
   wait_for_predecessor();
   const PrefillSchedule schedule(params);
-  for (int round = 0; schedule.has_round(round); ++round) {
-    attend_tile<T, kDim, kIsFp8, kHasSegments>(params, schedule.work(round),
-                                               shared_address(stages));
+  const bool is_whole = !kHasSegments && params.takes_whole_spans;
+  for (int round = 0; is_whole ? round == 0 : schedule.has_round(round); ++round) {
+    const PrefillWork work = is_whole ? whole_span_work(params.args) : schedule.work(round);
+    if (is_whole && !work.has_query(0)) return;
+    attend_tile<T, kDim, kIsFp8, kHasSegments>(params, work, shared_address(stages));
   }
+}
+
+void launch_tiles(const Queue& queue, const PrefillParams& params, Grid grid, bool has_segments) {
+  with_head(params.args, [&]<typename T, int kDim, bool kIsFp8>() {
+    grid.threads = kWarps * kWarpSize;
+    grid.shared_bytes = kStagesBytes<kDim> + (kIsFp8 ? 2 * kPlaneBytes<kDim, true> : 0);
+    const auto kernel = has_segments ? portable_prefill<T, kDim, kIsFp8, true>
+                                     : portable_prefill<T, kDim, kIsFp8, false>;
+    launch(queue, kernel, grid, params);
+  });
 }
 
 }  // namespace
 
 void launch_portable_prefill(const Queue& queue, const PrefillParams& params) {
-  const unsigned blocks = queue.gpu.multiprocessors;
-  with_head(params.args, [&]<typename T, int kDim, bool kIsFp8>() {
-    constexpr unsigned kBytes = kStagesBytes<kDim> + (kIsFp8 ? 2 * kPlaneBytes<kDim, true> : 0);
-    const auto kernel = queue.tuning->is_deterministic() ? portable_prefill<T, kDim, kIsFp8, true>
-                                                         : portable_prefill<T, kDim, kIsFp8, false>;
-    launch(queue, kernel, {blocks, kWarps * kWarpSize, kBytes}, params);
-  });
+  launch_tiles(queue, params, {.blocks = static_cast<unsigned>(queue.gpu.multiprocessors)},
+               queue.tuning->is_deterministic());
+}
+
+// A row's keys come in the same blocks wherever its span starts, so this is deterministic too.
+void launch_whole_spans(const Queue& queue, const AttentionArgs& args) {
+  const int tiles = ceil_div(args.whole.most_rows * group_size(args.shape), kPrefillQueries);
+  launch_tiles(queue, {.args = args, .takes_whole_spans = true},
+               {.blocks = static_cast<unsigned>(tiles * args.shape.kv_heads),
+                .layers = static_cast<unsigned>(args.whole.count)},
+               /*has_segments=*/false);
 }
 
 }  // namespace sailfin::cuda

@@ -20,4 +20,4 @@ sailfin_embed(openapi_document openapi.h openapi.json)
 sailfin_embed(page_markup page/files.h page/index.html)
 sailfin_embed(page_style page/files.h page/page.css)
 sailfin_embed(page_script page/files.h page/elements.js page/units.js page/server.js page/reply.js
-              page/chat.js page/charts.js page/main.js)
+              page/attachments.js page/chat.js page/charts.js page/main.js)

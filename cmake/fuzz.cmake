@@ -13,7 +13,8 @@ elseif(NOT SAILFIN_SANITIZER STREQUAL "address")
 endif()
 
 set(coverage -fsanitize=fuzzer-no-link)
-foreach(component core checkpoint models tokenizer template reply grammar chat_syntax chat_formats)
+foreach(component core checkpoint images models tokenizer template reply grammar chat_syntax
+                  chat_formats)
   target_compile_options(sailfin_${component} PRIVATE ${coverage})
 endforeach()
 
@@ -34,7 +35,8 @@ endfunction()
 
 set(readers anthropic/messages_request anthropic/tool_reader anthropic/turn_reader
             openai/chat_reader openai/generation_request reply/reply_size
-            request/constraints request/fields request/prompts request/scheduling_params
+            request/constraints request/fields request/image_parts request/prompts
+            request/scheduling_params
             request/transfer_params request/unsupported_fields sglang/sglang_request
             openai/responses/response_input openai/responses/response_request
             openai/responses/response_tools pooling/pooling_request)
@@ -44,10 +46,11 @@ list(APPEND readers ${chat_sources})
 
 sailfin_fuzzer(configs LIBRARIES sailfin_models)
 sailfin_fuzzer(constraints LIBRARIES sailfin_grammar)
+sailfin_fuzzer(images LIBRARIES sailfin_images)
 sailfin_fuzzer(pooling LIBRARIES sailfin_models)
 sailfin_fuzzer(replies LIBRARIES sailfin_chat_formats sailfin_tokenizer)
 sailfin_fuzzer(requests LIBRARIES sailfin_chat_formats sailfin_template sailfin_tokenizer
-                                  OpenSSL::Crypto
+                                  sailfin_images OpenSSL::Crypto
                SOURCES ${readers} src/engine/output/stop_strings.cpp
                        src/engine/request/validation.cpp src/server/fleet/ticket.cpp
                        tests/server/scripted_engine.cpp)

@@ -119,6 +119,21 @@ struct EngineOptions {
   std::string convert = "auto";
   /// A JSON object in vLLM's shape, or empty.
   std::string pooler_config;
+
+  // See docs/images.md.
+  bool language_model_only = false;
+  /// A JSON object such as {"image": 4}, or empty.
+  std::string limit_mm_per_prompt;
+  /// A JSON object that is merged into the settings of the image processor, or empty.
+  std::string mm_processor_kwargs;
+  double mm_processor_cache_gb = 2;
+  std::int64_t max_image_pixels = 1 << 26;
+  std::vector<std::string> allowed_media_domains;
+  bool allow_private_media_hosts = false;
+  std::string allowed_local_media_path;
+  /// In seconds, for all downloads of a request together.
+  double media_url_timeout = 10;
+  double media_url_max_file_size_mb = 32;
 };
 
 /// What a model does. One that embeds also scores, by cosines.
@@ -157,6 +172,9 @@ struct EngineInfo {
   /// The DP ranks of all replicas, each of which has a scheduler and a KV cache.
   int dp_ranks = 1;
   Task task = Task::kGenerate;
+  bool takes_images = false;
+  /// The text that stands for an image in a prompt, if the model takes them and has a tokenizer.
+  std::string image_placeholder;
 };
 
 /// The pages that have been copied one way between the KV cache and its host tier.
@@ -210,6 +228,10 @@ struct EngineStats {
   /// How many choices were cancelled while their pages were on their way back.
   std::int64_t cancelled_loads = 0;
 
+  /// The images that were not in their cache, and the tokens that the vision tower has made.
+  std::int64_t decoded_images = 0;
+  std::int64_t encoded_image_tokens = 0;
+
   /// The same for each DP rank alone. Empty if there is only one.
   std::vector<EngineStats> by_dp_rank;
 };
@@ -224,7 +246,7 @@ struct Assignment {
 
 /// The arguments of the model's chat template. JSON is passed as text.
 struct Conversation {
-  /// An array of messages in OpenAI's shape.
+  /// An array of messages in OpenAI's shape. A part {"type": "image"} becomes a placeholder.
   std::string messages;
   /// An object of further template variables, or empty.
   std::string variables;
@@ -285,6 +307,15 @@ class __attribute__((visibility("default"))) Engine {
   std::string detokenize(std::span<const TokenId> tokens, bool skip_special_tokens) const;
   std::string apply_chat_template(const Conversation& conversation) const;
   std::string apply_chat_template(ParsedConversation&& conversation) const;
+
+  /// Fetches, decodes and resizes a request's images, or finds those that came before with this
+  /// `cache_salt`. Throws RequestError.
+  std::vector<Image> read_images(std::span<const ImageSource> sources,
+                                 std::string_view cache_salt = {}) const;
+  /// Replaces each of a prompt's placeholders with the tokens of its image. Throws RequestError
+  /// unless there is one for each image.
+  std::vector<TokenId> expand_placeholders(std::vector<TokenId> prompt,
+                                           std::span<const Image> images) const;
 
   /// A token's bytes in the middle of a text. Empty if the tokenizer lacks it or there is none.
   std::string token_bytes(TokenId token) const;

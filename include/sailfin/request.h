@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -88,6 +89,16 @@ struct SamplingParams {
   double length_penalty = 1;
 };
 
+/// An image's file: either its bytes, or a data, http, https or file URL (docs/images.md).
+struct ImageSource {
+  std::string url;
+  std::string bytes;
+};
+
+struct PreparedImage;
+/// From Engine::read_images. Requests may share one.
+using Image = std::shared_ptr<const PreparedImage>;
+
 struct Request {
   std::vector<TokenId> prompt;
   SamplingParams sampling;
@@ -95,6 +106,8 @@ struct Request {
   std::int64_t priority = 0;
   /// Only requests with the same one share the prefix cache.
   std::string cache_salt;
+  /// In their order in the prompt, which comes from Engine::expand_placeholders.
+  std::vector<Image> images;
 };
 
 }  // namespace sailfin

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sailfin import _native
-from sailfin.inputs import Conversation
+from sailfin._images import with_urls
+from sailfin.inputs import Conversation, TextPrompt
 
 # Between two calls, Ctrl-C can get through.
 CONVERSATIONS_PER_CALL = 256
@@ -51,11 +52,11 @@ class Model:
         tools: Sequence[Mapping[str, Any]] | None,
         variables: Mapping[str, Any] | None,
         **settings: object,
-    ) -> list[str]:
+    ) -> list[TextPrompt]:
         variables = {**(variables or {}), **({} if tools is None else {"tools": tools})}
-        prompts: list[str] = []
+        prompts: list[TextPrompt] = []
         for start in range(0, len(conversations), CONVERSATIONS_PER_CALL):
-            some = conversations[start : start + CONVERSATIONS_PER_CALL]
+            some = list(map(with_urls, conversations[start : start + CONVERSATIONS_PER_CALL]))
             prompts += self.call("render", conversations=some, variables=variables, **settings)
         return prompts
 

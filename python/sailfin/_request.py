@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields
 from typing import Any
 
+from sailfin._images import urls_in
 from sailfin.logprobs import Logprob
 from sailfin.outputs import CompletionOutput, RequestOutput
 from sailfin.sampling_params import SamplingParams, StructuredOutputsParams
 
-PROMPT_KEYS = ("prompt", "prompt_token_ids", "cache_salt")
+PROMPT_KEYS = ("prompt", "prompt_token_ids", "cache_salt", "multi_modal_data")
 TOKENIZATION_KEYS = ("add_special_tokens", "truncate_prompt_tokens", "truncation_side")
 
 
@@ -32,6 +33,7 @@ class Request:
             "prompt": content_of(parts),
             "cache_salt": parts.get("cache_salt"),
             "priority": priority,
+            "images": urls_in(parts.get("multi_modal_data")),
         }
         self.choices: int = self.body["n"] or 1
         self._sums: dict[int, float] = {}

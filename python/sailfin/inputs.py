@@ -6,15 +6,16 @@ from typing import Any, TypeAlias, TypedDict
 __all__ = ["Conversation", "PromptType", "TextPrompt", "TokensPrompt"]
 
 
-class _Salted(TypedDict, total=False):
+class _Optional(TypedDict, total=False):
     cache_salt: str
+    multi_modal_data: Mapping[str, Any]
 
 
-class TextPrompt(_Salted):
+class TextPrompt(_Optional):
     prompt: str
 
 
-class _Labelled(_Salted, total=False):
+class _Labelled(_Optional, total=False):
     prompt: str
 
 

@@ -81,7 +81,7 @@ class Tokenizer:
         for name in _UNSUPPORTED:
             if kwargs.get(name):
                 raise TypeError(f"apply_chat_template has no {name}; use transformers' tokenizer")
-        (text,) = self._model.render(
+        (prompt,) = self._model.render(
             [conversation],
             tools,
             kwargs,
@@ -89,6 +89,7 @@ class Tokenizer:
             add_generation_prompt=add_generation_prompt,
             continue_final_message=continue_final_message,
         )
+        text = prompt["prompt"]
         return self.encode(text, add_special_tokens=False) if tokenize else text
 
     def _id_of(self, token: str | None) -> int | None:

@@ -8,6 +8,7 @@
 
 #include "checkpoint/config/config.h"
 #include "checkpoint/config/generation_config.h"
+#include "core/error.h"
 #include "engine/request/validation.h"
 #include "server/openai/generation_request.h"
 #include "text/template/chat_template.h"
@@ -21,6 +22,16 @@ std::unique_ptr<ChatTemplate> load_template(EngineOptions options, std::string t
   return ChatTemplate::load(options.model, read_template_overrides(options));
 } catch (const Error& error) {
   throw RequestError("chat_template", error.what());
+}
+
+void add_images(const JsonField& body, const Engine& engine, Request& request) {
+  std::vector<ImageSource> sources;
+  for (const JsonField& url : body["images"].items()) sources.push_back({.url = url.text()});
+  if (!sources.empty() && body["truncate_prompt_tokens"].is_present()) {
+    reject("truncate_prompt_tokens", "a prompt with images cannot be truncated");
+  }
+  request.images = engine.read_images(sources, request.cache_salt);
+  request.prompt = engine.expand_placeholders(std::move(request.prompt), request.images);
 }
 
 }  // namespace
@@ -60,6 +71,7 @@ Json Model::sampling_defaults() const {
 Request Model::read_request(const JsonField& body) const {
   check_generates(engine_->info());
   Request request = std::move(read_completion_request(body, *engine_).requests.front());
+  if (body["images"].is_present()) add_images(body, *engine_, request);
   // Here a missing limit is the rest of the context, whatever the model advises.
   const std::int64_t room = engine_->info().max_model_len - std::ssize(request.prompt);
   request.sampling.max_tokens =
@@ -70,18 +82,24 @@ Request Model::read_request(const JsonField& body) const {
   return request;
 }
 
-std::vector<std::string> Model::render(const JsonField& arguments) const {
+Json Model::render(const JsonField& arguments) const {
   const std::optional<std::string> text = arguments.text("chat_template");
   const std::unique_ptr<ChatTemplate> given = text ? load_template(options_, *text) : nullptr;
-  std::vector<std::string> prompts;
+  const EngineInfo& info = engine_->info();
+  Json prompts = Json::array();
   for (const Json& messages : arguments["conversations"].json()) {
+    ImageSources images;
     ParsedConversation conversation = {
-        .messages = read_messages(messages),
+        .messages = read_messages(messages, info.takes_images ? &images : nullptr),
         .variables = arguments["variables"].json(),
         .add_generation_prompt = arguments.boolean("add_generation_prompt").value_or(false),
-        .continue_final_message = arguments.boolean("continue_final_message").value_or(false)};
-    prompts.push_back(given ? given->render(std::move(conversation))
-                            : engine_->apply_chat_template(std::move(conversation)));
+        .continue_final_message = arguments.boolean("continue_final_message").value_or(false),
+        .image_placeholder = info.image_placeholder};
+    Json urls = Json::array();
+    for (ImageSource& image : images) urls.push_back(std::move(image.url));
+    prompts.push_back({{"prompt", given ? given->render(std::move(conversation))
+                                        : engine_->apply_chat_template(std::move(conversation))},
+                       {"multi_modal_data", {{"image", std::move(urls)}}}});
   }
   return prompts;
 }

@@ -28,8 +28,8 @@ class Model {
   // These two throw RequestError.
   /// From the body of a completion with one prompt.
   Request read_request(const JsonField& body) const;
-  /// The prompt for each of `conversations`, by `chat_template` or else the model's own.
-  std::vector<std::string> render(const JsonField& arguments) const;
+  /// Python's TextPrompt for each of `conversations`, by `chat_template` or else the model's own.
+  Json render(const JsonField& arguments) const;
 
  private:
   EngineOptions options_;

@@ -21,6 +21,8 @@ void CacheJournal::note_prefix(PrefixId prefix) {
     return;
   }
   node.era = parent < std::ssize(nodes_) ? nodes_[parent].era : 0;
+  // A router knows a page by its ids, and an image's pages have hashes in their place.
+  if (std::ranges::min(tree_.tokens(prefix)) < 0) node.era = 0;
   if (node.era != era_) return;
   node.hash = tree_.parent(parent) == kNoPrefix
                   ? hasher_(nullptr, salt_of(parent), tree_.tokens(prefix))

@@ -139,6 +139,27 @@ void stop_at_token(std::string_view spelling, const Engine& engine, SamplingPara
   if (tokens.size() == 1) params.stop_token_ids.push_back(tokens.front());
 }
 
+/// Reads the chat's images, and gives them their places in the request's prompt.
+void add_images(const ChatRequest& chat, const Engine& engine, Request& request) try {
+  request.images = engine.read_images(chat.images, chat.tokenizing.cache_salt);
+  request.prompt = engine.expand_placeholders(std::move(request.prompt), request.images);
+} catch (const RequestError& error) {
+  throw RequestError("messages", error.what());
+}
+
+Request tokenize_chat(const ChatRequest& chat, std::string_view prompt, const Engine& engine) {
+  Tokenizing how = chat.tokenizing;
+  if (!chat.images.empty()) how.most_tokens.reset();
+  Request request = {.prompt = tokenize_prompt(prompt, how, "messages", engine).tokens};
+  add_images(chat, engine, request);
+  if (const auto most = chat.tokenizing.most_tokens; most && std::ssize(request.prompt) > *most) {
+    reject("messages",
+           "a prompt with images cannot be truncated, and this one has {} tokens > {} maximum",
+           request.prompt.size(), *most);
+  }
+  return request;
+}
+
 }  // namespace
 
 std::string render_chat(const ChatRequest& chat, const Engine& engine, const ChatStyle& style) {
@@ -164,14 +185,17 @@ std::string render_chat(const ChatRequest& chat, const Engine& engine, const Cha
 
 std::vector<TokenId> tokenize_whole_chat(const ChatRequest& chat, const Engine& engine,
                                          const ChatStyle& style) {
-  return engine.tokenize(render_chat(chat, engine, style), chat.tokenizing.add_special_tokens,
-                         chat.tokenizing.cache_salt);
+  Request request = {.prompt = engine.tokenize(render_chat(chat, engine, style),
+                                               chat.tokenizing.add_special_tokens,
+                                               chat.tokenizing.cache_salt)};
+  add_images(chat, engine, request);
+  return std::move(request.prompt);
 }
 
 PreparedChat prepare_chat(const ChatRequest& chat, const Engine& engine, const ChatStyle& style) {
   const std::string prompt = render_chat(chat, engine, style);
-  Request request = {.prompt = tokenize_prompt(prompt, chat.tokenizing, "messages", engine).tokens,
-                     .sampling = chat.sampling};
+  Request request = tokenize_chat(chat, prompt, engine);
+  request.sampling = chat.sampling;
   ReplyFormat format = reply_format_of(chat, style, prompt);
   SamplingParams& params = request.sampling;
   params.constraint = constraint_of(chat, format);

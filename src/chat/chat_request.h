@@ -37,6 +37,8 @@ struct ChatRequest {
 
   /// At least one.
   std::vector<Message> messages;
+  /// Those that the messages have marks for.
+  ImageSources images;
   Ending ending = Ending::kInNewTurn;
   Tools tools;
   ToolChoice tool_choice;

@@ -29,6 +29,11 @@ struct Submissions final : Submission {
   std::vector<std::unique_ptr<Submission>> parts;
 };
 
+/// As the prefix cache knows its prompt.
+std::span<const TokenId> keys_of(const AcceptedRequest& request) {
+  return request.images ? request.images->keys : request.prompt;
+}
+
 }  // namespace
 
 EngineCore::EngineCore(const EngineOptions& options, HostResources resources)
@@ -59,6 +64,11 @@ EngineCore::EngineCore(const EngineOptions& options, HostResources resources)
            device, elapsed.count());
   describe(device);
   add_tokenizer_eos();
+  if (vision() != nullptr) {
+    images_.emplace(model_.config.vision, options, text_->tokenizer(), info_.max_model_len);
+    info_.takes_images = true;
+    info_.image_placeholder = images_->placeholder_text();
+  }
   if (info_.has_tokenizer) {
     grammars_ = std::make_unique<GrammarCompiler>(*text_->tokenizer(), info_.vocab_size,
                                                   defaults_.eos_tokens);
@@ -87,7 +97,8 @@ EngineCore::EngineCore(const EngineOptions& options, HostResources resources)
                                        .caches_prefixes = options.enable_prefix_caching,
                                        .lookahead = settings_.draft.lookahead(),
                                        .host_pages = executor_->host_pages(),
-                                       .pace = pace_steps(settings_, executor_->step_cost())};
+                                       .pace = pace_steps(settings_, executor_->step_cost()),
+                                       .tower = tower_options(settings_, executor_->step_cost())};
   for (int replica = 0; replica < layout.replicas; ++replica) {
     loops_.emplace_back(replica, settings_, scheduling, *executor_, *inbox_, mask_pool_, *outputs_,
                         *cache_access_);
@@ -106,20 +117,23 @@ std::unique_ptr<Submission> EngineCore::submit(std::vector<Request> requests,
     if (!skips) skips = defaults_.skip_special_tokens;
     auto rules =
         read_token_rules(request.sampling, *text_, info_.vocab_size, grammars_.get(), stop);
+    auto images = place_images(request);
     accepted.push_back(
         std::make_shared<AcceptedRequest>(accept_request(std::move(request), defaults_, info_)));
     accepted.back()->rules = std::move(rules);
+    accepted.back()->images = std::move(images);
+    check_whole_tiles(*accepted.back());
     accepted.back()->index = static_cast<int>(accepted.size()) - 1;
     accepted.back()->cache_scope = cache_access_->scope_of(accepted.back()->cache_scope);
     accepted.back()->is_handed_over = assignment.is_handed_over;
-    if (assignment.dp_rank) check_dp_rank(*assignment.dp_rank, accepted.back()->prompt);
+    if (assignment.dp_rank) check_dp_rank(*assignment.dp_rank, keys_of(*accepted.back()));
   }
 
   auto submissions = std::make_unique<Submissions>();
   std::vector<int>& dp_ranks = submissions->dp_ranks;
   for (const auto& request : accepted) {
     dp_ranks.push_back(
-        route(request->prompt, request->choices, request->cache_scope, assignment.dp_rank));
+        route(keys_of(*request), request->choices, request->cache_scope, assignment.dp_rank));
   }
   const auto callback = std::make_shared<const OutputCallback>(
       [dp_ranks, on_output = std::move(on_output)](Output output) {
@@ -144,10 +158,51 @@ std::unique_ptr<Submission> EngineCore::submit(std::vector<Request> requests,
   return submissions;
 }
 
+std::vector<Image> EngineCore::read_images(std::span<const ImageSource> sources,
+                                           std::string_view cache_salt) {
+  return images_->read(sources, cache_salt);
+}
+
+void EngineCore::reset_prefix_cache() {
+  cache_access_->reset();
+  if (images_) images_->forget();
+}
+
+std::shared_ptr<const PromptImages> EngineCore::place_images(const Request& request) const {
+  if (request.images.empty()) return nullptr;
+  check_origin(request.images, vision());
+  return std::make_shared<const PromptImages>(request, cache_access_->scope_of(request.cache_salt),
+                                              settings_.page_size);
+}
+
+void EngineCore::check_whole_tiles(const AcceptedRequest& request) const {
+  if (!request.images || !vision()->has_whole_images) return;
+  const int tokens = std::ranges::max(request.images->tiles, {}, &PromptTile::tokens).tokens();
+  const int rows = tokens * request.rows_per_scored + request.extra_rows + settings_.slots();
+  if (rows > settings_.limits.rows) {
+    reject("prompt",
+           "this model reads an image's {} tokens in one step, for which --max-num-batched-tokens "
+           "must be at least {}, or --max-num-seqs lower",
+           tokens, rows);
+  }
+  const CacheSpec& spec = executor_->cache_spec();
+  const int length = static_cast<int>(request.prompt.size()) + request.max_tokens;
+  const std::int64_t groups = spec.groups();
+  // A window cannot move on within the image.
+  const std::int64_t pages =
+      std::min(spec.pages_for(length) + groups * ceil_div(tokens, settings_.page_size),
+               groups * ceil_div(length, settings_.page_size));
+  if (pages > groups * executor_->cache_plan().blocks) {
+    reject("prompt",
+           "the KV cache has no room for this prompt with a whole image; lower max_tokens");
+  }
+}
+
 EngineStats EngineCore::stats() const {
   std::vector<EngineStats> by_dp_rank;
   for (const StepLoop& loop : loops_) loop.list_stats(by_dp_rank);
   EngineStats total = total_of(std::move(by_dp_rank));
+  if (images_) total.decoded_images = images_->decoded_images();
   const std::lock_guard lock(router_mutex_);
   for (const std::int64_t count : router_->routed()) {
     total.requests_by_rank.insert(total.requests_by_rank.end(), settings_.layout.tp_size, count);

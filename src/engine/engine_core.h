@@ -12,6 +12,7 @@
 #include "checkpoint/config/generation_config.h"
 #include "engine/config/model_text.h"
 #include "engine/dp_router.h"
+#include "engine/images/image_reader.h"
 #include "engine/output/output_thread.h"
 #include "engine/request/inbox.h"
 #include "engine/step_loop.h"
@@ -31,17 +32,24 @@ class EngineCore {
   std::unique_ptr<Submission> submit(std::vector<Request> requests, OutputCallback on_output,
                                      const std::stop_token& stop = {},
                                      const Assignment& assignment = {});
-  void reset_prefix_cache() { cache_access_->reset(); }
+  std::vector<Image> read_images(std::span<const ImageSource> sources, std::string_view cache_salt);
+  void reset_prefix_cache();
   CacheAccess& cache_access() { return *cache_access_; }
   const EngineInfo& info() const { return info_; }
   EngineStats stats() const;
   std::optional<std::string> failure() const { return inbox_->closing_reason(); }
 
   const ModelText& text() const { return *text_; }
+  /// Null if the model is served without images.
+  const VisionSpec* vision() const { return model_.config.vision.get(); }
 
  private:
   void describe(const std::string& device);
   void add_tokenizer_eos();
+  /// Null if it has none. Throws RequestError.
+  std::shared_ptr<const PromptImages> place_images(const Request& request) const;
+  /// Throws RequestError if a step or the KV cache has no room for a whole tile of it.
+  void check_whole_tiles(const AcceptedRequest& request) const;
   std::uint64_t next_seed();
   bool routes_by_content() const;
   /// Throws RequestError unless a router may choose it for this prompt.
@@ -59,6 +67,7 @@ class EngineCore {
   std::shared_ptr<Inbox> inbox_;
   std::optional<Executor> executor_;
   std::optional<ModelText> text_;
+  std::optional<ImageReader> images_;
   std::unique_ptr<GrammarCompiler> grammars_;
   EngineInfo info_;
   std::atomic<std::uint64_t> seeds_given_ = 0;

@@ -36,4 +36,14 @@ StepPace pace_steps(const Settings& settings, const StepCost& cost) {
   return pace;
 }
 
+TowerOptions tower_options(const Settings& settings, const StepCost& cost) {
+  const auto& [vision, pass_tokens, feature_rows] = settings.images;
+  if (!vision) return {};
+  return {.feature_rows = feature_rows,
+          .pass_tokens = pass_tokens,
+          .layers = vision->tower.layers,
+          .keeps_tiles_whole = vision->has_whole_images,
+          .seconds = std::bind_front(&StepCost::tower_seconds, cost, vision->tower)};
+}
+
 }  // namespace sailfin

@@ -79,6 +79,15 @@ double StepCost::chunk_seconds(int start, int rows) const {
   return row * rows + (state_bytes_ + cache_bytes_ * start) / speeds_.bytes;
 }
 
+double StepCost::tower_seconds(const TowerSpec& tower, int tokens) const {
+  const auto patches = static_cast<double>(tokens * tower.patches_per_token());
+  const auto queries = static_cast<double>(tower.query_width());
+  const double mlp = static_cast<double>(tower.names.up.size() + 1) * tower.intermediate;
+  const double weights = (static_cast<double>(tower.qkv_width()) + queries + mlp) * tower.hidden;
+  return tower.layers * patches *
+         (2 * weights / speeds_.gemm + 4 * queries * patches / speeds_.attention);
+}
+
 double StepCost::empty_seconds() const {
   const std::size_t bytes = weights_.dense.bytes + weights_.experts.bytes;
   return layers_ * speeds_.seconds_per_layer + bytes / speeds_.bytes;

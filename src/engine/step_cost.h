@@ -1,6 +1,7 @@
 #pragma once
 
 #include "models/model.h"
+#include "models/vision/vision_spec.h"
 
 namespace sailfin {
 
@@ -17,6 +18,8 @@ class StepCost {
   /// What `rows` positions from `start` add to a step that is long enough to be bound by
   /// arithmetic.
   double chunk_seconds(int start, int rows) const;
+  /// What a tile of so many tokens takes in that tower.
+  double tower_seconds(const TowerSpec& tower, int tokens) const;
   /// What a step takes that reads all weights and does nothing with them.
   double empty_seconds() const;
 

@@ -187,6 +187,9 @@ bool StepLoop::launch_step() {
   publish_stats();
   if (std::ranges::all_of(step, &std::vector<Chunk>::empty)) return false;
   std::vector<StepOrder> orders = order_step(step, settings_);
+  for (std::size_t dp_rank = 0; dp_rank < orders.size(); ++dp_rank) {
+    add_tower_work(schedulers_[dp_rank].tower().work(), orders[dp_rank].images);
+  }
   if (orders.front().shape.parts.size() > 1) ++counts_.front().tbo_split_steps;
   if (orders.front().shape.shares_keys) ++counts_.front().shared_prefix_steps;
   std::ranges::transform(orders, read_shares_.begin(),
@@ -361,6 +364,7 @@ void StepLoop::publish_stats() {
     stats.waiting = scheduler.waiting();
     stats.kv_cache_usage = std::max(held_pages, 0.0) / pool.page_count();
     stats.preemptions = scheduler.preemptions();
+    stats.encoded_image_tokens = scheduler.tower().encoded_tokens();
     stats.queried_tokens = scheduler.hits().queried;
     stats.device_hit_tokens = scheduler.hits().on_device;
     stats.host_hit_tokens = scheduler.hits().on_host;

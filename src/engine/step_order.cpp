@@ -244,6 +244,7 @@ std::vector<StepOrder> order_step(std::span<const std::vector<Chunk>> step,
   for (std::size_t dp_rank = 0; dp_rank < step.size(); ++dp_rank) {
     for (const Chunk& chunk : step[dp_rank]) {
       add_rows(chunk, settings, orders[dp_rank]);
+      if (settings.images.vision) add_images(chunk, *settings.images.vision, orders[dp_rank]);
       add_state(chunk, orders[dp_rank]);
       add_sampling(chunk, settings.draft.asked, orders[dp_rank]);
       add_drafting(chunk, orders[dp_rank]);
@@ -264,7 +265,10 @@ std::vector<StepOrder> order_step(std::span<const std::vector<Chunk>> step,
   if (only_decodes && !repeats_rows && graph != settings.graphs.end()) {
     shape = graph_shape(*graph, settings);
   } else {
-    shape.parts = parts_of(rows, splits(settings.overlap, only_decodes, most_rows));
+    // The first half could not see what the second has of an image.
+    const bool may_split = std::ranges::all_of(
+        orders, [](const StepOrder& order) { return order.images.whole_spans.empty(); });
+    shape.parts = parts_of(rows, may_split && splits(settings.overlap, only_decodes, most_rows));
     if (settings.is_recurrent) keep_drafts_together(orders, shape);
     if (!repeats_rows && !settings.draft.taps_output())
       keep_sampled_rows(orders, settings.limits.sequences, shape);

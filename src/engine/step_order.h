@@ -6,6 +6,7 @@
 
 #include "engine/config/graph_buckets.h"
 #include "engine/config/settings.h"
+#include "engine/images/image_order.h"
 #include "models/forward.h"
 #include "ops/slots.h"
 #include "scheduler/sequence.h"
@@ -32,7 +33,8 @@ struct StepShape {
   int rows(int dp_rank) const;
 };
 
-/// All that the ranks of a TP group need to run a step. It points to nothing, so it can travel.
+/// All that the ranks of a TP group need to run a step. It points to nothing but pixels, and can
+/// travel.
 struct StepOrder {
   StepShape shape;
 
@@ -64,6 +66,8 @@ struct StepOrder {
   std::vector<std::int32_t> draft_slots;
   /// Each has the row of the sequence's newest token, once the step is committed.
   std::vector<SequenceSpan> draft_spans;
+
+  ImageOrder images;
 
   /// Whether a row has several sample rows, so that their logits must be gathered one by one.
   bool repeats_rows() const;

@@ -23,6 +23,7 @@ EngineStats total_of(std::vector<EngineStats> by_dp_rank) {
     total.accepted_tokens += stats.accepted_tokens;
     total.decode_steps += stats.decode_steps;
     total.step_tokens += stats.step_tokens;
+    total.encoded_image_tokens += stats.encoded_image_tokens;
     total.queried_tokens += stats.queried_tokens;
     total.device_hit_tokens += stats.device_hit_tokens;
     total.cancelled_loads += stats.cancelled_loads;

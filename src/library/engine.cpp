@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "engine/config/speculation.h"
 #include "engine/engine_core.h"
+#include "engine/images/prompt_images.h"
 #include "engine/pooling/pooling_engine.h"
 #include "engine/request/validation.h"
 #include "options/compat/variables.h"
@@ -83,11 +84,27 @@ std::string Engine::detokenize(std::span<const TokenId> tokens, bool skip_specia
 }
 
 std::string Engine::apply_chat_template(const Conversation& conversation) const {
-  return apply_chat_template(parse_conversation(conversation));
+  std::vector<ImageSource> unread;
+  return apply_chat_template(
+      parse_conversation(conversation, info().takes_images ? &unread : nullptr));
 }
 
 std::string Engine::apply_chat_template(ParsedConversation&& conversation) const {
+  conversation.image_placeholder = info().image_placeholder;
   return parts_->text().render(std::move(conversation));
+}
+
+std::vector<Image> Engine::read_images(std::span<const ImageSource> sources,
+                                       std::string_view cache_salt) const {
+  if (sources.empty()) return {};
+  if (!info().takes_images) reject("images", "this model is served without images");
+  return parts_->generator->read_images(sources, cache_salt);
+}
+
+std::vector<TokenId> Engine::expand_placeholders(std::vector<TokenId> prompt,
+                                                 std::span<const Image> images) const {
+  const VisionSpec* vision = parts_->generator ? parts_->generator->vision() : nullptr;
+  return sailfin::expand_placeholders(std::move(prompt), images, vision);
 }
 
 std::string Engine::token_bytes(TokenId token) const {

@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/math.h"
+#include "models/vision/vision_spec.h"
 
 namespace sailfin {
 namespace {
@@ -90,7 +91,9 @@ std::size_t Builder::attention_plan(const AttentionShape& shape) {
 
 const float* Builder::rotations(const RopeConfig& rope, std::int32_t head_dim) {
   intern(workspace().layers.rotary_dims, rope.width);
-  const RopeTableNeed need = {rope, rope.width == 0 ? head_dim : rope.width};
+  const bool has_axes = model_.vision && model_.vision->rope_sections;
+  const RopeTableNeed need = {rope, rope.width == 0 ? head_dim : rope.width,
+                              has_axes ? options_.limits.rows : 0};
   const std::size_t index = intern(needs_.rope_tables, need);
   if (index == rotations_.size()) rotations_.push_back(load_rotations(need));
   return rotations_[index];

@@ -18,8 +18,12 @@ namespace sailfin {
 struct RopeTableNeed {
   RopeConfig rope;
   std::int32_t width = 0;
+  /// After those of the positions, for MixAxesArgs.
+  std::int64_t spare_rows = 0;
 
-  std::size_t bytes(std::int32_t length) const { return sizeof(float) * length * width; }
+  std::size_t bytes(std::int32_t length) const {
+    return sizeof(float) * (length + spare_rows) * width;
+  }
   bool operator==(const RopeTableNeed&) const = default;
 };
 

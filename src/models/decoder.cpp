@@ -32,6 +32,7 @@ Decoder::Decoder(Builder& builder) : partition_(builder.partition()), vocabulary
   if (model.embedding_size) embedded_ = builder.buffer({"embedded", *model.embedding_size});
   norm_ = builder.norm(model.final_norm_module.value_or(model.body + "norm"), model.hidden_size,
                        model.norm);
+  if (model.vision) images_.emplace(builder);
   if (model.draft_choice) {
     draft_chooser_.emplace(builder, *model.draft_choice, vocabulary_.token_offsets());
   }
@@ -44,10 +45,12 @@ Stages Decoder::stages() const {
   for (std::size_t index = 0; index < sublayers_.size(); ++index) {
     const Sublayer& sublayer = *sublayers_[index];
     const Sublayer* const before = index == 0 ? nullptr : sublayers_[index - 1].get();
+    const bool starts_layer = layer < std::ssize(layer_starts_) && layer_starts_[layer] == index;
+    if (images_ && starts_layer && layer > 0)
+      stages.add([this, layer](MicroBatch& batch) { images_->add_features(batch, layer); });
     if (before != nullptr || !embedded_)
       residual_.add_stages(stages, before, sublayer.norm, sublayer.input());
-    if (layer < std::ssize(layer_starts_) && layer_starts_[layer] == index)
-      stages.add(copy_taps(layer++, &HiddenStates::residual));
+    if (starts_layer) stages.add(copy_taps(layer++, &HiddenStates::residual));
     sublayer.add_stages(stages);
   }
   residual_.add_stages(stages, sublayers_.back().get(), norm_, {});
@@ -68,9 +71,11 @@ void Decoder::embed(MicroBatch& batch) const {
     batch.input = batch.rows_of(*embedded_);
     return vocabulary_.embed(batch, batch.input.matrix());
   }
-  if (partition_.tp_size == 1) return vocabulary_.embed(batch, states.residual);
-  vocabulary_.embed(batch, states.partial);
-  batch.output = states.partial;
+  const Matrix& embeddings = partition_.tp_size == 1 ? states.residual : states.partial;
+  if (images_) images_->place_rotations(batch);
+  vocabulary_.embed(batch, embeddings);
+  if (images_) images_->replace_embeddings(batch, embeddings);
+  if (partition_.tp_size > 1) batch.output = embeddings;
 }
 
 /// Moves the kept rows to where the rest of the model reads them, by way of buffers that are free.

@@ -8,6 +8,7 @@
 #include "models/layers/vocabulary.h"
 #include "models/residual.h"
 #include "models/sublayer.h"
+#include "models/vision/image_merger.h"
 
 namespace sailfin {
 
@@ -43,6 +44,7 @@ class Decoder {
   /// For a model with a ModelSpec::embedding_size.
   std::optional<RowBuffer> embedded_;
   std::optional<DraftChooser> draft_chooser_;
+  std::optional<ImageMerger> images_;
 };
 
 }  // namespace sailfin

@@ -50,6 +50,21 @@ struct DraftPass {
   const std::int32_t* anchors = nullptr;
 };
 
+/// The rows of a step that belong to images. The span is on the host, and all else on the device.
+struct ImageRows {
+  /// As in TowerInput. Only the first TP rank has any.
+  std::span<const Matrix> features;
+  /// For each of `count` tokens: its row in the step, and that in the features.
+  const std::int32_t* rows = nullptr;
+  const std::int32_t* feature_rows = nullptr;
+  std::int32_t count = 0;
+  // As in MixAxesArgs.
+  const AxisPositions* axes = nullptr;
+  std::int32_t axes_count = 0;
+  /// A step that has any must not be split.
+  WholeSpans whole;
+};
+
 /// What a forward pass reads and writes. The spans are on the host, and point to the device.
 struct ForwardArgs {
   /// One, or two halves of adjacent rows, which needs ModelOptions::overlaps. One half computes
@@ -63,6 +78,9 @@ struct ForwardArgs {
   std::span<const Tap> taps;
   /// What a drafter's head reads beside the tokens. It may be overwritten.
   Matrix features;
+  ImageRows images;
+  /// As in PlaceRowsArgs, for a model that has M-RoPE and a tower.
+  std::int32_t* rope_positions = nullptr;
 };
 
 /// As in Mesh.

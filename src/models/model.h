@@ -2,7 +2,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <memory>
+#include <string_view>
 #include <vector>
 
 #include "checkpoint/config/config.h"
@@ -24,6 +26,10 @@ namespace sailfin {
 /// Finds the family that config.json names, and reads the file as that family does.
 /// Throws Error for a model that cannot be served as it is meant.
 ModelSpec describe_model(const Config& config);
+/// Gives that model its VisionSpec, or else a note if the config has a tower that cannot be served.
+/// `overrides` are as in read_processor_config(). Throws Error.
+void describe_vision(const std::filesystem::path& folder, const Config& config,
+                     std::string_view overrides, ModelSpec& model);
 
 struct ModelOptions {
   const Planner* planner = nullptr;

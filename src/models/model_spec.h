@@ -15,6 +15,7 @@ namespace sailfin {
 class Builder;
 class Sublayer;
 struct DraftModelSpec;
+struct VisionSpec;
 
 struct NormSpec {
   float epsilon = 0;
@@ -100,6 +101,8 @@ struct ModelSpec {
   float logit_cap = 0;
   /// Null unless the config says that the checkpoint has one. See describe_mtp().
   std::shared_ptr<const DraftModelSpec> mtp;
+  /// Null unless it is served with images. See describe_vision().
+  std::shared_ptr<const VisionSpec> vision;
 
   // For drafters.
   std::optional<DraftChoiceSpec> draft_choice;

@@ -63,6 +63,40 @@ std::vector<Flag> parallel_flags(EngineOptions& options) {
   };
 }
 
+std::vector<Flag> image_flags(EngineOptions& options) {
+  return {
+      {"language-model-only",
+       &options.language_model_only,
+       "Leave the vision tower out, and refuse images.",
+       {"disable-multimodal"}},
+      {"limit-mm-per-prompt",
+       &options.limit_mm_per_prompt,
+       "The most images in a request, as in `{\"image\": 4}`. The default is 256, and 0 leaves the "
+       "tower out.",
+       {"limit-mm-data-per-request"}},
+      {"mm-processor-kwargs", &options.mm_processor_kwargs,
+       "A JSON object to merge into the settings of the image processor, such as "
+       "`{\"max_pixels\": 1000000}`."},
+      {"mm-processor-cache-gb", &options.mm_processor_cache_gb,
+       "The GiB of host memory that keep decoded images."},
+      {"max-image-pixels", &options.max_image_pixels, "The most pixels in an image as it is sent."},
+      {.name = "allowed-media-domains",
+       .target = &options.allowed_media_domains,
+       .help = "The hosts that images may be fetched from, or `*` for all public ones. By default "
+               "there "
+               "are none.",
+       .may_be_empty = true},
+      {"allow-private-media-hosts", &options.allow_private_media_hosts,
+       "Let those names stand for loopback and private addresses."},
+      {"allowed-local-media-path", &options.allowed_local_media_path,
+       "The folder that `file:` URLs may read. By default there is none."},
+      {"media-url-timeout", &options.media_url_timeout,
+       "The seconds that all downloads of a request may take."},
+      {"media-url-max-file-size-mb", &options.media_url_max_file_size_mb,
+       "The most MiB in an image that is fetched or read from a file."},
+  };
+}
+
 }  // namespace
 
 std::vector<Flag> with_model_flags(EngineOptions& options, const std::vector<Flag>& own) {
@@ -187,6 +221,7 @@ std::vector<Flag> with_engine_flags(EngineOptions& options, const std::vector<Fl
        .help = "A YAML file of flags. The command line wins."},
   };
   std::ranges::move(parallel_flags(options), std::back_inserter(flags));
+  std::ranges::move(image_flags(options), std::back_inserter(flags));
   flags.insert(flags.end(), own.begin(), own.end());
   for (const auto& group : {converted_engine_flags(options), converted_host_tier_flags(options),
                             speculative_flags(options), foreign_engine_flags()}) {

@@ -20,6 +20,7 @@ Scheduler::Scheduler(const SchedulerOptions& options, CacheSpec spec)
     : options_(options),
       cache_(std::move(spec), options.blocks, options.max_length, options.caches_prefixes,
              options.host_pages),
+      tower_(options.tower),
       free_slots_(options.max_sequences) {
   std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
 }
@@ -43,16 +44,20 @@ void Scheduler::finish(Sequence& sequence) {
   }
   sequence.state_ = State::kFinished;
   sequence.tokens_ = std::vector<TokenId>();
+  sequence.keys_ = std::vector<TokenId>();
 }
 
 void Scheduler::schedule(std::vector<Chunk>& step, bool others_decode) {
   step.clear();
+  tower_.start_step();
   dismiss_fully_scheduled();
   grow_running();
   Budget budget = open_budget();
   prompts_.clear();
   for (const auto& sequence : running_) {
-    if (positions_left(*sequence) > 1) {
+    const bool has_tiles_left =
+        !sequence->tiles().empty() && sequence->computed_ < sequence->tiles().back().end();
+    if (positions_left(*sequence) > 1 || has_tiles_left) {
       prompts_.push_back(sequence.get());
     } else if (can_run(*sequence)) {
       step.push_back(take_chunk(sequence, budget.rows + 1, budget));
@@ -81,6 +86,8 @@ void Scheduler::retire(const Chunk& chunk, std::span<const TokenId> gained) {
     sequence.drafts_in_flight_ -= chunk.drafts;
     sequence.computed_ += static_cast<int>(gained.size()) - 1;
     sequence.tokens_.insert(sequence.tokens_.end(), gained.begin(), gained.end());
+    if (!sequence.keys_.empty())
+      sequence.keys_.insert(sequence.keys_.end(), gained.begin(), gained.end());
   }
   if (chunk.samples ? sequence.tokens_left() == 0 : chunk.end() == sequence.final_positions()) {
     finish(sequence);
@@ -129,7 +136,7 @@ void Scheduler::grow_running() {
   cache_.start_step();
   for (auto next = running_.begin(); next != running_.end();) {
     Sequence& sequence = **next;
-    const int end = std::min(latest_start(sequence) + 1, options_.max_length);
+    const int end = std::min(least_end(sequence), options_.max_length);
     sequence.lacks_page_ = cache_.grow(sequence.page_table_, end) < end;
     // A transfer gives its pages back in less time than a victim would lose.
     if (!sequence.lacks_page_ || cache_.host().is_busy()) {
@@ -215,11 +222,15 @@ bool Scheduler::admit(Sequence& sequence, int most_due, std::vector<Chunk>& step
   if (free_slots_.empty() || sequence.steps_in_flight_ > 0) return false;
   if (sequence.tokens_.empty()) {
     sequence.tokens_.assign(sequence.prompt_.begin(), sequence.prompt_.end());
+    if (!sequence.tiles().empty()) {
+      sequence.keys_ = sequence.tokens_;
+      std::ranges::copy(sequence.scheduling_.keys, sequence.keys_.begin());
+    }
   }
   // The cache has no logits: a position whose prediction is wanted must be computed.
   const int usable = sequence.is_scoring() ? sequence.first_unscored_ : sequence.known_length() - 1;
   const CacheManager::Hit hit =
-      cache_.match(sequence.scheduling_.cache_scope, sequence.tokens().first(usable));
+      cache_.match(sequence.scheduling_.cache_scope, sequence.keys().first(usable));
   const int length = positions_due(sequence);
   if (hit.is_early || length - std::ssize(hit.prefixes) * cache_.spec().page_size() > most_due ||
       has_forerunner(sequence, usable, hit.shared_pages)) {
@@ -247,7 +258,7 @@ bool Scheduler::has_forerunner(const Sequence& sequence, int usable, int shared_
   return std::ranges::any_of(prompts_, [&](const Sequence* other) {
     return other->computed_ < end && end <= other->known_length() &&
            other->scheduling_.cache_scope == sequence.scheduling_.cache_scope &&
-           std::ranges::equal(other->tokens().first(end), sequence.tokens().first(end));
+           std::ranges::equal(other->keys().first(end), sequence.keys().first(end));
   });
 }
 
@@ -365,11 +376,54 @@ int Scheduler::affordable(const Sequence& sequence, int due, std::span<const Chu
 
 void Scheduler::add_prompt(const Sequence& sequence, std::vector<Chunk>& step, Budget& budget) {
   const int due = positions_left(sequence);
-  const int most = affordable(sequence, due, step, budget);
+  const int most =
+      fit_to_tiles(**sequence.place_, affordable(sequence, due, step, budget), step, budget);
+  if (most == 0) {
+    budget.is_closed = true;
+    return;
+  }
   const Chunk& chunk = step.emplace_back(take_chunk(*sequence.place_, most, budget));
   budget.seconds -= options_.pace.seconds_of(chunk);
   // One that is left with a decode's one row holds up nobody.
   budget.is_closed = chunk.count < due - 1 || budget.seconds <= 0;
+}
+
+int Scheduler::fit_to_tiles(Sequence& sequence, int most, std::span<const Chunk> step,
+                            Budget& budget) {
+  const int start = sequence.computed_;
+  const std::span tiles = sequence.tiles_within(start, start + most);
+  if (tiles.empty()) return most;
+  const bool are_whole = options_.tower.keeps_tiles_whole;
+  int end = start + most;
+  if (are_whole) {
+    end = std::max(end, least_end(sequence));
+    if ((end - start - 1) * rows_per_position(sequence) > budget.rows) return 0;
+    end = cache_.grow(sequence.page_table_, end);
+  }
+  const auto without_cut_tile = [&](int wanted) {
+    const std::span cut = sequence.tiles_within(wanted - 1, wanted);
+    return are_whole && !cut.empty() && cut.front().end() > wanted ? cut.front().first : wanted;
+  };
+  end = without_cut_tile(end);
+  for (const PromptTile& tile : tiles) {
+    if (tile.first >= end) break;
+    const bool has_rows = !step.empty() || tile.first > start;
+    if (!tower_.provide(*sequence.place_, static_cast<int>(&tile - sequence.tiles().data()),
+                        has_rows, budget.seconds)) {
+      end = tile.first;
+    }
+  }
+  if (end <= start) return 0;
+  // The tower has taken some of the time.
+  const int paced = without_cut_tile(start + affordable(sequence, end - start, step, budget));
+  return std::max(paced, least_end(sequence)) - start;
+}
+
+int Scheduler::least_end(const Sequence& sequence) const {
+  const int start = latest_start(sequence);
+  if (!options_.tower.keeps_tiles_whole) return start + 1;
+  const std::span tiles = sequence.tiles_within(start, start + 1);
+  return tiles.empty() ? start + 1 : tiles.front().end();
 }
 
 Chunk Scheduler::take_chunk(const std::shared_ptr<Sequence>& owner, int most, Budget& budget) {
@@ -391,6 +445,12 @@ Chunk Scheduler::take_chunk(const std::shared_ptr<Sequence>& owner, int most, Bu
   chunk.is_first_sample_in_slot =
       chunk.samples && !std::exchange(sequence.has_sampled_in_slot_, true);
 
+  for (const PromptTile& tile : sequence.tiles_within(chunk.start, chunk.end())) {
+    const std::span rows = tower_.rows_of(tile.key);
+    chunk.feature_rows.insert(chunk.feature_rows.end(),
+                              rows.begin() + std::max(chunk.start - tile.first, 0),
+                              rows.end() - std::max(tile.end() - chunk.end(), 0));
+  }
   plan_drafting(chunk, budget);
   plan_state(chunk, budget);
 
@@ -433,7 +493,7 @@ void Scheduler::leave_queue(Sequence& sequence, Sequence::Queue& target) {
 void Scheduler::publish(Sequence& sequence) {
   const int settled = std::min(sequence.computed_, sequence.known_length());
   cache_.publish(sequence.page_table_, sequence.scheduling_.cache_scope,
-                 sequence.tokens().first(settled));
+                 sequence.keys().first(settled));
 
   // The snapshot has been published, or found no room when a step first came within its reach.
   const int position = sequence.snapshot_position_;

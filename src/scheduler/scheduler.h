@@ -11,6 +11,7 @@
 #include "scheduler/sequence.h"
 #include "scheduler/snapshot_rules.h"
 #include "scheduler/step_pace.h"
+#include "scheduler/tower_scheduler.h"
 
 namespace sailfin {
 
@@ -32,6 +33,7 @@ struct SchedulerOptions {
   /// The most that the host tier will have.
   int host_pages = 0;
   StepPace pace;
+  TowerOptions tower;
 };
 
 /// Tokens of prompts, counted when a sequence is first admitted.
@@ -89,6 +91,8 @@ class Scheduler {
   /// `progress` is the least of all ranks'.
   void advance(const TransferProgress& progress) { cache_.host().advance(progress); }
 
+  /// Its work() goes with the latest step.
+  const TowerScheduler& tower() const { return tower_; }
   bool has_decoders() const;
   const HitCounts& hits() const { return hits_; }
   int running() const { return static_cast<int>(running_.size()); }
@@ -144,6 +148,11 @@ class Scheduler {
   int affordable(const Sequence& sequence, int due, std::span<const Chunk> step,
                  const Budget& budget) const;
   void add_prompt(const Sequence& sequence, std::vector<Chunk>& step, Budget& budget);
+  /// Of `most` positions, those that its next chunk can have with the features of its tiles, which
+  /// may be none. To finish a tile that must stay whole, it may be more.
+  int fit_to_tiles(Sequence& sequence, int most, std::span<const Chunk> step, Budget& budget);
+  /// The least end of its next chunk.
+  int least_end(const Sequence& sequence) const;
   /// It has at most `most` positions.
   Chunk take_chunk(const std::shared_ptr<Sequence>& owner, int most, Budget& budget);
   void preempt(Sequence& sequence);
@@ -163,6 +172,7 @@ class Scheduler {
 
   SchedulerOptions options_;
   CacheManager cache_;
+  TowerScheduler tower_;
   std::vector<int> free_slots_;
   /// In the order of admission.
   Sequence::Queue running_;

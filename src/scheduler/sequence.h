@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <list>
 #include <memory>
@@ -9,9 +10,23 @@
 
 #include "cache/cache_manager.h"
 #include "core/range.h"
+#include "images/digest.h"
+#include "images/pixels.h"
 #include "sailfin/request.h"
 
 namespace sailfin {
+
+/// The positions of a prompt that one tile of an image takes.
+struct PromptTile {
+  /// Tiles with one key have the same features.
+  Digest key = {};
+  int first = 0;
+  /// In tokens.
+  ImageSize grid;
+
+  int tokens() const { return grid.height * grid.width; }
+  int end() const { return first + tokens(); }
+};
 
 /// What a request says about how its sequences are scheduled.
 struct SchedulingParams {
@@ -28,6 +43,11 @@ struct SchedulingParams {
   bool may_sit_out = false;
   /// As in SnapshotRules::Progress.
   bool is_handed_over = false;
+  /// By rising position. The prompt goes on after the last.
+  std::span<const PromptTile> tiles;
+  /// With tiles: what the prefix cache takes for the prompt's first tokens, since all images have
+  /// the same ids.
+  std::span<const TokenId> keys;
 };
 
 /// One continuation of one prompt. Only the Scheduler moves it on.
@@ -38,7 +58,8 @@ struct SchedulingParams {
 /// passed, and keeps room for them all.
 class Sequence {
  public:
-  /// `prompt` and the scope must outlive the sequence. It ends after `max_tokens` more at most.
+  /// `prompt` and what `scheduling` points to must outlive the sequence. It ends after `max_tokens`
+  /// more at most.
   Sequence(std::span<const TokenId> prompt, int max_tokens, bool scores_prompt,
            SchedulingParams scheduling = {})
       : prompt_(prompt),
@@ -54,6 +75,13 @@ class Sequence {
   /// Whether it has a token to sample or to score at all.
   bool needs_model() const { return first_unscored_ < max_length_ - 1; }
   bool is_finished() const { return state_ == State::kFinished; }
+
+  std::span<const PromptTile> tiles() const { return scheduling_.tiles; }
+  /// Those that have any of the positions from `start` up to `end`.
+  std::span<const PromptTile> tiles_within(int start, int end) const {
+    const auto first = std::ranges::upper_bound(tiles(), start, {}, &PromptTile::end);
+    return {first, std::ranges::lower_bound(first, tiles().end(), end, {}, &PromptTile::first)};
+  }
 
   /// For the steps that are yet to be scheduled. They verify fewer if room is short.
   void ask_for_drafts(int count) { wanted_drafts_ = count; }
@@ -78,6 +106,8 @@ class Sequence {
   /// kLeaving has had its last step scheduled, and holds nothing while it waits for the result.
   enum class State { kNew, kWaiting, kRunning, kLeaving, kFinished };
 
+  /// tokens(), as the prefix cache knows them.
+  std::span<const TokenId> keys() const { return keys_.empty() ? tokens_ : keys_; }
   int known_length() const { return static_cast<int>(tokens_.size()); }
   bool is_scoring() const { return first_unscored_ < prompt_length() - 1; }
   int length() const { return known_length() + samples_in_flight_; }
@@ -98,6 +128,8 @@ class Sequence {
 
   /// Empty until it is first in the queue, so that many waiting choices share one prompt.
   std::vector<TokenId> tokens_;
+  /// Empty without tiles.
+  std::vector<TokenId> keys_;
   int samples_in_flight_ = 0;
   int drafts_in_flight_ = 0;
   int steps_in_flight_ = 0;
@@ -155,6 +187,9 @@ struct Chunk {
   std::span<const PageId> source;
   std::span<const PageId> snapshot;
   int snapshot_position = 0;
+
+  /// For each of its positions that is in a tile, the row in the cache of features.
+  std::vector<std::int32_t> feature_rows;
 
   int end() const { return start + count; }
   int sampled_count() const { return samples ? 1 + drafts : 0; }

@@ -33,6 +33,7 @@
 #include "server/reply/reply_size.h"
 #include "server/request/constraints.h"
 #include "server/request/fields.h"
+#include "server/request/image_parts.h"
 #include "server/request/scheduling_params.h"
 #include "server/request/transfer_params.h"
 #include "server/request/unsupported_fields.h"
@@ -56,6 +57,11 @@ struct ServedModel {
   /// Waiting for another server must not keep grammars from compiling.
   std::unique_ptr<BlockingPool> fetching_pool =
       options.hand_over != nullptr ? std::make_unique<BlockingPool>() : nullptr;
+  // Nor must images, and those that a slow host sends must not hold up the others.
+  std::unique_ptr<BlockingPool> image_pool =
+      engine.info().takes_images ? std::make_unique<BlockingPool>() : nullptr;
+  std::unique_ptr<BlockingPool> download_pool =
+      engine.info().takes_images ? std::make_unique<BlockingPool>() : nullptr;
 
   const std::string& name() const { return options.names.front(); }
   bool has_name(std::string_view name) const { return std::ranges::count(options.names, name) > 0; }
@@ -156,9 +162,11 @@ Assignment hand_over(const Call& call, Phase phase, GenerationRequest& generatio
     return assignment;
   }
   assignment.is_handed_over = true;
-  generation.reply.offer_pages =
-      [peers, kept = Request{.prompt = request.prompt, .cache_salt = request.cache_salt}](
-          int dp_rank) { return peers->offer(kept, dp_rank); };
+  generation.reply.offer_pages = [peers, kept = Request{.prompt = request.prompt,
+                                                        .cache_salt = request.cache_salt,
+                                                        .images = request.images}](int dp_rank) {
+    return peers->offer(kept, dp_rank);
+  };
   return assignment;
 }
 
@@ -479,6 +487,9 @@ Response server_info(const Call& call) {
                        {"kv_cache_tokens", info.kv_cache_tokens},
                        {"host_cache_tokens", info.host_cache_tokens},
                        {"has_tokenizer", info.has_tokenizer},
+                       {"takes_images", info.takes_images},
+                       {"decoded_images", stats.decoded_images},
+                       {"encoded_image_tokens", stats.encoded_image_tokens},
                        {"speculative_method", info.speculative_method},
                        {"num_speculative_tokens", info.num_speculative_tokens},
                        {"running", stats.running},
@@ -500,8 +511,10 @@ Response server_info(const Call& call) {
 
 Response model_info(const Call& call) {
   const std::string& model = call.model.options.model;
-  return respond_json(
-      {{"model_path", model}, {"tokenizer_path", model}, {"is_generation", generates(call.model)}});
+  return respond_json({{"model_path", model},
+                       {"tokenizer_path", model},
+                       {"is_generation", generates(call.model)},
+                       {"has_image_understanding", call.model.engine.info().takes_images}});
 }
 
 bool may_compile_grammar(const JsonField& fields) {
@@ -648,6 +661,11 @@ Response dispatch(const ServedModel& model, const HttpRequest& request, const Wa
       .model = model, .request = request, .arrival = arrival, .fields = fields, .wake = wake};
   if (model.fetching_pool && has_ticket(fields))
     return handle_in(*model.fetching_pool, *route, call, body);
+  const ImageParts images = model.image_pool ? find_image_parts(body) : ImageParts::kNone;
+  if (images != ImageParts::kNone) {
+    return handle_in(images == ImageParts::kInline ? *model.image_pool : *model.download_pool,
+                     *route, call, body);
+  }
   return route->may_block(fields) ? handle_in(*model.blocking_pool, *route, call, body)
                                   : route->handler(call);
 }

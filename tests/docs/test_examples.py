@@ -36,6 +36,7 @@ NOT_RUN = {
     ("docs/cpp.md", "cmake --install"): "tests/package does it",
     ("docs/embeddings.md", "sailfin serve"): "needs its own server; tests/engine/pooling has one",
     ("docs/flags.md", "bench one-batch"): "takes minutes on a CPU",
+    ("docs/images.md", "--image"): "needs a model that sees; tests/models/vision has the command",
     ("docs/install.md", "FILE.whl"): "tests/package does it",
     ("docs/install.md", "pip install ."): "tests/package does it",
     ("docs/kernels.md", "compute-sanitizer"): "needs a GPU",

@@ -44,7 +44,7 @@ HARMLESS = {
     "about how a stream is cut or padded": "stream_interval stream_reasoning include_obfuscation",
     "the text is what the tokenizer decodes": "spaces_between_special_tokens",
     "an object that lists its properties gets no others": "disable_additional_properties",
-    "only for images, video and audio, which are refused": """
+    "only for images, beside which those that change them are refused, or for video and audio": """
         media_io_kwargs mm_processor_kwargs mm_payload return_mm_kwargs images_config video_config
         max_dynamic_patch min_dynamic_patch image_max_dynamic_patch video_max_dynamic_patch
         use_audio_in_video doc_split_options mm_hashes mm_routing_labels mm_content_hashes

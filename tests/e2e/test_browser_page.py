@@ -9,9 +9,11 @@ import socket
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from support.pictures import base64_of, file_of, picture
 from support.reciter import write_reciter
 from support.server import DEVICE, Server
 from support.templates import real_template
+from support.vision import serve, write_seer
 
 MARKUP = '<script>document.title = "run"</script><img src=leak onerror="alert(1)"> &amp; 雪🦀'
 REASONING = "<b>Hm</b>, tags."
@@ -93,6 +95,42 @@ def reading(page, name):
     return page.locator("figure", has_text=name).locator(".value")
 
 
+def test_images_are_pasted_dropped_and_chosen(page, tmp_path):
+    hand_over = """([kind, data]) => {
+        const files = new DataTransfer();
+        const bytes = Uint8Array.from(atob(data), (letter) => letter.charCodeAt(0));
+        files.items.add(new File([bytes], "image.png", { type: "image/png" }));
+        const event = kind === "paste"
+          ? new ClipboardEvent(kind, { clipboardData: files, bubbles: true })
+          : new DragEvent(kind, { dataTransfer: files, bubbles: true });
+        document.getElementById("message").dispatchEvent(event);
+    }"""
+    images = [picture(40, 30, seed) for seed in range(3)]
+    chosen = {"name": "a.png", "mimeType": "image/png", "buffer": file_of(images[2])}
+    waiting = page.get_by_role("button", name="Remove this image")
+    with serve(write_seer("qwen3_vl", tmp_path)) as server:
+        page.goto(server.url)
+        for count, event in enumerate(
+            [("paste", b"broken"), ("paste", images[0]), ("drop", images[1])]
+        ):
+            page.evaluate(hand_over, [event[0], base64_of(event[1])])
+            expect(waiting).to_have_count(count + 1)
+        with page.expect_file_chooser() as chooser:
+            page.get_by_role("button", name="Add image").click()
+        chooser.value.set_files(chosen)
+        expect(waiting).to_have_count(4)
+        send(page, "Well?")
+        expect(last_reply(page).locator(".error")).to_contain_text("image 1 cannot be used")
+
+        waiting.first.click()
+        *parts, text = send(page, "Well?")["messages"][0]["content"]
+        sent = [part["image_url"]["url"].partition(",")[2] for part in parts]
+        assert sent == list(map(base64_of, images)) and text["text"] == "Well?"
+        expect(last_reply(page).locator(".error")).to_be_empty()
+        expect(page.get_by_role("article", name="You").last.get_by_role("img")).to_have_count(3)
+        assert waiting.count() == 0 and server.info()["decoded_images"] == 3
+
+
 def test_markup_stays_text_and_the_page_calls_its_own_server_alone(page, reciter):
     urls, complaints = set(), []
     page.on("request", lambda request: urls.add(request.url))
@@ -139,7 +177,7 @@ def test_the_policy_forbids_other_origins_and_markup(page, reciter):
 def test_the_keyboard_reaches_the_settings_and_they_reach_the_server(page, reciter):
     page.goto(reciter.url)
     expect(page.get_by_label("Message")).to_be_focused()
-    for key in ["a", "Shift+Enter", "b", "Tab", "Enter", "Tab", "Tab"]:
+    for key in ["a", "Shift+Enter", "b", "Tab", "Enter", "Tab", "Tab", "Tab"]:
         page.keyboard.press(key)
     for value in ["Be brief.", "0", "9"]:
         page.keyboard.press("Tab")

@@ -1,5 +1,6 @@
 // Parts: config.json, --hf-overrides, generation_config.json, quantize_config.json,
-// --override-generation-config and --online-quant-config.
+// --override-generation-config, --online-quant-config, preprocessor_config.json and
+// --mm-processor-kwargs.
 
 #include <algorithm>
 #include <cmath>
@@ -18,6 +19,7 @@
 #include "models/layers/moe.h"
 #include "models/model.h"
 #include "models/rope/rope_table.h"
+#include "models/vision/vision_spec.h"
 
 namespace sailfin::fuzz {
 namespace {
@@ -48,6 +50,25 @@ void check_model(const ModelSpec& model) {
   const auto* first_sparse = model.find<SparseAttentionSpec>();
   expect(first_sparse == nullptr || first_sparse->has_indexer,
          "blocks are selected before they are reused");
+}
+
+void check_vision(const Config& config, std::string_view overrides) {
+  ModelSpec model = describe_model(config);
+  describe_vision(folder(), config, overrides, model);
+  if (!model.vision) return;
+  const TowerSpec& tower = model.vision->tower;
+  const std::size_t head_dim = tower.heads.head_dim;
+  expect(head_dim > 0 && tower.heads.query_heads % tower.heads.kv_heads == 0, "a tower has heads");
+  for (const std::size_t size : {tower.rope.frequencies.size(), tower.rope.order.size()}) {
+    expect(size == 0 || size == head_dim, "a tower's RoPE is as wide as a head");
+  }
+  expect(tower.place_kind == PlaceTable::kNone || tower.place_side > 0, "a table has entries");
+  expect(tower.projectors.size() <= model.layers.size(), "each plane of features has a layer");
+  const Preprocessing& preprocessing = model.vision->preprocessing;
+  for (const ImageSize size : {ImageSize{1, 1}, {1080, 1920}, {3000, 16}}) {
+    const std::int64_t tokens = preprocessing.tokens_of(preprocessing.lay_out(size).tile).area();
+    expect(tokens > 0 && tokens <= preprocessing.most_tokens(), "a tile fits the tower");
+  }
 }
 
 /// As the config of a drafter.
@@ -104,9 +125,11 @@ void run(const Input& input) {
   set_file("config.json", input[0]);
   set_file("generation_config.json", input[2]);
   set_file("quantize_config.json", input[3]);
+  set_file("preprocessor_config.json", input[6]);
   const Config config = read_config(folder(), input[1]);
   accepts([&] { check_model(describe_model(config)); });
   accepts([&] { check_drafter(config); });
+  accepts([&] { check_vision(config, input[7]); });
   accepts([&] { check_assistant(config); });
   accepts([&] {
     if (const auto format = read_format(folder(), config)) check_format(*format);

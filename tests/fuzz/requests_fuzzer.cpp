@@ -15,8 +15,10 @@
 #include "server/openai/responses/response_request.h"
 #include "server/pooling/pooling_request.h"
 #include "server/request/constraints.h"
+#include "server/request/image_parts.h"
 #include "server/request/transfer_params.h"
 #include "server/request/unsupported_fields.h"
+#include "server/scripted_engine.h"
 #include "server/sglang/sglang_request.h"
 
 namespace sailfin::fuzz {
@@ -67,7 +69,9 @@ void read_ticket(const JsonField& fields) {
 void run(const Input& input) {
   check_quick_parser(input[0]);
   static const Engine kEngine({});
+  engine_script().info.takes_images = input[0].size() % 2 == 0;
   const Json body = parse_body(input[0]);
+  find_image_parts(body);
   const JsonField fields(body);
   accepts<RequestError>([&] { refuse_unsupported_fields(fields, BodyKind::kChat); });
   asks_for_constraint(fields);

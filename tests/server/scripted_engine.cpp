@@ -70,8 +70,20 @@ std::string Engine::apply_chat_template(const Conversation& conversation) const 
 }
 
 std::string Engine::apply_chat_template(ParsedConversation&& conversation) const {
-  return jinja::to_json(write_messages(conversation.messages, {.arguments_as_text = true}),
-                        {.item_separator = ",", .key_separator = ":"});
+  return jinja::to_json(
+      write_messages(conversation.messages, {.arguments_as_text = true, .takes_user_images = true}),
+      {.item_separator = ",", .key_separator = ":"});
+}
+
+// An image has no tokens.
+std::vector<Image> Engine::read_images(std::span<const ImageSource> /*sources*/,
+                                       std::string_view /*cache_salt*/) const {
+  return {};
+}
+
+std::vector<TokenId> Engine::expand_placeholders(std::vector<TokenId> prompt,
+                                                 std::span<const Image> /*images*/) const {
+  return prompt;
 }
 
 void Engine::reset_prefix_cache() {}

@@ -140,7 +140,7 @@ RECIPES = {
 }
 
 
-def write_checkpoint(recipe, folder):
+def random_model(recipe):
     config = transformers.AutoConfig.for_model(
         recipe.model_type, **{**SHARED_SETTINGS, **recipe.settings}
     )
@@ -157,6 +157,11 @@ def write_checkpoint(recipe, folder):
             rule_out_near_ties(model, generator)
     if is_hybrid(config):
         center_norms(model)
+    return model
+
+
+def write_checkpoint(recipe, folder):
+    model = random_model(recipe)
     if recipe.outer_type:
         model = with_vision_tower(model, recipe.outer_type)
     model.to(getattr(torch, recipe.saved_type))

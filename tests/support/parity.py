@@ -131,6 +131,10 @@ class Reference:
         print(report)
         assert error < limit, report
 
+    def further_inputs(self, sequence):
+        """What the model takes beside the tokens."""
+        return {}
+
     def _limits(self, sequences, exact, narrow_mode):
         if self.dtype == "float32":
             return torch.full_like(exact, FLOAT32_TOLERANCE)
@@ -143,7 +147,8 @@ class Reference:
         values = []
         for sequence in sequences:
             tokens = torch.tensor([sequence.tokens[:-1]], device=model.device)
-            output = model(tokens, logits_to_keep=len(sequence.logprobs), use_cache=False)
+            inputs = self.further_inputs(sequence)
+            output = model(tokens, **inputs, logits_to_keep=len(sequence.logprobs), use_cache=False)
             logprobs = output.logits[0].float().log_softmax(-1)
             places = [(i, token) for i, row in enumerate(sequence.logprobs) for token in row]
             values.append(logprobs[tuple(torch.tensor(places).T)].cpu())

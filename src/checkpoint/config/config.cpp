@@ -107,6 +107,16 @@ std::vector<std::string> Config::all_texts(std::string_view key) const {
 
 bool Config::is_text(std::string_view key) const { return object_[key].is_text(); }
 
+bool Config::is_list(std::string_view key) const { return object_[key].is_array(); }
+
+std::optional<std::vector<double>> Config::numbers(std::string_view key) const {
+  if (!has(key)) return std::nullopt;
+  if (!is_list(key)) return std::vector{*number(key)};
+  std::vector<double> values;
+  for (const JsonField& item : field(key).items()) values.push_back(item.number());
+  return values;
+}
+
 std::optional<std::vector<std::int64_t>> Config::integers(std::string_view key) const {
   const Json* value = object_.find(key);
   if (value == nullptr) return std::nullopt;

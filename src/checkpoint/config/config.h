@@ -44,8 +44,11 @@ class Config {
   /// The strings of a value that is one, or a list of them, or a list of such lists.
   std::vector<std::string> all_texts(std::string_view key) const;
   bool is_text(std::string_view key) const;
+  bool is_list(std::string_view key) const;
   /// A lone integer is a list of one.
   std::optional<std::vector<std::int64_t>> integers(std::string_view key) const;
+  /// The same for numbers.
+  std::optional<std::vector<double>> numbers(std::string_view key) const;
   /// An empty object counts as absent.
   std::optional<Config> section(std::string_view key) const;
   /// Each key of that section with its own section(), in linear time.

@@ -26,6 +26,8 @@ constexpr std::array kTextFiles = {
     "special_tokens_map.json",
     "chat_template.jinja",
     "chat_template.json",
+    "preprocessor_config.json",
+    "processor_config.json",
 };
 
 /// transformers saves templates other than the default one, such as "tool_use", in a folder.

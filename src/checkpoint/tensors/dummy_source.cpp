@@ -56,7 +56,9 @@ class DummySource final : public TensorSource {
   explicit DummySource(std::shared_ptr<const Format> format) : format_(std::move(format)) {}
 
   std::optional<Scheme> scheme_of(const WeightRequest& request) const override {
-    if (!format_ || request.role == WeightRole::kEmbedding) return std::nullopt;
+    if (!format_ || request.role == WeightRole::kEmbedding || request.role == WeightRole::kTower) {
+      return std::nullopt;
+    }
     return shared_scheme(request, [&](const std::string& module) {
       return format_->ignores(module) ? std::nullopt : format_->scheme_of(module);
     });

@@ -112,7 +112,8 @@ class FileSource final : public TensorSource {
 
  private:
   bool may_be_quantized(const WeightRequest& request) const {
-    return format_ && request.role != WeightRole::kEmbedding && !has_plain_stack(reader_, request);
+    return format_ && request.role != WeightRole::kEmbedding && request.kernel.empty() &&
+           !has_plain_stack(reader_, request);
   }
 
   void note_mixture(const WeightRequest& request) {
@@ -131,10 +132,28 @@ class FileSource final : public TensorSource {
   }
 
   WeightPart read_plain(const WeightRequest& request, const Module& module, const KeptRows& rows) {
+    if (!request.kernel.empty()) return read_kernels(request, module);
     const StoredTensor& tensor = reader_.take_floats(
         module.name + ".weight", {{module.rows, request.columns}}, rows.extent());
     return keep_of_plain({tensor.bytes.data(), *float_type_of(tensor)}, request.columns, rows,
                          request.kept_columns());
+  }
+
+  WeightPart read_kernels(const WeightRequest& request, const Module& module) {
+    Shape shape = request.kernel;
+    shape.insert(shape.begin(), module.rows);
+    Shape squeezed = shape;
+    std::erase(squeezed, 1);
+    const StoredTensor& tensor = reader_.take_floats(module.name + ".weight", {shape, squeezed});
+    const DType type = *float_type_of(tensor);
+    const std::size_t stored_bytes = tensor.bytes.size() / module.rows;
+    const std::size_t row_bytes = request.columns * size_of(type);
+    const std::int64_t rows = module.kept().count;
+    auto copy = std::make_unique<std::byte[]>(rows * row_bytes);
+    for (std::int64_t row = 0; row < rows; ++row) {
+      std::memcpy(&copy[row * row_bytes], &tensor.bytes[row * stored_bytes], stored_bytes);
+    }
+    return {.data = copy.get(), .type = type, .rows = rows, .owner = std::move(copy)};
   }
 
   TensorReader reader_;

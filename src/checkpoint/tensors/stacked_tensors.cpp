@@ -86,6 +86,14 @@ std::vector<WeightPart> read_transposed(TensorReader& reader, const WeightReques
   return parts;
 }
 
+/// Qwen3-VL's experts were released so. As in transformers, a square one counts as upright.
+bool is_transposed(const TensorReader& reader, const WeightRequest& request) {
+  return request.stacked->is_interleaved ||
+         (request.rows() != request.columns &&
+          reader.find(request.stacked->tensor)->shape ==
+              stack_shape(request, {request.columns, request.rows()}));
+}
+
 std::vector<float> read_bias(TensorReader& reader, const WeightRequest& request) {
   const StackedTensor& stack = *request.stacked;
   const StoredTensor& tensor = reader.take_floats(
@@ -123,7 +131,7 @@ void read_stack(TensorReader& reader, const Format* format, const WeightRequest&
     source.quantized = read_quantized(reader, *format, picking, *scheme, {});
     for (const Module& module : request.modules)
       source.parts.push_back({.rows = module.kept().count});
-  } else if (request.stacked->is_interleaved) {
+  } else if (is_transposed(reader, request)) {
     source.parts = read_transposed(reader, request);
   } else {
     source.parts = read_plain(reader, request, order);

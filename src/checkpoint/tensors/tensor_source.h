@@ -50,6 +50,8 @@ enum class WeightRole : std::uint8_t {
   kHead,
   /// Never quantized, even if it is the head too.
   kEmbedding,
+  /// Of a vision tower. Quantized only if the checkpoint's files have it so.
+  kTower,
 };
 
 /// A tensor of [rows][columns] that holds several modules, as transformers 5 can save them.
@@ -86,6 +88,9 @@ struct WeightRequest {
   DType type = DType::kFloat32;
   /// Dummy values are this many times as large as those that keep an input's variance.
   float dummy_gain = 1;
+  /// For a convolution, the shape of a row in the files, whose sizes of 1 may be left out. Zeros
+  /// fill the row up to `columns`. It is never quantized.
+  std::vector<std::int64_t> kernel;
 
   std::int64_t rows() const;
   std::int64_t kept_rows() const;

@@ -19,13 +19,15 @@ namespace {
 
 constexpr const char* kHelp =
     R"(/clear starts over, and /exit or Ctrl-D leaves. Ctrl-C stops a reply. """ opens and )"
-    "closes a message of several lines";
+    "closes a message of several lines. /image FILE adds an image to the next message";
+constexpr std::string_view kImageCommand = "/image ";
 
 struct ChatOptions {
   LocalServerOptions server;
   terminal::ChatSettings settings;
   std::string question;
   bool is_quick = false;
+  std::vector<std::string> images;
   std::string url;
   std::string api_key;
   /// One that was given, and that only a model in this process could follow.
@@ -36,6 +38,20 @@ struct ChatOptions {
 bool looks_like_command(const std::string& message) {
   return message.starts_with('/') &&
          message.find_first_not_of("abcdefghijklmnopqrstuvwxyz?", 1) == std::string::npos;
+}
+
+/// A terminal quotes the name of a file that is dropped on it, or escapes its spaces.
+std::string path_in(std::string_view typed) {
+  typed.remove_prefix(typed.find_first_not_of(' '));
+  const bool is_quoted = typed.size() > 1 && typed.front() == typed.back() &&
+                         (typed.front() == '\'' || typed.front() == '"');
+  if (is_quoted) return std::string(typed.substr(1, typed.size() - 2));
+  std::string path = typed.starts_with("~/") ? environment_variable("HOME").value_or("~") : "";
+  for (std::size_t i = path.empty() ? 0 : 1; i < typed.size(); ++i) {
+    if (typed[i] == '\\' && i + 1 < typed.size()) ++i;
+    path += typed[i];
+  }
+  return path;
 }
 
 void converse(terminal::ChatSession& session, terminal::Screen& screen) {
@@ -54,7 +70,12 @@ void converse(terminal::ChatSession& session, terminal::Screen& screen) {
       screen.note(kHelp);
     } else {
       try {
-        session.say(*message);
+        if (command.starts_with(kImageCommand)) {
+          session.attach(path_in(std::string_view(command).substr(kImageCommand.size())));
+          screen.note("The image goes with your next message");
+        } else {
+          session.say(*message);
+        }
       } catch (const Error& error) {
         if (!input.is_interactive()) throw;
         screen.note(fmt::format("Error: {}", error.what()));
@@ -81,6 +102,7 @@ int chat(const ChatOptions& options) {
   const auto talk = [&](terminal::LocalApi& api, std::optional<int> context) {
     terminal::Screen screen;
     terminal::ChatSession session(api, screen, settings, context);
+    for (const std::string& path : options.images) session.attach(path);
     if (options.is_quick) {
       session.say(question);
     } else {
@@ -129,6 +151,7 @@ Command chat_command() {
        .help = "Answer this one question and leave. `-` takes all of the standard input.",
        .aliases = {"-q"},
        .convert = [options](const std::string& /*value*/) { options->is_quick = true; }},
+      {"image", &options->images, "The files of images that go with the first message."},
       {"system-prompt", &settings.system_prompt, "Instructions that start every conversation."},
       {"temperature", &settings.temperature,
        "0 takes the likeliest token. This and the next four default to the model's own."},

@@ -3,6 +3,8 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <filesystem>
+#include <fstream>
 #include <limits>
 #include <string_view>
 #include <utility>
@@ -11,6 +13,8 @@
 #include "cli/terminal/printable.h"
 #include "core/error.h"
 #include "core/json_text.h"
+#include "images/image_file.h"
+#include "images/sources/data_url.h"
 #include "server/request/fields.h"
 
 namespace sailfin::terminal {
@@ -42,6 +46,16 @@ std::vector<Json> chunks_of(const ResponsePart& part) {
   return chunks;
 }
 
+Json content_of(const std::string& text, const std::vector<std::string>& images) {
+  if (images.empty()) return text;
+  Json parts = Json::array();
+  for (const std::string& url : images) {
+    parts.push_back({{"type", "image_url"}, {"image_url", {{"url", url}}}});
+  }
+  parts.push_back({{"type", "text"}, {"text", text}});
+  return parts;
+}
+
 }  // namespace
 
 ChatSession::ChatSession(LocalApi& api, Screen& screen, ChatSettings settings,
@@ -51,16 +65,17 @@ ChatSession::ChatSession(LocalApi& api, Screen& screen, ChatSettings settings,
       settings_(std::move(settings)),
       knows_context_(context.has_value()),
       context_(context.value_or(std::numeric_limits<int>::max())) {
-  ask(kChatRoute, request_for(messages_of({}, "?")));
+  ask(kChatRoute, request_for(messages_of({}, {.question = "?"})));
 }
 
 void ChatSession::say(const std::string& message) {
+  Turn turn = {.question = message, .images = std::exchange(attached_, {})};
   const int wanted = std::min(settings_.max_tokens.value_or(context_), context_ / kReplyShare);
   std::span<const Turn> kept = turns_;
-  int room = room_after(messages_of(kept, message));
+  int room = room_after(messages_of(kept, turn));
   while (room < wanted && !kept.empty()) {
     kept = kept.subspan(1);
-    room = room_after(messages_of(kept, message));
+    room = room_after(messages_of(kept, turn));
   }
   if (room < 1) {
     fail("the message leaves no room for a reply in the context of {} tokens; shorten it by {}",
@@ -73,10 +88,9 @@ void ChatSession::say(const std::string& message) {
                              forgotten == 1 ? "turn is" : fmt::format("{} turns are", forgotten)));
   }
 
-  Json request = request_for(messages_of(kept, message));
+  Json request = request_for(messages_of(kept, turn));
   const bool is_limited = settings_.max_tokens && *settings_.max_tokens < room;
   if (is_limited) request["max_tokens"] = *settings_.max_tokens;
-  Turn turn = {.question = message};
   const std::optional<std::string> finish_reason = stream_reply(request, turn);
   screen_.end_reply();
   if (!finish_reason) screen_.note("Stopped");
@@ -88,19 +102,34 @@ void ChatSession::say(const std::string& message) {
   if (finish_reason || !turn.answer.empty()) turns_.push_back(std::move(turn));
 }
 
-Json ChatSession::messages_of(std::span<const Turn> turns, const std::string& question) const {
+void ChatSession::attach(const std::string& path) {
+  constexpr std::uintmax_t kMostBytes = 32 << 20;
+  std::error_code error;
+  const std::uintmax_t size = std::filesystem::file_size(path, error);
+  if (error) fail("cannot read {}: {}", path, error.message());
+  if (size > kMostBytes) fail("{} has more than {} bytes; scale it down", path, kMostBytes);
+  std::string bytes(size, '\0');
+  if (!std::ifstream(path, std::ios::binary).read(bytes.data(), std::ssize(bytes))) {
+    fail("cannot read {}", path);
+  }
+  const std::string_view type = ImageFile::media_type_of(bytes);
+  if (type.empty()) fail("{} is no JPEG, PNG, WebP or GIF; convert it to one of those", path);
+  attached_.push_back(make_data_url(type, bytes));
+}
+
+Json ChatSession::messages_of(std::span<const Turn> turns, const Turn& next) const {
   Json messages = Json::array();
-  const auto add = [&](const char* role, const std::string& content) {
+  const auto add = [&](const char* role, const Json& content) {
     messages.push_back({{"role", role}, {"content", content}});
   };
   if (!settings_.system_prompt.empty()) add("system", settings_.system_prompt);
   for (const Turn& turn : turns) {
-    add("user", turn.question);
+    add("user", content_of(turn.question, turn.images));
     add("assistant", turn.answer);
     // The template decides whether the model sees it again.
     if (!turn.reasoning.empty()) messages.back()["reasoning"] = turn.reasoning;
   }
-  add("user", question);
+  add("user", content_of(next.question, next.images));
   return messages;
 }
 

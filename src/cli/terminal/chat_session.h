@@ -32,18 +32,25 @@ class ChatSession {
   ChatSession(LocalApi& api, Screen& screen, ChatSettings settings, std::optional<int> context);
 
   /// Shows the reply as it comes, until it ends or is interrupted. The oldest turns make room for
-  /// it. Throws Error, and then leaves the conversation as it was.
+  /// it. Throws Error, and then leaves the conversation as it was, but for what was attached.
   void say(const std::string& message);
-  void clear() { turns_.clear(); }
+  /// Adds an image's file to the next message. Throws Error.
+  void attach(const std::string& path);
+  void clear() {
+    turns_.clear();
+    attached_.clear();
+  }
 
  private:
   struct Turn {
     std::string question;
+    /// Data URLs.
+    std::vector<std::string> images;
     std::string reasoning;
     std::string answer;
   };
 
-  Json messages_of(std::span<const Turn> turns, const std::string& question) const;
+  Json messages_of(std::span<const Turn> turns, const Turn& next) const;
   Json request_for(const Json& messages) const;
   /// The first part of the response. Throws Error if it is a refusal.
   ResponsePart ask(const char* path, const Json& request);
@@ -57,6 +64,7 @@ class ChatSession {
   bool knows_context_;
   int context_;
   std::vector<Turn> turns_;
+  std::vector<std::string> attached_;
 };
 
 }  // namespace sailfin::terminal

@@ -12,6 +12,7 @@
 #include "core/error.h"
 #include "engine/config/model_fetching.h"
 #include "engine/pooling/pooling_source.h"
+#include "models/vision/tower.h"
 
 namespace sailfin {
 namespace {
@@ -101,7 +102,8 @@ ModelSource::ModelSource(EngineOptions options, std::filesystem::path folder)
     : options(std::move(options)),
       folder(std::move(folder)),
       file(read_config(this->folder, this->options.hf_overrides)),
-      config(describe_generator(this->options, this->folder, file)),
+      config(with_vision(describe_generator(this->options, this->folder, file), this->options,
+                         this->folder, file)),
       drafter(DraftSource::find(this->options, files(), config)) {}
 
 std::unique_ptr<TensorSource> ModelSource::open_weights() const {
@@ -128,6 +130,7 @@ GenerationConfig ModelSource::read_defaults() const {
 void ModelSource::check_weights(const ModelOptions& model_options) const {
   if (files().load_format != LoadFormat::kDummy) {
     check_tensors(config, *files().open(), model_options);
+    if (config.vision) Tower::check_tensors(*config.vision, *files().open(), model_options);
   }
 }
 

@@ -147,6 +147,7 @@ void check_options(const EngineOptions& options) {
   }
   parse_logprobs_mode(options.logprobs_mode);
   read_speculation(options);
+  check_image_options(options);
   check_layout_options(options);
   overlap_of(options, 0);
   compression_of(options);
@@ -197,6 +198,7 @@ Settings settle(const EngineOptions& options, const ModelSpec& model, const Plan
       .host_tier = host_tier_of(options, is_cpu)};
   if (options.max_step_ms) settings.max_step_seconds = *options.max_step_ms / 1000;
   settle_drafts(options, planner, std::move(drafter), settings);
+  settings.images = ImageSettings::settle(model.vision, settings.device, settings.max_length, rows);
   settings.sharing = sharing_rule(planner, model, settings.cache_type(), settings.layout.tp_size);
   if (!is_cpu && settings.layout.ranks_in_replica() > 1) {
     settings.peer_use = peer_use_of(options);

@@ -10,6 +10,7 @@
 #include "engine/config/graph_buckets.h"
 #include "engine/config/layout.h"
 #include "engine/draft/draft_settings.h"
+#include "engine/images/image_settings.h"
 #include "engine/shared_prefixes.h"
 #include "models/model_spec.h"
 #include "ops/numerics.h"
@@ -66,6 +67,7 @@ struct Settings {
   HostTierSize host_tier;
   /// As EngineOptions::max_step_ms.
   std::optional<double> max_step_seconds;
+  ImageSettings images;
 
   /// A step has a row for each of its sequences, so this may be fewer than `max_num_seqs`.
   int slots() const { return std::min(max_num_seqs, limits.sequences); }

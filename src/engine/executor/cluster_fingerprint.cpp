@@ -48,6 +48,8 @@ Fingerprint cluster_fingerprint(const ModelSource& model, const Settings& settin
       {"--enable-expert-parallel", show(settings.layout.is_expert_parallel)},
       {"--speculative-config", options.speculative_config},
       {"--max-model-len", show(settings.max_length)},
+      {"the hash of the image processor's settings, or 0 without images,",
+       show(model.config.vision ? std::hash<std::string>()(model.config.vision->settings) : 0)},
       {"--max-num-seqs", show(settings.max_num_seqs)},
       {"--max-num-batched-tokens", show(settings.limits.rows)},
       {"--num-gpu-blocks-override", show(settings.blocks.value_or(0))},

@@ -54,12 +54,19 @@ struct NodeReport {
 
 void members(PartShape& part, auto& visit) { visit(part.rows, part.kept); }
 
+void members(Pixels& pixels, auto& visit) { visit(pixels.size, pixels.values); }
+
+void members(ImageOrder& order, auto& visit) {
+  visit(order.tiles, order.pixels, order.layers, order.written_rows, order.rows, order.feature_rows,
+        order.axes, order.whole_spans);
+}
+
 void members(StepOrder& order, auto& visit) {
   visit(order.shape.graph_span_rows, order.shape.shares_keys, order.shape.parts, order.sequences,
         order.sources, order.named_tokens, order.new_pages, order.states, order.state_pages,
         order.sample_rows, order.logit_rows, order.runs, order.alternative_count, order.biases,
         order.mask_count, order.histories, order.history_tokens, order.next_drafts,
-        order.draft_slots, order.draft_spans);
+        order.draft_slots, order.draft_spans, order.images);
 }
 
 void members(RankCommand& command, auto& visit) {

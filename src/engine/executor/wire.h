@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstring>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -44,6 +45,12 @@ class WireWriter {
     } else {
       for (const T& value : values) write(value);
     }
+  }
+
+  /// It must not be null.
+  template <typename T>
+  void write(const std::shared_ptr<const T>& value) {
+    write(*value);
   }
 
   std::string bytes_;
@@ -90,6 +97,13 @@ class WireReader {
     } else {
       for (T& value : values) read(value);
     }
+  }
+
+  template <typename T>
+  void read(std::shared_ptr<const T>& value) {
+    auto own = std::make_shared<T>();
+    read(*own);
+    value = std::move(own);
   }
 
   std::string_view bytes_;

@@ -17,6 +17,7 @@ namespace sailfin {
 /// The most tokens that one request may bias or ban. The step buffer is sized from it.
 inline constexpr int kMaxBiases = 4096;
 
+struct PromptImages;
 struct TokenRules;
 
 using OutputCallback = std::function<void(Output)>;
@@ -31,6 +32,8 @@ struct BeamSettings {
 /// A valid request with its defaults filled in. Its choices share it, and it never changes.
 struct AcceptedRequest {
   std::vector<TokenId> prompt;
+  /// Null if it has none.
+  std::shared_ptr<const PromptImages> images;
   int choices = 1;
   int max_tokens = 0;
   int min_tokens = 0;

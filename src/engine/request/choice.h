@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "engine/draft/acceptance.h"
+#include "engine/images/prompt_images.h"
 #include "engine/output/output_builder.h"
 #include "engine/request/accepted_request.h"
 #include "engine/request/mask_builder.h"
@@ -20,13 +21,16 @@ namespace sailfin {
 struct Choice : Sequence {
   Choice(std::shared_ptr<const AcceptedRequest> accepted, int choice_index,
          std::uint64_t choice_seed, int choice_dp_rank)
-      : Sequence(accepted->prompt, accepted->max_tokens, accepted->prompt_logprobs.has_value(),
-                 {.priority = accepted->priority,
-                  .cache_scope = accepted->cache_scope,
-                  .extra_rows = accepted->extra_rows,
-                  .rows_per_scored = accepted->rows_per_scored,
-                  .may_sit_out = accepted->rules != nullptr,
-                  .is_handed_over = accepted->is_handed_over}),
+      : Sequence(
+            accepted->prompt, accepted->max_tokens, accepted->prompt_logprobs.has_value(),
+            {.priority = accepted->priority,
+             .cache_scope = accepted->cache_scope,
+             .extra_rows = accepted->extra_rows,
+             .rows_per_scored = accepted->rows_per_scored,
+             .may_sit_out = accepted->rules != nullptr,
+             .is_handed_over = accepted->is_handed_over,
+             .tiles = accepted->images ? accepted->images->tiles : std::span<const PromptTile>(),
+             .keys = accepted->images ? accepted->images->keys : std::span<const TokenId>()}),
         request(std::move(accepted)),
         index(choice_index),
         seed(choice_seed),

@@ -16,6 +16,11 @@ Runner::Runner(Device& device, const ModelSpec& config, TensorSource& tensors,
       settings_(settings),
       partition_(partition),
       stream_(device.create_stream()),
+      images_(settings.images.vision
+                  ? std::make_unique<ImageRunner>(
+                        config, tensors, settings_,
+                        model_options(device, stream_.get(), settings, partition))
+                  : nullptr),
       model_(config, tensors, model_options(device, stream_.get(), settings, partition)),
       workspace_(device.ops().create_workspace(model_.workspace_needs())),
       context_{.stream = stream_.get(), .workspace = workspace_.get()},
@@ -46,6 +51,7 @@ RankWeights Runner::count_weights(const Planner& planner, const ModelSpec& confi
     weights.drafter =
         sailfin::count_weights(model, *source->open_weights(), drafter_options(model, options));
   }
+  if (config.vision) weights.tower_bytes = ImageRunner::weight_bytes(tensors, settings, options);
   return weights;
 }
 
@@ -65,6 +71,7 @@ std::size_t Runner::step_memory(const Planner& planner, const ModelSpec& config,
       planner, {planner, {}, attention_shapes(config, options), settings.limits}, settings, cache);
   return step_bytes(config, options) + Sampler::bytes(settings, config.vocab_size) +
          Slots::bytes(settings, cache.groups()) + packer.capacity() +
+         (config.vision ? ImageRunner::step_memory(config, settings, options) : 0) +
          (settings.draft.source ? ModelDrafter::step_memory(settings, config, options) : 0);
 }
 
@@ -96,7 +103,9 @@ void Runner::capture_graphs() {
 }
 
 void Runner::launch(const StepOrder& order) {
-  upload(order, in_flight_[launched_++ % in_flight_.size()]);
+  const std::size_t index = launched_++ % in_flight_.size();
+  if (images_) image_rows_ = images_->launch(order.images, index);
+  upload(order, in_flight_[index]);
   if (samples()) {
     for (const PackedHistory& history : packed_->histories) sampler_.rebuild_counts(history);
   }
@@ -175,7 +184,9 @@ void Runner::forward() {
   model_.forward(context_, {.parts = packed_->parts,
                             .caches = cache_->layers().first(model_.cache_needs().size()),
                             .kept_rows = packed_->logit_rows,
-                            .taps = drafter_ ? drafter_->taps() : std::span<const Tap>()});
+                            .taps = drafter_ ? drafter_->taps() : std::span<const Tap>(),
+                            .images = image_rows_,
+                            .rope_positions = slots_.placing().rope_positions});
 }
 
 void Runner::forward_in_graph(const GraphSize& size, bool shares_keys) {

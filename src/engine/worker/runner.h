@@ -11,6 +11,7 @@
 
 #include "engine/config/settings.h"
 #include "engine/draft/drafter.h"
+#include "engine/images/image_runner.h"
 #include "engine/worker/kv_cache.h"
 #include "engine/worker/sampler.h"
 #include "engine/worker/step_graph.h"
@@ -23,8 +24,9 @@ namespace sailfin {
 struct RankWeights {
   WeightCensus target;
   WeightCensus drafter;
+  std::size_t tower_bytes = 0;
 
-  std::size_t bytes() const { return target.bytes() + drafter.bytes(); }
+  std::size_t bytes() const { return target.bytes() + drafter.bytes() + tower_bytes; }
 };
 
 /// Runs one rank's steps, and owns all that lies on its device. Nothing is allocated after the
@@ -121,6 +123,8 @@ class Runner {
   Partition partition_;
   Mesh* mesh_ = nullptr;
   std::unique_ptr<Stream> stream_;
+  /// May be null.
+  std::unique_ptr<ImageRunner> images_;
   Model model_;
   std::unique_ptr<Workspace> workspace_;
   Context context_;
@@ -140,6 +144,7 @@ class Runner {
 
   // The step that was launched last.
   const PackedStep* packed_ = nullptr;
+  ImageRows image_rows_;
   /// Null if it ran eagerly.
   DecodeGraphs* replayed_ = nullptr;
 

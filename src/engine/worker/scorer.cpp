@@ -16,6 +16,7 @@ constexpr int kDefaultWindow = 2048;
 
 Scorer::Scorer(EngineOptions options) {
   options.speculative_config = "none";
+  options.language_model_only = true;
   HostResources resources = gather_resources(options);
   const ModelSource source(options, resources.folder);
   const ModelSpec& config = source.config;

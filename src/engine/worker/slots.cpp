@@ -51,6 +51,8 @@ std::size_t Slots::lay_out(const Settings& settings, int groups, std::byte* star
               .cache_slots = take(groups * rows),
               .most_rows = settings.limits.rows};
   drawn_ = take(rows);
+  const auto& vision = settings.images.vision;
+  if (vision && vision->rope_sections) placing_.rope_positions = take(rows);
   return carver.size();
 }
 

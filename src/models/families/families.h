@@ -5,6 +5,7 @@
 
 #include "checkpoint/config/config.h"
 #include "models/families/llama_like.h"
+#include "ops/moe.h"
 
 namespace sailfin {
 
@@ -13,6 +14,7 @@ ModelSpec describe_gemma3(const Config& config);
 ModelSpec describe_gemma4(const Config& config);
 ModelSpec describe_gemma4_unified(const Config& config);
 ModelSpec describe_gpt_oss(const Config& config);
+ModelSpec describe_idefics3(const Config& config);
 ModelSpec describe_llama(const Config& config);
 ModelSpec describe_minimax_m2(const Config& config);
 ModelSpec describe_minimax_m3(const Config& config);
@@ -24,6 +26,8 @@ ModelSpec describe_qwen3_5(const Config& config);
 ModelSpec describe_qwen3_5_moe(const Config& config);
 ModelSpec describe_qwen3_moe(const Config& config);
 ModelSpec describe_qwen3_next(const Config& config);
+ModelSpec describe_qwen3_vl(const Config& config);
+ModelSpec describe_qwen3_vl_moe(const Config& config);
 ModelSpec describe_smollm3(const Config& config);
 
 // Drafters have the layers of these two families.
@@ -33,6 +37,9 @@ inline constexpr FamilyDefaults kQwen3Defaults = {
 LlamaLike read_llama_parts(const Config& config, const FamilyDefaults& defaults);
 LlamaLike read_qwen3_parts(const Config& config, const FamilyDefaults& defaults);
 
+/// Qwen3-MoE, with other defaults.
+ModelSpec describe_qwen3_experts(const Config& config, const FamilyDefaults& defaults,
+                                 const Routing& routing);
 /// The rule for sliding windows that the dense Qwen families share.
 std::vector<std::int32_t> read_qwen_windows(const Config& config, const ModelSpec& model);
 /// The rule by which Qwen3-MoE and Qwen3-Next give each layer one of the two.

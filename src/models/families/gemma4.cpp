@@ -66,6 +66,7 @@ std::vector<AttentionSpec> read_attention(const Config& config, const LlamaLike&
   sliding.score_scale = 1;
   sliding.has_value_norm = true;
   AttentionSpec full = sliding;
+  sliding.sees_whole_images = true;
   sliding.rope = read_rope(config, /*slides=*/true, model.max_length);
   full.rope = read_rope(config, /*slides=*/false, model.max_length);
   full.projects_values_as_keys = config.flag("attention_k_eq_v").value_or(false);

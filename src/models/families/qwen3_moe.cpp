@@ -21,8 +21,13 @@ std::vector<SublayerSpec> read_qwen_feed_forwards(const Config& config, const Mo
 }
 
 ModelSpec describe_qwen3_moe(const Config& config) {
-  auto [model, attention, mlp] =
-      read_llama_like(config, {.max_position_embeddings = 32'768, .kv_heads = 4});
+  return describe_qwen3_experts(config, {.max_position_embeddings = 32'768, .kv_heads = 4},
+                                {.experts = {128}, .top_k = 8});
+}
+
+ModelSpec describe_qwen3_experts(const Config& config, const FamilyDefaults& defaults,
+                                 const Routing& routing) {
+  auto [model, attention, mlp] = read_llama_like(config, defaults);
   // vLLM would add such an expert.
   if (config.integer("shared_expert_intermediate_size").value_or(0) != 0) {
     config.refuse("shared_expert_intermediate_size", "Qwen3-MoE has no shared expert");
@@ -30,10 +35,10 @@ ModelSpec describe_qwen3_moe(const Config& config) {
   attention.has_qkv_bias = config.flag("attention_bias").value_or(false);
   attention.has_output_bias = attention.has_qkv_bias;
   attention.has_qk_norm = true;
-  MoeSpec moe = {.routing = read_routing(config, {.experts = {128}, .top_k = 8}),
+  MoeSpec moe = {.routing = read_routing(config, routing),
                  .intermediate_size = read_expert_width(config, "moe_intermediate_size"),
                  .norm = model.norm};
-  moe.routing.renormalizes = config.flag("norm_topk_prob").value_or(false);
+  moe.routing.renormalizes = config.flag("norm_topk_prob").value_or(routing.renormalizes);
 
   // Unlike Qwen3's, the window is for all layers, whatever max_window_layers says.
   const bool slides = config.flag("use_sliding_window").value_or(false);

@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "models/families/families.h"
+#include "models/families/towers.h"
 #include "models/model.h"
 
 namespace sailfin {
@@ -14,6 +15,7 @@ struct Family {
   std::string_view architecture;
   std::string_view model_type;
   ModelSpec (*describe)(const Config&);
+  VisionSpec (*describe_vision)(const VisionFiles&) = nullptr;
 };
 
 constexpr auto kFamilies = std::to_array<Family>({
@@ -25,20 +27,26 @@ constexpr auto kFamilies = std::to_array<Family>({
     {"Qwen3ForCausalLM", "qwen3", describe_qwen3},
     {"Qwen3MoeForCausalLM", "qwen3_moe", describe_qwen3_moe},
     {"Qwen3NextForCausalLM", "qwen3_next", describe_qwen3_next},
-    {"Qwen3_5ForConditionalGeneration", "qwen3_5", describe_qwen3_5},
+    {"Qwen3_5ForConditionalGeneration", "qwen3_5", describe_qwen3_5, describe_qwen3_5_vision},
     {"Qwen3_5ForCausalLM", "qwen3_5_text", describe_qwen3_5},
-    {"Qwen3_5MoeForConditionalGeneration", "qwen3_5_moe", describe_qwen3_5_moe},
+    {"Qwen3_5MoeForConditionalGeneration", "qwen3_5_moe", describe_qwen3_5_moe,
+     describe_qwen3_5_vision},
     {"Qwen3_5MoeForCausalLM", "qwen3_5_moe_text", describe_qwen3_5_moe},
+    {"Qwen3VLForConditionalGeneration", "qwen3_vl", describe_qwen3_vl, describe_qwen3_vl_vision},
+    {"Qwen3VLMoeForConditionalGeneration", "qwen3_vl_moe", describe_qwen3_vl_moe,
+     describe_qwen3_vl_vision},
+    {"Idefics3ForConditionalGeneration", "idefics3", describe_idefics3, describe_idefics3_vision},
     {"SmolLM3ForCausalLM", "smollm3", describe_smollm3},
     {"Gemma3ForConditionalGeneration", "gemma3", describe_gemma3},
     {"Gemma3ForCausalLM", "gemma3_text", describe_gemma3},
-    {"Gemma4ForConditionalGeneration", "gemma4", describe_gemma4},
+    {"Gemma4ForConditionalGeneration", "gemma4", describe_gemma4, describe_gemma4_vision},
     {"Gemma4ForCausalLM", "gemma4_text", describe_gemma4},
     {"Gemma4UnifiedForConditionalGeneration", "gemma4_unified", describe_gemma4_unified},
     {"Gemma4UnifiedForCausalLM", "gemma4_unified_text", describe_gemma4_unified},
     {"GptOssForCausalLM", "gpt_oss", describe_gpt_oss},
     {"MiniMaxM2ForCausalLM", "minimax_m2", describe_minimax_m2},
-    {"MiniMaxM3SparseForConditionalGeneration", "minimax_m3_vl", describe_minimax_m3},
+    {"MiniMaxM3SparseForConditionalGeneration", "minimax_m3_vl", describe_minimax_m3,
+     describe_minimax_m3_vision},
     {"MiniMaxM3VLForCausalLM", "minimax_m3_vl_text", describe_minimax_m3},
     {"MiniMaxM3SparseForCausalLM", "minimax_m3_vl_text", describe_minimax_m3},
 });
@@ -86,6 +94,25 @@ ModelSpec describe_model(const Config& config) {
   ModelSpec model = family.describe(config);
   model.architecture = family.architecture;
   return model;
+}
+
+void describe_vision(const std::filesystem::path& folder, const Config& config,
+                     std::string_view overrides, ModelSpec& model) {
+  const std::optional<Config> tower = config.section("vision_config");
+  if (!tower) return;
+  const auto describe = family_of(config).describe_vision;
+  const std::optional<Config> processor =
+      describe != nullptr ? read_processor_config(folder, overrides) : std::nullopt;
+  if (!processor) {
+    model.notes.push_back(fmt::format("Images will be refused, because {}",
+                                      describe != nullptr
+                                          ? "the model has no preprocessor_config.json"
+                                          : "this family's vision tower is not supported"));
+    return;
+  }
+  VisionSpec vision = describe({config, *tower, *processor, model});
+  vision.settings = processor->dump();
+  model.vision = std::make_shared<const VisionSpec>(std::move(vision));
 }
 
 }  // namespace sailfin

@@ -87,6 +87,7 @@ Attention::Attention(Builder& builder, const std::string& layer, const Attention
       rotary_dim_(spec.rope.width),
       shape_(parts.shape),
       has_output_gate_(spec.has_output_gate),
+      sees_whole_images_(spec.sees_whole_images),
       plan_(builder.attention_plan(parts.shape)),
       shares_cache_(spec.shared_cache.has_value()),
       cache_(shares_cache_ ? *spec.shared_cache
@@ -153,6 +154,9 @@ void Attention::mix(MicroBatch& batch) const {
                              .is_gated = has_output_gate_,
                              .sinks = sinks_};
   if (shares_cache_) rope.shape.kv_heads = 0;
+  if (sees_whole_images_) attention.whole = batch.args.images.whole;
+  if (batch.args.rope_positions != nullptr)
+    rope.step.positions = batch.args.rope_positions + batch.first_row;
   attend(batch, batch.args.caches[cache_], rope, attention);
 }
 

@@ -35,6 +35,9 @@ struct AttentionSpec {
   bool projects_values_as_keys = false;
   /// As Builder::cache() gave it to another layer. This one then has only queries, and reads that.
   std::optional<std::size_t> shared_cache;
+  /// Whether an image's tokens also see its later ones, in a model with
+  /// VisionSpec::has_whole_images.
+  bool sees_whole_images = false;
 
   std::optional<std::string> obstacle(const Partition& partition) const;
   std::unique_ptr<Sublayer> build(Builder& builder, const std::string& layer) const;
@@ -83,6 +86,7 @@ class Attention : public Sublayer {
   std::int32_t rotary_dim_;
   AttentionShape shape_;
   bool has_output_gate_;
+  bool sees_whole_images_;
   std::size_t plan_;
   bool shares_cache_;
   std::size_t cache_;

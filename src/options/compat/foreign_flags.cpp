@@ -110,25 +110,26 @@ std::vector<Flag> foreign_engine_flags() {
        "enable-dynamic-batch-tokenizer dynamic-batch-tokenizer-batch-size= "
        "dynamic-batch-tokenizer-batch-timeout= enable-tokenizer-batch-encode "
        "disable-tokenizer-batch-decode"},
-      {kIgnored, "Sailfin serves text alone",
-       "limit-mm-per-prompt= mm-processor-kwargs= mm-processor-cache-gb= "
-       "mm-processor-cache-type= disable-mm-preprocessor-cache allowed-local-media-path= "
-       "mm-encoder-tp-mode= mm-attention-backend= language-model-only mm-hasher-algorithm= "
+      {kIgnored, "Sailfin has one way to take images, and takes no video or audio",
+       "mm-processor-cache-type= disable-mm-preprocessor-cache "
+       "mm-encoder-tp-mode= mm-attention-backend= mm-hasher-algorithm= "
        "mm-shm-cache-max-object-size-mb= mm-shm-cache-buffer-name= mm-encoder-attn-backend= "
        "mm-encoder-attn-dtype= mm-encoder-fp8-scale-path= mm-encoder-fp8-scale-save-path= "
        "mm-encoder-fp8-scale-save-margin= mm-encoder-fp8-scale-save-every-wrap mm-tensor-ipc= "
        "mm-processor-device= mm-ipc-gpu-memory-gb= mm-device-do-normalize "
-       "mm-tensor-refs-config= mm-enable-dp-encoder mm-process-config= mm-processor-worker-num= "
+       "mm-tensor-refs-config= mm-enable-dp-encoder mm-processor-worker-num= "
        "mm-io-worker-num= mm-preprocess-cache-size-mb= mm-global-cache-backend= "
-       "mm-feature-transport= media-io-kwargs= media-url-max-file-size-mb= media-url-timeout= "
-       "video-pruning-rate= video-pruning-method= allowed-media-domains=... "
-       "allowed-local-media-paths=... allow-private-media-hosts allow-local-media-files "
+       "mm-feature-transport= media-io-kwargs= "
+       "video-pruning-rate= video-pruning-method= "
        "interleave-mm-strings skip-mm-profiling disable-chunked-mm-input encoder-cache-size= "
-       "disable-multimodal enable-broadcast-mm-inputs-process enable-prefix-mm-cache "
+       "enable-multimodal enable-broadcast-mm-inputs-process enable-prefix-mm-cache "
        "enable-mm-global-cache enable-token-space-processor "
        "enable-precise-embedding-interpolation trust-mm-content-hashes trust-request-mm-kwargs "
-       "limit-mm-data-per-request= image-processor-backend= asr-max-buffer-seconds= "
+       "image-processor-backend= asr-max-buffer-seconds= "
        "asr-max-concurrent-sessions="},
+      {kRefused, "use --mm-processor-kwargs", "mm-process-config="},
+      {kRefused, "name one folder in --allowed-local-media-path",
+       "allowed-local-media-paths=... allow-local-media-files"},
       {kIgnored, "Sailfin has one level of logging, and no profiler to start",
        "log-level= show-time-cost decode-log-interval= torch-profiler-dir= profiler-config= "
        "spec-trace-dir= logging-config= aggregate-engine-logging "
@@ -265,8 +266,8 @@ std::vector<Flag> foreign_engine_flags() {
        "weight-transfer-config= model-share-config= checkpoint-prepare-on-startup "
        "checkpoint-engine-wait-weights-before-ready weight-cache-mode=off "
        "remote-instance-weight-loader-start-seed-via-transfer-engine enable-rapidserve"},
-      {kRefused, "Sailfin only generates text from text",
-       "enable-multimodal enable-prompt-embeds enable-return-hidden-states "
+      {kRefused, "Sailfin generates only text, from text and images",
+       "enable-prompt-embeds enable-return-hidden-states "
        "enable-mm-embeds mm-encoder-only encoder-only language-only enable-mis "
        "prefill-only-disable-kv-cache diffusion-config|-dc= dllm-algorithm="},
       {kRefused, "Sailfin reads config.json and tokenizer.json",

@@ -74,13 +74,16 @@ std::optional<ReasoningMode> read_thinking(const JsonField& fields) {
 }
 
 /// What the text of the prompt depends on.
-ChatRequest read_prompt(const JsonField& fields, const ChatStyle& style) {
+ChatRequest read_prompt(const JsonField& fields, const Engine& engine, const ChatStyle& style) {
   refuse_hosted_features(fields);
-  ChatRequest chat = {.messages = read_turns(fields, style),
-                      .tools = read_tools(fields),
-                      .tool_choice = read_tool_choice(fields),
-                      .reasoning_mode = read_thinking(fields),
-                      .reasoning_effort = read_latest_effort(fields)};
+  ImageSources images;
+  ChatRequest chat = {
+      .messages = read_turns(fields, style, engine.info().takes_images ? &images : nullptr),
+      .images = std::move(images),
+      .tools = read_tools(fields),
+      .tool_choice = read_tool_choice(fields),
+      .reasoning_mode = read_thinking(fields),
+      .reasoning_effort = read_latest_effort(fields)};
   chat.tokenizing.cache_salt = read_cache_salt(fields);
   if (const Json* variables = fields.object("chat_template_kwargs")) {
     chat.template_variables = std::make_shared<const Json>(*variables);
@@ -126,7 +129,7 @@ std::string grammar_field(const JsonField& fields) {
 }  // namespace
 
 PreparedChat read_request(const JsonField& fields, const Engine& engine, const ChatStyle& style) {
-  ChatRequest chat = read_prompt(fields, style);
+  ChatRequest chat = read_prompt(fields, engine, style);
   SamplingParams& params = chat.sampling;
   // Zero is to fill the prefix cache, but the Engine computes nothing for a reply of no tokens.
   params.max_tokens = std::max<std::int64_t>(read_count(fields, "max_tokens"), 1);
@@ -150,7 +153,7 @@ PreparedChat read_request(const JsonField& fields, const Engine& engine, const C
 }
 
 std::int64_t count_tokens(const JsonField& fields, const Engine& engine, const ChatStyle& style) {
-  return std::ssize(tokenize_whole_chat(read_prompt(fields, style), engine, style));
+  return std::ssize(tokenize_whole_chat(read_prompt(fields, engine, style), engine, style));
 }
 
 bool asks_for_grammar(const JsonField& fields) try {

@@ -21,12 +21,6 @@ Role role_of(const JsonField& turn) {
       {{"user", Role::kUser}, {"assistant", Role::kAssistant}, {"system", Role::kSystem}});
 }
 
-/// Clients send one text now as a string and now as a block, which must give the same prompt.
-void add_line(std::string& text, std::string_view line) {
-  if (!text.empty() && !line.empty()) text += '\n';
-  text += line;
-}
-
 [[noreturn]] void refuse_block(const JsonField& block, std::string_view supported) {
   block["type"].refuse(fmt::format("'{:.40}' is not supported here, where a block must be {}",
                                    block["type"].text(), supported));
@@ -48,13 +42,23 @@ bool is_media(const JsonField& block) {
   return source != "text" && source != "content";
 }
 
+std::string url_of(const JsonField& source) {
+  const bool is_inline = source["type"].choose<bool>({{"base64", true}, {"url", false}});
+  return is_inline ? "data:;base64," + source["data"].text() : source["url"].text();
+}
+
 /// What a user or a tool gives the model to read.
-std::string reading_of(const JsonField& block) {
+std::string reading_of(const JsonField& block, ImageSources* images) {
   const std::string& type = block["type"].text();
   if (type == "text") return block["text"].text();
-  if (is_media(block)) block.refuse("is an image or a PDF, but no model is served with those");
+  if (type == "image") {
+    if (images == nullptr) block.refuse("is an image, but this model is served without images");
+    images->push_back({.url = url_of(block["source"])});
+    return {kImageMark};
+  }
+  if (is_media(block)) block.refuse("is a PDF, but no model is served with those");
   if (type != "document" && type != "search_result") {
-    refuse_block(block, "text, document, search_result or a user's tool_result");
+    refuse_block(block, "text, image, document, search_result or a user's tool_result");
   }
   if (block.object("citations") != nullptr && block["citations"].boolean("enabled") == true) {
     block["citations"].refuse("is not supported: leave it out");
@@ -72,16 +76,16 @@ std::string reading_of(const JsonField& block) {
   return text;
 }
 
-Message read_result(const JsonField& result) {
+Message read_result(const JsonField& result, ImageSources* images) {
   const JsonField content = result["content"];
   std::string text = content.is_text() ? content.text() : "";
   for (const JsonField& block : blocks_of(content)) {
     if (block["type"].text() == "tool_reference") {
       add_line(text, fmt::format("You can now call {}.", block["tool_name"].text()));
-    } else if (is_media(block)) {
+    } else if (is_media(block) && (images == nullptr || block["type"].text() != "image")) {
       add_line(text, note_in_place_of(block["type"].text()));
     } else {
-      add_line(text, reading_of(block));
+      add_line(text, reading_of(block, images));
     }
   }
   // No template has a place for this.
@@ -97,16 +101,21 @@ Message& turn_of(const char* role, std::vector<Message>& messages) {
   return messages.back();
 }
 
-void add_user_turn(const JsonField& content, std::vector<Message>& messages) {
+void add_user_turn(const JsonField& content, std::vector<Message>& messages, ImageSources* images) {
   std::string text = content.is_text() ? content.text() : "";
   bool has_results = false;
-  for (const JsonField& block : blocks_of(content)) {
-    if (block["type"].text() == "tool_result") {
-      messages.push_back(read_result(block));
-      has_results = true;
-    } else {
-      add_line(text, reading_of(block));
-    }
+  const std::vector<JsonField> blocks = blocks_of(content);
+  const auto is_result = [](const JsonField& block) {
+    return block["type"].text() == "tool_result";
+  };
+  // The results come first, and so must their images.
+  for (const JsonField& block : blocks) {
+    if (!is_result(block)) continue;
+    messages.push_back(read_result(block, images));
+    has_results = true;
+  }
+  for (const JsonField& block : blocks) {
+    if (!is_result(block)) add_line(text, reading_of(block, images));
   }
   if (!has_results || !text.empty()) add_line(turn_of("user", messages).content, text);
 }
@@ -179,7 +188,8 @@ std::vector<JsonField> blocks_of(const JsonField& content) {
   return content.items();
 }
 
-std::vector<Message> read_turns(const JsonField& fields, const ChatStyle& style) {
+std::vector<Message> read_turns(const JsonField& fields, const ChatStyle& style,
+                                ImageSources* images) {
   const std::vector<JsonField> turns = fields["messages"].items();
   auto users_ahead = std::ranges::count(turns, Role::kUser, role_of);
   if (users_ahead == 0) reject("messages", "messages must hold at least one message of the user");
@@ -197,7 +207,7 @@ std::vector<Message> read_turns(const JsonField& fields, const ChatStyle& style)
     } else if (!content.is_present()) {
       content.refuse("is required");
     } else if (role == Role::kUser) {
-      add_user_turn(content, messages);
+      add_user_turn(content, messages, images);
       --users_ahead;
     } else {
       add_assistant_turn(content, turn_of("assistant", messages));

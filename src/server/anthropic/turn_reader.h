@@ -12,6 +12,7 @@ namespace sailfin::anthropic {
 std::vector<JsonField> blocks_of(const JsonField& content);
 
 /// Reads `system` and `messages`, and gives at least one message. Throws RequestError.
-std::vector<Message> read_turns(const JsonField& fields, const ChatStyle& style);
+std::vector<Message> read_turns(const JsonField& fields, const ChatStyle& style,
+                                ImageSources* images);
 
 }  // namespace sailfin::anthropic

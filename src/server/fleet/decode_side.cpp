@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "engine/images/prompt_images.h"
 #include "server/constant_time.h"
 
 namespace sailfin {
@@ -59,8 +60,8 @@ void fetch_pages(const TransferSide& side, const Ticket& ticket, const Request& 
   CacheAccess::HeldParcel parcel = std::make_shared<const Parcel>();
   // A prompt that is scored skips the cache.
   if (objection == nullptr && !request.sampling.prompt_logprobs) {
-    tokens.assign(request.prompt.begin(),
-                  request.prompt.begin() + std::ptrdiff_t{offer.length} * side.page_size);
+    tokens = prefix_keys(request, side.page_size);
+    tokens.resize(std::ptrdiff_t{offer.length} * side.page_size);
     parcel = wait_for_parcel(side.cache.expect(dp_rank, scope, tokens), limit);
     if (parcel->length < offer.length) objection = "there is no room; raise --kv-offloading-size";
   }

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "core/error.h"
+#include "engine/images/prompt_images.h"
 #include "server/fleet/decode_side.h"
 #include "server/fleet/prefill_side.h"
 
@@ -34,7 +35,8 @@ class PageExchange final : public HandOver {
     const TransferSide& side = decode_.value();
     const Ticket ticket = Ticket::read(params, side.signer);
     if (!dp_rank) {
-      dp_rank = side.cache.choose_dp_rank(request.prompt, side.cache.scope_of(request.cache_salt));
+      dp_rank = side.cache.choose_dp_rank(prefix_keys(request, side.page_size),
+                                          side.cache.scope_of(request.cache_salt));
     }
     fetch_pages(side, ticket, request, *dp_rank, stop);
     return *dp_rank;

@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/worker_thread.h"
+#include "engine/images/prompt_images.h"
 #include "server/constant_time.h"
 
 namespace sailfin {
@@ -43,10 +44,11 @@ std::string PrefillSide::offer(const Request& request, int dp_rank) {
                          .lease = random_token(),
                          .model_digest = side_.model_digest,
                          .prompt_digest = side_.signer.digest_of(request)};
+  const std::vector<TokenId> keys = prefix_keys(request, side_.page_size);
   // The cache has no logits, so the other server computes the last token in any case.
   Lease lease = {.dp_rank = dp_rank,
                  .parcel = side_.cache.pack(dp_rank, side_.cache.scope_of(request.cache_salt),
-                                            {request.prompt.begin(), request.prompt.end() - 1}),
+                                            {keys.begin(), keys.end() - 1}),
                  .start = Clock::now()};
   const std::lock_guard lock(mutex_);
   leases_.emplace(ticket.lease, std::move(lease));

@@ -11,6 +11,7 @@
 
 #include "core/error.h"
 #include "core/json_text.h"
+#include "engine/images/prepared_image.h"
 #include "server/constant_time.h"
 
 namespace sailfin {
@@ -48,9 +49,9 @@ std::string Signer::sign(std::initializer_list<std::string_view> parts) const {
 }
 
 std::string Signer::digest_of(const Request& request) const {
-  const std::string_view tokens(reinterpret_cast<const char*>(request.prompt.data()),
-                                request.prompt.size() * sizeof(TokenId));
-  return sign({"prompt", request.cache_salt, tokens});
+  std::string images;
+  for (const Image& image : request.images) images += bytes_of(image->digest);
+  return sign({"prompt", request.cache_salt, bytes_of(request.prompt), images});
 }
 
 Ticket Ticket::read(const JsonField& params, const Signer& signer) {

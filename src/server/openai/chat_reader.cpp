@@ -138,24 +138,35 @@ ChatRequest read_template_settings(const JsonField& fields) {
           .reasoning_effort = read_reasoning_effort(fields)};
 }
 
-ChatRequest read_conversation(const JsonField& fields) {
+ChatRequest read_conversation(const JsonField& fields, bool takes_images) {
   const Json& messages = fields["messages"].json();
   if (!messages.is_array() || messages.empty()) {
     fields["messages"].refuse_as_not("an array of one or more messages");
   }
   ChatRequest chat = read_template_settings(fields);
-  chat.messages = read_messages(messages);
+  chat.messages = read_messages(messages, takes_images ? &chat.images : nullptr);
+  refuse_image_settings(fields, chat);
   chat.ending = read_ending(fields);
   chat.tools = read_tools(fields);
   return chat;
 }
 
-ChatRequest read_chat(const JsonField& fields) {
-  ChatRequest chat = read_conversation(fields);
+ChatRequest read_chat(const JsonField& fields, bool takes_images) {
+  ChatRequest chat = read_conversation(fields, takes_images);
   chat.tool_choice = read_tool_choice(fields);
   chat.reasoning_budget = read_reasoning_budget(fields);
   chat.separates_reasoning = fields.boolean("separate_reasoning").value_or(true);
   return chat;
+}
+
+void refuse_image_settings(const JsonField& fields, const ChatRequest& chat) {
+  if (chat.images.empty()) return;
+  for (const char* name :
+       {"mm_processor_kwargs", "media_io_kwargs", "images_config", "mm_payload"}) {
+    if (const Json* value = fields.find(name); value != nullptr && !value->empty()) {
+      fields[name].refuse("is not supported: leave it out, or start with --mm-processor-kwargs");
+    }
+  }
 }
 
 bool forces_call(const JsonField& fields) { return read_tool_mode(fields) == Mode::kRequired; }

@@ -218,7 +218,7 @@ GenerationRequest read_chat_request(const JsonField& fields, const Engine& engin
 
   GenerationRequest generation{.reply = read_reply_options(fields, params)};
   read_prompt_logprobs(fields, engine, params, generation.reply);
-  ChatRequest chat = read_chat(fields);
+  ChatRequest chat = read_chat(fields, engine.info().takes_images);
   chat.tokenizing = read_tokenizing(fields, chat.tokenizing, params.max_tokens, engine);
   chat.sampling = std::move(params);
   PreparedChat prepared = prepare_chat(chat, engine, style);
@@ -235,8 +235,9 @@ GenerationRequest read_chat_request(const JsonField& fields, const Engine& engin
   reply.format = std::move(prepared.format);
   reply.includes_reasoning = fields.boolean("include_reasoning").value_or(true);
   if (chat.ending != ChatRequest::Ending::kInNewTurn) reply.role = last.role;
-  reply.prompts.push_back({.tokens = prepared.request.prompt,
-                           .echo_text = echo && last.role == reply.role ? last.content : ""});
+  reply.prompts.push_back(
+      {.tokens = prepared.request.prompt,
+       .echo_text = echo && last.role == reply.role ? with_images_as(last.content, "") : ""});
   generation.requests.push_back(std::move(prepared.request));
   read_scheduling_params(fields, Urgency::kLowerFirst, generation.requests);
   return generation;
@@ -244,7 +245,7 @@ GenerationRequest read_chat_request(const JsonField& fields, const Engine& engin
 
 std::vector<TokenId> tokenize_chat(const JsonField& fields, const Engine& engine,
                                    const ChatStyle& style) {
-  ChatRequest chat = read_conversation(fields);
+  ChatRequest chat = read_conversation(fields, engine.info().takes_images);
   chat.tokenizing = {.add_special_tokens = fields.boolean("add_special_tokens").value_or(false),
                      .cache_salt = read_cache_salt(fields)};
   return tokenize_whole_chat(chat, engine, style);

@@ -6,6 +6,7 @@ class Chat {
   #server;
   #askForKey;
   #history = [];
+  #attachments = new Attachments();
   /** Aborts the reply that is under way, if there is one. */
   #stopper = null;
   #awaitsFrame = false;
@@ -42,10 +43,17 @@ class Chat {
 
   async #send() {
     const input = byId("message");
-    if (this.#stopper || !input.value.trim()) return;
-    const question = { role: "user", content: input.value };
+    const text = input.value;
+    const images = this.#attachments.urls;
+    if (this.#stopper || (!text.trim() && images.length === 0)) return;
+    const parts = images.map((url) => ({ type: "image_url", image_url: { url } }));
+    const question = {
+      role: "user",
+      content: parts.length > 0 ? [...parts, { type: "text", text }] : text,
+    };
     input.value = "";
-    const reply = this.#addTurns(question.content);
+    this.#attachments.urls = [];
+    const reply = this.#addTurns(text, images);
     // "New chat" may replace the history before this reply has ended.
     const history = this.#history;
     const { signal } = this.#setStopper(new AbortController());
@@ -58,7 +66,8 @@ class Chat {
       if (!signal.aborted) {
         // The turn stays out of the history, and is ready to be sent again.
         this.#following(() => reply.fail(error));
-        input.value ||= question.content;
+        input.value ||= text;
+        if (this.#attachments.urls.length === 0) this.#attachments.urls = images;
         if (error.wantsKey) this.#askForKey();
         return;
       }
@@ -80,11 +89,17 @@ class Chat {
     };
   }
 
-  #addTurns(text) {
+  #addTurns(text, images) {
     const question = fromTemplate("user-turn");
     question.querySelector(".text").textContent = text;
     const reply = new Reply();
     const turns = byId("turns");
+    for (const src of images) {
+      const image = Object.assign(new Image(), { src, alt: "An image that you sent" });
+      // It has no height until then.
+      image.addEventListener("load", () => (turns.scrollTop = turns.scrollHeight));
+      question.querySelector(".images").append(image);
+    }
     turns.append(question, reply.element);
     turns.scrollTop = turns.scrollHeight;
     return reply;
@@ -121,6 +136,7 @@ class Chat {
   #clear() {
     this.#stopper?.abort();
     this.#history = [];
+    this.#attachments.urls = [];
     byId("turns").replaceChildren();
     byId("message").focus();
   }

@@ -75,6 +75,9 @@ class ChatRenderer::Attempt {
   /// Throws RequestError, or OverLimit, after which no other form is worth its cost.
   std::string render(const Chat& given, Repairs repairs) const {
     if (!continues && repairs == 0) return run(given);
+    if (continues && has_images(given.messages.back())) {
+      reject("continue_final_message", "a message that has an image cannot be continued");
+    }
     Chat chat = given;
     if (continues) chat.messages.back().content += kContinuationMark;
     repair(chat, repairs);
@@ -165,9 +168,30 @@ void ChatRenderer::learn_shape(const jinja::Dict& defaults) {
   }
 }
 
+MessageShape ChatRenderer::shape_for(const Chat& chat, const jinja::Dict& variables) const {
+  if (std::ranges::none_of(chat.messages, has_images)) return shape_;
+  MessageShape shape = shape_;
+  shape.takes_user_images = shape.takes_tool_images = true;
+  const auto shows_image = [&](Chat sample) {
+    sample.messages.back().content += kImageMark;
+    try {
+      const std::string prompt = Attempt{program_, shape, variables}.render(sample, 0);
+      return prompt.find(chat.image_placeholder) != std::string::npos;
+    } catch (const RequestError&) {
+      return false;
+    }
+  };
+  const bool shows_users = shows_image(sample_chat(/*has_call=*/false));
+  shape.takes_tool_images = shows_image(sample_chat(/*has_call=*/true));
+  shape.takes_user_images = shows_users;
+  return shape;
+}
+
 std::string ChatRenderer::render(Chat chat, const jinja::Dict& variables, bool continues) const
     try {
-  const Attempt attempt = {program_, shape_, variables, continues};
+  const std::string placeholder = chat.image_placeholder;
+  Attempt attempt = {program_, shape_for(chat, variables), variables, continues};
+  attempt.shape.image_placeholder = placeholder;
   chat.tags_calls = tags_calls_;
   Chat unmarked = chat;
   if (!knows_developer_) turn_developer_into_system(chat);

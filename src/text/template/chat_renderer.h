@@ -23,6 +23,8 @@ class ChatRenderer {
   class Attempt;
 
   void learn_shape(const jinja::Dict& defaults);
+  /// With what it takes to show images, if the chat has any.
+  MessageShape shape_for(const Chat& chat, const jinja::Dict& variables) const;
 
   jinja::Block program_;
   bool knows_developer_;

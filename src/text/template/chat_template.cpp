@@ -129,7 +129,8 @@ std::string ChatTemplate::render(ParsedConversation conversation) const {
     reject("continue_final_message",
            "continue_final_message needs add_generation_prompt to be false");
   }
-  Chat chat = {.messages = std::move(conversation.messages)};
+  Chat chat = {.messages = std::move(conversation.messages),
+               .image_placeholder = std::move(conversation.image_placeholder)};
   Json given = read_variables(std::move(conversation.variables));
   chat.tools = std::move(given["tools"]);
   chat.documents = std::move(given["documents"]);

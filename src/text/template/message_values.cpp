@@ -18,6 +18,7 @@ struct Keys {
   Value content{"content"};
   Value function{"function"};
   Value id{"id"};
+  Value image{"image"};
   Value name{"name"};
   Value reasoning{"reasoning"};
   Value reasoning_content{"reasoning_content"};
@@ -48,15 +49,35 @@ Value write_call(const ToolCall& call, const MessageShape& shape) {
   return Value(std::move(dict));
 }
 
+Value text_part(std::string_view text) {
+  Dict part;
+  part.set(keys().type.unowned(), keys().text.unowned());
+  part.set(keys().text.unowned(), Value(std::string(text)));
+  return Value(std::move(part));
+}
+
+Value write_parts(std::string_view content) {
+  Values parts;
+  while (!content.empty()) {
+    const std::string_view text = content.substr(0, content.find(kImageMark));
+    content.remove_prefix(text.empty() ? 1 : text.size());
+    Dict image;
+    image.set(keys().type.unowned(), keys().image.unowned());
+    parts.push_back(text.empty() ? Value(std::move(image)) : text_part(text));
+  }
+  return Value(std::move(parts));
+}
+
 Value write_content(const Message& message, const MessageShape& shape) {
   if (shape.null_content_beside_calls && message.content.empty() && !message.calls.empty()) {
     return Value::none();
   }
-  if (!shape.content_as_parts) return Value(message.content);
-  Dict part;
-  part.set(keys().type.unowned(), keys().text.unowned());
-  part.set(keys().text.unowned(), Value(message.content));
-  return Value(Values{Value(std::move(part))});
+  if ((message.role == "tool" ? shape.takes_tool_images : shape.takes_user_images) &&
+      has_images(message)) {
+    return write_parts(message.content);
+  }
+  std::string text = with_images_as(message.content, shape.image_placeholder);
+  return shape.content_as_parts ? Value(Values{text_part(text)}) : Value(std::move(text));
 }
 
 Value write_message(const Message& message, const MessageShape& shape) {

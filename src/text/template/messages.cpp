@@ -27,26 +27,52 @@ constexpr auto kKnownFields =
     std::to_array<std::string_view>({"role", "content", "refusal", "reasoning", "reasoning_content",
                                      "tool_calls", "function_call", "tool_call_id", "name"});
 
-constexpr std::string_view kTextOnly = "no model is served with images, video or audio";
+constexpr std::string_view kTextOnly =
+    "video and audio are never taken, and images only from the user or a tool, by a model that is "
+    "served with them";
 
-std::string part_text(const JsonField& part) {
+/// Empty for a part that only marks a place, as transformers' templates take it.
+std::string url_of_image(const JsonField& part) {
+  if (const JsonField file = part["file_id"]; file.is_present()) {
+    file.refuse("refers to a stored file, but this server stores none; send a data URL");
+  }
+  if (part["type"].text() == "image")
+    return part.text("url").value_or(part.text("image").value_or(""));
+  const JsonField link = part["image_url"];
+  return (link.is_object() ? link["url"] : link).text();
+}
+
+std::string part_text(const JsonField& part, ImageSources* images) {
   if (part.is_text()) return part.text();
   const JsonField type = part["type"];
+  if (images != nullptr &&
+      (type.text() == "image_url" || type.text() == "input_image" || type.text() == "image")) {
+    images->push_back({.url = url_of_image(part)});
+    return {kImageMark};
+  }
   for (const auto& [name, key] : kTextParts) {
     if (type.text() == name) return part[key].text();
   }
-  type.refuse(
-      fmt::format("is '{:.40}', but only text parts are supported: {}", type.text(), kTextOnly));
+  type.refuse(fmt::format("is '{:.40}', but only text parts are supported here: {}", type.text(),
+                          kTextOnly));
 }
 
-std::string join_parts(const JsonField& content, std::string (*text_of)(const JsonField&)) {
+/// As in transformers, nothing comes between an image and its neighbours.
+bool meet_at_image(std::string_view before, std::string_view after) {
+  return before.ends_with(kImageMark) || after.starts_with(kImageMark);
+}
+
+template <typename TextOf>
+std::string join_parts(const JsonField& content, const TextOf& text_of) {
   if (!content.is_present()) return {};
   if (content.is_text()) return content.text();
-  content.require(content.is_array(), "a string, an array of text parts or null");
+  content.require(content.is_array(), "a string, an array of parts or null");
   std::string text;
   std::string_view separator;
   for (const JsonField& part : content.items()) {
-    text.append(std::exchange(separator, "\n")).append(text_of(part));
+    const std::string piece = text_of(part);
+    text.append(meet_at_image(text, piece) ? "" : separator).append(piece);
+    separator = "\n";
   }
   return text;
 }
@@ -84,9 +110,11 @@ std::shared_ptr<const Json> read_other_fields(const JsonField& message) {
   return others.empty() ? nullptr : std::make_shared<const Json>(std::move(others));
 }
 
-Message read_message(const JsonField& field) {
-  Message message = {.role = field["role"].text(),
-                     .content = read_content(field["content"]),
+Message read_message(const JsonField& field, ImageSources* images) {
+  const std::string& role = field["role"].text();
+  const bool may_show = role == "user" || role == "tool" || role == "function";
+  Message message = {.role = role,
+                     .content = read_content(field["content"], may_show ? images : nullptr),
                      .calls = read_calls(field),
                      .call_id = field.text("tool_call_id").value_or(""),
                      .name = field.text("name").value_or(""),
@@ -111,18 +139,34 @@ Message read_message(const JsonField& field) {
 
 }  // namespace
 
-std::string read_content(const JsonField& content) { return join_parts(content, part_text); }
+std::string read_content(const JsonField& content, ImageSources* images) {
+  return join_parts(content, [&](const JsonField& part) { return part_text(part, images); });
+}
 
 std::string note_in_place_of(std::string_view medium) {
   return fmt::format("[The {} is left out: you can only read text.]", medium);
 }
 
-std::string read_result_content(const JsonField& content) {
-  return join_parts(content, [](const JsonField& part) {
+std::string read_result_content(const JsonField& content, ImageSources* images) {
+  return join_parts(content, [&](const JsonField& part) {
     const std::string type = part.is_text() ? "" : part["type"].text();
-    if (type == "input_image") return note_in_place_of("image");
-    return type == "input_file" ? note_in_place_of("file") : part_text(part);
+    if (type == "input_image" && images == nullptr) return note_in_place_of("image");
+    return type == "input_file" ? note_in_place_of("file") : part_text(part, images);
   });
+}
+
+void add_line(std::string& content, std::string_view line) {
+  if (!content.empty() && !line.empty() && !meet_at_image(content, line)) content += '\n';
+  content += line;
+}
+
+std::string with_images_as(std::string_view content, std::string_view text) {
+  std::string result;
+  for (std::size_t mark = 0; (mark = content.find(kImageMark)) != std::string_view::npos;) {
+    result.append(content.substr(0, mark)).append(text);
+    content.remove_prefix(mark + 1);
+  }
+  return result.append(content);
 }
 
 std::string read_arguments(const JsonField& call) {
@@ -131,11 +175,11 @@ std::string read_arguments(const JsonField& call) {
                                : call.text("arguments").value_or("");
 }
 
-std::vector<Message> read_messages(const Json& messages) {
+std::vector<Message> read_messages(const Json& messages, ImageSources* images) {
   const std::vector<JsonField> items = JsonField(messages, "messages").items();
   std::vector<Message> read;
   read.reserve(items.size());
-  for (const JsonField& message : items) read.push_back(read_message(message));
+  for (const JsonField& message : items) read.push_back(read_message(message, images));
   if (read.empty()) reject("messages", "messages must hold at least one message");
   return read;
 }

@@ -19,9 +19,12 @@ struct ParsedConversation {
   bool add_generation_prompt = true;
   bool continue_final_message = false;
   std::string chat_template;
+  /// As in EngineInfo.
+  std::string image_placeholder;
 };
 
 /// Throws RequestError, naming the field.
-ParsedConversation parse_conversation(const Conversation& conversation);
+ParsedConversation parse_conversation(const Conversation& conversation,
+                                      ImageSources* images = nullptr);
 
 }  // namespace sailfin

@@ -228,11 +228,13 @@ bool split_calls(Chat& chat) {
   bool has_changed = false;
   for (std::size_t place = 0; place < chat.messages.size(); ++place) {
     Message& message = chat.messages[place];
-    if (message.calls.size() < 2) {
+    const std::span<Message> results =
+        message.calls.size() < 2 ? std::span<Message>() : results_after(chat.messages, place);
+    // Images must keep their order, and results may not.
+    if (message.calls.size() < 2 || std::ranges::count_if(results, has_images) > 1) {
       split.push_back(std::move(message));
       continue;
     }
-    const std::span<Message> results = results_after(chat.messages, place);
     std::vector<ToolCall> calls = std::exchange(message.calls, {});
     const std::vector<Message*> paired = pair_with_results(calls, results);
     for (std::size_t i = 0; i < calls.size(); ++i) {
@@ -409,7 +411,9 @@ void turn_developer_into_system(Chat& chat) {
   }
 }
 
-bool is_blank(std::string_view text) { return jinja::strip(text).empty(); }
+bool is_blank(std::string_view text) {
+  return text.find(kImageMark) == std::string_view::npos && jinja::strip(text).empty();
+}
 
 bool has_several_speakers(const Chat& chat) {
   std::string_view first;

@@ -20,6 +20,8 @@ struct Chat {
   Json documents;
   /// The template asks for calls within <tool_call>, so those that become text get that too.
   bool tags_calls = false;
+  /// As in EngineInfo.
+  std::string image_placeholder;
 };
 
 /// A set of repairs, with a bit for each. A higher bit takes a chat further from what was sent.

@@ -151,7 +151,7 @@ def test_the_launch_line(mxfp8, tmp_path):
             messages = [{"role": "user", "content": [{"type": kind, kind: {"url": "data:,"}}]}]
             refusal = server.http.post("/v1/chat/completions", json={"messages": messages})
             assert refusal.status_code == 400
-            assert "with images, video or audio" in refusal.json()["error"]["message"]
+            assert "only text parts are supported" in refusal.json()["error"]["message"]
     assert [rank["requests"] for rank in info["ranks"]] == [1, 1, 1, 1]
     assert info["tbo_split_steps"] > 0
     reference = reference_of(tmp_path / "dequantized", "bfloat16", sharing="FSS")

@@ -13,7 +13,10 @@
 namespace sailfin {
 namespace {
 
-using Messages = std::vector<Message>;
+/// Those that have been read, and where their images go.
+struct Messages : std::vector<Message> {
+  ImageSources* images = nullptr;
+};
 
 /// The items of one reply make one turn. A second text, or a second piece of reasoning, begins the
 /// next, unless that would part a call from its result.
@@ -24,18 +27,13 @@ Message& assistant_turn(Messages& messages, bool (*has_such_item)(const Message&
   return messages.back();
 }
 
-void add_line(std::string& text, const std::string& line) {
-  if (!text.empty() && !line.empty()) text += '\n';
-  text += line;
-}
-
 void read_message(const JsonField& item, Messages& messages) {
   const std::string& role = item["role"].text();
   if (role != "user" && role != "assistant" && role != "system" && role != "developer") {
     item["role"].refuse_text("user, assistant, system, developer");
   }
   if (!item["content"].is_present()) item["content"].refuse("is required");
-  std::string text = read_content(item["content"]);
+  std::string text = read_content(item["content"], role == "user" ? messages.images : nullptr);
   if (role != "assistant") return messages.push_back({.role = role, .content = std::move(text)});
   const auto has_text = [](const Message& turn) { return !turn.content.empty(); };
   add_line(assistant_turn(messages, has_text).content, text);
@@ -90,7 +88,7 @@ void add_result(const JsonField& item, std::string text, Messages& messages) {
 
 void read_result(const JsonField& item, Messages& messages) {
   if (!item["output"].is_present()) item["output"].refuse("is required");
-  add_result(item, read_result_content(item["output"]), messages);
+  add_result(item, read_result_content(item["output"], messages.images), messages);
 }
 
 /// The tools themselves join the request's.
@@ -134,19 +132,21 @@ bool is_unfinished_answer(const JsonField& item) {
 
 }  // namespace
 
-void read_response_input(const JsonField& fields, ChatRequest& chat) {
-  Messages& messages = chat.messages;
+void read_response_input(const JsonField& fields, bool takes_images, ChatRequest& chat) {
+  Messages messages;
+  if (takes_images) messages.images = &chat.images;
   const std::string instructions = fields.text("instructions").value_or("");
   if (!instructions.empty()) messages.push_back({.role = "system", .content = instructions});
   const JsonField input = fields["input"];
-  if (input.is_text()) return messages.push_back({.role = "user", .content = input.text()});
-  input.require(input.is_array(), "a string or an array of items");
-  const std::vector<JsonField> items = input.items();
+  input.require(input.is_text() || input.is_array(), "a string or an array of items");
+  if (input.is_text()) messages.push_back({.role = "user", .content = input.text()});
+  const std::vector<JsonField> items = input.is_text() ? std::vector<JsonField>() : input.items();
   for (const JsonField& item : items) read_item(item, messages);
   if (messages.empty()) input.refuse("must hold at least one message");
   if (!items.empty() && is_unfinished_answer(items.back()) && messages.back().calls.empty()) {
     chat.ending = ChatRequest::Ending::kInFinalMessage;
   }
+  chat.messages = std::move(messages);
 }
 
 }  // namespace sailfin

@@ -6,6 +6,6 @@
 namespace sailfin {
 
 /// Fills in the messages and the ending from `instructions` and `input`. Throws RequestError.
-void read_response_input(const JsonField& fields, ChatRequest& chat);
+void read_response_input(const JsonField& fields, bool takes_images, ChatRequest& chat);
 
 }  // namespace sailfin

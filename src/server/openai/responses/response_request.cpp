@@ -110,7 +110,8 @@ ResponseRequest read_response_request(const JsonField& fields, const Engine& eng
   ResponseTools tools = read_response_tools(fields);
   chat.tools = std::move(tools.tools);
   chat.tool_choice = tools.choice;
-  read_response_input(fields, chat);
+  read_response_input(fields, engine.info().takes_images, chat);
+  refuse_image_settings(fields, chat);
   chat.reasoning_budget = read_reasoning_budget(fields);
   chat.sampling = read_response_sampling(fields);
   chat.tokenizing.cache_salt = read_cache_salt(fields);

@@ -133,6 +133,14 @@ class Model:
     def flags(self) -> Command:
         return ["--kv-cache-dtype", "fp8"] if self.precision.cache == "fp8" else []
 
+    @property
+    def takes_text(self) -> bool:
+        """Whether a peer needs its tokenizer."""
+        return False
+
+    def write_files(self, folder: Path) -> None:
+        """Those that it has beside its config."""
+
     def step_costs(self, group: Sequences) -> list[Cost]:
         return step_costs(self.shape, [group], self.precision, self.experts)
 

@@ -29,7 +29,7 @@ STEP_LIMITS: Command = [
 LOAD_LIMITS: Command = [*STEP_LIMITS, "--no-enable-prefix-caching"]
 VLLM_SERVE: Command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve"]
 VLLM_QUIET: Command = ["--disable-log-stats", "--disable-uvicorn-access-log"]
-VLLM_FLAGS: Command = ["--load-format", "dummy", "--skip-tokenizer-init", *VLLM_QUIET]
+VLLM_FLAGS: Command = ["--load-format", "dummy", *VLLM_QUIET]
 VLLM_ENVIRONMENT = {
     # It needs no network.
     "VLLM_NO_USAGE_STATS": "1",
@@ -185,7 +185,7 @@ class Rig:
     def serve_bench(self, engine: str, flags: Command, model: Model | None = None) -> Any:
         """The record of `sailfin bench serve` against OURS or VLLM."""
         model = model or self.model
-        address: Command = ["--host", HOST, "--port", self._server(engine, model).port]
+        address: Command = ["--host", HOST, "--port", self.server(engine, model).port]
         prompts: Command = ["--vocab-size", model.shape.vocab, "--no-progress"]
         return self._bench("serve", [*address, *prompts, *flags])[0][0]
 
@@ -201,8 +201,18 @@ class Rig:
         address: Command = ["--host", HOST, "--port", server.port]
         return self._bench("serve", [*address, "--no-progress", *flags])[0][0]
 
+    def server(self, engine: str, model: Model) -> Server:
+        # A start can take minutes, and would fail again.
+        if (engine, model) in self._failed_starts:
+            raise BenchError(f"the server of {engine} did not start")
+        try:
+            return self._hold(f"{engine} {model}", lambda: self._start_server(engine, model))
+        except BenchError:
+            self._failed_starts.add((engine, model))
+            raise
+
     def our_server(self, model: Model) -> Server:
-        return self._server(OURS, model)
+        return self.server(OURS, model)
 
     def plain_server(self, engine: str, flags: Command) -> Server:
         """With no limits but these flags. It may not be ready yet."""
@@ -232,7 +242,7 @@ class Rig:
     def start_seconds(self, engine: str) -> float:
         """From the start of that engine's first server of the unquantized model to its token."""
         if (engine, self.model) not in self._start_seconds:
-            self._server(engine, self.model)
+            self.server(engine, self.model)
         return self._start_seconds[engine, self.model]
 
     def _hold(self, name: str, start: Callable[[], Holder]) -> Holder:
@@ -264,6 +274,8 @@ class Rig:
             draft = write_config(model, self.scratch / "draft")
             if has_tokenizer:
                 add_tokenizer(self.settings.tokenizer, draft)
+            if isinstance(model, Model):
+                model.write_files(draft)
             draft.rename(folder)
         return folder
 
@@ -302,16 +314,6 @@ class Rig:
         command = [*command, json.dumps(asdict(self.shape))]
         return Worker(command, self._log(script), self.settings.timeout)
 
-    def _server(self, engine: str, model: Model) -> Server:
-        # A start can take minutes, and would fail again.
-        if (engine, model) in self._failed_starts:
-            raise BenchError(f"the server of {engine} did not start")
-        try:
-            return self._hold(f"{engine} {model}", lambda: self._start_server(engine, model))
-        except BenchError:
-            self._failed_starts.add((engine, model))
-            raise
-
     def _start_server(self, engine: str, model: Model) -> Server:
         server = self._launch_server(engine, model)
         try:
@@ -329,6 +331,7 @@ class Rig:
             command = [self._program("sailfin"), "serve", *self._engine_flags(model), *limits]
         else:
             command = [*VLLM_SERVE, self._folder(model), *model.flags]
+            command += [] if model.takes_text else ["--skip-tokenizer-init"]
             command = [*command, *VLLM_FLAGS, *limits, *self.settings.vllm_flags]
         command = [*command, *self._speculation_flags(engine, model.drafter)]
         return self._spawn_server(engine, command)

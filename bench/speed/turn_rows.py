@@ -51,13 +51,17 @@ def turns() -> Iterator[list[dict[str, Any]]]:
         ]
 
 
-def seconds_until_scheduled(server: Server) -> float:
-    """The sum over all requests so far."""
+def summed_seconds(server: Server, *names: str) -> list[float]:
+    """For each of those histograms, the sum over all requests so far."""
     page = server.ask("/metrics")
-    first_token, prefill = (
+    return [
         float(re.findall(rf"^vllm:{name}_seconds_sum\S* (\S+)$", page, re.MULTILINE)[0])
-        for name in ("time_to_first_token", "request_prefill_time")
-    )
+        for name in names
+    ]
+
+
+def seconds_until_scheduled(server: Server) -> float:
+    first_token, prefill = summed_seconds(server, "time_to_first_token", "request_prefill_time")
     return first_token - prefill
 
 

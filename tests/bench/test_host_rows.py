@@ -25,6 +25,18 @@ def test_a_turn_is_timed_by_the_servers_own_clock(script):
     assert 1e-5 < result["seconds"]["Sailfin"] < 1
 
 
+def test_each_request_brings_a_new_picture(script):
+    script.run(f"I2 {GROUPED},layers=1 --scale 0.01 --peers none", [0, 1])
+    assert [set(each["seconds"]) for each in script.results()] == [{"Sailfin"}] * 2
+
+
+@pytest.mark.full_matrix
+def test_a_tower_is_timed_against_its_floor(script):
+    script.run(f"I1 {GROUPED} --scale 0.01", [0, 1])
+    small, large = (each["seconds"] for each in script.results())
+    assert all(large[side] > small[side] for side in ("Sailfin", "floor"))
+
+
 def test_one_start_serves_all_batch_sizes_of_a_model(script):
     script.run(f"W3 {GROUPED},layers=1 --peers none --logs {script.folder}/logs", [0, 1])
     assert [set(each["seconds"]) for each in script.results()] == [{"Sailfin", "floor"}] * 6

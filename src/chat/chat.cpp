@@ -8,7 +8,6 @@
 
 #include "chat/chat_constraint.h"
 #include "chat/formats/formats.h"
-#include "chat/harmony_prompt.h"
 #include "core/error.h"
 #include "text/template/parsed_conversation.h"
 
@@ -173,9 +172,6 @@ std::string render_chat(const ChatRequest& chat, const Engine& engine, const Cha
       .add_generation_prompt = chat.ending == Ending::kInNewTurn,
       .continue_final_message = chat.ending == Ending::kInFinalMessage,
       .chat_template = chat.own_template};
-  if (style.writes_harmony && chat.own_template.empty()) {
-    return write_harmony_prompt(std::move(conversation), engine);
-  }
   if (style.calls != nullptr && !style.calls->instruction.empty() && !chat.tools.empty() &&
       chat.tool_choice.mode != Mode::kNone) {
     add_instruction(style.calls->instruction, conversation.messages);

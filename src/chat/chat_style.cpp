@@ -12,6 +12,7 @@
 #include "core/error.h"
 #include "core/json_field.h"
 #include "text/reply/scanning.h"
+#include "text/template/parsed_conversation.h"
 
 namespace sailfin {
 namespace {
@@ -46,14 +47,7 @@ const Format* look_up(const std::vector<const Format*>& formats, std::string_vie
 
 /// How the template writes an earlier call, which is how the model has learned to write one.
 std::string render_a_call(const Engine& engine) try {
-  return engine.apply_chat_template(
-      {.messages = R"([{"role": "user", "content": "Hi"},
-          {"role": "assistant", "tool_calls": [{"id": "abcdefghi", "type": "function",
-            "function": {"name": "probe", "arguments": {"key": "value"}}}]},
-          {"role": "tool", "tool_call_id": "abcdefghi", "content": "Done"}])",
-       .variables = R"({"tools": [{"type": "function", "function": {"name": "probe",
-          "description": "Probes", "parameters": {"type": "object", "required": ["key"],
-          "properties": {"key": {"type": "string", "description": "A key"}}}}}]})"});
+  return engine.apply_chat_template(conversation_with_a_call());
 } catch (const RequestError&) {
   return {};
 }
@@ -105,10 +99,6 @@ bool template_hoists_system(const Engine& engine) try {
   return prompt.find("LATER") < prompt.find("EARLIER");
 } catch (const RequestError&) {
   return false;
-}
-
-bool template_writes_harmony(const Engine& engine) {
-  return detect_calls(engine) == &harmony_calls();
 }
 
 void check_formats(const ReasoningFormat* reasoning, const CallFormat* calls) {

@@ -16,8 +16,6 @@ struct ChatStyle {
   /// Its template has no place for a system message in mid-conversation, which so goes to the
   /// front.
   bool hoists_system = false;
-  /// Its template is gpt-oss's own, and writes only the opening. See chat/harmony_prompt.h.
-  bool writes_harmony = false;
   /// Whether a request may bring a template of its own.
   bool trusts_templates = false;
   /// What the template is to be told in place of some reasoning efforts.
@@ -28,7 +26,6 @@ struct ChatStyle {
 std::map<std::string, std::string> read_effort_map(const std::string& text);
 
 bool template_hoists_system(const Engine& engine);
-bool template_writes_harmony(const Engine& engine);
 /// Throws Error unless the two formats can be read from one reply. Either may be null.
 void check_formats(const ReasoningFormat* reasoning, const CallFormat* calls);
 

@@ -8,6 +8,7 @@ import anthropic
 import openai
 import pytest
 
+from python.scripts import PACKAGE_ROOT, TINY_KEYWORDS
 from support import harmony
 from support.reciter import write_reciter
 from support.server import DEVICE, TINY, Server, sailfin
@@ -58,7 +59,7 @@ def result(text, number=0):
 
 
 @pytest.fixture(scope="module")
-def server(model, tmp_path_factory):
+def folder(model, tmp_path_factory):
     """With the real vocabulary and template."""
     folder = tmp_path_factory.mktemp("gpt-oss")
     real_tokenizers.gpt_oss().save(str(folder / "tokenizer.json"), pretty=False)
@@ -67,6 +68,11 @@ def server(model, tmp_path_factory):
     with open(f"{model}/config.json") as file:
         config = json.load(file) | {"vocab_size": 201_088, "hidden_size": 144}
     (folder / "config.json").write_text(json.dumps(config | {"eos_token_id": 200_002}))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def server(folder):
     with Server(folder, *TINY) as running:
         yield running
 
@@ -131,6 +137,17 @@ def test_reasoning_goes_back_between_calls_until_an_answer_follows(server):
     history += [calling(BODO, reasoning_content="One more."), result("Done")]
     dialogue += [said("One more.", "analysis"), called(BODO), answered("Done")]
     assert_prompt(prompt_of(server, history, tools=TOOLS), dialogue[1:])
+
+
+def test_pythons_chat_passes_reasoning_back_too(folder, monkeypatch):
+    monkeypatch.syspath_prepend(PACKAGE_ROOT)
+    from sailfin import LLM, SamplingParams
+
+    history = [QUESTION, calling(BODO, reasoning="One ride."), result("Done")]
+    with LLM(str(folder), **TINY_KEYWORDS) as llm:
+        (output,) = llm.chat(history, SamplingParams(max_tokens=1), tools=TOOLS)
+    dialogue = [said("One ride.", "analysis"), called(BODO), answered("Done")]
+    assert_prompt(output.prompt_token_ids, dialogue)
 
 
 def test_odd_histories_are_shown_or_refused(server):

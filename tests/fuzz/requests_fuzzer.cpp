@@ -91,8 +91,8 @@ void run(const Input& input) {
   const ReasoningFormat* reasoning = is_harmony ? &harmony_reasoning() : &think_reasoning();
   const ChatStyle style = {.reasoning = size % 5 < 3 ? reasoning : nullptr,
                            .calls = calls,
-                           .hoists_system = size % 2 == 0,
-                           .writes_harmony = is_harmony};
+                           .hoists_system = size % 2 == 0};
+  engine_script().writes_harmony = is_harmony;
   const bool is_chat = body.contains("messages");
   const auto rename = [&](const RequestError& error) { in_client_terms(error, fields, is_chat); };
   if (is_chat) {

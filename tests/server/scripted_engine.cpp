@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "text/template/harmony_prompt.h"
 #include "text/template/message_values.h"
 #include "text/template/parsed_conversation.h"
 #include "text/template/printing.h"
@@ -70,9 +71,13 @@ std::string Engine::apply_chat_template(const Conversation& conversation) const 
 }
 
 std::string Engine::apply_chat_template(ParsedConversation&& conversation) const {
-  return jinja::to_json(
-      write_messages(conversation.messages, {.arguments_as_text = true, .takes_user_images = true}),
-      {.item_separator = ",", .key_separator = ":"});
+  const auto render = [](const ParsedConversation& part) {
+    return jinja::to_json(
+        write_messages(part.messages, {.arguments_as_text = true, .takes_user_images = true}),
+        {.item_separator = ",", .key_separator = ":"});
+  };
+  return engine_script().writes_harmony ? write_harmony_prompt(std::move(conversation), render)
+                                        : render(conversation);
 }
 
 // An image has no tokens.

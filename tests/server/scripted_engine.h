@@ -15,6 +15,7 @@ struct EngineScript {
   std::optional<std::string> failure;
   EngineInfo info{.vocab_size = 256, .max_model_len = 64, .has_tokenizer = true};
   EngineStats stats;
+  bool writes_harmony = false;
   /// From the latest submit().
   std::vector<Request> requests;
   std::function<void(Output)> emit;

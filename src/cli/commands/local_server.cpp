@@ -14,12 +14,9 @@ ChatStyle chat_style_of(const LocalServerOptions& options, const Engine* engine)
   const CallFormat* calls = choose_call_format(options.tool_call_parser, engine);
   const ReasoningFormat* reasoning = choose_reasoning_format(options.reasoning_parser, engine);
   check_formats(reasoning, calls);
-  const bool writes_harmony =
-      engine != nullptr && options.engine.chat_template.empty() && template_writes_harmony(*engine);
   return {.reasoning = reasoning,
           .calls = options.reads_tool_calls ? calls : nullptr,
-          .hoists_system = engine != nullptr && !writes_harmony && template_hoists_system(*engine),
-          .writes_harmony = writes_harmony,
+          .hoists_system = engine != nullptr && template_hoists_system(*engine),
           .trusts_templates = options.trusts_templates,
           .efforts = read_effort_map(options.effort_map)};
 }

@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "text/template/harmony_prompt.h"
 #include "text/template/parsed_conversation.h"
 
 namespace sailfin {
@@ -11,6 +12,12 @@ namespace {
 
 /// Some 250 histories of 100,000 tokens.
 constexpr std::size_t kChunkCacheBytes = 256 << 20;
+
+RenderTemplate renderer_of(const ChatTemplate& chat_template) {
+  return [&](ParsedConversation conversation) {
+    return chat_template.render(std::move(conversation));
+  };
+}
 
 }  // namespace
 
@@ -32,6 +39,8 @@ ModelText::ModelText(const std::filesystem::path& folder, LoadFormat format,
   try {
     config_ = read_tokenizer_config(folder, overrides);
     chat_template_ = ChatTemplate::load(folder, overrides);
+    writes_harmony_ =
+        chat_template_ && !overrides.text && writes_harmony(renderer_of(*chat_template_));
   } catch (const Error& error) {
     // Completions need no template.
     why_no_template_ = fmt::format("the model's chat template is unusable: {}", error.what());
@@ -64,6 +73,8 @@ std::string ModelText::render(ParsedConversation conversation) const {
   if (!chat_template_)
     reject("messages", "{}; send a prompt, not messages, or start with --chat-template",
            why_no_template_);
+  if (writes_harmony_)
+    return write_harmony_prompt(std::move(conversation), renderer_of(*chat_template_));
   return chat_template_->render(std::move(conversation));
 }
 

@@ -43,6 +43,8 @@ class ModelText {
   /// Null if prompts are not remembered.
   std::unique_ptr<ChunkCache> chunk_cache_;
   std::unique_ptr<const ChatTemplate> chat_template_;
+  /// The template is gpt-oss's own, and writes only the opening.
+  bool writes_harmony_ = false;
   std::map<std::string, std::string> config_;
   std::string why_no_template_ = "the model has no chat template";
 };

@@ -125,10 +125,7 @@ std::string ChatTemplate::render(const Conversation& conversation) const {
 
 std::string ChatTemplate::render(ParsedConversation conversation) const {
   const bool continues = conversation.continue_final_message;
-  if (continues && conversation.add_generation_prompt) {
-    reject("continue_final_message",
-           "continue_final_message needs add_generation_prompt to be false");
-  }
+  check_ending(conversation);
   Chat chat = {.messages = std::move(conversation.messages),
                .image_placeholder = std::move(conversation.image_placeholder)};
   Json given = read_variables(std::move(conversation.variables));

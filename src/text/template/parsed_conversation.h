@@ -26,5 +26,10 @@ struct ParsedConversation {
 /// Throws RequestError, naming the field.
 ParsedConversation parse_conversation(const Conversation& conversation,
                                       ImageSources* images = nullptr);
+/// Throws RequestError if it asks both to continue its last message and for a new one.
+void check_ending(const ParsedConversation& conversation);
+
+/// Shows how a template writes a call of a tool, which is named "probe".
+Conversation conversation_with_a_call();
 
 }  // namespace sailfin

@@ -1,4 +1,4 @@
-#include "chat/harmony_prompt.h"
+#include "text/template/harmony_prompt.h"
 
 #include <fmt/core.h>
 
@@ -108,17 +108,16 @@ void spell_defaults(Json& tool) {
 }
 
 std::string write_opening(std::span<const Message> instructions, Json variables,
-                          const Engine& engine) {
+                          const RenderTemplate& render) {
   if (variables.contains("tools")) std::ranges::for_each(variables["tools"], spell_defaults);
   Message joined = {.role = "system"};
   for (const Message& message : instructions) {
     joined.content += (joined.content.empty() ? "" : "\n\n") + message.content;
   }
   const std::string end_of_template = fmt::format("{}\n\n{}", joined.content, kEnd);
-  std::string opening =
-      engine.apply_chat_template(ParsedConversation{.messages = {std::move(joined)},
-                                                    .variables = std::move(variables),
-                                                    .add_generation_prompt = false});
+  std::string opening = render(ParsedConversation{.messages = {std::move(joined)},
+                                                  .variables = std::move(variables),
+                                                  .add_generation_prompt = false});
   // The template leaves room for tools even if there are none.
   if (opening.ends_with(end_of_template)) opening.erase(opening.size() - kEnd.size() - 2, 2);
   return opening;
@@ -126,16 +125,24 @@ std::string write_opening(std::span<const Message> instructions, Json variables,
 
 }  // namespace
 
-std::string write_harmony_prompt(ParsedConversation conversation, const Engine& engine) {
+bool writes_harmony(const RenderTemplate& render) try {
+  return render(parse_conversation(conversation_with_a_call()))
+             .find("<|start|>assistant to=functions.probe") != std::string::npos;
+} catch (const RequestError&) {
+  return false;
+}
+
+std::string write_harmony_prompt(ParsedConversation conversation, const RenderTemplate& render) {
   const std::vector<Message>& messages = conversation.messages;
   const bool continues = conversation.continue_final_message;
+  check_ending(conversation);
   if (continues && !messages.back().calls.empty()) {
     reject("continue_final_message", "a final message with tool calls cannot be continued");
   }
   const auto first =
       std::find_if_not(messages.begin(), messages.end() - (continues ? 1 : 0), is_instruction);
   Dialogue dialogue(
-      write_opening({messages.begin(), first}, std::move(conversation.variables), engine));
+      write_opening({messages.begin(), first}, std::move(conversation.variables), render));
   // Reasoning is kept until an answer has followed it.
   const auto unanswered =
       std::find_if(messages.rbegin() + (continues ? 1 : 0), messages.rend(), is_final).base();

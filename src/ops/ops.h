@@ -27,6 +27,7 @@
 #include "ops/linear.h"
 #include "ops/linear_gelu.h"
 #include "ops/look_up.h"
+#include "ops/lora_linear.h"
 #include "ops/moe.h"
 #include "ops/packed.h"
 #include "ops/planner.h"
@@ -48,6 +49,7 @@ namespace sailfin {
   OP(add_norm, AddNormArgs)               \
   OP(sandwich_norm, SandwichNormArgs)     \
   OP(linear, LinearArgs)                  \
+  OP(lora_linear, LoraLinearArgs)         \
   OP(moe, MoeArgs)                        \
   OP(route_to_ranks, RouteToRanksArgs)    \
   OP(gate_rows, GateRowsArgs)             \

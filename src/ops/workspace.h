@@ -19,6 +19,12 @@ struct LayerShapes {
   bool has_sandwich_norms = false;
 };
 
+/// The most of any Ops::lora_linear. Both are zero if there is none.
+struct LoraNeeds {
+  std::int32_t factors = 0;
+  std::int32_t slices = 0;
+};
+
 /// All that a workspace must be large enough for.
 struct WorkspaceNeeds {
   StepLimits limits;
@@ -35,6 +41,7 @@ struct WorkspaceNeeds {
   /// Each distinct shape.
   std::vector<DeltaNetShape> delta_nets;
   bool has_fp8_cache = false;
+  LoraNeeds lora;
 };
 
 /// The scratch memory of the ops of one stream. Its content is the back end's own.

@@ -23,6 +23,7 @@ struct CpuWorkspace final : Workspace {
 
   /// It depends on the number of threads and hardly on the step, so it grows as it is needed.
   Scratch scratch;
+  Scratch lora_terms;
   MoeWorkspace moe;
 };
 
@@ -73,6 +74,10 @@ class CpuOps final : public Ops {
   }
   void execute(const Context& context, const LinearArgs& args) {
     cpu::linear(processor_, scratch_of(context), args);
+  }
+  void execute(const Context& context, const LoraLinearArgs& args) {
+    auto& workspace = static_cast<CpuWorkspace&>(*context.workspace);
+    cpu::lora_linear(processor_, workspace.scratch, workspace.lora_terms, args);
   }
   void execute(const Context& context, const MoeArgs& args) {
     auto& workspace = static_cast<CpuWorkspace&>(*context.workspace);

@@ -12,6 +12,7 @@
 
 #include "backends/cpu/simd/attention-inl.h"
 #include "backends/cpu/simd/linear-inl.h"
+#include "backends/cpu/simd/lora-inl.h"
 #include "backends/cpu/simd/rows-inl.h"
 #include "backends/cpu/simd/transpose-inl.h"
 
@@ -25,6 +26,8 @@ const Kernels* kernels() {
       .transpose_chunk = transpose_chunk,
       .copy_to_tile = copy_to_tile,
       .multiply_block = multiply_block,
+      .shrink = shrink,
+      .expand = expand,
       .attend_segment = attend_segment,
       .merge_partials = merge_partials,
       .score_blocks = score_blocks,

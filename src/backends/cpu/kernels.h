@@ -49,6 +49,8 @@ struct LinearBlock {
   float* tiles = nullptr;
   /// Scratch for two vectors per row and panel.
   float* sums = nullptr;
+  /// Added beside the bias: [row][row of the weight], or null.
+  const float* terms = nullptr;
 };
 
 /// Keys are taken in segments that start at the multiples of this, whatever else is in the step.
@@ -118,6 +120,12 @@ struct Kernels {
   void (*copy_to_tile)(const float* source, std::int64_t count, int rows, int row, float* tile);
 
   void (*multiply_block)(const LinearBlock& block);
+
+  /// Writes the products of `input` with the kSliceRank rows of `a`, which are as long.
+  void (*shrink)(const float* a, const float* input, std::int64_t count, float* output);
+  /// Adds each of the kSliceRank rows of `b`, times that value of `shrunk`.
+  void (*expand)(const float* b, std::int64_t stride, const float* shrunk, std::int64_t count,
+                 float* sums);
 
   /// Writes each row's partial result for those of `keys` that it sees. They lie in one segment.
   void (*attend_segment)(const QueryTile& tile, KeyRange keys, float* partials);

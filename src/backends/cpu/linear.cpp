@@ -41,7 +41,8 @@ Grid choose_grid(const Processor& processor, std::int64_t rows, const PanelWeigh
 
 }  // namespace
 
-void linear(const Processor& processor, Scratch& scratch, const LinearArgs& args) {
+void linear(const Processor& processor, Scratch& scratch, const LinearArgs& args,
+            const float* terms) {
   const Matrix& input = args.input.matrix();
   const Matrix& output = args.output.matrix();
   const std::int64_t rows = input.rows;
@@ -66,6 +67,7 @@ void linear(const Processor& processor, Scratch& scratch, const LinearArgs& args
         .depth = grid.depth,
         .tiles = own,
         .sums = own + tile_floats,
+        .terms = terms == nullptr ? nullptr : terms + first_row * weight.rows,
     });
   });
 }

@@ -30,7 +30,11 @@ void sandwich_norm(const Processor& processor, Scratch& scratch, const SandwichN
 void gate_values(const Processor& processor, const GateValuesArgs& args);
 void cap_logits(const Processor& processor, const CapLogitsArgs& args);
 void gather_rows(const Processor& processor, const GatherRowsArgs& args);
-void linear(const Processor& processor, Scratch& scratch, const LinearArgs& args);
+/// `terms` is as in LinearBlock.
+void linear(const Processor& processor, Scratch& scratch, const LinearArgs& args,
+            const float* terms = nullptr);
+void lora_linear(const Processor& processor, Scratch& scratch, Scratch& terms,
+                 const LoraLinearArgs& args);
 void rope_cache(const Processor& processor, const RopeCacheArgs& args);
 
 /// The spans at their true lengths, without slack.

@@ -6,6 +6,7 @@
 #include "backends/cuda/delta_net/delta_net.h"
 #include "backends/cuda/drafts/drafts.h"
 #include "backends/cuda/gemm/linear.h"
+#include "backends/cuda/lora/lora_linear.h"
 #include "backends/cuda/moe/moe_layer.h"
 #include "backends/cuda/packed/packed.h"
 #include "backends/cuda/plans/attention_plan.h"
@@ -27,6 +28,7 @@ struct CudaWorkspace final : Workspace {
         tuning(planner.tuning()),
         gpu(planner.gpu()),
         linear(gpu),
+        lora(needs, tuning),
         moe(needs),
         scratch_bytes(scratch_bytes_for(needs, tuning)),
         scratch(allocate_device(scratch_bytes)) {
@@ -64,6 +66,7 @@ struct CudaWorkspace final : Workspace {
   Tuning tuning;
   Gpu gpu;
   Linear linear;
+  LoraLinear lora;
   MoeLayer moe;
   std::size_t scratch_bytes;
   Buffer scratch;
@@ -136,6 +139,12 @@ class CudaOps final : public Ops {
     CudaWorkspace& workspace = workspace_of(context);
     workspace.linear.run(queue_of(context), args,
                          {workspace.scratch.get(), workspace.scratch_bytes});
+  }
+
+  void execute(const Context& context, const LoraLinearArgs& args) {
+    CudaWorkspace& workspace = workspace_of(context);
+    workspace.lora.run(queue_of(context), workspace.linear, args,
+                       {workspace.scratch.get(), workspace.scratch_bytes});
   }
 
   void execute(const Context& context, const MoeArgs& args) {

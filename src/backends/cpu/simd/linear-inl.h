@@ -140,8 +140,11 @@ inline void gate_values(const Gating& gating, const float* values, std::int64_t 
   }
 }
 
-inline void write_outputs(const PanelWeight& weight, std::int64_t panel, const float* sums,
-                          const Matrix output) {
+inline void write_outputs(const LinearBlock& block, std::int64_t panel, const float* sums,
+                          std::int64_t first_row, std::int64_t rows) {
+  const PanelWeight& weight = *block.weight;
+  const Matrix output = block.output.slice(first_row, rows);
+  const float* const all_terms = block.terms;
   const std::int64_t first_output = panel * weight.outputs_per_panel();
   const std::int64_t room = output.columns - first_output;
   const float* bias = weight.panel_bias(panel);
@@ -149,8 +152,15 @@ inline void write_outputs(const PanelWeight& weight, std::int64_t panel, const f
   const Vector second_bias = bias != nullptr ? load(bias + kLanes) : splat(0);
   for (std::int64_t row = 0; row < output.rows; ++row, sums += kPanelWidth) {
     float* target = static_cast<float*>(output.data) + row * output.columns + first_output;
-    const Vector first = hn::Add(load(sums), first_bias);
-    const Vector second = hn::Add(load(sums + kLanes), second_bias);
+    Vector first = hn::Add(load(sums), first_bias);
+    Vector second = hn::Add(load(sums + kLanes), second_bias);
+    if (all_terms != nullptr) {
+      // Lanes past the end of a row are loaded, and never stored.
+      const float* terms = all_terms + (first_row + row) * weight.rows + first_output;
+      const bool is_gated = weight.activation == ActivationFn::kSwiGlu;
+      first = hn::Add(first, load(terms));
+      second = hn::Add(second, load(terms + (is_gated ? output.columns : kLanes)));
+    }
     if (weight.activation == ActivationFn::kSwiGlu) {
       store_up_to(apply_gating(weight.gating, first, second), target, room);
     } else {
@@ -198,7 +208,7 @@ void multiply_panel(const LinearBlock& block, const Slice& slice, std::int64_t p
                    .sums_stride = kPanelWidth,
                    .resumes = !is_first},
                   panel_source<T>(block, slice, panel, tile));
-    if (is_last) write_outputs(*block.weight, panel, sums, block.output.slice(row, rows));
+    if (is_last) write_outputs(block, panel, sums, row, rows);
   }
 }
 
@@ -227,7 +237,7 @@ void multiply_quantized_panel(const LinearBlock& block, const Slice& slice, std:
     }
   }
   if (slice.first_column + slice.columns == block.weight->code_columns) {
-    write_outputs(*block.weight, panel, panel_sums, block.output);
+    write_outputs(block, panel, panel_sums, 0, block.output.rows);
   }
 }
 
@@ -256,8 +266,8 @@ void multiply_strands(const LinearBlock& block) {
                           .sums_stride = kPanelWidth},
                          sources);
     for (int strand = 0; strand < kStrands; ++strand) {
-      write_outputs(*block.weight, panels[strand], block.sums + kPanelWidth * strand * kRows,
-                    block.output);
+      write_outputs(block, panels[strand], block.sums + kPanelWidth * strand * kRows, 0,
+                    block.output.rows);
     }
   }
 }

@@ -50,7 +50,7 @@ void launch_epilogue_pass(const Queue& queue, const Matrix& product, const Packe
       static_cast<const uint4*>(product.data), weight.bias(), static_cast<uint4*>(output.data),
       static_cast<int>(output.columns / kVectorSize), GatingTerms::of(weight.gating)};
   const unsigned blocks = output.rows * ceil_div(params.row_vectors, kThreads);
-  const bool is_gated = weight.activation == ActivationFn::kSwiGlu;
+  const bool is_gated = output.columns < product.columns;
   with_element(output.type, [&]<typename T>() {
     launch(queue, is_gated ? epilogue_pass<T, true> : epilogue_pass<T, false>, {blocks, kThreads},
            params);

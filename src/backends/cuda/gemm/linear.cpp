@@ -29,12 +29,20 @@ Linear::Linear(const Gpu& gpu) {
   stream.synchronize();
 }
 
-bool Linear::run_on_hopper(const Queue& queue, const Product& product, GemmShape shape) {
+bool Linear::run_on_hopper(const Queue& queue, const Product& product, GemmShape shape,
+                           bool leaves_room) {
   shape.is_contended = queue.is_contended;
   shape.has_early_successor = queue.has_early_successor;
-  const auto [entry, is_new] = plans_.try_emplace({shape, queue.gpu.multiprocessors});
+  const auto [entry, is_new] = plans_.try_emplace({shape, queue.gpu.multiprocessors, leaves_room});
   std::optional<GemmPlan>& plan = entry->second;
   if (is_new) plan = plan_gemm(queue.gpu, *queue.tuning, shape);
+  // Every block takes this much beside its own shared memory.
+  constexpr int kBlockBytes = 1024;
+  if (is_new && leaves_room && plan && plan->shared_bytes() > kMaxSharedBytes - kBlockBytes) {
+    Tuning tighter = *queue.tuning;
+    tighter.set("gemm_kib", (kMaxSharedBytes - kBlockBytes) / 1024);
+    plan = plan_gemm(queue.gpu, tighter, shape);
+  }
   if (plan) {
     launch_hopper_gemm(queue, *plan, product,
                        {.mail = mail_.get(),
@@ -46,11 +54,12 @@ bool Linear::run_on_hopper(const Queue& queue, const Product& product, GemmShape
   return plan.has_value();
 }
 
-void Linear::run(const Queue& queue, const LinearArgs& args, std::span<std::byte> scratch) {
+bool Linear::run(const Queue& queue, const LinearArgs& args, std::span<std::byte> scratch,
+                 bool leaves_room) {
   const auto& weight = static_cast<const PackedWeight&>(*args.weight);
   check_formats(args.input, weight, args.output);
   Matrix input = args.input.memory();
-  if (input.rows == 0) return;
+  if (input.rows == 0) return false;
   if (args.output.memory().type != DType::kFloat32) check_width(weight.outputs());
   if (weight.needs_prepared_input() && !args.input.format().is_fp8) {
     input = place_in(scratch, input.type, input.rows, weight.code_columns);
@@ -58,18 +67,24 @@ void Linear::run(const Queue& queue, const LinearArgs& args, std::span<std::byte
   }
   const Product product = describe_product(weight, input, args.output);
   const bool is_deterministic = queue.tuning->is_deterministic();
-  if (is_thin(product) && !is_deterministic) return launch_thin_gemm(queue, product);
+  if (is_thin(product) && !is_deterministic) {
+    launch_thin_gemm(queue, product);
+    return false;
+  }
   const GemmShape shape = shape_of(product);
-  if (run_on_hopper(queue, product, shape)) return;
+  if (run_on_hopper(queue, product, shape, leaves_room)) return true;
   if (weight.operands == Operands::kMixed || is_deterministic) {
     const int tile_tokens = portable_tile_tokens(queue, shape);
-    return launch_portable_gemm(queue, product, tile_tokens, ceil_div(input.rows, tile_tokens));
+    launch_portable_gemm(queue, product, tile_tokens, ceil_div(input.rows, tile_tokens));
+    return false;
   }
   const Matrix& output = args.output.matrix();
-  const Matrix sums =
-      weight.is_gated() ? place_in(scratch, output.type, output.rows, weight.rows) : output;
+  const Matrix sums = output.columns < weight.rows
+                          ? place_in(scratch, output.type, output.rows, weight.rows)
+                          : output;
   cublas_.multiply(queue.stream, product, sums);
   if (shape.has_epilogue) launch_epilogue_pass(queue, sums, weight, output);
+  return false;
 }
 
 void Linear::run(const Queue& queue, const LinearGeluArgs& args, std::span<std::byte> scratch) {

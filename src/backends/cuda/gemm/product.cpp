@@ -5,9 +5,9 @@ namespace sailfin::cuda {
 Product describe_product(const PackedWeight& weight, const Matrix& input,
                          const Activation& result) {
   const Matrix& output = result.memory();
-  const OutputKind kind = output.type == DType::kFloat32 ? OutputKind::kFloat32
-                          : weight.is_gated()            ? OutputKind::kSwiGlu
-                                                         : OutputKind::kPlain;
+  const OutputKind kind = output.type == DType::kFloat32                      ? OutputKind::kFloat32
+                          : weight.is_gated() && output.columns < weight.rows ? OutputKind::kSwiGlu
+                                                                              : OutputKind::kPlain;
   Product product = {.type = weight.type,
                      .operands = weight.operands,
                      .input = input,

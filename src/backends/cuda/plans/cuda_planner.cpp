@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cuda/plans/attention_plan.h"
+#include "backends/cuda/plans/lora_launch.h"
 #include "backends/cuda/plans/mesh_plan.h"
 #include "backends/cuda/plans/moe_plan.h"
 #include "backends/cuda/plans/op_limits.h"
@@ -50,7 +51,8 @@ std::size_t CudaPlanner::workspace_bytes(const WorkspaceNeeds& needs) const {
   if (needs.layers.sink_head_dim > 0) check_sink_head(needs.layers.sink_head_dim);
   std::ranges::for_each(needs.layers.rotary_dims, check_rotary_dim);
   std::ranges::for_each(needs.delta_nets, check_delta_net_support);
-  return scratch_bytes_for(needs, tuning_) + MoeMemory(needs).end;
+  return scratch_bytes_for(needs, tuning_) + MoeMemory(needs).end +
+         lora_partial_bytes(needs, tuning_);
 }
 
 std::size_t CudaPlanner::collective_bytes(const MeshOptions& options, int local_ranks,

@@ -134,7 +134,9 @@ void check_routing_support(const WorkspaceNeeds& needs) {
 }
 
 std::size_t scratch_bytes_for(const WorkspaceNeeds& needs, const Tuning& tuning) {
-  const std::size_t products = std::size_t{2} * needs.limits.rows * needs.widest_layer;
+  // With adapters, the sums before a gate lie beside the prepared input, and are aligned.
+  const std::int64_t beside = needs.lora.slices > 0 ? needs.layers.hidden + 128 : 0;
+  const std::size_t products = std::size_t{2} * needs.limits.rows * (needs.widest_layer + beside);
   std::size_t chunks = 0;
   for (const DeltaNetShape& shape : needs.delta_nets) {
     chunks = std::max<std::size_t>(chunks, ChunkScratch(shape, needs.limits.rows).end);

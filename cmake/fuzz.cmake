@@ -54,7 +54,7 @@ sailfin_fuzzer(requests LIBRARIES sailfin_chat_formats sailfin_template sailfin_
                SOURCES ${readers} src/engine/output/stop_strings.cpp
                        src/engine/request/validation.cpp src/server/fleet/ticket.cpp
                        tests/server/scripted_engine.cpp)
-sailfin_fuzzer(safetensors LIBRARIES sailfin_checkpoint)
+sailfin_fuzzer(safetensors LIBRARIES sailfin_models)
 sailfin_fuzzer(templates LIBRARIES sailfin_template)
 sailfin_fuzzer(tokenizer LIBRARIES sailfin_tokenizer)
 sailfin_fuzzer(traces SOURCES src/cli/bench/replay/agentx.cpp src/cli/bench/replay/conversation.cpp

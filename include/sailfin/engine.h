@@ -134,6 +134,14 @@ struct EngineOptions {
   /// In seconds, for all downloads of a request together.
   double media_url_timeout = 10;
   double media_url_max_file_size_mb = 32;
+
+  // See docs/lora.md.
+  bool enable_lora = false;
+  /// Each is NAME=PATH, or a JSON object with `name` and `path`. Any turns `enable_lora` on.
+  std::vector<std::string> lora_modules;
+  std::optional<int> max_loras;
+  int max_lora_rank = 16;
+  std::optional<int> max_cpu_loras;
 };
 
 /// What a model does. One that embeds also scores, by cosines.
@@ -175,6 +183,8 @@ struct EngineInfo {
   bool takes_images = false;
   /// The text that stands for an image in a prompt, if the model takes them and has a tokenizer.
   std::string image_placeholder;
+  /// The LoRA adapters that one step may mix. Zero without `enable_lora`.
+  int max_loras = 0;
 };
 
 /// The pages that have been copied one way between the KV cache and its host tier.
@@ -231,6 +241,10 @@ struct EngineStats {
   /// The images that were not in their cache, and the tokens that the vision tower has made.
   std::int64_t decoded_images = 0;
   std::int64_t encoded_image_tokens = 0;
+
+  /// The names of the LoRA adapters that running and waiting choices have. They may repeat.
+  std::vector<std::string> running_loras;
+  std::vector<std::string> waiting_loras;
 
   /// The same for each DP rank alone. Empty if there is only one.
   std::vector<EngineStats> by_dp_rank;
@@ -321,6 +335,17 @@ class __attribute__((visibility("default"))) Engine {
   std::string token_bytes(TokenId token) const;
   /// The same token as tokenizer.json spells it, such as "Ġthe".
   std::string token_spelling(TokenId token) const;
+
+  /// Reads a PEFT adapter from a folder or the hub. Throws RequestError if it cannot be served, or
+  /// if the name is taken and it is not to replace that one. Each load has its own prefix cache.
+  std::shared_ptr<const LoraAdapter> load_lora(const std::string& name, const std::string& path,
+                                               bool replaces = false);
+  /// Frees the name. Requests that have the adapter go on. False if there is none.
+  bool unload_lora(std::string_view name);
+  /// Null if there is none.
+  std::shared_ptr<const LoraAdapter> find_lora(std::string_view name) const;
+  /// By name.
+  std::vector<std::shared_ptr<const LoraAdapter>> loras() const;
 
   /// Later requests find nothing that earlier ones have cached. Those go on undisturbed.
   void reset_prefix_cache();

@@ -99,6 +99,19 @@ struct PreparedImage;
 /// From Engine::read_images. Requests may share one.
 using Image = std::shared_ptr<const PreparedImage>;
 
+/// One load of a LoRA adapter (docs/lora.md). Only an Engine makes them.
+struct LoraAdapter {
+  virtual ~LoraAdapter() = default;
+
+  std::string name;
+  /// As it was given.
+  std::string path;
+  /// Counts the engine's loads, from 1.
+  std::int64_t id = 0;
+  /// A hash of its weights and scales.
+  std::uint64_t digest = 0;
+};
+
 struct Request {
   std::vector<TokenId> prompt;
   SamplingParams sampling;
@@ -108,6 +121,8 @@ struct Request {
   std::string cache_salt;
   /// In their order in the prompt, which comes from Engine::expand_placeholders.
   std::vector<Image> images;
+  /// From Engine::load_lora or Engine::find_lora. Null asks for the base model.
+  std::shared_ptr<const LoraAdapter> lora;
 };
 
 }  // namespace sailfin

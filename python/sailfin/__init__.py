@@ -4,6 +4,7 @@ from sailfin.engine.arg_utils import EngineArgs
 from sailfin.inputs import TextPrompt, TokensPrompt
 from sailfin.llm import LLM
 from sailfin.logprobs import Logprob
+from sailfin.lora.request import LoRARequest
 from sailfin.outputs import (
     CompletionOutput,
     EmbeddingOutput,
@@ -24,6 +25,7 @@ __all__ = [
     "EmbeddingOutput",
     "EmbeddingRequestOutput",
     "EngineArgs",
+    "LoRARequest",
     "Logprob",
     "PoolingParams",
     "RequestOutput",

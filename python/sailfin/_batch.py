@@ -15,16 +15,20 @@ def run_batch(
     Either all the requests start or none does. Closing the generator cancels them.
     """
     batch = next(handles)
+    loras = model.lora_ids([request.lora for request in requests])
     try:
         model.call("open_batch", batch=batch, streams=streams)
         for index, request in enumerate(requests):
             try:
-                request.tokens = model.call("add_request", batch=batch, body=request.body)
+                request.tokens = model.call(
+                    "add_request", batch=batch, body=request.body, lora=loras[index]
+                )
             except ValueError as error:
                 place = f"prompt {index}: " if len(requests) > 1 else ""
                 raise ValueError(f"{place}{error}") from None
-        compiles = any(request.body["structured_outputs"] for request in requests)
-        (model.call_on_thread if compiles else model.call)("start_batch", batch=batch)
+        # A grammar may have to be compiled, and an adapter read again.
+        is_slow = any(request.body["structured_outputs"] or request.lora for request in requests)
+        (model.call_on_thread if is_slow else model.call)("start_batch", batch=batch)
 
         unfinished = sum(request.choices for request in requests)
         while unfinished:

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import threading
 import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from sailfin import _native
 from sailfin._images import with_urls
 from sailfin.inputs import Conversation, TextPrompt
+from sailfin.lora.request import LoRARequest
 
 # Between two calls, Ctrl-C can get through.
 CONVERSATIONS_PER_CALL = 256
@@ -21,6 +23,9 @@ class Model:
         _native.entry_point()  # Without the library, closing would fail too.
         self.handle = next(handles)
         self._process = os.getpid()
+        self._keywords = keywords
+        self._lora_ids: dict[tuple[str, int, str], int] = {}
+        self._lora_lock = threading.Lock()
         # This also runs when the model becomes garbage, and when Python exits.
         self.close = weakref.finalize(self, _close, self.handle, self._process)
         try:
@@ -46,6 +51,14 @@ class Model:
         self._check_process()
         return _native.call_on_thread(operation, model=self.handle, **arguments)
 
+    def lora_ids(self, loras: Sequence[LoRARequest | None]) -> list[int | None]:
+        """What the library calls each, once it has those that are new or to be read anew."""
+        for lora in loras:
+            if not isinstance(lora, LoRARequest | None):
+                raise TypeError(f"lora_request must be a sailfin.LoRARequest, not {type(lora)}")
+        ids = {lora: self._lora_id(lora) for lora in dict.fromkeys(loras) if lora}
+        return [ids[lora] if lora else None for lora in loras]
+
     def render(
         self,
         conversations: Sequence[Conversation],
@@ -59,6 +72,19 @@ class Model:
             some = list(map(with_urls, conversations[start : start + CONVERSATIONS_PER_CALL]))
             prompts += self.call("render", conversations=some, variables=variables, **settings)
         return prompts
+
+    def _lora_id(self, lora: LoRARequest) -> int:
+        key = lora.name, lora.adapter_id, lora.path
+        self._check_process()
+        with self._lora_lock:
+            if lora.load_inplace or key not in self._lora_ids:
+                path = lora.path
+                if not os.path.isdir(path):
+                    path = _native.call_in_child(
+                        "download_lora", keywords=self._keywords, path=path
+                    )
+                self._lora_ids[key] = self.call_on_thread("load_lora", name=lora.name, path=path)
+            return self._lora_ids[key]
 
     def _check_process(self) -> None:
         if self.is_inherited:

@@ -7,6 +7,7 @@ from typing import Any
 
 from sailfin._images import urls_in
 from sailfin.logprobs import Logprob
+from sailfin.lora.request import LoRARequest
 from sailfin.outputs import CompletionOutput, RequestOutput
 from sailfin.sampling_params import SamplingParams, StructuredOutputsParams
 
@@ -21,12 +22,14 @@ class Request:
         params: SamplingParams,
         tokenization: Mapping[str, object],
         priority: int = 0,
+        lora: LoRARequest | None = None,
     ) -> None:
         parts = parts_of(prompt)
         check_keys("a prompt", parts, PROMPT_KEYS)
         check_keys("tokenization_kwargs", tokenization, TOKENIZATION_KEYS)
         self.text: str | None = parts.get("prompt")
         self.tokens: list[int] = []
+        self.lora = lora
         self.body: dict[str, Any] = {
             **_fields_of(params),
             **tokenization,
@@ -70,6 +73,7 @@ class Request:
             outputs=[self.completion(output) for output in outputs],
             finished=True,
             num_cached_tokens=outputs[0]["cached_tokens"],
+            lora_request=self.lora,
         )
 
     def _logprobs_of(

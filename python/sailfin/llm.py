@@ -13,6 +13,7 @@ from sailfin._progress import start_progress
 from sailfin._request import Request, is_token
 from sailfin.engine.arg_utils import EngineArgs
 from sailfin.inputs import Conversation, PromptType, TextPrompt, TokensPrompt
+from sailfin.lora.request import LoRARequest
 from sailfin.outputs import (
     CompletionOutput,
     EmbeddingOutput,
@@ -54,6 +55,7 @@ class LLM:
         sampling_params: SamplingParams | Sequence[SamplingParams] | None = None,
         *,
         use_tqdm: bool | Callable[..., Any] = True,
+        lora_request: LoRARequest | Sequence[LoRARequest | None] | None = None,
         priority: Sequence[int] | None = None,
         tokenization_kwargs: Mapping[str, Any] | None = None,
     ) -> list[RequestOutput]:
@@ -61,11 +63,12 @@ class LLM:
         each = _each_prompt(prompts)
         params = self.get_default_sampling_params() if sampling_params is None else sampling_params
         requests = [
-            Request(prompt, its_params, tokenization_kwargs or {}, its_priority)
-            for prompt, its_params, its_priority in zip(
+            Request(prompt, its_params, tokenization_kwargs or {}, its_priority, its_lora)
+            for prompt, its_params, its_priority, its_lora in zip(
                 each,
                 _one_for_each("sampling_params", params, len(each)),
                 _one_for_each("priority", 0 if priority is None else priority, len(each)),
+                _one_for_each("lora_request", lora_request, len(each)),
                 strict=True,
             )
         ]
@@ -76,6 +79,7 @@ class LLM:
         messages: Sequence[Mapping[str, Any] | Conversation],
         sampling_params: SamplingParams | Sequence[SamplingParams] | None = None,
         use_tqdm: bool | Callable[..., Any] = True,
+        lora_request: LoRARequest | Sequence[LoRARequest | None] | None = None,
         *,
         chat_template: str | None = None,
         add_generation_prompt: bool = True,
@@ -95,7 +99,11 @@ class LLM:
         )
         tokenization = _for_chat(tokenization_kwargs)
         return self.generate(
-            prompts, sampling_params, use_tqdm=use_tqdm, tokenization_kwargs=tokenization
+            prompts,
+            sampling_params,
+            use_tqdm=use_tqdm,
+            lora_request=lora_request,
+            tokenization_kwargs=tokenization,
         )
 
     def stream(
@@ -103,11 +111,12 @@ class LLM:
         prompt: PromptType,
         sampling_params: SamplingParams | None = None,
         *,
+        lora_request: LoRARequest | None = None,
         tokenization_kwargs: Mapping[str, Any] | None = None,
     ) -> Generator[CompletionOutput, None, None]:
         """Yields the reply to one prompt in pieces. Closing the generator cancels the request."""
         params = self.get_default_sampling_params() if sampling_params is None else sampling_params
-        request = Request(prompt, params, tokenization_kwargs or {})
+        request = Request(prompt, params, tokenization_kwargs or {}, lora=lora_request)
         if params.prompt_logprobs is not None:
             raise ValueError("a stream has no place for prompt_logprobs; use generate")
         with closing(run_batch(self._model, [request], streams=True)) as batch:
@@ -119,6 +128,7 @@ class LLM:
         messages: Conversation,
         sampling_params: SamplingParams | None = None,
         *,
+        lora_request: LoRARequest | None = None,
         chat_template: str | None = None,
         add_generation_prompt: bool = True,
         continue_final_message: bool = False,
@@ -136,7 +146,9 @@ class LLM:
             continue_final_message=continue_final_message,
         )
         tokenization = _for_chat(tokenization_kwargs)
-        return self.stream(prompt, sampling_params, tokenization_kwargs=tokenization)
+        return self.stream(
+            prompt, sampling_params, lora_request=lora_request, tokenization_kwargs=tokenization
+        )
 
     def embed(
         self,

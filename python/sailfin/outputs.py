@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from sailfin.logprobs import Logprob
+from sailfin.lora.request import LoRARequest
 
 __all__ = [
     "CompletionOutput",
@@ -45,6 +46,7 @@ class RequestOutput:
     outputs: list[CompletionOutput]
     finished: bool
     num_cached_tokens: int = 0
+    lora_request: LoRARequest | None = None
 
 
 @dataclass

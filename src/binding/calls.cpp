@@ -14,6 +14,7 @@
 #include "binding/model.h"
 #include "binding/pooling.h"
 #include "binding/slow_work.h"
+#include "checkpoint/hub/model_folder.h"
 #include "cli/standard_streams.h"
 #include "core/json_text.h"
 #include "core/log.h"
@@ -101,6 +102,24 @@ Json load(const JsonField& arguments) {
           {"tokenizer_config", model->engine().info().tokenizer_config}};
 }
 
+/// Needs a process of its own.
+Json download_lora(const JsonField& arguments) try {
+  const auto read_quietly = [&] {
+    log_only_errors_on_this_thread();
+    read_keywords(arguments["keywords"].json(), /*downloads=*/true);
+  };
+  std::async(std::launch::async, read_quietly).get();
+  return find_model_folder({.model = arguments["path"].text(), .is_adapter = true}).string();
+} catch (const Error& error) {
+  throw RequestError("lora_path", error.what());
+}
+
+/// Needs a thread of its own. Gives the number by which requests name the adapter.
+Json load_lora(const JsonField& arguments) {
+  const SlowWork work;
+  return named_by<Model>(arguments)->load_lora(arguments["name"].text(), arguments["path"].text());
+}
+
 Json close(const JsonField& arguments) {
   const SlowWork work;
   auto model = Handles<Model>::all().remove(handle_in<Model>(arguments));
@@ -139,7 +158,9 @@ Json open_batch(const JsonField& arguments) {
 }
 
 Json add_request(const JsonField& arguments) {
-  Request request = named_by<Model>(arguments)->read_request(JsonField(arguments["body"].json()));
+  const auto model = named_by<Model>(arguments);
+  Request request = model->read_request(JsonField(arguments["body"].json()));
+  if (const auto id = arguments.integer("lora")) request.lora = model->lora(*id);
   Json prompt = request.prompt;
   named_by<Batch>(arguments)->add(std::move(request));
   return prompt;
@@ -199,6 +220,8 @@ constexpr Operation kOperations[] = {
     {"configure", configure},
     {"download", download},
     {"load", load},
+    {"download_lora", download_lora},
+    {"load_lora", load_lora},
     {"close", close},
     {"tokenize", tokenize},
     {"detokenize", detokenize},

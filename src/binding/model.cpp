@@ -68,6 +68,17 @@ Json Model::sampling_defaults() const {
   return defaults;
 }
 
+std::int64_t Model::load_lora(const std::string& name, const std::string& path) {
+  auto lora = engine_->load_lora(name, path, /*replaces=*/true);
+  const std::lock_guard lock(mutex_);
+  return loras_.emplace(lora->id, lora).first->first;
+}
+
+std::shared_ptr<const LoraAdapter> Model::lora(std::int64_t id) const {
+  const std::lock_guard lock(mutex_);
+  return loras_.at(id);
+}
+
 Request Model::read_request(const JsonField& body) const {
   check_generates(engine_->info());
   Request request = std::move(read_completion_request(body, *engine_).requests.front());

@@ -1,7 +1,10 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -25,6 +28,10 @@ class Model {
   /// Those fields of SamplingParams for which the model has defaults of its own.
   Json sampling_defaults() const;
 
+  /// Gives its id. Throws RequestError.
+  std::int64_t load_lora(const std::string& name, const std::string& path);
+  std::shared_ptr<const LoraAdapter> lora(std::int64_t id) const;
+
   // These two throw RequestError.
   /// From the body of a completion with one prompt.
   Request read_request(const JsonField& body) const;
@@ -36,6 +43,9 @@ class Model {
   bool honours_priority_;
   std::unique_ptr<Engine> engine_;
   std::atomic<bool> is_loaded_ = false;
+  mutable std::mutex mutex_;
+  /// By id, as one batch may have several loads of a name.
+  std::map<std::int64_t, std::shared_ptr<const LoraAdapter>> loras_;
 };
 
 }  // namespace sailfin::binding

@@ -18,20 +18,24 @@ void CacheJournal::note_prefix(PrefixId prefix) {
   const PrefixId parent = tree_.parent(prefix);
   if (parent == kNoPrefix) {
     node.era = tree_.scope_of(prefix).ends_with(scope_ending_) ? era_ : 0;
+    node.root = prefix;
     return;
   }
   node.era = parent < std::ssize(nodes_) ? nodes_[parent].era : 0;
   // A router knows a page by its ids, and an image's pages have hashes in their place.
   if (std::ranges::min(tree_.tokens(prefix)) < 0) node.era = 0;
   if (node.era != era_) return;
-  node.hash = tree_.parent(parent) == kNoPrefix
-                  ? hasher_(nullptr, salt_of(parent), tree_.tokens(prefix))
-                  : hasher_(&nodes_[parent].hash, {}, tree_.tokens(prefix));
+  node.root = nodes_[parent].root;
+  node.hash = hasher_(parent == node.root ? nullptr : &nodes_[parent].hash, scope_of(prefix),
+                      tree_.tokens(prefix));
 }
 
-std::string_view CacheJournal::salt_of(PrefixId root) const {
-  const std::string_view scope = tree_.scope_of(root);
-  return scope.substr(0, scope.size() - scope_ending_.size());
+CacheScope CacheJournal::scope_of(PrefixId prefix) const {
+  const PrefixId root = nodes_[prefix].root;
+  const std::string_view text = tree_.scope_of(root);
+  CacheScope scope = CacheScope::parse(text.substr(0, text.size() - scope_ending_.size()));
+  if (tree_.parent(prefix) != root) scope.salt = {};
+  return scope;
 }
 
 void CacheJournal::note(CacheChanges::Kind kind, CacheChanges::Tier tier, PrefixId prefix,
@@ -41,11 +45,8 @@ void CacheJournal::note(CacheChanges::Kind kind, CacheChanges::Tier tier, Prefix
       CacheChanges::Change{.kind = kind, .tier = tier, .hash = nodes_[prefix].hash});
   if (kind != CacheChanges::Kind::kStored) return;
   const PrefixId parent = tree_.parent(prefix);
-  if (tree_.parent(parent) == kNoPrefix) {
-    change.salt = salt_of(parent);
-  } else {
-    change.parent = nodes_[parent].hash;
-  }
+  change.scope = scope_of(prefix).text();
+  if (parent != nodes_[prefix].root) change.parent = nodes_[parent].hash;
   change.first_token = changes_.tokens.size();
   const std::span tokens = tree_.tokens(prefix);
   changes_.tokens.insert(changes_.tokens.end(), tokens.begin(), tokens.end());

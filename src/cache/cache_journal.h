@@ -9,14 +9,15 @@
 #include <utility>
 #include <vector>
 
+#include "cache/cache_scope.h"
 #include "cache/prefix_tree.h"
 
 namespace sailfin {
 
 /// Names a page to routers, by all tokens up to its end.
 using BlockHash = std::array<std::uint8_t, 32>;
-/// A first page has no parent, and only it has the salt.
-using BlockHasher = BlockHash (*)(const BlockHash* parent, std::string_view salt,
+/// A first page has no parent.
+using BlockHasher = BlockHash (*)(const BlockHash* parent, const CacheScope& scope,
                                   std::span<const TokenId> tokens);
 
 /// What has happened to one cache, in order.
@@ -32,8 +33,8 @@ struct CacheChanges {
 
     // Of a page that was stored.
     std::optional<BlockHash> parent;
-    /// The scope of a first page, without the ending that all have.
-    std::string salt;
+    /// As CacheScope::text(). Only a first page has the salt.
+    std::string scope;
     /// Where its tokens begin.
     std::size_t first_token = 0;
   };
@@ -69,9 +70,11 @@ class CacheJournal {
     BlockHash hash = {};
     /// The prefix is noted only while this is the journal's.
     std::int64_t era = 0;
+    PrefixId root = kNoPrefix;
   };
 
-  std::string_view salt_of(PrefixId root) const;
+  /// Only a first page has the salt.
+  CacheScope scope_of(PrefixId prefix) const;
 
   const PrefixTree& tree_;
   int group_;

@@ -14,9 +14,11 @@ std::string ending_after(std::uint64_t resets) { return fmt::format("/{}", reset
 
 }  // namespace
 
-std::string CacheAccess::scope_of(std::string_view salt) const {
+std::string CacheAccess::scope_of(std::string_view salt, const LoraAdapter* lora) const {
+  const CacheScope scope =
+      lora == nullptr ? CacheScope{salt} : CacheScope{salt, lora->id, lora->name};
   const std::lock_guard lock(mutex_);
-  return std::string(salt) + ending_after(resets_);
+  return scope.text() + ending_after(resets_);
 }
 
 void CacheAccess::reset() {

@@ -39,9 +39,10 @@ class CacheAccess {
 
   explicit CacheAccess(Parts parts) : parts_(std::move(parts)) {}
 
-  /// A salt, and the number of resets so far. So a reset reaches every scheduler and the router at
-  /// once, and the pages of earlier scopes, which nothing can find, are the next to be evicted.
-  std::string scope_of(std::string_view salt) const;
+  /// A CacheScope, and the number of resets so far. So a reset reaches every scheduler and the
+  /// router at once, and the pages of earlier scopes, which nothing can find, are the next to be
+  /// evicted.
+  std::string scope_of(std::string_view salt, const LoraAdapter* lora) const;
   void reset();
 
   /// Reports all that is cached and evicted from now on. Call it once, before any request.

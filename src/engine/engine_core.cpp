@@ -40,6 +40,7 @@ EngineCore::EngineCore(const EngineOptions& options, HostResources resources)
     : model_(options, resources.folder),
       defaults_(model_.read_defaults()),
       settings_(settle_on(model_, plan_devices(resources.devices))),
+      loras_(model_, settings_, resources.devices.front().device->planner()),
       inbox_(std::make_shared<Inbox>(settings_.layout.replicas, settings_.layout.dp_size)) {
   const auto start = std::chrono::steady_clock::now();
   const Layout& layout = settings_.layout;
@@ -98,7 +99,8 @@ EngineCore::EngineCore(const EngineOptions& options, HostResources resources)
                                        .lookahead = settings_.draft.lookahead(),
                                        .host_pages = executor_->host_pages(),
                                        .pace = pace_steps(settings_, executor_->step_cost()),
-                                       .tower = tower_options(settings_, executor_->step_cost())};
+                                       .tower = tower_options(settings_, executor_->step_cost()),
+                                       .lora_slots = settings_.lora.slots};
   for (int replica = 0; replica < layout.replicas; ++replica) {
     loops_.emplace_back(replica, settings_, scheduling, *executor_, *inbox_, mask_pool_, *outputs_,
                         *cache_access_);
@@ -124,7 +126,9 @@ std::unique_ptr<Submission> EngineCore::submit(std::vector<Request> requests,
     accepted.back()->images = std::move(images);
     check_whole_tiles(*accepted.back());
     accepted.back()->index = static_cast<int>(accepted.size()) - 1;
-    accepted.back()->cache_scope = cache_access_->scope_of(accepted.back()->cache_scope);
+    const LoraAdapter* const lora = accepted.back()->lora.get();
+    accepted.back()->cache_scope = cache_access_->scope_of(accepted.back()->cache_scope, lora);
+    if (lora != nullptr) accepted.back()->packed_lora = loras_.packed_of(*lora);
     accepted.back()->is_handed_over = assignment.is_handed_over;
     if (assignment.dp_rank) check_dp_rank(*assignment.dp_rank, keys_of(*accepted.back()));
   }
@@ -230,7 +234,8 @@ void EngineCore::describe(const std::string& device) {
            .max_logprobs = settings_.max_logprobs,
            .logprobs_mode = model_.options.logprobs_mode,
            .host_cache_tokens = host_blocks * settings_.page_size,
-           .dp_ranks = settings_.layout.all_dp_ranks()};
+           .dp_ranks = settings_.layout.all_dp_ranks(),
+           .max_loras = settings_.lora.slots};
   if (cache.max_length < settings_.max_length) {
     log_warning("The context is cut from the model's {} tokens to the {} that the KV cache holds",
                 settings_.max_length, cache.max_length);
@@ -255,6 +260,10 @@ void EngineCore::describe(const std::string& device) {
     log_info("Speculating with up to {} drafts a step, {}{}", draft.most_drafts,
              draft.source ? "from " + origin : "looked up in each request's own tokens",
              draft.asked.is_default ? "; --speculative-config none turns it off" : "");
+  }
+  if (settings_.lora.slots > 0) {
+    log_info("A step mixes up to {} LoRA adapters, of ranks up to {}", settings_.lora.slots,
+             settings_.lora.rank);
   }
   if (!info_.has_tokenizer) log_warning("There is no tokenizer.json, so only token ids are served");
 }

@@ -13,6 +13,7 @@
 #include "engine/config/model_text.h"
 #include "engine/dp_router.h"
 #include "engine/images/image_reader.h"
+#include "engine/lora/lora_registry.h"
 #include "engine/output/output_thread.h"
 #include "engine/request/inbox.h"
 #include "engine/step_loop.h"
@@ -35,6 +36,7 @@ class EngineCore {
   std::vector<Image> read_images(std::span<const ImageSource> sources, std::string_view cache_salt);
   void reset_prefix_cache();
   CacheAccess& cache_access() { return *cache_access_; }
+  LoraRegistry& loras() { return loras_; }
   const EngineInfo& info() const { return info_; }
   EngineStats stats() const;
   std::optional<std::string> failure() const { return inbox_->closing_reason(); }
@@ -64,6 +66,7 @@ class EngineCore {
   ModelSource model_;
   GenerationConfig defaults_;
   Settings settings_;
+  LoraRegistry loras_;
   std::shared_ptr<Inbox> inbox_;
   std::optional<Executor> executor_;
   std::optional<ModelText> text_;

@@ -195,10 +195,21 @@ bool StepLoop::launch_step() {
   std::ranges::transform(orders, read_shares_.begin(),
                          [](const StepOrder& order) { return read_share(order.sequences); });
   const bool has_masks = std::ranges::any_of(orders, &StepOrder::mask_count);
+  load_loras(step);
   executor_.launch(replica_, std::move(orders));
   ++launched_;
   if (has_masks) send_masks(step);
   return true;
+}
+
+void StepLoop::load_loras(const ChunksByRank& step) {
+  for (int dp_rank = 0; dp_rank < std::ssize(step); ++dp_rank) {
+    for (const Chunk& chunk : step[dp_rank]) {
+      if (!chunk.loads_lora) continue;
+      const Choice& choice = choice_of(chunk);
+      executor_.load_lora(replica_, dp_rank, choice.lora_slot(), *choice.request->packed_lora);
+    }
+  }
 }
 
 /// The devices run the step's forward pass meanwhile.
@@ -368,6 +379,7 @@ void StepLoop::publish_stats() {
     stats.queried_tokens = scheduler.hits().queried;
     stats.device_hit_tokens = scheduler.hits().on_device;
     stats.host_hit_tokens = scheduler.hits().on_host;
+    scheduler.list_loras(stats.running_loras, stats.waiting_loras);
     if (executor_.host_pages() > 0) add_host_stats(dp_rank);
     ended_[dp_rank] = arrived_[dp_rank] - scheduler.running() - scheduler.waiting();
   }

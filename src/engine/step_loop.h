@@ -57,6 +57,7 @@ class StepLoop {
   void schedule(ChunksByRank& step);
   /// False if there was nothing to launch.
   bool launch_step();
+  void load_loras(const ChunksByRank& step);
   void send_masks(ChunksByRank& step);
   void retire_step();
   void retire_chunk(const Chunk& chunk, std::span<const SampleResult> results,

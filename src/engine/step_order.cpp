@@ -6,6 +6,7 @@
 #include "core/math.h"
 #include "engine/draft/draft_policy.h"
 #include "engine/request/choice.h"
+#include "models/lora/packed_lora.h"
 
 namespace sailfin {
 namespace {
@@ -36,6 +37,13 @@ void add_rows(const Chunk& chunk, const Settings& settings, StepOrder& order) {
   source.first_token = static_cast<std::int32_t>(order.named_tokens.size());
   const std::span tokens = sequence.tokens().subspan(chunk.start, chunk.count);
   order.named_tokens.insert(order.named_tokens.end(), tokens.begin(), tokens.end());
+}
+
+/// Says whether the chunk has an adapter.
+bool add_lora(const Chunk& chunk, StepOrder& order) {
+  const auto& packed = choice_of(chunk).request->packed_lora;
+  order.loras.emplace_back(packed ? packed->lora : RowLora()).slot = chunk.sequence->lora_slot();
+  return packed != nullptr;
 }
 
 /// For a row of the step.
@@ -240,6 +248,7 @@ std::vector<StepOrder> order_step(std::span<const std::vector<Chunk>> step,
   std::vector<std::int32_t> rows;
   bool only_decodes = true;
   bool shares_keys = false;
+  bool has_loras = settings.always_adapts();
   int span_rows = 0;
   for (std::size_t dp_rank = 0; dp_rank < step.size(); ++dp_rank) {
     for (const Chunk& chunk : step[dp_rank]) {
@@ -248,6 +257,7 @@ std::vector<StepOrder> order_step(std::span<const std::vector<Chunk>> step,
       add_state(chunk, orders[dp_rank]);
       add_sampling(chunk, settings.draft.asked, orders[dp_rank]);
       add_drafting(chunk, orders[dp_rank]);
+      if (settings.lora.slots > 0) has_loras |= add_lora(chunk, orders[dp_rank]);
       only_decodes = only_decodes && is_decode(chunk);
       span_rows = std::max(span_rows, chunk.count);
     }
@@ -274,6 +284,7 @@ std::vector<StepOrder> order_step(std::span<const std::vector<Chunk>> step,
       keep_sampled_rows(orders, settings.limits.sequences, shape);
   }
   shape.shares_keys = shares_keys;
+  shape.has_loras = has_loras;
   for (int dp_rank = 0; dp_rank < std::ssize(orders); ++dp_rank) {
     pad_to(shape, dp_rank, orders[dp_rank]);
   }

@@ -27,6 +27,8 @@ struct StepShape {
   std::int32_t graph_span_rows = 0;
   /// As in Step, if the sequences of any DP rank share.
   bool shares_keys = false;
+  /// Whether the sequences of any DP rank have adapters, or it runs as if they had.
+  bool has_loras = false;
   /// The whole step, or its two halves.
   std::vector<PartShape> parts;
 
@@ -39,6 +41,8 @@ struct StepOrder {
   StepShape shape;
 
   std::vector<SequenceSpan> sequences;
+  /// One for each of them, if the engine has room for adapters.
+  std::vector<RowLora> loras;
   // As in PlaceRowsArgs, with the padding.
   std::vector<RowSource> sources;
   std::vector<std::int32_t> named_tokens;

@@ -35,6 +35,9 @@ EngineStats total_of(std::vector<EngineStats> by_dp_rank) {
       (total.*way).bytes += (stats.*way).bytes;
       (total.*way).seconds += (stats.*way).seconds;
     }
+    for (const auto names : {&EngineStats::running_loras, &EngineStats::waiting_loras}) {
+      (total.*names).insert((total.*names).end(), (stats.*names).begin(), (stats.*names).end());
+    }
     std::vector<std::int64_t>& steps = total.steps_by_tokens;
     steps.resize(std::max(steps.size(), stats.steps_by_tokens.size()));
     std::ranges::transform(stats.steps_by_tokens, steps, steps.begin(), std::plus());

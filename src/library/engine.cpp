@@ -117,6 +117,25 @@ std::string Engine::token_spelling(TokenId token) const {
   return tokenizer != nullptr ? std::string(tokenizer->token_spelling(token)) : std::string();
 }
 
+std::shared_ptr<const LoraAdapter> Engine::load_lora(const std::string& name,
+                                                     const std::string& path, bool replaces) {
+  if (!parts_->generator) reject("lora_name", "a model that embeds or reranks takes no adapters");
+  return parts_->generator->loras().load(name, path, replaces);
+}
+
+bool Engine::unload_lora(std::string_view name) {
+  return parts_->generator && parts_->generator->loras().unload(name);
+}
+
+std::shared_ptr<const LoraAdapter> Engine::find_lora(std::string_view name) const {
+  return parts_->generator ? parts_->generator->loras().find(name) : nullptr;
+}
+
+std::vector<std::shared_ptr<const LoraAdapter>> Engine::loras() const {
+  if (!parts_->generator) return {};
+  return parts_->generator->loras().list();
+}
+
 void Engine::reset_prefix_cache() {
   if (parts_->generator) parts_->generator->reset_prefix_cache();
   parts_->text().forget_prompts();

@@ -55,6 +55,13 @@ const Weight* Builder::weight(const WeightRequest& request) {
   return load_weight(request);
 }
 
+Projection Builder::projection(const WeightRequest& request) {
+  if (options_.lora.slots == 0) return {weight(request)};
+  const LoraSite site = needs_.lora.add(request);
+  workspace().lora = {std::max(workspace().lora.factors, site.factors), options_.lora.slices()};
+  return {weight(request), site};
+}
+
 RowBuffer Builder::buffer(const BufferNeed& need) {
   std::vector<BufferNeed>& buffers = needs_.buffers;
   const std::size_t index =

@@ -33,6 +33,7 @@ struct ModelNeeds {
   std::vector<CacheNeed> caches;
   std::vector<AttentionShape> attention_shapes;
   std::vector<RopeTableNeed> rope_tables;
+  LoraLayout lora;
   WorkspaceNeeds workspace;
 };
 
@@ -82,6 +83,8 @@ class Builder {
 
   /// The request needs no type.
   const Weight* weight(const WeightRequest& request);
+  /// The same for one that LoRA adapters may add to, through MicroBatch::project().
+  Projection projection(const WeightRequest& request);
   /// Throws Error unless the experts share a scheme.
   virtual GatedPair<const ExpertWeights*> experts(const Range& /*local*/,
                                                   const ExpertRequests& /*requests*/) {

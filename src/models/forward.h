@@ -28,6 +28,9 @@ struct StepPart {
   // As in DeltaNetArgs, if the model has a recurrent state.
   const std::byte* state_plan = nullptr;
   const std::int32_t* state_pages = nullptr;
+  /// For all its rows, and for those that are kept. Without kinds, no adapter is applied.
+  LoraPlan lora;
+  LoraPlan kept_lora;
 
   const Step& step() const { return steps.front(); }
 };

@@ -25,6 +25,16 @@ Matrix MicroBatch::earlier_rows_of(const RowBuffer& buffer, const RowBuffer& spa
   return gather_kept(rows_of(buffer).slice(0, part.step().rows), rows_of(spare));
 }
 
+void MicroBatch::project(const Projection& projection, const Activation& from, const Activation& to,
+                         bool has_early_successor) const {
+  Context own = context;
+  own.has_early_successor = has_early_successor;
+  const LinearArgs linear = {from, projection.weight, to};
+  const std::optional<LoraSite>& site = projection.site;
+  if (!site || (site->kind & lora_plan().kinds) == 0) return ops.linear(own, linear);
+  ops.lora_linear(own, {linear, *site, lora_slots, lora_plan()});
+}
+
 void run_stages(std::span<const Stage> stages, std::span<MicroBatch> batches) {
   while (batches.back().next_stage < stages.size()) {
     for (MicroBatch& batch : batches) {

@@ -35,6 +35,15 @@ struct MicroBatch {
   /// must be as wide.
   Matrix earlier_rows_of(const RowBuffer& buffer, const RowBuffer& spare) const;
 
+  /// Ops::linear, with the adapters of its rows. Both formats must be from format_for().
+  void project(const Projection& projection, const Activation& from, const Activation& to,
+               bool has_early_successor = false) const;
+  /// Adapters read and write plain matrices, whatever the weights want.
+  ActivationFormat format_for(const ActivationFormat& wanted) const {
+    return lora_slots.values != nullptr && lora_plan().kinds != 0 ? ActivationFormat() : wanted;
+  }
+  const LoraPlan& lora_plan() const { return has_dropped_rows ? part.kept_lora : part.lora; }
+
   /// Calls `collective(context)`. It is the last call of a stage, on every rank, whatever its rows.
   template <typename Collective>
   void communicate(const Collective& collective) {
@@ -55,6 +64,7 @@ struct MicroBatch {
   const CommStream* comm_stream = nullptr;
 
   const ActivationBuffers& buffers;
+  LoraSlots lora_slots;
   /// Among those of the step.
   std::int64_t first_row = 0;
   HiddenStates states;
@@ -98,9 +108,9 @@ struct Stages {
     mixing_spare = spare;
   }
   /// From MicroBatch::mixed to MicroBatch::output.
-  void add_projection(const Weight* weight) {
-    add([weight](MicroBatch& batch) {
-      batch.ops.linear(batch.context, {batch.mixed, weight, batch.states.partial});
+  void add_projection(const Projection& projection) {
+    add([projection](MicroBatch& batch) {
+      batch.project(projection, batch.mixed, batch.states.partial);
       batch.output = batch.states.partial;
     });
   }

@@ -13,6 +13,7 @@
 #include "core/log.h"
 #include "models/decoder.h"
 #include "models/loader.h"
+#include "models/lora/packed_lora.h"
 
 namespace sailfin {
 namespace {
@@ -89,6 +90,11 @@ void log_schemes(const ModelSpec& model, const TensorSource& tensors) {
   for (const auto& [layers, count] : counts) log_info("{}: {}", layers, count);
 }
 
+std::size_t lora_slot_bytes(std::int64_t slice_values, const ModelOptions& options) {
+  return size_of(options.planner->activation_type(options.type)) * slice_values *
+         options.lora.slices();
+}
+
 std::int64_t sum_of(std::span<const std::int32_t> counts) {
   return std::accumulate(counts.begin(), counts.end(), std::int64_t{0});
 }
@@ -131,7 +137,14 @@ std::size_t step_bytes(const ModelSpec& model, const ModelOptions& options) {
   std::size_t total =
       ActivationBuffers::bytes(needs, options) + options.planner->workspace_bytes(needs.workspace);
   for (const RopeTableNeed& table : needs.rope_tables) total += table.bytes(options.max_length);
-  return total;
+  return total + options.lora.slots * lora_slot_bytes(needs.lora.slice_values(), options);
+}
+
+LoraLayout lora_layout(const ModelSpec& model, const TensorSource& tensors,
+                       const ModelOptions& options) {
+  Builder builder(model, options, &tensors);
+  const Decoder unloaded(builder);
+  return builder.needs().lora;
 }
 
 void check_tensors(const ModelSpec& model, TensorSource& tensors, ModelOptions options) {
@@ -154,6 +167,8 @@ struct Model::Parts {
   Parameters parameters;
   std::unique_ptr<Decoder> decoder;
   Stages stages;
+  Buffer lora_memory;
+  LoraSlots lora_slots;
 
   Groups groups;
   std::unique_ptr<Stream> side_stream;
@@ -171,6 +186,12 @@ Model::Model(const ModelSpec& spec, TensorSource& tensors, const ModelOptions& o
   model.decoder = load(spec, tensors, options, model.parameters);
   model.stages = model.decoder->stages();
   model.batches.reserve(model.comm_streams.size());
+  if (options.lora.slots > 0) {
+    const std::int64_t values = lora_layout(spec, tensors, options).slice_values();
+    model.lora_memory =
+        options.device->allocate(options.lora.slots * lora_slot_bytes(values, options));
+    model.lora_slots = {model.lora_memory.get(), values, options.lora.slices()};
+  }
   log_schemes(spec, tensors);
   for (const std::string& note : spec.notes) log_info("{}", note);
 
@@ -212,6 +233,16 @@ Matrix Model::output(bool is_normed) const {
 }
 
 void Model::join(const Groups& groups) { parts_->groups = groups; }
+
+void Model::load_lora(Stream& stream, std::int32_t slot, const LoraPiece& piece) {
+  const Parts& model = *parts_;
+  const std::size_t slot_bytes = lora_slot_bytes(model.lora_slots.slice_values, model.options);
+  if (slot >= model.options.lora.slots || piece.offset + piece.bytes.size() > slot_bytes) {
+    fail("an adapter does not fit slot {} of {}", slot, model.options.lora.slots);
+  }
+  stream.copy(model.lora_memory.get() + slot * slot_bytes + piece.offset, piece.bytes.data(),
+              piece.bytes.size());
+}
 
 void Model::Parts::check_step() const {
   const std::size_t most_parts = options.overlaps ? comm_streams.size() : 1;
@@ -256,6 +287,7 @@ void Model::Parts::begin(const Context& caller, const ForwardArgs& step) {
          .part = part,
          .comm_stream = args.parts.size() > 1 ? &comm_streams.at(batches.size()) : nullptr,
          .buffers = buffers,
+         .lora_slots = lora_slots,
          .first_row = first_row,
          .states = buffers.states.slice(first_row, part.step().rows),
          .gathered = buffers.gathered.slice(first_gathered, part.shape.rows, dp_rank),

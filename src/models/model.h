@@ -10,6 +10,7 @@
 #include "checkpoint/config/config.h"
 #include "checkpoint/tensors/tensor_source.h"
 #include "models/forward.h"
+#include "models/lora/lora_layout.h"
 #include "models/model_spec.h"
 #include "models/partition.h"
 
@@ -22,6 +23,8 @@
 //   Model model(spec, *tensors, {.planner = ..., .device = ..., .stream = ..., ...});
 
 namespace sailfin {
+
+struct LoraPiece;
 
 /// Finds the family that config.json names, and reads the file as that family does.
 /// Throws Error for a model that cannot be served as it is meant.
@@ -49,6 +52,7 @@ struct ModelOptions {
   Partition partition;
   /// Whether steps may come in halves.
   bool overlaps = false;
+  LoraLimits lora;
   // Those of the target, for a drafter that borrows them.
   const Weight* embeddings = nullptr;
   const Weight* head = nullptr;
@@ -86,6 +90,11 @@ WeightCensus count_weights(const ModelSpec& model, const TensorSource& tensors,
                            const ModelOptions& options);
 std::size_t step_bytes(const ModelSpec& model, const ModelOptions& options);
 
+/// Where one rank keeps an adapter, without the entries' orders. It is empty unless the options
+/// have room for any.
+LoraLayout lora_layout(const ModelSpec& model, const TensorSource& tensors,
+                       const ModelOptions& options);
+
 /// Throws the Error that loading would for a tensor that is missing, misshapen or left over. It
 /// reads no matrix, and uses no device.
 void check_tensors(const ModelSpec& model, TensorSource& tensors, ModelOptions options);
@@ -117,6 +126,9 @@ class Model {
   /// Comes before the first step, if the partition has several ranks. The groups must outlast the
   /// last. From then on all ranks call forward() together, and those of a TP group logits() too.
   void join(const Groups& groups);
+
+  /// Queues a copy to the adapter's slot, which later steps find there.
+  void load_lora(Stream& stream, std::int32_t slot, const LoraPiece& piece);
 
   /// Runs all layers and the final norm on at most `limits.rows` rows, and fills the cache.
   void forward(const Context& context, const ForwardArgs& args);

@@ -7,7 +7,7 @@ namespace {
 AddNormArgs add_norm_args(MicroBatch& batch, const RmsNorm& norm, const SublayerInput& input) {
   const GatheredTokens& gathered = batch.gathered;
   batch.input = {input.is_gathered ? gathered.own_rows(gathered.hidden) : batch.states.normed,
-                 input.format};
+                 batch.format_for(input.format)};
   return {batch.output, batch.states.residual, norm, batch.input};
 }
 

@@ -97,6 +97,34 @@ std::vector<Flag> image_flags(EngineOptions& options) {
   };
 }
 
+std::vector<Flag> lora_flags(EngineOptions& options) {
+  const auto refuse_with_lora = [&options](const std::string& /*value*/) {
+    if (options.enable_lora || !options.lora_modules.empty()) {
+      fail("--lora-target-modules is not supported: all of an adapter is applied; leave it out");
+    }
+    log_info("--lora-target-modules changes nothing: it only tunes a feature that is off");
+  };
+  return {
+      {"enable-lora", &options.enable_lora, "Keep room for LoRA adapters."},
+      {"lora-modules",
+       &options.lora_modules,
+       "The adapters to load, each as NAME=PATH. A path is a folder, or a name on the hub.",
+       {"lora-paths"}},
+      {"max-loras",
+       &options.max_loras,
+       "The most adapters in one step. The default is 8, and fewer above rank 16.",
+       {"max-loras-per-batch"}},
+      {"max-lora-rank", &options.max_lora_rank, "The highest rank that an adapter may have."},
+      {"max-cpu-loras", &options.max_cpu_loras,
+       "The most adapters that the host's memory keeps. The others are read again when they are "
+       "asked for. By default they may take a tenth of it."},
+      {.name = "lora-target-modules",
+       .target = Foreign{Foreign::Treatment::kConverted, Foreign::Takes::kValues},
+       .help = "Refused with --enable-lora, as all of an adapter is applied.",
+       .convert = refuse_with_lora},
+  };
+}
+
 }  // namespace
 
 std::vector<Flag> with_model_flags(EngineOptions& options, const std::vector<Flag>& own) {
@@ -220,6 +248,7 @@ std::vector<Flag> with_engine_flags(EngineOptions& options, const std::vector<Fl
        .target = &config_path,
        .help = "A YAML file of flags. The command line wins."},
   };
+  std::ranges::move(lora_flags(options), std::back_inserter(flags));
   std::ranges::move(parallel_flags(options), std::back_inserter(flags));
   std::ranges::move(image_flags(options), std::back_inserter(flags));
   flags.insert(flags.end(), own.begin(), own.end());

@@ -21,16 +21,18 @@ Scheduler::Scheduler(const SchedulerOptions& options, CacheSpec spec)
       cache_(std::move(spec), options.blocks, options.max_length, options.caches_prefixes,
              options.host_pages),
       tower_(options.tower),
-      free_slots_(options.max_sequences) {
+      free_slots_(options.max_sequences),
+      gate_(options.lora_slots) {
   std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
 }
 
 void Scheduler::add(std::shared_ptr<Sequence> sequence) {
   Sequence& added = *sequence;
   added.arrival_ = arrivals_++;
+  ++waiting_count_;
+  if (added.lora() != nullptr) return enqueue(gate_.enter(std::move(sequence)));
   Sequence::Queue& queue = waiting_[added.rank_];
   added.place_ = queue.insert(queue.end(), std::move(sequence));
-  ++waiting_count_;
   added.state_ = State::kWaiting;
 }
 
@@ -41,7 +43,10 @@ void Scheduler::finish(Sequence& sequence) {
   } else if (sequence.state_ == State::kWaiting) {
     Sequence::Queue dropped;
     leave_queue(sequence, dropped);
+  } else if (sequence.state_ == State::kHeld) {
+    --waiting_count_;
   }
+  leave_gate(sequence);
   sequence.state_ = State::kFinished;
   sequence.tokens_ = std::vector<TokenId>();
   sequence.keys_ = std::vector<TokenId>();
@@ -111,9 +116,35 @@ bool Scheduler::has_decoders() const {
 }
 
 std::vector<std::shared_ptr<Sequence>> Scheduler::sequences() const {
-  std::vector<std::shared_ptr<Sequence>> all(running_.begin(), running_.end());
+  std::vector<std::shared_ptr<Sequence>> all = gate_.held();
+  all.insert(all.end(), running_.begin(), running_.end());
   for (const auto& [priority, queue] : waiting_) all.insert(all.end(), queue.begin(), queue.end());
   return all;
+}
+
+void Scheduler::enqueue(Sequence::Queue passed) {
+  const auto arrival_of = [](const std::shared_ptr<Sequence>& it) { return it->arrival_; };
+  passed.sort(
+      [&](const auto& one, const auto& other) { return arrival_of(one) < arrival_of(other); });
+  // The youngest go first, so that no search passes those that were just added.
+  while (!passed.empty()) {
+    Sequence& sequence = *passed.back();
+    Sequence::Queue& queue = waiting_[sequence.rank_];
+    const auto is_younger = [&](const auto& other) {
+      return arrival_of(other) > sequence.arrival_;
+    };
+    const bool is_last = queue.empty() || !is_younger(queue.back());
+    queue.splice(is_last ? queue.end() : std::ranges::find_if(queue, is_younger), passed,
+                 sequence.place_);
+    sequence.state_ = State::kWaiting;
+  }
+}
+
+void Scheduler::leave_gate(Sequence& sequence) {
+  const State state = sequence.state_;
+  const bool has_entered =
+      state == State::kHeld || state == State::kWaiting || state == State::kRunning;
+  if (has_entered && sequence.lora() != nullptr) enqueue(gate_.leave(sequence));
 }
 
 /// Their room goes to others in the very next step, not only once the last result is in.
@@ -121,6 +152,7 @@ void Scheduler::dismiss_fully_scheduled() {
   std::erase_if(running_, [this](const std::shared_ptr<Sequence>& sequence) {
     if (sequence->computed_ < sequence->final_positions()) return false;
     release(*sequence, /*has_ended=*/true);
+    leave_gate(*sequence);
     sequence->state_ = State::kLeaving;
     return true;
   });
@@ -451,6 +483,8 @@ Chunk Scheduler::take_chunk(const std::shared_ptr<Sequence>& owner, int most, Bu
                               rows.begin() + std::max(chunk.start - tile.first, 0),
                               rows.end() - std::max(tile.end() - chunk.end(), 0));
   }
+  chunk.loads_lora = sequence.lora() != nullptr && gate_.take_load(sequence.lora_slot_);
+
   plan_drafting(chunk, budget);
   plan_state(chunk, budget);
 

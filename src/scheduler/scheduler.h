@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "cache/cache_manager.h"
+#include "scheduler/lora_gate.h"
 #include "scheduler/sequence.h"
 #include "scheduler/snapshot_rules.h"
 #include "scheduler/step_pace.h"
@@ -34,6 +35,8 @@ struct SchedulerOptions {
   int host_pages = 0;
   StepPace pace;
   TowerOptions tower;
+  /// The most adapters in one step.
+  int lora_slots = 0;
 };
 
 /// Tokens of prompts, counted when a sequence is first admitted.
@@ -103,6 +106,11 @@ class Scheduler {
   CacheManager& cache() { return cache_; }
   /// All that are running or waiting.
   std::vector<std::shared_ptr<Sequence>> sequences() const;
+  /// As in LoraGate.
+  void list_loras(std::vector<std::string>& of_running,
+                  std::vector<std::string>& of_waiting) const {
+    gate_.list_names(running_, of_running, of_waiting);
+  }
 
  private:
   using State = Sequence::State;
@@ -122,6 +130,9 @@ class Scheduler {
     bool is_closed = false;
   };
 
+  /// Each takes the place in the queue that it would have had without waiting for its adapter.
+  void enqueue(Sequence::Queue passed);
+  void leave_gate(Sequence& sequence);
   void dismiss_fully_scheduled();
   void grow_running();
   Sequence& choose_victim() const;
@@ -174,12 +185,14 @@ class Scheduler {
   CacheManager cache_;
   TowerScheduler tower_;
   std::vector<int> free_slots_;
+  LoraGate gate_;
   /// In the order of admission.
   Sequence::Queue running_;
   /// While a step is put together: those of them that had more than a decode's row to compute.
   std::vector<Sequence*> prompts_;
   /// By rank, each oldest first. None is empty.
   std::map<std::int64_t, Sequence::Queue> waiting_;
+  /// With those that the gate holds.
   int waiting_count_ = 0;
   std::int64_t preemptions_ = 0;
   std::int64_t arrivals_ = 0;

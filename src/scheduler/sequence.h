@@ -48,6 +48,8 @@ struct SchedulingParams {
   /// With tiles: what the prefix cache takes for the prompt's first tokens, since all images have
   /// the same ids.
   std::span<const TokenId> keys;
+  /// Null for the base model.
+  const LoraAdapter* lora = nullptr;
 };
 
 /// One continuation of one prompt. Only the Scheduler moves it on.
@@ -58,6 +60,8 @@ struct SchedulingParams {
 /// passed, and keeps room for them all.
 class Sequence {
  public:
+  using Queue = std::list<std::shared_ptr<Sequence>>;
+
   /// `prompt` and what `scheduling` points to must outlive the sequence. It ends after `max_tokens`
   /// more at most.
   Sequence(std::span<const TokenId> prompt, int max_tokens, bool scores_prompt,
@@ -70,6 +74,7 @@ class Sequence {
 
   int prompt_length() const { return static_cast<int>(prompt_.size()); }
   std::int64_t priority() const { return scheduling_.priority; }
+  const LoraAdapter* lora() const { return scheduling_.lora; }
   /// Whether it has given way so often that it now counts as the most urgent.
   bool is_promoted() const { return rank_ != priority(); }
   /// Whether it has a token to sample or to score at all.
@@ -97,14 +102,17 @@ class Sequence {
 
   // These hold while it runs.
   int slot() const { return slot_; }
+  /// If it has an adapter.
+  int lora_slot() const { return lora_slot_; }
   const PageTable& page_table() const { return page_table_; }
 
  private:
+  friend class LoraGate;
   friend class Scheduler;
-  using Queue = std::list<std::shared_ptr<Sequence>>;
 
-  /// kLeaving has had its last step scheduled, and holds nothing while it waits for the result.
-  enum class State { kNew, kWaiting, kRunning, kLeaving, kFinished };
+  /// kHeld waits for its adapter. kLeaving has had its last step scheduled, and holds nothing while
+  /// it waits for the result.
+  enum class State { kNew, kHeld, kWaiting, kRunning, kLeaving, kFinished };
 
   /// tokens(), as the prefix cache knows them.
   std::span<const TokenId> keys() const { return keys_.empty() ? tokens_ : keys_; }
@@ -141,6 +149,7 @@ class Sequence {
   int wanted_drafts_ = 0;
 
   int slot_ = 0;
+  int lora_slot_ = 0;
   /// Those that its slot has, once the scheduled steps have run.
   int ready_drafts_ = 0;
   bool has_sampled_in_slot_ = false;
@@ -182,6 +191,8 @@ struct Chunk {
   bool is_first_sample_in_slot = false;
   /// If it sat out: how many more positions it was launched with, whose samples are void.
   int void_samples = 0;
+  /// Whether its adapter must be copied to its slot before the step.
+  bool loads_lora = false;
 
   // The pages of recurrent states, as in StateSpan. They hold as long as the page table does.
   std::span<const PageId> source;

@@ -21,6 +21,7 @@
 #include "server/hand_over.h"
 #include "server/http/blocking_pool.h"
 #include "server/http/request_target.h"
+#include "server/lora_routes.h"
 #include "server/metrics/tokens_per_step.h"
 #include "server/openai/generation_request.h"
 #include "server/openai/reply_writer.h"
@@ -75,6 +76,11 @@ struct Call {
   const JsonField& fields;
   const Wake& wake;
   std::stop_token stop;
+  /// The one that `model` named when the request came, or null.
+  std::shared_ptr<const LoraAdapter> lora;
+
+  /// What the reply calls the model.
+  const std::string& name() const { return lora ? lora->name : model.name(); }
 };
 
 Response respond(ResponsePart whole) { return std::make_unique<ReadyResponse>(std::move(whole)); }
@@ -116,8 +122,9 @@ Response start(const Call& call, std::vector<Request> requests, const Rename& re
                const WriterFactory& make_writer,
                const std::optional<Assignment>& assignment = std::nullopt) {
   if (call.request.default_seed) seed_from(*call.request.default_seed, requests);
-  if (!call.model.options.honours_priority) {
-    for (Request& request : requests) request.priority = 0;
+  for (Request& request : requests) {
+    if (!call.model.options.honours_priority) request.priority = 0;
+    request.lora = call.lora;
   }
   const bool is_constrained = requests.front().sampling.constraint.has_value();
   const WriterFactory make_named_writer = [&] {
@@ -155,7 +162,8 @@ Assignment hand_over(const Call& call, Phase phase, GenerationRequest& generatio
   HandOver* const peers = call.model.options.hand_over;
   // A ticket is for one prompt. The decode server computes several itself.
   if (phase == Phase::kWhole || generation.requests.size() > 1) return assignment;
-  const Request& request = generation.requests.front();
+  Request& request = generation.requests.front();
+  request.lora = call.lora;
   if (phase == Phase::kDecode) {
     assignment.dp_rank =
         peers->fetch(call.fields[kTransferField], request, assignment.dp_rank, call.stop);
@@ -164,7 +172,8 @@ Assignment hand_over(const Call& call, Phase phase, GenerationRequest& generatio
   assignment.is_handed_over = true;
   generation.reply.offer_pages = [peers, kept = Request{.prompt = request.prompt,
                                                         .cache_salt = request.cache_salt,
-                                                        .images = request.images}](int dp_rank) {
+                                                        .images = request.images,
+                                                        .lora = request.lora}](int dp_rank) {
     return peers->offer(kept, dp_rank);
   };
   return assignment;
@@ -172,7 +181,7 @@ Assignment hand_over(const Call& call, Phase phase, GenerationRequest& generatio
 
 Response generate(const Call& call, Phase phase, GenerationRequest request) {
   const bool is_chat = request.reply.is_chat;
-  request.reply.model = call.model.name();
+  request.reply.model = call.name();
   follow_flags(call, request.reply);
   request.reply.request_id = request_id_of(call);
   if (call.model.options.times_replies) request.reply.timed_from = RequestMeter::Clock::now();
@@ -233,7 +242,7 @@ Json rendering_of(const Call& call, const Request& request, bool is_chat) {
   }
   check_tokenized(call.model, std::ssize(request.prompt));
   const std::optional<std::string> salt = call.fields.text("cache_salt");
-  return {{"model", call.model.name()},
+  return {{"model", call.name()},
           {"token_ids", request.prompt},
           {"cache_salt", salt ? Json(*salt) : Json()}};
 }
@@ -255,7 +264,7 @@ Response render_completion_route(const Call& call) {
 Response create_response(const Call& call) try {
   const Engine& engine = call.model.engine;
   ResponseRequest read = read_response_request(call.fields, engine, call.model.options.style);
-  read.reply.model = call.model.name();
+  read.reply.model = call.name();
   read.reply.request_id = request_id_of(call);
   check_reply_size({&read.request, 1}, /*repeats_prompts=*/false, engine.info());
   log_skipped_tools(read.skipped_tools);
@@ -312,7 +321,7 @@ Response create_message(const Call& call) try {
   PreparedChat chat =
       anthropic::read_request(call.fields, call.model.engine, call.model.options.style);
   const std::int64_t prompt_tokens = std::ssize(chat.request.prompt);
-  anthropic::Reply reply = {.model = call.model.name(),
+  anthropic::Reply reply = {.model = call.name(),
                             .request_id = request_id_of(call),
                             .format = std::move(chat.format),
                             .stream = call.fields.boolean("stream").value_or(false),
@@ -382,6 +391,13 @@ Json card_of(const ServedModel& model, std::string_view name) {
           {"max_model_len", model.engine.info().max_model_len}};
 }
 
+Json card_of(const ServedModel& model, const LoraAdapter& lora) {
+  Json card = card_of(model, lora.name);
+  card["root"] = lora.path;
+  card["parent"] = model.name();
+  return card;
+}
+
 Response unknown_model(const ServedModel& model, std::string_view name) {
   const std::string message =
       fmt::format("the model '{:.200}' does not exist: this server has '{}'", name, model.name());
@@ -392,6 +408,7 @@ Response list_models(const Call& call) {
   Json cards = Json::array();
   for (const std::string& name : call.model.options.names)
     cards.push_back(card_of(call.model, name));
+  for (const auto& lora : call.model.engine.loras()) cards.push_back(card_of(call.model, *lora));
   return respond_json({{"object", "list"}, {"data", cards}});
 }
 
@@ -403,8 +420,17 @@ Response show_model(const Call& call) {
   const std::string& path = call.request.path;
   std::string name = path.substr(path.find(kLastSegment) + kLastSegment.size());
   if (!call.model.has_name(name) && name.ends_with('/')) name.pop_back();
-  if (!call.model.has_name(name)) return unknown_model(call.model, name);
-  return respond_json(card_of(call.model, name));
+  if (call.model.has_name(name)) return respond_json(card_of(call.model, name));
+  const auto lora = call.model.engine.find_lora(name);
+  return lora ? respond_json(card_of(call.model, *lora)) : unknown_model(call.model, name);
+}
+
+/// Whoever may call these routes can have the server read its disks and the hub.
+template <ResponsePart (*kUpdate)(Engine&, const ApiOptions&, const JsonField&)>
+Response update_loras(const Call& call) {
+  const ApiOptions& options = call.model.options;
+  return respond(options.updates_loras ? kUpdate(call.model.engine, options, call.fields)
+                                       : lora_updates_are_off());
 }
 
 Response version(const Call& call) {
@@ -573,6 +599,9 @@ constexpr auto kRoutes = std::to_array<Route>({
     {"GET", "/flush_cache", reset_prefix_cache, kWorks},
     {"GET", "/v1/models", list_models, kInforms},
     {"GET", kModelPrefix, show_model, kInforms},
+    {"POST", "/v1/load_lora_adapter", update_loras<load_lora_adapter>, kWorks, /*takes_body=*/true,
+     [](const JsonField& /*fields*/) { return true; }},
+    {"POST", "/v1/unload_lora_adapter", update_loras<unload_lora_adapter>, kWorks},
     {"GET", "/health", health, kProbe},
     {"GET", "/ping", health, kProbe},
     {"POST", "/ping", health, kProbe, /*takes_body=*/false},
@@ -639,9 +668,9 @@ Response with_errors_as_responses(const ServedModel& model, const HttpRequest& r
 
 Response handle_in(BlockingPool& pool, const Route& route, const Call& call, const Json& body) {
   const auto handle = [&route, &model = call.model, request = call.request, arrival = call.arrival,
-                       body](const Wake& wake, const std::stop_token& stop) {
+                       lora = call.lora, body](const Wake& wake, const std::stop_token& stop) {
     return with_errors_as_responses(model, request, [&] {
-      return route.handler({model, request, arrival, JsonField(body), wake, stop});
+      return route.handler({model, request, arrival, JsonField(body), wake, stop, lora});
     });
   };
   return pool.run(handle, call.wake);
@@ -656,9 +685,15 @@ Response dispatch(const ServedModel& model, const HttpRequest& request, const Wa
   const Json body = route->takes_body ? parse_body(request.body) : Json::object();
   const JsonField fields(body);
   const std::string name = fields.text("model").value_or("");
-  if (!name.empty() && !model.has_name(name)) return unknown_model(model, name);
-  const Call call = {
-      .model = model, .request = request, .arrival = arrival, .fields = fields, .wake = wake};
+  const bool names_lora = !name.empty() && !model.has_name(name);
+  const auto lora = names_lora ? model.engine.find_lora(name) : nullptr;
+  if (names_lora && !lora) return unknown_model(model, name);
+  const Call call = {.model = model,
+                     .request = request,
+                     .arrival = arrival,
+                     .fields = fields,
+                     .wake = wake,
+                     .lora = lora};
   if (model.fetching_pool && has_ticket(fields))
     return handle_in(*model.fetching_pool, *route, call, body);
   const ImageParts images = model.image_pool ? find_image_parts(body) : ImageParts::kNone;

@@ -40,6 +40,8 @@ struct ApiOptions {
   bool forces_all_usage = false;
   /// As the engine was started.
   bool caches_prefixes = false;
+  /// Whether requests may load and unload adapters.
+  bool updates_loras = false;
   /// The body of /kv_event_sources.
   std::string event_sources = "{}";
   /// Null without --kv-transfer-config. It must outlive the routes.

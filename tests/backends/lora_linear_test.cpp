@@ -49,8 +49,8 @@ class LoraLinearTest : public QuantizedTest {
  protected:
   void make(const Shape& shape, int most_rows) {
     site_ = site_of(shape);
-    std::vector<int> parts;
-    for (const Band& band : shape.bands) parts.push_back(band.rows);
+    std::vector<int> parts(shape.bands.size());
+    std::ranges::transform(shape.bands, parts.begin(), &Band::rows);
     WeightSource source = {.columns = shape.columns, .type = bench().type()};
     std::vector<HostMatrix> values;
     if (shape.is_quantized) {

@@ -40,6 +40,8 @@ NOT_RUN = {
     ("docs/install.md", "FILE.whl"): "tests/package does it",
     ("docs/install.md", "pip install ."): "tests/package does it",
     ("docs/kernels.md", "compute-sanitizer"): "needs a GPU",
+    ("docs/lora.md", "sailfin serve"): "needs adapters; tests/lora writes some",
+    ("docs/lora.md", "import LoRARequest"): "needs an adapter; tests/python writes some",
     ("docs/models.md", "MiniMax-M3-MXFP8"): "needs four GPUs",
     ("docs/models.md", "./llama-8b"): "takes minutes on a CPU",
     ("docs/operations.md", "bench/soak.py"): "needs a GPU",

@@ -58,7 +58,7 @@ def test_flags_page_is_current():
         ("serve a --max-num 4", "--max-num-batched-tokens or --max-num-seqs"),
         ("serve a --max-modle-len 4", "did you mean --max-model-len?"),
         ("serve a --swap-space 4 --pp-size 2", "--pipeline-parallel-size is not supported as '2'"),
-        ("serve a --enable-lora", "no LoRA"),
+        ("serve a --enable-tower-connector-lora", "only to the language model"),
         ("serve a --port 0 --speculative-config.method medusa", 'method is "medusa"'),
         ("serve a --speculative-accept-threshold-acc 0.7", "no lossy acceptance"),
         ("serve a --tokenizer b", "--tokenizer must be the model"),

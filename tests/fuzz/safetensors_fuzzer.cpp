@@ -1,5 +1,6 @@
 // Parts: settings, a header, the tensors' bytes, and perhaps an index. The settings are a
 // config.json that also says which share of the module "m" to read. A lone part is a whole file.
+// If they have an "adapter", that is an adapter_config.json, and the tensors are the adapter's.
 //
 // So that mutations get past the first checks, the header may leave out offsets and give a size as
 // "rows" or "columns/8", and the bytes are repeated to fill the tensors.
@@ -10,10 +11,13 @@
 #include <cmath>
 #include <string>
 
+#include "checkpoint/lora/peft_adapter.h"
+#include "checkpoint/lora/peft_files.h"
 #include "checkpoint/quant/formats/format.h"
 #include "checkpoint/sharding/sharding.h"
 #include "checkpoint/tensors/safetensors.h"
 #include "fuzz/harness.h"
+#include "models/lora/packed_lora.h"
 
 namespace sailfin::fuzz {
 namespace {
@@ -129,6 +133,20 @@ void check_weight(const WeightSource& source, const WeightRequest& request) {
   }
 }
 
+void check_adapter(const WeightRequest& request) {
+  constexpr LoraLimits kLimits = {.slots = 1, .rank = 40};
+  LoraLayout layout;
+  layout.add(request);
+  const PeftAdapter adapter(folder());
+  adapter.digest();
+  const PackedLora packed = pack_lora(adapter, {&layout, 1}, DType::kFloat16, kLimits.rank);
+  const std::size_t slot_bytes =
+      size_of(DType::kFloat16) * kLimits.slices() * layout.slice_values();
+  for (const auto& piece : packed.pieces.front()) {
+    expect(piece->offset + piece->bytes.size() <= slot_bytes, "an adapter fits its slot");
+  }
+}
+
 }  // namespace
 
 void run(const Input& input) {
@@ -138,6 +156,11 @@ void run(const Input& input) {
   }
   const Config settings(parse_json(input[0], "the settings"), "the settings");
   const std::string file = file_of(input, settings);
+  if (const std::optional<Config> adapter = settings.section("adapter")) {
+    set_file(kAdapterConfigFile, adapter->dump());
+    set_file(kAdapterWeightsFile, file);
+    return check_adapter(request_of(settings));
+  }
   const bool has_index = !input[3].empty();
   set_file("model.safetensors", has_index ? "" : file);
   set_file("shard", has_index ? file : "");

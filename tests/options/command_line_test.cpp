@@ -176,7 +176,7 @@ TEST_F(CommandLine, BadConfigFileSaysWhy) {
   EXPECT_THAT(error_of("m", "tp: [1"), HasSubstr("line 1"));
   EXPECT_THAT(error_of("m", "- tp"), HasSubstr("must have lines"));
   EXPECT_THAT(error_of("m", "hf-overrides: &a [*a]"), HasSubstr("parts"));
-  EXPECT_THAT(error_of("m", "enable-lora: true"), HasSubstr("no LoRA"));
+  EXPECT_THAT(error_of("m", "enable-tower-connector-lora: true"), HasSubstr("language model"));
   EXPECT_THAT(error_of("", "tp: 1"), HasSubstr("model is required"));
 }
 

@@ -50,7 +50,7 @@ def test_the_keywords_of_other_engines_are_converted_or_named(model, capfd, tmp_
         ({"enforce_eager": "no"}, "enforce_eager must be True or False"),
         ({"seed": "x"}, "seed"),
         ({"dtype": "int3"}, "dtype is 'int3'"),
-        ({"enable_lora": True}, "enable_lora is not supported"),
+        ({"default_mm_loras": {"image": "a"}}, "default_mm_loras is not supported"),
         ({"speculative_config": {"method": "medusa"}}, 'speculative_config: method is "medusa"'),
         ({"speculative_algorithm": "EAGLE3", "speculative_num_steps": 3}, "no model is named"),
         ({"speculative_accept_threshold_acc": 0.5}, "no lossy acceptance"),

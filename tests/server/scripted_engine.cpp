@@ -86,6 +86,15 @@ std::vector<TokenId> Engine::expand_placeholders(std::vector<TokenId> prompt,
   return prompt;
 }
 
+std::shared_ptr<const LoraAdapter> Engine::load_lora(const std::string& /*name*/,
+                                                     const std::string& /*path*/,
+                                                     bool /*replaces*/) {
+  throw RequestError("lora_name", "a script has no adapters");
+}
+bool Engine::unload_lora(std::string_view /*name*/) { return false; }
+std::shared_ptr<const LoraAdapter> Engine::find_lora(std::string_view /*name*/) const { return {}; }
+std::vector<std::shared_ptr<const LoraAdapter>> Engine::loras() const { return {}; }
+
 void Engine::reset_prefix_cache() {}
 
 const EngineInfo& Engine::info() const { return engine_script().info; }

@@ -12,6 +12,7 @@
 #include "checkpoint/hub/retry.h"
 #include "checkpoint/hub/serving_files.h"
 #include "checkpoint/hub/settings.h"
+#include "checkpoint/lora/peft_files.h"
 #include "core/error.h"
 #include "core/log.h"
 
@@ -20,6 +21,10 @@ namespace hub {
 namespace {
 
 namespace fs = std::filesystem;
+
+const char* config_file_of(const ModelLocation& location) {
+  return location.is_adapter ? kAdapterConfigFile : kConfigFile;
+}
 
 class HubModel {
  public:
@@ -60,9 +65,9 @@ class HubModel {
     const std::optional<std::string> commit = cache_.commit_of(location_.revision);
     if (!commit) return std::nullopt;
     fs::path snapshot = cache_.snapshot(*commit);
-    if (!fs::exists(snapshot / kConfigFile)) return std::nullopt;
+    if (!fs::exists(snapshot / config_file_of(location_))) return std::nullopt;
     try {
-      if (location_.needs_weights && !has_all_weights(snapshot)) return std::nullopt;
+      if (location_.needs_weights && !has_weights(snapshot)) return std::nullopt;
     } catch (const Error& error) {
       // A newer commit may have mended the index.
       log_warning("{}", error.what());
@@ -71,8 +76,33 @@ class HubModel {
     return snapshot;
   }
 
+  bool has_weights(const fs::path& snapshot) const {
+    return location_.is_adapter ? fs::exists(snapshot / kAdapterWeightsFile)
+                                : has_all_weights(snapshot);
+  }
+
   fs::path update_snapshot(const Listing& listing) {
     fs::path snapshot = cache_.snapshot(listing.commit);
+    location_.is_adapter ? fetch_adapter(listing) : fetch_model(listing, snapshot);
+    // The revision moves last, so an update that is cut short leaves the old snapshot in use.
+    try {
+      cache_.set_commit(location_.revision, listing.commit);
+    } catch (const fs::filesystem_error& error) {
+      log_warning("Offline mode will not find {}: {}", snapshot.string(), error.what());
+    }
+    return snapshot;
+  }
+
+  void fetch_adapter(const Listing& listing) {
+    const std::set<std::string> files = {kAdapterConfigFile, kAdapterWeightsFile};
+    for (const std::string& file : files) {
+      if (listing.files.contains(file)) continue;
+      fail("{} has no {}; name an adapter in the format of PEFT", location_.model, file);
+    }
+    fetch(listing, files);
+  }
+
+  void fetch_model(const Listing& listing, const fs::path& snapshot) {
     if (!listing.files.contains(kConfigFile)) {
       fail("{} has no {}; name a model in the format of transformers", location_.model,
            kConfigFile);
@@ -90,13 +120,6 @@ class HubModel {
     if (files.contains(kWeightsIndexFile)) {
       fetch(listing, shards_named_by(snapshot / kWeightsIndexFile));
     }
-    // The revision moves last, so an update that is cut short leaves the old snapshot in use.
-    try {
-      cache_.set_commit(location_.revision, listing.commit);
-    } catch (const fs::filesystem_error& error) {
-      log_warning("Offline mode will not find {}: {}", snapshot.string(), error.what());
-    }
-    return snapshot;
   }
 
   const char* weights_entry(const Listing& listing) const {
@@ -120,7 +143,8 @@ class HubModel {
     fs::create_directories(snapshot);
     download_blobs(settings_, location_.model, cache_, files);
     // The config goes last: a snapshot that has it is taken for whole, but for its weights.
-    std::ranges::partition(files, [](const RemoteFile& file) { return file.name != kConfigFile; });
+    std::ranges::partition(
+        files, [&](const RemoteFile& file) { return file.name != config_file_of(location_); });
     for (const RemoteFile& file : files) cache_.link(file.commit, file.name, file.hash);
   }
 
@@ -159,7 +183,7 @@ std::filesystem::path find_model_folder(const ModelLocation& location) {
   }
   if (std::filesystem::exists(status)) {
     fail("{} is a file; name the folder that holds the model's {}", location.model,
-         hub::kConfigFile);
+         hub::config_file_of(location));
   }
   if (!hub::is_repo_name(location.model)) {
     fail(

@@ -15,6 +15,8 @@ struct ModelLocation {
   /// Gets the folder once those files are there, if weights are yet to be fetched. It throws Error
   /// if they would be of no use.
   std::function<void(const std::filesystem::path& folder)> before_weights;
+  /// Whether it is a LoRA adapter, which has only PEFT's two files.
+  bool is_adapter = false;
 };
 
 /// The folder that holds the model's files: the given one, or a snapshot in huggingface_hub's

@@ -21,8 +21,7 @@ PCRE2_SPTR units_of(const std::string& text) { return reinterpret_cast<PCRE2_SPT
 [[noreturn]] void refuse(const std::string& expression, int error) {
   std::array<char, 256> message = {};
   pcre2_get_error_message(error, reinterpret_cast<PCRE2_UCHAR*>(message.data()), message.size());
-  fail("the regular expression '{}' cannot choose layers to quantize: {}", expression,
-       message.data());
+  fail("the regular expression '{}' cannot choose layers: {}", expression, message.data());
 }
 
 NamePattern under_any_prefix(NamePattern matches) {

@@ -21,7 +21,10 @@ class ServerTarget final : public LoadTarget {
                const BodyOptions& options)
       : caller_(std::move(caller)) {
     for (const BenchRequest& request : requests) {
-      bodies_.push_back(to_text(request_body(request, options)));
+      Json body = request_body(request, options);
+      if (!options.loras.empty())
+        body["model"] = options.loras[bodies_.size() % options.loras.size()];
+      bodies_.push_back(to_text(body));
       records_.push_back({.input_len = std::ssize(request.prompt)});
     }
   }

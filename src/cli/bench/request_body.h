@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "cli/bench/dataset.h"
 #include "core/json.h"
@@ -12,6 +13,8 @@ namespace sailfin::bench {
 /// What all requests of a run have in common. Unset fields are left to the server.
 struct BodyOptions {
   std::string model;
+  /// If there are any, the requests name these in turn, in place of the model.
+  std::vector<std::string> loras;
   bool is_chat = false;
   bool stream = true;
   bool ignore_eos = true;

@@ -146,8 +146,12 @@ std::string first_given(const std::string& preferred, const std::string& otherwi
 
 std::optional<bench::Replay> replay_of(const BenchServeOptions& options) {
   const std::string& name = options.workload.dataset.name;
-  if (bench::is_replayed(name))
+  if (bench::is_replayed(name)) {
+    if (!options.workload.body.loras.empty()) {
+      fail("a replay has one model; name an adapter with --model, in place of --lora-modules");
+    }
     return bench::Replay(options.replay, options.workload, options.seed);
+  }
   if (options.replay != bench::ReplayOptions()) {
     log_warning(
         "--dataset-name {} does not use the flags of a replay, such as --live-conversations and "
@@ -239,6 +243,8 @@ Command bench_serve_command() {
       {"stream", &options->workload.body.stream, "Ask for streamed replies.", {"!disable-stream"}},
       {"model", &options->model, "The model to ask for, if not the first that the server lists."},
       {"served-model-name", &options->served_model_name, "Its name in the API, if that differs."},
+      {"lora-modules", &options->workload.body.loras,
+       "The server's adapters, which the requests name in turn."},
       {"tokenizer", &options->tokenizer, "Its tokenizer's folder or hub name, if that differs."},
       {"vocab-size", &options->vocab_size, "Random token ids are below this."},
       trust_remote_code_flag(),

@@ -5,7 +5,9 @@
 
 #include "cli/failure_watch.h"
 #include "core/version.h"
+#include "engine/config/lora_options.h"
 #include "options/engine_flags.h"
+#include "server/lora_routes.h"
 
 namespace sailfin {
 namespace {
@@ -37,6 +39,8 @@ std::vector<std::string> LocalServerOptions::names() const {
 
 void LocalServerOptions::check() const {
   chat_style_of(*this, nullptr);
+  for (const LoraModuleOption& module : read_lora_modules(engine))
+    check_lora_name(module.name, names());
   check_peer_settings();
 }
 

@@ -25,6 +25,7 @@
 #include "server/fleet/event_publisher.h"
 #include "server/fleet/page_exchange.h"
 #include "server/http/http_server.h"
+#include "server/lora_routes.h"
 #include "server/metrics/exchange_log.h"
 #include "server/metrics/load_log.h"
 #include "server/middleware/access.h"
@@ -156,6 +157,7 @@ int serve(const ServeOptions& options) {
   AccessRules rules = access_rules_of(options);
   const std::optional<EventsConfig> events = read_events_config(options.events_config);
   const std::optional<TransferConfig> transfers = transfer_config_of(options);
+  const bool updates_loras = environment_flag(kLoraUpdatesVariable).value_or(false);
   options.check();
   exit_on_signals();
   if (options.engine.node_rank > 0) {
@@ -170,6 +172,7 @@ int serve(const ServeOptions& options) {
   api.times_replies = options.times_replies;
   api.takes_prompt_ids = options.takes_prompt_ids;
   api.most_tokenized = options.most_tokenized;
+  api.updates_loras = updates_loras;
   if (events) api.event_sources = publish_events(engine, *events);
   const std::unique_ptr<HandOver> hand_over =
       transfers ? open_page_exchange(engine, *transfers, api.metrics) : nullptr;

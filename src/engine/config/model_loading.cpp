@@ -151,7 +151,8 @@ ModelOptions model_options(const Planner& planner, const Settings& settings,
           .max_length = settings.max_length,
           .undo_rows = 1 + settings.draft.most_drafts,
           .partition = partition,
-          .overlaps = settings.overlaps()};
+          .overlaps = settings.overlaps(),
+          .lora = settings.lora};
 }
 
 ModelOptions model_options(Device& device, Stream* stream, const Settings& settings,

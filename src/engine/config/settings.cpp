@@ -11,6 +11,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "engine/config/alternatives.h"
+#include "engine/config/lora_options.h"
 #include "engine/config/model_loading.h"
 #include "engine/config/speculation.h"
 #include "engine/pooling/pooling_source.h"
@@ -148,6 +149,8 @@ void check_options(const EngineOptions& options) {
   parse_logprobs_mode(options.logprobs_mode);
   read_speculation(options);
   check_image_options(options);
+  lora_limits_of(options);
+  read_lora_modules(options);
   check_layout_options(options);
   overlap_of(options, 0);
   compression_of(options);
@@ -195,7 +198,8 @@ Settings settle(const EngineOptions& options, const ModelSpec& model, const Plan
           std::chrono::duration<double>(options.watchdog_timeout)),
       .is_deterministic = options.deterministic,
       .is_recurrent = model.is_recurrent(),
-      .host_tier = host_tier_of(options, is_cpu)};
+      .host_tier = host_tier_of(options, is_cpu),
+      .lora = lora_limits_of(options)};
   if (options.max_step_ms) settings.max_step_seconds = *options.max_step_ms / 1000;
   settle_drafts(options, planner, std::move(drafter), settings);
   settings.images = ImageSettings::settle(model.vision, settings.device, settings.max_length, rows);

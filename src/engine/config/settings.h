@@ -12,6 +12,7 @@
 #include "engine/draft/draft_settings.h"
 #include "engine/images/image_settings.h"
 #include "engine/shared_prefixes.h"
+#include "models/lora/lora_layout.h"
 #include "models/model_spec.h"
 #include "ops/numerics.h"
 #include "ops/planner.h"
@@ -68,6 +69,7 @@ struct Settings {
   /// As EngineOptions::max_step_ms.
   std::optional<double> max_step_seconds;
   ImageSettings images;
+  LoraLimits lora;
 
   /// A step has a row for each of its sequences, so this may be fewer than `max_num_seqs`.
   int slots() const { return std::min(max_num_seqs, limits.sequences); }
@@ -79,6 +81,8 @@ struct Settings {
   /// Whether graphs also hold what follows the logits. All ranks of a mesh must replay collectives
   /// together, and there each DP rank goes its own way.
   bool captures_endings() const { return layout.tp_size == 1 || layout.dp_size == 1; }
+  /// Whether even a step without adapters takes their path, which rounds in its own way.
+  bool always_adapts() const { return is_deterministic && lora.slots > 0; }
   bool overlaps() const { return overlap.steps != Overlap::Steps::kNone; }
   DType cache_type() const { return has_fp8_cache ? DType::kFloat8 : type; }
 };

@@ -45,6 +45,7 @@ ModelOptions drafter_options(const ModelSpec& drafter, ModelOptions target) {
                              .rank = target.partition.tp_rank()};
   target.partition = obstacle(drafter, divided) ? Partition() : divided;
   target.overlaps = false;
+  target.lora = {};
   return target;
 }
 

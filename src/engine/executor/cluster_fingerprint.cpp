@@ -57,6 +57,8 @@ Fingerprint cluster_fingerprint(const ModelSource& model, const Settings& settin
       {"--kv-offloading-size", show_size(settings.host_tier.gibibytes)},
       {"--hicache-ratio", show_size(settings.host_tier.ratio)},
       {"--enable-prefix-caching", show(options.enable_prefix_caching)},
+      {"--max-loras", show(settings.lora.slots)},
+      {"--max-lora-rank", show(settings.lora.rank)},
       {"--max-logprobs", show(settings.max_logprobs)},
       {"--logprobs-mode", options.logprobs_mode},
       {"--enforce-eager", show(settings.graphs.empty())},

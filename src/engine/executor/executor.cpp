@@ -79,6 +79,19 @@ void Executor::transfer(int replica, int dp_rank, Transfers transfers) {
           {.kind = RankCommand::Kind::kTransfer, .transfers = std::move(transfers)});
 }
 
+void Executor::load_lora(int replica, int dp_rank, int slot, const PackedLora& packed) {
+  const Layout& layout = settings_.layout;
+  const int group = replica * layout.dp_size + dp_rank;
+  for (int tp_rank = 0; tp_rank < layout.tp_size; ++tp_rank) {
+    const int node = layout.node_of(group * layout.tp_size + tp_rank);
+    for (const auto& piece : packed.pieces[tp_rank]) {
+      RankCommand load = {.kind = RankCommand::Kind::kLoadLora, .lora = {tp_rank, slot, piece}};
+      node == kLeader ? local_.post(group, std::move(load))
+                      : cluster_->send(node, encode(group, load));
+    }
+  }
+}
+
 HostProgress Executor::host_progress(int replica, int dp_rank) {
   const Layout& layout = settings_.layout;
   const int first = (replica * layout.dp_size + dp_rank) * layout.tp_size;

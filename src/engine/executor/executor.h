@@ -45,6 +45,8 @@ class Executor {
   /// a rank has failed, or takes longer than Settings::patience.
   std::vector<RankResult> finish(int replica);
   void transfer(int replica, int dp_rank, Transfers transfers);
+  /// Steps that are launched later find the adapter in that slot.
+  void load_lora(int replica, int dp_rank, int slot, const PackedLora& packed);
   /// The least pages of a DP rank's TP ranks, and the sum of their times.
   HostProgress host_progress(int replica, int dp_rank);
 

@@ -126,6 +126,10 @@ void LocalRanks::post(int dp_rank, RankCommand command) {
       rank.host_cache->post(shared->transfers);
       continue;
     }
+    if (shared->kind == RankCommand::Kind::kLoadLora &&
+        shared->lora.tp_rank != partition_of(rank).tp_rank()) {
+      continue;
+    }
     if (rank.host_cache) rank.host_cache->note_step();
     rank.post([this, &rank, shared] { obey(rank, *shared); });
   }
@@ -217,6 +221,9 @@ void LocalRanks::obey(Rank& rank, const RankCommand& command) {
   try {
     if (command.kind == RankCommand::Kind::kLaunch) return rank.runner->launch(command.order);
     if (command.kind == RankCommand::Kind::kSample) return rank.runner->sample(command.masks);
+    if (command.kind == RankCommand::Kind::kLoadLora) {
+      return rank.runner->load_lora(command.lora.slot, *command.lora.piece);
+    }
     const auto [samples, alternatives, newest] = rank.runner->finish();
     handlers_.on_result({.rank = rank.number,
                          .host_wait_seconds = rank.runner->host_wait().count(),

@@ -3,14 +3,23 @@
 // What passes between the first node's step loops and the ranks.
 
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "engine/memory/memory_plan.h"
 #include "engine/step_order.h"
 #include "engine/worker/host_cache.h"
+#include "models/lora/packed_lora.h"
 #include "sailfin/engine.h"
 
 namespace sailfin {
+
+/// A part of an adapter, on its way to one rank's slot.
+struct LoraLoad {
+  std::int32_t tp_rank = 0;
+  std::int32_t slot = 0;
+  std::shared_ptr<const LoraPiece> piece;
+};
 
 /// What the ranks of a TP group are to do next.
 struct RankCommand {
@@ -21,13 +30,16 @@ struct RankCommand {
     /// Asks for the results of the oldest step.
     kFinish,
     /// Starts copies to and from the host tier, beside the steps.
-    kTransfer
+    kTransfer,
+    /// For one rank of the group, before the next step.
+    kLoadLora
   };
 
   Kind kind = Kind::kFinish;
   StepOrder order;
   StepMasks masks;
   Transfers transfers;
+  LoraLoad lora;
 };
 
 /// Every rank's answer to a request for results.
@@ -62,16 +74,19 @@ void members(ImageOrder& order, auto& visit) {
 }
 
 void members(StepOrder& order, auto& visit) {
-  visit(order.shape.graph_span_rows, order.shape.shares_keys, order.shape.parts, order.sequences,
-        order.sources, order.named_tokens, order.new_pages, order.states, order.state_pages,
-        order.sample_rows, order.logit_rows, order.runs, order.alternative_count, order.biases,
-        order.mask_count, order.histories, order.history_tokens, order.next_drafts,
-        order.draft_slots, order.draft_spans, order.images);
+  visit(order.shape.graph_span_rows, order.shape.shares_keys, order.shape.has_loras,
+        order.shape.parts, order.sequences, order.sources, order.named_tokens, order.new_pages,
+        order.states, order.state_pages, order.sample_rows, order.logit_rows, order.runs,
+        order.alternative_count, order.biases, order.mask_count, order.histories,
+        order.history_tokens, order.next_drafts, order.draft_slots, order.draft_spans, order.images,
+        order.loras);
 }
+
+void members(LoraPiece& piece, auto& visit) { visit(piece.offset, piece.bytes); }
 
 void members(RankCommand& command, auto& visit) {
   visit(command.kind, command.order, command.masks, command.transfers.saves,
-        command.transfers.loads);
+        command.transfers.loads, command.lora.tp_rank, command.lora.slot, command.lora.piece);
 }
 
 void members(RankResult& result, auto& visit) {

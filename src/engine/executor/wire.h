@@ -47,10 +47,10 @@ class WireWriter {
     }
   }
 
-  /// It must not be null.
   template <typename T>
   void write(const std::shared_ptr<const T>& value) {
-    write(*value);
+    write(value != nullptr);
+    if (value) write(*value);
   }
 
   std::string bytes_;
@@ -101,9 +101,12 @@ class WireReader {
 
   template <typename T>
   void read(std::shared_ptr<const T>& value) {
-    auto own = std::make_shared<T>();
-    read(*own);
-    value = std::move(own);
+    bool is_present = false;
+    read(is_present);
+    if (!is_present) return;
+    auto made = std::make_shared<T>();
+    read(*made);
+    value = std::move(made);
   }
 
   std::string_view bytes_;

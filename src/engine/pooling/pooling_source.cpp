@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "engine/config/lora_options.h"
 #include "engine/config/model_loading.h"
 #include "engine/config/speculation.h"
 #include "engine/memory/memory_plan.h"
@@ -63,6 +64,9 @@ void refuse_generation_options(const EngineOptions& options) {
       {options.kv_offloading_size.value_or(options.hicache_ratio.value_or(0)) > 0,
        "--kv-offloading-size"},
   });
+  if (lora_limits_of(options).slots > 0) {
+    fail("a model that embeds or reranks takes no LoRA adapters; merge the adapter into the model");
+  }
   for (const auto& [is_asked, flag] : asked) {
     if (!is_asked) continue;
     fail(

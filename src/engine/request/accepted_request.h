@@ -11,12 +11,14 @@
 #include "engine/output/stop_strings.h"
 #include "ops/sampling.h"
 #include "sailfin/output.h"
+#include "sailfin/request.h"
 
 namespace sailfin {
 
 /// The most tokens that one request may bias or ban. The step buffer is sized from it.
 inline constexpr int kMaxBiases = 4096;
 
+struct PackedLora;
 struct PromptImages;
 struct TokenRules;
 
@@ -39,8 +41,11 @@ struct AcceptedRequest {
   int min_tokens = 0;
   std::optional<std::uint64_t> seed;
   std::int64_t priority = 0;
-  /// Its salt, and how often the prefix cache had been reset when it came.
+  /// Its salt and adapter, and how often the prefix cache had been reset when it came.
   std::string cache_scope;
+  /// Both are null for the base model.
+  std::shared_ptr<const LoraAdapter> lora;
+  std::shared_ptr<const PackedLora> packed_lora;
   /// As in Assignment.
   bool is_handed_over = false;
 

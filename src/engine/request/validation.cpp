@@ -259,6 +259,7 @@ AcceptedRequest accept_request(Request request, const GenerationConfig& defaults
   accepted.prompt = std::move(request.prompt);
   accepted.priority = request.priority;
   accepted.cache_scope = std::move(request.cache_salt);
+  accepted.lora = std::move(request.lora);
   accepted.choices = in_range<std::int64_t>("n", params.n, 1, kMaxChoices);
   if (params.seed && *params.seed != kUnsetSeed) accepted.seed = *params.seed;
 

@@ -90,11 +90,15 @@ void Runner::allocate_cache(int blocks) {
 
 void Runner::capture_graphs() {
   for (const GraphSize& size : settings_.graphs) {
-    const StepOrder padding = padding_order(size, settings_);
-    upload(padding, in_flight_.front());
-    forward_in_graph(size, /*shares_keys=*/false);
-    for (std::size_t index = 0; index < replayed_->endings.size(); ++index) end_in_graph(index);
-    stream_->synchronize();
+    StepOrder padding = padding_order(size, settings_);
+    for (const bool has_loras : {false, true}) {
+      if (has_loras ? settings_.lora.slots == 0 : settings_.always_adapts()) continue;
+      padding.shape.has_loras = has_loras;
+      upload(padding, in_flight_.front());
+      forward_in_graph(size, padding.shape);
+      for (std::size_t index = 0; index < replayed_->endings.size(); ++index) end_in_graph(index);
+      stream_->synchronize();
+    }
   }
   if (drafter_) {
     drafter_->capture_graphs([this](const StepOrder& order) { upload(order, in_flight_.front()); });
@@ -111,7 +115,7 @@ void Runner::launch(const StepOrder& order) {
   }
   const GraphSize size = {order.shape.graph_span_rows, order.shape.rows(partition_.dp_rank())};
   if (size.span_rows > 0) {
-    forward_in_graph(size, order.shape.shares_keys);
+    forward_in_graph(size, order.shape);
   } else {
     replayed_ = nullptr;
     forward();
@@ -189,8 +193,8 @@ void Runner::forward() {
                             .rope_positions = slots_.placing().rope_positions});
 }
 
-void Runner::forward_in_graph(const GraphSize& size, bool shares_keys) {
-  replayed_ = &graphs_[{size, shares_keys}];
+void Runner::forward_in_graph(const GraphSize& size, const StepShape& shape) {
+  replayed_ = &graphs_[{size, shape.has_loras, shape.shares_keys}];
   replayed_->endings.resize(settings_.captures_endings() ? in_flight_.size() : 0);
   replayed_->forward.run(*stream_, mesh_, [&] {
     forward();

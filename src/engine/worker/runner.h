@@ -6,7 +6,7 @@
 #include <memory>
 #include <optional>
 #include <span>
-#include <utility>
+#include <tuple>
 #include <vector>
 
 #include "engine/config/settings.h"
@@ -59,6 +59,10 @@ class Runner {
   void allocate_cache(int blocks);
   void capture_graphs();
 
+  /// As in Model.
+  void load_lora(std::int32_t slot, const LoraPiece& piece) {
+    model_.load_lora(*stream_, slot, piece);
+  }
   /// Queues a step. Fewer than Settings::steps_in_flight may be unfinished.
   void launch(const StepOrder& order);
   /// Queues the rest of a step that has masks, of which launch() queues only the forward pass.
@@ -108,7 +112,7 @@ class Runner {
   /// Also places the rows. The others are for that step.
   void upload(const StepOrder& order, const InFlightStep& step);
   void forward();
-  void forward_in_graph(const GraphSize& size, bool shares_keys);
+  void forward_in_graph(const GraphSize& size, const StepShape& shape);
   /// For `in_flight_[index]`.
   void end_in_graph(std::size_t index);
   void end_step();
@@ -139,8 +143,9 @@ class Runner {
   Buffer step_buffer_;
   std::vector<InFlightStep> in_flight_;
   std::optional<KvCache> cache_;
-  /// Also by Step::shares_keys. Few loads have that, so its graphs wait for their first step.
-  std::map<std::pair<GraphSize, bool>, DecodeGraphs> graphs_;
+  /// Also by StepShape::has_loras and shares_keys. Few loads have the last, so its graphs wait for
+  /// their first step.
+  std::map<std::tuple<GraphSize, bool, bool>, DecodeGraphs> graphs_;
 
   // The step that was launched last.
   const PackedStep* packed_ = nullptr;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "engine/request/accepted_request.h"
+#include "ops/lora_plan.h"
 
 namespace sailfin {
 namespace {
@@ -27,7 +28,9 @@ StepPacker::StepPacker(const Planner& planner, AttentionPlans plans, const Setti
       plans_(std::move(plans)),
       most_states_(cache.has_state() ? settings.slots() : 0),
       pages_per_state_(cache.state().pages),
-      history_room_(static_cast<std::size_t>(settings.max_length) + settings.limits.rows) {
+      history_room_(static_cast<std::size_t>(settings.max_length) + settings.limits.rows),
+      lora_slots_(settings.lora.slots),
+      always_adapts_(settings.always_adapts()) {
   const std::size_t sequences = settings.slots();
   constexpr int kIntegersPerRow = 2;  // A token and a logit row.
   capacity_ = kIntegersPerRow * SectionWriter::bytes<std::int32_t>(settings.limits.rows) +
@@ -38,8 +41,14 @@ StepPacker::StepPacker(const Planner& planner, AttentionPlans plans, const Setti
               SectionWriter::bytes<SampleRow>(settings.limits.rows) +
               SectionWriter::bytes<LogitBias>(sequences * kMaxBiases) +
               SectionWriter::bytes<TokenId>(history_room_) + sequences * SectionWriter::kAlignment;
-  capacity_ += (settings.overlaps() ? 2 : 1) *
-               (plans_.bytes(settings.limits.rows) + state_plan_bytes(settings.limits.rows));
+  // One for all rows, and one for those that are kept.
+  const std::size_t lora_bytes =
+      lora_slots_ == 0
+          ? 0
+          : 2 * SectionWriter::bytes<std::byte>(lora_plan_bytes(settings.limits.rows, lora_slots_));
+  capacity_ +=
+      (settings.overlaps() ? 2 : 1) *
+      (plans_.bytes(settings.limits.rows) + state_plan_bytes(settings.limits.rows) + lora_bytes);
 }
 
 const PackedStep& StepPacker::pack(const StepOrder& order, int dp_rank, const Slots& slots,
@@ -61,6 +70,7 @@ const PackedStep& StepPacker::pack(const StepOrder& order, int dp_rank, const Sl
   packed_.sample_rows = writer.put(std::span(order.sample_rows));
   packed_.run_count = static_cast<int>(order.runs.size());
   packed_.runs = writer.put(std::span(order.runs));
+  if (order.shape.has_loras) plan_loras(order, dp_rank, writer);
   packed_.biases = writer.put(std::span(order.biases));
 
   packed_.placing.named_tokens = writer.put(std::span(order.named_tokens));
@@ -119,6 +129,33 @@ std::size_t StepPacker::state_list_bytes(std::int64_t rows) const {
   constexpr int kStatesPerSpan = 3;  // Its source, its own and a snapshot.
   const std::int64_t spans = std::min<std::int64_t>(rows, most_states_);
   return SectionWriter::bytes<PageId>(spans * kStatesPerSpan * pages_per_state_);
+}
+
+void StepPacker::plan_loras(const StepOrder& order, int dp_rank, SectionWriter& writer) {
+  std::vector<RowLora> all(order.shape.rows(dp_rank));
+  for (std::size_t index = 0; index < order.sequences.size(); ++index) {
+    const SequenceSpan& span = order.sequences[index];
+    std::fill_n(all.begin() + span.first_row, span.query_count, order.loras[index]);
+  }
+  const auto write = [&](std::span<const RowLora> rows) {
+    const std::byte* on_device = nullptr;
+    const std::span memory = writer.take(
+        lora_plan_bytes(static_cast<std::int32_t>(rows.size()), lora_slots_), on_device);
+    LoraPlan plan = write_lora_plan(rows, lora_slots_, memory, on_device);
+    // A graph's launches must serve any adapters.
+    if (always_adapts_ || order.shape.graph_span_rows > 0) plan.kinds = ~std::uint32_t{0};
+    return plan;
+  };
+  std::span<const RowLora> rest = all;
+  auto next_kept = order.logit_rows.begin();
+  for (StepPart& part : packed_.parts) {
+    part.lora = write(rest.first(part.step().rows));
+    rest = rest.subspan(part.step().rows);
+    if (part.shape.kept.empty()) continue;
+    std::vector<RowLora> kept(part.shape.kept[dp_rank]);
+    for (RowLora& row : kept) row = all[*next_kept++];
+    part.kept_lora = write(kept);
+  }
 }
 
 void StepPacker::pack_histories(const StepOrder& order, SectionWriter& writer) {

@@ -41,9 +41,10 @@ struct PackedStep {
 
 /// Writes all that the device needs for a step into one buffer, so that one copy carries it:
 ///
-///   plans, states, sources, sample rows, runs, biases | tokens, new pages, logit rows, histories
+///   plans, states, sources, sample rows, runs, adapters, biases
+///   tokens, new pages, logit rows, histories
 ///
-/// Graphs read the first six, so where they start depends on the step's shape alone.
+/// Graphs read the first line, so where its sections start depends on the step's shape alone.
 class StepPacker {
  public:
   StepPacker(const Planner& planner, AttentionPlans plans, const Settings& settings,
@@ -64,6 +65,8 @@ class StepPacker {
   std::size_t state_plan_bytes(std::int64_t rows) const;
   /// Of StepOrder::state_pages, at most.
   std::size_t state_list_bytes(std::int64_t rows) const;
+  /// Sets the parts' plans for adapters.
+  void plan_loras(const StepOrder& order, int dp_rank, SectionWriter& writer);
   void pack_histories(const StepOrder& order, SectionWriter& writer);
 
   const Planner& planner_;
@@ -73,6 +76,8 @@ class StepPacker {
   int pages_per_state_;
   /// In tokens. It holds the histories of any step without prefix hits.
   std::size_t history_room_;
+  std::int32_t lora_slots_;
+  bool always_adapts_;
   std::size_t capacity_ = 0;
 
   std::vector<SequenceSpan> spans_;

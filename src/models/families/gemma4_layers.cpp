@@ -73,9 +73,9 @@ class LayerInputs final : public Sublayer {
                              .modules = {{table, spec.vocab_size}},
                              .role = WeightRole::kEmbedding,
                              .columns = buffers_.inputs.columns});
-    projection_ = builder.weight({.name = projection,
-                                  .modules = {{projection, buffers_.inputs.columns}},
-                                  .columns = model.hidden_size});
+    projection_ = builder.projection({.name = projection,
+                                      .modules = {{projection, buffers_.inputs.columns}},
+                                      .columns = model.hidden_size});
     // To divide a norm's input by the root of a number is to multiply its epsilon by that number.
     norm_ = builder.norm(model.body + "per_layer_projection_norm", width_,
                          {model.norm.epsilon * static_cast<float>(model.hidden_size)});
@@ -91,7 +91,7 @@ class LayerInputs final : public Sublayer {
                                       .table = table_,
                                       .output = inputs,
                                       .scale = table_scale_});
-      batch.ops.linear(batch.context, {batch.states.residual, projection_, projected});
+      batch.project(projection_, batch.states.residual, projected);
       batch.ops.sandwich_norm(batch.context, {.main = {by_layer(projected), by_layer(inputs)},
                                               .term_norm = norm_,
                                               .residual_scale = mean_scale_});
@@ -110,7 +110,7 @@ class LayerInputs final : public Sublayer {
   float table_scale_;
   const float* mean_scale_;
   const Weight* table_ = nullptr;
-  const Weight* projection_ = nullptr;
+  Projection projection_;
   RmsNorm norm_;
 };
 
@@ -123,12 +123,12 @@ class LayerInputGate final : public Sublayer {
     const Range share = builder.partition().share(spec.width);
     const std::string gate = layer + ".per_layer_input_gate";
     const std::string projection = layer + ".per_layer_projection";
-    gate_ =
-        builder.weight({.name = gate, .modules = {{gate, spec.width, share}}, .columns = hidden});
-    projection_ = builder.weight({.name = projection,
-                                  .modules = {{projection, hidden}},
-                                  .columns = spec.width,
-                                  .column_share = share});
+    gate_ = builder.projection(
+        {.name = gate, .modules = {{gate, spec.width, share}}, .columns = hidden});
+    projection_ = builder.projection({.name = projection,
+                                      .modules = {{projection, hidden}},
+                                      .columns = spec.width,
+                                      .column_share = share});
     first_column_ = std::int64_t{spec.layer_index} * spec.width + share.first;
     gated_ = builder.buffer({"gated", share.count});
   }
@@ -139,18 +139,18 @@ class LayerInputGate final : public Sublayer {
     stages.add([this](MicroBatch& batch) {
       const Matrix inputs = batch.earlier_rows_of(buffers_.inputs, buffers_.spare);
       const Matrix gated = batch.rows_of(gated_);
-      batch.ops.linear(batch.context, {batch.states.residual, gate_, gated});
+      batch.project(gate_, batch.states.residual, gated);
       batch.ops.gate_values(batch.context,
                             {gated, {inputs, first_column_, gated.columns}, kGeluGating});
-      batch.ops.linear(batch.context, {gated, projection_, batch.states.partial});
+      batch.project(projection_, gated, batch.states.partial);
       batch.output = batch.states.partial;
     });
   }
 
  private:
   LayerInputBuffers buffers_;
-  const Weight* gate_ = nullptr;
-  const Weight* projection_ = nullptr;
+  Projection gate_;
+  Projection projection_;
   std::int64_t first_column_ = 0;
   RowBuffer gated_;
 };

@@ -81,8 +81,8 @@ AttentionParts::AttentionParts(const Builder& builder, const std::string& layer,
 Attention::Attention(Builder& builder, const std::string& layer, const AttentionSpec& spec,
                      const AttentionParts& parts)
     : Sublayer(builder.norm(layer + ".input_layernorm", builder.model().hidden_size, spec.norm)),
-      qkv_proj_(builder.weight(parts.qkv)),
-      o_proj_(builder.weight(parts.output)),
+      qkv_proj_(builder.projection(parts.qkv)),
+      o_proj_(builder.projection(parts.output)),
       rotations_(builder.rotations(spec.rope, spec.head_dim)),
       rotary_dim_(spec.rope.width),
       shape_(parts.shape),
@@ -161,7 +161,7 @@ void Attention::mix(MicroBatch& batch) const {
 }
 
 void Attention::project(const MicroBatch& batch, const Matrix& qkv) const {
-  batch.ops.linear(batch.context, {batch.input, qkv_proj_, qkv});
+  batch.project(qkv_proj_, batch.input, qkv);
 }
 
 void Attention::attend(const MicroBatch& batch, const CachePlanes& /*memory*/, RopeCacheArgs& rope,

@@ -61,7 +61,7 @@ class Attention : public Sublayer {
   Attention(Builder& builder, const std::string& layer, const AttentionSpec& spec,
             const AttentionParts& parts);
 
-  SublayerInput input() const override { return {qkv_proj_->input_format()}; }
+  SublayerInput input() const override { return {qkv_proj_.weight->input_format()}; }
   void add_stages(Stages& stages) const override;
 
  protected:
@@ -75,8 +75,8 @@ class Attention : public Sublayer {
  private:
   void mix(MicroBatch& batch) const;
 
-  const Weight* qkv_proj_;
-  const Weight* o_proj_;
+  Projection qkv_proj_;
+  Projection o_proj_;
   RmsNorm q_norm_;
   RmsNorm k_norm_;
   RmsNorm v_norm_;

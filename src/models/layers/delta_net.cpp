@@ -111,7 +111,7 @@ class DeltaNet final : public Sublayer {
   DeltaNet(Builder& builder, const std::string& layer, const DeltaNetSpec& spec);
 
   SublayerInput input() const override {
-    return {ba_proj_ == nullptr ? qkvz_proj_->input_format() : ActivationFormat()};
+    return {ba_proj_ ? ActivationFormat() : qkvz_proj_.weight->input_format()};
   }
   void add_stages(Stages& stages) const override;
 
@@ -119,10 +119,10 @@ class DeltaNet final : public Sublayer {
   void add_input_projections(Builder& builder, const Share& share);
   void mix(MicroBatch& batch) const;
 
-  const Weight* qkvz_proj_ = nullptr;
-  /// Null if its rows follow those of the other.
-  const Weight* ba_proj_ = nullptr;
-  const Weight* out_proj_ = nullptr;
+  Projection qkvz_proj_;
+  /// Unset if its rows follow those of the other.
+  std::optional<Projection> ba_proj_;
+  Projection out_proj_;
   /// All but what a step brings.
   DeltaNetArgs args_;
   std::size_t cache_ = 0;
@@ -151,7 +151,7 @@ DeltaNet::DeltaNet(Builder& builder, const std::string& layer, const DeltaNetSpe
            .has_sigmoid_gate = spec.has_sigmoid_gate};
   add_input_projections(builder, share);
   const WeightRequest output = share.output();
-  out_proj_ = builder.weight(output);
+  out_proj_ = builder.projection(output);
   mixed_ = builder.buffer(
       {.name = "attended", .columns = output.kept_columns().count, .starts_as_zeros = true});
   cache_ = builder.state(share.shape());
@@ -166,9 +166,9 @@ void DeltaNet::add_input_projections(Builder& builder, const Share& share) {
     std::ranges::copy(ba.modules, std::back_inserter(qkvz.modules));
     args_.first_ba_column = static_cast<std::int32_t>(width);
   } else {
-    ba_proj_ = builder.weight(ba);
+    ba_proj_ = builder.projection(ba);
   }
-  qkvz_proj_ = builder.weight(qkvz);
+  qkvz_proj_ = builder.projection(qkvz);
   // Sizing knows of no quantization, so it gets room for either.
   qkvz_ = builder.buffer({"qkv", qkvz.kept_rows()});
   ba_ = builder.buffer({"ba", ba.kept_rows()});
@@ -184,14 +184,12 @@ void DeltaNet::mix(MicroBatch& batch) const {
   if (batch.mixed.rows == 0) return;
   DeltaNetArgs args = args_;
   args.qkvz = args.ba = batch.rows_of(qkvz_);
-  if (ba_proj_ != nullptr) {
+  if (ba_proj_) {
     args.ba = batch.rows_of(ba_);
-    batch.ops.linear(batch.context, {batch.input, ba_proj_, args.ba});
+    batch.project(*ba_proj_, batch.input, args.ba);
   }
   // The states can load while this runs.
-  Context context = batch.context;
-  context.has_early_successor = true;
-  batch.ops.linear(context, {batch.input, qkvz_proj_, args.qkvz});
+  batch.project(qkvz_proj_, batch.input, args.qkvz, /*has_early_successor=*/true);
   args.step = batch.part.step();
   args.plan = batch.part.state_plan;
   args.states = batch.args.caches[cache_].state;

@@ -60,8 +60,8 @@ GatedPair<WeightRequest> mlp_requests(const Builder& builder, const std::string&
 GatedMlp::GatedMlp(Builder& builder, const std::string& name, const std::string& module,
                    const MlpSpec& spec) {
   const auto [gate_up, down] = mlp_requests(builder, name, module, spec);
-  gate_up_proj_ = builder.weight(gate_up);
-  down_proj_ = builder.weight(down);
+  gate_up_proj_ = builder.projection(gate_up);
+  down_proj_ = builder.projection(down);
   gated_ = builder.buffer({"gated", builder.partition().share(spec.intermediate_size).count});
 }
 
@@ -71,9 +71,11 @@ void GatedMlp::run(MicroBatch& batch) const {
 }
 
 void GatedMlp::run(const MicroBatch& batch, const Activation& input, const Matrix& output) const {
-  const Activation gated(batch.rows_of(gated_), gate_up_proj_->output_format_for(*down_proj_));
-  batch.ops.linear(batch.context, {input, gate_up_proj_, gated});
-  batch.ops.linear(batch.context, {gated, down_proj_, output});
+  const Activation gated(
+      batch.rows_of(gated_),
+      batch.format_for(gate_up_proj_.weight->output_format_for(*down_proj_.weight)));
+  batch.project(gate_up_proj_, input, gated);
+  batch.project(down_proj_, gated, output);
 }
 
 RmsNorm layer_norm(Builder& builder, const std::string& layer, std::string_view name,

@@ -38,14 +38,14 @@ class GatedMlp {
   GatedMlp(Builder& builder, const std::string& name, const std::string& module,
            const MlpSpec& spec);
 
-  ActivationFormat input_format() const { return gate_up_proj_->input_format(); }
+  ActivationFormat input_format() const { return gate_up_proj_.weight->input_format(); }
   /// From MicroBatch::input to MicroBatch::output.
   void run(MicroBatch& batch) const;
   void run(const MicroBatch& batch, const Activation& input, const Matrix& output) const;
 
  private:
-  const Weight* gate_up_proj_ = nullptr;
-  const Weight* down_proj_ = nullptr;
+  Projection gate_up_proj_;
+  Projection down_proj_;
   RowBuffer gated_;
 };
 

@@ -141,15 +141,15 @@ std::vector<Flag> foreign_engine_flags() {
        "kv-canary-sweep-interval= expert-distribution-recorder-mode= "
        "expert-distribution-recorder-buffer-size= expert-balancedness-report-mode= "
        "fail-on-environ-validation"},
-      {kIgnored, "it only tunes a feature that is off",
-       "max-loras= max-lora-rank= max-cpu-loras= max-loras-per-batch= lora-backend= "
-       "speculative-domino-candidate-pool-size= speculative-dfly-block-size= "
-       "lora-split-k-reduction= lora-dtype= lora-target-modules=... lora-eviction-policy= "
+      {kIgnored, "Sailfin has one way to run LoRA adapters, and refuses those that it cannot",
+       "lora-backend= lora-split-k-reduction= lora-dtype= lora-eviction-policy= "
        "lora-use-virtual-experts lora-strict-loading lora-drain-wait-threshold= "
        "max-expert-lora-rank= max-lora-cls-labels= max-lora-chunk-size= max-loaded-loras= "
        "max-host-loras= max-device-loras= device-lora-eviction-policy= fully-sharded-loras "
        "specialize-active-lora enable-lora-embedding-modules enable-lora-overlap-loading "
-       "enable-mixed-moe-lora-format enable-moe-shared-loras experts-shared-outer-loras "
+       "enable-mixed-moe-lora-format enable-moe-shared-loras experts-shared-outer-loras"},
+      {kIgnored, "it only tunes a feature that is off",
+       "speculative-domino-candidate-pool-size= speculative-dfly-block-size= "
        "sleep-mode-backend= sleep-mode-offload-cudagraph sleep-preserve-parameter-names=... "
        "enable-nccl-comm-suspend enable-weights-cpu-backup enable-draft-weights-cpu-backup "
        "dcp-comm-backend= dcp-q-replicate dcp-kv-cache-interleave-size= dcp-replicate-q-proj "
@@ -251,9 +251,8 @@ std::vector<Flag> foreign_engine_flags() {
        "elastic-ep-join-mode= enable-elastic-expert-backup enable-fault-tolerance fake-eplb"},
       {kRefused, "Sailfin has no lossy acceptance of drafts",
        "speculative-accept-threshold-single=1,1.0 speculative-accept-threshold-acc=1,1.0"},
-      {kRefused, "Sailfin has no LoRA adapters",
-       "enable-lora lora-modules=... lora-paths=... uno-lora-path= enable-tower-connector-lora "
-       "default-mm-loras="},
+      {kRefused, "an adapter applies only to the language model, and to requests that name it",
+       "uno-lora-path= enable-tower-connector-lora default-mm-loras="},
       {kRefused, "only `sailfin serve` joins a fleet", "kv-transfer-config= kv-events-config="},
       {kRefused, "Sailfin offloads only the KV cache, and only to the host's memory",
        "cpu-offload-gb=0 kv-offloading-backend=native "

@@ -36,7 +36,7 @@ const char* objection_to(const Offer& offer, const TransferSide& side, const Tic
     return "that server has another model, version or layout of its KV cache";
   }
   if (ticket.prompt_digest != side.signer.digest_of(request)) {
-    return "the ticket is for another prompt or cache_salt";
+    return "the ticket is for another prompt or cache_salt, or for other adapter weights";
   }
   const std::int64_t usable = (std::ssize(request.prompt) - 1) / side.page_size;
   if (offer.length < 0 || offer.length > usable) return "the offer is longer than the prompt";
@@ -55,7 +55,7 @@ void fetch_pages(const TransferSide& side, const Ticket& ticket, const Request& 
   const Offer offer = ask(channel, side.signer, ticket, limit);
   const char* objection = objection_to(offer, side, ticket, request);
 
-  const std::string scope = side.cache.scope_of(request.cache_salt);
+  const std::string scope = side.cache.scope_of(request.cache_salt, request.lora.get());
   std::vector<TokenId> tokens;
   CacheAccess::HeldParcel parcel = std::make_shared<const Parcel>();
   // A prompt that is scored skips the cache.

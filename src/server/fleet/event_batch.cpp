@@ -67,11 +67,13 @@ Json event_of(const Run& run, const CacheChanges& changes, const EventFormat& fo
   event["block_size"] = format.page_size;
   event["kv_cache_spec_kind"] = changes.window > 0 ? "sliding_window" : "full_attention";
   if (changes.window > 0) event["kv_cache_spec_sliding_window"] = changes.window;
-  event["lora_id"] = nullptr;
-  event["lora_name"] = nullptr;
-  if (const std::string_view salt = plain_salt(first.salt); !salt.empty()) {
-    Json::array_t keys(run.size());
-    keys.front() = Json::array({salt});
+  const CacheScope scope = CacheScope::parse(first.scope);
+  const bool has_lora = scope.lora_id > 0;
+  event["lora_id"] = has_lora ? Json(scope.lora_id) : Json();
+  event["lora_name"] = has_lora ? Json(scope.lora_name) : Json();
+  if (const std::string_view salt = plain_salt(scope.salt); has_lora || !salt.empty()) {
+    Json::array_t keys(run.size(), has_lora ? Json::array({scope.lora_name}) : Json());
+    if (!salt.empty()) keys.front().push_back(salt);
     event["extra_keys"] = std::move(keys);
   }
   Json& tokens = event["token_ids"];
@@ -86,14 +88,18 @@ Json event_of(const Run& run, const CacheChanges& changes, const EventFormat& fo
 
 }  // namespace
 
-BlockHash hash_block(const BlockHash* parent, std::string_view salt,
+BlockHash hash_block(const BlockHash* parent, const CacheScope& scope,
                      std::span<const TokenId> tokens) {
   static const BlockHash kRoot = sha256_of_cbor("vllm-none-hash");
-  const std::string_view plain = plain_salt(salt);
+  const std::string_view salt = plain_salt(scope.salt);
+  Json keys;
+  // Where vLLM has the adapter's path, the id tells a reload from the load before.
+  if (scope.lora_id > 0) keys.push_back(Json::array({"lora", scope.lora_name, scope.lora_id}));
+  if (!salt.empty()) keys.push_back(Json::array({"cache_salt", salt}));
   Json block = Json::array();
   block.push_back(json_of(parent != nullptr ? *parent : kRoot, /*is_short=*/false));
   block.push_back(Json::array_t(tokens.begin(), tokens.end()));
-  block.push_back(plain.empty() ? Json() : Json::array({Json::array({"cache_salt", plain})}));
+  block.push_back(std::move(keys));
   return sha256_of_cbor(block);
 }
 

@@ -7,7 +7,7 @@
 namespace sailfin {
 
 /// A BlockHasher that gives vLLM's `sha256_cbor`, which a router works out from a prompt too.
-BlockHash hash_block(const BlockHash* parent, std::string_view salt,
+BlockHash hash_block(const BlockHash* parent, const CacheScope& scope,
                      std::span<const TokenId> tokens);
 
 struct EventFormat {

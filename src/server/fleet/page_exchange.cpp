@@ -35,8 +35,9 @@ class PageExchange final : public HandOver {
     const TransferSide& side = decode_.value();
     const Ticket ticket = Ticket::read(params, side.signer);
     if (!dp_rank) {
-      dp_rank = side.cache.choose_dp_rank(prefix_keys(request, side.page_size),
-                                          side.cache.scope_of(request.cache_salt));
+      dp_rank =
+          side.cache.choose_dp_rank(prefix_keys(request, side.page_size),
+                                    side.cache.scope_of(request.cache_salt, request.lora.get()));
     }
     fetch_pages(side, ticket, request, *dp_rank, stop);
     return *dp_rank;

@@ -47,8 +47,9 @@ std::string PrefillSide::offer(const Request& request, int dp_rank) {
   const std::vector<TokenId> keys = prefix_keys(request, side_.page_size);
   // The cache has no logits, so the other server computes the last token in any case.
   Lease lease = {.dp_rank = dp_rank,
-                 .parcel = side_.cache.pack(dp_rank, side_.cache.scope_of(request.cache_salt),
-                                            {keys.begin(), keys.end() - 1}),
+                 .parcel = side_.cache.pack(
+                     dp_rank, side_.cache.scope_of(request.cache_salt, request.lora.get()),
+                     {keys.begin(), keys.end() - 1}),
                  .start = Clock::now()};
   const std::lock_guard lock(mutex_);
   leases_.emplace(ticket.lease, std::move(lease));

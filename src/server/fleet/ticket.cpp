@@ -51,7 +51,8 @@ std::string Signer::sign(std::initializer_list<std::string_view> parts) const {
 std::string Signer::digest_of(const Request& request) const {
   std::string images;
   for (const Image& image : request.images) images += bytes_of(image->digest);
-  return sign({"prompt", request.cache_salt, bytes_of(request.prompt), images});
+  const std::string lora = request.lora ? std::to_string(request.lora->digest) : "";
+  return sign({"prompt", request.cache_salt, bytes_of(request.prompt), images, lora});
 }
 
 Ticket Ticket::read(const JsonField& params, const Signer& signer) {

@@ -23,7 +23,7 @@ class Signer {
 
   /// HMAC-SHA256 of the parts, each after its length and a colon. The first names the purpose.
   std::string sign(std::initializer_list<std::string_view> parts) const;
-  /// Of the salt and the prompt, and tells nothing of either.
+  /// Of the salt, the adapter and the prompt, and tells nothing of them.
   std::string digest_of(const Request& request) const;
 
  private:

@@ -1,10 +1,13 @@
 #include "server/metrics/metrics.h"
 
+#include <fmt/format.h>
 #include <prometheus/gauge.h>
 #include <prometheus/text_serializer.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cmath>
+#include <set>
 #include <utility>
 
 #include "server/metrics/tokens_per_step.h"
@@ -105,6 +108,19 @@ void add_engine_stats(const EngineStats& stats, const EngineInfo& info,
   }
 }
 
+/// Of the whole server. Gateways take the series that has the latest time.
+void add_lora_info(const EngineStats& stats, const EngineInfo& info, prometheus::Registry& now) {
+  const auto listed = [](const std::vector<std::string>& names) {
+    return fmt::to_string(fmt::join(std::set(names.begin(), names.end()), ","));
+  };
+  const std::chrono::duration<double> time = std::chrono::system_clock::now().time_since_epoch();
+  family(prometheus::BuildGauge(), now, "lora_requests_info", "The adapters that requests have.")
+      .Add({{"max_lora", std::to_string(info.max_loras)},
+            {"running_lora_adapters", listed(stats.running_loras)},
+            {"waiting_lora_adapters", listed(stats.waiting_loras)}})
+      .Set(time.count());
+}
+
 }  // namespace
 
 Metrics::Metrics(const std::string& model, int dp_ranks, int max_model_len)
@@ -123,6 +139,7 @@ std::string Metrics::page(const Engine& engine) const {
     add_engine_stats(stats.by_dp_rank.empty() ? stats : stats.by_dp_rank.at(dp_rank), engine.info(),
                      ranks_[dp_rank].labels(), now);
   }
+  if (engine.info().max_loras > 0) add_lora_info(stats, engine.info(), now);
   const prometheus::TextSerializer serializer;
   return serializer.Serialize(now.Collect()) + serializer.Serialize(registry_.Collect());
 }

@@ -194,6 +194,7 @@ def test_other_modules_are_refused_by_name(tmp_path, modules, complaint):
         ({}, ["--pooler-config", '{"dimensions": 129}'], "the model has 128"),
         ({}, ["--max-model-len", 401], "made for 400 tokens"),
         ({}, ["--tensor-parallel-size", 2], "--data-parallel-size"),
+        ({}, ["--enable-lora"], "takes no LoRA adapters"),
         ({}, ["--kv-cache-dtype", "fp8"], "--kv-cache-dtype does not go"),
     ],
 )

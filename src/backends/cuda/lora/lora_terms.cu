@@ -26,6 +26,7 @@ constexpr int kOctet = 8;
 constexpr int kStepColumns = 4 * kVectorSize;
 constexpr int kUnitColumns = 8 * kVectorSize;
 constexpr int kSumThreads = 256;
+constexpr std::size_t kSectorBytes = 32;
 /// With these, a block of the most warps fits beside that of a GEMM for up to 32 tokens.
 constexpr int kNarrowRegisters = 112;
 constexpr int kWideRegisters = 168;
@@ -82,10 +83,10 @@ class Tile {
  public:
   __device__ Tile(const TermParams& params, int index)
       : params_(params),
-        rows_(params.plan.rows + index * kOctets * kOctet),
+        rows_(params.plan.rows + std::ptrdiff_t{index} * kOctets * kOctet),
         lora_(params.plan.tiles[index]),
         slices_((lora_.kinds & params.site.kind) != 0 ? lora_.slices : 0),
-        first_rows_{rows_[quad()], rows_[2 * in_quad()], rows_[2 * in_quad() + 1]} {}
+        first_rows_{rows_[quad()], rows_[result_place(0)], rows_[result_place(1)]} {}
 
   __device__ void shrink(int slice, int factor, int split) const {
     if (slice >= slices_) return;
@@ -134,14 +135,14 @@ class Tile {
 
   /// Has L2 fetch this block's share of B.
   __device__ void prefetch() const {
-    constexpr int kLineValues = kLineBytes / sizeof(T);
+    constexpr std::int64_t kLineValues = kLineBytes / sizeof(T);
     const std::int64_t end =
         min(params_.site.end + params_.values_ahead, params_.slots.slice_values);
     const int thread = threadIdx.x * gridDim.x + blockIdx.x;
     for (int slice = 0; slice < slices_; ++slice) {
 #pragma unroll 1
       for (std::int64_t value = params_.site.bands[0].offset + thread * kLineValues; value < end;
-           value += gridDim.x * blockDim.x * kLineValues) {
+           value += kLineValues * gridDim.x * blockDim.x) {
         prefetch_line_to_l2(values_of(slice) + value);
       }
     }
@@ -217,11 +218,11 @@ class Tile {
 
   // The rows that a lane brings to an MMA, and those of which it gets results.
   __device__ int operand_row(int octet) const {
-    return kIsNarrow ? first_rows_[0] : __ldg(rows_ + octet * kOctet + quad());
+    return kIsNarrow ? first_rows_[0] : __ldg(&rows_[octet * kOctet + quad()]);
   }
+  static __device__ int result_place(int own) { return own / 2 * kOctet + 2 * in_quad() + own % 2; }
   __device__ int result_row(int own) const {
-    return kIsNarrow ? first_rows_[1 + own % 2]
-                     : __ldg(rows_ + own / 2 * kOctet + 2 * in_quad() + own % 2);
+    return kIsNarrow ? first_rows_[1 + own % 2] : __ldg(&rows_[result_place(own)]);
   }
 
   __device__ const T* values_of(int slice) const {
@@ -346,8 +347,8 @@ __device__ __forceinline__ void meet_all_blocks(int* counters) {
 __device__ __forceinline__ void prefetch_plan(const LoraPlan& plan) {
   const auto* const first = reinterpret_cast<const std::byte*>(plan.counts);
   const auto* const last =
-      reinterpret_cast<const std::byte*>(plan.rows + plan.most_tiles * plan.tile_rows - 1);
-  const std::byte* const own = first + threadIdx.x % kWarpSize * 32;
+      reinterpret_cast<const std::byte*>(&plan.rows[plan.most_tiles * plan.tile_rows - 1]);
+  const std::byte* const own = first + threadIdx.x % kWarpSize * kSectorBytes;
   prefetch_to_l1(own < last ? own : last);
 }
 

@@ -1,0 +1,1 @@
+"""LoRA adapters, under the names that vLLM has for them."""

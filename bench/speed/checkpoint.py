@@ -16,6 +16,7 @@ Tensors = dict[str, tuple[int, ...]]
 
 PATTERN_BYTES = 1 << 22
 SCALES = "_scale_inv"
+LORA_RANK = 16
 
 
 def layer_of(shape: Shape, attention_input: int) -> Tensors:
@@ -113,6 +114,27 @@ def write_checkpoint(model: Model, folder: Path) -> None:
     pattern = small_random_values(model.precision.has_fp8_gemms)
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda file: write_shard(folder / file, shards[file], pattern), shards))
+
+
+def write_adapter(shape: Shape, folder: Path) -> None:
+    """As PEFT would, for all projections of a Llama."""
+    sizes = {name: size for name, size in layer_of(shape, shape.hidden).items() if len(size) == 2}
+    tensors: Tensors = {}
+    for index in range(shape.layers):
+        for name, (rows, columns) in sizes.items():
+            module = f"base_model.model.model.layers.{index}.{name}"
+            tensors[f"{module}.lora_A.weight"] = (LORA_RANK, columns)
+            tensors[f"{module}.lora_B.weight"] = (rows, LORA_RANK)
+    targets = [name.partition(".")[2] for name in sizes]
+    config = {
+        "peft_type": "LORA",
+        "r": LORA_RANK,
+        "lora_alpha": LORA_RANK,
+        "target_modules": targets,
+    }
+    folder.mkdir(exist_ok=True)
+    (folder / "adapter_config.json").write_text(json.dumps(config))
+    write_shard(folder / "adapter_model.safetensors", tensors, small_random_values())
 
 
 def write_eagle_weights(drafter: Drafter, folder: Path) -> None:

@@ -123,6 +123,12 @@ class Model:
     prefix_cache: PrefixCache | None = None
     # It gets the tokenizer and the chat template of --tokenizer.
     has_tokenizer: bool = False
+    # A server has so many LoRA adapters, of all its projections.
+    adapters: int = 0
+
+    @property
+    def adapter_names(self) -> list[str]:
+        return [f"adapter-{index}" for index in range(self.adapters)]
 
     @property
     def name(self) -> str:

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from speed.checkpoint import write_eagle_weights
+from speed.checkpoint import LORA_RANK, write_adapter, write_eagle_weights
 from speed.drafter import Drafter
 from speed.floors import Ceilings, Sequences, layer_gemm_costs
 from speed.model import Model, PrefixCache, Servable, add_tokenizer, write_config
@@ -296,6 +296,16 @@ class Rig:
             config |= {"model": str(self._folder(drafter)), **self.settings.drafter_keys[engine]}
         return ["--speculative-config", json.dumps(config)]
 
+    def _lora_flags(self, model: Model) -> Command:
+        if not model.adapters:
+            return []
+        # Both engines give each name a slot of its own, so one file serves them all.
+        folder = self._folder(model) / "adapter"
+        write_adapter(model.shape, folder)
+        limits: Command = ["--max-loras", model.adapters, "--max-lora-rank", LORA_RANK]
+        modules = [f"{name}={folder}" for name in model.adapter_names]
+        return ["--enable-lora", "--lora-modules", *modules, *limits]
+
     def _op_bench(self) -> Worker:
         command = [self._program("op_bench")]
         return self._hold(
@@ -334,6 +344,7 @@ class Rig:
             command += [] if model.takes_text else ["--skip-tokenizer-init"]
             command = [*command, *VLLM_FLAGS, *limits, *self.settings.vllm_flags]
         command = [*command, *self._speculation_flags(engine, model.drafter)]
+        command = [*command, *self._lora_flags(model)]
         return self._spawn_server(engine, command)
 
     def _spawn_server(self, engine: str, command: Command) -> Server:

@@ -68,9 +68,11 @@ def decode_case(row: str, drafter: Drafter, clients: int, targets: list[Target])
 
 # Several drafters are judged against one run without any.
 @functools.cache
-def serve_load(rig: Rig, engine: str, model: Model, clients: int, count: int) -> Any:
+def serve_load(
+    rig: Rig, engine: str, model: Model, clients: int, count: int, flags: tuple[str, ...] = ()
+) -> Any:
     load = [*lengths(INPUT_LEN, OUTPUT_LEN), "--random-range-ratio", SHORTEST_SHARE]
-    load += ["--num-prompts", count, "--max-concurrency", clients, *LLAMA_SAMPLING]
+    load += ["--num-prompts", count, "--max-concurrency", clients, *LLAMA_SAMPLING, *flags]
     record = rig.serve_bench(engine, [*load, "--num-warmups", min(clients, count)], model)
     return checked(record, int(count * OUTPUT_LEN * SHORTEST_SHARE))
 

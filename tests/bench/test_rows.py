@@ -111,6 +111,15 @@ def test_both_models_with_experts_are_served(script):
     assert "Qwen3MoeForCausalLM in bfloat16" in qwen3
 
 
+def test_adapters_are_judged_against_a_server_without_any(script):
+    script.run(f"R1 R2 --scale 0.01 --logs {script.folder}/logs", [0, 1])
+    sides = [set(result["seconds"]) for result in script.results()]
+    assert sides == [{"Sailfin", "the base model", "vLLM"}] * 4
+    for pattern, counts in [("sailfin-*", [8, 0]), ("vllm-*", [8])]:
+        logs = [path.read_text() for path in sorted(script.folder.glob(f"logs/{pattern}"))]
+        assert [log.count("Loaded the adapter") for log in logs] == counts
+
+
 def test_minimax_is_served_and_projected_to_its_whole_depth(script):
     script.run("S1 --peers none", [0, 1])
     (result,) = script.results()

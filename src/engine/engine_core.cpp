@@ -175,8 +175,9 @@ void EngineCore::reset_prefix_cache() {
 std::shared_ptr<const PromptImages> EngineCore::place_images(const Request& request) const {
   if (request.images.empty()) return nullptr;
   check_origin(request.images, vision());
-  return std::make_shared<const PromptImages>(request, cache_access_->scope_of(request.cache_salt),
-                                              settings_.page_size);
+  // No adapter changes the tower, so all share its features.
+  return std::make_shared<const PromptImages>(
+      request, cache_access_->scope_of(request.cache_salt, nullptr), settings_.page_size);
 }
 
 void EngineCore::check_whole_tiles(const AcceptedRequest& request) const {

@@ -41,7 +41,7 @@ def projections(model):
         if isinstance(module, torch.nn.Linear)
         and name != "lm_head"
         and not name.endswith(ROUTERS)
-        and not re.search("visual|vision|projector|patch_merge", name)
+        and not re.search("visual|vision|projector|patch_merge|connector", name)
     ]
 
 
@@ -75,9 +75,18 @@ def lora_flags(adapters):
     return ["--lora-modules", *modules, "--max-lora-rank", MAX_RANK]
 
 
+def with_adapter(reference, adapter):
+    """A copy, since peft drops the dense MLPs of a second adapter on a model with experts."""
+    own = copy.deepcopy(reference)
+    for key, model in own.models.items():
+        own.models[key] = peft.PeftModel.from_pretrained(
+            model, adapter, autocast_adapter_dtype=False
+        )
+    return own
+
+
 class PeftReference:
-    """A Reference for the base model, under None, and for each adapter. Each has a model of its
-    own, since peft drops the dense MLPs of a second adapter for a model with experts.
+    """A Reference for the base model, under None, and for each adapter.
 
     `prepare` sees the 16-bit model before it gets an adapter.
     """
@@ -86,13 +95,8 @@ class PeftReference:
         base = Reference(folder, dtype, **options)
         if prepare:
             prepare(base.models[dtype])
-        self.references = {None: base}
-        for name, adapter in adapters.items():
-            models = self.references.setdefault(name, copy.deepcopy(base)).models
-            for key, model in models.items():
-                models[key] = peft.PeftModel.from_pretrained(
-                    model, adapter, autocast_adapter_dtype=False
-                )
+        self.references = {name: with_adapter(base, path) for name, path in adapters.items()}
+        self.references[None] = base
 
     def check_each(self, by_name):
         for name, sequences in by_name.items():

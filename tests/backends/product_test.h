@@ -41,7 +41,8 @@ class ProductTest : public OpTest {
   Context context_for(const Weight& weight, int rows) {
     return bench().context({.limits = {rows, rows},
                             .widest_layer = std::max(weight.rows, weight.code_columns),
-                            .vocab_size = weight.rows});
+                            .vocab_size = weight.rows,
+                            .layers = {.hidden = static_cast<std::int32_t>(weight.columns)}});
   }
 
   HostMatrix multiply(const Context& context, const Weight& weight, const HostMatrix& input,

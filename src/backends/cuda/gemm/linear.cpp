@@ -35,12 +35,20 @@ Linear::Linear(const Gpu& gpu) {
   stream.synchronize();
 }
 
-bool Linear::run_on_hopper(const Queue& queue, const Product& product, GemmShape shape) {
+bool Linear::run_on_hopper(const Queue& queue, const Product& product, GemmShape shape,
+                           bool leaves_room) {
   shape.is_contended = queue.is_contended;
   shape.has_early_successor = queue.has_early_successor;
-  const auto [entry, is_new] = plans_.try_emplace({shape, queue.gpu.multiprocessors});
+  const auto [entry, is_new] = plans_.try_emplace({shape, queue.gpu.multiprocessors, leaves_room});
   std::optional<GemmPlan>& plan = entry->second;
   if (is_new) plan = plan_gemm(queue.gpu, *queue.tuning, shape);
+  // Every block takes this much beside its own shared memory.
+  constexpr int kBlockBytes = 1024;
+  if (is_new && leaves_room && plan && plan->shared_bytes() > kMaxSharedBytes - kBlockBytes) {
+    Tuning tighter = *queue.tuning;
+    tighter.set("gemm_kib", (kMaxSharedBytes - kBlockBytes) / 1024);
+    plan = plan_gemm(queue.gpu, tighter, shape);
+  }
   if (plan) {
     launch_hopper_gemm(queue, *plan, product,
                        {.mail = mail_.get(),
@@ -52,11 +60,12 @@ bool Linear::run_on_hopper(const Queue& queue, const Product& product, GemmShape
   return plan.has_value();
 }
 
-void Linear::run(const Queue& queue, const LinearArgs& args, std::span<std::byte> scratch) {
+bool Linear::run(const Queue& queue, const LinearArgs& args, std::span<std::byte> scratch,
+                 bool leaves_room) {
   const auto& weight = static_cast<const PackedWeight&>(*args.weight);
   check_formats(args.input, weight, args.output);
   const std::int64_t tokens = args.input.memory().rows;
-  if (tokens == 0) return;
+  if (tokens == 0) return false;
   if (args.output.memory().type != DType::kFloat32) check_width(weight.outputs());
   const auto skinny = plan_skinny_gemm(queue.gpu, *queue.tuning, shape_of(weight, tokens));
   Activation input = args.input;
@@ -66,15 +75,23 @@ void Linear::run(const Queue& queue, const LinearArgs& args, std::span<std::byte
   }
   const Product product = describe_product(weight, input, args.output);
   const bool is_deterministic = queue.tuning->is_deterministic();
-  if (is_thin(product) && !is_deterministic) return launch_thin_gemm(queue, product);
-  if (skinny) return launch_skinny_gemm(queue, *skinny, product, ceil_div(tokens, kSkinnyTokens));
+  if (is_thin(product) && !is_deterministic) {
+    launch_thin_gemm(queue, product);
+    return false;
+  }
+  if (skinny) {
+    launch_skinny_gemm(queue, *skinny, product, ceil_div(tokens, kSkinnyTokens));
+    return true;
+  }
   const GemmShape shape = shape_of(product);
-  if (run_on_hopper(queue, product, shape)) return;
+  if (run_on_hopper(queue, product, shape, leaves_room)) return true;
   if (weight.operands == Operands::kMixed || is_deterministic) {
     const int tile_tokens = portable_tile_tokens(queue, shape);
-    return launch_portable_gemm(queue, product, tile_tokens, ceil_div(tokens, tile_tokens));
+    launch_portable_gemm(queue, product, tile_tokens, ceil_div(tokens, tile_tokens));
+  } else {
+    run_on_cublas(queue, product, args.output.matrix(), scratch);
   }
-  run_on_cublas(queue, product, args.output.matrix(), scratch);
+  return false;
 }
 
 void Linear::run_on_cublas(const Queue& queue, const Product& product, const Matrix& output,

@@ -134,9 +134,11 @@ void check_routing_support(const WorkspaceNeeds& needs) {
 }
 
 std::size_t scratch_bytes_for(const Gpu& gpu, const WorkspaceNeeds& needs, const Tuning& tuning) {
-  // Where cuBLASLt takes gated FP8 weights, a rounded input and the sums lie there together.
-  const std::size_t matrices = gpu.has.fp8_gemm && !gpu.has.wgmma ? 2 : 1;
-  const std::size_t products = matrices * 2 * needs.limits.rows * needs.widest_layer;
+  // With adapters, and where only cuBLASLt takes FP8, the sums before a gate lie beside the
+  // prepared input, and are aligned.
+  const bool has_both = needs.lora.slices > 0 || (gpu.has.fp8_gemm && !gpu.has.wgmma);
+  const std::int64_t beside = has_both ? needs.layers.hidden + 128 : 0;
+  const std::size_t products = std::size_t{2} * needs.limits.rows * (needs.widest_layer + beside);
   std::size_t chunks = 0;
   for (const DeltaNetShape& shape : needs.delta_nets) {
     chunks = std::max<std::size_t>(chunks, ChunkScratch(shape, needs.limits.rows).end);

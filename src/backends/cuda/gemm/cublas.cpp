@@ -9,6 +9,7 @@
 #include <tuple>
 
 #include "backends/cuda/load_gate.h"
+#include "core/environment.h"
 #include "core/error.h"
 
 namespace sailfin::cuda {
@@ -111,6 +112,8 @@ struct Cublas::State {
   /// At most one entry for each shape of weight and number of rows in a step.
   std::map<Problem, cublasLtMatmulAlgo_t> algorithms;
 };
+
+bool Cublas::can_start() { return environment_variable("CUDA_FORCE_PTX_JIT") != "1"; }
 
 Cublas::Cublas() : state_(std::make_unique<State>()) {
   const LoadPermit permit;

@@ -27,6 +27,9 @@ struct CublasEpilogue {
 /// Products by cuBLASLt, for one stream at a time.
 class Cublas {
  public:
+  /// It has no PTX for the driver to compile.
+  static bool can_start();
+
   Cublas();
   ~Cublas();
 

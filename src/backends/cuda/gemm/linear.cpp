@@ -27,6 +27,7 @@ Matrix take_from(std::span<std::byte>& scratch, DType type, std::int64_t rows,
 }  // namespace
 
 Linear::Linear(const Gpu& gpu) {
+  if (Cublas::can_start()) cublas_.emplace();
   const std::size_t meetings_bytes = sizeof(int) * kMeetingStride * (1 + gpu.multiprocessors);
   mail_ = allocate_device(std::size_t{kMaxSharedBytes} * gpu.multiprocessors);
   meetings_ = allocate_device(meetings_bytes);
@@ -85,7 +86,7 @@ bool Linear::run(const Queue& queue, const LinearArgs& args, std::span<std::byte
   }
   const GemmShape shape = shape_of(product);
   if (run_on_hopper(queue, product, shape, leaves_room)) return true;
-  if (weight.operands == Operands::kMixed || is_deterministic) {
+  if (weight.operands == Operands::kMixed || is_deterministic || !cublas_) {
     const int tile_tokens = portable_tile_tokens(queue, shape);
     launch_portable_gemm(queue, product, tile_tokens, ceil_div(tokens, tile_tokens));
   } else {
@@ -100,7 +101,7 @@ void Linear::run_on_cublas(const Queue& queue, const Product& product, const Mat
   const Matrix sums = product.output.kind == OutputKind::kSwiGlu
                           ? take_from(scratch, output.type, output.rows, product.output.rows)
                           : output;
-  cublas_.multiply(queue.stream, product, sums, {.has_scales = !scales_later});
+  cublas_->multiply(queue.stream, product, sums, {.has_scales = !scales_later});
   if (scales_later || shape_of(product).has_epilogue)
     launch_epilogue_pass(queue, product, sums, scales_later);
 }
@@ -108,7 +109,7 @@ void Linear::run_on_cublas(const Queue& queue, const Product& product, const Mat
 void Linear::run(const Queue& queue, const LinearGeluArgs& args, std::span<std::byte> scratch) {
   const auto& weight = static_cast<const PackedWeight&>(*args.weight);
   const Matrix& output = args.output;
-  const bool fuses = weight.operands == Operands::kDense && weight.bias() != nullptr &&
+  const bool fuses = cublas_ && weight.operands == Operands::kDense && weight.bias() != nullptr &&
                      !queue.tuning->is_deterministic() &&
                      queue.tuning->get("cublas", output.rows > kWidestTile ? 1 : 0) != 0;
   if (!fuses || output.rows == 0) {
@@ -120,8 +121,8 @@ void Linear::run(const Queue& queue, const LinearGeluArgs& args, std::span<std::
   launch_narrow_row(queue, weight.bias(), bias);
   // cuBLASLt has only the tanh form.
   const bool is_tanh = args.gelu == Gelu::kTanh;
-  cublas_.multiply(queue.stream, describe_product(weight, args.input, output), output,
-                   {.bias = bias.data, .has_gelu = is_tanh});
+  cublas_->multiply(queue.stream, describe_product(weight, args.input, output), output,
+                    {.bias = bias.data, .has_gelu = is_tanh});
   if (!is_tanh) launch_gelu(queue, args.gelu, output);
 }
 

@@ -35,7 +35,7 @@ class Linear {
   void run_on_cublas(const Queue& queue, const Product& product, const Matrix& output,
                      std::span<std::byte> scratch);
 
-  Cublas cublas_;
+  std::optional<Cublas> cublas_;
   Buffer mail_;
   Buffer meetings_;
   /// By shape, number of multiprocessors and `leaves_room`. A search takes longer than a small

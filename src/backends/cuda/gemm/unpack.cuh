@@ -138,7 +138,8 @@ class Unpacker {
   /// Those that it left, for the lane's two rows.
   __device__ float2 left_scales() const {
     const float2 stored = cuda::unpack<T>(reinterpret_cast<const std::uint32_t&>(scales_));
-    return {stored.x / stored_scale_factor<T>(kCoding), stored.y / stored_scale_factor<T>(kCoding)};
+    constexpr float kInverse = 1 / stored_scale_factor<T>(kCoding);
+    return {stored.x * kInverse, stored.y * kInverse};
   }
 
  private:

@@ -14,6 +14,7 @@ constexpr int kResidentWarps = 24;
 /// Of a block, where there are enough strips to give each SM kResidentBlocks.
 constexpr int kUsualWarps = 8;
 constexpr int kResidentBlocks = 4;
+constexpr int kLongSlice = 4;
 
 /// Every block reads all of its tokens, and multiplies only once its whole strips have come. So
 /// with more tokens or a larger weight, the wgmma kernel makes up for its slower start.
@@ -24,7 +25,7 @@ bool is_faster(const Gpu& gpu, const Tuning& tuning, const GemmShape& shape, std
   };
   const bool is_router = 2 * strips <= gpu.multiprocessors && shape.rows <= kMostExperts;
   // Without wgmma, the other kernels are slow for a single tile of any size.
-  const int most_tokens = tuned("skinny_tokens", gpu.has.wgmma ? 2 : kSkinnyTokens);
+  const int most_tokens = tuned("skinny_tokens", gpu.has.wgmma ? 1 : kSkinnyTokens);
   const int most_mib = tuned("skinny_mib", !gpu.has.wgmma ? 1024 : (shape.is_grouped() ? 56 : 24));
   return (shape.tokens <= most_tokens || is_router) && weight_bytes <= std::int64_t{most_mib} << 20;
 }
@@ -44,8 +45,12 @@ std::optional<SkinnyPlan> plan_skinny_gemm(const Gpu& gpu, const Tuning& tuning,
   const std::int64_t items = strips * plan.depth;
   if (!is_faster(gpu, tuning, shape, strips, items * plan.slot_bytes)) return std::nullopt;
 
-  const int spread = std::clamp<std::int64_t>(ceil_div(items, kResidentWarps * gpu.multiprocessors),
-                                              1, std::max(ceil_div(plan.depth, kUsualWarps), 2));
+  // Unpacking makes experts wait for the SM's instructions, of which each warp adds its own.
+  const bool wants_few_warps = shape.is_grouped() && shape.operands == Operands::kMixed;
+  const int spread = wants_few_warps ? kLongSlice
+                                     : std::clamp<std::int64_t>(
+                                           ceil_div(items, kResidentWarps * gpu.multiprocessors), 1,
+                                           std::max(ceil_div(plan.depth, kUsualWarps), 2));
   plan.slices =
       std::min(ceil_div(plan.depth, tuning.get("skinny_items", spread)), kMostSkinnyWarps);
   plan.slice_items = ceil_div(plan.depth, plan.slices);

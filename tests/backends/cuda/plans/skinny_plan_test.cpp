@@ -33,15 +33,15 @@ TEST(SkinnyPlan, CoversEveryItemOnceAndFitsTheGpu) {
     EXPECT_EQ(plan->input_offset % 16 + plan->input_pitch % 16 + plan->slot_bytes % 16, 0);
     EXPECT_LT(plan->shared_bytes, gpu.shared_bytes);
   }
-  EXPECT_GT(planned, 1000);
+  EXPECT_GT(planned, 800);
 }
 
-TEST(SkinnyPlan, OnHopperTakesSmallWeightsForTwoTokensAndRouters) {
+TEST(SkinnyPlan, OnHopperTakesSmallWeightsForOneTokenAndRouters) {
   const auto takes = [](const GemmShape& shape, const Tuning& tuning = {}) {
     return plan_skinny_gemm(kH200, tuning, shape).has_value();
   };
-  EXPECT_TRUE(takes({2, 4096, 2048}));
-  EXPECT_FALSE(takes({3, 4096, 2048}));
+  EXPECT_TRUE(takes({1, 4096, 2048}));
+  EXPECT_FALSE(takes({2, 4096, 2048}));
   EXPECT_FALSE(takes({1, 28672, 4096}));
   EXPECT_TRUE(takes({32, 128, 2048}));
   EXPECT_FALSE(takes({8192, 128, 2048}));

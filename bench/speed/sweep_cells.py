@@ -13,7 +13,6 @@ from typing import Any
 from speed.case import Case, Timing
 from speed.context_rows import fitted
 from speed.floors import Cost, Sequences
-from speed.hybrid import Hybrid
 from speed.load_rows import checked
 from speed.model import Model
 from speed.processes import BenchError, Command
@@ -26,8 +25,8 @@ from speed.sweep_models import models
 SHORT, LONG = 128, 8192
 BATCHES = {SHORT: (1, 4, 8, 16, 32, 64, 128, 256, 512), LONG: (1, 8)}
 PREFILLS = (512, LONG)
-# Their recurrent states would not fit in 80 GB beyond this.
-MOST_HYBRID_BATCH = 128
+# Larger batches' recurrent states would not fit in 80 GB, nor the keys of the largest Gemma.
+MOST_BATCHES = {"qwen3.5": 128, "gemma4-31b": 256}
 TIMED_STEPS, LEAST_STEPS = 32, 8
 # While some decode, a step has at least so many tokens of the others' prompts.
 LEAST_PREFILL_TOKENS = 2048
@@ -49,7 +48,7 @@ BATCH_WAVES = 3
 POLL_SECONDS = 0.001
 
 
-def whole_batch_step(record: Any) -> float:
+def whole_batch_step(record: Any) -> float | None:
     """The mean gap between tokens, from the last request's first token to the first one's end."""
     chunks = [
         list(accumulate(gaps, initial=start + first))
@@ -59,18 +58,18 @@ def whole_batch_step(record: Any) -> float:
     ]
     begin, end = max(times[0] for times in chunks), min(times[-1] for times in chunks)
     gaps = [b - a for times in chunks for a, b in pairwise(times) if begin <= a and b <= end]
-    if len(gaps) < LEAST_STEPS * len(chunks):
-        raise BenchError("the batch hardly decoded as a whole; it may not fit in the KV cache")
-    return statistics.fmean(gaps)
+    return statistics.fmean(gaps) if len(gaps) >= LEAST_STEPS * len(chunks) else None
 
 
 def decode(model: Model, batch: int, context: int, sampling: Command, rig: Rig) -> Timing:
     lead = math.ceil((batch - 1) * context / LEAST_PREFILL_TOKENS)
-    reply = lead + TIMED_STEPS
-    load = [*lengths(context, reply), "--num-prompts", batch, "--num-warmups", 0, *sampling]
-    record = checked(rig.serve_bench(OURS, [*load, "--save-detailed"], model), batch * reply)
-    costs = model.step_costs(Sequences(batch, context + reply // 2))
-    return Timing(whole_batch_step(record), costs)
+    # With short steps, the first request may end before the last has arrived.
+    for reply in (lead + TIMED_STEPS, lead + 4 * TIMED_STEPS):
+        load = [*lengths(context, reply), "--num-prompts", batch, "--num-warmups", 0, *sampling]
+        record = checked(rig.serve_bench(OURS, [*load, "--save-detailed"], model), batch * reply)
+        if seconds := whole_batch_step(record):
+            return Timing(seconds, model.step_costs(Sequences(batch, context + reply // 2)))
+    raise BenchError("the batch hardly decoded as a whole; it may not fit in the KV cache")
 
 
 def prefill(model: Model, tokens: int, rig: Rig) -> Timing:
@@ -115,20 +114,21 @@ def batch_job(model: Model, batch: int, rig: Rig) -> Timing:
     return Timing((ends[-1] - ends[batch - 1]) / (BATCH_WAVES - 1), job_costs(model, batch))
 
 
-def columns(model: Model, is_probe: bool) -> Iterator[tuple[str, Callable[[Rig], Timing]]]:
+def columns(name: str, model: Model) -> Iterator[tuple[str, Callable[[Rig], Timing]]]:
     """Those that share a server come together."""
+    most = next((batch for start, batch in MOST_BATCHES.items() if name.startswith(start)), math.inf)
     for context, batches in BATCHES.items():
         length = context if context == SHORT else fitted(context, model.shape)
         for batch in batches:
-            if batch <= MOST_HYBRID_BATCH or not isinstance(model, Hybrid):
+            if batch <= most:
                 yield f"{batch}x{context}", partial(decode, model, batch, length, [])
     for tokens in PREFILLS:
         yield f"prefill-{tokens}", partial(prefill, model, fitted(tokens, model.shape))
-    if not is_probe:
+    if name != PROBE:
         return
-    for name, sampling in SAMPLING.items():
+    for option, sampling in SAMPLING.items():
         for batch in PROBE_BATCHES:
-            yield f"{name}-{batch}", partial(decode, model, batch, SHORT, sampling)
+            yield f"{option}-{batch}", partial(decode, model, batch, SHORT, sampling)
     for batch in PROBE_BATCHES:
         yield f"python-{batch}", partial(python_job, model, batch)
     yield f"run-batch-{PROBE_BATCHES[-1]}", partial(batch_job, model, PROBE_BATCHES[-1])
@@ -138,5 +138,5 @@ def cells(shape: Shape) -> list[Case]:
     return [
         Case(name, work, MILLISECONDS, [], ours, needs_fp8_rate=model.precision.has_fp8_gemms)
         for name, model in models(shape).items()
-        for work, ours in columns(model, name == PROBE)
+        for work, ours in columns(name, model)
     ]

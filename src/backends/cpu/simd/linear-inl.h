@@ -62,6 +62,20 @@ struct PanelSource {
   }
 };
 
+/// Walks down columns that are in the first-level cache, where a prefetch costs a tenth of the
+/// time.
+struct CachedSource {
+  const float* column;
+
+  HWY_INLINE void seek(std::int64_t /*k*/) {}
+
+  HWY_INLINE void next(Vector& first, Vector& second) {
+    first = load(column);
+    second = load(column + kLanes);
+    column += kPanelWidth;
+  }
+};
+
 /// Walks down a panel and prefetches just ahead of itself, which takes a single register.
 template <typename T>
 struct StrandSource {
@@ -233,7 +247,7 @@ void multiply_quantized_panel(const LinearBlock& block, const Slice& slice, std:
                      .second_sums = sums + kLanes,
                      .sums_stride = kPanelWidth,
                      .resumes = slice.first_column + begin > 0},
-                    PanelSource<float>{values, reinterpret_cast<const std::byte*>(values), 0});
+                    CachedSource{values});
     }
   }
   if (slice.first_column + slice.columns == block.weight->code_columns) {

@@ -39,6 +39,11 @@ void expect_text(const JsonField& field, std::string_view only) {
   if (field.is_present() && field.text() != only) field.refuse_text(only);
 }
 
+void refuse_other_keys(const JsonField& object, std::string_view known) {
+  if (!object.is_present()) return;
+  if (const auto key = object.unknown_key({known})) object[*key].refuse("is not supported");
+}
+
 /// Older files have a switch for each mode.
 Pooling read_pooling_switches(const JsonField& file) {
   const std::map<std::string_view, Pooling> known = {{"pooling_mode_cls_token", Pooling::kFirst},
@@ -127,10 +132,13 @@ void read_model_file(const JsonField& file, SentenceFiles& files) {
 void read_transformer_file(const JsonField& file, SentenceFiles& files) {
   if (file["max_seq_length"].is_present())
     files.max_length = file["max_seq_length"].integer(1, kAny);
-  for (const char* key :
-       {"query_length", "document_length", "query_expansion", "model_args", "model_kwargs",
-        "config_args", "config_kwargs", "tokenizer_args", "processor_kwargs"}) {
-    if (file[key].is_present() && !file[key].json().empty()) file[key].refuse("is not supported");
+  for (const char* key : {"query_length", "document_length", "query_expansion"}) {
+    if (file[key].is_present()) file[key].refuse("is not supported");
+  }
+  for (const char* key : {"model_args", "model_kwargs", "config_args", "config_kwargs",
+                          "tokenizer_args", "processor_kwargs"}) {
+    // These change no result.
+    refuse_other_keys(file[key], "padding_side trust_remote_code attn_implementation use_cache");
   }
   if (const JsonField modalities = file["modality_config"]; modalities.is_present()) {
     files.uses_template = modalities["message"].is_present();
@@ -140,8 +148,7 @@ void read_transformer_file(const JsonField& file, SentenceFiles& files) {
     if (output.text() != "logits") expect_text(output, "last_hidden_state");
   }
   if (const JsonField processing = file["processing_kwargs"]; processing.is_present()) {
-    if (const auto key = processing.unknown_key({"chat_template"}))
-      processing[*key].refuse("is not supported");
+    refuse_other_keys(processing, "chat_template");
     if (const Json* variables = processing.object("chat_template"))
       files.template_variables = to_text(*variables);
   }

@@ -12,6 +12,7 @@
 #include "engine/config/model_loading.h"
 #include "engine/config/speculation.h"
 #include "engine/memory/memory_plan.h"
+#include "text/template/parsed_conversation.h"
 
 namespace sailfin {
 namespace {
@@ -130,6 +131,30 @@ bool takes_sigmoid(const PoolingSource& source) {
       *name);
 }
 
+/// One that is made for other roles would give every text the same result.
+void check_template(const PoolingSource& source) {
+  std::vector<Message> messages = {{.role = "user", .content = "First probe"}};
+  if (source.spec.scores()) {
+    messages = {{.role = "query", .content = "First probe"},
+                {.role = "document", .content = "Second probe"}};
+  }
+  std::string prompt;
+  std::string reason;
+  try {
+    prompt = source.text.render(
+        {.messages = messages, .variables = Json::parse(source.sentence.template_variables)});
+  } catch (const RequestError& error) {
+    reason = fmt::format(" ({})", error.what());
+  }
+  for (const Message& message : messages) {
+    if (prompt.find(message.content) != std::string::npos) continue;
+    fail(
+        "the chat template does not print the content of a message whose role is {}{}; pass one "
+        "that does to --chat-template",
+        message.role, reason);
+  }
+}
+
 DType type_for(const PoolingSource& source, bool is_cpu) {
   if (const auto asked = parse_dtype(source.options.dtype)) return *asked;
   const DType saved = source.spec.model.saved_type.value_or(DType::kFloat32);
@@ -179,7 +204,9 @@ PoolingSource::PoolingSource(EngineOptions given, std::filesystem::path where)
   uses_activation = overrides.uses_activation ? *overrides.uses_activation
                     : spec.scores()           ? takes_sigmoid(*this)
                                               : sentence.normalizes || !sentence.pooling;
-  uses_template = sentence.uses_template || !options.chat_template.empty();
+  // As in vLLM, the flag does not reach the texts that are embedded.
+  uses_template = sentence.uses_template || (spec.scores() && !options.chat_template.empty());
+  if (uses_template && text.tokenizer() != nullptr) check_template(*this);
 
   const ModelSpec& model = spec.model;
   dimensions = overrides.dimensions.value_or(sentence.dimensions.value_or(model.hidden_size));

@@ -151,6 +151,19 @@ def test_a_model_that_generates_embeds_when_asked_to(tmp_path):
     assert "add --runner pooling" in refusal(tmp_path, "--pooler-config", "{}")
 
 
+def test_a_template_that_loses_the_document_is_refused(tmp_path):
+    write_embedder(tmp_path, "qwen3", "AutoModelForCausalLM")
+    flags = ["--convert", "classify", "--chat-template", "{{ messages[0].content }}"]
+    assert "whose role is" in refusal(tmp_path, *flags)
+
+
+def test_only_arguments_that_change_no_result_are_passed_over(tmp_path):
+    save_embedder(tmp_path, "bert", Pooling(128))
+    path = tmp_path / "sentence_bert_config.json"
+    edit_json(path, tokenizer_args={"padding_side": "left", "truncation_side": "left"})
+    assert "tokenizer_args.truncation_side is not supported" in refusal(tmp_path)
+
+
 def test_the_first_checkpoints_have_other_names_for_norms(tmp_path):
     write_embedder(tmp_path, "bert", "AutoModelForMaskedLM")
 

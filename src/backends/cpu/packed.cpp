@@ -26,7 +26,7 @@ class PackedAttention {
         args_(args),
         heads_(args.heads),
         layout_(heads_.head_dim),
-        band_rows_(kBandTiles * kernels_.tile_rows),
+        band_rows_(std::int64_t{kBandTiles} * kernels_.tile_rows),
         query_floats_(round_up(heads_.head_dim, kRunLength)) {
     std::int64_t slots = 0;
     for (int sequence = 0; sequence < args.sequences.count; ++sequence) {

@@ -34,7 +34,8 @@ ModelOptions on_device(ModelOptions options, Device& device, Stream& stream) {
 
 }  // namespace
 
-PoolingRunner::PoolingRunner(Device& device, const PoolingSource& source, ModelOptions options)
+PoolingRunner::PoolingRunner(Device& device, const PoolingSource& source,
+                             const ModelOptions& options)
     : hidden_(source.spec.model.hidden_size),
       stream_(device.create_stream()),
       model_(source.spec, *source.open_weights(), on_device(options, device, *stream_)),

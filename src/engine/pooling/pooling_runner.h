@@ -16,7 +16,7 @@ class PoolingRunner {
   static constexpr std::size_t kMostSteps = 2;
 
   /// Loads the model. One thread, which is attached to the device, makes all calls. Throws Error.
-  PoolingRunner(Device& device, const PoolingSource& source, ModelOptions options);
+  PoolingRunner(Device& device, const PoolingSource& source, const ModelOptions& options);
 
   void launch(std::span<const JobPart> parts);
   /// Waits for the oldest step in flight, which had these parts, and writes their jobs' values.

@@ -70,6 +70,7 @@ class PackedTile {
 #pragma unroll
       for (int i = 0; i < kSums / 4; ++i) {
         if (query + 8 * half < queries() && kVectorSize * i < head_dim)
+          // NOLINTNEXTLINE(bugprone-implicit-widening-of-multiplication-result): a constant.
           pairs[4 * i] = pack<T>(output[4 * i + 2 * half], output[4 * i + 2 * half + 1]);
       }
     }

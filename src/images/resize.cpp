@@ -125,11 +125,8 @@ Pixels resize_columns(const Pixels& source, std::int32_t height, Filter filter) 
 }  // namespace
 
 Pixels resize(Pixels source, const ImageSize& size, Filter filter) {
-  // The order is Pillow 13's. With it, the first pass never outgrows both source and result.
-  const std::int64_t lost_columns = std::int64_t{source.size.width} - size.width;
-  if (source.size.height - size.height > std::max<std::int64_t>(2 * lost_columns, 0)) {
-    source = resize_columns(source, size.height, filter);
-  }
+  // Rows go first, as in torchvision. Pillow 13 may start with the columns, and as each pass clips,
+  // that moves a sharp edge by ten levels or more.
   if (size.width != source.size.width) source = resize_rows(source, size.width, filter);
   if (size.height != source.size.height) source = resize_columns(source, size.height, filter);
   return source;

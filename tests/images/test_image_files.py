@@ -8,8 +8,9 @@ import zlib
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
+from torchvision.transforms.v2 import functional
 
-from support.pictures import file_of, picture
+from support.pictures import file_of, picture, resize_rows_first
 from support.programs import program
 
 PHOTO = picture(61, 43)
@@ -132,12 +133,14 @@ def test_other_files_are_refused_by_their_header(probe, file, reason):
         ((1920, 1080), (1920, 1088)),
         ((1, 1), (32, 48)),
         ((95, 301), (96, 288)),
-        ((90, 300), (80, 280)),
-        ((90, 301), (80, 280)),
         ((3, 2000), (48, 1200)),
     ],
 )
-def test_resizing_gives_pillows_bytes(probe, kind, before, after):
+def test_resizing_gives_pillows_bytes_and_nearly_torchvisions(probe, kind, before, after):
     image, number = picture(*before), Image.Resampling[kind]
     file = file_of(image, compress_level=0)
-    assert_within(0, probe(file, *after, number.value), image.resize(after, number))
+    resized = probe(file, *after, number.value)
+    assert_within(0, resized, resize_rows_first(image, after, number))
+    if kind != "LANCZOS":
+        other = functional.resize(functional.pil_to_tensor(image), after[::-1], number.value)
+        assert_within(2, resized, functional.to_pil_image(other))

@@ -27,6 +27,12 @@ def sign(word, colour, size=(640, 420)):
     return image
 
 
+def resize_rows_first(image, size, resample=None, resize=Image.Image.resize, **settings):
+    """Pillow's resizing, in the order that torchvision has and that Pillow had before 13."""
+    narrowed = resize(image, (size[0], image.height), resample, **settings)
+    return resize(narrowed, size, resample, **settings)
+
+
 def file_of(image, kind="PNG", **settings):
     file = io.BytesIO()
     image.save(file, kind, **settings)

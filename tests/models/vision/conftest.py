@@ -1,8 +1,15 @@
 import functools
 
 import pytest
+from PIL import Image
 
+from support.pictures import resize_rows_first
 from support.vision import VisionReference, processor_of, serve, write_seer
+
+
+@pytest.fixture(autouse=True)
+def same_pixels(monkeypatch):
+    monkeypatch.setattr(Image.Image, "resize", resize_rows_first)
 
 
 @pytest.fixture(scope="package")

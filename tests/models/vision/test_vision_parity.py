@@ -7,9 +7,10 @@ import pytest
 
 from support.checkpoints import edit_tensors
 from support.hybrid import RUN_AHEAD
+from support.mtp import add_mtp
 from support.pictures import picture, user
 from support.server import DEVICE
-from support.vision import PAGE, SEERS, see, serve
+from support.vision import PAGE, SEERS, VisionReference, see, serve
 
 WIDE, TALL, OTHER = picture(333, 217), picture(95, 301, seed=1), picture(333, 217, seed=2)
 QUESTION = "What sets these two pictures apart? Say it in a few words."
@@ -74,6 +75,15 @@ def test_preempted_requests_with_drafts(seer, reference, processor, name, blocks
         assert server.info()["preemptions"] > 0 and server.draft_counter("draft_tokens") > 0
         server.assert_still_serves()
     reference(name).check(seen)
+
+
+def test_the_mtp_head_drafts_after_images(seer, processor, tmp_path):
+    folder = add_mtp(shutil.copytree(seer("qwen3_5"), tmp_path / "model"))
+    with serve(folder, env=RUN_AHEAD) as server:
+        seen = see(server, processor("qwen3_5"), TWO_IMAGES, 60, scored_end=20, temperature=0)
+        assert server.info()["speculative_method"] == "mtp"
+        assert server.draft_counter("accepted_tokens") > 0
+    VisionReference(folder).check(seen)
 
 
 def test_a_tower_pauses_between_layers_while_others_decode(seer, reference, processor):

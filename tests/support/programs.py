@@ -6,6 +6,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("SAILFIN_BUILD_DIR", ROOT / "build")).resolve()
 REAL_MODEL = os.environ.get("SAILFIN_TEST_MODEL", "HuggingFaceTB/SmolLM2-135M-Instruct")
+VISION_MODEL = os.environ.get("SAILFIN_TEST_VISION_MODEL", "HuggingFaceTB/SmolVLM-256M-Instruct")
 LARGER_MODEL = os.environ.get("SAILFIN_TEST_LARGER_MODEL", "HuggingFaceTB/SmolLM2-1.7B-Instruct")
 
 
@@ -22,4 +23,5 @@ def real_model_folder(name=REAL_MODEL):
     from huggingface_hub import snapshot_download
 
     wanted = ["model.safetensors", "config.json", "generation_config.json", "token*", "special*"]
+    wanted += ["*processor_config.json", "chat_template.json"]
     return Path(snapshot_download(name, allow_patterns=wanted))

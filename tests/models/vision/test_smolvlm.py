@@ -1,30 +1,20 @@
 """SmolVLM-256M-Instruct, with its real weights."""
 
 import json
-import os
-from pathlib import Path
 
-import pytest
 import transformers
-from huggingface_hub import snapshot_download
 
 from support.pictures import sign, user
+from support.programs import VISION_MODEL, real_model_folder
 from support.server import DEVICE, Server
 from support.vision import DTYPE, VisionReference, see
 
-MODEL = os.environ.get("SAILFIN_TEST_VISION_MODEL", "HuggingFaceTB/SmolVLM-256M-Instruct")
 # Three tiles, in place of thirteen.
 SMALLER = {"size": {"longest_edge": 1024}}
 
 
-@pytest.fixture(scope="module")
-def folder():
-    if Path(MODEL).is_dir():
-        return MODEL
-    return snapshot_download(MODEL, allow_patterns=["*.json", "model.safetensors"])
-
-
-def test_it_describes_a_picture_as_in_transformers(folder):
+def test_it_describes_a_picture_as_in_transformers():
+    folder = real_model_folder(VISION_MODEL)
     processor = transformers.AutoProcessor.from_pretrained(folder)
     processor.image_processor = transformers.Idefics3ImageProcessorPil.from_pretrained(
         folder, **SMALLER

@@ -323,8 +323,8 @@ void launch_with(const Queue& queue, const PackedAttentionArgs& args) {
 template <typename T>
 bool prefers_three_groups(const Queue& queue, const PackedAttentionArgs& args) {
   constexpr std::int64_t kLongSequence = 1024;
-  // Of a tile of three warpgroups, in tiles of two.
-  constexpr double kRelativeTime = 1.35;
+  // Of a tile of three warpgroups, in tiles of two: 1.17 to 1.27 on an H100.
+  constexpr double kRelativeTime = 1.25;
   const int blocks = queue.gpu.multiprocessors;
   return args.qkv.rows >= kLongSequence * args.sequences.count &&
          kRelativeTime * ceil_div(PackedTile<T, 3 * kGroupQueries>::count(args), blocks) <

@@ -223,8 +223,7 @@ TEST_P(LoraLinearTest, LargeLayersAndEveryWayToLaunch) {
   if (bench().takes_any_shape()) GTEST_SKIP() << "the CPU has one way";
   check({{{2048}, {2048}}, 2048, /*is_gated=*/true}, {1, 32, 1000}, 4);
   check({{{512}}, 14336}, {1, 32, 300}, 4);
-  for (const char* tuning : {"lora_fused=0,lora_red=0", "lora_fused=255,lora_blocks=3,lora_warps=2",
-                             "lora_early=0,lora_splits=1"}) {
+  for (const char* tuning : {"lora_fused=0", "lora_fused=255,lora_blocks=3", "lora_splits=1"}) {
     tune(tuning);
     check(kStacked, {1, 150, 300}, 10);
     check(kGated, {1, 150, 300}, 10);

@@ -1,6 +1,7 @@
 #include "backends/cuda/gemm/linear.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "backends/cuda/gemm/portable_gemm.h"
 #include "backends/cuda/gemm/skinny_gemm.h"
@@ -48,6 +49,11 @@ bool Linear::run_on_hopper(const Queue& queue, const Product& product, GemmShape
     Tuning tighter = *queue.tuning;
     tighter.set("gemm_kib", (kMaxSharedBytes - kBlockBytes) / 1024);
     plan = plan_gemm(queue.gpu, tighter, shape);
+  }
+  // A trip to L2 takes microseconds while the weight streams, so that kernel needs all the time.
+  if (is_new && leaves_room && plan) {
+    plan->lead =
+        queue.tuning->get("gemm_lead", shape.rows, shape.columns, std::numeric_limits<int>::max());
   }
   if (plan) {
     launch_hopper_gemm(queue, *plan, product,

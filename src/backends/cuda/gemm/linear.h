@@ -22,7 +22,8 @@ class Linear {
   /// bits. An output as wide as a gated weight gets that product, in the packed order.
   ///
   /// Returns whether the next kernel starts only once the input is written, and so may read it
-  /// before its own wait. `leaves_room` lets a block without shared memory fit on each SM too.
+  /// before its own wait. `leaves_room` lets that kernel start at once, with a block without
+  /// shared memory on each SM.
   bool run(const Queue& queue, const LinearArgs& args, std::span<std::byte> scratch,
            bool leaves_room = false);
   void run(const Queue& queue, const LinearGeluArgs& args, std::span<std::byte> scratch);

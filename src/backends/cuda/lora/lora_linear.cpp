@@ -43,10 +43,10 @@ void LoraLinear::run(const Queue& queue, Linear& linear, const LoraLinearArgs& a
     fail("adapters on {} rows need more memory than their workspace was made with", input.rows);
   }
 
-  const bool leaves_room = terms.launch.is_fused && queue.tuning->get("lora_room", 1) != 0;
   if (!terms.launch.is_fused) launch_lora_shrink(queue, terms);
   const bool finds_input =
-      linear.run(queue, {input, &weight, terms.sums}, scratch.subspan(carver.size()), leaves_room);
+      linear.run(queue, {input, &weight, terms.sums}, scratch.subspan(carver.size()),
+                 /*leaves_room=*/terms.launch.is_fused);
   if (terms.launch.is_fused) return launch_fused_lora(queue, terms, finds_input);
   launch_lora_expand(queue, terms);
 }

@@ -27,9 +27,8 @@ constexpr int kStepColumns = 4 * kVectorSize;
 constexpr int kUnitColumns = 8 * kVectorSize;
 constexpr int kSumThreads = 256;
 constexpr std::size_t kSectorBytes = 32;
-/// With these, a block of the most warps fits beside that of a GEMM for up to 32 tokens.
-constexpr int kNarrowRegisters = 112;
-constexpr int kWideRegisters = 168;
+/// The values after a site, which are the next one's A, that L2 gets too.
+constexpr int kValuesAhead = 128 * 1024;
 static_assert(kSliceRank == 16, "a slice is the rows of one MMA, and the depth of the other");
 static_assert(kLoraBandAlignment % kVectorSize == 0, "no vector may straddle two bands");
 
@@ -40,8 +39,6 @@ struct TermParams : LoraTerms {
   bool finds_input;
   /// Whether L2 adds to the sums, which spares a load.
   bool adds_in_memory;
-  /// The values after the site, which are the next one's A, that L2 should get too.
-  int values_ahead;
 };
 
 // As in an MMA's fragments.
@@ -75,6 +72,21 @@ __device__ __forceinline__ float4 add_splits(const LoraTerms& terms, const float
     }
   }
   return total;
+}
+
+/// The outputs that a warp expands.
+struct Strip {
+  int band;
+  /// This lane's first, within the band.
+  int first;
+};
+
+__device__ __forceinline__ Strip find_strip(const LoraSite& site, int index, int columns) {
+  int band = 0;
+  for (; index >= ceil_div(site.bands[band].rows, columns); ++band) {
+    index -= ceil_div(site.bands[band].rows, columns);
+  }
+  return {band, index * columns + quad() * kVectorSize};
 }
 
 /// One warp's view of a tile of kOctets * 8 rows.
@@ -113,6 +125,8 @@ class Tile {
               load_if<uint4>(column < end && row != kNoRow, vector_at(params_.input, row, column));
         }
       }
+      // Keeps every load ahead of the first product.
+      if constexpr (kIsNarrow) __syncwarp();
 #pragma unroll
       for (int step = 0; step < kSteps; ++step) {
 #pragma unroll
@@ -133,29 +147,24 @@ class Tile {
     }
   }
 
-  /// Has L2 fetch this block's share of B.
+  /// Has L2 fetch this block's share of B. For one warp.
   __device__ void prefetch() const {
     constexpr std::int64_t kLineValues = kLineBytes / sizeof(T);
-    const std::int64_t end =
-        min(params_.site.end + params_.values_ahead, params_.slots.slice_values);
-    const int thread = threadIdx.x * gridDim.x + blockIdx.x;
+    const std::int64_t end = min(params_.site.end + kValuesAhead, params_.slots.slice_values);
+    const int thread = threadIdx.x % kWarpSize * gridDim.x + blockIdx.x;
     for (int slice = 0; slice < slices_; ++slice) {
 #pragma unroll 1
       for (std::int64_t value = params_.site.bands[0].offset + thread * kLineValues; value < end;
-           value += kLineValues * gridDim.x * blockDim.x) {
+           value += kLineValues * gridDim.x * kWarpSize) {
         prefetch_line_to_l2(values_of(slice) + value);
       }
     }
   }
 
-  __device__ void expand(int strip) const {
+  __device__ void expand(const Strip& strip) const {
     if (slices_ == 0) return;
-    int index = 0;
-    for (; strip >= ceil_div(params_.site.bands[index].rows, kStripColumns); ++index) {
-      strip -= ceil_div(params_.site.bands[index].rows, kStripColumns);
-    }
-    const LoraBand& band = params_.site.bands[index];
-    const int first = strip * kStripColumns + quad() * kVectorSize;
+    const LoraBand& band = params_.site.bands[strip.band];
+    const int first = strip.first;
     const Vectors terms = terms_of(band, first);
     wait_for_predecessor();
     const auto sum_at = [&](int row, int column) {
@@ -176,9 +185,9 @@ class Tile {
   }
 
   /// Vectors of the sums alternate between gate and up.
-  __device__ void expand_gated(int strip) const {
+  __device__ void expand_gated(const Strip& strip) const {
     const LoraBand& band = params_.site.bands[0];
-    const int first = strip * kStripColumns + quad() * kVectorSize;
+    const int first = strip.first;
     if constexpr (!kIsNarrow) {
       for_own(band, first, [&](int /*i*/, bool is_real, int row, int column) {
         if (is_real && quad() % 4 == 0)
@@ -195,6 +204,7 @@ class Tile {
       ups.at[i] = load_if<uint4>(is_real, vector_at(params_.sums, row, 2 * column) + 1);
     });
     for_own(band, first, [&](int i, bool is_real, int row, int column) {
+      if (kIsNarrow && !is_real) return;
       Floats values = added(gates.at[i], gate_terms.at[i]);
       const Floats up = added(ups.at[i], up_terms.at[i]);
 #pragma unroll
@@ -337,8 +347,8 @@ __device__ __forceinline__ void meet_all_blocks(int* counters) {
     }
   }
   __syncthreads();
-  // The last to leave clears up. A block's last warp is the likeliest to be idle.
-  if (threadIdx.x == blockDim.x - 1 && atomicAdd(counters + 1, 1) + 1 == blocks) {
+  // The last to leave clears up. A block's first warp is the likeliest to be idle now.
+  if (threadIdx.x == 0 && atomicAdd(counters + 1, 1) + 1 == blocks) {
     counters[0] = counters[1] = 0;
   }
 }
@@ -352,8 +362,10 @@ __device__ __forceinline__ void prefetch_plan(const LoraPlan& plan) {
   prefetch_to_l1(own < last ? own : last);
 }
 
+/// The bounds only set the registers, which ptxas would otherwise save by making loads take turns.
+/// A narrow block takes under 224, and so fits beside that of a GEMM for up to 32 tokens.
 template <typename T, int kOctets, bool kIsGated>
-__global__ void __maxnreg__(kOctets == 1 ? kNarrowRegisters : kWideRegisters)
+__global__ void __launch_bounds__((kOctets == 1 ? 2 : 3) * kLoraWarps * kWarpSize, 1)
     lora_terms(const __grid_constant__ TermParams params) {
   using OwnTile = Tile<T, kOctets>;
   if (kOctets == 1) prefetch_plan(params.plan);
@@ -362,18 +374,21 @@ __global__ void __maxnreg__(kOctets == 1 ? kNarrowRegisters : kWideRegisters)
   release_successor();
 
   // Few items should spread over the SMs, and many should share their tile within a block.
-  const int block_warps = blockDim.x / kWarpSize;
-  const int warps = gridDim.x * block_warps;
+  const auto first_item_of = [](int warp) -> int {
+    return kOctets == 1 ? warp * gridDim.x + blockIdx.x : blockIdx.x * kLoraWarps + warp;
+  };
+  const int warps = gridDim.x * kLoraWarps;
+  // With few items, the first warp shrinks while the second prefetches and the last gets ready.
   const int warp = threadIdx.x / kWarpSize;
-  const int first_item =
-      kOctets == 1 ? warp * gridDim.x + blockIdx.x : blockIdx.x * block_warps + warp;
   if (params.shrinks) {
-    const int factors = params.site.factors;
-    const int splits = params.launch.splits;
-    const int tile_items = counts.slices * factors * splits;
+    // Signed divisions take longer.
+    const unsigned factors = params.site.factors;
+    const unsigned splits = params.launch.splits;
+    const unsigned tile_items = counts.slices * factors * splits;
 #pragma unroll 1
-    for (int item = first_item; item < counts.adapted_tiles * tile_items; item += warps) {
-      const int own = item % tile_items;
+    for (unsigned item = first_item_of(warp); item < counts.adapted_tiles * tile_items;
+         item += warps) {
+      const unsigned own = item % tile_items;
       OwnTile(params, item / tile_items)
           .shrink(own / (factors * splits), own % factors, own / factors % splits);
     }
@@ -381,23 +396,28 @@ __global__ void __maxnreg__(kOctets == 1 ? kNarrowRegisters : kWideRegisters)
   const bool is_fused = kOctets == 1 && params.shrinks && params.expands;
   if (is_fused) {
 #pragma unroll 1
-    for (int tile = 0; tile < counts.adapted_tiles; ++tile) {
+    for (int tile = (warp + kLoraWarps - 1) % kLoraWarps; tile < counts.adapted_tiles;
+         tile += kLoraWarps) {
       if (tile == 0 || params.plan.tiles[tile].slot != params.plan.tiles[tile - 1].slot)
         OwnTile(params, tile).prefetch();
     }
   }
   if (params.expands) {
-    const int strips = params.launch.strips;
-    const int items = (kIsGated ? counts.tiles : counts.adapted_tiles) * strips;
+    const int first_item = first_item_of(kLoraWarps - 1 - warp);
+    const unsigned strips = params.launch.strips;
+    const int items = (kIsGated ? counts.tiles : counts.adapted_tiles) * params.launch.strips;
 #pragma unroll 1
     for (int item = first_item; item == first_item || item < items; item += warps) {
       // The first is read before the meeting, which empties L1.
-      const OwnTile tile(params, item < items ? item / strips : 0);
+      const unsigned own = item < items ? item : 0;
+      const OwnTile tile(params, own / strips);
+      const Strip strip =
+          find_strip(params.site, own % strips, lora_strip_columns(kOctets * kOctet));
       if (is_fused && item == first_item) meet_all_blocks(params.counters);
-      if (item < items) kIsGated ? tile.expand_gated(item % strips) : tile.expand(item % strips);
+      if (item < items) kIsGated ? tile.expand_gated(strip) : tile.expand(strip);
     }
   }
-  wait_for_predecessor();
+  if (blockIdx.x == 0) wait_for_predecessor();
 }
 
 /// Leaves the totals in the first split.
@@ -409,20 +429,15 @@ __global__ void __launch_bounds__(kSumThreads) sum_splits(const __grid_constant_
   *reinterpret_cast<float4*>(terms.partials + first) = add_splits<8>(terms, terms.partials + first);
 }
 
-void launch_terms(const Queue& queue, const LoraGrid& grid, TermParams params) {
-  const auto tuned = [&](std::string_view name, int otherwise) {
-    return queue.tuning->get(name, params.sums.columns, params.input.columns, otherwise);
-  };
-  params.adds_in_memory = queue.gpu.has.bulk_copies && tuned("lora_red", 1) != 0;
-  params.values_ahead = tuned("lora_ahead", 128) * 1024;
+void launch_terms(const Queue& queue, int blocks, TermParams params) {
+  params.adds_in_memory = queue.gpu.has.bulk_copies;
   const bool is_gated = params.expands && params.sums.columns != params.output.columns;
   with_element(params.input.type, [&]<typename T>() {
     constexpr int kWide = kWideLoraTile / kOctet;
     const auto narrow = is_gated ? lora_terms<T, 1, true> : lora_terms<T, 1, false>;
     const auto wide = is_gated ? lora_terms<T, kWide, true> : lora_terms<T, kWide, false>;
     launch(queue, params.plan.tile_rows == kNarrowLoraTile ? narrow : wide,
-           {static_cast<unsigned>(grid.blocks), static_cast<unsigned>(grid.warps * kWarpSize)},
-           params);
+           {static_cast<unsigned>(blocks), kLoraWarps * kWarpSize}, params);
   });
 }
 
@@ -431,7 +446,7 @@ void launch_terms(const Queue& queue, const LoraGrid& grid, TermParams params) {
 void launch_lora_shrink(const Queue& queue, const LoraTerms& terms) {
   TermParams params = {terms};
   params.shrinks = true;
-  launch_terms(queue, terms.launch.shrink, params);
+  launch_terms(queue, terms.launch.shrink_blocks, params);
   if (terms.plan.tile_rows == kNarrowLoraTile || terms.launch.splits == 1) return;
   const std::int64_t fours =
       terms.input.rows * terms.slots.slices * terms.site.factors * kSliceRank / 4;
@@ -442,14 +457,14 @@ void launch_lora_shrink(const Queue& queue, const LoraTerms& terms) {
 void launch_lora_expand(const Queue& queue, const LoraTerms& terms) {
   TermParams params = {terms};
   params.expands = true;
-  launch_terms(queue, terms.launch.expand, params);
+  launch_terms(queue, terms.launch.expand_blocks, params);
 }
 
 void launch_fused_lora(const Queue& queue, const LoraTerms& terms, bool finds_input) {
   TermParams params = {terms};
   params.shrinks = params.expands = true;
-  params.finds_input = finds_input && queue.tuning->get("lora_early", 1) != 0;
-  launch_terms(queue, terms.launch.expand, params);
+  params.finds_input = finds_input;
+  launch_terms(queue, terms.launch.expand_blocks, params);
 }
 
 }  // namespace sailfin::cuda

@@ -55,14 +55,12 @@ LoraLaunch plan_lora(const Gpu& gpu, const Tuning& tuning, bool is_contended,
   const int shrinking = plan.most_tiles * args.slots.slices * args.site.factors * launch.splits;
   const int expanding = plan.most_tiles * launch.strips;
   if (!launch.is_fused) {
-    launch.shrink = {ceil_div(shrinking, kWideLoraWarps), kWideLoraWarps};
-    launch.expand = {ceil_div(expanding, kWideLoraWarps), kWideLoraWarps};
+    launch.shrink_blocks = ceil_div(shrinking, kLoraWarps);
+    launch.expand_blocks = ceil_div(expanding, kLoraWarps);
     return launch;
   }
-  const int items = std::max(shrinking, expanding);
-  const int blocks = std::clamp(tuned("lora_blocks", items), 1, gpu.multiprocessors);
-  const int warps = tuned("lora_warps", ceil_div(items, blocks));
-  launch.shrink = launch.expand = {blocks, std::clamp(warps, 1, kMostNarrowLoraWarps)};
+  launch.shrink_blocks = launch.expand_blocks =
+      std::clamp(tuned("lora_blocks", std::max(shrinking, expanding)), 1, gpu.multiprocessors);
   return launch;
 }
 

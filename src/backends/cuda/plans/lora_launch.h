@@ -15,18 +15,13 @@ namespace sailfin::cuda {
 
 /// The columns of A that a warp loads at once for a narrow tile. A split has whole runs of them.
 inline constexpr int kLoraRunColumns = 256;
-inline constexpr int kMostNarrowLoraWarps = 8;
-inline constexpr int kWideLoraWarps = 4;
+/// Of a block.
+inline constexpr int kLoraWarps = 4;
 
 /// The outputs of a tile that one warp expands.
 SAILFIN_HOST_DEVICE constexpr int lora_strip_columns(int tile_rows) {
   return tile_rows == kNarrowLoraTile ? 128 : 64;
 }
-
-struct LoraGrid {
-  int blocks = 0;
-  int warps = 0;
-};
 
 /// How Ops::lora_linear adds its terms.
 struct LoraLaunch {
@@ -37,8 +32,8 @@ struct LoraLaunch {
   int strips = 0;
   /// Whether one kernel shrinks and expands, beside the GEMM. The two grids are then the same.
   bool is_fused = false;
-  LoraGrid shrink;
-  LoraGrid expand;
+  int shrink_blocks = 0;
+  int expand_blocks = 0;
 };
 
 /// `is_contended` is as in Context.

@@ -37,11 +37,6 @@ constexpr auto kNames = std::to_array<std::string_view>({
     "lora_splits",       // The most LoraLaunch::splits.
     "lora_fused",        // The most rows for LoraLaunch::is_fused.
     "lora_blocks",       // Of a fused launch.
-    "lora_warps",        // Of each of those.
-    "lora_early",        // 0: a fused launch waits for its GEMM first.
-    "lora_room",         // 0: that GEMM may take all the shared memory.
-    "lora_red",          // 0: terms are added in registers, and not by L2.
-    "lora_ahead",        // How many times 1024 values of the next site L2 fetches.
     "moe_gather",        // GroupedShape::gathers
     "decode_split",      // Cuts every sequence into this many pieces.
     "decode_blocks",     // DecodeGrid::blocks

@@ -47,7 +47,7 @@ TEST(LoraLaunchTest, SplitsCoverTheColumnsAndFitTheWorkspace) {
 TEST(LoraLaunchTest, BlocksWaitForEachOtherOnlyIfAllCanRunAtOnce) {
   const LoraLaunch fused = launch_for(128, 14336, 3, {});
   EXPECT_TRUE(fused.is_fused);
-  EXPECT_LE(fused.expand.blocks, kH200.multiprocessors);
+  EXPECT_LE(fused.expand_blocks, kH200.multiprocessors);
   EXPECT_FALSE(launch_for(1, 4096, 3, {}, kH200.shared_by(2)).is_fused);
   EXPECT_FALSE(launch_for(256, 4096, 3, Tuning("lora_fused=999")).is_fused);
 }

@@ -41,12 +41,13 @@ std::unique_ptr<Submission> Engine::submit(std::vector<Request> requests,
   return std::make_unique<CountedSubmission>();
 }
 
-// One token for each byte.
 std::unique_ptr<Submission> Engine::pool(const PoolingRequest& /*request*/,
+                                         // NOLINTNEXTLINE(performance-unnecessary-value-param)
                                          std::function<void(PoolingResult)> /*on_result*/) {
   throw RequestError("model", "the scripted engine only generates");
 }
 
+// One token for each byte.
 std::vector<TokenId> Engine::tokenize(std::string_view text, bool /*add_special_tokens*/) const {
   return {text.begin(), text.end()};
 }

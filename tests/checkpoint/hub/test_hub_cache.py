@@ -51,6 +51,13 @@ def test_only_what_serving_reads_is_fetched(hub, user, model):
     assert contents(user.fetch()) == model
 
 
+def test_the_files_of_sentence_transformers_are_fetched(hub, user):
+    names = ["modules.json", "1_Pooling/config.json", "sentence_bert_config.json"]
+    model = MODEL | {name: name.encode() for name in names}
+    hub.publish(model | CLUTTER | {"1_Pooling/../../config.json": b"{}"})
+    assert contents(user.fetch()) == model
+
+
 def test_dummy_weights_need_no_download(user):
     assert contents(user.fetch(weights=False)) == TEXT_FILES
     assert "no whole copy" in user.error(HF_HUB_OFFLINE=1)

@@ -9,6 +9,7 @@
 #include "checkpoint/lora/peft_config.h"
 #include "checkpoint/lora/peft_files.h"
 #include "checkpoint/tensors/tensor_reader.h"
+#include "checkpoint/tensors/text_names.h"
 #include "core/error.h"
 
 namespace sailfin {
@@ -89,6 +90,18 @@ std::uint64_t PeftAdapter::digest() const {
                     hash(bytes_of(module.b, module.rank())));
   }
   return hash(summary);
+}
+
+std::string common_module_name(const std::string& module) {
+  std::string name = without_text_prefix(module);
+  for (const auto& [released, renamed] :
+       {std::pair<std::string_view, std::string_view>(".block_sparse_moe.", ".mlp."),
+        {".self_attn.index_", ".self_attn.indexer."}}) {
+    if (const std::size_t place = name.find(released); place != std::string::npos) {
+      name.replace(place, released.size(), renamed);
+    }
+  }
+  return name;
 }
 
 }  // namespace sailfin

@@ -41,4 +41,8 @@ class PeftAdapter {
   std::map<std::string, LoraModule> modules_;
 };
 
+/// An adapter has transformers' names, and a checkpoint may have those of its release.
+/// This is the same for both.
+std::string common_module_name(const std::string& module);
+
 }  // namespace sailfin

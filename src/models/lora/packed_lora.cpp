@@ -5,12 +5,10 @@
 #include <map>
 #include <set>
 #include <string>
-#include <string_view>
 #include <utility>
 
 #include "checkpoint/lora/peft_adapter.h"
 #include "checkpoint/sharding/row_cut.h"
-#include "checkpoint/tensors/text_names.h"
 #include "core/error.h"
 
 namespace sailfin {
@@ -18,19 +16,6 @@ namespace {
 
 /// A piece may travel to another node as one message.
 constexpr std::size_t kPieceBytes = std::size_t{16} << 20;
-
-/// An adapter has transformers' names, and a checkpoint may have those of its release.
-std::string common_name(const std::string& module) {
-  std::string name = without_text_prefix(module);
-  for (const auto& [released, renamed] :
-       {std::pair<std::string_view, std::string_view>(".block_sparse_moe.", ".mlp."),
-        {".self_attn.index_", ".self_attn.indexer."}}) {
-    if (const std::size_t place = name.find(released); place != std::string::npos) {
-      name.replace(place, released.size(), renamed);
-    }
-  }
-  return name;
-}
 
 /// What an adapter has for one module of a weight.
 struct Match {
@@ -46,7 +31,7 @@ class Matcher {
  public:
   explicit Matcher(const PeftAdapter& adapter) {
     for (const auto& [name, module] : adapter.modules()) {
-      if (!by_name_.try_emplace(common_name(name), Match{name, &module}).second) {
+      if (!by_name_.try_emplace(common_module_name(name), Match{name, &module}).second) {
         fail("it has the tensors of {} under two names", name);
       }
       unmatched_.insert(name);
@@ -85,7 +70,7 @@ class Matcher {
 
  private:
   Match find(const std::string& name, std::int64_t rows, std::int64_t columns) {
-    const auto found = by_name_.find(common_name(name));
+    const auto found = by_name_.find(common_module_name(name));
     if (name.empty() || found == by_name_.end()) return {};
     const Match& match = found->second;
     if (match.module->b.rows != rows || match.module->columns != columns) {

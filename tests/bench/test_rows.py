@@ -189,7 +189,7 @@ def test_each_side_gets_its_own_keys_for_the_drafter(script):
 def test_real_text_is_timed_with_and_without_speculation(script, tmp_path):
     # A short reply can reach the client in one read, which leaves no time between its tokens.
     reply = " ".join(map(str, range(100, 270)))
-    model = write_reciter(tmp_path / "reciter", "{{ messages[0].content }}", reply)
+    model = write_reciter(tmp_path / "reciter", "{{ messages[0].content }}", reply, context=16384)
     script.run(f"V6 --real-model {model}", [0, 1])
     assert [set(each["seconds"]) for each in script.results()] == [
         {"Sailfin", "no speculation"}

@@ -15,4 +15,4 @@ def test_only_minimax_names_its_sparse_attention():
     naming = {path.name for path in files if OF_MINIMAX.search(path.read_text())}
     assert "minimax_m3_attention.cpp" in naming
     others = {name for name in naming if not name.startswith("minimax_m")}
-    assert others == {"families.h", "registry.cpp"}, "these two list the families"
+    assert others == {"families.h", "towers.h", "registry.cpp"}, "these list the families"

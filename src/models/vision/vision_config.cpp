@@ -169,7 +169,7 @@ Preprocessing read_preprocessing(const Config& processor, const TowerSpec& tower
 }
 
 BoundedArea read_bounded_area(const Config& processor, const BoundedArea& defaults) {
-  // MiniMax's file has a list here, which its processor does not read.
+  // Some released files have a list here, which their processors do not read.
   const std::optional<Config> size =
       processor.is_list("size") ? std::nullopt : processor.section("size");
   const auto read = [&](std::string_view key, std::string_view edge, std::int64_t fallback) {

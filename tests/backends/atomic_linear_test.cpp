@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "backends/quantized_layer.h"
+#include "core/environment.h"
 
 namespace sailfin::harness {
 namespace {
@@ -17,7 +18,8 @@ class AtomicLinearTest : public QuantizedTest {
   void SetUp() override {
     QuantizedTest::SetUp();
     if (IsSkipped()) return;
-    if (GetParam().device != "cuda") GTEST_SKIP() << "only Hopper's kernels add atomically";
+    if (GetParam().device != "cuda" || environment_variable("CUDA_FORCE_PTX_JIT") == "1")
+      GTEST_SKIP() << "only Hopper's kernels add atomically";
     form_ = {.group_size = 128};
     rounded_parts_ = kMostParts;
     tune("skinny_mib=0");

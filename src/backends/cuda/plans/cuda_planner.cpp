@@ -34,7 +34,8 @@ CudaPlanner::CudaPlanner(const Gpu& card, const DevicePlace& place, const Numeri
   if (numerics.allows_atomic_add) tuning_.set("atomic", 1);
   if (tuning_.get("portable", 0) != 0) {
     constexpr int kAdaKib = 99;
-    gpu_.has = capabilities_of(tuning_.get("portable_as", kAmpere));
+    // Only Hopper's code has all that the others' has.
+    gpu_.has = capabilities_of(card.has.wgmma ? tuning_.get("portable_as", kAmpere) : kAmpere);
     gpu_.shared_bytes = std::min(gpu_.shared_bytes, tuning_.get("shared_kib", kAdaKib) * 1024);
   }
 }

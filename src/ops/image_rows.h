@@ -66,8 +66,8 @@ struct CutPatchesArgs {
       if (column < used) {
         const int channel = frames > 0 ? column / (frames * area) : column % 3;
         const int pixel = frames > 0 ? column % area : column / 3;
-        const float byte = corner[3 * (pixel / side * width + pixel % side) + channel];
-        value = byte * gains[channel] + offsets[channel];
+        const std::uint8_t byte = corner[3 * (pixel / side * width + pixel % side) + channel];
+        value = static_cast<float>(byte) * gains[channel] + offsets[channel];
       }
       values_of<T>(output, row)[column] = static_cast<T>(value);
     }

@@ -66,7 +66,7 @@ QUANTIZATION_CONFIGS: dict[str, dict[str, Any]] = {
 
 @dataclass(frozen=True)
 class Precision:
-    """The names are op_bench's, which lacks awq, nvfp4 and mxfp4."""
+    """The names are op_bench's, but for awq, which is its w4_zeros."""
 
     weights: Literal[
         "bf16", "w4", "w4_channel", "awq", "nvfp4", "mxfp4", "fp8", "fp8_block", "fp8_static"

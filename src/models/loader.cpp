@@ -107,10 +107,10 @@ void Loader::finish() {
   while (model().may_drop_layers && tensors_.skip(model().layer_module(dropped))) ++dropped;
   for (const std::string& module : model().unused_modules) tensors_.skip(module);
   if (model().shares_files) {
- tensors_.check_values();
- } else {
- tensors_.finish();
-}
+    tensors_.check_values();
+  } else {
+    tensors_.finish();
+  }
   if (only_checks()) return;
   for (PendingTable& table : tables_) {
     const std::vector<float> values = table.values.get();

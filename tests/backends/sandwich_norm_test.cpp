@@ -114,6 +114,8 @@ TEST_P(SandwichNormTest, JoinsTwoBranchesAndFeedsThree) {
 TEST_P(SandwichNormTest, NeedsNoOutput) { check({.width = 256, .has_output = false}); }
 
 TEST_P(SandwichNormTest, QuantizesItsOutputAsAGemmWould) {
+  // The skinny GEMM would not round a plain input.
+  also_tune("skinny_mib=0");
   constexpr int kRows = 9;
   constexpr int kWidth = 384;
   const DType type = bench().activation_type();

@@ -57,7 +57,8 @@ void keep_rows(WeightSource& source, std::span<const KeptRows> parts) {
   const std::int64_t row_bytes = weight.row_bytes(source.columns);
   auto codes = std::make_unique_for_overwrite<std::uint8_t[]>(rows.size() * row_bytes);
   std::uint8_t* target = codes.get();
-  for (const std::int64_t row : rows) target = std::copy_n(weight.codes.at(row * row_bytes), row_bytes, target);
+  for (const std::int64_t row : rows)
+    target = std::copy_n(weight.codes.at(row * row_bytes), row_bytes, target);
   weight.codes = {std::move(codes)};
   keep_rows_of(weight.scales, weight.groups(source.columns), rows);
   keep_rows_of(weight.zero_points, weight.groups(source.columns), rows);

@@ -138,8 +138,7 @@ class TensorSource {
   /// Throws Error if what was read has since turned out to be faulty.
   virtual void check_values() {}
   /// Throws Error if a tensor was neither read nor skipped, as the model would then be another one,
-  /// or if a file has changed since it was opened.
-  /// It checks the values too.
+  /// if a file has changed since it was opened, or if `check_values` would.
   virtual void finish() = 0;
 };
 

@@ -59,7 +59,8 @@ struct DenseItems : MatrixInput {
       if (step % 2 == 0) load_matrices(tokens, input + step * 32);
       std::uint32_t fragment[4];
       load_vector_pair(fragment, slot, step);
-      mma<T>(sums, fragment, tokens[step % 2 * 2], tokens[step % 2 * 2 + 1]);
+      const int word = step % 2 * 2;
+      mma<T>(sums, fragment, tokens[word], tokens[word + 1]);
     }
   }
 };
@@ -140,7 +141,8 @@ struct UnpackedItems : MatrixInput {
       if (step % 2 == 0) load_matrices(tokens, input + step * 32);
       std::uint32_t fragment[4];
       unpacker.unpack(product.layout, slot, step, fragment);
-      mma<T>(sums, fragment, tokens[step % 2 * 2], tokens[step % 2 * 2 + 1]);
+      const int word = step % 2 * 2;
+      mma<T>(sums, fragment, tokens[word], tokens[word + 1]);
     }
   }
 };
@@ -173,7 +175,8 @@ struct Int4Items : MatrixInput {
 #pragma unroll
       for (int step = 0; step < kRunSteps; ++step) {
         if (step % 2 == 0) load_matrices(tokens, input + (first + step) * 32);
-        const uint2 pair = {lifted<T>(tokens[step % 2 * 2]), lifted<T>(tokens[step % 2 * 2 + 1])};
+        const int word = step % 2 * 2;
+        const uint2 pair = {lifted<T>(tokens[word]), lifted<T>(tokens[word + 1])};
         std::uint32_t fragment[4];
 #pragma unroll
         for (int i = 0; i < 4; ++i) fragment[i] = extract_pair<T, kCoding>(words[step], i);

@@ -62,11 +62,12 @@ __device__ __forceinline__ void copy_records(const SkinnyParams& params, const T
   const int bytes = params.plan.slot_bytes;
   const unsigned strips = params.product.layout.strips;
   const unsigned record = slice.first * strips + static_cast<unsigned>(corner.row) / kStripRows;
-  const std::byte* source =
-      weight_of(params.product, corner) + std::uint64_t{record} * bytes + lane() * 16;
+  const unsigned own = lane() * 16;
+  const unsigned pitch = strips * bytes;
+  const std::byte* source = weight_of(params.product, corner) + std::uint64_t{record} * bytes + own;
   SharedAddress target = stream_target(slice.slots + lane() * 16);
 #pragma unroll 1
-  for (int item = 0; item < slice.count; ++item, source += strips * bytes, target += bytes) {
+  for (int item = 0; item < slice.count; ++item, source += pitch, target += bytes) {
 #pragma unroll
     for (int offset = 0; offset <= kCodeBytes; offset += kWarpSize * 16) {
       if (offset < kCodeBytes || kCodeBytes + lane() * 16 < bytes)
@@ -93,7 +94,8 @@ __device__ __forceinline__ void copy_boxes(const SkinnyParams& params, const Til
   for (int item = 0; item < slice.count; ++item, slot += params.plan.slot_bytes) {
 #pragma unroll
     for (int row = 0; row < kStripRows; row += kWarpSize / kRowLanes) {
-      stream_async(slot + (own ^ row % 8 * 16) + row * kBoxRowBytes, source + row * row_bytes,
+      const auto offset = row * row_bytes;
+      stream_async(slot + (own ^ row % 8 * 16) + row * kBoxRowBytes, source + offset,
                    column < row_bytes && row < rows_left);
     }
     source += kBoxRowBytes;
@@ -104,8 +106,9 @@ __device__ __forceinline__ void copy_boxes(const SkinnyParams& params, const Til
       static_cast<unsigned>(corner.row) / kStripRows * params.plan.depth + slice.first;
 #pragma unroll 1
   for (int item = lane(); item < slice.count; item += kWarpSize) {
+    const auto offset = 2 * (first + item);
     copy_pair_async(slice.slots + item * params.plan.slot_bytes + kItemBoxBytes,
-                    scales_of(product, corner) + 2 * (first + item));
+                    scales_of(product, corner) + offset);
   }
 }
 
@@ -139,9 +142,13 @@ __device__ __forceinline__ void add_slices(const SkinnyPlan& plan, const Slice& 
   if (slice.first > 0) *part = {sums[0], sums[1], sums[2], sums[3]};
   __syncthreads();
   if (slice.first > 0) return;
-  const unsigned step = plan.slice_items * plan.slot_bytes / sizeof(float4);
+  const int slice_bytes = plan.slice_items * plan.slot_bytes;
+  const unsigned step = slice_bytes / sizeof(float4);
 #pragma unroll 4
-  for (int other = 1; other < plan.slices; ++other) add_to(sums, part[other * step]);
+  for (int other = 1; other < plan.slices; ++other) {
+    const unsigned offset = other * step;
+    add_to(sums, part[offset]);
+  }
 }
 
 template <typename T, typename Format>

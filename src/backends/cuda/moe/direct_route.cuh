@@ -20,7 +20,8 @@ __device__ __forceinline__ void write_direct_routes(const DirectRouting& direct)
   const int token = blockIdx.y / routing.top_k;
   Choice choice = {};
   with_scores_per_lane(routing, [&]<int kCount>() {
-    choice = choose<kCount>(routing, direct.logits + token * routing.experts.value);
+    const auto first = token * routing.experts.value;
+    choice = choose<kCount>(routing, direct.logits + first);
   });
   if (threadIdx.x >= routing.top_k) return;
   const int index = blockIdx.y + threadIdx.x;
@@ -52,7 +53,8 @@ class DirectRoute {
       const bool is_real = !is_padding(direct_, token);
       int expert = 0;
       with_scores_per_lane(routing, [&]<int kCount>() {
-        Ranking<kCount> ranking(routing, direct_.logits + token * routing.experts.value);
+        const auto first = token * routing.experts.value;
+        Ranking<kCount> ranking(routing, direct_.logits + first);
 #pragma unroll 1
         for (int round = 0; round <= rank_; ++round) expert = ranking.take_best();
       });

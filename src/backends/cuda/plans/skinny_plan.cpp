@@ -56,7 +56,7 @@ std::optional<SkinnyPlan> plan_skinny_gemm(const Gpu& gpu, const Tuning& tuning,
   plan.slice_items = ceil_div(plan.depth, plan.slices);
   plan.slices = ceil_div(plan.depth, plan.slice_items);
   plan.strips = std::clamp<std::int64_t>(
-      tuning.get("skinny_strips", strips / (kResidentBlocks * gpu.multiprocessors)), 1,
+      tuning.get("skinny_strips", strips / kResidentBlocks / gpu.multiprocessors), 1,
       std::max(kUsualWarps / plan.slices, 1));
   plan.input_offset = plan.strips * plan.depth * plan.slot_bytes;
   // The padding spreads the tokens over all banks.

@@ -39,8 +39,7 @@ void apply_tensor_scale(TensorReader& reader, Part& part, const FloatLayout& lay
 
 }  // namespace
 
-void read_codes(TensorReader& reader, const std::string& name, Part& part,
-                const Shape& shape) {
+void read_codes(TensorReader& reader, const std::string& name, Part& part, const Shape& shape) {
   constexpr std::int64_t kChunkBytes = 1 << 18;
   const bool is_fp8 = part.scheme.coding == Coding::kE4M3;
   const KeptRows& rows = part.kept_rows;

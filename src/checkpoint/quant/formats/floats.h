@@ -16,8 +16,7 @@ struct FloatLayout {
 };
 
 /// From a tensor that has one row of codes after another, whatever its `shape`.
-void read_codes(TensorReader& reader, const std::string& name, Part& part,
-                const Shape& shape);
+void read_codes(TensorReader& reader, const std::string& name, Part& part, const Shape& shape);
 
 /// Reads the codes, the scales in `weight_scale` or `weight_scale_inv`, and a static `input_scale`.
 void read_float_part(TensorReader& reader, Part& part, const FloatLayout& layout = {});

@@ -66,7 +66,8 @@ QuantizedWeight read_quantized(TensorReader& reader, const Format& format,
   const std::int64_t rows = request.kept_rows();
   QuantizedWeight stack = scheme.empty_weight(columns.count);
   const std::int64_t row_bytes = stack.row_bytes(columns.count);
-  const std::shared_ptr<std::uint8_t[]> codes = std::make_unique_for_overwrite<std::uint8_t[]>(rows * row_bytes);
+  const std::shared_ptr<std::uint8_t[]> codes =
+      std::make_unique_for_overwrite<std::uint8_t[]>(rows * row_bytes);
   std::int64_t first_row = 0;
   for (const Module& module : request.modules) {
     Part part = {.module = module.name,
@@ -81,7 +82,7 @@ QuantizedWeight read_quantized(TensorReader& reader, const Format& format,
     format.read(reader, part);
     using Bytes = std::shared_ptr<const std::uint8_t[]>;
     stack.codes.runs.push_back({part.stored_codes == nullptr ? Bytes(codes, part.codes.data())
-                                                            : Bytes(Bytes(), part.stored_codes),
+                                                             : Bytes(Bytes(), part.stored_codes),
                                 first_row * row_bytes});
     append(stack.scales, std::move(part.weight.scales));
     append(stack.zero_points, std::move(part.weight.zero_points));

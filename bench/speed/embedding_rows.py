@@ -27,7 +27,8 @@ LIMITS: Command = [
     *("--runner", "pooling", "--max-model-len", 512, "--no-enable-prefix-caching"),
     *("--max-num-seqs", 1024, "--max-num-batched-tokens", 16384),
 ]
-SPECIALS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]"]
+# vLLM refuses a text with more characters for each token than the longest token has.
+SPECIALS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[UNUSED_LONG_TOKEN]"]
 
 BERT_BASE = Shape(12, 768, 3072, 30522, query_heads=12, kv_heads=12, head_dim=64)
 QWEN3_SMALL = Shape(28, 1024, 3072, 151669, query_heads=16, kv_heads=8, head_dim=128)

@@ -116,7 +116,9 @@ def batch_job(model: Model, batch: int, rig: Rig) -> Timing:
 
 def columns(name: str, model: Model) -> Iterator[tuple[str, Callable[[Rig], Timing]]]:
     """Those that share a server come together."""
-    most = next((batch for start, batch in MOST_BATCHES.items() if name.startswith(start)), math.inf)
+    most = next(
+        (batch for start, batch in MOST_BATCHES.items() if name.startswith(start)), math.inf
+    )
     for context, batches in BATCHES.items():
         length = context if context == SHORT else fitted(context, model.shape)
         for batch in batches:

@@ -4,7 +4,6 @@ import time
 
 import pytest
 
-from speed.processes import BenchError
 from speed.sweep_cells import whole_batch_step
 from support.bench_script import TINY, Script
 
@@ -60,5 +59,4 @@ def test_a_step_counts_only_while_all_decode():
     early, late = [5.0] * 2 + [1.0] * 10, [1.0] * 10 + [0.5] * 2
     record = {"start_times": [0, 0], "ttfts": [1, 11], "itls": [early, late]}
     assert whole_batch_step(record) == 1
-    with pytest.raises(BenchError, match="hardly decoded"):
-        whole_batch_step(record | {"ttfts": [1, 19]})
+    assert whole_batch_step(record | {"ttfts": [1, 19]}) is None

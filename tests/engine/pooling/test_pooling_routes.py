@@ -218,7 +218,7 @@ def test_run_batch_takes_embeddings_and_scores(embedder, folders, tmp_path):
     records = map(json.loads, (tmp_path / "out").read_text().splitlines())
     responses = {record["custom_id"]: record["response"] for record in records}
     assert responses.pop("/v1/completions")["status_code"] == 400
-    for url, key in zip(responses, ("data", "data", "results"), strict=True):
+    for url, key in {"/v1/embeddings": "data", "/score": "data", "/v1/rerank": "results"}.items():
         assert responses[url]["body"][key] == embedder.post(url, **bodies[url])[key]
 
 

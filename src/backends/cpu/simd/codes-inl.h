@@ -58,6 +58,11 @@ class CodeSource {
     load_codes(first, second);
     codes_ += kColumnBytes;
     if constexpr (is_integer(kCoding)) {
+      if (subtracts_first_) [[unlikely]] {
+        first = hn::Mul(hn::Add(first, first_offset_), first_scale_);
+        second = hn::Mul(hn::Add(second, second_offset_), second_scale_);
+        return;
+      }
       first = hn::MulAdd(first, first_scale_, first_offset_);
       second = hn::MulAdd(second, second_scale_, second_offset_);
     } else {
@@ -103,9 +108,11 @@ class CodeSource {
       if (const std::uint8_t* zeros = weight_->zero_points(panel_, next_group_)) {
         first_zero = hn::ConvertTo(Floats(), load_bytes(zeros));
         second_zero = hn::ConvertTo(Floats(), load_bytes(zeros + kLanes));
+        subtracts_first_ = weight_->scale_type == DType::kFloat32;
       }
-      first_offset_ = hn::Neg(hn::Mul(first_zero, first_scale_));
-      second_offset_ = hn::Neg(hn::Mul(second_zero, second_scale_));
+      first_offset_ = hn::Neg(subtracts_first_ ? first_zero : hn::Mul(first_zero, first_scale_));
+      second_offset_ =
+          hn::Neg(subtracts_first_ ? second_zero : hn::Mul(second_zero, second_scale_));
     }
     group_end_ = ++next_group_ * weight_->group_size;
   }
@@ -114,6 +121,8 @@ class CodeSource {
   Vector second_scale_ = {};
   Vector first_offset_ = {};
   Vector second_offset_ = {};
+  /// A zero point times a float32 scale would be rounded, and a weight of zero would not be zero.
+  bool subtracts_first_ = false;
   const QuantizedPanels* weight_ = nullptr;
   std::int64_t panel_ = 0;
   std::int64_t next_group_ = 0;

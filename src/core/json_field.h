@@ -95,6 +95,10 @@ class JsonField {
   [[noreturn]] void refuse_value(std::string_view reason) const;
   /// Throws because this field's text is none of `supported`.
   [[noreturn]] void refuse_text(std::string_view supported) const;
+  /// Does that unless the field is absent, or has just this text.
+  void expect_text(std::string_view only) const {
+    if (is_present() && text() != only) refuse_text(only);
+  }
 
  private:
   struct Root;

@@ -113,13 +113,19 @@ std::vector<AttentionShape> attention_shapes(const ModelSpec& model, const Model
   return supported_needs_of(model, options).attention_shapes;
 }
 
+std::size_t checked_weight_bytes(const WeightRequest& request, const TensorSource& tensors,
+                                 const ModelOptions& options) {
+  const std::int64_t rows = request.kept_rows();
+  const std::int64_t columns = request.kept_columns().count;
+  options.planner->check_weight({request.name, rows, columns, request.activation});
+  const std::optional<Scheme> scheme = tensors.scheme_of(request);
+  return scheme ? kept_bytes(request, *scheme) : rows * columns * size_of(options.type);
+}
+
 WeightCensus count_weights(const ModelSpec& model, const TensorSource& tensors,
                            const ModelOptions& options) {
   WeightCensus census;
   for_each_request(model, tensors, options, [&](const WeightRequest& request) {
-    options.planner->check_weight(
-        {request.name, request.kept_rows(), request.kept_columns().count, request.activation});
-    const std::optional<Scheme> scheme = tensors.scheme_of(request);
     const std::int64_t values = request.kept_rows() * request.kept_columns().count;
     const bool is_head = model.has_tied_embeddings &&
                          (request.name == kHeadModule || request.name == model.embeddings_module());
@@ -127,7 +133,7 @@ WeightCensus count_weights(const ModelSpec& model, const TensorSource& tensors,
     WeightCensus::Part& others = is_looked_up ? census.embeddings : census.dense;
     WeightCensus::Part& part = request.role == WeightRole::kExpert ? census.experts : others;
     part.values += static_cast<double>(values);
-    part.bytes += scheme ? kept_bytes(request, *scheme) : values * size_of(options.type);
+    part.bytes += checked_weight_bytes(request, tensors, options);
   });
   return census;
 }

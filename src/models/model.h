@@ -90,6 +90,10 @@ WeightCensus count_weights(const ModelSpec& model, const TensorSource& tensors,
                            const ModelOptions& options);
 std::size_t step_bytes(const ModelSpec& model, const ModelOptions& options);
 
+/// What this rank keeps of one weight. Throws Error if the back end has no kernels for it.
+std::size_t checked_weight_bytes(const WeightRequest& request, const TensorSource& tensors,
+                                 const ModelOptions& options);
+
 /// Where one rank keeps an adapter, without the entries' orders. It is empty unless the options
 /// have room for any.
 LoraLayout lora_layout(const ModelSpec& model, const TensorSource& tensors,

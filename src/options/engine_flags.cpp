@@ -83,8 +83,7 @@ std::vector<Flag> image_flags(EngineOptions& options) {
       {.name = "allowed-media-domains",
        .target = &options.allowed_media_domains,
        .help = "The hosts that images may be fetched from, or `*` for all public ones. By default "
-               "there "
-               "are none.",
+               "there are none.",
        .may_be_empty = true},
       {"allow-private-media-hosts", &options.allow_private_media_hosts,
        "Let those names stand for loopback and private addresses."},

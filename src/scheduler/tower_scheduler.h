@@ -47,7 +47,6 @@ class TowerScheduler {
  public:
   explicit TowerScheduler(TowerOptions options);
 
-  const TowerOptions& options() const { return options_; }
   /// That of the step so far.
   const TowerWork& work() const { return work_; }
   /// Of all tiles that have passed.

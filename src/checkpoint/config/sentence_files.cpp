@@ -35,10 +35,6 @@ JsonField read_module_file(const fs::path& folder, const JsonField& module) {
   return JsonField::read_file(folder / (name + std::string(kModuleFile)));
 }
 
-void expect_text(const JsonField& field, std::string_view only) {
-  if (field.is_present() && field.text() != only) field.refuse_text(only);
-}
-
 void refuse_other_keys(const JsonField& object, std::string_view known) {
   if (!object.is_present()) return;
   if (const auto key = object.unknown_key({known})) object[*key].refuse("is not supported");
@@ -143,9 +139,9 @@ void read_transformer_file(const JsonField& file, SentenceFiles& files) {
   if (const JsonField modalities = file["modality_config"]; modalities.is_present()) {
     files.uses_template = modalities["message"].is_present();
     const JsonField text = modalities[files.uses_template ? "message" : "text"];
-    expect_text(text["method"], "forward");
+    text["method"].expect_text("forward");
     const JsonField output = text["method_output_name"];
-    if (output.text() != "logits") expect_text(output, "last_hidden_state");
+    if (output.text() != "logits") output.expect_text("last_hidden_state");
   }
   if (const JsonField processing = file["processing_kwargs"]; processing.is_present()) {
     refuse_other_keys(processing, "chat_template");

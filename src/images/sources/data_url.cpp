@@ -1,13 +1,11 @@
 #include "images/sources/data_url.h"
 
-#include <openssl/evp.h>
-
 #include <array>
 #include <cstdint>
 
 #include "core/ascii.h"
+#include "core/base64.h"
 #include "core/error.h"
-#include "core/math.h"
 #include "core/percent_encoding.h"
 
 namespace sailfin {
@@ -17,7 +15,8 @@ constexpr std::string_view kScheme = "data:";
 constexpr std::int8_t kInvalid = -1;
 constexpr std::int8_t kSkipped = -2;
 
-/// Clients use both alphabets, break lines, and leave the padding out. OpenSSL takes none of that.
+/// Clients use both alphabets, break lines, and leave the padding out. from_base64() takes only the
+/// last.
 constexpr auto kSextets = [] {
   constexpr std::string_view kAlphabet =
       "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
@@ -65,13 +64,7 @@ std::string read_data_url(std::string_view url) {
 }
 
 std::string make_data_url(std::string_view media_type, std::string_view bytes) {
-  std::string url = fmt::format("{}{};base64,", kScheme, media_type);
-  const std::size_t start = url.size();
-  url.resize(start + ceil_div(bytes.size(), 3) * 4);
-  EVP_EncodeBlock(reinterpret_cast<unsigned char*>(&url[start]),
-                  reinterpret_cast<const unsigned char*>(bytes.data()),
-                  static_cast<int>(bytes.size()));
-  return url;
+  return fmt::format("{}{};base64,{}", kScheme, media_type, to_base64(bytes));
 }
 
 }  // namespace sailfin

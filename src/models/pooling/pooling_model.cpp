@@ -3,7 +3,6 @@
 #include <numeric>
 #include <string>
 
-#include "checkpoint/sharding/sharding.h"
 #include "models/layers/vocabulary.h"
 
 namespace sailfin {
@@ -54,11 +53,7 @@ class WeightCounter final : public Builder {
 
  private:
   const Weight* load_weight(const WeightRequest& request) override {
-    options().planner->check_weight(
-        {request.name, request.rows(), request.columns, request.activation});
-    const std::optional<Scheme> scheme = tensors_.scheme_of(request);
-    bytes_ += scheme ? kept_bytes(request, *scheme)
-                     : request.rows() * request.columns * size_of(options().type);
+    bytes_ += checked_weight_bytes(request, tensors_, options());
     return nullptr;
   }
 

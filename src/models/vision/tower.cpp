@@ -4,7 +4,6 @@
 #include <optional>
 #include <vector>
 
-#include "checkpoint/sharding/sharding.h"
 #include "core/error.h"
 #include "models/loader.h"
 #include "models/vision/projector.h"
@@ -196,11 +195,7 @@ class WeightCounter final : public Builder {
 
  private:
   const Weight* load_weight(const WeightRequest& request) override {
-    options().planner->check_weight(
-        {request.name, request.kept_rows(), request.columns, request.activation});
-    const std::optional<Scheme> scheme = tensors_.scheme_of(request);
-    bytes += scheme ? kept_bytes(request, *scheme)
-                    : request.kept_rows() * request.columns * size_of(options().type);
+    bytes += checked_weight_bytes(request, tensors_, options());
     return nullptr;
   }
 

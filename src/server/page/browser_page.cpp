@@ -6,6 +6,7 @@
 
 #include <array>
 
+#include "core/base64.h"
 #include "server/page/files.h"
 
 namespace sailfin {
@@ -15,9 +16,7 @@ namespace {
 std::string hash_source(std::string_view text) {
   std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
   EVP_Digest(text.data(), text.size(), digest.data(), nullptr, EVP_sha256(), nullptr);
-  std::array<unsigned char, std::size_t{2} * SHA256_DIGEST_LENGTH> base64{};
-  const int size = EVP_EncodeBlock(base64.data(), digest.data(), SHA256_DIGEST_LENGTH);
-  return fmt::format("'sha256-{}'", std::string(base64.begin(), base64.begin() + size));
+  return fmt::format("'sha256-{}'", to_base64(std::string(digest.begin(), digest.end())));
 }
 
 /// The page may run its own script and call its own server, and no string can become markup.

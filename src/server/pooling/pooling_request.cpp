@@ -51,16 +51,12 @@ std::optional<std::int64_t> read_limit(const JsonField& field) {
   return limit > 0 ? std::optional(limit) : std::nullopt;
 }
 
-void expect_text(const JsonField& field, std::string_view only) {
-  if (field.is_present() && field.text() != only) field.refuse_text(only);
-}
-
 void read_common_fields(const JsonField& fields, PoolingRequest& request) {
   for (const char* name : {"messages", "chat_template", "mm_processor_kwargs", "lora_path"}) {
     if (fields[name].is_present())
       reject(name, "{} is not supported for embeddings and scores", name);
   }
-  expect_text(fields["padding"], "do_not_pad");
+  fields["padding"].expect_text("do_not_pad");
   request.prompt_name = fields.text("prompt_name");
   if (!request.prompt_name) request.prompt_name = fields.text("input_type");
   request.instruction = fields.text("instruction");
@@ -81,7 +77,7 @@ std::optional<DType> read_packed_type(const JsonField& fields) {
   const JsonField format = fields["encoding_format"];
   if (!format.is_present() || !format.choose<bool>({{"float", false}, {"base64", true}}))
     return std::nullopt;
-  if (fields.text("endianness") != "native") expect_text(fields["endianness"], "little");
+  if (fields.text("endianness") != "native") fields["endianness"].expect_text("little");
   if (!fields["embed_dtype"].is_present()) return DType::kFloat32;
   return fields["embed_dtype"].choose<DType>(
       {{"float32", DType::kFloat32}, {"float16", DType::kFloat16}, {"bfloat16", DType::kBFloat16}});

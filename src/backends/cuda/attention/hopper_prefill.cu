@@ -16,6 +16,7 @@
 #include "backends/cuda/attention/attention.h"
 #include "backends/cuda/attention/cache_layout.cuh"
 #include "backends/cuda/attention/hopper_prefill_loaders.cuh"
+#include "backends/cuda/attention/hopper_turns.cuh"
 #include "backends/cuda/attention/hopper_weights.cuh"
 #include "backends/cuda/attention/prefill_work.cuh"
 #include "backends/cuda/ptx/dependent_launch.cuh"
@@ -27,10 +28,9 @@ namespace {
 
 constexpr int kComputeWarps = 8;
 constexpr int kThreads = 3 * kWarpgroupSize;
-/// Named barriers 1 and 2: it is the turn of warpgroup 0 or 1.
-constexpr int kFirstTurnBarrier = 1;
-/// And 3 and 4 are for one warpgroup each.
-constexpr int kFirstGroupBarrier = 3;
+constexpr int kGroups = kComputeWarps / 4;
+/// Named barriers from here on are for one warpgroup each.
+constexpr int kFirstGroupBarrier = Turns<kGroups>::kFirstFreeBarrier;
 
 /// One warpgroup's work on one tile.
 template <typename T, int kDim, bool kIsFp8>
@@ -59,9 +59,9 @@ class TileAttention {
     int key = last_block<kDim>(work.tile);
 
     wait_for_phase(memory_.full(kKeys, ring_.stage), ring_.parity);
-    take_turn();
+    Turns<kGroups>::take(group());
     issue_scores();
-    pass_turn();
+    Turns<kGroups>::pass(group());
     wait_for_products<0>();
     pin_registers(scores_);
     release(kKeys, ring_.stage);
@@ -103,10 +103,6 @@ class TileAttention {
   static __device__ int lane() { return threadIdx.x % kWarpSize; }
   __device__ int own_query() const { return 16 * warp_ + lane() / 4; }
   __device__ int group() const { return warp_ / 4; }
-  __device__ void take_turn() const { sync_named(kFirstTurnBarrier + group(), 2 * kWarpgroupSize); }
-  __device__ void pass_turn() const {
-    arrive_named(kFirstTurnBarrier + 1 - group(), 2 * kWarpgroupSize);
-  }
   __device__ void sync_group() const { sync_named(kFirstGroupBarrier + group(), kWarpgroupSize); }
   __device__ void release_queries() const {
     __syncwarp();
@@ -122,12 +118,12 @@ class TileAttention {
     const RingCursor before = ring_;
     ring_.advance(kStages);
     wait_for_phase(memory_.full(kKeys, ring_.stage), ring_.parity);
-    take_turn();
+    Turns<kGroups>::take(group());
     issue_scores();
     softmax_.correct(output_);
     wait_for_phase(memory_.full(kValues, before.stage), before.parity);
     issue_output(before.stage);
-    pass_turn();
+    Turns<kGroups>::pass(group());
     wait_for_products<1>();
     pin_registers(scores_);
     release(kKeys, ring_.stage);
@@ -272,15 +268,13 @@ __global__ void __launch_bounds__(kThreads, 1)
     }
   } else {
     grow_registers<kComputeRegisters>();
-    const bool is_second = warp >= kComputeWarps / 2;
-    if (is_second) arrive_named(kFirstTurnBarrier, 2 * kWarpgroupSize);
+    Turns<kGroups>::open(warp / 4);
     const PrefillSchedule schedule(params);
     RingCursor ring;
     for (int round = 0; schedule.has_round(round); ++round) {
       TileAttention<T, kDim, kIsFp8>(args.cache, memory, warp, ring).run(params, round);
     }
-    // Takes the last turn that the second warpgroup passed, so that no barrier is left half full.
-    if (!is_second) sync_named(kFirstTurnBarrier, 2 * kWarpgroupSize);
+    Turns<kGroups>::close(warp / 4);
   }
 }
 

@@ -5,6 +5,9 @@
 //                     scores of a block are issued together with the output of the block before, so
 //                     the exchange of scores and the softmax run during that product.
 //   warp 8, warp 9:   copy keys, and values, as in hopper_prefill.cu.
+//
+// With so few queries for each key, L2 limits a lone block. So a pair of blocks makes both passes
+// of a tile at once, and loads its keys once. The tiles of decodes fill one pass, and take no pair.
 
 #include "backends/cuda/attention/attention.h"
 #include "backends/cuda/attention/hopper_prefill_loaders.cuh"
@@ -23,6 +26,14 @@ using prefill::Plane;
 
 constexpr int kThreads = kWarpThreads + kWarpgroupSize;
 constexpr int kBlockKeys = prefill::kBlockKeysOf<kSplitHead>;
+/// The steps of 16 dims for which the queries are in registers. Reading the others again for each
+/// block keeps the tensor cores waiting.
+constexpr int kHeldSteps = 8;
+
+struct SplitParams {
+  PrefillParams prefill;
+  bool is_paired;
+};
 
 /// Keys, values and queries have the cache's layout. Each stage has an exchange of its own, so one
 /// barrier for each block is enough.
@@ -56,8 +67,13 @@ template <typename T>
 class PassAttention {
  public:
   __device__ PassAttention(const LayerCache& cache, const SplitMemory& memory, int warp,
-                           RingCursor& ring)
-      : memory_(memory), place_(warp), ring_(ring), softmax_(cache) {}
+                           RingCursor& ring, bool is_paired)
+      : memory_(memory),
+        place_(warp),
+        ring_(ring),
+        first_empty_(in_block(memory.empty(kKeys, 0), is_paired ? lane() % 2 : 0)),
+        releases_(lane() < (is_paired ? 2 : 1)),
+        softmax_(cache) {}
 
   __device__ __forceinline__ void run(const PrefillParams& params, const PrefillWork& work,
                                       int first) {
@@ -100,16 +116,17 @@ class PassAttention {
     sync_named(kFirstFreeBarrier + place_.side, kWarpgroupSize);
   }
   __device__ void release(Plane plane, int stage) const {
-    if (lane() == 0) arrive(memory_.empty(plane, stage));
+    arrive_in_cluster_if(releases_,
+                         first_empty_ + memory_.empty(plane, stage) - memory_.empty(kKeys, 0));
   }
 
-  /// The warp's dims of its 16 queries, a query at a time. Spare ones repeat the pass's first.
+  /// The warp's dims of its 16 queries, a query at a time. Spare ones repeat the tile's first.
   __device__ __forceinline__ void copy_queries(const PrefillParams& params, const PrefillWork& work,
-                                               int first) const {
+                                               int first) {
     static_assert(kOwnDims == kWarpSize * kVectorSize, "a lane copies one vector of each");
     const int own = first + 16 * place_.pair + lane() % 16;
     const auto own_head = reinterpret_cast<std::uintptr_t>(
-        work.query_head<T, kSplitHead>(params, work.has_query(own) ? own : first));
+        work.query_head<T, kSplitHead>(params, work.has_query(own) ? own : 0));
     const int vector = place_.side * kWarpSize + lane();
     // The products of the pass before have read the old ones.
     sync_group();
@@ -123,6 +140,13 @@ class PassAttention {
     wait_for_copies<0>();
     fence_async_proxy();
     sync_group();
+#pragma unroll
+    for (int step = 0; step < kHeldSteps; ++step) {
+      load_matrices(
+          queries_[step],
+          memory_.queries() + Layout::offset(16 * place_.pair + lane() % 16,
+                                             place_.side * kWarpSize + 2 * step + lane() / 16));
+    }
   }
 
   __device__ __forceinline__ void issue_scores() {
@@ -135,7 +159,11 @@ class PassAttention {
 #pragma unroll
     for (int step = 0; step < kOwnSteps; ++step) {
       const int bytes = step / 4 * Layout::kAtomBytes + step % 4 * 32;
-      wgmma<T>(scores_, advance_operand(queries, bytes), advance_operand(keys, bytes), step > 0);
+      if (step < kHeldSteps) {
+        wgmma<T, 0>(scores_, queries_[step], advance_operand(keys, bytes), step > 0);
+      } else {
+        wgmma<T>(scores_, advance_operand(queries, bytes), advance_operand(keys, bytes), true);
+      }
     }
     commit_products();
   }
@@ -169,7 +197,11 @@ class PassAttention {
   const SplitMemory& memory_;
   WarpPlace place_;
   RingCursor& ring_;
+  /// In the block to which this lane releases stages, if it does.
+  SharedAddress first_empty_;
+  bool releases_;
   OnlineSoftmax<T, kSplitHead, false> softmax_;
+  std::uint32_t queries_[kHeldSteps][4];
   float scores_[kBlockKeys / 2];
   std::uint32_t weights_[kBlockKeys / 16][4];
   Output output_;
@@ -177,41 +209,46 @@ class PassAttention {
 
 template <typename T>
 __global__ void __launch_bounds__(kThreads, 1)
-    hopper_split_prefill(const __grid_constant__ PrefillParams params) {
+    hopper_split_prefill(const __grid_constant__ SplitParams launch) {
+  const PrefillParams& params = launch.prefill;
+  const bool is_paired = launch.is_paired;
   extern __shared__ __align__(kSwizzleAtomBytes) std::byte split_shared[];
   const SplitMemory memory = {shared_address(split_shared)};
   if (threadIdx.x < kStages) {
     for (const Plane plane : {kKeys, kValues}) {
       init_barrier(memory.full(plane, threadIdx.x), 1);
-      init_barrier(memory.empty(plane, threadIdx.x), kWarps);
+      init_barrier(memory.empty(plane, threadIdx.x), is_paired ? 2 * kWarps : kWarps);
     }
     publish_barriers();
   }
   __syncthreads();
+  if (is_paired) sync_cluster_relaxed();
   release_successor();
 
   const auto for_all_passes = [&](const auto& pass) {
-    const PrefillSchedule schedule(params);
+    const PrefillSchedule schedule(params, is_paired);
     RingCursor ring;
     wait_for_predecessor();
     for (int round = 0; schedule.has_round(round); ++round) {
       const PrefillWork work = schedule.work(round);
-      for_each_pass(work, [&](int first) { pass(work, first, ring); });
+      for_each_pass(work, [&](int first) { pass(work, first, ring); }, is_paired);
     }
   };
   const int warp = uniform_warp_index();
   if (warp >= kWarps) {
-    shrink_registers<56>();
+    shrink_registers<40>();
     if (warp > kWarps + kValues) return;
     for_all_passes([&](const PrefillWork& work, int /*first*/, RingCursor& ring) {
       prefill::load_blocks<kSplitHead>(params, memory, static_cast<Plane>(warp - kWarps), work,
-                                       ring);
+                                       ring, is_paired);
     });
   } else {
-    grow_registers<224>();
+    grow_registers<232>();
     for_all_passes([&](const PrefillWork& work, int first, RingCursor& ring) {
-      PassAttention<T>(params.args.cache, memory, warp, ring).run(params, work, first);
+      PassAttention<T>(params.args.cache, memory, warp, ring, is_paired).run(params, work, first);
     });
+    // A block must outlive its partner's arrivals at its barriers.
+    if (is_paired) sync_cluster_relaxed();
   }
 }
 
@@ -219,10 +256,14 @@ __global__ void __launch_bounds__(kThreads, 1)
 }  // namespace split
 
 void launch_hopper_split_prefill(const Queue& queue, const PrefillParams& params) {
+  const bool is_paired = params.args.step.has_prefill && !params.takes_shared &&
+                         queue.gpu.resident_clusters(2) > 0 &&
+                         queue.tuning->get("prefill_pair", 1) != 0;
+  const unsigned team = is_paired ? 2 : 1;
+  const Grid grid = {prefill::persistent_blocks(queue) / team * team, split::kThreads,
+                     split::SplitMemory::kBytes, team};
   with_element(params.args.qkv.type, [&]<typename T>() {
-    launch(queue, split::hopper_split_prefill<T>,
-           {prefill::persistent_blocks(queue), split::kThreads, split::SplitMemory::kBytes},
-           params);
+    launch(queue, split::hopper_split_prefill<T>, grid, {params, is_paired});
   });
 }
 

@@ -105,7 +105,9 @@ struct PrefillWork {
 
 class PrefillSchedule {
  public:
-  __device__ explicit PrefillSchedule(const PrefillParams& params) : args_(params.args) {
+  /// With `is_paired`, both blocks of a cluster get the same work.
+  __device__ explicit PrefillSchedule(const PrefillParams& params, bool is_paired = false)
+      : args_(params.args), shift_(is_paired ? 1 : 0) {
     const auto* header = reinterpret_cast<const PlanHeader*>(args_.plan);
     const PlanSection tiles =
         *(params.takes_shared ? &header->shared_tiles : &header->prefill_tiles);
@@ -126,9 +128,12 @@ class PrefillSchedule {
   }
 
  private:
-  static __device__ int index(int round) { return dealt_item(round, blockIdx.x, gridDim.x); }
+  __device__ int index(int round) const {
+    return dealt_item(round, blockIdx.x >> shift_, gridDim.x >> shift_);
+  }
 
   const AttentionArgs& args_;
+  int shift_;
   int count_;
   int offset_;
 };

@@ -48,7 +48,7 @@ class ScaleWindow {
 
 /// Keeps the sums in units of the latest box's scales, which it returns. That needs no second set
 /// of sums, and while one warpgroup converts its own, the other has the tensor cores.
-template <int kSums>
+template <int kTileTokens, int kSums>
 __device__ __forceinline__ float2 multiply_blocks(StageReader& reader, ScaleWindow window,
                                                   float (&sums)[kSums]) {
   const BlockSchedule& schedule = reader.schedule;
@@ -69,7 +69,7 @@ __device__ __forceinline__ float2 multiply_blocks(StageReader& reader, ScaleWind
       next = window.take();
       ratio = {__fdividef(unit.x, next.x), __fdividef(unit.y, next.y)};
       weight = advance_operand(weight, reader.params.weight_box_bytes);
-      input = advance_operand(input, 2 * kSums * kBoxRowBytes);
+      input = advance_operand(input, kTileTokens * kBoxRowBytes);
       wait_for_products<0>();
       pin_registers(sums);
     }
@@ -152,7 +152,9 @@ struct Fp8Multiplier {
       if (overlapped_boxes(2 * kSums) > 1 && plan.scales_parts) {
         multiply_blocks_at_once(reader, window, sums);
       } else {
-        rows = multiply_blocks(reader, window, sums);
+        with_filled_sums(corner, sums, [&](auto& filled) {
+          rows = multiply_blocks<2 * kSums>(reader, window, filled);
+        });
       }
     } else {
       rows = load_row_scales(scales_of(product, corner), warp_row, product.output.rows);

@@ -33,15 +33,17 @@ void launch_hopper_gemm(const Queue& queue, const GemmPlan& plan, const Product&
   const int loaded =
       std::min(product.grouping.longest > 0 ? product.grouping.longest : tokens, plan.tile_tokens);
   const int input_rows = plan.pair == 1 ? loaded : round_up(ceil_div(loaded, 2), 8);
+  const int row_tiles = ceil_div(rows, plan.tile_rows * plan.pair);
   GemmParams params = {
       .weight = is_mixed ? CUtensorMap() : map_boxes(product.weight, plan.tile_rows),
       .input = gathers ? CUtensorMap() : map_boxes(product.input, input_rows),
       .product = product,
       .plan = plan,
       .scratch = scratch,
-      .row_tiles = ceil_div(rows, plan.tile_rows * plan.pair),
+      .row_tiles = row_tiles,
       .token_tiles = ceil_div(tokens, plan.tile_tokens),
       .boxes = ceil_div(columns, plan.box_columns()),
+      .row_tiles_divisor = FastDivisor(row_tiles),
       .input_rows = input_rows,
       .second_token = round_up(loaded, 8) - input_rows,
       .stage_bytes = plan.stage_bytes(),

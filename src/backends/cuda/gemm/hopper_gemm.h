@@ -24,6 +24,20 @@ struct SplitScratch {
   unsigned* claims = nullptr;
 };
 
+/// A narrow tile ends so soon that dividing in the usual way is a large part of it.
+class FastDivisor {
+ public:
+  explicit FastDivisor(int divisor) : inverse_(ceil_div(std::uint64_t{1} << kBits, divisor)) {}
+
+  /// Exact while the number times the divisor has fewer than kBits.
+  SAILFIN_HOST_DEVICE int divide(unsigned number) const { return number * inverse_ >> kBits; }
+
+ private:
+  static constexpr int kBits = 40;
+
+  std::uint64_t inverse_;
+};
+
 struct GemmParams {
   /// Unless the operands are mixed.
   CUtensorMap weight;
@@ -35,6 +49,7 @@ struct GemmParams {
   int row_tiles;
   int token_tiles;
   int boxes;
+  FastDivisor row_tiles_divisor;
   /// The stage at which each block of a split starts, and the end of the last.
   std::array<int, kMaxSplit + 1> depths;
   /// The rows of a box of the input, and the token at which the second block of a pair loads.

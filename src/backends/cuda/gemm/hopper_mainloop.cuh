@@ -28,7 +28,9 @@ __device__ __forceinline__ void store_tile(const GemmMemory& memory, const Epilo
   const OutputKind kind = memory.params.product.output.kind;
   if (!is_staged(2 * kSums) || kind == OutputKind::kFloat32) {
 #pragma unroll
-    for (int octet = 0; octet < kSums / 4; ++octet) epilogue.store_octet(octet, &sums[4 * octet]);
+    for (int octet = 0; octet < kSums / 4; ++octet) {
+      if (octet == 0 || epilogue.has_octet(octet)) epilogue.store_octet(octet, &sums[4 * octet]);
+    }
     return;
   }
   const auto store_all = [&](auto is_gated) {

@@ -202,21 +202,27 @@ __device__ __forceinline__ void multiply_first(StageReader& reader, float (&sums
   reader.release(previous);
 }
 
-/// For operands that tensor cores take as they are. Sums past the last token may stay as they were.
-template <typename Operand, int kSums>
-__device__ __forceinline__ void multiply_in_place(StageReader& reader, const TileCorner& corner,
-                                                  float (&sums)[kSums]) {
+/// Calls multiply(the sums of as few tokens as cover the tile's). The others stay as they were.
+template <int kSums, typename Multiply>
+__device__ __forceinline__ void with_filled_sums(const TileCorner& corner, float (&sums)[kSums],
+                                                 const Multiply& multiply) {
   constexpr int kTokens = 2 * kSums;
   if constexpr (kTokens >= kWidestTile) {
     // All lanes agree, but the compiler must know it.
     const int tokens = __shfl_sync(kAllLanes, corner.tokens(), 0);
-    if (tokens <= 64) return multiply_first<Operand, kTokens>(reader, sums_of<64>(sums));
-    if (tokens <= 128) return multiply_first<Operand, kTokens>(reader, sums_of<128>(sums));
-    if (kTokens > kWidestTile && tokens <= kWidestTile) {
-      return multiply_first<Operand, kTokens>(reader, sums_of<kWidestTile>(sums));
-    }
+    if (tokens <= 64) return multiply(sums_of<64>(sums));
+    if (tokens <= 128) return multiply(sums_of<128>(sums));
+    if (kTokens > kWidestTile && tokens <= kWidestTile) return multiply(sums_of<kWidestTile>(sums));
   }
-  multiply_first<Operand, kTokens>(reader, sums);
+  multiply(sums);
+}
+
+/// For operands that tensor cores take as they are.
+template <typename Operand, int kSums>
+__device__ __forceinline__ void multiply_in_place(StageReader& reader, const TileCorner& corner,
+                                                  float (&sums)[kSums]) {
+  with_filled_sums(corner, sums,
+                   [&](auto& filled) { multiply_first<Operand, 2 * kSums>(reader, filled); });
 }
 
 }  // namespace sailfin::cuda

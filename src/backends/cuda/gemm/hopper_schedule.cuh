@@ -39,10 +39,10 @@ class BlockSchedule {
 
   __device__ TileCorner corner(int tile) const {
     const GemmPlan& plan = params_.plan;
-    int row_tile = tile;
-    int token_tile = 0;
-    if (token_tiles_ > 1) {
-      const int first_of_band = tile / (plan.band * params_.row_tiles) * plan.band;
+    int token_tile = params_.row_tiles_divisor.divide(tile);
+    int row_tile = tile - token_tile * params_.row_tiles;
+    if (plan.band > 1) {
+      const int first_of_band = token_tile - token_tile % plan.band;
       const int in_band = tile - first_of_band * params_.row_tiles;
       const int band = min(plan.band, token_tiles_ - first_of_band);
       row_tile = in_band / band;

@@ -12,6 +12,7 @@
 //
 //   [values 0-63] [values 64-95 | keys 0-31] [keys 32-95]
 
+#include "backends/cuda/attention/hopper_turns.cuh"
 #include "backends/cuda/attention/hopper_weights.cuh"
 #include "backends/cuda/packed/packed.h"
 #include "backends/cuda/packed/packed_tiles.cuh"
@@ -19,23 +20,11 @@
 
 namespace sailfin::cuda {
 
-// The widths of heads that no other kernel has.
-// clang-format off
-#define SAILFIN_NAMES_36 SAILFIN_NAMES_32 ", %32, %33, %34, %35"
-#define SAILFIN_NAMES_40 SAILFIN_NAMES_36 ", %36, %37, %38, %39"
-#define SAILFIN_SUMS_36(i) SAILFIN_SUMS_32(i), SAILFIN_SUMS_4((i) + 32)
-#define SAILFIN_SUMS_40(i) SAILFIN_SUMS_32(i), SAILFIN_SUMS_8((i) + 32)
-SAILFIN_REGISTER_PRODUCT(72, 36, "%36", "{%37, %38, %39, %40}, %41", "%42")
-SAILFIN_REGISTER_PRODUCT(80, 40, "%40", "{%41, %42, %43, %44}, %45", "%46")
-// clang-format on
-
 namespace {
 
 constexpr int kBlockKeys = 128;
 constexpr int kGroupQueries = 64;
 constexpr int kStages = 3;
-/// Named barriers from here on: it is the turn of a warpgroup.
-constexpr int kFirstTurnBarrier = 1;
 static_assert(kCopyThreads == kWarpgroupSize, "one warpgroup copies");
 
 /// Rows of any width, cut into planes that are one swizzled atom wide.
@@ -154,9 +143,9 @@ class TileAttention {
   __device__ __forceinline__ void run(const Tile& tile, int blocks, int parity) {
     take_queries(parity);
     await_stage();
-    take_turn();
+    Turns<kGroups>::take(group());
     issue_scores();
-    pass_turn();
+    Turns<kGroups>::pass(group());
     wait_for_products<0>();
     pin_registers(scores_);
     leave_stage();
@@ -184,10 +173,6 @@ class TileAttention {
   static __device__ int lane() { return threadIdx.x % kWarpSize; }
   __device__ int own_query() const { return 16 * warp_ + lane() / 4; }
   __device__ int group() const { return warp_ / 4; }
-  __device__ void take_turn() const { sync_named(kFirstTurnBarrier + group(), 2 * kWarpgroupSize); }
-  __device__ void pass_turn() const {
-    arrive_named(kFirstTurnBarrier + (group() + 1) % kGroups, 2 * kWarpgroupSize);
-  }
   __device__ void release(int stage) const {
     if (lane() == 0) arrive(memory_.empty(stage));
   }
@@ -203,11 +188,11 @@ class TileAttention {
 
   __device__ __forceinline__ void take_block() {
     await_stage();
-    take_turn();
+    Turns<kGroups>::take(group());
     issue_scores();
     softmax_.correct(output_);
     issue_output();
-    pass_turn();
+    Turns<kGroups>::pass(group());
     wait_for_products<1>();
     pin_registers(scores_);
     softmax_.weigh(scores_);
@@ -258,13 +243,7 @@ class TileAttention {
     const std::uint64_t values =
         describe_operand(memory_.buffer(ring_.stage), Stage::kOctetBytes, Stage::kPlaneBytes);
     pin_registers(output_);
-    begin_products();
-#pragma unroll
-    for (int step = 0; step < kBlockKeys / 16; ++step) {
-      wgmma<T, 1>(output_, weights_[step], advance_operand(values, 2 * step * Stage::kOctetBytes),
-                  true);
-    }
-    commit_products();
+    issue_weighted_values<T, Stage>(output_, weights_, values, true);
   }
 
   const Memory& memory_;
@@ -300,13 +279,12 @@ __global__ void __launch_bounds__((kGroups + 1) * kWarpgroupSize, 1)
     load_tiles<T>(args, memory);
   } else {
     grow_registers<kGroups == 2 ? 224 : 160>();
-    if (warp / 4 == kGroups - 1) arrive_named(kFirstTurnBarrier, 2 * kWarpgroupSize);
+    Turns<kGroups>::open(warp / 4);
     RingCursor ring;
     for_each_tile<Tile>(args, [&](const Tile& tile, int blocks, int parity) {
       Attention(memory, warp, ring, args.scale * kLog2E).run(tile, blocks, parity);
     });
-    // Takes the turn that was passed last, so that no barrier is left half full.
-    if (warp / 4 == 0) sync_named(kFirstTurnBarrier, 2 * kWarpgroupSize);
+    Turns<kGroups>::close(warp / 4);
   }
 }
 

@@ -52,8 +52,9 @@ __device__ __forceinline__ void wait_for_products() {
 #define SAILFIN_NAMES_16 SAILFIN_NAMES_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
 #define SAILFIN_NAMES_32 SAILFIN_NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23" \
   ", %24, %25, %26, %27, %28, %29, %30, %31"
-#define SAILFIN_NAMES_48 SAILFIN_NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39" \
-  ", %40, %41, %42, %43, %44, %45, %46, %47"
+#define SAILFIN_NAMES_36 SAILFIN_NAMES_32 ", %32, %33, %34, %35"
+#define SAILFIN_NAMES_40 SAILFIN_NAMES_36 ", %36, %37, %38, %39"
+#define SAILFIN_NAMES_48 SAILFIN_NAMES_40 ", %40, %41, %42, %43, %44, %45, %46, %47"
 #define SAILFIN_NAMES_64 SAILFIN_NAMES_48 ", %48, %49, %50, %51, %52, %53, %54, %55" \
   ", %56, %57, %58, %59, %60, %61, %62, %63"
 #define SAILFIN_NAMES_96 SAILFIN_NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71" \
@@ -68,6 +69,8 @@ __device__ __forceinline__ void wait_for_products() {
 #define SAILFIN_SUMS_8(i) SAILFIN_SUMS_4(i), SAILFIN_SUMS_4((i) + 4)
 #define SAILFIN_SUMS_16(i) SAILFIN_SUMS_8(i), SAILFIN_SUMS_8((i) + 8)
 #define SAILFIN_SUMS_32(i) SAILFIN_SUMS_16(i), SAILFIN_SUMS_16((i) + 16)
+#define SAILFIN_SUMS_36(i) SAILFIN_SUMS_32(i), SAILFIN_SUMS_4((i) + 32)
+#define SAILFIN_SUMS_40(i) SAILFIN_SUMS_32(i), SAILFIN_SUMS_8((i) + 32)
 #define SAILFIN_SUMS_48(i) SAILFIN_SUMS_32(i), SAILFIN_SUMS_16((i) + 32)
 #define SAILFIN_SUMS_64(i) SAILFIN_SUMS_32(i), SAILFIN_SUMS_32((i) + 32)
 #define SAILFIN_SUMS_96(i) SAILFIN_SUMS_64(i), SAILFIN_SUMS_32((i) + 64)
@@ -119,6 +122,8 @@ SAILFIN_REGISTER_PRODUCT(8, 4, "%4", "{%5, %6, %7, %8}, %9", "%10")
 SAILFIN_REGISTER_PRODUCT(16, 8, "%8", "{%9, %10, %11, %12}, %13", "%14")
 SAILFIN_REGISTER_PRODUCT(32, 16, "%16", "{%17, %18, %19, %20}, %21", "%22")
 SAILFIN_REGISTER_PRODUCT(64, 32, "%32", "{%33, %34, %35, %36}, %37", "%38")
+SAILFIN_REGISTER_PRODUCT(72, 36, "%36", "{%37, %38, %39, %40}, %41", "%42")
+SAILFIN_REGISTER_PRODUCT(80, 40, "%40", "{%41, %42, %43, %44}, %45", "%46")
 SAILFIN_REGISTER_PRODUCT(96, 48, "%48", "{%49, %50, %51, %52}, %53", "%54")
 SAILFIN_REGISTER_PRODUCT(128, 64, "%64", "{%65, %66, %67, %68}, %69", "%70")
 SAILFIN_REGISTER_PRODUCT(192, 96, "%96", "{%97, %98, %99, %100}, %101", "%102")

@@ -1,6 +1,13 @@
 // Ops::sandwich_norm. One block holds one row in registers, in float32 until the residual is
 // stored. Like add_norm.cu, it can add up the experts of a MoE layer first, and round its main
 // output for an FP8 product.
+//
+// A small step waits for the instructions of one thread, so each thread takes one vector. Many rows
+// need the loads of several blocks on an SM, which only a kernel without the options leaves
+// registers for.
+
+#include <algorithm>
+#include <type_traits>
 
 #include "backends/cuda/moe/combination.cuh"
 #include "backends/cuda/ptx/dependent_launch.cuh"
@@ -9,8 +16,7 @@
 namespace sailfin::cuda {
 namespace {
 
-constexpr int kVectors = kNarrowVectors;
-static_assert(kWidestSandwichNorm == kVectors * kMaxNormThreads * kVectorSize,
+static_assert(kWidestSandwichNorm == kNarrowVectors * kMaxNormThreads * kVectorSize,
               "a block holds a whole row");
 
 struct SandwichParams {
@@ -20,6 +26,7 @@ struct SandwichParams {
 };
 
 /// A thread's vectors of one row. Those past the row's end are zero.
+template <int kVectors>
 class RowPart {
  public:
   __device__ explicit RowPart(int row_vectors) : row_vectors_(row_vectors) {}
@@ -46,8 +53,10 @@ class RowPart {
            (row_vectors_ * kVectorSize);
   }
 
+  /// Zeros if the norm has none.
   __device__ __forceinline__ RowPart scales_of(const RmsNorm& norm) const {
     RowPart scales(row_vectors_);
+    if (norm.scale == nullptr) return scales;
     for_each([&](int i, int place) {
       scales.values[i] = load_floats(norm.scale + std::int64_t{place} * kVectorSize);
     });
@@ -63,11 +72,9 @@ class RowPart {
     return result;
   }
 
-  /// The scales travel while the block adds up its squares.
   template <int kUse>
-  __device__ __forceinline__ void normalize(const RmsNorm& norm) {
-    const RowPart scales = scales_of(norm);
-    *this = normed(scales, mean_square<kUse>(), norm.epsilon);
+  __device__ __forceinline__ void normalize(const RowPart& scales, float epsilon) {
+    *this = normed(scales, mean_square<kUse>(), epsilon);
   }
 
   __device__ __forceinline__ void add(const RowPart& other) {
@@ -84,9 +91,12 @@ class RowPart {
   int row_vectors_;
 };
 
-template <typename T, bool kCombines>
-__global__ void __launch_bounds__(kMaxNormThreads, 1)
+/// With kIsPlain, there is no side branch and no extra.
+template <typename T, bool kCombines, bool kIsPlain = false>
+__global__ void __maxnreg__(kIsPlain ? 56 : 64)
     sandwich_norm(const __grid_constant__ SandwichParams params) {
+  constexpr int kVectors = kIsPlain ? kNarrowVectors : 1;
+  using RowPart = cuda::RowPart<kVectors>;
   release_successor();
   const NormRows& rows = params.rows;
   const SandwichNormArgs& args = params.args;
@@ -101,12 +111,14 @@ __global__ void __launch_bounds__(kMaxNormThreads, 1)
     term.for_each(
         [&](int, int place) { prefetch_to_l1(norm.scale + std::int64_t{place} * kVectorSize); });
   };
-  prefetch(args.branch_norm);
-  prefetch(args.side_norm);
-  prefetch(args.term_norm);
-  prefetch(rows.norm);
+  const RowPart term_scales = term.scales_of(args.term_norm);
+  if constexpr (!kIsPlain) {
+    prefetch(args.branch_norm);
+    prefetch(args.side_norm);
+    prefetch(rows.norm);
 #pragma unroll
-  for (const SandwichNormArgs::Extra& extra : args.extras) prefetch(extra.norm);
+    for (const SandwichNormArgs::Extra& extra : args.extras) prefetch(extra.norm);
+  }
   wait_for_predecessor();
 
   const auto load = [&](const void* matrix, uint4(&vectors)[kVectors]) {
@@ -132,22 +144,29 @@ __global__ void __launch_bounds__(kMaxNormThreads, 1)
   uint4 partial[kVectors] = {};
   uint4 side[kVectors] = {};
   uint4 residual[kVectors] = {};
+  if constexpr (!kIsPlain) load(args.side.data, side);
+  load(rows.residual, residual);
   if constexpr (kCombines) {
     combiner.sum<T>(threadIdx.x, blockDim.x, partial);
   } else {
     load(rows.partial, partial);
   }
-  load(args.side.data, side);
-  load(rows.residual, residual);
 
+  // Scales travel while the block adds up the squares of an earlier norm.
   term = widened(partial);
-  if (args.side.data != nullptr) {
+  if (!kIsPlain && args.side.data != nullptr) {
+    const RowPart branch_scales = term.scales_of(args.branch_norm);
+    const RowPart side_scales = term.scales_of(args.side_norm);
     RowPart other = widened(side);
-    term.normalize<2>(args.branch_norm);
-    other.normalize<3>(args.side_norm);
+    term.template normalize<2>(branch_scales, args.branch_norm.epsilon);
+    other.template normalize<3>(side_scales, args.side_norm.epsilon);
     term.add(other);
   }
-  term.normalize<4>(args.term_norm);
+  term.template normalize<4>(term_scales, args.term_norm.epsilon);
+  const RowPart scales = term.scales_of(rows.norm);
+  const RowPart extra_scales[] = {term.scales_of(kIsPlain ? RmsNorm() : args.extras[0].norm),
+                                  term.scales_of(kIsPlain ? RmsNorm() : args.extras[1].norm)};
+  static_assert(std::extent_v<decltype(extra_scales)> == SandwichNormArgs::kMostExtras);
   RowPart sum = widened(residual);
   sum.add(term);
 #pragma unroll
@@ -157,10 +176,8 @@ __global__ void __launch_bounds__(kMaxNormThreads, 1)
   round(sum);
   store(sum, rows.residual);
 
-  const bool has_output = rows.norm.scale != nullptr;
-  const RowPart scales = has_output ? sum.scales_of(rows.norm) : RowPart(0);
-  const float mean = sum.mean_square<5>();
-  if (has_output) {
+  const float mean = sum.template mean_square<5>();
+  if (rows.norm.scale != nullptr) {
     RowPart output = sum.normed(scales, mean, rows.norm.epsilon);
     if (rows.rounds()) {
       round(output);
@@ -174,9 +191,10 @@ __global__ void __launch_bounds__(kMaxNormThreads, 1)
     }
   }
 #pragma unroll
-  for (const SandwichNormArgs::Extra& extra : args.extras) {
-    if (extra.norm.scale == nullptr) continue;
-    store(sum.normed(sum.scales_of(extra.norm), mean, extra.norm.epsilon), extra.output.data);
+  for (int i = 0; i < SandwichNormArgs::kMostExtras; ++i) {
+    const SandwichNormArgs::Extra& extra = args.extras[i];
+    if (kIsPlain || extra.norm.scale == nullptr) continue;
+    store(sum.normed(extra_scales[i], mean, extra.norm.epsilon), extra.output.data);
   }
 }
 
@@ -187,9 +205,18 @@ void launch_sandwich_norm(const Queue& queue, const SandwichNormArgs& args,
   const Matrix& residual = args.main.residual;
   check_sandwich_width(residual.columns);
   const SandwichParams params = {NormRows(args.main), parts, args};
+  const auto is_absent = [](const auto& extra) { return extra.norm.scale == nullptr; };
+  // The two kernels add up in different orders.
+  const bool has_many_rows =
+      residual.rows > queue.gpu.multiprocessors || queue.tuning->is_deterministic();
+  const bool is_plain = has_many_rows && parts.top_k == 0 && args.side.data == nullptr &&
+                        std::ranges::all_of(args.extras, is_absent);
+  const unsigned threads =
+      is_plain ? params.rows.threads() : round_up(params.rows.row_vectors, kWarpSize);
   with_element(residual.type, [&]<typename T>() {
-    launch(queue, parts.top_k > 0 ? sandwich_norm<T, true> : sandwich_norm<T, false>,
-           {static_cast<unsigned>(residual.rows), params.rows.threads()}, params);
+    const auto general = parts.top_k > 0 ? sandwich_norm<T, true> : sandwich_norm<T, false>;
+    launch(queue, is_plain ? sandwich_norm<T, false, true> : general,
+           {static_cast<unsigned>(residual.rows), threads}, params);
   });
 }
 

@@ -39,9 +39,8 @@ sailfin_own_folder(checkpoint/hub)
 sailfin_component(checkpoint checkpoint sailfin_ops PkgConfig::PCRE2)
 sailfin_component(hub checkpoint/hub sailfin_checkpoint CURL::libcurl OpenSSL::Crypto
                   Boost::headers)
-sailfin_component(images images sailfin_hub PkgConfig::JPEG PkgConfig::SPNG PkgConfig::WEBP GIF::GIF)
-# At -O2, GCC leaves its loops scalar.
-set_source_files_properties(src/images/resize.cpp PROPERTIES COMPILE_OPTIONS -O3)
+sailfin_component(images images sailfin_hub PkgConfig::JPEG PkgConfig::SPNG PkgConfig::WEBP GIF::GIF
+                  PkgConfig::HIGHWAY)
 sailfin_component(models models sailfin_checkpoint sailfin_images)
 sailfin_component(tokenizer text/tokenizer sailfin_core PkgConfig::PCRE2 PkgConfig::UTF8PROC)
 sailfin_component(template text/template sailfin_core PkgConfig::UTF8PROC)

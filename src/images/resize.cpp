@@ -1,7 +1,6 @@
 #include "images/resize.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <numbers>
 #include <numeric>
@@ -10,15 +9,13 @@
 
 #include "core/math.h"
 #include "core/parallel.h"
+#include "images/weighted_sums.h"
 
 namespace sailfin {
 namespace {
 
-/// Of a weight's fraction. A sum of bytes times weights then fits in 32 bits.
-constexpr int kWeightBits = 22;
-constexpr std::int32_t kHalf = 1 << (kWeightBits - 1);
 /// So many products are worth a thread.
-constexpr std::int64_t kProductsPerTask = 1 << 21;
+constexpr std::int64_t kProductsPerTask = 1 << 22;
 
 double reach_of(Filter filter) {
   return filter == Filter::kBilinear ? 1 : filter == Filter::kBicubic ? 2 : 3;
@@ -44,6 +41,8 @@ class Taps {
     const double step = static_cast<double>(from) / to;
     const double widening = std::max(step, 1.0);
     const double reach = reach_of(filter) * widening;
+    // The runs point into them.
+    weights_.reserve(static_cast<std::size_t>(2 * reach + 2) * to);
     std::vector<double> exact;
     for (std::int32_t pixel = 0; pixel < to; ++pixel) {
       const double centre = (pixel + 0.5) * step;
@@ -57,24 +56,19 @@ class Taps {
       for (const double weight : exact) {
         weights_.push_back(std::lround(weight / total * (1 << kWeightBits)));
       }
-      firsts_.push_back(first);
-      starts_.push_back(weights_.size());
+      runs_.push_back({first, std::span(weights_).last(exact.size())});
     }
   }
+  Taps(const Taps&) = delete;
+  Taps& operator=(const Taps&) = delete;
 
-  std::int64_t first(std::int64_t pixel) const { return firsts_[pixel]; }
-  std::span<const std::int32_t> weights(std::int64_t pixel) const {
-    return {weights_.data() + starts_[pixel], weights_.data() + starts_[pixel + 1]};
-  }
+  std::span<const Run> runs() const { return runs_; }
   std::int64_t count() const { return std::ssize(weights_); }
 
  private:
-  std::vector<std::int64_t> firsts_;
-  std::vector<std::size_t> starts_ = {0};
+  std::vector<Run> runs_;
   std::vector<std::int32_t> weights_;
 };
-
-std::uint8_t to_byte(std::int32_t sum) { return std::clamp(sum >> kWeightBits, 0, 255); }
 
 template <typename FillRow>
 void fill_rows(const Pixels& target, std::int64_t products, const FillRow& fill_row) {
@@ -88,16 +82,12 @@ void fill_rows(const Pixels& target, std::int64_t products, const FillRow& fill_
 Pixels resize_rows(const Pixels& source, std::int32_t width, Filter filter) {
   const Taps taps(source.size.width, width, filter);
   Pixels target({source.size.height, width});
+  // With a spare byte after it.
+  const std::int64_t last = source.size.height - 1;
+  std::vector<std::uint8_t> last_row(source.row_bytes() + 1);
+  std::copy_n(source.row(last), source.row_bytes(), last_row.begin());
   fill_rows(target, taps.count() * source.size.height * kChannels, [&](std::int64_t y) {
-    std::uint8_t* next = target.row(y);
-    for (std::int64_t x = 0; x < width; ++x) {
-      const std::uint8_t* old = source.row(y) + taps.first(x) * kChannels;
-      std::array<std::int32_t, kChannels> sums = {kHalf, kHalf, kHalf};
-      for (const std::int32_t weight : taps.weights(x)) {
-        for (std::int32_t& sum : sums) sum += *old++ * weight;
-      }
-      next = std::ranges::transform(sums, next, to_byte).out;
-    }
+    sum_along_row(y == last ? last_row.data() : source.row(y), taps.runs(), target.row(y));
   });
   return target;
 }
@@ -105,19 +95,8 @@ Pixels resize_rows(const Pixels& source, std::int32_t width, Filter filter) {
 Pixels resize_columns(const Pixels& source, std::int32_t height, Filter filter) {
   const Taps taps(source.size.height, height, filter);
   Pixels target({height, source.size.width});
-  const std::size_t length = source.row_bytes();
   fill_rows(target, taps.count() * source.size.width * kChannels, [&](std::int64_t y) {
-    std::array<std::int32_t, 1024> all_sums;
-    for (std::size_t done = 0; done < length; done += all_sums.size()) {
-      const std::span sums(all_sums.data(), std::min(all_sums.size(), length - done));
-      std::ranges::fill(sums, kHalf);
-      const std::uint8_t* old = source.row(taps.first(y)) + done;
-      for (const std::int32_t weight : taps.weights(y)) {
-        for (std::size_t i = 0; i < sums.size(); ++i) sums[i] += old[i] * weight;
-        old += length;
-      }
-      std::ranges::transform(sums, target.row(y) + done, to_byte);
-    }
+    sum_rows(source.row(0), taps.runs()[y], {target.row(y), target.row_bytes()});
   });
   return target;
 }

@@ -2,8 +2,8 @@
 // the keys of a tile in blocks of 32, from the last to the first.
 //
 //   warpgroups 0, 1:  one half of the dims each, of 64 queries that they copy to shared memory. The
-//                     scores of a block are issued together with the output of the block before, so
-//                     the exchange of scores and the softmax run during that product.
+//                     exchange of a block's scores and its softmax run during two products: the
+//                     output of the block before, and the scores of the next.
 //   warp 8, warp 9:   copy keys, and values, as in hopper_prefill.cu.
 //
 // With so few queries for each key, L2 limits a lone block. So a pair of blocks makes both passes
@@ -29,6 +29,7 @@ constexpr int kBlockKeys = prefill::kBlockKeysOf<kSplitHead>;
 /// The steps of 16 dims for which the queries are in registers. Reading the others again for each
 /// block keeps the tensor cores waiting.
 constexpr int kHeldSteps = 8;
+constexpr int kNoStage = -1;
 
 struct SplitParams {
   PrefillParams prefill;
@@ -83,29 +84,33 @@ class PassAttention {
     const int end = prefill::first_block<kSplitHead>(work.tile);
     int key = prefill::last_block<kSplitHead>(work.tile);
 
-    wait_for_phase(memory_.full(kKeys, ring_.stage), ring_.parity);
-    issue_scores();
-    wait_for_products<0>();
-    weigh(key, visible);
-    pack_all_weights<T>(scores_, weights_);
 #pragma unroll
     for (float& sum : output_) sum = 0;
-
+    pin_registers(output_);
+    issue_scores(ring_);
+    end_scores();
+    add_up_scores();
+    int held_values = kNoStage;
 #pragma unroll 1
-    for (key -= kBlockKeys; key >= end; key -= kBlockKeys) {
-      const RingCursor before = ring_;
+    for (; key > end; key -= kBlockKeys) {
+      const RingCursor own = ring_;
       ring_.advance(kStages);
-      wait_for_phase(memory_.full(kKeys, ring_.stage), ring_.parity);
-      issue_scores();
-      issue_output(before);
-      wait_for_products<1>();
+      issue_scores(ring_);
       weigh(key, visible);
-      end_output(before);
-      pack_all_weights<T>(scores_, weights_);
+      // With products under way at every point of the loop, the compiler would wait for each.
+      end_scores();
+      release(kValues, held_values);
+      issue_output(own);
+      held_values = own.stage;
+      add_up_scores();
     }
-
+    weigh(key, visible);
+    wait_for_products<0>();
+    release(kValues, held_values);
     issue_output(ring_);
-    end_output(ring_);
+    wait_for_products<0>();
+    pin_registers(output_);
+    release(kValues, ring_.stage);
     ring_.advance(kStages);
     finish_pass(params, work, place_, first, softmax_, output_);
   }
@@ -116,7 +121,7 @@ class PassAttention {
     sync_named(kFirstFreeBarrier + place_.side, kWarpgroupSize);
   }
   __device__ void release(Plane plane, int stage) const {
-    arrive_in_cluster_if(releases_,
+    arrive_in_cluster_if(releases_ && stage != kNoStage,
                          first_empty_ + memory_.empty(plane, stage) - memory_.empty(kKeys, 0));
   }
 
@@ -149,49 +154,58 @@ class PassAttention {
     }
   }
 
-  __device__ __forceinline__ void issue_scores() {
+  __device__ __forceinline__ void issue_scores(const RingCursor& ring) {
     const auto describe = [&](SharedAddress buffer) {
       return describe_operand(buffer + place_.first_byte(), Layout::kOctetBytes);
     };
     const std::uint64_t queries = describe(memory_.queries());
-    const std::uint64_t keys = describe(memory_.buffer(kKeys, ring_.stage));
+    const std::uint64_t keys = describe(memory_.buffer(kKeys, ring.stage));
+    wait_for_phase(memory_.full(kKeys, ring.stage), ring.parity);
     begin_products();
 #pragma unroll
     for (int step = 0; step < kOwnSteps; ++step) {
       const int bytes = step / 4 * Layout::kAtomBytes + step % 4 * 32;
       if (step < kHeldSteps) {
-        wgmma<T, 0>(scores_, queries_[step], advance_operand(keys, bytes), step > 0);
+        wgmma<T, 0>(own_scores_, queries_[step], advance_operand(keys, bytes), step > 0);
       } else {
-        wgmma<T>(scores_, advance_operand(queries, bytes), advance_operand(keys, bytes), true);
+        wgmma<T>(own_scores_, advance_operand(queries, bytes), advance_operand(keys, bytes), true);
       }
     }
     commit_products();
   }
 
-  /// Once the scores of the block at `key` have ended.
-  __device__ __forceinline__ void weigh(int key, const VisibleKeys& visible) {
-    pin_registers(scores_);
+  __device__ __forceinline__ void end_scores() {
+    wait_for_products<0>();
+    pin_registers(own_scores_);
     release(kKeys, ring_.stage);
+  }
+
+  __device__ __forceinline__ void add_up_scores() {
+#pragma unroll
+    for (int i = 0; i < kBlockKeys / 2; ++i) scores_[i] = own_scores_[i];
     add_partner_scores(place_, memory_.exchange(ring_.stage), scores_);
-    mask_scores(scores_, key, visible);
-    softmax_.weigh(scores_);
     pin_registers(scores_);
   }
 
+  __device__ __forceinline__ void weigh(int key, const VisibleKeys& visible) {
+    mask_scores(scores_, key, visible);
+    softmax_.weigh(scores_);
+    pin_weights(softmax_);
+  }
+
+  /// The tensor cores may be idle until it has issued, and few blocks have a new largest score.
   __device__ __forceinline__ void issue_output(const RingCursor& ring) {
-    softmax_.correct(output_);
+    pin_registers(output_);
+    pack_all_weights<T>(scores_, weights_);
+    if (__any_sync(kAllLanes, softmax_.correction[0] != 1 || softmax_.correction[1] != 1)) {
+      softmax_.correct(output_);
+    }
     wait_for_phase(memory_.full(kValues, ring.stage), ring.parity);
     const std::uint64_t values =
         describe_operand(memory_.buffer(kValues, ring.stage) + place_.first_byte(),
                          Layout::kOctetBytes, Layout::kAtomBytes);
     pin_registers(output_);
     issue_weighted_values<T, Layout>(output_, weights_, values, true);
-  }
-
-  __device__ __forceinline__ void end_output(const RingCursor& ring) {
-    wait_for_products<0>();
-    pin_registers(output_);
-    release(kValues, ring.stage);
   }
 
   const SplitMemory& memory_;
@@ -202,6 +216,8 @@ class PassAttention {
   bool releases_;
   OnlineSoftmax<T, kSplitHead, false> softmax_;
   std::uint32_t queries_[kHeldSteps][4];
+  /// Over the warp's dims, and over all.
+  float own_scores_[kBlockKeys / 2];
   float scores_[kBlockKeys / 2];
   std::uint32_t weights_[kBlockKeys / 16][4];
   Output output_;

@@ -107,7 +107,8 @@ void Linear::run_on_cublas(const Queue& queue, const Product& product, const Mat
   const Matrix sums = product.output.kind == OutputKind::kSwiGlu
                           ? take_from(scratch, output.type, output.rows, product.output.rows)
                           : output;
-  cublas_->multiply(queue.stream, product, sums, {.has_scales = !scales_later});
+  cublas_->multiply(queue.stream, product, sums,
+                    {.bias = product.narrow_bias, .has_scales = !scales_later});
   if (scales_later || shape_of(product).has_epilogue)
     launch_epilogue_pass(queue, product, sums, scales_later);
 }
@@ -115,20 +116,17 @@ void Linear::run_on_cublas(const Queue& queue, const Product& product, const Mat
 void Linear::run(const Queue& queue, const LinearGeluArgs& args, std::span<std::byte> scratch) {
   const auto& weight = static_cast<const PackedWeight&>(*args.weight);
   const Matrix& output = args.output;
-  const bool fuses = cublas_ && weight.operands == Operands::kDense && weight.bias() != nullptr &&
-                     !queue.tuning->is_deterministic() &&
+  const bool fuses = cublas_ && weight.narrow_biases && !queue.tuning->is_deterministic() &&
                      queue.tuning->get("cublas", output.rows > kWidestTile ? 1 : 0) != 0;
   if (!fuses || output.rows == 0) {
     run(queue, LinearArgs{args.input, &weight, output}, scratch);
     return launch_gelu(queue, args.gelu, output);
   }
   check_width(weight.rows);
-  const Matrix bias = take_from(scratch, output.type, 1, weight.rows);
-  launch_narrow_row(queue, weight.bias(), bias);
   // cuBLASLt has only the tanh form.
   const bool is_tanh = args.gelu == Gelu::kTanh;
   cublas_->multiply(queue.stream, describe_product(weight, args.input, output), output,
-                    {.bias = bias.data, .has_gelu = is_tanh});
+                    {.bias = weight.narrow_biases.get(), .has_gelu = is_tanh});
   if (!is_tanh) launch_gelu(queue, args.gelu, output);
 }
 

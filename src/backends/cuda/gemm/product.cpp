@@ -14,6 +14,7 @@ Product describe_product(const PackedWeight& weight, const Activation& input,
       .input = input.memory(),
       .weight = weight.matrix(),
       .weight_scales = view_of<float>(weight.scales),
+      .narrow_bias = kind == OutputKind::kPlain ? weight.narrow_biases.get() : nullptr,
       .layout = weight.layout,
       .output = {.data = output.data,
                  .bias = weight.bias(),
@@ -38,14 +39,14 @@ GemmShape shape_of(const Product& product) {
   const GemmOutput& output = product.output;
   constexpr bool kCublasScalesRows = SAILFIN_CUBLAS_SCALES_ROWS;
   const bool needs_scaling = is_fp8(product.operands) && !kCublasScalesRows;
-  return {
-      .tokens = output.tokens,
-      .rows = output.rows,
-      .columns = product.weight.columns,
-      .has_epilogue = output.kind == OutputKind::kSwiGlu || output.bias != nullptr || needs_scaling,
-      .operands = product.operands,
-      .record_bytes = product.operands == Operands::kMixed ? product.layout.record_bytes() : 0,
-      .is_additive = output.kind == OutputKind::kPlain};
+  const bool adds_bias = output.bias != nullptr && product.narrow_bias == nullptr;
+  return {.tokens = output.tokens,
+          .rows = output.rows,
+          .columns = product.weight.columns,
+          .has_epilogue = output.kind == OutputKind::kSwiGlu || adds_bias || needs_scaling,
+          .operands = product.operands,
+          .record_bytes = product.operands == Operands::kMixed ? product.layout.record_bytes() : 0,
+          .is_additive = output.kind == OutputKind::kPlain};
 }
 
 GemmShape shape_of(const PackedWeight& weight, std::int64_t tokens) {

@@ -66,6 +66,7 @@ struct Product {
   // As in PackedWeight.
   Matrix weight;
   const float* weight_scales;
+  const void* narrow_bias;
   MixedLayout layout;
   GemmOutput output;
   Grouping grouping;

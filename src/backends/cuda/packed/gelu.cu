@@ -50,20 +50,6 @@ __global__ void __launch_bounds__(kThreads) apply_gelu(const GeluParams params) 
   }
 }
 
-struct NarrowParams {
-  const float* values;
-  Matrix row;
-};
-
-template <typename T>
-__global__ void __launch_bounds__(kThreads) narrow_row(const NarrowParams params) {
-  wait_for_predecessor();
-  const std::int64_t vector = blockIdx.x * kThreads + threadIdx.x;
-  if (vector * kVectorSize >= params.row.columns) return;
-  static_cast<uint4*>(params.row.data)[vector] =
-      pack<T>(load_floats(params.values + vector * kVectorSize));
-}
-
 }  // namespace
 
 void launch_gelu(const Queue& queue, Gelu gelu, const Matrix& values) {
@@ -73,13 +59,6 @@ void launch_gelu(const Queue& queue, Gelu gelu, const Matrix& values) {
   with_element(values.type, [&]<typename T>() {
     launch(queue, gelu == Gelu::kErf ? apply_gelu<T, Gelu::kErf> : apply_gelu<T, Gelu::kTanh>,
            {blocks, kThreads}, params);
-  });
-}
-
-void launch_narrow_row(const Queue& queue, const float* values, const Matrix& row) {
-  const unsigned blocks = ceil_div(row.columns / kVectorSize, kThreads);
-  with_element(row.type, [&]<typename T>() {
-    launch(queue, narrow_row<T>, {blocks, kThreads}, NarrowParams{values, row});
   });
 }
 

@@ -19,7 +19,5 @@ void launch_pool_rows(const Queue& queue, const PoolRowsArgs& args);
 void launch_add_layer_norm(const Queue& queue, const AddLayerNormArgs& args);
 /// In place.
 void launch_gelu(const Queue& queue, Gelu gelu, const Matrix& values);
-/// Rounds as many floats as `row` has columns.
-void launch_narrow_row(const Queue& queue, const float* values, const Matrix& row);
 
 }  // namespace sailfin::cuda

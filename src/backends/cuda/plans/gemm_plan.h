@@ -91,7 +91,7 @@ struct GemmShape {
   std::int64_t tokens = 0;
   std::int64_t rows = 0;
   std::int64_t columns = 0;
-  /// Whether a bias or an activation follows, which costs cuBLASLt a pass of its own.
+  /// Whether a bias or an activation follows that costs cuBLASLt a pass of its own.
   bool has_epilogue = false;
   Operands operands = Operands::kDense;
   /// As in MixedLayout.

@@ -49,9 +49,17 @@ void pack_bias(CudaStream& stream, std::span<const WeightSource> sources, Packed
       bias.push_back(source.bias[source_row(row, weight.rows, weight.is_gated())]);
     }
   }
-  weight.biases = allocate_device(bias.size() * sizeof(float));
-  stream.copy(weight.biases.get(), bias.data(), bias.size() * sizeof(float));
-  stream.synchronize();
+  const auto upload_as = [&](DType type) {
+    std::vector<std::byte> values(bias.size() * size_of(type));
+    convert(bias.data(), DType::kFloat32, values.data(), type, bias.size());
+    Buffer buffer = allocate_device(values.size());
+    stream.copy(buffer.get(), values.data(), values.size());
+    stream.synchronize();
+    return buffer;
+  };
+  weight.biases = upload_as(DType::kFloat32);
+  if (weight.operands == Operands::kDense && !weight.is_gated() && weight.experts == 1)
+    weight.narrow_biases = upload_as(weight.type);
 }
 
 }  // namespace

@@ -66,6 +66,8 @@ class PackedWeight final : public Weight {
   bool needs_cublas = false;
   Buffer values;
   Buffer biases;
+  /// The same in the weight's type, if cuBLASLt can add them itself.
+  Buffer narrow_biases;
   /// Floats that the sums of a quantized weight are multiplied by: one for each row of whole
   /// strips, or for kFp8Blocks [strip][block of columns][half of the strip].
   Buffer scales;

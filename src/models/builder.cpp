@@ -79,12 +79,15 @@ std::size_t Builder::cache(const CacheNeed& need, const CacheScales& scales) {
   return needs_.caches.size() - 1;
 }
 
-std::size_t Builder::state(const DeltaNetShape& shape) {
+std::size_t Builder::state(const DeltaNetShape& shape, const HeadShare& value_heads) {
   intern(workspace().delta_nets, shape);
   // Only to list the weights takes no planner.
   const Planner* const planner = options_.planner;
   const DType type = planner == nullptr ? options_.type : planner->activation_type(options_.type);
-  return cache({.state_bytes = static_cast<std::size_t>(DeltaNetLayout(shape, type).bytes())});
+  const DeltaNetLayout layout(shape, type);
+  return cache({.state_bytes = static_cast<std::size_t>(layout.bytes()),
+                .heads = value_heads,
+                .state_parts = {layout.matrix_bytes, layout.log_bytes}});
 }
 
 std::size_t Builder::attention_plan(const AttentionShape& shape) {

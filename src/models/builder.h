@@ -118,7 +118,7 @@ class Builder {
     return scales_.empty() ? options_.cache_scales : scales_;
   }
   /// The same for a recurrent state.
-  std::size_t state(const DeltaNetShape& shape);
+  std::size_t state(const DeltaNetShape& shape, const HeadShare& value_heads);
   /// An index into StepPart::plans. Layers of one shape share a plan.
   std::size_t attention_plan(const AttentionShape& shape);
   /// Layers with equal RoPE share a table.

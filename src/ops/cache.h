@@ -4,9 +4,18 @@
 #include <cstdint>
 #include <vector>
 
+#include "core/range.h"
 #include "ops/state.h"
 
 namespace sailfin {
+
+/// Those of a layer's heads that one TP rank has. By default, all ranks have the same one.
+struct HeadShare {
+  Range own = {0, 1};
+  std::int64_t total = 1;
+
+  bool operator==(const HeadShare&) const = default;
+};
 
 /// What one layer keeps in the paged cache.
 struct CacheNeed {
@@ -18,6 +27,13 @@ struct CacheNeed {
   std::size_t state_bytes = 0;
   /// So many of the first planes, which have one size, can do with gaps between their pages.
   int spreadable_planes = 0;
+
+  // How TP ranks divide it, for a server of another TP size. All else is the same on all ranks.
+  HeadShare heads;
+  /// In so many of the first planes, a page has the bytes of one head after another's.
+  int divided_planes = 0;
+  /// The state starts with these parts, each of which has so many bytes for one head after another.
+  std::vector<std::int64_t> state_parts;
 
   bool operator==(const CacheNeed&) const = default;
 };

@@ -179,9 +179,10 @@ TEST_F(TwoWidthsTest, EachLayerHasItsOwnHeadsAndEqualRopeIsOneTable) {
   EXPECT_NE(ropes[1].rotations, ropes[0].rotations);
   EXPECT_EQ(ropes[2].rotations, ropes[0].rotations);
   EXPECT_EQ(model.workspace_needs().attention.size(), 2);
-  const CacheNeed narrow = {.planes = {32, 32}, .spreadable_planes = 2};
-  EXPECT_THAT(cache_needs(spec, options),
-              ElementsAre(narrow, CacheNeed{.planes = {64, 64}, .spreadable_planes = 2}, narrow));
+  const CacheNeed narrow = {
+      .planes = {32, 32}, .spreadable_planes = 2, .heads = {{0, 2}, 2}, .divided_planes = 2};
+  const CacheNeed wide = {.planes = {64, 64}, .spreadable_planes = 2, .divided_planes = 2};
+  EXPECT_THAT(cache_needs(spec, options), ElementsAre(narrow, wide, narrow));
 }
 
 TEST_F(TwoWidthsTest, ASecondHalfFindsItsKeptRowsInANarrowLayer) {
@@ -372,9 +373,13 @@ TEST_F(SparseModelTest, OnlyALayerThatSelectsPaysForAnIndexer) {
   EXPECT_THAT(heads, ElementsAre(4 + 2 + 2, 4 + 2 + 2 + 2 + 1, 4 + 2 + 2));
   EXPECT_EQ(model.workspace_needs().attention.back().sparse, sparse);
   options.has_fp8_cache = true;
-  const CacheNeed plain = {.planes = {16, 16}, .spreadable_planes = 2};
-  EXPECT_THAT(cache_needs(spec, options),
-              ElementsAre(plain, CacheNeed{.planes = {16, 16, 16}}, CacheNeed{.planes = {16, 16}}));
+  const auto need = [](std::size_t planes, int spreadable) {
+    return CacheNeed{.planes = std::vector<std::size_t>(planes, 16),
+                     .spreadable_planes = spreadable,
+                     .heads = {{0, 2}, 2},
+                     .divided_planes = 2};
+  };
+  EXPECT_THAT(cache_needs(spec, options), ElementsAre(need(2, 2), need(3, 0), need(2, 0)));
 }
 
 TEST_F(SparseModelTest, EstimatesTheIndexerAndTheSharedExpert) {

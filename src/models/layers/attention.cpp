@@ -75,7 +75,11 @@ AttentionParts::AttentionParts(const Builder& builder, const std::string& layer,
            // A window that no context outgrows needs no plan of its own.
            .window = spec.window < options.max_length ? spec.window : 0};
   const std::size_t plane = size_of(options.cache_type()) * k.kept().count;
-  cache = {.window = shape.window, .planes = {plane, plane}, .spreadable_planes = 2};
+  cache = {.window = shape.window,
+           .planes = {plane, plane},
+           .spreadable_planes = 2,
+           .heads = {{k.kept().first / spec.head_dim, shape.kv_heads}, spec.kv_heads},
+           .divided_planes = 2};
 }
 
 Attention::Attention(Builder& builder, const std::string& layer, const AttentionSpec& spec,

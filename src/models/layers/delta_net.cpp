@@ -154,7 +154,7 @@ DeltaNet::DeltaNet(Builder& builder, const std::string& layer, const DeltaNetSpe
   out_proj_ = builder.projection(output);
   mixed_ = builder.buffer(
       {.name = "attended", .columns = output.kept_columns().count, .starts_as_zeros = true});
-  cache_ = builder.state(share.shape());
+  cache_ = builder.state(share.shape(), {share.value_heads(), whole.value_heads});
 }
 
 /// One GEMM does for both unless either is quantized, as `ba` seldom is.

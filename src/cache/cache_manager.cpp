@@ -273,7 +273,8 @@ Parcel CacheManager::pack(std::string_view scope, std::span<const TokenId> token
   Parcel parcel;
   if (missing <= host.pool().available_pages()) {
     parcel.length = static_cast<int>(hit.prefixes.size());
-    for_each_place(hit, [&](const Place& place, int /*index*/) {
+    for_each_place(hit, [&](const Place& place, int index) {
+      add_labels(place, index, parcel.labels);
       std::vector<PageId> pages(host.find(place).begin(), host.find(place).end());
       if (pages.empty()) {
         // A page is published before it is written, perhaps by a step that is still in flight.
@@ -288,16 +289,35 @@ Parcel CacheManager::pack(std::string_view scope, std::span<const TokenId> token
   return parcel;
 }
 
+void CacheManager::pack_ahead(const PageTable& table, int first_page) {
+  CacheTier& host = host_.pages();
+  PrefixId prefix = table.prefix_;
+  for (int index = table.published_ - 1; index >= first_page; --index) {
+    for (int group = 0; group < spec_.groups(); ++group) {
+      const Place place = {prefix, group};
+      // Most pages of a window will have left it by the prompt's end.
+      if (spec_.window(group) > 0 || device_.find(place).empty() || !host.find(place).empty()) {
+        continue;
+      }
+      if (host.pool().available_pages() == 0) return;
+      host_.note_use(device_.find(place));
+      host_.save(place);
+    }
+    prefix = tree_.parent(prefix);
+  }
+}
+
 Parcel CacheManager::expect(std::string_view scope, std::span<const TokenId> tokens) {
   const int length = static_cast<int>(tokens.size()) / spec_.page_size();
   const Hit hit = match(scope, tokens);
   if (std::ssize(hit.prefixes) == length) return {.length = length};
   const int first = std::min(hit.shared_pages, length - 1);
-  int missing = 0;
+  std::vector<Parcel::Label> labels;
   const std::vector<PrefixId> unknown(length, kNoPrefix);
   for_each_place({.prefixes = unknown}, [&](const Place& place, int index) {
-    if (index >= first) missing += pages_of(place);
+    if (index >= first) add_labels(place, index, labels);
   });
+  const int missing = static_cast<int>(labels.size());
 
   // What it has must not give way to what continues it.
   CacheTier& host = host_.pages();
@@ -308,7 +328,9 @@ Parcel CacheManager::expect(std::string_view scope, std::span<const TokenId> tok
                  });
   host.hold(kept);
   Parcel parcel;
-  if (missing <= host.pool().available_pages()) parcel = {length, host.allocate(missing)};
+  if (missing <= host.pool().available_pages()) {
+    parcel = {length, host.allocate(missing), std::move(labels)};
+  }
   host.give_back(kept);
   return parcel;
 }
@@ -335,6 +357,12 @@ void CacheManager::unpack(const Parcel& parcel, std::string_view scope,
 
 int CacheManager::pages_of(const Place& place) const {
   return place.group == Place::kSnapshot ? spec_.state().pages : 1;
+}
+
+void CacheManager::add_labels(const Place& place, int index,
+                              std::vector<Parcel::Label>& labels) const {
+  if (place.group != Place::kSnapshot) return labels.push_back({place.group, index});
+  for (int page = 0; page < pages_of(place); ++page) labels.push_back({Parcel::kState, page});
 }
 
 bool CacheManager::is_cached(const Place& place) const {

@@ -8,6 +8,7 @@
 #include "cache/cache_spec.h"
 #include "cache/conversations.h"
 #include "cache/host_tier.h"
+#include "cache/parcel.h"
 #include "core/range.h"
 
 namespace sailfin {
@@ -59,15 +60,6 @@ class PageTable {
   int snapshot_position_ = 0;
   /// By rising position.
   std::vector<Saved> saved_;
-};
-
-/// Pages of the host tier that are held while they travel between two servers. They carry the
-/// start of a prompt: its snapshot first, and then from the tail, so that a server which has some
-/// of it lacks only the first so many.
-struct Parcel {
-  /// Of that start, in pages.
-  int length = 0;
-  std::vector<PageId> pages;
 };
 
 /// Matches, grows, publishes and releases the pages of sequences, for all groups of a CacheSpec.
@@ -145,6 +137,9 @@ class CacheManager {
   /// The hit of `tokens`, or nothing if the host tier has no room for it. Its pages have their
   /// content once the saves so far have ended.
   Parcel pack(std::string_view scope, std::span<const TokenId> tokens);
+  /// Starts to save what the table has published from that page on, so that pack() finds it done.
+  /// Every step that writes those pages must have been scheduled.
+  void pack_ahead(const PageTable& table, int first_page);
   /// Room for what this cache lacks of the full pages of `tokens`, or nothing if there is none.
   Parcel expect(std::string_view scope, std::span<const TokenId> tokens);
   /// Lets sequences find what has been written to an expected parcel. It must still be dropped.
@@ -157,6 +152,7 @@ class CacheManager {
   template <typename Visit>
   void for_each_place(const Hit& hit, const Visit& visit) const;
   int pages_of(const Place& place) const;
+  void add_labels(const Place& place, int index, std::vector<Parcel::Label>& labels) const;
   bool is_cached(const Place& place) const;
   /// Holds the hit's pages on the device, and gives the tokens that it owes to the host tier.
   int hold_hit(PageTable& table, const Hit& hit);

@@ -74,6 +74,11 @@ void Scheduler::schedule(std::vector<Chunk>& step, bool others_decode) {
   }
 
   if (!step.empty()) cache_.host().count_step();
+  for (const Chunk& chunk : step) {
+    // So a long prompt goes to the host while its next chunk is computed.
+    if (!chunk.sequence->scheduling_.is_handed_over) continue;
+    cache_.pack_ahead(chunk.sequence->page_table_, chunk.start / cache_.spec().page_size());
+  }
   // A sequence that waits with nothing ahead of it needs the transfers to come to an end.
   if (step.empty() && !waiting_.empty()) return;
   const CacheSpec& spec = cache_.spec();

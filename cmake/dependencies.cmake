@@ -28,6 +28,11 @@ if(NOT GLOO_INCLUDE_DIR OR NOT GLOO_LIBRARY)
   message(STATUS "No Gloo was found: CPUs will not serve a model across hosts")
 endif()
 
+pkg_check_modules(UCX IMPORTED_TARGET ucx>=1.13)
+if(NOT UCX_FOUND)
+  message(STATUS "No UCX was found: servers will hand prompts over only by plain TCP")
+endif()
+
 if(SAILFIN_TESTS)
   find_package(GTest REQUIRED)
   enable_testing()

@@ -3,7 +3,7 @@
 include(CMakePackageConfigHelpers)
 
 set(modules)
-foreach(module sailfin_cuda sailfin_gloo)
+foreach(module sailfin_cuda sailfin_gloo sailfin_ucx)
   if(TARGET ${module})
     list(APPEND modules ${module})
   endif()

@@ -21,8 +21,8 @@ fi
 
 compile=(ca-certificates g++ pkgconf "$boost" cppzmq-dev libcli11-dev libcurl4-openssl-dev
   libedit-dev libfmt-dev libgif-dev libgloo-dev libhwy-dev libjpeg-dev libpcre2-dev libspdlog-dev
-  libspng-dev libssl-dev libutf8proc-dev libwebp-dev libyaml-cpp-dev libzmq3-dev nlohmann-json3-dev
-  prometheus-cpp-dev)
+  libspng-dev libssl-dev libucx-dev libutf8proc-dev libwebp-dev libyaml-cpp-dev libzmq3-dev
+  nlohmann-json3-dev prometheus-cpp-dev)
 
 wanted=()
 for job in "${@:-none}"; do

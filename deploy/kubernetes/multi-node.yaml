@@ -1,5 +1,6 @@
 # One model on two hosts of eight GPUs. It needs the LeaderWorkerSet controller, which sets the
-# LWS_ variables. Put in your image and your model.
+# LWS_ variables. Put in your image and your model, and make the secret that admits the hosts:
+#   kubectl create secret generic sailfin-transfer --from-literal secret=$(openssl rand -hex 32)
 apiVersion: leaderworkerset.x-k8s.io/v1
 kind: LeaderWorkerSet
 metadata:
@@ -30,6 +31,10 @@ spec:
               - --master-addr=$(LWS_LEADER_ADDRESS)
               - --shutdown-timeout=60
               - --logging-config.formatter=json
+            env:
+              - name: SAILFIN_KV_TRANSFER_SECRET
+                valueFrom:
+                  secretKeyRef: {name: sailfin-transfer, key: secret}
             ports:
               - {name: http, containerPort: 8000}
             # The port is closed until the model has been downloaded and loaded.
@@ -79,6 +84,10 @@ spec:
               - --master-addr=$(LWS_LEADER_ADDRESS)
               - --shutdown-timeout=60
               - --logging-config.formatter=json
+            env:
+              - name: SAILFIN_KV_TRANSFER_SECRET
+                valueFrom:
+                  secretKeyRef: {name: sailfin-transfer, key: secret}
             # As long as the leader's, which needs this node to finish its requests.
             lifecycle:
               preStop:

@@ -100,6 +100,9 @@ spec:
             - name: SAILFIN_KV_TRANSFER_SECRET
               valueFrom:
                 secretKeyRef: {name: sailfin-transfer, key: secret}
+            - name: VLLM_NIXL_SIDE_CHANNEL_HOST
+              valueFrom:
+                fieldRef: {fieldPath: status.podIP}
           ports:
             - {name: http, containerPort: 8000}
           # The port is closed until the model has been downloaded and loaded.
@@ -137,6 +140,23 @@ spec:
   selector: {app: sailfin-decode}
   ports:
     - {name: http, port: 8000, targetPort: http}
+---
+# UCX opens ports of its choice, which take no secret. Only the servers themselves may reach those.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: sailfin-transfer
+spec:
+  podSelector:
+    matchExpressions:
+      - {key: app, operator: In, values: [sailfin-prefill, sailfin-decode]}
+  ingress:
+    - ports:
+        - {port: http}
+    - from:
+        - podSelector:
+            matchExpressions:
+              - {key: app, operator: In, values: [sailfin-prefill, sailfin-decode]}
 ---
 apiVersion: apps/v1
 kind: Deployment

@@ -65,6 +65,8 @@ struct EngineOptions {
   std::string master_addr;
   std::int64_t master_port = 29501;
   std::string dist_init_addr;
+  /// Has the secret that admits nodes. Empty takes SAILFIN_KV_TRANSFER_SECRET, if that is set.
+  std::string kv_transfer_secret_file;
   /// In seconds.
   double watchdog_timeout = 300;
 

@@ -19,6 +19,8 @@ struct ClusterOptions {
   int leader_port = 0;
   /// What all nodes must have in common, by the name that an error gives it.
   std::vector<std::pair<std::string, std::string>> fingerprint;
+  /// Unless it is empty, the leader and each node prove to each other that they know it.
+  std::string secret;
 
   /// How long nodes wait for each other to start.
   std::chrono::milliseconds start_patience = std::chrono::minutes(10);

@@ -11,6 +11,7 @@
 #include "core/patience.h"
 #include "distributed/cluster_address.h"
 #include "distributed/cluster_hello.h"
+#include "distributed/secret.h"
 
 namespace sailfin {
 namespace {
@@ -21,6 +22,9 @@ using boost::system::error_code;
 
 constexpr std::chrono::milliseconds kRetryDelay(100);
 constexpr int kMaxPort = 65535;
+// What each end signs, before the hello and the leader's nonce.
+constexpr std::string_view kNodePurpose = "node";
+constexpr std::string_view kLeaderPurpose = "leader";
 
 double seconds(std::chrono::duration<double> duration) { return duration.count(); }
 
@@ -76,6 +80,7 @@ class Party : public Gathering {
   asio::io_context& io_;
   const ClusterOptions options_;
   const Handlers handlers_;
+  const Signer signer_{options_.secret};
   asio::steady_timer deadline_{io_};
   asio::steady_timer retry_{io_};
   bool started_ = false;
@@ -97,17 +102,23 @@ class Leader final : public Party {
   void stop() override {
     Party::stop();
     acceptor_.close();
-    for (const auto& stranger : std::exchange(strangers_, {})) stranger->close();
+    for (const auto& [link, stranger] : std::exchange(strangers_, {})) link->close();
   }
 
  private:
+  /// Both are empty until it has been challenged.
+  struct Stranger {
+    std::string hello;
+    std::string nonce;
+  };
+
   void accept() {
     acceptor_.async_accept([this](const error_code& error, tcp::socket socket) {
       if (stopped_) return;
       // Out of file descriptors, accepting again at once would spin.
       if (error) return after(retry_, kRetryDelay, [this] { accept(); });
       const std::shared_ptr<Link> link = make_link(std::move(socket));
-      strangers_.insert(link);
+      strangers_.emplace(link, Stranger());
       link->start();
       accept();
     });
@@ -118,15 +129,46 @@ class Leader final : public Party {
   }
 
   void on_frame(Link& link, FrameKind kind, std::string payload) override {
-    if (strangers_.erase(link.shared_from_this()) == 0) {
+    const auto entry = strangers_.extract(link.shared_from_this());
+    if (entry.empty()) {
       if (started_) handlers_.on_frame(node_of(link), kind, std::move(payload));
       return;
     }
-    const auto hello = kind == FrameKind::kHello ? Hello::unpack(payload) : std::nullopt;
-    if (!hello) return link.close();
+    const Stranger& stranger = entry.mapped();
+    const bool is_challenged = !stranger.nonce.empty();
+    const std::optional hello = Hello::unpack(is_challenged ? stranger.hello : payload);
+    if (!hello || kind != (is_challenged ? FrameKind::kProof : FrameKind::kHello)) {
+      return link.close();
+    }
+    if (options_.secret.empty()) return consider(link, *hello);
+    if (hello->nonce.empty()) return shut_out(link, "none");
+    if (!is_challenged) return challenge(link, std::move(payload));
+    if (!signer_.has_signed({kNodePurpose, stranger.hello, stranger.nonce}, payload)) {
+      return shut_out(link, "another");
+    }
+    link.send(FrameKind::kProof, signer_.sign({kLeaderPurpose, stranger.hello, stranger.nonce}));
+    consider(link, *hello);
+  }
+
+  void challenge(Link& link, std::string hello) {
+    const std::string nonce = random_token();
+    strangers_[link.shared_from_this()] = {std::move(hello), nonce};
+    link.send(FrameKind::kChallenge, nonce);
+  }
+
+  /// Without the secret, nobody learns the settings or keeps the others from starting.
+  static void shut_out(Link& link, std::string_view which) {
+    const std::string reason =
+        fmt::format("node 0 has a secret, and a node came with {}; give all the same, in {}", which,
+                    kSecretSources);
+    turn_away(link, reason);
+    log_warning("Turned a node away: {}", reason);
+  }
+
+  void consider(Link& link, const Hello& hello) {
     ++arrivals_;
-    const std::string objection = refusal_.empty() ? objection_to(*hello) : refusal_;
-    if (objection.empty()) return admit(link, hello->node);
+    const std::string objection = refusal_.empty() ? objection_to(hello) : refusal_;
+    if (objection.empty()) return admit(link, hello.node);
     turn_away(link, objection);
     if (started_) return log_warning("Turned a node away: {}", objection);
     refuse_all(objection);
@@ -139,6 +181,10 @@ class Leader final : public Party {
   }
 
   std::string objection_to(const Hello& hello) const {
+    if (options_.secret.empty() && !hello.nonce.empty()) {
+      return fmt::format("node {} has a secret, and node 0 has none; give all the same, in {}",
+                         hello.node, kSecretSources);
+    }
     const std::string differences = hello.differences_from(Hello::of(options_));
     if (!differences.empty()) {
       return fmt::format("the nodes differ: {}; give all the same version, model and settings",
@@ -189,7 +235,7 @@ class Leader final : public Party {
   }
 
   tcp::acceptor acceptor_{io_};
-  std::set<std::shared_ptr<Link>> strangers_;
+  std::map<std::shared_ptr<Link>, Stranger> strangers_;
   Links members_;
   int arrivals_ = 0;
   std::string refusal_;
@@ -220,7 +266,8 @@ class Follower final : public Party {
         resolve_leader(io_.get_executor(), options_.leader_address, options_.leader_port);
     if (endpoints.empty()) return dial_later("the name does not resolve");
     link_ = make_link(tcp::socket(io_));
-    link_->dial(endpoints[attempts_++ % endpoints.size()], Hello::of(options_).pack());
+    hello_ = Hello::of(options_).pack();
+    link_->dial(endpoints[attempts_++ % endpoints.size()], hello_);
   }
 
   void dial_later(const std::string& obstacle) {
@@ -231,9 +278,23 @@ class Follower final : public Party {
 
   void on_frame(Link& link, FrameKind kind, std::string payload) override {
     if (started_) return handlers_.on_frame(0, kind, std::move(payload));
+    if (kind == FrameKind::kFailure) return give_up(payload);
+    if (!options_.secret.empty() && !link.is_trusted()) return meet(link, kind, payload);
     link.trust();
-    if (kind == FrameKind::kFailure) give_up(payload);
     if (kind == FrameKind::kStart) start({{0, link_}});
+  }
+
+  void meet(Link& link, FrameKind kind, const std::string& payload) {
+    if (kind == FrameKind::kChallenge) {
+      nonce_ = payload;
+      return link.send(FrameKind::kProof, signer_.sign({kNodePurpose, hello_, nonce_}));
+    }
+    if (kind == FrameKind::kProof &&
+        signer_.has_signed({kLeaderPurpose, hello_, nonce_}, payload)) {
+      return link.trust();
+    }
+    obstacle_ = "what answers there does not know the secret";
+    fail_to_reach("");
   }
 
   void on_loss(Link& link, const std::string& cause) override {
@@ -252,6 +313,9 @@ class Follower final : public Party {
   }
 
   std::shared_ptr<Link> link_;
+  std::string hello_;
+  /// The leader's.
+  std::string nonce_;
   std::size_t attempts_ = 0;
   std::string obstacle_ = "it does not answer";
   /// Each is logged once.

@@ -6,9 +6,12 @@
 #include <charconv>
 
 #include "core/parse_number.h"
+#include "distributed/secret.h"
 
 namespace sailfin {
 namespace {
+
+constexpr const char* kNonce = "the nonce of a shared secret";
 
 // A string travels as "<length>:<bytes>".
 std::optional<std::string> take_string(std::string_view& bytes) {
@@ -52,6 +55,7 @@ Hello Hello::of(const ClusterOptions& options) {
   Hello hello{.node = options.node, .fingerprint = {{"--nnodes", std::to_string(options.nodes)}}};
   hello.fingerprint.insert(hello.fingerprint.end(), options.fingerprint.begin(),
                            options.fingerprint.end());
+  if (!options.secret.empty()) hello.nonce = random_token();
   return hello;
 }
 
@@ -60,11 +64,16 @@ std::optional<Hello> Hello::unpack(std::string_view bytes) {
   if (!values || values->empty()) return std::nullopt;
   const std::optional<int> node = parse_number<int>(values->front().second);
   if (!node) return std::nullopt;
-  return Hello{.node = *node, .fingerprint = {values->begin() + 1, values->end()}};
+  Hello hello{.node = *node,
+              .fingerprint = {values->begin() + 1, values->end()},
+              .nonce = value_of(*values, kNonce).value_or("")};
+  std::erase_if(hello.fingerprint, [](const auto& entry) { return entry.first == kNonce; });
+  return hello;
 }
 
 std::string Hello::pack() const {
-  return pack_values({{"--node-rank", std::to_string(node)}}) + pack_values(fingerprint);
+  return pack_values({{"--node-rank", std::to_string(node)}}) + pack_values(fingerprint) +
+         (nonce.empty() ? "" : pack_values({{kNonce, nonce}}));
 }
 
 std::string Hello::differences_from(const Hello& leader) const {

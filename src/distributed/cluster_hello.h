@@ -21,6 +21,8 @@ struct Hello {
   int node = 0;
   /// With the number of nodes first.
   NamedValues fingerprint;
+  /// For the leader to sign. It is empty if the node has no secret.
+  std::string nonce;
 
   static Hello of(const ClusterOptions& options);
   static std::optional<Hello> unpack(std::string_view bytes);

@@ -22,6 +22,9 @@ enum class FrameKind : std::uint32_t {
   kMessage,
   kEntry,
   kDismissal,
+  // With a secret, after kHello: the leader's nonce, the node's proof, and then the leader's.
+  kChallenge,
+  kProof,
 };
 
 constexpr std::uint64_t kMaxFrameBytes = std::uint64_t{1} << 30;

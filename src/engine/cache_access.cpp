@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <optional>
 #include <utility>
 
 #include "engine/executor/executor.h"
@@ -40,13 +41,17 @@ std::future<CacheAccess::HeldParcel> CacheAccess::pack(int dp_rank, std::string 
   const auto promise = std::make_shared<std::promise<HeldParcel>>();
   std::future<HeldParcel> future = promise->get_future();
   parts_.inbox->post(
-      {dp_rank, [this, dp_rank, promise, scope = std::move(scope), tokens = std::move(tokens),
-                 parcel = HeldParcel(), saves = std::int64_t{0}](CacheManager& cache) mutable {
-         if (!parcel) {
+      {dp_rank,
+       [this, dp_rank, promise, scope = std::move(scope), tokens = std::move(tokens),
+        parcel = HeldParcel(), saves = std::optional<std::int64_t>()](CacheManager& cache) mutable {
+         const TransferQueue& queue = cache.host().saves();
+         // What has been packed ahead, and is still on its way, would be saved twice.
+         if (!saves) saves = queue.end();
+         if (!parcel && queue.first() >= *saves) {
            parcel = hold(dp_rank, cache.pack(scope, tokens));
-           saves = cache.host().saves().end();
+           saves = queue.end();
          }
-         if (cache.host().saves().first() < saves) return false;
+         if (queue.first() < *saves) return false;
          promise->set_value(std::move(parcel));
          return true;
        }});
@@ -74,15 +79,23 @@ void CacheAccess::unpack(int dp_rank, HeldParcel parcel, std::string scope,
                       }});
 }
 
-std::vector<std::span<std::byte>> CacheAccess::memory_of(int dp_rank,
-                                                         std::span<const PageId> pages) const {
-  std::vector<std::span<std::byte>> memory;
-  for (const PageId page : pages) {
-    for (int rank = dp_rank * parts_.tp_size; rank < (dp_rank + 1) * parts_.tp_size; ++rank) {
-      memory.push_back(parts_.executor->host_cache(rank).memory_of(page));
-    }
+std::vector<int> CacheAccess::nodes_of(int dp_rank) const {
+  const Layout& layout = parts_.executor->layout();
+  std::vector<int> nodes(layout.tp_size);
+  for (int rank = 0; rank < layout.tp_size; ++rank) {
+    nodes[rank] = layout.node_of(dp_rank * layout.tp_size + rank);
   }
-  return memory;
+  return nodes;
+}
+
+int CacheAccess::nodes() const { return parts_.executor->layout().nodes; }
+
+PageMap CacheAccess::page_map() const { return parts_.executor->page_map(); }
+
+NodePages CacheAccess::pages() const { return parts_.executor->pages(); }
+
+std::future<std::string> CacheAccess::call(int node, std::string request) const {
+  return parts_.executor->call(node, std::move(request));
 }
 
 CacheAccess::HeldParcel CacheAccess::hold(int dp_rank, Parcel parcel) const {
@@ -96,7 +109,7 @@ CacheAccess::HeldParcel CacheAccess::hold(int dp_rank, Parcel parcel) const {
 }
 
 void CacheAccess::restart_journals(std::uint64_t resets) const {
-  for (int dp_rank = 0; dp_rank < parts_.dp_ranks; ++dp_rank) {
+  for (int dp_rank = 0; dp_rank < parts_.executor->layout().all_dp_ranks(); ++dp_rank) {
     parts_.inbox->post({dp_rank, [resets, hasher = hasher_](CacheManager& cache) {
                           cache.journal().start(ending_after(resets), hasher);
                           return true;

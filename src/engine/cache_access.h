@@ -12,6 +12,8 @@
 #include <vector>
 
 #include "cache/cache_manager.h"
+#include "cache/page_map.h"
+#include "engine/executor/node_pages.h"
 #include "sailfin/request.h"
 
 namespace sailfin {
@@ -30,9 +32,7 @@ class CacheAccess {
   /// What it needs of the engine, all of which must outlive it.
   struct Parts {
     std::shared_ptr<Inbox> inbox;
-    const Executor* executor = nullptr;
-    int dp_ranks = 1;
-    int tp_size = 1;
+    Executor* executor = nullptr;
     std::function<std::string()> describe_pages;
     std::function<int(std::span<const TokenId> prompt, std::string_view scope)> choose_dp_rank;
   };
@@ -50,7 +50,7 @@ class CacheAccess {
   /// For the step threads.
   void report(int dp_rank, CacheChanges changes) const { watcher_(dp_rank, std::move(changes)); }
 
-  // The rest needs a host tier, and all ranks on this node. If the engine stops, a future throws.
+  // The rest needs a host tier. If the engine stops, a future throws.
   /// The same for two engines only if each can use the other's pages.
   std::string describe_pages() const { return parts_.describe_pages(); }
   /// The one that the engine would give a request.
@@ -65,8 +65,13 @@ class CacheAccess {
   /// Requests that are submitted after this call find the pages.
   void unpack(int dp_rank, HeldParcel parcel, std::string scope, std::vector<TokenId> tokens) const;
 
-  /// The memory of these pages of a parcel: for each in turn, that of each TP rank.
-  std::vector<std::span<std::byte>> memory_of(int dp_rank, std::span<const PageId> pages) const;
+  /// The node of each TP rank of a DP rank.
+  std::vector<int> nodes_of(int dp_rank) const;
+  // As in Executor.
+  int nodes() const;
+  PageMap page_map() const;
+  NodePages pages() const;
+  std::future<std::string> call(int node, std::string request) const;
 
  private:
   HeldParcel hold(int dp_rank, Parcel parcel) const;

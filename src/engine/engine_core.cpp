@@ -82,8 +82,6 @@ EngineCore::EngineCore(const EngineOptions& options, HostResources resources)
   cache_access_.emplace(
       CacheAccess::Parts{.inbox = inbox_,
                          .executor = &*executor_,
-                         .dp_ranks = layout.all_dp_ranks(),
-                         .tp_size = layout.tp_size,
                          .describe_pages = [this] { return describe_pages(); },
                          .choose_dp_rank =
                              [this](std::span<const TokenId> prompt, std::string_view scope) {
@@ -311,12 +309,10 @@ int EngineCore::route(std::span<const TokenId> prompt, int choices, std::string_
 }
 
 std::string EngineCore::describe_pages() const {
-  const CacheSpec& spec = executor_->cache_spec();
-  std::string text = fmt::format("{} {}", fmt::join(spec.planes(), ","), spec.state().pages);
-  for (const CacheSpec::Layer& layer : spec.layers()) {
-    text += fmt::format(";{} {} {} {} {}", layer.group, spec.window(layer.group),
-                        fmt::join(layer.planes, ","), fmt::join(layer.offsets, ","),
-                        layer.first_state_byte);
+  std::string text = executor_->page_map().description();
+  // Another layout rounds otherwise, and its pages would stay in this cache.
+  if (const Layout& layout = settings_.layout; settings_.is_deterministic) {
+    text += fmt::format("\n{} {} {}", layout.tp_size, layout.dp_size, layout.is_expert_parallel);
   }
   for (const auto& [name, value] : cache_fingerprint(model_, settings_)) text += "\n" + value;
   return text;

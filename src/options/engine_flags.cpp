@@ -58,6 +58,9 @@ std::vector<Flag> parallel_flags(EngineOptions& options) {
        &options.dist_init_addr,
        "Both of those, as HOST:PORT.",
        {"nccl-init-addr"}},
+      {"kv-transfer-secret-file", &options.kv_transfer_secret_file,
+       "A file with the secret that admits nodes, and signs hand-overs between servers. The "
+       "default is SAILFIN_KV_TRANSFER_SECRET."},
       {"watchdog-timeout", &options.watchdog_timeout,
        "The seconds after which a step that has not ended fails the engine."},
   };

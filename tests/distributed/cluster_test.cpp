@@ -153,11 +153,13 @@ class ClusterTest : public testing::Test {
             .leader_address = address,
             .leader_port = port,
             .fingerprint = {{"the version", "1.0"}, {"--dtype", "float32"}},
+            .secret = secret,
             .start_patience = patience,
             .silence_limit = silence};
   }
 
   std::string address = "127.0.0.1";
+  std::string secret;
   int port = RawSocket().listen_anywhere();
   std::chrono::milliseconds patience = kPatience;
   std::chrono::milliseconds silence = kPatience;
@@ -176,6 +178,39 @@ TEST_F(ClusterTest, MessagesArriveInOrderAndBeforeTheDismissal) {
   EXPECT_TRUE(first.events(3) == (std::vector<std::string>{"0: " + large, "0: ", "dismissed"}));
   EXPECT_THAT(second.events(1), ElementsAre("dismissed"));
   EXPECT_THAT(leader.events(1), ElementsAre("2: up"));
+}
+
+TEST_F(ClusterTest, OnlyNodesThatKnowTheSecretJoin) {
+  secret = "right";
+  Node leader(options(0));
+  for (const auto& [own, words] : {std::pair("", "came with none"), {"wrong", "with another"}}) {
+    ClusterOptions stranger = options(1);
+    stranger.secret = own;
+    // With the secret, this would end the leader's wait too.
+    stranger.fingerprint.clear();
+    EXPECT_THAT(Node(stranger).refusal(),
+                AllOf(HasSubstr(words), testing::Not(HasSubstr("float32"))));
+  }
+  Node follower(options(1));
+  follower->send(0, "in");
+  EXPECT_THAT(leader.events(1), ElementsAre("1: in"));
+}
+
+TEST_F(ClusterTest, ANodeWithASecretJoinsNoLeaderWithout) {
+  Node leader(options(0));
+  secret = "right";
+  EXPECT_THAT(Node(options(1)).refusal(), HasSubstr("node 0 has none"));
+  EXPECT_THAT(leader.refusal(), HasSubstr("node 0 has none"));
+
+  // The frames that start a cluster, and that prove the secret.
+  for (const char kind : {char{3}, char{8}}) {
+    RawSocket listener;
+    port = listener.listen_anywhere();
+    Node follower(options(1));
+    const RawSocket mock = listener.accept_one();
+    mock.write(header(kind, 0));
+    EXPECT_THAT(follower.refusal(), HasSubstr("does not know the secret"));
+  }
 }
 
 TEST_F(ClusterTest, FollowersCannotSendToEachOther) {

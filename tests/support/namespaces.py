@@ -37,7 +37,7 @@ class Namespace:
 
     def expose(self, port: int) -> str:
         """The path of a Unix socket that leads to a port on the namespace's loopback."""
-        path = str(self._folder / "socket")
+        path = str(self._folder / f"socket-{port}")
         relay = str(Path(__file__).with_name("relay.py"))
         self._keep_running(*self.prefix, sys.executable, "-I", relay, path, str(port))
         return path

@@ -23,6 +23,7 @@
 #include "options/engine_flags.h"
 #include "server/api.h"
 #include "server/fleet/event_publisher.h"
+#include "server/fleet/other_nodes.h"
 #include "server/fleet/page_exchange.h"
 #include "server/http/http_server.h"
 #include "server/lora_routes.h"
@@ -67,7 +68,6 @@ struct ServeOptions : LocalServerOptions {
   std::string quiet_routes;
   std::string events_config;
   std::string transfer_config;
-  std::string secret_file;
 };
 
 AccessRules access_rules_of(const ServeOptions& options) {
@@ -96,13 +96,15 @@ AccessLog access_log_of(const ServeOptions& options) {
 }
 
 std::optional<TransferConfig> transfer_config_of(const ServeOptions& options) {
-  if (!options.transfer_config.empty()) {
-    if (options.engine.nnodes > 1)
-      fail("--kv-transfer-config is not supported with --nnodes above 1");
-    if (!options.engine.enable_prefix_caching)
-      fail("--kv-transfer-config needs --enable-prefix-caching");
+  const EngineOptions& engine = options.engine;
+  if (options.transfer_config.empty()) {
+    if (!engine.kv_transfer_secret_file.empty() && engine.nnodes == 1) {
+      fail("--kv-transfer-secret-file needs --kv-transfer-config, or --nnodes above 1");
+    }
+  } else if (!engine.enable_prefix_caching) {
+    fail("--kv-transfer-config needs --enable-prefix-caching");
   }
-  return read_transfer_config(options.transfer_config, options.secret_file);
+  return read_transfer_config(options.transfer_config, engine.kv_transfer_secret_file);
 }
 
 std::optional<TlsContext> tls_of(const ServeOptions& options) {
@@ -161,8 +163,10 @@ int serve(const ServeOptions& options) {
   options.check();
   exit_on_signals();
   if (options.engine.node_rank > 0) {
-    follow_leader(with_foreign_variables(options.engine), exit_for_failure,
-                  [&] { outlast_first_node(options.shutdown_timeout); });
+    follow_leader(with_foreign_variables(options.engine), exit_for_failure, [&](NodePages pages) {
+      outlast_first_node(options.shutdown_timeout);
+      return serve_first_node(transfers, std::move(pages));
+    });
     return EXIT_SUCCESS;
   }
   HttpServer server({options.host, static_cast<int>(options.port), options.socket_path},
@@ -267,9 +271,6 @@ Command serve_command() {
        "A JSON object in vLLM's shape, which publishes what is cached to routers."},
       {"kv-transfer-config", &options->transfer_config,
        "A JSON object in vLLM's shape, with which one server prefills and another decodes."},
-      {"kv-transfer-secret-file", &options->secret_file,
-       "A file with the secret that those servers share. The default is "
-       "SAILFIN_KV_TRANSFER_SECRET."},
       {.name = "max-queued-requests",
        .target = &options->queue.requests,
        .help = "How many requests may wait. Further ones get a 503.",

@@ -28,8 +28,6 @@ Fingerprint cache_fingerprint(const ModelSource& model, const Settings& settings
        show(parse_load_format(options.load_format) == LoadFormat::kDummy ? "dummy"
                                                                          : "safetensors")},
       {"the fingerprint of the model's weights", model.open_weights()->fingerprint()},
-      {"--tensor-parallel-size", show(options.tensor_parallel_size)},
-      {"--enable-dp-attention", show(options.enable_dp_attention)},
       {"--dtype", show(name_of(settings.type))},
       {"--kv-cache-dtype", show(name_of(settings.cache_type()))},
       {"--quantization", options.quantization},
@@ -44,6 +42,8 @@ Fingerprint cluster_fingerprint(const ModelSource& model, const Settings& settin
   const EngineOptions& options = model.options;
   Fingerprint all = cache_fingerprint(model, settings);
   const Fingerprint more = {
+      {"--tensor-parallel-size", show(options.tensor_parallel_size)},
+      {"--enable-dp-attention", show(options.enable_dp_attention)},
       {"--data-parallel-size", show(options.data_parallel_size)},
       {"--enable-expert-parallel", show(settings.layout.is_expert_parallel)},
       {"--speculative-config", options.speculative_config},

@@ -11,7 +11,7 @@ namespace sailfin {
 /// Settings, each with the name that a message gives it.
 using Fingerprint = std::vector<std::pair<std::string, std::string>>;
 
-/// What decides the bytes that a prompt leaves in a rank's KV cache.
+/// What decides what a prompt leaves in the KV cache, however ranks divide that.
 Fingerprint cache_fingerprint(const ModelSource& model, const Settings& settings);
 
 /// That, and all else on which the nodes of one engine must agree.

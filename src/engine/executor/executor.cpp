@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <exception>
+#include <thread>
 #include <utility>
 
 #include "core/error.h"
 #include "core/patience.h"
+#include "distributed/secret.h"
 #include "engine/executor/cluster_fingerprint.h"
 #include "engine/executor/wire.h"
 
@@ -13,6 +15,8 @@ namespace sailfin {
 namespace {
 
 constexpr int kLeader = 0;
+/// In place of the DP rank that a command starts with.
+constexpr int kCall = -1;
 
 }  // namespace
 
@@ -107,7 +111,17 @@ HostProgress Executor::host_progress(int replica, int dp_rank) {
   return all;
 }
 
-void Executor::follow() {
+std::future<std::string> Executor::call(int node, std::string request) {
+  NodeCall call = {.bytes = std::move(request)};
+  std::future<std::string> answer = calls_.open(call);
+  send(node, encode(kCall, call));
+  return answer;
+}
+
+void Executor::follow(const NodeService& service) {
+  const auto answer = [this](const NodeCall& it) { send(kLeader, encode(AnswerKind::kCall, it)); };
+  const std::jthread server(
+      [&](const std::stop_token& stop) { calls_.serve(service, answer, stop); });
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [this] { return failure_ || is_dismissed_; });
   if (failure_) throw Error(*failure_);
@@ -127,7 +141,8 @@ void Executor::join_cluster(const ModelSource& model) {
                      .node = layout.node,
                      .leader_address = leader.host,
                      .leader_port = leader.port,
-                     .fingerprint = cluster_fingerprint(model, settings_)},
+                     .fingerprint = cluster_fingerprint(model, settings_),
+                     .secret = read_shared_secret(model.options.kv_transfer_secret_file)},
       ClusterHandlers{
           .on_message = [this](int /*node*/, const std::string& message) { receive(message); },
           .on_failure = [this](const std::string& reason) { note_failure(reason); },
@@ -185,8 +200,12 @@ void Executor::receive(const std::string& message) {
     if (settings_.layout.node == kLeader) {
       const AnswerKind kind = decode<AnswerKind>(message);
       const std::string_view answer = std::string_view(message).substr(sizeof(kind));
+      if (kind == AnswerKind::kCall) return calls_.settle(decode<NodeCall>(answer));
       return kind == AnswerKind::kRankResult ? deliver(decode<RankResult>(answer))
                                              : deliver(decode<HostProgress>(answer));
+    }
+    if (decode<int>(message) == kCall) {
+      return calls_.queue(decode<NodeCall>(std::string_view(message).substr(sizeof(kCall))));
     }
     WireReader read(message);
     int dp_rank = 0;
@@ -196,6 +215,11 @@ void Executor::receive(const std::string& message) {
   } catch (const std::exception& error) {
     fail(error.what());
   }
+}
+
+void Executor::send(int node, std::string message) {
+  const std::lock_guard lock(mutex_);
+  if (cluster_) cluster_->send(node, std::move(message));
 }
 
 void Executor::deliver(RankResult result) {
@@ -228,6 +252,7 @@ bool Executor::note_failure(const std::string& reason) {
     failure_ = reason;
   }
   on_failure_(reason);
+  calls_.close(reason);
   changed_.notify_all();
   local_.abort();
   return true;

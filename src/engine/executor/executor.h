@@ -10,6 +10,7 @@
 
 #include "distributed/cluster.h"
 #include "engine/executor/local_ranks.h"
+#include "engine/executor/node_calls.h"
 
 namespace sailfin {
 
@@ -32,8 +33,9 @@ class Executor {
   std::optional<DraftPolicy> draft_policy() const { return local_.draft_policy(); }
   int vocab_size() const { return vocab_size_; }
   const std::vector<RankInfo>& ranks() const { return summary_.ranks; }
-  /// Only if there is a host tier, and no other node.
-  const HostCache& host_cache(int rank) const { return local_.host_cache(rank); }
+  const Layout& layout() const { return settings_.layout; }
+  PageMap page_map() const { return local_.page_map(); }
+  NodePages pages() const { return local_.pages(); }
 
   // For the first node, from one thread for each replica.
   /// Queues a step, with an order for each DP rank.
@@ -50,8 +52,12 @@ class Executor {
   /// The least pages of a DP rank's TP ranks, and the sum of their times.
   HostProgress host_progress(int replica, int dp_rank);
 
+  /// For the first node, from any thread: has another node's service answer. The future is ready
+  /// only when that has ended, or the engine has failed.
+  std::future<std::string> call(int node, std::string request);
+
   /// For the other nodes. Returns when the first has shut down, and throws Error if any fails.
-  void follow();
+  void follow(const NodeService& service);
 
   /// Stops all ranks of all nodes. The first reason stands.
   void fail(const std::string& reason);
@@ -61,6 +67,8 @@ class Executor {
   void start_ranks();
   void command(int dp_rank, RankCommand command);
   void receive(const std::string& message);
+  /// Unless this node has left the cluster.
+  void send(int node, std::string message);
   void deliver(RankResult result);
   void deliver(const HostProgress& progress);
   /// False if there was a failure before.
@@ -73,6 +81,7 @@ class Executor {
   std::function<void(const std::string&)> on_failure_;
   std::function<void(int)> on_progress_;
   NodeReport summary_;
+  NodeCalls calls_;
 
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "backends/cpu/host.h"
+#include "backends/cpu/kernels.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "engine/draft/model_drafter.h"
@@ -116,6 +117,26 @@ std::optional<DraftPolicy> LocalRanks::draft_policy() const {
     drafter.emplace(model, rank.weights.drafter, drafter_options(model, options));
   }
   return DraftPolicy(draft, step_cost(), drafter);
+}
+
+PageMap LocalRanks::page_map() const {
+  std::vector<std::vector<CacheNeed>> needs(settings_.layout.tp_size);
+  for (int rank = 0; rank < std::ssize(needs); ++rank) {
+    needs[rank] = Runner::all_cache_needs(ranks_.front().device.device->planner(), model_.config,
+                                          settings_, settings_.layout.partition_of(rank));
+  }
+  return PageMap::of(cache_spec(), needs);
+}
+
+NodePages LocalRanks::pages() const {
+  const auto memory_of = [this](int number, PageId page) {
+    const Rank* rank = settings_.layout.local_ranks().contains(number)
+                           ? &ranks_[number - ranks_.front().number]
+                           : nullptr;
+    if (rank == nullptr || !rank->host_cache) fail("rank {} has no host tier on this node", number);
+    return rank->host_cache->memory_of(page);
+  };
+  return {memory_of, settings_.device == DeviceKind::kCpu ? cpu::best_kernels().lanes : 0};
 }
 
 void LocalRanks::post(int dp_rank, RankCommand command) {

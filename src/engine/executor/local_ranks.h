@@ -10,9 +10,11 @@
 #include <vector>
 
 #include "backends/open_device.h"
+#include "cache/page_map.h"
 #include "core/worker_thread.h"
 #include "engine/config/model_loading.h"
 #include "engine/draft/draft_policy.h"
+#include "engine/executor/node_pages.h"
 #include "engine/executor/rank_messages.h"
 #include "engine/worker/runner.h"
 
@@ -45,8 +47,8 @@ class LocalRanks {
   std::optional<DraftPolicy> draft_policy() const;
   const CacheSpec& cache_spec() const { return ranks_.front().runner->cache_spec(); }
 
-  /// Of this node's rank at that place, which must have a host tier.
-  const HostCache& host_cache(int index) const { return ranks_.at(index).host_cache.value(); }
+  PageMap page_map() const;
+  NodePages pages() const;
 
   /// For this node's ranks of a TP group, if it has any. DP ranks count through all replicas.
   void post(int dp_rank, RankCommand command);

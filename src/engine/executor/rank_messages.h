@@ -52,7 +52,7 @@ struct RankResult {
 };
 
 /// What comes first in a message to the first node.
-enum class AnswerKind : std::uint8_t { kRankResult, kHostProgress };
+enum class AnswerKind : std::uint8_t { kRankResult, kHostProgress, kCall };
 
 /// What a node has once its weights are loaded.
 struct NodeReport {

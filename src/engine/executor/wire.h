@@ -47,6 +47,11 @@ class WireWriter {
     }
   }
 
+  void write(const std::string& text) {
+    write(text.size());
+    bytes_ += text;
+  }
+
   template <typename T>
   void write(const std::shared_ptr<const T>& value) {
     write(value != nullptr);
@@ -97,6 +102,14 @@ class WireReader {
     } else {
       for (T& value : values) read(value);
     }
+  }
+
+  void read(std::string& text) {
+    std::size_t count = 0;
+    read(count);
+    expect(count);
+    text.resize(count);
+    copy_to(text.data(), count);
   }
 
   template <typename T>

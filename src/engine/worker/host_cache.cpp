@@ -54,6 +54,7 @@ void HostCache::post(const Transfers& transfers) {
 }
 
 std::span<std::byte> HostCache::memory_of(PageId page) const {
+  if (page < 0 || page >= pinned_) fail("the host tier has no page {}", page);
   std::byte* first = pieces_[page / pages_per_piece_].get();
   return {first + page % pages_per_piece_ * cache_.page_bytes(), cache_.page_bytes()};
 }
@@ -69,7 +70,7 @@ void HostCache::pin(const std::stop_token& stop) {
       check_host_has(bytes_of(pages));
       const auto [memory, pause] = link_->pin(bytes_of(pages));
       piece = memory;
-      pinned += pages;
+      pinned_ = pinned += pages;
       report([&](HostProgress& progress) { progress.pages.pinned = pinned; });
       if (Clock::now() - last_step_.load() < kRecent) sleep_unless_stopped(stop, pause);
       if (stop.stop_requested()) return;

@@ -42,7 +42,7 @@ class HostCache {
   ~HostCache();
 
   void post(const Transfers& transfers);
-  /// The page must have been reported as pinned.
+  /// Throws Error unless the page has been pinned.
   std::span<std::byte> memory_of(PageId page) const;
   /// Pinning gives way to steps.
   void note_step() { last_step_ = Clock::now(); }
@@ -62,6 +62,7 @@ class HostCache {
   int pages_per_piece_;
   /// Each is set before its pages are reported, and so before any copy names them.
   std::vector<Buffer> pieces_;
+  std::atomic<int> pinned_ = 0;
   std::atomic<Clock::time_point> last_step_;
   std::atomic<bool> is_stopping_ = false;
   std::mutex mutex_;

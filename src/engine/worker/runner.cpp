@@ -55,12 +55,19 @@ RankWeights Runner::count_weights(const Planner& planner, const ModelSpec& confi
   return weights;
 }
 
-CacheSpec Runner::cache_spec(const Planner& planner, const ModelSpec& config,
-                             const Settings& settings, const Partition& partition) {
+std::vector<CacheNeed> Runner::all_cache_needs(const Planner& planner, const ModelSpec& config,
+                                               const Settings& settings,
+                                               const Partition& partition) {
   const ModelOptions options = model_options(planner, settings, partition);
   std::vector<CacheNeed> needs = cache_needs(config, options);
   add_cache_needs(settings, options, needs);
-  return {needs, settings.page_size, settings.max_length};
+  return needs;
+}
+
+CacheSpec Runner::cache_spec(const Planner& planner, const ModelSpec& config,
+                             const Settings& settings, const Partition& partition) {
+  return {all_cache_needs(planner, config, settings, partition), settings.page_size,
+          settings.max_length};
 }
 
 std::size_t Runner::step_memory(const Planner& planner, const ModelSpec& config,

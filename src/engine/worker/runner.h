@@ -42,6 +42,10 @@ class Runner {
   static RankWeights count_weights(const Planner& planner, const ModelSpec& config,
                                    const TensorSource& tensors, const Settings& settings,
                                    const Partition& partition);
+  /// With its drafter's.
+  static std::vector<CacheNeed> all_cache_needs(const Planner& planner, const ModelSpec& config,
+                                                const Settings& settings,
+                                                const Partition& partition);
   /// It is the same for all ranks.
   static CacheSpec cache_spec(const Planner& planner, const ModelSpec& config,
                               const Settings& settings, const Partition& partition);

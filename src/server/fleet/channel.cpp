@@ -1,5 +1,7 @@
 #include "server/fleet/channel.h"
 
+#include <ifaddrs.h>
+#include <net/if.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -37,6 +39,18 @@ auto resolve(const std::string& host, int port, int flags) {
   return std::unique_ptr<addrinfo, void (*)(addrinfo*)>(found, freeaddrinfo);
 }
 
+/// The numeric address, and the port.
+std::pair<std::string, int> name_of(const sockaddr* place) {
+  const socklen_t size = place->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
+  std::array<char, NI_MAXHOST> host = {};
+  std::array<char, NI_MAXSERV> port = {};
+  if (const int error = getnameinfo(place, size, host.data(), host.size(), port.data(), port.size(),
+                                    NI_NUMERICHOST | NI_NUMERICSERV)) {
+    throw Error(gai_strerror(error));
+  }
+  return {host.data(), std::stoi(port.data())};
+}
+
 void turn_on(int socket, int level, int option) {
   const int on = 1;
   setsockopt(socket, level, option, &on, sizeof(on));
@@ -50,6 +64,31 @@ std::size_t progress_of(ssize_t result) {
 }
 
 }  // namespace
+
+std::string numeric_address(const std::string& host) {
+  return name_of(resolve(host, 0, 0)->ai_addr).first;
+}
+
+std::string interface_of(const std::string& address) {
+  ifaddrs* first = nullptr;
+  check(getifaddrs(&first));
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> all(first, freeifaddrs);
+  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+    const int family = entry->ifa_addr == nullptr ? AF_UNSPEC : entry->ifa_addr->sa_family;
+    if (family != AF_INET && family != AF_INET6) continue;
+    if (is_loopback(address) ? (entry->ifa_flags & IFF_LOOPBACK) != 0
+                             : name_of(entry->ifa_addr).first == address) {
+      // Without an alias, as in eth0:1.
+      const std::string name = entry->ifa_name;
+      return name.substr(0, name.find(':'));
+    }
+  }
+  fail("no network interface has the address {}", address);
+}
+
+bool is_loopback(const std::string& address) {
+  return address.starts_with("127.") || address == "::1";
+}
 
 void WaitLimit::check(const char* subject, std::chrono::duration<double> waited) const {
   if (stop.stop_requested()) fail("it was cancelled");
@@ -65,8 +104,8 @@ Channel::~Channel() {
   if (socket_ >= 0) close(socket_);
 }
 
-Channel Channel::listen_at(const std::string& host, int port) {
-  const auto place = resolve(host, port, 0);
+Channel Channel::listen_at(const std::string& address, int port) {
+  const auto place = resolve(address, port, AI_NUMERICHOST);
   Channel channel(socket(place->ai_family, SOCK_STREAM | kSocketFlags, 0));
   turn_on(channel.socket_, SOL_SOCKET, SO_REUSEADDR);
   check(bind(channel.socket_, place->ai_addr, place->ai_addrlen));
@@ -93,13 +132,7 @@ std::pair<std::string, int> Channel::address() const {
   auto* own = reinterpret_cast<sockaddr*>(&storage);
   socklen_t size = sizeof(storage);
   check(getsockname(socket_, own, &size));
-  std::array<char, NI_MAXHOST> host = {};
-  std::array<char, NI_MAXSERV> port = {};
-  if (const int error = getnameinfo(own, size, host.data(), host.size(), port.data(), port.size(),
-                                    NI_NUMERICHOST | NI_NUMERICSERV)) {
-    throw Error(gai_strerror(error));
-  }
-  return {host.data(), std::stoi(port.data())};
+  return name_of(own);
 }
 
 std::optional<Channel> Channel::accept(std::chrono::milliseconds time) const {
@@ -124,6 +157,8 @@ void Channel::receive(std::span<std::byte> bytes, const WaitLimit& limit) const 
     bytes = bytes.subspan(progress_of(recv(socket_, bytes.data(), bytes.size(), 0)));
   }
 }
+
+bool Channel::has_hung_up() const { return is_ready(POLLRDHUP, {}); }
 
 bool Channel::is_ready(short events, std::chrono::milliseconds time) const {
   pollfd watched = {.fd = socket_, .events = events, .revents = 0};

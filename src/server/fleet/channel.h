@@ -10,6 +10,12 @@
 
 namespace sailfin {
 
+// These throw Error.
+std::string numeric_address(const std::string& host);
+/// The name of this machine's network interface that has a numeric address.
+std::string interface_of(const std::string& address);
+bool is_loopback(const std::string& address);
+
 /// When a wait for another server or thread is given up.
 struct WaitLimit {
   /// Without any progress.
@@ -31,9 +37,9 @@ struct WaitLimit {
 /// A TCP socket between two servers, for one thread at a time. Its methods throw Error.
 class Channel {
  public:
+  // The addresses are numeric.
   /// Port 0 is a free one.
-  static Channel listen_at(const std::string& host, int port);
-  /// `address` is numeric.
+  static Channel listen_at(const std::string& address, int port);
   static Channel connect_to(const std::string& address, int port, const WaitLimit& limit);
 
   Channel(Channel&& other) noexcept : socket_(std::exchange(other.socket_, -1)) {}
@@ -47,6 +53,7 @@ class Channel {
 
   void send(std::span<const std::byte> bytes, const WaitLimit& limit) const;
   void receive(std::span<std::byte> bytes, const WaitLimit& limit) const;
+  bool has_hung_up() const;
 
  private:
   explicit Channel(int socket);

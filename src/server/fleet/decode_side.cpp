@@ -1,33 +1,20 @@
 #include "server/fleet/decode_side.h"
 
+#include <algorithm>
 #include <exception>
+#include <map>
 #include <utility>
 #include <vector>
 
 #include "core/error.h"
 #include "core/log.h"
 #include "engine/images/prompt_images.h"
-#include "server/constant_time.h"
+#include "server/fleet/other_nodes.h"
 
 namespace sailfin {
 namespace {
 
-Offer ask(const Channel& channel, const Signer& signer, const Ticket& ticket,
-          const WaitLimit& limit) {
-  const std::string nonce = random_token();
-  send_digits(channel, ticket.lease + nonce + signer.sign({kAskPurpose, ticket.lease, nonce}),
-              limit);
-  std::string signature;
-  try {
-    signature = receive_digits(channel, limit);
-  } catch (const Error& error) {
-    fail("{}; the lease may have been used, or have ended (kv_lease_duration)", error.what());
-  }
-  if (!are_equal(signature, signer.sign({kOfferPurpose, ticket.lease, nonce}))) {
-    fail("the other end does not know the secret");
-  }
-  return receive_value<Offer>(channel, limit);
-}
+using Clock = std::chrono::steady_clock;
 
 /// Null if the pages are those of this request.
 const char* objection_to(const Offer& offer, const TransferSide& side, const Ticket& ticket,
@@ -35,24 +22,98 @@ const char* objection_to(const Offer& offer, const TransferSide& side, const Tic
   if (ticket.model_digest != side.model_digest) {
     return "that server has another model, version or layout of its KV cache";
   }
-  if (ticket.prompt_digest != side.signer.digest_of(request)) {
+  if (ticket.prompt_digest != digest_of(request, side.carrier.signer())) {
     return "the ticket is for another prompt or cache_salt, or for other adapter weights";
   }
+  const int length = offer.parcel.length;
   const std::int64_t usable = (std::ssize(request.prompt) - 1) / side.page_size;
-  if (offer.length < 0 || offer.length > usable) return "the offer is longer than the prompt";
-  if (offer.length == 0 && usable > 0) {
+  if (length < 0 || length > usable) return "the offer is longer than the prompt";
+  if (length == 0 && usable > 0) {
     return "that server could not hold them; raise its --kv-offloading-size";
   }
   return nullptr;
+}
+
+/// What each of this server's nodes must do to fill the parcel.
+std::map<int, Fetch> plan_fetches(const TransferSide& side, const Ticket& ticket,
+                                  const Offer& offer, const Parcel& parcel, int dp_rank) {
+  const std::vector<int> nodes = side.cache.nodes_of(dp_rank);
+  const int first_rank = dp_rank * static_cast<int>(nodes.size());
+  const PageMoves moves = plan_moves(offer.map, offer.parcel, side.map, parcel, nodes);
+  std::vector<NodeAddress> sources = offer.nodes;
+  std::ranges::replace(sources, NodeAddress(), NodeAddress{ticket.address, ticket.port});
+
+  std::map<int, Fetch> fetches;
+  for (ExtentMove move : moves.fetched) {
+    std::vector<Haul>& hauls = fetches[nodes[move.to.rank]].hauls;
+    const NodeAddress& source = sources.at(move.from.rank);
+    auto haul = std::ranges::find(hauls, source, &Haul::source);
+    if (haul == hauls.end()) haul = hauls.insert(haul, {.source = source});
+    move.from.rank += offer.first_rank;
+    move.to.rank += first_rank;
+    haul->moves.push_back(move);
+  }
+  for (ExtentMove move : moves.copied) {
+    Fetch& fetch = fetches[nodes[move.to.rank]];
+    move.from.rank += first_rank;
+    move.to.rank += first_rank;
+    fetch.copied.push_back(move);
+  }
+  return fetches;
+}
+
+/// The nodes' fetches that are under way. Destroying it waits for them, since their pages must be
+/// held until nothing writes to them.
+class Fetches {
+ public:
+  explicit Fetches(const TransferSide& side) : side_(side) {}
+  Fetches(const Fetches&) = delete;
+  Fetches& operator=(const Fetches&) = delete;
+  ~Fetches() {
+    stop_.request_stop();
+    for (const auto& answer : answers_) {
+      if (answer.valid()) answer.wait();
+    }
+  }
+
+  void start(int node, Fetch fetch) {
+    if (node > 0) return answers_.push_back(fetch_on(side_.cache, node, fetch));
+    answers_.push_back(std::async(std::launch::async, [this, own = std::move(fetch)] {
+      return encode(side_.carrier.fetch(own, stop_.get_token()));
+    }));
+  }
+
+  /// Keeps the lease alive meanwhile. Each stream has its own limit of silence.
+  Traffic finish(Session& lease) {
+    constexpr std::chrono::milliseconds kHeartbeat(50);
+    Traffic traffic;
+    for (std::future<std::string>& answer : answers_) {
+      while (answer.wait_for(kHeartbeat) != std::future_status::ready) lease.send(Progress());
+      traffic.add(decode<Traffic>(answer.get()));
+    }
+    return traffic;
+  }
+
+ private:
+  const TransferSide& side_;
+  std::stop_source stop_;
+  std::vector<std::future<std::string>> answers_;
+};
+
+/// Only the answer proves that the pages had not gone to another prompt when they were read.
+void end_lease(Session& lease, const Traffic& traffic) {
+  lease.send(Progress{.is_done = true, .traffic = traffic});
+  lease.receive<bool>();
 }
 
 }  // namespace
 
 void fetch_pages(const TransferSide& side, const Ticket& ticket, const Request& request,
                  int dp_rank, const std::stop_token& stop) try {
-  const WaitLimit limit = side.limit_for(stop);
-  const Channel channel = Channel::connect_to(ticket.address, ticket.port, limit);
-  const Offer offer = ask(channel, side.signer, ticket, limit);
+  Session lease = side.carrier.call({ticket.address, ticket.port}, Purpose::kLease, stop);
+  lease.send(ticket.lease);
+  const auto offer = lease.receive<Offer>();
+  if (!offer.has_lease) fail("the lease has been used, or has ended (kv_lease_duration)");
   const char* objection = objection_to(offer, side, ticket, request);
 
   const std::string scope = side.cache.scope_of(request.cache_salt, request.lora.get());
@@ -61,16 +122,25 @@ void fetch_pages(const TransferSide& side, const Ticket& ticket, const Request& 
   // A prompt that is scored skips the cache.
   if (objection == nullptr && !request.sampling.prompt_logprobs) {
     tokens = prefix_keys(request, side.page_size);
-    tokens.resize(std::ptrdiff_t{offer.length} * side.page_size);
-    parcel = wait_for_parcel(side.cache.expect(dp_rank, scope, tokens), limit);
-    if (parcel->length < offer.length) objection = "there is no room; raise --kv-offloading-size";
+    tokens.resize(std::ptrdiff_t{offer.parcel.length} * side.page_size);
+    parcel = wait_for_parcel(side.cache.expect(dp_rank, scope, tokens), lease.limit());
+    if (parcel->length < offer.parcel.length) {
+      objection = "there is no room; raise --kv-offloading-size";
+    }
   }
-  // Asking for none ends the lease too.
-  const auto wanted = static_cast<std::int32_t>(parcel->pages.size());
-  send_value(channel, wanted, limit);
-  side.move(channel, dp_rank, parcel->pages, /*sends=*/false, limit);
-  if (wanted > 0) side.cache.unpack(dp_rank, std::move(parcel), scope, std::move(tokens));
-  send_value(channel, wanted, limit);
+  if (parcel->pages.empty()) {
+    end_lease(lease, {});
+  } else {
+    const Clock::time_point start = Clock::now();
+    Fetches fetches(side);
+    for (auto& [node, fetch] : plan_fetches(side, ticket, offer, *parcel, dp_rank)) {
+      fetches.start(node, std::move(fetch));
+    }
+    const Traffic traffic = fetches.finish(lease);
+    end_lease(lease, traffic);
+    side.count(traffic, Clock::now() - start);
+    side.cache.unpack(dp_rank, std::move(parcel), scope, std::move(tokens));
+  }
   if (objection != nullptr) throw Error(objection);
   side.count("done");
 } catch (const std::exception& error) {

@@ -2,16 +2,19 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <cstdint>
 #include <limits>
 
 #include "core/environment.h"
 #include "core/error.h"
-#include "core/files.h"
 #include "core/json_field.h"
 #include "core/log.h"
 #include "core/log_format.h"
 #include "core/parse_number.h"
+#include "distributed/secret.h"
+#include "server/fleet/channel.h"
+#include "server/fleet/ucx_loader.h"
 
 namespace sailfin {
 namespace {
@@ -34,28 +37,56 @@ void log_idle_keys(const JsonField& config, const char* flag, std::string_view u
   }
 }
 
-std::string read_secret(const std::string& file) {
-  constexpr const char* kVariable = "SAILFIN_KV_TRANSFER_SECRET";
-  constexpr std::size_t kLeastBytes = 16;
-  std::string secret =
-      file.empty() ? environment_variable(kVariable).value_or("") : read_text_file(file);
-  secret.erase(secret.find_last_not_of(" \t\r\n") + 1);
-  if (secret.size() < kLeastBytes) {
-    fail(
-        "--kv-transfer-config needs a secret of at least {} bytes, the same on all servers, in "
-        "--kv-transfer-secret-file or {}; `openssl rand -hex 32` makes one",
-        kLeastBytes, kVariable);
+constexpr const char* kHostVariable = "VLLM_NIXL_SIDE_CHANNEL_HOST";
+
+/// It also reads the secret, which depends on it.
+void read_address(const std::string& secret_file, TransferConfig& config) {
+  config.secret = read_shared_secret(secret_file);
+  const std::string host = environment_variable(kHostVariable).value_or("127.0.0.1");
+  try {
+    config.address = numeric_address(host);
+    if (!config.secret.empty()) interface_of(config.address);
+  } catch (const Error& error) {
+    fail("{} is '{}': {}; set it to the one address at which other servers reach this node",
+         kHostVariable, host, error.what());
   }
-  return secret;
+  if (!config.secret.empty()) return;
+  if (!is_loopback(config.address)) {
+    fail(
+        "{} is beyond loopback, so --kv-transfer-config needs a secret, the same on all servers, "
+        "in "
+        "{}; `openssl rand -hex 32` makes one",
+        kHostVariable, kSecretSources);
+  }
+  config.secret = users_own_secret();
 }
 
-void read_address(TransferConfig& config) {
+int read_port() {
   constexpr const char* kPort = "VLLM_NIXL_SIDE_CHANNEL_PORT";
-  config.host = environment_variable("VLLM_NIXL_SIDE_CHANNEL_HOST").value_or(config.host);
   const std::string port = environment_variable(kPort).value_or("0");
   const std::optional<std::uint16_t> number = parse_number<std::uint16_t>(port);
   if (!number) fail("{} must be from 0 to 65535, not '{}'", kPort, port);
-  config.port = *number;
+  return *number;
+}
+
+/// Gives whether UCX is wanted.
+bool read_extra_config(const JsonField& extra, TransferConfig& config) {
+  constexpr double kLongestLease = 3600;
+  constexpr int kMostStreams = 16;
+  if (const JsonField lease = extra["kv_lease_duration"]; lease.is_present()) {
+    lease.require(lease.number() > 0 && lease.number() <= kLongestLease,
+                  fmt::format("above 0 and at most {} seconds", kLongestLease));
+    config.lease = std::chrono::duration<double>(lease.number());
+  }
+  if (const JsonField threads = extra["num_threads"]; threads.is_present()) {
+    // To vLLM, 0 means no threads beside the caller's.
+    config.streams = std::max(static_cast<int>(threads.integer(0, kMostStreams)), 1);
+  }
+  const JsonField backends = extra["backends"];
+  if (!backends.is_present()) return true;
+  const std::vector<JsonField> names = backends.items();
+  backends.require(names.size() == 1, R"(["UCX"] or ["TCP"])");
+  return names.front().choose<bool>({{"UCX", true}, {"TCP", false}});
 }
 
 }  // namespace
@@ -94,11 +125,7 @@ std::optional<TransferConfig> read_transfer_config(const std::string& text,
   constexpr const char* kExtra = "kv_connector_extra_config";
   constexpr std::string_view kUsed =
       "kv_connector kv_role kv_connector_extra_config kv_load_failure_policy";
-  constexpr double kLongestLease = 3600;
-  if (text.empty()) {
-    if (!secret_file.empty()) fail("--kv-transfer-secret-file needs {}", kFlag);
-    return std::nullopt;
-  }
+  if (text.empty()) return std::nullopt;
   const JsonField given = read_object(
       text, kFlag, kUsed,
       "engine_id kv_buffer_device kv_buffer_size kv_ip kv_port enable_permute_local_kv");
@@ -109,18 +136,15 @@ std::optional<TransferConfig> read_transfer_config(const std::string& text,
   using Sides = std::pair<bool, bool>;
   const auto [offers, fetches] = given["kv_role"].choose<Sides>(
       {{"kv_both", {true, true}}, {"kv_producer", {true, false}}, {"kv_consumer", {false, true}}});
-  TransferConfig config = {
-      .offers = offers, .fetches = fetches, .secret = read_secret(secret_file)};
-  read_address(config);
+  TransferConfig config = {.offers = offers, .fetches = fetches, .port = read_port()};
+  read_address(secret_file, config);
+  bool wants_ucx = true;
   if (given.object(kExtra) != nullptr) {
-    if (const JsonField lease = given[kExtra]["kv_lease_duration"]; lease.is_present()) {
-      lease.require(lease.number() > 0 && lease.number() <= kLongestLease,
-                    fmt::format("above 0 and at most {} seconds", kLongestLease));
-      config.lease = std::chrono::duration<double>(lease.number());
-    }
-    log_idle_keys(given[kExtra], kFlag, "kv_lease_duration");
+    wants_ucx = read_extra_config(given[kExtra], config);
+    log_idle_keys(given[kExtra], kFlag, "kv_lease_duration num_threads backends");
   }
   log_idle_keys(given, kFlag, kUsed);
+  if (wants_ucx) config.ucx = open_ucx(config.address);
   return config;
 }
 

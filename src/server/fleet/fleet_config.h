@@ -4,10 +4,13 @@
 // give nothing for a flag that is empty or asks for nothing, and throw Error.
 
 #include <chrono>
+#include <memory>
 #include <optional>
 #include <string>
 
 namespace sailfin {
+
+class UcxContext;
 
 struct EventsConfig {
   std::string endpoint = "tcp://*:5557";
@@ -23,16 +26,20 @@ struct EventsConfig {
 struct TransferConfig {
   bool offers = true;
   bool fetches = true;
-  /// Where the other servers reach this one. Port 0 is a free one.
-  std::string host = "127.0.0.1";
+  /// Where the other servers reach this node. It is numeric, and port 0 is a free one.
+  std::string address;
   int port = 0;
   std::chrono::duration<double> lease{30};
+  /// The most that one hand-over has between two nodes, each with a thread at both ends.
+  int streams = 4;
   std::string secret;
+  /// Null for plain TCP.
+  std::shared_ptr<const UcxContext> ucx;
 };
 
 std::optional<EventsConfig> read_events_config(const std::string& text);
 
-/// It also reads the secret, and the address from the environment.
+/// It also reads the secret and the address, and loads UCX: call it before any thread starts.
 std::optional<TransferConfig> read_transfer_config(const std::string& text,
                                                    const std::string& secret_file);
 

@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "engine/images/prompt_images.h"
 #include "server/fleet/decode_side.h"
+#include "server/fleet/other_nodes.h"
 #include "server/fleet/prefill_side.h"
 
 namespace sailfin {
@@ -13,11 +14,13 @@ namespace {
 class PageExchange final : public HandOver {
  public:
   PageExchange(Engine& engine, const TransferConfig& config,
-               const std::shared_ptr<Metrics>& metrics) {
+               const std::shared_ptr<Metrics>& metrics)
+      : carrier_(config, engine.cache_access().pages()) {
+    std::vector<NodeAddress> nodes = greet_other_nodes(engine.cache_access(), config);
     const auto side = [&](const char* name) {
-      return TransferSide{engine.cache_access(), engine.info().block_size, config, metrics, name};
+      return TransferSide{engine.cache_access(), carrier_, engine.info().block_size, metrics, name};
     };
-    if (config.offers) prefill_.emplace(side("prefill"));
+    if (config.offers) prefill_.emplace(side("prefill"), std::move(nodes));
     if (!config.fetches) return;
     decode_.emplace(side("decode"));
     for (const char* outcome : {"done", "failed"}) decode_->count(outcome, 0);
@@ -33,7 +36,7 @@ class PageExchange final : public HandOver {
   int fetch(const JsonField& params, const Request& request, std::optional<int> dp_rank,
             const std::stop_token& stop) override {
     const TransferSide& side = decode_.value();
-    const Ticket ticket = Ticket::read(params, side.signer);
+    const Ticket ticket = Ticket::read(params, carrier_.signer());
     if (!dp_rank) {
       dp_rank =
           side.cache.choose_dp_rank(prefix_keys(request, side.page_size),
@@ -44,6 +47,7 @@ class PageExchange final : public HandOver {
   }
 
  private:
+  Carrier carrier_;
   std::optional<PrefillSide> prefill_;
   std::optional<TransferSide> decode_;
 };

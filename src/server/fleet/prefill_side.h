@@ -6,18 +6,18 @@
 #include <mutex>
 #include <optional>
 #include <string>
-#include <thread>
-#include <utility>
+#include <vector>
 
+#include "server/fleet/page_server.h"
 #include "server/fleet/transfer.h"
 
 namespace sailfin {
 
-/// Holds the pages of prompts under leases, and sends them to the servers that come with a ticket.
+/// Holds the pages of prompts under leases, for the servers that come with a ticket.
 class PrefillSide {
  public:
-  /// Throws Error if it cannot listen.
-  explicit PrefillSide(TransferSide side);
+  /// `nodes` are those of greet_other_nodes(). Throws Error if it cannot listen.
+  PrefillSide(TransferSide side, std::vector<NodeAddress> nodes);
 
   /// As in HandOver.
   std::string offer(const Request& request, int dp_rank);
@@ -31,18 +31,17 @@ class PrefillSide {
     Clock::time_point start;
   };
 
-  void listen(const std::stop_token& stop);
   void end_old_leases();
-  /// Nothing unless the other end knows the secret and a lease, which is then its own.
-  std::optional<Lease> admit(const Channel& channel, const WaitLimit& limit);
-  void serve(const Channel& channel, const WaitLimit& limit);
+  /// A lease serves one session.
+  std::optional<Lease> take_lease(const std::string& id);
+  Offer offer_of(const Parcel& parcel, int dp_rank) const;
+  void serve(Session& session);
 
   TransferSide side_;
-  Channel listener_;
-  std::pair<std::string, int> address_ = listener_.address();
+  std::vector<NodeAddress> nodes_;
   std::mutex mutex_;
   std::map<std::string, Lease> leases_;
-  std::jthread thread_;
+  PageServer server_;
 };
 
 }  // namespace sailfin

@@ -1,25 +1,17 @@
 #include "server/fleet/ticket.h"
 
-#include <fmt/format.h>
-#include <openssl/hmac.h>
-#include <openssl/rand.h>
 #include <nlohmann/json.hpp>
 
-#include <array>
 #include <cstdint>
 #include <limits>
 
+#include "core/constant_time.h"
 #include "core/error.h"
 #include "core/json_text.h"
 #include "engine/images/prepared_image.h"
-#include "server/constant_time.h"
 
 namespace sailfin {
 namespace {
-
-using Bytes = std::array<unsigned char, kDigits / 2>;
-
-std::string digits_of(const Bytes& bytes) { return fmt::format("{:02x}", fmt::join(bytes, "")); }
 
 std::string signature_of(const Ticket& ticket, const Signer& signer) {
   return signer.sign({"ticket", ticket.address, std::to_string(ticket.port), ticket.lease,
@@ -28,31 +20,11 @@ std::string signature_of(const Ticket& ticket, const Signer& signer) {
 
 }  // namespace
 
-std::string random_token() {
-  Bytes bytes = {};
-  if (RAND_bytes(bytes.data(), bytes.size()) != 1) fail("OpenSSL has no random numbers");
-  return digits_of(bytes);
-}
-
-std::string Signer::sign(std::initializer_list<std::string_view> parts) const {
-  std::string text;
-  for (const std::string_view part : parts) {
-    text.append(std::to_string(part.size())).append(":").append(part);
-  }
-  Bytes bytes = {};
-  if (HMAC(EVP_sha256(), secret_.data(), static_cast<int>(secret_.size()),
-           reinterpret_cast<const unsigned char*>(text.data()), text.size(), bytes.data(),
-           nullptr) == nullptr) {
-    fail("OpenSSL has no HMAC-SHA256");
-  }
-  return digits_of(bytes);
-}
-
-std::string Signer::digest_of(const Request& request) const {
+std::string digest_of(const Request& request, const Signer& signer) {
   std::string images;
   for (const Image& image : request.images) images += bytes_of(image->digest);
   const std::string lora = request.lora ? std::to_string(request.lora->digest) : "";
-  return sign({"prompt", request.cache_salt, bytes_of(request.prompt), images, lora});
+  return signer.sign({"prompt", request.cache_salt, bytes_of(request.prompt), images, lora});
 }
 
 Ticket Ticket::read(const JsonField& params, const Signer& signer) {

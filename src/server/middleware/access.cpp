@@ -6,9 +6,9 @@
 #include <utility>
 
 #include "core/ascii.h"
+#include "core/constant_time.h"
 #include "server/api.h"
 #include "server/api_error.h"
-#include "server/constant_time.h"
 #include "server/middleware/origin.h"
 #include "server/middleware/with_head.h"
 #include "server/reply/random_id.h"

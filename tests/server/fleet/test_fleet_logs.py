@@ -8,7 +8,7 @@ import socket
 import httpx
 import pytest
 
-from support.fleet import eventually, samples, total
+from support.fleet import SECRET, WITH_SECRET, eventually, samples, total, transfer_flags
 from support.packages import peer_file
 from support.server import TINY, Server, sailfin
 
@@ -130,15 +130,27 @@ def test_the_access_log_is_off_by_default_and_text_when_on(model):
         (["--kv-events-config", "[]"], "must be a JSON object"),
         (["--kv-transfer-config", '{"kv_connector": "LMCacheConnectorV1"}'], "NixlConnector"),
         (["--kv-transfer-config", '{"kv_connector": "NixlConnector"}'], "kv_role"),
-        (
-            ["--kv-transfer-config", '{"kv_connector": "NixlConnector", "kv_role": "kv_both"}'],
-            "secret",
-        ),
-        (["--kv-transfer-config", "{}", "--nnodes", 2], "--nnodes"),
+        (transfer_flags(backends=["LIBFABRIC"]), "UCX"),
+        (transfer_flags(num_threads=99), "num_threads"),
+        ([*transfer_flags(), "--kv-transfer-secret-file", "/dev/null"], "at least 16 bytes"),
+        (["--kv-transfer-secret-file", "/dev/null"], "needs --kv-transfer-config"),
         (["--kv-transfer-config", "{}", "--no-enable-prefix-caching"], "prefix-caching"),
     ],
 )
 def test_a_bad_config_is_refused_before_the_model_is_read(tmp_path, flags, words):
-    result = sailfin("serve", tmp_path, "--port=0", *flags, env={"SAILFIN_KV_TRANSFER_SECRET": ""})
+    result = sailfin("serve", tmp_path, "--port=0", *flags, env=WITH_SECRET)
+    assert result.returncode == 1
+    assert words in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("host", "secret", "words"),
+    [("0.0.0.0", SECRET, "the one address"), ("0.0.0.0", "", "needs a secret")],
+)
+def test_an_address_beyond_loopback_is_checked_before_anything_listens(
+    tmp_path, host, secret, words
+):
+    env = {"VLLM_NIXL_SIDE_CHANNEL_HOST": host, "SAILFIN_KV_TRANSFER_SECRET": secret}
+    result = sailfin("serve", tmp_path, "--port=0", *transfer_flags(), env=env)
     assert result.returncode == 1
     assert words in result.stderr

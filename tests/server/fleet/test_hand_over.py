@@ -2,59 +2,41 @@
 
 import contextlib
 import hmac
+import os
 import shutil
+import signal
 import socket
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
 
-from support import hybrid, parallel
 from support.checkpoints import VOCAB_SIZE
 from support.fleet import SECRET, WITH_SECRET, eventually, router, total, transfer_flags
-from support.mtp import add_mtp
-from support.parallel import DTYPE, PAGE, Layout
+from support.hand_over import (
+    BYTES,
+    ROUTE,
+    TRANSFERS,
+    USABLE,
+    assert_nothing_is_held,
+    decode,
+    prefill,
+    prompt_of,
+    running,
+    serve,
+    two_turns,
+)
+from support.hosts import Host
+from support.namespaces import ADDRESSES, loopback_only
+from support.parallel import DTYPE, LIMITS, PAGE
 from support.parity import Reference, random_prompts
+from support.programs import program
 from support.server import STOP_TIMEOUT, TINY, Server
 
-ROUTE = "/v1/completions"
-TRANSFERS = "sailfin:kv_transfers_total"
-BYTES = "sailfin:kv_transfer_bytes_total"
-ONE = Layout(runs_ahead=True)
-LENGTH = 290
-USABLE = (LENGTH - 1) // PAGE * PAGE
-
-
-def prompt_of(seed):
-    return random_prompts(seed, [LENGTH], VOCAB_SIZE)[0]
-
-
-def serve(folder, *flags, layout=ONE, **settings):
-    return parallel.serve(folder, layout, *transfer_flags(**settings), *flags, env=WITH_SECRET)
-
-
-@contextlib.contextmanager
-def running(*servers):
-    with contextlib.ExitStack() as stack:
-        for server in servers:
-            stack.enter_context(server).wait_for(host_cache_pinned=1)
-        yield servers
-
-
-def prefill(server, prompt, **fields):
-    asks = {"max_tokens": 1, "kv_transfer_params": {"do_remote_decode": True}}
-    return server.post(ROUTE, prompt=prompt, **asks, **fields)["kv_transfer_params"]
-
-
-def decode(server, prompt, ticket, **fields):
-    """The reply with its logprobs, and how many tokens of the prompt were not computed."""
-    return hybrid.turn(server, prompt, 8, kv_transfer_params=ticket, **fields)
-
-
-def assert_nothing_is_held(*servers):
-    for server in servers:
-        server.wait_for(running=0, waiting=0, kv_cache_usage=0, host_cache_usage=0)
+# A nonce and a signature, which each end of a connection sends first.
+GREETING_BYTES = 128
 
 
 @pytest.fixture(scope="module")
@@ -68,33 +50,36 @@ def pair(llama):
         yield servers
 
 
-def check_two_turns(folder, first, second):
-    """The second turn sends only what the decode server lacks."""
-    with running(first, second):
-        prompt = prompt_of(0)
-        reply, cached = decode(second, prompt, prefill(first, prompt))
-        assert cached == USABLE
-        sent = total(first, BYTES)
-        longer = reply.tokens + prompt[:40]
-        again, cached = decode(second, longer, prefill(first, longer))
-        assert cached == (len(longer) - 1) // PAGE * PAGE
-        assert sent < total(first, BYTES) == total(second, BYTES) < 2 * sent
-        assert_nothing_is_held(first, second)
-    Reference(folder, DTYPE).check([reply, again])
+def test_either_side_may_ask_for_plain_tcp(pair, llama):
+    with running(serve(llama, backends=["TCP"])) as (plain,):
+        replies = two_turns(plain, pair[1], prompt_of(20), "TCP")
+        replies += two_turns(pair[0], plain, prompt_of(21), "TCP")
+    Reference(llama, DTYPE).check(replies)
 
 
-@pytest.mark.parametrize(
-    ("name", "layout"), [("gemma4", ONE), ("llama3", Layout(tp=2, dp=2))], ids=str
-)
-def test_pages_that_have_travelled_give_transformers_logprobs(checkpoint, name, layout):
-    folder = checkpoint(name)
-    check_two_turns(folder, serve(folder, layout=layout), serve(folder, layout=layout))
+def test_a_build_without_ucx_says_so(llama, tmp_path):
+    (tmp_path / "bin").mkdir()
+    alone = shutil.copy(program("sailfin"), tmp_path / "bin")
+    libraries = {"LD_LIBRARY_PATH": str(program("sailfin").parent.parent / "lib")}
+    result = subprocess.run(
+        [alone, "serve", llama, "--port=0", *map(str, transfer_flags())],
+        env=os.environ | WITH_SECRET | libraries,
+        capture_output=True,
+        text=True,
+        timeout=STOP_TIMEOUT,
+    )
+    assert result.returncode == 1
+    assert "libsailfin_ucx.so is missing" in result.stderr and '["TCP"]' in result.stderr
 
 
-def test_so_do_recurrent_states_beside_a_drafter(checkpoint, tmp_path):
-    folder = add_mtp(shutil.copytree(checkpoint("qwen3_5"), tmp_path / "mtp"), False)
-    env = WITH_SECRET | hybrid.RUN_AHEAD
-    check_two_turns(folder, *(hybrid.serve(folder, *transfer_flags(), env=env) for _ in range(2)))
+def test_on_loopback_one_users_servers_need_no_secret(pair, llama, tmp_path):
+    env = {"SAILFIN_KV_TRANSFER_SECRET": "", "XDG_CACHE_HOME": str(tmp_path)}
+    with running(serve(llama, env=env), serve(llama, env=env)) as (first, second):
+        assert decode(second, prompt_of(22), prefill(first, prompt_of(22)))[1] == USABLE
+        body = {"prompt": prompt_of(23), "kv_transfer_params": prefill(first, prompt_of(23))}
+        assert pair[1].http.post(ROUTE, json=body).status_code == 400
+    (secret,) = (tmp_path / "sailfin").iterdir()
+    assert secret.stat().st_mode & 0o077 == 0
 
 
 def test_a_crowd_that_outgrows_both_caches(pair, llama):
@@ -140,8 +125,8 @@ def test_a_changed_ticket_makes_the_server_connect_nowhere(pair):
             own.accept()
     # The lease's id is no secret from the client, but it opens nothing.
     with socket.create_connection(("127.0.0.1", ticket["remote_port"])) as connection:
-        connection.sendall(ticket["remote_request_id"].encode())
-        assert connection.recv(1) == b""
+        connection.sendall(ticket["remote_request_id"][:GREETING_BYTES].encode())
+        assert len(connection.makefile("rb").read()) == GREETING_BYTES // 2
     assert decode(second, prompt_of(6), ticket)[1] == USABLE
 
 
@@ -184,34 +169,42 @@ def test_a_tier_without_room_costs_only_time(pair, llama):
 
 
 @contextlib.contextmanager
-def stalling(ticket):
-    """Gives a ticket for a relay that passes on only the start of the pages, once it is there."""
+def stalling(ticket, victim):
+    """Gives a ticket for a relay, which freezes the victim just as the pages start to flow."""
     has_stalled = threading.Event()
 
-    def pump(source, target, most):
+    def pump(source, target, most=float("inf")):
         with contextlib.suppress(OSError):
             while data := source.recv(4096):
-                target.sendall(data[: max(most, 0)])
-                if (most := most - len(data)) <= 0:
+                if (most := most - len(data)) < 0 and not has_stalled.is_set():
+                    victim.process.send_signal(signal.SIGSTOP)
+                    os.waitpid(victim.process.pid, os.WUNTRACED)
                     has_stalled.set()
+                target.sendall(data)
         with contextlib.suppress(OSError):
             target.shutdown(socket.SHUT_RDWR)
 
-    def relay():
+    def relay(*most):
         address = ("127.0.0.1", ticket["remote_port"])
         with listener.accept()[0] as near, socket.create_connection(address) as far:
-            back = pool.submit(pump, far, near, 20_000)
-            pump(near, far, 20_000)
+            if not most:
+                # The first connection is for the lease, and the second for the pages.
+                pool.submit(relay, GREETING_BYTES)
+            back = pool.submit(pump, far, near, *most)
+            pump(near, far)
             back.result()
 
-    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(2) as pool:
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(4) as pool:
         listener.settimeout(STOP_TIMEOUT)
         port, ids = listener.getsockname()[1], ticket["remote_request_id"][:128]
         parts = ["ticket", "127.0.0.1", str(port), ids[:64], ticket["remote_engine_id"], ids[64:]]
         signed = "".join(f"{len(part)}:{part}" for part in parts)
         ids += hmac.new(SECRET.encode(), signed.encode(), "sha256").hexdigest()
         pool.submit(relay)
-        yield ticket | {"remote_port": port, "remote_request_id": ids}, has_stalled
+        try:
+            yield ticket | {"remote_port": port, "remote_request_id": ids}, has_stalled
+        finally:
+            victim.process.send_signal(signal.SIGCONT)
 
 
 class Doomed(Server):
@@ -220,31 +213,84 @@ class Doomed(Server):
         self._stop()
 
 
-@pytest.mark.parametrize("fault", ["prefill dies", "decode dies", "silence"])
-def test_a_transfer_that_breaks_leaks_no_page_and_hangs_no_client(pair, llama, fault):
-    third = serve(llama, lease=1 if fault == "silence" else 30)
+def listening_hosts(server):
+    """In the hexadecimal digits of /proc."""
+    folder = f"/proc/{server.process.pid}"
+    files = set()
+    for name in os.listdir(f"{folder}/fd"):
+        with contextlib.suppress(FileNotFoundError):
+            files.add(os.readlink(f"{folder}/fd/{name}"))
+    rows = []
+    for table in filter(os.path.exists, [f"{folder}/net/tcp", f"{folder}/net/tcp6"]):
+        with open(table) as file:
+            rows += [line.split() for line in file]
+    return [it[1].split(":")[0] for it in rows if it[3] == "0A" and f"socket:[{it[9]}]" in files]
+
+
+@pytest.mark.parametrize("backend", ["UCX", "TCP"])
+@pytest.mark.parametrize("fault", ["prefill dies", "decode dies", "prefill freezes"])
+def test_a_transfer_that_breaks_leaks_no_page_and_hangs_no_client(pair, llama, fault, backend):
+    freezes = fault == "prefill freezes"
+    third = serve(llama, lease=1 if freezes else 30, backends=[backend])
     third.__class__ = Doomed
     first, second = (third, pair[1]) if fault == "prefill dies" else (pair[0], third)
-    prompt = prompt_of(len(fault) + 100)
+    victim, witness = (second, first) if fault == "decode dies" else (first, second)
+    prompt = prompt_of(100 + len(fault) + 10 * (backend == "TCP"))
     with (
         running(third),
         ThreadPoolExecutor(1) as pool,
-        stalling(prefill(first, prompt)) as (ticket, has_stalled),
+        stalling(prefill(first, prompt), victim) as (ticket, has_stalled),
     ):
         client = pool.submit(decode, second, prompt, ticket)
         assert has_stalled.wait(STOP_TIMEOUT)
-        assert min(it.info()["host_cache_usage"] for it in (first, second)) > 0
-        if fault != "silence":
-            third.process.kill()
+        assert witness.info()["host_cache_usage"] > 0
+        if not freezes:
+            victim.process.kill()
         if fault == "decode dies":
             assert isinstance(client.exception(5), httpx.TransportError)
         else:
             reply, cached = client.result(5)
             assert cached == 0
             Reference(llama, DTYPE).check([reply])
-        assert_nothing_is_held(*pair, *([third] if fault == "silence" else []))
-    for server in pair:
-        server.assert_still_serves()
+        assert_nothing_is_held(witness)
+    assert_nothing_is_held(*pair)
+    assert decode(pair[1], prompt[::-1], prefill(pair[0], prompt[::-1]))[1] == USABLE
+
+
+def test_ucx_listens_on_loopback_alone_and_only_during_a_transfer(pair, llama):
+    loopback = "0100007F"
+    second = serve(llama, role="kv_consumer", env=WITH_SECRET | {"UCX_NET_DEVICES": "all"})
+    with running(second), ThreadPoolExecutor(1) as pool:
+        assert listening_hosts(second) == [loopback]
+        with stalling(prefill(pair[0], prompt_of(24)), second) as (ticket, has_stalled):
+            client = pool.submit(decode, second, prompt_of(24), ticket)
+            assert has_stalled.wait(STOP_TIMEOUT)
+            # For HTTP and UCX, and on a prefill server for tickets.
+            assert (listening_hosts(second), listening_hosts(pair[0])) == (
+                [loopback] * 2,
+                [loopback] * 3,
+            )
+        assert client.result()[1] == USABLE
+        assert listening_hosts(second) == [loopback]
+
+
+def test_a_decode_server_opens_no_port_at_an_address_that_it_was_not_given(llama):
+    """The address is no loopback address, but is on the loopback of a namespace with no network."""
+    address = ADDRESSES[0]
+    given = WITH_SECRET | {"VLLM_NIXL_SIDE_CHANNEL_HOST": address}
+    with loopback_only() as namespace, contextlib.ExitStack() as stack:
+        namespace.ip(f"address add {address}/32 dev lo")
+        servers = [
+            Host(0, llama, *LIMITS, *transfer_flags(), env=it) for it in (given, given, WITH_SECRET)
+        ]
+        for server in servers:
+            server.move_to(namespace)
+            stack.enter_context(server).wait_until_ready()
+            server.wait_for(host_cache_pinned=1)
+        first, told, untold = servers
+        two_turns(first, told, prompt_of(25), "UCX")
+        two_turns(first, untold, prompt_of(26), "TCP")
+        assert "for UCX, set VLLM_NIXL_SIDE_CHANNEL_HOST" in untold.log
 
 
 def test_vllm_router_splits_requests_and_gives_one_servers_tokens(model):

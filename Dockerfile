@@ -30,9 +30,9 @@ RUN mkdir -p /cuda/lib && if [ "${CUDA}" != OFF ]; then \
     fi
 
 FROM ${BASE}
-# Some charts run `vllm serve`, whatever the image.
+# UCX needs the drivers of RDMA cards. Some charts run `vllm serve`, whatever the image.
 RUN apt-get update -qq \
-    && apt-get install -qq --no-install-recommends ca-certificates libcurl4 \
+    && apt-get install -qq --no-install-recommends ca-certificates ibverbs-providers libcurl4 \
     && rm -rf /var/lib/apt/lists/* /var/cache/apt/* \
     && useradd --uid 10001 --create-home sailfin \
     && install -d -o sailfin -g sailfin /models \

@@ -2,7 +2,7 @@
 # Usage: scripts/build_wheel.sh BUILD_DIR OUT_DIR [AUDITWHEEL_FLAG...]
 #
 # Packs a finished build into a wheel that holds every shared library that it needs, but for the C
-# and C++ runtimes and NVIDIA's. `make wheel` runs this.
+# and C++ runtimes, NVIDIA's and those of RDMA cards. `make wheel` runs this.
 set -euo pipefail
 
 if (($# < 2)); then
@@ -23,12 +23,19 @@ package=$scratch/sailfin
 cp -r "$root/python/sailfin" "$package"
 cmake --install "$build" --prefix "$package" --component runtime --strip >/dev/null
 "$root/scripts/collect_licenses.sh" "$package/share/licenses/sailfin" "$package"/{bin,lib}/*
+plugin=$("$root/scripts/ucx_plugin.sh" "$build")
+if [[ -n $plugin ]]; then
+  # auditwheel names a library as its real file is named.
+  install -D -t "$package/lib/ucx" "$(realpath "$plugin")"
+  # The copy that Gloo gets would drive no card. The system's libmlx5 brings the system's own.
+  patchelf --remove-needed libibverbs.so.1 "$package"/lib/ucx/*
+fi
 
 pip wheel --quiet --no-build-isolation --no-deps --wheel-dir "$scratch" "$root" \
   --config-settings wheel.cmake=false --config-settings wheel.platlib=true \
   --config-settings wheel.packages="$package" --config-settings build-dir="$scratch/build"
-auditwheel repair --lib-sdir /lib --exclude 'libcublas*' --wheel-dir "$out" "$@" "$scratch"/*.whl \
-  2>"$scratch/log" || {
+auditwheel repair --lib-sdir /lib --exclude 'libcublas*' --exclude 'libmlx5*' \
+  --wheel-dir "$out" "$@" "$scratch"/*.whl 2>"$scratch/log" || {
   cat "$scratch/log" >&2
   exit 1
 }

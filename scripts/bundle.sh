@@ -3,7 +3,8 @@
 #
 # Copies built programs (all, unless some are named) to DIR/bin, and the modules and the
 # libraries they need to DIR/lib, so that they run on a newer distribution. That system supplies
-# the C and C++ runtimes, libcurl, OpenSSL and CUDA. SAILFIN_BUILD_DIR=DIR points the tests at it.
+# the C and C++ runtimes, libcurl, OpenSSL, CUDA and, for RDMA, libibverbs.
+# SAILFIN_BUILD_DIR=DIR points the tests at it.
 set -euo pipefail
 shopt -s nullglob
 
@@ -58,4 +59,6 @@ done
 for module in "$build"/lib/*.so; do
   copy_with_libraries "$module" "$bundle/lib/${module##*/}"
 done
+plugin=$("$(dirname "$0")/ucx_plugin.sh" "$build")
+[[ -z $plugin ]] || install -D -t "$bundle/lib/ucx" "$plugin"
 du -sh "$bundle"

@@ -5,8 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from support.fleet import WITH_SECRET, transfer_flags
+from support.hand_over import prompt_of, running, two_turns
 from support.installation import assert_command_answers, assert_package_answers, pip_install, run
-from support.programs import BUILD, ROOT
+from support.programs import BUILD, ROOT, real_model_folder
+from support.server import TINY, Server
 
 # What every system that the tag allows has, and NVIDIA's.
 OUTSIDE = {"libc", "libm", "libdl", "librt", "libpthread", "libresolv", "libz", "libgcc_s"}
@@ -66,6 +69,19 @@ def test_each_library_has_its_notice(package):
 def test_the_command_serves(environment, monkeypatch):
     monkeypatch.chdir(environment)
     assert_command_answers(environment)
+
+
+def test_it_hands_a_prompt_over_with_its_own_ucx(package):
+    servers = [Server(real_model_folder(), *TINY, *transfer_flags(), env=WITH_SECRET) for _ in "ab"]
+    for server in servers:
+        server.command[0] = str(package / "bin" / "sailfin")
+    with running(*servers):
+        two_turns(*servers, prompt_of(0))
+        maps = Path(f"/proc/{servers[0].process.pid}/maps").read_text()
+    loaded = {Path(path) for path in re.findall(r"/\S*/libuc[mpst][-_.]\S*", maps)}
+    assert all(path.is_relative_to(package.resolve()) for path in loaded)
+    # UCX has loaded its plugin for RDMA, which has the system's drivers.
+    assert any(path.name.startswith("libuct_ib") for path in loaded) and "/libibverbs.so" in maps
 
 
 def test_the_package_generates(environment):

@@ -131,13 +131,19 @@ bool CacheManager::save_for(const Hit& hit, int length, int reserve) {
   for_each_place(hit, [&](const Place& place, int /*index*/) {
     for (CacheTier* tier : {&device_, &host_.pages()}) tier->hold(tier->find(place));
   });
-  const std::int64_t wanted = pages_to_admit(hit, length) + reserve;
-  host_.write_ahead(wanted);
-  const bool has_room = pool().spare_pages() >= wanted || !host_.is_saving();
+  const bool has_room = host_.make_spare(pages_to_admit(hit, length) + reserve);
   for_each_place(hit, [&](const Place& place, int /*index*/) {
     for (CacheTier* tier : {&device_, &host_.pages()}) tier->give_back(tier->find(place));
   });
   return has_room;
+}
+
+bool CacheManager::save_for(const PageTable& table, int end, int reserve) {
+  std::int64_t wanted = 0;
+  for (const PageTable::Group& group : table.groups_) {
+    wanted += std::max<std::int64_t>(ceil_div(end, spec_.page_size()) - std::ssize(group.pages), 0);
+  }
+  return wanted == 0 || !host_.is_on() || host_.make_spare(wanted + reserve);
 }
 
 int CacheManager::admit(PageTable& table, const Hit& hit, int length) {

@@ -106,6 +106,8 @@ class CacheManager {
   std::int64_t pages_to_admit(const Hit& hit, int length) const;
   /// False if taking those and `reserve` more would evict what the host tier is now saving.
   bool save_for(const Hit& hit, int length, int reserve);
+  /// The same for what grow() would take up to `end`: a window gets its pages only as it moves.
+  bool save_for(const PageTable& table, int end, int reserve);
   /// Fills an empty table, given that so many are available. Groups that keep all tokens get their
   /// pages for `length` at once: two half-computed prompts could starve each other. A table that is
   /// alone in the pool always fits: if need be, it takes the hit's snapshot for its own state.

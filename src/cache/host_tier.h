@@ -64,6 +64,11 @@ class HostTier {
 
   /// Saves the device's least valued pages, until so many of its pages are spare or will be.
   void write_ahead(std::int64_t spare_pages);
+  /// The same. False if so many are not spare yet, and waiting may give more.
+  bool make_spare(std::int64_t pages) {
+    write_ahead(pages);
+    return device_.pool().spare_pages() >= pages || !is_saving();
+  }
   /// Copies a filled place of the device to pages of this tier, which must be available.
   std::vector<PageId> save(const Place& place);
   /// Fills a place of the device from this tier, with pages that the device must have available.

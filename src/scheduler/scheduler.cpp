@@ -413,8 +413,10 @@ int Scheduler::affordable(const Sequence& sequence, int due, std::span<const Chu
 
 void Scheduler::add_prompt(const Sequence& sequence, std::vector<Chunk>& step, Budget& budget) {
   const int due = positions_left(sequence);
-  const int most =
-      fit_to_tiles(**sequence.place_, affordable(sequence, due, step, budget), step, budget);
+  int most = affordable(sequence, due, step, budget);
+  const bool has_room =
+      cache_.save_for(sequence.page_table_, latest_start(sequence) + most, budget.reserved_pages);
+  most = has_room ? fit_to_tiles(**sequence.place_, most, step, budget) : 0;
   if (most == 0) {
     budget.is_closed = true;
     return;

@@ -130,7 +130,6 @@ class TileAttention {
     if constexpr (kIsMasked) mask_scores(scores_, key, visible);
     softmax_.weigh(scores_);
     pin_registers(scores_);
-    pin_weights(softmax_);
     wait_for_products<0>();
     pin_registers(output_);
     release(kValues, before.stage);

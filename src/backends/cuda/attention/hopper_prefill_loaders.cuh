@@ -112,12 +112,11 @@ __device__ __forceinline__ void clear_values(SharedAddress buffer, int bytes) {
   __syncwarp();
 }
 
-/// One warp copies the blocks of one plane of a tile, from the last to the first. With
-/// `is_paired`, it copies half of each page, for both thread blocks of the cluster.
+/// One warp copies the blocks of one plane of a tile, from the last to the first.
 template <int kDim, typename Memory>
 __device__ __forceinline__ void load_blocks(const PrefillParams& params, const Memory& memory,
-                                            Plane plane, const PrefillWork& work, RingCursor& ring,
-                                            bool is_paired = false) {
+                                            Plane plane, const PrefillWork& work,
+                                            RingCursor& ring) {
   using Layout = HeadLayout<kDim>;
   constexpr int kBlockKeys = kBlockKeysOf<kDim>;
   const AttentionArgs& args = params.args;
@@ -141,13 +140,9 @@ __device__ __forceinline__ void load_blocks(const PrefillParams& params, const M
     const SharedAddress buffer = memory.buffer(plane, ring.stage);
     const SharedAddress full = memory.full(plane, ring.stage);
     wait_for_phase(memory.empty(plane, ring.stage), ring.parity ^ 1);
-    const SharedAddress target = buffer + lane * run * Layout::kTokenBytes;
-    const int bytes = own * Layout::kTokenBytes;
-    if (own > 0 && is_paired) {
-      const int first = blockIdx.x % 2 * (bytes / 2);
-      multicast_copy(target + first, page + first, bytes / 2, full, 0b11);
-    } else if (own > 0) {
-      bulk_copy(target, page, bytes, full, evict_normal_policy());
+    if (own > 0) {
+      bulk_copy(buffer + lane * run * Layout::kTokenBytes, page, own * Layout::kTokenBytes, full,
+                evict_normal_policy());
     }
     __syncwarp();
     if (plane == kValues && real < kBlockKeys) {

@@ -19,13 +19,6 @@ __device__ __forceinline__ void pack_all_weights(const float (&scores)[8 * kStep
   }
 }
 
-/// Does nothing, but only once the weights are made. Otherwise the compiler moves the next wait for
-/// products before them, and they overlap none.
-template <typename Softmax>
-__device__ __forceinline__ void pin_weights(const Softmax& softmax) {
-  arrive_in_cluster_if(fminf(softmax.total[0], softmax.total[1]) < 0, 0);
-}
-
 /// Commits one group of products. `values` describes keys in `Layout`.
 template <typename T, typename Layout, int kSums, int kSteps>
 __device__ __forceinline__ void issue_weighted_values(float (&output)[kSums],

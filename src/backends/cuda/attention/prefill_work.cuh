@@ -105,9 +105,7 @@ struct PrefillWork {
 
 class PrefillSchedule {
  public:
-  /// With `is_paired`, both blocks of a cluster get the same work.
-  __device__ explicit PrefillSchedule(const PrefillParams& params, bool is_paired = false)
-      : args_(params.args), shift_(is_paired ? 1 : 0) {
+  __device__ explicit PrefillSchedule(const PrefillParams& params) : args_(params.args) {
     const auto* header = reinterpret_cast<const PlanHeader*>(args_.plan);
     const PlanSection tiles =
         *(params.takes_shared ? &header->shared_tiles : &header->prefill_tiles);
@@ -128,12 +126,9 @@ class PrefillSchedule {
   }
 
  private:
-  __device__ int index(int round) const {
-    return dealt_item(round, blockIdx.x >> shift_, gridDim.x >> shift_);
-  }
+  static __device__ int index(int round) { return dealt_item(round, blockIdx.x, gridDim.x); }
 
   const AttentionArgs& args_;
-  int shift_;
   int count_;
   int offset_;
 };

@@ -8,7 +8,7 @@
 //   ...                                            up through shared memory, make the same weights,
 //   queries 48-63    warp 3   <--->    warp 7      and each sums its half of the values.
 //
-// So no product is made twice. A tile of the plan takes two passes over its keys.
+// So no product is made twice. A block makes two passes over the keys of a tile of the plan.
 
 #include "backends/cuda/attention/prefill_work.cuh"
 #include "backends/cuda/attention/warp_attention.cuh"
@@ -93,17 +93,13 @@ __device__ __forceinline__ void finish_pass(const PrefillParams& params, const P
   }
 }
 
-/// Calls `pass(first query)` for each pass of a tile. Each block of a pair makes one, even if that
-/// has no queries.
+/// Calls `pass(first query)` for each pass of a tile.
 template <typename Pass>
-__device__ __forceinline__ void for_each_pass(const PrefillWork& work, const Pass& pass,
-                                              bool is_paired = false) {
-  int first = is_paired ? blockIdx.x % 2 * kPassQueries : 0;
+__device__ __forceinline__ void for_each_pass(const PrefillWork& work, const Pass& pass) {
 #pragma unroll 1
-  do {
+  for (int first = 0; first < kPrefillQueries && work.has_query(first); first += kPassQueries) {
     pass(first);
-    first += kPassQueries;
-  } while (!is_paired && first < kPrefillQueries && work.has_query(first));
+  }
 }
 
 }  // namespace sailfin::cuda::split

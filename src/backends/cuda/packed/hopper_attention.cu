@@ -197,7 +197,6 @@ class TileAttention {
     pin_registers(scores_);
     softmax_.weigh(scores_);
     pin_registers(scores_);
-    pin_weights(softmax_);
     wait_for_products<0>();
     pin_registers(output_);
     leave_stage();

@@ -42,7 +42,6 @@ constexpr auto kNames = std::to_array<std::string_view>({
     "decode_blocks",     // DecodeGrid::blocks
     "decode_warps",      // DecodeGrid::warps
     "span_queries",      // Decodes with more queries go to the prefill kernel.
-    "prefill_pair",      // 0: prefills of split heads take no pairs of blocks.
     "shared_mib",        // SharingCost::bytes
     "widen_tiles",       // Prefills that read each key so often widen an FP8 cache first.
     "packed_groups",     // The warpgroups of packed attention: 2, 3, or 0 for mma.sync.

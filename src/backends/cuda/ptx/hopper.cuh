@@ -167,16 +167,6 @@ __device__ __forceinline__ void bulk_copy(SharedAddress target, const void* sour
       : "memory");
 }
 
-/// The same, to the same place and barrier in each block of the cluster whose bit is in `ranks`.
-__device__ __forceinline__ void multicast_copy(SharedAddress target, const void* source, int bytes,
-                                               SharedAddress barrier, std::uint16_t ranks) {
-  asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
-      "[%0], [%1], %2, [%3], %4;" ::"r"(target),
-      "l"(source), "r"(bytes), "r"(barrier), "h"(ranks)
-      : "memory");
-}
-
 __device__ __forceinline__ void prefetch_to_l2(const void* source, int bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes));
 }

@@ -19,8 +19,7 @@ struct ImageSize {
 /// Red, green and blue for each pixel, row by row.
 struct Pixels {
   Pixels() = default;
-  /// Black.
-  explicit Pixels(const ImageSize& size);
+  explicit Pixels(const ImageSize& size) : size(size), values(size.area() * kChannels) {}
 
   std::size_t row_bytes() const { return static_cast<std::size_t>(size.width) * kChannels; }
   std::uint8_t* row(std::int64_t y) { return values.data() + y * row_bytes(); }

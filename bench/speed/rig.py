@@ -1,6 +1,7 @@
 """Starts the programs that the rows time, and gives the GPU to one of them at a time."""
 
 import json
+import os
 import sys
 import zlib
 from collections import Counter
@@ -29,8 +30,11 @@ STEP_LIMITS: Command = [
 LOAD_LIMITS: Command = [*STEP_LIMITS, "--no-enable-prefix-caching"]
 VLLM_SERVE: Command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve"]
 VLLM_QUIET: Command = ["--disable-log-stats", "--disable-uvicorn-access-log"]
-VLLM_FLAGS: Command = ["--load-format", "dummy", *VLLM_QUIET]
+VLLM_FLAGS: Command = ["--load-format", "dummy", "--worker-cls", "vllm_worker.Worker", *VLLM_QUIET]
 VLLM_ENVIRONMENT = {
+    "PYTHONPATH": os.pathsep.join(
+        filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[1])])
+    ),
     # It needs no network.
     "VLLM_NO_USAGE_STATS": "1",
     "HF_HUB_OFFLINE": "1",

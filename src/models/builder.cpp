@@ -48,10 +48,18 @@ bool Builder::is_quantized(const WeightRequest& request) const {
   return tensors_ != nullptr && tensors_->scheme_of(request).has_value();
 }
 
-const Weight* Builder::weight(const WeightRequest& request) {
+bool Builder::have_one_scheme(const WeightRequest& request, const WeightRequest& other) const {
+  return tensors_ == nullptr || tensors_->scheme_of(request) == tensors_->scheme_of(other);
+}
+
+void Builder::reserve(const WeightRequest& request) {
   if (request.role != WeightRole::kEmbedding && request.role != WeightRole::kHead) {
     workspace().widest_layer = std::max(workspace().widest_layer, widest_side(request));
   }
+}
+
+const Weight* Builder::weight(const WeightRequest& request) {
+  reserve(request);
   return load_weight(request);
 }
 

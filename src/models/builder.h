@@ -79,8 +79,12 @@ class Builder {
   bool holds(const std::string& module) const;
   bool differ(const std::string& module, const std::string& other) const;
   bool is_quantized(const WeightRequest& request) const;
+  /// True without one.
+  bool have_one_scheme(const WeightRequest& request, const WeightRequest& other) const;
   virtual void skip(const std::string& /*module*/) {}
 
+  /// The part of weight() that asks for workspace.
+  void reserve(const WeightRequest& request);
   /// The request needs no type.
   const Weight* weight(const WeightRequest& request);
   /// The same for one that LoRA adapters may add to, through MicroBatch::project().

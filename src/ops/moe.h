@@ -41,6 +41,14 @@ class ExpertWeights {
 
 enum class Scoring : std::uint8_t { kSoftmax, kSigmoid };
 
+/// The weight of an expert that all tokens take, if one runs among the routed ones.
+enum class SharedWeight : std::uint8_t {
+  kNone,
+  kOne,
+  /// The sigmoid of the logit that follows the routed experts'.
+  kGated
+};
+
 /// A token takes the `top_k` experts with the highest score plus bias, the lower index first among
 /// equals. Their weights are the scores without the bias, divided by their sum if it renormalizes,
 /// and times `scale` and the expert's own scale.
@@ -55,6 +63,16 @@ struct Routing {
   // Like `selection_bias`. The first is added to the logits, before they become scores.
   const float* logit_bias = nullptr;
   const float* expert_scales = nullptr;
+  /// A shared expert comes after the routed ones, and is each token's last choice.
+  SharedWeight shared = SharedWeight::kNone;
+
+  // With that expert.
+  SAILFIN_HOST_DEVICE constexpr std::int32_t all_experts() const {
+    return experts.value + (shared != SharedWeight::kNone ? 1 : 0);
+  }
+  SAILFIN_HOST_DEVICE constexpr std::int32_t choices() const {
+    return top_k + (shared != SharedWeight::kNone ? 1 : 0);
+  }
 };
 
 /// output = shared + the weighted sum of down(gate_up(input)) over a row's local experts.
@@ -62,7 +80,7 @@ struct Routing {
 /// A row with NaN among its inputs or logits may give NaN, and affects no other.
 struct MoeArgs {
   Matrix input;
-  /// float32, [rows][routing.experts]
+  /// float32. A row starts with one for each routed expert.
   Matrix logits;
   Routing routing;
   /// On the device: each global expert's local index, or kAbsentExpert. Null means its own.
@@ -101,6 +119,7 @@ struct RouteToRanksArgs {
 
 /// The largest MoE layer that a workspace serves. Without experts it serves none.
 struct MoeNeeds {
+  // At least the logits of a row and Routing::all_experts(), and Routing::choices().
   GlobalExpertCount experts;
   std::int32_t top_k = 0;
   std::int64_t hidden = 0;

@@ -146,6 +146,12 @@ Route route(const HostRouting& routing, const float* logits) {
     route.weights.push_back(scores[expert] / (options.renormalizes ? sum : 1) * options.scale);
     if (!routing.expert_scales.empty()) route.weights.back() *= routing.expert_scales[expert];
   }
+  if (options.shared != SharedWeight::kNone) {
+    const int last = options.experts.value;
+    route.experts.push_back(last);
+    route.weights.push_back(
+        options.shared == SharedWeight::kGated ? 1 / (1 + std::exp(-double{logits[last]})) : 1);
+  }
   if (options.top_k < options.experts.value) {
     const int last = order[options.top_k - 1];
     const int next = order[options.top_k];

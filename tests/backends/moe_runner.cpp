@@ -90,7 +90,7 @@ MoeBatch MoeRunner::make_batch(const MoeLayer& layer, const HostRouting& routing
   const int hidden = layer.shape.hidden;
   MoeBatch batch = {
       .inputs = make_input(tokens, hidden),
-      .logits = HostMatrix(tokens, routing.options.experts.value),
+      .logits = HostMatrix(tokens, routing.options.all_experts()),
       .shared = random().matrix(tokens, hidden, bench().activation_type(), kSharedBound),
       .rows = random().permutation(shape.rows)};
   for (int token = 0; token < tokens; ++token) {
@@ -119,7 +119,10 @@ std::vector<std::int32_t> MoeRunner::make_map(GlobalExpertCount global, LocalExp
 WorkspaceNeeds MoeRunner::needs_of(const MoeLayer& layer, const Routing& routing, int rows) {
   return {.limits = {.rows = rows, .sequences = 1},
           .widest_layer = layer.shape.hidden,
-          .moe = {routing.experts, routing.top_k, layer.shape.hidden, layer.shape.intermediate}};
+          .moe = {{routing.all_experts()},
+                  routing.choices(),
+                  layer.shape.hidden,
+                  layer.shape.intermediate}};
 }
 
 MoeMemory MoeRunner::make_memory(const WorkspaceNeeds& needs) {

@@ -219,6 +219,22 @@ TEST_P(MoeTest, AddsTheSharedExpertsToTheirRowsAlone) {
   }
 }
 
+TEST_P(MoeTest, RunsASharedExpertAmongTheOthers) {
+  for (const std::optional<Form>& form : {std::optional<Form>(), {kInt4InGroupsOf128}}) {
+    const MoeLayer layer =
+        make_experts({.experts = {33}, .hidden = 128, .intermediate = 128, .form = form});
+    // Nine choices are added up in another way than three.
+    for (const auto& [top_k, shared] :
+         {std::pair(8, SharedWeight::kGated), {2, SharedWeight::kOne}}) {
+      check_sizes(layer, {.options = {.experts = {32},
+                                      .top_k = top_k,
+                                      .renormalizes = true,
+                                      .scale = 2,
+                                      .shared = shared}});
+    }
+  }
+}
+
 TEST_P(MoeTest, ClampsTheGateAndTheUpValue) {
   for (const std::optional<Form>& form :
        {std::optional<Form>(), {kMxfp8}, {kFp8ByChannelAndToken}, {kInt4InGroupsOf128}}) {

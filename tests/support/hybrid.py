@@ -23,7 +23,7 @@ SHAPE = {
     "max_position_embeddings": CONTEXT,
 }
 M_ROPE = rope("default", 1e7, mrope_section=[11, 11, 10], mrope_interleaved=True)
-EXPERTS = {**experts(8, 3), "moe_intermediate_size": 64, "shared_expert_intermediate_size": 96}
+EXPERTS = {**experts(8, 3), "moe_intermediate_size": 64, "shared_expert_intermediate_size": 64}
 HYBRIDS = {
     "qwen3_5": Recipe(
         "qwen3_5_text",
@@ -44,6 +44,8 @@ HYBRIDS = {
             **EXPERTS,
             "layer_types": [LINEAR, FULL, LINEAR],
             "mlp_only_layers": [1],
+            # So wide, it cannot run among the routed experts.
+            "shared_expert_intermediate_size": 96,
             "norm_topk_prob": False,
             "attention_bias": True,
         },

@@ -19,16 +19,18 @@ void check_size(const MoeWorkspace& workspace, const MoeArgs& args) {
     if (size <= limit) return;
     fail("a mixture of experts has {} {}, but its workspace was made for {}", size, what, limit);
   };
-  check(args.routing.experts.value, workspace.needs.experts.value, "experts");
+  check(args.routing.all_experts(), workspace.needs.experts.value, "experts");
   check(args.input.rows, workspace.rows, "rows");
-  check(args.routing.top_k, workspace.needs.top_k, "experts for each row");
+  check(args.routing.choices(), workspace.needs.top_k, "experts for each row");
   check(args.input.columns, workspace.needs.hidden, "columns");
   check(args.down->columns, workspace.needs.intermediate, "intermediate columns");
 }
 
+float sigmoid(float logit) { return 1 / (1 + std::exp(-logit)); }
+
 void score(const Kernels& kernels, Scoring scoring, std::span<const float> logits, float* scores) {
   if (scoring == Scoring::kSigmoid) {
-    std::ranges::transform(logits, scores, [](float logit) { return 1 / (1 + std::exp(-logit)); });
+    std::ranges::transform(logits, scores, sigmoid);
     return;
   }
   const double sum = kernels.exponentiate(logits, kernels.largest(logits), 1, scores);
@@ -100,14 +102,18 @@ void route_row(const Kernels& kernels, const MoeArgs& args, std::int32_t row, fl
   };
   choose_experts(kernels, routing, row_of(args.logits, row), scratch, take);
   const float factor = routing.renormalizes ? routing.scale / sum : routing.scale;
-  for (ExpertChoice& choice : choices) choice.weight *= factor;
+  for (ExpertChoice& choice : choices.first(routing.top_k)) choice.weight *= factor;
+  if (routing.shared == SharedWeight::kNone) return;
+  const std::int32_t last = routing.experts.value;
+  const bool is_gated = routing.shared == SharedWeight::kGated;
+  choices.back() = {row, last, is_gated ? sigmoid(row_of(args.logits, row)[last]) : 1};
 }
 
 void route(const Processor& processor, Scratch& scratch, const MoeArgs& args,
            std::span<ExpertChoice> choices) {
-  const std::int64_t top_k = args.routing.top_k;
+  const std::int64_t count = args.routing.choices();
   const auto visit = [&](std::int64_t row, float* memory) {
-    route_row(processor.kernels, args, row, memory, choices.subspan(row * top_k, top_k));
+    route_row(processor.kernels, args, row, memory, choices.subspan(row * count, count));
   };
   for_routed_rows(processor.pool, scratch, args.routing, args.input.rows, visit);
 }
@@ -183,11 +189,12 @@ std::size_t MoeWorkspace::bytes(const WorkspaceNeeds& needs) {
 void moe(const Processor& processor, Scratch& scratch, MoeWorkspace& workspace,
          const MoeArgs& args) {
   check_size(workspace, args);
-  const auto choices = std::span(workspace.choices).first(args.input.rows * args.routing.top_k);
+  const auto choices = std::span(workspace.choices).first(args.input.rows * args.routing.choices());
   route(processor, scratch, args, choices);
   start_sum(processor, args);
   std::int64_t begin = 0;
-  for (const std::int64_t end : sort_by_expert(choices, args.routing.experts, workspace.sorted)) {
+  for (const std::int64_t end :
+       sort_by_expert(choices, {args.routing.all_experts()}, workspace.sorted)) {
     if (end == begin) continue;
     add_expert(processor, scratch, workspace, args,
                std::span(workspace.sorted).subspan(begin, end - begin));

@@ -62,7 +62,14 @@ GatedMlp::GatedMlp(Builder& builder, const std::string& name, const std::string&
   const auto [gate_up, down] = mlp_requests(builder, name, module, spec);
   gate_up_proj_ = builder.projection(gate_up);
   down_proj_ = builder.projection(down);
-  gated_ = builder.buffer({"gated", builder.partition().share(spec.intermediate_size).count});
+  gated_ = reserve(builder, spec, {gate_up, down});
+}
+
+RowBuffer GatedMlp::reserve(Builder& builder, const MlpSpec& spec,
+                            const GatedPair<WeightRequest>& requests) {
+  builder.reserve(requests.gate_up);
+  builder.reserve(requests.down);
+  return builder.buffer({"gated", builder.partition().share(spec.intermediate_size).count});
 }
 
 void GatedMlp::run(MicroBatch& batch) const {

@@ -38,6 +38,10 @@ class GatedMlp {
   GatedMlp(Builder& builder, const std::string& name, const std::string& module,
            const MlpSpec& spec);
 
+  /// Asks for the memory that one would need, and for no weights.
+  static RowBuffer reserve(Builder& builder, const MlpSpec& spec,
+                           const GatedPair<WeightRequest>& requests);
+
   ActivationFormat input_format() const { return gate_up_proj_.weight->input_format(); }
   /// From MicroBatch::input to MicroBatch::output.
   void run(MicroBatch& batch) const;

@@ -52,6 +52,27 @@ GatedPair<WeightRequest> requests_for(const MoeSpec& spec, const ExpertPlace& pl
   return pair;
 }
 
+/// A shared expert's gate is one more row of the router, repeated to keep the logits aligned.
+constexpr int kGateRows = 8;
+
+/// Whether the shared expert can be one more of the routed ones, if it is stored as they are. That
+/// spares a small step five kernels. Adapters reach it only as an MLP.
+bool may_fuse_shared(const MoeSpec& spec, const ModelOptions& options) {
+  // A GPU's limits.
+  constexpr int kMostLogits = 512;
+  constexpr int kMostChoices = 32;
+  const Partition& partition = options.partition;
+  return spec.shared_size == spec.intermediate_size && !spec.has_biases &&
+         !partition.is_expert_parallel && partition.dp_size == 1 && options.lora.slots == 0 &&
+         spec.routing.experts.value + kGateRows <= kMostLogits && spec.routing.top_k < kMostChoices;
+}
+
+bool can_stack(const Builder& builder, const GatedPair<WeightRequest>& one,
+               const GatedPair<WeightRequest>& other) {
+  return builder.have_one_scheme(one.gate_up, other.gate_up) &&
+         builder.have_one_scheme(one.down, other.down);
+}
+
 /// As MoeArgs::expert_map.
 std::vector<std::int32_t> expert_map_of(GlobalExpertCount experts, const Range& local) {
   std::vector<std::int32_t> map(experts.value, kAbsentExpert);
@@ -90,14 +111,32 @@ Moe::Moe(Builder& builder, const std::string& layer, const MoeSpec& spec)
   const std::string stored =
       block != layer && builder.holds(layer + ".mlp") ? layer + ".mlp" : block;
   const std::int64_t hidden = builder.model().hidden_size;
-  gate_ = builder.weight({.name = within(block, names.router),
+  WeightRequest router = {.name = within(block, names.router),
                           .modules = {{within(stored, names.router), routing_.experts.value}},
                           .role = WeightRole::kRouter,
-                          .columns = hidden});
+                          .columns = hidden};
   const Range share = partition_.is_expert_parallel
                           ? Range{0, spec.intermediate_size}
                           : share_of(spec.intermediate_size, partition_.ranks(), partition_.rank);
-  add_experts(builder, spec, {block + ".experts", stored + ".experts", hidden, share});
+  const ExpertPlace place = {block + ".experts", stored + ".experts", hidden, share};
+  const std::string shared_gate = stored + ".shared_expert_gate";
+  const MlpSpec shared_mlp = {spec.shared_size, spec.gating};
+  GatedPair<WeightRequest> shared;
+  if (may_fuse_shared(spec, builder.options())) {
+    shared = mlp_requests(builder, within(block, names.shared), within(stored, names.shared),
+                          shared_mlp);
+    // Sizing has no tensors, and must ask for the same memory.
+    GatedMlp::reserve(builder, shared_mlp, shared);
+    if (can_stack(builder, shared, requests_for(spec, place, 0)) &&
+        !(spec.has_shared_gate && builder.is_quantized(router))) {
+      routing_.shared = spec.has_shared_gate ? SharedWeight::kGated : SharedWeight::kOne;
+    }
+  }
+  if (routing_.shared == SharedWeight::kGated) {
+    router.modules.push_back({shared_gate, 1, {}, std::vector<std::int32_t>(kGateRows)});
+  }
+  gate_ = builder.weight(router);
+  add_experts(builder, spec, place, shared);
   const auto for_each_expert = [&](std::string_view tensor, float dummy_value = 0) {
     return builder.floats({.tensor = within(stored, tensor),
                            .shape = {routing_.experts.value},
@@ -110,21 +149,21 @@ Moe::Moe(Builder& builder, const std::string& layer, const MoeSpec& spec)
   if (spec.has_biases) routing_.logit_bias = for_each_expert(fmt::format("{}.bias", names.router));
   if (!names.expert_scales.empty())
     routing_.expert_scales = for_each_expert(names.expert_scales, 1);
-  if (spec.shared_size > 0) {
-    shared_experts_.emplace(builder, within(block, names.shared), within(stored, names.shared),
-                            MlpSpec{spec.shared_size, spec.gating});
-  }
-  if (spec.has_shared_gate) {
-    shared_gate_ = builder.floats({stored + ".shared_expert_gate.weight", {1, hidden}});
-  }
+  if (spec.shared_size == 0 || routing_.shared != SharedWeight::kNone) return;
+  shared_experts_.emplace(builder, within(block, names.shared), within(stored, names.shared),
+                          shared_mlp);
+  if (spec.has_shared_gate) shared_gate_ = builder.floats({shared_gate + ".weight", {1, hidden}});
 }
 
-void Moe::add_experts(Builder& builder, const MoeSpec& spec, const ExpertPlace& place) {
-  const Range local = spec.experts_of(partition_);
-  expert_map_ = builder.upload(expert_map_of(routing_.experts, local));
+void Moe::add_experts(Builder& builder, const MoeSpec& spec, const ExpertPlace& place,
+                      const GatedPair<WeightRequest>& shared) {
+  Range local = spec.experts_of(partition_);
+  local.count += routing_.all_experts() - routing_.experts.value;
+  expert_map_ = builder.upload(expert_map_of({routing_.all_experts()}, local));
   if (partition_.dp_size > 1) holders_ = builder.upload(holders_of(spec, partition_));
-  experts_ = builder.experts(
-      local, [&](std::int32_t expert) { return requests_for(spec, place, expert); });
+  experts_ = builder.experts(local, [&](std::int32_t expert) {
+    return expert < routing_.experts.value ? requests_for(spec, place, expert) : shared;
+  });
   // Sizing has no tensors, and may run hundreds of times in a search.
   if (builder.holds(place.module)) {
     for (std::int32_t expert = 0; expert < routing_.experts.value; ++expert) {
@@ -132,8 +171,9 @@ void Moe::add_experts(Builder& builder, const MoeSpec& spec, const ExpertPlace& 
     }
   }
   MoeNeeds& needs = builder.workspace().moe;
-  needs = {.experts = std::max(needs.experts, routing_.experts),
-           .top_k = std::max(needs.top_k, routing_.top_k),
+  const int spare = may_fuse_shared(spec, builder.options()) ? 1 : 0;
+  needs = {.experts = {std::max(needs.experts.value, routing_.experts.value + spare * kGateRows)},
+           .top_k = std::max(needs.top_k, routing_.top_k + spare),
            .hidden = place.hidden,
            .intermediate = std::max(needs.intermediate, place.share.count),
            .dp_size = partition_.dp_size};

@@ -68,10 +68,11 @@ class Moe : public Sublayer {
   virtual Activation router_input(const MicroBatch& batch) const { return batch.input; }
 
  private:
-  void add_experts(Builder& builder, const MoeSpec& spec, const ExpertPlace& place);
+  void add_experts(Builder& builder, const MoeSpec& spec, const ExpertPlace& place,
+                   const GatedPair<WeightRequest>& shared);
 
   Matrix logits_of(const MicroBatch& batch) const {
-    return narrowed(batch.gathered.logits, routing_.experts.value);
+    return narrowed(batch.gathered.logits, gate_->rows);
   }
   /// The work on this DP rank's own tokens.
   void share_and_route(MicroBatch& batch) const;
@@ -87,6 +88,7 @@ class Moe : public Sublayer {
   const std::int32_t* holders_ = nullptr;
   const Weight* gate_ = nullptr;
   GatedPair<const ExpertWeights*> experts_;
+  // Unless the shared expert is among the others.
   std::optional<GatedMlp> shared_experts_;
   const float* shared_gate_ = nullptr;
 };

@@ -13,6 +13,7 @@ namespace sailfin::cuda {
 struct DirectRouting {
   /// As in MoeArgs. Null for a plain GEMM.
   const float* logits = nullptr;
+  int logits_pitch = 0;
   Routing routing;
   const std::int32_t* expert_map = nullptr;
   const std::int32_t* cache_slots = nullptr;

@@ -115,11 +115,14 @@ class Ranking {
   unsigned keys_[kCount];
 };
 
-/// Lane j gets the token's choice j.
+/// Lane j gets the token's choice j, if that is below Routing::choices().
 template <int kCount>
 __device__ __forceinline__ Choice choose(const Routing& routing, const float* logits) {
   const int lane = threadIdx.x % kWarpSize;
   Ranking<kCount> ranking(routing, logits);
+  const float shared_weight = routing.shared == SharedWeight::kGated
+                                  ? __fdividef(1, 1 + __expf(-logits[routing.experts.value]))
+                                  : 1;
   int expert = 0;
 #pragma unroll 1
   for (int round = 0; round < routing.top_k; ++round) {
@@ -137,6 +140,7 @@ __device__ __forceinline__ Choice choose(const Routing& routing, const float* lo
   }
   if (routing.renormalizes) total = sum_lanes(lane < routing.top_k ? score : 0);
   constexpr float kSmallestTotal = 1e-30F;
+  if (lane == routing.top_k) return {routing.experts.value, shared_weight};
   return {expert, score * __fdividef(scale, fmaxf(total, kSmallestTotal))};
 }
 

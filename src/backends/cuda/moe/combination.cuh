@@ -26,10 +26,18 @@ class Combiner {
       if (matrix == nullptr || row == kNoPlace || vector >= parts_.row_vectors) return uint4();
       return __ldcs(static_cast<const uint4*>(matrix) + row * parts_.row_vectors + vector);
     };
+    // A choice that would make a trip to memory alone takes the place of absent shared rows.
+    const int last = parts_.top_k - 1;
+    const bool leads = parts_.shared == nullptr && last % kChoicesAtOnce == 0;
+    const int first_row = leads ? __shfl_sync(kAllLanes, place_, last) : shared_row();
+    const float first_weight = leads ? __shfl_sync(kAllLanes, weight_, last) : 1;
     Floats sums[kVectors];
 #pragma unroll
-    for (int i = 0; i < kVectors; ++i) sums[i] = unpack<T>(load(parts_.shared, shared_row(), i));
-    for (int done = 0; done < parts_.top_k; done += kChoicesAtOnce) {
+    for (int i = 0; i < kVectors; ++i) {
+      sums[i] = unpack<T>(load(leads ? parts_.results : parts_.shared, first_row, i));
+      for (float& value : sums[i].at) value *= first_weight;
+    }
+    for (int done = 0; done < (leads ? last : parts_.top_k); done += kChoicesAtOnce) {
       uint4 results[kChoicesAtOnce][kVectors];
 #pragma unroll
       for (int choice = 0; choice < kChoicesAtOnce; ++choice) {

@@ -16,14 +16,14 @@ __device__ __forceinline__ bool is_padding(const DirectRouting& direct, int toke
 /// For a block of each choice. That of a token's first writes all of the token's.
 __device__ __forceinline__ void write_direct_routes(const DirectRouting& direct) {
   const Routing& routing = direct.routing;
-  if (blockIdx.y % routing.top_k != 0 || threadIdx.y > 0 || threadIdx.x >= kWarpSize) return;
-  const int token = blockIdx.y / routing.top_k;
+  if (blockIdx.y % routing.choices() != 0 || threadIdx.y > 0 || threadIdx.x >= kWarpSize) return;
+  const int token = blockIdx.y / routing.choices();
   Choice choice = {};
   with_scores_per_lane(routing, [&]<int kCount>() {
-    const auto first = token * routing.experts.value;
+    const auto first = token * direct.logits_pitch;
     choice = choose<kCount>(routing, direct.logits + first);
   });
-  if (threadIdx.x >= routing.top_k) return;
+  if (threadIdx.x >= routing.choices()) return;
   const int index = blockIdx.y + threadIdx.x;
   const bool is_absent =
       direct.expert_map != nullptr && direct.expert_map[choice.expert] == kAbsentExpert;
@@ -36,12 +36,12 @@ class DirectRoute {
  public:
   /// Reads only weights.
   __device__ DirectRoute(const DirectRouting& direct, unsigned choice)
-      : token(choice / direct.routing.top_k),
+      : token(choice / direct.routing.choices()),
         direct_(direct),
-        rank_(choice - token * direct.routing.top_k) {
+        rank_(choice - token * direct.routing.choices()) {
     if (!is_chooser()) return;
 #pragma unroll 4
-    for (int expert = threadIdx.x; expert < direct.routing.experts.value; expert += kWarpSize) {
+    for (int expert = threadIdx.x; expert < direct.routing.all_experts(); expert += kWarpSize) {
       shared().map[expert] = direct.expert_map == nullptr ? expert : direct.expert_map[expert];
     }
     __syncwarp();
@@ -51,9 +51,10 @@ class DirectRoute {
     if (is_chooser()) {
       const Routing& routing = direct_.routing;
       const bool is_real = !is_padding(direct_, token);
-      int expert = 0;
+      int expert = routing.experts.value;
       with_scores_per_lane(routing, [&]<int kCount>() {
-        const auto first = token * routing.experts.value;
+        if (rank_ == routing.top_k) return;
+        const auto first = token * direct_.logits_pitch;
         Ranking<kCount> ranking(routing, direct_.logits + first);
 #pragma unroll 1
         for (int round = 0; round <= rank_; ++round) expert = ranking.take_best();

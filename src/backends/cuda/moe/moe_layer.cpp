@@ -59,11 +59,12 @@ void MoeLayer::check_size(const MoeArgs& args) const {
          args.input.rows, rows_);
   }
   const PackedWeight& down = stack_of(args.down);
-  if (args.routing.experts > needs_.experts || args.routing.top_k > needs_.top_k ||
+  if (args.routing.all_experts() > needs_.experts.value || args.routing.choices() > needs_.top_k ||
       args.input.columns > needs_.hidden || down.columns > needs_.intermediate ||
       down.code_columns > needs_.intermediate + kMostRunPadding) {
     fail("a MoE layer that takes {} of {} experts of {} x {} is larger than its workspace",
-         args.routing.top_k, args.routing.experts.value, args.input.columns, args.down->columns);
+         args.routing.choices(), args.routing.all_experts(), args.input.columns,
+         args.down->columns);
   }
 }
 
@@ -74,7 +75,7 @@ bool MoeLayer::run_direct(const Queue& queue, const MoeArgs& args) const {
       down.permutation) {
     return false;
   }
-  const int choices = args.input.rows * args.routing.top_k;
+  const int choices = args.input.rows * args.routing.choices();
   const auto plan_for = [&](const PackedWeight& weight) {
     GemmShape shape = shape_of(weight, 1);
     shape.grouped = {.tile_tokens = 1, .segments = choices};
@@ -85,6 +86,7 @@ bool MoeLayer::run_direct(const Queue& queue, const MoeArgs& args) const {
   if (!first || !second) return false;
 
   DirectRouting direct = {static_cast<const float*>(args.logits.data),
+                          static_cast<int>(args.logits.columns),
                           args.routing,
                           args.expert_map,
                           args.cache_slots,
@@ -103,7 +105,10 @@ void MoeLayer::run_sorted(const Queue& queue, Linear& linear, const MoeArgs& arg
   const PackedWeight& gate_up = stack_of(args.gate_up);
   const PackedWeight& down = stack_of(args.down);
   const MoeShape shape = {
-      args.input.rows, args.routing.top_k, args.routing.experts, args.gate_up->count,
+      args.input.rows,
+      args.routing.choices(),
+      {args.routing.all_experts()},
+      args.gate_up->count,
       int{gate_up.operands == Operands::kMixed} + int{down.operands == Operands::kMixed}};
   GroupedShape grouped = plan_segments(queue.gpu, shape);
   launch_routing(queue, args, grouped.tile_tokens, routes_);
@@ -167,7 +172,7 @@ void MoeLayer::run(const Queue& queue, Linear& linear, const MoeArgs& args) {
             .shared = args.shared.data,
             .first_shared = static_cast<int>(args.first_shared_row),
             .shared_tokens = static_cast<int>(args.shared.rows),
-            .top_k = args.routing.top_k,
+            .top_k = args.routing.choices(),
             .row_vectors = static_cast<int>(args.input.row_bytes() / sizeof(uint4))};
   if (!args.output.is_pending()) launch_combine(queue, terms_, args.output.matrix());
 }

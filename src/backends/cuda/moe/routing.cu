@@ -85,7 +85,7 @@ __device__ __forceinline__ void assign_place(const RoutingParams& params, const 
   const int place = expert == kAbsentExpert ? kNoPlace : starts[expert] + rank;
   routes.places[choice] = place;
   if (place != kNoPlace) {
-    routes.tokens[place] = choice / params.args.routing.top_k;
+    routes.tokens[place] = choice / params.args.routing.choices();
     routes.experts[place] = expert;
   }
   if (choice >= starts[params.local_experts]) routes.tokens[choice] = routes.experts[choice] = 0;
@@ -99,22 +99,22 @@ __device__ __forceinline__ int choose_for(const RoutingParams& params, std::int6
   const bool is_padding = args.cache_slots != nullptr && args.cache_slots[token] == kNoCacheSlot;
   const Choice choice = choose<kCount>(
       args.routing, static_cast<const float*>(args.logits.data) + token * args.logits.columns);
-  if (lane < args.routing.top_k)
-    params.routes.weights[token * args.routing.top_k + lane] = choice.weight;
+  if (lane < args.routing.choices())
+    params.routes.weights[token * args.routing.choices() + lane] = choice.weight;
   return is_padding ? kAbsentExpert : choice.expert;
 }
 
 template <int kCount>
 __global__ void __launch_bounds__(kChoosingWarps* kWarpSize)
     choose_experts(const __grid_constant__ RoutingParams params) {
-  const int top_k = params.args.routing.top_k;
+  const int choices = params.args.routing.choices();
   const int token = blockIdx.x * kChoosingWarps + threadIdx.x / kWarpSize;
   const int lane = threadIdx.x % kWarpSize;
   release_successor();
   wait_for_predecessor();
   if (token >= params.args.input.rows) return;
   const int expert = choose_for<kCount>(params, token);
-  if (lane < top_k) params.routes.chosen[token * top_k + lane] = expert;
+  if (lane < choices) params.routes.chosen[token * choices + lane] = expert;
 }
 
 template <int kCount>
@@ -126,16 +126,16 @@ __global__ void __launch_bounds__(kMostWarps* kWarpSize, 1)
   extern __shared__ int2 ranked[];
   const MoeArgs& args = params.args;
   const Routes& routes = params.routes;
-  const int top_k = args.routing.top_k;
+  const int choices = args.routing.choices();
   const int lane = threadIdx.x % kWarpSize;
   const std::int64_t first_token = std::int64_t{blockIdx.x} * params.tokens;
   const int tokens = min(args.input.rows - first_token, std::int64_t{params.tokens});
-  const int first_choice = first_token * top_k;
+  const int first_choice = first_token * choices;
   const bool has_expert = threadIdx.x < params.local_experts;
   release_successor();
   if (has_expert) tally[threadIdx.x] = 0;
   __shared__ std::int32_t expert_map[kMostExperts];
-  for (int expert = threadIdx.x; expert < args.routing.experts.value; expert += blockDim.x) {
+  for (int expert = threadIdx.x; expert < args.routing.all_experts(); expert += blockDim.x) {
     expert_map[expert] = args.expert_map == nullptr ? expert : args.expert_map[expert];
   }
   __syncthreads();
@@ -146,11 +146,11 @@ __global__ void __launch_bounds__(kMostWarps* kWarpSize, 1)
     ranked[index] = {expert, expert == kAbsentExpert ? 0 : atomicAdd(&tally[expert], 1)};
   };
   if (params.has_choices) {
-    for (int i = threadIdx.x; i < tokens * top_k; i += blockDim.x) take(i, routes.chosen[i]);
+    for (int i = threadIdx.x; i < tokens * choices; i += blockDim.x) take(i, routes.chosen[i]);
   } else {
     for (int own = threadIdx.x / kWarpSize; own < tokens; own += blockDim.x / kWarpSize) {
       const int expert = choose_for<kCount>(params, first_token + own);
-      if (lane < top_k) take(own * top_k + lane, expert);
+      if (lane < choices) take(own * choices + lane, expert);
     }
   }
   __syncthreads();
@@ -159,14 +159,14 @@ __global__ void __launch_bounds__(kMostWarps* kWarpSize, 1)
   if (gridDim.x == 1) {
     write_segments(params, count, tally);
     __syncthreads();
-    for (int i = threadIdx.x; i < tokens * top_k; i += blockDim.x) {
+    for (int i = threadIdx.x; i < tokens * choices; i += blockDim.x) {
       assign_place(params, tally, i, ranked[i].x, ranked[i].y);
     }
     return;
   }
   if (count > 0) tally[threadIdx.x] = atomicAdd(&routes.counts[threadIdx.x], count);
   __syncthreads();
-  for (int i = threadIdx.x; i < tokens * top_k; i += blockDim.x) {
+  for (int i = threadIdx.x; i < tokens * choices; i += blockDim.x) {
     const auto [expert, rank] = ranked[i];
     routes.chosen[first_choice + i] = expert;
     routes.places[first_choice + i] = expert == kAbsentExpert ? 0 : tally[expert] + rank;
@@ -183,7 +183,7 @@ __global__ void assign_places(const __grid_constant__ RoutingParams params) {
   const int choice = blockIdx.x * kPlacingThreads + threadIdx.x;
   release_successor();
   wait_for_predecessor();
-  if (choice >= params.args.input.rows * params.args.routing.top_k) return;
+  if (choice >= params.args.input.rows * params.args.routing.choices()) return;
   assign_place(params, routes.starts, choice, routes.chosen[choice], routes.places[choice]);
 }
 
@@ -199,12 +199,12 @@ void launch_routing(const Queue& queue, const MoeArgs& args, int tile_tokens,
   const int tokens = rows <= kMostInOneBlock ? rows : kMostWarps;
   const bool chooses_first = rows > kMostScoredInOneBlock && rows <= kMostInOneBlock;
   const int warps =
-      std::clamp(chooses_first ? ceil_div(rows * args.routing.top_k, kWarpSize) : tokens,
+      std::clamp(chooses_first ? ceil_div(rows * args.routing.choices(), kWarpSize) : tokens,
                  ceil_div(local_experts, kWarpSize), kMostWarps);
   const RoutingParams params = {args, routes, local_experts, tile_tokens, tokens, chooses_first};
   const Grid grid = {static_cast<unsigned>(ceil_div(rows, tokens)),
                      static_cast<unsigned>(warps * kWarpSize),
-                     static_cast<unsigned>(sizeof(int2) * tokens * args.routing.top_k)};
+                     static_cast<unsigned>(sizeof(int2) * tokens * args.routing.choices())};
   with_scores_per_lane(args.routing, [&]<int kCount>() {
     const unsigned choosers = ceil_div(rows, kChoosingWarps);
     if (chooses_first)
@@ -212,7 +212,7 @@ void launch_routing(const Queue& queue, const MoeArgs& args, int tile_tokens,
     launch(queue, route<kCount>, grid, params);
   });
   if (grid.blocks == 1) return;
-  const unsigned blocks = ceil_div(rows * args.routing.top_k, kPlacingThreads);
+  const unsigned blocks = ceil_div(rows * args.routing.choices(), kPlacingThreads);
   launch(queue, assign_places, {blocks, kPlacingThreads}, params);
 }
 

@@ -35,6 +35,10 @@ set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 enable_language(CUDA)
 set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
 set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+if(CMAKE_VERSION VERSION_LESS 3.26)
+  # It would fail without this library, which nothing here uses, and which CUDA 13 lacks.
+  add_library(CUDA::nvToolsExt INTERFACE IMPORTED)
+endif()
 find_package(CUDAToolkit REQUIRED)
 set(CMAKE_CUDA_FLAGS_RELEASE "-O2 -DNDEBUG")
 set(SAILFIN_NVCC_FLAGS -gencode=arch=compute_90a,code=sm_90a --expt-relaxed-constexpr

@@ -79,6 +79,27 @@ TEST(Scheduler, ALongPromptTakesTheRowsThatDecodingLeaves) {
   EXPECT_EQ(bench.run(), (Shape{{5, 1}, {15, 1}}));
 }
 
+TEST(Scheduler, APromptForAnotherServerIsSavedWhileItsNextChunkRuns) {
+  Scheduler scheduler({.max_sequences = 1,
+                       .max_rows = 2 * kPageSize,
+                       .max_sampled_rows = 1,
+                       .max_length = 100,
+                       .blocks = 100,
+                       .host_pages = 100},
+                      spec_with_windows({0}, kPageSize));
+  scheduler.advance({.pinned = 100});
+  const std::vector<TokenId> prompt(40);
+  scheduler.add(
+      std::make_shared<Sequence>(prompt, 1, false, SchedulingParams{.is_handed_over = true}));
+  Step first;
+  Step second;
+  scheduler.schedule(first);
+  EXPECT_TRUE(scheduler.take_transfers(/*steps_in_flight=*/1).empty());
+  scheduler.retire(first.front(), {});
+  scheduler.schedule(second);
+  EXPECT_EQ(scheduler.take_transfers(/*steps_in_flight=*/1).saves.size(), 2);
+}
+
 TEST(Scheduler, AShortPromptPassesALongOneAndThoseBehindIt) {
   Bench bench(64, /*max_rows=*/10);
   bench.add(0, 40, 1);

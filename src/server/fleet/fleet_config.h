@@ -31,7 +31,7 @@ struct TransferConfig {
   int port = 0;
   std::chrono::duration<double> lease{30};
   /// The most that one hand-over has between two nodes, each with a thread at both ends.
-  int streams = 4;
+  int streams = 8;
   std::string secret;
   /// Null for plain TCP.
   std::shared_ptr<const UcxContext> ucx;

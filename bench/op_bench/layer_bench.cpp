@@ -58,9 +58,13 @@ class LayerBench::Run {
     const bool uses_cache = !workload.ops.front().starts_with("packed");
     if (uses_cache) planner.check_support(kType, attention);
     const int index_heads = attention.is_sparse() ? attention.kv_heads + 1 : 0;
+    const auto [rope_dim, key_dim, value_dim] = attention.latent;
     const int qkv_width =
-        ((shape_.is_gated ? 2 : 1) * attention.query_heads + 2 * attention.kv_heads + index_heads) *
-        attention.head_dim;
+        attention.is_latent()
+            ? attention.query_heads * ((key_dim > 0 ? key_dim : attention.head_dim) + rope_dim)
+            : ((shape_.is_gated ? 2 : 1) * attention.query_heads + 2 * attention.kv_heads +
+               index_heads) *
+                  attention.head_dim;
     const int mlp_width = has_experts() ? shape_.experts : 2 * shape_.intermediate;
     WorkspaceNeeds needs = {
         limits, {attention}, std::max({shape_.hidden, qkv_width, mlp_width}), shape_.vocab};
@@ -84,7 +88,7 @@ class LayerBench::Run {
 
     for (Matrix* matrix : {&normed_, &residual_, &partial_}) *matrix = random_rows(shape_.hidden);
     qkv_ = random_rows(qkv_width);
-    heads_ = random_rows(attention.query_heads * attention.head_dim);
+    heads_ = random_rows(attention.query_heads * (value_dim > 0 ? value_dim : attention.head_dim));
     if (has_experts()) {
       routed_input_ = random_rows(shape_.hidden);
     } else {
@@ -129,6 +133,7 @@ class LayerBench::Run {
       return {.bytes = 2.0 * qkv_.bytes()};
     }
     if (op == "attention") return attention(pass);
+    if (op == "latent") return latent_attention(pass);
     if (op == "packed" || op == "packed_causal") return packed_attention(op == "packed_causal");
     if (op == "delta_net") {
       ops_.delta_net(context_, recurrent_->args(pass));
@@ -196,6 +201,12 @@ class LayerBench::Run {
 
   std::size_t token_bytes() const {
     return size_of(cache_type_) * shape_.attention.kv_heads * shape_.attention.head_dim;
+  }
+
+  /// In the plane of the keys, where token_bytes() is that of the values.
+  std::size_t key_bytes() const {
+    const AttentionShape& shape = shape_.attention;
+    return shape.is_latent() ? size_of(cache_type_) * shape.latent.rope_dim : token_bytes();
   }
 
   std::size_t index_token_bytes() const { return size_of(kType) * shape_.attention.head_dim; }
@@ -296,14 +307,44 @@ class LayerBench::Run {
     if (plan_ == nullptr) fail("attention cannot follow packed attention");
     ops_.attention(context_, {qkv_, shape_.attention, step_, plan_, cache(pass), heads_, selection_,
                               shape_.is_gated});
+    return attention_cost();
+  }
+
+  Measurement attention_cost() const {
     Measurement cost = {.bytes = 2.0 * heads_.bytes()};
     for (const SequenceSpan& span : spans_) {
       const double keys = count_read_keys(shape_.attention.sparse, span);
       const SharedKeys shared = span.shared[0];
       const int read_before = &span == &spans_[shared.group] ? 0 : shared.end;
-      cost.bytes += 2 * (std::min<double>(keys, span.context_length) - read_before) * token_bytes();
-      cost.flops += 4 * keys * heads_.columns;
+      cost.bytes += (std::min<double>(keys, span.context_length) - read_before) *
+                    (key_bytes() + token_bytes());
+      cost.flops +=
+          2 * keys *
+          (2 * heads_.columns + shape_.attention.query_heads * shape_.attention.latent.rope_dim);
     }
+    return cost;
+  }
+
+  Measurement latent_attention(int pass) {
+    const AttentionShape& shape = shape_.attention;
+    if (shape.latent.key_dim == 0) fail("the op 'latent' needs rope_dim= and key_dim=");
+    const WeightKind keys = {"bf16", shape.head_dim, shape.latent.key_dim};
+    const WeightKind values = {"bf16", shape.latent.value_dim, shape.head_dim};
+    // Each copy of the weights is packed once, and a few of them outgrow L2.
+    constexpr int kCopies = 16;
+    ops_.latent_attention(
+        context_, {.queries = qkv_,
+                   .shape = shape,
+                   .projections = {&bench_.experts(keys, shape.query_heads, pass % kCopies),
+                                   &bench_.experts(values, shape.query_heads, pass % kCopies)},
+                   .rotations = rotations_,
+                   .scale = 0.1F,
+                   .step = step_,
+                   .plan = plan_,
+                   .cache = cache(pass),
+                   .output = heads_});
+    Measurement cost = attention_cost();
+    cost.bytes += shape.query_heads * (keys.bytes() + values.bytes());
     return cost;
   }
 

@@ -20,6 +20,9 @@
 //
 // `packed` and `packed_causal` attend within each sequence's rows, without a cache.
 //
+// `rope_dim=64 kv_heads=1 head_dim=512` makes the cache latent. `attention` is then the absorbed
+// kernel alone. With `key_dim=128`, `latent` is all of Ops::latent_attention.
+//
 // With `shared=KEYS`, the decodes have their first keys in common, in groups of `sharers` if that
 // is given. `shares_keys=0` reads them for each all the same.
 //
@@ -77,6 +80,8 @@ Workload parse_workload(const std::string& line) {
                                              {"head_dim", &attention.head_dim},
                                              {"page_size", &attention.page_size},
                                              {"window", &attention.window},
+                                             {"rope_dim", &attention.latent.rope_dim},
+                                             {"key_dim", &attention.latent.key_dim},
                                              {"slack", &workload.slack},
                                              {"decode_rows", &workload.decode_rows},
                                              {"shared", &workload.shared},
@@ -116,6 +121,7 @@ Workload parse_workload(const std::string& line) {
       fail("there is no setting '{}'", key);
     }
   }
+  attention.latent.value_dim = attention.latent.key_dim;
   if (workload.ops.empty() || workload.sequences.empty()) fail("give ops= and sequences=");
   return workload;
 }

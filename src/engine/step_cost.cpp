@@ -52,8 +52,12 @@ StepCost::StepCost(const ModelSpec& model, const WeightCensus& weights, const Mo
     sparse_keys_ = std::max(sparse_keys_, shape.sparse.blocks * shape.sparse.block_size);
   }
   const AttentionShape& shape = shapes.front();
-  constexpr double kFlopsPerValue = 4;
-  attention_flops_ = kFlopsPerValue * shape.query_heads * shape.head_dim * attention_layers;
+  // A latent is both key and value. Only a GPU expands it for prefills.
+  const auto [rope_dim, key_dim, value_dim] = shape.latent;
+  const double flops_per_dim = 2 * shape.query_heads * attention_layers;
+  attention_flops_ = flops_per_dim * (2 * shape.head_dim + rope_dim);
+  const bool expands = shape.is_latent() && options.planner->kind() != DeviceKind::kCpu;
+  prefill_flops_ = expands ? flops_per_dim * (rope_dim + key_dim + value_dim) : attention_flops_;
 }
 
 double StepCost::seconds(int sequences, int rows, int length, double read_share) const {
@@ -75,7 +79,7 @@ double StepCost::chunk_seconds(int start, int rows) const {
   if (sparse_keys_ > 0) keys = 2 * std::min<double>(keys, sparse_keys_) + kIndexShare * keys;
   const double row = gemm_seconds(weights_.dense) +
                      gemm_seconds(weights_.experts) * expert_share_ * dp_size_ +
-                     attention_flops_ * keys / speeds_.attention;
+                     prefill_flops_ * keys / speeds_.attention;
   return row * rows + (state_bytes_ + cache_bytes_ * start) / speeds_.bytes;
 }
 

@@ -48,6 +48,7 @@ class StepCost {
   // For each token of the context.
   double cache_bytes_ = 0;
   double attention_flops_ = 0;
+  double prefill_flops_ = 0;
   /// The window of each attention layer that has one is no wider than this.
   int window_ = 0;
   /// Of the attention layers, those that have a window.

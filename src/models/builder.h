@@ -90,6 +90,12 @@ class Builder {
                                                   const ExpertRequests& /*requests*/) {
     return {};
   }
+  /// Cuts a weight that has the rows of one head after another: its key's, and then its value's.
+  virtual LatentProjections latent_projections(const WeightRequest& request,
+                                               const LatentShape& /*shape*/) {
+    load_weight(request);
+    return {};
+  }
   virtual RmsNorm norm(const std::string& /*module*/, std::int64_t /*size*/,
                        const NormSpec& /*spec*/) {
     return {};

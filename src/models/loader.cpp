@@ -1,11 +1,49 @@
 #include "models/loader.h"
 
+#include <cstring>
 #include <utility>
 
 #include "core/error.h"
 #include "models/rope/rope_table.h"
+#include "ops/sampling.h"
 
 namespace sailfin {
+namespace {
+
+// Both take an unquantized weight of one part, which may be random.
+WeightSource rows_of(WeightSource source, const Range& rows) {
+  WeightPart& part = source.parts.front();
+  if (part.data != nullptr) {
+    part.data =
+        static_cast<const std::byte*>(part.data) + rows.first * source.columns * size_of(part.type);
+  }
+  part.rows = rows.count;
+  source.random_seed = random_bits(source.random_seed, rows.first);
+  return source;
+}
+
+WeightSource transposed(WeightSource source) {
+  WeightPart& part = source.parts.front();
+  std::swap(part.rows, source.columns);
+  if (part.data == nullptr) return source;
+  const auto* old = static_cast<const std::byte*>(part.data);
+  auto copy =
+      std::make_unique_for_overwrite<std::byte[]>(part.rows * source.columns * size_of(part.type));
+  const auto move_values = [&]<std::size_t kSize>() {
+    std::byte* target = copy.get();
+    for (std::int64_t row = 0; row < part.rows; ++row) {
+      for (std::int64_t column = 0; column < source.columns; ++column, target += kSize) {
+        std::memcpy(target, old + (column * part.rows + row) * kSize, kSize);
+      }
+    }
+  };
+  part.type == DType::kFloat32 ? move_values.operator()<4>() : move_values.operator()<2>();
+  part.data = copy.get();
+  part.owner = std::move(copy);
+  return source;
+}
+
+}  // namespace
 
 WeightSource Loader::read(WeightRequest request) {
   request.type = options().type;
@@ -59,9 +97,25 @@ const ExpertWeights* Loader::load_experts(std::span<const WeightRequest> request
     }
     sources.push_back(read(request));
   }
-  if (only_checks()) return nullptr;
+  return only_checks() ? nullptr : pack_stack(sources);
+}
+
+const ExpertWeights* Loader::pack_stack(std::span<const WeightSource> sources) {
   Ops& ops = options().device->ops();
   return parameters_.experts.emplace_back(ops.pack_experts(*options().stream, sources)).get();
+}
+
+LatentProjections Loader::latent_projections(const WeightRequest& request,
+                                             const LatentShape& shape) {
+  const WeightSource whole = read(request);
+  if (only_checks()) return {};
+  std::vector<WeightSource> keys;
+  std::vector<WeightSource> values;
+  for (std::int64_t row = 0; row < whole.rows(); row += shape.key_dim + shape.value_dim) {
+    keys.push_back(transposed(rows_of(whole, {row, shape.key_dim})));
+    values.push_back(rows_of(whole, {row + shape.key_dim, shape.value_dim}));
+  }
+  return {pack_stack(keys), pack_stack(values)};
 }
 
 RmsNorm Loader::norm(const std::string& module, std::int64_t size, const NormSpec& spec) {

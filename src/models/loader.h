@@ -30,6 +30,8 @@ class Loader final : public Builder {
   void skip(const std::string& module) override { tensors_.skip(module); }
   GatedPair<const ExpertWeights*> experts(const Range& local,
                                           const ExpertRequests& requests) override;
+  LatentProjections latent_projections(const WeightRequest& request,
+                                       const LatentShape& shape) override;
   RmsNorm norm(const std::string& module, std::int64_t size, const NormSpec& spec) override;
   const float* floats(const FloatsRequest& request) override;
   CacheScales cache_scales(const std::string& module) override;
@@ -53,6 +55,7 @@ class Loader final : public Builder {
   bool only_checks() const { return options().stream == nullptr; }
   WeightSource read(WeightRequest request);
   const ExpertWeights* load_experts(std::span<const WeightRequest> requests);
+  const ExpertWeights* pack_stack(std::span<const WeightSource> sources);
   std::byte* allocate(std::size_t bytes);
   template <typename T>
   const T* copy_to_device(const std::vector<T>& values);

@@ -40,7 +40,8 @@ struct WholeSpans {
 /// Softmax attention of the queries in `qkv` over the cache, scaled by head_dim^-0.5.
 /// Query head h uses KV head h / (query_heads / kv_heads). Padding rows of the output are left.
 struct AttentionArgs {
-  /// Its rows may go on with index heads or gates.
+  /// Its rows may go on with index heads or gates. For a latent shape they go on with a RoPE query
+  /// for each head, and a score is the sum of the products with the latent and with the RoPE key.
   Matrix qkv;
   AttentionShape shape;
   Step step;

@@ -55,6 +55,10 @@ struct Routing {
   // Like `selection_bias`. The first is added to the logits, before they become scores.
   const float* logit_bias = nullptr;
   const float* expert_scales = nullptr;
+  /// Unless it is zero, the experts form so many equal runs of two or more. A token takes them only
+  /// from the `top_groups` whose two highest scores plus bias have the largest sum.
+  std::int32_t groups = 0;
+  std::int32_t top_groups = 0;
 };
 
 /// output = shared + the weighted sum of down(gate_up(input)) over a row's local experts.

@@ -24,6 +24,7 @@
 #include "ops/gather_rows.h"
 #include "ops/image_rows.h"
 #include "ops/join_rows.h"
+#include "ops/latent.h"
 #include "ops/linear.h"
 #include "ops/linear_gelu.h"
 #include "ops/look_up.h"
@@ -57,6 +58,8 @@ namespace sailfin {
   OP(rope_cache, RopeCacheArgs)           \
   OP(select_blocks, SelectBlocksArgs)     \
   OP(attention, AttentionArgs)            \
+  OP(latent_cache, LatentCacheArgs)       \
+  OP(latent_attention, LatentAttentionArgs) \
   OP(delta_net, DeltaNetArgs)             \
   OP(add_layer_norm, AddLayerNormArgs)    \
   OP(linear_gelu, LinearGeluArgs)         \

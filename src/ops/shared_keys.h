@@ -10,7 +10,7 @@ namespace sailfin {
 
 /// Whether the layers of that shape read the SequenceSpan::shared keys of this step once for all.
 inline bool shares_keys(const AttentionShape& shape, const Step& step) {
-  return step.shares_keys && shape.window == 0 && !shape.is_sparse();
+  return step.shares_keys && shape.window == 0 && !shape.is_sparse() && !shape.is_latent();
 }
 
 /// Two or more spans that have the same SharedKeys at one level.

@@ -138,6 +138,19 @@ struct SparseShape {
   bool operator==(const SparseShape&) const = default;
 };
 
+/// Attention whose cache has one head: RoPE keys in place of the keys, and latents of head_dim in
+/// place of the values. Both have one scale. See ops/latent.h.
+struct LatentShape {
+  /// Zero means ordinary attention.
+  std::int32_t rope_dim = 0;
+  // What the latent expands to for one head. Both are zero for Ops::attention, which has no
+  // weights.
+  std::int32_t key_dim = 0;
+  std::int32_t value_dim = 0;
+
+  bool operator==(const LatentShape&) const = default;
+};
+
 struct AttentionShape {
   std::int32_t query_heads = 0;
   std::int32_t kv_heads = 0;
@@ -154,7 +167,10 @@ struct AttentionShape {
   /// So many heads of other planes lie between one page of the cache and the next. It changes no
   /// plan, and never goes with sparse attention.
   std::int32_t foreign_heads = 0;
+  /// It goes with none of the four above.
+  LatentShape latent;
 
+  SAILFIN_HOST_DEVICE bool is_latent() const { return latent.rope_dim > 0; }
   SAILFIN_HOST_DEVICE bool is_sparse() const { return sparse.blocks > 0; }
   /// From one page of a plane to the next.
   SAILFIN_HOST_DEVICE std::int32_t page_heads() const { return kv_heads + foreign_heads; }

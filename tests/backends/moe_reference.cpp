@@ -139,17 +139,33 @@ Route route(const HostRouting& routing, const float* logits) {
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(), key);
 
-  Route route = {.experts = {order.begin(), order.begin() + options.top_k}};
+  Route route;
+  if (options.groups > 0) {
+    const int size = options.experts.value / options.groups;
+    std::vector<int> counts(options.groups);
+    std::vector<double> sums(options.groups);
+    double most_error = 0;
+    for (const int expert : order) {
+      if (++counts[expert / size] <= 2) sums[expert / size] += key(expert);
+      most_error = std::max(most_error, error(expert));
+    }
+    std::vector<double> ranked = sums;
+    std::ranges::sort(ranked, std::greater());
+    const double bar = ranked[options.top_groups - 1];
+    route.is_clear = bar - ranked.at(options.top_groups) > 4 * most_error;
+    std::erase_if(order, [&](int expert) { return sums[expert / size] < bar; });
+  }
+  route.experts = {order.begin(), order.begin() + options.top_k};
   double sum = 0;
   for (const int expert : route.experts) sum += scores[expert];
   for (const int expert : route.experts) {
     route.weights.push_back(scores[expert] / (options.renormalizes ? sum : 1) * options.scale);
     if (!routing.expert_scales.empty()) route.weights.back() *= routing.expert_scales[expert];
   }
-  if (options.top_k < options.experts.value) {
+  if (options.top_k < std::ssize(order)) {
     const int last = order[options.top_k - 1];
     const int next = order[options.top_k];
-    route.is_clear = key(last) - error(last) > key(next) + error(next);
+    route.is_clear &= key(last) - error(last) > key(next) + error(next);
   }
   return route;
 }

@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "backends/moe_runner.h"
@@ -63,6 +64,23 @@ TEST_P(MoeTest, FollowsEachRoutingOption) {
     const MoeArgs args = load(memory, layer, routing, batch, Shared::kNone);
     bench().ops().moe(memory.context, args);
     compare_output(args, layer, routing, batch, Shared::kNone);
+  }
+}
+
+TEST_P(MoeTest, ChoosesWithinTheBestGroups) {
+  for (const auto& [experts, groups, top_groups, top_k] :
+       {std::array{256, 8, 4, 8}, {12, 4, 1, 3}, {160, 8, 3, 6}, {64, 32, 5, 7}}) {
+    SCOPED_TRACE(::testing::Message() << experts << " experts");
+    HostRouting routing = {.options = {.experts = {experts},
+                                       .top_k = top_k,
+                                       .scoring = Scoring::kSigmoid,
+                                       .renormalizes = true,
+                                       .groups = groups,
+                                       .top_groups = top_groups}};
+    // Keys below zero must still beat the experts of other groups.
+    for (int i = 0; i < experts; ++i)
+      routing.selection_bias.push_back(random().uniform(-1.2, -0.6));
+    check_sizes(make_experts({.experts = {experts}, .hidden = 32, .intermediate = 16}), routing);
   }
 }
 

@@ -18,24 +18,26 @@ PagedCache::PagedCache(TestBench& bench, Random& random, const AttentionShape& s
     : bench_(bench), shape_(shape) {
   bench.planner().check_support(bench.type(), shape);
   const int width = shape.kv_heads * shape.head_dim;
+  const int key_width = shape.is_latent() ? shape.latent.rope_dim : width;
   const DType type = fp8 ? DType::kFloat8 : bench.type();
   const Fp8Scales scales = fp8.value_or(Fp8Scales());
-  const auto random_plane = [&](int length, float scale) {
-    HostMatrix plane = random.matrix(length, width, type, fp8 ? 4 / scale : 1);
+  const auto random_plane = [&](int length, int columns, float scale) {
+    HostMatrix plane = random.matrix(length, columns, type, fp8 ? 4 / scale : 1);
     for (float& value : plane.values) value *= scale;
     return plane;
   };
   int used_pages = 0;
   for (const int length : lengths) {
     sequences_.push_back(
-        {used_pages, random_plane(length, scales.key), random_plane(length, scales.value),
+        {used_pages, random_plane(length, key_width, scales.key),
+         random_plane(length, width, scales.value),
          random.matrix(length, shape.is_sparse() ? shape.head_dim : 0, bench.type())});
     used_pages += ceil_div(length, shape.page_size);
   }
   pages_ = random.permutation(used_pages + kUnusedPages);
   const std::int64_t slots = std::ssize(pages_) * shape.page_size;
   const std::int64_t slot_width = std::int64_t{shape.page_heads()} * shape.head_dim;
-  const Matrix keys = bench.poisoned(slots, slot_width, type);
+  const Matrix keys = bench.poisoned(slots, shape.is_latent() ? key_width : slot_width, type);
   // The values take the gaps between the pages of the keys, if they fit.
   void* const values = shape.foreign_heads >= shape.kv_heads
                            ? Matrix{keys.data, type, 0, width}.slice(shape.page_size, 0).data
@@ -110,8 +112,9 @@ void PagedCache::fill() {
   Step step = allocate_step(count_rows(chunks));
   load_step(chunks, step);
   step.positions = bench_.upload(std::vector<std::int32_t>(step.rows, 0));
-  std::vector<float> no_turn(shape_.head_dim, 0);
-  std::fill_n(no_turn.begin(), shape_.head_dim / 2, 1);
+  std::vector<float> no_turn(shape_.is_latent() ? shape_.latent.rope_dim : shape_.head_dim, 0);
+  std::fill_n(no_turn.begin(), no_turn.size() / 2, 1);
+  if (shape_.is_latent()) return fill_latents(step, bench_.upload(no_turn));
 
   // The queries are not wanted, so there are as few as can be.
   AttentionShape shape = shape_;
@@ -134,6 +137,27 @@ void PagedCache::fill() {
                            .rotations = bench_.upload(no_turn),
                            .step = step,
                            .cache = planes_});
+}
+
+void PagedCache::fill_latents(const Step& step, const float* rotations) {
+  HostMatrix rows(step.rows, shape_.head_dim + shape_.latent.rope_dim);
+  float* target = rows.row(0);
+  for (const Sequence& sequence : sequences_) {
+    for (std::int64_t position = 0; position < sequence.keys.rows; ++position) {
+      for (const HostMatrix* plane : {&sequence.values, &sequence.keys}) {
+        target = std::copy_n(plane->row(position), plane->columns, target);
+      }
+    }
+  }
+  // So large an epsilon makes the norm a division by a power of two, which the scales undo.
+  const RmsNorm no_norm = {bench_.upload(std::vector(shape_.head_dim, 0x1p20F)), 0x1p40F};
+  bench_.ops().latent_cache(bench_.context({.limits = {step.rows, 1}}),
+                            {.compressed = bench_.upload(rows, bench_.activation_type()),
+                             .shape = shape_,
+                             .latent_norm = no_norm,
+                             .rotations = rotations,
+                             .step = step,
+                             .cache = planes_});
 }
 
 void PagedCache::poison_around(std::span<const Chunk> chunks) {

@@ -43,7 +43,7 @@ class PagedCache {
   std::size_t selection_size(int rows) const;
 
   /// [length][kv_heads * head_dim], random at first. In an FP8 cache those are codes times its
-  /// scales.
+  /// scales. A latent shape has RoPE keys and latents.
   HostMatrix& keys(int sequence) { return sequences_[sequence].keys; }
   HostMatrix& values(int sequence) { return sequences_[sequence].values; }
   const HostMatrix& keys(int sequence) const { return sequences_[sequence].keys; }
@@ -80,6 +80,8 @@ class PagedCache {
     HostMatrix values;
     HostMatrix index_keys;
   };
+
+  void fill_latents(const Step& step, const float* rotations);
 
   TestBench& bench_;
   AttentionShape shape_;

@@ -54,9 +54,11 @@ class Attention {
         pool_(processor.pool),
         args_(args),
         head_dim_(args.shape.head_dim),
+        rope_dim_(args.shape.latent.rope_dim),
         group_(args.shape.query_heads / args.shape.kv_heads),
         layout_(head_dim_),
-        slot_floats_(std::int64_t{kernels_.tile_rows} * layout_.stride) {}
+        slot_floats_(std::int64_t{kernels_.tile_rows} *
+                     (layout_.stride + round_up(rope_dim_, kRunLength))) {}
 
   void run(Scratch& scratch) {
     const std::vector<SequenceSpan> spans = read_plan(args_.plan, args_.step);
@@ -211,6 +213,12 @@ class Attention {
     return row_of(matrix, place.readers->row(query / group_)) + head * head_dim_;
   }
 
+  const float* rope_query(const TilePlace& place, int row) const {
+    const int query = place.first_query + row;
+    const int column = group_ * head_dim_ + query % group_ * rope_dim_;
+    return row_of(args_.qkv, place.readers->row(query / group_)) + column;
+  }
+
   QueryTile load_tile(const TilePlace& place, float* queries) const {
     QueryTile tile = {.shape = args_.shape,
                       .cache = args_.cache,
@@ -221,6 +229,9 @@ class Attention {
     for (int row = 0; row < place.rows; ++row) {
       tile.visible[row] = visible_keys(place, row);
       kernels_.copy_to_tile(head_in(args_.qkv, place, row), head_dim_, place.rows, row, queries);
+      if (rope_dim_ == 0) continue;
+      kernels_.copy_to_tile(rope_query(place, row), rope_dim_, place.rows, row,
+                            queries + tile_index(place.rows, 0, head_dim_));
     }
     return tile;
   }
@@ -268,6 +279,7 @@ class Attention {
   ThreadPool& pool_;
   const AttentionArgs& args_;
   int head_dim_;
+  int rope_dim_;
   int group_;
   PartialLayout layout_;
   /// Scratch comes in slots, each large enough for a tile's queries or its partial results.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
 
@@ -50,6 +51,21 @@ inline AttentionShape index_shape(const AttentionShape& shape) {
 /// It has no values, so a kernel that prefetches them gets the keys again.
 inline LayerCache index_cache(const LayerCache& cache) {
   return {.keys = cache.index_keys, .values = cache.index_keys, .type = cache.index_type};
+}
+
+/// The RoPE keys of a latent cache lie so too.
+inline AttentionShape rope_shape(const AttentionShape& shape) {
+  AttentionShape keys = index_shape(shape);
+  keys.head_dim = shape.latent.rope_dim;
+  return keys;
+}
+
+/// What latent attention needs for a row: its absorbed queries, and one head on either side of a
+/// projection.
+inline std::int64_t absorbed_floats(const AttentionShape& shape) {
+  const auto [rope_dim, key_dim, value_dim] = shape.latent;
+  return std::int64_t{shape.query_heads} * (shape.head_dim + rope_dim) + shape.head_dim +
+         std::max(key_dim, value_dim);
 }
 
 }  // namespace sailfin::cpu

@@ -24,6 +24,7 @@ struct CpuWorkspace final : Workspace {
   /// It depends on the number of threads and hardly on the step, so it grows as it is needed.
   Scratch scratch;
   Scratch lora_terms;
+  Scratch absorbed;
   MoeWorkspace moe;
 };
 
@@ -97,6 +98,13 @@ class CpuOps final : public Ops {
   }
   void execute(const Context& context, const AttentionArgs& args) {
     cpu::attention(processor_, scratch_of(context), args);
+  }
+  void execute(const Context& /*context*/, const LatentCacheArgs& args) {
+    cpu::latent_cache(processor_, args);
+  }
+  void execute(const Context& context, const LatentAttentionArgs& args) {
+    auto& workspace = static_cast<CpuWorkspace&>(*context.workspace);
+    cpu::latent_attention(processor_, workspace.scratch, workspace.absorbed, args);
   }
   void execute(const Context& context, const DeltaNetArgs& args) {
     cpu::delta_net(processor_, scratch_of(context), args);

@@ -1,7 +1,9 @@
 #include "backends/cpu/cpu_planner.h"
 
+#include <algorithm>
 #include <bit>
 
+#include "backends/cpu/cache_layout.h"
 #include "backends/cpu/moe.h"
 #include "backends/cpu/span_list.h"
 #include "core/error.h"
@@ -25,11 +27,19 @@ void CpuPlanner::check_support(DType /*type*/, const AttentionShape& shape) cons
   if (shape.head_dim % 2 != 0) {
     fail("head_dim is {}, but rotary embeddings need an even one", shape.head_dim);
   }
+  if (shape.is_latent() && shape.head_dim % kRunLength != 0) {
+    fail("kv_lora_rank is {}, but latent attention needs a multiple of {}", shape.head_dim,
+         kRunLength);
+  }
   if (shape.is_sparse()) check_sparse(shape.sparse);
 }
 
 std::size_t CpuPlanner::workspace_bytes(const WorkspaceNeeds& needs) const {
-  return MoeWorkspace::bytes(needs);
+  std::int64_t absorbed = 0;
+  for (const AttentionShape& shape : needs.attention) {
+    if (shape.is_latent()) absorbed = std::max(absorbed, absorbed_floats(shape));
+  }
+  return MoeWorkspace::bytes(needs) + sizeof(float) * absorbed * needs.limits.rows;
 }
 
 std::size_t CpuPlanner::attention_plan_bytes(const AttentionShape& /*shape*/,

@@ -1,9 +1,12 @@
 #include "backends/cpu/moe.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <functional>
 #include <limits>
 #include <numeric>
+#include <utility>
 
 #include "core/error.h"
 
@@ -39,6 +42,22 @@ std::int32_t local_index(const MoeArgs& args, std::int32_t expert) {
   return args.expert_map != nullptr ? args.expert_map[expert] : expert;
 }
 
+/// Gives the experts of all but the best groups the key of one that is taken.
+void drop_groups(const Routing& routing, std::span<float> keys) {
+  const std::size_t size = keys.size() / routing.groups;
+  std::vector<std::pair<float, std::size_t>> ranked;
+  for (std::size_t first = 0; first < keys.size(); first += size) {
+    std::array<float, 2> best = {};
+    std::ranges::partial_sort_copy(keys.subspan(first, size), best, std::greater());
+    const float sum = best[0] + best[1];
+    ranked.emplace_back(std::isnan(sum) ? INFINITY : -sum, first);
+  }
+  std::ranges::sort(ranked);
+  for (const auto& [sum, first] : std::span(ranked).subspan(routing.top_groups)) {
+    std::ranges::fill(keys.subspan(first, size), -INFINITY);
+  }
+}
+
 /// Calls `take(expert, score)` for a row's experts, the best first. `scratch` holds two floats for
 /// each expert.
 template <typename Take>
@@ -55,6 +74,7 @@ void choose_experts(const Kernels& kernels, const Routing& routing, const float*
     const float key = scores[i] + (routing.selection_bias ? routing.selection_bias[i] : 0);
     keys[i] = key > kLowest ? key : kLowest;
   }
+  if (routing.groups > 0) drop_groups(routing, keys);
   for (int taken = 0; taken < routing.top_k; ++taken) {
     const auto best = static_cast<std::int32_t>(std::ranges::max_element(keys) - keys.begin());
     keys[best] = -std::numeric_limits<float>::infinity();

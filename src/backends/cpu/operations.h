@@ -41,6 +41,10 @@ void rope_cache(const Processor& processor, const RopeCacheArgs& args);
 std::vector<SequenceSpan> read_plan(const std::byte* plan, const Step& step);
 void select_blocks(const Processor& processor, Scratch& scratch, const SelectBlocksArgs& args);
 void attention(const Processor& processor, Scratch& scratch, const AttentionArgs& args);
+void latent_cache(const Processor& processor, const LatentCacheArgs& args);
+/// `absorbed` is for the queries and outputs in the latent's space.
+void latent_attention(const Processor& processor, Scratch& scratch, Scratch& absorbed,
+                      const LatentAttentionArgs& args);
 void delta_net(const Processor& processor, Scratch& scratch, const DeltaNetArgs& args);
 
 void add_layer_norm(const Processor& processor, const AddLayerNormArgs& args);

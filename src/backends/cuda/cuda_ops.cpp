@@ -6,6 +6,7 @@
 #include "backends/cuda/delta_net/delta_net.h"
 #include "backends/cuda/drafts/drafts.h"
 #include "backends/cuda/gemm/linear.h"
+#include "backends/cuda/latent/latent.h"
 #include "backends/cuda/lora/lora_linear.h"
 #include "backends/cuda/moe/moe_layer.h"
 #include "backends/cuda/packed/packed.h"
@@ -182,12 +183,27 @@ class CudaOps final : public Ops {
       fail("the GPU kernels let no image see itself through heads of {}", kSplitHead);
     // The kernels apply them whatever the type, as a widened cache keeps its scales.
     if (args.cache.type != DType::kFloat8) args.cache.key_scale = args.cache.value_scale = 1;
+    if (args.shape.is_latent()) {
+      if (args.shape.latent.key_dim > 0) fail("a latent that expands needs latent_attention");
+      return launch_absorbed_attention(queue, args, workspace.attention_scratch());
+    }
     if (args.shape.is_sparse() && !workspace.tuning.is_deterministic())
       launch_sparse_prefill(queue, args, workspace.sparse_scratch());
     launch_attention(queue, args, workspace.attention_scratch(),
                      {workspace.scratch.get(), workspace.scratch_bytes});
     if (args.whole.count > 0) launch_whole_spans(queue, args);
     if (args.is_gated) launch_gate_attention(queue, args);
+  }
+
+  void execute(const Context& context, const LatentCacheArgs& args) {
+    launch_latent_cache(queue_of(context), args);
+  }
+
+  void execute(const Context& context, const LatentAttentionArgs& args) {
+    const CudaWorkspace& workspace = workspace_of(context);
+    workspace.check_room(args.step.rows, 0);
+    launch_latent_attention(queue_of(context), args, workspace.attention_scratch(),
+                            {workspace.scratch.get(), workspace.scratch_bytes});
   }
 
   void execute(const Context& context, const DeltaNetArgs& args) {

@@ -56,7 +56,8 @@ class DummySource final : public TensorSource {
   explicit DummySource(std::shared_ptr<const Format> format) : format_(std::move(format)) {}
 
   std::optional<Scheme> scheme_of(const WeightRequest& request) const override {
-    if (!format_ || request.role == WeightRole::kEmbedding || request.role == WeightRole::kTower) {
+    if (!format_ || request.role == WeightRole::kEmbedding || request.role == WeightRole::kTower ||
+        request.role == WeightRole::kLatent) {
       return std::nullopt;
     }
     return shared_scheme(request, [&](const std::string& module) {

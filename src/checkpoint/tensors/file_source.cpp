@@ -20,7 +20,7 @@ class FileSource final : public TensorSource {
       : reader_(folder), format_(std::move(format)) {}
 
   std::optional<Scheme> scheme_of(const WeightRequest& request) const override {
-    if (!may_be_quantized(request)) return std::nullopt;
+    if (!may_be_quantized(request) || request.role == WeightRole::kLatent) return std::nullopt;
     if (const auto scheme = stack_scheme(reader_, format_.get(), request)) return scheme;
     return shared_scheme(request, [&](const std::string& module) { return stored_scheme(module); });
   }
@@ -47,7 +47,7 @@ class FileSource final : public TensorSource {
         source.parts.push_back({.rows = rows.size()});
       } else if (own) {
         source.parts.push_back(read_dequantized(reader_, *format_, request, module, *own, order));
-        note_mixture(request);
+        if (request.role != WeightRole::kLatent) note_mixture(request);
       } else {
         source.parts.push_back(read_plain(request, module, rows));
       }

@@ -52,6 +52,8 @@ enum class WeightRole : std::uint8_t {
   kEmbedding,
   /// Of a vision tower. Quantized only if the checkpoint's files have it so.
   kTower,
+  /// What expands a latent. It is also used transposed, so a quantized one is dequantized.
+  kLatent,
 };
 
 /// A tensor of [rows][columns] that holds several modules, as transformers 5 can save them.

@@ -10,11 +10,13 @@
 namespace sailfin {
 
 // Each reads config.json as transformers' class for the family does, with the same defaults.
+ModelSpec describe_deepseek_v3(const Config& config);
 ModelSpec describe_gemma3(const Config& config);
 ModelSpec describe_gemma4(const Config& config);
 ModelSpec describe_gemma4_unified(const Config& config);
 ModelSpec describe_gpt_oss(const Config& config);
 ModelSpec describe_idefics3(const Config& config);
+ModelSpec describe_kimi_k25(const Config& config);
 ModelSpec describe_llama(const Config& config);
 ModelSpec describe_minimax_m2(const Config& config);
 ModelSpec describe_minimax_m3(const Config& config);

@@ -49,6 +49,10 @@ constexpr auto kFamilies = std::to_array<Family>({
      describe_minimax_m3_vision},
     {"MiniMaxM3VLForCausalLM", "minimax_m3_vl_text", describe_minimax_m3},
     {"MiniMaxM3SparseForCausalLM", "minimax_m3_vl_text", describe_minimax_m3},
+    {"DeepseekV3ForCausalLM", "deepseek_v3", describe_deepseek_v3},
+    {"DeepseekV3ForCausalLM", "kimi_k2", describe_deepseek_v3},
+    {"KimiK25ForConditionalGeneration", "kimi_k25", describe_kimi_k25},
+    {"Kimi_K25ForConditionalGeneration", "kimi_k25", describe_kimi_k25},
 });
 
 const Family* find_family(std::string_view Family::* field, std::string_view name) {

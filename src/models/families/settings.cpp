@@ -9,7 +9,6 @@ namespace sailfin {
 namespace {
 
 // As kMostWidth.
-constexpr std::int32_t kMostExperts = 1 << 10;
 constexpr std::int32_t kMostExpertWidth = 1 << 17;
 
 /// transformers takes either key for either family, and version 5 always writes the first.

@@ -19,6 +19,7 @@ inline constexpr std::int32_t kMostHeads = 1 << 10;
 inline constexpr std::int32_t kMostHeadWidth = 1 << 10;
 inline constexpr std::int32_t kMostTokens = 1 << 24;
 inline constexpr std::int32_t kMostLayers = 1 << 12;
+inline constexpr std::int32_t kMostExperts = 1 << 10;
 
 /// As ModelSpec::saved_type.
 std::optional<DType> read_saved_type(const Config& config);

@@ -104,8 +104,7 @@ Moe::Moe(Builder& builder, const std::string& layer, const MoeSpec& spec)
                            .dummy_value = dummy_value});
   };
   if (spec.has_selection_bias) {
-    routing_.selection_bias =
-        for_each_expert(stored == block ? "e_score_correction_bias" : names.renamed_bias);
+    routing_.selection_bias = for_each_expert(stored == block ? names.bias : names.renamed_bias);
   }
   if (spec.has_biases) routing_.logit_bias = for_each_expert(fmt::format("{}.bias", names.router));
   if (!names.expert_scales.empty())

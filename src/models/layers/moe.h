@@ -21,7 +21,9 @@ struct MoeNames {
   std::string_view shared = "shared_experts";
   std::string_view router = "gate";
   std::string_view norm = kFeedForwardNorm;
-  /// That of Routing::selection_bias, if transformers has renamed the block.
+  /// That of Routing::selection_bias.
+  std::string_view bias = "e_score_correction_bias";
+  /// The same if transformers has renamed the block.
   std::string_view renamed_bias = "gate.e_score_correction_bias";
   /// That of Routing::expert_scales, if there are any.
   std::string_view expert_scales;

@@ -62,6 +62,13 @@ class Matcher {
           "the model, and serve that",
           name);
     }
+    if (name.ends_with(".kv_b_proj")) {
+      fail(
+          "it adapts {}, which latent attention absorbs, so adapters on it are not supported; "
+          "merge "
+          "the adapter into the model, and serve that",
+          name);
+    }
     fail(
         "it adapts {}, which is no attention, MLP or DeltaNet projection of this model; check that "
         "it was made for this model, or merge it into the model and serve that",

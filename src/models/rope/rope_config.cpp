@@ -28,10 +28,6 @@ void refuse_other_keys(const Config& rope, std::string_view type,
   }
 }
 
-std::optional<Config> rope_section(const Config& config) {
-  return config.section(config.is_set("rope_scaling") ? "rope_scaling" : "rope_parameters");
-}
-
 double read_base(std::initializer_list<std::optional<Config>> places, double default_base) {
   for (const auto& place : places) {
     if (!place || !place->has("rope_theta")) continue;
@@ -72,13 +68,11 @@ Llama3Rope read_llama3(const Config& rope, std::int32_t original_length) {
 
 double yarn_attention_factor(const Config& rope, double factor) {
   if (rope.has("attention_factor")) return required_factor(rope, "attention_factor");
-  const auto gain = [&](double weight) {
-    return factor <= 1 ? 1 : 0.1 * weight * std::log(factor) + 1;
-  };
   if (rope.number("mscale").value_or(0) == 0 || rope.number("mscale_all_dim").value_or(0) == 0) {
-    return gain(1);
+    return yarn_gain(factor, 1);
   }
-  return gain(required_factor(rope, "mscale")) / gain(required_factor(rope, "mscale_all_dim"));
+  return yarn_gain(factor, required_factor(rope, "mscale")) /
+         yarn_gain(factor, required_factor(rope, "mscale_all_dim"));
 }
 
 YarnRope read_yarn(const Config& rope, std::int32_t original_length, std::int32_t length) {
@@ -134,6 +128,14 @@ RopeConfig read_scaling(const Config& config, const std::optional<Config>& rope,
 }
 
 }  // namespace
+
+std::optional<Config> rope_section(const Config& config) {
+  return config.section(config.is_set("rope_scaling") ? "rope_scaling" : "rope_parameters");
+}
+
+double yarn_gain(double factor, double weight) {
+  return factor <= 1 ? 1 : 0.1 * weight * std::log(factor) + 1;
+}
 
 RopeConfig read_rope_config(const Config& config, std::int32_t max_position_embeddings,
                             const RopeDefaults& defaults) {

@@ -70,6 +70,12 @@ struct RopeDefaults {
   bool may_have_axes = false;
 };
 
+/// `rope_scaling`, or else `rope_parameters`.
+std::optional<Config> rope_section(const Config& config);
+
+/// By how much YaRN raises queries and keys. `weight` is `mscale` or `mscale_all_dim`.
+double yarn_gain(double factor, double weight);
+
 /// Reads transformers 4's `rope_theta` and `rope_scaling`, or transformers 5's `rope_parameters`.
 RopeConfig read_rope_config(const Config& config, std::int32_t max_position_embeddings,
                             const RopeDefaults& defaults);

@@ -6,6 +6,9 @@
 //
 // Unwritten slots may hold NaN. Their scores are replaced, and their values are never summed.
 //
+// A latent cache has RoPE keys in place of the keys, and a tile's queries end with those that go
+// with them. The rest of a score comes from the values.
+//
 // The indexer of sparse attention takes the first step alone, and keeps each block's best score.
 
 #if defined(SAILFIN_CPU_ATTENTION_INL_H) == defined(HWY_TARGET_TOGGLE)
@@ -145,6 +148,41 @@ void score_keys(const Segment<T>& segment, float* scores) {
   }
 }
 
+/// A latent lies as values do, so lanes are its elements, and each product ends in a sum of lanes.
+template <typename T>
+void score_latents(const Segment<T>& segment, KeyRange keys, float* scores) {
+  const QueryTile& tile = *segment.tile;
+  const int width = tile.shape.head_dim;
+  QueryTile rope = tile;
+  rope.shape = rope_shape(tile.shape);
+  rope.cache.values = tile.cache.keys;
+  rope.queries += tile_index(tile.rows, 0, width);
+  score_keys(Segment<T>(rope, keys), scores);
+
+  constexpr int kRows = 4;
+  for (int key = segment.used.begin; key < segment.used.end; ++key) {
+    const T* latent = segment.values(key);
+    for (int first = 0; first < tile.rows; first += kRows) {
+      const float* queries[kRows];
+      Vector sums[kRows];
+      for (int i = 0; i < kRows; ++i) {
+        queries[i] = tile.queries + tile_index(tile.rows, std::min(first + i, tile.rows - 1), 0);
+        sums[i] = splat(0);
+      }
+      for (int element = 0; element < width; element += kLanes) {
+        const Vector values = load(latent + element);
+        const std::int64_t place = tile_index(tile.rows, 0, element);
+#pragma GCC unroll 4
+        for (int i = 0; i < kRows; ++i)
+          sums[i] = hn::MulAdd(load(queries[i] + place), values, sums[i]);
+      }
+      for (int i = 0; i < kRows && first + i < tile.rows; ++i) {
+        scores[tile_index(tile.rows, first + i, key)] += sum_of(sums[i]);
+      }
+    }
+  }
+}
+
 /// Lanes whose `keys` are outside the range get minus infinity.
 HWY_INLINE Vector hide_outside(KeyRange range, Vector keys, Vector scores) {
   const auto is_inside = hn::And(hn::Ge(keys, splat(range.begin)), hn::Lt(keys, splat(range.end)));
@@ -190,7 +228,11 @@ void attend_segment_of(const QueryTile& tile, KeyRange keys, float* partials) {
   const std::int64_t stride = PartialLayout(head_dim).stride;
   alignas(kCacheLine) float scores[kTileRows * kSegmentKeys];
 
-  score_keys(segment, scores);
+  if (tile.shape.is_latent()) {
+    score_latents(segment, keys, scores);
+  } else {
+    score_keys(segment, scores);
+  }
   for (int row = 0; row < tile.rows; ++row) {
     weigh_keys(tile, row, segment.used_by(row), used, scores, partials + row * stride);
   }

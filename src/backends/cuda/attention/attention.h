@@ -49,6 +49,8 @@ struct PrefillParams {
   bool has_packed_pages = false;
   /// Whether it takes AttentionArgs::whole in place of the plan.
   bool takes_whole_spans = false;
+  /// Of a latent cache: the blocks of keys to fetch into L2 while the kernel before still runs.
+  int early_blocks = 0;
 };
 
 void launch_widen_keys(const Queue& queue, const AttentionArgs& args, const LayerCache& wide);
@@ -56,7 +58,9 @@ void launch_widen_keys(const Queue& queue, const AttentionArgs& args, const Laye
 // They leave the tiles that were cut to launch_merge, and shared ones to launch_shared_merge.
 void launch_portable_prefill(const Queue& queue, const PrefillParams& params);
 void launch_hopper_prefill(const Queue& queue, const PrefillParams& params);
-// The same for split heads. The second takes no FP8 cache.
+/// For heads of kExpandedHead, whose queries and keys go on with kLatentRope more dims.
+void launch_hopper_expanded_prefill(const Queue& queue, const PrefillParams& params);
+// The same for split heads. The second takes an FP8 cache only if it is latent.
 void launch_portable_split_prefill(const Queue& queue, const PrefillParams& params);
 void launch_hopper_split_prefill(const Queue& queue, const PrefillParams& params);
 

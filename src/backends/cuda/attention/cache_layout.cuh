@@ -26,7 +26,7 @@ inline constexpr std::uint32_t kFaultyCodes = ~0U;
 
 template <int kDim, bool kIsFp8 = false>
 struct HeadLayout {
-  static_assert(kDim == 64 || kDim % 128 == 0, "a head is whole swizzled rows");
+  static_assert(kDim == 64 || kDim % (kIsFp8 ? 128 : 64) == 0, "a head is whole swizzled rows");
   static constexpr int kHeadDim = kDim;
   static constexpr bool kHoldsCodes = kIsFp8;
   static constexpr int kTokenBytes = kIsFp8 ? kDim : kDim * 2;

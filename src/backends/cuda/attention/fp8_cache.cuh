@@ -43,6 +43,27 @@ struct CacheScaling {
   }
 };
 
+/// The dims that a vector of codes has of one half of its head.
+template <typename T>
+__device__ __forceinline__ uint4 widen_vector(const uint4& codes, int half, bool may_be_nan) {
+  const bool is_nan = may_be_nan && codes.x == kFaultyCodes;
+  return {is_nan ? kFaultyCodes : widen_codes<T>(codes.x, half), widen_codes<T>(codes.y, half),
+          widen_codes<T>(codes.z, half), widen_codes<T>(codes.w, half)};
+}
+
+/// Applies the unit of a widened vector, which is exact.
+template <typename T>
+__device__ __forceinline__ uint4 values_of_widened(const uint4& vector) {
+  const auto value = [](std::uint32_t pair) {
+    using Pair = std::conditional_t<kIsHalf<T>, __half2, __nv_bfloat162>;
+    const std::uint32_t unit = pack<T>(kWidenedUnit<T>, kWidenedUnit<T>);
+    const Pair product =
+        __hmul2(reinterpret_cast<const Pair&>(pair), reinterpret_cast<const Pair&>(unit));
+    return reinterpret_cast<const std::uint32_t&>(product);
+  };
+  return {value(vector.x), value(vector.y), value(vector.z), value(vector.w)};
+}
+
 /// A tile of codes in one warp's registers, on its way to a buffer in the layout of a 16-bit cache.
 template <int kDim>
 class TileCodes {
@@ -71,19 +92,11 @@ class TileCodes {
              [&](int place, const uint4& vector) { store_shared(target + place, vector); });
   }
 
-  /// The same with their unit applied, which is exact.
+  /// The same with their unit applied.
   template <typename T>
   __device__ __forceinline__ void store_values(std::byte* target, bool are_keys) const {
-    const auto value = [](std::uint32_t pair) {
-      using Pair = std::conditional_t<kIsHalf<T>, __half2, __nv_bfloat162>;
-      const std::uint32_t unit = pack<T>(kWidenedUnit<T>, kWidenedUnit<T>);
-      const Pair product =
-          __hmul2(reinterpret_cast<const Pair&>(pair), reinterpret_cast<const Pair&>(unit));
-      return reinterpret_cast<const std::uint32_t&>(product);
-    };
     widen<T>(are_keys, [&](int place, const uint4& vector) {
-      *reinterpret_cast<uint4*>(target + place) = {value(vector.x), value(vector.y),
-                                                   value(vector.z), value(vector.w)};
+      *reinterpret_cast<uint4*>(target + place) = values_of_widened<T>(vector);
     });
   }
 
@@ -92,13 +105,10 @@ class TileCodes {
   __device__ __forceinline__ void widen(bool are_keys, const Store& store) const {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      const uint4& codes = vectors_[i];
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        const bool is_nan = are_keys && i % kPasses == 0 && half == 0 && codes.x == kFaultyCodes;
         store(offset<Wide>(i, half),
-              {is_nan ? kFaultyCodes : widen_codes<T>(codes.x, half), widen_codes<T>(codes.y, half),
-               widen_codes<T>(codes.z, half), widen_codes<T>(codes.w, half)});
+              widen_vector<T>(vectors_[i], half, are_keys && i % kPasses == 0 && half == 0));
       }
     }
   }

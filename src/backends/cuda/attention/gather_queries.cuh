@@ -15,7 +15,8 @@ __device__ __forceinline__ void gather_queries(SharedAddress buffer, int first,
                                                const void* own_head, const Wait& wait) {
   using Layout = HeadLayout<kDim>;
   constexpr int kRowsEach = kWarpSize / Layout::kTokenVectors;
-  const int lane = threadIdx.x % kWarpSize;
+  // Lanes that are left over repeat the first ones' copies.
+  const int lane = threadIdx.x % kWarpSize % (kRowsEach * Layout::kTokenVectors);
   const int vector = lane % Layout::kTokenVectors;
   const auto address = reinterpret_cast<std::uintptr_t>(own_head);
 #pragma unroll 1

@@ -11,7 +11,9 @@
 // With an FP8 cache, each of warps 8 to 11 does a quarter of all loading. It copies the codes of
 // the next block to a place of its own, and widens them from there into the stages.
 //
-// With wide heads, blocks have 64 keys, and most dims of the queries stay in shared memory.
+// With wide heads, blocks have 64 keys, and most dims of the queries stay in shared memory. The
+// heads that a latent expands to have queries and keys of 192, of which the last 64 dims stay
+// there.
 
 #include "backends/cuda/attention/attention.h"
 #include "backends/cuda/attention/cache_layout.cuh"
@@ -33,16 +35,19 @@ constexpr int kGroups = kComputeWarps / 4;
 constexpr int kFirstGroupBarrier = Turns<kGroups>::kFirstFreeBarrier;
 
 /// One warpgroup's work on one tile.
-template <typename T, int kDim, bool kIsFp8>
+template <typename T, int kDim, bool kIsFp8, int kKeyDim>
 class TileAttention {
   using Layout = HeadLayout<kDim>;
-  static constexpr bool kIsWide = kDim == kWideHead;
+  /// That of the queries too, and of the output on its way through shared memory.
+  using Keys = HeadLayout<kKeyDim>;
+  using Memory = PrefillMemory<kDim, kKeyDim>;
+  static constexpr bool kIsWide = Memory::kIsWide;
   static constexpr int kBlockKeys = kBlockKeysOf<kDim>;
   /// The steps of 16 dims for which the queries are in registers.
-  static constexpr int kHeldSteps = kIsWide ? (kIsFp8 ? 2 : 4) : kDim / 16;
+  static constexpr int kHeldSteps = kDim == kWideHead ? (kIsFp8 ? 2 : 4) : kDim / 16;
 
  public:
-  __device__ TileAttention(const LayerCache& cache, const PrefillMemory<kDim>& memory, int warp,
+  __device__ TileAttention(const LayerCache& cache, const Memory& memory, int warp,
                            RingCursor& ring)
       : memory_(memory), warp_(warp), ring_(ring), softmax_(cache) {}
 
@@ -168,14 +173,14 @@ class TileAttention {
 
   /// This lane's row among the four matrices of the warp's 16 queries by dims 16 * step on.
   __device__ int matrix_offset(int step) const {
-    return Layout::offset(16 * warp_ + lane() % 16, 2 * step + lane() / 16);
+    return Keys::offset(16 * warp_ + lane() % 16, 2 * step + lane() / 16);
   }
 
   __device__ __forceinline__ void issue_scores() {
     const std::uint64_t keys =
-        describe_operand(memory_.buffer(kKeys, ring_.stage), Layout::kOctetBytes);
+        describe_operand(memory_.buffer(kKeys, ring_.stage), Keys::kOctetBytes);
     const std::uint64_t queries =
-        describe_operand(memory_.buffer(kQueries, group()), Layout::kOctetBytes);
+        describe_operand(memory_.buffer(kQueries, group()), Keys::kOctetBytes);
     const auto dims = [](std::uint64_t operand, int step) {
       return advance_operand(operand, step / 4 * Layout::kAtomBytes + step % 4 * 32);
     };
@@ -185,7 +190,7 @@ class TileAttention {
       wgmma<T, 0>(scores_, queries_[step], dims(keys, step), step > 0);
     }
 #pragma unroll
-    for (int step = kHeldSteps; step < kDim / 16; ++step) {
+    for (int step = kHeldSteps; step < kKeyDim / 16; ++step) {
       wgmma<T>(scores_, dims(queries, step), dims(keys, step), true);
     }
     commit_products();
@@ -215,13 +220,13 @@ class TileAttention {
     for (int first = 0; first < 16; first += kWarpSize / Layout::kTokenVectors) {
       const int row = first + lane() / Layout::kTokenVectors;
       auto* head = reinterpret_cast<uint4*>(__shfl_sync(kAllLanes, own_head, row));
-      const uint4 values = load_shared(memory_.output() + Layout::offset(16 * warp_ + row, vector));
+      const uint4 values = load_shared(memory_.output() + Keys::offset(16 * warp_ + row, vector));
       if (head != nullptr) head[vector] = values;
     }
     __syncwarp();
   }
 
-  const PrefillMemory<kDim>& memory_;
+  const Memory& memory_;
   int warp_;
   RingCursor& ring_;
   OnlineSoftmax<T, kDim, kIsFp8> softmax_;
@@ -231,14 +236,14 @@ class TileAttention {
   float output_[kDim / 2];
 };
 
-template <typename T, int kDim, bool kIsFp8>
+template <typename T, int kDim, bool kIsFp8, int kKeyDim = kDim>
 __global__ void __launch_bounds__(kThreads, 1)
     hopper_prefill(const __grid_constant__ PrefillParams params) {
   const AttentionArgs& args = params.args;
   constexpr int kLoaderRegisters = kIsFp8 ? 56 : 40;
   constexpr int kComputeRegisters = kIsFp8 ? 224 : 232;
   extern __shared__ __align__(kSwizzleAtomBytes) std::byte prefill_shared[];
-  const PrefillMemory<kDim> memory = {shared_address(prefill_shared)};
+  const PrefillMemory<kDim, kKeyDim> memory = {shared_address(prefill_shared)};
   if (threadIdx.x < kStages) {
     const int stage = threadIdx.x;
     for (const Plane plane : {kKeys, kValues}) {
@@ -272,7 +277,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     const PrefillSchedule schedule(params);
     RingCursor ring;
     for (int round = 0; schedule.has_round(round); ++round) {
-      TileAttention<T, kDim, kIsFp8>(args.cache, memory, warp, ring).run(params, round);
+      TileAttention<T, kDim, kIsFp8, kKeyDim>(args.cache, memory, warp, ring).run(params, round);
     }
     Turns<kGroups>::close(warp / 4);
   }
@@ -288,6 +293,15 @@ void launch_hopper_prefill(const Queue& queue, const PrefillParams& params) {
     constexpr unsigned kBytes = kIsFp8 ? Memory::kBytesWithCodes : Memory::kBytes;
     launch(queue, prefill::hopper_prefill<T, kDim, kIsFp8>, {blocks, prefill::kThreads, kBytes},
            params);
+  });
+}
+
+void launch_hopper_expanded_prefill(const Queue& queue, const PrefillParams& params) {
+  constexpr int kKeyDim = kExpandedHead + kLatentRope;
+  constexpr unsigned kBytes = prefill::PrefillMemory<kExpandedHead, kKeyDim>::kBytes;
+  with_element(params.args.qkv.type, [&]<typename T>() {
+    launch(queue, prefill::hopper_prefill<T, kExpandedHead, false, kKeyDim>,
+           {prefill::persistent_blocks(queue), prefill::kThreads, kBytes}, params);
   });
 }
 

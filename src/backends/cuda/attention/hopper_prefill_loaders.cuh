@@ -30,13 +30,16 @@ inline unsigned persistent_blocks(const Queue& queue) {
 
 /// Every buffer has the cache's layout. The two stages of kQueries are the halves of a tile, one
 /// for each warpgroup. Wide heads leave no room for the output, which then replaces the queries.
-template <int kDim>
+/// Queries and keys are kKeyDim wide.
+template <int kDim, int kKeyDim = kDim>
 struct PrefillMemory {
+  static constexpr bool kIsWide = kKeyDim > kWideHead / 2;
   static constexpr int kBlockKeys = kBlockKeysOf<kDim>;
-  static constexpr int kBufferBytes = kBlockKeys * HeadLayout<kDim>::kTokenBytes;
-  static constexpr int kQueriesBytes = kPrefillQueries * HeadLayout<kDim>::kTokenBytes;
-  static constexpr int kOutputOffset =
-      2 * kStages * kBufferBytes + (kDim == kWideHead ? 0 : kQueriesBytes);
+  static constexpr int kKeysBytes = kBlockKeys * HeadLayout<kKeyDim>::kTokenBytes;
+  static constexpr int kValuesBytes = kBlockKeys * HeadLayout<kDim>::kTokenBytes;
+  static constexpr int kQueriesOffset = kStages * (kKeysBytes + kValuesBytes);
+  static constexpr int kQueriesBytes = kPrefillQueries * HeadLayout<kKeyDim>::kTokenBytes;
+  static constexpr int kOutputOffset = kQueriesOffset + (kIsWide ? 0 : kQueriesBytes);
   static constexpr int kBarriersOffset = kOutputOffset + kQueriesBytes;
   static constexpr int kWorkOffset = kBarriersOffset + 3 * 2 * kStages * kBarrierSize;
   static constexpr int kBytes = kWorkOffset + sizeof(PrefillWork) * 2 * 2;
@@ -48,8 +51,9 @@ struct PrefillMemory {
   static_assert(kStages == 2, "each warpgroup has a stage of queries");
 
   __device__ SharedAddress buffer(Plane plane, int stage) const {
-    return start + plane * kStages * kBufferBytes +
-           stage * (plane == kQueries ? kQueriesBytes / 2 : kBufferBytes);
+    if (plane == kQueries) return start + kQueriesOffset + stage * (kQueriesBytes / 2);
+    return start + plane * kStages * kKeysBytes +
+           stage * (plane == kKeys ? kKeysBytes : kValuesBytes);
   }
   __device__ SharedAddress output() const { return start + kOutputOffset; }
   __device__ SharedAddress full(Plane plane, int stage) const {
@@ -113,11 +117,11 @@ __device__ __forceinline__ void clear_values(SharedAddress buffer, int bytes) {
 }
 
 /// One warp copies the blocks of one plane of a tile, from the last to the first.
-template <int kDim, typename Memory>
+template <int kDim, int kPlaneDim, int kRingStages, typename Memory>
 __device__ __forceinline__ void load_blocks(const PrefillParams& params, const Memory& memory,
                                             Plane plane, const PrefillWork& work,
                                             RingCursor& ring) {
-  using Layout = HeadLayout<kDim>;
+  using Layout = HeadLayout<kPlaneDim>;
   constexpr int kBlockKeys = kBlockKeysOf<kDim>;
   const AttentionArgs& args = params.args;
   const auto* source =
@@ -150,35 +154,52 @@ __device__ __forceinline__ void load_blocks(const PrefillParams& params, const M
     }
     if (plane == kValues && skipped > 0) clear_values(buffer, skipped * Layout::kTokenBytes);
     if (lane == 0) arrive_and_expect(full, (copied - skipped) * Layout::kTokenBytes);
-    ring.advance(kStages);
+    ring.advance(kRingStages);
   }
 }
 
-template <int kDim>
+/// The same with the width that the plane has.
+template <int kDim, int kKeyDim, int kRingStages, typename Memory>
+__device__ __forceinline__ void load_plane_blocks(const PrefillParams& params, const Memory& memory,
+                                                  Plane plane, const PrefillWork& work,
+                                                  RingCursor& ring) {
+  if constexpr (kKeyDim == kDim) {
+    load_blocks<kDim, kDim, kRingStages>(params, memory, plane, work, ring);
+  } else if (plane == kKeys) {
+    load_blocks<kDim, kKeyDim, kRingStages>(params, memory, kKeys, work, ring);
+  } else {
+    load_blocks<kDim, kDim, kRingStages>(params, memory, kValues, work, ring);
+  }
+}
+
+template <int kDim, int kKeyDim>
 __device__ __forceinline__ void load_plane(const PrefillParams& params,
-                                           const PrefillMemory<kDim>& memory, Plane plane) {
+                                           const PrefillMemory<kDim, kKeyDim>& memory,
+                                           Plane plane) {
   const PrefillSchedule schedule(params);
   RingCursor ring;
   wait_for_predecessor();
   for (int round = 0; schedule.has_round(round); ++round) {
-    load_blocks<kDim>(params, memory, plane, schedule.work(round), ring);
+    load_plane_blocks<kDim, kKeyDim, kStages>(params, memory, plane, schedule.work(round), ring);
   }
 }
 
 /// One warp starts to copy the tile's 32 queries from `first` on.
-template <typename T, int kDim>
+template <typename T, int kDim, int kKeyDim>
 __device__ __forceinline__ void copy_queries(const PrefillParams& params,
-                                             const PrefillMemory<kDim>& memory,
+                                             const PrefillMemory<kDim, kKeyDim>& memory,
                                              const PrefillWork& work, int first) {
   // Spare rows repeat the first.
   const int own = first + threadIdx.x % kWarpSize;
-  gather_queries<kDim, 2>(memory.buffer(kQueries, 0), first,
-                          work.query_head<T, kDim>(params, work.has_query(own) ? own : 0), [] {});
+  gather_queries<kKeyDim, 2>(memory.buffer(kQueries, 0), first,
+                             work.query_head<T, kKeyDim>(params, work.has_query(own) ? own : 0),
+                             [] {});
 }
 
-template <typename T, int kDim>
+template <typename T, int kDim, int kKeyDim>
 __device__ __forceinline__ void load_queries(const PrefillParams& params,
-                                             const PrefillMemory<kDim>& memory, int group) {
+                                             const PrefillMemory<kDim, kKeyDim>& memory,
+                                             int group) {
   const PrefillSchedule schedule(params);
   wait_for_predecessor();
   for (int round = 0; schedule.has_round(round); ++round) {

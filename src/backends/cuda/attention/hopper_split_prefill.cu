@@ -1,73 +1,48 @@
-// Prefills of split heads (split_head.cuh) on wgmma, over a 16-bit cache. A persistent block walks
-// the keys of a tile in blocks of 32, from the last to the first.
+// Split heads (split_head.cuh) on wgmma: prefills over a 16-bit cache, and all spans over a latent
+// one. A persistent block walks the keys of a tile in blocks of 32, from the last to the first.
 //
-//   warpgroups 0, 1:  one half of the dims each, of 64 queries that they copy to shared memory. The
-//                     scores of a block are issued together with the output of the block before, so
-//                     the exchange of scores and the softmax run during that product.
-//   warp 8, warp 9:   copy keys, and values, as in hopper_prefill.cu.
+//   warpgroups 0, 1:  one half of the dims each, of 64 queries. The scores of a block are issued
+//                     together with the output of the block before, so the exchange of scores and
+//                     the softmax run during that product.
+//   warp 8, warp 9:   copy keys, and values, as in hopper_prefill.cu. With FP8 latents, warps 8 to
+//                     11 each widen a quarter of a block.
 
 #include "backends/cuda/attention/attention.h"
-#include "backends/cuda/attention/hopper_prefill_loaders.cuh"
+#include "backends/cuda/attention/hopper_split_loaders.cuh"
 #include "backends/cuda/attention/hopper_weights.cuh"
-#include "backends/cuda/attention/split_head.cuh"
 #include "backends/cuda/ptx/wgmma.cuh"
 
 namespace sailfin::cuda {
 namespace split {
 namespace {
 
-using prefill::kKeys;
-using prefill::kStages;
-using prefill::kValues;
-using prefill::Plane;
-
 constexpr int kThreads = kWarpThreads + kWarpgroupSize;
-constexpr int kBlockKeys = prefill::kBlockKeysOf<kSplitHead>;
-
-/// Keys, values and queries have the cache's layout. Each stage has an exchange of its own, so one
-/// barrier for each block is enough.
-struct SplitMemory {
-  static constexpr int kBufferBytes = kBlockKeys * Layout::kTokenBytes;
-  static constexpr int kQueriesOffset = 2 * kStages * kBufferBytes;
-  static constexpr int kExchangeOffset = kQueriesOffset + kPassQueries * Layout::kTokenBytes;
-  static constexpr int kBarriersOffset = kExchangeOffset + kStages * exchange_bytes(kBlockKeys);
-  static constexpr int kBytes = kBarriersOffset + 2 * 2 * kStages * kBarrierSize;
-  static_assert(kBytes <= 227 * 1024, "it must fit a multiprocessor");
-
-  __device__ SharedAddress buffer(Plane plane, int stage) const {
-    return start + (plane * kStages + stage) * kBufferBytes;
-  }
-  __device__ SharedAddress queries() const { return start + kQueriesOffset; }
-  __device__ SharedAddress exchange(int stage) const {
-    return start + kExchangeOffset + stage * exchange_bytes(kBlockKeys);
-  }
-  __device__ SharedAddress full(Plane plane, int stage) const {
-    return start + kBarriersOffset + (plane * kStages + stage) * 2 * kBarrierSize;
-  }
-  __device__ SharedAddress empty(Plane plane, int stage) const {
-    return full(plane, stage) + kBarrierSize;
-  }
-
-  SharedAddress start;
-};
 
 /// One warp's work in one pass.
-template <typename T>
+template <typename T, typename Memory>
 class PassAttention {
+  static constexpr bool kIsLatent = Memory::kHasLatents;
+  static constexpr int kHeldSteps = Memory::kHeldSteps;
+  using Queries = Memory::Queries;
+  using Scaling = CacheScaling<T, Memory::kHasCodes>;
+
  public:
-  __device__ PassAttention(const LayerCache& cache, const SplitMemory& memory, int warp,
+  __device__ PassAttention(const LayerCache& cache, const Memory& memory, int warp,
                            RingCursor& ring)
       : memory_(memory), place_(warp), ring_(ring), softmax_(cache) {}
 
-  __device__ __forceinline__ void run(const PrefillParams& params, const PrefillWork& work,
-                                      int first) {
-    copy_queries(params, work, first);
+  __device__ __forceinline__ void attend(const PrefillParams& params, const PrefillWork& work,
+                                         int first) {
+    if constexpr (kIsLatent) {
+      load_queries(params, work);
+    } else {
+      copy_queries(params, work, first);
+    }
     const VisibleKeys visible =
-        work.visible_keys(params.args.shape.window, place_.own_query(first));
+        work.visible_keys(kIsLatent ? 0 : params.args.shape.window, place_.own_query(first));
     const int end = prefill::first_block<kSplitHead>(work.tile);
     int key = prefill::last_block<kSplitHead>(work.tile);
 
-    wait_for_phase(memory_.full(kKeys, ring_.stage), ring_.parity);
     issue_scores();
     wait_for_products<0>();
     weigh(key, visible);
@@ -78,8 +53,7 @@ class PassAttention {
 #pragma unroll 1
     for (key -= kBlockKeys; key >= end; key -= kBlockKeys) {
       const RingCursor before = ring_;
-      ring_.advance(kStages);
-      wait_for_phase(memory_.full(kKeys, ring_.stage), ring_.parity);
+      ring_.advance(Memory::kStages);
       issue_scores();
       issue_output(before);
       wait_for_products<1>();
@@ -90,7 +64,11 @@ class PassAttention {
 
     issue_output(ring_);
     end_output(ring_);
-    ring_.advance(kStages);
+    ring_.advance(Memory::kStages);
+  }
+
+  __device__ __forceinline__ void finish(const PrefillParams& params, const PrefillWork& work,
+                                         int first) {
     finish_pass(params, work, place_, first, softmax_, output_);
   }
 
@@ -125,17 +103,79 @@ class PassAttention {
     sync_group();
   }
 
+  /// The same for a latent's, with a quad of lanes for each query. Spare ones are zero.
+  __device__ __forceinline__ void load_queries(const PrefillParams& params,
+                                               const PrefillWork& work) {
+    constexpr int kSharedVectors = Memory::kSharedDims / kVectorSize;
+    constexpr int kOwnVectors = kSharedVectors / 4;
+    const int in_quad = lane() % 4;
+    // The last of each is of the RoPE query.
+    std::uint32_t vectors[2][kOwnVectors + 1][4] = {};
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const OwnQuery<T> query(params, work, place_, place_.own_query(0) + 8 * half);
+      load_query_operands(query.head, half, queries_);
+      if (query.head == nullptr) continue;
+      const auto* rest = reinterpret_cast<const uint4*>(query.head + 16 * kHeldSteps);
+#pragma unroll
+      for (int i = 0; i <= kOwnVectors; ++i) {
+        reinterpret_cast<uint4&>(vectors[half][i]) =
+            (i < kOwnVectors ? rest + 4 * i : reinterpret_cast<const uint4*>(query.rope))[in_quad];
+      }
+    }
+    sync_group();
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+#pragma unroll
+      for (int i = 0; i <= kOwnVectors; ++i) {
+        auto& words = vectors[half][i];
+        Scaling::lift_queries(words);
+        const int first = i < kOwnVectors ? place_.side * kSharedVectors + 4 * i
+                                          : 2 * kSharedVectors + 4 * place_.side;
+        store_shared(
+            memory_.queries() + Queries::offset(place_.own_query(0) + 8 * half, first + in_quad),
+            {words[0], words[1], words[2], words[3]});
+      }
+    }
+#pragma unroll
+    for (auto& step : queries_) Scaling::lift_queries(step);
+    fence_async_proxy();
+    sync_group();
+  }
+
+  /// Of the ring's block, once it has arrived. Latents are most of the keys too.
   __device__ __forceinline__ void issue_scores() {
-    const auto describe = [&](SharedAddress buffer) {
-      return describe_operand(buffer + place_.first_byte(), Layout::kOctetBytes);
+    constexpr Plane kWide = kIsLatent ? kValues : kKeys;
+    constexpr int kAtomDims = 64;
+    const auto dims = [](std::uint64_t operand, int step) {
+      return advance_operand(operand, step / 4 * Layout::kAtomBytes + step % 4 * 32);
     };
-    const std::uint64_t queries = describe(memory_.queries());
-    const std::uint64_t keys = describe(memory_.buffer(kKeys, ring_.stage));
+    constexpr int kSideBytes = Memory::kSharedDims / kAtomDims * Layout::kAtomBytes;
+    const std::uint64_t queries =
+        describe_operand(memory_.queries() + place_.side * kSideBytes, Queries::kOctetBytes);
+    const std::uint64_t keys = describe_operand(
+        memory_.buffer(kWide, ring_.stage) + place_.first_byte(), Layout::kOctetBytes);
+    wait_for_phase(memory_.full(kKeys, ring_.stage), ring_.parity);
+    if constexpr (kIsLatent) wait_for_phase(memory_.full(kValues, ring_.stage), ring_.parity);
     begin_products();
 #pragma unroll
-    for (int step = 0; step < kOwnSteps; ++step) {
-      const int bytes = step / 4 * Layout::kAtomBytes + step % 4 * 32;
-      wgmma<T>(scores_, advance_operand(queries, bytes), advance_operand(keys, bytes), step > 0);
+    for (int step = 0; step < kHeldSteps; ++step) {
+      wgmma<T, 0>(scores_, queries_[step], dims(keys, step), step > 0);
+    }
+#pragma unroll
+    for (int step = kHeldSteps; step < kOwnSteps; ++step) {
+      wgmma<T>(scores_, dims(queries, step - kHeldSteps), dims(keys, step), step > 0);
+    }
+    if constexpr (kIsLatent) {
+      const int own = place_.side * Rope::kTokenBytes / 2;
+      const std::uint64_t rope_queries =
+          describe_operand(memory_.queries() + 2 * kSideBytes + own, Queries::kOctetBytes);
+      const std::uint64_t rope_keys =
+          describe_operand(memory_.buffer(kKeys, ring_.stage) + own, Rope::kOctetBytes);
+#pragma unroll
+      for (int step = 0; step < kOwnRopeSteps; ++step) {
+        wgmma<T>(scores_, dims(rope_queries, step), dims(rope_keys, step), true);
+      }
     }
     commit_products();
   }
@@ -144,15 +184,15 @@ class PassAttention {
   __device__ __forceinline__ void weigh(int key, const VisibleKeys& visible) {
     pin_registers(scores_);
     release(kKeys, ring_.stage);
-    add_partner_scores(place_, memory_.exchange(ring_.stage), scores_);
-    mask_scores(scores_, key, visible);
+    add_partner_scores(place_, memory_.exchange(ring_), scores_);
+    mask_scores<!kIsLatent>(scores_, key, visible);
     softmax_.weigh(scores_);
     pin_registers(scores_);
   }
 
   __device__ __forceinline__ void issue_output(const RingCursor& ring) {
     softmax_.correct(output_);
-    wait_for_phase(memory_.full(kValues, ring.stage), ring.parity);
+    if constexpr (!kIsLatent) wait_for_phase(memory_.full(kValues, ring.stage), ring.parity);
     const std::uint64_t values =
         describe_operand(memory_.buffer(kValues, ring.stage) + place_.first_byte(),
                          Layout::kOctetBytes, Layout::kAtomBytes);
@@ -166,64 +206,98 @@ class PassAttention {
     release(kValues, ring.stage);
   }
 
-  const SplitMemory& memory_;
+  const Memory& memory_;
   WarpPlace place_;
   RingCursor& ring_;
-  OnlineSoftmax<T, kSplitHead, false> softmax_;
+  OnlineSoftmax<T, kSplitHead, Memory::kHasCodes> softmax_;
+  std::uint32_t queries_[std::max(kHeldSteps, 1)][4];
   float scores_[kBlockKeys / 2];
   std::uint32_t weights_[kBlockKeys / 16][4];
   Output output_;
 };
 
-template <typename T>
+template <typename T, typename Memory>
 __global__ void __launch_bounds__(kThreads, 1)
     hopper_split_prefill(const __grid_constant__ PrefillParams params) {
+  constexpr bool kIsLatent = Memory::kHasLatents;
+  constexpr int kComputeRegisters = Memory::kHeldSteps == 16 ? 240 : kIsLatent ? 232 : 224;
+  constexpr int kLoaderRegisters = 504 - 2 * kComputeRegisters;
   extern __shared__ __align__(kSwizzleAtomBytes) std::byte split_shared[];
-  const SplitMemory memory = {shared_address(split_shared)};
-  if (threadIdx.x < kStages) {
+  const Memory memory = {shared_address(split_shared)};
+  if (threadIdx.x < Memory::kStages) {
     for (const Plane plane : {kKeys, kValues}) {
-      init_barrier(memory.full(plane, threadIdx.x), 1);
+      init_barrier(memory.full(plane, threadIdx.x), Memory::kHasCodes ? kLoaderWarps : 1);
       init_barrier(memory.empty(plane, threadIdx.x), kWarps);
+    }
+    for (int loader = 0;
+         static_cast<int>(threadIdx.x) < Memory::kCodeStages && loader < kLoaderWarps; ++loader) {
+      init_barrier(memory.codes_full(threadIdx.x, loader), 1);
     }
     publish_barriers();
   }
   __syncthreads();
   release_successor();
 
+  const PrefillSchedule schedule(params);
   const auto for_all_passes = [&](const auto& pass) {
-    const PrefillSchedule schedule(params);
     RingCursor ring;
     wait_for_predecessor();
     for (int round = 0; schedule.has_round(round); ++round) {
       const PrefillWork work = schedule.work(round);
-      for_each_pass(work, [&](int first) { pass(work, first, ring); });
+      for_each_pass<kIsLatent>(work, [&](int first) { pass(work, round, first, ring); });
     }
   };
   const int warp = uniform_warp_index();
   if (warp >= kWarps) {
-    shrink_registers<56>();
-    if (warp > kWarps + kValues) return;
-    for_all_passes([&](const PrefillWork& work, int /*first*/, RingCursor& ring) {
-      prefill::load_blocks<kSplitHead>(params, memory, static_cast<Plane>(warp - kWarps), work,
-                                       ring);
-    });
+    shrink_registers<kLoaderRegisters>();
+    const int loader = warp - kWarps;
+    if (kIsLatent && loader == kLoaderWarps - 1 && schedule.has_round(0)) {
+      prefetch_latents<Memory::kHasCodes>(params, schedule.work(0).tile);
+    }
+    if constexpr (Memory::kHasCodes) {
+      LatentCodeLoader<T, Memory> codes(params.args, memory, loader);
+      for_all_passes([&](const PrefillWork& work, int /*round*/, int /*first*/, RingCursor& ring) {
+        codes.load(work.tile, ring);
+      });
+    } else if (loader <= kValues) {
+      for_all_passes([&](const PrefillWork& work, int /*round*/, int /*first*/, RingCursor& ring) {
+        prefill::load_plane_blocks<kSplitHead, Memory::kKeyDim, Memory::kStages>(
+            params, memory, static_cast<Plane>(loader), work, ring);
+      });
+    }
   } else {
-    grow_registers<224>();
-    for_all_passes([&](const PrefillWork& work, int first, RingCursor& ring) {
-      PassAttention<T>(params.args.cache, memory, warp, ring).run(params, work, first);
+    grow_registers<kComputeRegisters>();
+    for_all_passes([&](const PrefillWork& work, int round, int first, RingCursor& ring) {
+      PassAttention<T, Memory> pass(params.args.cache, memory, warp, ring);
+      pass.attend(params, work, first);
+      // Reading the work again leaves its registers to the queries.
+      pass.finish(params, kIsLatent ? schedule.work(recomputed(round)) : work, first);
     });
   }
+}
+
+template <typename Memory>
+void launch_with(const Queue& queue, const PrefillParams& params) {
+  with_element(params.args.qkv.type, [&]<typename T>() {
+    launch(queue, hopper_split_prefill<T, Memory>,
+           {prefill::persistent_blocks(queue), kThreads, Memory::kBytes}, params);
+  });
 }
 
 }  // namespace
 }  // namespace split
 
 void launch_hopper_split_prefill(const Queue& queue, const PrefillParams& params) {
-  with_element(params.args.qkv.type, [&]<typename T>() {
-    launch(queue, split::hopper_split_prefill<T>,
-           {prefill::persistent_blocks(queue), split::kThreads, split::SplitMemory::kBytes},
-           params);
-  });
+  using split::SplitMemory;
+  if (!params.args.shape.is_latent()) {
+    split::launch_with<SplitMemory<false, false, 0>>(queue, params);
+  } else if (params.args.cache.type == DType::kFloat8) {
+    split::launch_with<SplitMemory<true, true, 12>>(queue, params);
+  } else if (queue.tuning->get("latent_held", 12) == 16) {
+    split::launch_with<SplitMemory<true, false, 16>>(queue, params);
+  } else {
+    split::launch_with<SplitMemory<true, false, 12>>(queue, params);
+  }
 }
 
 }  // namespace sailfin::cuda

@@ -21,14 +21,14 @@ struct VisibleKeys {
 };
 
 /// Also replaces whatever came of unwritten cache slots.
-template <int kCount>
+template <bool kMayHaveWindow = true, int kCount>
 __device__ __forceinline__ void mask_scores(float (&scores)[kCount], int first_key,
                                             const VisibleKeys& visible) {
   const int own_key = first_key + threadIdx.x % 4 * 2;
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
     const int offset = i / 4 * 8 + i % 2;
-    if (offset < visible.first[half_of(i)] - own_key ||
+    if ((kMayHaveWindow && offset < visible.first[half_of(i)] - own_key) ||
         offset >= visible.end[half_of(i)] - own_key) {
       scores[i] = -INFINITY;
     }

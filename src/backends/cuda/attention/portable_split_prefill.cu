@@ -13,17 +13,14 @@ namespace sailfin::cuda {
 namespace split {
 namespace {
 
-using Codes = HeadLayout<kSplitHead, true>;
-
 constexpr int kTileBytes = kKeyTile * Layout::kTokenBytes;
 constexpr int kExchangeOffset = 4 * kTileBytes;
 constexpr int kCodesOffset = kExchangeOffset + exchange_bytes(kKeyTile);
 constexpr int kCodesBytes = kKeyTile * Codes::kTokenBytes;
 
-/// The block's stages, each of which has a tile's keys and then its values.
-template <typename T, bool kIsFp8>
+/// The block's stages, each of which has room for a tile's keys and then its values.
+template <typename T, bool kIsFp8, bool kIsLatent>
 class TileStages {
-  using Stored = HeadLayout<kSplitHead, kIsFp8>;
   /// A thread copies one vector of each such run.
   static constexpr int kRunBytes = kWarpThreads * sizeof(uint4);
 
@@ -36,21 +33,11 @@ class TileStages {
   }
 
   __device__ __forceinline__ void fetch(int key) const {
-    const PrefillTile& tile = work_.tile;
-    const int real = min(tile.end_key, tile.context_length) - key;
-    const int page = args_.step.pages[tile.first_page + page_index(args_.shape, key)];
-    const int own = threadIdx.x * sizeof(uint4);
-    const std::int64_t offset = Stored::locate(args_.shape, page, work_.kv_head, key) + own;
-    const SharedAddress target = (kIsFp8 ? memory_ + kCodesOffset : stage(key)) + own;
-    constexpr int kBytes = kKeyTile * Stored::kTokenBytes;
-#pragma unroll
-    for (int first = 0; first < kBytes; first += kRunBytes) {
-      const bool is_real = Stored::token_at(own + first) < real;
-      copy_async(target + first, static_cast<const std::byte*>(args_.cache.keys) + offset + first,
-                 is_real);
-      copy_async(target + kBytes + first,
-                 static_cast<const std::byte*>(args_.cache.values) + offset + first, is_real);
-    }
+    const int page = args_.step.pages[work_.tile.first_page + page_index(args_.shape, key)];
+    const SharedAddress target = kIsFp8 ? memory_ + kCodesOffset : stage(key);
+    fetch_plane<kIsLatent ? kLatentRope : kSplitHead>(args_.cache.keys, page, key, target);
+    fetch_plane<kSplitHead>(args_.cache.values, page, key,
+                            target + (kIsFp8 ? kCodesBytes : kTileBytes));
     commit_copies();
   }
 
@@ -62,21 +49,36 @@ class TileStages {
   }
 
  private:
-  /// A vector of codes and the two that it widens to have the same place in their octets' halves.
+  template <int kDim>
+  __device__ __forceinline__ void fetch_plane(const void* plane, int page, int key,
+                                              SharedAddress target) const {
+    using Stored = HeadLayout<kDim, kIsFp8>;
+    constexpr int kBytes = kKeyTile * Stored::kTokenBytes;
+    const int real = min(work_.tile.end_key, work_.tile.context_length) - key;
+    const int own = threadIdx.x * sizeof(uint4);
+    if (kBytes < kRunBytes && own >= kBytes) return;
+    const std::byte* source = static_cast<const std::byte*>(plane) +
+                              Stored::locate(args_.shape, page, work_.kv_head, key) + own;
+#pragma unroll
+    for (int first = 0; first < kBytes; first += kRunBytes) {
+      copy_async(target + own + first, source + first, Stored::token_at(own + first) < real);
+    }
+  }
+
   __device__ __forceinline__ void widen(int key) const {
     static_assert(kRunBytes == Codes::kOctetBytes, "a run is an octet of codes");
+    constexpr int kOctets = kCodesBytes / kRunBytes;
     const int own = threadIdx.x * sizeof(uint4);
+    // A warp has copied a whole octet of RoPE keys.
+    if (const int octet = threadIdx.x / kWarpSize; kIsLatent && octet < kOctets) {
+      __syncwarp();
+      widen_rope_vector<T>(memory_ + kCodesOffset + octet * RopeCodes::kOctetBytes,
+                           stage(key) + octet * Rope::kOctetBytes, threadIdx.x % kWarpSize);
+    }
 #pragma unroll 1
-    for (int octet = 0; octet < 2 * kCodesBytes / kRunBytes; ++octet) {
-      const uint4 codes = load_shared(memory_ + kCodesOffset + octet * kRunBytes + own);
-      const bool is_nan = octet < kCodesBytes / kRunBytes && codes.x == kFaultyCodes;
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        store_shared(
-            stage(key) + (2 * octet + half) * kRunBytes + own,
-            {is_nan ? kFaultyCodes : widen_codes<T>(codes.x, half), widen_codes<T>(codes.y, half),
-             widen_codes<T>(codes.z, half), widen_codes<T>(codes.w, half)});
-      }
+    for (int octet = kIsLatent ? kOctets : 0; octet < 2 * kOctets; ++octet) {
+      store_widened_halves<T>(load_shared(memory_ + kCodesOffset + octet * kRunBytes + own),
+                              stage(key) + octet * Layout::kOctetBytes + own, octet < kOctets);
     }
   }
 
@@ -85,27 +87,28 @@ class TileStages {
   SharedAddress memory_;
 };
 
-template <typename T, bool kIsFp8>
+template <typename T, bool kIsFp8, bool kIsLatent>
 __device__ __forceinline__ void attend_pass(const PrefillParams& params, const PrefillWork& work,
                                             int first, SharedAddress memory) {
   const AttentionArgs& args = params.args;
   const WarpPlace place(threadIdx.x / kWarpSize);
-  const TileStages<T, kIsFp8> stages(args, work, memory);
+  const TileStages<T, kIsFp8, kIsLatent> stages(args, work, memory);
   const int start = work.tile.first_key & -kKeyTile;
   stages.fetch(start);
   WarpAttention<T, kSplitHead, kIsFp8, kOwnDims> attention(args.cache);
+  std::uint32_t rope_queries[kOwnRopeSteps][4] = {};
   const int own = place.own_query(first);
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    const int query = own + 8 * half;
-    attention.load_query(half,
-                         work.has_query(query)
-                             ? work.query_head<T, kSplitHead>(params, query) + place.first_dim()
-                             : nullptr);
+    const OwnQuery<T> query(params, work, place, own + 8 * half);
+    attention.load_query(half, query.head);
+    if constexpr (kIsLatent) load_query_operands(query.rope, half, rope_queries);
   }
 #pragma unroll
   for (auto& step : attention.queries) CacheScaling<T, kIsFp8>::lift_queries(step);
-  const VisibleKeys visible = work.visible_keys(args.shape.window, own);
+#pragma unroll
+  for (auto& step : rope_queries) CacheScaling<T, kIsFp8>::lift_queries(step);
+  const VisibleKeys visible = work.visible_keys(kIsLatent ? 0 : args.shape.window, own);
   const bool has_queries = work.has_query(first + 16 * place.pair);
 
 #pragma unroll 1
@@ -114,15 +117,21 @@ __device__ __forceinline__ void attend_pass(const PrefillParams& params, const P
     if (key + kKeyTile < work.tile.end_key) stages.fetch(key + kKeyTile);
     if (!has_queries) continue;
     const SharedAddress keys = stages.stage(key) + place.first_byte();
-    attention.template attend<1>(keys, keys + kTileBytes, key, true, visible, [&](auto& scores) {
-      add_partner_scores(place, memory + kExchangeOffset, scores);
-    });
+    const SharedAddress values = keys + kTileBytes;
+    attention.template attend<1>(kIsLatent ? values : keys, values, key, true, visible,
+                                 [&](auto& scores) {
+                                   if constexpr (kIsLatent) {
+                                     add_scores<T, Rope>(rope_queries, stages.stage(key),
+                                                         place.side * kOwnRopeSteps, scores);
+                                   }
+                                   add_partner_scores(place, memory + kExchangeOffset, scores);
+                                 });
   }
   __syncthreads();
   finish_pass(params, work, place, first, attention.softmax, attention.output);
 }
 
-template <typename T, bool kIsFp8>
+template <typename T, bool kIsFp8, bool kIsLatent>
 __global__ void __launch_bounds__(kWarpThreads, 1)
     portable_split_prefill(const __grid_constant__ PrefillParams params) {
   extern __shared__ __align__(128) std::byte split_stages[];
@@ -135,8 +144,8 @@ __global__ void __launch_bounds__(kWarpThreads, 1)
     __syncthreads();
     if (threadIdx.x == 0) work = schedule.work(round);
     __syncthreads();
-    for_each_pass(work, [&](int first) {
-      attend_pass<T, kIsFp8>(params, work, first, shared_address(split_stages));
+    for_each_pass<kIsLatent>(work, [&](int first) {
+      attend_pass<T, kIsFp8, kIsLatent>(params, work, first, shared_address(split_stages));
     });
   }
 }
@@ -147,13 +156,12 @@ __global__ void __launch_bounds__(kWarpThreads, 1)
 void launch_portable_split_prefill(const Queue& queue, const PrefillParams& params) {
   if (params.args.step.rows == 0) return;
   const unsigned blocks = queue.gpu.multiprocessors;
-  const bool is_fp8 = params.args.cache.type == DType::kFloat8;
-  const unsigned bytes = split::kCodesOffset + (is_fp8 ? 2 * split::kCodesBytes : 0);
-  with_element(params.args.qkv.type, [&]<typename T>() {
-    launch(
-        queue,
-        is_fp8 ? split::portable_split_prefill<T, true> : split::portable_split_prefill<T, false>,
-        {blocks, split::kWarpThreads, bytes}, params);
+  with_head<kSplitHead>(params.args, [&]<typename T, int, bool kIsFp8>() {
+    constexpr unsigned kBytes = split::kCodesOffset + (kIsFp8 ? 2 * split::kCodesBytes : 0);
+    launch(queue,
+           params.args.shape.is_latent() ? split::portable_split_prefill<T, kIsFp8, true>
+                                         : split::portable_split_prefill<T, kIsFp8, false>,
+           {blocks, split::kWarpThreads, kBytes}, params);
   });
 }
 

@@ -9,6 +9,9 @@
 //   queries 48-63    warp 3   <--->    warp 7      and each sums its half of the values.
 //
 // So no product is made twice. A block makes two passes over the keys of a tile of the plan.
+//
+// A latent is such a head, and serves as both key and value. Each warp also scores half of the RoPE
+// key. Its tiles have one pass each, so that neighbouring blocks read the same keys at one time.
 
 #include "backends/cuda/attention/prefill_work.cuh"
 #include "backends/cuda/attention/warp_attention.cuh"
@@ -17,12 +20,17 @@
 namespace sailfin::cuda::split {
 
 using Layout = HeadLayout<kSplitHead>;
+using Codes = HeadLayout<kSplitHead, true>;
+using Rope = HeadLayout<kLatentRope>;
+using RopeCodes = HeadLayout<kLatentRope, true>;
 
 inline constexpr int kWarps = 8;
 inline constexpr int kWarpThreads = kWarps * kWarpSize;
 inline constexpr int kPassQueries = 16 * kWarps / 2;
 inline constexpr int kOwnDims = kSplitHead / 2;
 inline constexpr int kOwnSteps = kOwnDims / 16;
+inline constexpr int kOwnRopeSteps = kLatentRope / 2 / 16;
+static_assert(kPassQueries == kSplitQueries, "the plan knows what a pass takes");
 /// Named barriers 1 to 4 are for one pair of warps each.
 inline constexpr int kFirstPairBarrier = 1;
 inline constexpr int kFirstFreeBarrier = kFirstPairBarrier + kWarps / 2;
@@ -44,6 +52,49 @@ struct WarpPlace {
   int pair;
   int side;
 };
+
+/// A warp's dims of one of a tile's queries, or null if there is no such query.
+template <typename T>
+struct OwnQuery {
+  __device__ OwnQuery(const PrefillParams& params, const PrefillWork& work, const WarpPlace& place,
+                      int query) {
+    if (!work.has_query(query)) return;
+    const T* whole = work.query_head<T, kSplitHead>(params, query);
+    const int index = work.head_of(query);
+    head = whole + place.first_dim();
+    const int to_rope =
+        (work.group - index) * kSplitHead + index * kLatentRope + place.side * kLatentRope / 2;
+    rope = whole + to_rope;
+  }
+
+  const T* head = nullptr;
+  /// Only for a latent shape.
+  const T* rope = nullptr;
+};
+
+/// A vector of codes and the two that it widens to have the same place in their octets' halves.
+template <typename T>
+__device__ __forceinline__ void store_widened_halves(const uint4& codes, SharedAddress target,
+                                                     bool are_keys) {
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    store_shared(target + half * Codes::kOctetBytes, widen_vector<T>(codes, half, are_keys));
+  }
+}
+
+/// Widens one of the 32 vectors of an octet of RoPE keys.
+template <typename T>
+__device__ __forceinline__ void widen_rope_vector(SharedAddress codes, SharedAddress target,
+                                                  unsigned index) {
+  const unsigned token = index % Rope::kAtomTokens;
+  const unsigned vector = index / Rope::kAtomTokens;
+  const uint4 own = load_shared(codes + RopeCodes::offset(token, vector));
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    store_shared(target + Rope::offset(token, half * RopeCodes::kTokenVectors + vector),
+                 widen_vector<T>(own, half, true));
+  }
+}
 
 /// The room for `keys` keys in add_partner_scores().
 constexpr int exchange_bytes(int keys) { return 16 * kWarps * keys * int{sizeof(float)}; }
@@ -94,11 +145,15 @@ __device__ __forceinline__ void finish_pass(const PrefillParams& params, const P
 }
 
 /// Calls `pass(first query)` for each pass of a tile.
-template <typename Pass>
+template <bool kIsLatent, typename Pass>
 __device__ __forceinline__ void for_each_pass(const PrefillWork& work, const Pass& pass) {
+  if constexpr (kIsLatent) {
+    pass(0);
+  } else {
 #pragma unroll 1
-  for (int first = 0; first < kPrefillQueries && work.has_query(first); first += kPassQueries) {
-    pass(first);
+    for (int first = 0; first < kPrefillQueries && work.has_query(first); first += kPassQueries) {
+      pass(first);
+    }
   }
 }
 

@@ -9,6 +9,37 @@
 
 namespace sailfin::cuda {
 
+/// This thread's part of a query in one half of the left operands. A null `head` gives zeros.
+template <int kSteps>
+__device__ __forceinline__ void load_query_operands(const void* head, int half,
+                                                    std::uint32_t (&queries)[kSteps][4]) {
+  const auto* pairs = static_cast<const std::uint32_t*>(head);
+#pragma unroll
+  for (int i = 0; i < 2 * kSteps; ++i) {
+    queries[i / 2][i % 2 * 2 + half] = head == nullptr ? 0 : pairs[4 * i + threadIdx.x % 4];
+  }
+}
+
+/// Adds the products of 16 queries with whole tiles of keys, from their step `first_step` on.
+template <typename T, typename Layout, int kSteps, int kScores>
+__device__ __forceinline__ void add_scores(const std::uint32_t (&queries)[kSteps][4],
+                                           SharedAddress keys, int first_step,
+                                           float (&scores)[kScores]) {
+  const unsigned lane = threadIdx.x % kWarpSize;
+  std::uint32_t operand[4];
+#pragma unroll
+  for (int step = 0; step < kSteps; ++step) {
+    const int offset =
+        Layout::offset(lane / 16 * 8 + lane % 8, 2 * (first_step + step) + lane / 8 % 2);
+#pragma unroll
+    for (int tile = 0; tile < kScores / 8; ++tile) {
+      load_matrices(operand, keys + tile * kKeyTile * Layout::kTokenBytes + offset);
+      mma<T>(&scores[8 * tile], queries[step], operand[0], operand[1]);
+      mma<T>(&scores[8 * tile + 4], queries[step], operand[2], operand[3]);
+    }
+  }
+}
+
 /// One warp's attention of 16 queries, on mma.sync, over 16-bit keys in shared memory. It takes
 /// kOwnDims of their dims.
 template <typename T, int kDim, bool kIsFp8, int kOwnDims = kDim>
@@ -24,11 +55,7 @@ struct WarpAttention {
 
   /// The head of this thread's query in one half, or null if there is none.
   __device__ __forceinline__ void load_query(int half, const T* head) {
-    const auto* pairs = reinterpret_cast<const std::uint32_t*>(head);
-#pragma unroll
-    for (int i = 0; i < kOwnDims / 8; ++i) {
-      queries[i / 2][i % 2 * 2 + half] = head == nullptr ? 0 : pairs[4 * i + threadIdx.x % 4];
-    }
+    load_query_operands(head, half, queries);
   }
 
   /// Takes in kTiles tiles of keys and values, laid out as in a 16-bit cache.
@@ -40,16 +67,7 @@ struct WarpAttention {
     const unsigned lane = threadIdx.x % kWarpSize;
     float scores[8 * kTiles] = {};
     std::uint32_t operand[4];
-#pragma unroll
-    for (int step = 0; step < kOwnDims / 16; ++step) {
-      const int offset = Layout::offset(lane / 16 * 8 + lane % 8, 2 * step + lane / 8 % 2);
-#pragma unroll
-      for (int tile = 0; tile < kTiles; ++tile) {
-        load_matrices(operand, keys + tile * kTileBytes + offset);
-        mma<T>(&scores[8 * tile], queries[step], operand[0], operand[1]);
-        mma<T>(&scores[8 * tile + 4], queries[step], operand[2], operand[3]);
-      }
-    }
+    add_scores<T, Layout>(queries, keys, 0, scores);
     if constexpr (kOwnDims < kDim) complete(scores);
     if (needs_mask) mask_scores(scores, first_key, visible);
     softmax.weigh(scores);

@@ -20,6 +20,12 @@ __device__ __forceinline__ unsigned sorting_key(float value) {
   return isnan(value) ? 1 : (bits & kSign) != 0 ? ~bits : bits | kSign;
 }
 
+/// The float that has that key.
+__device__ __forceinline__ float value_of_key(unsigned key) {
+  constexpr unsigned kSign = 0x8000'0000;
+  return __uint_as_float((key & kSign) != 0 ? key & ~kSign : ~key);
+}
+
 /// A token's experts, best first. Lane l holds experts l, l + 32, and so on.
 template <int kCount>
 class Ranking {
@@ -35,11 +41,13 @@ class Ranking {
 #pragma unroll
     for (int i = 0; i < kCount; ++i)
       keys_[i] = expert(i) < routing.experts.value ? sorting_key(ranked[i]) : 0;
+    if (routing.groups > 0) drop_groups(routing);
   }
 
   /// A softmax keeps the order, so it can wait until few are left.
   static __device__ bool ranks_logits(const Routing& routing) {
-    return routing.scoring == Scoring::kSoftmax && routing.selection_bias == nullptr;
+    return routing.scoring == Scoring::kSoftmax && routing.selection_bias == nullptr &&
+           routing.groups == 0;
   }
 
   __device__ __forceinline__ int take_best() {
@@ -95,6 +103,39 @@ class Ranking {
     load(routing, all, 0, terms);
 #pragma unroll
     for (int i = 0; i < kCount; ++i) sums[i] = __fadd_rn(sums[i], terms[i]);
+  }
+
+  /// Lane g finds the rank of group g.
+  __device__ __forceinline__ void drop_groups(const Routing& routing) {
+    const int lane = threadIdx.x % kWarpSize;
+    const unsigned size = routing.experts.value / routing.groups;
+    unsigned own_sum = 0;
+#pragma unroll 2
+    for (int group = 0; group < routing.groups; ++group) {
+      unsigned first = 0;
+      unsigned second = 0;
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        const unsigned key = expert(i) - group * size < size ? keys_[i] : 0;
+        second = max(second, min(first, key));
+        first = max(first, key);
+      }
+      const unsigned best = __reduce_max_sync(kAllLanes, first);
+      const bool gave_best = lane == __ffs(__ballot_sync(kAllLanes, first == best)) - 1;
+      const unsigned next = __reduce_max_sync(kAllLanes, gave_best ? second : first);
+      if (lane == group) own_sum = sorting_key(__fadd_rn(value_of_key(best), value_of_key(next)));
+    }
+    int rank = 0;
+#pragma unroll 4
+    for (int group = 0; group < routing.groups; ++group) {
+      const unsigned sum = __shfl_sync(kAllLanes, own_sum, group);
+      rank += sum > own_sum || (sum == own_sum && group < lane) ? 1 : 0;
+    }
+    const unsigned kept = __ballot_sync(kAllLanes, rank < routing.top_groups);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      if (keys_[i] != 0 && (kept >> expert(i) / size & 1) == 0) keys_[i] = 0;
+    }
   }
 
   __device__ __forceinline__ void find_scores(const Routing& routing) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backends/cuda/plans/decode_split.h"
+#include "backends/cuda/plans/plan_sections.h"
 #include "backends/cuda/plans/prefill_split.h"
 #include "backends/cuda/plans/segment_plan.h"
 #include "backends/cuda/plans/shared_plan.h"
@@ -15,7 +16,6 @@ namespace sailfin::cuda {
 namespace {
 
 constexpr int kMostResidentBlocks = 3;
-constexpr int kSectionAlignment = 16;
 /// In a larger step, the wide kernel for spans gains little on the prefill kernel, and slows down
 /// the decodes of one row.
 constexpr int kMostWideSpanRows = 128;
@@ -33,26 +33,6 @@ SequenceSpan dense_part(const AttentionShape& shape, SequenceSpan sequence) {
   return sequence;
 }
 
-void add_prefill_tiles(const AttentionShape& shape, const SequenceSpan& sequence, int first_key,
-                       int first_packed, std::vector<PrefillTile>& tiles) {
-  const int group = group_size(shape);
-  const int queries = sequence.query_count * group;
-  const int first_position = sequence.least_position();
-  for (int first = 0; first < queries; first += kPrefillQueries) {
-    const int last = std::min(first + kPrefillQueries, queries) - 1;
-    tiles.push_back(
-        {.first_row = sequence.first_row,
-         .rows = sequence.query_count,
-         .context_length = sequence.slack == 0 ? sequence.context_length : kUnknown,
-         .first_page = sequence.first_page,
-         .first_packed = first_packed,
-         .first_query = first,
-         .first_key =
-             std::max(first_visible_key(shape.window, first_position + first / group), first_key),
-         .end_key = first_position + sequence.slack + last / group + 1});
-  }
-}
-
 /// `rows` rows of a span, from its row `first` on. They leave out the keys before `first_key`.
 DecodeSequence decode_of(const AttentionShape& shape, const Step& step, const SequenceSpan& span,
                          int first_key, int first, int rows) {
@@ -67,12 +47,6 @@ DecodeSequence decode_of(const AttentionShape& shape, const Step& step, const Se
           .settled_end = step.settled_keys(span)};
 }
 
-void check_span(const SequenceSpan& span, const Step& step) {
-  if (span.is_decode() ? span.query_count <= step.decode_rows : step.has_prefill && span.slack == 0)
-    return;
-  fail("a span of {} rows with a slack of {} does not fit its step", span.query_count, span.slack);
-}
-
 /// Few units are fastest in few pieces, and many need neighbours that hide their starts and ends.
 /// Two blocks to a multiprocessor win only where that gives nearly each of them a whole unit.
 int resident_blocks(int units, int multiprocessors) {
@@ -80,29 +54,41 @@ int resident_blocks(int units, int multiprocessors) {
   return units > 1.6 * multiprocessors && units <= 2 * multiprocessors ? 2 : kMostResidentBlocks;
 }
 
-/// Appends sections to a plan, after the room for its header.
-class SectionWriter {
- public:
-  explicit SectionWriter(std::span<std::byte> plan) : plan_(plan) {}
-
-  template <typename T>
-  PlanSection append(const std::vector<T>& values) {
-    const std::span bytes = std::as_bytes(std::span(values));
-    const std::size_t offset = round_up(used_, kSectionAlignment);
-    used_ = offset + bytes.size();
-    if (used_ > plan_.size()) {
-      fail("a step exceeds the {} bytes of its attention plan", plan_.size());
-    }
-    std::ranges::copy(bytes, plan_.begin() + offset);
-    return {static_cast<int>(offset), static_cast<int>(values.size())};
-  }
-
- private:
-  std::span<std::byte> plan_;
-  std::size_t used_ = sizeof(PlanHeader);
-};
-
 }  // namespace
+
+void check_span(const SequenceSpan& span, const Step& step) {
+  if (span.is_decode() ? span.query_count <= step.decode_rows : step.has_prefill && span.slack == 0)
+    return;
+  fail("a span of {} rows with a slack of {} does not fit its step", span.query_count, span.slack);
+}
+
+int add_pages(const AttentionShape& shape, const SequenceSpan& span,
+              std::vector<PrefillPages>& prefills) {
+  const int packed = prefills.empty() ? 0 : prefills.back().end_packed;
+  const int pages = ceil_div(span.context_length, shape.page_size);
+  prefills.push_back({span.first_page + pages, packed + pages});
+  return packed;
+}
+
+void add_prefill_tiles(const AttentionShape& shape, const SequenceSpan& sequence, int first_key,
+                       int first_packed, std::vector<PrefillTile>& tiles) {
+  const int group = group_size(shape);
+  const int queries = sequence.query_count * group;
+  const int first_position = sequence.least_position();
+  for (int first = 0; first < queries; first += tile_queries(shape)) {
+    const int last = std::min(first + tile_queries(shape), queries) - 1;
+    tiles.push_back(
+        {.first_row = sequence.first_row,
+         .rows = sequence.query_count,
+         .context_length = sequence.slack == 0 ? sequence.context_length : kUnknown,
+         .first_page = sequence.first_page,
+         .first_packed = first_packed,
+         .first_query = first,
+         .first_key =
+             std::max(first_visible_key(shape.window, first_position + first / group), first_key),
+         .end_key = first_position + sequence.slack + last / group + 1});
+  }
+}
 
 AttentionPlanner::AttentionPlanner(const Gpu& gpu, const Tuning& tuning,
                                    const AttentionShape& shape)
@@ -229,10 +215,7 @@ void AttentionPlanner::write(std::span<const SequenceSpan> sequences, const Step
     int row = 0;
     if (span.query_count > most_untiled) {
       const SequenceSpan dense = dense_part(shape_, span);
-      const int packed = prefills.empty() ? 0 : prefills.back().end_packed;
-      const int pages = ceil_div(span.context_length, shape_.page_size);
-      prefills.push_back({span.first_page + pages, packed + pages});
-      add_prefill_tiles(shape_, dense, first_key, packed, tiles);
+      add_prefill_tiles(shape_, dense, first_key, add_pages(shape_, span, prefills), tiles);
       // The sparse prefill's sums are not those of decoding.
       row = is_deterministic_ ? std::max(dense.query_count, 0) : span.query_count;
     }
@@ -242,7 +225,7 @@ void AttentionPlanner::write(std::span<const SequenceSpan> sequences, const Step
     }
   }
 
-  SectionWriter writer(plan);
+  SectionWriter writer(plan, sizeof(PlanHeader));
   PlanHeader header;
   if (is_deterministic_) {
     header.decode_count = writer.append(plan_segment_runs(decodes, bundles_, gpu_)).count;

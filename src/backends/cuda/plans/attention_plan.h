@@ -28,6 +28,12 @@ namespace sailfin::cuda {
 inline constexpr int kWideHead = 256;
 /// No warp has room for 16 queries of this width, so two split its dims (split_head.cuh).
 inline constexpr int kSplitHead = 512;
+// Latent attention has split heads for latents, and these widths.
+inline constexpr int kLatentRope = 64;
+/// Of a head's value, and of its key but for the RoPE key.
+inline constexpr int kExpandedHead = 128;
+/// The queries that the two halves of a split head serve at once.
+inline constexpr int kSplitQueries = 64;
 /// Wide heads get half of a count of warps, keys or queries, and split ones half of that.
 SAILFIN_HOST_DEVICE constexpr int halved_if_wide(int count, int head_dim) {
   return head_dim >= kWideHead ? count / (2 * head_dim / kWideHead) : count;

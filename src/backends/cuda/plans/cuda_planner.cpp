@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cuda/plans/attention_plan.h"
+#include "backends/cuda/plans/latent_plan.h"
 #include "backends/cuda/plans/lora_launch.h"
 #include "backends/cuda/plans/mesh_plan.h"
 #include "backends/cuda/plans/moe_plan.h"
@@ -76,6 +77,7 @@ std::size_t CudaPlanner::collective_bytes(const MeshOptions& options, int local_
 
 std::size_t CudaPlanner::attention_plan_bytes(const AttentionShape& shape,
                                               const StepLimits& limits) const {
+  if (shape.is_latent()) return LatentPlanner(gpu_, tuning_, shape).plan_bytes(limits);
   return AttentionPlanner(gpu_, tuning_, shape).plan_bytes(limits);
 }
 
@@ -85,7 +87,9 @@ void CudaPlanner::plan_attention(const Context& context, const AttentionShape& s
   if (shape.is_sparse() && context.workspace != nullptr) {
     check_lengths(sequences, context.workspace->needs.max_length);
   }
-  AttentionPlanner(gpu_.within(context.sm_budget), tuning_, shape).write(sequences, step, plan);
+  const Gpu gpu = gpu_.within(context.sm_budget);
+  if (shape.is_latent()) return LatentPlanner(gpu, tuning_, shape).write(sequences, step, plan);
+  AttentionPlanner(gpu, tuning_, shape).write(sequences, step, plan);
 }
 
 std::optional<SharingCost> CudaPlanner::sharing_cost(DType cache_type) const {

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "backends/cuda/plans/attention_plan.h"
+#include "backends/cuda/plans/latent_plan.h"
 #include "backends/cuda/plans/packed_limits.h"
 #include "backends/cuda/plans/sparse_plan.h"
 #include "backends/cuda/plans/state_plan.h"
@@ -74,6 +75,7 @@ void check_weight_support(const WeightShape& weight) {
 
 void check_attention_support(DType type, const AttentionShape& shape) {
   check_type(type);
+  if (shape.is_latent()) return check_latent_support(shape);
   if (std::ranges::count(std::array{64, 128, kWideHead, kSplitHead}, shape.head_dim) == 0) {
     fail(
         "the model's heads are {} wide, and the GPU kernels take 64, 128, 256 or 512; use --device "
@@ -145,6 +147,10 @@ std::size_t scratch_bytes_for(const Gpu& gpu, const WorkspaceNeeds& needs, const
   }
   std::size_t attention = 0;
   for (const AttentionShape& shape : needs.attention) {
+    if (shape.is_latent()) {
+      attention = std::max(attention, LatentPlanner(gpu, tuning, shape).scratch_bytes(needs));
+      continue;
+    }
     attention = std::max(
         attention,
         shape.is_sparse()

@@ -4,6 +4,8 @@
 #include <functional>
 #include <utility>
 
+#include "backends/cuda/plans/plan_sections.h"
+
 namespace sailfin::cuda {
 namespace {
 
@@ -96,12 +98,13 @@ std::vector<CutQueries> cut_tiles(const AttentionShape& shape, int sms,
       continue;
     }
     for (int kv_head = 0; kv_head < shape.kv_heads; ++kv_head) {
-      cuts.push_back({.bundle = {tile.first_row, kv_head * group, group},
-                      .first_query = tile.first_query,
-                      .queries = std::min(tile.rows * group - tile.first_query, kPrefillQueries),
-                      .pieces = pieces,
-                      .first_slot = first_prefill_slot(partials, kv_head, shape.kv_heads),
-                      .stride = first_prefill_slot(1, 0, shape.kv_heads)});
+      cuts.push_back(
+          {.bundle = {tile.first_row, kv_head * group, group},
+           .first_query = tile.first_query,
+           .queries = std::min(tile.rows * group - tile.first_query, tile_queries(shape)),
+           .pieces = pieces,
+           .first_slot = first_prefill_slot(partials, kv_head, shape.kv_heads),
+           .stride = first_prefill_slot(1, 0, shape.kv_heads)});
     }
     for (int index = 0; index < pieces; ++index) {
       tiles.push_back(piece_of(tile, index, pieces, partials++));

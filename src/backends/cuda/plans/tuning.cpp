@@ -44,6 +44,10 @@ constexpr auto kNames = std::to_array<std::string_view>({
     "span_queries",      // Decodes with more queries go to the prefill kernel.
     "shared_mib",        // SharingCost::bytes
     "widen_tiles",       // Prefills that read each key so often widen an FP8 cache first.
+    "latent_rows",       // Prefills that read each key with so many rows expand a latent cache.
+    "latent_mib",        // The room for what they expand.
+    "latent_early",      // PrefillParams::early_blocks
+    "latent_held",       // SplitMemory::kHeldSteps
     "packed_groups",     // The warpgroups of packed attention: 2, 3, or 0 for mma.sync.
     "delta_prefetch",    // 0: the recurrence does not prefetch its next band.
     "delta_warps",       // Of a block of the recurrence: 2, 4 or 8.

@@ -8,30 +8,14 @@
 #include "backends/cuda/attention/cache_layout.cuh"
 #include "backends/cuda/plans/attention_plan.h"
 #include "backends/cuda/ptx/dependent_launch.cuh"
-#include "backends/cuda/ptx/fp8.cuh"
 #include "backends/cuda/ptx/global_memory.cuh"
+#include "backends/cuda/rows/cache_writes.cuh"
 #include "backends/cuda/rows/rows.h"
 
 namespace sailfin::cuda {
 namespace {
 
 constexpr int kThreads = 128;
-
-/// One vector of an FP8 head.
-__device__ __forceinline__ uint4 interleave_codes(const Floats& low, const Floats& high,
-                                                  float factor) {
-  const auto pair = [&](int i) { return float2{low.at[i] * factor, high.at[i] * factor}; };
-  return {pack_codes(pair(0), pair(1)), pack_codes(pair(2), pair(3)), pack_codes(pair(4), pair(5)),
-          pack_codes(pair(6), pair(7))};
-}
-
-template <typename T>
-__device__ __forceinline__ bool is_finite(const uint4& vector) {
-  const Floats numbers = unpack<T>(vector);
-  bool all = true;
-  for (int i = 0; i < kVectorSize; ++i) all &= isfinite(numbers.at[i]);
-  return all;
-}
 
 /// Of the angles of a position, those for one vector of a head that is `width` wide or wider.
 struct Angles {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <utility>
 
 #include "chat/chat_constraint.h"
@@ -33,6 +34,11 @@ void add_reasoning_variables(const ChatRequest& chat, const ChatStyle& style, Js
   if (effort) variables["reasoning_effort"] = *effort;
   if (mode || effort) {
     variables.emplace("enable_thinking", mode != ReasoningMode::kDisabled);
+  }
+  // What DeepSeek-V3.1 and Kimi K2.5 call the switch.
+  if (variables.contains("enable_thinking")) {
+    const Json is_enabled = variables["enable_thinking"];
+    variables.emplace("thinking", is_enabled);
   }
   if (mode && style.reasoning != nullptr && !style.reasoning->mode_variable.empty()) {
     constexpr std::array kNames = {"enabled", "adaptive", "disabled"};
@@ -111,6 +117,22 @@ void add_instruction(std::string_view instruction, std::vector<Message>& message
   text.append(text.empty() ? "" : "\n\n").append(instruction);
 }
 
+/// A result follows the latest calls that have its id, in their order.
+void replace_ids(const CallFormat& format, std::vector<Message>& messages) {
+  std::multimap<std::string, std::string> unanswered;
+  int count = 0;
+  for (Message& message : messages) {
+    if (!message.calls.empty()) unanswered.clear();
+    for (ToolCall& call : message.calls) {
+      call.id = unanswered.emplace(call.id, format.id_in_prompt(call.name, count++))->second;
+    }
+    const auto call = unanswered.lower_bound(message.call_id);
+    if (message.role != "tool" || call == unanswered.end() || call->first != message.call_id)
+      continue;
+    message.call_id = unanswered.extract(call).mapped();
+  }
+}
+
 ReplyFormat reply_format_of(const ChatRequest& chat, const ChatStyle& style,
                             std::string_view prompt) {
   ReplyFormat format = {.reasoning = style.reasoning,
@@ -175,6 +197,9 @@ std::string render_chat(const ChatRequest& chat, const Engine& engine, const Cha
   if (style.calls != nullptr && !style.calls->instruction.empty() && !chat.tools.empty() &&
       chat.tool_choice.mode != Mode::kNone) {
     add_instruction(style.calls->instruction, conversation.messages);
+  }
+  if (style.calls != nullptr && style.calls->id_in_prompt != nullptr) {
+    replace_ids(*style.calls, conversation.messages);
   }
   return engine.apply_chat_template(std::move(conversation));
 }

@@ -1,4 +1,5 @@
-// Parts: tokenizer.json, tokenizer_config.json, special_tokens_map.json, a text, and stop strings.
+// Parts: tokenizer.json or tiktoken.model, tokenizer_config.json, special_tokens_map.json, a text,
+// and stop strings.
 
 #include <algorithm>
 #include <string>
@@ -67,7 +68,9 @@ void run(const Input& input) {
   for (std::size_t i = 4; i < input.size(); ++i) stops.emplace_back(input[i]);
   accepts<RequestError>([&] { check_stops(text, stops, option); });
 
-  set_file("tokenizer.json", input[0]);
+  const bool is_json = input[0].starts_with('{');
+  set_file("tokenizer.json", is_json ? input[0] : "");
+  set_file("tiktoken.model", is_json ? "" : input[0]);
   set_file("tokenizer_config.json", input[1]);
   set_file("special_tokens_map.json", input[2]);
   const Tokenizer tokenizer(folder());

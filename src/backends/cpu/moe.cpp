@@ -1,9 +1,7 @@
 #include "backends/cpu/moe.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
-#include <functional>
 #include <limits>
 #include <numeric>
 #include <utility>
@@ -47,9 +45,13 @@ void drop_groups(const Routing& routing, std::span<float> keys) {
   const std::size_t size = keys.size() / routing.groups;
   std::vector<std::pair<float, std::size_t>> ranked;
   for (std::size_t first = 0; first < keys.size(); first += size) {
-    std::array<float, 2> best = {};
-    std::ranges::partial_sort_copy(keys.subspan(first, size), best, std::greater());
-    const float sum = best[0] + best[1];
+    float best = -INFINITY;
+    float next = -INFINITY;
+    for (const float key : keys.subspan(first, size)) {
+      next = std::max(next, std::min(best, key));
+      best = std::max(best, key);
+    }
+    const float sum = best + next;
     ranked.emplace_back(std::isnan(sum) ? INFINITY : -sum, first);
   }
   std::ranges::sort(ranked);

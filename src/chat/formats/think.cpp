@@ -4,7 +4,7 @@ namespace sailfin {
 
 const ReasoningFormat& think_reasoning() {
   static const ReasoningFormat kFormat = {
-      .names = {"qwen3", "deepseek_r1", "minimax", "minimax_m2"},
+      .names = {"qwen3", "deepseek_r1", "deepseek_v3", "kimi_k2", "minimax", "minimax_m2"},
       .open = "<think>",
       .close = "</think>"};
   return kFormat;

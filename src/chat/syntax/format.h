@@ -84,6 +84,9 @@ struct CallFormat {
   std::string_view bare_start;
   /// If the model knows only ids of so many letters and digits.
   std::size_t id_length = 0;
+  /// If the model writes ids itself, and so would copy the form of others: what to show it in place
+  /// of that of the conversation's call number `index`.
+  std::string (*id_in_prompt)(std::string_view name, int index) = nullptr;
   /// A token that hands over to the tools. It ends a reply even if the model's config forgets it.
   std::string_view stop;
   /// Each of these bytes ends a tool's name.

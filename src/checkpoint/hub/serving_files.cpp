@@ -22,6 +22,7 @@ constexpr std::array kTextFiles = {
     "quant_config.json",
     "hf_quant_config.json",
     "tokenizer.json",
+    "tiktoken.model",
     "tokenizer_config.json",
     "special_tokens_map.json",
     "chat_template.jinja",

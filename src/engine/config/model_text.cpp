@@ -6,6 +6,7 @@
 #include "core/log.h"
 #include "text/template/harmony_prompt.h"
 #include "text/template/parsed_conversation.h"
+#include "text/tokenizer/tiktoken.h"
 
 namespace sailfin {
 namespace {
@@ -24,7 +25,7 @@ RenderTemplate renderer_of(const ChatTemplate& chat_template) {
 ModelText::ModelText(const std::filesystem::path& folder, LoadFormat format,
                      const TemplateOverrides& overrides, bool remembers_prompts)
     : folder_(folder), default_variables_(overrides.variables) {
-  if (!std::filesystem::exists(folder / "tokenizer.json")) {
+  if (!exists(folder / "tokenizer.json") && !exists(folder / tokenizing::kTiktokenFile)) {
     if (format != LoadFormat::kDummy && std::filesystem::exists(folder / "tokenizer_config.json")) {
       fail("{} has no tokenizer.json; download it, or save the tokenizer with transformers",
            folder.string());

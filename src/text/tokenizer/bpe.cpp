@@ -98,8 +98,10 @@ class Bpe::Merger {
 Bpe::Bpe(Vocabulary vocabulary, std::span<const Merge> merges, Options options)
     : vocabulary_(std::move(vocabulary)), options_(std::move(options)), rules_(merges.size()) {
   std::int32_t rank = 0;
-  for (const Merge& merge : merges)
-    rules_.set(pack(merge.left, merge.right), {rank++, merge.merged});
+  for (const Merge& merge : merges) {
+    rules_.set(pack(merge.left, merge.right),
+               {options_.ranks_by_result ? merge.merged : rank++, merge.merged});
+  }
   for (char32_t code = 0; code < 2 * kByteValues; ++code) {
     character_tokens_.push_back(vocabulary_.find(to_utf8(code)));
   }

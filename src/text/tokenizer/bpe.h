@@ -33,6 +33,8 @@ class Bpe {
     bool byte_fallback = false;
     /// A word that is in the vocabulary is one token, whatever the merges say.
     bool ignore_merges = false;
+    /// As in tiktoken, a rule's rank is the id that it makes, and not its place in the list.
+    bool ranks_by_result = false;
   };
 
   Bpe(Vocabulary vocabulary, std::span<const Merge> merges, Options options);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <span>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -16,6 +17,7 @@ class TokenModel {
  public:
   /// Takes the whole file. Throws Error for what is not supported.
   explicit TokenModel(const JsonField& file);
+  explicit TokenModel(Bpe model) : model_(std::move(model)) {}
 
   // As in Bpe.
   void encode(std::span<const Word> words, std::vector<TokenId>& tokens) const {

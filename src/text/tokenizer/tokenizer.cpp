@@ -7,6 +7,7 @@
 #include "text/tokenizer/read_added_tokens.h"
 #include "text/tokenizer/read_pipeline.h"
 #include "text/tokenizer/stream_decoder.h"
+#include "text/tokenizer/tiktoken.h"
 #include "text/tokenizer/token_model.h"
 #include "text/tokenizer/utf8.h"
 
@@ -16,6 +17,8 @@ using tokenizing::FramePart;
 using tokenizing::Seam;
 
 namespace {
+
+constexpr const char* kJsonFile = "tokenizer.json";
 
 TypedTokens fill(const tokenizing::Frame& frame, std::span<const TokenId> first,
                  std::span<const TokenId> second, bool add_special_tokens) {
@@ -37,8 +40,9 @@ TypedTokens fill(const tokenizing::Frame& frame, std::span<const TokenId> first,
 
 /// Text passes through: added tokens, normalizer, normalized added tokens, pre-tokenizer, model.
 struct Tokenizer::Parts {
-  Parts(const JsonField& file, const JsonField& settings, const std::filesystem::path& folder)
-      : model(file),
+  Parts(tokenizing::TokenModel read, const JsonField& file, const JsonField& settings,
+        const std::filesystem::path& folder)
+      : model(std::move(read)),
         steps(tokenizing::read_steps_as_transformers(file, settings, folder)),
         added(tokenizing::read_added_tokens(file, settings, folder, model.vocabulary(),
                                             steps.normalizer)),
@@ -123,10 +127,19 @@ struct Tokenizer::Parts {
   tokenizing::TokenTexts texts;
 };
 
-Tokenizer::Tokenizer(const std::filesystem::path& folder)
-    : parts_(std::make_unique<const Parts>(
-          JsonField::read_file(folder / "tokenizer.json"),
-          JsonField::read_file_if_present(folder / "tokenizer_config.json"), folder)) {}
+Tokenizer::Tokenizer(const std::filesystem::path& folder) {
+  using tokenizing::TokenModel;
+  const JsonField settings = JsonField::read_file_if_present(folder / "tokenizer_config.json");
+  if (exists(folder / kJsonFile) || !exists(folder / tokenizing::kTiktokenFile)) {
+    const JsonField file = JsonField::read_file(folder / kJsonFile);
+    parts_ = std::make_unique<const Parts>(TokenModel(file), file, settings, folder);
+    return;
+  }
+  TokenModel model(tokenizing::read_tiktoken(folder / tokenizing::kTiktokenFile));
+  const JsonField file =
+      tokenizing::steps_around_tiktoken(settings, model.vocabulary().entries().size());
+  parts_ = std::make_unique<const Parts>(std::move(model), file, settings, folder);
+}
 
 Tokenizer::~Tokenizer() = default;
 

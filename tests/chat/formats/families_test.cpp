@@ -50,6 +50,34 @@ TEST(Gemma3Test, ACallIsJsonThatNamesATool) {
   EXPECT_EQ(parse(format, other), "|" + other);
 }
 
+TEST(KimiTest, TakesTheNameFromTheId) {
+  const auto section = [](const std::string& calls) {
+    return parse(with_calls(kimi_k2_calls()), "<think>Hm.</think>So.<|tool_calls_section_begin|>" +
+                                                  calls + "<|tool_calls_section_end|>");
+  };
+  const auto call = [](const std::string& id, const std::string& arguments) {
+    return "<|tool_call_begin|>" + id + "<|tool_call_argument_begin|>" + arguments;
+  };
+  const std::string end = "<|tool_call_end|>";
+  EXPECT_EQ(section(call("functions.f:12", R"({"zip": "}<|tool_call_end|>"})") + end + "\n" +
+                    call(" a.b:c-1:3\n", " {} ") + end + call("g", "") + end),
+            R"(Hm.|So.|f {"zip": "}<|tool_call_end|>"}|a.b:c-1 {}|g {})");
+  EXPECT_EQ(section(call("functions.g:0", "{}")), "Hm.|So.|g {}");
+  EXPECT_EQ(
+      section("<|tool_call_begin|>no {call}"),
+      "Hm.|So.<|tool_calls_section_begin|><|tool_call_begin|>no {call}<|tool_calls_section_end|>");
+}
+
+TEST(DeepSeekTest, ReadsCallsWithAndWithoutAFence) {
+  const std::string text =
+      "So.<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>f\n```json\n"
+      "{\"zip\":\n\"```\"}\n```<｜tool▁call▁end｜>\n<｜tool▁call▁begin｜>function<｜tool▁sep｜>{}"
+      "<｜tool▁call▁end｜><｜tool▁calls▁end｜>";
+  for (const CallFormat* format : {&deepseek_v3_calls(), &deepseek_v31_calls()}) {
+    EXPECT_EQ(parse(with_calls(*format), text), "|So.|f {\"zip\":\n\"```\"}|function {}");
+  }
+}
+
 TEST(PythonicTest, ReadsLiterals) {
   const ReplyFormat format = with_calls(pythonic_calls());
   EXPECT_EQ(

@@ -1,4 +1,4 @@
-"""vLLM's W4A16 kernels, called as its linear layers call them. The protocol is torch_peer.py's."""
+"""vLLM's W4A16 kernels and FlashMLA, called as its layers do. The protocol is torch_peer.py's."""
 
 import importlib
 import math
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from speed.floors import layer_gemm_costs
 from speed.precision import GROUP_SIZE, W4A16
-from speed.shape import Shape
+from speed.shape import BFLOAT16_BYTES, Shape
 from torch_peer import MOST_FLOPS_IN_A_GRAPH, MOST_PASSES, Peer, serve
 
 BITS = 4
@@ -18,6 +18,7 @@ CODE_DEVIATION = 4.6
 # As in op_bench.
 ROTATED_LAYERS = 5
 MOST_BYTES_IN_A_GRAPH = 8e9
+LATENT, ROPE, LATENT_PAGE = 512, 64, 64
 
 # Multiplies its input by one packed weight.
 Product = Callable[[Tensor], object]
@@ -34,6 +35,27 @@ class KernelPeer(Peer):
 
     def machete(self, rows: int, seconds: float) -> float:
         return self._time_layer(self._pack_for_machete, rows, seconds)
+
+    def flash_mla(self, heads: int, count: int, context: int, rows: int, seconds: float) -> float:
+        """On shuffled pages, with another cache in each pass, and one plan for them all."""
+        flash = importlib.import_module("vllm.third_party.flashmla.flash_mla_interface")
+        pages = count * math.ceil(context / LATENT_PAGE)
+        by_bytes = MOST_BYTES_IN_A_GRAPH / (BFLOAT16_BYTES * (LATENT + ROPE) * count * context)
+        by_flops = MOST_FLOPS_IN_A_GRAPH / (4 * LATENT * heads * rows * count * context)
+        passes = max(int(min(by_bytes, by_flops, MOST_PASSES)), 3)
+        caches = [self._random(pages, LATENT_PAGE, 1, LATENT + ROPE) for _ in range(passes)]
+        queries = self._random(count, rows, heads, LATENT + ROPE)
+        table = torch.randperm(pages, device=self.device).int().view(count, -1)
+        lengths = torch.full((count,), context, dtype=torch.int32, device=self.device)
+        plan, _ = flash.get_mla_metadata()
+
+        def run() -> None:
+            for cache in caches:
+                flash.flash_mla_with_kvcache(
+                    queries, cache, table, lengths, LATENT, plan, causal=True
+                )
+
+        return self._time(self._capture(run), seconds) / passes
 
     def _time_layer(self, pack: Callable[[int, int], Product], rows: int, seconds: float) -> float:
         """The four GEMMs, with other weights in each pass."""

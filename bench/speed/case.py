@@ -13,12 +13,13 @@ COPY = "host-to-device copy"
 CUBLAS = "cuBLAS"
 MARLIN = "Marlin"
 MACHETE = "Machete"
+FLASH_MLA = "FlashMLA"
 SENTENCE_TRANSFORMERS = "sentence-transformers"
 
 # The peers that each value of --peers brings.
 PEER_PACKAGES = {
     "torch": (CUDNN, COPY, PYTORCH),
-    "vllm": (VLLM, MARLIN, MACHETE),
+    "vllm": (VLLM, MARLIN, MACHETE, FLASH_MLA),
     SENTENCE_TRANSFORMERS: (SENTENCE_TRANSFORMERS,),
 }
 

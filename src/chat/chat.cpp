@@ -37,8 +37,7 @@ void add_reasoning_variables(const ChatRequest& chat, const ChatStyle& style, Js
   }
   // What DeepSeek-V3.1 and Kimi K2.5 call the switch.
   if (variables.contains("enable_thinking")) {
-    const Json is_enabled = variables["enable_thinking"];
-    variables.emplace("thinking", is_enabled);
+    variables.emplace("thinking", Json(variables["enable_thinking"]));
   }
   if (mode && style.reasoning != nullptr && !style.reasoning->mode_variable.empty()) {
     constexpr std::array kNames = {"enabled", "adaptive", "disabled"};

@@ -72,7 +72,7 @@ def serve(folder, *flags, layout=None):
     return parallel.serve(folder, layout or Layout(runs_ahead=True), *small, *TIER, *flags)
 
 
-@pytest.mark.parametrize("name", ["llama3", "mistral", "qwen2", "gemma4"])
+@pytest.mark.parametrize("name", ["llama3", "mistral", "qwen2", "gemma4", "deepseek_v3"])
 def test_full_layers_windows_and_both(model, name):
     """They speculate by lookup, whose tokens are one more plane."""
     with serve(model(name)) as server:

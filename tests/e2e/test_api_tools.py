@@ -4,6 +4,7 @@ import contextlib
 import copy
 import json
 import os
+import re
 
 import jsonschema
 import openai
@@ -53,9 +54,12 @@ MODELS = {
     "Gemma 4": ([RIDE, RING], ["<|tool_call>", "<channel|>"], "<|tool_response>"),
     "Gemma 3": ([RIDE, RING], [], None),
     "SmolLM3": ([RIDE, RING], THINK, None),
+    "DeepSeek-V3": ([RIDE, RING], THINK, None),
+    "DeepSeek-V3.1": ([RIDE, RING], THINK, "<｜end▁of▁sentence｜>"),
+    "Kimi K2": ([RIDE, RING], [], "<|im_end|>"),
 }
 REASONING = dict.fromkeys(
-    ["Qwen3", "Qwen3.5", "MiniMax-M2", "MiniMax-M3", "SmolLM3"], "Nine is high."
+    ["Qwen3", "Qwen3.5", "MiniMax-M2", "MiniMax-M3", "SmolLM3", "DeepSeek-V3"], "Nine is high."
 )
 # Their templates write no calls. SmolLM3's asks for this syntax.
 UNWRITTEN = {
@@ -89,7 +93,13 @@ def turn_with_calls(model, calls=None):
         {"id": "abcdefghi", "type": "function", "function": {"name": name, "arguments": arguments}}
         for name, arguments in calls or usual
     ]
-    return turn_written_by(real_template(model), message, end)
+    if model != "DeepSeek-V3":
+        return turn_written_by(real_template(model), message, end)
+    # Its template takes arguments only as text, and opens reasoning that it never writes.
+    for call in message["tool_calls"]:
+        call["function"]["arguments"] = json.dumps(call["function"]["arguments"])
+    written = turn_written_by(real_template(model), message, "<｜end▁of▁sentence｜>")
+    return f"{REASONING[model]}</think><{written}"
 
 
 @contextlib.contextmanager
@@ -157,6 +167,8 @@ def test_calls_come_back_as_the_template_wrote_them(model, tmp_path):
         "Gemma 4",
         "Gemma 3",
         "SmolLM3",
+        "DeepSeek-V3",
+        "Kimi K2",
     ],
 )
 def test_forced_calls_are_in_the_models_syntax(model, tmp_path):
@@ -268,10 +280,32 @@ def test_flags_override_the_models_syntax(tmp_path):
 
 def test_calls_in_an_unknown_syntax_are_refused(tmp_path):
     with (
-        reciting(tmp_path, "DeepSeek-V3", "Hello there.") as client,
+        reciting(tmp_path, "Functionary", "Hello there.") as client,
         pytest.raises(openai.BadRequestError, match="--tool-call-parser"),
     ):
         ask_both_ways(client, tools=TOOLS)
+
+
+@pytest.mark.known_fault
+def test_kimi_is_shown_ids_of_its_own_form_and_thinking_is_a_switch(tmp_path):
+    def turn(*names):
+        calls = [
+            {"id": name, "type": "function", "function": {"name": name, "arguments": "{}"}}
+            for name in names
+        ]
+        results = [{"role": "tool", "tool_call_id": name, "content": name} for name in names[::-1]]
+        return [{"role": "assistant", "tool_calls": calls}, *results]
+
+    write_reciter(tmp_path, real_template("Kimi K2") + "{{ thinking }}", "Hello there.")
+    messages = [*QUESTION, *turn("ride", "ring_bell"), *turn("ride")]
+    with Server(tmp_path, "--device", DEVICE, "--num-gpu-blocks-override", 64) as server:
+        switch = {"enable_thinking": False}
+        reply = server.post("/tokenize", messages=messages, chat_template_kwargs=switch)
+        prompt = server.post("/detokenize", tokens=reply["tokens"])["prompt"]
+        server.assert_still_serves()
+    ids = ["functions.ring_bell:1", "functions.ride:0", "functions.ride:2"]
+    assert re.findall(r"Return of ([\w.:]+)", prompt) == ids
+    assert prompt.endswith("False")
 
 
 def test_gemma_4_reasons_before_a_call_and_after_its_result(tmp_path):

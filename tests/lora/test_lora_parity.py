@@ -20,6 +20,7 @@ from support.server import DEVICE
 # A recurrent state takes many.
 BLOCKS = "--num-gpu-blocks-override", 400
 SELECTED = ["llama2", "qwen3_moe", "gemma4", "gemma4_e2b", "minimax_m2", "qwen3_5", "qwen3_next"]
+SELECTED += ["deepseek_v3"]
 
 
 def selection(names, selected):

@@ -40,7 +40,7 @@ def projections(model):
         for name, module in model.named_modules()
         if isinstance(module, torch.nn.Linear)
         and name != "lm_head"
-        and not name.endswith(ROUTERS)
+        and not name.endswith((*ROUTERS, "kv_b_proj"))
         and not re.search("visual|vision|projector|patch_merge|connector", name)
     ]
 

@@ -2,10 +2,24 @@
 
 from dataclasses import replace
 
-from support.checkpoints import LOGIT_DEVIATION, VOCAB_SIZE, Recipe, experts, heads, rope
+import torch
+
+from support.checkpoints import (
+    LOGIT_DEVIATION,
+    QUERY_KEY_GAIN,
+    VOCAB_SIZE,
+    Recipe,
+    experts,
+    heads,
+    rope,
+)
 from support.experts import (
+    GREATEST_MARK,
+    LEAST_MARK,
+    MARK_GAIN,
     QUIET,
     mark_experts,
+    moe_blocks,
     route_by_marks,
     rule_out_near_ties,
     vary_experts,
@@ -93,6 +107,31 @@ def adjust_minimax_m2(model, generator):
     rule_out_near_ties(model, generator)
     for layer in model.model.layers:
         layer.mlp.e_score_correction_bias.uniform_(-0.05, 0.05, generator=generator)
+
+
+def adjust_deepseek(model, generator):
+    """A token marks two experts in each of two groups. Its highest mark is alone in a third, and
+    so counts only where all groups do."""
+    vary_experts(model)
+    rule_out_near_ties(model, generator)
+    config, table = model.config, model.model.embed_tokens.weight
+    count = config.n_routed_experts
+    marks = torch.zeros(len(table), 4, count // 4)
+    marks[:, :2, :2].uniform_(LEAST_MARK, GREATEST_MARK, generator=generator)
+    marks[:, 2, 0] = GREATEST_MARK if config.n_group > 1 else 0
+    for dim in (1, 2):
+        marks = marks.gather(dim, shuffled_along(marks, dim, generator))
+    table[:, :count] = 2 * marks.flatten(1)
+    for index, block in enumerate(moe_blocks(model), 1):
+        block.gate.weight[:, :count] = MARK_GAIN * torch.eye(count).roll(index * count // 4, 0)
+        block.gate.e_score_correction_bias.uniform_(-0.02, 0.02, generator=generator)
+    for layer in model.model.layers:
+        layer.self_attn.q_b_proj.weight *= QUERY_KEY_GAIN
+
+
+def shuffled_along(marks, dim, generator):
+    shape = [*marks.shape[: dim + 1], 1][:3]
+    return torch.rand(shape, generator=generator).argsort(dim).expand_as(marks)
 
 
 def layer_ropes(full):
@@ -189,6 +228,30 @@ FAMILIES = {
             "sliding_window": 40,
         },
         adjust=adjust_gpt_oss,
+    ),
+    "deepseek_v3": Recipe(
+        "deepseek_v3",
+        {
+            **rope(
+                "yarn",
+                1e4,
+                factor=4.0,
+                mscale=1.5,
+                mscale_all_dim=1.0,
+                original_max_position_embeddings=128,
+            ),
+            **experts(16, 4),
+            **dict.fromkeys(["num_attention_heads", "num_key_value_heads"], 8),
+            "num_hidden_layers": 3,
+            "first_k_dense_replace": 1,
+            "q_lora_rank": 72,
+            "n_routed_experts": 16,
+            "n_group": 4,
+            "topk_group": 2,
+            "moe_intermediate_size": 64,
+        },
+        has_old_spelling=True,
+        adjust=adjust_deepseek,
     ),
 }
 

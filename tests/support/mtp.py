@@ -56,6 +56,14 @@ class MtpHead(nn.Module):
         return target.lm_head(hidden[0, -1])
 
 
+def favour_two_tokens(tensors):
+    (table,) = [name for name in tensors if "lm_head" in name] or [
+        name for name in tensors if "embed_tokens" in name
+    ]
+    row = FAVOURED_GAIN * tensors[table][FAVOURED[0]]
+    tensors[table][FAVOURED] = torch.stack([row, -row])
+
+
 def add_mtp(folder, has_stacked_experts=False):
     """The head shares the model's lm_head, which therefore comes to favour two tokens."""
     target = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype="bfloat16")
@@ -65,11 +73,7 @@ def add_mtp(folder, has_stacked_experts=False):
 
     def add(tensors):
         tensors |= {f"mtp.{name}": tensor for name, tensor in head.state_dict().items()}
-        (table,) = [name for name in tensors if "lm_head" in name] or [
-            name for name in tensors if "embed_tokens" in name
-        ]
-        row = FAVOURED_GAIN * tensors[table][FAVOURED[0]]
-        tensors[table][FAVOURED] = torch.stack([row, -row])
+        favour_two_tokens(tensors)
 
     edit_tensors(folder / "model.safetensors", add)
     if text := read_config(folder).get("text_config"):

@@ -67,6 +67,8 @@ TEMPLATES = {
     "DeepSeek-R1 Llama": (from_llama_cpp, "deepseek-ai-DeepSeek-R1-Distill-Llama-8B"),
     "DeepSeek-R1 Qwen": (from_llama_cpp, "deepseek-ai-DeepSeek-R1-Distill-Qwen-32B"),
     "DeepSeek-V3": (from_trl, "deepseekv3"),
+    "DeepSeek-V3.1": (from_llama_cpp, "deepseek-ai-DeepSeek-V3.1"),
+    "Kimi K2": (from_llama_cpp, "moonshotai-Kimi-K2"),
     "MiniMax-M2": (from_llama_cpp, "MiniMax-M2"),
     "MiniMax-M3": (from_llama_cpp, "MiniMax-M3"),
     "Gemma 4": (from_llama_cpp, "google-gemma-4-31B-it"),

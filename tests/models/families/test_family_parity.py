@@ -23,7 +23,7 @@ DTYPES = ["bfloat16", "float32" if DEVICE == "cpu" else "float16"]
 EXACT = () if DEVICE == "cpu" else ("--deterministic",)
 # Each token is the toss of a coin, so many drafts are right and many are wrong.
 FEW_TOKENS = {"allowed_token_ids": FAVOURED, "temperature": 1000}
-WITH_NEW_KERNELS = ["gemma4", "gemma4_e2b", "gpt_oss"]
+WITH_NEW_KERNELS = ["gemma4", "gemma4_e2b", "gpt_oss", "deepseek_v3"]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -51,6 +51,7 @@ SELECTED = {
     "gemma4_moe": [KINDS_OF_LAYOUT[0], KINDS_OF_LAYOUT[4], KINDS_OF_LAYOUT[5]],
     "gemma4_e2b": [KINDS_OF_LAYOUT[0]],
     "gpt_oss": [KINDS_OF_LAYOUT[0], KINDS_OF_LAYOUT[4]],
+    "deepseek_v3": [KINDS_OF_LAYOUT[0]],
 }
 
 

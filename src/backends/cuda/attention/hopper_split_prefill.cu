@@ -220,7 +220,7 @@ template <typename T, typename Memory>
 __global__ void __launch_bounds__(kThreads, 1)
     hopper_split_prefill(const __grid_constant__ PrefillParams params) {
   constexpr bool kIsLatent = Memory::kHasLatents;
-  constexpr int kComputeRegisters = Memory::kHeldSteps == 16 ? 240 : kIsLatent ? 232 : 224;
+  constexpr int kComputeRegisters = kIsLatent ? 232 : 224;
   constexpr int kLoaderRegisters = 504 - 2 * kComputeRegisters;
   extern __shared__ __align__(kSwizzleAtomBytes) std::byte split_shared[];
   const Memory memory = {shared_address(split_shared)};
@@ -287,14 +287,16 @@ void launch_with(const Queue& queue, const PrefillParams& params) {
 }  // namespace
 }  // namespace split
 
+void launch_hopper_split_roles(const Queue& queue, const PrefillParams& params);
+
 void launch_hopper_split_prefill(const Queue& queue, const PrefillParams& params) {
+  if (queue.tuning->get("split_roles", getenv("SPLIT_ROLES") != nullptr) != 0)
+    return launch_hopper_split_roles(queue, params);
   using split::SplitMemory;
   if (!params.args.shape.is_latent()) {
     split::launch_with<SplitMemory<false, false, 0>>(queue, params);
   } else if (params.args.cache.type == DType::kFloat8) {
     split::launch_with<SplitMemory<true, true, 12>>(queue, params);
-  } else if (queue.tuning->get("latent_held", 12) == 16) {
-    split::launch_with<SplitMemory<true, false, 16>>(queue, params);
   } else {
     split::launch_with<SplitMemory<true, false, 12>>(queue, params);
   }

@@ -13,6 +13,7 @@
 #include "backends/cuda/latent/latent.h"
 #include "backends/cuda/ptx/ampere.cuh"
 #include "backends/cuda/ptx/dependent_launch.cuh"
+#include "backends/cuda/ptx/quad.cuh"
 
 namespace sailfin::cuda {
 
@@ -39,23 +40,6 @@ struct HeadTiling {
   constexpr int lines() const { return is_transposed ? depth : block_columns; }
   constexpr unsigned shared_bytes() const { return lines() * pitch(); }
 };
-
-/// Lane t of a quad brings pair t of four vectors, and gets vector t.
-__device__ __forceinline__ uint4 transpose_in_quad(std::uint32_t (&pairs)[4]) {
-#pragma unroll
-  for (int bit = 1; bit <= 2; bit *= 2) {
-    const bool is_upper = (threadIdx.x & bit) != 0;
-#pragma unroll
-    for (int low = 0; low < 4; ++low) {
-      if ((low & bit) != 0) continue;
-      const std::uint32_t other =
-          __shfl_xor_sync(kAllLanes, is_upper ? pairs[low] : pairs[low | bit], bit);
-      pairs[low] = is_upper ? other : pairs[low];
-      pairs[low | bit] = is_upper ? pairs[low | bit] : other;
-    }
-  }
-  return {pairs[0], pairs[1], pairs[2], pairs[3]};
-}
 
 template <typename T, typename Job>
 class HeadProduct {

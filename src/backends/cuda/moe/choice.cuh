@@ -26,8 +26,9 @@ __device__ __forceinline__ float value_of_key(unsigned key) {
   return __uint_as_float((key & kSign) != 0 ? key & ~kSign : ~key);
 }
 
-/// A token's experts, best first. Lane l holds experts l, l + 32, and so on.
-template <int kCount>
+/// A token's experts, best first. Lane l holds experts l, l + 32, and so on. Kernels that are
+/// short of registers leave out groups of experts.
+template <int kCount, bool kMayGroup>
 class Ranking {
  public:
   __device__ __forceinline__ Ranking(const Routing& routing, const float* logits) {
@@ -41,13 +42,13 @@ class Ranking {
 #pragma unroll
     for (int i = 0; i < kCount; ++i)
       keys_[i] = expert(i) < routing.experts.value ? sorting_key(ranked[i]) : 0;
-    if (routing.groups > 0) drop_groups(routing);
+    if (kMayGroup && routing.groups > 0) drop_groups(routing);
   }
 
   /// A softmax keeps the order, so it can wait until few are left.
   static __device__ bool ranks_logits(const Routing& routing) {
     return routing.scoring == Scoring::kSoftmax && routing.selection_bias == nullptr &&
-           routing.groups == 0;
+           (!kMayGroup || routing.groups == 0);
   }
 
   __device__ __forceinline__ int take_best() {
@@ -157,10 +158,10 @@ class Ranking {
 };
 
 /// Lane j gets the token's choice j.
-template <int kCount>
+template <int kCount, bool kMayGroup = true>
 __device__ __forceinline__ Choice choose(const Routing& routing, const float* logits) {
   const int lane = threadIdx.x % kWarpSize;
-  Ranking<kCount> ranking(routing, logits);
+  Ranking<kCount, kMayGroup> ranking(routing, logits);
   int expert = 0;
 #pragma unroll 1
   for (int round = 0; round < routing.top_k; ++round) {

@@ -21,7 +21,7 @@ __device__ __forceinline__ void write_direct_routes(const DirectRouting& direct)
   Choice choice = {};
   with_scores_per_lane(routing, [&]<int kCount>() {
     const auto first = token * routing.experts.value;
-    choice = choose<kCount>(routing, direct.logits + first);
+    choice = choose<kCount, false>(routing, direct.logits + first);
   });
   if (threadIdx.x >= routing.top_k) return;
   const int index = blockIdx.y + threadIdx.x;
@@ -54,7 +54,7 @@ class DirectRoute {
       int expert = 0;
       with_scores_per_lane(routing, [&]<int kCount>() {
         const auto first = token * routing.experts.value;
-        Ranking<kCount> ranking(routing, direct_.logits + first);
+        Ranking<kCount, false> ranking(routing, direct_.logits + first);
 #pragma unroll 1
         for (int round = 0; round <= rank_; ++round) expert = ranking.take_best();
       });

@@ -71,7 +71,7 @@ bool MoeLayer::run_direct(const Queue& queue, const MoeArgs& args) const {
   const PackedWeight& gate_up = stack_of(args.gate_up);
   const PackedWeight& down = stack_of(args.down);
   if (args.input.rows > queue.tuning->get("moe_direct", kMostDirectTokens) || gate_up.permutation ||
-      down.permutation) {
+      down.permutation || args.routing.groups > 0) {
     return false;
   }
   const int choices = args.input.rows * args.routing.top_k;

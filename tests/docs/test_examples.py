@@ -43,6 +43,7 @@ NOT_RUN = {
     ("docs/lora.md", "sailfin serve"): "needs adapters; tests/lora writes some",
     ("docs/lora.md", "import LoRARequest"): "needs an adapter; tests/python writes some",
     ("docs/models.md", "MiniMax-M3-MXFP8"): "needs four GPUs",
+    ("docs/models.md", "DeepSeek-V3.1"): "needs eight GPUs",
     ("docs/models.md", "./llama-8b"): "takes minutes on a CPU",
     ("docs/operations.md", "bench/soak.py"): "needs a GPU",
     ("docs/parallelism.md", "--nnodes"): "needs two hosts",

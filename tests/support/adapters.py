@@ -19,7 +19,7 @@ KINDS = {
         "r": 4,
         "lora_alpha": 3,
         "use_rslora": True,
-        "only": ("q_proj", "v_proj", "_z", "_ba"),
+        "only": ("q_proj", "v_proj", "_z", "_ba", "_mqa"),
     },
     "uneven": {
         "r": 16,

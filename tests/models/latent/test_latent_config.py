@@ -19,10 +19,18 @@ def inspect(tmp_path):
 
     def run(*flags, **changes):
         edit_config(tmp_path, changes)
-        limits = "--load-format", "dummy", "--device", "cuda", "--device-memory", 140
+        limits = "--load-format", "dummy", "--device", "cuda", "--gpu-memory", "140GiB"
         return sailfin("inspect", tmp_path, *limits, *flags)
 
     return run
+
+
+@pytest.mark.parametrize(("cache", "width"), [("auto", 2), ("fp8", 1)])
+def test_each_rank_holds_the_whole_latent_and_no_more(inspect, cache, width):
+    result = inspect("-tp", 8, "--kv-cache-dtype", cache)
+    assert result.returncode == 0, result.stderr
+    # The MTP head has a layer too.
+    assert result.stdout.count(f" {(61 + 1) * (512 + 64) * width} bytes") == 8
 
 
 @pytest.mark.parametrize(

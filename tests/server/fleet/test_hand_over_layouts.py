@@ -46,6 +46,8 @@ def both_ways(one, other, prompts=None):
         ("gemma4", ONE, TP2),
         ("gemma4", TP2, TP4),
         ("mixtral", Layout(tp=2, dp_attention=True, ep=True), TP2),
+        # Every rank holds the whole latent.
+        ("deepseek_v3", Layout(tp=2, dp_attention=True, ep=True), TP4),
     ],
     ids=str,
 )

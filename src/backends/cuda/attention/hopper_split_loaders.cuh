@@ -15,29 +15,24 @@ using prefill::Plane;
 
 inline constexpr int kBlockKeys = prefill::kBlockKeysOf<kSplitHead>;
 
-/// Keys, values and queries have the cache's layout. Blocks take turns at two exchanges, so one
-/// barrier for each block is enough.
-template <bool kIsLatent, bool kIsFp8, int kHeld>
+/// Keys, values and queries have the cache's layout.
+template <bool kIsLatent, bool kIsFp8>
 struct SplitMemory {
   static_assert(kIsLatent || !kIsFp8, "only a latent's codes have room");
   static constexpr bool kHasLatents = kIsLatent;
   static constexpr bool kHasCodes = kIsFp8;
-  /// The first steps of 16 dims of a warp's queries stay in its registers. That spares the
-  /// products a third of their reads of shared memory, and makes room for more stages.
-  static constexpr int kHeldSteps = kHeld;
-  static constexpr int kStages = kIsLatent ? (kIsFp8 ? 3 : 4) : prefill::kStages;
-  static constexpr int kCodeStages = kIsFp8 ? (kHeld < 12 ? 2 : 3) : 0;
+  static constexpr int kStages = kIsLatent ? (kIsFp8 ? 4 : 5) : 3;
+  static constexpr int kCodeStages = kIsFp8 ? 3 : 0;
   static constexpr int kKeyDim = kIsLatent ? kLatentRope : kSplitHead;
-  /// Of one side. A query has those of both sides, and then any RoPE query.
-  static constexpr int kSharedDims = kOwnDims - 16 * kHeldSteps;
-  using Keys = HeadLayout<kKeyDim>;
-  using Queries = HeadLayout<2 * kSharedDims + (kIsLatent ? kLatentRope : 0)>;
-
-  static constexpr int kKeysBytes = kBlockKeys * Keys::kTokenBytes;
+  static constexpr int kKeysBytes = kBlockKeys * HeadLayout<kKeyDim>::kTokenBytes;
   static constexpr int kValuesBytes = kBlockKeys * Layout::kTokenBytes;
   static constexpr int kQueriesOffset = kStages * (kKeysBytes + kValuesBytes);
-  static constexpr int kExchangeOffset = kQueriesOffset + kPassQueries * Queries::kTokenBytes;
-  static constexpr int kCodesOffset = kExchangeOffset + 2 * exchange_bytes(kBlockKeys);
+  static constexpr int kPartBytes = kPassQueries * Rope::kTokenBytes;
+  static constexpr int kHandOffset = kQueriesOffset + (kIsLatent ? 2 : 1) * kPartBytes;
+  /// Of a vector for each thread: corrections, the softmax's results of either of two passes, a
+  /// block's first step of weights, and the second step of either of two blocks.
+  static constexpr int kHandLines = 6;
+  static constexpr int kCodesOffset = kHandOffset + kHandLines * kWarpgroupSize * sizeof(uint4);
   /// One octet of latents, and then of RoPE keys.
   static constexpr int kCodesBytes = Codes::kOctetBytes + RopeCodes::kOctetBytes;
   static constexpr int kBarriersOffset = kCodesOffset + kCodeStages * kLoaderWarps * kCodesBytes;
@@ -49,16 +44,29 @@ struct SplitMemory {
     return start +
            (plane == kKeys ? stage * kKeysBytes : kStages * kKeysBytes + stage * kValuesBytes);
   }
-  __device__ SharedAddress queries() const { return start + kQueriesOffset; }
-  __device__ SharedAddress exchange(const RingCursor& ring) const {
-    return start + kExchangeOffset +
-           ((ring.stage + kStages * ring.parity) & 1) * exchange_bytes(kBlockKeys);
+  /// The queries' last dims, for which registers do not suffice, and then their RoPE dims.
+  __device__ SharedAddress queries(int part) const {
+    return start + kQueriesOffset + part * kPartBytes;
+  }
+  // This thread's parts of what is handed over.
+  __device__ SharedAddress line(int index) const {
+    return start + kHandOffset + (index * kWarpgroupSize + threadIdx.x % kWarpgroupSize) * 16;
+  }
+  __device__ float2* corrections() const {
+    return static_cast<float2*>(__cvta_shared_to_generic(line(0)));
+  }
+  __device__ SharedAddress results(int pass) const { return line(1 + (pass & 1)); }
+  __device__ SharedAddress weights(const RingCursor& ring, int step) const {
+    return line(3 + step + step * ((ring.stage + ring.parity * kStages) & 1));
   }
   __device__ SharedAddress full(Plane plane, int stage) const {
     return start + kBarriersOffset + (plane * kStages + stage) * 2 * kBarrierSize;
   }
   __device__ SharedAddress empty(Plane plane, int stage) const {
     return full(plane, stage) + kBarrierSize;
+  }
+  __device__ void release(Plane plane, int stage) const {
+    if (threadIdx.x % kWarpSize == 0) arrive(empty(plane, stage));
   }
   __device__ SharedAddress codes(int stage, int loader) const {
     return start + kCodesOffset + (stage * kLoaderWarps + loader) * kCodesBytes;

@@ -8,10 +8,11 @@
 //   ...                                            up through shared memory, make the same weights,
 //   queries 48-63    warp 3   <--->    warp 7      and each sums its half of the values.
 //
-// So no product is made twice. A block makes two passes over the keys of a tile of the plan.
+// So no product is made twice. On Hopper, four more warps make all the scores instead. A block
+// makes two passes over the keys of a tile of the plan.
 //
-// A latent is such a head, and serves as both key and value. Each warp also scores half of the RoPE
-// key. Its tiles have one pass each, so that neighbouring blocks read the same keys at one time.
+// A latent is such a head, and serves as both key and value, beside a RoPE key. Its tiles have one
+// pass each, so that neighbouring blocks read the same keys at one time.
 
 #include "backends/cuda/attention/prefill_work.cuh"
 #include "backends/cuda/attention/warp_attention.cuh"

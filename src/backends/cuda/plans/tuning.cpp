@@ -47,7 +47,6 @@ constexpr auto kNames = std::to_array<std::string_view>({
     "latent_rows",       // Prefills that read each key with so many rows expand a latent cache.
     "latent_mib",        // The room for what they expand.
     "latent_early",      // PrefillParams::early_blocks
-    "split_roles",       // 1: split heads have a warpgroup that only scores.
     "packed_groups",     // The warpgroups of packed attention: 2, 3, or 0 for mma.sync.
     "delta_prefetch",    // 0: the recurrence does not prefetch its next band.
     "delta_warps",       // Of a block of the recurrence: 2, 4 or 8.

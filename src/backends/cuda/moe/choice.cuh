@@ -20,8 +20,15 @@ __device__ __forceinline__ unsigned sorting_key(float value) {
   return isnan(value) ? 1 : (bits & kSign) != 0 ? ~bits : bits | kSign;
 }
 
-/// A token's experts, best first. Lane l holds experts l, l + 32, and so on.
-template <int kCount>
+/// The float that has that key.
+__device__ __forceinline__ float value_of_key(unsigned key) {
+  constexpr unsigned kSign = 0x8000'0000;
+  return __uint_as_float((key & kSign) != 0 ? key & ~kSign : ~key);
+}
+
+/// A token's experts, best first. Lane l holds experts l, l + 32, and so on. Kernels that are
+/// short of registers leave out groups of experts.
+template <int kCount, bool kMayGroup>
 class Ranking {
  public:
   __device__ __forceinline__ Ranking(const Routing& routing, const float* logits) {
@@ -35,11 +42,13 @@ class Ranking {
 #pragma unroll
     for (int i = 0; i < kCount; ++i)
       keys_[i] = expert(i) < routing.experts.value ? sorting_key(ranked[i]) : 0;
+    if (kMayGroup && routing.groups > 0) drop_groups(routing);
   }
 
   /// A softmax keeps the order, so it can wait until few are left.
   static __device__ bool ranks_logits(const Routing& routing) {
-    return routing.scoring == Scoring::kSoftmax && routing.selection_bias == nullptr;
+    return routing.scoring == Scoring::kSoftmax && routing.selection_bias == nullptr &&
+           (!kMayGroup || routing.groups == 0);
   }
 
   __device__ __forceinline__ int take_best() {
@@ -97,6 +106,39 @@ class Ranking {
     for (int i = 0; i < kCount; ++i) sums[i] = __fadd_rn(sums[i], terms[i]);
   }
 
+  /// Lane g finds the rank of group g.
+  __device__ __forceinline__ void drop_groups(const Routing& routing) {
+    const int lane = threadIdx.x % kWarpSize;
+    const unsigned size = routing.experts.value / routing.groups;
+    unsigned own_sum = 0;
+#pragma unroll 2
+    for (int group = 0; group < routing.groups; ++group) {
+      unsigned first = 0;
+      unsigned second = 0;
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        const unsigned key = expert(i) - group * size < size ? keys_[i] : 0;
+        second = max(second, min(first, key));
+        first = max(first, key);
+      }
+      const unsigned best = __reduce_max_sync(kAllLanes, first);
+      const bool gave_best = lane == __ffs(__ballot_sync(kAllLanes, first == best)) - 1;
+      const unsigned next = __reduce_max_sync(kAllLanes, gave_best ? second : first);
+      if (lane == group) own_sum = sorting_key(__fadd_rn(value_of_key(best), value_of_key(next)));
+    }
+    int rank = 0;
+#pragma unroll 4
+    for (int group = 0; group < routing.groups; ++group) {
+      const unsigned sum = __shfl_sync(kAllLanes, own_sum, group);
+      rank += sum > own_sum || (sum == own_sum && group < lane) ? 1 : 0;
+    }
+    const unsigned kept = __ballot_sync(kAllLanes, rank < routing.top_groups);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      if (keys_[i] != 0 && (kept >> expert(i) / size & 1) == 0) keys_[i] = 0;
+    }
+  }
+
   __device__ __forceinline__ void find_scores(const Routing& routing) {
     if (routing.scoring == Scoring::kSigmoid) {
 #pragma unroll
@@ -116,13 +158,12 @@ class Ranking {
 };
 
 /// Lane j gets the token's choice j, if that is below Routing::choices().
-template <int kCount>
+template <int kCount, bool kMayGroup = true>
 __device__ __forceinline__ Choice choose(const Routing& routing, const float* logits) {
   const int lane = threadIdx.x % kWarpSize;
-  Ranking<kCount> ranking(routing, logits);
-  const float shared_weight = routing.shared == SharedWeight::kGated
-                                  ? __fdividef(1, 1 + __expf(-logits[routing.experts.value]))
-                                  : 1;
+  const float shared_logit =
+      routing.shared == SharedWeight::kGated ? logits[routing.experts.value] : INFINITY;
+  Ranking<kCount, kMayGroup> ranking(routing, logits);
   int expert = 0;
 #pragma unroll 1
   for (int round = 0; round < routing.top_k; ++round) {
@@ -140,7 +181,8 @@ __device__ __forceinline__ Choice choose(const Routing& routing, const float* lo
   }
   if (routing.renormalizes) total = sum_lanes(lane < routing.top_k ? score : 0);
   constexpr float kSmallestTotal = 1e-30F;
-  if (lane == routing.top_k) return {routing.experts.value, shared_weight};
+  if (lane == routing.top_k)
+    return {routing.experts.value, __fdividef(1, 1 + __expf(-shared_logit))};
   return {expert, score * __fdividef(scale, fmaxf(total, kSmallestTotal))};
 }
 

@@ -21,7 +21,7 @@ __device__ __forceinline__ void write_direct_routes(const DirectRouting& direct)
   Choice choice = {};
   with_scores_per_lane(routing, [&]<int kCount>() {
     const auto first = token * direct.logits_pitch;
-    choice = choose<kCount>(routing, direct.logits + first);
+    choice = choose<kCount, false>(routing, direct.logits + first);
   });
   if (threadIdx.x >= routing.choices()) return;
   const int index = blockIdx.y + threadIdx.x;
@@ -55,7 +55,7 @@ class DirectRoute {
       with_scores_per_lane(routing, [&]<int kCount>() {
         if (rank_ == routing.top_k) return;
         const auto first = token * direct_.logits_pitch;
-        Ranking<kCount> ranking(routing, direct_.logits + first);
+        Ranking<kCount, false> ranking(routing, direct_.logits + first);
 #pragma unroll 1
         for (int round = 0; round <= rank_; ++round) expert = ranking.take_best();
       });

@@ -58,7 +58,7 @@ void pack_bias(CudaStream& stream, std::span<const WeightSource> sources, Packed
     return buffer;
   };
   weight.biases = upload_as(DType::kFloat32);
-  if (weight.operands == Operands::kDense && !weight.is_gated() && weight.experts == 1)
+  if (weight.operands == Operands::kDense && weight.experts == 1)
     weight.narrow_biases = upload_as(weight.type);
 }
 

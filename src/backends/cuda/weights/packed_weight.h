@@ -66,7 +66,7 @@ class PackedWeight final : public Weight {
   bool needs_cublas = false;
   Buffer values;
   Buffer biases;
-  /// The same in the weight's type, if cuBLASLt can add them itself.
+  /// The same in the weight's type, for cuBLASLt, unless it is quantized or a stack.
   Buffer narrow_biases;
   /// Floats that the sums of a quantized weight are multiplied by: one for each row of whole
   /// strips, or for kFp8Blocks [strip][block of columns][half of the strip].

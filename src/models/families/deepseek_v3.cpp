@@ -22,7 +22,7 @@ void refuse_variants(const Config& config) {
     config.refuse("moe_layer_freq", "only 1 is supported");
   }
   if (config.is_set("index_topk")) {
-    config.refuse("index_topk", "the sparse indexer of DeepSeek-V3.2 and GLM-5 is not supported");
+    config.refuse("index_topk", "DeepSeek-V3.2 and GLM-5, which choose keys, are not supported");
   }
 }
 
@@ -126,9 +126,9 @@ ModelSpec describe(const Config& config, bool has_tied_embeddings) {
                .has_tied_embeddings = has_tied_embeddings});
   const LatentAttentionSpec attention = read_latent_attention(config, plain);
   const LayerSpec dense = {attention, mlp};
-  const LayerSpec sparse = {attention, read_experts(config, model.norm)};
+  const LayerSpec routed = {attention, read_experts(config, model.norm)};
   const std::size_t dense_layers = read_up_to(config, "first_k_dense_replace", kMostLayers, 3);
-  const auto layer_at = [&](std::size_t index) { return index < dense_layers ? dense : sparse; };
+  const auto layer_at = [&](std::size_t index) { return index < dense_layers ? dense : routed; };
   for (std::size_t index = 0; index < model.layers.size(); ++index) {
     model.layers[index] = layer_at(index);
   }

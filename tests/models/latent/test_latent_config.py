@@ -43,7 +43,7 @@ def test_each_rank_holds_the_whole_latent_and_no_more(inspect, cache, width):
         ({"topk_group": 9}, "n_group is only 8"),
         ({"n_group": 32, "topk_group": 1, "num_experts_per_tok": 9}, "fewer than the 9 experts"),
         ({"kv_lora_rank": 256}, "the GPU kernels take 512, 64, 128 and 128"),
-        ({"index_topk": 2048}, "the sparse indexer"),
+        ({"index_topk": 2048}, "index_topk"),
         *(
             ({"architectures": [name], "model_type": kind}, name)
             for name, kind in [

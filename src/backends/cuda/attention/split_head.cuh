@@ -29,12 +29,10 @@ inline constexpr int kWarps = 8;
 inline constexpr int kWarpThreads = kWarps * kWarpSize;
 inline constexpr int kPassQueries = 16 * kWarps / 2;
 inline constexpr int kOwnDims = kSplitHead / 2;
-inline constexpr int kOwnSteps = kOwnDims / 16;
 inline constexpr int kOwnRopeSteps = kLatentRope / 2 / 16;
 static_assert(kPassQueries == kSplitQueries, "the plan knows what a pass takes");
 /// Named barriers 1 to 4 are for one pair of warps each.
 inline constexpr int kFirstPairBarrier = 1;
-inline constexpr int kFirstFreeBarrier = kFirstPairBarrier + kWarps / 2;
 
 using Output = float[kOwnDims / 2];
 

@@ -34,7 +34,7 @@ LatentPlanner::LatentPlanner(const Gpu& gpu, const Tuning& tuning, const Attenti
       multiprocessors_(gpu.multiprocessors),
       is_deterministic_(tuning.is_deterministic()),
       may_expand_(gpu.has.wgmma && !is_deterministic_ && shape.latent.key_dim > 0),
-      even_rows_(tuning.get("latent_rows", 256)),
+      even_rows_(tuning.get("latent_rows", 320)),
       expanded_bytes_(std::int64_t{tuning.get("latent_mib", 512)} << 20) {}
 
 int LatentPlanner::expanded_heads(const Step& step) const {

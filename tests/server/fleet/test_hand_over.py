@@ -257,6 +257,18 @@ def test_a_transfer_that_breaks_leaks_no_page_and_hangs_no_client(pair, llama, f
     assert decode(pair[1], prompt[::-1], prefill(pair[0], prompt[::-1]))[1] == USABLE
 
 
+def test_a_client_that_leaves_in_mid_transfer_leaves_no_page_held(pair):
+    first, second = pair
+    with stalling(prefill(first, prompt_of(27)), first) as (ticket, has_stalled):
+        body = {"prompt": prompt_of(27), "kv_transfer_params": ticket}
+        with pytest.raises(httpx.ReadTimeout):
+            second.http.post(ROUTE, json=body, timeout=0.5)
+        assert has_stalled.is_set()
+        eventually(lambda: "it was cancelled" in second.log)
+        assert_nothing_is_held(second)
+    assert_nothing_is_held(first)
+
+
 def test_ucx_listens_on_loopback_alone_and_only_during_a_transfer(pair, llama):
     loopback = "0100007F"
     second = serve(llama, role="kv_consumer", env=WITH_SECRET | {"UCX_NET_DEVICES": "all"})

@@ -141,7 +141,7 @@ spec:
   ports:
     - {name: http, port: 8000, targetPort: http}
 ---
-# UCX opens ports of its choice, which take no secret. Only the servers themselves may reach those.
+# Pages are not encrypted. Only the servers themselves may reach the ports that move them.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

@@ -24,7 +24,10 @@ def events_flags(**settings):
     return "--kv-events-config", json.dumps(config | {"replay_endpoint": FREE_ENDPOINT} | settings)
 
 
-def transfer_flags(role="kv_both", lease=30, gibibytes=0.25, **extra):
+def transfer_flags(role="kv_both", lease=30, gibibytes=0.25, backends=("UCX",), **extra):
+    """Loopback has no RDMA, so UCX runs only if it is named."""
+    if backends:
+        extra["backends"] = backends
     config = {"kv_connector": "NixlConnector", "kv_role": role}
     config["kv_connector_extra_config"] = {"kv_lease_duration": lease, **extra}
     return "--kv-transfer-config", json.dumps(config), "--kv-offloading-size", gibibytes

@@ -69,8 +69,8 @@ int read_port() {
   return *number;
 }
 
-/// Gives whether UCX is wanted.
-bool read_extra_config(const JsonField& extra, TransferConfig& config) {
+/// Gives whether UCX is wanted, if it says.
+std::optional<bool> read_extra_config(const JsonField& extra, TransferConfig& config) {
   constexpr double kLongestLease = 3600;
   constexpr int kMostStreams = 16;
   if (const JsonField lease = extra["kv_lease_duration"]; lease.is_present()) {
@@ -83,7 +83,7 @@ bool read_extra_config(const JsonField& extra, TransferConfig& config) {
     config.streams = std::max(static_cast<int>(threads.integer(0, kMostStreams)), 1);
   }
   const JsonField backends = extra["backends"];
-  if (!backends.is_present()) return true;
+  if (!backends.is_present()) return std::nullopt;
   const std::vector<JsonField> names = backends.items();
   backends.require(names.size() == 1, R"(["UCX"] or ["TCP"])");
   return names.front().choose<bool>({{"UCX", true}, {"TCP", false}});
@@ -138,13 +138,13 @@ std::optional<TransferConfig> read_transfer_config(const std::string& text,
       {{"kv_both", {true, true}}, {"kv_producer", {true, false}}, {"kv_consumer", {false, true}}});
   TransferConfig config = {.offers = offers, .fetches = fetches, .port = read_port()};
   read_address(secret_file, config);
-  bool wants_ucx = true;
+  std::optional<bool> wants_ucx;
   if (given.object(kExtra) != nullptr) {
     wants_ucx = read_extra_config(given[kExtra], config);
     log_idle_keys(given[kExtra], kFlag, "kv_lease_duration num_threads backends");
   }
   log_idle_keys(given, kFlag, kUsed);
-  if (wants_ucx) config.ucx = open_ucx(config.address);
+  if (wants_ucx.value_or(true)) config.ucx = open_ucx(config.address, wants_ucx.has_value());
   return config;
 }
 

@@ -33,7 +33,7 @@ std::string devices_of(const std::string& interface) {
 }
 
 /// UCX reads some of them as it is loaded. The operator's own stand.
-void set_defaults(bool has_rdma, bool needs_ipv6) {
+void set_defaults(const char* transports, bool needs_ipv6) {
   using Setting = std::pair<const char*, const char*>;
   for (const auto& [name, value] : {
            // It would take over SIGHUP and the signals of faults.
@@ -41,7 +41,7 @@ void set_defaults(bool has_rdma, bool needs_ipv6) {
            {"UCX_DEBUG_SIGNO", "0"},
            {"UCX_VFS_ENABLE", "n"},
            // Shared memory would not survive the other end's death, and no page is on a GPU.
-           {"UCX_TLS", has_rdma ? "ib,tcp" : "tcp"},
+           {"UCX_TLS", transports},
            {"UCX_MODULES", "^rdmacm,cuda,rocm"},
            {"UCX_WARN_UNUSED_ENV_VARS", "n"},
            // A blocking connect would outlast every limit.
@@ -60,14 +60,20 @@ void set_defaults(bool has_rdma, bool needs_ipv6) {
 
 }  // namespace
 
-std::shared_ptr<const UcxContext> open_ucx(const std::string& address) try {
-  const fs::path module = module_path("libsailfin_ucx.so");
-  if (!fs::exists(module)) fail("{} is missing, as the build found no UCX", module.string());
+std::shared_ptr<const UcxContext> open_ucx(const std::string& address, bool may_use_tcp) try {
   const bool is_local = is_loopback(address);
   const std::string interface = interface_of(address);
   std::string devices = devices_of(interface);
   if (!is_local) devices = environment_variable("UCX_NET_DEVICES").value_or(devices);
-  set_defaults(devices != interface, !is_local && address.find(':') != std::string::npos);
+  const bool has_rdma = devices != interface;
+  if (!has_rdma && !may_use_tcp) {
+    log_info("Pages move by plain TCP, as {} has no RDMA", interface);
+    return nullptr;
+  }
+  const fs::path module = module_path("libsailfin_ucx.so");
+  if (!fs::exists(module)) fail("{} is missing, as the build found no UCX", module.string());
+  set_defaults(!may_use_tcp ? "ib" : (has_rdma ? "ib,tcp" : "tcp"),
+               !is_local && address.find(':') != std::string::npos);
   auto* open = reinterpret_cast<OpenUcx*>(load_entry_point(module, "sailfin_open_ucx", "UCX"));
   std::shared_ptr<const UcxContext> context(
       open({devices, [](const char* message) { log_warning("UCX: {}", message); }}));

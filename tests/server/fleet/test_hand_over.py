@@ -9,6 +9,7 @@ import socket
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import httpx
 import pytest
@@ -55,6 +56,13 @@ def test_either_side_may_ask_for_plain_tcp(pair, llama):
         replies = two_turns(plain, pair[1], prompt_of(20), "TCP")
         replies += two_turns(pair[0], plain, prompt_of(21), "TCP")
     Reference(llama, DTYPE).check(replies)
+
+
+def test_by_default_no_port_is_open_that_takes_no_secret(pair, llama):
+    with running(serve(llama, backends=None)) as (unnamed,):
+        two_turns(unnamed, pair[1], prompt_of(22), "TCP")
+        two_turns(pair[0], unnamed, prompt_of(23), "TCP")
+        assert "libucp" not in Path(f"/proc/{unnamed.process.pid}/maps").read_text()
 
 
 def test_a_build_without_ucx_says_so(llama, tmp_path):

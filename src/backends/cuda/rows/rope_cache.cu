@@ -8,7 +8,6 @@
 #include "backends/cuda/attention/cache_layout.cuh"
 #include "backends/cuda/plans/attention_plan.h"
 #include "backends/cuda/ptx/dependent_launch.cuh"
-#include "backends/cuda/ptx/global_memory.cuh"
 #include "backends/cuda/rows/cache_writes.cuh"
 #include "backends/cuda/rows/rows.h"
 
@@ -90,10 +89,6 @@ __global__ void __launch_bounds__(kThreads) rope_cache(const RopeCacheArgs args)
   const bool is_query = head < (is_index ? heads - 1 : shape.query_heads);
   const bool is_value = !is_index && head >= shape.query_heads + shape.kv_heads;
 
-  uint4* source = reinterpret_cast<uint4*>(static_cast<T*>(args.qkv.data) + row * args.qkv.columns +
-                                           head * kDim);
-  // A prefill's heads come from DRAM, and should not wait for the position.
-  if (args.step.has_prefill) prefetch_line_to_l2(source + 2 * vector);
   const int slot = args.step.cache_slots[row];
   const float* position = args.rotations + std::int64_t{args.step.positions[row]} * width;
   const Angles angles(position, width, vector);
@@ -109,6 +104,8 @@ __global__ void __launch_bounds__(kThreads) rope_cache(const RopeCacheArgs args)
   }
   wait_for_predecessor();
 
+  uint4* source = reinterpret_cast<uint4*>(static_cast<T*>(args.qkv.data) + row * args.qkv.columns +
+                                           head * kDim);
   uint4 low_vector = source[vector];
   uint4 high_vector = source[kHeadThreads + vector];
   // A key's thread looks at the same part of its value, which no thread writes.

@@ -14,6 +14,7 @@
 #include "text/template/marked_chat.h"
 #include "text/template/message_values.h"
 #include "text/template/parser.h"
+#include "text/template/typescript_tools.h"
 #include "text/template/unicode.h"
 
 namespace sailfin {
@@ -120,6 +121,7 @@ class ChatRenderer::Attempt {
     all.update(variables);
     all.set("messages", write_messages(chat.messages, shape));
     all.set("tools", jinja::to_value(chat.tools));
+    if (shape.takes_typescript) set_typescript_tools(chat.tools, all);
     all.set("documents", jinja::to_value(chat.documents));
     return jinja::render(program, all, max_steps);
   } catch (const jinja::OverLimit&) {
@@ -142,6 +144,7 @@ ChatRenderer::ChatRenderer(std::string_view source, const jinja::Dict& defaults)
   } catch (const jinja::OverLimit& error) {
     log_warning("The chat template fails on a short chat at {}", error.what());
   }
+  shape_.takes_typescript = source.find(kTypeScriptVariable) != std::string_view::npos;
 }
 
 void ChatRenderer::learn_shape(const jinja::Dict& defaults) {

@@ -58,6 +58,8 @@ struct MessageShape {
   bool takes_tool_images = false;
   /// What stands for an image in the text of a message if it does not.
   std::string_view image_placeholder;
+  /// See typescript_tools.h.
+  bool takes_typescript = false;
 };
 
 // These two throw RequestError, and give an empty text for what is absent.

@@ -138,3 +138,50 @@ def test_continuing_excludes_a_generation_prompt(probe):
     both = {"continue_final_message": True, "add_generation_prompt": True}
     result = probe.render("{{ messages }}", UNFINISHED, **both)
     assert result["field"] == "continue_final_message"
+
+
+KIMI = "{{ tools_ts_str or tools | tojson }}{{ messages[0].content }}"
+
+
+def declared(probe, **function):
+    tools = [{"type": "function", "function": {"name": "ride", **function}}]
+    return probe.render(KIMI, tools=tools)["text"].removesuffix("Hi")
+
+
+def test_kimi_gets_its_tools_in_typescript(probe):
+    stop = {"type": "object", "description": "A halt", "properties": {"next": {"$ref": "#"}}}
+    properties = {
+        "town": {"type": "string", "description": "Where\n\nto", "pattern": "^B", "minLength": 2},
+        "fast": {"type": ["boolean", "null"], "default": True},
+        "gears": {"type": "array", "items": {"type": "integer", "minimum": 1.0}, "default": [1, 2]},
+        "mood": {"anyOf": [{"enum": ["glad", None]}, {"type": "array"}, {}]},
+        "via": {"type": "object", "additionalProperties": {"$ref": "#/$defs/Stop"}},
+    }
+    parameters = {"properties": properties, "required": ["town"], "$defs": {"Stop": stop}}
+    assert declared(probe, description="Rides", parameters=parameters).split("\n") == [
+        *("# Tools", "", "## functions", "namespace functions {"),
+        *("// A halt", "interface Stop {", "  next?: parameters", "}"),
+        *("// Rides", "type ride = (_: {"),
+        *("  // Where", "", "  // to", "  // minLength: 2, pattern: ^B", "  town: string,"),
+        *("  // Default: True", "  fast?: boolean | null,"),
+        *("  // Default: [1, 2]", "  gears?: Array<", "    // minimum: 1.0", "    number", "  >,"),
+        '  mood?: "glad" | None | Array<any> | any,',
+        *("  via?: {", "    [k: string]: Stop", "  }"),
+        *("}) => any;", "}", ""),
+    ]
+    assert "type ride = (_: {}) => any;" in declared(probe)
+    tree = declared(probe, parameters={"properties": {"left": {"$ref": "#"}}})
+    assert "interface parameters {\n  left?: parameters\n}\ntype ride = (_: parameters)" in tree
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        *({"oneOf": []}, {"$ref": "#/$defs/Absent"}, {"type": "string", "enum": [1]}, 7),
+        {"type": "string", "description": "a\n" * 2_500_000},
+    ],
+    ids=["oneOf", "reference", "enum", "number", "huge"],
+)
+def test_and_in_sorted_json_if_a_schema_has_no_declaration(probe, schema):
+    text = declared(probe, parameters={"properties": {"key": schema}}, description="")
+    assert text.startswith('[{"function": {"description": "", "name": "ride", "parameters": ')

@@ -258,6 +258,8 @@ TEST_P(LatentTest, VerifiesSpansOfUncertainLength) {
 
 TEST_P(LatentTest, CutsALongContext) {
   check_step(shape_of(24), {{0, 4997, 5001}, {1, 9, 10}}, {"", "latent_early=0"});
+  // With so many pieces, eight lanes merge each part of a query.
+  if (!is_cpu()) check_step(shape_of(3), {{0, 30000, 30001}});
 }
 
 TEST_P(LatentTest, PrefillsAbsorbedOrExpanded) {

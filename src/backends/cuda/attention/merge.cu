@@ -1,6 +1,6 @@
 // Merges the pieces of the prefill tiles that were cut, in their order. Each CutQueries gets an
-// equal number of blocks, and a thread takes four values of one query. A second kernel does the
-// same for the rows that share keys (shared_plan.h).
+// equal number of blocks, and a thread takes four values of one query. If threads are to spare,
+// several lanes divide the pieces. A second kernel merges the rows that share keys (shared_plan.h).
 
 #include "backends/cuda/attention/attention.h"
 #include "backends/cuda/attention/partials.cuh"
@@ -12,6 +12,8 @@ namespace {
 
 constexpr int kThreads = 128;
 constexpr int kResidentBlocks = 4;
+/// With more, a piece's lanes would read too little at a stretch.
+constexpr int kMostTeamBits = 3;
 // Rows that share are many, and have few pieces.
 constexpr int kSharedMergeBlocks = 8;
 constexpr int kSharedMergeBatch = 6;
@@ -25,15 +27,31 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   const auto* cuts = reinterpret_cast<const CutQueries*>(args.plan + section.offset);
   const int sharers = max(gridDim.x / max(section.count, 1), 1U);
   for (int task = blockIdx.x; task < section.count * sharers; task += gridDim.x) {
-    const CutQueries cut = cuts[task % section.count];
-    for (int index = task / section.count * kThreads + threadIdx.x;
-         index < cut.queries * Quad<kDim>::kPerHead; index += sharers * kThreads) {
-      Quad<kDim> quad(index);
-      T* const head = head_in<T, kDim>(args.output, cut.bundle, cut.first_query + quad.query());
+    // Reading it for each use leaves the registers to the pieces.
+    const CutQueries& cut = cuts[task % section.count];
+    // A team of 2^bits lanes takes each quad. Teams fill whole warps.
+    int bits = 0;
+    int threads = cut.queries * Quad<kDim>::kPerHead;
+    for (; bits < kMostTeamBits && cut.pieces > kLongContextPieces << bits &&
+           2 * threads <= sharers * kThreads;
+         ++bits) {
+      threads *= 2;
+    }
+    for (int thread = task / section.count * kThreads + threadIdx.x; thread < threads;
+         thread += sharers * kThreads) {
+      const int member = (threadIdx.x % kWarpSize << bits) / kWarpSize;
+      Quad<kDim> quad((thread / kWarpSize - member) * (kWarpSize >> bits) + thread % kWarpSize);
+      const int slot = cut.first_slot + quad.query() + member * cut.stride;
+      const int pieces = ((cut.pieces - member - 1) >> bits) + 1;
+      const int stride = cut.stride * slot_floats(kDim) << bits;
       wait_for_predecessor();
-      quad.merge_global(slot_at<kDim>(params.scratch.partials, cut.first_slot + quad.query()),
-                        cut.stride * slot_floats(kDim), cut.pieces);
-      quad.template store_output<kIsFp8>(args, params.scratch, head);
+      quad.merge_global(slot_at<kDim>(params.scratch.partials, slot), stride, pieces);
+#pragma unroll 1
+      for (int lanes = kWarpSize >> bits; lanes < kWarpSize; lanes *= 2) quad.merge_lane(lanes);
+      if (threadIdx.x % kWarpSize << bits >= kWarpSize) continue;
+      quad.template store_output<kIsFp8>(
+          args, params.scratch,
+          head_in<T, kDim>(args.output, cut.bundle, cut.first_query + quad.query()));
     }
   }
   if (blockIdx.x == 0) wait_for_predecessor();

@@ -100,6 +100,17 @@ class Quad {
     merge_batch<kSlots>(slot, stride, count, LoadGlobal());
   }
 
+  /// For a whole warp: takes in the quad of the lane whose index differs in the bits of `lanes`.
+  __device__ __forceinline__ void merge_lane(int lanes) {
+    const auto other = [&](float own) { return __shfl_xor_sync(kAllLanes, own, lanes); };
+    const float next = fmaxf(largest_, other(largest_));
+    const float keep = fast_exp2(largest_ - next);
+    const auto sum = [&](float own) { return own * keep + other(own * keep); };
+    values_ = {sum(values_.x), sum(values_.y), sum(values_.z), sum(values_.w)};
+    total_ = sum(total_);
+    largest_ = next;
+  }
+
   __device__ __forceinline__ void store_partial(float* slot) const {
     reinterpret_cast<float4*>(slot)[quad_] = values_;
     if (quad_ == 0) *reinterpret_cast<float2*>(slot + kDim) = {largest_, total_};

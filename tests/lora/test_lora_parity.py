@@ -14,6 +14,7 @@ from support.drafters import FAVOURED, counter
 from support.families import FAMILIES
 from support.hosts import make_hosts, serving
 from support.hybrid import HYBRIDS, with_settings
+from support.loading import refusal
 from support.parallel import DTYPE, KINDS_OF_LAYOUT, Layout, case, serve
 from support.server import DEVICE
 
@@ -35,6 +36,13 @@ def test_families(adapted, name):
     for layout in Layout(), Layout(tp=2 if name != "llama2" else 3):
         with serve(base, layout, *lora_flags(adapters), "--max-loras", 3, *BLOCKS) as server:
             reference.check_each(mixed_load(server, adapters))
+
+
+def test_what_latent_attention_absorbs_is_refused(adapted, tmp_path):
+    base, _ = adapted("deepseek_v3")
+    adapter = write_adapter(base, tmp_path, target_modules=["q_b_proj", "kv_b_proj"])
+    message = refusal(base, *map(str, lora_flags({"a": adapter})))
+    assert "kv_b_proj, which latent attention absorbs" in message
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])

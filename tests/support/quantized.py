@@ -175,6 +175,9 @@ def round_fp8_inputs(model: torch.nn.Module, folder: Path) -> None:
             # NVFP4 has its scales in FP8.
             if kind != "weight" or tensor.dtype != FP8:
                 continue
+            # transformers has no layer for an MTP head.
+            if f".layers.{len(model.get_decoder().layers)}." in name:
+                continue
             hook = functools.partial(round_input, tensors.get(f"{module}.input_scale"))
             modules[module].register_forward_pre_hook(hook)
 

@@ -53,7 +53,7 @@ Json calls(const CallRules& rules) {
 
 /// The released templates write neither the tools nor how to call them.
 template <bool kIsFenced>
-CallFormat format_with(std::vector<std::string_view> names, std::string_view sign) {
+CallFormat format_with(std::initializer_list<std::string_view> names, std::string_view sign) {
   static const std::string kInstruction = [] {
     const auto [before, after] = frame_of<kIsFenced>("NAME");
     return fmt::format(
@@ -61,7 +61,7 @@ CallFormat format_with(std::vector<std::string_view> names, std::string_view sig
         "calls, repeat the inner part.\n{}{}ARGUMENTS{}{}",
         kMarks.open, before, after, kMarks.close);
   }();
-  return {.names = std::move(names),
+  return {.names = names,
           .sign = sign,
           .instruction = kInstruction,
           .open = kMarks.open,

@@ -9,12 +9,11 @@ import pytest
 import torch
 
 from support import latent, quantized
-from support.adapters import lora_flags, write_adapter
 from support.checkpoints import VOCAB_SIZE, edit_tensors, write_checkpoint
 from support.draft_probe import draft, has_accepted, load, share_of_limit
 from support.drafters import FAVOURED, counter
 from support.families import with_settings
-from support.loading import assert_served_as, refusal
+from support.loading import assert_served_as
 from support.parallel import DTYPE, KINDS_OF_LAYOUT, Layout, on_one_device, serve
 from support.parity import Reference, complete, random_prompts
 from support.server import DEVICE, Server
@@ -95,12 +94,6 @@ def test_the_head_drafts_by_default(with_mtp, layout):
         assert server.info()["speculative_method"] == "mtp"
         assert 0 < counter(server, "accepted_tokens") < counter(server, "draft_tokens")
     Reference(with_mtp, DTYPE).check(sequences)
-
-
-def test_an_adapter_on_what_is_absorbed_is_refused(with_mtp, tmp_path):
-    adapter = write_adapter(with_mtp, tmp_path, target_modules=["q_b_proj", "kv_b_proj"])
-    message = refusal(with_mtp, *map(str, lora_flags({"a": adapter})))
-    assert "kv_b_proj, which latent attention absorbs" in message
 
 
 MTP = "--speculative-algorithm EAGLE --speculative-num-steps 1 --speculative-eagle-topk 1"

@@ -77,7 +77,9 @@ class Scorer {
       wait_for_products<0>();
       pin_registers(scores_);
       memory_.release(kKeys, ring.stage);
-      mask_scores<!kIsLatent>(scores_, key, visible);
+      if (!kIsLatent || key + kBlockKeys > min(visible.end[0], visible.end[1])) {
+        mask_scores<!kIsLatent>(scores_, key, visible);
+      }
       softmax_.weigh(scores_);
       hand_over(ring);
       ring.advance(Memory::kStages);

@@ -146,7 +146,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         pair = Pair(options, flags, Path(scratch))
         try:
-            with pair.start("kv_producer", options.prefill_tp, {}) as first:
+            with pair.start("kv_producer", options.prefill_tp, {"backends": ["UCX"]}) as first:
                 # Each plans its memory from what the device has free.
                 first.await_first_token(Path(scratch, "model"))
                 for case in options.backends:

@@ -52,6 +52,15 @@ function(sailfin_component_tests name folder)
     # Optimizing assertion macros doubles the compile time and buys nothing.
     target_compile_options(${name}_tests PRIVATE -O1)
     target_link_libraries(${name}_tests PRIVATE sailfin_${name} GTest::gmock GTest::gtest_main)
-    add_test(NAME ${name} COMMAND ${name}_tests)
+    if(name STREQUAL backends)
+      # It takes far longer than all the others together, which would leave a core idle.
+      foreach(shard 0 1)
+        add_test(NAME ${name}_${shard} COMMAND ${name}_tests)
+        set_tests_properties(${name}_${shard} PROPERTIES
+                             ENVIRONMENT "GTEST_TOTAL_SHARDS=2;GTEST_SHARD_INDEX=${shard}")
+      endforeach()
+    else()
+      add_test(NAME ${name} COMMAND ${name}_tests)
+    endif()
   endif()
 endfunction()

@@ -53,6 +53,7 @@ sailfin_fuzzer(requests LIBRARIES sailfin_chat_formats sailfin_template sailfin_
                                   sailfin_images OpenSSL::Crypto
                SOURCES ${readers} src/engine/output/stop_strings.cpp
                        src/engine/request/validation.cpp src/server/fleet/ticket.cpp
+                       src/distributed/secret.cpp
                        tests/server/scripted_engine.cpp)
 sailfin_fuzzer(safetensors LIBRARIES sailfin_models)
 sailfin_fuzzer(templates LIBRARIES sailfin_template)

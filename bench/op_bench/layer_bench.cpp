@@ -318,9 +318,9 @@ class LayerBench::Run {
       const int read_before = &span == &spans_[shared.group] ? 0 : shared.end;
       cost.bytes += (std::min<double>(keys, span.context_length) - read_before) *
                     (key_bytes() + token_bytes());
-      cost.flops +=
-          2 * keys *
-          (2 * heads_.columns + shape_.attention.query_heads * shape_.attention.latent.rope_dim);
+      cost.flops += 2 * keys *
+                    (2 * heads_.columns +
+                     std::int64_t{shape_.attention.query_heads} * shape_.attention.latent.rope_dim);
     }
     return cost;
   }

@@ -30,7 +30,7 @@ STEP_LIMITS: Command = [
 LOAD_LIMITS: Command = [*STEP_LIMITS, "--no-enable-prefix-caching"]
 VLLM_SERVE: Command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve"]
 VLLM_QUIET: Command = ["--disable-log-stats", "--disable-uvicorn-access-log"]
-VLLM_FLAGS: Command = ["--load-format", "dummy", "--worker-cls", "vllm_worker.Worker", *VLLM_QUIET]
+VLLM_FLAGS: Command = ["--load-format", "dummy", "--worker-cls=vllm_worker.Worker", *VLLM_QUIET]
 VLLM_ENVIRONMENT = {
     "PYTHONPATH": os.pathsep.join(
         filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[1])])

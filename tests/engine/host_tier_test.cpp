@@ -84,9 +84,9 @@ TEST_F(HostTierTest, AMovingWindowEvictsNothingThatSlowSavesHaveNotReached) {
   probe_.during_save = [] { std::this_thread::sleep_for(3ms); };
   start({.max_num_batched_tokens = 64, .num_gpu_blocks_override = 24});
   wait_until([&] { return core_->stats().host_cache_pinned == 1; });
-  std::vector<Request> requests;
-  for (TokenId token = 0; token < 12; ++token)
-    requests.push_back(prompt_of(token, kPromptLength, 1));
+  std::vector<Request> requests(12);
+  for (TokenId token = 0; Request & request : requests)
+    request = prompt_of(token++, kPromptLength, 1);
   Replies(*core_, requests).wait();
   for (const Request& request : requests) EXPECT_EQ(reply_to(request).cached_tokens, kCachedLength);
 }

@@ -16,6 +16,7 @@
 #include "models/drafters/gemma4_assistant.h"
 #include "models/families/families.h"
 #include "models/families/minimax_m3_attention.h"
+#include "models/layers/latent_attention.h"
 #include "models/layers/moe.h"
 #include "models/model.h"
 #include "models/rope/rope_table.h"
@@ -42,7 +43,14 @@ void check_model(const ModelSpec& model) {
   expect(model.max_length > 0 && !model.layers.empty(), "a model has a context and layers");
   expect(std::ranges::none_of(model.layers, [](const LayerSpec& layer) { return layer.empty(); }),
          "each layer has sublayers");
-  check_attention(*model.find<AttentionSpec>());
+  if (const auto* latent = model.find<LatentAttentionSpec>()) {
+    check_attention({.query_heads = latent->heads,
+                     .kv_heads = 1,
+                     .head_dim = latent->shape.rope_dim,
+                     .rope = latent->rope});
+  } else {
+    check_attention(*model.find<AttentionSpec>());
+  }
   if (const auto* moe = model.find<MoeSpec>()) {
     expect(moe->routing.top_k > 0 && moe->routing.top_k <= moe->routing.experts.value,
            "a token takes some of the experts");

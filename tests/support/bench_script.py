@@ -18,6 +18,7 @@ FAKE_VLLM = """
 import os, sys
 foreign = {"--skip-tokenizer-init", "--disable-log-stats", "--disable-uvicorn-access-log"}
 flags = [word for word in sys.argv[2:] if word not in foreign]
+flags = [word for word in flags if not word.startswith("--worker-cls=")]
 own = ["--device", "cpu", "--speculative-config", "none"]
 os.execv(os.environ["SAILFIN"], ["sailfin", "serve", *own, *flags])
 """

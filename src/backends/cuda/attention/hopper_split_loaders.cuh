@@ -32,7 +32,8 @@ struct SplitMemory {
   /// Of a vector for each thread: corrections, the softmax's results of either of two passes, a
   /// block's first step of weights, and the second step of either of two blocks.
   static constexpr int kHandLines = 6;
-  static constexpr int kCodesOffset = kHandOffset + kHandLines * kWarpgroupSize * sizeof(uint4);
+  static constexpr int kCodesOffset =
+      kHandOffset + kHandLines * kWarpgroupSize * int{sizeof(uint4)};
   /// One octet of latents, and then of RoPE keys.
   static constexpr int kCodesBytes = Codes::kOctetBytes + RopeCodes::kOctetBytes;
   static constexpr int kBarriersOffset = kCodesOffset + kCodeStages * kLoaderWarps * kCodesBytes;

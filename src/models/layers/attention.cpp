@@ -6,17 +6,10 @@
 #include <cmath>
 
 #include "checkpoint/sharding/sharding.h"
+#include "models/layers/attention_heads.h"
 
 namespace sailfin {
 namespace {
-
-/// Several ranks have the same head if there are more ranks than heads.
-Module heads_of(const std::string& name, std::int64_t heads, std::int64_t head_dim,
-                const Partition& partition) {
-  const std::int64_t first = heads * partition.tp_rank() / partition.tp_size;
-  const std::int64_t count = std::max<std::int64_t>(heads / partition.tp_size, 1);
-  return {name, heads * head_dim, Range{first * head_dim, count * head_dim}};
-}
 
 /// Half of each head of a projection that is twice as wide as `plain`.
 Module halves_of(const Module& plain, std::int64_t head_dim, int half) {
@@ -134,12 +127,7 @@ RopeCacheArgs Attention::rope_cache_args(const MicroBatch& batch, const Matrix& 
           .key_norm = k_norm_,
           .rotations = rotations_,
           .step = batch.part.steps[memory.group],
-          .cache = {.keys = memory.planes[0],
-                    .values = memory.planes[1],
-                    .type = cache_type_,
-                    .page_count = memory.page_count,
-                    .key_scale = cache_scales_.key,
-                    .value_scale = cache_scales_.value},
+          .cache = layer_cache(memory, cache_type_, cache_scales_),
           .rotary_dim = rotary_dim_,
           .value_norm = v_norm_};
 }

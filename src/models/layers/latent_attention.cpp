@@ -3,6 +3,7 @@
 #include <cstddef>
 
 #include "models/layers/attention.h"
+#include "models/layers/attention_heads.h"
 
 namespace sailfin {
 namespace {
@@ -32,10 +33,8 @@ struct LatentParts {
              .head_dim = spec.latent_dim,
              .page_size = options.page_size,
              .latent = spec.shape};
-    const auto heads_of = [&](const char* name, std::int64_t head_rows) {
-      const std::int64_t own = shape.query_heads * head_rows;
-      return Module{module + name, spec.heads * head_rows,
-                    Range{options.partition.tp_rank() * own, own}};
+    const auto own_heads = [&](const char* name, std::int64_t head_rows) {
+      return heads_of(module + name, spec.heads, head_rows, options.partition);
     };
 
     const std::int32_t cached = spec.latent_dim + rope_dim;
@@ -47,14 +46,14 @@ struct LatentParts {
     const bool has_rank = spec.query_rank > 0;
     if (has_rank)
       compress.modules.insert(compress.modules.begin(), {module + ".q_a_proj", spec.query_rank});
-    const Module q = heads_of(has_rank ? ".q_b_proj" : ".q_proj", key_dim + rope_dim);
+    const Module q = own_heads(has_rank ? ".q_b_proj" : ".q_proj", key_dim + rope_dim);
     queries = {.name = q.name,
                .modules = {with_rope_pairs(q, key_dim + rope_dim, spec)},
                .columns = has_rank ? spec.query_rank : hidden};
-    const Module kv = heads_of(".kv_b_proj", key_dim + value_dim);
+    const Module kv = own_heads(".kv_b_proj", key_dim + value_dim);
     expand = {
         .name = kv.name, .modules = {kv}, .role = WeightRole::kLatent, .columns = spec.latent_dim};
-    const Module values = heads_of(".o_proj", value_dim);
+    const Module values = own_heads(".o_proj", value_dim);
     output = {.name = values.name,
               .modules = {{values.name, hidden}},
               .columns = values.rows,
@@ -123,12 +122,7 @@ class LatentAttention final : public Sublayer {
         .latent_norm = latent_norm_,
         .rotations = rotations_,
         .step = batch.part.steps[memory.group],
-        .cache = {.keys = memory.planes[0],
-                  .values = memory.planes[1],
-                  .type = cache_type_,
-                  .page_count = memory.page_count,
-                  .key_scale = cache_scale_,
-                  .value_scale = cache_scale_},
+        .cache = layer_cache(memory, cache_type_, {cache_scale_, cache_scale_}),
         .queries = compressed_queries_ ? batch.rows_of(*compressed_queries_) : Matrix()};
     batch.project(compress_, batch.input, caching.compressed);
     batch.ops.latent_cache(batch.context, caching);
